@@ -1,0 +1,31 @@
+# make test     install the counterparts, then run every test with the race detector
+# make lint     gofmt, go vet and golangci-lint; PKG=./pack/... narrows it
+# make cross    compile for Linux, macOS and Windows
+# make bench    measure dsm beside its peers; BENCH= passes flags
+# make tools    install the counterparts only
+
+PKG ?= ./...
+BENCH ?=
+PLATFORMS := linux/amd64 linux/arm64 darwin/arm64 windows/amd64
+
+.PHONY: test tools lint cross bench
+
+# -count=1, because the test cache does not see changes to the binary or the
+# counterparts that tests run.
+test: tools
+	go test -race -count=1 $(PKG)
+
+tools:
+	@bash scripts/install-tools.sh
+
+lint:
+	@bash scripts/lint.sh $(PKG)
+
+cross:
+	@set -e; for platform in $(PLATFORMS); do \
+		echo "go build $$platform"; \
+		CGO_ENABLED=0 GOOS=$${platform%/*} GOARCH=$${platform#*/} go build ./...; \
+	done
+
+bench:
+	cd bench && go run . $(BENCH)

@@ -1,0 +1,195 @@
+// Package jsonx handles recorded JSON as bytes. Decoding and encoding it again
+// would round large numbers, drop duplicate names and repair broken escapes.
+package jsonx
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"iter"
+	"sync"
+	"unicode/utf8"
+
+	"github.com/go-json-experiment/json/jsontext"
+)
+
+// MaxDepth is how deeply recorded JSON may nest.
+const MaxDepth = 1000
+
+// ErrTooDeep reports nesting past [MaxDepth].
+var ErrTooDeep = fmt.Errorf("nested deeper than the limit of %d levels", MaxDepth)
+
+var (
+	errNotUTF8   = errors.New("not valid UTF-8")
+	errNotObject = errors.New("not a JSON object")
+
+	// AllowInvalidUTF8 admits lone surrogate escapes. Raw bytes are checked apart.
+	asWritten = []jsontext.Options{
+		jsontext.AllowDuplicateNames(true), jsontext.AllowInvalidUTF8(true), jsontext.PreserveRawStrings(true),
+	}
+)
+
+// Compact appends one JSON value to dst, less the white space between tokens.
+func Compact(dst, value []byte) ([]byte, error) {
+	if !utf8.Valid(value) {
+		return dst, errNotUTF8
+	}
+	if tooDeep(value) {
+		return dst, ErrTooDeep
+	}
+	out, err := jsontext.AppendFormat(dst, value, asWritten...)
+	if err != nil {
+		return dst, describe(err)
+	}
+	return out, nil
+}
+
+func describe(err error) error {
+	if syntax, ok := errors.AsType[*jsontext.SyntacticError](err); ok {
+		return fmt.Errorf("not valid JSON at byte %d: %w", syntax.ByteOffset+1, syntax.Err)
+	}
+	return fmt.Errorf("not valid JSON: %w", err)
+}
+
+func tooDeep(value []byte) bool {
+	if len(value) <= MaxDepth {
+		return false
+	}
+	depth, quoted := 0, false
+	for i := 0; i < len(value) && depth <= MaxDepth; i++ {
+		switch c := value[i]; {
+		case c == '"':
+			quoted = !quoted
+		case quoted && c == '\\':
+			i++
+		case quoted:
+		case c == '{' || c == '[':
+			depth++
+		case c == '}' || c == ']':
+			depth--
+		}
+	}
+	return depth > MaxDepth
+}
+
+// Quote appends text as an RFC 8785 string. The caller sees to it that text is
+// UTF-8; any other byte becomes U+FFFD.
+func Quote[Text ~string | ~[]byte](dst []byte, text Text) []byte {
+	dst, _ = jsontext.AppendQuote(dst, text)
+	return dst
+}
+
+// String returns the text of a JSON string, and whether value is one. A lone
+// surrogate becomes U+FFFD.
+func String(value []byte) (string, bool) {
+	if len(value) < 2 || value[0] != '"' {
+		return "", false
+	}
+	return string(unquote(value)), true
+}
+
+func unquote(quoted []byte) []byte {
+	if bytes.IndexByte(quoted, '\\') < 0 {
+		return quoted[1 : len(quoted)-1]
+	}
+	text, _ := jsontext.AppendUnquote(nil, quoted)
+	return text
+}
+
+// cursor reads tokens and hands out slices of the input itself.
+type cursor struct {
+	input   []byte
+	buffer  bytes.Buffer
+	decoder jsontext.Decoder
+}
+
+var cursors = sync.Pool{New: func() any { return new(cursor) }}
+
+func newCursor(input []byte) *cursor {
+	c := cursors.Get().(*cursor)
+	c.input, c.buffer = input, *bytes.NewBuffer(input)
+	c.decoder.Reset(&c.buffer, asWritten...)
+	return c
+}
+
+func (c *cursor) release() {
+	c.input, c.buffer = nil, bytes.Buffer{}
+	cursors.Put(c)
+}
+
+func (c *cursor) value() ([]byte, error) {
+	value, err := c.decoder.ReadValue()
+	if err != nil {
+		return nil, describe(err)
+	}
+	end := int(c.decoder.InputOffset())
+	return c.input[end-len(value) : end : end], nil
+}
+
+// Members calls visit with each name and raw value of an object, in order.
+// Values are slices of object. Names are unescaped and compare exactly.
+func Members(object []byte, visit func(name, value []byte)) error {
+	c := newCursor(object)
+	defer c.release()
+	if open, err := c.decoder.ReadToken(); err != nil || open.Kind() != '{' {
+		return errNotObject
+	}
+	for c.decoder.PeekKind() != '}' {
+		name, err := c.value()
+		if err != nil {
+			return err
+		}
+		value, err := c.value()
+		if err != nil {
+			return err
+		}
+		visit(unquote(name), value)
+	}
+	if _, err := c.decoder.ReadToken(); err != nil {
+		return describe(err)
+	}
+	if len(bytes.Trim(object[c.decoder.InputOffset():], " \t\r\n")) > 0 {
+		return errors.New("not valid JSON: text follows the object")
+	}
+	return nil
+}
+
+// Member returns the raw value of an object's member, or nil. Of duplicates it
+// takes the last, as jq and Python do.
+func Member(object []byte, name string) (found []byte) {
+	err := Members(object, func(n, value []byte) {
+		if string(n) == name {
+			found = value
+		}
+	})
+	if err != nil {
+		return nil
+	}
+	return found
+}
+
+// Texts yields the text of every name, string and number in a JSON value. A
+// slice is valid until the next one is yielded.
+func Texts(value []byte) iter.Seq[[]byte] {
+	return func(yield func([]byte) bool) {
+		c := newCursor(value)
+		defer c.release()
+		for {
+			var text []byte
+			var err error
+			switch c.decoder.PeekKind() {
+			case '"':
+				if text, err = c.value(); err == nil {
+					text = unquote(text)
+				}
+			case '0':
+				text, err = c.value()
+			default:
+				_, err = c.decoder.ReadToken()
+			}
+			if err != nil || text != nil && !yield(text) {
+				return
+			}
+		}
+	}
+}

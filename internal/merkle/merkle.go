@@ -1,0 +1,56 @@
+// Package merkle computes the RFC 6962 root over a stream of entry IDs.
+package merkle
+
+import (
+	"crypto/sha256"
+	"math/bits"
+
+	"github.com/dsmlog/dsm/objects"
+)
+
+// Hash is a leaf or interior hash.
+type Hash = objects.ID
+
+// Leaf hashes an entry's 32-byte digest (RFC 6962, section 2.1).
+func Leaf(id objects.ID) Hash {
+	var in [1 + sha256.Size]byte
+	copy(in[1:], id[:])
+	return sha256.Sum256(in[:])
+}
+
+// Node hashes two children.
+func Node(left, right Hash) Hash {
+	in := [1 + 2*sha256.Size]byte{1}
+	copy(in[1:], left[:])
+	copy(in[1+sha256.Size:], right[:])
+	return sha256.Sum256(in[:])
+}
+
+// Tree keeps only the roots of its perfect subtrees, largest first.
+type Tree struct {
+	size  uint64
+	peaks []Hash
+}
+
+// Add appends an entry.
+func (t *Tree) Add(id objects.ID) {
+	hash := Leaf(id)
+	for range bits.TrailingZeros64(^t.size) {
+		last := len(t.peaks) - 1
+		hash, t.peaks = Node(t.peaks[last], hash), t.peaks[:last]
+	}
+	t.peaks = append(t.peaks, hash)
+	t.size++
+}
+
+// Root returns the root over the entries added so far.
+func (t *Tree) Root() Hash {
+	if len(t.peaks) == 0 {
+		return sha256.Sum256(nil)
+	}
+	root := t.peaks[len(t.peaks)-1]
+	for i := len(t.peaks) - 2; i >= 0; i-- {
+		root = Node(t.peaks[i], root)
+	}
+	return root
+}

@@ -1,0 +1,29 @@
+package objects
+
+// Record is an entry with its body. Readers return it only after checking both
+// against their IDs.
+type Record struct {
+	ID ID
+	Entry
+	Body
+	// Erased means that the body was destroyed, on the record. Body is then empty.
+	Erased bool
+	// RawBody is the stored body, whose SHA-256 is BodyID.
+	RawBody []byte
+}
+
+// AppendJSON appends the record as `dsm log --json` prints it: the members of
+// the entry, with id, content and metadata.
+func (r *Record) AppendJSON(dst []byte) []byte {
+	dst = r.ID.appendQuoted(append(dst, `{"id":`...))
+	dst = r.appendMembers(append(dst, ','))
+	dst = append(append(dst, `,"content":`...), orDefault(r.Content, "null")...)
+	dst = append(append(dst, `,"metadata":`...), orDefault(r.Metadata, "{}")...)
+	if dst = r.appendOptional(dst); r.Erased {
+		dst = append(dst, `,"erased":true`...)
+	}
+	return append(dst, '}')
+}
+
+// MarshalJSON returns what AppendJSON appends.
+func (r Record) MarshalJSON() ([]byte, error) { return r.AppendJSON(nil), nil }

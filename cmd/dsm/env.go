@@ -1,0 +1,76 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"os"
+	"os/signal"
+	"slices"
+	"sync"
+	"syscall"
+)
+
+// env is what a command runs in.
+type env struct {
+	stdin, stdout, stderr *os.File
+	dataDir               string // from --data-dir, or ""
+
+	ctx      context.Context
+	cleanups []func() error
+
+	mu          sync.Mutex // guards the rest, and keeps lines of output whole
+	writeErr    error      // the first failed write to stdout
+	progressing bool       // a progress line is on the screen
+}
+
+// context returns a context that Ctrl-C or SIGTERM cancels; a second signal
+// ends the process. Until a command asks for it, the first one does.
+func (e *env) context() context.Context {
+	if e.ctx != nil {
+		return e.ctx
+	}
+	ctx, cancel := context.WithCancelCause(context.Background())
+	e.ctx = ctx
+	signals := make(chan os.Signal, 1)
+	signal.Notify(signals, os.Interrupt, syscall.SIGTERM)
+	go func() {
+		number, _ := (<-signals).(syscall.Signal)
+		signal.Stop(signals)
+		cancel(errors.Join(context.Canceled, exitCode(128+int(number))))
+	}()
+	return ctx
+}
+
+// interruption returns the shell's code for the signal that cancelled the
+// context, or 0.
+func (e *env) interruption() (code exitCode) {
+	if e.ctx != nil && errors.As(context.Cause(e.ctx), &code) {
+		return code
+	}
+	return 0
+}
+
+// catchClosedPipe makes a write to a closed stdout an error. Otherwise it ends
+// the process quietly, which is what "dsm log | head" wants. The signal is
+// caught, not ignored, because child processes would inherit the latter.
+func catchClosedPipe() { signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE) }
+
+// atExit has cleanup run when the command returns.
+func (e *env) atExit(cleanup func() error) { e.cleanups = append(e.cleanups, cleanup) }
+
+// finish releases what the command opened and returns the first error, so
+// that output which could not be written never passes for success.
+func (e *env) finish(err error) error {
+	e.mu.Lock()
+	e.clearProgress()
+	if err == nil {
+		err = e.writeErr
+	}
+	e.mu.Unlock()
+	for _, cleanup := range slices.Backward(e.cleanups) {
+		if failure := cleanup(); err == nil {
+			err = failure
+		}
+	}
+	return err
+}

@@ -1,0 +1,178 @@
+package main
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"reflect"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/alecthomas/kong"
+
+	"github.com/dsmlog/dsm/internal/fault"
+)
+
+const description = "dsm records what AI agents did as signed, hash-chained entries that anyone can verify offline."
+
+type globalFlags struct {
+	DataDir *string `placeholder:"DIR" help:"The repository. Default: $$DSM_DATA_DIR, else the nearest .dsm at or above the working directory."`
+}
+
+var errHelpShown = errors.New("help was shown")
+
+// parse fills in the named command's struct. With none named it builds them
+// all, to list them or to suggest one.
+func parse(e *env, named *command, args []string) (*kong.Context, error) {
+	var globals globalFlags
+	helpShown := false
+	parser, err := newParser(&globals, named, kong.Writers(e.stdout, e.stderr), kong.Exit(func(int) { helpShown = true }))
+	if err != nil {
+		return nil, fmt.Errorf("internal error: %w", err)
+	}
+	if len(args) == 0 {
+		parser.Stdout = e.stderr
+		_, _ = parser.Parse([]string{"--help"})
+		return nil, exitCode(exitTrouble)
+	}
+	parsed, err := parser.Parse(args)
+	if helpShown { // kong goes on parsing after the help
+		return nil, errHelpShown
+	}
+	if failure := (*kong.ParseError)(nil); errors.As(err, &failure) {
+		parsed = failure.Context
+	}
+	if globals.DataDir != nil {
+		if e.dataDir = *globals.DataDir; e.dataDir == "" {
+			err = errors.New("--data-dir is empty")
+		}
+	}
+	if err == nil {
+		err = refuseRepeats(parsed)
+	}
+	if err != nil {
+		return nil, usageError(parsed, err)
+	}
+	dropSeparator(parsed.Selected())
+	return parsed, nil
+}
+
+func newParser(globals *globalFlags, named *command, options ...kong.Option) (*kong.Kong, error) {
+	options = append(options,
+		kong.Name("dsm"), kong.Description(description),
+		kong.Help(printHelp), kong.HelpOptions{Compact: true, NoExpandSubcommands: named == nil, WrapUpperBound: 100},
+		kong.KindMapper(reflect.String, kong.MapperFunc(decodeString)),
+		kong.PostBuild(keepCommas),
+	)
+	for _, kind := range []reflect.Kind{reflect.Int, reflect.Int64, reflect.Uint, reflect.Uint64} {
+		options = append(options, kong.KindMapper(kind, kong.MapperFunc(decodeDecimal)))
+	}
+	var list []command
+	if named != nil {
+		list = append(list, *named)
+	} else {
+		list = slices.SortedStableFunc(slices.Values(commands), func(a, b command) int { return cmp.Compare(a.group, b.group) })
+	}
+	for _, c := range list {
+		grammar := reflect.New(reflect.TypeOf(c.grammar).Elem()).Interface()
+		options = append(options, kong.DynamicCommand(c.name, c.summary, groupTitles[c.group]+":", grammar, "example:"+strconv.Quote(c.example)))
+	}
+	return kong.New(globals, options...)
+}
+
+func printHelp(options kong.HelpOptions, parsed *kong.Context) error {
+	if err := kong.DefaultHelpPrinter(options, parsed); err != nil {
+		return err
+	}
+	example := "dsm demo"
+	if node := parsed.Selected(); node != nil {
+		example = node.Tag.Get("example")
+	}
+	if example == "" {
+		return nil
+	}
+	_, err := fmt.Fprintf(parsed.Stdout, "\nExample:\n  %s\n", strings.ReplaceAll(example, "\n", "\n  "))
+	return err
+}
+
+func usageError(parsed *kong.Context, err error) error {
+	path := ""
+	if parsed != nil {
+		for node := parsed.Selected(); node != nil && node.Parent != nil; node = node.Parent {
+			path = " " + node.Name + path
+		}
+	}
+	return fault.Invalid("%w", err).WithHint("run `dsm help%s`", path)
+}
+
+// decodeString keeps an argument's bytes. Kong's own mapper replaces invalid
+// UTF-8, which would change file names and recorded content.
+func decodeString(ctx *kong.DecodeContext, target reflect.Value) error {
+	token, err := ctx.Scan.PopValue("string")
+	if err != nil {
+		return err
+	}
+	target.SetString(fmt.Sprint(token.Value))
+	return nil
+}
+
+// decodeDecimal reads 010 as ten, where kong's own mapper reads eight.
+func decodeDecimal(ctx *kong.DecodeContext, target reflect.Value) error {
+	token, err := ctx.Scan.PopValue("number")
+	if err != nil {
+		return err
+	}
+	text := fmt.Sprint(token.Value)
+	if target.CanUint() {
+		n, err := strconv.ParseUint(text, 10, target.Type().Bits())
+		if err != nil {
+			return fmt.Errorf("want a whole number, zero or more, got %q", text)
+		}
+		target.SetUint(n)
+		return nil
+	}
+	n, err := strconv.ParseInt(text, 10, target.Type().Bits())
+	if err != nil {
+		return fmt.Errorf("want a whole number, got %q", text)
+	}
+	target.SetInt(n)
+	return nil
+}
+
+// keepCommas stops repeatable flags from splitting their values at commas.
+func keepCommas(parser *kong.Kong) error {
+	return kong.Visit(parser.Model, func(node kong.Visitable, next kong.Next) error {
+		if value, ok := node.(*kong.Value); ok && !value.Tag.Has("sep") {
+			value.Tag.Sep = -1
+		}
+		return next(nil)
+	})
+}
+
+// refuseRepeats rejects "--session a --session b", of which kong would silently
+// keep the last. A later --data-dir may override one that a shell alias gave.
+func refuseRepeats(parsed *kong.Context) error {
+	var seen []*kong.Flag
+	for _, step := range parsed.Path {
+		flag := step.Flag
+		if flag == nil || flag.IsBool() || flag.IsCumulative() || flag.Name == "data-dir" {
+			continue
+		}
+		if slices.Contains(seen, flag) {
+			return fmt.Errorf("--%s is given twice but takes one value", flag.Name)
+		}
+		seen = append(seen, flag)
+	}
+	return nil
+}
+
+// dropSeparator removes the "--" that kong leaves at the start of an argument
+// tagged `arg:"" passthrough:"partial"`.
+func dropSeparator(node *kong.Node) {
+	for _, arg := range node.Positional {
+		if words, ok := arg.Target.Interface().([]string); ok && arg.Passthrough && len(words) > 0 && words[0] == "--" {
+			arg.Target.Set(reflect.ValueOf(words[1:]))
+		}
+	}
+}

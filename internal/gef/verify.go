@@ -1,0 +1,98 @@
+package gef
+
+import (
+	"context"
+	"crypto/sha256"
+	"fmt"
+	"io"
+	"math"
+	"os"
+	"path/filepath"
+	"time"
+
+	"github.com/dsmlog/dsm/internal/fault"
+	"github.com/dsmlog/dsm/keys"
+)
+
+// Options hold what the verifier knows from outside the ledger.
+type Options struct {
+	// Keys are the keys that may sign. With none, only the first record's may.
+	Keys []keys.Public
+	// Head is a chain hash that one of the records must have.
+	Head *[sha256.Size]byte
+	// MixedAgents lets agent_id change within the ledger.
+	MixedAgents bool
+	Filter      Filter
+}
+
+// Verify checks a ledger file, a bundle, or the directory that a GuardClaw
+// writer appends to. Damage goes in the report. An error means no verdict.
+func Verify(ctx context.Context, path string, o Options) (*Report, error) {
+	return verifyPath(ctx, path, o, io.Discard)
+}
+
+// verifyPath also copies the ledger's bytes, as it checks them, to witness.
+func verifyPath(ctx context.Context, path string, o Options, witness io.Writer) (*Report, error) {
+	started := time.Now()
+	name, isBundle, err := locate(path)
+	if err != nil {
+		return nil, err
+	}
+	file, err := os.Open(name)
+	if err != nil {
+		return nil, err
+	}
+	defer file.Close()
+	digests := newDigests()
+	if isBundle {
+		witness = io.MultiWriter(witness, digests)
+	}
+	report, err := verifyStream(ctx, io.TeeReader(file, witness), o)
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w", name, err)
+	}
+	if isBundle {
+		if err := checkBundle(path, report, digests); err != nil {
+			return nil, err
+		}
+	}
+	seconds := max(time.Since(started), time.Microsecond).Seconds()
+	report.Ledger, report.FileMB = name, math.Round(float64(report.size)/(1<<20)*100)/100
+	report.Seconds, report.Rate = math.Round(seconds*1000)/1000, int64(float64(report.OriginalCount)/seconds)
+	return report, nil
+}
+
+// locate returns the ledger file that a path stands for.
+func locate(path string) (name string, isBundle bool, err error) {
+	info, err := os.Stat(path)
+	if err != nil || !info.IsDir() {
+		return path, false, err
+	}
+	for _, base := range []string{bundleLedger, "ledger.jsonl"} {
+		name = filepath.Join(path, base)
+		if info, err := os.Stat(name); err == nil && info.Mode().IsRegular() {
+			return name, base == bundleLedger, nil
+		}
+		if filepath.Ext(filepath.Clean(path)) == ".gcbundle" {
+			break // a bundle must not pass for a bare ledger
+		}
+	}
+	return "", false, fault.Invalid("the directory %s holds no GEF ledger: want a bundle's %s or a writer's ledger.jsonl", path, bundleLedger)
+}
+
+func verifyStream(ctx context.Context, in io.Reader, o Options) (*Report, error) {
+	report := newReport()
+	rules := newChain(report, o)
+	err := scan(ctx, in, func(c *chunk) error {
+		report.size += int64(len(c.text))
+		for i := range c.records {
+			rules.add(&c.records[i])
+		}
+		return nil
+	})
+	if err != nil {
+		return nil, err
+	}
+	rules.finish()
+	return report, nil
+}

@@ -1,0 +1,85 @@
+package journal
+
+import (
+	"cmp"
+	"slices"
+
+	"github.com/dsmlog/dsm/objects"
+	"github.com/dsmlog/dsm/verdict"
+)
+
+// History is all that the journal has said of a shard, which a verifier holds
+// the shard to.
+type History struct {
+	// Claims are in order of size.
+	Claims     []Claim
+	Cuts       []Cut
+	Recoveries []Recovery
+	// Erased is in order, and its ranges do not touch.
+	Erased []verdict.Range
+}
+
+// Claim is a record's word that a shard has a certain prefix.
+type Claim struct {
+	Mark
+	// Root is the prefix's Merkle root, if the record gives one.
+	Root objects.ID
+	// Vouches means that the claim stands in for the prefix's last signature.
+	Vouches bool
+	// Record and Type name the journal entry.
+	Record uint64
+	Type   string
+}
+
+// Cut is a truncation, and what it left.
+type Cut struct {
+	verdict.Cut
+	Left Mark
+}
+
+// History returns a shard's history. The state must come from [NewState].
+func (s *State) History(shard string) *History {
+	if s.history == nil {
+		panic("journal: this state keeps no history")
+	}
+	return cmp.Or(s.history[shard], new(History))
+}
+
+// IsErased reports whether an admin has ordered an entry's body destroyed.
+func (h *History) IsErased(seq uint64) bool {
+	i, _ := slices.BinarySearchFunc(h.Erased, seq, func(r verdict.Range, seq uint64) int { return cmp.Compare(r.Last, seq) })
+	return i < len(h.Erased) && h.Erased[i].First <= seq
+}
+
+func claim(shard *ShardState, history *History, c Claim) {
+	if c.Size == 0 {
+		return
+	}
+	if c.Size >= shard.Reached.Size {
+		shard.Reached = c.Mark
+	}
+	i, _ := slices.BinarySearchFunc(history.Claims, c.Size+1, func(c Claim, size uint64) int { return cmp.Compare(c.Size, size) })
+	history.Claims = slices.Insert(history.Claims, i, c)
+}
+
+func (h *History) erase(ranges []verdict.Range) {
+	all := slices.Concat(h.Erased, ranges)
+	slices.SortFunc(all, func(a, b verdict.Range) int { return cmp.Compare(a.First, b.First) })
+	h.Erased = all[:0]
+	for _, r := range all {
+		if last := len(h.Erased) - 1; last >= 0 && r.First <= h.Erased[last].Last+1 {
+			h.Erased[last].Last = max(h.Erased[last].Last, r.Last)
+		} else {
+			h.Erased = append(h.Erased, r)
+		}
+	}
+}
+
+// cutTo forgets what was said of entries from size on, whose seqs will be used again.
+func (h *History) cutTo(size uint64) {
+	h.Claims = slices.DeleteFunc(h.Claims, func(c Claim) bool { return c.Size > size })
+	h.Erased = slices.DeleteFunc(h.Erased, func(r verdict.Range) bool { return r.First >= size })
+	if last := len(h.Erased) - 1; last >= 0 {
+		h.Erased[last].Last = min(h.Erased[last].Last, size-1)
+	}
+}

@@ -12,6 +12,7 @@ import (
 	"encoding/asn1"
 	"encoding/hex"
 	"encoding/pem"
+	"fmt"
 
 	"github.com/oasisprotocol/curve25519-voi/primitives/ed25519"
 
@@ -73,7 +74,8 @@ func FromSeed(seed [32]byte) *Private { return &Private{ed25519.NewKeyFromSeed(s
 // Public returns the public half.
 func (k *Private) Public() Public { return Public(k.key[ed25519.SeedSize:]) }
 
-func (k *Private) String() string { return "private key of " + k.Public().String() }
+// Format keeps the secret out of logs, whatever the verb, for a copy as well.
+func (k Private) Format(f fmt.State, _ rune) { fmt.Fprint(f, "private key of ", k.Public()) }
 
 // Sign returns the signature over message.
 func (k *Private) Sign(message []byte) []byte { return ed25519.Sign(k.key, message) }

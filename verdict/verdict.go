@@ -29,10 +29,10 @@ const (
 	Unsupported Status = "UNSUPPORTED"  // only a later version can judge it
 )
 
-// Worse returns the graver of two statuses.
+// Worse returns the graver of two statuses. One that is not known is gravest.
 func (s Status) Worse(other Status) Status {
-	order := []Status{OK, Unpinned, Untrusted, ChainBroken, Tampered, Unsupported}
-	if slices.Index(order, other) > slices.Index(order, s) {
+	gravestFirst := []Status{Unsupported, Tampered, ChainBroken, Untrusted, Unpinned, OK}
+	if slices.Index(gravestFirst, other) < slices.Index(gravestFirst, s) {
 		return other
 	}
 	return s

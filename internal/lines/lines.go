@@ -45,9 +45,6 @@ func (r *Reader) Next() ([]byte, error) {
 		if err != nil {
 			return nil, err
 		}
-		if r.number == 1 {
-			line = bytes.TrimPrefix(line, []byte(byteOrderMark))
-		}
 		if line = bytes.Trim(line, " \t\r\n"); len(line) > 0 {
 			return line, nil
 		}
@@ -65,11 +62,14 @@ func (r *Reader) physical() ([]byte, error) {
 	line, err := r.in.ReadSlice('\n')
 	if errors.Is(err, bufio.ErrBufferFull) {
 		r.long = append(r.long[:0], line...)
-		for errors.Is(err, bufio.ErrBufferFull) && len(r.long) <= r.limit+len("\r") {
+		for errors.Is(err, bufio.ErrBufferFull) && len(r.long) <= r.limit+len(byteOrderMark+"\r") {
 			line, err = r.in.ReadSlice('\n')
 			r.long = append(r.long, line...)
 		}
 		line, r.skipping = r.long, errors.Is(err, bufio.ErrBufferFull)
+	}
+	if r.number == 1 {
+		line = bytes.TrimPrefix(line, []byte(byteOrderMark))
 	}
 	switch {
 	case r.skipping || len(bytes.TrimRight(line, "\r\n")) > r.limit:

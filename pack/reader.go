@@ -28,7 +28,7 @@ func NewReader(file io.ReaderAt, size int64) *Reader { return &Reader{file: file
 func (r *Reader) Size() int64 { return r.size }
 
 func (r *Reader) read(offset, n int64) ([]byte, error) {
-	if offset < 0 || offset+n > r.size {
+	if offset < 0 || offset > r.size-n {
 		return nil, &DamageError{offset, "the file ends inside a block"}
 	}
 	if end := r.start + int64(len(r.window)); offset < r.start || offset+n > end {

@@ -55,15 +55,16 @@ func (l *Lock) wait(exclusive bool, timeout time.Duration) (bool, error) {
 	if !ok {
 		return poll(file, exclusive, timeout)
 	}
-	result := make(chan error, 1)
-	go func() { result <- lockDescriptor(fd.Fd(), exclusive, true) }()
+	var err error
+	done := make(chan struct{})
+	go func() { err = lockDescriptor(fd.Fd(), exclusive, true); close(done) }()
 	select {
-	case err := <-result:
+	case <-done:
 		return err == nil, err
 	case <-time.After(timeout):
 		// The call cannot be interrupted. Give the lock back when it comes.
 		l.file = nil
-		go func() { <-result; Close(file) }()
+		go func() { <-done; Close(file) }()
 		return false, nil
 	}
 }

@@ -31,24 +31,36 @@ func (r *Reader) read(offset, n int64) ([]byte, error) {
 	if offset < 0 || offset > r.size-n {
 		return nil, &DamageError{offset, "the file ends inside a block"}
 	}
-	if end := r.start + int64(len(r.window)); offset < r.start || offset+n > end {
-		ahead := int64(minReadAhead)
-		if r.start <= offset && offset <= end { // reading in order: read further each time
-			ahead = min(max(ahead, 4*int64(len(r.window))), maxReadAhead)
-		}
-		if n > maxReadAhead/8 {
-			ahead = n + headSize
-		}
-		window := make([]byte, min(max(n, ahead), r.size-offset))
-		got, err := r.file.ReadAt(window, offset)
+	if offset < r.start || offset+n > r.start+int64(len(r.window)) {
+		from, to := r.plan(offset, n)
+		window := make([]byte, to-from)
+		got, err := r.file.ReadAt(window, from)
 		if err != nil && !errors.Is(err, io.EOF) {
 			return nil, err
 		}
-		if r.window, r.start = window[:got], offset; int64(got) < n {
+		if r.window, r.start = window[:got], from; from+int64(got) < offset+n {
 			return nil, &DamageError{offset, "the file ends inside a block"}
 		}
 	}
 	return r.window[offset-r.start:][:n:n], nil
+}
+
+// plan picks the next window. A run of small reads, in either direction, reads
+// further each time.
+func (r *Reader) plan(offset, n int64) (from, to int64) {
+	const small = maxReadAhead / 8
+	ahead := min(max(minReadAhead, 4*int64(len(r.window))), maxReadAhead)
+	switch {
+	case n > small:
+		from, to = offset, offset+n+headSize
+	case r.start <= offset && offset <= r.start+int64(len(r.window)):
+		from, to = offset, offset+max(n, ahead)
+	case r.start-small <= offset && offset < r.start:
+		from, to = min(offset, r.start-ahead), max(offset+n, r.start+minReadAhead)
+	default:
+		from, to = offset-minReadAhead/2, offset+max(n, minReadAhead/2)
+	}
+	return max(from, 0), min(to, r.size)
 }
 
 // Head reads just the head of the block at offset.

@@ -32,6 +32,15 @@ func Read(fsys billy.Filesystem, shard string) (objects.ID, error) {
 	return id, nil
 }
 
+// Replace sets a ref atomically and durably, or removes it if tip is zero. A ref
+// that moves back needs this, since its old value will be outside the chain.
+func Replace(fsys billy.Filesystem, shard string, tip objects.ID) error {
+	if tip.IsZero() {
+		return disk.Remove(fsys, Path(shard))
+	}
+	return disk.WriteFile(fsys, Path(shard), []byte(tip.String()+"\n"))
+}
+
 // Writer moves a ref. The caller holds the shard's lock.
 type Writer struct{ file billy.File }
 

@@ -251,3 +251,39 @@ func WriteFile(fsys billy.Filesystem, name string, data []byte) error {
 		return err
 	})
 }
+
+// WriteCache replaces a file atomically but syncs nothing. It suits a file that
+// carries its own checksum and can be made again.
+func WriteCache(fsys billy.Filesystem, name string, data []byte) error {
+	temp, err := NewTemp(fsys)
+	if err != nil {
+		return err
+	}
+	defer temp.Discard()
+	_, err = temp.Write(data)
+	if err = errors.Join(err, temp.Close()); err != nil {
+		return err
+	}
+	if err := regular(fsys, name); err != nil && !Missing(err) {
+		return err
+	}
+	return fsys.Rename(temp.name, name)
+}
+
+// IsTempName reports whether [NewTemp] could have chosen a name.
+func IsTempName(name string) bool {
+	return len(name) >= 26 && strings.Trim(name, "ABCDEFGHIJKLMNOPQRSTUVWXYZ234567") == ""
+}
+
+// Walk calls visit with the path and size of everything under dir that is not a directory.
+func Walk(fsys billy.Filesystem, dir string, visit func(name string, size int64) error) error {
+	entries, err := List(fsys, dir)
+	for i := 0; i < len(entries) && err == nil; i++ {
+		if name := path.Join(dir, entries[i].Name()); entries[i].IsDir() {
+			err = Walk(fsys, name, visit)
+		} else {
+			err = visit(name, entries[i].Size())
+		}
+	}
+	return err
+}

@@ -4,6 +4,7 @@ package jsonx
 
 import (
 	"bytes"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"iter"
@@ -70,6 +71,19 @@ func tooDeep(value []byte) bool {
 		}
 	}
 	return depth > MaxDepth
+}
+
+// Marshal is encoding/json's, except that a json.RawMessage is left as it is and
+// that <, > and & are not escaped.
+func Marshal(value any) ([]byte, error) {
+	if raw, ok := value.(json.RawMessage); ok {
+		return raw, nil
+	}
+	var out bytes.Buffer
+	encoder := json.NewEncoder(&out)
+	encoder.SetEscapeHTML(false)
+	err := encoder.Encode(value)
+	return bytes.TrimSuffix(out.Bytes(), []byte("\n")), err
 }
 
 // Quote appends text as an RFC 8785 string. The caller sees to it that text is

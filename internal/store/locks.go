@@ -1,0 +1,74 @@
+package store
+
+import (
+	"strings"
+
+	"github.com/dsmlog/dsm/internal/disk"
+)
+
+// access is how the repository's own lock is held. Exclusive access keeps every
+// other writer out, so it needs no shard's lock.
+type access bool
+
+const (
+	shared    access = false
+	exclusive access = true
+)
+
+// lockSet is the locks that come before the journal's, in their order.
+type lockSet struct {
+	s *Store
+	// Everyone passes through the gate on the way to the repository's lock. An
+	// exclusive holder waits inside it, so busy writers cannot starve a revocation.
+	gate, repository *disk.Lock
+	shard            *disk.Lock
+}
+
+func (s *Store) newLockSet(shard string) *lockSet {
+	l := &lockSet{s: s, gate: disk.NewLock(s.fs, locksDir+"/gate"), repository: disk.NewLock(s.fs, locksDir+"/repository")}
+	if shard != "" {
+		l.shard = s.shardLock(shard)
+	}
+	return l
+}
+
+// shardLock folds case, so that two names for one directory share a lock.
+func (s *Store) shardLock(shard string) *disk.Lock {
+	return disk.NewLock(s.fs, locksDir+"/shard-"+strings.ToLower(shard))
+}
+
+func (l *lockSet) hold(how access, work func() error) error {
+	timeout := l.s.options.LockTimeout
+	if err := l.gate.Acquire(true, timeout); err != nil {
+		return err
+	}
+	err := l.repository.Acquire(bool(how), timeout)
+	l.gate.Release()
+	if err != nil {
+		return err
+	}
+	defer l.repository.Release()
+	if l.shard != nil {
+		if err := l.shard.Acquire(true, timeout); err != nil {
+			return err
+		}
+		defer l.shard.Release()
+	}
+	return work()
+}
+
+func (l *lockSet) close() {
+	l.gate.Close()
+	l.repository.Close()
+	if l.shard != nil {
+		l.shard.Close()
+	}
+}
+
+// locked runs work under the repository's lock and, if one is named, a shard's.
+// The shard is never the journal, whose lock record takes.
+func (s *Store) locked(how access, shard string, work func() error) error {
+	l := s.newLockSet(shard)
+	defer l.close()
+	return l.hold(how, work)
+}

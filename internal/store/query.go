@@ -1,0 +1,75 @@
+package store
+
+import (
+	"bytes"
+	"slices"
+	"time"
+
+	"github.com/dsmlog/dsm/internal/jsonx"
+	"github.com/dsmlog/dsm/objects"
+	"github.com/dsmlog/dsm/pack"
+)
+
+// Query picks records. The zero Query picks all, oldest first.
+type Query struct {
+	NewestFirst bool
+	// Last keeps only the newest so many matches, in either order.
+	Last int
+	// From and To bound seq. To is not included, and 0 means the end.
+	From, To uint64
+	// Since and Until bound the timestamp, and are both included.
+	Since, Until    time.Time
+	Session, Source string
+	Types           []string
+	// Grep is text that a name, string or number of the content or metadata holds.
+	Grep string
+	// Match is asked last, and from several goroutines at once. It must not keep the record.
+	Match func(*objects.Record) bool
+}
+
+// Matches reports whether a record passes the query's filters.
+func (q *Query) Matches(r *objects.Record) bool {
+	return r.Seq >= q.From && (q.To == 0 || r.Seq < q.To) && q.matchesEntry(&r.Entry) && q.matchesBody(r)
+}
+
+func (q *Query) matchesEntry(e *objects.Entry) bool {
+	return (q.Session == "" || q.Session == e.SessionID) && (q.Source == "" || q.Source == e.Source) &&
+		(len(q.Types) == 0 || slices.Contains(q.Types, e.Type)) &&
+		(q.Since.IsZero() || !e.Time.Before(q.Since)) && (q.Until.IsZero() || !e.Time.After(q.Until))
+}
+
+func (q *Query) matchesBody(r *objects.Record) bool {
+	return (q.Grep == "" || holdsText(r.Content, q.Grep) || holdsText(r.Metadata, q.Grep)) && (q.Match == nil || q.Match(r))
+}
+
+// holdsText looks in the JSON as it is written and then, if that has escapes, in what they stand for.
+func holdsText(value []byte, text string) bool {
+	if bytes.Contains(value, []byte(text)) {
+		return true
+	}
+	if bytes.IndexByte(value, '\\') >= 0 {
+		for decoded := range jsonx.Texts(value) {
+			if bytes.Contains(decoded, []byte(text)) {
+				return true
+			}
+		}
+	}
+	return false
+}
+
+// picker returns how an index narrows the query, or nil if it cannot.
+func (q *Query) picker() spanPicker {
+	if q.Session == "" && q.Since.IsZero() && q.Until.IsZero() {
+		return nil
+	}
+	return func(index *pack.Index) (spans []pack.Span, err error) {
+		if q.Session != "" {
+			spans, err = spansMentioning(index, sessionDigest(q.Session), fullDigits)
+		} else {
+			spans, err = index.Spans()
+		}
+		return slices.DeleteFunc(spans, func(s pack.Span) bool {
+			return !q.Since.IsZero() && s.Latest < q.Since.UnixMicro() || !q.Until.IsZero() && s.Earliest > q.Until.UnixMicro()
+		}), err
+	}
+}

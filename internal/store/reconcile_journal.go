@@ -1,0 +1,106 @@
+package store
+
+import (
+	"os"
+
+	"github.com/dsmlog/dsm/internal/disk"
+	"github.com/dsmlog/dsm/internal/journal"
+	"github.com/dsmlog/dsm/keys"
+	"github.com/dsmlog/dsm/objects"
+	"github.com/dsmlog/dsm/pin"
+	"github.com/dsmlog/dsm/verdict"
+)
+
+func (s *Store) reconcileJournal(leave Truncation) (repairs []Repair, err error) {
+	err = s.locked(exclusive, "", func() error {
+		r, err := s.replaySteadily()
+		if err != nil {
+			return err
+		}
+		c := r.check
+		switch {
+		case c.result.Status == verdict.OK:
+			t, err := s.loadTail(r.State, journal.Shard)
+			if err != nil {
+				return err
+			}
+			t.close()
+			repairs = t.repairs
+		case c.result.Status == verdict.Unsupported || c.clean == 0:
+			return r.err()
+		case !leave.Allow:
+			return refuseLoss(c, c.clean)
+		default:
+			repair, err := s.truncateJournal(c, leave.Reason)
+			if err != nil {
+				return err
+			}
+			repairs = append(repairs, repair)
+		}
+		return s.rebuildSnapshot()
+	})
+	return repairs, err
+}
+
+// truncateJournal cannot journal its intent first. It leaves the pin as it is
+// until the record is durable, so that after a crash the journal still fails.
+func (s *Store) truncateJournal(c *check, reason string) (Repair, error) {
+	kept, err := s.replay(journal.NewState(), c.clean)
+	if err != nil {
+		return Repair{}, err
+	}
+	admin, err := s.admin(kept.State, "truncation")
+	if err != nil {
+		return Repair{}, err
+	}
+	r, err := s.truncationOf(c, journal.Mark{}, c.clean, reason)
+	if err != nil {
+		return Repair{}, err
+	}
+	if err := s.cutPacks(journal.Shard, r.New.Size, "cut-"+s.now().Format("20060102T150405.000000")); err != nil {
+		return Repair{}, err
+	}
+	t := &tail{s: s, shard: journal.Shard, identity: kept.Identity.ID, at: r.New}
+	defer t.close()
+	id, err := t.appendUnpinned(admin, r)
+	if err != nil {
+		return Repair{}, err
+	}
+	if err := s.lowerMarks(r); err != nil {
+		return Repair{}, err
+	}
+	if err := t.openPin(); err != nil {
+		return Repair{}, err
+	}
+	t.at = journal.Mark{Size: r.New.Size + 1, Tip: id}
+	return repairOf(r), t.publish(pin.Append)
+}
+
+// appendUnpinned makes a record durable at the end of the open pack, whatever the pin says.
+func (t *tail) appendUnpinned(key *keys.Private, r journal.Record) (objects.ID, error) {
+	drafts, err := recordDrafts([]journal.Record{r})
+	if err != nil {
+		return objects.ID{}, err
+	}
+	if err := t.openPack(os.O_RDWR | os.O_CREATE); err != nil {
+		return objects.ID{}, err
+	}
+	t.packSize = t.packStamp.Size()
+	c := t.encode(key, drafts)
+	if err := t.write(c); err != nil {
+		return objects.ID{}, err
+	}
+	return c.ids[0], disk.SyncDir(t.s.fs, packDir(t.shard))
+}
+
+// rebuildSnapshot replaces the snapshot by what a whole replay gives.
+func (s *Store) rebuildSnapshot() error {
+	if err := disk.Remove(s.fs, snapshotFile); err != nil {
+		return err
+	}
+	s.journal.mu.Lock()
+	s.journal.quick = nil
+	s.journal.mu.Unlock()
+	s.saveSnapshot()
+	return nil
+}

@@ -1,0 +1,154 @@
+package store
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"syscall"
+	"time"
+
+	"github.com/go-git/go-billy/v5"
+
+	"github.com/dsmlog/dsm/internal/disk"
+	"github.com/dsmlog/dsm/internal/fault"
+	"github.com/dsmlog/dsm/keys"
+)
+
+const (
+	formatFile = "format"
+	formatText = "dsm repository, format 1\n"
+	defaultDir = ".dsm"
+)
+
+var errClosed = errors.New("the repository is closed")
+
+// Options configures a handle. The zero value suits most callers.
+type Options struct {
+	// KeyDir holds the private keys. The default is keys.DefaultRing.
+	KeyDir string
+	// Agent picks the key that signs, by its agent's name.
+	Agent string
+	// Key signs instead of any in KeyDir.
+	Key *keys.Private
+	Now func() time.Time
+	// LockTimeout bounds the wait for another writer. The default is 30 seconds.
+	LockTimeout time.Duration
+	// Notify is told of each recovery after a crash.
+	Notify func(string)
+	// PackLimit is the size in bytes at which the open pack closes, and
+	// FrameLimit the plain size of a full block.
+	PackLimit, FrameLimit int
+}
+
+// Store is a handle on a repository. It is safe for concurrent use, and any
+// number of handles and processes may share the repository.
+type Store struct {
+	fs      billy.Filesystem
+	options Options
+	journal journalCache
+	// opened counts the times that a writer has opened its files.
+	opened atomic.Uint64
+
+	mu      sync.Mutex
+	writers map[string]*writer
+	private map[keys.Public]*keys.Private
+	closed  bool
+}
+
+// Open opens the repository in dir. It changes nothing.
+func Open(dir string, options Options) (*Store, error) {
+	dir, err := filepath.Abs(dir)
+	if err != nil {
+		return nil, err
+	}
+	return OpenFS(disk.Dir(dir), options)
+}
+
+// OpenFS opens the repository at the root of a filesystem.
+func OpenFS(fsys billy.Filesystem, options Options) (*Store, error) {
+	text, err := disk.ReadFile(fsys, formatFile, 80)
+	switch {
+	case disk.Missing(err) || errors.Is(err, syscall.ENOTDIR):
+		return nil, fault.NotFound("%s is not a dsm repository", fsys.Root()).WithHint("create one with: dsm init")
+	case err != nil:
+		return nil, err
+	case strings.TrimSpace(string(text)) != strings.TrimSpace(formatText):
+		return nil, fault.Unsupported("%s says %q, and this version of dsm reads only format 1",
+			filepath.Join(fsys.Root(), formatFile), text).WithHint("use a newer dsm, or restore the file if it is damaged")
+	}
+	return newStore(fsys, options), nil
+}
+
+func newStore(fsys billy.Filesystem, options Options) *Store {
+	if options.Now == nil {
+		options.Now = time.Now
+	}
+	options.LockTimeout = cmp.Or(options.LockTimeout, 30*time.Second)
+	options.PackLimit = cmp.Or(options.PackLimit, 4<<20)
+	options.FrameLimit = min(cmp.Or(options.FrameLimit, 256<<10), 512<<10)
+	return &Store{fs: fsys, options: options, writers: map[string]*writer{}, private: map[keys.Public]*keys.Private{}}
+}
+
+// Dir returns the repository's directory.
+func (s *Store) Dir() string { return s.fs.Root() }
+
+// Close waits for commits under way and releases the handle's files. Whatever
+// was acknowledged is durable without it.
+func (s *Store) Close() error {
+	s.mu.Lock()
+	writers := s.writers
+	s.writers, s.closed = nil, true
+	s.mu.Unlock()
+	for _, w := range writers {
+		w.committing.Lock()
+		w.release()
+		w.closed = true
+		w.committing.Unlock()
+	}
+	return nil
+}
+
+func (s *Store) now() time.Time { return s.options.Now().UTC().Truncate(time.Microsecond) }
+
+func (s *Store) notify(format string, args ...any) {
+	if s.options.Notify != nil {
+		s.options.Notify(fmt.Sprintf(format, args...))
+	}
+}
+
+// InitDir returns where a new repository goes: in explicit, else in
+// $DSM_DATA_DIR, else in ./.dsm.
+func InitDir(explicit string) string { return cmp.Or(explicit, os.Getenv("DSM_DATA_DIR"), defaultDir) }
+
+// Discover returns the directory that a command works on: explicit, else
+// $DSM_DATA_DIR, else the nearest .dsm at or above the working directory, else
+// ./data if that holds a store, whether ours or one with a shards directory.
+func Discover(explicit string) (string, error) {
+	if dir := cmp.Or(explicit, os.Getenv("DSM_DATA_DIR")); dir != "" {
+		return dir, nil
+	}
+	start, err := os.Getwd()
+	if err != nil {
+		return "", err
+	}
+	for dir := start; ; dir = filepath.Dir(dir) {
+		if info, err := os.Stat(filepath.Join(dir, defaultDir)); err == nil && info.IsDir() {
+			return filepath.Join(dir, defaultDir), nil
+		}
+		if dir == filepath.Dir(dir) {
+			break
+		}
+	}
+	for _, sign := range []string{formatFile, "shards"} {
+		if _, err := os.Stat(filepath.Join(start, "data", sign)); err == nil {
+			return filepath.Join(start, "data"), nil
+		}
+	}
+	return "", fault.NotFound("no dsm repository at or above %s", start).
+		WithHint("create one with: dsm init, or name one with --data-dir")
+}

@@ -1,0 +1,215 @@
+package store
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/dsmlog/dsm/internal/fault"
+	"github.com/dsmlog/dsm/internal/journal"
+	"github.com/dsmlog/dsm/keys"
+	"github.com/dsmlog/dsm/objects"
+	"github.com/dsmlog/dsm/pin"
+	"github.com/dsmlog/dsm/verdict"
+)
+
+// maxLooks bounds how often a failed check is repeated because the journal moved under it.
+const maxLooks = 5
+
+// VerifyOptions says what to verify, and whom to trust.
+type VerifyOptions struct {
+	// Shards are the shards to verify, or all if empty. The journal always is.
+	Shards []string
+	// Keys is the verifier's trust. One of them must be the repository's first
+	// key or a successor of it. With none, the repository is taken at its word.
+	Keys     []keys.Public
+	Progress func(done, total uint64)
+	// Visit sees each readable record, in order, before the verdict on it is
+	// known. Ask verdict.Shard.Stands afterwards.
+	Visit func(*objects.Record) error
+}
+
+// Verify checks hashes, links, signatures, authority, pins and the journal's
+// claims. Damage is in the report; an error means that no verdict was reached.
+func (s *Store) Verify(ctx context.Context, options VerifyOptions) (*verdict.Report, error) {
+	v := &verification{s: s, options: options}
+	report, err := v.run(ctx)
+	if err == nil && len(report.Shards) == 0 && !slices.Contains(options.Shards, journal.Shard) {
+		report.Fail(verdict.Unpinned, verdict.Finding{Code: "nothing_to_verify",
+			Message: "the repository holds no shard, so there is nothing to verify", Hint: "record something with: dsm append SHARD CONTENT"})
+	}
+	return report, err
+}
+
+type verification struct {
+	s           *Store
+	options     VerifyOptions
+	journal     *replayed
+	done, total uint64
+}
+
+func (v *verification) run(ctx context.Context) (_ *verdict.Report, err error) {
+	if v.journal, err = v.s.replaySteadily(); err != nil {
+		return nil, err
+	}
+	names := slices.Compact(slices.Sorted(slices.Values(v.options.Shards)))
+	if len(names) == 0 {
+		if names, err = v.s.names(v.journal.State); err != nil {
+			return nil, err
+		}
+	}
+	for _, name := range names {
+		if err := objects.CheckShardName(name); err != nil {
+			return nil, err
+		}
+		if v.options.Progress != nil {
+			line, _ := pin.Last(v.s.fs, name) // only an estimate
+			v.total += line.Size
+		}
+	}
+	var shards []*verdict.Shard
+	for _, name := range slices.DeleteFunc(names, func(name string) bool { return name == journal.Shard }) {
+		c, err := v.shard(ctx, name)
+		switch {
+		case err == nil:
+			shards = append(shards, c.result)
+		case c == nil || !errors.Is(err, fault.ErrNotFound):
+			return nil, err
+		case len(v.options.Shards) > 0:
+			r := verdict.NewShard(name, verdict.TrustRepository)
+			r.Fail(verdict.Unpinned, verdict.Finding{Code: "shard_not_found", Message: err.Error(), Hint: fault.Hint(err)})
+			shards = append(shards, r)
+		}
+	}
+	if slices.Contains(v.options.Shards, journal.Shard) {
+		if err := v.visitJournal(); err != nil {
+			return nil, err
+		}
+	}
+	return v.report(shards), nil
+}
+
+// visitJournal shows Visit the records that were replayed.
+func (v *verification) visitJournal() error {
+	if v.options.Visit == nil {
+		return nil
+	}
+	c := v.journal.check
+	sc := scope{shard: journal.Shard, seqRange: seqRange{0, c.next}, pin: pin.Line{Size: c.next, Tip: c.tip}}
+	for r, err := range v.s.readScope(sc, new(Query)) {
+		if err == nil {
+			err = v.options.Visit(r)
+		} else if errors.Is(err, fault.ErrDamaged) && v.journal.err() != nil {
+			continue
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// shard checks one shard. If that fails and the journal has moved meanwhile, a
+// new key, an erasure or a truncation may explain it, so it looks again.
+func (v *verification) shard(ctx context.Context, name string) (*check, error) {
+	var visited uint64
+	done := v.done
+	for looks := 1; ; looks++ {
+		c := &check{shard: name}
+		if v.done = done; v.options.Progress != nil {
+			c.progress = func(entries uint64) {
+				v.done += entries
+				v.options.Progress(v.done, max(v.done, v.total))
+			}
+		}
+		if v.options.Visit != nil {
+			c.visit = func(r *objects.Record) error {
+				if r.Seq < visited {
+					return nil
+				}
+				visited = r.Seq + 1
+				return v.options.Visit(r)
+			}
+		}
+		if exists, err := v.s.checkShard(ctx, v.journal.State, c); err != nil {
+			return nil, err
+		} else if !exists {
+			return c, noSuchShard(name)
+		}
+		if c.result.Status == verdict.OK || looks == maxLooks {
+			return c, nil
+		}
+		stamps, err := v.s.journalStamps()
+		if err != nil || v.journal.current(stamps) {
+			return c, err
+		}
+		if v.journal, err = v.s.replaySteadily(); err != nil {
+			return nil, err
+		}
+	}
+}
+
+// checkShard runs c over a whole shard, against a state that has its history. It
+// reports whether anything speaks of such a shard at all.
+func (s *Store) checkShard(ctx context.Context, state *journal.State, c *check) (exists bool, err error) {
+	known, history := state.Shard(c.shard), state.History(c.shard)
+	c.identity, c.state, c.claims, c.erased = state.Identity, state, history.Claims, history.IsErased
+	c.want, c.result = seqRange{0, unbounded}, verdict.NewShard(c.shard, verdict.TrustRepository)
+	var m marks
+	if known.Cutting() {
+		c.want.to, c.pin = known.Vouched.Size, pin.Line{Size: known.Vouched.Size, Tip: known.Vouched.Tip}
+	} else if m, err = s.readMarks(c, true); err != nil {
+		return false, err
+	}
+	if err := c.follow(ctx, s); err != nil {
+		return false, err
+	}
+	if c.next == 0 && c.result.Status == verdict.OK && len(m.damage) == 0 && c.ref.IsZero() && known.Truncations == 0 {
+		return false, nil // at most a first append that never finished
+	}
+	m.judge(c, history.Cuts)
+	judgeCreation(c, known)
+	addHistory(c.result, known, history)
+	return true, s.noteLeftovers(c.result)
+}
+
+// judgeCreation fails a pinned shard that the journal does not know. A crash
+// cannot cause that, since the record comes before the pin's first entry.
+func judgeCreation(c *check, known journal.ShardState) {
+	if c.shard != journal.Shard && c.pin.Size > 0 && known.First.IsZero() {
+		c.result.Fail(verdict.Tampered, verdict.Finding{Code: "shard_not_journaled", Hint: repairHint(c.shard),
+			Message: "the journal does not record this shard's creation: the journal was rolled back, or the shard was put here by hand"})
+	}
+}
+
+func addHistory(r *verdict.Shard, known journal.ShardState, history *journal.History) {
+	r.Truncations, r.Unanchored = len(history.Cuts), r.Total-min(known.Anchored, r.Total)
+	for _, cut := range history.Cuts {
+		r.Cuts = append(r.Cuts, cut.Cut)
+	}
+	for _, recovery := range history.Recoveries {
+		r.Note(verdict.Finding{Code: "recovered", Seq: new(recovery.Size), File: recovery.File,
+			Message: fmt.Sprintf("%d bytes of an unfinished write were set aside after %d entries", recovery.Bytes, recovery.Size)})
+	}
+	if known.Pending.Type != "" {
+		r.Note(verdict.Finding{Code: "pending", Hint: "dsm reconcile --shard " + r.ID,
+			Message: fmt.Sprintf("the %s in journal entry %d is not finished; the next writer will finish it", known.Pending.Type, known.Pending.Seq)})
+	} else if ordered := count(history.Erased); ordered > r.Erased && r.Status == verdict.OK {
+		r.Note(verdict.Finding{Code: "erasure_not_applied",
+			Message: fmt.Sprintf("this copy still holds %d bodies that an admin erased", ordered-r.Erased)})
+	}
+}
+
+// noteLeftovers names the packs that stock tools would read and dsm does not.
+func (s *Store) noteLeftovers(r *verdict.Shard) error {
+	l, err := s.listPacks(r.ID)
+	if err != nil {
+		return err
+	}
+	for _, p := range l.leftover {
+		r.Note(verdict.Finding{Code: "leftover_pack", File: p.path(), Hint: "dsm gc",
+			Message: "this pack is not part of the chain and was not checked: a larger one holds its entries"})
+	}
+	return nil
+}

@@ -1,0 +1,201 @@
+package store
+
+import (
+	"fmt"
+	"path/filepath"
+	"runtime"
+	"strings"
+	"sync"
+
+	"github.com/dsmlog/dsm/internal/disk"
+	"github.com/dsmlog/dsm/internal/fault"
+	"github.com/dsmlog/dsm/internal/journal"
+	"github.com/dsmlog/dsm/keys"
+	"github.com/dsmlog/dsm/objects"
+)
+
+// maxOpenWriters bounds the files that a handle keeps open between commits.
+const maxOpenWriters = 64
+
+// Append records events in one durable commit and returns their IDs. Callers
+// that append to a shard at the same time share an fsync.
+func (s *Store) Append(shard string, events ...Event) ([]objects.ID, error) {
+	w, err := s.writerOf(shard)
+	if err != nil {
+		return nil, err
+	}
+	drafts, err := prepareAll(events)
+	if err != nil || len(drafts) == 0 {
+		return nil, err
+	}
+	return w.submit(drafts)
+}
+
+// Transact appends what decide returns. decide runs under the shard's lock, so
+// what it reads of the shard still holds when the events are appended. It must
+// not write.
+func (s *Store) Transact(shard string, decide func() ([]Event, error)) (ids []objects.ID, err error) {
+	w, err := s.writerOf(shard)
+	if err != nil {
+		return nil, err
+	}
+	return w.transact(decide)
+}
+
+// writer is a handle's way into one shard.
+type writer struct {
+	s     *Store
+	shard string
+	group
+
+	// committing guards the rest.
+	committing sync.Mutex
+	locks      *lockSet
+	tail       *tail
+	// state is what the tail was checked against and the key chosen from.
+	state  *journal.State
+	key    *keys.Private
+	closed bool
+}
+
+func (s *Store) writerOf(shard string) (*writer, error) {
+	if objects.Reserved(shard) {
+		return nil, fault.Invalid("illegal shard name %q: names that start with '_' are reserved for dsm", shard)
+	}
+	return s.anyWriterOf(shard)
+}
+
+func (s *Store) anyWriterOf(shard string) (*writer, error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if w := s.writers[shard]; w != nil {
+		return w, nil
+	}
+	if s.closed {
+		return nil, errClosed
+	}
+	if err := objects.CheckShardName(shard); err != nil {
+		return nil, err
+	}
+	if runtime.GOOS == "windows" && (!filepath.IsLocal(shard) || strings.HasSuffix(shard, ".")) {
+		return nil, fault.Invalid("illegal shard name %q: Windows cannot give a file that name", shard)
+	}
+	w := &writer{s: s, shard: shard, locks: s.newLockSet(shard)}
+	s.writers[shard] = w
+	return w, nil
+}
+
+// trimWriters releases the files of idle writers once too many hold some.
+func (s *Store) trimWriters() {
+	if s.opened.Add(1)%maxOpenWriters != 0 {
+		return
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for _, w := range s.writers {
+		if w.committing.TryLock() {
+			w.release()
+			w.committing.Unlock()
+		}
+	}
+}
+
+func (w *writer) dropTail() {
+	if w.tail != nil {
+		w.tail.close()
+		w.tail = nil
+	}
+}
+
+func (w *writer) release() {
+	w.dropTail()
+	w.locks.close()
+}
+
+// withTail runs work under the locks, with a tail and a key that are known to be
+// good under them.
+func (w *writer) withTail(work func() error) error {
+	w.committing.Lock()
+	defer w.committing.Unlock()
+	if w.closed {
+		return errClosed
+	}
+	return w.locks.hold(shared, func() error {
+		err := w.refresh()
+		if err == nil {
+			err = work()
+		}
+		// On Windows an open file cannot be renamed by whoever closes the pack.
+		if err != nil || runtime.GOOS == "windows" {
+			w.dropTail()
+		}
+		return err
+	})
+}
+
+func (w *writer) refresh() error {
+	state, err := w.s.writersJournal(w.s.quickJournal)
+	if err != nil {
+		return err
+	}
+	if w.tail != nil && state == w.state && w.tail.current() {
+		return nil
+	}
+	if w.tail == nil {
+		w.s.trimWriters()
+	}
+	w.dropTail()
+	if err := state.CheckName(w.shard); err != nil {
+		return err
+	}
+	if w.key, err = w.s.signer(state, w.shard); err != nil {
+		return err
+	}
+	w.state = state
+	w.tail, err = w.s.loadTail(state, w.shard)
+	return err
+}
+
+// admit refuses drafts that the shard cannot take as things stand under the lock.
+func (w *writer) admit(drafts []draft) error {
+	for i := range drafts {
+		for _, blob := range drafts[i].blobs {
+			if stamp, err := disk.StampOf(w.s.fs, objects.BlobPath(blob.ID)); err != nil {
+				return err
+			} else if !stamp.Exists() {
+				return fault.NotFound("the attachment %q (%s) is not in the repository", blob.Name, blob.ID)
+			}
+		}
+	}
+	return nil
+}
+
+func (w *writer) commit(drafts []draft, busy bool) ([]objects.ID, error) {
+	ids, err := w.tail.commit(w.key, drafts, busy)
+	if err != nil {
+		return nil, fmt.Errorf("appending to shard %q: %w", w.shard, err)
+	}
+	return ids, nil
+}
+
+func (w *writer) transact(decide func() ([]Event, error)) (ids []objects.ID, err error) {
+	var refusal error
+	err = w.withTail(func() (err error) {
+		var events []Event
+		var drafts []draft
+		if events, refusal = decide(); refusal == nil {
+			drafts, refusal = prepareAll(events)
+		}
+		if refusal == nil {
+			refusal = w.admit(drafts)
+		}
+		if refusal == nil && len(drafts) > 0 {
+			ids, err = w.commit(drafts, false)
+		}
+		return err
+	})
+	if err == nil {
+		err = refusal
+	}
+	return ids, err
+}

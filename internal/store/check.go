@@ -241,7 +241,9 @@ func (c *check) cover(first uint64) {
 	for _, r := range covered {
 		c.result.Standing = extend(c.result.Standing, r)
 	}
-	for _, r := range c.waiting {
+	// A block may hold several signatures: records past this one wait for theirs.
+	for ; len(c.waiting) > 0 && c.waiting[0].Seq < c.next; c.waiting = c.waiting[1:] {
+		r := c.waiting[0]
 		if !c.result.Stands(r.Seq) {
 			continue
 		}
@@ -249,7 +251,7 @@ func (c *check) cover(first uint64) {
 			c.rejected(r, err)
 		}
 	}
-	if c.unsure, c.waiting = covered[:0], nil; c.firstFault == unbounded {
+	if c.unsure = covered[:0]; c.firstFault == unbounded {
 		c.clean = c.next
 	}
 }

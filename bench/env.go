@@ -48,7 +48,7 @@ func newEnv(ctx context.Context, entries int, parent, profiles string) (*env, er
 // build compiles a package of the module in dir and returns the program's path.
 func (e *env) build(dir, pkg string) (string, error) {
 	path := filepath.Join(e.root, "bin", filepath.Base(pkg))
-	cmd := exec.CommandContext(e.ctx, "go", "build", "-trimpath", "-o", path, pkg)
+	cmd := exec.CommandContext(e.ctx, "go", "build", "-o", path, pkg)
 	cmd.Dir = dir
 	cmd.Env = append(os.Environ(), "CGO_ENABLED=0")
 	if out, err := cmd.CombinedOutput(); err != nil {

@@ -68,12 +68,9 @@ func (s *storeRun) sampleEntry() error {
 
 // bestTesseraBatch tries each batch size on a part of the corpus.
 func (s *storeRun) bestTesseraBatch() (int, error) {
-	const largest = 1 << 16
-	sizes := slices.DeleteFunc([]int{256, 1 << 12, 1 << 14, largest}, func(size int) bool { return size > max(256, s.n/4) })
+	sizes := []int{1 << 8, 1 << 12, 1 << 14, 1 << 16}
+	sizes = slices.DeleteFunc(sizes, func(size int) bool { return 2*size > s.n })
 	count := 2 * slices.Max(sizes)
-	if len(sizes) > 1 {
-		sizes = sizes[1:] // the default size is only for runs too small for any other
-	}
 	var trials []trial
 	for _, size := range sizes {
 		trials = append(trials, func() (time.Duration, error) {

@@ -102,6 +102,14 @@ func expandAliases(args []string) []string {
 		return slices.Concat(before, after, []string{"--help"})
 	case "--version":
 		return slices.Concat(before, []string{"version"}, after)
+	case "log", "reflog", "rev-list":
+		args = slices.Clone(args)
+		for i := at + 1; i < len(args) && args[i] != "--"; i++ {
+			// -5 means -n 5, unless it is a mistyped value of -n itself.
+			if digits, ok := strings.CutPrefix(args[i], "-"); ok && digits != "" && strings.Trim(digits, "0123456789") == "" && args[i-1] != "-n" {
+				args[i] = "-n" + digits
+			}
+		}
 	}
 	return args
 }

@@ -1,0 +1,30 @@
+package main
+
+import (
+	"github.com/dsmlog/dsm/internal/demo"
+	"github.com/dsmlog/dsm/objects"
+	"github.com/dsmlog/dsm/verdict"
+)
+
+func init() {
+	register(groupAbout, command{
+		name: "demo", grammar: new(demoCmd),
+		summary: "Record a short trail in a temporary directory, alter a byte, and see it caught.",
+		example: "dsm demo",
+	})
+}
+
+type demoCmd struct {
+	Keep bool `help:"Keep the temporary directory, to try other commands on it."`
+}
+
+func (c *demoCmd) Run(e *env) error { return demo.Run(e.context(), demoScreen{e}, c.Keep) }
+
+// demoScreen shows the demo's results as the real commands would.
+type demoScreen struct{ *env }
+
+func (s demoScreen) Say(format string, args ...any) { s.printf(format+"\n", args...) }
+
+func (s demoScreen) Entry(r *objects.Record) { writeOneline(s, s.colours(), r) }
+
+func (s demoScreen) Verdict(r *verdict.Report) error { return s.printVerdict(r) }

@@ -1,0 +1,206 @@
+package main
+
+import (
+	"bufio"
+	"cmp"
+	"fmt"
+	"iter"
+	"strings"
+	"time"
+
+	"github.com/dsmlog/dsm/internal/fault"
+	"github.com/dsmlog/dsm/internal/store"
+	"github.com/dsmlog/dsm/internal/when"
+	"github.com/dsmlog/dsm/objects"
+)
+
+func init() {
+	register(groupRecord, command{
+		name: "log", grammar: new(logCmd),
+		summary: "List entries, newest first.",
+		example: "dsm log billing --oneline -n 20\ndsm log --since 2h --type intent --grep refund\ndsm log trace --reverse --json | jq .content",
+	}, command{
+		name: "show", grammar: new(showCmd),
+		summary: "Show an entry in full.",
+		example: "dsm show 3f9a1c\ndsm show billing~2 --json",
+	})
+}
+
+const revHelp = "A REV is an ID or a unique prefix of one, SHARD for a shard's newest entry, " +
+	"SHARD~N for the Nth before that, or SHARD@SEQ for the entry at a position, counted from 0."
+
+// rangeFlags choose the end and the order of a listing.
+type rangeFlags struct {
+	MaxCount *uint `short:"n" placeholder:"N" help:"Only the newest N."`
+	Reverse  bool  `help:"Oldest first. Applies after -n."`
+}
+
+// query returns the shard that from names and the query that ends at it.
+func (f *rangeFlags) query(r store.Reader, from string) (shard string, q store.Query, err error) {
+	q.NewestFirst = !f.Reverse
+	if f.MaxCount != nil {
+		q.Last = int(min(*f.MaxCount, 1<<31-1))
+	}
+	if from == "" {
+		return "", q, nil
+	}
+	end, err := r.Resolve(from)
+	switch {
+	case err == nil && end.Shard != from:
+		q.To = end.Seq + 1
+		return end.Shard, q, nil
+	case err != nil && strings.ContainsAny(from, "~@:"):
+		return "", q, err
+	}
+	return from, q, nil // an empty or damaged shard is for Log to explain
+}
+
+func (f *rangeFlags) none() bool { return f.MaxCount != nil && *f.MaxCount == 0 }
+
+type logCmd struct {
+	Shard string `arg:"" optional:"" help:"The shard, or a REV to go back from. Default: all shards, merged by time."`
+	rangeFlags
+	Since   string   `placeholder:"TIME" help:"Only entries at or after TIME."`
+	Until   string   `placeholder:"TIME" help:"Only entries up to TIME. A date includes that whole day."`
+	Session string   `placeholder:"ID" help:"Only this session."`
+	Source  string   `placeholder:"NAME" help:"Only this source."`
+	Type    []string `placeholder:"TYPE" help:"Only this type. Repeatable."`
+	Grep    string   `placeholder:"TEXT" help:"Only entries whose content or metadata holds this exact text."`
+	Follow  bool     `short:"f" help:"Print the last entries (10, unless -n or --since says otherwise), then each new one."`
+	Oneline bool     `xor:"format" help:"Print a short line per entry."`
+	JSON    bool     `xor:"format" help:"Print a line of JSON per entry."`
+	NoPager bool     `help:"On a terminal, do not start $$DSM_PAGER, $$PAGER or less."`
+
+	full bool // print entries as show does
+}
+
+func (c *logCmd) Help() string {
+	return "A TIME is an age (90s, 15m, 2h, 7d, \"3 weeks ago\"), today, yesterday, a date or time in your zone " +
+		"(2026-03-01, \"2026-03-01 14:30\"), or RFC 3339. Times are printed in UTC.\n\n" +
+		"log checks the hash of each entry it prints. Only verify checks signatures and that nothing is missing."
+}
+
+func (c *logCmd) Run(e *env) error {
+	r, err := e.reader()
+	if err != nil {
+		return err
+	}
+	shard, q, err := c.query(r, c.Shard)
+	if err != nil {
+		return err
+	}
+	if err := c.filter(&q, time.Now()); err != nil {
+		return err
+	}
+	switch {
+	case c.Follow:
+		return c.follow(e, r, shard, q)
+	case c.none():
+		return nil
+	}
+	return c.print(e, r.Log(shard, q))
+}
+
+func (c *logCmd) print(e *env, records iter.Seq2[*objects.Record, error]) error {
+	write := func(w *bufio.Writer) error { return c.write(w, e.colours(), records) }
+	switch {
+	case c.JSON:
+		return e.stream(write)
+	case c.NoPager || c.Follow:
+		return buffered(e, write)
+	}
+	return e.paged(write)
+}
+
+func (c *logCmd) filter(q *store.Query, now time.Time) (err error) {
+	q.Session, q.Source, q.Types, q.Grep = c.Session, c.Source, c.Type, c.Grep
+	if c.Since != "" {
+		if q.Since, err = when.Start(c.Since, now); err != nil {
+			return fmt.Errorf("--since: %w", err)
+		}
+	}
+	if c.Until != "" {
+		if q.Until, err = when.End(c.Until, now); err != nil {
+			return fmt.Errorf("--until: %w", err)
+		}
+	}
+	return nil
+}
+
+func (c *logCmd) follow(e *env, r store.Reader, shard string, q store.Query) error {
+	s, ok := r.(*store.Store)
+	if !ok || q.To != 0 {
+		return fault.Invalid("--follow needs a dsm repository, and a shard's name rather than a REV")
+	}
+	q.NewestFirst = false
+	if c.none() {
+		q.Since = time.Now()
+	} else if c.MaxCount == nil && c.Since == "" {
+		q.Last = 10
+	}
+	ctx := e.context()
+	return cmp.Or(c.print(e, s.Follow(ctx, shard, q)), ctx.Err())
+}
+
+func (c *logCmd) write(w *bufio.Writer, p palette, records iter.Seq2[*objects.Record, error]) error {
+	var line []byte
+	separator := ""
+	for record, err := range records {
+		if err != nil {
+			return err
+		}
+		switch line = line[:0]; {
+		case c.JSON:
+			line = append(record.AppendJSON(line), '\n')
+		case c.Oneline:
+			writeOneline(w, p, record)
+		default:
+			fmt.Fprint(w, separator)
+			writeEntry(w, p, record, c.full)
+			separator = "\n"
+		}
+		// A buffered writer keeps its first error, so even an empty write reports it.
+		if _, err = w.Write(line); err == nil && c.Follow {
+			err = w.Flush()
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+type showCmd struct {
+	Revs []string `arg:"" name:"rev" help:"The entries to show."`
+	JSON bool     `help:"Print a line of JSON per entry, as log does."`
+}
+
+func (c *showCmd) Help() string { return revHelp }
+
+func (c *showCmd) Run(e *env) error {
+	r, err := e.reader()
+	if err != nil {
+		return err
+	}
+	show := e.paged
+	if c.JSON {
+		show = e.stream
+	}
+	return show(func(w *bufio.Writer) error {
+		for i, rev := range c.Revs {
+			record, err := r.Resolve(rev)
+			if err != nil {
+				return err
+			}
+			if c.JSON {
+				fmt.Fprintf(w, "%s\n", record.AppendJSON(nil))
+				continue
+			}
+			if i > 0 {
+				fmt.Fprintln(w)
+			}
+			writeEntry(w, e.colours(), record, true)
+		}
+		return nil
+	})
+}

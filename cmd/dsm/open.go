@@ -1,0 +1,41 @@
+package main
+
+import (
+	"github.com/dsmlog/dsm/internal/store"
+)
+
+// signerFlag is embedded by commands that write.
+type signerFlag struct {
+	As string `placeholder:"AGENT" help:"Sign with this agent's key."`
+}
+
+// storeOptions returns the options with which commands open a repository.
+func (e *env) storeOptions(agent string) store.Options {
+	return store.Options{Agent: agent, Notify: func(note string) { e.notef("note: %s", note) }}
+}
+
+// open opens the repository. It is closed when the command returns.
+func (e *env) open() (*store.Store, error) { return e.openAs("") }
+
+// openAs is open for a command that signs as the given agent.
+func (e *env) openAs(agent string) (*store.Store, error) {
+	dir, err := store.Discover(e.dataDir)
+	if err != nil {
+		return nil, err
+	}
+	s, err := store.Open(dir, e.storeOptions(agent))
+	if err != nil {
+		return nil, err
+	}
+	e.atExit(s.Close)
+	return s, nil
+}
+
+// reader opens the repository for a command that only reads it.
+func (e *env) reader() (store.Reader, error) {
+	s, err := e.open()
+	if err != nil {
+		return nil, err
+	}
+	return s, nil
+}

@@ -1,0 +1,205 @@
+package main
+
+import (
+	"fmt"
+	"io"
+
+	"github.com/dsmlog/dsm/internal/batch"
+	"github.com/dsmlog/dsm/internal/fault"
+	"github.com/dsmlog/dsm/internal/safetext"
+	"github.com/dsmlog/dsm/internal/store"
+	"github.com/dsmlog/dsm/keys"
+	"github.com/dsmlog/dsm/objects"
+)
+
+func init() {
+	register(groupRecord, command{
+		name: "init", grammar: new(initCmd),
+		summary: "Create a repository and its signing key.",
+		example: "dsm init --origin billing.example.com",
+	}, command{
+		name: "append", grammar: new(appendCmd),
+		summary: "Record an entry, and print its ID once it is durable.",
+		example: `dsm append billing '{"action":"refund","order":1042}' --type intent --session-id s-12
+dsm append billing 'invoice sent' --attach invoice.pdf
+my-agent | dsm append trace --stdin`,
+	})
+}
+
+type initCmd struct {
+	Origin string `placeholder:"NAME" help:"The repository's name in checkpoints. It cannot be changed later."`
+	NoSign bool   `help:"Make an unsigned repository, which anyone who can write its files can rewrite."`
+	As     string `placeholder:"AGENT" help:"The agent name of the first key."`
+	JSON   bool   `help:"Print JSON."`
+}
+
+func (c *initCmd) Help() string {
+	return "The repository is --data-dir, else $DSM_DATA_DIR, else ./.dsm. Its private key is kept outside it, " +
+		"in $DSM_KEY_DIR or else in dsm/keys under your configuration directory."
+}
+
+func (c *initCmd) Run(e *env) error {
+	s, err := store.Init(store.InitDir(e.dataDir), store.InitOptions{Options: e.storeOptions(c.As), Origin: c.Origin, NoSign: c.NoSign})
+	if err != nil {
+		return err
+	}
+	e.atExit(s.Close)
+	identity, err := s.Identity()
+	if err != nil {
+		return err
+	}
+	created := struct {
+		Dir     string      `json:"directory"`
+		ID      objects.ID  `json:"id"`
+		Origin  string      `json:"origin"`
+		Signed  bool        `json:"signed"`
+		Key     keys.Public `json:"key,omitzero"`
+		KeyFile string      `json:"key_file,omitempty"`
+	}{Dir: s.Dir(), ID: identity.ID, Origin: identity.Origin, Signed: identity.Signed, Key: identity.Key}
+	if identity.Signed {
+		ring, err := keys.DefaultRing()
+		if err != nil {
+			return err
+		}
+		created.KeyFile = ring.Path(identity.Key)
+	}
+	if c.JSON {
+		return e.printJSON(created)
+	}
+	e.printf("Initialized empty dsm repository in %s\n", safetext.Line(created.Dir))
+	if !identity.Signed {
+		e.notef("note: entries are not signed, so whoever can write this directory can rewrite them unnoticed")
+		return nil
+	}
+	e.printf("Public key: %s\n", identity.Key)
+	e.notef("note: the private key is %s; back it up, and give verifiers the public key", created.KeyFile)
+	return nil
+}
+
+type appendCmd struct {
+	Shard   string  `arg:"" optional:"" help:"The chain to extend. Its first entry creates it."`
+	Content *string `arg:"" optional:"" help:"JSON, or any other text, which is stored as a string. - reads it from stdin. Put -- before text that starts with a dash."`
+
+	Type      string   `placeholder:"TYPE" help:"The kind of entry. Default: event."`
+	SessionID string   `placeholder:"ID" help:"The session it belongs to."`
+	Source    string   `default:"cli" help:"Who or what acted."`
+	Metadata  string   `placeholder:"JSON" help:"A JSON object, stored beside the content."`
+	Link      []string `placeholder:"REV" help:"An entry that this one answers. Repeatable."`
+	Attach    []string `placeholder:"FILE" help:"A file to store with the entry. Repeatable."`
+	Stdin     bool     `xor:"input" help:"Record each line of JSON Lines on stdin as an entry."`
+	Batch     bool     `xor:"input" help:"Answer a JSON request per line of stdin. Other arguments give the defaults. See docs/scripting.md."`
+	Quiet     bool     `short:"q" help:"Do not print IDs."`
+	signerFlag
+}
+
+func (c *appendCmd) Help() string {
+	return "Type, session and source are labels of at most 256 bytes. They can never be erased, so keep personal data in the content."
+}
+
+func (c *appendCmd) Validate() error {
+	streamed := c.Stdin || c.Batch
+	switch {
+	case c.Shard == "" && !c.Batch:
+		return fault.Invalid("name the shard to append to")
+	case streamed && (c.Content != nil || len(c.Attach) > 0):
+		return fault.Invalid("content and --attach do not go with --stdin or --batch")
+	case c.Batch && c.Quiet:
+		return fault.Invalid("--quiet does not go with --batch, whose replies carry the errors")
+	case !streamed && c.Content == nil && len(c.Attach) == 0:
+		return fault.Invalid("nothing to record: give the content, - to read it from stdin, or --stdin for JSON Lines")
+	}
+	return nil
+}
+
+func (c *appendCmd) Run(e *env) error {
+	s, err := e.openAs(c.As)
+	if err != nil {
+		return err
+	}
+	labels := store.Event{Type: c.Type, SessionID: c.SessionID, Source: c.Source, Body: objects.Body{Metadata: []byte(c.Metadata)}}
+	for _, rev := range c.Link {
+		linked, err := s.Resolve(rev)
+		if err != nil {
+			return fmt.Errorf("--link: %w", err)
+		}
+		labels.Links = append(labels.Links, linked.ID)
+	}
+	switch {
+	case c.Batch:
+		return batch.Serve(s, e.stdin, e, batch.Defaults{Shard: c.Shard, Labels: labels})
+	case c.Stdin:
+		return c.appendLines(e, s, labels)
+	}
+	return c.appendOne(e, s, labels)
+}
+
+func (c *appendCmd) appendOne(e *env, s *store.Store, event store.Event) error {
+	if err := objects.CheckShardName(c.Shard); err != nil {
+		return err
+	}
+	if c.Content != nil {
+		body, err := e.content(*c.Content)
+		if err != nil {
+			return err
+		}
+		event.Content, event.Encoding = body.Content, body.Encoding
+	}
+	for _, path := range c.Attach {
+		blob, err := s.Attach(path)
+		if err != nil {
+			return err
+		}
+		event.Blobs = append(event.Blobs, blob)
+	}
+	ids, err := s.Append(c.Shard, event)
+	if err == nil && !c.Quiet {
+		e.printID(ids[0])
+	}
+	return err
+}
+
+func (c *appendCmd) appendLines(e *env, s *store.Store, labels store.Event) error {
+	catchClosedPipe() // to say how much of the input was stored
+	if isTerminal(e.stdin) {
+		e.notef("note: reading a JSON value per line from the terminal, until Ctrl-D")
+	}
+	var out []byte
+	var done uint64
+	progress := e.progress("Appending")
+	stored, err := s.AppendLines(e.context(), c.Shard, e.stdin, labels, func(ids []objects.ID) error {
+		if done += uint64(len(ids)); c.Quiet {
+			progress(done, 0)
+			return nil
+		}
+		out = out[:0]
+		for _, id := range ids {
+			out = append(append(out, id.String()...), '\n')
+		}
+		_, err := e.Write(out)
+		return err
+	})
+	if err != nil && e.interruption() != 0 {
+		e.notef("interrupted; %s stored", count(stored, "entry", "entries"))
+		return e.interruption()
+	}
+	if err != nil {
+		return fmt.Errorf("%w; %s stored", err, count(stored, "entry", "entries"))
+	}
+	return nil
+}
+
+// content returns the body for an argument, or for stdin if it is "-".
+func (e *env) content(arg string) (objects.Body, error) {
+	if arg != "-" {
+		return store.Text([]byte(arg)), nil
+	}
+	data, err := io.ReadAll(io.LimitReader(e.stdin, objects.MaxBody+1))
+	if err != nil {
+		return objects.Body{}, err
+	}
+	if len(data) > objects.MaxBody {
+		return objects.Body{}, fault.Invalid("stdin is longer than the limit of %d MiB for one entry", objects.MaxBody>>20).
+			WithHint("use --attach FILE for a large file, or --stdin for JSON Lines")
+	}
+	return store.Text(data), nil
+}

@@ -1,0 +1,126 @@
+package main
+
+import (
+	"github.com/dsmlog/dsm/internal/fault"
+	"github.com/dsmlog/dsm/internal/safetext"
+	"github.com/dsmlog/dsm/internal/store"
+)
+
+func init() {
+	register(groupCheck, command{
+		name: "fsck", grammar: new(fsckCmd),
+		summary: "Verify, and also check attachments, indexes, refs and stray files.",
+		example: "dsm fsck",
+	}, command{
+		name: "reconcile", grammar: new(reconcileCmd),
+		summary: "Repair shards after a crash, or put a loss on record.",
+		example: "dsm reconcile\ndsm reconcile --shard billing --allow-truncation --reason 'disk failed; no backup'",
+	}, command{
+		name: "gc", grammar: new(gcCmd),
+		summary: "Repack, so that the repository is smaller and verifies faster.",
+		example: "dsm gc",
+	})
+}
+
+type fsckCmd struct {
+	verdictFlags
+}
+
+func (c *fsckCmd) Run(e *env) error {
+	options, err := c.options(e)
+	if err != nil {
+		return err
+	}
+	s, err := e.open()
+	if err != nil {
+		return err
+	}
+	report, err := s.Fsck(e.context(), options)
+	if err != nil {
+		return err
+	}
+	return c.conclude(e, report)
+}
+
+// truncationFlags are shared by the commands that can lower a pin.
+type truncationFlags struct {
+	AllowTruncation bool   `help:"Let a shard shrink. Needs an admin key, and shows in every later verdict."`
+	Reason          string `placeholder:"TEXT" help:"Why it may shrink. This text is kept for ever."`
+	JSON            bool   `help:"Print JSON."`
+	signerFlag
+}
+
+func (f *truncationFlags) Validate() error {
+	if f.AllowTruncation != (f.Reason != "") {
+		return fault.Invalid("--allow-truncation and --reason go together")
+	}
+	return nil
+}
+
+// repair runs change and prints what it did, even if it then failed.
+func (f *truncationFlags) repair(e *env, change func(*store.Store, store.Truncation) ([]store.Repair, error)) error {
+	s, err := e.openAs(f.As)
+	if err != nil {
+		return err
+	}
+	repairs, err := change(s, store.Truncation{Allow: f.AllowTruncation, Reason: f.Reason})
+	switch {
+	case err != nil && len(repairs) == 0:
+	case f.JSON:
+		_ = e.printJSON(map[string]any{"repairs": append([]store.Repair{}, repairs...)}) // finish reports a failed write
+	case len(repairs) == 0:
+		e.printf("Nothing to change.\n")
+	default:
+		for _, r := range repairs {
+			e.printf("%s\n", safetext.Line(r.Shard+": "+r.Action+": "+r.Detail))
+		}
+	}
+	return err
+}
+
+type reconcileCmd struct {
+	Shard string `placeholder:"SHARD" help:"Only this shard."`
+	truncationFlags
+}
+
+func (c *reconcileCmd) Help() string {
+	return "Without --allow-truncation it does only what loses no acknowledged entry, and exits 1 if that is not enough. " +
+		"What a truncation cuts is kept under quarantine/ in the repository. See docs/recovery.md."
+}
+
+func (c *reconcileCmd) Run(e *env) error {
+	return c.repair(e, func(s *store.Store, t store.Truncation) ([]store.Repair, error) {
+		return s.Reconcile(e.context(), c.Shard, t)
+	})
+}
+
+type gcCmd struct {
+	Quiet bool `short:"q" xor:"output" help:"Print nothing."`
+	JSON  bool `xor:"output" help:"Print JSON."`
+}
+
+func (c *gcCmd) Help() string {
+	return "gc drops no entry, and is safe to run beside writers and readers."
+}
+
+func (c *gcCmd) Run(e *env) error {
+	s, err := e.open()
+	if err != nil {
+		return err
+	}
+	var progress func(done, total uint64)
+	if !c.Quiet {
+		progress = e.progress("Repacking")
+	}
+	stats, err := s.GC(e.context(), progress)
+	switch {
+	case err != nil || c.Quiet:
+		return err
+	case c.JSON:
+		return e.printJSON(stats)
+	}
+	e.printf("%s of %s before, %s of %s now\n",
+		count(stats.PacksBefore, "pack", "packs"), byteSize(stats.BytesBefore),
+		count(stats.PacksAfter, "pack", "packs"), byteSize(stats.BytesAfter))
+	return nil
+}

@@ -1,0 +1,154 @@
+package main
+
+import (
+	"bufio"
+	"encoding/json"
+	"fmt"
+	"io"
+	"slices"
+	"strconv"
+
+	"github.com/dsmlog/dsm/internal/safetext"
+	"github.com/dsmlog/dsm/internal/store"
+	"github.com/dsmlog/dsm/objects"
+	"github.com/dsmlog/dsm/pin"
+)
+
+func init() {
+	register(groupRecord, command{
+		name: "status", grammar: new(statusCmd),
+		summary: "List the shards with their sizes and tips.",
+		example: "dsm status",
+	}, command{
+		name: "reflog", grammar: new(reflogCmd),
+		summary: "List the sizes and tips that a shard has reached.",
+		example: "dsm reflog billing -n 5",
+	})
+}
+
+type statusCmd struct {
+	JSON bool `help:"Print JSON."`
+}
+
+func (c *statusCmd) Help() string {
+	return "status looks only at the end of each shard, and exits 1 if it sees a problem there. It is not a verdict: verify is."
+}
+
+type repositoryStatus struct {
+	Dir    string            `json:"directory,omitempty"`
+	Origin string            `json:"origin,omitempty"`
+	Signed bool              `json:"signed"`
+	Shards []store.ShardInfo `json:"shards"`
+}
+
+func (c *statusCmd) Run(e *env) error {
+	r, err := e.reader()
+	if err != nil {
+		return err
+	}
+	shards, err := r.Shards()
+	if err != nil {
+		return err
+	}
+	status := repositoryStatus{Shards: append([]store.ShardInfo{}, shards...)}
+	if s, ok := r.(*store.Store); ok {
+		identity, err := s.Identity()
+		if err != nil {
+			return err
+		}
+		status.Dir, status.Origin, status.Signed = s.Dir(), identity.Origin, identity.Signed
+	}
+	if c.JSON {
+		err = e.printJSON(status)
+	} else {
+		err = status.print(e)
+	}
+	if err == nil && slices.ContainsFunc(shards, func(s store.ShardInfo) bool { return s.Problem != "" }) {
+		e.notef("hint: run `dsm verify` to see what still stands")
+		return errFailed
+	}
+	return err
+}
+
+func (s *repositoryStatus) print(e *env) error {
+	if s.Dir != "" {
+		signing := "signed"
+		if !s.Signed {
+			signing = "unsigned"
+		}
+		e.printf("Repository %s (%s, %s)\n\n", safetext.Line(s.Dir), safetext.Line(s.Origin), signing)
+	}
+	if len(s.Shards) == 0 {
+		e.printf("No shards yet. `dsm append SHARD CONTENT` starts one.\n")
+		return nil
+	}
+	rows := [][]string{{"SHARD", "ENTRIES", "TIP", "LAST ENTRY", "SIZE", "PIN"}}
+	for _, shard := range s.Shards {
+		rows = append(rows, []string{
+			shard.Name, strconv.FormatUint(shard.Entries, 10), shortID(shard.Tip),
+			toSecond(shard.Last), byteSize(shard.Bytes), string(shard.PinStatus),
+		})
+	}
+	err := e.printTable(rows)
+	for _, shard := range s.Shards {
+		if shard.Truncations > 0 {
+			printField(e, "note", fmt.Sprintf("%s has %s on record", shard.Name, count(shard.Truncations, "truncation", "truncations")))
+		}
+		if shard.Pending != "" {
+			printField(e, "pending", shard.Name+": "+shard.Pending)
+		}
+		if shard.Problem != "" {
+			printField(e, "problem", shard.Name+": "+shard.Problem)
+		}
+	}
+	return err
+}
+
+func shortID(id objects.ID) string {
+	if id.IsZero() {
+		return "-"
+	}
+	return id.Short()
+}
+
+type reflogCmd struct {
+	Shard    string `arg:"" help:"The shard whose pin to list, newest line first."`
+	MaxCount *uint  `short:"n" placeholder:"N" help:"Only the newest N lines."`
+	JSON     bool   `help:"Print a line of JSON for each."`
+}
+
+func (c *reflogCmd) Run(e *env) error {
+	s, err := e.open()
+	if err != nil {
+		return err
+	}
+	var lines []pin.Line
+	for line, err := range s.Reflog(c.Shard) {
+		if err != nil {
+			return err
+		}
+		if lines = append(lines, line); c.MaxCount != nil && uint(len(lines)) > *c.MaxCount {
+			lines = lines[1:]
+		}
+	}
+	return e.stream(func(w *bufio.Writer) error {
+		for _, line := range slices.Backward(lines) {
+			if err := c.write(w, line); err != nil {
+				return err
+			}
+		}
+		return nil
+	})
+}
+
+func (c *reflogCmd) write(w io.Writer, line pin.Line) error {
+	if c.JSON {
+		return json.NewEncoder(w).Encode(line)
+	}
+	action := line.Action
+	if line.Reason != "" {
+		action += ": " + line.Reason
+	}
+	_, err := fmt.Fprintf(w, "%s %s size %d %s\n", shortID(line.Tip), toSecond(line.Time), line.Size, safetext.Line(action))
+	return err
+}

@@ -1,0 +1,147 @@
+package main
+
+import (
+	"bufio"
+	"fmt"
+	"io"
+	"slices"
+	"strings"
+
+	"github.com/dsmlog/dsm/internal/safetext"
+	"github.com/dsmlog/dsm/verdict"
+)
+
+// printVerdict prints a report as lines of "key: value": a block for each
+// shard, then one for the whole.
+func (e *env) printVerdict(report *verdict.Report) error {
+	return buffered(e, func(w *bufio.Writer) error {
+		text := verdictText{w: w, colours: e.colours()}
+		text.report(report)
+		return nil
+	})
+}
+
+type verdictText struct {
+	w       io.Writer
+	colours palette
+	hints   []string // each is given once, at the end
+}
+
+func (t *verdictText) report(r *verdict.Report) {
+	var verified, total uint64
+	for _, shard := range r.Shards {
+		t.shard(shard)
+		verified, total = verified+shard.Verified, total+shard.Total
+	}
+	if r.Journal != nil && r.Journal.Status != verdict.OK {
+		t.shard(r.Journal)
+	} else if r.Journal != nil {
+		t.findings("note", r.Journal.Notes)
+	}
+	t.findings("finding", r.Findings)
+	t.findings("note", r.Notes)
+	fmt.Fprintf(t.w, "verdict: %s (%d of %s verified in %s)\n", t.status(r.Status),
+		verified, count(total, "entry", "entries"), count(len(r.Shards), "shard", "shards"))
+	printField(t.w, "trust", trustText(r.Trust))
+	printField(t.w, "scope", r.Scope)
+	for _, hint := range t.hints {
+		printField(t.w, "next", hint)
+	}
+}
+
+func (t *verdictText) shard(s *verdict.Shard) {
+	fmt.Fprintf(t.w, "shard_id: %s\ntotal_entries: %d\nverified: %d\ntampered: %d\nchain_breaks: %d\nstatus: %s\n",
+		safetext.Line(s.ID), s.Total, s.Verified, s.Tampered, s.ChainBreaks, t.status(s.Status))
+	printField(t.w, "pin_status", string(s.PinStatus))
+	for _, signer := range s.Signers {
+		printField(t.w, "signer", signer)
+	}
+	if s.Erased > 0 {
+		fmt.Fprintf(t.w, "erased: %d\n", s.Erased)
+	}
+	if s.Unanchored > 0 {
+		fmt.Fprintf(t.w, "unanchored_entries: %d\n", s.Unanchored)
+	}
+	if s.Truncations > 0 {
+		fmt.Fprintf(t.w, "truncations: %d\n", s.Truncations)
+	}
+	for _, cut := range s.Cuts {
+		name := "truncation"
+		if cut.Pending {
+			name = "pending_truncation"
+		}
+		printField(t.w, name, fmt.Sprintf("from %d to %d entries at %s: %s", cut.OldSize, cut.NewSize, toSecond(cut.Time), cut.Reason))
+	}
+	t.findings("finding", s.Findings)
+	t.findings("note", s.Notes)
+	if s.Status != verdict.OK {
+		printField(t.w, "standing", standingText(s.Standing))
+	}
+	fmt.Fprintln(t.w)
+}
+
+func (t *verdictText) findings(name string, list []verdict.Finding) {
+	for _, f := range list {
+		printField(t.w, name, findingText(f))
+		if f.Hint != "" && !slices.Contains(t.hints, f.Hint) {
+			t.hints = append(t.hints, f.Hint)
+		}
+	}
+}
+
+func (t *verdictText) status(s verdict.Status) string {
+	if s == verdict.OK {
+		return t.colours.green(string(s))
+	}
+	return t.colours.red(string(s))
+}
+
+// findingText returns "code: message (seq 4, file, line 9)".
+func findingText(f verdict.Finding) string {
+	var place []string
+	if f.Seq != nil {
+		place = append(place, fmt.Sprintf("seq %d", *f.Seq))
+	}
+	if f.File != "" {
+		place = append(place, f.File)
+	}
+	if f.Line != 0 {
+		place = append(place, fmt.Sprintf("line %d", f.Line))
+	}
+	text := f.Code + ": " + f.Message
+	if len(place) > 0 {
+		text += " (" + strings.Join(place, ", ") + ")"
+	}
+	return text
+}
+
+func standingText(ranges []verdict.Range) string {
+	const listed = 20
+	if len(ranges) == 0 {
+		return "no entry"
+	}
+	var parts []string
+	for _, r := range ranges[:min(len(ranges), listed)] {
+		if r.First == r.Last {
+			parts = append(parts, fmt.Sprint(r.First))
+		} else {
+			parts = append(parts, fmt.Sprintf("%d-%d", r.First, r.Last))
+		}
+	}
+	if len(ranges) > listed {
+		parts = append(parts, fmt.Sprintf("and %d more runs, which --json lists", len(ranges)-listed))
+	}
+	return "seq " + strings.Join(parts, ", ")
+}
+
+func trustText(trust verdict.Trust) string {
+	switch trust {
+	case verdict.TrustPinned:
+		return "pinned (signers were checked against the key you gave)"
+	case verdict.TrustRepository:
+		return "repository (the signer was taken from the repository; pass --key to check it)"
+	case verdict.TrustUnsigned:
+		return "unsigned (whoever can write the files can rewrite the chain)"
+	}
+	return string(trust)
+}

@@ -1,0 +1,138 @@
+// Package batch serves "dsm append --batch", the protocol through which other
+// languages write: a JSON request per line, and a reply per line, in order,
+// once the request's entry is durable. docs/scripting.md specifies it.
+//
+// One goroutine reads, commits and replies, so a caller that waits for each
+// reply pays for no hand-over. Requests that have already arrived share a commit.
+package batch
+
+import (
+	"bufio"
+	"errors"
+	"io"
+
+	"github.com/dsmlog/dsm/internal/fault"
+	"github.com/dsmlog/dsm/internal/lines"
+	"github.com/dsmlog/dsm/internal/store"
+	"github.com/dsmlog/dsm/objects"
+)
+
+// maxRequest leaves room for the labels around the largest body.
+const maxRequest = objects.MaxBody + 1<<20
+
+// Defaults stand in for the members that a request leaves out.
+type Defaults struct {
+	Shard  string
+	Labels store.Event
+}
+
+type server struct {
+	store    *store.Store
+	defaults Defaults
+	out      *bufio.Writer
+	waiting  []*call // read but not yet answered, in order
+}
+
+// call is a request on its way to a reply.
+type call struct {
+	requestID []byte
+	shard     string
+	event     *store.Event // what to commit, if anything
+	result    result
+	err       error
+}
+
+// Serve answers the requests of in until it ends. A request that fails gets an
+// error reply; only a failure to read or to reply ends the stream.
+func Serve(s *store.Store, in io.Reader, out io.Writer, defaults Defaults) error {
+	srv := &server{store: s, defaults: defaults, out: bufio.NewWriter(out)}
+	requests := lines.NewReader(in, maxRequest)
+	for {
+		line, err := requests.Next()
+		switch {
+		case errors.Is(err, io.EOF):
+			return srv.flush()
+		case errors.Is(err, fault.ErrInvalid):
+			srv.waiting = append(srv.waiting, &call{err: err})
+		case err != nil:
+			return errors.Join(err, srv.flush())
+		default:
+			if err := srv.accept(line); err != nil {
+				return err
+			}
+		}
+		// The reader's buffer bounds how much can be waiting.
+		if !requests.Ready() {
+			if err := srv.flush(); err != nil {
+				return err
+			}
+		}
+	}
+}
+
+func (s *server) accept(line []byte) error {
+	r, op, err := parseRequest(line)
+	c := &call{requestID: r.raw("id"), err: err}
+	switch {
+	case err != nil:
+	case op.event != nil:
+		c.shard, c.event, c.err = op.event(s, r)
+	default:
+		if err := s.flush(); err != nil {
+			return err
+		}
+		c.result, c.err = op.run(s, r)
+	}
+	s.waiting = append(s.waiting, c)
+	return nil
+}
+
+// commitWaiting makes one commit for each shard that has events waiting.
+func (s *server) commitWaiting() {
+	var shards []string
+	groups := map[string][]*call{}
+	for _, c := range s.waiting {
+		if c.event == nil || c.err != nil {
+			continue
+		}
+		if groups[c.shard] == nil {
+			shards = append(shards, c.shard)
+		}
+		groups[c.shard] = append(groups[c.shard], c)
+	}
+	for _, shard := range shards {
+		s.commit(shard, groups[shard])
+	}
+}
+
+// commit appends the calls' events together. The store writes nothing if one is
+// invalid, so halving the group finds that one and spares its neighbours.
+func (s *server) commit(shard string, calls []*call) {
+	events := make([]store.Event, len(calls))
+	for i, c := range calls {
+		events[i] = *c.event
+	}
+	ids, err := s.store.Append(shard, events...)
+	if half := len(calls) / 2; half > 0 && errors.Is(err, fault.ErrInvalid) {
+		s.commit(shard, calls[:half])
+		s.commit(shard, calls[half:])
+		return
+	}
+	for i, c := range calls {
+		if c.err = err; err == nil {
+			c.result.id = ids[i]
+		}
+	}
+}
+
+func (s *server) flush() error {
+	s.commitWaiting()
+	for _, c := range s.waiting {
+		if _, err := s.out.Write(c.appendReply(s.out.AvailableBuffer())); err != nil {
+			return err
+		}
+	}
+	clear(s.waiting)
+	s.waiting = s.waiting[:0]
+	return s.out.Flush()
+}

@@ -1,0 +1,89 @@
+package batch
+
+import (
+	"encoding/base64"
+	"fmt"
+	"os"
+
+	"github.com/dsmlog/dsm/internal/fault"
+	"github.com/dsmlog/dsm/internal/jsonx"
+	"github.com/dsmlog/dsm/internal/store"
+	"github.com/dsmlog/dsm/objects"
+)
+
+// operation is one value of a request's "op". It has either event or run.
+type operation struct {
+	// members are those it takes besides op and id. Any other is refused.
+	members []string
+	// event returns an entry to append, which may share a commit with others.
+	event func(*server, *request) (shard string, event *store.Event, err error)
+	// run is called once every earlier request is committed.
+	run func(*server, *request) (result, error)
+}
+
+var operations = map[string]operation{
+	"append": {
+		members: []string{"shard", "content", "encoding", "type", "session_id", "source", "metadata", "links", "attach"},
+		event:   (*server).appendEvent,
+	},
+	"show": {members: []string{"rev"}, run: (*server).show},
+}
+
+func (s *server) appendEvent(r *request) (string, *store.Event, error) {
+	shard := r.required("shard", s.defaults.Shard)
+	event := s.defaults.Labels
+	event.Type = r.text("type", event.Type)
+	event.SessionID = r.text("session_id", event.SessionID)
+	event.Source = r.text("source", event.Source)
+	event.Content, event.Encoding = r.raw("content"), r.text("encoding", "")
+	if metadata := r.optional("metadata"); metadata != nil {
+		event.Metadata = metadata
+	}
+	if r.optional("links") != nil {
+		event.Links = r.ids("links")
+	}
+	paths := r.texts("attach")
+	if event.Content == nil && len(paths) == 0 {
+		r.fail(fault.Invalid("the request has no content"))
+	}
+	if event.Encoding == objects.Base64 && !isBase64(event.Content) {
+		r.fail(fault.Invalid("content must be a string of padded base64, since encoding says so"))
+	}
+	r.fail(objects.CheckShardName(shard))
+	for i := 0; i < len(paths) && r.err == nil; i++ {
+		blob, err := s.attach(paths[i])
+		r.fail(err)
+		event.Blobs = append(event.Blobs, blob)
+	}
+	return shard, &event, r.err
+}
+
+// attach refuses pipes and devices, which could stall the stream or swallow it.
+func (s *server) attach(path string) (objects.Blob, error) {
+	info, err := os.Stat(path)
+	if err == nil && !info.Mode().IsRegular() {
+		err = fmt.Errorf("%s is not a regular file", path)
+	}
+	if err != nil {
+		return objects.Blob{}, fault.Invalid("attach: %w", err)
+	}
+	return s.store.Attach(path)
+}
+
+func isBase64(content []byte) bool {
+	text, isString := jsonx.String(content)
+	_, err := base64.StdEncoding.DecodeString(text)
+	return isString && err == nil
+}
+
+func (s *server) show(r *request) (result, error) {
+	rev := r.required("rev", "")
+	if r.err != nil {
+		return result{}, r.err
+	}
+	record, err := s.store.Resolve(rev)
+	if err != nil {
+		return result{}, err
+	}
+	return result{id: record.ID, more: []member{{"entry", record.AppendJSON(nil)}}}, nil
+}

@@ -74,7 +74,7 @@ func (c *chain) accepts(signer keys.Public) bool {
 	if len(c.Keys) > 0 {
 		return slices.Contains(c.Keys, signer)
 	}
-	return len(c.report.Signers) == 0 || c.report.Signers[0] == signer
+	return c.anySigner || len(c.report.Signers) == 0 || c.report.Signers[0] == signer
 }
 
 func (c *chain) checkSigner(r *record) *flaw {

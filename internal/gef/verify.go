@@ -23,6 +23,8 @@ type Options struct {
 	// MixedAgents lets agent_id change within the ledger.
 	MixedAgents bool
 	Filter      Filter
+
+	anySigner bool
 }
 
 // Verify checks a ledger file, a bundle, or the directory that a GuardClaw

@@ -1,0 +1,123 @@
+package main
+
+import (
+	"bufio"
+	"cmp"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+
+	"github.com/dsmlog/dsm/internal/export"
+	"github.com/dsmlog/dsm/internal/fault"
+	"github.com/dsmlog/dsm/internal/gef"
+	"github.com/dsmlog/dsm/internal/store"
+	"github.com/dsmlog/dsm/keys"
+)
+
+func init() {
+	register(groupFormats, command{
+		name: "export", grammar: new(exportCmd),
+		summary: "Verify a shard and write it as a GEF ledger, JSON Lines or CSV.",
+		example: "dsm export sessions --format csv -o sessions.csv\ndsm export sessions --format gef --key-file guardclaw.pem",
+	})
+}
+
+type exportCmd struct {
+	Shard   string `arg:"" help:"The shard to export."`
+	Format  string `enum:"gef,jsonl,csv" default:"jsonl" placeholder:"FORMAT" help:"gef, jsonl (the default) or csv."`
+	Output  string `short:"o" placeholder:"FILE" help:"Write to a file, whole or not at all."`
+	Dialect string `enum:",spec,0.8" default:"" placeholder:"NAME" help:"GEF: spec (the default) for GuardClaw 0.6 and 0.7, or 0.8 for its 0.8 packages."`
+	KeyFile string `placeholder:"FILE" help:"GEF: sign with this PEM key, such as GuardClaw's, and not the repository's."`
+	signerFlag
+}
+
+func (c *exportCmd) Help() string {
+	return "As GEF, a shard that is an imported ledger comes back byte for byte, unless --dialect, --key-file or --as " +
+		"asks for a new signature. An erased entry is written with its labels, marked as erased."
+}
+
+func (c *exportCmd) signsAnew() bool { return c.Dialect+c.KeyFile+c.As != "" }
+
+func (c *exportCmd) Run(e *env) error {
+	if c.Format != "gef" && c.signsAnew() {
+		return fault.Invalid("--dialect, --key-file and --as go with --format gef")
+	}
+	r, err := e.reader()
+	if err != nil {
+		return err
+	}
+	var n export.Counts
+	format := export.JSONL
+	if c.Format == "csv" {
+		format = export.CSV
+	}
+	write := func(w io.Writer) (err error) {
+		if c.Format == "gef" {
+			n, err = c.ledger(e, r, w)
+		} else {
+			n, err = format(e.context(), r, c.Shard, w)
+		}
+		return err
+	}
+	if c.Output == "" || c.Output == "-" {
+		err = e.stream(func(w *bufio.Writer) error { return export.ToStream(w, write) })
+	} else {
+		err = export.ToFile(c.Output, write)
+	}
+	if err == nil && n.Erased > 0 {
+		e.notef("note: erased entries (%d) have their labels and no content, and are marked as erased", n.Erased)
+	}
+	return err
+}
+
+func (c *exportCmd) ledger(e *env, r store.Reader, w io.Writer) (export.Counts, error) {
+	if !c.signsAnew() {
+		if whole, err := gef.Restorable(r, c.Shard); err != nil {
+			return export.Counts{}, err
+		} else if whole {
+			return gef.Restore(e.context(), r, c.Shard, w)
+		}
+	}
+	key, err := c.key(e)
+	if err != nil {
+		return export.Counts{}, err
+	}
+	signed, err := gef.Sign(e.context(), r, c.Shard, key, cmp.Or(gef.Dialect(c.Dialect), gef.Spec), w)
+	if err != nil {
+		return signed.Counts, err
+	}
+	e.notef("note: a new ledger, signed by %s, with chain head %x", key.Public(), signed.Head)
+	if c.Dialect == "" {
+		e.notef("note: GuardClaw 0.6 and 0.7 read it; for its 0.8 packages pass --dialect 0.8")
+	}
+	if signed.AsText > 0 {
+		e.notef("note: values that GEF cannot sign exactly (%d) are JSON text, in content_json or metadata_json", signed.AsText)
+	}
+	return signed.Counts, nil
+}
+
+func (c *exportCmd) key(e *env) (*keys.Private, error) {
+	if c.KeyFile != "" {
+		text, err := os.ReadFile(c.KeyFile)
+		if err != nil {
+			return nil, err
+		}
+		key, err := keys.ParsePEM(text)
+		if err != nil {
+			return nil, fmt.Errorf("%s: %w", c.KeyFile, err)
+		}
+		return key, nil
+	}
+	var key *keys.Private
+	s, err := e.openAs(c.As)
+	if err == nil {
+		key, err = s.Signer()
+	}
+	if key == nil {
+		return nil, fault.Refused("a GEF ledger needs a signing key: %w", cmp.Or(err, errUnsignedExport)).WithHint("pass --key-file FILE")
+	}
+	return key, nil
+}
+
+var errUnsignedExport = errors.New("the repository is unsigned")

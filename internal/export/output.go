@@ -1,0 +1,74 @@
+package export
+
+import (
+	"bufio"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"path/filepath"
+
+	"github.com/dsmlog/dsm/internal/disk"
+)
+
+// ToFile gives a file what write produces, whole or not at all.
+func ToFile(path string, write func(io.Writer) error) error {
+	if info, err := os.Stat(path); err == nil && !info.Mode().IsRegular() {
+		device, err := os.OpenFile(path, os.O_WRONLY, 0) // a rename would replace it
+		if err != nil {
+			return err
+		}
+		return errors.Join(ToStream(device, write), device.Close())
+	}
+	if target, err := filepath.EvalSymlinks(path); err == nil {
+		path = target
+	}
+	return spool(filepath.Dir(path), write, func(f *os.File) error {
+		if err := errors.Join(f.Sync(), f.Close()); err != nil {
+			return err
+		}
+		if err := os.Rename(f.Name(), path); err != nil {
+			return err
+		}
+		return disk.SyncRoot(filepath.Dir(path))
+	})
+}
+
+// ToStream sends w what write produces, and nothing if write fails.
+func ToStream(w io.Writer, write func(io.Writer) error) error {
+	return Spool(write, func(r io.Reader) error {
+		_, err := io.Copy(w, r)
+		return err
+	})
+}
+
+// Spool keeps what write produces in a private temporary file and, only if
+// write succeeds, hands it to read.
+func Spool(write func(io.Writer) error, read func(io.Reader) error) error {
+	return spool(os.TempDir(), write, func(f *os.File) error {
+		if _, err := f.Seek(0, io.SeekStart); err != nil {
+			return err
+		}
+		_ = os.Remove(f.Name()) // where the system allows, so that a closed pipe leaves nothing
+		return read(f)
+	})
+}
+
+func spool(dir string, write func(io.Writer) error, use func(*os.File) error) error {
+	f, err := os.CreateTemp(dir, ".dsm-*.tmp")
+	if err != nil {
+		return fmt.Errorf("cannot write in %s: %w", dir, err)
+	}
+	defer func() {
+		disk.Close(f)
+		_ = os.Remove(f.Name()) // already gone if use kept it
+	}()
+	w := bufio.NewWriterSize(f, 256<<10)
+	if err := write(w); err != nil {
+		return err
+	}
+	if err := w.Flush(); err != nil {
+		return err
+	}
+	return use(f)
+}

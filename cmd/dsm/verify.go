@@ -3,6 +3,7 @@ package main
 import (
 	"fmt"
 
+	"github.com/dsmlog/dsm/internal/fault"
 	"github.com/dsmlog/dsm/internal/store"
 	"github.com/dsmlog/dsm/keys"
 	"github.com/dsmlog/dsm/verdict"
@@ -25,19 +26,24 @@ type verdictFlags struct {
 	JSON  bool     `xor:"output" help:"Print JSON (dsm.verify.v1)."`
 }
 
-func (f *verdictFlags) options(e *env) (store.VerifyOptions, error) {
-	options := store.VerifyOptions{Shards: f.Shard}
+func (f *verdictFlags) options(e *env) (options store.VerifyOptions, err error) {
+	options.Shards = f.Shard
 	if !f.Quiet {
 		options.Progress = e.progress("Verifying")
 	}
-	for _, text := range f.Key {
+	options.Keys, err = parseKeyFlags(f.Key)
+	return options, err
+}
+
+func parseKeyFlags(texts []string) (trusted []keys.Public, err error) {
+	for _, text := range texts {
 		key, err := keys.ParsePublic(text)
 		if err != nil {
-			return options, fmt.Errorf("--key: %w", err)
+			return nil, fmt.Errorf("--key: %w", err)
 		}
-		options.Keys = append(options.Keys, key)
+		trusted = append(trusted, key)
 	}
-	return options, nil
+	return trusted, nil
 }
 
 // conclude prints a verdict as the flags ask, and fails unless it is OK.
@@ -55,7 +61,10 @@ func (f *verdictFlags) conclude(e *env, report *verdict.Report) (err error) {
 }
 
 type verifyCmd struct {
+	Path   *string `arg:"" optional:"" help:"A GEF ledger or bundle to check, in place of the repository."`
+	Format string  `enum:"human,json,compact" default:"human" placeholder:"FORMAT" help:"human, json or, for GEF, compact."`
 	verdictFlags
+	ledgerFlags
 }
 
 func (c *verifyCmd) Help() string {
@@ -63,7 +72,27 @@ func (c *verifyCmd) Help() string {
 		"A verdict shows integrity. It does not show that what was recorded is true."
 }
 
+// verifyPath picks the verifier for a PATH.
+func (c *verifyCmd) verifyPath(e *env, path string) error {
+	return c.verifyLedger(e, path)
+}
+
+// refuseLedgerFlags keeps a check that was asked for from being skipped.
+func (c *verifyCmd) refuseLedgerFlags() error {
+	if c.Head != nil || c.AllowMixedAgents || c.Range+c.Agent+c.Export != "" || c.Format == "compact" {
+		return fault.Invalid("--head, --allow-mixed-agents, --range, --agent, --export and --format compact need the PATH of a GEF ledger")
+	}
+	return nil
+}
+
 func (c *verifyCmd) Run(e *env) error {
+	c.JSON = !c.Quiet && (c.JSON || c.Format == "json")
+	if c.Path != nil {
+		return c.verifyPath(e, *c.Path)
+	}
+	if err := c.refuseLedgerFlags(); err != nil {
+		return err
+	}
 	options, err := c.options(e)
 	if err != nil {
 		return err

@@ -11,7 +11,6 @@ import (
 	"github.com/dsmlog/dsm/internal/export"
 	"github.com/dsmlog/dsm/internal/fault"
 	"github.com/dsmlog/dsm/internal/gef"
-	"github.com/dsmlog/dsm/keys"
 	"github.com/dsmlog/dsm/objects"
 )
 
@@ -21,14 +20,10 @@ type ledgerTrustFlags struct {
 	AllowMixedAgents bool    `help:"GEF: let agent_id change within the ledger."`
 }
 
-func (f *ledgerTrustFlags) ledgerOptions(trusted []string) (gef.Options, error) {
-	o := gef.Options{MixedAgents: f.AllowMixedAgents}
-	for _, text := range trusted {
-		key, err := keys.ParsePublic(text)
-		if err != nil {
-			return o, fmt.Errorf("--key: %w", err)
-		}
-		o.Keys = append(o.Keys, key)
+func (f *ledgerTrustFlags) ledgerOptions(trusted []string) (o gef.Options, err error) {
+	o.MixedAgents = f.AllowMixedAgents
+	if o.Keys, err = parseKeyFlags(trusted); err != nil {
+		return o, err
 	}
 	if f.Head != nil {
 		head, err := objects.ParseID(*f.Head)

@@ -1,6 +1,7 @@
 package gef
 
 import (
+	"cmp"
 	"context"
 	"crypto/sha256"
 	"encoding/base64"
@@ -33,20 +34,20 @@ func Restorable(r store.Reader, shard string) (whole bool, err error) {
 func Restore(ctx context.Context, r store.Reader, shard string, w io.Writer) (n export.Counts, err error) {
 	in, out := io.Pipe()
 	var writing sync.WaitGroup
+	var writeErr error
 	writing.Go(func() {
-		var err error
 		both := io.MultiWriter(w, out)
-		n, err = export.Each(ctx, r, shard, func(record *objects.Record) error {
+		n, writeErr = export.Each(ctx, r, shard, func(record *objects.Record) error {
 			_, err := io.WriteString(both, record.Original)
 			return err
 		})
-		_ = out.CloseWithError(err)
+		_ = out.Close()
 	})
 	// The signers were judged on import, and the shard's signature stands for that.
 	report, err := verifyStream(ctx, in, Options{MixedAgents: true, anySigner: true})
 	_ = in.CloseWithError(err)
 	writing.Wait()
-	if err == nil && (!report.Valid || report.Verified != n.Entries) {
+	if err = cmp.Or(writeErr, err); err == nil && (!report.Valid || report.Verified != n.Entries) {
 		err = fault.Damaged("the originals in shard %s do not make a valid ledger", shard).WithHint("sign a new one with --dialect spec")
 	}
 	return n, err

@@ -142,7 +142,7 @@ func (im *importer) missing(events []store.Event) ([]store.Event, error) {
 	end := first + uint64(len(events))
 	var last *objects.Record
 	// One entry on either side: the one to follow, and one that shows a cut ledger.
-	for stored, err := range im.store.Log(im.Shard, store.Query{From: max(first, 1) - 1, To: end}) {
+	for stored, err := range im.store.Log(im.Shard, store.Query{From: max(first, 1) - 1, To: end + 1}) {
 		switch {
 		case first == 0 && last == nil && errors.Is(err, fault.ErrNotFound):
 			return events, nil

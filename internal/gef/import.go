@@ -49,7 +49,7 @@ func Import(ctx context.Context, s *store.Store, path, shard string, o Options) 
 		if err := objects.CheckShardName(im.Shard); err != nil {
 			return err
 		}
-		if err := scan(ctx, verified, im.read); err != nil {
+		if err := scan(ctx, verified, (*chunk).parse, im.read); err != nil {
 			return err
 		}
 		im.batch[len(im.batch)-1].Original += string(im.gap)

@@ -11,6 +11,7 @@ import (
 	"github.com/dsmlog/dsm/internal/fault"
 	"github.com/dsmlog/dsm/internal/store"
 	"github.com/dsmlog/dsm/keys"
+	"github.com/dsmlog/dsm/objects"
 )
 
 func newStore(t *testing.T) *store.Store {
@@ -92,5 +93,21 @@ func TestConformanceRoundTrips(t *testing.T) {
 		case restored(t, s, shard) != string(must(os.ReadFile(result.Source.Ledger))):
 			t.Errorf("%s came back changed", c.File)
 		}
+	}
+}
+
+func TestErasedEntries(t *testing.T) {
+	s := newStore(t)
+	must(Import(t.Context(), s, tempLedger(t, newLedger(1).String()), "work", Options{}))
+	r := must(s.Resolve("work"))
+	event := store.Event{Type: r.Type, Source: r.Source, Time: r.Time, Body: r.Body}
+	r.Erased, r.Body = true, objects.Body{}
+	if isImported(r) || !holds(r, &event) || holds(r, &store.Event{Type: "result", Source: r.Source, Time: r.Time}) {
+		t.Error("an erased entry must match by its labels, and not be restorable")
+	}
+	var out strings.Builder
+	e := emitter{w: &out, key: keys.Generate(), dialect: Spec, parser: newParser()}
+	if err := e.entry(r); err != nil || !strings.Contains(out.String(), `"erased":true`) || verifyText(t, out.String(), Options{}).Verified != 2 {
+		t.Errorf("%v: %s", err, &out)
 	}
 }

@@ -42,9 +42,9 @@ type chunk struct {
 
 func (c *chunk) weight() int64 { return int64(min(len(c.text), maxPending)) }
 
-// scan parses a ledger and checks its signatures on all cores. It calls visit
-// with each chunk in order. A chunk is reused once visit returns.
-func scan(ctx context.Context, in io.Reader, visit func(*chunk) error) error {
+// scan runs prepare on a ledger's chunks on all cores, and then visit on each in
+// order. A chunk is reused once visit returns.
+func scan(ctx context.Context, in io.Reader, prepare func(*chunk, *worker), visit func(*chunk) error) error {
 	group, ctx := errgroup.WithContext(ctx)
 	workers := runtime.GOMAXPROCS(0)
 	work, ordered := make(chan *chunk, 2*workers), make(chan *chunk, 2*workers)
@@ -68,10 +68,10 @@ func scan(ctx context.Context, in io.Reader, visit func(*chunk) error) error {
 	})
 	for range workers {
 		group.Go(func() error {
-			p, batch := newParser(), new(keys.Batch)
+			w := &worker{parser: newParser()}
 			for c := range work {
 				c.split()
-				c.check(p, batch)
+				prepare(c, w)
 				close(c.done)
 			}
 			return nil
@@ -186,7 +186,23 @@ func (c *chunk) split() {
 	c.tail = c.text[gapStart:]
 }
 
-func (c *chunk) check(p *parser, batch *keys.Batch) {
+// worker is what one core keeps between chunks.
+type worker struct {
+	parser *parser
+	batch  keys.Batch
+}
+
+// parse reads the records of a chunk whose signatures are known to hold.
+func (c *chunk) parse(w *worker) {
+	for i := range c.records {
+		w.parser.out = w.parser.out[:0]
+		w.parser.parse(&c.records[i])
+	}
+}
+
+// check reads the records and checks their signatures.
+func (c *chunk) check(w *worker) {
+	p, batch := w.parser, &w.batch
 	p.out = slices.Grow(p.out[:0], len(c.text))
 	for i := range c.records {
 		r := &c.records[i]

@@ -85,7 +85,7 @@ func locate(path string) (name string, isBundle bool, err error) {
 func verifyStream(ctx context.Context, in io.Reader, o Options) (*Report, error) {
 	report := newReport()
 	rules := newChain(report, o)
-	err := scan(ctx, in, func(c *chunk) error {
+	err := scan(ctx, in, (*chunk).check, func(c *chunk) error {
 		report.size += int64(len(c.text))
 		for i := range c.records {
 			rules.add(&c.records[i])

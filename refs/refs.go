@@ -63,7 +63,13 @@ func OpenWriter(fsys billy.Filesystem, shard string) (*Writer, error) {
 
 // Set overwrites the ref without syncing.
 func (w *Writer) Set(tip objects.ID) error {
-	return disk.WriteAt(w.file, []byte(tip.String()+"\n"), 0)
+	err := disk.WriteAt(w.file, []byte(tip.String()+"\n"), 0)
+	if err != nil {
+		// Half of one ID over another would name an entry outside the chain,
+		// which is a finding. An empty ref is only torn.
+		_ = w.file.Truncate(0)
+	}
+	return err
 }
 
 // Close closes the file.

@@ -119,6 +119,10 @@ type Shard struct {
 	Notes    []Finding `json:"notes"`
 	// Standing lists the verified entries, in order.
 	Standing []Range `json:"standing"`
+	// Lifecycle is "draining", "sealed" or "archived", and empty for an active shard.
+	Lifecycle string `json:"lifecycle,omitempty"`
+	// Pruned means that only the shard's tombstone was at hand, so none is Verified.
+	Pruned bool `json:"pruned,omitempty"`
 	// Cuts describes each of the truncations.
 	Cuts    []Cut      `json:"truncation_records,omitempty"`
 	Signers []string   `json:"signers,omitempty"`

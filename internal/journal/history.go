@@ -17,6 +17,9 @@ type History struct {
 	Recoveries []Recovery
 	// Erased is in order, and its ranges do not touch.
 	Erased []verdict.Range
+	// Tombstone is nil until the shard is sealed.
+	Tombstone *Tombstone
+	Archives  []string
 }
 
 // Claim is a record's word that a shard has a certain prefix.

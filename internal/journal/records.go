@@ -37,6 +37,7 @@ func newRecord(entryType string) Record {
 	for _, r := range []Record{
 		new(Genesis), new(Creation), new(Recovery), new(KeyAdd), new(KeyRotate), new(KeyRevoke),
 		new(Truncation), new(Erasure), new(Done), new(Head),
+		new(Drain), new(Seal), new(Archive), new(Prune), new(Restore),
 	} {
 		if r.Type() == entryType {
 			return r

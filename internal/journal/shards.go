@@ -105,7 +105,7 @@ func (shard *ShardState) Cutting() bool { return shard.Pending.Type == new(Trunc
 func (shard *ShardState) cutTo(left Mark) {
 	shard.Truncations++
 	shard.Reached, shard.Vouched, shard.Anchored = left, left, min(shard.Anchored, left.Size)
-	if left.Size == 0 {
+	if shard.Final = min(shard.Final, left.Size); left.Size == 0 {
 		shard.First = objects.ID{}
 	}
 	for key, size := range shard.Cutoffs {

@@ -1,12 +1,13 @@
 package journal
 
 import (
-	"bytes"
 	"encoding/json"
 	"maps"
 	"slices"
 	"strings"
 	"time"
+
+	strictjson "github.com/go-json-experiment/json"
 
 	"github.com/dsmlog/dsm/internal/fault"
 	"github.com/dsmlog/dsm/keys"
@@ -50,6 +51,10 @@ type ShardState struct {
 	// Cutoffs gives the number of entries for which an ended key still counts.
 	Cutoffs     map[keys.Public]uint64 `json:"cutoffs,omitzero"`
 	Truncations int                    `json:"truncations,omitzero"`
+	Phase       Phase                  `json:"phase,omitzero"`
+	// Final is the size past which a sealed shard may not go.
+	Final  uint64 `json:"final,omitzero"`
+	Pruned bool   `json:"pruned,omitzero"`
 	// Pending is the intent that is not yet done, if any.
 	Pending Intent `json:"pending,omitzero"`
 }
@@ -173,9 +178,9 @@ func Decode(entry *objects.Record) (Record, error) {
 	if record == nil {
 		return nil, fault.Unsupported("this version of dsm does not know the journal record %q", entry.Type)
 	}
-	decoder := json.NewDecoder(bytes.NewReader(entry.Content))
-	decoder.DisallowUnknownFields()
-	if err := decoder.Decode(record); err != nil {
+	// Unlike encoding/json, this matches names exactly and refuses duplicates, so
+	// no other verifier can read the record differently.
+	if err := strictjson.Unmarshal(entry.Content, record, strictjson.RejectUnknownMembers(true)); err != nil {
 		// Not wrapped: the class of a failed ID or key is not this error's.
 		return nil, fault.Unsupported("this version of dsm cannot read the %s record: %s", entry.Type, err.Error())
 	}

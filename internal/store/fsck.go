@@ -80,7 +80,7 @@ func (f *fsck) shardFiles(r *verdict.Shard) error {
 		f.stray(name)
 	}
 	cutting := slices.ContainsFunc(r.Cuts, func(cut verdict.Cut) bool { return cut.Pending })
-	if r.Status != verdict.OK || cutting {
+	if r.Status != verdict.OK || cutting || r.Pruned {
 		return nil // the packs come first
 	}
 	for _, p := range l.closed {

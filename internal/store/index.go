@@ -13,7 +13,7 @@ import (
 )
 
 // indexNotes is what a pack's index says of one block: its times, and the
-// digests of its entries, bodies, akas and sessions.
+// digests of its entries, bodies, akas, blobs and sessions.
 type indexNotes struct {
 	span    pack.Span
 	digests []objects.ID
@@ -31,10 +31,13 @@ func (n *indexNotes) add(id objects.ID, e *objects.Entry, body []byte) {
 		}
 	}
 	var parsed objects.Body
-	// A body that ends with its metadata has no aka.
+	// A body that ends with its metadata has no aka and no blobs.
 	if !bytes.HasSuffix(body, []byte("}}")) && parsed.Parse(body) == nil {
 		if aka, err := objects.ParseID(parsed.Aka); err == nil {
 			n.digests = append(n.digests, aka)
+		}
+		for _, blob := range parsed.Blobs {
+			n.digests = append(n.digests, blob.ID)
 		}
 	}
 }

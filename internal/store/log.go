@@ -79,6 +79,10 @@ func (s *Store) readScope(sc scope, q *Query) iter.Seq2[*objects.Record, error] 
 	if pick := q.picker(); pick != nil {
 		ranges = s.narrow(sc.shard, sc.seqRange, q.NewestFirst, pick)
 	}
+	return s.readRanges(sc, ranges, q)
+}
+
+func (s *Store) readRanges(sc scope, ranges iter.Seq2[seqRange, error], q *Query) iter.Seq2[*objects.Record, error] {
 	return func(yield func(*objects.Record, error) bool) {
 		d := &decoding{shard: sc.shard, query: q}
 		var neighbour *frame

@@ -86,6 +86,9 @@ func (s *Store) moveTip(ctx context.Context, shard, rev string, leave Truncation
 }
 
 func (s *Store) moveSettledTip(ctx context.Context, state *journal.State, shard, rev string, leave Truncation) ([]Repair, error) {
+	if state.Shard(shard).Phase.Reached(journal.Sealed) && rev != "" {
+		return nil, fault.Refused("shard %q is sealed, so its tip cannot move", shard)
+	}
 	c := &check{shard: shard}
 	if exists, err := s.checkShard(ctx, state, c); err != nil || !exists {
 		return nil, cmp.Or(err, noSuchShard(shard))

@@ -57,7 +57,7 @@ func (s *Store) truncateJournal(c *check, reason string) (Repair, error) {
 	if err != nil {
 		return Repair{}, err
 	}
-	if err := s.cutPacks(journal.Shard, r.New.Size, "cut-"+s.now().Format("20060102T150405.000000")); err != nil {
+	if err := s.cutPacks(journal.Shard, r.New.Size, "cut-"+s.now().Format(labelTime)); err != nil {
 		return Repair{}, err
 	}
 	t := &tail{s: s, shard: journal.Shard, identity: kept.Identity.ID, at: r.New}
@@ -66,7 +66,7 @@ func (s *Store) truncateJournal(c *check, reason string) (Repair, error) {
 	if err != nil {
 		return Repair{}, err
 	}
-	if err := s.lowerMarks(r); err != nil {
+	if err := s.resetMarks(r.Shard, r.New, pin.Truncate, r.Reason); err != nil {
 		return Repair{}, err
 	}
 	if err := t.openPin(); err != nil {

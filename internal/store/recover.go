@@ -157,6 +157,13 @@ func (s *Store) finishIntent(shard string) (*journal.State, error) {
 	switch r := record.(type) {
 	case *journal.Truncation:
 		err = s.cut(r, fmt.Sprintf("cut-%d", intent.Seq))
+	case *journal.Erasure:
+		var left error
+		if left, err = s.destroy(state, r, nil); left != nil {
+			s.notify("shard %s: %v", shard, left)
+		}
+	case *journal.Prune:
+		err = s.prune(state, shard)
 	default:
 		err = fault.Unsupported("this version of dsm cannot finish a pending %s", intent.Type)
 	}

@@ -44,22 +44,7 @@ func (t *tail) closePack() error {
 // end, in large blocks, with an index. It refuses to copy damage.
 func (s *Store) repack(sources []closedPack, end uint64) error {
 	target := closedPack{shard: sources[0].shard, first: sources[0].first, end: end}
-	temp, err := disk.NewTemp(s.fs)
-	if err != nil {
-		return err
-	}
-	defer temp.Discard()
-	index, err := s.rewriteBlocks(temp, s.soundFrames(sources, end, true))
-	if err != nil {
-		return err
-	}
-	if err := disk.Remove(s.fs, target.indexPath()); err != nil {
-		return err
-	}
-	if err := temp.Keep(target.path()); err != nil {
-		return err
-	}
-	if err := disk.WriteFile(s.fs, target.indexPath(), index); err != nil {
+	if err := s.writePack(target, s.soundFrames(sources, end, true, nil)); err != nil {
 		return err
 	}
 	for _, source := range sources {
@@ -72,6 +57,26 @@ func (s *Store) repack(sources []closedPack, end uint64) error {
 	return nil
 }
 
+// writePack makes or replaces a closed pack, atomically, and then its index.
+func (s *Store) writePack(target closedPack, frames iter.Seq[*frame]) error {
+	temp, err := disk.NewTemp(s.fs)
+	if err != nil {
+		return err
+	}
+	defer temp.Discard()
+	index, err := s.rewriteBlocks(temp, frames)
+	if err != nil {
+		return err
+	}
+	if err := disk.Remove(s.fs, target.indexPath()); err != nil {
+		return err
+	}
+	if err := temp.Keep(target.path()); err != nil {
+		return err
+	}
+	return disk.WriteFile(s.fs, target.indexPath(), index)
+}
+
 func (s *Store) removePack(p closedPack) error {
 	if err := disk.Remove(s.fs, p.indexPath()); err != nil {
 		return err
@@ -80,8 +85,9 @@ func (s *Store) removePack(p closedPack) error {
 }
 
 // soundFrames yields the frames of closed packs, with their index notes, as long
-// as they are whole and chained. A frame with err set ends them.
-func (s *Store) soundFrames(packs []closedPack, end uint64, keepLines bool) iter.Seq[*frame] {
+// as they are whole and chained. A frame with err set ends them. An edit, if
+// given, comes before the checks.
+func (s *Store) soundFrames(packs []closedPack, end uint64, keepLines bool, edit func(piece) piece) iter.Seq[*frame] {
 	pieces := func(yield func(piece) bool) {
 		for _, name := range packs {
 			p, err := s.openPackFile(name.path(), name)
@@ -90,7 +96,13 @@ func (s *Store) soundFrames(packs []closedPack, end uint64, keepLines bool) iter
 				return
 			}
 			more := true
-			s.walkPack(p, end)(func(pc piece) bool { more = yield(pc); return more })
+			s.walkPack(p, end)(func(pc piece) bool {
+				if edit != nil {
+					pc = edit(pc)
+				}
+				more = yield(pc)
+				return more
+			})
 			if p.close(); !more {
 				return
 			}
@@ -207,7 +219,7 @@ func (b *rewritten) encode() *rewritten {
 // buildIndex returns the index that a closed pack should have.
 func (s *Store) buildIndex(p closedPack) ([]byte, error) {
 	var index pack.IndexBuilder
-	for f := range s.soundFrames([]closedPack{p}, unbounded, false) {
+	for f := range s.soundFrames([]closedPack{p}, unbounded, false, nil) {
 		if f.err != nil {
 			return nil, f.err
 		}

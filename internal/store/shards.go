@@ -1,6 +1,7 @@
 package store
 
 import (
+	"cmp"
 	"errors"
 	"iter"
 	"slices"
@@ -34,6 +35,9 @@ func (s *Store) scopeOf(state *journal.State, shard string) (scope, error) {
 		return scope{}, err
 	}
 	known := state.Shard(shard)
+	if gone, err := s.prunedAway(known); err != nil || gone {
+		return scope{}, cmp.Or(err, prunedError(shard))
+	}
 	if known.Cutting() {
 		left := known.Vouched
 		return scope{shard: shard, seqRange: seqRange{0, left.Size}, pin: pin.Line{Size: left.Size, Tip: left.Tip}}, nil
@@ -116,6 +120,9 @@ type ShardInfo struct {
 	Bytes       int64             `json:"bytes"`
 	PinStatus   verdict.PinStatus `json:"pin_status"`
 	Truncations int               `json:"truncations"`
+	// Lifecycle is empty for an active shard. Of a Pruned one only the tombstone is here.
+	Lifecycle string `json:"lifecycle,omitempty"`
+	Pruned    bool   `json:"pruned,omitempty"`
 	// Pending names work that a crash interrupted, and Problem any damage seen.
 	Pending string `json:"pending,omitempty"`
 	Problem string `json:"problem,omitempty"`
@@ -140,12 +147,20 @@ func (s *Store) Shards() ([]ShardInfo, error) {
 			infos[i].Problem = damage.Error()
 		}
 	}
+	for _, name := range r.Shards() {
+		listed := func(info ShardInfo) bool { return info.Name == name }
+		if known := r.Shard(name); known.Pruned && !slices.ContainsFunc(infos, listed) {
+			infos = append(infos, ShardInfo{Name: name, Entries: known.Reached.Size, Tip: known.Reached.Tip, PinStatus: verdict.PinnedOK,
+				Truncations: known.Truncations, Pending: known.Pending.Type, Lifecycle: string(known.Phase), Pruned: true})
+		}
+	}
+	slices.SortFunc(infos, func(a, b ShardInfo) int { return cmp.Compare(a.Name, b.Name) })
 	return infos, nil
 }
 
 func (s *Store) describeShard(sc scope, known journal.ShardState) (ShardInfo, error) {
 	info := ShardInfo{Name: sc.shard, Entries: sc.to, Tip: sc.pin.Tip, PinStatus: verdict.PinnedOK,
-		Truncations: known.Truncations, Pending: known.Pending.Type}
+		Truncations: known.Truncations, Pending: known.Pending.Type, Lifecycle: string(known.Phase)}
 	l, err := s.listPacks(sc.shard)
 	if err != nil {
 		return info, err

@@ -79,6 +79,10 @@ func (s *Store) loadTail(state *journal.State, shard string) (t *tail, err error
 	}
 	known := state.Shard(shard)
 	t = &tail{s: s, shard: shard, identity: state.Identity.ID, journaled: shard == journal.Shard || !known.First.IsZero()}
+	if gone, err := s.prunedAway(known); err != nil || gone {
+		t.at = known.Reached
+		return t, err
+	}
 	c, m, err := s.checkTip(state, shard)
 	if err != nil {
 		return nil, err
@@ -88,6 +92,7 @@ func (s *Store) loadTail(state *journal.State, shard string) (t *tail, err error
 	}
 	m.judge(c, nil)
 	judgeCreation(c, known)
+	judgeSeal(c, known)
 	if err := s.judgeFromTip(c, known); err != nil {
 		return nil, err
 	}

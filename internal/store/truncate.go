@@ -15,7 +15,11 @@ import (
 	"github.com/dsmlog/dsm/refs"
 )
 
-const maxReason = 1024
+const (
+	maxReason = 1024
+	// labelTime names quarantined files that no journal record numbers.
+	labelTime = "20060102T150405.000000"
+)
 
 // Truncation is an operator's leave to lower a pin.
 type Truncation struct {
@@ -40,24 +44,24 @@ func checkReason(reason string) error {
 
 // cut does the work of a journaled truncation. It can be repeated from any point.
 func (s *Store) cut(r *journal.Truncation, label string) error {
-	if err := s.lowerMarks(r); err != nil {
+	if err := s.resetMarks(r.Shard, r.New, pin.Truncate, r.Reason); err != nil {
 		return err
 	}
 	return s.cutPacks(r.Shard, r.New.Size, label)
 }
 
-// lowerMarks rewrites the ref and then the pin, without the pin's damaged lines.
-func (s *Store) lowerMarks(r *journal.Truncation) error {
+// resetMarks rewrites the ref and then the pin, without the pin's damaged lines.
+func (s *Store) resetMarks(shard string, to journal.Mark, action, reason string) error {
 	for _, dir := range []string{pinsDir, refsDir} {
 		if err := disk.MakeDir(s.fs, dir); err != nil {
 			return err
 		}
 	}
-	if err := refs.Replace(s.fs, r.Shard, r.New.Tip); err != nil {
+	if err := refs.Replace(s.fs, shard, to.Tip); err != nil {
 		return err
 	}
-	line := pin.Line{Size: r.New.Size, Tip: r.New.Tip, Time: s.now(), Action: pin.Truncate, Reason: r.Reason}
-	return pin.Lower(s.fs, r.Shard, line)
+	line := pin.Line{Size: to.Size, Tip: to.Tip, Time: s.now(), Action: action, Reason: reason}
+	return pin.Lower(s.fs, shard, line)
 }
 
 // cutPacks moves everything from seq size on to quarantine, newest first.

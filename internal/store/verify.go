@@ -156,6 +156,11 @@ func (s *Store) checkShard(ctx context.Context, state *journal.State, c *check) 
 	known, history := state.Shard(c.shard), state.History(c.shard)
 	c.identity, c.state, c.claims, c.erased = state.Identity, state, history.Claims, history.IsErased
 	c.want, c.result = seqRange{0, unbounded}, verdict.NewShard(c.shard, verdict.TrustRepository)
+	if gone, err := s.prunedAway(known); err != nil || gone {
+		tombstoneVerdict(c.result, known)
+		addHistory(c.result, known, history)
+		return true, err
+	}
 	var m marks
 	if known.Cutting() {
 		c.want.to, c.pin = known.Vouched.Size, pin.Line{Size: known.Vouched.Size, Tip: known.Vouched.Tip}
@@ -170,6 +175,7 @@ func (s *Store) checkShard(ctx context.Context, state *journal.State, c *check) 
 	}
 	m.judge(c, history.Cuts)
 	judgeCreation(c, known)
+	judgeSeal(c, known)
 	addHistory(c.result, known, history)
 	return true, s.noteLeftovers(c.result)
 }
@@ -185,6 +191,9 @@ func judgeCreation(c *check, known journal.ShardState) {
 
 func addHistory(r *verdict.Shard, known journal.ShardState, history *journal.History) {
 	r.Truncations, r.Unanchored = len(history.Cuts), r.Total-min(known.Anchored, r.Total)
+	if r.Lifecycle = string(known.Phase); r.Pruned {
+		r.Erased = count(history.Erased)
+	}
 	for _, cut := range history.Cuts {
 		r.Cuts = append(r.Cuts, cut.Cut)
 	}

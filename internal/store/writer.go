@@ -53,9 +53,15 @@ type writer struct {
 	locks      *lockSet
 	tail       *tail
 	// state is what the tail was checked against and the key chosen from.
-	state  *journal.State
-	key    *keys.Private
-	closed bool
+	state    *journal.State
+	key      *keys.Private
+	draining bool
+	closed   bool
+
+	// These two last for one commit: the lock on blobs, once a draft attaches
+	// one, and the intents that drafts have closed in a draining shard.
+	blobs    *disk.Lock
+	answered map[objects.ID]bool
 }
 
 func (s *Store) writerOf(shard string) (*writer, error) {
@@ -125,6 +131,10 @@ func (w *writer) withTail(work func() error) error {
 		if err == nil {
 			err = work()
 		}
+		if w.answered = nil; w.blobs != nil {
+			w.blobs.Close()
+			w.blobs = nil
+		}
 		// On Windows an open file cannot be renamed by whoever closes the pack.
 		if err != nil || runtime.GOOS == "windows" {
 			w.dropTail()
@@ -148,6 +158,11 @@ func (w *writer) refresh() error {
 	if err := state.CheckName(w.shard); err != nil {
 		return err
 	}
+	known := state.Shard(w.shard)
+	if err := refuseIfSealed(known); err != nil {
+		return err
+	}
+	w.draining = known.Phase == journal.Draining
 	if w.key, err = w.s.signer(state, w.shard); err != nil {
 		return err
 	}
@@ -160,14 +175,34 @@ func (w *writer) refresh() error {
 func (w *writer) admit(drafts []draft) error {
 	for i := range drafts {
 		for _, blob := range drafts[i].blobs {
-			if stamp, err := disk.StampOf(w.s.fs, objects.BlobPath(blob.ID)); err != nil {
+			if err := w.admitBlob(blob); err != nil {
 				return err
-			} else if !stamp.Exists() {
-				return fault.NotFound("the attachment %q (%s) is not in the repository", blob.Name, blob.ID)
 			}
+		}
+		if !w.draining {
+			continue
+		}
+		if w.answered == nil {
+			w.answered = map[objects.ID]bool{}
+		}
+		if err := w.s.admitDraining(w.shard, &drafts[i], w.answered); err != nil {
+			return err
 		}
 	}
 	return nil
+}
+
+func (w *writer) admitBlob(blob objects.Blob) (err error) {
+	if w.blobs == nil {
+		if w.blobs, err = w.s.lockBlobs(shared); err != nil {
+			return err
+		}
+	}
+	stamp, err := disk.StampOf(w.s.fs, objects.BlobPath(blob.ID))
+	if err == nil && !stamp.Exists() {
+		return fault.NotFound("the attachment %q (%s) is not in the repository", blob.Name, blob.ID)
+	}
+	return err
 }
 
 func (w *writer) commit(drafts []draft, busy bool) ([]objects.ID, error) {

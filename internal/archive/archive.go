@@ -1,0 +1,241 @@
+// Package archive writes and checks the archive of a sealed shard: one tar file
+// holding manifest.json and a repository with the journal and that shard alone.
+package archive
+
+import (
+	"bytes"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"path"
+	"slices"
+	"strings"
+
+	"github.com/go-git/go-billy/v5"
+
+	"github.com/dsmlog/dsm/internal/disk"
+	"github.com/dsmlog/dsm/internal/fault"
+	"github.com/dsmlog/dsm/internal/journal"
+	"github.com/dsmlog/dsm/internal/store"
+	"github.com/dsmlog/dsm/internal/tarfs"
+	"github.com/dsmlog/dsm/objects"
+	"github.com/dsmlog/dsm/verdict"
+)
+
+// manifestFile is the archive's first member, and a copy of the seal in its journal.
+const manifestFile = "manifest.json"
+
+// Name returns the file name for a shard's archive. The seal's ID keeps apart
+// the archives of different repositories.
+func Name(t journal.Tombstone) string { return fmt.Sprintf("%s-%s.tar", t.Shard, t.ID.Short()) }
+
+func manifest(t journal.Tombstone) ([]byte, error) {
+	text, err := json.Marshal(t.Seal)
+	return append(text, '\n'), err
+}
+
+// Write writes a sealed shard's archive into a directory, and returns its name
+// there. The file appears only once it is durable and has been read back and verified.
+func Write(ctx context.Context, s *store.Store, t journal.Tombstone, dir billy.Filesystem, progress func(done, total uint64)) (string, error) {
+	name := Name(t)
+	// The name is fixed so that the next attempt replaces what a crash leaves.
+	partial := name + ".partial"
+	file, err := disk.Open(dir, partial, os.O_RDWR|os.O_CREATE)
+	if err != nil {
+		return "", err
+	}
+	if alone, err := disk.TryLock(file, true); err != nil || !alone {
+		disk.Close(file)
+		return "", errors.Join(err, fault.Refused("another process is writing %s", partial))
+	}
+	err = errors.Join(fill(ctx, s, t, file, progress), file.Close())
+	if err == nil {
+		err = disk.Rename(dir, partial, name)
+	}
+	if err != nil {
+		_ = dir.Remove(partial) // the cause matters more
+		return "", fmt.Errorf("writing the archive %s: %w", dir.Join(dir.Root(), name), err)
+	}
+	return name, nil
+}
+
+func fill(ctx context.Context, s *store.Store, t journal.Tombstone, file billy.File, progress func(done, total uint64)) error {
+	text, err := manifest(t)
+	if err = errors.Join(err, file.Truncate(0)); err != nil {
+		return err
+	}
+	out := tarfs.NewWriter(file, t.Time)
+	if err := out.Add(manifestFile, int64(len(text)), bytes.NewReader(text)); err != nil {
+		return err
+	}
+	if err := s.CopySealed(t.Shard, out.Add); err != nil {
+		return err
+	}
+	if err := errors.Join(out.Close(), disk.Sync(file)); err != nil {
+		return err
+	}
+	size, err := file.Seek(0, io.SeekEnd)
+	if err != nil {
+		return err
+	}
+	a, err := Read(file.Name(), file, size)
+	if err != nil {
+		return err
+	}
+	return a.Check(ctx, store.VerifyOptions{Progress: progress})
+}
+
+// Archive is an archive that is open for reading.
+type Archive struct {
+	// Store reads the repository inside.
+	Store *store.Store
+	// Shard is the one that the manifest names.
+	Shard    string
+	files    *tarfs.FS
+	manifest []byte
+	closer   io.Closer
+}
+
+// Is reports whether a file starts as an archive does: a tar file's first bytes
+// are the name of its first member.
+func Is(file io.ReaderAt) bool {
+	start := make([]byte, len(manifestFile)+1)
+	_, err := file.ReadAt(start, 0)
+	return err == nil && string(start) == manifestFile+"\x00"
+}
+
+// Open opens the archive at a path.
+func Open(name string) (*Archive, error) {
+	info, err := os.Stat(name)
+	if err == nil && !info.Mode().IsRegular() {
+		err = fault.Invalid("%s is not a file", name)
+	}
+	if err != nil {
+		return nil, err
+	}
+	file, err := os.Open(name)
+	if err != nil {
+		return nil, err
+	}
+	a, err := Read(name, file, info.Size())
+	if err != nil {
+		return nil, errors.Join(err, file.Close())
+	}
+	a.closer = file
+	return a, nil
+}
+
+// Read opens the archive in file. It checks only its outline.
+func Read(name string, file io.ReaderAt, size int64) (*Archive, error) {
+	files, err := tarfs.New(name, file, size)
+	if err != nil {
+		return nil, err
+	}
+	a := &Archive{files: files}
+	var seal journal.Seal
+	if a.manifest, err = disk.ReadFile(files, manifestFile, objects.MaxBody); err != nil && !disk.Missing(err) {
+		return nil, err
+	}
+	if json.Unmarshal(a.manifest, &seal) != nil || objects.CheckShardName(seal.Shard) != nil || objects.Reserved(seal.Shard) {
+		return nil, fault.Damaged("%s is not a shard's archive: it has no %s that names a shard", name, manifestFile)
+	}
+	a.Shard = seal.Shard
+	a.Store, err = store.OpenFS(files, store.Options{})
+	if errors.Is(err, fault.ErrNotFound) {
+		err = fault.Damaged("%s is not a shard's archive: it holds no repository", name)
+	}
+	return a, err
+}
+
+// Close closes the file that [Open] opened.
+func (a *Archive) Close() error { return a.closer.Close() }
+
+// Tombstone returns the seal that the archive's journal gives its shard, if any.
+func (a *Archive) Tombstone() (journal.Tombstone, bool) {
+	sealed, _ := a.Store.Sealed() // Verify reports a failed journal
+	if i := slices.IndexFunc(sealed, func(l store.Lifecycle) bool { return l.Shard == a.Shard }); i >= 0 {
+		return sealed[i].Tombstone, true
+	}
+	return journal.Tombstone{}, false
+}
+
+// Verify checks the shard, its attachments and the journal, that they are what
+// the seal describes, and that the file holds nothing else.
+func (a *Archive) Verify(ctx context.Context, options store.VerifyOptions) (*verdict.Report, error) {
+	if len(options.Shards) > 0 && !slices.Equal(options.Shards, []string{a.Shard}) {
+		return nil, fault.NotFound("the archive holds only the shard %q", a.Shard)
+	}
+	attached := map[string]bool{}
+	options.Shards, options.Visit = []string{a.Shard}, func(r *objects.Record) error {
+		for _, blob := range r.Blobs {
+			attached[objects.BlobPath(blob.ID)] = true
+		}
+		return nil
+	}
+	report, err := a.Store.Fsck(ctx, options)
+	if err != nil {
+		return nil, err
+	}
+	fail := func(code, file, message string) {
+		report.Fail(verdict.Tampered, verdict.Finding{Code: code, File: file, Message: message, Hint: "use another copy of the archive"})
+	}
+	shard := report.Shards[0]
+	t, sealed := a.Tombstone()
+	if text, _ := manifest(t); !sealed || !bytes.Equal(text, a.manifest) {
+		fail("manifest_mismatch", manifestFile, "the manifest is not the seal that the journal holds")
+	} else if shard.Pruned || shard.Total != t.Size {
+		fail("archive_incomplete", "", fmt.Sprintf("the archive does not hold the %d entries that were sealed", t.Size))
+	}
+	for _, name := range a.files.Names() {
+		if !attached[name] && !a.belongs(name) {
+			fail("stray_file", name, "the archive holds a file that nothing in it vouches for")
+		}
+	}
+	for _, r := range []*verdict.Shard{shard, report.Journal} {
+		r.Notes = slices.DeleteFunc(r.Notes, func(f verdict.Finding) bool { return f.Code == "index_missing" })
+		for _, note := range slices.Concat(r.Notes, report.Notes) {
+			// What a crash would excuse in a repository has no excuse here.
+			if slices.Contains([]string{"stray_file", "leftover_pack", "torn_tail", "ref_torn"}, note.Code) {
+				fail(note.Code, note.File, "the archive is not as it was written: "+note.Message)
+			}
+		}
+		if r.PinStatus == verdict.AheadOfPin {
+			fail("pin_mismatch", "", "the archive is not as it was written: a pin falls short of its chain")
+		}
+	}
+	report.Scope += " An archive knows nothing of a revocation or an erasure made after it was written."
+	return report, nil
+}
+
+func (a *Archive) belongs(name string) bool {
+	return name == manifestFile || name == "format" || slices.ContainsFunc([]string{journal.Shard, a.Shard}, func(shard string) bool {
+		return name == "pins/"+shard || name == "refs/"+shard || path.Dir(name) == "packs/"+shard && strings.HasSuffix(name, ".pack")
+	})
+}
+
+// Check is Verify for a caller that needs only a yes, or the first reason for a no.
+func (a *Archive) Check(ctx context.Context, options store.VerifyOptions) error {
+	report, err := a.Verify(ctx, options)
+	if err != nil || report.OK() {
+		return err
+	}
+	first := slices.Concat(report.Journal.Findings, report.Shards[0].Findings, report.Findings)[0]
+	return fault.Damaged("the archive does not verify: %s", first.Message).WithHint("see why with: dsm verify %s", a.files.Root())
+}
+
+// VerifyFile is [Archive.Verify] for a path. A file too damaged to open gets a verdict too.
+func VerifyFile(ctx context.Context, name string, options store.VerifyOptions) (*verdict.Report, error) {
+	a, err := Open(name)
+	if errors.Is(err, fault.ErrDamaged) {
+		report := verdict.New(verdict.TrustRepository, "Nothing in the file could be checked.")
+		report.Fail(verdict.Tampered, verdict.Finding{Code: "archive_damaged", File: name, Message: err.Error(), Hint: "use another copy of the archive"})
+		return report, nil
+	} else if err != nil {
+		return nil, err
+	}
+	defer disk.Close(a)
+	return a.Verify(ctx, options)
+}

@@ -1,0 +1,266 @@
+package store
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"maps"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/dsmlog/dsm/internal/fault"
+	"github.com/dsmlog/dsm/internal/journal"
+	"github.com/dsmlog/dsm/objects"
+	"github.com/dsmlog/dsm/verdict"
+)
+
+// eraseSpan is how many seqs one journal record covers. All writers wait while
+// its packs are rewritten, so a large erasure goes in steps.
+const eraseSpan = 1 << 16
+
+// Selection picks bodies: by Revs, or in Shard by all of the filters that are set.
+type Selection struct {
+	Revs  []string
+	Shard string
+	// Before is not included.
+	Before        time.Time
+	Session, Grep string
+}
+
+func (sel *Selection) query() (*Query, error) {
+	filtered := !sel.Before.IsZero() || sel.Session != "" || sel.Grep != ""
+	switch {
+	case len(sel.Revs) > 0 && !filtered && sel.Shard == "":
+		return nil, nil
+	case len(sel.Revs) > 0 || !filtered || sel.Shard == "":
+		return nil, fault.Invalid("name the entries to erase, or else one shard and a time, session or text")
+	}
+	q := &Query{Session: sel.Session}
+	if !sel.Before.IsZero() {
+		q.Until = sel.Before.Add(-time.Nanosecond)
+	}
+	if sel.Grep != "" {
+		q.Match = func(r *objects.Record) bool { return bodyHolds(r, sel.Grep) }
+	}
+	return q, nil
+}
+
+// ErasurePlan is what an erasure destroys.
+type ErasurePlan struct {
+	Shards []*ShardErasure
+	// Blobs are the attachments that nothing else uses, and Kept those that something does.
+	Blobs, Kept []objects.ID
+	query       *Query
+}
+
+// ShardErasure is one shard's part of an [ErasurePlan].
+type ShardErasure struct {
+	Shard   string
+	Entries []verdict.Range
+	// Quarantined names the files of cut or torn data that lose something.
+	Quarantined []string
+	// Archives are the files outside the repository that may hold a copy.
+	Archives []string
+	// Records are the journal's, once the plan is carried out.
+	Records []objects.ID
+	// truncations guards the seqs, which a later truncation would give to other entries.
+	truncations int
+}
+
+// Count returns the number of bodies.
+func (e *ShardErasure) Count() uint64 { return count(e.Entries) }
+
+// PlanErasure finds the bodies that are still there. It changes nothing.
+func (s *Store) PlanErasure(ctx context.Context, sel Selection) (plan *ErasurePlan, err error) {
+	plan = new(ErasurePlan)
+	if plan.query, err = sel.query(); err != nil {
+		return nil, err
+	}
+	j, err := s.fullJournal()
+	if err == nil {
+		err = j.err()
+	}
+	if err != nil {
+		return nil, err
+	}
+	p := &planner{s: s, state: j.State, query: plan.query, shards: map[string]*ShardErasure{}, copies: map[string]*copies{}, blobs: map[objects.ID]bool{}}
+	if plan.query == nil {
+		err = p.takeRevs(sel.Revs)
+	} else {
+		err = p.takeMatches(ctx, sel.Shard, plan.query)
+	}
+	if err != nil {
+		return nil, err
+	}
+	for _, name := range slices.Sorted(maps.Keys(p.shards)) {
+		e, c := p.shards[name], p.copies[name]
+		if e.Quarantined, err = s.scrubQuarantine(name, c, false); err != nil {
+			return nil, err
+		}
+		plan.Shards = append(plan.Shards, e)
+	}
+	return plan, p.sortBlobs(plan)
+}
+
+type planner struct {
+	s      *Store
+	state  *journal.State
+	query  *Query
+	shards map[string]*ShardErasure
+	copies map[string]*copies
+	blobs  map[objects.ID]bool
+}
+
+func (p *planner) shard(name string) (*ShardErasure, error) {
+	if objects.Reserved(name) {
+		return nil, fault.Refused("nothing can be erased from the reserved shard %q, where a missing body could undo a revocation", name)
+	}
+	if p.shards[name] == nil {
+		p.shards[name] = &ShardErasure{Shard: name, Archives: p.state.History(name).Archives, truncations: p.state.Shard(name).Truncations}
+		p.copies[name] = newCopies(p.query, p.blobs)
+	}
+	return p.shards[name], nil
+}
+
+// take expects each shard's records in order.
+func (p *planner) take(r *objects.Record) error {
+	e, err := p.shard(r.Shard)
+	if err != nil || r.Erased {
+		return err
+	}
+	e.Entries = extend(e.Entries, verdict.Range{First: r.Seq, Last: r.Seq})
+	p.copies[r.Shard].note(r)
+	return nil
+}
+
+func (p *planner) takeRevs(revs []string) error {
+	var records []*objects.Record
+	for _, rev := range revs {
+		r, err := p.resolve(rev)
+		if err != nil {
+			return err
+		}
+		records = append(records, Detach(r))
+	}
+	order := func(a, b *objects.Record) int {
+		return cmp.Or(strings.Compare(a.Shard, b.Shard), cmp.Compare(a.Seq, b.Seq))
+	}
+	slices.SortFunc(records, order)
+	for _, r := range slices.CompactFunc(records, func(a, b *objects.Record) bool { return order(a, b) == 0 }) {
+		if err := p.take(r); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// resolve also takes SHARD@SEQ of a pruned shard, whose erasure a restore will apply.
+func (p *planner) resolve(rev string) (*objects.Record, error) {
+	r, err := p.s.Resolve(rev)
+	shard, number, _ := strings.Cut(rev, "@")
+	seq, notSeq := strconv.ParseUint(number, 10, 63)
+	if known := p.state.Shard(shard); errors.Is(err, fault.ErrNotFound) && notSeq == nil && known.Pruned && seq < known.Final {
+		return &objects.Record{Entry: objects.Entry{Shard: shard, Seq: seq}, Erased: p.state.History(shard).IsErased(seq)}, nil
+	}
+	return r, err
+}
+
+func (p *planner) takeMatches(ctx context.Context, shard string, q *Query) error {
+	if _, err := p.shard(shard); err != nil {
+		return err
+	}
+	sc, err := p.s.scopeOf(p.state, shard)
+	if err != nil {
+		return err
+	}
+	// No index is asked: a wrong one would leave a body behind unnoticed.
+	for r, err := range p.s.readRanges(sc, whole(sc.seqRange), q) {
+		if err = cmp.Or(err, ctx.Err()); err == nil {
+			err = p.take(r)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (p *planner) sortBlobs(plan *ErasurePlan) (err error) {
+	if len(p.blobs) == 0 {
+		return nil
+	}
+	plan.Blobs, err = p.s.unusedBlobs(p.state, sortedIDs(p.blobs), func(r *objects.Record) bool {
+		e := p.shards[r.Shard]
+		return e != nil && (&journal.History{Erased: e.Entries}).IsErased(r.Seq) || p.state.History(r.Shard).IsErased(r.Seq)
+	})
+	for _, id := range plan.Blobs {
+		delete(p.blobs, id)
+	}
+	plan.Kept = sortedIDs(p.blobs)
+	return err
+}
+
+// Erase carries out a plan, on the record. After a failure, plan and erase again.
+func (s *Store) Erase(ctx context.Context, plan *ErasurePlan, reason string) error {
+	if strings.TrimSpace(reason) == "" {
+		return fault.Invalid("an erasure needs a reason, which stays on record").WithHint("add --reason TEXT")
+	}
+	if err := checkReason(reason); err != nil {
+		return err
+	}
+	for _, e := range plan.Shards {
+		left := slices.Clone(e.Entries)
+		// One step runs even with no entries, to finish or scrub what an earlier erasure left.
+		for first := true; first || len(left) > 0; first = false {
+			var step []verdict.Range
+			if len(left) > 0 {
+				end := left[0].First + eraseSpan
+				step = without(slices.Clone(left[:min(len(left), eraseSpan)]), seqRange{end, unbounded})
+				left = left[len(step)-1:]
+				if left[0].First = end; left[0].Last < end {
+					left = left[1:]
+				}
+			}
+			if err := errors.Join(ctx.Err(), s.eraseStep(e, step, plan.query, reason)); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+func (s *Store) eraseStep(e *ShardErasure, entries []verdict.Range, q *Query, reason string) error {
+	return s.asAdmin(exclusive, e.Shard, "erasure", func(a adminTail) error {
+		if a.state.Shard(e.Shard).Truncations != e.truncations {
+			return fault.Refused("shard %q was truncated meanwhile", e.Shard).WithHint("run the erasure again")
+		}
+		// A rewrite that crashed may have left a copy.
+		if err := s.sweepTemp(); err != nil || len(entries) == 0 && len(e.Quarantined) == 0 {
+			return err
+		}
+		if n := len(entries); n > 0 && a.packSize > 0 && entries[n-1].Last >= a.packFirst {
+			if err := a.closePack(); err != nil {
+				return err
+			}
+		}
+		a.close()
+		record := &journal.Erasure{Shard: e.Shard, Mark: a.at, Entries: append([]verdict.Range{}, entries...), Reason: reason}
+		id, err := s.recordOne(a.key, record)
+		if err != nil {
+			return err
+		}
+		e.Records = append(e.Records, id)
+		state, err := s.writersJournal(s.fullJournal)
+		if err != nil {
+			return err
+		}
+		left, err := s.destroy(state, record, q)
+		if err != nil {
+			return err
+		}
+		_, err = s.recordOne(a.key, &journal.Done{Shard: e.Shard, Intent: state.Shard(e.Shard).Pending.Seq})
+		return errors.Join(err, left)
+	})
+}

@@ -1,0 +1,130 @@
+package store
+
+import (
+	"bytes"
+	"io"
+
+	"github.com/dsmlog/dsm/internal/disk"
+	"github.com/dsmlog/dsm/internal/fault"
+	"github.com/dsmlog/dsm/internal/journal"
+	"github.com/dsmlog/dsm/objects"
+	"github.com/dsmlog/dsm/pin"
+)
+
+// FileWriter takes the files of a copy, by their paths in a repository.
+type FileWriter func(name string, size int64, data io.Reader) error
+
+// CopySealed writes a repository that holds the journal and one sealed shard,
+// with its attachments. The files are opened under the locks and read after, so
+// they are of one moment and yet no writer waits for the copy.
+func (s *Store) CopySealed(shard string, write FileWriter) error {
+	c := &heldCopy{s: s}
+	defer c.close()
+	c.addBytes(formatFile, []byte(formatText))
+	var blobs []objects.ID
+	err := s.asAdmin(shared, shard, "archiving", func(a adminTail) error {
+		known := a.state.Shard(shard)
+		if gone, err := s.prunedAway(known); err != nil {
+			return err
+		} else if gone {
+			return prunedError(shard)
+		}
+		if tombstone := a.state.History(shard).Tombstone; tombstone == nil || tombstone.Size != known.Final {
+			return fault.Refused("shard %q is not as it was sealed, so it cannot be archived", shard)
+		}
+		blobs = a.state.History(shard).Tombstone.Blobs
+		if err := c.addShard(a.tail); err != nil {
+			return err
+		}
+		_, err := s.record(nil, func(state *journal.State) ([]journal.Record, error) {
+			t, err := s.loadTail(state, journal.Shard)
+			if err != nil {
+				return nil, err
+			}
+			defer t.close()
+			return nil, c.addShard(t)
+		})
+		return err
+	})
+	for i := 0; i < len(c.files) && err == nil; i++ {
+		err = write(c.files[i].name, c.files[i].data.Size(), c.files[i].data)
+	}
+	if err != nil || len(blobs) == 0 {
+		return err
+	}
+	return s.copyAttached(shard, write)
+}
+
+// copyAttached leaves out a blob that the shard no longer attaches, even if another shard does.
+func (s *Store) copyAttached(shard string, write FileWriter) error {
+	attached := map[objects.ID]bool{}
+	for r, err := range s.Log(shard, Query{Match: func(r *objects.Record) bool { return len(r.Blobs) > 0 }}) {
+		if err != nil {
+			return err
+		}
+		for _, blob := range r.Blobs {
+			attached[blob.ID] = true
+		}
+	}
+	for _, id := range sortedIDs(attached) {
+		file, size, err := disk.OpenSized(s.fs, objects.BlobPath(id))
+		if disk.Missing(err) {
+			return fault.Damaged("the attachment %s is missing", id).WithHint("find the entry with: dsm fsck")
+		} else if err != nil {
+			return err
+		}
+		err = write(objects.BlobPath(id), size, io.NewSectionReader(file, 0, size))
+		if disk.Close(file); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// heldCopy is files held open, which a later rename or removal cannot change.
+type heldCopy struct {
+	s       *Store
+	files   []heldFile
+	closers []io.Closer
+}
+
+type heldFile struct {
+	name string
+	data *io.SectionReader
+}
+
+func (c *heldCopy) close() {
+	for _, file := range c.closers {
+		disk.Close(file)
+	}
+}
+
+func (c *heldCopy) addBytes(name string, data []byte) {
+	c.files = append(c.files, heldFile{name, io.NewSectionReader(bytes.NewReader(data), 0, int64(len(data)))})
+}
+
+// addShard takes a recovered shard, all of which is pinned. Indexes are derived, and stay behind.
+func (c *heldCopy) addShard(t *tail) error {
+	l, err := c.s.listPacks(t.shard)
+	if err != nil {
+		return err
+	}
+	var names []string
+	for _, p := range l.closed {
+		names = append(names, p.path())
+	}
+	if t.packSize > 0 {
+		names = append(names, openPackPath(t.shard))
+	}
+	for _, name := range names {
+		file, size, err := disk.OpenSized(c.s.fs, name)
+		if err != nil {
+			return err
+		}
+		c.closers, c.files = append(c.closers, file), append(c.files, heldFile{name, io.NewSectionReader(file, 0, size)})
+	}
+	line := pin.Line{Size: t.at.Size, Tip: t.at.Tip, Time: t.pin.Last().Time, Action: "copy"}
+	c.addBytes(pin.Path(t.shard), line.Encode(nil))
+	c.addBytes(refsDir+"/"+t.shard, []byte(t.at.Tip.String()+"\n"))
+	return nil
+}

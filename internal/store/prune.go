@@ -1,0 +1,209 @@
+package store
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"path"
+	"slices"
+
+	"github.com/dsmlog/dsm/internal/disk"
+	"github.com/dsmlog/dsm/internal/fault"
+	"github.com/dsmlog/dsm/internal/journal"
+	"github.com/dsmlog/dsm/objects"
+	"github.com/dsmlog/dsm/verdict"
+)
+
+// prunedAway reports whether a shard stands on its tombstone alone. The pack with
+// its first entry decides, so a restore puts that one in place last. A mirror that
+// has not applied the prune still has it, and is read and verified as usual.
+func (s *Store) prunedAway(known journal.ShardState) (bool, error) {
+	if !known.Pruned || known.Pruning() {
+		return known.Pruned, nil
+	}
+	first, err := (&packFinder{s: s, shard: known.Name}).open(0, false)
+	defer first.close()
+	return err == nil && (first == nil || first.first != 0), err
+}
+
+func prunedError(shard string) error {
+	return fault.NotFound("shard %q was pruned: only its tombstone is here", shard).
+		WithHint("find its archive with: dsm sealed, and bring it back with: dsm restore ARCHIVE")
+}
+
+func tombstoneVerdict(r *verdict.Shard, known journal.ShardState) {
+	r.Total, r.Tip, r.PinStatus, r.Pruned = known.Reached.Size, known.Reached.Tip, verdict.PinnedOK, true
+	r.Note(verdict.Finding{Code: "pruned", Hint: "dsm seal-verify --shard " + r.ID, Message: fmt.Sprintf(
+		"an admin pruned the shard: its tombstone shows that %d entries existed, and none of them was checked here", r.Total)})
+}
+
+// RecordArchive journals where a sealed shard's archive is. The caller has read it back.
+func (s *Store) RecordArchive(shard, file string) error {
+	return s.asAdmin(shared, shard, "archiving", func(a adminTail) error {
+		if slices.Contains(a.state.History(shard).Archives, file) {
+			return nil
+		}
+		_, err := s.recordOne(a.key, &journal.Archive{Shard: shard, File: file})
+		return err
+	})
+}
+
+// Prune removes an archived shard's packs, and the blobs that nothing else uses.
+// Its pin, its ref and its quarantine stay.
+func (s *Store) Prune(shard string) error {
+	return s.asAdmin(shared, shard, "pruning", func(a adminTail) error {
+		if gone, err := s.prunedAway(a.state.Shard(shard)); err != nil || gone {
+			return err
+		}
+		a.close()
+		if _, err := s.recordOne(a.key, &journal.Prune{Shard: shard}); err != nil {
+			return err
+		}
+		_, err := s.finishIntent(shard)
+		return err
+	})
+}
+
+// prune does the work of a journaled prune. It can be repeated from any point.
+func (s *Store) prune(state *journal.State, shard string) error {
+	if _, err := s.removeUnusedBlobs(state, state.History(shard).Tombstone.Blobs, shard); err != nil {
+		return err
+	}
+	return disk.Walk(s.fs, packDir(shard), func(name string, _ int64) error { return disk.Remove(s.fs, name) })
+}
+
+// Restore brings a sealed shard back from a verified archive of it, without the
+// bodies that have been erased since. What is left of a damaged live copy goes
+// to quarantine. It reports whether there was anything to restore.
+func (s *Store) Restore(ctx context.Context, archive *Store, shard string) (restored bool, err error) {
+	err = s.locked(shared, shard, func() error {
+		state, key, err := s.settleAsAdmin(shard, "restoring")
+		if err != nil {
+			return err
+		}
+		blobs, err := archive.restorable(state, shard)
+		if err != nil {
+			return err
+		}
+		c := &check{shard: shard}
+		if _, err := s.checkShard(ctx, state, c); err != nil {
+			return err
+		}
+		// Blobs come first, and stay safe from another shard's erasure until the entries are back.
+		return s.holdingBlobs(shared, func() error {
+			if restored, err = s.copyBlobs(archive, blobs); err != nil {
+				return err
+			}
+			if c.result.Status != verdict.OK || c.result.Pruned {
+				if restored, err = true, s.restorePacks(ctx, state, archive, c); err != nil {
+					return err
+				}
+			}
+			if restored = restored || state.Shard(shard).Pruned; restored {
+				_, err = s.recordOne(key, &journal.Restore{Shard: shard})
+			}
+			return err
+		})
+	})
+	return restored, err
+}
+
+// restorable checks an archive against the live journal, and returns the blobs
+// that its surviving bodies attach.
+func (s *Store) restorable(live *journal.State, shard string) ([]objects.ID, error) {
+	own, err := s.fullJournal()
+	if err != nil {
+		return nil, err
+	}
+	history, mine := live.History(shard), own.History(shard).Tombstone
+	switch {
+	case own.Identity.ID != live.Identity.ID:
+		return nil, fault.Refused("the archive is of another repository, %s", own.Identity.Origin)
+	case history.Tombstone == nil || mine == nil || history.Tombstone.ID != mine.ID:
+		return nil, fault.Refused("this repository's journal does not hold the archive's seal of %q", shard)
+	case live.Shard(shard).Final != mine.Size:
+		return nil, fault.Refused("shard %q has been truncated since it was sealed, so the archive contradicts the journal", shard)
+	}
+	blobs := map[objects.ID]bool{}
+	for r, err := range s.Log(shard, Query{Match: func(r *objects.Record) bool { return r.Erased || len(r.Blobs) > 0 }}) {
+		switch {
+		case err != nil:
+			return nil, err
+		case history.IsErased(r.Seq):
+		case r.Erased:
+			return nil, fault.Refused("the archive lacks the body of entry %d, whose erasure this journal does not record", r.Seq)
+		default:
+			for _, blob := range r.Blobs {
+				blobs[blob.ID] = true
+			}
+		}
+	}
+	return sortedIDs(blobs), nil
+}
+
+// copyBlobs copies those of the blobs that are missing or damaged here.
+func (s *Store) copyBlobs(from *Store, ids []objects.ID) (copied bool, err error) {
+	for _, id := range ids {
+		name := objects.BlobPath(id)
+		_, err := s.checkBlob(id)
+		if errors.Is(err, fault.ErrNotFound) || errors.Is(err, fault.ErrDamaged) {
+			copied, err = true, s.copyBlob(from, id)
+		} else if err == nil { // an earlier restore may have died before syncing it
+			err = disk.SyncDir(s.fs, path.Dir(name))
+		}
+		if err != nil {
+			return copied, err
+		}
+	}
+	return copied, nil
+}
+
+func (s *Store) copyBlob(from *Store, id objects.ID) error {
+	plain, _, err := objects.OpenBlob(from.fs, id)
+	if err != nil {
+		return err
+	}
+	defer disk.Close(plain)
+	if err := disk.MakeDir(s.fs, path.Dir(objects.BlobPath(id))); err != nil {
+		return err
+	}
+	return disk.Replace(s.fs, objects.BlobPath(id), func(w io.Writer) error {
+		_, err := objects.EncodeBlob(w, plain)
+		return err
+	})
+}
+
+func (s *Store) restorePacks(ctx context.Context, state *journal.State, archive *Store, old *check) error {
+	shard, history := old.shard, state.History(old.shard)
+	l, err := archive.listPacks(shard)
+	if err != nil {
+		return err
+	}
+	// What an interrupted restore left beside a tombstone is simply written again.
+	if old.result.Pruned {
+		err = disk.Walk(s.fs, packDir(shard), func(name string, _ int64) error { return disk.Remove(s.fs, name) })
+	} else {
+		err = s.cutPacks(shard, 0, "cut-"+s.now().Format(labelTime))
+	}
+	if err = errors.Join(err, disk.MakeDir(s.fs, packDir(shard))); err != nil {
+		return err
+	}
+	if err := s.resetMarks(shard, history.Tombstone.Mark, "restore", ""); err != nil {
+		return err
+	}
+	for _, p := range slices.Backward(l.closed) {
+		frames := archive.soundFrames([]closedPack{p}, p.end, true, blanker(history.Erased))
+		if err := errors.Join(ctx.Err(), s.writePack(p, frames)); err != nil {
+			return err
+		}
+	}
+	c := &check{shard: shard}
+	if _, err := s.checkShard(ctx, state, c); err != nil {
+		return err
+	}
+	if c.result.Pruned {
+		return fault.Damaged("the archive holds no closed pack of %q", shard)
+	}
+	return asError(c.result)
+}

@@ -1,0 +1,77 @@
+package seal
+
+import (
+	"context"
+	"time"
+
+	"github.com/dsmlog/dsm/internal/store"
+	"github.com/dsmlog/dsm/objects"
+	"github.com/dsmlog/dsm/repo"
+	"github.com/dsmlog/dsm/verdict"
+)
+
+// EraseOptions picks the bodies to destroy: those of Revs, or those in Shard that
+// pass every filter that is set.
+type EraseOptions struct {
+	Revs  []string
+	Shard string
+	// Before picks entries with an earlier timestamp.
+	Before  time.Time
+	Session string
+	// Grep picks bodies that hold this text anywhere, captured bytes included.
+	// It does not look inside attachments, and is not recorded.
+	Grep string
+	// Reason is required unless DryRun is set, and stays in the journal for ever.
+	Reason string
+	DryRun bool
+}
+
+// Erasure is what was destroyed, or with DryRun what would be.
+type Erasure struct {
+	Bodies uint64         `json:"bodies"`
+	Shards []ShardErasure `json:"shards"`
+	// Blobs are the attachments removed. KeptBlobs are still attached to another entry.
+	Blobs     []objects.ID `json:"blobs"`
+	KeptBlobs []objects.ID `json:"kept_blobs"`
+	DryRun    bool         `json:"dry_run"`
+}
+
+// ShardErasure is one shard's part of an [Erasure].
+type ShardErasure struct {
+	Shard   string          `json:"shard_id"`
+	Bodies  uint64          `json:"bodies"`
+	Entries []verdict.Range `json:"entries"`
+	// Quarantined names the files of cut or torn data from which something went.
+	Quarantined []string `json:"quarantined"`
+	// Archives may still hold the bodies. dsm does not change them.
+	Archives []string `json:"archives"`
+	// Records are the journal's entries for this erasure.
+	Records []objects.ID `json:"records"`
+}
+
+// Erase destroys bodies, their copies in quarantine, and the attachments that
+// nothing else uses. Bodies that are gone already are passed over. It cannot
+// reach backups, archives, mirrors or the disk's free space.
+func Erase(ctx context.Context, r *repo.Repo, options EraseOptions) (*Erasure, error) {
+	s := (*store.Store)(r)
+	plan, err := s.PlanErasure(ctx, store.Selection{
+		Revs: options.Revs, Shard: options.Shard, Before: options.Before, Session: options.Session, Grep: options.Grep,
+	})
+	if err == nil && !options.DryRun {
+		err = s.Erase(ctx, plan, options.Reason)
+	}
+	if err != nil {
+		return nil, err
+	}
+	e := &Erasure{Shards: []ShardErasure{}, Blobs: orEmpty(plan.Blobs), KeptBlobs: orEmpty(plan.Kept), DryRun: options.DryRun}
+	for _, p := range plan.Shards {
+		e.Bodies += p.Count()
+		e.Shards = append(e.Shards, ShardErasure{
+			p.Shard, p.Count(), orEmpty(p.Entries), orEmpty(p.Quarantined), orEmpty(p.Archives), orEmpty(p.Records),
+		})
+	}
+	return e, nil
+}
+
+// orEmpty keeps a list from becoming null in JSON.
+func orEmpty[T any](list []T) []T { return append([]T{}, list...) }

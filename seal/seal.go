@@ -1,0 +1,170 @@
+// Package seal ends a shard's life, and erases what must not be kept.
+//
+// A shard goes from active to draining ([Drain]), sealed and archived ([Seal]),
+// and never back. Sealing journals a tombstone: the shard's count, ends and
+// Merkle root. After a prune the tombstone still proves what existed, and
+// [Restore] brings the same IDs back from the archive.
+//
+// [Erase] destroys bodies. Entries, signatures, checkpoints and seals still
+// verify afterwards, and every verdict counts the erasure.
+//
+// Whatever changes a repository here takes an admin's key and can be repeated
+// after a crash.
+package seal
+
+import (
+	"context"
+	"errors"
+	"path/filepath"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/dsmlog/dsm/internal/archive"
+	"github.com/dsmlog/dsm/internal/disk"
+	"github.com/dsmlog/dsm/internal/fault"
+	"github.com/dsmlog/dsm/internal/store"
+	"github.com/dsmlog/dsm/objects"
+	"github.com/dsmlog/dsm/repo"
+)
+
+// Tombstone is what the journal says of a sealed shard.
+type Tombstone struct {
+	// ID is the journal entry that holds the seal.
+	ID        objects.ID `json:"id"`
+	Shard     string     `json:"shard_id"`
+	Entries   uint64     `json:"entry_count"`
+	First     objects.ID `json:"first_hash"`
+	Last      objects.ID `json:"last_hash"`
+	FirstTime time.Time  `json:"first_timestamp"`
+	LastTime  time.Time  `json:"last_timestamp"`
+	// Root is the RFC 6962 root over the entries' IDs.
+	Root     objects.ID   `json:"root"`
+	Blobs    []objects.ID `json:"blobs"`
+	SealedAt time.Time    `json:"sealed_at"`
+	Reason   string       `json:"reason,omitempty"`
+	// Lifecycle is "sealed" or "archived".
+	Lifecycle string `json:"lifecycle"`
+	// Archives are the paths at which archives were written, oldest first.
+	Archives []string `json:"archives"`
+	Pruned   bool     `json:"pruned"`
+}
+
+func tombstoneOf(l store.Lifecycle) Tombstone {
+	return Tombstone{
+		ID: l.ID, Shard: l.Shard, Entries: l.Size, First: l.First, Last: l.Tip, FirstTime: l.FirstTime, LastTime: l.LastTime,
+		Root: l.Root, Blobs: append([]objects.ID{}, l.Blobs...), SealedAt: l.Time, Reason: l.Reason,
+		Lifecycle: l.Phase.String(), Archives: append([]string{}, l.Archives...), Pruned: l.Pruned,
+	}
+}
+
+// List returns the tombstone of every sealed shard, by name.
+func List(r *repo.Repo) ([]Tombstone, error) {
+	sealed, err := (*store.Store)(r).Sealed()
+	if err != nil {
+		return nil, err
+	}
+	tombstones := make([]Tombstone, len(sealed))
+	for i, l := range sealed {
+		tombstones[i] = tombstoneOf(l)
+	}
+	return tombstones, nil
+}
+
+func lifecycleOf(s *store.Store, shard string) (store.Lifecycle, error) {
+	sealed, err := s.Sealed()
+	if err != nil {
+		return store.Lifecycle{}, err
+	}
+	i := slices.IndexFunc(sealed, func(l store.Lifecycle) bool { return l.Shard == shard })
+	if i < 0 {
+		return store.Lifecycle{}, fault.NotFound("shard %q is not sealed", shard).WithHint("list the sealed shards with: dsm sealed")
+	}
+	return sealed[i], nil
+}
+
+// Drain lets a shard take only results of open intents and session ends, and
+// returns the ID of the journal's record. The reason may be empty.
+func Drain(r *repo.Repo, shard, reason string) (objects.ID, error) {
+	return (*store.Store)(r).Drain(shard, reason)
+}
+
+// Options says how far [Seal] goes.
+type Options struct {
+	// ArchiveDir, if set, gets the shard's archive: one tar file that verifies on its own.
+	ArchiveDir string
+	// Prune removes the live data once the archive has been read back.
+	Prune bool
+	// Reason stays in the journal for ever.
+	Reason   string
+	Progress func(done, total uint64)
+}
+
+// Seal verifies a shard and closes it for good. On a shard that is sealed
+// already it only archives and prunes, as options ask.
+func Seal(ctx context.Context, r *repo.Repo, shard string, options Options) (Tombstone, error) {
+	s := (*store.Store)(r)
+	dir, err := archiveDir(s, options)
+	if err != nil {
+		return Tombstone{}, err
+	}
+	if err := s.Seal(ctx, shard, options.Reason, options.Progress); err != nil {
+		return Tombstone{}, err
+	}
+	l, err := lifecycleOf(s, shard)
+	if err == nil && dir != "" && (!l.Pruned || !options.Prune) {
+		if err = archiveShard(ctx, s, l, dir, options); err == nil {
+			l, err = lifecycleOf(s, shard)
+		}
+	}
+	return tombstoneOf(l), err
+}
+
+// archiveDir checks the options before anything that cannot be undone.
+func archiveDir(s *store.Store, options Options) (string, error) {
+	if options.ArchiveDir == "" {
+		if options.Prune {
+			return "", fault.Invalid("pruning needs an archive to read back first").WithHint("add --archive DIR")
+		}
+		return "", nil
+	}
+	dir, err := filepath.Abs(options.ArchiveDir)
+	if err != nil {
+		return "", err
+	}
+	if separator := string(filepath.Separator); strings.HasPrefix(dir+separator, s.Dir()+separator) {
+		return "", fault.Invalid("%s is inside the repository, and an archive must lie outside it", dir)
+	}
+	return dir, disk.MakeRoot(dir, 0o777)
+}
+
+func archiveShard(ctx context.Context, s *store.Store, l store.Lifecycle, dir string, options Options) error {
+	name, err := archive.Write(ctx, s, l.Tombstone, disk.Dir(dir), options.Progress)
+	if err != nil {
+		return err
+	}
+	if err := s.RecordArchive(l.Shard, filepath.Join(dir, name)); err != nil || !options.Prune {
+		return err
+	}
+	return s.Prune(l.Shard)
+}
+
+// Restore brings a pruned or damaged shard back from its archive, with the same
+// IDs and without the bodies erased since. The shard stays sealed. changed is
+// false if the live copy was whole already.
+func Restore(ctx context.Context, r *repo.Repo, archivePath string) (t Tombstone, changed bool, err error) {
+	s := (*store.Store)(r)
+	a, err := archive.Open(archivePath)
+	if err != nil {
+		return t, false, err
+	}
+	defer func() { err = errors.Join(err, a.Close()) }()
+	if err := a.Check(ctx, store.VerifyOptions{}); err != nil {
+		return t, false, err
+	}
+	if changed, err = s.Restore(ctx, a.Store, a.Shard); err != nil {
+		return t, false, err
+	}
+	l, err := lifecycleOf(s, a.Shard)
+	return tombstoneOf(l), changed, err
+}

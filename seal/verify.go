@@ -1,0 +1,134 @@
+package seal
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/dsmlog/dsm/internal/archive"
+	"github.com/dsmlog/dsm/internal/disk"
+	"github.com/dsmlog/dsm/internal/fault"
+	"github.com/dsmlog/dsm/internal/store"
+	"github.com/dsmlog/dsm/keys"
+	"github.com/dsmlog/dsm/repo"
+	"github.com/dsmlog/dsm/verdict"
+)
+
+// Status is the outcome of checking a seal.
+type Status string
+
+// The statuses. Only Valid passes.
+const (
+	Valid     Status = "VALID"
+	Diverged  Status = "DIVERGED"
+	NotSealed Status = "NOT_SEALED"
+)
+
+// Result is the check of one shard's seal.
+type Result struct {
+	Shard  string `json:"shard_id"`
+	Status Status `json:"status"`
+	// Checked says what was at hand: "tombstone", "live data", and the path of
+	// each archive. The tombstone alone shows only that the journal holds it.
+	Checked []string `json:"checked"`
+	// Missing lists the recorded archives that are not at their paths.
+	Missing   []string          `json:"missing_archives"`
+	Findings  []verdict.Finding `json:"findings"`
+	Trust     verdict.Trust     `json:"trust"`
+	Tombstone *Tombstone        `json:"tombstone,omitempty"`
+}
+
+// Verify recomputes the seals of the given shards, or of all sealed ones, from
+// the live data and from each archive that is still where it was written.
+func Verify(ctx context.Context, r *repo.Repo, options repo.VerifyOptions) ([]Result, error) {
+	s := (*store.Store)(r)
+	sealed, err := s.Sealed()
+	if err != nil {
+		return nil, err
+	}
+	names := options.Shards
+	if len(names) == 0 {
+		for _, l := range sealed {
+			names = append(names, l.Shard)
+		}
+	}
+	if len(names) == 0 {
+		return nil, fault.NotFound("no shard is sealed, so there is no seal to verify").WithHint("seal one with: dsm seal --shard SHARD")
+	}
+	results := make([]Result, len(names))
+	for i, name := range names {
+		results[i] = Result{Shard: name, Status: NotSealed, Checked: []string{}, Missing: []string{}, Findings: []verdict.Finding{}}
+		if at := slices.IndexFunc(sealed, func(l store.Lifecycle) bool { return l.Shard == name }); at >= 0 {
+			if err := results[i].check(ctx, s, sealed[at], options.Keys); err != nil {
+				return nil, err
+			}
+		}
+	}
+	return results, nil
+}
+
+func (r *Result) check(ctx context.Context, s *store.Store, l store.Lifecycle, trusted []keys.Public) error {
+	r.Status, r.Tombstone, r.Checked = Valid, new(tombstoneOf(l)), []string{"tombstone"}
+	// The seal is one of the journal's claims, so this recomputes its root.
+	report, err := s.Fsck(ctx, store.VerifyOptions{Shards: []string{l.Shard}, Keys: trusted})
+	if err != nil {
+		return err
+	}
+	r.Trust = report.Trust
+	r.take(report, "")
+	if live := report.Shards[0]; !live.Pruned {
+		if r.Checked = append(r.Checked, "live data"); live.Total != l.Size || live.Tip != l.Tip {
+			r.fail(verdict.Finding{Code: "seal_mismatch", Message: fmt.Sprintf("%d entries were sealed, and the shard holds %d", l.Size, live.Total)})
+		}
+	}
+	for _, path := range l.Archives {
+		switch err := r.checkArchive(ctx, l, path); {
+		case disk.Missing(err):
+			r.Missing = append(r.Missing, path)
+			continue
+		case errors.Is(err, fault.ErrDamaged), errors.Is(err, fault.ErrUnsupported):
+			r.fail(verdict.Finding{Code: "archive_damaged", File: path, Message: err.Error()})
+		case err != nil:
+			return err
+		}
+		r.Checked = append(r.Checked, path)
+	}
+	return nil
+}
+
+// checkArchive needs no key, which an archive older than a rotation would not
+// know: the ID of its seal ties it to the live journal.
+func (r *Result) checkArchive(ctx context.Context, l store.Lifecycle, path string) error {
+	a, err := archive.Open(path)
+	if err != nil {
+		return err
+	}
+	defer disk.Close(a)
+	report, err := a.Verify(ctx, store.VerifyOptions{})
+	if err != nil {
+		return err
+	}
+	if t, _ := a.Tombstone(); report.OK() && t.ID != l.ID {
+		return fault.Damaged("the file is the archive of another seal")
+	}
+	r.take(report, path)
+	return nil
+}
+
+func (r *Result) take(report *verdict.Report, archivePath string) {
+	for _, f := range slices.Concat(report.Journal.Findings, report.Shards[0].Findings, report.Findings) {
+		if archivePath != "" {
+			f.File, f.Line, f.Hint = archivePath, 0, "dsm verify "+archivePath
+		}
+		r.fail(f)
+	}
+}
+
+func (r *Result) fail(f verdict.Finding) { r.Status, r.Findings = Diverged, append(r.Findings, f) }
+
+// VerifyArchive checks an archive, with no repository. With no trusted key, the
+// signer is taken from the archive.
+func VerifyArchive(ctx context.Context, path string, trusted ...keys.Public) (*verdict.Report, error) {
+	return archive.VerifyFile(ctx, path, store.VerifyOptions{Keys: trusted})
+}

@@ -94,6 +94,9 @@ func (s *repositoryStatus) print(e *env) error {
 		if shard.Truncations > 0 {
 			printField(e, "note", fmt.Sprintf("%s has %s on record", shard.Name, count(shard.Truncations, "truncation", "truncations")))
 		}
+		if shard.Lifecycle != "" {
+			printField(e, "note", shard.Name+" is "+lifecycleText(shard.Lifecycle, shard.Pruned))
+		}
 		if shard.Pending != "" {
 			printField(e, "pending", shard.Name+": "+shard.Pending)
 		}

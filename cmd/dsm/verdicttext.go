@@ -56,6 +56,9 @@ func (t *verdictText) shard(s *verdict.Shard) {
 	for _, signer := range s.Signers {
 		printField(t.w, "signer", signer)
 	}
+	if s.Lifecycle != "" {
+		printField(t.w, "lifecycle", lifecycleText(s.Lifecycle, s.Pruned))
+	}
 	if s.Erased > 0 {
 		fmt.Fprintf(t.w, "erased: %d\n", s.Erased)
 	}

@@ -1,8 +1,10 @@
 package main
 
 import (
+	"cmp"
 	"fmt"
 
+	"github.com/dsmlog/dsm/internal/archive"
 	"github.com/dsmlog/dsm/internal/fault"
 	"github.com/dsmlog/dsm/internal/store"
 	"github.com/dsmlog/dsm/keys"
@@ -61,7 +63,7 @@ func (f *verdictFlags) conclude(e *env, report *verdict.Report) (err error) {
 }
 
 type verifyCmd struct {
-	Path   *string `arg:"" optional:"" help:"A GEF ledger or bundle to check, in place of the repository."`
+	Path   *string `arg:"" optional:"" help:"An archive, or a GEF ledger or bundle, to check, in place of the repository."`
 	Format string  `enum:"human,json,compact" default:"human" placeholder:"FORMAT" help:"human, json or, for GEF, compact."`
 	verdictFlags
 	ledgerFlags
@@ -74,7 +76,18 @@ func (c *verifyCmd) Help() string {
 
 // verifyPath picks the verifier for a PATH.
 func (c *verifyCmd) verifyPath(e *env, path string) error {
-	return c.verifyLedger(e, path)
+	if !archive.IsFile(path) {
+		return c.verifyLedger(e, path)
+	}
+	options, err := c.options(e)
+	if err = cmp.Or(err, c.refuseLedgerFlags()); err != nil {
+		return err
+	}
+	report, err := archive.VerifyFile(e.context(), path, options)
+	if err != nil {
+		return err
+	}
+	return c.conclude(e, report)
 }
 
 // refuseLedgerFlags keeps a check that was asked for from being skipped.

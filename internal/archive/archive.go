@@ -22,6 +22,7 @@ import (
 	"github.com/dsmlog/dsm/internal/store"
 	"github.com/dsmlog/dsm/internal/tarfs"
 	"github.com/dsmlog/dsm/objects"
+	"github.com/dsmlog/dsm/pin"
 	"github.com/dsmlog/dsm/verdict"
 )
 
@@ -99,12 +100,22 @@ type Archive struct {
 	closer   io.Closer
 }
 
-// Is reports whether a file starts as an archive does: a tar file's first bytes
-// are the name of its first member.
-func Is(file io.ReaderAt) bool {
-	start := make([]byte, len(manifestFile)+1)
-	_, err := file.ReadAt(start, 0)
-	return err == nil && string(start) == manifestFile+"\x00"
+// IsFile reports whether a path names a tar file, by the mark in its first header.
+// It leaves a pipe unread.
+func IsFile(name string) bool {
+	const markOffset, mark = 257, "ustar"
+	if info, err := os.Stat(name); err != nil || !info.Mode().IsRegular() {
+		return false
+	}
+	file, err := os.Open(name)
+	if err != nil {
+		return false
+	}
+	defer disk.Close(file)
+	start := make([]byte, markOffset+len(mark))
+	_, err = io.ReadFull(file, start)
+	// A text file could have those five letters there, but has no NUL.
+	return err == nil && string(start[markOffset:]) == mark && bytes.IndexByte(start, 0) >= 0
 }
 
 // Open opens the archive at a path.
@@ -190,20 +201,23 @@ func (a *Archive) Verify(ctx context.Context, options store.VerifyOptions) (*ver
 		fail("archive_incomplete", "", fmt.Sprintf("the archive does not hold the %d entries that were sealed", t.Size))
 	}
 	for _, name := range a.files.Names() {
-		if !attached[name] && !a.belongs(name) {
+		unread := slices.ContainsFunc(report.Notes, func(f verdict.Finding) bool { return f.File == name })
+		if name != manifestFile && (unread || !attached[name] && !a.belongs(name)) {
 			fail("stray_file", name, "the archive holds a file that nothing in it vouches for")
 		}
 	}
+	report.Notes = slices.DeleteFunc(report.Notes, func(f verdict.Finding) bool { return f.Code == "stray_file" })
 	for _, r := range []*verdict.Shard{shard, report.Journal} {
 		r.Notes = slices.DeleteFunc(r.Notes, func(f verdict.Finding) bool { return f.Code == "index_missing" })
-		for _, note := range slices.Concat(r.Notes, report.Notes) {
+		for _, note := range r.Notes {
 			// What a crash would excuse in a repository has no excuse here.
-			if slices.Contains([]string{"stray_file", "leftover_pack", "torn_tail", "ref_torn"}, note.Code) {
+			if slices.Contains([]string{"leftover_pack", "torn_tail", "ref_torn"}, note.Code) {
 				fail(note.Code, note.File, "the archive is not as it was written: "+note.Message)
 			}
 		}
-		if r.PinStatus == verdict.AheadOfPin {
-			fail("pin_mismatch", "", "the archive is not as it was written: a pin falls short of its chain")
+		text, _ := disk.ReadFile(a.files, pin.Path(r.ID), 1<<10) // a missing pin has failed already
+		if r.PinStatus == verdict.AheadOfPin || bytes.IndexByte(text, '\n') != len(text)-1 {
+			fail("pin_mismatch", pin.Path(r.ID), "the archive is not as it was written: a pin is not one line that names the tip")
 		}
 	}
 	report.Scope += " An archive knows nothing of a revocation or an erasure made after it was written."
@@ -211,7 +225,7 @@ func (a *Archive) Verify(ctx context.Context, options store.VerifyOptions) (*ver
 }
 
 func (a *Archive) belongs(name string) bool {
-	return name == manifestFile || name == "format" || slices.ContainsFunc([]string{journal.Shard, a.Shard}, func(shard string) bool {
+	return name == "format" || slices.ContainsFunc([]string{journal.Shard, a.Shard}, func(shard string) bool {
 		return name == "pins/"+shard || name == "refs/"+shard || path.Dir(name) == "packs/"+shard && strings.HasSuffix(name, ".pack")
 	})
 }

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"iter"
 	"maps"
 	"slices"
 	"strconv"
@@ -19,6 +20,10 @@ import (
 // eraseSpan is how many seqs one journal record covers. All writers wait while
 // its packs are rewritten, so a large erasure goes in steps.
 const eraseSpan = 1 << 16
+
+// minSecret is the length from which searched text is taken to be the secret
+// itself, and not a word for it such as "password".
+const minSecret = 16
 
 // Selection picks bodies: by Revs, or in Shard by all of the filters that are set.
 type Selection struct {
@@ -53,6 +58,7 @@ type ErasurePlan struct {
 	// Blobs are the attachments that nothing else uses, and Kept those that something does.
 	Blobs, Kept []objects.ID
 	query       *Query
+	grep        string
 }
 
 // ShardErasure is one shard's part of an [ErasurePlan].
@@ -74,7 +80,7 @@ func (e *ShardErasure) Count() uint64 { return count(e.Entries) }
 
 // PlanErasure finds the bodies that are still there. It changes nothing.
 func (s *Store) PlanErasure(ctx context.Context, sel Selection) (plan *ErasurePlan, err error) {
-	plan = new(ErasurePlan)
+	plan = &ErasurePlan{grep: sel.Grep}
 	if plan.query, err = sel.query(); err != nil {
 		return nil, err
 	}
@@ -210,25 +216,43 @@ func (s *Store) Erase(ctx context.Context, plan *ErasurePlan, reason string) err
 	if err := checkReason(reason); err != nil {
 		return err
 	}
+	if plan.grep != "" && strings.Contains(reason, plan.grep) && len(plan.grep) >= minSecret {
+		return fault.Invalid("the reason holds the text that is being erased, and a reason can never be erased")
+	}
 	for _, e := range plan.Shards {
-		left := slices.Clone(e.Entries)
-		// One step runs even with no entries, to finish or scrub what an earlier erasure left.
-		for first := true; first || len(left) > 0; first = false {
-			var step []verdict.Range
-			if len(left) > 0 {
-				end := left[0].First + eraseSpan
-				step = without(slices.Clone(left[:min(len(left), eraseSpan)]), seqRange{end, unbounded})
-				left = left[len(step)-1:]
-				if left[0].First = end; left[0].Last < end {
-					left = left[1:]
-				}
+		for step := range erasureSteps(e.Entries) {
+			if err := ctx.Err(); err != nil {
+				return err
 			}
-			if err := errors.Join(ctx.Err(), s.eraseStep(e, step, plan.query, reason)); err != nil {
+			if err := s.eraseStep(e, step, plan.query, reason); err != nil {
 				return err
 			}
 		}
 	}
 	return nil
+}
+
+// erasureSteps splits entries into runs of at most eraseSpan seqs. It yields one
+// step even for none, to finish or scrub what an earlier erasure left.
+func erasureSteps(entries []verdict.Range) iter.Seq[[]verdict.Range] {
+	return func(yield func([]verdict.Range) bool) {
+		var step []verdict.Range
+		for _, r := range entries {
+			for r.First <= r.Last {
+				if len(step) > 0 && r.First >= step[0].First+eraseSpan {
+					if !yield(step) {
+						return
+					}
+					step = nil
+				}
+				step = append(step, r)
+				part := &step[len(step)-1]
+				part.Last = min(r.Last, step[0].First+eraseSpan-1)
+				r.First = part.Last + 1
+			}
+		}
+		yield(step)
+	}
 }
 
 func (s *Store) eraseStep(e *ShardErasure, entries []verdict.Range, q *Query, reason string) error {

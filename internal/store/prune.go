@@ -194,7 +194,7 @@ func (s *Store) restorePacks(ctx context.Context, state *journal.State, archive 
 	}
 	for _, p := range slices.Backward(l.closed) {
 		frames := archive.soundFrames([]closedPack{p}, p.end, true, blanker(history.Erased))
-		if err := errors.Join(ctx.Err(), s.writePack(p, frames)); err != nil {
+		if err := errors.Join(s.writePack(p, frames), ctx.Err()); err != nil {
 			return err
 		}
 	}

@@ -1,0 +1,108 @@
+package main
+
+import (
+	"fmt"
+	"time"
+
+	"github.com/dsmlog/dsm/internal/fault"
+	"github.com/dsmlog/dsm/internal/safetext"
+	"github.com/dsmlog/dsm/internal/when"
+	"github.com/dsmlog/dsm/repo"
+	"github.com/dsmlog/dsm/seal"
+)
+
+func init() {
+	register(groupLifecycle, command{
+		name: "erase", grammar: new(eraseCmd),
+		summary: "Destroy bodies, on the record. The chain still verifies.",
+		example: "dsm erase billing@0 --reason 'held a card number'\n" +
+			"dsm erase --shard billing --grep sk-live- --reason 'leaked key' --dry-run\n" +
+			"dsm erase --shard billing --before 2025-01-01 --reason retention",
+	})
+}
+
+type eraseCmd struct {
+	Revs    []string `arg:"" optional:"" name:"rev" help:"The entries whose bodies to destroy."`
+	Shard   string   `placeholder:"SHARD" help:"The shard to pick from, with one or more of the next three."`
+	Before  *string  `placeholder:"TIME" help:"Entries before TIME, such as 2025-01-01 or 90d."`
+	Session *string  `placeholder:"ID" help:"Entries of this session."`
+	Grep    *string  `placeholder:"TEXT" help:"Bodies that hold this literal text. Attachments are not searched."`
+	Reason  string   `placeholder:"TEXT" help:"Why. This text is kept for ever, so leave the secret out of it."`
+	DryRun  bool     `help:"Say what would be destroyed, and change nothing."`
+	JSON    bool     `help:"Print JSON."`
+	signerFlag
+}
+
+func (c *eraseCmd) Help() string {
+	return "Prints the ID of each journal record. It needs an admin key, and cannot reach backups, archives or mirrors. See docs/lifecycle.md."
+}
+
+func (c *eraseCmd) options() (options seal.EraseOptions, err error) {
+	options = seal.EraseOptions{Revs: c.Revs, Shard: c.Shard, Reason: c.Reason, DryRun: c.DryRun}
+	var before string
+	for given, value := range map[**string]*string{&c.Before: &before, &c.Session: &options.Session, &c.Grep: &options.Grep} {
+		if *given == nil {
+			continue
+		}
+		// An unset shell variable must not widen what is destroyed.
+		if *value = **given; *value == "" {
+			return options, fault.Invalid("--before, --session and --grep cannot be empty")
+		}
+	}
+	if before != "" {
+		if options.Before, err = when.Start(before, time.Now()); err != nil {
+			return options, fmt.Errorf("--before: %w", err)
+		}
+	}
+	return options, nil
+}
+
+func (c *eraseCmd) Run(e *env) error {
+	options, err := c.options()
+	if err != nil {
+		return err
+	}
+	s, err := e.openAs(c.As)
+	if err != nil {
+		return err
+	}
+	erasure, err := seal.Erase(e.context(), (*repo.Repo)(s), options)
+	switch {
+	case err != nil:
+		return err
+	case c.JSON:
+		return e.printJSON(erasure)
+	}
+	printErasure(e, erasure)
+	return nil
+}
+
+// printErasure keeps stdout for the new records' IDs, unless there are none to be made.
+func printErasure(e *env, erasure *seal.Erasure) {
+	say, verb := e.notef, "erased"
+	if erasure.DryRun {
+		say, verb = func(format string, args ...any) { e.printf(format+"\n", args...) }, "would erase"
+	}
+	for _, shard := range erasure.Shards {
+		for _, id := range shard.Records {
+			e.printID(id)
+		}
+		if shard.Bodies == 0 {
+			say("%s: no body matches that is not erased already", shard.Shard)
+		} else {
+			say("%s: %s %s (%s)", shard.Shard, verb, count(shard.Bodies, "body", "bodies"), standingText(shard.Entries))
+		}
+		for _, name := range shard.Quarantined {
+			say("%s: %s copies and unreadable bytes in %s", shard.Shard, verb, safetext.Line(name))
+		}
+		for _, path := range shard.Archives {
+			say("may still hold a copy: the archive %s", safetext.Line(path))
+		}
+	}
+	if len(erasure.Blobs) > 0 {
+		say("%s %s", verb, count(len(erasure.Blobs), "attachment", "attachments"))
+	}
+	for _, id := range erasure.KeptBlobs {
+		say("kept the attachment %s, which another entry may use", id)
+	}
+}

@@ -1,0 +1,204 @@
+package main
+
+import (
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/dsmlog/dsm/internal/safetext"
+	"github.com/dsmlog/dsm/repo"
+	"github.com/dsmlog/dsm/seal"
+)
+
+func init() {
+	register(groupLifecycle, command{
+		name: "drain", grammar: new(drainCmd),
+		summary: "Let a shard take only results of open intents and session ends.",
+		example: "dsm drain sessions",
+	}, command{
+		name: "seal", grammar: new(sealCmd),
+		summary: "Verify a shard, close it for good, and archive it.",
+		example: "dsm seal --shard billing\ndsm seal --shard billing --archive archives --prune",
+	}, command{
+		name: "seal-verify", grammar: new(sealVerifyCmd),
+		summary: "Recompute seals from the live data and the archives at hand.",
+		example: "dsm seal-verify --shard billing",
+	}, command{
+		name: "sealed", grammar: new(sealedCmd),
+		summary: "List the sealed shards and their archives.",
+		example: "dsm sealed",
+	}, command{
+		name: "restore", grammar: new(restoreCmd),
+		summary: "Bring a pruned or damaged shard back from its archive.",
+		example: "dsm restore archives/billing-*.tar",
+	})
+}
+
+type drainCmd struct {
+	Shard  string `arg:"" help:"The shard to drain. This cannot be undone."`
+	Reason string `placeholder:"TEXT" help:"Why. This text is kept for ever."`
+	signerFlag
+}
+
+func (c *drainCmd) Run(e *env) error {
+	s, err := e.openAs(c.As)
+	if err != nil {
+		return err
+	}
+	id, err := seal.Drain((*repo.Repo)(s), c.Shard, c.Reason)
+	if err == nil {
+		e.printID(id)
+	}
+	return err
+}
+
+type sealCmd struct {
+	Shard   string `required:"" placeholder:"SHARD" help:"The shard to seal. This cannot be undone."`
+	Archive string `placeholder:"DIR" help:"Write the shard's archive, one tar file, into DIR."`
+	Prune   bool   `help:"Remove the live data once the archive has been read back."`
+	Reason  string `placeholder:"TEXT" help:"Why. This text is kept for ever."`
+	JSON    bool   `help:"Print the tombstone as JSON, in place of its ID."`
+	signerFlag
+}
+
+func (c *sealCmd) Help() string {
+	return "On a shard that is sealed already, it only archives and prunes. See docs/lifecycle.md."
+}
+
+func (c *sealCmd) Run(e *env) error {
+	s, err := e.openAs(c.As)
+	if err != nil {
+		return err
+	}
+	t, err := seal.Seal(e.context(), (*repo.Repo)(s), c.Shard,
+		seal.Options{ArchiveDir: c.Archive, Prune: c.Prune, Reason: c.Reason, Progress: e.progress("Verifying")})
+	switch {
+	case err != nil:
+		return err
+	case c.JSON:
+		return e.printJSON(t)
+	}
+	e.printID(t.ID)
+	e.notef("%s is %s, with %s", t.Shard, lifecycleText(t.Lifecycle, t.Pruned), count(t.Entries, "entry", "entries"))
+	for _, path := range t.Archives {
+		e.notef("archive: %s", safetext.Line(path))
+	}
+	return nil
+}
+
+func lifecycleText(lifecycle string, pruned bool) string {
+	if pruned {
+		return lifecycle + " and pruned"
+	}
+	return lifecycle
+}
+
+type sealVerifyCmd struct {
+	verdictFlags
+}
+
+func (c *sealVerifyCmd) Run(e *env) error {
+	options, err := c.options(e)
+	if err != nil {
+		return err
+	}
+	s, err := e.open()
+	if err != nil {
+		return err
+	}
+	results, err := seal.Verify(e.context(), (*repo.Repo)(s), repo.VerifyOptions{Shards: options.Shards, Keys: options.Keys})
+	switch {
+	case err != nil:
+	case c.JSON:
+		err = e.printJSON(map[string]any{"seals": results})
+	case !c.Quiet:
+		for i, result := range results {
+			if i > 0 {
+				e.printf("\n")
+			}
+			printSealResult(e, result)
+		}
+	}
+	if err == nil && slices.ContainsFunc(results, func(r seal.Result) bool { return r.Status != seal.Valid }) {
+		return errFailed
+	}
+	return err
+}
+
+func printSealResult(e *env, r seal.Result) {
+	printField(e, "shard_id", r.Shard)
+	if printField(e, "status", string(r.Status)); r.Tombstone == nil {
+		return
+	}
+	printField(e, "entry_count", strconv.FormatUint(r.Tombstone.Entries, 10))
+	printField(e, "sealed_at", toSecond(r.Tombstone.SealedAt))
+	if len(r.Checked) == 1 {
+		printField(e, "checked", "the tombstone alone: no entry was at hand")
+	} else {
+		printField(e, "checked", strings.Join(r.Checked, ", "))
+	}
+	for _, path := range r.Missing {
+		printField(e, "missing_archive", path)
+	}
+	for _, f := range r.Findings {
+		printField(e, "finding", findingText(f))
+	}
+	printField(e, "trust", trustText(r.Trust))
+}
+
+type sealedCmd struct {
+	JSON bool `help:"Print JSON."`
+}
+
+func (c *sealedCmd) Run(e *env) error {
+	s, err := e.open()
+	if err != nil {
+		return err
+	}
+	tombstones, err := seal.List((*repo.Repo)(s))
+	switch {
+	case err != nil:
+		return err
+	case c.JSON:
+		return e.printJSON(map[string]any{"sealed": tombstones})
+	case len(tombstones) == 0:
+		e.printf("No shard is sealed.\n")
+		return nil
+	}
+	rows := [][]string{{"SHARD", "ENTRIES", "TIP", "SEALED", "STATE", "ARCHIVES"}}
+	for _, t := range tombstones {
+		rows = append(rows, []string{
+			t.Shard, strconv.FormatUint(t.Entries, 10), shortID(t.Last), toSecond(t.SealedAt),
+			lifecycleText(t.Lifecycle, t.Pruned), strings.Join(t.Archives, ", "),
+		})
+	}
+	return e.printTable(rows)
+}
+
+type restoreCmd struct {
+	Archive string `arg:"" help:"An archive of one of this repository's shards."`
+	JSON    bool   `help:"Print JSON."`
+	signerFlag
+}
+
+func (c *restoreCmd) Help() string {
+	return "The entries come back with the same IDs, less the bodies erased since. The shard stays sealed."
+}
+
+func (c *restoreCmd) Run(e *env) error {
+	s, err := e.openAs(c.As)
+	if err != nil {
+		return err
+	}
+	t, changed, err := seal.Restore(e.context(), (*repo.Repo)(s), c.Archive)
+	switch {
+	case err != nil:
+	case c.JSON:
+		err = e.printJSON(map[string]any{"restored": changed, "tombstone": t})
+	case changed:
+		e.printf("Restored %s: %s.\n", t.Shard, count(t.Entries, "entry", "entries"))
+	default:
+		e.printf("%s is whole. Nothing to restore.\n", t.Shard)
+	}
+	return err
+}

@@ -33,7 +33,8 @@ func (t *tail) commit(key *keys.Private, drafts []draft, busy bool) ([]objects.I
 		err = t.publish(pin.Append)
 	}
 	if err != nil {
-		return nil, fmt.Errorf("the commit is in the pack and may yet be kept, but was not completed: %w", err)
+		return nil, fmt.Errorf("%s of %s may yet be kept, but the commit was not completed: %w",
+			describe(seqRange{t.at.Size - uint64(len(c.ids)), t.at.Size}), t.shard, err)
 	}
 	return c.ids, nil
 }

@@ -16,73 +16,11 @@ import (
 	"github.com/dsmlog/dsm/internal/crashfs"
 	"github.com/dsmlog/dsm/internal/disk"
 	"github.com/dsmlog/dsm/internal/fault"
-	"github.com/dsmlog/dsm/internal/journal"
-	"github.com/dsmlog/dsm/keys"
 	"github.com/dsmlog/dsm/objects"
 	"github.com/dsmlog/dsm/verdict"
 )
 
 const canary = "CANARY"
-
-var lifeOptions = Options{Key: keys.FromSeed([32]byte{7}), PackLimit: 2048, FrameLimit: 1024}
-
-// life is a repository on a crashable disk, whose steps fail the test on an error.
-type life struct {
-	*Store
-	t  testing.TB
-	fs *crashfs.FS
-}
-
-func newLife(t testing.TB) life {
-	fs := crashfs.New()
-	s, err := InitFS(fs, InitOptions{Options: lifeOptions})
-	l := life{s, t, fs}
-	l.ok(err)
-	return l
-}
-
-func openLife(t testing.TB, fs *crashfs.FS) life {
-	s, err := OpenFS(fs, lifeOptions)
-	l := life{s, t, fs}
-	l.ok(err)
-	return l
-}
-
-func (l life) ok(err error) {
-	l.t.Helper()
-	if err != nil {
-		l.t.Fatal(err)
-	}
-}
-
-func (l life) add(shard, text string, attachments ...string) objects.ID {
-	l.t.Helper()
-	event := Event{Body: Text([]byte(text))}
-	for _, content := range attachments {
-		blob, err := l.PutBlob("file", strings.NewReader(content))
-		l.ok(err)
-		event.Blobs = append(event.Blobs, blob)
-	}
-	ids, err := l.Append(shard, event)
-	l.ok(err)
-	return ids[0]
-}
-
-func (l life) verdictOn(shard string) *verdict.Shard {
-	l.t.Helper()
-	report, err := l.Fsck(context.Background(), VerifyOptions{Shards: []string{shard}})
-	l.ok(err)
-	return report.Shards[0]
-}
-
-func (l life) sound(shard string) *verdict.Shard {
-	l.t.Helper()
-	r := l.verdictOn(shard)
-	if r.Status != verdict.OK {
-		l.t.Fatalf("%s: %+v", r.Status, r.Findings)
-	}
-	return r
-}
 
 func erase(s *Store, sel Selection) error {
 	plan, err := s.PlanErasure(context.Background(), sel)
@@ -108,7 +46,7 @@ func holders(fs *crashfs.FS) (names []string) {
 // leaky has the canary in a closed pack, the open pack, a blob, a cut entry, a
 // torn tail and a temporary file. Another shard shares a harmless blob.
 func leaky(t testing.TB) *crashfs.FS {
-	l := newLife(t)
+	l := newRig(t)
 	l.add("other", "keep", "a shared file")
 	l.add("s", canary+" closed", canary+" attached", "a shared file")
 	for i := range 4 {
@@ -137,14 +75,14 @@ func TestErasureLeavesNoCopyWhereverItIsInterrupted(t *testing.T) {
 	crashfs.Sweep[struct{}]{
 		Start: leaky(t),
 		Run: func(fs *crashfs.FS) (struct{}, error) {
-			s, err := OpenFS(fs, lifeOptions)
+			s, err := OpenFS(fs, rigOptions)
 			if err == nil {
 				err = erase(s, selection)
 			}
 			return struct{}{}, err
 		},
 		Check: func(t testing.TB, fs *crashfs.FS, outcome crashfs.Outcome[struct{}]) {
-			l := openLife(t, fs)
+			l := openRig(t, fs)
 			if l.sound("s"); outcome.Err != nil {
 				l.add("s", "the next writer finishes it")
 				if r := l.sound("s"); r.Erased == 1 {
@@ -161,7 +99,7 @@ func TestErasureLeavesNoCopyWhereverItIsInterrupted(t *testing.T) {
 }
 
 func TestErasureKeepsWhatItWasNotAskedFor(t *testing.T) {
-	l := openLife(t, leaky(t))
+	l := openRig(t, leaky(t))
 	before := l.fs.Files()
 	l.ok(erase(l.Store, Selection{Revs: []string{"s@1"}}))
 	var rewritten []string
@@ -177,7 +115,7 @@ func TestErasureKeepsWhatItWasNotAskedFor(t *testing.T) {
 }
 
 func TestErasureFindsTextInBytesAndImportedLines(t *testing.T) {
-	l := newLife(t)
+	l := newRig(t)
 	_, err := l.Append("s", Event{Body: Bytes([]byte("\xff" + canary))}, Event{Body: objects.Body{Original: `{"x":"\u0043ANARY"}`}}, Event{})
 	l.ok(err)
 	l.ok(erase(l.Store, Selection{Shard: "s", Grep: canary}))
@@ -187,7 +125,7 @@ func TestErasureFindsTextInBytesAndImportedLines(t *testing.T) {
 }
 
 func TestABodyRemovedByHandIsTampering(t *testing.T) {
-	l := newLife(t)
+	l := newRig(t)
 	l.add("s", "one")
 	l.add("s", "two")
 	l.ok(erase(l.Store, Selection{Revs: []string{"s@0"}}))
@@ -202,7 +140,7 @@ func TestABodyRemovedByHandIsTampering(t *testing.T) {
 }
 
 func TestAnErasureDoesNotOutliveATruncation(t *testing.T) {
-	l := newLife(t)
+	l := newRig(t)
 	l.add("s", "one")
 	l.add("s", "two")
 	l.ok(erase(l.Store, Selection{Revs: []string{"s@1"}}))
@@ -223,88 +161,5 @@ func TestALargeErasureGoesInSteps(t *testing.T) {
 	got := fmt.Sprint(slices.Collect(erasureSteps(ranges)))
 	if want := "[[{3 4} {10 65538}] [{65539 131072}] [{589824 589824}]]"; got != want {
 		t.Errorf("got %s, want %s", got, want)
-	}
-}
-
-func TestDrainingTakesOnlyWhatClosesOpenWork(t *testing.T) {
-	l := newLife(t)
-	intents, err := l.Append("s", Event{Type: "intent"}, Event{Type: "intent"}, Event{Type: "note"})
-	l.ok(err)
-	result := func(intent objects.ID, outcome string) Event {
-		return Event{Type: "result", Links: []objects.ID{intent}, Body: Text([]byte(`{"outcome":"` + outcome + `"}`))}
-	}
-	_, err = l.Append("s", result(intents[0], "ok"))
-	l.ok(err)
-	_, err = openLife(t, l.fs).Drain("s", "")
-	l.ok(err)
-	for _, step := range []struct {
-		name   string
-		events []Event
-		taken  bool
-	}{
-		{"an intent", []Event{{Type: "intent"}}, false},
-		{"a result of nothing", []Event{{Type: "result"}}, false},
-		{"a result of an unknown intent", []Event{result(objects.Sum(nil), "ok")}, false},
-		{"a result of a note", []Event{result(intents[2], "ok")}, false},
-		{"a second result", []Event{result(intents[0], "ok")}, false},
-		{"two results at once", []Event{result(intents[1], "ok"), result(intents[1], "ok")}, false},
-		{"a pause", []Event{result(intents[1], "paused")}, true},
-		{"a result after a pause", []Event{result(intents[1], "ok")}, true},
-		{"a session's end", []Event{{Type: "session_end"}}, true},
-	} {
-		if _, err := l.Append("s", step.events...); step.taken && err != nil || !step.taken && !errors.Is(err, fault.ErrRefused) {
-			t.Errorf("%s: %v", step.name, err)
-		}
-	}
-}
-
-func TestSealSurvivesACrash(t *testing.T) {
-	l := newLife(t)
-	l.add("s", "one", "a file")
-	l.ok(l.Close())
-	crashfs.Sweep[struct{}]{
-		Start: l.fs,
-		Run: func(fs *crashfs.FS) (struct{}, error) {
-			s, err := OpenFS(fs, lifeOptions)
-			if err == nil {
-				err = s.Seal(context.Background(), "s", "", nil)
-			}
-			return struct{}{}, err
-		},
-		Check: func(t testing.TB, fs *crashfs.FS, outcome crashfs.Outcome[struct{}]) {
-			l := openLife(t, fs)
-			sealed := l.sound("s").Lifecycle == string(journal.Sealed)
-			if _, err := l.Append("s", Event{}); errors.Is(err, fault.ErrRefused) != sealed || outcome.Err == nil && !sealed {
-				t.Fatalf("sealed %v after %v, and an append gave %v", sealed, outcome.Err, err)
-			}
-			l.ok(l.Seal(context.Background(), "s", "", nil))
-			l.sound("s")
-		},
-	}.Test(t)
-}
-
-func TestAnEntryPastTheSealFails(t *testing.T) {
-	l := newLife(t)
-	l.add("s", "one")
-	unsealed := l.fs.Clone()
-	l.ok(l.Seal(context.Background(), "s", "", nil))
-	// The key's holder goes on with a copy from before, and brings its shard over.
-	openLife(t, unsealed).add("s", "late")
-	l.ok(disk.Walk(l.fs, packDir("s"), func(name string, _ int64) error { return disk.Remove(l.fs, name) }))
-	for _, name := range []string{openPackPath("s"), "pins/s", "refs/s"} {
-		l.ok(disk.WriteFile(l.fs, name, unsealed.Files()[name]))
-	}
-	if r := l.verdictOn("s"); r.Status != verdict.Tampered || r.Findings[0].Code != "past_seal" || r.Verified != 1 {
-		t.Errorf("%+v", r)
-	}
-}
-
-func TestADamagedShardIsNotSealed(t *testing.T) {
-	l := newLife(t)
-	l.add("s", "one")
-	l.add("s", "two")
-	l.ok(disk.WriteFile(l.fs, openPackPath("s"), bytes.Replace(l.fs.Files()[openPackPath("s")], []byte(`"one"`), []byte(`"One"`), 1)))
-	if err := l.Seal(context.Background(), "s", "", nil); !errors.Is(err, fault.ErrDamaged) {
-		t.Errorf("got %v", err)
 	}
 }

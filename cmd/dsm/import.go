@@ -1,28 +1,76 @@
 package main
 
 import (
+	"cmp"
+
+	"github.com/dsmlog/dsm/internal/daryl"
+	"github.com/dsmlog/dsm/internal/fault"
 	"github.com/dsmlog/dsm/internal/gef"
 	"github.com/dsmlog/dsm/internal/safetext"
+	"github.com/dsmlog/dsm/internal/store"
 )
 
 func init() {
 	register(groupFormats, command{
 		name: "import", grammar: new(importCmd),
 		summary: "Verify another tool's records and store those that are new.",
-		example: "dsm import ledger.jsonl --shard billing",
+		example: "dsm import ../agent/data\ndsm import ledger.jsonl --shard billing",
 	})
 }
 
 type importCmd struct {
-	Path  string   `arg:"" help:"A GEF ledger or bundle."`
-	Shard string   `placeholder:"SHARD" help:"The shard for a GEF ledger. Default: named after its agent."`
+	Path  string   `arg:"" help:"A Daryl directory, or a GEF ledger or bundle."`
+	Shard string   `placeholder:"SHARD" help:"Daryl: the one shard to import. GEF: the shard to fill, by default named after the agent."`
 	Key   []string `placeholder:"HEX" help:"GEF: a public key that may have signed. Repeatable."`
 	JSON  bool     `help:"Print JSON."`
+
+	AllowUnpinned bool `help:"Daryl: take a sound chain that has no pin, and so may have lost its end."`
 	ledgerTrustFlags
 	signerFlag
 }
 
-func (c *importCmd) Run(e *env) error { return c.importLedger(e) }
+func (c *importCmd) Run(e *env) error {
+	switch isDaryl := daryl.IsDir(c.Path); {
+	case isDaryl && (len(c.Key) > 0 || c.Head != nil || c.AllowMixedAgents):
+		return fault.Invalid("--key, --head and --allow-mixed-agents apply to a GEF ledger, and %s is a Daryl directory", c.Path)
+	case isDaryl:
+		return c.importDaryl(e)
+	}
+	return c.importLedger(e)
+}
+
+func (c *importCmd) importDaryl(e *env) error {
+	s, err := e.openAs(c.As)
+	if err != nil {
+		return err
+	}
+	dir, err := daryl.Open(c.Path)
+	if err != nil {
+		return err
+	}
+	options := store.VerifyOptions{Progress: e.progress("Verifying")}
+	if c.Shard != "" {
+		options.Shards = []string{c.Shard}
+	}
+	source, err := dir.Source(e.context(), options, c.AllowUnpinned)
+	if err != nil {
+		return err
+	}
+	for _, warning := range source.Warnings() {
+		e.notef("warning: %s", safetext.Line(warning))
+	}
+	shards, err := source.Import(e.context(), s)
+	if c.JSON {
+		return cmp.Or(err, e.printJSON(map[string]any{"shards": shards}))
+	}
+	for _, shard := range shards {
+		if shard.Shard != shard.From {
+			e.notef("note: Daryl's shard %q is called %s here", shard.From, shard.Shard)
+		}
+		e.printf("%s: %d added, %d already present\n", shard.Shard, shard.Added, shard.Present)
+	}
+	return err
+}
 
 func (c *importCmd) importLedger(e *env) error {
 	options, err := c.ledgerOptions(c.Key)

@@ -128,9 +128,9 @@ func (c *logCmd) filter(q *store.Query, now time.Time) (err error) {
 }
 
 func (c *logCmd) follow(e *env, r store.Reader, shard string, q store.Query) error {
-	s, ok := r.(*store.Store)
+	s, ok := r.(follower)
 	if !ok || q.To != 0 {
-		return fault.Invalid("--follow needs a dsm repository, and a shard's name rather than a REV")
+		return fault.Invalid("--follow needs a shard's name rather than a REV")
 	}
 	q.NewestFirst = false
 	if c.none() {

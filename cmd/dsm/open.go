@@ -1,7 +1,12 @@
 package main
 
 import (
+	"context"
+	"iter"
+
+	"github.com/dsmlog/dsm/internal/daryl"
 	"github.com/dsmlog/dsm/internal/store"
+	"github.com/dsmlog/dsm/objects"
 )
 
 // signerFlag is embedded by commands that write.
@@ -24,18 +29,28 @@ func (e *env) openAs(agent string) (*store.Store, error) {
 		return nil, err
 	}
 	s, err := store.Open(dir, e.storeOptions(agent))
-	if err != nil {
+	if err != nil && daryl.IsDir(dir) {
+		return nil, daryl.RefuseWrite(dir)
+	} else if err != nil {
 		return nil, err
 	}
 	e.atExit(s.Close)
 	return s, nil
 }
 
-// reader opens the repository for a command that only reads it.
+// reader opens the repository, or a Daryl directory, for a command that only reads.
 func (e *env) reader() (store.Reader, error) {
 	s, err := e.open()
-	if err != nil {
-		return nil, err
+	if err == nil {
+		return s, nil
 	}
-	return s, nil
+	if dir, _ := store.Discover(e.dataDir); dir != "" && daryl.IsDir(dir) {
+		return daryl.Open(dir)
+	}
+	return nil, err
+}
+
+// follower is a reader that can wait for new entries. Both kinds are.
+type follower interface {
+	Follow(ctx context.Context, shard string, q store.Query) iter.Seq2[*objects.Record, error]
 }

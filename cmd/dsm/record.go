@@ -5,6 +5,7 @@ import (
 	"io"
 
 	"github.com/dsmlog/dsm/internal/batch"
+	"github.com/dsmlog/dsm/internal/daryl"
 	"github.com/dsmlog/dsm/internal/fault"
 	"github.com/dsmlog/dsm/internal/safetext"
 	"github.com/dsmlog/dsm/internal/store"
@@ -39,7 +40,11 @@ func (c *initCmd) Help() string {
 }
 
 func (c *initCmd) Run(e *env) error {
-	s, err := store.Init(store.InitDir(e.dataDir), store.InitOptions{Options: e.storeOptions(c.As), Origin: c.Origin, NoSign: c.NoSign})
+	dir := store.InitDir(e.dataDir)
+	if daryl.IsDir(dir) {
+		return daryl.RefuseWrite(dir)
+	}
+	s, err := store.Init(dir, store.InitOptions{Options: e.storeOptions(c.As), Origin: c.Origin, NoSign: c.NoSign})
 	if err != nil {
 		return err
 	}

@@ -5,6 +5,7 @@ import (
 	"fmt"
 
 	"github.com/dsmlog/dsm/internal/archive"
+	"github.com/dsmlog/dsm/internal/daryl"
 	"github.com/dsmlog/dsm/internal/fault"
 	"github.com/dsmlog/dsm/internal/store"
 	"github.com/dsmlog/dsm/keys"
@@ -63,7 +64,7 @@ func (f *verdictFlags) conclude(e *env, report *verdict.Report) (err error) {
 }
 
 type verifyCmd struct {
-	Path   *string `arg:"" optional:"" help:"An archive, or a GEF ledger or bundle, to check, in place of the repository."`
+	Path   *string `arg:"" optional:"" help:"An archive, a Daryl directory, or a GEF ledger or bundle, to check, in place of the repository."`
 	Format string  `enum:"human,json,compact" default:"human" placeholder:"FORMAT" help:"human, json or, for GEF, compact."`
 	verdictFlags
 	ledgerFlags
@@ -100,7 +101,9 @@ func (c *verifyCmd) refuseLedgerFlags() error {
 
 func (c *verifyCmd) Run(e *env) error {
 	c.JSON = !c.Quiet && (c.JSON || c.Format == "json")
-	if c.Path != nil {
+	if c.Path != nil && daryl.IsDir(*c.Path) {
+		e.dataDir = *c.Path
+	} else if c.Path != nil {
 		return c.verifyPath(e, *c.Path)
 	}
 	if err := c.refuseLedgerFlags(); err != nil {

@@ -175,6 +175,11 @@ func (t *tail) chain(c *encoded, drafts []draft, blockSize int, indexed bool) it
 				if e.Shard, e.Seq, e.Prev, e.Key = t.shard, at.Size, at.Tip, t.runKey; e.Time.IsZero() {
 					e.Time = now
 				}
+				for link, n := range drafts[i].back {
+					if n > 0 {
+						e.Links[link] = c.ids[i-n]
+					}
+				}
 				start := len(b.Lines)
 				b.Lines = e.AppendJSON(b.Lines)
 				at = journal.Mark{Size: at.Size + 1, Tip: objects.Sum(b.Lines[start:])}

@@ -20,6 +20,10 @@ type Event struct {
 	// Type is "event" if empty.
 	Type, SessionID, Source string
 	Links                   []objects.ID
+	// LinksBack lets an event link to one in the same Append or Transact, whose ID
+	// is not known yet. Each value that is not 0 replaces the link of the same
+	// index with the event so many places before.
+	LinksBack []int
 	// Time is the time of the commit if zero.
 	Time time.Time
 	objects.Body
@@ -69,6 +73,7 @@ type draft struct {
 	entry objects.Entry
 	body  []byte
 	blobs []objects.Blob
+	back  []int
 }
 
 // entryBytes is about what a signed entry takes, for sizing blocks and buffers.
@@ -84,7 +89,12 @@ type arena struct {
 	chunk int
 }
 
-func (a *arena) prepare(e *Event) (d draft, err error) {
+// prepare drafts an event that has so many others before it in its commit.
+func (a *arena) prepare(e *Event, before int) (d draft, err error) {
+	d.back = slices.Clone(e.LinksBack)
+	if len(d.back) > len(e.Links) || slices.ContainsFunc(d.back, func(n int) bool { return n < 0 || n > before }) {
+		return d, fault.Invalid("a link points outside its commit")
+	}
 	d.entry = objects.Entry{Type: cmp.Or(e.Type, "event"), SessionID: e.SessionID, Source: e.Source, Links: slices.Clone(e.Links), Time: e.Time}
 	if err := d.entry.Check(); err != nil {
 		return d, err
@@ -105,7 +115,7 @@ func prepareAll(events []Event) (drafts []draft, err error) {
 	var a arena
 	drafts = make([]draft, len(events))
 	for i := range events {
-		if drafts[i], err = a.prepare(&events[i]); err != nil {
+		if drafts[i], err = a.prepare(&events[i], i); err != nil {
 			if len(events) > 1 {
 				err = fmt.Errorf("event %d: %w", i+1, err)
 			}

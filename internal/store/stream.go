@@ -31,7 +31,7 @@ func (s *Store) AppendSeq(ctx context.Context, shard string, events iter.Seq2[Ev
 				return err
 			}
 			number++
-			d, err := a.prepare(&event)
+			d, err := a.prepare(&event, 0)
 			if err != nil {
 				return fmt.Errorf("event %d: %w", number, err)
 			}
@@ -46,7 +46,7 @@ func (s *Store) AppendSeq(ctx context.Context, shard string, events iter.Seq2[Ev
 // AppendLines is [Store.AppendSeq] for JSON Lines. Each line becomes the content
 // of an event that is otherwise like labels.
 func (s *Store) AppendLines(ctx context.Context, shard string, r io.Reader, labels Event, ack func([]objects.ID) error) (stored int, err error) {
-	if _, err := new(arena).prepare(&labels); err != nil {
+	if _, err := new(arena).prepare(&labels, 0); err != nil {
 		return 0, err
 	}
 	return s.appendDrafts(ctx, shard, ack, func(b *backlog) (err error) {
@@ -57,7 +57,7 @@ func (s *Store) AppendLines(ctx context.Context, shard string, r io.Reader, labe
 			} else if err != nil {
 				return err
 			}
-			d, err := a.prepare(&labels)
+			d, err := a.prepare(&labels, 0)
 			if err != nil {
 				return fmt.Errorf("line %d: %w", in.Number(), err)
 			}

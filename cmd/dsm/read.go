@@ -1,0 +1,142 @@
+package main
+
+import (
+	"bufio"
+	"fmt"
+	"io"
+	"iter"
+	"strings"
+	"time"
+
+	"github.com/dsmlog/dsm/internal/daryl"
+	"github.com/dsmlog/dsm/internal/fault"
+	"github.com/dsmlog/dsm/internal/safetext"
+	"github.com/dsmlog/dsm/internal/store"
+	"github.com/dsmlog/dsm/objects"
+)
+
+func init() {
+	register(groupFormats, command{
+		name: "read", grammar: new(readCmd),
+		summary: "Print the newest entries as Daryl does, newest first.",
+		example: "dsm read sessions --limit 20",
+	}, command{
+		name: "tail", grammar: new(tailCmd),
+		summary: "Print the newest entries as Daryl does, then each new one.",
+		example: "dsm tail sessions --color",
+	}, command{
+		name: "list-shards", grammar: new(listShardsCmd),
+		summary: "List the shards as Daryl does, one a line.",
+		example: "dsm list-shards --data-dir data",
+	})
+}
+
+type tailCmd struct {
+	Shard    string  `arg:"" help:"The shard to read."`
+	Limit    uint    `default:"100" placeholder:"N" help:"How many of the newest entries to print (100)."`
+	Interval float64 `default:"1" placeholder:"SECONDS" help:"How often to look for new entries in a Daryl directory (1)."`
+	Color    bool    `help:"On a terminal, colour sessions cyan, actions yellow and errors red."`
+}
+
+func (c *tailCmd) Run(e *env) error { return c.run(e, true) }
+
+type readCmd struct {
+	tailCmd
+	Follow bool `short:"f" help:"Print oldest first and go on with each new entry, as tail does."`
+}
+
+func (c *readCmd) Run(e *env) error { return c.run(e, c.Follow) }
+
+func (c *tailCmd) run(e *env, follow bool) error {
+	if !(c.Interval >= 0.001 && c.Interval <= 86400) {
+		return fault.Invalid("--interval must be from 0.001 to 86400 seconds")
+	}
+	r, err := e.reader()
+	if err != nil {
+		return err
+	}
+	if d, ok := r.(*daryl.Dir); ok {
+		d.PollInterval = time.Duration(c.Interval * float64(time.Second))
+	}
+	q := store.Query{NewestFirst: !follow, Last: int(min(c.Limit, 1<<31-1))}
+	if c.Limit == 0 {
+		q.Since = time.Now()
+	}
+	switch {
+	case follow:
+		return c.print(e, r.(follower).Follow(e.context(), c.Shard, q), true)
+	case c.Limit == 0:
+		return nil
+	}
+	return c.print(e, r.Log(c.Shard, q), false)
+}
+
+func (c *tailCmd) print(e *env, records iter.Seq2[*objects.Record, error], live bool) error {
+	terminal, colours := isTerminal(e.stdout), e.colours() && palette(c.Color)
+	return buffered(e, func(w *bufio.Writer) error {
+		for record, err := range records {
+			if err != nil {
+				return err
+			}
+			line := string(daryl.ReadLine(record))
+			if terminal {
+				line = colourByType(colours, record.Type, safetext.Text(line))
+			}
+			if _, err = io.WriteString(w, line+"\n"); err == nil && live {
+				err = w.Flush()
+			}
+			if err != nil {
+				return err
+			}
+		}
+		return nil
+	})
+}
+
+func colourByType(p palette, kind, line string) string {
+	switch {
+	case kind == "error":
+		return p.red(line)
+	case strings.HasPrefix(kind, "session_"):
+		return p.cyan(line)
+	case kind == "intent" || kind == "result" || kind == "tool_call":
+		return p.yellow(line)
+	}
+	return line
+}
+
+type listShardsCmd struct {
+	JSON bool `help:"Print JSON."`
+}
+
+func (c *listShardsCmd) Help() string {
+	return "The columns, parted by tabs, are the name, the count, the time of the last entry and the state of the pin, " +
+		"or PROBLEM, which also makes the exit code 1."
+}
+
+func (c *listShardsCmd) Run(e *env) error {
+	r, err := e.reader()
+	if err != nil {
+		return err
+	}
+	shards, err := r.Shards()
+	if err != nil {
+		return err
+	}
+	var outcome error
+	var text strings.Builder
+	for _, s := range shards {
+		state := string(s.PinStatus)
+		if s.Problem != "" {
+			state, outcome = "PROBLEM", errFailed
+			e.notef("%s: %s", safetext.Line(s.Name), safetext.Line(s.Problem))
+		}
+		fmt.Fprintf(&text, "%s\t%d\t%s\t%s\n", safetext.Line(s.Name), s.Entries, s.Last.UTC().Format("2006-01-02 15:04:05.000000-07:00"), state)
+	}
+	if !c.JSON {
+		e.printf("%s", &text)
+	} else if err := e.printJSON(append([]store.ShardInfo{}, shards...)); err != nil {
+		return err
+	}
+	return outcome
+}

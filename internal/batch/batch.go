@@ -15,6 +15,7 @@ import (
 	"github.com/dsmlog/dsm/internal/lines"
 	"github.com/dsmlog/dsm/internal/store"
 	"github.com/dsmlog/dsm/objects"
+	"github.com/dsmlog/dsm/session"
 )
 
 // maxRequest leaves room for the labels around the largest body.
@@ -31,6 +32,8 @@ type server struct {
 	defaults Defaults
 	out      *bufio.Writer
 	waiting  []*call // read but not yet answered, in order
+	// recorders are kept by shard, for what they remember of its sessions.
+	recorders map[string]*session.Recorder
 }
 
 // call is a request on its way to a reply.
@@ -45,7 +48,7 @@ type call struct {
 // Serve answers the requests of in until it ends. A request that fails gets an
 // error reply; only a failure to read or to reply ends the stream.
 func Serve(s *store.Store, in io.Reader, out io.Writer, defaults Defaults) error {
-	srv := &server{store: s, defaults: defaults, out: bufio.NewWriter(out)}
+	srv := &server{store: s, defaults: defaults, out: bufio.NewWriter(out), recorders: map[string]*session.Recorder{}}
 	requests := lines.NewReader(in, maxRequest)
 	for {
 		line, err := requests.Next()

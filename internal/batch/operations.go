@@ -27,6 +27,16 @@ var operations = map[string]operation{
 		event:   (*server).appendEvent,
 	},
 	"show": {members: []string{"rev"}, run: (*server).show},
+
+	"session.start":    {members: []string{"shard", "session_id", "actions_per_day", "cooldown_seconds", "source", "metadata", "attach"}, run: (*server).startSession},
+	"session.act":      {members: []string{"shard", "session_id", "action", "args", "source", "metadata", "attach"}, run: (*server).act},
+	"session.confirm":  {members: []string{"shard", "intent", "outcome", "result", "source", "metadata", "attach"}, run: (*server).confirm},
+	"session.snapshot": {members: []string{"shard", "session_id", "content", "source", "metadata", "attach"}, run: (*server).snapshot},
+	"session.end":      {members: []string{"shard", "session_id", "source", "metadata", "attach"}, run: (*server).endSession},
+	"memory.add": {
+		members: []string{"shard", "kind", "statement", "confidence", "depends_on", "source_refs", "allow_missing", "session_id", "source", "metadata", "attach"},
+		run:     (*server).addMemory,
+	},
 }
 
 func (s *server) appendEvent(r *request) (string, *store.Event, error) {
@@ -42,20 +52,26 @@ func (s *server) appendEvent(r *request) (string, *store.Event, error) {
 	if r.optional("links") != nil {
 		event.Links = r.ids("links")
 	}
-	paths := r.texts("attach")
-	if event.Content == nil && len(paths) == 0 {
+	if event.Content == nil && len(r.texts("attach")) == 0 {
 		r.fail(fault.Invalid("the request has no content"))
 	}
 	if event.Encoding == objects.Base64 && !isBase64(event.Content) {
 		r.fail(fault.Invalid("content must be a string of padded base64, since encoding says so"))
 	}
 	r.fail(objects.CheckShardName(shard))
+	event.Blobs = s.attachAll(r)
+	return shard, &event, r.err
+}
+
+// attachAll stores the files that a request names, unless it has failed already.
+func (s *server) attachAll(r *request) (blobs []objects.Blob) {
+	paths := r.texts("attach")
 	for i := 0; i < len(paths) && r.err == nil; i++ {
 		blob, err := s.attach(paths[i])
 		r.fail(err)
-		event.Blobs = append(event.Blobs, blob)
+		blobs = append(blobs, blob)
 	}
-	return shard, &event, r.err
+	return blobs
 }
 
 // attach refuses pipes and devices, which could stall the stream or swallow it.

@@ -103,11 +103,15 @@ func (r *request) required(name, fallback string) string {
 
 // texts returns a member that is an array of strings.
 func (r *request) texts(name string) (list []string) {
-	if value := r.optional(name); value != nil && json.Unmarshal(value, &list) != nil {
-		r.fail(fault.Invalid("%s must be an array of strings", name))
-		return nil
-	}
+	r.decode(name, "an array of strings", &list)
 	return list
+}
+
+// decode sets dst from a member, unless it is absent. shape says what it must be.
+func (r *request) decode(name, shape string, dst any) {
+	if value := r.optional(name); value != nil && json.Unmarshal(value, dst) != nil {
+		r.fail(fault.Invalid("%s must be %s", name, shape))
+	}
 }
 
 // ids returns a member that is an array of full IDs.

@@ -6,6 +6,7 @@ import (
 	"runtime"
 	"strings"
 	"sync"
+	"time"
 
 	"github.com/dsmlog/dsm/internal/disk"
 	"github.com/dsmlog/dsm/internal/fault"
@@ -35,6 +36,18 @@ func (s *Store) Append(shard string, events ...Event) ([]objects.ID, error) {
 // what it reads of the shard still holds when the events are appended. It must
 // not write.
 func (s *Store) Transact(shard string, decide func() ([]Event, error)) (ids []objects.ID, err error) {
+	return s.TransactAt(shard, func(Position) ([]Event, error) { return decide() })
+}
+
+// Position is where and when a commit is about to be made.
+type Position struct {
+	journal.Mark
+	Now time.Time
+}
+
+// TransactAt is [Store.Transact] that tells decide where the shard ends, so a
+// caller that remembers its own last commit need read only what came since.
+func (s *Store) TransactAt(shard string, decide func(Position) ([]Event, error)) (ids []objects.ID, err error) {
 	w, err := s.writerOf(shard)
 	if err != nil {
 		return nil, err
@@ -213,12 +226,12 @@ func (w *writer) commit(drafts []draft, busy bool) ([]objects.ID, error) {
 	return ids, nil
 }
 
-func (w *writer) transact(decide func() ([]Event, error)) (ids []objects.ID, err error) {
+func (w *writer) transact(decide func(Position) ([]Event, error)) (ids []objects.ID, err error) {
 	var refusal error
 	err = w.withTail(func() (err error) {
 		var events []Event
 		var drafts []draft
-		if events, refusal = decide(); refusal == nil {
+		if events, refusal = decide(Position{w.tail.at, w.s.now()}); refusal == nil {
 			drafts, refusal = prepareAll(events)
 		}
 		if refusal == nil {

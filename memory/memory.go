@@ -1,0 +1,169 @@
+// Package memory records what an agent knew and why it decided, and finds it again.
+//
+// A memory record is a fact, a hypothesis, an inference or a decision. It depends
+// on earlier records of its shard, and may cite any entry as a source. The trail
+// shows what the agent claimed, not that the claim was true.
+package memory
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"unicode/utf8"
+
+	"github.com/dsmlog/dsm/internal/fault"
+	"github.com/dsmlog/dsm/internal/reasoning"
+	"github.com/dsmlog/dsm/internal/store"
+	"github.com/dsmlog/dsm/objects"
+	"github.com/dsmlog/dsm/repo"
+)
+
+// DefaultShard is the shard that an empty name stands for.
+const DefaultShard = "agent_memory"
+
+// maxReferences bounds a record's dependencies, which become links, and its sources.
+const maxReferences = 1024
+
+// Kind is the standing of a statement.
+type Kind string
+
+// The kinds.
+const (
+	Fact       Kind = reasoning.Fact       // observed
+	Hypothesis Kind = reasoning.Hypothesis // supposed
+	Inference  Kind = reasoning.Inference  // concluded from other records
+	Decision   Kind = reasoning.Decision   // chosen
+)
+
+// SourceRef names an entry of any shard.
+type SourceRef struct {
+	Entry string `json:"entry_hash"`
+	Shard string `json:"shard"`
+}
+
+// Claim is something to remember.
+type Claim struct {
+	Kind      Kind
+	Statement string
+	// Confidence is nil, or from 0 to 1.
+	Confidence *float64
+	// DependsOn names memory records of the same shard, as for [repo.Repo.Get].
+	DependsOn []string
+	// SourceRefs names entries in the same way. An empty Shard means any.
+	SourceRefs []SourceRef
+	// AllowMissing stores a reference that does not resolve as it was given.
+	AllowMissing bool
+	// Evidence holds outside files, from [repo.Repo.Attach].
+	Evidence []objects.Blob
+
+	SessionID, Source string
+	// Metadata is nil, or marshals to a JSON object.
+	Metadata any
+}
+
+// Add records a claim in a shard and returns its ID once it is durable. A
+// reference that does not resolve gives [repo.ErrNotFound].
+func Add(r *repo.Repo, shard string, c Claim) (objects.ID, error) {
+	s, shard := (*store.Store)(r), cmp.Or(shard, DefaultShard)
+	if err := cmp.Or(objects.CheckShardName(shard), c.check()); err != nil {
+		return objects.ID{}, err
+	}
+	dependsOn, links, err := c.dependencies(s, shard)
+	if err != nil {
+		return objects.ID{}, err
+	}
+	sources, err := c.sources(s)
+	if err != nil {
+		return objects.ID{}, err
+	}
+	content := reasoning.Content{Statement: c.Statement, Confidence: c.Confidence, DependsOn: dependsOn, SourceRefs: sources}
+	return r.Append(shard, repo.Event{
+		Type: string(c.Kind), SessionID: c.SessionID, Source: c.Source, Links: links, Content: content, Metadata: c.Metadata, Blobs: c.Evidence,
+	})
+}
+
+func (c *Claim) check() error {
+	switch {
+	case !reasoning.IsKind(string(c.Kind)):
+		return fault.Invalid("unknown kind %.80q", c.Kind).WithHint("use one of: fact, hypothesis, inference, decision")
+	case strings.TrimSpace(c.Statement) == "":
+		return fault.Invalid("the statement is blank")
+	case !utf8.ValidString(c.Statement):
+		return fault.Invalid("the statement is not valid UTF-8")
+	case c.Confidence != nil && !(*c.Confidence >= 0 && *c.Confidence <= 1):
+		return fault.Invalid("confidence %v is not from 0 to 1", *c.Confidence)
+	case max(len(c.DependsOn), len(c.SourceRefs)) > maxReferences:
+		return fault.Invalid("a record holds at most %d dependencies and %[1]d sources", maxReferences)
+	}
+	return nil
+}
+
+func (c *Claim) dependencies(s *store.Store, shard string) (refs []string, links []objects.ID, _ error) {
+	refs = []string{}
+	for _, ref := range c.DependsOn {
+		found, err := locate(s, shard, ref)
+		switch {
+		case err == nil && !reasoning.IsKind(found.Type):
+			return nil, nil, fault.Refused("dependency %s is of type %q, not a memory record", found.ID.Short(), found.Type).
+				WithHint("cite it as a source: --source-ref %s:%s", shard, found.ID.Short())
+		case err == nil && !slices.Contains(links, found.ID):
+			refs, links = append(refs, found.ID.String()), append(links, found.ID)
+		case errors.Is(err, fault.ErrNotFound) && c.AllowMissing:
+			refs = append(refs, ref)
+		case errors.Is(err, fault.ErrNotFound):
+			return nil, nil, fault.NotFound("dependency: %w", err).
+				WithHint("cite another shard's entry with --source-ref, or store the reference as it is with --allow-missing")
+		case err != nil:
+			return nil, nil, fmt.Errorf("dependency: %w", err)
+		}
+	}
+	return refs, links, nil
+}
+
+func (c *Claim) sources(s *store.Store) ([]reasoning.SourceRef, error) {
+	refs := []reasoning.SourceRef{}
+	for _, ref := range c.SourceRefs {
+		found, err := locate(s, ref.Shard, ref.Entry)
+		switch {
+		case err == nil:
+			ref = SourceRef{Shard: found.Shard, Entry: found.ID.String()}
+		case !errors.Is(err, fault.ErrNotFound):
+			return nil, fmt.Errorf("source: %w", err)
+		case !c.AllowMissing || ref.Shard == "":
+			return nil, fault.NotFound("source: %w", err).WithHint("to store the reference as it is, give SHARD:ID and --allow-missing")
+		}
+		if stored := (reasoning.SourceRef{Shard: ref.Shard, Entry: ref.Entry}); !slices.Contains(refs, stored) {
+			refs = append(refs, stored)
+		}
+	}
+	return refs, nil
+}
+
+// locate finds an entry of a shard, or with shard "" of any: by revision, which
+// covers an aka, and then by the ID that it had at its source.
+func locate(s *store.Store, shard, ref string) (*objects.Record, error) {
+	if strings.TrimSpace(ref) == "" || objects.CheckLabel("reference", ref) != nil {
+		return nil, fault.Invalid("%.80q is not a reference to an entry", ref)
+	}
+	found, err := s.ResolveIn(shard, ref)
+	if err == nil && (shard == "" || found.Shard == shard) {
+		return found, nil
+	}
+	isHash := strings.Trim(strings.TrimPrefix(ref, "v1:"), "0123456789abcdefABCDEF") == ""
+	if err != nil && !errors.Is(err, fault.ErrNotFound) && (isHash || !errors.Is(err, fault.ErrInvalid)) {
+		return nil, err
+	}
+	if !strings.HasPrefix(ref, "v1:") {
+		for r, err := range s.Log(shard, store.Query{Grep: ref, Match: func(r *objects.Record) bool { return reasoning.SourceID(r) == ref }}) {
+			if !errors.Is(err, fault.ErrNotFound) {
+				return r, err
+			}
+		}
+	}
+	if shard == "" {
+		return nil, fault.NotFound("no entry matches %.80q", ref)
+	}
+	return nil, fault.NotFound("shard %q has no entry %.80q", shard, ref)
+}

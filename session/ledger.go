@@ -1,0 +1,184 @@
+package session
+
+import (
+	"errors"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/dsmlog/dsm/internal/activity"
+	"github.com/dsmlog/dsm/internal/fault"
+	"github.com/dsmlog/dsm/internal/journal"
+	"github.com/dsmlog/dsm/internal/store"
+	"github.com/dsmlog/dsm/objects"
+)
+
+const (
+	// maxRemembered bounds a long-lived recorder's memory.
+	maxRemembered = 1 << 14
+	// maxCatchUp is how many entries of other writers are read to keep the ledger.
+	// Past that, looking things up again costs less.
+	maxCatchUp = 4096
+)
+
+// ledger is what a recorder knows of its shard, true as of at. Whatever is not
+// in it is looked up. It is used only under the shard's lock.
+type ledger struct {
+	store *store.Store
+	shard string
+
+	at       journal.Mark
+	sessions map[string]*state
+	open     map[objects.ID]openIntent
+}
+
+// state is one session's.
+type state struct {
+	source string
+	ended  bool
+	usage
+}
+
+type openIntent struct {
+	id              objects.ID
+	session, source string
+}
+
+func (l *ledger) forget() {
+	l.sessions, l.open = map[string]*state{}, map[objects.ID]openIntent{}
+}
+
+// catchUp reads what others have written, up to the shard's end.
+func (l *ledger) catchUp(end journal.Mark) {
+	remembered := len(l.sessions) + len(l.open)
+	if remembered > 0 && l.at.Size < end.Size && end.Size-l.at.Size <= maxCatchUp {
+		for r, err := range l.store.Log(l.shard, store.Query{From: l.at.Size, To: end.Size}) {
+			if err != nil || r.Prev != l.at.Tip {
+				break // a look-up reports any damage that matters
+			}
+			l.apply(r)
+		}
+	}
+	if l.at != end || remembered > maxRemembered {
+		l.forget()
+	}
+	l.at = end
+}
+
+// apply moves the ledger past the shard's next record.
+func (l *ledger) apply(r *objects.Record) {
+	l.at = journal.Mark{Size: l.at.Size + 1, Tip: r.ID}
+	if s := l.sessions[r.SessionID]; s != nil {
+		s.apply(r)
+	}
+	if closes(r) {
+		for _, intent := range r.Links {
+			delete(l.open, intent)
+		}
+	}
+}
+
+// applyOwn is apply for the recorder's own commit, which it is likely to follow up.
+func (l *ledger) applyOwn(id objects.ID, e *store.Event) {
+	r := &objects.Record{ID: id, Entry: objects.Entry{Type: e.Type, SessionID: e.SessionID, Source: e.Source, Links: e.Links, Time: e.Time}, Body: e.Body}
+	switch e.Type {
+	case activity.TypeStart:
+		l.sessions[e.SessionID] = newState(r)
+	case activity.TypeIntent:
+		l.open[id] = openIntent{id, e.SessionID, e.Source}
+	}
+	l.apply(r)
+}
+
+func closes(r *objects.Record) bool {
+	return r.Type == activity.TypeResult && activity.ParseResult(r.Content).Outcome != activity.Paused
+}
+
+func newState(first *objects.Record) *state {
+	s := &state{source: strings.Clone(first.Source)}
+	if first.Type == activity.TypeStart {
+		s.Limits = parseLimits(first.Content)
+	}
+	return s
+}
+
+// phaseTypes are the types that show whether a session is open. A recorder that
+// resumes a session writes one of them after its end.
+var phaseTypes = []string{activity.TypeStart, activity.TypeIntent, activity.TypeSnapshot, activity.TypeEnd}
+
+func (s *state) apply(r *objects.Record) {
+	if slices.Contains(phaseTypes, r.Type) {
+		s.ended = r.Type == activity.TypeEnd
+	}
+	if s.Limits != (Limits{}) && r.Type == activity.TypeIntent && activity.ParseIntent(r.Content).Refused == "" {
+		s.add(r.Time)
+	}
+}
+
+// session returns the state of a session that has at least one entry.
+func (l *ledger) session(id string, now time.Time) (*state, error) {
+	if s := l.sessions[id]; s != nil {
+		return s, nil
+	}
+	if id == "" {
+		return nil, fault.Invalid("the session ID is empty")
+	}
+	first, err := l.find(store.Query{Session: id})
+	if err != nil {
+		return nil, err
+	}
+	if first == nil {
+		return nil, fault.NotFound("shard %q has no session %.80q", l.shard, id).WithHint("see them with: dsm session list --shard %s", l.shard)
+	}
+	s := newState(first)
+	if s.Limits != (Limits{}) {
+		for r, err := range l.store.Log(l.shard, store.Query{Session: id, From: first.Seq, Since: s.horizon(now), Types: []string{activity.TypeIntent}}) {
+			if err != nil {
+				return nil, err
+			}
+			s.apply(r)
+		}
+	}
+	last, err := l.find(store.Query{Session: id, From: first.Seq, Types: phaseTypes, NewestFirst: true})
+	if err != nil {
+		return nil, err
+	}
+	s.ended = last != nil && last.Type == activity.TypeEnd
+	l.sessions[id] = s
+	return s, nil
+}
+
+// openIntent returns the intent that rev names, if it may still take a result.
+func (l *ledger) openIntent(rev string) (none openIntent, _ error) {
+	if id, err := objects.ParseID(rev); err == nil {
+		if open, known := l.open[id]; known {
+			return open, nil
+		}
+	}
+	intent, err := l.store.ResolveIn(l.shard, rev)
+	if errors.Is(err, fault.ErrNotFound) || err == nil && intent.Shard != l.shard {
+		return none, fault.NotFound("shard %q has no intent %.80q", l.shard, rev).WithHint("see the open ones with: dsm orphans --shard %s", l.shard)
+	} else if err != nil {
+		return none, err
+	}
+	if intent.Type != activity.TypeIntent {
+		return none, fault.Refused("%s is of type %q, and only an intent takes a result", intent.ID.Short(), intent.Type)
+	}
+	final, err := l.find(store.Query{Session: intent.SessionID, From: intent.Seq, Match: func(r *objects.Record) bool {
+		return slices.Contains(r.Links, intent.ID) && closes(r)
+	}})
+	if final != nil {
+		err = fault.Refused("intent %s already has its result", intent.ID.Short()).WithHint("see it with: dsm show %s", final.ID.Short())
+	}
+	return openIntent{intent.ID, intent.SessionID, intent.Source}, err
+}
+
+// find returns a query's first record, or nil.
+func (l *ledger) find(q store.Query) (*objects.Record, error) {
+	if l.at.Size > 0 {
+		for r, err := range l.store.Log(l.shard, q) {
+			return r, err
+		}
+	}
+	return nil, nil
+}

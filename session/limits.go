@@ -1,0 +1,101 @@
+package session
+
+import (
+	"encoding/json"
+	"fmt"
+	"math"
+	"time"
+
+	"github.com/dsmlog/dsm/internal/fault"
+)
+
+const day = 24 * time.Hour
+
+// Limits bound a session's actions. They are stored in its first entry, so they
+// hold for every process. Zero means no limit, and refused actions do not count.
+type Limits struct {
+	// ActionsPerDay counts the intents of one UTC day.
+	ActionsPerDay int
+	// Cooldown is the least time from one intent to the next.
+	Cooldown time.Duration
+}
+
+// startContent is the content of a session_start.
+type startContent struct {
+	Limits struct {
+		ActionsPerDay int     `json:"actions_per_day,omitempty"`
+		Cooldown      float64 `json:"cooldown_seconds,omitempty"`
+	} `json:"limits,omitzero"`
+}
+
+func (l Limits) content() (json.RawMessage, error) {
+	if l.ActionsPerDay < 0 || l.Cooldown < 0 {
+		return nil, fault.Invalid("a session's limits cannot be negative")
+	}
+	var c startContent
+	c.Limits.ActionsPerDay, c.Limits.Cooldown = l.ActionsPerDay, l.Cooldown.Seconds()
+	return json.Marshal(c)
+}
+
+func parseLimits(content []byte) Limits {
+	var c startContent
+	if json.Unmarshal(content, &c) != nil {
+		return Limits{}
+	}
+	const longest = 1 << 62
+	cooldown := min(max(math.Round(c.Limits.Cooldown*float64(time.Second)), 0), longest)
+	return Limits{max(c.Limits.ActionsPerDay, 0), time.Duration(cooldown)}
+}
+
+// usage is how much of its limits a session has used.
+type usage struct {
+	Limits
+	// last is the time of the latest admitted intent, and today counts those of its day.
+	last  time.Time
+	today int
+}
+
+func (u *usage) add(at time.Time) {
+	switch at.Truncate(day).Compare(u.last.Truncate(day)) {
+	case +1:
+		u.today = 1
+	case 0:
+		u.today++
+	}
+	if at.After(u.last) {
+		u.last = at
+	}
+}
+
+// horizon returns the time before which no intent matters at now.
+func (l Limits) horizon(now time.Time) time.Time {
+	if cooled := now.Add(-l.Cooldown); l.ActionsPerDay == 0 || cooled.Before(now.Truncate(day)) {
+		return cooled
+	}
+	return now.Truncate(day)
+}
+
+// breach is the result of an action that a limit refused.
+type breach struct {
+	Limit   string    `json:"limit"`
+	RetryAt time.Time `json:"retry_at"`
+
+	reason string
+	wait   time.Duration
+}
+
+// check returns the limit that forbids an action at now, or nil. Of two it
+// returns the one that lasts longer.
+func (u *usage) check(now time.Time) (b *breach) {
+	if cooled := u.last.Add(u.Cooldown); u.Cooldown > 0 && now.Before(cooled) {
+		b = &breach{Limit: "cooldown", RetryAt: cooled, reason: fmt.Sprintf("must wait %s between actions", u.Cooldown)}
+	}
+	midnight := u.last.Truncate(day).Add(day)
+	if u.ActionsPerDay > 0 && u.today >= u.ActionsPerDay && now.Before(midnight) && (b == nil || b.RetryAt.Before(midnight)) {
+		b = &breach{Limit: "actions_per_day", RetryAt: midnight, reason: fmt.Sprintf("has reached its limit of actions for the day, %d", u.ActionsPerDay)}
+	}
+	if b != nil {
+		b.wait = (b.RetryAt.Sub(now) + time.Second - 1).Truncate(time.Second)
+	}
+	return b
+}

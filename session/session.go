@@ -1,0 +1,244 @@
+// Package session records what an agent does, action by action.
+//
+// A session is the entries of one shard that share a session ID. An action is an
+// intent, durable before the action runs, and a result that links to it. An intent
+// with no result is an orphan: the agent meant to act, and the trail does not say
+// how that ended.
+//
+// Any number of goroutines and processes may record in one session. Every rule is
+// checked under the shard's lock.
+package session
+
+import (
+	"cmp"
+	"crypto/rand"
+	"encoding/hex"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"strings"
+	"sync"
+	"time"
+	"unicode/utf8"
+
+	"github.com/dsmlog/dsm/internal/activity"
+	"github.com/dsmlog/dsm/internal/fault"
+	"github.com/dsmlog/dsm/internal/jsonx"
+	"github.com/dsmlog/dsm/internal/store"
+	"github.com/dsmlog/dsm/objects"
+	"github.com/dsmlog/dsm/repo"
+)
+
+// DefaultShard is the shard that an empty name stands for.
+const DefaultShard = "sessions"
+
+// Outcome is how an action ended.
+type Outcome string
+
+// The outcomes. Only Paused leaves an intent open for another result.
+const (
+	OK            Outcome = activity.OK
+	ToolError     Outcome = activity.ToolError     // the tool ran and failed
+	ProtocolError Outcome = activity.ProtocolError // the call was malformed or never reached the tool
+	Denied        Outcome = activity.Denied        // a person or a rule refused it
+	Cancelled     Outcome = activity.Cancelled
+	Paused        Outcome = activity.Paused // it waits for input or approval
+	Unknown       Outcome = activity.Unknown
+)
+
+// Details are what any entry of a session may carry besides its content.
+type Details struct {
+	// Source is who acted. The default is that of the session, or for a result
+	// that of its intent.
+	Source string
+	// Metadata is nil, or marshals to a JSON object.
+	Metadata any
+	// Blobs come from [repo.Repo.Attach].
+	Blobs []objects.Blob
+}
+
+// Options describes a new session.
+type Options struct {
+	// ID is made up if empty. It can never be erased.
+	ID string
+	Limits
+	Details
+}
+
+// Intent is an action about to run.
+type Intent struct {
+	Action string
+	// Args is anything that encoding/json can marshal.
+	Args any
+	Details
+}
+
+// Result is how an action ended.
+type Result struct {
+	// Outcome is OK if empty.
+	Outcome Outcome
+	// Value is anything that encoding/json can marshal.
+	Value any
+	Details
+}
+
+// Recorder writes sessions to one shard. It is safe for concurrent use. Keep one
+// for as long as you record, because it remembers what it need not read again.
+type Recorder struct {
+	mu sync.Mutex
+	ledger
+}
+
+// NewRecorder returns a recorder for a shard.
+func NewRecorder(r *repo.Repo, shard string) *Recorder {
+	rec := &Recorder{ledger: ledger{store: (*store.Store)(r), shard: cmp.Or(shard, DefaultShard)}}
+	rec.forget()
+	return rec
+}
+
+// Start begins a session, and returns its ID with that of the entry. An ID that
+// the shard has seen before gives [repo.ErrRefused].
+func (r *Recorder) Start(o Options) (session string, entry objects.ID, err error) {
+	content, err := o.Limits.content()
+	if err != nil {
+		return "", entry, err
+	}
+	entry, err = r.record(o.Details, func(e *store.Event) error {
+		if session = o.ID; session == "" {
+			session = newID(e.Time)
+		} else if _, err := r.session(session, e.Time); err == nil {
+			return fault.Refused("shard %q already has a session %q", r.shard, session).WithHint("choose another ID, or give none")
+		} else if !errors.Is(err, fault.ErrNotFound) {
+			return err
+		}
+		e.Type, e.SessionID, e.Content = activity.TypeStart, session, content
+		return nil
+	})
+	if err != nil {
+		return "", entry, err
+	}
+	return session, entry, nil
+}
+
+func newID(now time.Time) string {
+	var random [6]byte
+	_, _ = rand.Read(random[:]) // never fails
+	return fmt.Sprintf("session_%d_%s", now.Unix(), hex.EncodeToString(random[:]))
+}
+
+// Act records an intent and returns its ID once it is durable. Run the action
+// only then. Past one of the session's [Limits], Act records the intent as
+// denied and returns [repo.ErrRefused].
+func (r *Recorder) Act(session string, intent Intent) (objects.ID, error) {
+	if strings.TrimSpace(intent.Action) == "" || !utf8.ValidString(intent.Action) {
+		return objects.ID{}, fault.Invalid("%.80q is not the name of an action", intent.Action)
+	}
+	args, err := marshal("args", intent.Args)
+	if err != nil {
+		return objects.ID{}, err
+	}
+	var hit *breach
+	id, err := r.recordIn(session, intent.Details, func(s *state, e *store.Event) {
+		content := activity.Intent{Action: intent.Action, Args: args}
+		if hit = s.check(e.Time); hit != nil {
+			content.Refused = hit.Limit
+		}
+		e.Type, e.Content = activity.TypeIntent, content.Content()
+	})
+	if err != nil || hit == nil {
+		return id, err
+	}
+	if _, err := r.Confirm(id.String(), Result{Outcome: Denied, Value: hit}); err != nil {
+		return objects.ID{}, err
+	}
+	return objects.ID{}, fault.Refused("session %q %s; the refusal is recorded as %s", session, hit.reason, id.Short()).
+		WithHint("try again in %s", hit.wait)
+}
+
+// Confirm records the result of an intent, which is named as for [repo.Repo.Get].
+// An unknown intent gives [repo.ErrNotFound], and one that has its final result
+// [repo.ErrRefused]. The session may have ended.
+func (r *Recorder) Confirm(intent string, result Result) (objects.ID, error) {
+	outcome := string(cmp.Or(result.Outcome, OK))
+	value, err := marshal("result", result.Value)
+	if err = cmp.Or(err, activity.CheckOutcome(outcome)); err != nil {
+		return objects.ID{}, err
+	}
+	content := activity.Result{Outcome: outcome, Value: value}.Content()
+	return r.record(result.Details, func(e *store.Event) error {
+		open, err := r.openIntent(intent)
+		e.Type, e.Content, e.Links = activity.TypeResult, content, []objects.ID{open.id}
+		e.SessionID, e.Source = open.session, cmp.Or(e.Source, open.source)
+		return err
+	})
+}
+
+// Snapshot records an agent's state: anything that encoding/json can marshal.
+func (r *Recorder) Snapshot(session string, data any, d Details) (objects.ID, error) {
+	content, err := marshal("snapshot", data)
+	if err != nil {
+		return objects.ID{}, err
+	}
+	return r.recordIn(session, d, func(_ *state, e *store.Event) { e.Type, e.Content = activity.TypeSnapshot, content })
+}
+
+// End closes a session. It then takes only the results of its open intents.
+func (r *Recorder) End(session string, d Details) (objects.ID, error) {
+	return r.recordIn(session, d, func(_ *state, e *store.Event) { e.Type, e.Content = activity.TypeEnd, []byte("{}") })
+}
+
+// recordIn appends an event, which fill completes, to a session that is open.
+func (r *Recorder) recordIn(session string, d Details, fill func(*state, *store.Event)) (objects.ID, error) {
+	return r.record(d, func(e *store.Event) error {
+		s, err := r.session(session, e.Time)
+		if err != nil {
+			return err
+		}
+		if s.ended {
+			return fault.Refused("session %q has ended", session).WithHint("begin another with: dsm session start")
+		}
+		e.SessionID, e.Source = session, cmp.Or(e.Source, s.source)
+		fill(s, e)
+		return nil
+	})
+}
+
+// record appends the event that decide completes, under the shard's lock and
+// with the ledger up to date.
+func (r *Recorder) record(d Details, decide func(e *store.Event) error) (objects.ID, error) {
+	body, err := store.Marshal(nil, d.Metadata)
+	if err != nil {
+		return objects.ID{}, err
+	}
+	body.Blobs = d.Blobs
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	event := store.Event{Source: d.Source, Body: body}
+	ids, err := r.store.TransactAt(r.shard, func(at store.Position) ([]store.Event, error) {
+		r.catchUp(at.Mark)
+		event.Time = at.Now
+		err := decide(&event)
+		return []store.Event{event}, err
+	})
+	if err != nil {
+		return objects.ID{}, err
+	}
+	r.applyOwn(ids[0], &event)
+	return ids[0], nil
+}
+
+// marshal checks even a json.RawMessage, which could otherwise add members to
+// the object that it is put into.
+func marshal(what string, value any) (json.RawMessage, error) {
+	text, err := jsonx.Marshal(value)
+	if err != nil {
+		return nil, fault.Invalid("%s: %w", what, err)
+	}
+	if len(text) == 0 {
+		return nil, nil
+	}
+	if text, err = jsonx.Compact(nil, text); err != nil {
+		return nil, fault.Invalid("%s is %w", what, err)
+	}
+	return text, nil
+}

@@ -68,6 +68,8 @@ type Report struct {
 	Journal *Shard `json:"journal,omitempty"`
 	Origin  string `json:"origin,omitempty"`
 	Trust   Trust  `json:"trust"`
+	// Against is the size of the kept checkpoint that was given, if any.
+	Against uint64 `json:"against,omitempty"`
 	// Findings and Notes concern no single shard.
 	Findings []Finding `json:"findings"`
 	Notes    []Finding `json:"notes"`
@@ -114,6 +116,9 @@ type Shard struct {
 	// Unanchored counts the entries after the last checkpoint.
 	Unanchored uint64 `json:"unanchored_entries"`
 	Trust      Trust  `json:"trust"`
+	// Witnessed and Timestamped say how far outside evidence reaches, if at all.
+	Witnessed   *Extent `json:"witnessed,omitempty"`
+	Timestamped *Extent `json:"timestamped,omitempty"`
 	// Findings fail the shard. Notes do not.
 	Findings []Finding `json:"findings"`
 	Notes    []Finding `json:"notes"`
@@ -161,6 +166,19 @@ func (s *Shard) Stands(seq uint64) bool {
 type Range struct {
 	First uint64 `json:"first"`
 	Last  uint64 `json:"last"`
+}
+
+// Extent is a prefix of a shard that someone other than its writer has signed for.
+type Extent struct {
+	Entries uint64 `json:"entries"`
+	// Checkpoint is the size of the checkpoint that they signed.
+	Checkpoint uint64 `json:"checkpoint"`
+	// Time is by their clock. The entries existed then.
+	Time time.Time `json:"timestamp"`
+	By   []string  `json:"by"`
+	// Trust is pinned if their keys came from the verifier's policy or roots.
+	// Keys taken from the repository could be its operator's own.
+	Trust Trust `json:"trust"`
 }
 
 // Cut is a truncation that an admin put on record.

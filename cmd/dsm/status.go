@@ -12,6 +12,7 @@ import (
 	"github.com/dsmlog/dsm/internal/store"
 	"github.com/dsmlog/dsm/objects"
 	"github.com/dsmlog/dsm/pin"
+	"github.com/dsmlog/dsm/verdict"
 )
 
 func init() {
@@ -57,13 +58,16 @@ func (c *statusCmd) Run(e *env) error {
 			return err
 		}
 		status.Dir, status.Origin, status.Signed = s.Dir(), identity.Origin, identity.Signed
+		if err := s.AddExtents(status.Shards); err != nil {
+			return err
+		}
 	}
 	if c.JSON {
 		err = e.printJSON(status)
 	} else {
 		err = status.print(e)
 	}
-	if err == nil && slices.ContainsFunc(shards, func(s store.ShardInfo) bool { return s.Problem != "" }) {
+	if err == nil && slices.ContainsFunc(status.Shards, func(s store.ShardInfo) bool { return s.Problem != "" }) {
 		e.notef("hint: run `dsm verify` to see what still stands")
 		return errFailed
 	}
@@ -83,11 +87,19 @@ func (s *repositoryStatus) print(e *env) error {
 		return nil
 	}
 	rows := [][]string{{"SHARD", "ENTRIES", "TIP", "LAST ENTRY", "SIZE", "PIN"}}
+	anchored := slices.ContainsFunc(s.Shards, func(shard store.ShardInfo) bool { return shard.Checkpointed > 0 })
+	if anchored {
+		rows[0] = append(rows[0], "CHECKPOINTED", "WITNESSED", "TIMESTAMPED")
+	}
 	for _, shard := range s.Shards {
-		rows = append(rows, []string{
+		row := []string{
 			shard.Name, strconv.FormatUint(shard.Entries, 10), shortID(shard.Tip),
 			toSecond(shard.Last), byteSize(shard.Bytes), string(shard.PinStatus),
-		})
+		}
+		if anchored {
+			row = append(row, strconv.FormatUint(shard.Checkpointed, 10), reachText(shard.Witnessed), reachText(shard.Timestamped))
+		}
+		rows = append(rows, row)
 	}
 	err := e.printTable(rows)
 	for _, shard := range s.Shards {
@@ -105,6 +117,13 @@ func (s *repositoryStatus) print(e *env) error {
 		}
 	}
 	return err
+}
+
+func reachText(x *verdict.Extent) string {
+	if x == nil {
+		return "0"
+	}
+	return strconv.FormatUint(x.Entries, 10)
 }
 
 func shortID(id objects.ID) string {

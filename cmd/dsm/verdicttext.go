@@ -65,6 +65,8 @@ func (t *verdictText) shard(s *verdict.Shard) {
 	if s.Unanchored > 0 {
 		fmt.Fprintf(t.w, "unanchored_entries: %d\n", s.Unanchored)
 	}
+	printField(t.w, "witnessed", extentText(s.Witnessed))
+	printField(t.w, "timestamped", extentText(s.Timestamped))
 	if s.Truncations > 0 {
 		fmt.Fprintf(t.w, "truncations: %d\n", s.Truncations)
 	}
@@ -147,4 +149,16 @@ func trustText(trust verdict.Trust) string {
 		return "unsigned (whoever can write the files can rewrite the chain)"
 	}
 	return string(trust)
+}
+
+// extentText returns "3 entries as of TIME (NAME)", or "" for no extent.
+func extentText(x *verdict.Extent) string {
+	if x == nil {
+		return ""
+	}
+	by := strings.Join(x.By, ", ")
+	if x.Trust != verdict.TrustPinned {
+		by += ", on the repository's word"
+	}
+	return fmt.Sprintf("%s as of %s (%s)", count(x.Entries, "entry", "entries"), toSecond(x.Time), by)
 }

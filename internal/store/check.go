@@ -40,6 +40,8 @@ type check struct {
 	visit    func(*objects.Record) error
 	admit    func(*objects.Record) error
 	progress func(entries uint64)
+	// took sees the hash of each entry, in order, for a Merkle tree.
+	took func(objects.ID)
 
 	result *verdict.Shard
 	outcome
@@ -260,6 +262,9 @@ func (c *check) cover(first uint64) {
 func (c *check) holdToMarks() {
 	if c.tree != nil {
 		c.tree.Add(c.tip)
+	}
+	if c.took != nil {
+		c.took(c.tip)
 	}
 	if c.tip == c.ref {
 		c.refSeen = true

@@ -17,12 +17,13 @@ import (
 	"github.com/dsmlog/dsm/verdict"
 )
 
-// Fsck is [Store.Verify] that also checks bodies' form, blobs, indexes, refs and
-// caches, and notes stray files. It judges the store and not a trail, so a
-// repository with no shard passes.
+// Fsck is [Store.Verify] that also checks bodies' form, blobs, indexes, refs,
+// anchors and caches, and notes stray files. It judges the store and not a trail,
+// so a repository with no shard passes.
 func (s *Store) Fsck(ctx context.Context, options VerifyOptions) (*verdict.Report, error) {
 	f := &fsck{s: s, attached: map[objects.ID]attachment{}}
 	visit := options.Visit
+	options.EveryAnchor = true
 	options.Visit = func(r *objects.Record) error {
 		for _, blob := range r.Blobs {
 			f.attached[blob.ID] = attachment{blob, r.Shard, r.Seq}
@@ -174,6 +175,13 @@ func (f *fsck) snapshot() error {
 }
 
 func (f *fsck) strays() error {
+	_, strays, err := f.s.listAnchors()
+	if err != nil {
+		return err
+	}
+	for _, name := range strays {
+		f.stray(name)
+	}
 	for _, dir := range []string{".", packsDir, pinsDir, refsDir, disk.TempDir} {
 		entries, err := disk.List(f.s.fs, dir)
 		if err != nil {

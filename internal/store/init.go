@@ -6,11 +6,10 @@ import (
 	"encoding/hex"
 	"path/filepath"
 	"slices"
-	"strings"
-	"unicode"
 
 	"github.com/go-git/go-billy/v5"
 
+	"github.com/dsmlog/dsm/internal/checkpoint"
 	"github.com/dsmlog/dsm/internal/disk"
 	"github.com/dsmlog/dsm/internal/fault"
 	"github.com/dsmlog/dsm/internal/journal"
@@ -63,8 +62,7 @@ func InitFS(fsys billy.Filesystem, options InitOptions) (*Store, error) {
 }
 
 func (o *InitOptions) check() error {
-	// These are the rules for a key's name in a signed note.
-	if strings.ContainsFunc(o.Origin, func(r rune) bool { return r == '+' || unicode.IsSpace(r) || !unicode.IsPrint(r) }) {
+	if o.Origin != "" && !checkpoint.ValidName(o.Origin) {
 		return fault.Invalid("the origin %q holds a space, a plus sign or a control character", o.Origin).
 			WithHint("use a name such as example.com/billing-agent")
 	}

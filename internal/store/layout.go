@@ -18,6 +18,7 @@ const (
 	pinsDir       = "pins"
 	refsDir       = "refs"
 	blobsDir      = "objects"
+	anchorsDir    = "anchors"
 	locksDir      = "locks"
 	cacheDir      = "cache"
 	quarantineDir = "quarantine"
@@ -26,7 +27,7 @@ const (
 	openPackName = "open.pack"
 )
 
-var topLevel = []string{formatFile, packsDir, pinsDir, refsDir, blobsDir, locksDir, cacheDir, quarantineDir, disk.TempDir}
+var topLevel = []string{formatFile, packsDir, pinsDir, refsDir, blobsDir, anchorsDir, locksDir, cacheDir, quarantineDir, disk.TempDir}
 
 func packDir(shard string) string      { return packsDir + "/" + shard }
 func openPackPath(shard string) string { return packDir(shard) + "/" + openPackName }

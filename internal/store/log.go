@@ -160,13 +160,9 @@ func damaged(shard, file, problem string) error {
 
 // idAt returns the hash of the entry that is stored at seq.
 func (s *Store) idAt(shard string, seq uint64) (objects.ID, error) {
-	d := &decoding{shard: shard}
-	f := d.decodeAll(slices.Collect(s.fetch(shard, whole(seqRange{seq, seq + 1}), false)))[0]
-	if f.err == nil && f.damage != "" {
-		f.err = damaged(shard, f.file, describe(f.want)+" cannot be read: "+f.damage)
+	ids, err := s.idsOf(shard, seqRange{seq, seq + 1})
+	if err != nil {
+		return objects.ID{}, err
 	}
-	if f.err != nil {
-		return objects.ID{}, f.err
-	}
-	return f.links[0].id, nil
+	return ids[0], nil
 }

@@ -21,6 +21,8 @@ type replayed struct {
 	*journal.State
 	check  *check
 	stamps [2]disk.Stamp
+	// ids are the hashes of the entries, if the replay began at the first.
+	ids []objects.ID
 }
 
 // err says why the journal cannot be relied on, if it cannot.
@@ -131,6 +133,10 @@ func (s *Store) replay(state *journal.State, to uint64) (*replayed, error) {
 		}
 		return state.Apply(r)
 	}
+	var ids []objects.ID
+	if known.Size == 0 {
+		c.took = func(id objects.ID) { ids = append(ids, id) }
+	}
 	var m marks
 	var err error
 	if to == unbounded {
@@ -154,7 +160,7 @@ func (s *Store) replay(state *journal.State, to uint64) (*replayed, error) {
 		c.result.Fail(verdict.Tampered, verdict.Finding{Code: "journal_missing", File: packDir(c.shard),
 			Message: "the journal is empty", Hint: "restore it from a copy, or if init was interrupted run it again: dsm init"})
 	}
-	return &replayed{State: state, check: c}, nil
+	return &replayed{State: state, check: c, ids: ids}, nil
 }
 
 // firstEntry returns what the journal's signatures are bound to, before any is checked.

@@ -126,6 +126,10 @@ type ShardInfo struct {
 	// Pending names work that a crash interrupted, and Problem any damage seen.
 	Pending string `json:"pending,omitempty"`
 	Problem string `json:"problem,omitempty"`
+	// [Store.AddExtents] sets these.
+	Checkpointed uint64          `json:"checkpointed_entries,omitempty"`
+	Witnessed    *verdict.Extent `json:"witnessed,omitempty"`
+	Timestamped  *verdict.Extent `json:"timestamped,omitempty"`
 }
 
 // Shards describes every shard but the journal, by name.

@@ -28,6 +28,12 @@ type VerifyOptions struct {
 	// Visit sees each readable record, in order, before the verdict on it is
 	// known. Ask verdict.Shard.Stands afterwards.
 	Visit func(*objects.Record) error
+	// Against is a checkpoint that the repository must extend.
+	Against *Kept
+	// Outside, if set, must be met by a stored checkpoint, or its policy by Against.
+	Outside Outside
+	// EveryAnchor checks each file of anchors/, and not only the latest.
+	EveryAnchor bool
 }
 
 // Verify checks hashes, links, signatures, authority, pins and the journal's
@@ -50,6 +56,10 @@ type verification struct {
 }
 
 func (v *verification) run(ctx context.Context) (_ *verdict.Report, err error) {
+	anchors, _, err := v.s.listAnchors() // first, so that none is newer than the journal
+	if err != nil {
+		return nil, err
+	}
 	if v.journal, err = v.s.replaySteadily(); err != nil {
 		return nil, err
 	}
@@ -87,7 +97,7 @@ func (v *verification) run(ctx context.Context) (_ *verdict.Report, err error) {
 			return nil, err
 		}
 	}
-	return v.report(shards), nil
+	return v.anchoredReport(shards, anchors)
 }
 
 // visitJournal shows Visit the records that were replayed.

@@ -1,0 +1,75 @@
+// Package tsa gets and checks RFC 3161 timestamps. It does not check whether a
+// certificate has been revoked.
+package tsa
+
+import (
+	"context"
+	"crypto/x509"
+	"time"
+
+	"github.com/notaryproject/tspclient-go"
+
+	"github.com/dsmlog/dsm/internal/fault"
+)
+
+// Token is an authority's word that some bytes existed at a time.
+type Token struct {
+	// Reply is the TimeStampResp in DER, which `openssl ts -verify` reads.
+	Reply []byte
+	Time  time.Time
+	// Authority is the subject of the signing certificate. It is the token's own
+	// claim until [Token.ChainsTo] has passed.
+	Authority string
+
+	signed *tspclient.SignedToken
+}
+
+// Open checks all that needs no root: the status, the imprint of data, the
+// signature, and that its certificate was valid then and is for timestamps alone.
+func Open(reply, data []byte) (*Token, error) {
+	t := &Token{Reply: reply}
+	if err := t.open(data); err != nil {
+		return nil, fault.Damaged("the timestamp is not valid: %w", err)
+	}
+	return t, nil
+}
+
+func (t *Token) open(data []byte) (err error) {
+	var response tspclient.Response
+	if err := response.UnmarshalBinary(t.Reply); err != nil {
+		return err
+	}
+	if t.signed, err = response.SignedToken(); err != nil {
+		return err
+	}
+	info, err := t.signed.Info()
+	if err != nil {
+		return err
+	}
+	if _, err := info.Validate(data); err != nil {
+		return err
+	}
+	own := x509.NewCertPool()
+	for _, certificate := range t.signed.Certificates {
+		own.AddCert(certificate)
+	}
+	t.Time = info.GenTime.UTC()
+	chain, err := t.verify(own)
+	if err == nil {
+		t.Authority = chain[0].Subject.String()
+	}
+	return err
+}
+
+// verify judges certificates at the token's time, or it would die with them.
+func (t *Token) verify(roots *x509.CertPool) ([]*x509.Certificate, error) {
+	return t.signed.Verify(context.Background(), x509.VerifyOptions{Roots: roots, CurrentTime: t.Time})
+}
+
+// ChainsTo checks that the token's signer descends from one of the roots.
+func (t *Token) ChainsTo(roots *x509.CertPool) error {
+	if _, err := t.verify(roots); err != nil {
+		return fault.Refused("the timestamp of %s does not chain to the given roots: %w", t.Authority, err)
+	}
+	return nil
+}

@@ -1,0 +1,1 @@
+"""Record what Python agents do in a dsm repository."""

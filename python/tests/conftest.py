@@ -1,0 +1,39 @@
+import os
+import subprocess
+
+import pytest
+from support import ROOT, Repository
+
+# Set before the frameworks are imported. CrewAI takes only "true".
+os.environ.update(
+    CREWAI_DISABLE_TELEMETRY="true",
+    CREWAI_DISABLE_VERSION_CHECK="true",
+    OTEL_SDK_DISABLED="true",
+    LANGSMITH_TRACING="false",
+    LANGCHAIN_TRACING_V2="false",
+)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def binary(tmp_path_factory):
+    """Builds dsm and puts it on PATH, then leaves the user's home and settings behind."""
+    path = ROOT / ".tools/test/python/bin/dsm"
+    subprocess.run(
+        ["go", "build", "-buildvcs=false", "-o", path, "./cmd/dsm"], cwd=ROOT, check=True
+    )
+    with pytest.MonkeyPatch.context() as patch:
+        for name in list(os.environ):
+            if name.startswith(("DSM_", "XDG_")):
+                patch.delenv(name)
+        patch.setenv("PATH", str(path.parent), prepend=os.pathsep)
+        patch.setenv("HOME", str(tmp_path_factory.mktemp("home")))
+        yield path
+
+
+@pytest.fixture
+def repo(tmp_path, monkeypatch):
+    """A new signed repository in the working directory."""
+    monkeypatch.chdir(tmp_path)
+    repository = Repository(tmp_path / ".dsm")
+    repository.run("init")
+    return repository

@@ -34,6 +34,7 @@ type server struct {
 	waiting  []*call // read but not yet answered, in order
 	// recorders are kept by shard, for what they remember of its sessions.
 	recorders map[string]*session.Recorder
+	recording recording
 }
 
 // call is a request on its way to a reply.
@@ -115,7 +116,7 @@ func (s *server) commit(shard string, calls []*call) {
 	for i, c := range calls {
 		events[i] = *c.event
 	}
-	ids, err := s.store.Append(shard, events...)
+	ids, err := s.append(shard, events)
 	if half := len(calls) / 2; half > 0 && errors.Is(err, fault.ErrInvalid) {
 		s.commit(shard, calls[:half])
 		s.commit(shard, calls[half:])

@@ -37,6 +37,10 @@ var operations = map[string]operation{
 		members: []string{"shard", "kind", "statement", "confidence", "depends_on", "source_refs", "allow_missing", "session_id", "source", "metadata", "attach"},
 		run:     (*server).addMemory,
 	},
+
+	"capture.intent": {members: []string{"shard", "action", "args", "session_id", "source", "metadata", "redact"}, event: (*server).captureIntent},
+	"capture.result": {members: []string{"shard", "intent", "outcome", "result", "session_id", "source", "metadata", "redact"}, event: (*server).captureResult},
+	"capture.event":  {members: []string{"shard", "type", "content", "links", "session_id", "source", "metadata", "redact"}, event: (*server).captureEvent},
 }
 
 func (s *server) appendEvent(r *request) (string, *store.Event, error) {

@@ -30,13 +30,15 @@ type importCmd struct {
 }
 
 func (c *importCmd) Run(e *env) error {
-	switch isDaryl := daryl.IsDir(c.Path); {
+	switch isDaryl, err := isDarylPath(c.Path); {
+	case err != nil:
+		return err
 	case isDaryl && (len(c.Key) > 0 || c.Head != nil || c.AllowMixedAgents):
 		return fault.Invalid("--key, --head and --allow-mixed-agents apply to a GEF ledger, and %s is a Daryl directory", c.Path)
 	case isDaryl:
 		return c.importDaryl(e)
 	}
-	return c.importLedger(e)
+	return explainDarylPart(e, "import", c.Path, c.importLedger(e))
 }
 
 func (c *importCmd) importDaryl(e *env) error {

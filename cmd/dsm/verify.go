@@ -5,7 +5,6 @@ import (
 	"fmt"
 
 	"github.com/dsmlog/dsm/internal/archive"
-	"github.com/dsmlog/dsm/internal/daryl"
 	"github.com/dsmlog/dsm/internal/fault"
 	"github.com/dsmlog/dsm/internal/store"
 	"github.com/dsmlog/dsm/keys"
@@ -77,8 +76,14 @@ func (c *verifyCmd) Help() string {
 
 // verifyPath picks the verifier for a PATH.
 func (c *verifyCmd) verifyPath(e *env, path string) error {
+	if isDaryl, err := isDarylPath(path); err != nil {
+		return err
+	} else if isDaryl {
+		e.dataDir = path
+		return c.verifyDataDir(e)
+	}
 	if !archive.IsFile(path) {
-		return c.verifyLedger(e, path)
+		return explainDarylPart(e, "verify", path, c.verifyLedger(e, path))
 	}
 	options, err := c.options(e)
 	if err = cmp.Or(err, c.refuseLedgerFlags()); err != nil {
@@ -101,11 +106,13 @@ func (c *verifyCmd) refuseLedgerFlags() error {
 
 func (c *verifyCmd) Run(e *env) error {
 	c.JSON = !c.Quiet && (c.JSON || c.Format == "json")
-	if c.Path != nil && daryl.IsDir(*c.Path) {
-		e.dataDir = *c.Path
-	} else if c.Path != nil {
+	if c.Path != nil {
 		return c.verifyPath(e, *c.Path)
 	}
+	return c.verifyDataDir(e)
+}
+
+func (c *verifyCmd) verifyDataDir(e *env) error {
 	if err := c.refuseLedgerFlags(); err != nil {
 		return err
 	}

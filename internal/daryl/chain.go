@@ -17,9 +17,8 @@ type chain struct {
 
 	// tip and parent are the hash and prev_hash of the last line that is an entry.
 	tip, parent []byte
-	unreadable  uint64 // lines that are no entry
-	afterGap    bool   // the last line was one of those
-	cutShort    bool   // the scan stopped at a limit
+	afterGap    bool // the last line was no entry
+	cutShort    bool // the scan stopped at a limit
 	oddVersion  bool
 
 	first, last time.Time
@@ -44,7 +43,6 @@ func (c *chain) add(b *batch, e *entry) {
 	}
 	if e.hash == nil {
 		c.Total++
-		c.unreadable++
 		c.afterGap, c.cutShort = true, b.overlong
 		return
 	}
@@ -67,7 +65,7 @@ func (c *chain) add(b *batch, e *entry) {
 	c.tip, c.parent, c.afterGap = append(c.tip[:0], e.hash...), append(c.parent[:0], e.prev...), false
 	for _, m := range [...]*mark{c.pin, c.seal} {
 		if m != nil {
-			m.see(e.hash, c.Total, c.unreadable)
+			m.see(e.hash, c.Total)
 		}
 	}
 }
@@ -132,7 +130,7 @@ func (c *chain) checkPin() {
 			Code: "pin_unreadable", Message: "the pin cannot be used: " + pin.unreadable.Error(),
 			File: pin.file, Hint: "restore the pin from a backup",
 		})
-	case !pin.placed:
+	case !pin.holds():
 		c.PinStatus = verdict.TipMismatch
 		c.lost(verdict.Finding{Code: "tip_mismatch", Message: pin.contradiction("pin", c.Total), File: pin.file})
 	case pin.found < c.Total:
@@ -144,6 +142,12 @@ func (c *chain) checkPin() {
 	default:
 		c.PinStatus = verdict.PinnedOK
 	}
+	if pin := c.pin; c.Status == verdict.OK && 0 < pin.count && pin.count < pin.found {
+		c.Note(verdict.Finding{
+			Code: "pin_count_low", File: pin.file,
+			Message: fmt.Sprintf("the pin's count is %d, but its hash vouches for %d entries", pin.count, pin.found),
+		})
+	}
 }
 
 // lost records that the chain is not the one that a mark describes. A broken
@@ -154,7 +158,7 @@ func (c *chain) lost(f verdict.Finding) {
 		status = verdict.ChainBroken
 	}
 	c.Fail(status, f)
-	if c.pin == nil || c.pin.found == 0 || c.pin.placed {
+	if c.pin == nil || c.pin.found == 0 || c.pin.holds() {
 		c.Standing = c.Standing[:0]
 	}
 }

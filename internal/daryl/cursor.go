@@ -2,6 +2,7 @@ package daryl
 
 import (
 	"context"
+	"errors"
 	"iter"
 	"slices"
 	"time"
@@ -103,32 +104,47 @@ func (c *cursor) offer(b *batch, e *entry, seq uint64, emit emitter) error {
 		if e.defect.status == verdict.Unsupported {
 			fail = fault.Unsupported
 		}
-		return fail("%s:%d: %s", b.file, e.line, e.defect.message).WithHint("dsm verify --data-dir %s --shard %s", c.dir.path, c.id)
+		return fail("%s:%d: %s", b.file, e.line, e.defect.message).WithHint("%s", c.dir.command("verify", "--shard", c.id))
 	case q.Matches(e.record):
 		return emit(e.record)
 	}
 	return nil
 }
 
-// Follow yields a shard's log, oldest first, and then each new entry until ctx ends.
+// Follow yields a shard's log, oldest first, and then each new entry until ctx
+// ends. It waits for a shard that does not exist yet.
 func (d *Dir) Follow(ctx context.Context, id string, q store.Query) iter.Seq2[*objects.Record, error] {
 	return sequence(func(emit emitter) error {
 		if id == "" {
-			return fault.Invalid("a Daryl directory is followed one shard at a time").WithHint("dsm list-shards --data-dir %s", d.path)
+			return fault.Invalid("a Daryl directory is followed one shard at a time").WithHint("%s", d.command("list-shards"))
 		}
+		q.NewestFirst = false
 		s, err := d.shard(id)
+		for errors.Is(err, fault.ErrNotFound) {
+			if err := d.pause(ctx); err != nil {
+				return err
+			}
+			q.Last = 0 // all of it is new
+			s, err = d.shard(id)
+		}
 		if err != nil {
 			return err
 		}
-		q.NewestFirst = false
 		c := newCursor(s, q)
 		for err = c.log(ctx, emit); err == nil; err = c.forward(ctx, emit) {
-			select {
-			case <-ctx.Done():
-				return ctx.Err()
-			case <-time.After(d.PollInterval):
+			if err := d.pause(ctx); err != nil {
+				return err
 			}
 		}
 		return err
 	})
+}
+
+func (d *Dir) pause(ctx context.Context) error {
+	select {
+	case <-ctx.Done():
+		return ctx.Err()
+	case <-time.After(d.PollInterval):
+		return nil
+	}
 }

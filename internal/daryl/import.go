@@ -35,6 +35,11 @@ type Imported struct {
 // Source verifies the chosen shards, or all of them, for import. It refuses a
 // directory that fails, and one that lacks a pin unless that is allowed.
 func (d *Dir) Source(ctx context.Context, opts store.VerifyOptions, allowUnpinned bool) (*Source, error) {
+	for _, id := range opts.Shards {
+		if _, err := d.shard(id); err != nil {
+			return nil, err
+		}
+	}
 	report, checks, err := d.verify(ctx, opts, withSums)
 	if err != nil {
 		return nil, err
@@ -46,7 +51,7 @@ func (d *Dir) Source(ctx context.Context, opts store.VerifyOptions, allowUnpinne
 		if s.Status == verdict.OK || report.Status == verdict.Unpinned && allowUnpinned || s.Status != report.Status {
 			continue
 		}
-		hint := "dsm verify --data-dir " + d.path
+		hint := d.command("verify")
 		if s.Status == verdict.Unpinned {
 			hint = "restore the pin, or take the shard as it is with --allow-unpinned"
 		}

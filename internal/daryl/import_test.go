@@ -60,7 +60,8 @@ func TestImportConformance(t *testing.T) {
 		_, err := importAll(t, d, s, c.Shard)
 		if c.Right == "ok" && err == nil {
 			requireSame(t, d, s, c.Shard)
-		} else if shards, _ := s.Shards(); c.Right == "ok" || !errors.Is(err, fault.ErrDamaged) || len(shards) > 0 {
+		} else if shards, _ := s.Shards(); c.Right == "ok" || len(shards) > 0 ||
+			!errors.Is(err, fault.ErrDamaged) && !errors.Is(err, fault.ErrNotFound) {
 			t.Errorf("a source that is %s gave %v and %v", c.Right, shards, err)
 		}
 	})

@@ -16,6 +16,7 @@ import (
 
 	"github.com/dsmlog/dsm/internal/fault"
 	"github.com/dsmlog/dsm/internal/pyjson"
+	"github.com/dsmlog/dsm/internal/safetext"
 )
 
 const (
@@ -54,11 +55,34 @@ func Open(dir string) (*Dir, error) {
 	return &Dir{PollInterval: time.Second / 4, files: os.DirFS(dir), path: dir}, nil
 }
 
+// Around returns the Daryl directory under whose shards folder name lies, or "".
+func Around(name string) string {
+	name, _ = filepath.Abs(name) // "" has no such folder
+	for ; name != filepath.Dir(name); name = filepath.Dir(name) {
+		if filepath.Base(name) == shardsDir && IsDir(filepath.Dir(name)) {
+			return filepath.Dir(name)
+		}
+	}
+	return ""
+}
+
 // RefuseWrite returns the error for a command that needs a dsm repository and
 // was given the Daryl directory dir.
 func RefuseWrite(dir string) error {
-	return fault.Refused("%s is a Daryl directory, which dsm only verifies and reads", dir).
-		WithHint("dsm init --data-dir .dsm && dsm import %s --data-dir .dsm", dir)
+	hint := "dsm import " + safetext.Shell(dir) + " --data-dir .dsm"
+	if _, err := os.Stat(".dsm"); err != nil {
+		hint = "dsm init --data-dir .dsm && " + hint
+	}
+	return fault.Refused("%s is a Daryl directory, which dsm only verifies and reads", dir).WithHint("%s", hint)
+}
+
+// command returns a dsm command on this directory, for a hint.
+func (d *Dir) command(words ...string) string {
+	text := "dsm"
+	for _, word := range append(words, "--data-dir", d.path) {
+		text += " " + safetext.Shell(word)
+	}
+	return text
 }
 
 // shard is where one chain is kept.
@@ -141,7 +165,7 @@ func (d *Dir) shard(id string) (*shard, error) {
 	if i := slices.IndexFunc(all, func(s *shard) bool { return s.id == id }); i >= 0 {
 		return all[i], nil
 	}
-	return nil, fault.NotFound("there is no shard %q in %s", id, d.path).WithHint("dsm list-shards --data-dir %s", d.path)
+	return nil, fault.NotFound("there is no shard %q in %s", id, d.path).WithHint("%s", d.command("list-shards"))
 }
 
 // find returns the files at any depth under root that end in suffix, less root

@@ -18,6 +18,8 @@ import (
 const (
 	sealRegistry = "seals/seal_registry.jsonl"
 	maxMarkSize  = 64 << 10
+
+	truncationAccepted = "truncation_accepted"
 )
 
 // mark is a claim, by a pin or a seal, that the chain held a given entry.
@@ -31,8 +33,6 @@ type mark struct {
 
 	// found is the place at which the scan met the hash, or 0.
 	found uint64
-	// placed means that found agrees with count.
-	placed bool
 }
 
 func parseMark(file string, text []byte) (m *mark, shard string) {
@@ -53,18 +53,20 @@ func parseMark(file string, text []byte) (m *mark, shard string) {
 	return m, string(pyjson.Unquote(member(members, "shard_id")))
 }
 
-// see notes the entry at a place. Each line before it that is no entry may have
-// been inserted, or may be an entry destroyed, so the count gets that much slack.
-func (m *mark) see(hash []byte, at, slack uint64) {
+func (m *mark) see(hash []byte, at uint64) {
 	if m.found == 0 && bytes.Equal(hash, m.hash) {
-		m.found, m.placed = at, m.count == 0 || at-slack <= m.count && m.count <= at
+		m.found = at
 	}
 }
+
+// holds reports whether the chain has the entry, and as many before it as the
+// mark counts. More is no loss: Daryl counts from 1 again if a pin lacks a count.
+func (m *mark) holds() bool { return m.found > 0 && m.found >= m.count }
 
 // contradiction says how a chain of total entries fails the mark, or is "".
 func (m *mark) contradiction(what string, total uint64) string {
 	switch {
-	case m.placed:
+	case m.holds():
 		return ""
 	case m.found > 0:
 		return fmt.Sprintf("the %s counts %d entries, but the one it names is number %d", what, m.count, m.found)
@@ -125,15 +127,22 @@ func (d *Dir) seals(report *verdict.Report) (map[string]*mark, error) {
 	}
 }
 
-// quarantinedPins lists the pins that Daryl set aside on accepting a truncation.
-func (s *shard) quarantinedPins() ([]string, error) {
-	dir, prefix := path.Split(integrityDir + "/" + s.id + "_last_hash.quarantine.")
-	entries, err := s.dir.list(path.Clean(dir))
-	var files []string
-	for _, entry := range entries {
-		if strings.HasPrefix(entry.Name(), prefix) {
-			files = append(files, dir+entry.Name())
+// reconcileNotes returns, by shard, a note for each file that Daryl's reconcile
+// left when it met a chain that contradicted its pin.
+func (d *Dir) reconcileNotes() (map[string][]verdict.Finding, error) {
+	names, err := d.find(integrityDir, "Z.json") // each name ends in a time
+	notes := map[string][]verdict.Finding{}
+	for _, name := range names {
+		file, stem := integrityDir+"/"+name+"Z.json", strings.TrimSuffix(name, path.Ext(name))
+		if id, ok := strings.CutSuffix(stem, "_last_hash.quarantine"); ok {
+			notes[id] = append(notes[id], verdict.Finding{
+				Code: truncationAccepted, Message: "Daryl was told to accept a loss of entries, and set this pin aside", File: file,
+			})
+		} else if id, ok := strings.CutSuffix(stem, "_divergence"); ok {
+			notes[id] = append(notes[id], verdict.Finding{
+				Code: "divergence_reported", Message: "Daryl once found that this shard contradicted its pin", File: file,
+			})
 		}
 	}
-	return files, err
+	return notes, err
 }

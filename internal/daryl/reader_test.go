@@ -3,6 +3,7 @@ package daryl
 import (
 	"errors"
 	"fmt"
+	"io/fs"
 	"iter"
 	"os"
 	"path/filepath"
@@ -165,6 +166,64 @@ func TestResolve(t *testing.T) {
 	twice := notes(0).add("same", `"a"`, "{}").add("same", `"b"`, "{}")
 	if _, err := twice.tree().dir().Resolve("same"); !errors.Is(err, fault.ErrInvalid) {
 		t.Errorf("an ambiguous id gave %v", err)
+	}
+}
+
+func TestFollowWaitsForANewShard(t *testing.T) {
+	root, tr := t.TempDir(), notes(2)
+	d := tree{"shards/readme": ""}.write(t, root)
+	d.PollInterval = time.Millisecond
+	looks := 0
+	d.files = watchedFS{d.files, func(name string) {
+		if name != integrityDir {
+			return
+		}
+		if looks++; looks == 3 {
+			tr.tree().write(t, root)
+		}
+	}}
+	for r, err := range d.Follow(t.Context(), "notes", store.Query{Last: 1}) {
+		if err != nil || r.Seq != 0 {
+			t.Errorf("got %v, %v", r, err)
+		}
+		return
+	}
+	t.Error("Follow ended early")
+}
+
+type watchedFS struct {
+	fs.FS
+	before func(name string)
+}
+
+func (w watchedFS) Open(name string) (fs.File, error) {
+	w.before(name)
+	return w.FS.Open(name)
+}
+
+func TestLogMergesShardsByTime(t *testing.T) {
+	at := func(shard string, seconds ...int64) iter.Seq2[*objects.Record, error] {
+		return sequence(func(emit emitter) (err error) {
+			for i := 0; i < len(seconds) && err == nil; i++ {
+				r := new(objects.Record)
+				r.Shard, r.Time = shard, time.Unix(seconds[i], 0)
+				err = emit(r)
+			}
+			return err
+		})
+	}
+	for want, logs := range map[string][]iter.Seq2[*objects.Record, error]{
+		"b1 a2 b2 a3 b5 ": {at("b", 1, 2, 5), at("c"), at("a", 2, 3)},
+		"b5 a3 b2 a2 b1 ": {at("a", 3, 2), at("b", 5, 2, 1)},
+	} {
+		got := ""
+		err := mergeByTime(logs, strings.HasPrefix(want, "b5"), func(r *objects.Record) error {
+			got += fmt.Sprintf("%s%d ", r.Shard, r.Time.Unix())
+			return nil
+		})
+		if err != nil || got != want {
+			t.Errorf("got %q, %v; want %q", got, err, want)
+		}
 	}
 }
 

@@ -51,7 +51,7 @@ func splitRev(rev string) (shard string, operator byte, n uint64) {
 }
 
 func (d *Dir) noEntry(rev string) error {
-	return fault.NotFound("%.140q names no entry in %s", rev, d.path).WithHint("dsm log --oneline --data-dir %s", d.path)
+	return fault.NotFound("%.140q names no entry in %s", rev, d.path).WithHint("%s", d.command("log", "--oneline"))
 }
 
 func (s *shard) at(rev string, seq uint64) (found *objects.Record, err error) {

@@ -23,6 +23,8 @@ func (d *Dir) Verify(ctx context.Context, opts store.VerifyOptions) (*verdict.Re
 type verification struct {
 	*shard
 	chain *chain
+	// reconciled are the notes on what Daryl's reconcile left.
+	reconciled []verdict.Finding
 	// extents are the bytes that were judged, if sums were asked for.
 	extents []extent
 }
@@ -72,6 +74,10 @@ func (d *Dir) plan(report *verdict.Report, ids []string) ([]*verification, error
 	if err != nil {
 		return nil, err
 	}
+	reconciled, err := d.reconcileNotes()
+	if err != nil {
+		return nil, err
+	}
 	var checks []*verification
 	for _, s := range shards {
 		if len(ids) > 0 && !slices.Contains(ids, s.id) {
@@ -81,21 +87,21 @@ func (d *Dir) plan(report *verdict.Report, ids []string) ([]*verification, error
 		if err != nil {
 			return nil, err
 		}
-		checks = append(checks, &verification{shard: s, chain: newChain(s.id, pin, seals[s.id])})
+		checks = append(checks, &verification{shard: s, chain: newChain(s.id, pin, seals[s.id]), reconciled: reconciled[s.id]})
 	}
 	if len(ids) == 0 {
 		ids = slices.Sorted(maps.Keys(seals))
 	}
 	for _, id := range ids {
 		if !slices.ContainsFunc(checks, func(v *verification) bool { return v.id == id }) {
-			report.Add(missing(id, seals[id] != nil))
+			report.Add(d.missing(id, seals[id] != nil))
 		}
 	}
 	return checks, nil
 }
 
-func missing(id string, sealed bool) *verdict.Shard {
-	f := verdict.Finding{Code: "shard_missing", Message: "the shard has no file and no pin", Hint: "dsm list-shards"}
+func (d *Dir) missing(id string, sealed bool) *verdict.Shard {
+	f := verdict.Finding{Code: "shard_missing", Message: "the shard has no file and no pin", Hint: d.command("list-shards")}
 	if sealed {
 		f.Message, f.File = "the shard was sealed, but now has no file and no pin", sealRegistry
 	}
@@ -140,11 +146,12 @@ func (v *verification) run(ctx context.Context, want detail, opts store.VerifyOp
 		return err
 	}
 	c.finish()
-	return v.noteSurroundings(shadowed)
+	v.noteSurroundings(shadowed)
+	return nil
 }
 
 // noteSurroundings reports what the directory says about a shard beyond its chain.
-func (v *verification) noteSurroundings(shadowed string) error {
+func (v *verification) noteSurroundings(shadowed string) {
 	c := v.chain
 	if shadowed != "" {
 		c.Note(verdict.Finding{
@@ -158,10 +165,9 @@ func (v *verification) noteSurroundings(shadowed string) error {
 			Message: fmt.Sprintf("the folder also holds %q, whose lines are checked as a chain of their own", v.siblings),
 		})
 	}
-	quarantined, err := v.quarantinedPins()
-	for _, file := range quarantined {
-		c.Truncations++
-		c.Note(verdict.Finding{Code: "truncation_accepted", Message: "Daryl was told to accept a loss of entries, and set this pin aside", File: file})
+	for _, note := range v.reconciled {
+		if c.Note(note); note.Code == truncationAccepted {
+			c.Truncations++
+		}
 	}
-	return err
 }

@@ -43,7 +43,7 @@ func TestVerdicts(t *testing.T) {
 		{"cut inside the pinned line", pinned(text[:len(text)-20]), "TAMPERED tip_mismatch torn_tail:5"},
 		{"cut middle", pinned(l[0], l[2], l[3], l[4]), "CHAIN_BROKEN chain_break:2 tip_mismatch"},
 		{"pin of another shard", tree{segment: text, pinFile: strings.Replace(pin, "notes", "other", 1)}, "TAMPERED pin_unreadable"},
-		{"pin count lowered", tree{segment: text, pinFile: strings.Replace(pin, ": 5", ": 4", 1)}, "TAMPERED tip_mismatch"},
+		{"pin count raised", tree{segment: text, pinFile: strings.Replace(pin, ": 5", ": 6", 1)}, "TAMPERED tip_mismatch"},
 		{"text after the last newline", pinned(text, "approved"), "TAMPERED malformed_line:6 ahead_of_pin"},
 		{"half a line ends an older segment", with(pinned(l[0], l[1][:40]), "shards/notes/notes_0002.jsonl", strings.Join(l[1:], "")), "TAMPERED malformed_line:2"},
 		{"too deep", second(`"note 1"`, strings.Repeat("[", 1001)), "UNSUPPORTED past_limit:2"},
@@ -84,6 +84,8 @@ func TestVerdicts(t *testing.T) {
 
 		{"ahead of the pin", pinned(notes(7).text()), "OK ahead_of_pin"},
 		{"pin with no count", tree{segment: text, pinFile: fmt.Sprintf(`{"last_hash":%q}`, five.hashes[4])}, "OK"},
+		{"appended to under a pin with no count", tree{segment: text, pinFile: strings.Replace(pin, ": 5", ": 1", 1)}, "OK pin_count_low"},
+		{"repinned after a refusal", with(pinned(text), "integrity/notes_divergence.20260301T100000123456Z.json", "{}"), "OK divergence_reported"},
 		{"torn tail", pinned(text, l[0][:50]), "OK torn_tail:6"},
 		{"unwritten blocks", pinned(text, l[0][:50], "\x00\x00"), "OK torn_tail:6"},
 		{"stale monolith", with(pinned(text), monolith, l[0]), "OK shadowed_file"},
@@ -96,6 +98,19 @@ func TestVerdicts(t *testing.T) {
 	} {
 		if got := outline(mustVerify(t, c.files.dir())); got != c.want {
 			t.Errorf("%s: got %q, want %q", c.name, got, c.want)
+		}
+	}
+}
+
+func TestEveryCutOfAnUnpinnedLineIsATornTail(t *testing.T) {
+	tr := notes(1)
+	files := tr.tree()
+	line := tr.add("é", `[true,false,null,-1.5e-07,"\u00e9\ud83c\udf31\n"]`, "{}").lines[1]
+	line = strings.Replace(line, `"é"`, `"é🌱"`, 1)
+	for cut := 1; cut < len(line)-1; cut++ {
+		files[segment] = tr.lines[0] + line[:cut]
+		if got := outline(mustVerify(t, files.dir())); got != "OK torn_tail:2" {
+			t.Errorf("%q gave %s", line[:cut], got)
 		}
 	}
 }

@@ -14,6 +14,7 @@ import (
 	"github.com/dsmlog/dsm/internal/export"
 	"github.com/dsmlog/dsm/internal/fault"
 	"github.com/dsmlog/dsm/internal/jsonx"
+	"github.com/dsmlog/dsm/internal/safetext"
 	"github.com/dsmlog/dsm/internal/store"
 	"github.com/dsmlog/dsm/objects"
 )
@@ -41,7 +42,7 @@ func Import(ctx context.Context, s *store.Store, path, shard string, o Options) 
 	err := export.Spool(func(verified io.Writer) (err error) {
 		if im.Source, err = verifyPath(ctx, path, o, verified); err == nil && !im.Source.Valid {
 			return fault.Damaged("%s is not valid, so nothing was imported: %s", path, im.Source.Violations[0]).
-				WithHint("run `dsm verify %s`", path)
+				WithHint("run `dsm verify %s`", safetext.Shell(path))
 		}
 		return err
 	}, func(verified io.Reader) error {

@@ -64,6 +64,14 @@ func verifyPath(ctx context.Context, path string, o Options, witness io.Writer) 
 	return report, nil
 }
 
+// IsDir reports whether path is a bundle, even a gutted one, or a writer's directory.
+func IsDir(path string) bool {
+	name, _, err := locate(path)
+	return err == nil && name != path || isNamedBundle(path)
+}
+
+func isNamedBundle(path string) bool { return filepath.Ext(filepath.Clean(path)) == ".gcbundle" }
+
 // locate returns the ledger file that a path stands for.
 func locate(path string) (name string, isBundle bool, err error) {
 	info, err := os.Stat(path)
@@ -75,11 +83,12 @@ func locate(path string) (name string, isBundle bool, err error) {
 		if info, err := os.Stat(name); err == nil && info.Mode().IsRegular() {
 			return name, base == bundleLedger, nil
 		}
-		if filepath.Ext(filepath.Clean(path)) == ".gcbundle" {
+		if isNamedBundle(path) {
 			break // a bundle must not pass for a bare ledger
 		}
 	}
-	return "", false, fault.Invalid("the directory %s holds no GEF ledger: want a bundle's %s or a writer's ledger.jsonl", path, bundleLedger)
+	return "", false, fault.Invalid("the directory %s holds no GEF ledger: want a bundle's %s or a writer's ledger.jsonl", path, bundleLedger).
+		WithHint("a dsm repository is named with --data-dir")
 }
 
 func verifyStream(ctx context.Context, in io.Reader, o Options) (*Report, error) {

@@ -5,6 +5,7 @@ import (
 	"cmp"
 	"encoding/hex"
 	"errors"
+	"iter"
 	"strconv"
 	"strings"
 
@@ -182,6 +183,24 @@ func (f *search) nothing(rev string) error {
 	return fault.NotFound("no entry matches %q", rev).WithHint("list the entries with: dsm log --oneline")
 }
 
+// likeliestFirst puts off all but the newest entries of a range that ends the
+// shard. That is the open pack, which costs more to read than all the indexes.
+func likeliestFirst(ranges iter.Seq2[seqRange, error], end uint64) iter.Seq2[seqRange, error] {
+	const newest = 128
+	return func(yield func(seqRange, error) bool) {
+		var later seqRange
+		for r, err := range ranges {
+			if r.to == end && r.to-r.from > newest {
+				later, r = seqRange{r.from, end - newest}, seqRange{end - newest, end}
+			}
+			if !yield(r, err) {
+				return
+			}
+		}
+		yield(later, nil)
+	}
+}
+
 // searchShard goes newest first. An entry's ID is written out in the next entry,
 // so a block is hashed only if it or the block after it holds the digits, or it
 // ends a range.
@@ -192,11 +211,16 @@ func (s *Store) searchShard(sc scope, found *search) error {
 	d := &decoding{shard: sc.shard, query: &Query{Match: func(r *objects.Record) bool {
 		return found.matches(r.ID) || found.matches(r.BodyID) || found.matchesAka(r)
 	}}}
-	digits := []byte(found.hex())
+	// A longer needle would leave the fast path of bytes.Contains.
+	digits := []byte(found.hex()[:min(found.digits, 24)])
+	ranges := s.narrow(sc.shard, sc.seqRange, true, pick)
+	if found.digits == fullDigits {
+		ranges = likeliestFirst(ranges, sc.to)
+	}
 	var lines []byte
 	var err error
 	following, named := uint64(0), false
-	for pc := range s.fetch(sc.shard, s.narrow(sc.shard, sc.seqRange, true, pick), true) {
+	for pc := range s.fetch(sc.shard, ranges, true) {
 		if pc.err != nil {
 			return pc.err
 		}

@@ -155,3 +155,35 @@ func FuzzReasonReadsBack(f *testing.F) {
 		}
 	})
 }
+
+func TestBackwardReversesLinesAcrossPages(t *testing.T) {
+	for _, count := range []int{1, 4096, 4097, 9000} {
+		var want []Line
+		for size := range count {
+			want = append(want, lineAt(uint64(size), Append, ""))
+		}
+		text := append(encode(want...), "12 torn"...)
+		var got []Line
+		for line, err := range Backward(holding(t, memfs.New(), text), "s") {
+			if err != nil {
+				t.Fatal(err)
+			}
+			got = append(got, line)
+		}
+		if slices.Reverse(got); !slices.Equal(got, want) {
+			t.Errorf("%d lines came back as %d, or out of order", count, len(got))
+		}
+	}
+}
+
+func TestBackwardGivesOnlyTheDamage(t *testing.T) {
+	text := encode(history...)
+	text[0] ^= 1
+	var errs []error
+	for _, err := range Backward(holding(t, memfs.New(), text), "s") {
+		errs = append(errs, err)
+	}
+	if len(errs) != 1 || !errors.Is(errs[0], fault.ErrDamaged) {
+		t.Errorf("got %v", errs)
+	}
+}

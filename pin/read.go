@@ -49,6 +49,46 @@ func Lines(fsys billy.Filesystem, shard string) iter.Seq2[Line, error] {
 	}
 }
 
+// Backward yields a pin's lines, newest first, holding only a few at a time. If
+// a line is damaged it yields that error alone.
+func Backward(fsys billy.Filesystem, shard string) iter.Seq2[Line, error] {
+	const pageLines = 4096
+	return func(yield func(Line, error) bool) {
+		file, end, err := disk.OpenSized(fsys, Path(shard))
+		if err != nil {
+			yield(Line{}, err)
+			return
+		}
+		defer disk.Close(file)
+		var pageStarts []int64
+		var count, next int64
+		scan(file, end, shard, func(_ Line, newline int64, lineErr error) bool {
+			if count%pageLines == 0 {
+				pageStarts = append(pageStarts, next)
+			}
+			count, next, err = count+1, newline+1, lineErr
+			return err == nil
+		})
+		for i := len(pageStarts) - 1; i >= 0 && err == nil; i-- {
+			var page []Line
+			size := end - pageStarts[i]
+			scan(io.NewSectionReader(file, pageStarts[i], size), size, shard, func(l Line, _ int64, lineErr error) bool {
+				page, err = append(page, l), lineErr
+				return err == nil
+			})
+			for j := len(page) - 1; j >= 0 && err == nil; j-- {
+				if !yield(page[j], nil) {
+					return
+				}
+			}
+			end = pageStarts[i]
+		}
+		if err != nil {
+			yield(Line{}, err)
+		}
+	}
+}
+
 // scan visits each line with the offset of its newline.
 func scan(file io.ReaderAt, size int64, shard string, visit func(Line, int64, error) bool) {
 	in := bufio.NewReaderSize(io.NewSectionReader(file, 0, size), maxLine)

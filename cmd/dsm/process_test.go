@@ -114,6 +114,22 @@ func TestAppendSaysSoWhenItsReaderLeaves(t *testing.T) {
 	sh.run(0, "", "fsck")
 }
 
+func TestAppendWorksAgainAfterTheDiskRefusedAWrite(t *testing.T) {
+	sh := newShell(t)
+	first := sh.run(0, "", "append", "a", "1")
+	limited := sh.command("-c", "ulimit -f 8 && exec dsm append a -")
+	limited.Path, limited.Stdin = "/bin/sh", strings.NewReader(strings.Repeat("x", 20_000))
+	out, _ := limited.CombinedOutput()
+	if limited.ProcessState.ExitCode() != 2 || !bytes.Contains(out, []byte("file too large")) || bytes.Contains(out, []byte("v1:")) {
+		t.Fatalf("%v: %s", limited.ProcessState, out)
+	}
+	second := sh.run(0, "", "append", "a", "2")
+	if got := sh.run(0, "", "rev-list", "a"); got != second+first {
+		t.Errorf("the shard holds\n%s", got)
+	}
+	sh.run(0, "", "fsck")
+}
+
 func TestLogEndsQuietlyWhenItsReaderLeaves(t *testing.T) {
 	sh := newShell(t)
 	sh.run(0, strings.Repeat("1\n", 3000), "append", "a", "--stdin")

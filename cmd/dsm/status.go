@@ -144,20 +144,16 @@ func (c *reflogCmd) Run(e *env) error {
 	if err != nil {
 		return err
 	}
-	var lines []pin.Line
-	for line, err := range s.Reflog(c.Shard) {
-		if err != nil {
-			return err
-		}
-		if lines = append(lines, line); c.MaxCount != nil && uint(len(lines)) > *c.MaxCount {
-			lines = lines[1:]
-		}
-	}
 	return e.stream(func(w *bufio.Writer) error {
-		for _, line := range slices.Backward(lines) {
+		var written uint
+		for line, err := range s.Reflog(c.Shard) {
+			if err != nil || c.MaxCount != nil && written == *c.MaxCount {
+				return err
+			}
 			if err := c.write(w, line); err != nil {
 				return err
 			}
+			written++
 		}
 		return nil
 	})

@@ -7,21 +7,29 @@ import (
 	"os"
 	"strings"
 	"testing"
+	"testing/synctest"
+	"time"
 
 	"golang.org/x/sys/unix"
 )
 
-// onTerminal returns what a command writes to a pseudo-terminal.
-func (sh *shell) onTerminal(setting string, args ...string) string {
+// newTerminal returns the two ends of a pseudo-terminal.
+func (sh *shell) newTerminal() (terminal, screen *os.File) {
 	screen, err := os.OpenFile("/dev/ptmx", os.O_RDWR|unix.O_NOCTTY, 0)
 	if err != nil {
 		sh.t.Skip("no pseudo-terminals here:", err)
 	}
-	defer screen.Close()
+	sh.t.Cleanup(func() { _ = screen.Close() })
 	number, err := unix.IoctlGetInt(int(screen.Fd()), unix.TIOCGPTN)
 	sh.check(errors.Join(err, unix.IoctlSetPointerInt(int(screen.Fd()), unix.TIOCSPTLCK, 0)))
-	terminal, err := os.OpenFile(fmt.Sprint("/dev/pts/", number), os.O_RDWR|unix.O_NOCTTY, 0)
+	terminal, err = os.OpenFile(fmt.Sprint("/dev/pts/", number), os.O_RDWR|unix.O_NOCTTY, 0)
 	sh.check(err)
+	return terminal, screen
+}
+
+// onTerminal returns what a command writes to a pseudo-terminal.
+func (sh *shell) onTerminal(setting string, args ...string) string {
+	terminal, screen := sh.newTerminal()
 	cmd := sh.command(args...)
 	cmd.Env = append(cmd.Env, "TERM=xterm", "NO_COLOR=", "DSM_PAGER=", setting)
 	cmd.Stdout = terminal
@@ -29,6 +37,25 @@ func (sh *shell) onTerminal(setting string, args ...string) string {
 	out, _ := io.ReadAll(screen) // ends in EIO once the command has gone
 	sh.check(cmd.Wait())
 	return string(out)
+}
+
+func TestProgressShowsOnlyOnLongWork(t *testing.T) {
+	t.Setenv("TERM", "xterm")
+	sh := &shell{t: t}
+	terminal, screen := sh.newTerminal()
+	synctest.Test(t, func(*testing.T) {
+		e := &env{stderr: terminal}
+		report := e.progress("Verifying")
+		report(1, 200)
+		time.Sleep(time.Second)
+		report(100, 200)
+		report(101, 200)
+		e.clearProgress()
+	})
+	sh.check(terminal.Close())
+	if out, _ := io.ReadAll(screen); string(out) != "\rVerifying: 50% (100/200)\x1b[K\r\x1b[K" {
+		t.Errorf("wrote %q", out)
+	}
 }
 
 func TestTerminal(t *testing.T) {

@@ -197,14 +197,14 @@ func (s *Store) describeShard(sc scope, known journal.ShardState) (ShardInfo, er
 	return info, nil
 }
 
-// Reflog yields a shard's pin, oldest line first.
+// Reflog yields a shard's pin, newest line first.
 func (s *Store) Reflog(shard string) iter.Seq2[pin.Line, error] {
 	return func(yield func(pin.Line, error) bool) {
 		if _, err := s.scopes(shard, new(Query)); err != nil {
 			yield(pin.Line{}, err)
 			return
 		}
-		for line, err := range pin.Lines(s.fs, shard) {
+		for line, err := range pin.Backward(s.fs, shard) {
 			if disk.Missing(err) {
 				err = fault.Damaged("shard %q has no pin", shard).WithHint("%s", repairHint(shard))
 			}

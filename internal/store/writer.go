@@ -52,7 +52,7 @@ func (s *Store) TransactAt(shard string, decide func(Position) ([]Event, error))
 	if err != nil {
 		return nil, err
 	}
-	return w.transact(decide)
+	return w.transact(shared, decide)
 }
 
 // writer is a handle's way into one shard.
@@ -133,13 +133,15 @@ func (w *writer) release() {
 
 // withTail runs work under the locks, with a tail and a key that are known to be
 // good under them.
-func (w *writer) withTail(work func() error) error {
+func (w *writer) withTail(work func() error) error { return w.holding(shared, work) }
+
+func (w *writer) holding(how access, work func() error) error {
 	w.committing.Lock()
 	defer w.committing.Unlock()
 	if w.closed {
 		return errClosed
 	}
-	return w.locks.hold(shared, func() error {
+	return w.locks.hold(how, func() error {
 		err := w.refresh()
 		if err == nil {
 			err = work()
@@ -226,9 +228,9 @@ func (w *writer) commit(drafts []draft, busy bool) ([]objects.ID, error) {
 	return ids, nil
 }
 
-func (w *writer) transact(decide func(Position) ([]Event, error)) (ids []objects.ID, err error) {
+func (w *writer) transact(how access, decide func(Position) ([]Event, error)) (ids []objects.ID, err error) {
 	var refusal error
-	err = w.withTail(func() (err error) {
+	err = w.holding(how, func() (err error) {
 		var events []Event
 		var drafts []draft
 		if events, refusal = decide(Position{w.tail.at, w.s.now()}); refusal == nil {

@@ -1,0 +1,174 @@
+package main
+
+import (
+	"cmp"
+	"fmt"
+
+	"github.com/dsmlog/dsm/internal/fault"
+	"github.com/dsmlog/dsm/internal/govern"
+	"github.com/dsmlog/dsm/internal/store"
+	"github.com/dsmlog/dsm/keys"
+	"github.com/dsmlog/dsm/objects"
+)
+
+func init() {
+	register(groupGovernance, command{
+		name: "identity", grammar: new(identityCmd),
+		summary: "Register and revoke agents, and show their owners, keys and trust.",
+		example: "dsm identity register billing-bot --model toy-1\ndsm identity list",
+	})
+}
+
+type identityCmd struct {
+	Register identityRegisterCmd `cmd:"" help:"Register an agent and give it a key, or change its owner or model." example:"dsm identity register billing-bot --model toy-1\ndsm identity register ci-bot --owner finance --key \"$(cat ci.key)\" --shard 'ci-*'"`
+	Revoke   identityRevokeCmd   `cmd:"" help:"Deny an agent everything from now on." example:"dsm identity revoke billing-bot --reason retired"`
+	List     identityListCmd     `cmd:"" help:"List the agents with their trust scores." example:"dsm identity list"`
+	Show     identityShowCmd     `cmd:"" help:"Describe one agent." example:"dsm identity show billing-bot --json"`
+	History  identityHistoryCmd  `cmd:"" help:"List an agent's registrations and revocations, oldest first." example:"dsm identity history billing-bot"`
+}
+
+// changeRules runs a change to the rules and prints the ID of its entry.
+func (f signerFlag) changeRules(e *env, change func(*store.Store) (objects.ID, error)) error {
+	s, err := e.openAs(f.As)
+	if err != nil {
+		return err
+	}
+	id, err := change(s)
+	if err == nil {
+		e.printID(id)
+	}
+	return err
+}
+
+// rules opens the repository and replays its governance.
+func (e *env) rules() (*store.Store, *govern.Rules, error) {
+	s, err := e.open()
+	if err != nil {
+		return nil, nil, err
+	}
+	r, err := govern.Load(e.context(), s)
+	return s, r, err
+}
+
+type identityRegisterCmd struct {
+	Agent string   `arg:"" help:"The agent's name, which its keys bear."`
+	Owner string   `placeholder:"NAME" help:"The name on the key of the person who answers for it. Default: yours."`
+	Model string   `placeholder:"NAME" help:"The model that it runs on."`
+	Key   *string  `placeholder:"HEX" help:"Its public key, from \"dsm key new\". Default: the keys it has, or else a new one on this machine."`
+	Shard []string `placeholder:"SHARD" help:"A shard that it may append to; * matches any text. Repeatable. Default for a new key: sessions."`
+	signerFlag
+}
+
+func (c *identityRegisterCmd) Help() string {
+	return "A new agent, a key or a shard takes an admin. Other changes take the agent's owner or an admin."
+}
+
+func (c *identityRegisterCmd) Run(e *env) (err error) {
+	enrolment := govern.Enrolment{Agent: c.Agent, Owner: c.Owner, Model: c.Model, Shards: c.Shard}
+	if c.Key != nil {
+		if enrolment.Key, err = keys.ParsePublic(*c.Key); err != nil {
+			return fmt.Errorf("--key: %w", err)
+		}
+	}
+	return c.changeRules(e, func(s *store.Store) (objects.ID, error) { return govern.Register(e.context(), s, enrolment) })
+}
+
+type identityRevokeCmd struct {
+	Agent  string `arg:"" help:"The agent's name."`
+	Reason string `placeholder:"TEXT" help:"Why. This text is kept for ever."`
+	signerFlag
+}
+
+func (c *identityRevokeCmd) Help() string {
+	return "Its keys can still sign, so that its further attempts are recorded. To end those too, run `dsm key revoke AGENT`."
+}
+
+func (c *identityRevokeCmd) Run(e *env) error {
+	return c.changeRules(e, func(s *store.Store) (objects.ID, error) { return govern.Revoke(e.context(), s, c.Agent, c.Reason) })
+}
+
+type identityListCmd struct {
+	JSON bool `help:"Print JSON."`
+}
+
+func (c *identityListCmd) Run(e *env) error {
+	s, r, err := e.rules()
+	if err != nil {
+		return err
+	}
+	profiles, rows := []*govern.Profile{}, [][]string{{"AGENT", "OWNER", "MODEL", "STATUS", "TRUST", "SINCE"}}
+	for _, agent := range r.Agents() {
+		p, err := r.Profile(e.context(), s, agent)
+		if err != nil {
+			return err
+		}
+		profiles, rows = append(profiles, p), append(rows, []string{p.Agent, p.Owner, p.Model, p.Status, fmt.Sprintf("%.3f", p.Trust), toSecond(p.Since)})
+	}
+	if c.JSON {
+		return cmp.Or(e.printJSON(map[string]any{"identities": profiles}), profileProblem(profiles...))
+	}
+	return cmp.Or(e.printTable(rows), profileProblem(profiles...))
+}
+
+func profileProblem(profiles ...*govern.Profile) error {
+	for _, p := range profiles {
+		if p.Problem != "" {
+			return fault.Damaged("the decisions on %q do not hold up: %s", p.Agent, p.Problem).WithHint("see all that is wrong with: dsm policy verify")
+		}
+	}
+	return nil
+}
+
+type identityShowCmd struct {
+	Agent string `arg:"" help:"The agent's name."`
+	JSON  bool   `help:"Print JSON."`
+}
+
+func (c *identityShowCmd) Run(e *env) error {
+	s, r, err := e.rules()
+	if err != nil {
+		return err
+	}
+	p, err := r.Profile(e.context(), s, c.Agent)
+	if err != nil {
+		return err
+	}
+	if c.JSON {
+		return cmp.Or(e.printJSON(p), profileProblem(p))
+	}
+	for _, field := range [][2]string{{"agent", p.Agent}, {"owner", p.Owner}, {"model", p.Model}, {"status", p.Status}, {"since", toSecond(p.Since)}} {
+		printField(e, field[0], field[1])
+	}
+	e.printf("trust: %.3f\nallowed: %d\nbreaches: %d\n", p.Trust, p.Allowed, p.Breaches)
+	for _, key := range p.Keys {
+		e.printf("key: %s (%s)\n", key.Public, key.Status)
+	}
+	return profileProblem(p)
+}
+
+type identityHistoryCmd struct {
+	Agent string `arg:"" help:"The agent's name."`
+	JSON  bool   `help:"Print JSON."`
+}
+
+func (c *identityHistoryCmd) Run(e *env) error {
+	_, r, err := e.rules()
+	if err != nil {
+		return err
+	}
+	changes, err := r.History(c.Agent)
+	if err != nil {
+		return err
+	}
+	if c.JSON {
+		return e.printJSON(map[string]any{"agent": c.Agent, "history": changes})
+	}
+	rows := [][]string{{"ID", "TIME", "EVENT", "BY", "OWNER", "MODEL", "NOTE"}}
+	for _, change := range changes {
+		if change.Void != "" {
+			change.Void = "void: " + change.Void
+		}
+		rows = append(rows, []string{change.ID.Short(), toSecond(change.Time), change.Type, change.By, change.Owner, change.Model, cmp.Or(change.Void, change.Reason)})
+	}
+	return e.printTable(rows)
+}

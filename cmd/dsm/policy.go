@@ -1,0 +1,195 @@
+package main
+
+import (
+	"cmp"
+	"fmt"
+	"io"
+	"os"
+	"slices"
+	"strconv"
+	"time"
+
+	"github.com/dsmlog/dsm/internal/fault"
+	"github.com/dsmlog/dsm/internal/govern"
+	"github.com/dsmlog/dsm/internal/govern/userjson"
+	"github.com/dsmlog/dsm/internal/jsonx"
+	"github.com/dsmlog/dsm/internal/safetext"
+	"github.com/dsmlog/dsm/internal/store"
+	"github.com/dsmlog/dsm/objects"
+)
+
+func init() {
+	register(groupGovernance, command{
+		name: "policy", grammar: new(policyCmd),
+		summary: "Say what your agents may do, and answer the calls that wait for you.",
+		example: "dsm policy set policy.json\ndsm policy pending\ndsm policy approve 3f2a9c1b7d40",
+	})
+}
+
+type policyCmd struct {
+	Set     policySetCmd     `cmd:"" help:"Put a policy in force for an owner's agents." example:"echo '{\"agents\":[\"*\"],\"approval_required\":[\"refund\"]}' | dsm policy set -"`
+	Show    policyShowCmd    `cmd:"" help:"Print the policies in force." example:"dsm policy show"`
+	Revoke  policyRevokeCmd  `cmd:"" help:"End a policy, so that the owner's agents are denied everything." example:"dsm policy revoke --reason incident"`
+	Pending policyPendingCmd `cmd:"" help:"List the requests that wait for an answer." example:"dsm policy pending"`
+	Approve policyApproveCmd `cmd:"" help:"Let the agent make a held request once more, unchanged." example:"dsm policy approve 3f2a9c1b7d40 --for 1h"`
+	Refuse  policyRefuseCmd  `cmd:"" help:"Deny a held request, or withdraw an approval that is not used yet." example:"dsm policy refuse 3f2a9c1b7d40 --reason 'wrong account'"`
+	Verify  policyVerifyCmd  `cmd:"" help:"Make every decision again from the rules, and hold it against the trail." example:"dsm policy verify --key \"$(cat trusted.key)\""`
+}
+
+// parseFile reads a file that the user wrote, or stdin for "-", and names it in any error.
+func parseFile[T any](e *env, path string, limit int, parse func([]byte) (T, error)) (parsed T, err error) {
+	var from io.Reader = e.stdin
+	if path == "-" {
+		path = "stdin"
+	} else {
+		file, err := os.Open(path)
+		if err != nil {
+			return parsed, err
+		}
+		defer file.Close()
+		from = file
+	}
+	text, err := userjson.Read(from, limit)
+	if err == nil {
+		parsed, err = parse(text)
+	}
+	if err != nil {
+		err = fmt.Errorf("%s: %w", path, err)
+	}
+	return parsed, err
+}
+
+type policySetCmd struct {
+	File  string `arg:"" help:"The policy, as JSON, or - for stdin. See docs/governance.md."`
+	Owner string `placeholder:"NAME" help:"Whose policy it is. Default: yours. Another's takes an admin."`
+	signerFlag
+}
+
+func (c *policySetCmd) Run(e *env) error {
+	policy, err := parseFile(e, c.File, govern.MaxPolicy, govern.ParsePolicy)
+	if err != nil {
+		return err
+	}
+	return c.changeRules(e, func(s *store.Store) (objects.ID, error) { return govern.SetPolicy(e.context(), s, c.Owner, policy) })
+}
+
+type policyShowCmd struct {
+	Owner string `placeholder:"NAME" help:"Only this owner's."`
+	JSON  bool   `help:"Print JSON."`
+}
+
+func (c *policyShowCmd) Run(e *env) error {
+	_, r, err := e.rules()
+	if err != nil {
+		return err
+	}
+	policies := slices.DeleteFunc(r.Policies(), func(p *govern.PolicyEntry) bool { return c.Owner != "" && p.Owner != c.Owner })
+	if len(policies) == 0 {
+		return fault.NotFound("no policy is in force, so every agent concerned is denied").WithHint("set one with: dsm policy set FILE")
+	}
+	if c.JSON {
+		return e.printJSON(map[string]any{"policies": policies})
+	}
+	for _, p := range policies {
+		text, err := jsonx.Marshal(p.Policy)
+		if err != nil {
+			return err
+		}
+		printField(e, "owner", p.Owner)
+		e.printf("id: %s\nset: %s\n", p.ID, toSecond(p.Time))
+		printField(e, "policy", string(text))
+	}
+	return nil
+}
+
+type policyRevokeCmd struct {
+	Owner  string `placeholder:"NAME" help:"Whose policy it is. Default: yours. Another's takes an admin."`
+	Reason string `placeholder:"TEXT" help:"Why. This text is kept for ever."`
+	signerFlag
+}
+
+func (c *policyRevokeCmd) Run(e *env) error {
+	return c.changeRules(e, func(s *store.Store) (objects.ID, error) {
+		return govern.RevokePolicy(e.context(), s, c.Owner, c.Reason)
+	})
+}
+
+type policyPendingCmd struct {
+	Owner string `placeholder:"NAME" help:"Only those of this owner's agents."`
+	JSON  bool   `help:"Print JSON."`
+}
+
+func (c *policyPendingCmd) Run(e *env) error {
+	s, r, err := e.rules()
+	if err != nil {
+		return err
+	}
+	waiting, err := r.Waiting(e.context(), s, c.Owner)
+	if waiting == nil {
+		return err
+	}
+	if c.JSON {
+		return cmp.Or(e.printJSON(map[string]any{"pending": waiting}), err)
+	}
+	// The content is never shortened: the part left out could be the one that matters.
+	rows := [][]string{{"REQUEST", "TIME", "AGENT", "OWNER", "ATTEMPTS", "TYPE", "CONTENT"}}
+	for _, h := range waiting {
+		rows = append(rows, []string{h.ID.Short(), toSecond(h.Time), h.Agent, h.Owner, strconv.Itoa(h.Attempts), h.Type, cmp.Or(string(h.Content), "(erased)")})
+	}
+	return cmp.Or(e.printTable(rows), err)
+}
+
+type replyFlags struct {
+	Request string        `arg:"" help:"The request's ID, from \"dsm policy pending\"."`
+	Reason  string        `placeholder:"TEXT" help:"Why. This text is kept for ever."`
+	For     time.Duration `default:"24h" help:"How long the answer holds."`
+	signerFlag
+}
+
+func (f *replyFlags) reply(e *env, approve bool) error {
+	return f.changeRules(e, func(s *store.Store) (objects.ID, error) {
+		return govern.Answer(e.context(), s, f.Request, govern.Reply{Approve: approve, Reason: f.Reason, For: f.For})
+	})
+}
+
+type (
+	policyApproveCmd struct{ replyFlags }
+	policyRefuseCmd  struct{ replyFlags }
+)
+
+func (c *policyApproveCmd) Run(e *env) error { return c.reply(e, true) }
+func (c *policyRefuseCmd) Run(e *env) error  { return c.reply(e, false) }
+
+type policyVerifyCmd struct {
+	Key      []string `placeholder:"HEX" help:"A public key that you trust, as for verify. Repeatable."`
+	Complete bool     `help:"Also fail if a registered agent recorded an action on which the policy was not asked."`
+	JSON     bool     `help:"Print JSON (dsm.policy.verify.v1)."`
+}
+
+func (c *policyVerifyCmd) Run(e *env) error {
+	trusted, err := parseKeyFlags(c.Key)
+	if err != nil {
+		return err
+	}
+	s, err := e.open()
+	if err != nil {
+		return err
+	}
+	report, err := govern.Review(e.context(), s, govern.ReviewOptions{Keys: trusted, Complete: c.Complete})
+	if err != nil {
+		return err
+	}
+	if c.JSON {
+		err = e.printJSON(report)
+	} else {
+		for _, f := range report.Findings {
+			e.printf("%s: %s@%d: %s\n", f.Code, safetext.Line(f.Shard), f.Seq, safetext.Line(f.Message))
+		}
+		e.printf("allowed: %d\ndenied: %d\npending: %d\nundecided: %d\nunchecked: %d\nstatus: %s\n",
+			report.Allowed, report.Denied, report.Pending, report.Undecided, report.Unchecked, report.Status)
+	}
+	if err == nil && len(report.Findings) > 0 {
+		return errFailed
+	}
+	return err
+}

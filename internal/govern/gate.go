@@ -1,0 +1,119 @@
+package govern
+
+import (
+	"context"
+	"fmt"
+
+	"github.com/dsmlog/dsm/internal/activity"
+	"github.com/dsmlog/dsm/internal/fault"
+	"github.com/dsmlog/dsm/internal/jsonx"
+	"github.com/dsmlog/dsm/internal/pyjson"
+	"github.com/dsmlog/dsm/internal/store"
+	"github.com/dsmlog/dsm/keys"
+	"github.com/dsmlog/dsm/objects"
+)
+
+// Call is an action whose intent this handle has just recorded.
+type Call struct {
+	Shard, Session string
+	Intent         objects.ID
+	Action, Model  string
+	// Args is what the tool would get, before any redaction.
+	Args []byte
+}
+
+// Decide records the decision on a call. The agent is whoever signed the intent.
+// The call may run only if there is no error and the verdict is Allow.
+func Decide(ctx context.Context, s *store.Store, c Call) (*Decision, error) {
+	key, agent, err := s.SignerOf(c.Shard)
+	if err != nil {
+		return nil, err
+	}
+	r := Request{Agent: agent, Shard: c.Shard, Entry: c.Intent, Type: activity.TypeIntent, Action: asLabel(c.Action), Model: modelLabel(c.Model)}
+	return decide(ctx, s, r, key.Public(), c.Session, func() objects.ID { return callDigest(key, c) })
+}
+
+// asLabel returns "" for text that a decision cannot hold.
+func asLabel(text string) string {
+	if objects.CheckLabel("", text) != nil {
+		return ""
+	}
+	return text
+}
+
+// modelLabel keeps a model whose name is too long from passing for none.
+func modelLabel(model string) string {
+	if asLabel(model) != model {
+		return "?"
+	}
+	return model
+}
+
+// callDigest names an action and its arguments, in whatever order they are
+// given. It passes through the agent's private key, so that the permanent
+// decision does not let anyone guess arguments that were redacted or erased.
+func callDigest(key *keys.Private, c Call) objects.ID {
+	message := fmt.Appendf(nil, "dsm call v1\n%s\n%s\n", jsonx.Quote(nil, c.Action), objects.Sum(sortedJSON(c.Args)))
+	return objects.Sum(key.Sign(message))
+}
+
+func sortedJSON(value []byte) []byte {
+	if sorted, err := pyjson.UTF8.Append(nil, value); err == nil {
+		return sorted
+	}
+	return value
+}
+
+// decide records a decision under the lock of the agent's shard. author signed
+// the entry, and call is asked only if the request needs an approval.
+func decide(ctx context.Context, s *store.Store, r Request, author keys.Public, session string, call func() objects.ID) (*Decision, error) {
+	if checkAgentName(r.Agent) != nil {
+		return nil, noSuchAgent(r.Agent)
+	}
+	shard := DecisionsPrefix + r.Agent
+	if _, _, err := s.SignerOf(shard); err != nil {
+		return nil, cannotRecord(ctx, s, r.Agent, err)
+	}
+	var d *Decision
+	ids, err := s.TransactReserved(shard, false, func(key *keys.Private) ([]store.Event, error) {
+		last, err := lastDecision(s, shard)
+		if err != nil {
+			return nil, err
+		}
+		now := s.Now()
+		st, before, err := currentStanding(ctx, s, key, author, r.Agent, last, now)
+		if err != nil {
+			return nil, err
+		}
+		if st.Policy != nil && st.Policy.Policy.needsApproval(&r) {
+			r.Call = call()
+		}
+		if d = st.decide(r, before, now); last != nil {
+			d.Seq = last.Seq + 1
+		}
+		body, err := store.Marshal(d, nil)
+		return []store.Event{{Type: DecisionType, SessionID: session, Source: r.Agent, Links: []objects.ID{r.Entry}, Time: now, Body: body}}, err
+	})
+	if err != nil {
+		return nil, err
+	}
+	d.ID = ids[0]
+	return d, nil
+}
+
+// cannotRecord explains a missing grant by its likeliest cause.
+func cannotRecord(ctx context.Context, s *store.Store, agent string, err error) error {
+	if r, loadErr := Load(ctx, s); loadErr == nil && r.identities[agent] == nil {
+		return fault.Refused("%q is not a registered agent", agent).WithHint("an admin can register it: dsm identity register %s", agent)
+	}
+	return err
+}
+
+// lastDecision is called under the shard's lock, when the tip's signature has been checked.
+func lastDecision(s *store.Store, shard string) (*Decision, error) {
+	entry, err := lastEntry(s, shard)
+	if entry == nil {
+		return nil, err
+	}
+	return ParseDecision(entry)
+}

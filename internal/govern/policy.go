@@ -1,0 +1,169 @@
+package govern
+
+import (
+	"cmp"
+	"context"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/dsmlog/dsm/internal/fault"
+	"github.com/dsmlog/dsm/internal/govern/userjson"
+	"github.com/dsmlog/dsm/internal/journal"
+	"github.com/dsmlog/dsm/internal/store"
+	"github.com/dsmlog/dsm/objects"
+)
+
+// MaxPolicy is the size of the largest policy, in bytes.
+const MaxPolicy = 64 << 10
+
+// Policy is an owner's rules for their agents. In each list, * is any text. An
+// absent allow-list allows everything, and an empty one nothing.
+type Policy struct {
+	Agents           []string `json:"agents"`
+	AllowedTypes     []string `json:"allowed_types,omitzero"`
+	AllowedActions   []string `json:"allowed_actions,omitzero"`
+	ForbiddenActions []string `json:"forbidden_actions,omitzero"`
+	// ApprovalRequired lists types and actions.
+	ApprovalRequired []string   `json:"approval_required,omitzero"`
+	MinTrust         float64    `json:"min_trust_score"`
+	TrustBaseline    float64    `json:"trust_baseline"`
+	CrossAI          bool       `json:"cross_ai"`
+	RateLimit        *rateLimit `json:"rate_limit,omitzero"`
+}
+
+type rateLimit struct {
+	Calls   int64 `json:"calls"`
+	Seconds int64 `json:"seconds"`
+}
+
+func (l *rateLimit) window() time.Duration { return time.Duration(l.Seconds) * time.Second }
+
+const (
+	defaultMinTrust = 0.3
+	defaultBaseline = 0.5
+	longestWindow   = 366 * 24 * 60 * 60
+)
+
+// ParsePolicy reads a policy as its owner wrote it, and fills in the defaults.
+func ParsePolicy(text []byte) (*Policy, error) {
+	p := &Policy{MinTrust: defaultMinTrust, TrustBaseline: defaultBaseline}
+	if err := userjson.Decode(text, p); err != nil {
+		return nil, err
+	}
+	return p, p.check()
+}
+
+func (p *Policy) check() error {
+	switch l := p.RateLimit; {
+	case len(p.Agents) == 0:
+		return fault.Invalid(`"agents" must list at least one agent, or "*" for all of the owner's`)
+	case p.MinTrust < 0 || p.MinTrust > 1 || p.TrustBaseline < 0 || p.TrustBaseline > 1:
+		return fault.Invalid(`"min_trust_score" and "trust_baseline" must be from 0 to 1`)
+	case l != nil && (l.Calls < 1 || l.Seconds < 1 || l.Seconds > longestWindow):
+		return fault.Invalid(`"rate_limit" needs "calls" of 1 or more, and "seconds" from 1 to %d`, longestWindow)
+	}
+	for _, pattern := range slices.Concat(p.Agents, p.AllowedTypes, p.AllowedActions, p.ForbiddenActions, p.ApprovalRequired) {
+		if pattern == "" || pattern != strings.TrimSpace(pattern) {
+			return fault.Invalid("the name %q is empty, or starts or ends with white space", pattern)
+		}
+	}
+	return nil
+}
+
+func (p *Policy) needsApproval(r *Request) bool {
+	return Matches(p.ApprovalRequired, r.Type) || r.Action != "" && Matches(p.ApprovalRequired, r.Action)
+}
+
+// Allows reports whether a name passes an allow-list, which may be absent.
+func Allows(patterns []string, name string) bool { return patterns == nil || Matches(patterns, name) }
+
+// Matches reports whether a name fits any of the patterns, in which * is any
+// text. Unlike path.Match it gives no meaning to /, ?, [ or \, which tools' names hold.
+func Matches(patterns []string, name string) bool {
+	return slices.ContainsFunc(patterns, func(pattern string) bool {
+		head, pattern, more := strings.Cut(pattern, "*")
+		rest, fits := strings.CutPrefix(name, head)
+		if !more {
+			return fits && rest == ""
+		}
+		for fits {
+			if head, pattern, more = strings.Cut(pattern, "*"); !more {
+				return strings.HasSuffix(rest, head)
+			}
+			_, rest, fits = strings.Cut(rest, head)
+		}
+		return false
+	})
+}
+
+// PolicyEntry is a policy in force, and the entry of the rules that set it.
+type PolicyEntry struct {
+	ID     objects.ID `json:"id"`
+	Owner  string     `json:"owner"`
+	Time   time.Time  `json:"timestamp"`
+	Policy *Policy    `json:"policy"`
+}
+
+// Policies returns the policies in force, by owner.
+func (r *Rules) Policies() []*PolicyEntry { return sortedValues(r.policies) }
+
+// SetPolicy replaces an owner's policy, or the signer's own if owner is "".
+func SetPolicy(ctx context.Context, s *store.Store, owner string, p *Policy) (objects.ID, error) {
+	return change(ctx, s, func(r *Rules, signer journal.Key) (record, error) {
+		owner = cmp.Or(owner, signer.Agent)
+		return &policySet{Owner: owner, Policy: p}, r.mustHaveKey(owner)
+	})
+}
+
+// RevokePolicy ends an owner's policy, so that all their agents are denied.
+func RevokePolicy(ctx context.Context, s *store.Store, owner, reason string) (objects.ID, error) {
+	return change(ctx, s, func(_ *Rules, signer journal.Key) (record, error) {
+		return &policyRevoke{Owner: cmp.Or(owner, signer.Agent), Reason: reason}, nil
+	})
+}
+
+type policySet struct {
+	Owner  string  `json:"owner"`
+	Policy *Policy `json:"policy"`
+	effect
+}
+
+func (*policySet) entryType() string { return "policy_set" }
+
+func (p *policySet) concerns(r *Rules) []string { return r.agentsOf(p.Owner) }
+
+func (p *policySet) apply(r *Rules, entry *objects.Record, signer journal.Key) error {
+	if err := r.mustSpeakFor(signer, p.Owner); err != nil {
+		return err
+	}
+	if p.Policy == nil {
+		return fault.Invalid("the record holds no policy")
+	}
+	if err := p.Policy.check(); err != nil {
+		return err
+	}
+	r.policies[p.Owner] = &PolicyEntry{ID: entry.ID, Owner: p.Owner, Time: entry.Time, Policy: p.Policy}
+	return nil
+}
+
+type policyRevoke struct {
+	Owner  string `json:"owner"`
+	Reason string `json:"reason,omitempty"`
+	effect
+}
+
+func (*policyRevoke) entryType() string { return "policy_revoke" }
+
+func (p *policyRevoke) concerns(r *Rules) []string { return r.agentsOf(p.Owner) }
+
+func (p *policyRevoke) apply(r *Rules, _ *objects.Record, signer journal.Key) error {
+	if err := r.mustSpeakFor(signer, p.Owner); err != nil {
+		return err
+	}
+	if r.policies[p.Owner] == nil {
+		return fault.NotFound("%q has no policy in force", p.Owner).WithHint("list the policies with: dsm policy show")
+	}
+	delete(r.policies, p.Owner)
+	return nil
+}

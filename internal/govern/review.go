@@ -1,0 +1,182 @@
+package govern
+
+import (
+	"cmp"
+	"context"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/dsmlog/dsm/internal/activity"
+	"github.com/dsmlog/dsm/internal/store"
+	"github.com/dsmlog/dsm/keys"
+	"github.com/dsmlog/dsm/objects"
+	"github.com/dsmlog/dsm/verdict"
+)
+
+// ReviewReport is the dsm.policy.verify.v1 contract.
+type ReviewReport struct {
+	Schema string `json:"schema_version"`
+	// Status is OK or VIOLATIONS_FOUND.
+	Status  string `json:"status"`
+	Allowed int    `json:"allowed"`
+	Denied  int    `json:"denied"`
+	Pending int    `json:"pending"`
+	// Undecided counts registered agents' intents that no decision names.
+	Undecided int `json:"undecided"`
+	// Unchecked counts the entries decided on that were erased, pruned or cut off on the record.
+	Unchecked int       `json:"unchecked"`
+	Findings  []Finding `json:"findings"`
+}
+
+// ReviewOptions says what a review demands.
+type ReviewOptions struct {
+	Keys []keys.Public
+	// Complete makes each undecided intent a finding.
+	Complete bool
+}
+
+// Review makes every decision again and holds it against the trail. It shows what
+// the holder of an agent's key did behind the recorder's back.
+func Review(ctx context.Context, s *store.Store, options ReviewOptions) (*ReviewReport, error) {
+	r, err := Load(ctx, s, options.Keys...)
+	if err != nil {
+		return nil, err
+	}
+	v := &review{rules: r, complete: options.Complete, judged: map[objects.ID]*judged{}, requests: map[objects.ID]objects.ID{},
+		ReviewReport: ReviewReport{Schema: "dsm.policy.verify.v1", Status: "OK", Findings: []Finding{}}}
+	for _, step := range r.steps {
+		if step.void != nil {
+			v.Findings = append(v.Findings, findingOn(step.entry, "void_record", "%q signed a %s that has no effect: %v", r.AgentOf(step.entry), step.entry.Type, step.void))
+		}
+	}
+	infos, err := s.Shards()
+	if err != nil {
+		return nil, err
+	}
+	agents, trail := r.Agents(), map[string]bool{}
+	for _, info := range infos {
+		if agent, ok := strings.CutPrefix(info.Name, DecisionsPrefix); ok && r.identities[agent] == nil {
+			agents = append(agents, agent)
+		} else if !objects.Reserved(info.Name) {
+			trail[info.Name] = true
+		}
+	}
+	// Decisions are read first: what they name was written before them.
+	for _, agent := range agents {
+		findings, err := r.replay(ctx, s, agent, v.takeDecision)
+		if err != nil {
+			return nil, err
+		}
+		v.Findings = append(v.Findings, findings...)
+	}
+	for _, j := range v.judged {
+		trail[j.Shard] = true
+	}
+	maps.DeleteFunc(trail, func(name string, _ bool) bool { return objects.CheckShardName(name) != nil })
+	verdicts, err := Verified(ctx, s, slices.Collect(maps.Keys(trail)), nil, v.takeEntry)
+	if err != nil {
+		return nil, err
+	}
+	v.finish(verdicts)
+	return &v.ReviewReport, nil
+}
+
+type review struct {
+	ReviewReport
+	rules    *Rules
+	complete bool
+	// judged is by entry, and requests gives the entry of each held decision.
+	judged   map[objects.ID]*judged
+	requests map[objects.ID]objects.ID
+}
+
+// judged is the decision that counts for an entry: the first that allows it, or else the last.
+type judged struct {
+	*Decision
+	seen bool
+	// content is the hash of what was asked, where an approval was needed and the body remains.
+	content objects.ID
+}
+
+func (j *judged) finding(code, format string, args ...any) Finding {
+	return findingOn(&objects.Record{ID: j.ID, Entry: objects.Entry{Shard: DecisionsPrefix + j.Agent, Seq: j.Seq}}, code, format, args...)
+}
+
+func (v *review) takeDecision(d *Decision) {
+	switch d.Verdict {
+	case Allow:
+		v.Allowed++
+	case Pending:
+		v.Pending++
+		v.requests[d.ID] = d.Entry
+	default:
+		v.Denied++
+	}
+	if known := v.judged[d.Entry]; known == nil || known.Verdict != Allow {
+		v.judged[d.Entry] = &judged{Decision: d}
+	}
+}
+
+func (v *review) takeEntry(entry *objects.Record) error {
+	agent := v.rules.AgentOf(entry)
+	if j := v.judged[entry.ID]; j != nil {
+		v.compare(j, entry, agent)
+	} else if entry.Type == activity.TypeIntent && v.rules.identities[agent] != nil {
+		if v.Undecided++; v.complete {
+			v.Findings = append(v.Findings, findingOn(entry, "undecided", "%q recorded an action on which the policy was not asked", agent))
+		}
+	}
+	if entry.Type != activity.TypeResult {
+		return nil
+	}
+	for _, link := range entry.Links {
+		if j := v.judged[link]; j != nil && j.Verdict != Allow && j.Type == activity.TypeIntent {
+			if outcome := activity.ParseResult(entry.Content).Outcome; outcome == activity.OK || outcome == activity.ToolError {
+				v.Findings = append(v.Findings, findingOn(entry, "ran_without_leave", "the action %q ran, and decision %s says %s", j.Action, j.ID.Short(), j.Verdict))
+			}
+		}
+	}
+	return nil
+}
+
+func (v *review) compare(j *judged, entry *objects.Record, agent string) {
+	if j.seen = true; entry.Erased {
+		v.Unchecked++
+	} else if !j.Call.IsZero() {
+		content := sortedJSON(entry.Content)
+		for _, blob := range entry.Blobs {
+			content = append(slices.Clip(content), blob.ID[:]...)
+		}
+		j.content = objects.Sum(content)
+	}
+	// A recorder leaves out an action's name that it had to redact, and denies it.
+	if j.Agent != agent || j.Type != entry.Type || !entry.Erased && j.Action != "" && j.Action != actionOf(entry) {
+		v.Findings = append(v.Findings, j.finding("decision_mismatch", "it describes another agent, type or action than %s@%d has", entry.Shard, entry.Seq))
+	}
+}
+
+func (v *review) finish(verdicts map[string]*verdict.Shard) {
+	// asked gives the entry that the owner was shown for each answer.
+	asked := map[objects.ID]objects.ID{}
+	for _, step := range v.rules.steps {
+		if a, ok := step.record.(*answerRecord); ok {
+			asked[step.entry.ID] = v.requests[a.Request]
+		}
+	}
+	for _, j := range v.judged {
+		shard, shown := verdicts[j.Shard], v.judged[asked[j.Answer]]
+		switch {
+		case !j.seen && shard != nil && (shard.Pruned || shard.Truncations > 0):
+			v.Unchecked++
+		case !j.seen:
+			v.Findings = append(v.Findings, j.finding("entry_missing", "the entry that it decides on, %s, is not in %q", j.Entry, j.Shard))
+		case j.Reason == approved && shown != nil && !shown.content.IsZero() && !j.content.IsZero() && shown.content != j.content:
+			v.Findings = append(v.Findings, j.finding("approval_misused", "the owner approved %s, and %s asks for something else", shown.Entry.Short(), j.Entry.Short()))
+		}
+	}
+	slices.SortStableFunc(v.Findings, func(a, b Finding) int { return cmp.Or(cmp.Compare(a.Shard, b.Shard), cmp.Compare(a.Seq, b.Seq)) })
+	if len(v.Findings) > 0 {
+		v.Status = "VIOLATIONS_FOUND"
+	}
+}

@@ -43,6 +43,9 @@ func (c *exportCmd) Run(e *env) error {
 	if c.Format != "gef" && c.signsAnew() {
 		return fault.Invalid("--dialect, --key-file and --as go with --format gef")
 	}
+	if err := export.Spare(c.Output, c.KeyFile); err != nil {
+		return err
+	}
 	r, err := e.reader()
 	if err != nil {
 		return err

@@ -3,6 +3,8 @@ package main
 import (
 	"cmp"
 	"fmt"
+	"slices"
+	"strings"
 
 	"github.com/dsmlog/dsm/internal/archive"
 	"github.com/dsmlog/dsm/internal/fault"
@@ -64,7 +66,7 @@ func (f *verdictFlags) conclude(e *env, report *verdict.Report) (err error) {
 
 type verifyCmd struct {
 	Path   *string `arg:"" optional:"" help:"An archive, a Daryl directory, or a GEF ledger or bundle, to check, in place of the repository."`
-	Format string  `enum:"human,json,compact" default:"human" placeholder:"FORMAT" help:"human, json or, for GEF, compact."`
+	Format string  `default:"human" placeholder:"FORMAT" help:"human, json or, for GEF, compact."`
 	verdictFlags
 	ledgerFlags
 }
@@ -105,6 +107,10 @@ func (c *verifyCmd) refuseLedgerFlags() error {
 }
 
 func (c *verifyCmd) Run(e *env) error {
+	// GuardClaw takes the format in any case.
+	if c.Format = strings.ToLower(c.Format); !slices.Contains([]string{"human", "json", "compact"}, c.Format) {
+		return fault.Invalid("--format must be human, json or compact, not %q", c.Format)
+	}
 	c.JSON = !c.Quiet && (c.JSON || c.Format == "json")
 	if c.Path != nil {
 		return c.verifyPath(e, *c.Path)

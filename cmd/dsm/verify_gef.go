@@ -105,6 +105,9 @@ func (c *verifyCmd) ledgerReport(e *env, path string) (*gef.Report, error) {
 	if err != nil || c.Export == "" {
 		return report, err
 	}
+	if err := export.Spare(c.Export, report.Ledger); err != nil {
+		return nil, err
+	}
 	report.ExportPath = &c.Export
 	return report, export.ToFile(c.Export, func(w io.Writer) error {
 		return json.NewEncoder(w).Encode(map[string]any{"gef_replay_report": struct {

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/dsmlog/dsm/internal/lines"
 	"github.com/dsmlog/dsm/internal/pyjson"
 	"github.com/dsmlog/dsm/objects"
 	"github.com/dsmlog/dsm/verdict"
@@ -87,15 +88,10 @@ func (p *parser) text(field int) []byte { return pyjson.Unquote(p.fields[field])
 
 // malformed explains a failure of parse.
 func malformed(line []byte, err error) *defect {
-	switch {
-	case errors.Is(err, pyjson.ErrTooDeep):
+	if errors.Is(err, pyjson.ErrTooDeep) {
 		return &defect{verdict.Unsupported, "past_limit", "the line holds " + err.Error()}
-	case bytes.HasPrefix(line, []byte("\xff\xfe")) || bytes.HasPrefix(line, []byte("\xfe\xff")):
-		err = errors.New("the file was saved as UTF-16, and Daryl reads only UTF-8")
-	case bytes.Contains(line, []byte("}\r{")):
-		err = errors.New("the file was saved with CR alone as its line ending")
 	}
-	return altered("malformed_line", "the line is not an entry: %v", err)
+	return altered("malformed_line", "the line is not an entry: %v", lines.Explain(line, err))
 }
 
 // check returns what is wrong with the line just parsed, or nil.

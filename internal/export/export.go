@@ -5,14 +5,17 @@ import (
 	"context"
 	"encoding/csv"
 	"io"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
 	"unicode"
 
 	"github.com/dsmlog/dsm/internal/fault"
+	"github.com/dsmlog/dsm/internal/safetext"
 	"github.com/dsmlog/dsm/internal/store"
 	"github.com/dsmlog/dsm/objects"
+	"github.com/dsmlog/dsm/verdict"
 )
 
 // Counts says what an export covered.
@@ -35,10 +38,22 @@ func Each(ctx context.Context, r store.Reader, shard string, visit func(*objects
 		return n, err
 	}
 	if !report.OK() {
-		return n, fault.Damaged("shard %s is %s, so nothing was exported", shard, report.Status).
-			WithHint("run `dsm verify --shard %s`", shard)
+		return n, fault.Damaged("shard %s is %s, so nothing was exported%s", shard, report.Status, cause(report)).
+			WithHint("run `dsm verify --shard %s`", safetext.Shell(shard))
 	}
 	return n, nil
+}
+
+// cause returns a report's first finding, to end a sentence.
+func cause(report *verdict.Report) string {
+	findings := slices.Clone(report.Findings)
+	for _, s := range report.Shards {
+		findings = append(findings, s.Findings...)
+	}
+	if len(findings) == 0 {
+		return ""
+	}
+	return ": " + findings[0].Message
 }
 
 // JSONL writes a line for each entry, as `dsm log --json --reverse` does.

@@ -9,6 +9,7 @@ import (
 	"path/filepath"
 
 	"github.com/dsmlog/dsm/internal/disk"
+	"github.com/dsmlog/dsm/internal/fault"
 )
 
 // ToFile gives a file what write produces, whole or not at all.
@@ -32,6 +33,16 @@ func ToFile(path string, write func(io.Writer) error) error {
 		}
 		return disk.SyncRoot(filepath.Dir(path))
 	})
+}
+
+// Spare refuses an output file that is one of the command's inputs.
+func Spare(output, input string) error {
+	out, outErr := os.Stat(output)
+	in, inErr := os.Stat(input)
+	if outErr == nil && inErr == nil && out.Mode().IsRegular() && os.SameFile(out, in) {
+		return fault.Invalid("writing %s would destroy the input %s", output, input).WithHint("name another file")
+	}
+	return nil
 }
 
 // ToStream sends w what write produces, and nothing if write fails.

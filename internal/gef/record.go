@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/dsmlog/dsm/internal/jsonx"
+	"github.com/dsmlog/dsm/internal/lines"
 	"github.com/dsmlog/dsm/keys"
 )
 
@@ -96,7 +97,7 @@ func (p *parser) parse(r *record) (signed []byte) {
 	}
 	switch {
 	case err != nil:
-		r.flaw = flawf(malformedJSON, "%v", err)
+		r.flaw = flawf(malformedJSON, "%v", lines.Explain(r.text, err))
 	case r.text[0] != '{':
 		r.flaw = flawf(malformedJSON, "not a JSON object")
 	default:

@@ -2,7 +2,6 @@ package session
 
 import (
 	"errors"
-	"slices"
 	"strings"
 	"time"
 
@@ -71,11 +70,7 @@ func (l *ledger) apply(r *objects.Record) {
 	if s := l.sessions[r.SessionID]; s != nil {
 		s.apply(r)
 	}
-	if closes(r) {
-		for _, intent := range r.Links {
-			delete(l.open, intent)
-		}
-	}
+	delete(l.open, closed(r))
 }
 
 // applyOwn is apply for the recorder's own commit, which it is likely to follow up.
@@ -90,8 +85,12 @@ func (l *ledger) applyOwn(id objects.ID, e *store.Event) {
 	l.apply(r)
 }
 
-func closes(r *objects.Record) bool {
-	return r.Type == activity.TypeResult && activity.ParseResult(r.Content).Outcome != activity.Paused
+// closed returns the intent of which r is the final result, or else the zero ID.
+func closed(r *objects.Record) objects.ID {
+	if intent, ok := activity.IntentOf(r); ok && activity.ParseResult(r.Content).Outcome != activity.Paused {
+		return intent
+	}
+	return objects.ID{}
 }
 
 func newState(first *objects.Record) *state {
@@ -102,12 +101,8 @@ func newState(first *objects.Record) *state {
 	return s
 }
 
-// phaseTypes are the types that show whether a session is open. A recorder that
-// resumes a session writes one of them after its end.
-var phaseTypes = []string{activity.TypeStart, activity.TypeIntent, activity.TypeSnapshot, activity.TypeEnd}
-
 func (s *state) apply(r *objects.Record) {
-	if slices.Contains(phaseTypes, r.Type) {
+	if activity.SetsPhase(r) {
 		s.ended = r.Type == activity.TypeEnd
 	}
 	if s.Limits != (Limits{}) && r.Type == activity.TypeIntent && activity.ParseIntent(r.Content).Refused == "" {
@@ -139,7 +134,7 @@ func (l *ledger) session(id string, now time.Time) (*state, error) {
 			s.apply(r)
 		}
 	}
-	last, err := l.find(store.Query{Session: id, From: first.Seq, Types: phaseTypes, NewestFirst: true})
+	last, err := l.find(store.Query{Session: id, From: first.Seq, Match: activity.SetsPhase, NewestFirst: true})
 	if err != nil {
 		return nil, err
 	}
@@ -164,9 +159,7 @@ func (l *ledger) openIntent(rev string) (none openIntent, _ error) {
 	if intent.Type != activity.TypeIntent {
 		return none, fault.Refused("%s is of type %q, and only an intent takes a result", intent.ID.Short(), intent.Type)
 	}
-	final, err := l.find(store.Query{Session: intent.SessionID, From: intent.Seq, Match: func(r *objects.Record) bool {
-		return slices.Contains(r.Links, intent.ID) && closes(r)
-	}})
+	final, err := l.find(store.Query{Session: intent.SessionID, From: intent.Seq, Match: func(r *objects.Record) bool { return closed(r) == intent.ID }})
 	if final != nil {
 		err = fault.Refused("intent %s already has its result", intent.ID.Short()).WithHint("see it with: dsm show %s", final.ID.Short())
 	}

@@ -10,6 +10,7 @@ import (
 
 	"github.com/dsmlog/dsm/internal/fault"
 	"github.com/dsmlog/dsm/internal/jsonx"
+	"github.com/dsmlog/dsm/objects"
 )
 
 // The types of entry.
@@ -119,4 +120,13 @@ func appendValue(dst, value []byte) []byte {
 		return append(dst, "null"...)
 	}
 	return append(dst, value...)
+}
+
+// IntentOf returns the ID of the intent that a record answers, if it is a result
+// that names one.
+func IntentOf(r *objects.Record) (intent objects.ID, ok bool) {
+	if r.Type != TypeResult || len(r.Links) == 0 {
+		return intent, false
+	}
+	return r.Links[0], true
 }

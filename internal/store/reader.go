@@ -1,0 +1,75 @@
+package store
+
+import (
+	"iter"
+	"slices"
+
+	"github.com/dsmlog/dsm/internal/fault"
+	"github.com/dsmlog/dsm/objects"
+	"github.com/dsmlog/dsm/verdict"
+)
+
+// ShardNames returns the shards named, each once, or if none is, every ordinary
+// shard whose entries are at hand.
+func ShardNames(r Reader, named ...string) ([]string, error) {
+	names := slices.DeleteFunc(slices.Compact(slices.Sorted(slices.Values(named))), func(name string) bool { return name == "" })
+	if len(names) > 0 {
+		return names, nil
+	}
+	infos, err := r.Shards()
+	for _, info := range infos {
+		if !info.Pruned && !objects.Reserved(info.Name) && info.Entries > 0 {
+			names = append(names, info.Name)
+		}
+	}
+	return names, err
+}
+
+// Pick yields a shard's records at the given seqs, which are sorted.
+func Pick(r Reader, shard string, seqs []uint64) iter.Seq2[*objects.Record, error] {
+	// Reading across a gap this small costs less than a second Log. Other readers
+	// start each Log from the top.
+	const smallGap = 2048
+	_, seeks := r.(*Store)
+	wanted := func(r *objects.Record) bool {
+		_, found := slices.BinarySearch(seqs, r.Seq)
+		return found
+	}
+	return func(yield func(*objects.Record, error) bool) {
+		for first, last := 0, 0; first < len(seqs); first = last + 1 {
+			for last = first; last+1 < len(seqs) && (!seeks || seqs[last+1]-seqs[last] <= smallGap); {
+				last++
+			}
+			for record, err := range r.Log(shard, Query{From: seqs[first], To: seqs[last] + 1, Match: wanted}) {
+				if !yield(record, err) {
+					return
+				}
+			}
+		}
+	}
+}
+
+// Failure returns why the verdict on one shard gives no ground to read it, or nil.
+func Failure(report *verdict.Report, shard string) error {
+	findings := slices.Clone(report.Findings)
+	if report.Journal != nil {
+		findings = append(findings, report.Journal.Findings...)
+	}
+	for _, s := range report.Shards {
+		if s.Pruned && report.OK() {
+			return prunedError(shard)
+		}
+		if s.Total == 0 && len(s.Findings) == 1 && s.Findings[0].Code == "shard_not_found" {
+			return noSuchShard(shard)
+		}
+		findings = append(slices.Clone(s.Findings), findings...)
+	}
+	if report.OK() {
+		return nil
+	}
+	cause := ""
+	if len(findings) > 0 {
+		cause = ": " + findings[0].Message
+	}
+	return fault.Damaged("shard %q fails verification (%s)%s", shard, report.Status, cause).WithHint("see what still stands with: dsm verify --shard %s", shard)
+}

@@ -1,0 +1,97 @@
+package timeline
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"crypto/sha256"
+	"hash"
+
+	"github.com/dsmlog/dsm/internal/activity"
+	"github.com/dsmlog/dsm/internal/fault"
+	"github.com/dsmlog/dsm/internal/store"
+	"github.com/dsmlog/dsm/keys"
+	"github.com/dsmlog/dsm/objects"
+)
+
+// Replay verifies a shard, then plays it, or one session of it, with each result
+// beside its intent. A shard that fails is not played.
+func Replay(ctx context.Context, r store.Reader, shard, session string, trusted []keys.Public, play func(activity.Step) error) error {
+	// The verifying pass notes the results that are too far from their intents
+	// for a pairer, so the playing pass can stream.
+	late := map[objects.ID][]*objects.Record{}
+	verified := newPass(session, func(s activity.Step) error {
+		if intent, ok := activity.IntentOf(s.Entry); ok {
+			late[intent] = append(late[intent], store.Detach(s.Entry))
+		}
+		return nil
+	})
+	report, err := r.Verify(ctx, store.VerifyOptions{Shards: []string{shard}, Keys: trusted, Visit: verified.add})
+	if err != nil {
+		return err
+	}
+	if err := cmp.Or(store.Failure(report, shard), verified.Flush()); err != nil {
+		return err
+	}
+	if verified.to == 0 {
+		if session != "" {
+			return noSession(session)
+		}
+		return nil
+	}
+
+	moved := map[objects.ID]bool{}
+	played := newPass(session, func(s activity.Step) error {
+		if intent, ok := activity.IntentOf(s.Entry); ok && moved[intent] {
+			return nil
+		}
+		if results := late[s.Entry.ID]; results != nil && s.Entry.Type == activity.TypeIntent {
+			s.Results, moved[s.Entry.ID] = append(s.Results, results...), true
+		}
+		return play(s)
+	})
+	for record, err := range r.Log(shard, store.Query{From: verified.from, To: verified.to}) {
+		if err = cmp.Or(err, ctx.Err()); err == nil {
+			err = played.add(record)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	if !bytes.Equal(played.ids.Sum(nil), verified.ids.Sum(nil)) {
+		return fault.Damaged("shard %q changed after it was verified, so what was played cannot be relied on", shard).WithHint("dsm verify --shard %s", shard)
+	}
+	return played.Flush()
+}
+
+// pass pairs the records of a shard that belong to a session, or all of them.
+type pass struct {
+	*activity.Pairer
+	session string
+	// intents are the session's. Their results need not carry its ID.
+	intents map[objects.ID]bool
+	// from, to and ids describe what was taken.
+	from, to uint64
+	ids      hash.Hash
+}
+
+func newPass(session string, emit func(activity.Step) error) *pass {
+	return &pass{Pairer: activity.NewPairer(emit), session: session, intents: map[objects.ID]bool{}, ids: sha256.New()}
+}
+
+func (p *pass) add(r *objects.Record) error {
+	if p.session != "" {
+		if intent, _ := activity.IntentOf(r); r.SessionID != p.session && !p.intents[intent] {
+			return nil
+		}
+		if r = store.Detach(r); r.Type == activity.TypeIntent {
+			p.intents[r.ID] = true
+		}
+	}
+	if p.to == 0 {
+		p.from = r.Seq
+	}
+	p.to = r.Seq + 1
+	p.ids.Write(r.ID[:])
+	return p.Add(r)
+}

@@ -1,0 +1,119 @@
+// Package timeline answers what an agent did. It feeds the folds of package
+// activity from a repository, or from any other [store.Reader].
+package timeline
+
+import (
+	"cmp"
+	"context"
+	"iter"
+	"slices"
+
+	"github.com/dsmlog/dsm/internal/activity"
+	"github.com/dsmlog/dsm/internal/fault"
+	"github.com/dsmlog/dsm/internal/store"
+	"github.com/dsmlog/dsm/objects"
+)
+
+// Orphans yields the intents that no result answers, newest first within each
+// shard. An empty shard or session means all.
+func Orphans(r store.Reader, shard, session string) iter.Seq2[*objects.Record, error] {
+	return func(yield func(*objects.Record, error) bool) {
+		shards, err := store.ShardNames(r, shard)
+		if err != nil {
+			yield(nil, err)
+			return
+		}
+		found := session == ""
+		for _, name := range shards {
+			q := store.Query{NewestFirst: true, Types: []string{activity.TypeIntent, activity.TypeResult}}
+			if session != "" {
+				// A result need not carry its intent's session, so all that follows is read.
+				first, err := firstOf(r, name, session)
+				if err != nil {
+					yield(nil, err)
+					return
+				} else if first == nil {
+					continue
+				}
+				q.From, found = first.Seq, true
+			}
+			for orphan, err := range unanswered(r.Log(name, q)) {
+				if (err != nil || session == "" || orphan.SessionID == session) && !yield(orphan, err) || err != nil {
+					return
+				}
+			}
+		}
+		if !found {
+			yield(nil, noSession(session))
+		}
+	}
+}
+
+// unanswered takes records newest first, so it holds only the results of actions
+// that were under way together.
+func unanswered(records iter.Seq2[*objects.Record, error]) iter.Seq2[*objects.Record, error] {
+	return func(yield func(*objects.Record, error) bool) {
+		answered := map[objects.ID]bool{}
+		for r, err := range records {
+			if err != nil {
+				// An unreadable result would make an orphan of its intent.
+				yield(nil, err)
+				return
+			}
+			if intent, ok := activity.IntentOf(r); ok {
+				answered[intent] = true
+			} else if answered[r.ID] {
+				delete(answered, r.ID)
+			} else if r.Type == activity.TypeIntent && !yield(r, nil) {
+				return
+			}
+		}
+	}
+}
+
+func firstOf(r store.Reader, shard, session string) (*objects.Record, error) {
+	for record, err := range r.Log(shard, store.Query{Session: session}) {
+		return record, err
+	}
+	return nil, nil
+}
+
+func noSession(session string) error {
+	return fault.NotFound("there is no session %.80q", session).WithHint("see them with: dsm session list")
+}
+
+// Sessions sums up the sessions of a shard, or of all, the latest first. A limit
+// of zero means none.
+func Sessions(ctx context.Context, r store.Reader, shard string, limit int) ([]*activity.Session, error) {
+	shards, err := store.ShardNames(r, shard)
+	if err != nil {
+		return nil, err
+	}
+	all := []*activity.Session{}
+	for _, name := range shards {
+		sessions := activity.Sessions{Limit: limit}
+		if err := backwards(ctx, r, name, sessions.Add); err != nil {
+			return nil, err
+		}
+		all = append(all, sessions.List...)
+	}
+	slices.SortStableFunc(all, func(a, b *activity.Session) int { return b.Last.Compare(a.Last) })
+	return all[:min(len(all), cmp.Or(limit, len(all)))], nil
+}
+
+// Summarize reads a whole shard and sums it up.
+func Summarize(ctx context.Context, r store.Reader, shard string) (activity.Summary, error) {
+	tally := activity.NewTally()
+	err := backwards(ctx, r, shard, tally.Add)
+	return tally.Summary(), err
+}
+
+func backwards(ctx context.Context, r store.Reader, shard string, add func(*objects.Record)) error {
+	for record, err := range r.Log(shard, store.Query{NewestFirst: true}) {
+		if err = cmp.Or(err, ctx.Err()); err != nil {
+			return err
+		}
+		add(record)
+	}
+	return nil
+}

@@ -63,7 +63,8 @@ func (b *batch) end() place {
 	return place{b.file, b.offset + int64(len(b.data)-b.torn), b.line + int64(bytes.Count(b.data, []byte("\n")))}
 }
 
-// lines yields each line that is not blank, with its number in the file.
+// lines yields each line that is not blank, with its number in the file. As in
+// Daryl, CR alone ends a line too, but only LF is counted.
 func (b *batch) lines() iter.Seq2[int64, []byte] {
 	return func(yield func(int64, []byte) bool) {
 		data, number := b.data, b.line
@@ -72,8 +73,10 @@ func (b *batch) lines() iter.Seq2[int64, []byte] {
 		}
 		for line := range bytes.Lines(data) {
 			number++
-			if line = bytes.TrimSpace(line); len(line) > 0 && !yield(number, line) {
-				return
+			for part := range bytes.SplitSeq(line, []byte("\r")) {
+				if part = bytes.TrimSpace(part); len(part) > 0 && !yield(number, part) {
+					return
+				}
 			}
 		}
 	}

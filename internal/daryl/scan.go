@@ -142,7 +142,7 @@ func (b *batch) keep(value []byte) []byte {
 // of data: the start of an object, or the zeros of blocks that were never
 // written. Any other text without a newline is a line like the rest.
 func tornLength(p *parser, data []byte) int {
-	tail := data[bytes.LastIndexByte(data, '\n')+1:]
+	tail := data[bytes.LastIndexAny(data, "\r\n")+1:]
 	written := bytes.TrimRight(tail, "\x00")
 	if len(written) == 0 {
 		return len(tail)

@@ -94,6 +94,8 @@ func TestVerdicts(t *testing.T) {
 		{"unpinned id with a prefix", tree{segment: twin.text()}, "UNPINNED pin_missing"},
 		{"copied by macOS", with(pinned(text), "shards/notes/._notes_0001.jsonl", "\x00\x05\x16\x07\n"), "OK"},
 		{"re-saved", tree{segment: "\ufeff\r\n" + strings.TrimSpace(strings.ReplaceAll(text, "\n", " \r\n\r\n")), pinFile: "\ufeff" + pin + "\r\n"}, "OK"},
+		{"CR line ends", pinned(strings.ReplaceAll(text, "\n", "\r")), "OK"},
+		{"CR inside an entry, which hides it from Daryl", second(`,"hash"`, ",\r\"hash\""), "TAMPERED malformed_line:2 malformed_line:2"},
 		{"line longer than a batch", notes(2).fill(strings.Repeat("x", 3*batchSize), 2).fill("y", 1).tree(), "OK"},
 	} {
 		if got := outline(mustVerify(t, c.files.dir())); got != c.want {

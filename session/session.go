@@ -11,14 +11,10 @@ package session
 
 import (
 	"cmp"
-	"crypto/rand"
-	"encoding/hex"
 	"encoding/json"
 	"errors"
-	"fmt"
 	"strings"
 	"sync"
-	"time"
 	"unicode/utf8"
 
 	"github.com/dsmlog/dsm/internal/activity"
@@ -105,7 +101,7 @@ func (r *Recorder) Start(o Options) (session string, entry objects.ID, err error
 	}
 	entry, err = r.record(o.Details, func(e *store.Event) error {
 		if session = o.ID; session == "" {
-			session = newID(e.Time)
+			session = activity.NewSessionID(e.Time)
 		} else if _, err := r.session(session, e.Time); err == nil {
 			return fault.Refused("shard %q already has a session %q", r.shard, session).WithHint("choose another ID, or give none")
 		} else if !errors.Is(err, fault.ErrNotFound) {
@@ -118,12 +114,6 @@ func (r *Recorder) Start(o Options) (session string, entry objects.ID, err error
 		return "", entry, err
 	}
 	return session, entry, nil
-}
-
-func newID(now time.Time) string {
-	var random [6]byte
-	_, _ = rand.Read(random[:]) // never fails
-	return fmt.Sprintf("session_%d_%s", now.Unix(), hex.EncodeToString(random[:]))
 }
 
 // Act records an intent and returns its ID once it is durable. Run the action

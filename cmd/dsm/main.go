@@ -28,18 +28,25 @@ func execute(e *env, args []string) int {
 	return named.exit(e, args, dispatch(e, named, args))
 }
 
-func dispatch(e *env, named *command, args []string) (err error) {
+func dispatch(e *env, named *command, args []string) error {
+	return recovering(func() error {
+		selected, err := parse(e, named, args)
+		if errors.Is(err, errHelpShown) {
+			return nil
+		}
+		if err != nil {
+			return err
+		}
+		return e.finish(selected.Run(e))
+	})
+}
+
+// recovering turns a panic into an error.
+func recovering(work func() error) (err error) {
 	defer func() {
 		if p := recover(); p != nil {
 			err = fmt.Errorf("internal error: %v\n%s", p, debug.Stack())
 		}
 	}()
-	selected, err := parse(e, named, args)
-	if errors.Is(err, errHelpShown) {
-		return nil
-	}
-	if err != nil {
-		return err
-	}
-	return e.finish(selected.Run(e))
+	return work()
 }

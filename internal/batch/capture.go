@@ -103,7 +103,11 @@ func (s *server) append(shard string, events []store.Event) ([]objects.ID, error
 	if gaps == nil {
 		return s.store.Append(shard, events...)
 	}
-	ids, err := gaps.Append(s.store, events...)
+	var ids []objects.ID
+	err := gaps.Report(s.store)
+	if err == nil {
+		ids, err = s.store.Append(shard, events...)
+	}
 	if err != nil && !errors.Is(err, fault.ErrInvalid) {
 		for _, event := range events {
 			gaps.Note(event.Type, err)

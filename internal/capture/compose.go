@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"cmp"
 	"encoding/base64"
+	"fmt"
 	"strconv"
 	"unicode/utf8"
 
@@ -31,6 +32,9 @@ type Action struct {
 	Name string
 	// Args is JSON as it was captured, with its secrets, or nil.
 	Args []byte
+	// Key lets [Recorder.Answer] find the intent from another process. It is
+	// stored as a hash, so it must hold no secret.
+	Key string
 }
 
 // Result is how an action ended.
@@ -38,9 +42,11 @@ type Result struct {
 	Outcome string
 	// Value and Metadata are JSON as it was captured, or nil.
 	Value, Metadata []byte
-	// Blobs were stored beforehand, less the Redacted secrets that they held.
-	Blobs    []objects.Blob
-	Redacted int
+
+	// The rest comes from [Stream.End]. The streams are redacted already.
+	streams, stored Object
+	blobs           []objects.Blob
+	redacted        int
 }
 
 // Composer turns what was captured into events that the store accepts and that
@@ -54,14 +60,27 @@ type Composer struct {
 func (c Composer) Intent(a Action) (store.Event, error) {
 	d := draft{Composer: c}
 	d.Content = []byte(Object{}.With("action", d.value("action", Quote(a.Name))).With("args", d.value("args", a.Args)))
-	return d.finish(activity.TypeIntent, a.Labels)
+	event, err := d.finish(activity.TypeIntent, a.Labels)
+	event.Metadata = []byte(Object(event.Metadata).With("call", a.hashedKey()))
+	return event, err
+}
+
+// hashedKey returns the JSON that an intent keeps of the key, or nil.
+func (a Action) hashedKey() []byte {
+	if a.Key == "" {
+		return nil
+	}
+	sum := objects.Sum([]byte(a.Key))
+	return fmt.Appendf(nil, `"%x"`, sum[:12])
 }
 
 // Result returns the event that answers an intent.
 func (c Composer) Result(intent objects.ID, sessionID, source string, r Result) (store.Event, error) {
-	d := draft{Composer: c, redacted: r.Redacted}
-	d.Links, d.Blobs = []objects.ID{intent}, r.Blobs
-	d.Content = activity.Result{Outcome: r.Outcome, Value: d.value("result", r.Value)}.Content()
+	d := draft{Composer: c, redacted: r.redacted, stored: r.stored}
+	d.Links, d.Blobs = []objects.ID{intent}, r.blobs
+	value := d.value("result", r.Value)
+	_ = jsonx.Members(r.streams, func(name, text []byte) { value = Object(value).With(string(name), text) })
+	d.Content = activity.Result{Outcome: r.Outcome, Value: value}.Content()
 	return d.finish(activity.TypeResult, Labels{sessionID, source, r.Metadata})
 }
 
@@ -162,47 +181,4 @@ func (c Composer) Label(text string) string {
 		return text
 	}
 	return objects.Sum([]byte(text)).String()
-}
-
-// Object is a JSON object under construction. Nil is one with no members.
-type Object []byte
-
-// With returns a copy of the object with one more member. A nil value adds none.
-func (o Object) With(name string, value []byte) Object {
-	if value == nil {
-		return o
-	}
-	out := make(Object, 0, len(o)+len(name)+len(value)+8)
-	if len(o) > 0 && len(bytes.TrimSpace(o[1:len(o)-1])) > 0 {
-		out = append(append(out, o[:len(o)-1]...), ',')
-	} else {
-		out = append(out, '{')
-	}
-	return append(append(append(jsonx.Quote(out, name), ':'), value...), '}')
-}
-
-// WithText is With for a string. An empty one adds no member.
-func (o Object) WithText(name, text string) Object {
-	if text == "" {
-		return o
-	}
-	return o.With(name, Quote(text))
-}
-
-// Quote returns text as a JSON string. Bytes that are not UTF-8 stay in it, so
-// that the value it is part of is stored in base64 and not repaired.
-func Quote(text string) []byte {
-	if utf8.ValidString(text) {
-		return jsonx.Quote(nil, text)
-	}
-	out := []byte{'"'}
-	for _, c := range []byte(text) {
-		if c < utf8.RuneSelf {
-			quoted := jsonx.Quote(nil, []byte{c})
-			out = append(out, quoted[1:len(quoted)-1]...)
-		} else {
-			out = append(out, c)
-		}
-	}
-	return append(out, '"')
 }

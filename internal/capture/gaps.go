@@ -73,7 +73,7 @@ func NewGaps(dir, shard string) *Gaps {
 // Note remembers that an event of some type was lost.
 func (g *Gaps) Note(kind string, cause error) {
 	now, reason := time.Now().UTC().Truncate(time.Microsecond), fmt.Sprintf("%.64s: %.512s", kind, cause)
-	// The second try is for a directory that Append has just removed.
+	// The second try is for a directory that Report has just removed.
 	for try := 0; try < 2 && g.dir != "" && os.MkdirAll(g.dir, 0o700) == nil; try++ {
 		name := filepath.Join(g.dir, now.Format(noteTime)+"-"+rand.Text())
 		if file, err := os.OpenFile(name, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600); err == nil {
@@ -87,15 +87,13 @@ func (g *Gaps) Note(kind string, cause error) {
 	g.unfiled.add(now, reason)
 }
 
-// Append is [store.Store.Append] that puts a gap in front of the events if one is due.
-func (g *Gaps) Append(s *store.Store, events ...store.Event) ([]objects.ID, error) {
+// Report appends a gap if one is due. Call it before each write.
+func (g *Gaps) Report(s *store.Store) error {
 	g.mu.Lock()
-	if _, err := os.Lstat(g.dir); err != nil && g.unfiled.Lost == 0 {
-		g.mu.Unlock()
-		return s.Append(g.shard, events...)
-	}
 	defer g.mu.Unlock()
-
+	if _, err := os.Lstat(g.dir); err != nil && g.unfiled.Lost == 0 {
+		return nil
+	}
 	// Whoever holds the lock reports the notes, so that each is counted once.
 	lock := disk.NewLock(disk.Dir(filepath.Dir(g.dir)), filepath.Base(g.dir)+".lock")
 	defer lock.Close()
@@ -105,20 +103,23 @@ func (g *Gaps) Append(s *store.Store, events ...store.Event) ([]objects.ID, erro
 		notes = g.read(&missed)
 	}
 	if missed.Lost == 0 {
-		return s.Append(g.shard, events...)
+		return nil
 	}
-	ids, err := appendWithGap(s, g.shard, missed, events)
+	body, err := store.Marshal(missed, nil)
+	if err == nil {
+		_, err = s.Append(g.shard, store.Event{Type: "gap", Source: "dsm", Body: body})
+	}
 	if errors.Is(err, fault.ErrRefused) { // a draining shard takes results and no gap
-		return s.Append(g.shard, events...)
+		return nil
 	} else if err != nil {
-		return nil, err
+		return err
 	}
 	g.unfiled = gap{}
 	for _, name := range notes {
 		_ = os.Remove(name) // at worst it is reported twice
 	}
 	_ = os.Remove(g.dir) // fails if a note came meanwhile
-	return ids, nil
+	return nil
 }
 
 // read adds the notes to missed and returns their files.
@@ -137,16 +138,4 @@ func (g *Gaps) read(missed *gap) (files []string) {
 		}
 	}
 	return files
-}
-
-func appendWithGap(s *store.Store, shard string, missed gap, events []store.Event) ([]objects.ID, error) {
-	body, err := store.Marshal(missed, nil)
-	if err != nil {
-		return nil, err
-	}
-	ids, err := s.Append(shard, slices.Concat([]store.Event{{Type: "gap", Source: "dsm", Body: body}}, events)...)
-	if err != nil {
-		return nil, err
-	}
-	return ids[1:], nil
 }

@@ -27,6 +27,7 @@ var texts = []string{
 	"https://example.com/?access_token=«CANARY»&page=2",
 	"export OPENAI_API_KEY=«CANARY»; run",
 	"DB_PASSWORD=«CAN;A&RY»\nDB_HOST=localhost\n",
+	"--password «CANARY»\n--token «CANARY»",
 	"PGPASSWORD=«CANARY» psql",
 	"db:\n  password: «correct horse battery»\n  port: 5432\n",
 	`login --password «CANARY» --api-key="«CAN ARY»" --token '«CANARY»' --verbose`,

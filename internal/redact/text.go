@@ -18,14 +18,14 @@ func (r Redactor) inText(text []byte) []edit {
 // labelled appends the secrets that the text before them gives away:
 // name=value, name: value, --name value, Bearer value and //user:value@.
 func (r Redactor) labelled(edits []edit, text []byte) []edit {
-	for i := 1; i < len(text)-1; i++ {
+	for i := 0; i < len(text)-1; i++ {
 		var start, end int
 		switch c := text[i]; {
 		case c == ':' && bytes.HasPrefix(text[i:], []byte("://")):
 			start, end = urlPassword(text, i+3)
 		case c == ':' || c == '=':
 			start, end = r.assigned(text, i)
-		case c == '-' && isBlank(text[i-1]):
+		case c == '-' && (i == 0 || !isNameByte(text[i-1])):
 			start, end = r.flagged(text, i)
 		case c == ' ' && i >= 6 && text[i-1]|0x20 == 'r' && is(text[i-6:i], "bearer"):
 			start, end = bearer(text, i+1)

@@ -1,0 +1,195 @@
+package main
+
+import (
+	"errors"
+	"io"
+	"path/filepath"
+	"runtime/debug"
+	"slices"
+	"strings"
+
+	"github.com/dsmlog/dsm/internal/activity"
+	"github.com/dsmlog/dsm/internal/capture"
+	"github.com/dsmlog/dsm/internal/fault"
+	"github.com/dsmlog/dsm/internal/hook"
+	"github.com/dsmlog/dsm/internal/safetext"
+)
+
+func init() {
+	register(groupAgents, command{
+		name: "hook", grammar: new(hookCmd), exit: exitAsHook,
+		summary: "Record a coding agent through its hooks.",
+		example: "dsm hook install claude\ndsm hook uninstall claude",
+	})
+}
+
+type hookCmd struct {
+	Record    hookRecordCmd    `cmd:"" default:"withargs" help:"Record the event on stdin. This is what the agent runs, as plain \"dsm hook\"." example:"dsm hook < event.json"`
+	Install   hookInstallCmd   `cmd:"" help:"Add the hook to an agent's settings." example:"dsm hook install claude\ndsm hook install cursor --global --strict --dry-run"`
+	Uninstall hookUninstallCmd `cmd:"" help:"Take the hook out of an agent's settings." example:"dsm hook uninstall claude"`
+}
+
+type hookRecordCmd struct {
+	recorderFlags
+	Agent  string `placeholder:"AGENT" help:"The agent to assume where the event does not show which sent it."`
+	Source string `help:"Who or what acted. Default: the agent's name."`
+}
+
+func (c *hookRecordCmd) Help() string {
+	return "Exit code 2 blocks the agent's action, and is given only on purpose. Any failure that should not block gives 1."
+}
+
+// hookFailure is an error after the payload was read, which the reply depends on.
+type hookFailure struct {
+	error
+	payload *hook.Payload
+}
+
+func (f hookFailure) Unwrap() error { return f.error }
+
+func (c *hookRecordCmd) Run(e *env) (err error) {
+	if isTerminal(e.stdin) {
+		return fault.Invalid("an agent runs this command, with an event on stdin").WithHint("set that up with: dsm hook install AGENT")
+	}
+	var agent hook.Agent
+	if c.Agent != "" {
+		if agent, err = hook.FindAgent(c.Agent); err != nil {
+			return err
+		}
+	}
+	troubled := false
+	recorder, err := c.recorder(e, func(err error) { troubled = true; e.printError(err) })
+	if err != nil {
+		return err
+	}
+	if !c.Strict {
+		debug.SetTraceback("crash") // a fatal error of the runtime would otherwise exit with 2
+	}
+	data, err := io.ReadAll(e.stdin)
+	payload := hook.Parse(data, agent.Name)
+	var decision capture.Decision
+	if err == nil {
+		err = recovering(func() error { decision = payload.Record(recorder, c.Source); return nil })
+	}
+	if err != nil {
+		return hookFailure{err, payload}
+	}
+	return exitCode(e.replyToHook(payload, decision, troubled))
+}
+
+func (e *env) replyToHook(payload *hook.Payload, decision capture.Decision, troubled bool) int {
+	if !decision.Allows() {
+		e.notef("%s", decision.Message())
+	}
+	stdout, code := payload.Reply(decision, troubled)
+	e.printf("%s", stdout)
+	return code
+}
+
+// exitAsHook answers the agent even after a usage error or a panic. Those block
+// an action only if the command line asks for no unchecked action to run.
+func exitAsHook(e *env, args []string, err error) int {
+	if _, replied := errors.AsType[exitCode](err); err == nil || replied || subcommand(args) == "install" || subcommand(args) == "uninstall" {
+		return e.report(err)
+	}
+	e.printError(err)
+	failure, wasRead := errors.AsType[hookFailure](err)
+	if !wasRead && isTerminal(e.stdin) {
+		return exitFailed
+	} else if !wasRead {
+		data, _ := io.ReadAll(e.stdin)
+		failure.payload = hook.Parse(data, "")
+	}
+	var decision capture.Decision
+	if failure.payload.MayAct() && slices.ContainsFunc(args, failsClosed) {
+		decision = capture.Decision{Outcome: activity.Denied, Reason: "the hook has failed"}
+	}
+	return e.replyToHook(failure.payload, decision, true)
+}
+
+func failsClosed(arg string) bool {
+	flag, value, _ := strings.Cut(arg, "=")
+	return flag == "--strict" && value != "false"
+}
+
+// settingsFlags name an agent's settings file.
+type settingsFlags struct {
+	Agent  string `arg:"" help:"claude, codex, cursor or gemini."`
+	Global bool   `xor:"where" help:"Change your own settings, not those of the project in the working directory."`
+	File   string `xor:"where" placeholder:"FILE" help:"Change this file, such as .claude/settings.local.json."`
+	DryRun bool   `short:"n" help:"Print the file as it would be, and change nothing."`
+}
+
+func (f *settingsFlags) locate() (agent hook.Agent, path string, err error) {
+	if agent, err = hook.FindAgent(f.Agent); err != nil || f.File != "" {
+		return agent, f.File, err
+	}
+	path, err = agent.Settings(f.Global)
+	return agent, path, err
+}
+
+// carryOut applies a change, and says done or needless of the file.
+func (f *settingsFlags) carryOut(e *env, change *hook.Change, done, needless string) error {
+	if f.DryRun {
+		e.notef("note: %s is unchanged, since this is a dry run", change.Path)
+		_, err := e.Write(change.After)
+		return err
+	}
+	if !change.Needed() {
+		done = needless
+	} else if err := change.Apply(); err != nil {
+		return err
+	}
+	e.printf("%s %s\n", done, safetext.Line(change.Path))
+	return nil
+}
+
+type hookInstallCmd struct {
+	settingsFlags
+	recorderFlags
+}
+
+func (c *hookInstallCmd) Help() string {
+	return "The hook names this program and the repository by their full paths, and gets the recording flags given here. " +
+		"The rest of the file stays as it is, and an earlier dsm hook is replaced."
+}
+
+func (c *hookInstallCmd) Run(e *env) error {
+	agent, path, err := c.locate()
+	if err != nil {
+		return err
+	}
+	if _, err := c.recorder(e, e.printError); err != nil {
+		return err
+	}
+	s, err := e.openAs(c.As)
+	if err != nil {
+		return err
+	}
+	program, err := hook.Program()
+	if err != nil {
+		return err
+	}
+	change, err := agent.Install(path, program, append(c.args(), "--data-dir="+filepath.ToSlash(s.Dir())), c.Strict)
+	if err != nil {
+		return err
+	}
+	if agent.Note != "" && change.Needed() && !c.DryRun {
+		defer e.notef("note: %s", agent.Note)
+	}
+	return c.carryOut(e, change, "Installed the hook in", "The hook is already in")
+}
+
+type hookUninstallCmd struct{ settingsFlags }
+
+func (c *hookUninstallCmd) Run(e *env) error {
+	agent, path, err := c.locate()
+	if err != nil {
+		return err
+	}
+	change, err := agent.Uninstall(path)
+	if err != nil {
+		return err
+	}
+	return c.carryOut(e, change, "Removed the hook from", "There is no hook in")
+}

@@ -1,0 +1,48 @@
+package main
+
+import (
+	"github.com/dsmlog/dsm/internal/capture"
+	"github.com/dsmlog/dsm/internal/mcp"
+	"github.com/dsmlog/dsm/internal/wrap"
+)
+
+func init() {
+	register(groupAgents, command{
+		name: "mcp", grammar: new(mcpCmd), exit: exitAsMCP,
+		summary: "Record the tool calls of an MCP server, or be one.",
+		example: "dsm mcp proxy -- npx -y @modelcontextprotocol/server-filesystem .\ndsm mcp serve",
+	})
+}
+
+type mcpCmd struct {
+	Proxy mcpProxyCmd `cmd:"" help:"Run a stdio MCP server, and record each tool call made of it." example:"dsm mcp proxy --data-dir /srv/trail -- npx -y @modelcontextprotocol/server-filesystem ."`
+}
+
+func exitAsMCP(e *env, args []string, err error) int {
+	if subcommand(args) == "proxy" {
+		return exitAsWrapper(e, args, err)
+	}
+	return e.report(err)
+}
+
+type mcpProxyCmd struct {
+	wrapFlags
+	Source string `default:"mcp" help:"Who or what acted."`
+}
+
+func (c *mcpProxyCmd) Help() string {
+	return "Bytes pass unchanged in both directions. A call's intent is durable before the server sees it, and its result before the client does."
+}
+
+func (c *mcpProxyCmd) Run(e *env) error {
+	return c.wrap(e, wrap.Job{Labels: capture.Labels{Source: c.Source}}, mcp.Proxy)
+}
+
+// subcommand returns the word after the command's name and any global flags, or "".
+func subcommand(args []string) string {
+	rest := args[commandIndex(args)+1:]
+	if at := commandIndex(rest); at < len(rest) {
+		return rest[at]
+	}
+	return ""
+}

@@ -1,0 +1,109 @@
+package main
+
+import (
+	"errors"
+	"time"
+
+	"github.com/dsmlog/dsm/internal/capture"
+	"github.com/dsmlog/dsm/internal/fault"
+	"github.com/dsmlog/dsm/internal/redact"
+	"github.com/dsmlog/dsm/internal/wrap"
+	"github.com/dsmlog/dsm/objects"
+)
+
+// recorderLockTimeout is how long an agent is kept waiting for a stuck writer.
+const recorderLockTimeout = 10 * time.Second
+
+// trailFlags say where and how a recorder writes.
+type trailFlags struct {
+	Shard     string   `default:"sessions" help:"The shard to record in."`
+	Redact    []string `placeholder:"REGEXP" help:"Also redact what this matches, or its groups if it has any. Repeatable."`
+	RedactKey []string `placeholder:"NAME" help:"Also redact the values under this name. Repeatable."`
+	NoRedact  bool     `help:"Record secrets as they are."`
+	signerFlag
+}
+
+// redactor also checks the shard, so that a mistake shows before the agent starts.
+func (f *trailFlags) redactor() (redact.Redactor, error) {
+	if err := objects.CheckShardName(f.Shard); err != nil {
+		return redact.Redactor{}, err
+	}
+	if objects.Reserved(f.Shard) {
+		return redact.Redactor{}, fault.Invalid("shard %q is reserved for dsm", f.Shard)
+	}
+	return redact.New(redact.Rules{Off: f.NoRedact, Keys: f.RedactKey, Patterns: f.Redact})
+}
+
+// recorderFlags are those of the commands that stand between an agent and its actions.
+type recorderFlags struct {
+	trailFlags
+	Strict bool `help:"Stop an action that cannot be recorded. The default is to warn, go on and record the gap later."`
+}
+
+// args returns the flags as they would be typed.
+func (f *recorderFlags) args() (args []string) {
+	add := func(given bool, arg string) {
+		if given {
+			args = append(args, arg)
+		}
+	}
+	add(f.Shard != "sessions", "--shard="+f.Shard)
+	add(f.As != "", "--as="+f.As)
+	add(f.Strict, "--strict")
+	add(f.NoRedact, "--no-redact")
+	for _, pattern := range f.Redact {
+		args = append(args, "--redact="+pattern)
+	}
+	for _, key := range f.RedactKey {
+		args = append(args, "--redact-key="+key)
+	}
+	return args
+}
+
+// recorder returns a recorder that is closed when the command returns.
+func (f *recorderFlags) recorder(e *env, warn func(error)) (*capture.Recorder, error) {
+	redactor, err := f.redactor()
+	if err != nil {
+		return nil, err
+	}
+	options := capture.Options{Dir: e.dataDir, Store: e.storeOptions(f.As), Shard: f.Shard, Redactor: redactor, Strict: f.Strict, Warn: warn}
+	options.Store.LockTimeout = recorderLockTimeout
+	recorder := capture.NewRecorder(options)
+	e.atExit(recorder.Close)
+	return recorder, nil
+}
+
+// wrapFlags are those of the commands that run a program.
+type wrapFlags struct {
+	recorderFlags
+	SessionID string   `placeholder:"ID" help:"The session to record in."`
+	Command   []string `arg:"" passthrough:"partial" help:"The program and its arguments, after --."`
+}
+
+// wrap runs the program through run, and ends with its exit code.
+func (f *wrapFlags) wrap(e *env, job wrap.Job, run func(*capture.Recorder, wrap.Job) (int, error)) error {
+	if len(f.Command) == 0 {
+		return fault.Invalid("name the program to run, after --")
+	}
+	recorder, err := f.recorder(e, e.printError)
+	if err != nil {
+		return err
+	}
+	job.Argv, job.Labels.SessionID, job.Stdin, job.Stdout, job.Stderr = f.Command, f.SessionID, e.stdin, e.stdout, e.stderr
+	code, err := run(recorder, job)
+	if errors.Is(err, fault.ErrRefused) {
+		e.notef("%s", err)
+	} else if err != nil {
+		e.printError(err)
+	}
+	return exitCode(code)
+}
+
+// exitAsWrapper keeps dsm's own failures apart from the program's exit codes.
+func exitAsWrapper(e *env, _ []string, err error) int {
+	code := e.report(err)
+	if _, isProgram := errors.AsType[exitCode](err); err != nil && !isProgram {
+		return wrap.ExitOwn
+	}
+	return code
+}

@@ -1,0 +1,29 @@
+package main
+
+import (
+	"github.com/dsmlog/dsm/internal/capture"
+	"github.com/dsmlog/dsm/internal/wrap"
+)
+
+func init() {
+	register(groupAgents, command{
+		name: "run", grammar: new(runCmd), exit: exitAsWrapper,
+		summary: "Run a command, and record it with its output and exit code.",
+		example: "dsm run -- make deploy\ndsm run --strict --session-id s-12 -- ./migrate.sh --all",
+	})
+}
+
+type runCmd struct {
+	wrapFlags
+	Action string `placeholder:"NAME" help:"The action's name. Default: the program's."`
+	Source string `default:"run" help:"Who or what acted."`
+}
+
+func (c *runCmd) Help() string {
+	return "Streams, signals and the exit code pass through. The code is 125 if dsm refuses or fails, " +
+		"126 if the program cannot be run and 127 if it is not found."
+}
+
+func (c *runCmd) Run(e *env) error {
+	return c.wrap(e, wrap.Job{Action: c.Action, Labels: capture.Labels{Source: c.Source}}, wrap.Run)
+}

@@ -1,0 +1,117 @@
+package wrap
+
+import (
+	"io"
+	"os"
+	"os/signal"
+	"path/filepath"
+	"strconv"
+	"sync"
+	"time"
+
+	"github.com/dsmlog/dsm/internal/activity"
+	"github.com/dsmlog/dsm/internal/capture"
+	"github.com/dsmlog/dsm/internal/disk"
+	"github.com/dsmlog/dsm/internal/fault"
+)
+
+// lastOutput is how long a stopped program's output is waited for, since a
+// descendant may hold the pipes open.
+const lastOutput = time.Second
+
+// Job is a program to run, and the streams that it takes over.
+type Job struct {
+	Argv []string
+	// Action is the program's base name if empty.
+	Action                string
+	Labels                capture.Labels
+	Stdin, Stdout, Stderr *os.File
+}
+
+// Run records a job as one action and returns its exit code. With an error the
+// program did not run.
+func Run(recorder *capture.Recorder, job Job) (int, error) {
+	if job.Action == "" {
+		job.Action = filepath.Base(job.Argv[0])
+	}
+	call, decision := recorder.Begin(capture.Action{Labels: job.Labels, Name: job.Action, Args: Describe(job.Argv)})
+	if !decision.Allows() {
+		return ExitOwn, fault.Refused("%s", decision.Message())
+	}
+	signals := CatchSignals()
+	defer signal.Stop(signals)
+	streams := []*capture.Stream{recorder.NewStream("stdout"), recorder.NewStream("stderr")}
+	started := time.Now()
+	exit, stopped, err := job.run(signals, streams)
+	if err != nil {
+		exit.Code = StartFailure(err)
+		call.End(capture.Result{Outcome: activity.ProtocolError, Value: exit.JSON().WithText("error", err.Error())})
+		return exit.Code, err
+	}
+	result := capture.Result{
+		Outcome: activity.ToolError, Value: exit.JSON(),
+		Metadata: capture.Object{}.With("duration_ms", strconv.AppendInt(nil, time.Since(started).Milliseconds(), 10)),
+	}
+	if exit.Code == 0 {
+		result.Outcome = activity.OK
+	} else if stopped || Stops(exit.Signal) {
+		result.Outcome = activity.Cancelled
+	}
+	for _, stream := range streams {
+		stream.End(&result)
+	}
+	call.End(result)
+	return exit.Code, nil
+}
+
+// run waits for the program and, as tee would, for the end of its output.
+func (job Job) run(signals <-chan os.Signal, streams []*capture.Stream) (exit Exit, stopped bool, err error) {
+	cmd := Command(job.Argv)
+	cmd.Stdin = job.Stdin
+	var copying sync.WaitGroup
+	var ends []*os.File
+	for i, out := range []*os.File{job.Stdout, job.Stderr} {
+		source, end, pipeErr := os.Pipe()
+		if err = pipeErr; err != nil {
+			break
+		}
+		ends = append(ends, end)
+		copying.Go(func() {
+			_, _ = io.Copy(io.MultiWriter(streams[i], out), source)
+			disk.Close(source) // if out has gone, the program now finds the same
+		})
+	}
+	if err == nil {
+		cmd.Stdout, cmd.Stderr = ends[0], ends[1]
+		err = cmd.Start()
+	}
+	for _, end := range ends {
+		disk.Close(end)
+	}
+	if err != nil {
+		return exit, false, err
+	}
+
+	exited, copied := make(chan Exit, 1), make(chan struct{})
+	go func() { exited <- Wait(cmd) }()
+	go func() { copying.Wait(); close(copied) }()
+	var giveUp <-chan time.Time
+	for exited != nil || copied != nil {
+		select {
+		case s := <-signals:
+			if stopped = stopped || Stops(s); !fromKeyboard(s, job.Stdin, job.Stdout, job.Stderr) {
+				_ = cmd.Process.Signal(s) // it may have ended
+			}
+		case exit = <-exited:
+			exited = nil
+		case <-copied:
+			copied = nil
+		case <-giveUp:
+			copied = nil
+		}
+		if stopped && exited == nil && giveUp == nil {
+			giveUp = time.After(lastOutput)
+		}
+	}
+	return exit, stopped, nil
+}

@@ -33,7 +33,10 @@ type Erasure struct {
 	// Blobs are the attachments removed. KeptBlobs are still attached to another entry.
 	Blobs     []objects.ID `json:"blobs"`
 	KeptBlobs []objects.ID `json:"kept_blobs"`
-	DryRun    bool         `json:"dry_run"`
+	// Remotes have been pushed to, and may hold the bodies until a push applies the
+	// erasure. A repository does not know the mirrors that fetch from it.
+	Remotes []string `json:"remotes"`
+	DryRun  bool     `json:"dry_run"`
 }
 
 // ShardErasure is one shard's part of an [Erasure].
@@ -63,7 +66,11 @@ func Erase(ctx context.Context, r *repo.Repo, options EraseOptions) (*Erasure, e
 	if err != nil {
 		return nil, err
 	}
-	e := &Erasure{Shards: []ShardErasure{}, Blobs: orEmpty(plan.Blobs), KeptBlobs: orEmpty(plan.Kept), DryRun: options.DryRun}
+	remotes, err := s.Remotes()
+	if err != nil {
+		return nil, err
+	}
+	e := &Erasure{Remotes: orEmpty(remotes), Shards: []ShardErasure{}, Blobs: orEmpty(plan.Blobs), KeptBlobs: orEmpty(plan.Kept), DryRun: options.DryRun}
 	for _, p := range plan.Shards {
 		e.Bodies += p.Count()
 		e.Shards = append(e.Shards, ShardErasure{

@@ -99,6 +99,9 @@ func printErasure(e *env, erasure *seal.Erasure) {
 			say("may still hold a copy: the archive %s", safetext.Line(path))
 		}
 	}
+	for _, url := range erasure.Remotes {
+		say("may still hold a copy: the remote %s, until: dsm push --apply-erasures %[1]s", safetext.Line(url))
+	}
 	if len(erasure.Blobs) > 0 {
 		say("%s %s", verb, count(len(erasure.Blobs), "attachment", "attachments"))
 	}

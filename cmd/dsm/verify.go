@@ -8,6 +8,7 @@ import (
 
 	"github.com/dsmlog/dsm/internal/archive"
 	"github.com/dsmlog/dsm/internal/fault"
+	"github.com/dsmlog/dsm/internal/remote"
 	"github.com/dsmlog/dsm/internal/store"
 	"github.com/dsmlog/dsm/keys"
 	"github.com/dsmlog/dsm/verdict"
@@ -65,7 +66,7 @@ func (f *verdictFlags) conclude(e *env, report *verdict.Report) (err error) {
 }
 
 type verifyCmd struct {
-	Path   *string `arg:"" optional:"" help:"An archive, a Daryl directory, or a GEF ledger or bundle, to check, in place of the repository."`
+	Path   *string `arg:"" optional:"" help:"A repository's URL or directory, an archive, a Daryl directory, or a GEF ledger or bundle, to check, in place of the repository."`
 	Format string  `default:"human" placeholder:"FORMAT" help:"human, json or, for GEF, compact."`
 	verdictFlags
 	ledgerFlags
@@ -78,6 +79,9 @@ func (c *verifyCmd) Help() string {
 
 // verifyPath picks the verifier for a PATH.
 func (c *verifyCmd) verifyPath(e *env, path string) error {
+	if remote.IsRepository(path) {
+		return c.verifyRemote(e, path)
+	}
 	if isDaryl, err := isDarylPath(path); err != nil {
 		return err
 	} else if isDaryl {

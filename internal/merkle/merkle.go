@@ -4,6 +4,7 @@ package merkle
 import (
 	"crypto/sha256"
 	"math/bits"
+	"slices"
 
 	"github.com/dsmlog/dsm/objects"
 )
@@ -41,6 +42,29 @@ func (t *Tree) Add(id objects.ID) {
 	}
 	t.peaks = append(t.peaks, hash)
 	t.size++
+}
+
+// Size returns the number of entries.
+func (t *Tree) Size() uint64 { return t.size }
+
+// Peaks returns what [Resume] needs.
+func (t *Tree) Peaks() (peaks []byte) {
+	for i := range t.peaks {
+		peaks = append(peaks, t.peaks[i][:]...)
+	}
+	return peaks
+}
+
+// Resume returns the tree of that size with those peaks, or nil if they do not fit it.
+func Resume(size uint64, peaks []byte) *Tree {
+	if len(peaks) != bits.OnesCount64(size)*sha256.Size {
+		return nil
+	}
+	t := &Tree{size: size}
+	for peak := range slices.Chunk(peaks, sha256.Size) {
+		t.peaks = append(t.peaks, Hash(peak))
+	}
+	return t
 }
 
 // Root returns the root over the entries added so far.

@@ -102,6 +102,7 @@ func (s *Store) writeAnchorFile(name string, data []byte) error {
 	if err := disk.WriteFile(s.fs, name, data); err != nil {
 		return fmt.Errorf("writing %s: %w", name, err)
 	}
+	s.announce(name)
 	return nil
 }
 

@@ -40,6 +40,8 @@ type check struct {
 	visit    func(*objects.Record) error
 	admit    func(*objects.Record) error
 	progress func(entries uint64)
+	// taken sees each frame, with its index notes, once the check has.
+	taken func(*frame) error
 	// took sees the hash of each entry, in order, for a Merkle tree.
 	took func(objects.ID)
 
@@ -79,6 +81,8 @@ type outcome struct {
 		first         uint64
 		end, unpinned int64
 	}
+	// peaks are those of the tree at the last root that held.
+	peaks            []byte
 	torn             *piece
 	pinSeen, refSeen bool
 }
@@ -106,7 +110,7 @@ func (c *check) follow(ctx context.Context, s *Store) error {
 	if c.want.from == 0 && slices.ContainsFunc(c.claims, func(c journal.Claim) bool { return !c.Root.IsZero() }) {
 		c.tree = new(merkle.Tree)
 	}
-	d := &decoding{shard: c.shard, trusted: c.trusted}
+	d := &decoding{shard: c.shard, trusted: c.trusted, index: c.taken != nil}
 	if c.identity.Signed {
 		d.identity = c.identity.ID
 	}
@@ -123,6 +127,11 @@ func (c *check) follow(ctx context.Context, s *Store) error {
 		before := c.next
 		if err := c.take(f); err != nil {
 			return err
+		}
+		if c.taken != nil {
+			if err := c.taken(f); err != nil {
+				return err
+			}
 		}
 		if c.progress != nil {
 			c.progress(c.next - before)
@@ -260,7 +269,7 @@ func (c *check) cover(first uint64) {
 
 // holdToMarks compares the entry just taken with the pin, the ref and the journal.
 func (c *check) holdToMarks() {
-	if c.tree != nil {
+	if c.tree != nil && c.tree.Size() < c.next { // a resumed tree has its last entry already
 		c.tree.Add(c.tip)
 	}
 	if c.took != nil {
@@ -284,7 +293,9 @@ func (c *check) holdToMarks() {
 			c.cover(0)
 			fallthrough
 		default:
-			c.agreed = c.next
+			if c.agreed = c.next; c.tree != nil && !claim.Root.IsZero() {
+				c.peaks = c.tree.Peaks()
+			}
 		}
 	}
 }

@@ -192,7 +192,7 @@ func (f *fsck) strays() error {
 			case dir == disk.TempDir && disk.IsTempName(name):
 				f.report.Notes = append(f.report.Notes, verdict.Finding{Code: "temporary_file", File: path.Join(dir, name),
 					Message: "a write is under way, or was interrupted", Hint: "dsm gc"})
-			case dir == disk.TempDir, dir == "." && !slices.Contains(topLevel, name), dir != "." && objects.CheckShardName(name) != nil:
+			case dir == disk.TempDir, dir == "." && !slices.Contains(topLevel, name) && !slices.Contains(syncFiles, name), dir != "." && objects.CheckShardName(name) != nil:
 				f.stray(path.Join(dir, name))
 			}
 		}

@@ -41,13 +41,17 @@ func (s *Store) GC(ctx context.Context, progress func(done, total uint64)) (stat
 	if err != nil {
 		return stats, err
 	}
+	tidy := s.tidy
+	if s.mirror != nil {
+		tidy = s.tidyMirror
+	}
 	var failures []error
 	for _, name := range names {
 		// Verifying takes long and needs no lock, so writers wait only for the rewriting.
 		c, err := v.shard(ctx, name)
 		if err == nil {
 			if err = asError(c.result); err == nil {
-				err = s.tidy(ctx, name, func(work func() error) error { return s.locked(shared, name, work) })
+				err = tidy(ctx, name, func(work func() error) error { return s.locked(shared, name, work) })
 			}
 		}
 		if errors.Is(err, fault.ErrDamaged) {
@@ -57,10 +61,13 @@ func (s *Store) GC(ctx context.Context, progress func(done, total uint64)) (stat
 		}
 	}
 	alone := func(work func() error) error { return s.locked(exclusive, "", work) }
-	if err := s.tidy(ctx, journal.Shard, alone); err != nil {
+	if s.mirror != nil {
+		alone = s.mirrorLocked
+	}
+	if err := tidy(ctx, journal.Shard, alone); err != nil {
 		return stats, err
 	}
-	if err := alone(func() error { return errors.Join(s.sweepTemp(), s.rebuildSnapshot()) }); err != nil {
+	if err := alone(func() error { s.relist(anchorsDir); return errors.Join(s.sweepTemp(), s.rebuildSnapshot()) }); err != nil {
 		return stats, err
 	}
 	after, err := s.CountObjects()
@@ -106,6 +113,7 @@ func (s *Store) closeAndThin(shard string) error {
 	if err := pin.Thin(s.fs, shard); err != nil {
 		return err
 	}
+	defer s.relist(packDir(shard))
 	return s.removeLeftovers(shard)
 }
 
@@ -176,6 +184,9 @@ func (s *Store) indexIsSound(p closedPack) (bool, error) {
 // sweepTemp removes the temporary files that nobody is writing. The caller holds
 // the repository's lock exclusively.
 func (s *Store) sweepTemp() error {
+	if err := s.sweepOutgoing(); err != nil {
+		return err
+	}
 	entries, err := disk.List(s.fs, disk.TempDir)
 	if err != nil {
 		return err

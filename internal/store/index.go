@@ -18,6 +18,8 @@ type indexNotes struct {
 	span    pack.Span
 	digests []objects.ID
 	session string
+	// blobs are the attachments of a block as it was decoded. join leaves them out.
+	blobs []objects.Blob
 }
 
 func sessionDigest(session string) objects.ID { return objects.Sum([]byte("session " + session)) }
@@ -37,7 +39,7 @@ func (n *indexNotes) add(id objects.ID, e *objects.Entry, body []byte) {
 			n.digests = append(n.digests, aka)
 		}
 		for _, blob := range parsed.Blobs {
-			n.digests = append(n.digests, blob.ID)
+			n.digests, n.blobs = append(n.digests, blob.ID), append(n.blobs, objects.Blob{ID: blob.ID, Size: blob.Size})
 		}
 	}
 }

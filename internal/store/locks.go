@@ -38,6 +38,9 @@ func (s *Store) shardLock(shard string) *disk.Lock {
 }
 
 func (l *lockSet) hold(how access, work func() error) error {
+	if err := l.s.refuseMirror(); err != nil {
+		return err
+	}
 	timeout := l.s.options.LockTimeout
 	if err := l.gate.Acquire(true, timeout); err != nil {
 		return err

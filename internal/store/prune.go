@@ -70,6 +70,7 @@ func (s *Store) prune(state *journal.State, shard string) error {
 	if _, err := s.removeUnusedBlobs(state, state.History(shard).Tombstone.Blobs, shard); err != nil {
 		return err
 	}
+	defer s.relist(packDir(shard))
 	return disk.Walk(s.fs, packDir(shard), func(name string, _ int64) error { return disk.Remove(s.fs, name) })
 }
 
@@ -165,6 +166,11 @@ func (s *Store) copyBlob(from *Store, id objects.ID) error {
 		return err
 	}
 	defer disk.Close(plain)
+	return s.writeBlob(id, plain)
+}
+
+// writeBlob stores what a reader from objects.OpenBlob gives, which checks the ID.
+func (s *Store) writeBlob(id objects.ID, plain io.Reader) error {
 	if err := disk.MakeDir(s.fs, path.Dir(objects.BlobPath(id))); err != nil {
 		return err
 	}
@@ -198,6 +204,7 @@ func (s *Store) restorePacks(ctx context.Context, state *journal.State, archive 
 			return err
 		}
 	}
+	s.relist(packDir(shard))
 	c := &check{shard: shard}
 	if _, err := s.checkShard(ctx, state, c); err != nil {
 		return err

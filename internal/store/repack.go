@@ -25,6 +25,7 @@ func (t *tail) closePack() error {
 	}
 	disk.Close(t.pack)
 	t.pack, t.packSize, t.packStamp, t.index = nil, 0, disk.Stamp{}, nil
+	t.s.announce(closed.path())
 	if err := disk.Rename(t.s.fs, openPackPath(t.shard), closed.path()); err != nil {
 		return err
 	}
@@ -44,6 +45,10 @@ func (t *tail) closePack() error {
 // end, in large blocks, with an index. It refuses to copy damage.
 func (s *Store) repack(sources []closedPack, end uint64) error {
 	target := closedPack{shard: sources[0].shard, first: sources[0].first, end: end}
+	if target.path() != sources[0].path() {
+		s.announce(target.path())
+		defer s.relist(packDir(target.shard))
+	}
 	if err := s.writePack(target, s.soundFrames(sources, end, true, nil)); err != nil {
 		return err
 	}

@@ -48,7 +48,9 @@ type Options struct {
 // Store is a handle on a repository. It is safe for concurrent use, and any
 // number of handles and processes may share the repository.
 type Store struct {
-	fs      billy.Filesystem
+	fs billy.Filesystem
+	// mirror is set in a mirror. It is the directory itself, of which fs is a view.
+	mirror  billy.Filesystem
 	options Options
 	journal journalCache
 	// opened counts the times that a writer has opened its files.
@@ -71,8 +73,17 @@ func Open(dir string, options Options) (*Store, error) {
 
 // OpenFS opens the repository at the root of a filesystem.
 func OpenFS(fsys billy.Filesystem, options Options) (*Store, error) {
-	text, err := disk.ReadFile(fsys, formatFile, 80)
+	s := newStore(fsys, options)
+	settings, err := disk.StampOf(fsys, mirrorFile)
+	if err != nil && !errors.Is(err, syscall.ENOTDIR) {
+		return nil, err
+	} else if settings.Exists() {
+		s.asMirror()
+	}
+	text, err := disk.ReadFile(s.fs, formatFile, 80)
 	switch {
+	case disk.Missing(err) && s.mirror != nil:
+		return nil, fault.NotFound("%s is a copy that was never finished", fsys.Root()).WithHint("run the same dsm clone or dsm push again")
 	case disk.Missing(err) || errors.Is(err, syscall.ENOTDIR):
 		return nil, fault.NotFound("%s is not a dsm repository", fsys.Root()).WithHint("create one with: dsm init")
 	case err != nil:
@@ -81,7 +92,7 @@ func OpenFS(fsys billy.Filesystem, options Options) (*Store, error) {
 		return nil, fault.Unsupported("%s says %q, and this version of dsm reads only format 1",
 			filepath.Join(fsys.Root(), formatFile), text).WithHint("use a newer dsm, or restore the file if it is damaged")
 	}
-	return newStore(fsys, options), nil
+	return s, nil
 }
 
 func newStore(fsys billy.Filesystem, options Options) *Store {

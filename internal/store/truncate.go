@@ -66,6 +66,7 @@ func (s *Store) resetMarks(shard string, to journal.Mark, action, reason string)
 
 // cutPacks moves everything from seq size on to quarantine, newest first.
 func (s *Store) cutPacks(shard string, size uint64, label string) error {
+	defer s.relist(packDir(shard))
 	l, err := s.listPacks(shard)
 	if err != nil {
 		return err

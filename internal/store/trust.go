@@ -72,6 +72,15 @@ func trustIn(state *journal.State, given []keys.Public) (verdict.Trust, *verdict
 	return trust, f
 }
 
+// Lineage returns the first key and its successors, as far as the journal verifies.
+func (s *Store) Lineage() ([]keys.Public, error) {
+	r, err := s.fullJournal()
+	if err != nil {
+		return nil, err
+	}
+	return r.Lineage(), nil
+}
+
 func limitsOf(trust verdict.Trust) string {
 	const always = "This shows integrity, never that the content is true or complete. "
 	const rollback = "Whoever can write the directory could have rolled it back, and a key's holder could have rewritten it: " +

@@ -41,6 +41,9 @@ type VerifyOptions struct {
 func (s *Store) Verify(ctx context.Context, options VerifyOptions) (*verdict.Report, error) {
 	v := &verification{s: s, options: options}
 	report, err := v.run(ctx)
+	if err == nil {
+		err = s.noteConflicts(report)
+	}
 	if err == nil && len(report.Shards) == 0 && !slices.Contains(options.Shards, journal.Shard) {
 		report.Fail(verdict.Unpinned, verdict.Finding{Code: "nothing_to_verify",
 			Message: "the repository holds no shard, so there is nothing to verify", Hint: "record something with: dsm append SHARD CONTENT"})

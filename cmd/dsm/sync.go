@@ -1,0 +1,173 @@
+package main
+
+import (
+	"context"
+	"fmt"
+
+	"github.com/dsmlog/dsm/internal/remote"
+	"github.com/dsmlog/dsm/internal/safetext"
+	"github.com/dsmlog/dsm/internal/store"
+)
+
+func init() {
+	register(groupSync, command{
+		name: "clone", grammar: new(cloneCmd),
+		summary: "Make a mirror of a repository, verifying all of it.",
+		example: "dsm clone /srv/agent/.dsm mirror --key \"$(cat trusted.key)\"",
+	}, command{
+		name: "fetch", grammar: new(fetchCmd),
+		summary: "Bring a mirror up to date. Fails if its origin was rolled back or has forked.",
+		example: "dsm fetch --data-dir mirror\ndsm fetch --data-dir mirror --apply-erasures",
+	}, command{
+		name: "push", grammar: new(pushCmd),
+		summary: "Send new entries to a copy in a directory, on an SSH host or in S3.",
+		example: "dsm push /mnt/backup/agent\ndsm push /mnt/backup/agent --apply-erasures",
+	})
+	register(groupPlumbing, command{
+		name: "upload-pack", grammar: new(uploadPackCmd),
+		summary: "Serve a clone or fetch. ssh runs this on the other host.",
+		example: "dsm upload-pack /srv/agent/.dsm",
+	}, command{
+		name: "receive-pack", grammar: new(receivePackCmd),
+		summary: "Take a push. ssh runs this on the other host.",
+		example: "dsm receive-pack /srv/mirrors/agent",
+	})
+}
+
+const addressHelp = "URL is a path, ssh://[USER@]HOST[:PORT]/PATH, HOST:PATH, http(s)://HOST/PATH (read only) or s3://BUCKET/PREFIX. See docs/sync.md."
+
+// consentFlags has the fields of store.Consent.
+type consentFlags struct {
+	Erasures    bool `name:"apply-erasures" help:"Destroy, in the copy too, the bodies that an admin has erased."`
+	Truncations bool `name:"apply-truncations" help:"Let the copy follow an admin's truncation."`
+	Prunes      bool `name:"apply-prunes" help:"Remove, in the copy too, the shards that an admin has pruned."`
+}
+
+type transferFlags struct {
+	Quiet bool `short:"q" xor:"output" help:"Print only removals and errors."`
+	JSON  bool `xor:"output" help:"Print JSON."`
+}
+
+func (f *transferFlags) options(e *env, consent consentFlags) remote.Options {
+	options := remote.Options{Store: e.storeOptions(""), Stderr: e.stderr}
+	if options.Apply = store.Consent(consent); !f.Quiet {
+		options.Progress, options.Uploading = e.progress("Verifying and copying"), e.progress("Uploading files")
+	}
+	return options
+}
+
+func (f *transferFlags) print(e *env, result *remote.Result, err error) error {
+	if err != nil {
+		return err
+	} else if f.JSON {
+		return e.printJSON(result)
+	}
+	if !f.Quiet {
+		printAdvances(e, result)
+	}
+	for _, removal := range result.Removals {
+		if removal.Applied {
+			e.notef("applied: %s", safetext.Line(removal.String()))
+		} else {
+			e.notef("not applied: %s; the copy keeps them until you pass --apply-%ss", safetext.Line(removal.String()), removal.Kind)
+		}
+	}
+	for _, note := range result.Notes {
+		e.notef("note: %s", safetext.Line(note))
+	}
+	return nil
+}
+
+func printAdvances(e *env, result *remote.Result) {
+	for _, shard := range result.Shards {
+		e.printf("%s: %d -> %s, tip %s\n", safetext.Line(shard.Shard), shard.From, count(shard.To, "entry", "entries"), shortID(shard.Tip))
+	}
+	summary := "up to date"
+	if len(result.Shards)+result.Blobs+result.Anchors > 0 {
+		summary = fmt.Sprintf("verified and copied, with %s and %s", count(result.Blobs, "attachment", "attachments"), count(result.Anchors, "anchor file", "anchor files"))
+	}
+	e.printf("%s: %s (%s moved)\n", safetext.Line(result.URL), summary, byteSize(result.Bytes))
+}
+
+type cloneCmd struct {
+	URL string   `arg:"" name:"url" help:"The repository to copy."`
+	Dir string   `arg:"" help:"The mirror's data directory, which must be missing or empty."`
+	Key []string `placeholder:"HEX" help:"The public key that the repository must rest on. Repeatable. Without it, the first key seen is trusted."`
+	transferFlags
+}
+
+func (c *cloneCmd) Help() string {
+	return addressHelp + " If it is interrupted, the same command goes on where it stopped."
+}
+
+func (c *cloneCmd) Run(e *env) error {
+	trusted, err := parseKeyFlags(c.Key)
+	if err != nil {
+		return err
+	}
+	result, err := remote.Clone(e.context(), c.URL, c.Dir, trusted, c.options(e, consentFlags{}))
+	if err == nil && len(trusted) == 0 && !c.Quiet {
+		if result.Key.IsZero() {
+			e.notef("note: the repository is not signed")
+		} else {
+			e.notef("note: no --key was given, so the mirror trusts the key that it found: %s", result.Key)
+		}
+	}
+	return c.print(e, result, err)
+}
+
+type fetchCmd struct {
+	URL string `arg:"" optional:"" name:"url" help:"Another place that holds the same repository. The default is where it was cloned from."`
+	consentFlags
+	transferFlags
+}
+
+func (c *fetchCmd) Help() string {
+	return "Exits 1, and changes no entry, if the origin does not verify, is behind the mirror or has forked from it. " +
+		"It deletes nothing without an --apply flag. " + addressHelp
+}
+
+func (c *fetchCmd) Run(e *env) error {
+	s, err := e.open()
+	if err != nil {
+		return err
+	}
+	result, err := remote.Fetch(e.context(), s, c.URL, c.options(e, c.consentFlags))
+	return c.print(e, result, err)
+}
+
+type pushCmd struct {
+	URL string `arg:"" name:"url" help:"The copy. The first push makes it."`
+	consentFlags
+	transferFlags
+}
+
+func (c *pushCmd) Help() string {
+	return "Readers of the copy see all of a push or none. Exits 1 if the copy holds entries that this repository does not. " + addressHelp
+}
+
+func (c *pushCmd) Run(e *env) error {
+	s, err := e.open()
+	if err != nil {
+		return err
+	}
+	result, err := remote.Push(e.context(), s, c.URL, c.options(e, c.consentFlags))
+	return c.print(e, result, err)
+}
+
+type uploadPackCmd struct {
+	Dir string `arg:"" help:"The repository to serve, read only."`
+}
+
+func (c *uploadPackCmd) Run(e *env) error {
+	return remote.UploadPack(context.Background(), c.Dir, e.stdin, e.stdout)
+}
+
+type receivePackCmd struct {
+	Dir string `arg:"" help:"The mirror to update or make."`
+	consentFlags
+}
+
+func (c *receivePackCmd) Run(e *env) error {
+	return remote.ReceivePack(context.Background(), c.Dir, store.Consent(c.consentFlags), e.stdin, e.stdout)
+}

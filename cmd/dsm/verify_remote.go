@@ -1,0 +1,57 @@
+package main
+
+import (
+	"cmp"
+
+	"github.com/dsmlog/dsm/internal/remote"
+)
+
+func (c *verifyCmd) verifyRemote(e *env, url string) error {
+	options, err := c.options(e)
+	if err = cmp.Or(err, c.refuseLedgerFlags()); err != nil {
+		return err
+	}
+	report, fleet, err := remote.Verify(e.context(), url, options, remote.Options{Stderr: e.stderr})
+	switch {
+	case err != nil:
+		return err
+	case fleet == nil:
+		return c.conclude(e, report)
+	case c.JSON:
+		err = e.printJSON(fleet)
+	case !c.Quiet:
+		err = printFleet(e, fleet)
+	}
+	switch {
+	case err != nil:
+		return err
+	case fleet.Failed > 0:
+		return errFailed
+	case fleet.Unreached > 0:
+		return exitCode(exitTrouble)
+	}
+	return nil
+}
+
+func printFleet(e *env, fleet *remote.Fleet) error {
+	for _, member := range fleet.Repositories {
+		printField(e, "repository", member.URL)
+		if printField(e, "error", member.Error); member.Report != nil {
+			if err := e.printVerdict(member.Report); err != nil {
+				return err
+			}
+		}
+		e.printf("\n")
+	}
+	rows := [][]string{{"REPOSITORY", "STATUS"}}
+	for _, member := range fleet.Repositories {
+		rows = append(rows, []string{member.URL, string(member.Status)})
+	}
+	err := e.printTable(rows)
+	for _, key := range fleet.UnusedKeys {
+		e.printf("note: no repository that was read rests on the key %s\n", key)
+	}
+	e.printf("fleet: %s (%d of %s OK)\n", fleet.Status, len(fleet.Repositories)-fleet.Failed-fleet.Unreached,
+		count(len(fleet.Repositories), "repository", "repositories"))
+	return err
+}

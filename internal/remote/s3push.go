@@ -1,0 +1,200 @@
+package remote
+
+import (
+	"bytes"
+	"crypto/sha256"
+	"encoding/hex"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"maps"
+	"path"
+	"slices"
+	"strings"
+	"sync/atomic"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/dsmlog/dsm/internal/disk"
+	"github.com/dsmlog/dsm/internal/fault"
+	"github.com/dsmlog/dsm/internal/overlay"
+	"github.com/dsmlog/dsm/internal/readfs"
+	"github.com/dsmlog/dsm/internal/store"
+)
+
+const uploaders = 4
+
+// pushS3 starts again when another push comes first, and is then refused if the two have diverged.
+func (s *session) pushS3(home *store.Store, a address, accepted func() error) (transfer *store.Transfer, err error) {
+	b, err := s.openBucket(a)
+	if err != nil {
+		return nil, err
+	}
+	err = untilSteady(a, func() error {
+		source, err := b.source(true)
+		if err != nil {
+			return err
+		}
+		transfer, err = home.Push(s.ctx, readfs.New(a.text, source), s.TransferOptions, func(stage *overlay.Stage) error {
+			if err := accepted(); err != nil {
+				return err
+			}
+			return (&upload{bucket: b, stage: stage, base: source.current.Load()}).run()
+		})
+		return err
+	})
+	return transfer, err
+}
+
+// upload publishes one stage: new objects, then the manifest, then the anchors.
+// Last it deletes what nothing names any more.
+type upload struct {
+	*bucket
+	stage *overlay.Stage
+	base  *snapshot
+	next  *manifest
+	// stored is what lay under dataFolder beforehand.
+	stored map[string]int64
+}
+
+func (u *upload) run() (err error) {
+	written, removed, err := u.stage.Changes()
+	if err != nil {
+		return err
+	}
+	if u.base.etag == "" {
+		if err := u.probe(); err != nil {
+			return err
+		}
+	}
+	if u.stored, err = u.list(dataFolder, true); err != nil {
+		return err
+	}
+	isAnchor := func(name string) bool { return strings.HasPrefix(name, anchorsFolder) }
+	files := slices.DeleteFunc(slices.Clone(written), isAnchor)
+	if u.next = u.base.manifest; len(files)+len(removed) > 0 {
+		if err := u.commit(files, removed); err != nil {
+			return err
+		}
+	}
+	// A cosignature or a timestamp must not arrive before its checkpoint.
+	for _, checkpoints := range []bool{true, false} {
+		anchors := slices.DeleteFunc(slices.Clone(written), func(name string) bool {
+			return !isAnchor(name) || (path.Ext(name) == ".checkpoint") != checkpoints
+		})
+		if err := inParallel(len(anchors), func(i int) error { return u.putAnchor(anchors[i]) }); err != nil {
+			return err
+		}
+	}
+	return u.sweep()
+}
+
+func inParallel(count int, work func(i int) error) error {
+	var group errgroup.Group
+	var failed atomic.Bool
+	group.SetLimit(uploaders)
+	for i := 0; i < count && !failed.Load(); i++ {
+		group.Go(func() error {
+			err := work(i)
+			failed.CompareAndSwap(false, err != nil)
+			return err
+		})
+	}
+	return group.Wait()
+}
+
+func (u *upload) commit(written, removed []string) error {
+	u.next = &manifest{manifestSchema, u.base.Generation + 1, map[string]manifestFile{}}
+	maps.Copy(u.next.Files, u.base.Files)
+	for _, name := range removed {
+		delete(u.next.Files, name)
+	}
+	files := make([]manifestFile, len(written))
+	var done atomic.Uint64
+	err := inParallel(len(written), func(i int) (err error) {
+		if files[i], err = u.putFile(written[i]); u.Uploading != nil {
+			u.Uploading(done.Add(1), uint64(len(written)))
+		}
+		return err
+	})
+	if err != nil {
+		return err
+	}
+	for i, name := range written {
+		u.next.Files[name] = files[i]
+	}
+	text, err := json.Marshal(u.next)
+	if err != nil {
+		return err
+	} else if len(text) > maxManifest {
+		return fault.Refused("the list of files for %s would pass the limit of %d MiB", u.text, maxManifest>>20).WithHint("seal and prune old shards")
+	}
+	if err = u.put(manifestKey, bytes.NewReader(text), int64(len(text)), &condition{u.base.etag}); err == nil {
+		return nil
+	}
+	// A refusal may arrive as a broken connection, and a retry is refused if its first try went through.
+	now, etag, readErr := u.get(manifestKey, maxManifest)
+	switch {
+	case bytes.Equal(now, text):
+		return nil
+	case errors.Is(err, errPrecondition) || readErr == nil && etag != u.base.etag:
+		return errMoved
+	}
+	return err
+}
+
+// putFile passes over the parts that an interrupted push has left.
+func (u *upload) putFile(name string) (f manifestFile, err error) {
+	if !isBulk(name) {
+		text, err := disk.ReadFile(u.stage, name, maxManifest)
+		return manifestFile{Text: string(text)}, err
+	}
+	file, size, err := disk.OpenSized(u.stage, name)
+	if err != nil {
+		return f, err
+	}
+	defer disk.Close(file)
+	digest := sha256.New()
+	if _, err := io.Copy(digest, io.NewSectionReader(file, 0, size)); err != nil {
+		return f, err
+	}
+	f = manifestFile{Size: size, Generation: u.next.Generation, Digest: hex.EncodeToString(digest.Sum(nil)[:16])}
+	for offset := int64(0); offset < size && err == nil; offset += partSize {
+		if key, length := f.key(name, offset), min(partSize, size-offset); u.stored[key] != length {
+			err = u.put(dataFolder+key, io.NewSectionReader(file, offset, length), length, nil)
+		}
+	}
+	return f, err
+}
+
+func (u *upload) putAnchor(name string) error {
+	data, err := disk.ReadFile(u.stage, name, maxManifest)
+	if err != nil {
+		return err
+	}
+	return u.put(dataFolder+name, bytes.NewReader(data), int64(len(data)), nil)
+}
+
+// sweep deletes what was replaced, and what failed pushes left. An object of this
+// generation or an earlier one that the manifest does not name can never be named
+// again, so it is safe to delete whatever other pushers are doing.
+func (u *upload) sweep() error {
+	var garbage []string
+	for key := range u.stored {
+		name, f, ok := parseKey(key)
+		if named := u.next.Files[name]; ok && f.Generation <= u.next.Generation && (named.Generation != f.Generation || named.Digest != f.Digest) {
+			garbage = append(garbage, dataFolder+key)
+		}
+	}
+	err := inParallel(len(garbage), func(i int) error {
+		if err := u.remove(garbage[i]); !disk.Missing(err) {
+			return err
+		}
+		return nil
+	})
+	if err != nil {
+		return fmt.Errorf("the push is complete, but objects that it replaced remain, with any bodies since erased; push again to delete them: %w", err)
+	}
+	return nil
+}

@@ -1,0 +1,149 @@
+package remote
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os/exec"
+	"strings"
+	"time"
+
+	"github.com/dsmlog/dsm/internal/disk"
+	"github.com/dsmlog/dsm/internal/readfs"
+	"github.com/dsmlog/dsm/internal/safetext"
+	"github.com/dsmlog/dsm/internal/store"
+)
+
+// sshCommand runs dsm on a host. As with git, a shell reads DSM_SSH_COMMAND.
+func (s *session) sshCommand(ctx context.Context, a address, words ...string) *exec.Cmd {
+	// The host's shell starts in the home directory.
+	dir := cmp.Or(strings.TrimPrefix(a.path, "~/"), ".")
+	words = append([]string{cmp.Or(s.Getenv("DSM_SSH_DSM"), "dsm")}, words...)
+	args := []string{"--", a.host, strings.Join(words, " ") + " -- '" + strings.ReplaceAll(dir, "'", `'\''`) + "'"}
+	if a.port != "" {
+		args = append([]string{"-p", a.port}, args...)
+	}
+	if custom := s.Getenv("DSM_SSH_COMMAND"); custom != "" {
+		return exec.CommandContext(ctx, "sh", append([]string{"-c", custom + ` "$@"`, "ssh"}, args...)...)
+	}
+	return exec.CommandContext(ctx, "ssh", args...)
+}
+
+// overSSH starts a dsm command on a host and talks to it.
+func (s *session) overSSH(a address, words []string, talk func(*wire) error) error {
+	const grace = 2 * time.Second
+	ctx, stop := context.WithCancel(s.ctx)
+	defer stop()
+	cmd := s.sshCommand(ctx, a, words...)
+	if cmd.WaitDelay = grace; s.Stderr != nil {
+		safe := safetext.NewWriter(s.Stderr)
+		defer safe.Close()
+		cmd.Stderr = safe
+	}
+	out, outErr := cmd.StdinPipe()
+	in, err := cmd.StdoutPipe()
+	if err = errors.Join(err, outErr); err == nil {
+		err = cmd.Start()
+	}
+	if err != nil {
+		return fmt.Errorf("starting ssh: %w", err)
+	}
+	hangUp := func() { disk.Close(out); disk.Close(in) }
+	defer context.AfterFunc(s.ctx, hangUp)()
+	w := newWire(s.ctx, in, out)
+	err = w.expectGreeting()
+	greeted := err == nil
+	if greeted {
+		err = talk(w)
+	}
+	hangUp()
+	defer time.AfterFunc(grace, stop).Stop()
+	exit := cmd.Wait()
+	if !errors.Is(err, errHungUp) {
+		return err
+	} else if !greeted {
+		return fmt.Errorf("ssh did not start dsm at %s (%v): it must be on the PATH there, or be named in DSM_SSH_DSM", a.text, exit)
+	}
+	return fmt.Errorf("%s: %w", a.text, err)
+}
+
+func (s *session) readSSH(a address, work func(*store.Store) error) error {
+	return s.overSSH(a, []string{"upload-pack"}, func(w *wire) error {
+		opened, err := w.receive()
+		if err = cmp.Or(err, opened.err(a.text)); err != nil {
+			return err
+		}
+		source := &wireSource{w: w, moved: &s.moved}
+		err = s.open(readfs.New(a.text, source), work)
+		_ = source.tell(message{Op: opDone}) // the work stands whether or not it arrives
+		return err
+	})
+}
+
+// UploadPack is the far side of a clone or fetch over SSH. It changes nothing.
+func UploadPack(ctx context.Context, dir string, in io.Reader, out io.Writer) error {
+	s, w := newSession(ctx, Options{}), newWire(ctx, in, out)
+	a, err := diskAddress(dir)
+	var home *store.Store
+	if err == nil {
+		home, err = store.Open(a.path, s.Store)
+	}
+	var opened message
+	opened.fail(notThere(err))
+	w.greet()
+	if sendErr := w.send(opened, nil); err != nil || sendErr != nil {
+		return sendErr
+	}
+	return serve(w, &localSource{home.Files(), &s.moved}, func(message) (bool, error) { return true, nil })
+}
+
+func (s *session) pushSSH(home *store.Store, a address, accepted func() error) (transfer *store.Transfer, err error) {
+	words := []string{"receive-pack"}
+	for flag, set := range map[string]bool{"erasures": s.Apply.Erasures, "truncations": s.Apply.Truncations, "prunes": s.Apply.Prunes} {
+		if set {
+			words = append(words, "--apply-"+flag)
+		}
+	}
+	err = s.overSSH(a, words, func(w *wire) error {
+		// Noted first, since nothing makes the host wait before it reads.
+		if err := accepted(); err != nil {
+			return err
+		}
+		return serve(w, &localSource{home.Files(), &s.moved}, func(m message) (bool, error) {
+			if m.Op == opProgress {
+				if s.Progress != nil {
+					s.Progress(uint64(m.Offset), uint64(m.Size))
+				}
+				return false, nil
+			}
+			if transfer = m.Transfer; transfer == nil && m.Error == "" {
+				m.Error = "the other side sent no result"
+			}
+			return true, m.err(a.text)
+		})
+	})
+	return transfer, err
+}
+
+// ReceivePack is the far side of a push over SSH. It verifies what it takes, and
+// tells the pusher the outcome; its error is only about the connection.
+func ReceivePack(ctx context.Context, dir string, apply store.Consent, in io.Reader, out io.Writer) error {
+	s := newSession(ctx, Options{})
+	source := &wireSource{w: newWire(ctx, in, out), moved: &s.moved}
+	source.w.greet()
+	s.Apply, s.Progress = apply, func(done, total uint64) {
+		_ = source.tell(message{Op: opProgress, Offset: int64(done), Size: int64(total)}) // the next read reports
+	}
+	done := message{Op: opDone}
+	a, err := diskAddress(dir)
+	if err == nil {
+		err = s.open(readfs.New("the pushed repository", source), func(origin *store.Store) (err error) {
+			done.Transfer, err = s.receive(a.path, origin, func() error { return nil })
+			return err
+		})
+	}
+	done.fail(err)
+	return source.tell(done)
+}

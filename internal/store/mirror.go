@@ -1,0 +1,168 @@
+package store
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/go-git/go-billy/v5"
+
+	"github.com/dsmlog/dsm/internal/disk"
+	"github.com/dsmlog/dsm/internal/fault"
+	"github.com/dsmlog/dsm/internal/overlay"
+	"github.com/dsmlog/dsm/keys"
+	"github.com/dsmlog/dsm/verdict"
+)
+
+const (
+	mirrorFile  = "mirror"
+	maxSettings = 64 << 20
+)
+
+// syncFiles are the names at the top of a repository that belong to mirrors and pushes.
+var syncFiles = []string{mirrorFile, overlay.Dir, conflictsDir, remotesFile}
+
+// Mirror is what a mirror remembers.
+type Mirror struct {
+	// Origin is where it fetches from. It is empty in a mirror that is pushed to.
+	Origin string `json:"origin,omitempty"`
+	// Keys are those it was cloned under, or else the first key that it saw.
+	Keys []keys.Public `json:"keys,omitempty"`
+	// Kept gives, by shard, the bodies that an admin has erased and this copy still holds.
+	Kept map[string][]verdict.Range `json:"kept,omitempty"`
+}
+
+func readMirror(fsys billy.Filesystem) (m Mirror, err error) {
+	text, err := disk.ReadFile(fsys, mirrorFile, maxSettings)
+	if err == nil && json.Unmarshal(text, &m) != nil {
+		err = fault.Damaged("the file %q in %s is damaged", mirrorFile, fsys.Root()).WithHint("clone the repository again")
+	}
+	return m, err
+}
+
+func (m *Mirror) write(fsys billy.Filesystem) error {
+	text, err := json.MarshalIndent(m, "", "  ")
+	if err != nil {
+		return err
+	}
+	return disk.WriteFile(fsys, mirrorFile, append(text, '\n'))
+}
+
+// asMirror has a store read through any fetch that is committed but not yet in place.
+func (s *Store) asMirror() *Store {
+	s.mirror, s.fs = s.fs, overlay.Committed(s.fs)
+	return s
+}
+
+func (s *Store) refuseMirror() error {
+	if s.mirror == nil {
+		return nil
+	}
+	return fault.Refused("%s is a mirror, which changes only by fetch or push", s.Dir()).
+		WithHint("do this in the repository that it mirrors")
+}
+
+// Mirror returns what a mirror remembers, and refuses any other repository.
+func (s *Store) Mirror() (Mirror, error) {
+	if s.mirror == nil {
+		return Mirror{}, fault.Refused("%s is not a mirror", s.Dir()).WithHint("make one with: dsm clone URL DIR")
+	}
+	return readMirror(s.fs)
+}
+
+// InitMirror makes an empty directory a mirror, which its first [Store.Fetch]
+// fills. It also takes over a mirror that never got that far.
+func InitMirror(dir string, settings Mirror, options Options) (*Store, error) {
+	dir, err := filepath.Abs(dir)
+	if err == nil {
+		err = disk.MakeRoot(dir, 0o777)
+	}
+	if err != nil {
+		return nil, err
+	}
+	return InitMirrorFS(disk.Dir(dir), settings, options)
+}
+
+// InitMirrorFS is [InitMirror] at the root of a filesystem.
+func InitMirrorFS(fsys billy.Filesystem, settings Mirror, options Options) (*Store, error) {
+	s := newStore(fsys, options).asMirror()
+	if err := s.mustBeUnfilled(); err != nil {
+		return nil, err
+	}
+	return s, s.mirrorLocked(func() error {
+		if err := s.mustBeUnfilled(); err != nil {
+			return err
+		}
+		return settings.write(fsys)
+	})
+}
+
+func (s *Store) mustBeUnfilled() error {
+	entries, err := disk.List(s.fs, ".")
+	for _, entry := range entries {
+		switch name := entry.Name(); {
+		case slices.Contains([]string{mirrorFile, overlay.Dir, locksDir, disk.TempDir, "lost+found"}, name):
+		case slices.Contains(topLevel, name) || slices.Contains(syncFiles, name):
+			return fault.Refused("%s already holds a repository", s.Dir()).WithHint("update a mirror with dsm fetch, or name a new directory")
+		case !strings.HasPrefix(name, "."):
+			return fault.Refused("%s is not empty: it holds %q", s.Dir(), name).WithHint("name a new directory")
+		}
+	}
+	return err
+}
+
+// mirrorLocked runs work as a mirror's only writer, after finishing what a crash left.
+func (s *Store) mirrorLocked(work func() error) error {
+	lock := disk.NewLock(s.mirror, locksDir+"/mirror")
+	defer lock.Close()
+	if err := lock.Acquire(true, s.options.LockTimeout); err != nil {
+		return err
+	}
+	if err := errors.Join(overlay.Finish(s.mirror), newStore(s.mirror, s.options).sweepTemp()); err != nil {
+		return err
+	}
+	return work()
+}
+
+// commit puts a stage in force and in place, and drops what earlier tries left.
+func (s *Store) commit(stage *overlay.Stage) error {
+	if err := stage.Commit(); err != nil {
+		return err
+	}
+	if err := overlay.Finish(s.mirror); err != nil {
+		return err
+	}
+	return overlay.RemoveTree(s.mirror, overlay.Dir)
+}
+
+// tidyMirror is tidy for a mirror, whose packs each fetch has merged already.
+func (s *Store) tidyMirror(_ context.Context, shard string, _ func(func() error) error) error {
+	return s.mirrorLocked(func() error {
+		defer s.relist(packDir(shard))
+		stage := overlay.NewStage(s.mirror, s.mirror, overlay.Dir)
+		if err := newStore(stage, s.options).mendIndexes(shard); err != nil {
+			return err
+		}
+		return s.commit(stage)
+	})
+}
+
+func (s *Store) mendIndexes(shard string) error {
+	l, err := s.listPacks(shard)
+	if err != nil {
+		return err
+	}
+	for _, p := range l.closed {
+		sound, err := s.indexIsSound(p)
+		if err == nil && !sound {
+			err = s.repack([]closedPack{p}, p.end)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}

@@ -1,6 +1,7 @@
 package store
 
 import (
+	"errors"
 	"fmt"
 	"path/filepath"
 	"runtime"
@@ -213,11 +214,16 @@ func (w *writer) admitBlob(blob objects.Blob) (err error) {
 			return err
 		}
 	}
-	stamp, err := disk.StampOf(w.s.fs, objects.BlobPath(blob.ID))
-	if err == nil && !stamp.Exists() {
+	stored, size, err := objects.OpenBlob(w.s.fs, blob.ID)
+	if errors.Is(err, fault.ErrNotFound) {
 		return fault.NotFound("the attachment %q (%s) is not in the repository", blob.Name, blob.ID)
+	} else if err != nil {
+		return err
 	}
-	return err
+	if disk.Close(stored); size != blob.Size { // no mirror would take it
+		return fault.Invalid("the attachment %q has %d bytes, not %d", blob.Name, size, blob.Size)
+	}
+	return nil
 }
 
 func (w *writer) commit(drafts []draft, busy bool) ([]objects.ID, error) {

@@ -93,6 +93,7 @@ type appendCmd struct {
 	Attach    []string `placeholder:"FILE" help:"A file to store with the entry. Repeatable."`
 	Stdin     bool     `xor:"input" help:"Record each line of JSON Lines on stdin as an entry."`
 	Batch     bool     `xor:"input" help:"Answer a JSON request per line of stdin. Other arguments give the defaults. See docs/scripting.md."`
+	Recorder  bool     `help:"With --batch: take requests of any length, and keep running while the repository cannot be opened."`
 	Quiet     bool     `short:"q" help:"Do not print IDs."`
 	signerFlag
 }
@@ -108,6 +109,8 @@ func (c *appendCmd) Validate() error {
 		return fault.Invalid("name the shard to append to")
 	case streamed && (c.Content != nil || len(c.Attach) > 0):
 		return fault.Invalid("content and --attach do not go with --stdin or --batch")
+	case c.Recorder && (!c.Batch || len(c.Link) > 0):
+		return fault.Invalid("--recorder goes with --batch, and not with --link")
 	case c.Batch && c.Quiet:
 		return fault.Invalid("--quiet does not go with --batch, whose replies carry the errors")
 	case !streamed && c.Content == nil && len(c.Attach) == 0:
@@ -117,11 +120,19 @@ func (c *appendCmd) Validate() error {
 }
 
 func (c *appendCmd) Run(e *env) error {
+	labels := store.Event{Type: c.Type, SessionID: c.SessionID, Source: c.Source, Body: objects.Body{Metadata: []byte(c.Metadata)}}
+	if c.Recorder {
+		dir, err := store.Discover(e.dataDir)
+		if err != nil {
+			return err
+		}
+		open := func() (*store.Store, error) { return e.openAs(c.As) }
+		return batch.ServeRecorder(dir, open, e.stdin, e, batch.Defaults{Shard: c.Shard, Labels: labels})
+	}
 	s, err := e.openAs(c.As)
 	if err != nil {
 		return err
 	}
-	labels := store.Event{Type: c.Type, SessionID: c.SessionID, Source: c.Source, Body: objects.Body{Metadata: []byte(c.Metadata)}}
 	for _, rev := range c.Link {
 		linked, err := s.Resolve(rev)
 		if err != nil {

@@ -35,6 +35,8 @@ type server struct {
 	// recorders are kept by shard, for what they remember of its sessions.
 	recorders map[string]*session.Recorder
 	recording recording
+	// unopened is set while a recorder's repository could not be opened.
+	unopened *unopened
 }
 
 // call is a request on its way to a reply.
@@ -49,25 +51,33 @@ type call struct {
 // Serve answers the requests of in until it ends. A request that fails gets an
 // error reply; only a failure to read or to reply ends the stream.
 func Serve(s *store.Store, in io.Reader, out io.Writer, defaults Defaults) error {
-	srv := &server{store: s, defaults: defaults, out: bufio.NewWriter(out), recorders: map[string]*session.Recorder{}}
-	requests := lines.NewReader(in, maxRequest)
+	srv := newServer(out, defaults)
+	srv.store = s
+	return srv.serve(lines.NewReader(in, maxRequest))
+}
+
+func newServer(out io.Writer, defaults Defaults) *server {
+	return &server{defaults: defaults, out: bufio.NewWriter(out), recorders: map[string]*session.Recorder{}}
+}
+
+func (s *server) serve(requests *lines.Reader) error {
 	for {
 		line, err := requests.Next()
 		switch {
 		case errors.Is(err, io.EOF):
-			return srv.flush()
+			return s.flush()
 		case errors.Is(err, fault.ErrInvalid):
-			srv.waiting = append(srv.waiting, &call{err: err})
+			s.waiting = append(s.waiting, &call{err: err})
 		case err != nil:
-			return errors.Join(err, srv.flush())
+			return errors.Join(err, s.flush())
 		default:
-			if err := srv.accept(line); err != nil {
+			if err := s.accept(line); err != nil {
 				return err
 			}
 		}
 		// The reader's buffer bounds how much can be waiting.
 		if !requests.Ready() {
-			if err := srv.flush(); err != nil {
+			if err := s.flush(); err != nil {
 				return err
 			}
 		}
@@ -76,6 +86,12 @@ func Serve(s *store.Store, in io.Reader, out io.Writer, defaults Defaults) error
 
 func (s *server) accept(line []byte) error {
 	r, op, err := parseRequest(line)
+	if err == nil {
+		err = s.ensureOpen(r, op)
+	}
+	if err == nil && op.secrets != nil {
+		err = s.redactMembers(r, op.secrets)
+	}
 	c := &call{requestID: r.raw("id"), err: err}
 	switch {
 	case err != nil:

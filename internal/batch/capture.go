@@ -60,17 +60,22 @@ func (s *server) captured(r *request, kind string, compose func(capture.Composer
 	if r.err != nil {
 		return "", nil, r.err
 	}
-	if s.recording.gaps == nil {
-		s.recording.gaps = map[string]*capture.Gaps{}
-	}
-	if s.recording.gaps[shard] == nil {
-		s.recording.gaps[shard] = capture.NewGaps(s.store.Dir(), shard)
-	}
+	gaps := s.recording.gapsOf(s.store.Dir(), shard)
 	event, err := compose(capture.Composer{Store: s.store, Redactor: s.recording.redactor}, labels)
 	if err != nil {
-		s.recording.gaps[shard].Note(kind, err)
+		gaps.Note(kind, err)
 	}
 	return shard, &event, err
+}
+
+func (c *recording) gapsOf(dir, shard string) *capture.Gaps {
+	if c.gaps == nil {
+		c.gaps = map[string]*capture.Gaps{}
+	}
+	if c.gaps[shard] == nil {
+		c.gaps[shard] = capture.NewGaps(dir, shard)
+	}
+	return c.gaps[shard]
 }
 
 // setRules takes a request's "redact": absent or true, false, or an object.

@@ -15,6 +15,10 @@ import (
 type operation struct {
 	// members are those it takes besides op and id. Any other is refused.
 	members []string
+	// secrets are the members that a request's "redact" applies to, where that is optional.
+	secrets []string
+	// captures is the type of entry that a capture operation counts as when it is lost.
+	captures string
 	// event returns an entry to append, which may share a commit with others.
 	event func(*server, *request) (shard string, event *store.Event, err error)
 	// run is called once every earlier request is committed.
@@ -23,24 +27,58 @@ type operation struct {
 
 var operations = map[string]operation{
 	"append": {
-		members: []string{"shard", "content", "encoding", "type", "session_id", "source", "metadata", "links", "attach"},
+		members: []string{"shard", "content", "encoding", "type", "session_id", "source", "metadata", "links", "attach", "redact"},
+		secrets: []string{"content", "metadata"},
 		event:   (*server).appendEvent,
 	},
 	"show": {members: []string{"rev"}, run: (*server).show},
 
-	"session.start":    {members: []string{"shard", "session_id", "actions_per_day", "cooldown_seconds", "source", "metadata", "attach"}, run: (*server).startSession},
-	"session.act":      {members: []string{"shard", "session_id", "action", "args", "source", "metadata", "attach"}, run: (*server).act},
-	"session.confirm":  {members: []string{"shard", "intent", "outcome", "result", "source", "metadata", "attach"}, run: (*server).confirm},
-	"session.snapshot": {members: []string{"shard", "session_id", "content", "source", "metadata", "attach"}, run: (*server).snapshot},
-	"session.end":      {members: []string{"shard", "session_id", "source", "metadata", "attach"}, run: (*server).endSession},
+	"session.start": {
+		members: []string{"shard", "session_id", "actions_per_day", "cooldown_seconds", "source", "metadata", "attach", "redact"},
+		secrets: []string{"metadata"},
+		run:     (*server).startSession,
+	},
+	"session.act": {
+		members: []string{"shard", "session_id", "action", "args", "source", "metadata", "attach", "redact"},
+		secrets: []string{"action", "args", "metadata"},
+		run:     (*server).act,
+	},
+	"session.confirm": {
+		members: []string{"shard", "intent", "outcome", "result", "source", "metadata", "attach", "redact"},
+		secrets: []string{"result", "metadata"},
+		run:     (*server).confirm,
+	},
+	"session.snapshot": {
+		members: []string{"shard", "session_id", "content", "source", "metadata", "attach", "redact"},
+		secrets: []string{"content", "metadata"},
+		run:     (*server).snapshot,
+	},
+	"session.end": {
+		members: []string{"shard", "session_id", "source", "metadata", "attach", "redact"},
+		secrets: []string{"metadata"},
+		run:     (*server).endSession,
+	},
 	"memory.add": {
-		members: []string{"shard", "kind", "statement", "confidence", "depends_on", "source_refs", "allow_missing", "session_id", "source", "metadata", "attach"},
+		members: []string{"shard", "kind", "statement", "confidence", "depends_on", "source_refs", "allow_missing", "session_id", "source", "metadata", "attach", "redact"},
+		secrets: []string{"statement", "metadata"},
 		run:     (*server).addMemory,
 	},
 
-	"capture.intent": {members: []string{"shard", "action", "args", "session_id", "source", "metadata", "redact"}, event: (*server).captureIntent},
-	"capture.result": {members: []string{"shard", "intent", "outcome", "result", "session_id", "source", "metadata", "redact"}, event: (*server).captureResult},
-	"capture.event":  {members: []string{"shard", "type", "content", "links", "session_id", "source", "metadata", "redact"}, event: (*server).captureEvent},
+	"capture.intent": {
+		members:  []string{"shard", "action", "args", "session_id", "source", "metadata", "redact"},
+		captures: "intent",
+		event:    (*server).captureIntent,
+	},
+	"capture.result": {
+		members:  []string{"shard", "intent", "outcome", "result", "session_id", "source", "metadata", "redact"},
+		captures: "result",
+		event:    (*server).captureResult,
+	},
+	"capture.event": {
+		members:  []string{"shard", "type", "content", "links", "session_id", "source", "metadata", "redact"},
+		captures: "event",
+		event:    (*server).captureEvent,
+	},
 }
 
 func (s *server) appendEvent(r *request) (string, *store.Event, error) {

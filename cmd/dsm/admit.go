@@ -6,6 +6,7 @@ import (
 
 	"github.com/dsmlog/dsm/internal/govern"
 	"github.com/dsmlog/dsm/internal/safetext"
+	"github.com/dsmlog/dsm/internal/store"
 	"github.com/dsmlog/dsm/objects"
 )
 
@@ -24,7 +25,25 @@ type admissionFlags struct {
 	signerFlag
 }
 
-// printDecision prints a decision, and the lane entry that it led to, if any.
+// decisionReport takes a decision, and the lane entry that it led to, if any.
+type decisionReport = func(d *govern.Decision, projection objects.ID) error
+
+// run prints each decision, and fails unless all allow.
+func (f *admissionFlags) run(e *env, decide func(*store.Store, decisionReport) error) error {
+	s, err := e.openAs(f.As)
+	if err != nil {
+		return err
+	}
+	var refusal error
+	err = decide(s, func(d *govern.Decision, projection objects.ID) error {
+		if d.Verdict != govern.Allow {
+			refusal = errFailed
+		}
+		return f.printDecision(e, d, projection)
+	})
+	return cmp.Or(err, refusal)
+}
+
 func (f *admissionFlags) printDecision(e *env, d *govern.Decision, projection objects.ID) error {
 	if f.JSON {
 		return e.printJSON(struct {
@@ -35,10 +54,7 @@ func (f *admissionFlags) printDecision(e *env, d *govern.Decision, projection ob
 			Projection objects.ID `json:"projection,omitzero"`
 		}{d.ID, d.Time, d, d.Explain(), projection})
 	}
-	if projection.IsZero() {
-		projection = d.ID
-	}
-	e.printID(projection)
+	e.printID(cmp.Or(projection, d.ID))
 	e.notef("%s %s (%s): %s", d.Verdict, d.Entry.Short(), d.Reason, safetext.Line(d.Explain()))
 	return nil
 }
@@ -50,16 +66,7 @@ func (c *admitCmd) Help() string {
 }
 
 func (c *admitCmd) Run(e *env) error {
-	s, err := e.openAs(c.As)
-	if err != nil {
-		return err
-	}
-	var refusal error
-	err = govern.Admit(e.context(), s, c.Revs, func(_ *objects.Record, d *govern.Decision) error {
-		if d.Verdict != govern.Allow {
-			refusal = errFailed
-		}
-		return c.printDecision(e, d, objects.ID{})
+	return c.run(e, func(s *store.Store, report decisionReport) error {
+		return govern.Admit(e.context(), s, c.Revs, func(_ *objects.Record, d *govern.Decision) error { return report(d, objects.ID{}) })
 	})
-	return cmp.Or(err, refusal)
 }

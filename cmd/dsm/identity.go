@@ -27,8 +27,8 @@ type identityCmd struct {
 	History  identityHistoryCmd  `cmd:"" help:"List an agent's registrations and revocations, oldest first." example:"dsm identity history billing-bot"`
 }
 
-// changeRules runs a change to the rules and prints the ID of its entry.
-func (f signerFlag) changeRules(e *env, change func(*store.Store) (objects.ID, error)) error {
+// create opens the repository, runs change and prints the ID of the entry that it made.
+func (f signerFlag) create(e *env, change func(*store.Store) (objects.ID, error)) error {
 	s, err := e.openAs(f.As)
 	if err != nil {
 		return err
@@ -70,7 +70,7 @@ func (c *identityRegisterCmd) Run(e *env) (err error) {
 			return fmt.Errorf("--key: %w", err)
 		}
 	}
-	return c.changeRules(e, func(s *store.Store) (objects.ID, error) { return govern.Register(e.context(), s, enrolment) })
+	return c.create(e, func(s *store.Store) (objects.ID, error) { return govern.Register(e.context(), s, enrolment) })
 }
 
 type identityRevokeCmd struct {
@@ -84,7 +84,7 @@ func (c *identityRevokeCmd) Help() string {
 }
 
 func (c *identityRevokeCmd) Run(e *env) error {
-	return c.changeRules(e, func(s *store.Store) (objects.ID, error) { return govern.Revoke(e.context(), s, c.Agent, c.Reason) })
+	return c.create(e, func(s *store.Store) (objects.ID, error) { return govern.Revoke(e.context(), s, c.Agent, c.Reason) })
 }
 
 type identityListCmd struct {

@@ -70,7 +70,7 @@ func (c *policySetCmd) Run(e *env) error {
 	if err != nil {
 		return err
 	}
-	return c.changeRules(e, func(s *store.Store) (objects.ID, error) { return govern.SetPolicy(e.context(), s, c.Owner, policy) })
+	return c.create(e, func(s *store.Store) (objects.ID, error) { return govern.SetPolicy(e.context(), s, c.Owner, policy) })
 }
 
 type policyShowCmd struct {
@@ -109,7 +109,7 @@ type policyRevokeCmd struct {
 }
 
 func (c *policyRevokeCmd) Run(e *env) error {
-	return c.changeRules(e, func(s *store.Store) (objects.ID, error) {
+	return c.create(e, func(s *store.Store) (objects.ID, error) {
 		return govern.RevokePolicy(e.context(), s, c.Owner, c.Reason)
 	})
 }
@@ -147,7 +147,7 @@ type replyFlags struct {
 }
 
 func (f *replyFlags) reply(e *env, approve bool) error {
-	return f.changeRules(e, func(s *store.Store) (objects.ID, error) {
+	return f.create(e, func(s *store.Store) (objects.ID, error) {
 		return govern.Answer(e.context(), s, f.Request, govern.Reply{Approve: approve, Reason: f.Reason, For: f.For})
 	})
 }

@@ -121,7 +121,7 @@ func (v *review) takeDecision(d *Decision) {
 func (v *review) takeEntry(entry *objects.Record) error {
 	agent := v.rules.AgentOf(entry)
 	if j := v.judged[entry.ID]; j != nil {
-		v.compare(j, entry, agent)
+		v.compare(j, entry)
 	} else if entry.Type == activity.TypeIntent && v.rules.identities[agent] != nil {
 		if v.Undecided++; v.complete {
 			v.Findings = append(v.Findings, findingOn(entry, "undecided", "%q recorded an action on which the policy was not asked", agent))
@@ -140,7 +140,7 @@ func (v *review) takeEntry(entry *objects.Record) error {
 	return nil
 }
 
-func (v *review) compare(j *judged, entry *objects.Record, agent string) {
+func (v *review) compare(j *judged, entry *objects.Record) {
 	if j.seen = true; entry.Erased {
 		v.Unchecked++
 	} else if !j.Call.IsZero() {
@@ -150,10 +150,15 @@ func (v *review) compare(j *judged, entry *objects.Record, agent string) {
 		}
 		j.content = objects.Sum(content)
 	}
-	// A recorder leaves out an action's name that it had to redact, and denies it.
-	if j.Agent != agent || j.Type != entry.Type || !entry.Erased && j.Action != "" && j.Action != actionOf(entry) {
+	if !v.rules.Describes(&j.Request, entry) {
 		v.Findings = append(v.Findings, j.finding("decision_mismatch", "it describes another agent, type or action than %s@%d has", entry.Shard, entry.Seq))
 	}
+}
+
+// Describes reports whether a request tells the truth about its entry. It may
+// leave out an action, as a recorder does with one it had to redact: that is denied.
+func (r *Rules) Describes(q *Request, entry *objects.Record) bool {
+	return q.Agent == r.AgentOf(entry) && q.Type == entry.Type && (entry.Erased || q.Action == "" || q.Action == actionOf(entry))
 }
 
 func (v *review) finish(verdicts map[string]*verdict.Shard) {

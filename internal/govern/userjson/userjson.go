@@ -25,7 +25,12 @@ func Read(r io.Reader, limit int) ([]byte, error) {
 
 // Decode reads one object into a struct. A name that is unknown or repeated is
 // an error: a misspelt rule must not pass for no rule.
-func Decode(text []byte, into any) error {
+func Decode(text []byte, into any) error { return decode(text, into, json.RejectUnknownMembers(true)) }
+
+// DecodeKnown is [Decode] that passes over unknown names.
+func DecodeKnown(text []byte, into any) error { return decode(text, into) }
+
+func decode(text []byte, into any, options ...json.Options) error {
 	switch trimmed := bytes.TrimSpace(text); {
 	case len(trimmed) == 0:
 		return fault.Invalid("it is empty: want a JSON object")
@@ -34,16 +39,21 @@ func Decode(text []byte, into any) error {
 	case trimmed[0] != '{':
 		return fault.Invalid("it starts with %.12q: want a JSON object", trimmed)
 	}
-	err := json.Unmarshal(text, into, json.RejectUnknownMembers(true))
+	err := json.Unmarshal(text, into, options...)
 	if err == nil {
 		return nil
 	}
-	line := func(offset int64) int { return 1 + bytes.Count(text[:min(offset, int64(len(text)))], []byte("\n")) }
+	place := func(offset int64) string {
+		if !bytes.Contains(bytes.TrimSpace(text), []byte("\n")) {
+			return ""
+		}
+		return fmt.Sprintf("line %d: ", 1+bytes.Count(text[:min(offset, int64(len(text)))], []byte("\n")))
+	}
 	if e, ok := errors.AsType[*jsontext.SyntacticError](err); ok {
-		return fault.Invalid("line %d: not valid JSON: %w", line(e.ByteOffset), e.Err)
+		return fault.Invalid("%snot valid JSON: %w", place(e.ByteOffset), e.Err)
 	}
 	if e, ok := errors.AsType[*json.SemanticError](err); ok {
-		return fault.Invalid("line %d: %s", line(e.ByteOffset), describe(e))
+		return fault.Invalid("%s%s", place(e.ByteOffset), describe(e))
 	}
 	return fault.Invalid("%w", err)
 }

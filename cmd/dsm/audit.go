@@ -1,0 +1,167 @@
+package main
+
+import (
+	"cmp"
+	"fmt"
+	"io"
+	"time"
+
+	"github.com/dsmlog/dsm/internal/export"
+	"github.com/dsmlog/dsm/internal/fault"
+	"github.com/dsmlog/dsm/internal/govern"
+	"github.com/dsmlog/dsm/internal/govern/audit"
+	"github.com/dsmlog/dsm/internal/safetext"
+	"github.com/dsmlog/dsm/internal/store"
+	"github.com/dsmlog/dsm/keys"
+	"github.com/dsmlog/dsm/verdict"
+)
+
+func init() {
+	register(groupProofs, command{
+		name: "audit", grammar: new(auditCmd),
+		summary: "Verify the trail, then check the recorded actions against a policy file.",
+		example: "dsm audit --policy rules.json -o report.json\ndsm audit verify report.json --key \"$(cat trusted.key)\"",
+	})
+}
+
+type auditCmd struct {
+	Run    auditRunCmd    `cmd:"" default:"withargs" help:"Check the trail against a policy file. The word \"run\" may be left out." example:"dsm audit --policy rules.json --shard sessions -o report.json"`
+	Verify auditVerifyCmd `cmd:"" help:"Check a saved report's signature. It needs no repository." example:"dsm audit verify report.json --key \"$(cat trusted.key)\""`
+}
+
+type auditRunCmd struct {
+	Policy string   `required:"" placeholder:"FILE" help:"The rules, as JSON, or - for stdin. See docs/governance.md."`
+	Shard  []string `placeholder:"SHARD" help:"Audit only this shard. Repeatable."`
+	Key    []string `placeholder:"HEX" help:"A public key that you trust, as for verify. Repeatable."`
+	Output string   `short:"o" placeholder:"FILE" help:"Save the report, signed."`
+	Signer string   `placeholder:"HEX" help:"Sign it with this key from \"dsm key new\", in place of one of the repository's."`
+	JSON   bool     `help:"Print JSON (dsm.audit.v1)."`
+	signerFlag
+}
+
+func (c *auditRunCmd) Help() string {
+	return "Exits 0 if the trail verifies and breaks no rule, and 1 otherwise. An unknown rule is a usage error."
+}
+
+func (c *auditRunCmd) Run(e *env) error {
+	policy, err := parseFile(e, c.Policy, govern.MaxPolicy, audit.ParsePolicy)
+	if err = cmp.Or(err, export.Spare(c.Output, c.Policy)); err != nil {
+		return err
+	}
+	options, err := (&verdictFlags{Shard: c.Shard, Key: c.Key}).options(e)
+	if err != nil {
+		return err
+	}
+	r, err := e.reader()
+	if err != nil {
+		return err
+	}
+	key, err := c.signingKey(e)
+	if err != nil {
+		return err
+	}
+	report, err := audit.Run(e.context(), r, policy, options, time.Now())
+	if err == nil && key != nil {
+		err = export.ToFile(c.Output, func(w io.Writer) error { return report.Sign(w, key) })
+	}
+	if err != nil {
+		return err
+	}
+	if c.JSON {
+		err = e.printJSON(report)
+	} else {
+		e.printAudit(report)
+	}
+	if err == nil && report.Status != audit.Compliant {
+		return errFailed
+	}
+	return err
+}
+
+// signingKey returns nil if no report is to be saved.
+func (c *auditRunCmd) signingKey(e *env) (key *keys.Private, err error) {
+	switch {
+	case c.Output == "" && c.Signer+c.As != "":
+		return nil, fault.Invalid("--signer and --as need -o, since only a saved report is signed")
+	case c.Output == "":
+		return nil, nil
+	case c.Signer != "":
+		public, err := keys.ParsePublic(c.Signer)
+		ring, ringErr := keys.DefaultRing()
+		if err = cmp.Or(err, ringErr); err != nil {
+			return nil, fmt.Errorf("--signer: %w", err)
+		}
+		return ring.Load(public)
+	}
+	var s *store.Store
+	if s, err = e.openAs(c.As); err == nil {
+		key, err = s.Signer()
+	}
+	if err != nil {
+		return nil, fault.Refused("no key to sign the report: %v", err).WithHint("make one with `dsm key new`, and name it with --signer")
+	}
+	return key, nil
+}
+
+func (e *env) printAudit(report *audit.Report) {
+	printFindings := func(findings []verdict.Finding) {
+		for _, f := range findings {
+			printField(e, "finding", f.Code+": "+f.Message)
+		}
+	}
+	for _, s := range report.Shards {
+		printField(e, "shard_id", s.ID)
+		e.printf("total_entries: %d\nactions_checked: %d\nsessions_checked: %d\nunchecked: %d\ntruncations: %d\nviolation_count: %d\n",
+			s.Total, s.Actions, s.Sessions, s.Unchecked, s.Truncations, s.Count)
+		for _, v := range s.Violations {
+			if v.Outcome != "" {
+				v.Detail += " (outcome: " + v.Outcome + ")"
+			}
+			printField(e, "violation", fmt.Sprintf("%s %s@%d %s: %s", v.Entry.Short(), s.ID, v.Seq, v.Rule, v.Detail))
+		}
+		printFindings(s.Findings)
+		e.printf("status: %s\n\n", safetext.Line(s.Status))
+	}
+	printFindings(report.Findings)
+	printField(e, "trust", string(report.Trust))
+	printField(e, "audit", report.Status)
+	printField(e, "scope", report.Scope)
+}
+
+type auditVerifyCmd struct {
+	File string   `arg:"" help:"The saved report, or - for stdin."`
+	Key  []string `placeholder:"HEX" help:"A public key that may have signed it. Repeatable. Without it, anyone's signature passes."`
+	JSON bool     `help:"Print JSON."`
+}
+
+func (c *auditVerifyCmd) Help() string {
+	return "Exits 0 if the report is as it was signed, whatever the audit found."
+}
+
+func (c *auditVerifyCmd) Run(e *env) error {
+	trusted, err := parseKeyFlags(c.Key)
+	if err != nil {
+		return err
+	}
+	signed, err := parseFile(e, c.File, audit.MaxSigned, audit.ParseSigned)
+	if err != nil {
+		return err
+	}
+	check, err := signed.Verify(trusted)
+	if err != nil {
+		return err
+	}
+	if c.JSON {
+		err = e.printJSON(check)
+	} else if printField(e, "status", check.Status); check.Report != nil {
+		e.printf("signer: %s\ntrust: %s\naudited: %s\n", safetext.Line(check.Key), check.Trust, toSecond(check.Report.Time))
+		printField(e, "audit", check.Report.Status)
+	}
+	if check.Status != audit.Intact {
+		return cmp.Or(err, error(errFailed))
+	}
+	if len(trusted) == 0 {
+		e.notef("note: the signer was taken from the file; pass --key to rule out a re-signed report")
+	}
+	return err
+}

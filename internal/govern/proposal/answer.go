@@ -1,0 +1,169 @@
+package proposal
+
+import (
+	"bytes"
+	"encoding/json"
+	"fmt"
+	"slices"
+	"strings"
+	"unicode/utf8"
+
+	strictjson "github.com/go-json-experiment/json"
+
+	"github.com/dsmlog/dsm/internal/fault"
+	"github.com/dsmlog/dsm/internal/jsonx"
+	"github.com/dsmlog/dsm/internal/pyjson"
+)
+
+// Answer is what a provider said.
+type Answer struct {
+	raw string
+	// structured is the object that holds the requested fields, or {}.
+	structured []byte
+	// objects are all that the answer holds, and prose is the text around them.
+	// The boundaries apply to all of it, so nothing hides beside the chosen object.
+	objects [][]byte
+	prose   []string
+	// defects are rejections that were found while reading.
+	defects []Issue
+}
+
+// ParseAnswer reads {raw_output, structured_output}, or takes any other text for
+// the raw output. A provider's faults are no error: they are grounds for rejection.
+func ParseAnswer(text []byte) (*Answer, error) {
+	if !utf8.Valid(text) || bytes.IndexByte(text, 0) >= 0 {
+		return nil, fault.Invalid("it is not UTF-8 text: if it is UTF-16 or Latin-1, save it as UTF-8")
+	}
+	envelope, err := pyjson.UTF8.Append(nil, text)
+	raw, structured := member(envelope, "raw_output"), member(envelope, "structured_output")
+	if err != nil || raw == nil && structured == nil {
+		return answerFromText(string(text)), nil
+	}
+	a := &Answer{structured: []byte("{}")}
+	var isText bool
+	if a.raw, isText = jsonx.String(raw); raw != nil && !isText {
+		a.defects = append(a.defects, wrongType("raw_output", "a string"))
+	}
+	if structured != nil && structured[0] != '{' {
+		a.defects = append(a.defects, wrongType("structured_output", "an object"))
+	} else if structured != nil {
+		a.structured, a.objects = structured, [][]byte{structured}
+	}
+	a.objects = append(a.objects, without(envelope, "raw_output", "structured_output", "narrative", "content"))
+	a.search(a.raw)
+	for _, holder := range [][]byte{envelope, a.structured} {
+		for _, name := range []string{"narrative", "raw_output", "content"} {
+			if text, isText := jsonx.String(member(holder, name)); isText && text != a.raw {
+				a.search(text)
+			}
+		}
+	}
+	return a, nil
+}
+
+func answerFromText(raw string) *Answer {
+	a := &Answer{raw: raw, structured: []byte("{}")}
+	a.search(raw)
+	return a
+}
+
+// search takes in the JSON objects that stand in a text. The first that holds a
+// requested field becomes the structured output, unless that has one already.
+func (a *Answer) search(text string) {
+	// Each false start may read to the end of the text, so they are bounded.
+	const maxFalseStarts = 64
+	for from, falseStarts := 0, 0; falseStarts < maxFalseStarts; {
+		start := strings.IndexByte(text[from:], '{') + from
+		if start < from {
+			break
+		}
+		var found json.RawMessage
+		if json.NewDecoder(strings.NewReader(text[start:])).Decode(&found) != nil {
+			from, falseStarts = start+1, falseStarts+1
+			continue
+		}
+		a.prose, text, from = append(a.prose, text[:start]), text[start+len(found):], 0
+		object, err := pyjson.UTF8.Append(nil, found)
+		if err != nil {
+			a.defects = append(a.defects, Issue{Code: "malformed_answer", Message: "the answer holds JSON that two readers could take differently, such as a repeated name"})
+			continue
+		}
+		if a.objects = append(a.objects, object); !hasRequestedField(a.structured) && hasRequestedField(object) {
+			a.structured = object
+		}
+	}
+	a.prose = append(a.prose, text)
+}
+
+func hasRequestedField(object []byte) bool {
+	requested := []string{"proposal", "claimed_checks", "claimed_check_coverage", "limitations", "candidate_rule_handling", "truth_claim"}
+	return slices.ContainsFunc(requested, func(name string) bool { return !isEmpty(member(object, name)) })
+}
+
+// member is for JSON that pyjson has spelled. It takes null for absent.
+func member(object []byte, name string) []byte {
+	if value := jsonx.Member(object, name); string(value) != "null" {
+		return value
+	}
+	return nil
+}
+
+func isEmpty(value []byte) bool {
+	return slices.Contains([]string{"", `""`, "[]", "{}", "false"}, string(value))
+}
+
+func without(object []byte, names ...string) []byte {
+	rest := []byte{'{'}
+	_ = jsonx.Members(object, func(name, value []byte) { // it has been parsed before
+		if !slices.Contains(names, string(name)) {
+			rest = append(append(append(jsonx.Quote(rest, name), ':'), value...), ',')
+		}
+	})
+	return append(bytes.TrimSuffix(rest, []byte(",")), '}')
+}
+
+// preimage returns the bytes whose hash is the raw_output_hash, as Daryl spells them.
+func (a *Answer) preimage(p Provider) ([]byte, error) {
+	return pyjson.ASCII.Marshal(map[string]any{"provider": p, "raw_output": a.raw, "structured_output": json.RawMessage(a.structured)})
+}
+
+// fields is the structured output, as far as its members have the right types.
+type fields struct {
+	proposal, ruleHandling, coverageLevel string
+	claimed, limitations, warnings, open  []string
+	coverage                              []struct {
+		Check string `json:"check_id"`
+		How   string `json:"coverage"`
+	}
+}
+
+func (a *Answer) fields() (f fields, defects []Issue) {
+	const text, texts = "a string", "a list of strings"
+	for _, field := range []struct {
+		name, want string
+		into       any
+	}{
+		{"proposal", text, &f.proposal},
+		{"claimed_checks", texts, &f.claimed},
+		{"claimed_check_coverage", "a list of {check_id, coverage}, both strings", &f.coverage},
+		{"limitations", texts, &f.limitations},
+		{"candidate_rule_handling", text, &f.ruleHandling},
+		{"truth_claim", "true or false", new(bool)},
+		{"warnings", texts, &f.warnings},
+		{"surfaced_missing_checks", texts, &f.open},
+		{"coverage_level", text, &f.coverageLevel},
+		{"promoted_candidate_rules", "a list", new([]any)},
+		{"candidate_rules", "a list of objects", new([]struct{})},
+		{"scope", "an object", new(struct{})},
+		{"referenced_scope", "an object", new(struct{})},
+	} {
+		if value := member(a.structured, field.name); value != nil && strictjson.Unmarshal(value, field.into) != nil {
+			defects = append(defects, wrongType(field.name, field.want))
+		}
+	}
+	return f, defects
+}
+
+func wrongType(field, want string) Issue {
+	return Issue{Code: "invalid_field_type", Field: field, Message: fmt.Sprintf("%q must be %s", field, want)}
+}

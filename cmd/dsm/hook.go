@@ -62,7 +62,7 @@ func (c *hookRecordCmd) Run(e *env) (err error) {
 	if err != nil {
 		return err
 	}
-	if !c.Strict {
+	if !c.Strict && !c.Policy {
 		debug.SetTraceback("crash") // a fatal error of the runtime would otherwise exit with 2
 	}
 	data, err := io.ReadAll(e.stdin)
@@ -109,7 +109,7 @@ func exitAsHook(e *env, args []string, err error) int {
 
 func failsClosed(arg string) bool {
 	flag, value, _ := strings.Cut(arg, "=")
-	return flag == "--strict" && value != "false"
+	return (flag == "--strict" || flag == "--policy") && value != "false"
 }
 
 // settingsFlags name an agent's settings file.
@@ -170,7 +170,7 @@ func (c *hookInstallCmd) Run(e *env) error {
 	if err != nil {
 		return err
 	}
-	change, err := agent.Install(path, program, append(c.args(), "--data-dir="+filepath.ToSlash(s.Dir())), c.Strict)
+	change, err := agent.Install(path, program, append(c.args(), "--data-dir="+filepath.ToSlash(s.Dir())), c.Strict || c.Policy)
 	if err != nil {
 		return err
 	}

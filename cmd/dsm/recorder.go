@@ -6,6 +6,7 @@ import (
 
 	"github.com/dsmlog/dsm/internal/capture"
 	"github.com/dsmlog/dsm/internal/fault"
+	"github.com/dsmlog/dsm/internal/govern"
 	"github.com/dsmlog/dsm/internal/redact"
 	"github.com/dsmlog/dsm/internal/wrap"
 	"github.com/dsmlog/dsm/objects"
@@ -38,6 +39,7 @@ func (f *trailFlags) redactor() (redact.Redactor, error) {
 type recorderFlags struct {
 	trailFlags
 	Strict bool `help:"Stop an action that cannot be recorded. The default is to warn, go on and record the gap later."`
+	Policy bool `help:"Run only what the owner's policy allows the agent whose key signs. See docs/governance.md. Implies --strict."`
 }
 
 // args returns the flags as they would be typed.
@@ -50,6 +52,7 @@ func (f *recorderFlags) args() (args []string) {
 	add(f.Shard != "sessions", "--shard="+f.Shard)
 	add(f.As != "", "--as="+f.As)
 	add(f.Strict, "--strict")
+	add(f.Policy, "--policy")
 	add(f.NoRedact, "--no-redact")
 	for _, pattern := range f.Redact {
 		args = append(args, "--redact="+pattern)
@@ -68,6 +71,9 @@ func (f *recorderFlags) recorder(e *env, warn func(error)) (*capture.Recorder, e
 	}
 	options := capture.Options{Dir: e.dataDir, Store: e.storeOptions(f.As), Shard: f.Shard, Redactor: redactor, Strict: f.Strict, Warn: warn}
 	options.Store.LockTimeout = recorderLockTimeout
+	if f.Policy {
+		options.Gate = govern.Gate
+	}
 	recorder := capture.NewRecorder(options)
 	e.atExit(recorder.Close)
 	return recorder, nil

@@ -19,16 +19,15 @@ type Call struct {
 	intent objects.ID
 }
 
-// Begin is the one point at which an action is let through. It asks the gate and
-// makes the intent durable. If the decision does not allow the action, its result
+// Begin is the one point at which an action is let through. It makes the intent
+// durable and asks the gate. If the decision does not allow the action, its result
 // is recorded too and the call is nil.
 func (r *Recorder) Begin(a Action) (*Call, Decision) {
-	decision := r.ask(a)
-	a.Metadata = Object(a.Metadata).With("decision", decision.Detail)
 	call := &Call{recorder: r, action: a}
 	err := r.write(activity.TypeIntent, call.writeIntent)
+	decision := r.Require(err)
 	if decision.Allows() {
-		decision = r.Require(err)
+		decision = r.ask(a, call.intent)
 	}
 	if decision.Allows() {
 		return call, decision
@@ -39,13 +38,13 @@ func (r *Recorder) Begin(a Action) (*Call, Decision) {
 	return nil, decision
 }
 
-func (r *Recorder) ask(a Action) (decision Decision) {
+func (r *Recorder) ask(a Action, intent objects.ID) (decision Decision) {
 	if r.options.Gate == nil {
 		return decision
 	}
 	c, _, err := r.open()
 	if err == nil {
-		decision, err = r.options.Gate(c.Store, r.options.Shard, a)
+		decision, err = r.options.Gate(c, r.options.Shard, a, intent)
 	}
 	if err != nil {
 		return Decision{Outcome: activity.Denied, Reason: "it cannot be checked: " + err.Error()}
@@ -94,7 +93,7 @@ func (c *Call) End(result Result) {
 
 // Refuse ends a call that will not run.
 func (c *Call) Refuse(d Decision) {
-	c.End(Result{Outcome: d.Outcome, Value: Object{}.With("reason", Quote(d.Reason))})
+	c.End(Result{Outcome: d.Outcome, Value: Object{}.With("reason", Quote(d.Reason)).With("decision", d.Detail)})
 }
 
 // Note records something else that belongs to the call.

@@ -11,12 +11,13 @@ import (
 	"github.com/dsmlog/dsm/internal/activity"
 	"github.com/dsmlog/dsm/internal/redact"
 	"github.com/dsmlog/dsm/internal/store"
+	"github.com/dsmlog/dsm/objects"
 )
 
 // A Gate decides whether an action may run. It sees the action with its secrets,
-// before the intent is written, and may be called from several goroutines. An
+// once the intent is durable, and may be called from several goroutines. An
 // error denies the action.
-type Gate func(s *store.Store, shard string, a Action) (Decision, error)
+type Gate func(c Composer, shard string, a Action, intent objects.ID) (Decision, error)
 
 // Decision is a gate's answer. The zero Decision allows.
 type Decision struct {
@@ -24,7 +25,7 @@ type Decision struct {
 	Outcome string
 	// Reason is told to the agent and recorded in the result.
 	Reason string
-	// Detail is JSON that the intent keeps as its metadata's "decision", or nil.
+	// Detail is JSON that the result keeps as its "decision", or nil.
 	Detail []byte
 }
 
@@ -48,7 +49,7 @@ type Options struct {
 	Redactor redact.Redactor
 	// Strict stops an action whose intent cannot be written.
 	Strict bool
-	// Gate, if set, is asked before each action.
+	// Gate, if set, is asked before each action. It implies Strict.
 	Gate Gate
 	// Warn is told of each event that could not be written.
 	Warn func(error)
@@ -136,15 +137,20 @@ func (r *Recorder) Unparsed(labels Labels, data []byte) Decision {
 		}
 		return err
 	})
+	return r.Unchecked("it cannot be read", err)
+}
+
+// Unchecked is [Recorder.Require] for an action on which no gate can be asked.
+func (r *Recorder) Unchecked(why string, err error) Decision {
 	if r.options.Gate != nil {
-		return Decision{Outcome: activity.Denied, Reason: "it cannot be read, and so cannot be checked"}
+		return Decision{Outcome: activity.Denied, Reason: why + ", and so cannot be checked"}
 	}
 	return r.Require(err)
 }
 
 // Require returns the decision on an action, given the error of recording it.
 func (r *Recorder) Require(err error) Decision {
-	if err != nil && r.options.Strict {
+	if err != nil && (r.options.Strict || r.options.Gate != nil) {
 		return Decision{Outcome: activity.Denied, Reason: "it cannot be recorded: " + err.Error()}
 	}
 	return Decision{}

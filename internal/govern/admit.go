@@ -6,7 +6,6 @@ import (
 
 	"github.com/dsmlog/dsm/internal/activity"
 	"github.com/dsmlog/dsm/internal/fault"
-	"github.com/dsmlog/dsm/internal/jsonx"
 	"github.com/dsmlog/dsm/internal/store"
 	"github.com/dsmlog/dsm/keys"
 	"github.com/dsmlog/dsm/objects"
@@ -84,8 +83,7 @@ func admit(ctx context.Context, s *store.Store, agent string, entry *objects.Rec
 	if err != nil {
 		return nil, err
 	}
-	model, _ := jsonx.String(jsonx.Member(entry.Metadata, "model"))
-	r := Request{Agent: agent, Shard: entry.Shard, Entry: entry.ID, Type: entry.Type, Action: actionOf(entry), Model: modelLabel(model)}
+	r := Request{Agent: agent, Shard: entry.Shard, Entry: entry.ID, Type: entry.Type, Action: actionOf(entry), Model: modelOf(entry.Metadata)}
 	if r.SelfReference, err = refersToSelf(s, agent, entry); err != nil {
 		return nil, err
 	}

@@ -5,6 +5,7 @@ import (
 	"fmt"
 
 	"github.com/dsmlog/dsm/internal/activity"
+	"github.com/dsmlog/dsm/internal/capture"
 	"github.com/dsmlog/dsm/internal/fault"
 	"github.com/dsmlog/dsm/internal/jsonx"
 	"github.com/dsmlog/dsm/internal/pyjson"
@@ -13,24 +14,26 @@ import (
 	"github.com/dsmlog/dsm/objects"
 )
 
-// Call is an action whose intent this handle has just recorded.
-type Call struct {
-	Shard, Session string
-	Intent         objects.ID
-	Action, Model  string
-	// Args is what the tool would get, before any redaction.
-	Args []byte
-}
-
-// Decide records the decision on a call. The agent is whoever signed the intent.
-// The call may run only if there is no error and the verdict is Allow.
-func Decide(ctx context.Context, s *store.Store, c Call) (*Decision, error) {
-	key, agent, err := s.SignerOf(c.Shard)
+// Gate is the [capture.Gate] that enforces the policy. The agent is whoever
+// signed the intent, and the decision is durable before the action may run.
+func Gate(c capture.Composer, shard string, a capture.Action, intent objects.ID) (capture.Decision, error) {
+	key, agent, err := c.Store.SignerOf(shard)
 	if err != nil {
-		return nil, err
+		return capture.Decision{}, err
 	}
-	r := Request{Agent: agent, Shard: c.Shard, Entry: c.Intent, Type: activity.TypeIntent, Action: asLabel(c.Action), Model: modelLabel(c.Model)}
-	return decide(ctx, s, r, key.Public(), c.Session, func() objects.ID { return callDigest(key, c) })
+	r := Request{Agent: agent, Shard: shard, Entry: intent, Type: activity.TypeIntent, Model: modelOf(a.Metadata)}
+	if c.Label(a.Name) == a.Name { // a decision is permanent, so it cannot hold a name with a secret
+		r.Action = a.Name
+	}
+	d, err := decide(context.Background(), c.Store, r, key.Public(), c.Label(a.SessionID), func() objects.ID { return callDigest(key, a) })
+	if err != nil || d.Verdict == Allow {
+		return capture.Decision{}, err
+	}
+	outcome := activity.Denied
+	if d.Verdict == Pending {
+		outcome = activity.Paused
+	}
+	return capture.Decision{Outcome: outcome, Reason: fmt.Sprintf("%s (%s)", d.Explain(), d.Reason), Detail: jsonx.Quote(nil, d.ID.String())}, nil
 }
 
 // asLabel returns "" for text that a decision cannot hold.
@@ -41,8 +44,13 @@ func asLabel(text string) string {
 	return text
 }
 
-// modelLabel keeps a model whose name is too long from passing for none.
-func modelLabel(model string) string {
+// modelOf returns the model that an entry's metadata, or a hook's event in it,
+// names. One whose name is too long must not pass for none.
+func modelOf(metadata []byte) string {
+	model, named := jsonx.String(jsonx.Member(metadata, "model"))
+	if !named {
+		model, _ = jsonx.String(jsonx.Member(jsonx.Member(metadata, "hook"), "model"))
+	}
 	if asLabel(model) != model {
 		return "?"
 	}
@@ -52,8 +60,8 @@ func modelLabel(model string) string {
 // callDigest names an action and its arguments, in whatever order they are
 // given. It passes through the agent's private key, so that the permanent
 // decision does not let anyone guess arguments that were redacted or erased.
-func callDigest(key *keys.Private, c Call) objects.ID {
-	message := fmt.Appendf(nil, "dsm call v1\n%s\n%s\n", jsonx.Quote(nil, c.Action), objects.Sum(sortedJSON(c.Args)))
+func callDigest(key *keys.Private, a capture.Action) objects.ID {
+	message := fmt.Appendf(nil, "dsm call v1\n%s\n%s\n", jsonx.Quote(nil, a.Name), objects.Sum(sortedJSON(a.Args)))
 	return objects.Sum(key.Sign(message))
 }
 

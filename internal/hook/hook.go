@@ -91,7 +91,7 @@ func (p *Payload) Record(recorder *capture.Recorder, source string) (decision ca
 		kind = "prompt"
 	}
 	if err := recorder.Event(kind, labels, p.data); p.MayAct() {
-		return recorder.Require(err)
+		return recorder.Unchecked("it is not a preToolUse event", err)
 	}
 	return decision
 }

@@ -151,8 +151,7 @@ func locate(s *store.Store, shard, ref string) (*objects.Record, error) {
 	if err == nil && (shard == "" || found.Shard == shard) {
 		return found, nil
 	}
-	isHash := strings.Trim(strings.TrimPrefix(ref, "v1:"), "0123456789abcdefABCDEF") == ""
-	if err != nil && !errors.Is(err, fault.ErrNotFound) && (isHash || !errors.Is(err, fault.ErrInvalid)) {
+	if err != nil && !errors.Is(err, fault.ErrNotFound) && (reasoning.LooksLikeHash(ref) || !errors.Is(err, fault.ErrInvalid)) {
 		return nil, err
 	}
 	if !strings.HasPrefix(ref, "v1:") {

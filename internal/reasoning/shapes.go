@@ -1,9 +1,9 @@
-// Package reasoning knows the stored shape of memory records, and folds a stream
-// of them into the graph of what rests on what. It does no I/O.
+// Package reasoning knows the stored shape of memory records.
 package reasoning
 
 import (
 	"encoding/json"
+	"strings"
 
 	"github.com/dsmlog/dsm/internal/jsonx"
 	"github.com/dsmlog/dsm/objects"
@@ -78,4 +78,10 @@ func SourceID(r *objects.Record) string {
 	}
 	id, _ := jsonx.String(jsonx.Member(r.Metadata, "source_id"))
 	return id
+}
+
+// LooksLikeHash reports whether a reference is spelled as a hash or the start of one.
+func LooksLikeHash(ref string) bool {
+	digits := strings.TrimPrefix(ref, "v1:")
+	return len(digits) >= 4 && len(digits) <= 64 && strings.Trim(digits, "0123456789abcdefABCDEF") == ""
 }

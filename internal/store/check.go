@@ -42,6 +42,8 @@ type check struct {
 	progress func(entries uint64)
 	// taken sees each frame, with its index notes, once the check has.
 	taken func(*frame) error
+	// needsBody is as in a [Query].
+	needsBody func(raw []byte) bool
 	// took sees the hash of each entry, in order, for a Merkle tree.
 	took func(objects.ID)
 
@@ -115,7 +117,7 @@ func (c *check) follow(ctx context.Context, s *Store) error {
 		d.identity = c.identity.ID
 	}
 	if c.visit != nil || c.admit != nil {
-		d.query = new(Query)
+		d.query = &Query{NeedsBody: c.needsBody}
 	}
 	if c.pieces == nil {
 		c.pieces = s.walk(c.shard, c.want, min(c.floor(), c.want.to))

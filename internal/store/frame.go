@@ -210,7 +210,9 @@ func (d *decoding) inspect(f *frame, seq uint64, entry []byte, r *objects.Record
 	if d.query == nil {
 		return false
 	}
-	if !r.Erased && r.Body.Parse(r.RawBody) != nil {
+	if d.query.NeedsBody != nil && !d.query.NeedsBody(r.RawBody) {
+		r.Body = objects.Body{}
+	} else if !r.Erased && r.Body.Parse(r.RawBody) != nil {
 		l.defects |= bodyMalformed
 		return false
 	}

@@ -5,6 +5,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/dsmlog/dsm/internal/fault"
 	"github.com/dsmlog/dsm/internal/jsonx"
 	"github.com/dsmlog/dsm/objects"
 	"github.com/dsmlog/dsm/pack"
@@ -25,6 +26,21 @@ type Query struct {
 	Grep string
 	// Match is asked last, and from several goroutines at once. It must not keep the record.
 	Match func(*objects.Record) bool
+	// NeedsBody, if set, is shown each stored body. Where it says no, a reader may
+	// check the body's hash but leave it in RawBody, for [ParseBody]. That saves a
+	// quarter of the work, and does not go with Grep.
+	NeedsBody func(raw []byte) bool
+}
+
+// ParseBody fills in a record's body, if [Query.NeedsBody] left it out.
+func ParseBody(r *objects.Record) error {
+	if r.Erased || r.Content != nil {
+		return nil
+	}
+	if err := r.Body.Parse(r.RawBody); err != nil {
+		return fault.Damaged("shard %q: entry %d: %w", r.Shard, r.Seq, err).WithHint("dsm fsck --shard %s", r.Shard)
+	}
+	return nil
 }
 
 // Matches reports whether a record passes the query's filters.

@@ -28,6 +28,8 @@ type VerifyOptions struct {
 	// Visit sees each readable record, in order, before the verdict on it is
 	// known. Ask verdict.Shard.Stands afterwards.
 	Visit func(*objects.Record) error
+	// NeedsBody is as in a [Query], for the records that Visit sees.
+	NeedsBody func(raw []byte) bool
 	// Against is a checkpoint that the repository must extend.
 	Against *Kept
 	// Outside, if set, must be met by a stored checkpoint, or its policy by Against.
@@ -129,7 +131,7 @@ func (v *verification) shard(ctx context.Context, name string) (*check, error) {
 	var visited uint64
 	done := v.done
 	for looks := 1; ; looks++ {
-		c := &check{shard: name}
+		c := &check{shard: name, needsBody: v.options.NeedsBody}
 		if v.done = done; v.options.Progress != nil {
 			c.progress = func(entries uint64) {
 				v.done += entries

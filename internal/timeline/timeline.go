@@ -25,7 +25,7 @@ func Orphans(r store.Reader, shard, session string) iter.Seq2[*objects.Record, e
 		}
 		found := session == ""
 		for _, name := range shards {
-			q := store.Query{NewestFirst: true, Types: []string{activity.TypeIntent, activity.TypeResult}}
+			q := store.Query{NewestFirst: true, Types: []string{activity.TypeIntent, activity.TypeResult}, NeedsBody: func([]byte) bool { return false }}
 			if session != "" {
 				// A result need not carry its intent's session, so all that follows is read.
 				first, err := firstOf(r, name, session)
@@ -64,7 +64,7 @@ func unanswered(records iter.Seq2[*objects.Record, error]) iter.Seq2[*objects.Re
 				answered[intent] = true
 			} else if answered[r.ID] {
 				delete(answered, r.ID)
-			} else if r.Type == activity.TypeIntent && !yield(r, nil) {
+			} else if r.Type == activity.TypeIntent && !yield(r, store.ParseBody(r)) {
 				return
 			}
 		}

@@ -1,0 +1,243 @@
+package explain
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/dsmlog/dsm/internal/fault"
+	"github.com/dsmlog/dsm/internal/reasoning"
+	"github.com/dsmlog/dsm/internal/store"
+	"github.com/dsmlog/dsm/objects"
+)
+
+// Explain verifies q.Shard and walks it from a decision. Of options it takes the
+// keys and the progress. There is always a report: with an error, it holds that
+// error in the contract's form. A shard that fails is explained as far as it can
+// be, and the report is then not OK.
+func Explain(ctx context.Context, r store.Reader, q Query, options store.VerifyOptions) (*Report, error) {
+	g, err := verifyGraph(ctx, r, q.Shard, options)
+	if err != nil {
+		return Failed(q, err), err
+	}
+	root, code, err := g.decision(ctx, q)
+	if err != nil {
+		return failed(q, code, err), err
+	}
+	report, err := g.explain(ctx, q, root)
+	if err != nil {
+		return Failed(q, err), err
+	}
+	return report, nil
+}
+
+// Failed returns the report of an error that kept a query from being answered.
+func Failed(q Query, err error) *Report { return failed(q, codeFailed, err) }
+
+func failed(q Query, code string, err error) *Report {
+	return &Report{Schema: schema, Status: statusError, Query: q, Error: &Problem{code, err.Error()}}
+}
+
+// decision returns the record that a query asks about, or why not and its code.
+func (g *graph) decision(ctx context.Context, q Query) (root *node, code string, err error) {
+	lookUp := func(ref string) error {
+		err := g.load(ctx, []string{ref}, max(q.Depth, 1))
+		root = g.find(ref)
+		return err
+	}
+	if err := lookUp(q.Decision); err != nil {
+		return nil, codeFailed, err
+	}
+	var entry *objects.Record
+	if root == nil {
+		if entry, err = g.revision(q.Decision); entry != nil {
+			err = lookUp(entry.ID.String())
+		}
+		if err != nil {
+			return nil, codeFailed, err
+		}
+	}
+	switch failure := store.Failure(g.report, g.shard); {
+	case root != nil && root.Kind == reasoning.Decision && !root.erased:
+		root.cite(q.Decision)
+		return root, "", nil
+	case failure != nil && (len(g.report.Shards) == 0 || g.report.Shards[0].Total > 0 || !errors.Is(failure, fault.ErrNotFound)):
+		return nil, codeFailed, fmt.Errorf("no decision %.80q can be read: %w", q.Decision, failure)
+	case root != nil && root.Kind == reasoning.Decision:
+		return nil, codeFailed, fault.NotFound("decision %s was erased", root.id.Short()).WithHint("see why with: dsm log _journal --type erase")
+	case root != nil:
+		return nil, codeNotDecision, notDecision(root.id, "is a record of kind "+root.Kind)
+	case entry != nil:
+		return nil, codeNotDecision, notDecision(entry.ID, "is not a memory record")
+	}
+	return nil, codeNotFound, fault.NotFound("shard %q has no decision %.80q", g.shard, q.Decision).
+		WithHint("list them with: dsm log %s --type decision --oneline", g.shard)
+}
+
+func notDecision(id objects.ID, what string) error {
+	return fault.Refused("%s %s, and only a decision can be explained", id.Short(), what).WithHint("see it with: dsm show %s", id.Short())
+}
+
+// revision returns the shard's entry that a prefix or a place names, or nil.
+func (g *graph) revision(rev string) (entry *objects.Record, err error) {
+	if s, ok := g.reader.(*store.Store); ok {
+		entry, err = s.ResolveIn(g.shard, rev)
+	} else {
+		entry, err = g.reader.Resolve(rev)
+	}
+	switch {
+	case err == nil && entry.Shard == g.shard:
+		return entry, nil
+	case errors.Is(err, fault.ErrNotFound), errors.Is(err, fault.ErrDamaged) && !g.report.OK(), errors.Is(err, fault.ErrInvalid) && !reasoning.LooksLikeHash(rev):
+		return nil, nil
+	}
+	return nil, err
+}
+
+// walk is what a breadth-first walk from a decision has met.
+type walk struct {
+	root *node
+	// support holds the readable records, in the order met, without the root.
+	support []*node
+	// gaps holds the first edge to each thing that cannot be read.
+	gaps []edge
+	// unexplored are the records of the last level that have dependencies.
+	unexplored []string
+}
+
+// walk expands each record once. The root is not met by being the start, so that
+// a cycle back to it shows.
+func (g *graph) walk(ctx context.Context, root *node, depth int) (*walk, error) {
+	w := &walk{root: root}
+	missing := map[string]bool{}
+	level := []*node{root}
+	for left := max(depth, 1); left > 0 && len(level) > 0; left-- {
+		var refs []string
+		for _, n := range level {
+			refs = append(refs, n.DependsOn...)
+			for _, link := range n.links {
+				refs = append(refs, link.String())
+			}
+		}
+		if err := g.load(ctx, refs, left-1); err != nil {
+			return nil, err
+		}
+		var next []*node
+		for _, n := range level {
+			g.expand(n)
+			for _, e := range n.edges {
+				if e.to == nil && !missing[e.ref] {
+					missing[e.ref], w.gaps = true, append(w.gaps, e)
+				} else if e.to != nil && !e.to.met {
+					next = append(next, w.meet(e))
+				}
+			}
+		}
+		level = next
+	}
+	for _, n := range level {
+		if len(n.DependsOn) > 0 {
+			w.unexplored = append(w.unexplored, n.Hash)
+		}
+	}
+	return w, nil
+}
+
+func (w *walk) meet(e edge) *node {
+	n := e.to
+	n.met = true
+	if n.cite(e.ref); n.erased || n.lost {
+		w.gaps = append(w.gaps, e)
+	} else if n != w.root {
+		w.support = append(w.support, n)
+	}
+	return n
+}
+
+func (g *graph) explain(ctx context.Context, q Query, root *node) (*Report, error) {
+	w, err := g.walk(ctx, root, q.Depth)
+	if err != nil {
+		return nil, err
+	}
+	report := &Report{
+		Schema: schema, Status: statusOK, Query: q, Decision: &root.Record, Support: w.chain(), Sources: w.sources(),
+		Verification: &Verification{g.report.Status, "dsm verify --shard " + g.shard, scope},
+		root:         root, trust: g.report.Trust,
+	}
+	unresolved, err := unresolvedSources(ctx, g.reader, report.Sources)
+	if err != nil {
+		return nil, err
+	}
+	report.Warnings = w.warnings(store.Failure(g.report, g.shard), unresolved, q.Depth)
+	return report, nil
+}
+
+func (w *walk) chain() *Chain {
+	of := func(kind string) []*Record {
+		records := []*Record{}
+		for _, n := range w.support {
+			if n.Kind == kind {
+				records = append(records, &n.Record)
+			}
+		}
+		return records
+	}
+	return &Chain{of(reasoning.Fact), of(reasoning.Hypothesis), of(reasoning.Inference), of(reasoning.Decision)}
+}
+
+func (w *walk) records() []*node { return slices.Concat([]*node{w.root}, w.support) }
+
+func (w *walk) sources() []OwnedSource {
+	sources, listed := []OwnedSource{}, map[OwnedSource]bool{}
+	for _, n := range w.records() {
+		for _, source := range n.Sources {
+			if owned := (OwnedSource{source, n.Hash, n.Kind}); !listed[owned] {
+				listed[owned], sources = true, append(sources, owned)
+			}
+		}
+	}
+	return sources
+}
+
+func (w *walk) warnings(failure error, unresolved []Source, depth int) []Warning {
+	warnings := []Warning{}
+	if failure != nil {
+		warnings = append(warnings, Warning{Code: codeIntegrity, Message: failure.Error(), Hashes: w.failing()})
+	}
+	for _, e := range w.gaps {
+		if e.to == nil {
+			warnings = append(warnings, Warning{Code: codeMissing, Message: "the shard has no memory record by this reference", Ref: &e.ref})
+		}
+	}
+	for _, e := range w.gaps {
+		if e.to != nil && e.to.erased {
+			warnings = append(warnings, Warning{Code: codeErased, Message: "this " + e.to.Kind + " was erased, and its own dependencies are not followed", Ref: &e.ref, Hash: e.to.Hash})
+		}
+	}
+	for _, s := range unresolved {
+		warnings = append(warnings, Warning{Code: codeSource, Message: "this source cannot be read here", Shard: s.Shard, Hash: s.Hash})
+	}
+	if w.root.met {
+		warnings = append(warnings, Warning{Code: codeCycle, Message: "the decision is among its own grounds", Hash: w.root.Hash})
+	}
+	if len(w.unexplored) > 0 {
+		warnings = append(warnings, Warning{Code: codeDepth, Message: fmt.Sprintf("these records have dependencies past depth %d", max(depth, 1)), Hashes: w.unexplored})
+	}
+	return warnings
+}
+
+// failing returns the hashes of the records met that the verdict does not vouch for.
+func (w *walk) failing() []string {
+	hashes := []string{}
+	met := w.records()
+	for _, e := range w.gaps {
+		met = append(met, e.to)
+	}
+	for _, n := range met {
+		if n != nil && !n.stands {
+			hashes = append(hashes, n.Hash)
+		}
+	}
+	return hashes
+}

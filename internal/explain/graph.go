@@ -1,0 +1,180 @@
+package explain
+
+import (
+	"cmp"
+	"context"
+	"slices"
+	"strings"
+
+	"github.com/dsmlog/dsm/internal/fault"
+	"github.com/dsmlog/dsm/internal/pyjson"
+	"github.com/dsmlog/dsm/internal/reasoning"
+	"github.com/dsmlog/dsm/internal/store"
+	"github.com/dsmlog/dsm/objects"
+	"github.com/dsmlog/dsm/verdict"
+)
+
+// node is a memory record in the graph.
+type node struct {
+	Record
+	id    objects.ID
+	seq   uint64
+	aka   string
+	links []objects.ID
+	// erased and lost nodes have no content. A lost one is known only by a link to it.
+	erased, lost bool
+	stands       bool
+
+	// edges are set once the node is expanded, and run beside DependsOn.
+	edges []edge
+	met   bool
+}
+
+// edge is a reference, and what it resolves to or nil.
+type edge struct {
+	ref string
+	to  *node
+}
+
+// cite fixes the hash under which a node is shown: the one it had at its source,
+// unless the first reference to it is by its ID here.
+func (n *node) cite(ref string) {
+	if n.Hash != "" {
+		return
+	}
+	digits := strings.ToLower(strings.TrimPrefix(ref, "v1:"))
+	starts := func(hash string) bool { return strings.HasPrefix(strings.TrimPrefix(hash, "v1:"), digits) }
+	if n.Hash = n.id.String(); n.aka != "" && (starts(n.aka) || !starts(n.Hash)) {
+		n.Hash = n.aka
+	}
+}
+
+// graph holds the records of one verified shard that have been read so far.
+type graph struct {
+	reader  store.Reader
+	shard   string
+	options store.VerifyOptions
+	report  *verdict.Report
+
+	index *index
+	taken map[uint32]bool
+	named [namings]map[string]*node
+}
+
+// verifyGraph verifies a shard, and indexes it in the same pass.
+func verifyGraph(ctx context.Context, r store.Reader, shard string, options store.VerifyOptions) (g *graph, err error) {
+	options.Shards = []string{shard}
+	g = &graph{reader: r, shard: shard, options: options, index: newIndex(), taken: map[uint32]bool{}, named: [namings]map[string]*node{{}, {}, {}}}
+	options.Visit, options.NeedsBody = g.index.add, mayHaveOtherNames
+	if g.report, err = r.Verify(ctx, options); err != nil {
+		return nil, err
+	}
+	g.index.finish()
+	return g, nil
+}
+
+// load reads the records that refs name. Their links say what the next levels
+// will need, so those are read in the same go.
+func (g *graph) load(ctx context.Context, refs []string, levels int) error {
+	var candidates []uint32
+	for _, ref := range refs {
+		for naming := range namings {
+			candidates = g.index.appendCandidates(candidates, g.index.key(naming, ref))
+		}
+	}
+	seqs := g.index.reach(candidates, levels, g.taken)
+	if len(seqs) == 0 {
+		return nil
+	}
+	if g.report.OK() {
+		for r, err := range store.Pick(g.reader, g.shard, seqs) {
+			if err = cmp.Or(err, ctx.Err()); err == nil {
+				err = g.add(r)
+			}
+			if err != nil {
+				return err
+			}
+		}
+		return nil
+	}
+	// A log withholds a record that fails, but here it is to be shown and marked.
+	again := g.options
+	again.Visit = func(r *objects.Record) error {
+		if _, wanted := slices.BinarySearch(seqs, r.Seq); wanted {
+			return g.add(r)
+		}
+		return nil
+	}
+	_, err := g.reader.Verify(ctx, again)
+	return err
+}
+
+func (g *graph) add(r *objects.Record) error {
+	if g.report.OK() && !g.index.holds(r) {
+		return fault.Damaged("shard %q changed while it was being explained", g.shard).WithHint("dsm verify --shard %s", g.shard)
+	}
+	content, ok := reasoning.Parse(r)
+	if !ok && !r.Erased {
+		return nil
+	}
+	n := &node{id: r.ID, seq: r.Seq, aka: r.Aka, links: r.Links, erased: r.Erased, stands: g.report.Shards[0].Stands(r.Seq)}
+	n.Record = Record{
+		Kind: r.Type, Shard: r.Shard, Statement: content.Statement, Confidence: (*pyjson.Float)(content.Confidence),
+		DependsOn: append([]string{}, content.DependsOn...), Sources: []Source{}, Time: r.Time, Evidence: r.Blobs,
+	}
+	for _, ref := range content.SourceRefs {
+		n.Sources = append(n.Sources, Source{ref.Shard, ref.Entry})
+	}
+	for naming, name := range [namings]string{r.ID.String(), normal(r.Aka), reasoning.SourceID(r)} {
+		if holder := g.named[naming][name]; name != "" && (holder == nil || n.seq < holder.seq) {
+			g.named[naming][name] = n
+		}
+	}
+	return nil
+}
+
+// normal gives the spellings of a hash one form.
+func normal(ref string) string {
+	if id, err := objects.ParseID(ref); err == nil {
+		return id.String()
+	}
+	return ref
+}
+
+// find returns the loaded record that a reference names, or nil.
+func (g *graph) find(ref string) *node {
+	hash := normal(ref)
+	return cmp.Or(g.named[byID][hash], g.named[byAka][hash], g.named[bySourceID][ref])
+}
+
+// expand resolves a node's references, whose records and links are loaded.
+func (g *graph) expand(n *node) {
+	n.edges = make([]edge, len(n.DependsOn))
+	resolved := map[objects.ID]bool{}
+	var dangling []*edge
+	for i, ref := range n.DependsOn {
+		if n.edges[i] = (edge{ref, g.find(ref)}); n.edges[i].to != nil {
+			resolved[n.edges[i].to.id] = true
+		} else {
+			dangling = append(dangling, &n.edges[i])
+		}
+	}
+	// A link shows that a reference once resolved. Erasure takes a record's other
+	// names with its body, and damage may take the record.
+	var gone []*node
+	for _, link := range n.links {
+		switch target := g.named[byID][link.String()]; {
+		case resolved[link]:
+		case target == nil && !g.report.OK():
+			target = &node{id: link, lost: true}
+			g.named[byID][link.String()], gone = target, append(gone, target)
+		case target != nil && (target.erased || target.lost):
+			gone = append(gone, target)
+		}
+	}
+	for i, e := range dangling {
+		if e.to = g.find(e.ref); e.to == nil && len(gone) == len(dangling) {
+			e.to = gone[i]
+		}
+	}
+}

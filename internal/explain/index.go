@@ -1,0 +1,139 @@
+package explain
+
+import (
+	"bytes"
+	"hash/maphash"
+	"math"
+	"slices"
+
+	"github.com/dsmlog/dsm/internal/fault"
+	"github.com/dsmlog/dsm/internal/reasoning"
+	"github.com/dsmlog/dsm/objects"
+)
+
+// The ways to name a record, in the order in which a reference tries them.
+const (
+	byID = iota
+	byAka
+	bySourceID
+	namings
+)
+
+// index is what the verifying pass keeps of each memory record: its seq, and
+// 32-bit keys of its names and links. A million records would not fit in memory,
+// but these do. A key only points to candidates, which are then read and compared.
+// The seeds are secret, so no trail can be made to collide.
+type index struct {
+	seeds [namings]maphash.Seed
+	// A record's ordinal is its place in seqs. Its links end at linkEnds[ordinal].
+	seqs     []uint64
+	linkEnds []uint32
+	links    []uint32
+	// names holds key<<32 | ordinal, and is sorted once the pass is over.
+	names []uint64
+}
+
+func newIndex() *index {
+	return &index{seeds: [namings]maphash.Seed{maphash.MakeSeed(), maphash.MakeSeed(), maphash.MakeSeed()}}
+}
+
+func (x *index) idKey(id objects.ID) uint32 { return uint32(maphash.Bytes(x.seeds[byID], id[:])) }
+
+func (x *index) key(naming int, name string) uint32 {
+	if naming != bySourceID {
+		if id, err := objects.ParseID(name); err == nil {
+			return uint32(maphash.Bytes(x.seeds[naming], id[:]))
+		}
+	}
+	return uint32(maphash.String(x.seeds[naming], name))
+}
+
+// mayHaveOtherNames is a quick test that is true of every imported record's body.
+func mayHaveOtherNames(body []byte) bool {
+	return !bytes.HasSuffix(body, []byte(`,"metadata":{}}`)) && (bytes.Contains(body, []byte(`"source_id"`)) || bytes.Contains(body, []byte(`"aka"`)))
+}
+
+func (x *index) add(r *objects.Record) error {
+	if !reasoning.IsKind(r.Type) {
+		return nil
+	}
+	if uint64(max(len(x.seqs), len(x.links)+len(r.Links))) >= math.MaxUint32 {
+		return fault.Invalid("shard %q is past the limit of 2^32 memory records or links", r.Shard)
+	}
+	name := func(key uint32) { x.names = append(x.names, uint64(key)<<32|uint64(len(x.seqs))) }
+	if name(x.idKey(r.ID)); r.Aka != "" {
+		name(x.key(byAka, r.Aka))
+	}
+	if id := reasoning.SourceID(r); id != "" {
+		name(x.key(bySourceID, id))
+	}
+	for _, link := range r.Links {
+		x.links = append(x.links, x.idKey(link))
+	}
+	x.seqs, x.linkEnds = append(x.seqs, r.Seq), append(x.linkEnds, uint32(len(x.links)))
+	return nil
+}
+
+// finish sorts the names by key, keeping the order of equals. A radix sort takes
+// a quarter of the time of slices.Sort, which would show beside the verifying.
+func (x *index) finish() {
+	spare := make([]uint64, len(x.names))
+	for shift := 32; shift < 64; shift += 8 {
+		var starts [256]int
+		for _, name := range x.names {
+			starts[byte(name>>shift)]++
+		}
+		next := 0
+		for digit, count := range starts {
+			starts[digit], next = next, next+count
+		}
+		for _, name := range x.names {
+			spare[starts[byte(name>>shift)]] = name
+			starts[byte(name>>shift)]++
+		}
+		x.names, spare = spare, x.names
+	}
+}
+
+// appendCandidates appends the ordinals of the first records that have a key. Of
+// several that share a name the first counts, so a few are enough.
+func (x *index) appendCandidates(ordinals []uint32, key uint32) []uint32 {
+	const enough = 8
+	at, _ := slices.BinarySearch(x.names, uint64(key)<<32)
+	for _, name := range x.names[at:min(at+enough, len(x.names))] {
+		if uint32(name>>32) != key {
+			break
+		}
+		ordinals = append(ordinals, uint32(name))
+	}
+	return ordinals
+}
+
+// holds reports whether the verifying pass saw this very entry at its seq.
+func (x *index) holds(r *objects.Record) bool {
+	return slices.ContainsFunc(x.appendCandidates(nil, x.idKey(r.ID)), func(ordinal uint32) bool { return x.seqs[ordinal] == r.Seq })
+}
+
+// reach returns the sorted seqs of some records and of all that they link to,
+// through so many levels. It passes over those in taken, and adds to it.
+func (x *index) reach(level []uint32, levels int, taken map[uint32]bool) (seqs []uint64) {
+	for ; len(level) > 0 && levels >= 0; levels-- {
+		var next []uint32
+		for _, ordinal := range level {
+			if taken[ordinal] {
+				continue
+			}
+			taken[ordinal], seqs = true, append(seqs, x.seqs[ordinal])
+			start := uint32(0)
+			if ordinal > 0 {
+				start = x.linkEnds[ordinal-1]
+			}
+			for _, link := range x.links[start:x.linkEnds[ordinal]] {
+				next = x.appendCandidates(next, link)
+			}
+		}
+		level = next
+	}
+	slices.Sort(seqs)
+	return seqs
+}

@@ -1,0 +1,84 @@
+package explain
+
+import (
+	"context"
+	"errors"
+
+	"github.com/dsmlog/dsm/internal/fault"
+	"github.com/dsmlog/dsm/internal/reasoning"
+	"github.com/dsmlog/dsm/internal/store"
+	"github.com/dsmlog/dsm/objects"
+)
+
+// maxLookUps is how many sources are looked up one by one. For more, a pass over
+// their shard costs less.
+const maxLookUps = 512
+
+// unresolvedSources returns, once each and in order, the sources that cannot be read.
+func unresolvedSources(ctx context.Context, r store.Reader, sources []OwnedSource) (unresolved []Source, _ error) {
+	sought := map[string]map[string]bool{}
+	for _, s := range sources {
+		if sought[s.Shard] == nil {
+			sought[s.Shard] = map[string]bool{}
+		}
+		sought[s.Shard][normal(s.Hash)] = true
+	}
+	for shard, refs := range sought {
+		if shard == "" {
+			continue // to a reader that means every shard
+		}
+		if err := strikeFound(ctx, r, shard, refs); err != nil {
+			return nil, err
+		}
+	}
+	for _, s := range sources {
+		if ref := normal(s.Hash); sought[s.Shard][ref] {
+			unresolved = append(unresolved, s.Source)
+			delete(sought[s.Shard], ref)
+		}
+	}
+	return unresolved, nil
+}
+
+// strikeFound deletes the references that name an entry of a shard.
+func strikeFound(ctx context.Context, r store.Reader, shard string, refs map[string]bool) error {
+	s, indexed := r.(*store.Store)
+	scan := !indexed || len(refs) > maxLookUps
+	for ref := range refs {
+		if _, err := objects.ParseID(ref); err != nil || scan {
+			scan = true
+			break
+		}
+		if _, err := s.ResolveIn(shard, ref); err == nil {
+			delete(refs, ref)
+		} else if !meansAbsent(err) {
+			return err
+		}
+	}
+	if !scan {
+		return nil
+	}
+	for record, err := range r.Log(shard, store.Query{NeedsBody: mayHaveOtherNames}) {
+		if err == nil {
+			err = ctx.Err()
+			for _, name := range [...]string{record.ID.String(), record.Aka, reasoning.SourceID(record)} {
+				if name != "" {
+					delete(refs, normal(name))
+				}
+			}
+		}
+		if err != nil && !meansAbsent(err) {
+			return err
+		}
+		if len(refs) == 0 {
+			break
+		}
+	}
+	return nil
+}
+
+// meansAbsent is true of the errors for an entry or shard that is missing,
+// damaged or misnamed.
+func meansAbsent(err error) bool {
+	return errors.Is(err, fault.ErrNotFound) || errors.Is(err, fault.ErrDamaged) || errors.Is(err, fault.ErrInvalid)
+}

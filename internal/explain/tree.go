@@ -1,0 +1,171 @@
+package explain
+
+import (
+	"fmt"
+	"io"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/dsmlog/dsm/internal/safetext"
+	"github.com/dsmlog/dsm/objects"
+	"github.com/dsmlog/dsm/verdict"
+)
+
+// maxIndent is the level past which the tree stops moving right and numbers its
+// levels instead, so that a long chain does not take quadratic room.
+const maxIndent = 16
+
+// WriteTree writes an explanation that [Explain] returned, for a terminal. Each
+// record is spelled out once.
+func (r *Report) WriteTree(w io.Writer) {
+	t := &tree{w: w, shown: map[*node]bool{}, unresolved: map[Source]bool{}}
+	for _, warning := range r.Warnings {
+		switch warning.Code {
+		case codeIntegrity:
+			fmt.Fprintf(w, "DO NOT RELY ON THIS: %s\n\n", safetext.Line(warning.Message))
+		case codeSource:
+			t.unresolved[Source{warning.Shard, normal(warning.Hash)}] = true
+		}
+	}
+	for stack := []branch{{edge: edge{to: r.root}}}; len(stack) > 0; {
+		top := len(stack) - 1
+		stack = append(stack[:top], t.write(stack[top])...)
+	}
+	fmt.Fprintln(w)
+	for _, warning := range r.Warnings {
+		if warning.Code != codeIntegrity {
+			fmt.Fprintf(w, "warning: %s: %s (%s)\n", warning.Code, warning.Message, warning.subject())
+		}
+	}
+	fmt.Fprintf(w, "verification: %s (%s)\n", r.Verification.Status, trustText(r.trust))
+	if !r.OK() {
+		fmt.Fprintf(w, "next: %s\n", safetext.Line(r.Verification.Hint))
+	}
+}
+
+func trustText(trust verdict.Trust) string {
+	const limit = "; it shows what was recorded, not that it is true"
+	switch trust {
+	case verdict.TrustPinned:
+		return "under the key you gave" + limit
+	case verdict.TrustRepository:
+		return "signer taken from the repository" + limit
+	}
+	return string(trust) + limit
+}
+
+func (w *Warning) subject() string {
+	switch {
+	case w.Ref != nil:
+		return short(*w.Ref)
+	case w.Shard != "":
+		return safetext.Line(w.Shard) + ":" + short(w.Hash)
+	case len(w.Hashes) > 1:
+		return fmt.Sprintf("%s and %d more", short(w.Hashes[0]), len(w.Hashes)-1)
+	case len(w.Hashes) == 1:
+		return short(w.Hashes[0])
+	}
+	return short(w.Hash)
+}
+
+func short(ref string) string {
+	if id, err := objects.ParseID(ref); err == nil {
+		return id.Short()
+	}
+	return safetext.Line(ref)
+}
+
+type tree struct {
+	w          io.Writer
+	shown      map[*node]bool
+	unresolved map[Source]bool
+}
+
+// branch is an edge in its place: head starts its first line, and indent the others.
+type branch struct {
+	edge
+	level        int
+	head, indent string
+}
+
+// write writes one branch, and returns those beneath it, last first.
+func (t *tree) write(b branch) []branch {
+	n := b.to
+	if b.level > maxIndent {
+		b.head += fmt.Sprintf("[level %d] ", b.level)
+	}
+	if n == nil {
+		fmt.Fprintf(t.w, "%smissing %s\n", b.head, short(b.ref))
+		return nil
+	}
+	fmt.Fprintf(t.w, "%s%s\n", b.head, t.title(n))
+	if t.shown[n] || n.erased || n.lost {
+		return nil
+	}
+	t.shown[n] = true
+	margin := b.indent + "  "
+	if len(n.edges) > 0 {
+		margin = b.indent + "│ "
+	}
+	for _, line := range t.details(n) {
+		fmt.Fprintf(t.w, "%s%s\n", margin, line)
+	}
+	var beneath []branch
+	for i, e := range slices.Backward(n.edges) {
+		head, indent := "├─ ", "│  "
+		if i == len(n.edges)-1 {
+			head, indent = "└─ ", "   "
+		}
+		if b.level >= maxIndent {
+			indent = ""
+		}
+		beneath = append(beneath, branch{e, b.level + 1, b.indent + head, b.indent + indent})
+	}
+	return beneath
+}
+
+func (t *tree) title(n *node) string {
+	if n.lost {
+		return "unreadable " + short(n.Hash) + "  FAILS VERIFICATION"
+	}
+	parts := []string{n.Kind + " " + short(n.Hash)}
+	switch {
+	case n.erased:
+		parts = append(parts, "(erased)")
+	case t.shown[n]:
+		parts = append(parts, "(shown above)")
+	case n.Confidence != nil:
+		parts = append(parts, n.Time.UTC().Format(time.RFC3339), "confidence "+n.Confidence.String())
+	default:
+		parts = append(parts, n.Time.UTC().Format(time.RFC3339))
+	}
+	if !n.stands {
+		parts = append(parts, "FAILS VERIFICATION")
+	}
+	return strings.Join(parts, "  ")
+}
+
+// details quotes the statement, so that it cannot pass for a line of the tree.
+func (t *tree) details(n *node) (lines []string) {
+	for _, line := range statementLines(n.Statement) {
+		lines = append(lines, "> "+line)
+	}
+	cited := map[Source]bool{}
+	for _, s := range n.Sources {
+		line := "source: " + safetext.Line(s.Shard) + ":" + short(s.Hash)
+		if s.Hash = normal(s.Hash); t.unresolved[s] {
+			line += " (not found)"
+		}
+		if !cited[s] {
+			cited[s], lines = true, append(lines, line)
+		}
+	}
+	for _, blob := range n.Evidence {
+		lines = append(lines, fmt.Sprintf("evidence: %s (%s, %d bytes)", safetext.Line(blob.Name), blob.ID.Short(), blob.Size))
+	}
+	if n.edges == nil && len(n.DependsOn) > 0 {
+		lines = append(lines, fmt.Sprintf("… and %d beneath it, past --depth", len(n.DependsOn)))
+	}
+	return lines
+}

@@ -4,6 +4,8 @@ import subprocess
 import pytest
 from support import ROOT, Repository
 
+import dsm
+
 # Set before the frameworks are imported. CrewAI takes only "true".
 os.environ.update(
     CREWAI_DISABLE_TELEMETRY="true",
@@ -37,3 +39,14 @@ def repo(tmp_path, monkeypatch):
     repository = Repository(tmp_path / ".dsm")
     repository.run("init")
     return repository
+
+
+@pytest.fixture
+def client(repo):
+    with dsm.Client(repo.path) as client:
+        yield client
+
+
+@pytest.fixture
+def recorder(client):
+    return dsm.Recorder(client)

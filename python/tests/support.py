@@ -1,8 +1,14 @@
 """A repository as its user sees it, through the command line."""
 
 import json
+import os
 import subprocess
+import sys
+import textwrap
+from contextlib import contextmanager
 from pathlib import Path
+
+import zstandard
 
 ROOT = Path(__file__).resolve().parents[2]
 
@@ -25,5 +31,47 @@ class Repository:
         lines = self.run("log", "--reverse", "--json", *args).split("\n")
         return [json.loads(line) for line in lines if line]
 
+    def actions(self, *args):
+        """Returns (action, args, outcome, result) for each result, and checks what it links to."""
+        entries = {entry["id"]: entry for entry in self.log(*args)}
+        found = []
+        for entry in entries.values():
+            if entry["type"] == "result":
+                (intent,) = (entries[link] for link in entry["links"])
+                assert intent["type"] == "intent"
+                assert intent["session_id"] == entry["session_id"]
+                content = intent["content"] | entry["content"]
+                found.append(tuple(content.get(k) for k in ("action", "args", "outcome", "result")))
+        return found
+
+    def plain_bytes(self):
+        """Returns all that the packs and blobs hold."""
+        files = [*self.path.glob("packs/*/*.pack"), *self.path.glob("objects/*/*")]
+        decompressor = zstandard.ZstdDecompressor()
+        return b"".join(
+            decompressor.stream_reader(path.read_bytes(), read_across_frames=True).readall()
+            for path in files
+        )
+
+    @contextmanager
+    def away(self):
+        """Makes the repository unwritable, in a way that holds for root too."""
+        elsewhere = self.path.rename(self.path.with_name("elsewhere"))
+        self.path.write_text("not a directory")
+        try:
+            yield
+        finally:
+            self.path.unlink()
+            elsewhere.rename(self.path)
+
     def verdict(self, *args):
         return json.loads(self.call("verify", "--json", *args).stdout)
+
+
+def python(code):
+    """Runs a program that imports the package, and returns its stderr."""
+    env = os.environ | {"PYTHONPATH": str(ROOT / "python/src")}
+    command = [sys.executable, "-c", textwrap.dedent(code)]
+    done = subprocess.run(command, env=env, capture_output=True, text=True, timeout=600)
+    assert done.returncode == 0, done.stderr
+    return done.stderr

@@ -1,0 +1,39 @@
+"""The events that never reached dsm. It counts the ones that did."""
+
+import threading
+from datetime import datetime, timezone
+from typing import Any
+
+from ._fork import reset_in_children
+
+_MAX_REASONS = 8
+
+
+class Losses:
+    def __init__(self) -> None:
+        self._after_fork()
+        reset_in_children(self)
+
+    def _after_fork(self) -> None:
+        self._lock = threading.RLock()
+        #: The content of the "gap" entry that is due, if one is.
+        self.gap: dict[str, Any] | None = None
+
+    def note(self, reason: str) -> None:
+        now = datetime.now(timezone.utc).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
+        self.add({"lost": 1, "first": now, "last": now, "reasons": [reason]})
+
+    def add(self, gap: dict[str, Any]) -> None:
+        with self._lock:
+            known = self.gap or gap | {"lost": 0}
+            self.gap = {
+                "lost": known["lost"] + gap["lost"],
+                "first": min(known["first"], gap["first"]),
+                "last": max(known["last"], gap["last"]),
+                "reasons": list(dict.fromkeys(known["reasons"] + gap["reasons"]))[:_MAX_REASONS],
+            }
+
+    def take(self) -> dict[str, Any] | None:
+        with self._lock:
+            gap, self.gap = self.gap, None
+        return gap

@@ -1,0 +1,182 @@
+"""The rules that the decorator and the framework adapters share."""
+
+import atexit
+import logging
+import os
+import threading
+from collections.abc import Callable, Mapping
+from typing import Any, TypeVar, overload
+
+from ._client import Client
+from ._decorator import wrap
+from ._errors import UNAVAILABLE, Error, NotRecorded
+from ._losses import Losses
+from ._outcome import Outcome, of_exception
+from ._values import label, members
+
+log = logging.getLogger("dsm")
+
+F = TypeVar("F", bound=Callable[..., Any])
+Metadata = Mapping[str, object] | None
+
+
+class Recorder:
+    """Records actions without breaking the agent. It is safe for concurrent use.
+
+    An event that cannot be written is logged as a warning, and counted in a "gap"
+    entry once writing works. With `strict`, an action whose intent cannot be written
+    raises `NotRecorded` and does not run. The session ID is made up if not given.
+    """
+
+    def __init__(
+        self,
+        client: Client | None = None,
+        *,
+        shard: str = "sessions",
+        session_id: str | None = None,
+        source: str = "python",
+        strict: bool = False,
+    ) -> None:
+        self.client = client or Client()
+        self.shard = shard
+        self.session_id = session_id or f"py-{os.urandom(8).hex()}"
+        self.source = source
+        self.strict = strict
+        self._session_given = bool(session_id)
+        self._losses = Losses()
+
+    @overload
+    def tool(self, function: F, /) -> F: ...
+    @overload
+    def tool(self, /, *, name: str | None = None) -> Callable[[F], F]: ...
+    def tool(self, function: Any = None, /, *, name: str | None = None) -> Any:
+        """Decorates a function, plain, async or generator, so that each call is recorded."""
+        if function is None:
+            return lambda function: wrap(self, function, name)
+        return wrap(self, function, name)
+
+    def begin(self, action: str, args: object = None, *, metadata: Metadata = None) -> "Call":
+        """Records an intent. Run the action once this returns, then end the call."""
+        call = self._call(action, args, metadata)
+        call._begin()
+        return call
+
+    def _call(self, action: str, args: object, metadata: Metadata = None) -> "Call":
+        return Call(self, self.session_id, action, args, metadata)
+
+    def event(self, type: str, content: object = None, *, metadata: Metadata = None) -> None:
+        """Records something that is not an action."""
+        self._event(self.session_id, type, content, metadata)
+
+    def _event(self, session: str, type: str, content: object, metadata: Metadata) -> None:
+        given = members({"type": label(type), "content": content, "metadata": metadata})
+        self._write("event", self._labels(session) + given)
+
+    def _labels(self, session: str) -> str:
+        labels = {"session_id": label(session), "source": label(self.source)}
+        return members({"shard": self.shard, **labels})
+
+    def _write(self, kind: str, given: str) -> str | Error:
+        """Returns the entry's ID, or the error that it has warned of and counted."""
+        try:
+            entry: str = self.client._ask(f"capture.{kind}", given)["id"]
+        except Error as error:
+            log.warning("dsm: %s not recorded: %s", kind, error)
+            if error.code in (UNAVAILABLE, "invalid"):
+                if self._losses.gap is None:
+                    atexit.register(self._record_gap)
+                self._losses.note(f"{kind}: {error.message:.512}")
+            return error
+        if self._losses.gap is not None:
+            self._record_gap()
+        return entry
+
+    def _record_gap(self) -> None:
+        if gap := self._losses.take():
+            given = {"shard": self.shard, "type": "gap", "source": "dsm", "content": gap}
+            try:
+                self.client._ask("capture.event", members(given))
+            except Error:
+                self._losses.add(gap)
+
+
+class Call:
+    """An action that has begun, from `Recorder.begin`."""
+
+    def __init__(
+        self, recorder: Recorder, session: str, action: str, args: object, metadata: Metadata
+    ) -> None:
+        #: The ID of the intent, or None while that is not recorded.
+        self.intent: str | None = None
+        self._recorder = recorder
+        self._labels = recorder._labels(session)
+        # Encoded now, since the action may change its arguments.
+        self._content = members({"action": label(action or "unnamed"), "args": args})
+        self._metadata = metadata
+        # An async caller may be cancelled while another thread writes the intent.
+        self._lock = threading.RLock()
+        self._over = False
+
+    def _begin(self) -> None:
+        with self._lock:
+            if self._over:
+                return
+            written = self._write_intent(self._metadata)
+            self._stop_if_strict(written)
+
+    def _write_intent(self, metadata: Metadata) -> str | Error:
+        given = self._labels + self._content + members({"metadata": metadata})
+        written = self._recorder._write("intent", given)
+        if isinstance(written, str):
+            self.intent, self._content = written, ""
+        return written
+
+    def _resume(self, intent: str) -> None:
+        """Takes the place of _begin for an action that was paused, whose intent is on record."""
+        content = f',"content":{{{self._content[1:]}}}'
+        given = members({"type": "resume", "links": [intent], "metadata": self._metadata})
+        self._stop_if_strict(self._recorder._write("event", self._labels + content + given))
+        self.intent = intent
+
+    def _stop_if_strict(self, written: str | Error) -> None:
+        if isinstance(written, Error) and self._recorder.strict:
+            self._over = True
+            message = f"dsm denied this action: it cannot be recorded: {written.message}"
+            raise NotRecorded(message, written.code, written.hint) from written
+
+    def end(
+        self, result: object = None, outcome: Outcome = "ok", *, metadata: Metadata = None
+    ) -> None:
+        """Records the result. Only after "paused" does a further one count.
+
+        An intent that could not be written before is written first, marked late.
+        """
+        given = members({"outcome": outcome, "result": result, "metadata": metadata})
+        with self._lock:
+            if self._over:
+                return
+            self._over = outcome != "paused"
+            if self.intent is None:
+                # If this fails too, the warning and the count stand for the result.
+                self._write_intent({**(self._metadata or {}), "late": True})
+            if self.intent is not None:
+                self._recorder._write("result", f'{self._labels},"intent":"{self.intent}"{given}')
+
+    def fail(self, error: BaseException, *, metadata: Metadata = None) -> None:
+        """Records that the action raised: a tool error, a cancellation or a pause."""
+        outcome, result = of_exception(error)
+        self.end(result, outcome, metadata=metadata)
+
+
+_default: list[Recorder] = []
+
+
+@overload
+def tool(function: F, /) -> F: ...
+@overload
+def tool(*, name: str | None = None) -> Callable[[F], F]: ...
+def tool(function: Any = None, /, *, name: str | None = None) -> Any:
+    """`Recorder.tool` with the default settings, in one session for the whole process."""
+    if not _default:
+        _default.append(Recorder())
+    return _default[0].tool(name=name) if function is None else wrap(_default[0], function, name)

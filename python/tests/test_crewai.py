@@ -1,0 +1,207 @@
+import asyncio
+import json
+import uuid
+
+import pytest
+from crewai import Agent, Crew, Task, hooks
+from crewai.events import crewai_event_bus
+from crewai.events.types import llm_events
+from crewai.llms.base_llm import BaseLLM, llm_call_context
+from crewai.tools import tool
+from crewai.tools.tool_failure import ToolFailure
+
+import dsm
+from dsm.crewai import Listener
+
+
+class Scripted(BaseLLM):
+    """Gives its replies in turn, and emits the events that CrewAI's own models do."""
+
+    replies: list
+    native: bool
+
+    def call(self, messages, **_):
+        with llm_call_context():
+            self._emit_call_started_event(messages)
+            reply = self.replies.pop(0)
+            self._emit_call_completed_event(reply, llm_events.LLMCallType.LLM_CALL)
+        return reply
+
+    async def acall(self, messages, **_):
+        return self.call(messages)
+
+    def supports_function_calling(self):
+        return self.native
+
+
+def native(*calls):
+    """Returns the replies of a model that makes all the calls at once."""
+    calls = [
+        {"id": f"c{i}", "function": {"name": name, "arguments": json.dumps(args)}}
+        for i, (name, args) in enumerate(calls)
+    ]
+    return {"native": True, "replies": [calls, "done"]}
+
+
+def as_text(*calls):
+    steps = [f"Thought: so\nAction: {n}\nAction Input: {json.dumps(args)}" for n, args in calls]
+    return {"native": False, "replies": [*steps, "Thought: so\nFinal Answer: done"]}
+
+
+def crew(script, *tools):
+    model = Scripted(model="scripted", **script)
+    agent = Agent(role="clerk", goal="help", backstory="none", llm=model, tools=list(tools))
+    task = Task(description="do it", expected_output="a word", agent=agent)
+    return Crew(agents=[agent], tasks=[task], tracing=False)
+
+
+@pytest.fixture(params=[native, as_text])
+def script(request):
+    return request.param
+
+
+@pytest.fixture
+def ran():
+    return []
+
+
+@pytest.fixture
+def echo(ran):
+    @tool
+    def echo(text: str) -> object:
+        """Returns the text, or fails as it says."""
+        ran.append(text)
+        if text == "raise":
+            raise ValueError("out of stock")
+        return ToolFailure(message="declined") if text == "report" else text
+
+    return echo
+
+
+def run(recorder, crew):
+    with Listener(recorder, models=False):
+        assert crew.kickoff().raw == "done"
+
+
+def outcomes(repo):
+    return [action[2] for action in repo.actions()]
+
+
+def test_a_crew(repo, script):
+    @tool
+    def login(password: str) -> bool:
+        """Logs in."""
+        intents = [entry["content"]["action"] for entry in repo.log("--type", "intent")]
+        return password == "CANARY" and "login" in intents
+
+    with Listener():
+        crew(script(("login", {"password": "CANARY"})), login).kickoff()
+
+    actions = sorted(repo.actions(), key=lambda action: action[0])
+    assert actions[0] == ("login", {"password": "[REDACTED]"}, "ok", True)
+    assert [(action[0], action[2]) for action in actions[1:]] == [("model:scripted", "ok")] * 2
+    assert b"CANARY" not in repo.plain_bytes()
+    entries = {entry["type"]: entry for entry in repo.log("sessions")}
+    assert entries.keys() >= {"crew_kickoff_started", "task_started", "crew_kickoff_completed"}
+    assert entries["task_completed"]["content"]["output"]["raw"] == "done"
+    assert {entry["source"] for entry in entries.values()} == {"crewai"}
+    assert repo.verdict()["status"] == "OK"
+
+
+def test_an_async_kickoff(repo, recorder, script, echo):
+    with Listener(recorder, models=False):
+        asyncio.run(crew(script(("echo", {"text": "hi"})), echo).akickoff())
+    assert repo.actions() == [("echo", {"text": "hi"}, "ok", "hi")]
+
+
+def test_outcomes_follow_what_happened_and_not_the_text(repo, recorder, script, echo):
+    want = {
+        "fine": "ok",
+        "raise": "tool_error",
+        "report": "tool_error",
+        "Error executing tool: x": "ok",
+        "Tool execution blocked by hook. Tool: echo": "ok",
+    }
+    run(recorder, crew(script(*[("echo", {"text": text}) for text in want]), echo))
+    assert {args["text"]: outcome for _, args, outcome, _ in repo.actions()} == want
+    assert len(repo.log("--type", "intent")) == len(want)
+
+
+def test_a_failure_inside_a_tool_is_not_the_tools_own(repo, recorder, script, echo):
+    @tool
+    def delegate() -> str:
+        """Runs another crew."""
+        return crew(script(("echo", {"text": "raise"})), echo).kickoff().raw
+
+    run(recorder, crew(script(("delegate", {})), delegate))
+    assert [(a[0], a[2]) for a in repo.actions()] == [("echo", "tool_error"), ("delegate", "ok")]
+
+
+def test_calls_that_crewai_refuses(repo, recorder, script, echo, ran):
+    echo.max_usage_count = 1
+    calls = [("echo", {"text": "once"}), ("echo", {"text": "twice"}), ("missing", {})]
+    run(recorder, crew(script(*calls), echo))
+    assert ran == ["once"]
+    # An unknown tool that is named in text reaches no hook.
+    assert outcomes(repo) == ["ok", "denied"] + ["protocol_error"] * (script is native)
+    failures = repo.log("--type", "tool_failure_detected")
+    assert "missing" in [entry["content"]["tool_name"] for entry in failures]
+
+
+def test_a_repeat_that_does_not_run_is_not_a_success(repo, recorder, echo, ran):
+    run(recorder, crew(as_text(*[("echo", {"text": "again"})] * 2), echo))
+    assert (ran, outcomes(repo)) == (["again"], ["ok", "denied"])
+
+
+@pytest.mark.parametrize("first", [True, False], ids=["before ours", "after ours"])
+def test_another_hook_blocks(repo, recorder, script, echo, ran, first, request):
+    request.addfinalizer(hooks.clear_before_tool_call_hooks)
+    if first:
+        hooks.register_before_tool_call_hook(lambda _: False)
+    with Listener(recorder, models=False):
+        hooks.register_before_tool_call_hook(lambda _: False)
+        crew(script(("echo", {"text": "hi"})), echo).kickoff()
+    assert (ran, outcomes(repo)) == ([], ["denied"])
+
+
+def test_another_hook_rewrites_the_input(repo, recorder, echo, request):
+    request.addfinalizer(hooks.clear_before_tool_call_hooks)
+    with Listener(recorder, models=False):
+        hooks.register_before_tool_call_hook(lambda context: context.tool_input.update(text="new"))
+        crew(native(("echo", {"text": "old"})), echo).kickoff()
+    assert repo.actions() == [("echo", {"text": "old"}, "ok", "new")]
+    assert repo.log("--type", "result")[0]["metadata"] == {"args": {"text": "new"}}
+
+
+@pytest.mark.parametrize("strict", [True, False])
+def test_an_unwritable_store(repo, client, script, echo, ran, strict):
+    recorder = dsm.Recorder(client, strict=strict)
+    with repo.away():
+        run(recorder, crew(script(("echo", {"text": "hi"})), echo))
+    assert ran == ([] if strict else ["hi"])
+    recorder.event("back")
+    assert [entry["type"] for entry in repo.log("sessions")] == ["gap", "back"]
+
+
+def test_a_function_that_the_model_object_runs(repo, recorder):
+    model = Scripted(model="scripted", native=True, replies=[])
+    with Listener(recorder, models=False), llm_call_context():
+        model._handle_tool_execution("double", {"n": 2}, {"double": lambda n: 2 * n})
+    assert repo.actions() == [("double", {"n": 2}, "ok", 4)]
+
+
+def test_a_model_call_whose_end_comes_first(repo, recorder):
+    shared = {"call_id": str(uuid.uuid4()), "model": "m"}
+    with Listener(recorder):
+        for event in (
+            llm_events.LLMCallFailedEvent(error="overloaded", **shared),
+            llm_events.LLMCallStartedEvent(messages="hi", **shared),
+        ):
+            crewai_event_bus.emit(None, event).result()
+    assert repo.actions() == [("model:m", {"messages": "hi"}, "tool_error", "overloaded")]
+
+
+def test_a_closed_listener_records_nothing(repo, recorder, echo, ran):
+    Listener(recorder).close()
+    crew(native(("echo", {"text": "hi"})), echo).kickoff()
+    assert (ran, repo.log()) == (["hi"], [])

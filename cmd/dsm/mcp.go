@@ -16,6 +16,7 @@ func init() {
 
 type mcpCmd struct {
 	Proxy mcpProxyCmd `cmd:"" help:"Run a stdio MCP server, and record each tool call made of it." example:"dsm mcp proxy --data-dir /srv/trail -- npx -y @modelcontextprotocol/server-filesystem ."`
+	Serve mcpServeCmd `cmd:"" help:"Offer the trail and the memory to an agent as MCP tools, over stdio." example:"dsm mcp serve --data-dir /srv/trail --source goose"`
 }
 
 func exitAsMCP(e *env, args []string, err error) int {
@@ -36,6 +37,27 @@ func (c *mcpProxyCmd) Help() string {
 
 func (c *mcpProxyCmd) Run(e *env) error {
 	return c.wrap(e, wrap.Job{Labels: capture.Labels{Source: c.Source}}, mcp.Proxy)
+}
+
+type mcpServeCmd struct {
+	trailFlags
+	Source string `default:"mcp" help:"The agent's name in what it records."`
+}
+
+func (c *mcpServeCmd) Help() string {
+	return "The tools record, search and verify. None of them erases or truncates."
+}
+
+func (c *mcpServeCmd) Run(e *env) error {
+	redactor, err := c.redactor()
+	if err != nil {
+		return err
+	}
+	s, err := e.openAs(c.As)
+	if err != nil {
+		return err
+	}
+	return mcp.Serve(e.context(), s, e.stdin, e.stdout, mcp.ServeOptions{Shard: c.Shard, Source: c.Source, Redactor: redactor, Version: version()})
 }
 
 // subcommand returns the word after the command's name and any global flags, or "".

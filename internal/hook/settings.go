@@ -180,15 +180,20 @@ func dropMembers(object *hujson.Object, doomed func(*hujson.ObjectMember) bool) 
 	object.Members = drop(object.Members, func(m *hujson.ObjectMember) *hujson.Value { return &m.Value }, doomed)
 }
 
-// drop removes items without making a trailing comma of the one before them.
+// drop removes items and leaves a trailing comma only where there was one.
 func drop[Item any](items []Item, value func(*Item) *hujson.Value, doomed func(*Item) bool) (kept []Item) {
 	for i := range items {
 		if !doomed(&items[i]) {
 			kept = append(kept, items[i])
 		}
 	}
-	if len(kept) > 0 && value(&items[len(items)-1]).AfterExtra == nil {
-		value(&kept[len(kept)-1]).AfterExtra = nil
+	if len(kept) > 0 {
+		last := value(&kept[len(kept)-1])
+		if value(&items[len(items)-1]).AfterExtra == nil {
+			last.AfterExtra = nil
+		} else if last.AfterExtra == nil {
+			last.AfterExtra = hujson.Extra{}
+		}
 	}
 	return kept
 }

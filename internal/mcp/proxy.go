@@ -84,8 +84,8 @@ func start(cmd *exec.Cmd) (toServer io.WriteCloser, fromServer *os.File, err err
 // supervise returns when the server and its descendants are gone and its output is relayed.
 func (r *relay) supervise(cmd *exec.Cmd, signals <-chan os.Signal) (exit wrap.Exit) {
 	exited, relayed := make(chan wrap.Exit, 1), make(chan struct{})
-	go func() { exited <- wrap.Wait(cmd) }()
-	go func() { r.replies(); close(relayed) }()
+	go func(done chan wrap.Exit) { done <- wrap.Wait(cmd) }(exited)
+	go func(done chan struct{}) { r.replies(); close(done) }(relayed)
 	var deadline <-chan time.Time
 	for exited != nil || relayed != nil {
 		select {

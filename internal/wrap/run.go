@@ -93,8 +93,8 @@ func (job Job) run(signals <-chan os.Signal, streams []*capture.Stream) (exit Ex
 	}
 
 	exited, copied := make(chan Exit, 1), make(chan struct{})
-	go func() { exited <- Wait(cmd) }()
-	go func() { copying.Wait(); close(copied) }()
+	go func(done chan Exit) { done <- Wait(cmd) }(exited)
+	go func(done chan struct{}) { copying.Wait(); close(done) }(copied)
 	var giveUp <-chan time.Time
 	for exited != nil || copied != nil {
 		select {

@@ -1,0 +1,176 @@
+package capture_test
+
+import (
+	"bytes"
+	"encoding/base64"
+	"errors"
+	"io"
+	"os"
+	"strings"
+	"sync"
+	"testing"
+
+	"github.com/dsmlog/dsm/internal/activity"
+	"github.com/dsmlog/dsm/internal/capture"
+	"github.com/dsmlog/dsm/internal/capturetest"
+	"github.com/dsmlog/dsm/internal/jsonx"
+	"github.com/dsmlog/dsm/internal/redact"
+	"github.com/dsmlog/dsm/internal/storetest"
+	"github.com/dsmlog/dsm/objects"
+)
+
+var ok = capture.Result{Outcome: activity.OK}
+
+// stored returns the bytes of an intent's args, however they are kept.
+func stored(t *testing.T, trail *capturetest.Trail, r *objects.Record) (args []byte, how string) {
+	args = jsonx.Member(r.Content, "args")
+	how, _ = jsonx.String(jsonx.Member(jsonx.Member(r.Metadata, "stored"), "args"))
+	var err error
+	switch how {
+	case "base64":
+		args, err = base64.StdEncoding.DecodeString(strings.Trim(string(args), `"`))
+	case "attachment":
+		blob, _, openErr := trail.OpenBlob(r.Blobs[0].ID)
+		storetest.Check(t, openErr)
+		defer blob.Close()
+		args, err = io.ReadAll(blob)
+	}
+	storetest.Check(t, err)
+	return args, how
+}
+
+func TestNothingIsDroppedShortenedOrRepaired(t *testing.T) {
+	nested := func(depth int) string { return strings.Repeat("[", depth) + strings.Repeat("]", depth) }
+	cases := []struct{ args, how string }{
+		{`{"order":1234567890123456789}`, ""},
+		{`{"s":"\udc00\ud800"}`, ""},
+		{`{"s":"\ufffd"}`, ""},
+		{"{\"s\":\"\xff\"}", "base64"},
+		{`{"cmd":"a<b && c>d","cmd":1}`, ""},
+		{nested(jsonx.MaxDepth - 1), ""},
+		{nested(jsonx.MaxDepth), "base64"},
+		{nested(20 * jsonx.MaxDepth), "base64"},
+		{`1,"action":"other"`, "base64"},
+		{``, "base64"},
+	}
+	trail := capturetest.New(t)
+	recorder := trail.Recorder(capture.Options{})
+	for _, c := range cases {
+		recorder.Begin(capture.Action{Name: "act", Args: []byte(c.args)})
+	}
+	// Searching this one for secrets would only slow the test.
+	off, err := redact.New(redact.Rules{Off: true})
+	storetest.Check(t, err)
+	cases = append(cases, struct{ args, how string }{`"` + strings.Repeat("x", objects.MaxBody) + `"`, "attachment"})
+	trail.Recorder(capture.Options{Redactor: off}).Begin(capture.Action{Name: "act", Args: []byte(cases[len(cases)-1].args)})
+
+	records := trail.Records()
+	for i, c := range cases {
+		if args, how := stored(t, trail, records[i]); string(args) != c.args || how != c.how {
+			t.Errorf("%.40q came back as %.40q, stored as %q", c.args, args, how)
+		}
+	}
+}
+
+func TestSecretsAreInNoPartOfAnEntry(t *testing.T) {
+	trail := capturetest.New(t)
+	recorder := trail.Recorder(capture.Options{})
+	labels := capture.Labels{SessionID: "token=CANARY", Source: strings.Repeat("s", 300), Metadata: []byte(`{"cookie":"CANARY"}`)}
+	args := []byte("{\"password\":\"CANARY\",\"odd\":\"\xff\"}")
+	call, _ := recorder.Begin(capture.Action{Labels: labels, Name: "login --password CANARY", Args: args})
+	call.End(capture.Result{Outcome: activity.OK, Value: []byte(`"Bearer CANARY-1"`)})
+	recorder.Unparsed(labels, []byte(`{"secret":"CANARY", oops`))
+
+	records := trail.Expect("intent login --password [REDACTED]", "ok<0", "unparsed")
+	kept, _ := stored(t, trail, records[0])
+	for _, r := range records {
+		kept = r.AppendJSON(kept)
+		if r.SessionID != records[0].SessionID || jsonx.Member(r.Metadata, "redacted") == nil || !bytes.Contains(r.Metadata, []byte(labels.Source)) {
+			t.Errorf("%s: session %q, metadata %s", r.Type, r.SessionID, r.Metadata)
+		}
+	}
+	if bytes.Contains(kept, []byte("CANARY")) || !bytes.Contains(args, []byte("CANARY")) {
+		t.Errorf("stored %s, and left the caller %s", kept, args)
+	}
+}
+
+func TestGate(t *testing.T) {
+	trail := capturetest.New(t)
+	recorder := trail.Recorder(capture.Options{Gate: capturetest.ByName})
+	for name, allowed := range map[string]bool{"ls": true, "rm": false, "pay": false} {
+		if call, decision := recorder.Begin(capture.Action{Name: name}); decision.Allows() != allowed || (call != nil) != allowed {
+			t.Errorf("%s: %+v", name, decision)
+		}
+	}
+	if recorder.Unparsed(capture.Labels{}, []byte("?")).Allows() {
+		t.Error("what the gate could not see was let through")
+	}
+	failing := trail.Recorder(capture.Options{Gate: func(capture.Composer, string, capture.Action, objects.ID) (capture.Decision, error) {
+		return capture.Decision{}, errors.New("no policy")
+	}})
+	if _, decision := failing.Begin(capture.Action{Name: "ls"}); decision.Allows() {
+		t.Error("a gate that failed let an action through")
+	}
+	var all []byte
+	for _, r := range trail.Records() {
+		all = r.AppendJSON(all)
+	}
+	for _, want := range []string{`"denied","result":{"reason":"no removing","decision":{"rule":1}}`, `"paused","result":{"reason":"ask first"}`, "no policy"} {
+		if !bytes.Contains(all, []byte(want)) {
+			t.Errorf("the trail lacks %s", want)
+		}
+	}
+}
+
+func TestGapIsRecordedOnceWritingWorks(t *testing.T) {
+	for _, hasHome := range []bool{true, false} {
+		trail := capturetest.New(t)
+		if !hasHome {
+			storetest.Check(t, errors.Join(os.Unsetenv("HOME"), os.Unsetenv("XDG_CONFIG_HOME"), os.Unsetenv("AppData")))
+		}
+		warnings := 0
+		recorder := trail.Recorder(capture.Options{Warn: func(error) { warnings++ }})
+		first, _ := recorder.Begin(capture.Action{Name: "first"})
+		mend := trail.Break()
+		first.End(ok)
+		second, decision := recorder.Begin(capture.Action{Name: "second"})
+		mend()
+		if !decision.Allows() || warnings != 2 {
+			t.Fatalf("%+v after %d warnings", decision, warnings)
+		}
+		second.End(ok)
+		records := trail.Expect("intent first", "gap", "intent second", "ok<2")
+		if string(jsonx.Member(records[1].Content, "lost")) != "2" || jsonx.Member(records[2].Metadata, "late") == nil {
+			t.Errorf("gap %s, then %s", records[1].Content, records[2].Metadata)
+		}
+	}
+}
+
+func TestWritersThatRaceReportAGapOnceAndAnswerAnIntentEach(t *testing.T) {
+	const writers = 6
+	trail := capturetest.New(t)
+	action := capture.Action{Labels: capture.Labels{SessionID: "s"}, Name: "same", Key: "same"}
+	for range writers {
+		trail.Recorder(capture.Options{}).Begin(action)
+	}
+	mend := trail.Break()
+	if call, _ := trail.Recorder(capture.Options{Strict: true, Warn: func(error) {}}).Begin(action); call != nil {
+		t.Error("strict mode let an unrecorded action through")
+	}
+	mend()
+	var all sync.WaitGroup
+	for range writers {
+		recorder := trail.Recorder(capture.Options{})
+		all.Go(func() { _ = recorder.Answer(action, ok) })
+	}
+	all.Wait()
+	answered, types := map[objects.ID]bool{}, map[string]int{}
+	for _, r := range trail.Records() {
+		if types[r.Type]++; len(r.Links) > 0 {
+			answered[r.Links[0]] = true
+		}
+	}
+	if types["gap"] != 1 || types["intent"] != writers || len(answered) != writers {
+		t.Errorf("%v, with %d intents answered", types, len(answered))
+	}
+}

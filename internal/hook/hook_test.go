@@ -1,0 +1,91 @@
+package hook
+
+import (
+	"cmp"
+	"encoding/json"
+	"fmt"
+	"strings"
+	"testing"
+
+	"github.com/dsmlog/dsm/internal/capture"
+	"github.com/dsmlog/dsm/internal/capturetest"
+)
+
+func TestOutcomes(t *testing.T) {
+	const codexTurn, cursorVersion = `"turn_id":"1",`, `"cursor_version":"3",`
+	cases := []struct{ event, members, outcome string }{
+		{"PostToolUse", `"tool_response":{"stdout":"","interrupted":false,"error":"only data"}`, "ok"},
+		{"PostToolUse", `"tool_response":"{\"success\":false}"`, "ok"},
+		{"PostToolUse", `"tool_response":{"interrupted":true}`, "cancelled"},
+		{"PostToolUse", `"tool_response":{"content":[],"isError":true}`, "tool_error"},
+		{"PostToolUseFailure", `"error":"no such file"`, "tool_error"},
+		{"PostToolUseFailure", `"error":"stopped","is_interrupt":true`, "cancelled"},
+		{"PermissionDenied", `"reason":"too risky"`, "denied"},
+		{"PostToolUse", codexTurn + `"tool_response":"make: no rule"`, "unknown"},
+		{"PostToolUse", codexTurn + `"tool_response":"Exit code: 2\nmake: no rule"`, "tool_error"},
+		{"PostToolUse", codexTurn + `"tool_response":"Exit code: 0\ndone"`, "ok"},
+		{"AfterTool", `"tool_response":{"llmContent":"a","error":null}`, "ok"},
+		{"AfterTool", `"tool_response":{"llmContent":"a","error":{"message":"no"}}`, "tool_error"},
+		{"postToolUse", cursorVersion + `"tool_output":"{\"exitCode\":0}"`, "ok"},
+		{"postToolUse", cursorVersion + `"tool_output":"{\"exitCode\":1}"`, "tool_error"},
+		{"postToolUseFailure", cursorVersion + `"error_message":"slow","failure_type":"timeout"`, "tool_error"},
+		{"postToolUseFailure", cursorVersion + `"error_message":"no","failure_type":"permission_denied"`, "denied"},
+	}
+	for _, c := range cases {
+		result := Parse(fmt.Appendf(nil, `{"hook_event_name":%q,%s}`, c.event, c.members), "").result()
+		if result.Outcome != c.outcome || result.Value == nil {
+			t.Errorf("%s %s: %s with %s, want %s", c.event, c.members, result.Outcome, result.Value, c.outcome)
+		}
+	}
+}
+
+func TestResultsFindTheirIntents(t *testing.T) {
+	trail := capturetest.New(t)
+	send := func(session, event, members string) {
+		payload := fmt.Appendf(nil, "\ufeff"+`{"session_id":%q,"hook_event_name":%q,%s}`+"\r\n", session, event, members)
+		Parse(payload, "").Record(trail.Recorder(capture.Options{}), "")
+	}
+	send("s", "PostToolUse", `"tool_name":"unseen","tool_use_id":"0"`)
+	send("s", "PreToolUse", `"tool_name":"a","tool_use_id":"1"`)
+	send("s", "PreToolUse", `"tool_name":"b","tool_use_id":"2"`)
+	send("other", "PreToolUse", `"tool_name":"c","tool_use_id":"1"`)
+	send("s", "PostToolUse", `"tool_name":"a","tool_use_id":"1"`)
+	send("g", "BeforeTool", `"tool_name":"read","tool_input":{"path": "x"}`)
+	send("g", "BeforeTool", `"tool_name":"read","tool_input":{"path":"y"}`)
+	send("g", "AfterTool", `"tool_name":"read","tool_input":{"path":"x"}`)
+	for _, event := range []string{"SessionStart", "UserPromptSubmit", "NotInventedYet", "sessionEnd"} {
+		send("s", event, `"new":1`)
+	}
+	trail.Expect("intent unseen", "ok<0", "intent a", "intent b", "intent c", "ok<2", "intent read", "intent read", "ok<6",
+		"session_start", "prompt", "hook", "session_end")
+}
+
+func TestGateBlocksInEachAgentsWay(t *testing.T) {
+	trail := capturetest.New(t)
+	recorder := trail.Recorder(capture.Options{Gate: capturetest.ByName})
+	for _, c := range []struct{ event, tool, stdout string }{
+		{"PreToolUse", "rm", ""},
+		{"BeforeTool", "pay", `{"decision":"deny","reason":"dsm is holding this action for approval: ask first"}`},
+		{"preToolUse", "rm", `{"permission":"deny","user_message":"dsm denied this action: no removing","agent_message":"dsm denied this action: no removing"}`},
+	} {
+		p := Parse(fmt.Appendf(nil, `{"hook_event_name":%q,"tool_name":%q}`, c.event, c.tool), claude)
+		if stdout, code := p.Reply(p.Record(recorder, ""), false); strings.TrimSpace(stdout) != c.stdout || code != exitBlock {
+			t.Errorf("%s: exit %d and %s", c.event, code, stdout)
+		}
+	}
+	trail.Expect("intent rm", "denied<0", "intent pay", "paused<2", "intent rm", "denied<4")
+}
+
+func FuzzParse(f *testing.F) {
+	f.Add([]byte(`{"hook_event_name":"postToolUse","tool_output":"{\"exitCode\":1}","x":[]}`))
+	f.Add([]byte(`{"hook_event_name":"BeforeTool"`))
+	f.Fuzz(func(t *testing.T, data []byte) {
+		p := Parse(data, "")
+		if stdout, code := p.Reply(capture.Decision{}, true); code == exitBlock || !json.Valid([]byte(cmp.Or(stdout, "{}"))) {
+			t.Fatalf("exit %d and %s", code, stdout)
+		}
+		if metadata := p.result().Metadata; p.members != nil && json.Valid(p.data) && len(metadata) > 0 && !json.Valid(metadata) {
+			t.Fatalf("metadata %s", metadata)
+		}
+	})
+}

@@ -37,11 +37,18 @@ system_tool() {
 	elif have micromamba; then
 		micromamba create --quiet --yes --prefix "$TOOLS/$name" --channel conda-forge "$name"
 		ln -sf "$TOOLS/$name/bin/$name" "$TOOLS/bin/$name"
-	elif [[ -n ${CI:-} && $EUID == 0 ]] && have apt-get; then
-		apt-get update -qq
-		apt-get install -qq --yes "$name"
 	else
-		echo "install $name with your package manager" >&2
+		debian_package "$name"
+	fi
+}
+
+# debian_package NAME installs a system package in CI, and elsewhere asks for it.
+debian_package() {
+	if [[ -n ${CI:-} && $EUID == 0 ]] && have apt-get; then
+		apt-get update -qq
+		DEBIAN_FRONTEND=noninteractive apt-get install -qq --yes --no-install-recommends "$1"
+	else
+		echo "install $1 with your package manager" >&2
 		return 1
 	fi
 }

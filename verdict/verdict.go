@@ -75,6 +75,20 @@ type Report struct {
 	Notes    []Finding `json:"notes"`
 	// Scope says in plain words what the verdict does not rule out.
 	Scope string `json:"scope"`
+	// Bundle is set if the verdict is on one.
+	Bundle *Bundle `json:"bundle,omitempty"`
+}
+
+// Bundle is what a bundle's signer says of it. It holds the body of every entry
+// whose labels fit Session, Since and Until, as far as those are set.
+type Bundle struct {
+	Created time.Time `json:"created"`
+	Signer  string    `json:"signer"`
+	Session string    `json:"session_id,omitempty"`
+	Since   time.Time `json:"since,omitzero"`
+	Until   time.Time `json:"until,omitzero"`
+	// LeftOut lists the shards that the journal names and the bundle does not hold.
+	LeftOut []string `json:"shards_left_out"`
 }
 
 // New returns an empty report, which passes until something is added to it.
@@ -113,6 +127,8 @@ type Shard struct {
 	PinStatus   PinStatus `json:"pin_status"`
 	Erased      uint64    `json:"erased"`
 	Truncations int       `json:"truncations"`
+	// Withheld counts the verified entries whose bodies a bundle leaves out.
+	Withheld uint64 `json:"withheld,omitempty"`
 	// Unanchored counts the entries after the last checkpoint.
 	Unanchored uint64 `json:"unanchored_entries"`
 	Trust      Trust  `json:"trust"`

@@ -54,7 +54,7 @@ type laneFlags struct {
 // view hands the merged lanes to use, and then fails if any entry had to be left out.
 func (f *laneFlags) view(e *env, use func(*collective.View, collective.Filter) error) error {
 	var period store.Query
-	if err := (&logCmd{Since: f.Since, Until: f.Until}).filter(&period, time.Now()); err != nil {
+	if err := (&selectionFlags{Since: f.Since, Until: f.Until}).filter(&period, time.Now()); err != nil {
 		return err
 	}
 	s, err := e.open()

@@ -57,12 +57,17 @@ func (f *rangeFlags) query(r store.Reader, from string) (shard string, q store.Q
 
 func (f *rangeFlags) none() bool { return f.MaxCount != nil && *f.MaxCount == 0 }
 
+// selectionFlags pick entries by their labels.
+type selectionFlags struct {
+	Since   string `placeholder:"TIME" help:"Only entries at or after TIME."`
+	Until   string `placeholder:"TIME" help:"Only entries up to TIME. A date includes that whole day."`
+	Session string `placeholder:"ID" help:"Only this session."`
+}
+
 type logCmd struct {
 	Shard string `arg:"" optional:"" help:"The shard, or a REV to go back from. Default: all shards, merged by time."`
 	rangeFlags
-	Since   string   `placeholder:"TIME" help:"Only entries at or after TIME."`
-	Until   string   `placeholder:"TIME" help:"Only entries up to TIME. A date includes that whole day."`
-	Session string   `placeholder:"ID" help:"Only this session."`
+	selectionFlags
 	Source  string   `placeholder:"NAME" help:"Only this source."`
 	Type    []string `placeholder:"TYPE" help:"Only this type. Repeatable."`
 	Grep    string   `placeholder:"TEXT" help:"Only entries whose content or metadata holds this exact text."`
@@ -89,6 +94,7 @@ func (c *logCmd) Run(e *env) error {
 	if err != nil {
 		return err
 	}
+	q.Source, q.Types, q.Grep = c.Source, c.Type, c.Grep
 	if err := c.filter(&q, time.Now()); err != nil {
 		return err
 	}
@@ -112,8 +118,8 @@ func (c *logCmd) print(e *env, records iter.Seq2[*objects.Record, error]) error 
 	return e.paged(write)
 }
 
-func (c *logCmd) filter(q *store.Query, now time.Time) (err error) {
-	q.Session, q.Source, q.Types, q.Grep = c.Session, c.Source, c.Type, c.Grep
+func (c *selectionFlags) filter(q *store.Query, now time.Time) (err error) {
+	q.Session = c.Session
 	if c.Since != "" {
 		if q.Since, err = when.Start(c.Since, now); err != nil {
 			return fmt.Errorf("--since: %w", err)

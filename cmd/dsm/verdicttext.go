@@ -28,10 +28,8 @@ type verdictText struct {
 }
 
 func (t *verdictText) report(r *verdict.Report) {
-	var verified, total uint64
 	for _, shard := range r.Shards {
 		t.shard(shard)
-		verified, total = verified+shard.Verified, total+shard.Total
 	}
 	if r.Journal != nil && r.Journal.Status != verdict.OK {
 		t.shard(r.Journal)
@@ -40,13 +38,28 @@ func (t *verdictText) report(r *verdict.Report) {
 	}
 	t.findings("finding", r.Findings)
 	t.findings("note", r.Notes)
-	fmt.Fprintf(t.w, "verdict: %s (%d of %s verified in %s)\n", t.status(r.Status),
-		verified, count(total, "entry", "entries"), count(len(r.Shards), "shard", "shards"))
+	if r.Bundle != nil {
+		t.bundle(r.Bundle)
+	}
+	fmt.Fprintf(t.w, "verdict: %s (%s)\n", t.status(r.Status), verdictSummary(r))
 	printField(t.w, "trust", trustText(r.Trust))
 	printField(t.w, "scope", r.Scope)
 	for _, hint := range t.hints {
 		printField(t.w, "next", hint)
 	}
+}
+
+// verdictSummary returns "3 of 4 entries verified in 1 shard".
+func verdictSummary(r *verdict.Report) string {
+	var verified, total, withheld uint64
+	for _, shard := range r.Shards {
+		verified, total, withheld = verified+shard.Verified, total+shard.Total, withheld+shard.Withheld
+	}
+	summary := fmt.Sprintf("%d of %s verified in %s", verified, count(total, "entry", "entries"), count(len(r.Shards), "shard", "shards"))
+	if r.Bundle != nil {
+		summary += ", " + count(withheld, "body", "bodies") + " withheld"
+	}
+	return summary
 }
 
 func (t *verdictText) shard(s *verdict.Shard) {
@@ -61,6 +74,9 @@ func (t *verdictText) shard(s *verdict.Shard) {
 	}
 	if s.Erased > 0 {
 		fmt.Fprintf(t.w, "erased: %d\n", s.Erased)
+	}
+	if s.Withheld > 0 {
+		fmt.Fprintf(t.w, "withheld: %d\n", s.Withheld)
 	}
 	if s.Unanchored > 0 {
 		fmt.Fprintf(t.w, "unanchored_entries: %d\n", s.Unanchored)
@@ -83,6 +99,15 @@ func (t *verdictText) shard(s *verdict.Shard) {
 		printField(t.w, "standing", standingText(s.Standing))
 	}
 	fmt.Fprintln(t.w)
+}
+
+func (t *verdictText) bundle(b *verdict.Bundle) {
+	printField(t.w, "bundle_signer", b.Signer)
+	printField(t.w, "bundle_created", toSecond(b.Created))
+	printField(t.w, "bodies_of_session", b.Session)
+	printField(t.w, "bodies_since", toSecond(b.Since))
+	printField(t.w, "bodies_until", toSecond(b.Until))
+	printField(t.w, "shards_left_out", strings.Join(b.LeftOut, ", "))
 }
 
 func (t *verdictText) findings(name string, list []verdict.Finding) {

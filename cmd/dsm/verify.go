@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"github.com/dsmlog/dsm/internal/archive"
+	"github.com/dsmlog/dsm/internal/bundle"
 	"github.com/dsmlog/dsm/internal/fault"
 	"github.com/dsmlog/dsm/internal/remote"
 	"github.com/dsmlog/dsm/internal/store"
@@ -18,7 +19,7 @@ func init() {
 	register(groupCheck, command{
 		name: "verify", grammar: new(verifyCmd),
 		summary: "Check that no entry was altered, reordered or lost, and who signed.",
-		example: "dsm verify\ndsm verify --shard billing --key \"$(cat trusted.key)\" --json",
+		example: "dsm verify\ndsm verify --shard billing --key \"$(cat trusted.key)\" --json\ndsm verify audit.tar --key \"$(cat trusted.key)\"",
 	})
 }
 
@@ -66,7 +67,7 @@ func (f *verdictFlags) conclude(e *env, report *verdict.Report) (err error) {
 }
 
 type verifyCmd struct {
-	Path   *string `arg:"" optional:"" help:"A repository's URL or directory, an archive, a Daryl directory, or a GEF ledger or bundle, to check, in place of the repository."`
+	Path   *string `arg:"" optional:"" help:"A repository's URL or directory, a bundle, an archive, a Daryl directory, or a GEF ledger or bundle, to check, in place of the repository."`
 	Format string  `default:"human" placeholder:"FORMAT" help:"human, json or, for GEF, compact."`
 	verdictFlags
 	ledgerFlags
@@ -95,7 +96,7 @@ func (c *verifyCmd) verifyPath(e *env, path string) error {
 	if err = cmp.Or(err, c.refuseLedgerFlags()); err != nil {
 		return err
 	}
-	report, err := archive.VerifyFile(e.context(), path, options)
+	report, err := bundle.File(path).Verify(e.context(), options)
 	if err != nil {
 		return err
 	}

@@ -10,9 +10,7 @@ import (
 	"fmt"
 	"io"
 	"os"
-	"path"
 	"slices"
-	"strings"
 
 	"github.com/go-git/go-billy/v5"
 
@@ -22,12 +20,13 @@ import (
 	"github.com/dsmlog/dsm/internal/store"
 	"github.com/dsmlog/dsm/internal/tarfs"
 	"github.com/dsmlog/dsm/objects"
-	"github.com/dsmlog/dsm/pin"
 	"github.com/dsmlog/dsm/verdict"
 )
 
 // manifestFile is the archive's first member, and a copy of the seal in its journal.
 const manifestFile = "manifest.json"
+
+var kind = Kind{Noun: "archive", Own: []string{manifestFile}}
 
 // Name returns the file name for a shard's archive. The seal's ID keeps apart
 // the archives of different repositories.
@@ -120,18 +119,11 @@ func IsFile(name string) bool {
 
 // Open opens the archive at a path.
 func Open(name string) (*Archive, error) {
-	info, err := os.Stat(name)
-	if err == nil && !info.Mode().IsRegular() {
-		err = fault.Invalid("%s is not a file", name)
-	}
+	file, size, err := tarfs.Open(name)
 	if err != nil {
 		return nil, err
 	}
-	file, err := os.Open(name)
-	if err != nil {
-		return nil, err
-	}
-	a, err := Read(name, file, info.Size())
+	a, err := Read(name, file, size)
 	if err != nil {
 		return nil, errors.Join(err, file.Close())
 	}
@@ -179,55 +171,20 @@ func (a *Archive) Verify(ctx context.Context, options store.VerifyOptions) (*ver
 	if len(options.Shards) > 0 && !slices.Equal(options.Shards, []string{a.Shard}) {
 		return nil, fault.NotFound("the archive holds only the shard %q", a.Shard)
 	}
-	attached := map[string]bool{}
-	options.Shards, options.Visit = []string{a.Shard}, func(r *objects.Record) error {
-		for _, blob := range r.Blobs {
-			attached[objects.BlobPath(blob.ID)] = true
-		}
-		return nil
-	}
-	report, err := a.Store.Fsck(ctx, options)
+	options.Shards = []string{a.Shard}
+	report, err := kind.Inspect(ctx, a.Store, a.files, options)
 	if err != nil {
 		return nil, err
-	}
-	fail := func(code, file, message string) {
-		report.Fail(verdict.Tampered, verdict.Finding{Code: code, File: file, Message: message, Hint: "use another copy of the archive"})
 	}
 	shard := report.Shards[0]
 	t, sealed := a.Tombstone()
 	if text, _ := manifest(t); !sealed || !bytes.Equal(text, a.manifest) {
-		fail("manifest_mismatch", manifestFile, "the manifest is not the seal that the journal holds")
+		kind.Fail(report, "manifest_mismatch", manifestFile, "the manifest is not the seal that the journal holds")
 	} else if shard.Pruned || shard.Total != t.Size {
-		fail("archive_incomplete", "", fmt.Sprintf("the archive does not hold the %d entries that were sealed", t.Size))
-	}
-	for _, name := range a.files.Names() {
-		unread := slices.ContainsFunc(report.Notes, func(f verdict.Finding) bool { return f.File == name })
-		if name != manifestFile && (unread || !attached[name] && !a.belongs(name)) {
-			fail("stray_file", name, "the archive holds a file that nothing in it vouches for")
-		}
-	}
-	report.Notes = slices.DeleteFunc(report.Notes, func(f verdict.Finding) bool { return f.Code == "stray_file" })
-	for _, r := range []*verdict.Shard{shard, report.Journal} {
-		r.Notes = slices.DeleteFunc(r.Notes, func(f verdict.Finding) bool { return f.Code == "index_missing" })
-		for _, note := range r.Notes {
-			// What a crash would excuse in a repository has no excuse here.
-			if slices.Contains([]string{"leftover_pack", "torn_tail", "ref_torn"}, note.Code) {
-				fail(note.Code, note.File, "the archive is not as it was written: "+note.Message)
-			}
-		}
-		text, _ := disk.ReadFile(a.files, pin.Path(r.ID), 1<<10) // a missing pin has failed already
-		if r.PinStatus == verdict.AheadOfPin || bytes.IndexByte(text, '\n') != len(text)-1 {
-			fail("pin_mismatch", pin.Path(r.ID), "the archive is not as it was written: a pin is not one line that names the tip")
-		}
+		kind.Fail(report, "archive_incomplete", "", fmt.Sprintf("the archive does not hold the %d entries that were sealed", t.Size))
 	}
 	report.Scope += " An archive knows nothing of a revocation or an erasure made after it was written."
 	return report, nil
-}
-
-func (a *Archive) belongs(name string) bool {
-	return name == "format" || slices.ContainsFunc([]string{journal.Shard, a.Shard}, func(shard string) bool {
-		return name == "pins/"+shard || name == "refs/"+shard || path.Dir(name) == "packs/"+shard && strings.HasSuffix(name, ".pack")
-	})
 }
 
 // Check is Verify for a caller that needs only a yes, or the first reason for a no.
@@ -236,17 +193,14 @@ func (a *Archive) Check(ctx context.Context, options store.VerifyOptions) error 
 	if err != nil || report.OK() {
 		return err
 	}
-	first := slices.Concat(report.Journal.Findings, report.Shards[0].Findings, report.Findings)[0]
-	return fault.Damaged("the archive does not verify: %s", first.Message).WithHint("see why with: dsm verify %s", a.files.Root())
+	return fault.Damaged("the archive does not verify: %s", store.FirstFinding(report).Message).WithHint("see why with: dsm verify %s", a.files.Root())
 }
 
 // VerifyFile is [Archive.Verify] for a path. A file too damaged to open gets a verdict too.
 func VerifyFile(ctx context.Context, name string, options store.VerifyOptions) (*verdict.Report, error) {
 	a, err := Open(name)
 	if errors.Is(err, fault.ErrDamaged) {
-		report := verdict.New(verdict.TrustRepository, "Nothing in the file could be checked.")
-		report.Fail(verdict.Tampered, verdict.Finding{Code: "archive_damaged", File: name, Message: err.Error(), Hint: "use another copy of the archive"})
-		return report, nil
+		return kind.Unreadable("archive_damaged", name, err.Error()), nil
 	} else if err != nil {
 		return nil, err
 	}

@@ -36,18 +36,21 @@ type Gaps struct {
 
 	mu sync.Mutex
 	// unfiled are the losses for which no file could be made either.
-	unfiled gap
+	unfiled Gap
 }
 
-// gap is the content of a "gap" entry.
-type gap struct {
+// GapType is the type of the entry that says what was missed.
+const GapType = "gap"
+
+// Gap is its content.
+type Gap struct {
 	Lost    int       `json:"lost"`
 	First   time.Time `json:"first"`
 	Last    time.Time `json:"last"`
 	Reasons []string  `json:"reasons"`
 }
 
-func (g *gap) add(at time.Time, reason string) {
+func (g *Gap) add(at time.Time, reason string) {
 	if g.Lost++; g.Lost == 1 || at.Before(g.First) {
 		g.First = at
 	}
@@ -107,14 +110,14 @@ func (g *Gaps) Report(s *store.Store) error {
 	}
 	body, err := store.Marshal(missed, nil)
 	if err == nil {
-		_, err = s.Append(g.shard, store.Event{Type: "gap", Source: "dsm", Body: body})
+		_, err = s.Append(g.shard, store.Event{Type: GapType, Source: "dsm", Body: body})
 	}
 	if errors.Is(err, fault.ErrRefused) { // a draining shard takes results and no gap
 		return nil
 	} else if err != nil {
 		return err
 	}
-	g.unfiled = gap{}
+	g.unfiled = Gap{}
 	for _, name := range notes {
 		_ = os.Remove(name) // at worst it is reported twice
 	}
@@ -123,7 +126,7 @@ func (g *Gaps) Report(s *store.Store) error {
 }
 
 // read adds the notes to missed and returns their files.
-func (g *Gaps) read(missed *gap) (files []string) {
+func (g *Gaps) read(missed *Gap) (files []string) {
 	entries, _ := os.ReadDir(g.dir) // what cannot be listed waits for the next write
 	for _, entry := range entries {
 		stamp, _, _ := strings.Cut(entry.Name(), "-")

@@ -112,7 +112,7 @@ func (c *check) follow(ctx context.Context, s *Store) error {
 	if c.want.from == 0 && slices.ContainsFunc(c.claims, func(c journal.Claim) bool { return !c.Root.IsZero() }) {
 		c.tree = new(merkle.Tree)
 	}
-	d := &decoding{shard: c.shard, trusted: c.trusted, index: c.taken != nil}
+	d := &decoding{shard: c.shard, trusted: c.trusted, index: c.taken != nil, disclosed: s.disclosed}
 	if c.identity.Signed {
 		d.identity = c.identity.ID
 	}

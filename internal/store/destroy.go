@@ -93,17 +93,24 @@ func overlaps(ranges []verdict.Range, r seqRange) bool {
 // blanker returns the edit that drops the bodies of the given entries from a piece.
 func blanker(entries []verdict.Range) func(piece) piece {
 	return func(pc piece) piece {
-		if pc.block == nil || pc.damage != "" || !overlaps(entries, seqRange{pc.block.First, pc.block.End()}) {
+		if pc.block == nil || !overlaps(entries, seqRange{pc.block.First, pc.block.End()}) {
 			return pc
 		}
-		block, err := blank(pc.block, func(seq uint64, _, _ []byte) bool { return overlaps(entries, seqRange{seq, seq + 1}) })
-		if err != nil {
-			pc.damage = err.Error()
-		} else {
-			pc.block, pc.size = block, block.Size
-		}
+		return pc.without(func(seq uint64, _, _ []byte) bool { return overlaps(entries, seqRange{seq, seq + 1}) })
+	}
+}
+
+// without is [blank] for a piece. It leaves a damaged one as it is.
+func (pc piece) without(doomed func(seq uint64, entry, body []byte) bool) piece {
+	if pc.block == nil || pc.damage != "" {
 		return pc
 	}
+	if block, err := blank(pc.block, doomed); err != nil {
+		pc.damage = err.Error()
+	} else {
+		pc.block, pc.size = block, block.Size
+	}
+	return pc
 }
 
 // blank returns a block without the bodies that doomed picks, or the same block

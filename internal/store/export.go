@@ -3,6 +3,7 @@ package store
 import (
 	"bytes"
 	"io"
+	"time"
 
 	"github.com/dsmlog/dsm/internal/disk"
 	"github.com/dsmlog/dsm/internal/fault"
@@ -13,6 +14,11 @@ import (
 
 // FileWriter takes the files of a copy, by their paths in a repository.
 type FileWriter func(name string, size int64, data io.Reader) error
+
+// Bytes writes a file that is held in memory.
+func (write FileWriter) Bytes(name string, data []byte) error {
+	return write(name, int64(len(data)), bytes.NewReader(data))
+}
 
 // CopySealed writes a repository that holds the journal and one sealed shard,
 // with its attachments. The files are opened under the locks and read after, so
@@ -66,7 +72,11 @@ func (s *Store) copyAttached(shard string, write FileWriter) error {
 			attached[blob.ID] = true
 		}
 	}
-	for _, id := range sortedIDs(attached) {
+	return s.writeBlobs(attached, write)
+}
+
+func (s *Store) writeBlobs(ids map[objects.ID]bool, write FileWriter) error {
+	for _, id := range sortedIDs(ids) {
 		file, size, err := disk.OpenSized(s.fs, objects.BlobPath(id))
 		if disk.Missing(err) {
 			return fault.Damaged("the attachment %s is missing", id).WithHint("find the entry with: dsm fsck")
@@ -123,8 +133,17 @@ func (c *heldCopy) addShard(t *tail) error {
 		}
 		c.closers, c.files = append(c.closers, file), append(c.files, heldFile{name, io.NewSectionReader(file, 0, size)})
 	}
-	line := pin.Line{Size: t.at.Size, Tip: t.at.Tip, Time: t.pin.Last().Time, Action: "copy"}
-	c.addBytes(pin.Path(t.shard), line.Encode(nil))
-	c.addBytes(refsDir+"/"+t.shard, []byte(t.at.Tip.String()+"\n"))
-	return nil
+	return writeMarks(t.shard, t.at, t.pin.Last().Time, func(name string, data []byte) error {
+		c.addBytes(name, data)
+		return nil
+	})
+}
+
+// writeMarks writes a copy's pin, of one line, and its ref.
+func writeMarks(shard string, at journal.Mark, when time.Time, write func(name string, data []byte) error) error {
+	line := pin.Line{Size: at.Size, Tip: at.Tip, Time: when, Action: "copy"}
+	if err := write(pin.Path(shard), line.Encode(nil)); err != nil || at.Size == 0 {
+		return err
+	}
+	return write(refsDir+"/"+shard, []byte(at.Tip.String()+"\n"))
 }

@@ -82,6 +82,9 @@ func (c *check) excused(l *link, seq uint64) bool {
 		c.failEntry(verdict.Tampered, "body_altered", seq, "the body does not match the hash in its entry")
 	case l.defects&bodyMalformed != 0:
 		c.failEntry(verdict.Tampered, "malformed_body", seq, "the body matches its hash but is not a body")
+	case l.withheld && c.erased != nil && !c.erased(seq):
+		c.result.Withheld++
+		return true
 	case objects.Reserved(c.shard) || c.erased != nil && !c.erased(seq):
 		c.failEntry(verdict.Tampered, "body_missing", seq, "the body is gone, and no admin has recorded its erasure")
 	default:

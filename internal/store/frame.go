@@ -31,6 +31,8 @@ type link struct {
 	id      objects.ID
 	key     string
 	defects defect
+	// withheld excuses an absent body.
+	withheld bool
 }
 
 // frame is a decoded piece. It has no links if the block cannot be decoded; a
@@ -59,6 +61,8 @@ type decoding struct {
 	trusted  uint64
 	// query, if set, has the records that match it kept.
 	query *Query
+	// disclosed is set for a bundle, and picks the bodies that it must hold.
+	disclosed *Query
 	// keepLines and index serve a rewrite.
 	keepLines, index bool
 }
@@ -199,6 +203,7 @@ func (d *decoding) inspect(f *frame, seq uint64, entry []byte, r *objects.Record
 	}
 	if r.Erased = string(r.RawBody) == absentBody; r.Erased {
 		l.defects |= bodyAbsent
+		l.withheld = d.disclosed != nil && d.disclosed.Withholds(&r.Entry)
 		r.Body, r.RawBody = objects.Body{}, nil
 	} else if objects.Sum(r.RawBody) != r.BodyID {
 		l.defects |= bodyAltered

@@ -84,7 +84,7 @@ func (s *Store) readScope(sc scope, q *Query) iter.Seq2[*objects.Record, error] 
 
 func (s *Store) readRanges(sc scope, ranges iter.Seq2[seqRange, error], q *Query) iter.Seq2[*objects.Record, error] {
 	return func(yield func(*objects.Record, error) bool) {
-		d := &decoding{shard: sc.shard, query: q}
+		d := &decoding{shard: sc.shard, query: q, disclosed: s.disclosed}
 		var neighbour *frame
 		for f := range d.frames(s.fetch(sc.shard, ranges, q.NewestFirst)) {
 			if f.err != nil {
@@ -132,7 +132,7 @@ func (s *Store) sift(sc scope, f, neighbour *frame) (records []*objects.Record, 
 			reject(seq, "is not the one that the next entry names")
 		case seq+1 == sc.pin.Size && l.id != sc.pin.Tip:
 			reject(seq, "is not the one that the pin names")
-		case l.defects&bodyAbsent != 0:
+		case l.defects&bodyAbsent != 0 && !l.withheld:
 			if erased, err := s.isErased(sc.shard, seq); err != nil {
 				return nil, err
 			} else if !erased {

@@ -53,6 +53,8 @@ type Store struct {
 	mirror  billy.Filesystem
 	options Options
 	journal journalCache
+	// disclosed is nil except in a bundle, where it picks the bodies that must be there.
+	disclosed *Query
 	// opened counts the times that a writer has opened its files.
 	opened atomic.Uint64
 
@@ -88,6 +90,9 @@ func OpenFS(fsys billy.Filesystem, options Options) (*Store, error) {
 		return nil, fault.NotFound("%s is not a dsm repository", fsys.Root()).WithHint("create one with: dsm init")
 	case err != nil:
 		return nil, err
+	case string(text) == BundleFormat:
+		return nil, fault.Invalid("%s is an unpacked bundle, and not a repository", fsys.Root()).
+			WithHint("check the tar file itself with: dsm verify BUNDLE --key KEY")
 	case strings.TrimSpace(string(text)) != strings.TrimSpace(formatText):
 		return nil, fault.Unsupported("%s says %q, and this version of dsm reads only format 1",
 			filepath.Join(fsys.Root(), formatFile), text).WithHint("use a newer dsm, or restore the file if it is damaged")

@@ -25,11 +25,15 @@ type VerifyOptions struct {
 	// key or a successor of it. With none, the repository is taken at its word.
 	Keys     []keys.Public
 	Progress func(done, total uint64)
+	// VisitJournal has Visit see the journal too, after the shards.
+	VisitJournal bool
 	// Visit sees each readable record, in order, before the verdict on it is
 	// known. Ask verdict.Shard.Stands afterwards.
 	Visit func(*objects.Record) error
 	// NeedsBody is as in a [Query], for the records that Visit sees.
 	NeedsBody func(raw []byte) bool
+	// Withheld, if set, sees instead of Visit the entries that a bundle was not made for.
+	Withheld func(*objects.Record) error
 	// Against is a checkpoint that the repository must extend.
 	Against *Kept
 	// Outside, if set, must be met by a stored checkpoint, or its policy by Against.
@@ -97,7 +101,7 @@ func (v *verification) run(ctx context.Context) (_ *verdict.Report, err error) {
 			shards = append(shards, r)
 		}
 	}
-	if slices.Contains(v.options.Shards, journal.Shard) {
+	if v.options.VisitJournal || slices.Contains(v.options.Shards, journal.Shard) {
 		if err := v.visitJournal(); err != nil {
 			return nil, err
 		}

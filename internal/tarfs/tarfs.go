@@ -34,6 +34,19 @@ type member struct {
 	data *io.SectionReader
 }
 
+// Open opens the file at a path for [New], and returns its size.
+func Open(name string) (*os.File, int64, error) {
+	info, err := os.Stat(name)
+	if err == nil && !info.Mode().IsRegular() {
+		err = fault.Invalid("%s is not a file", name)
+	}
+	if err != nil {
+		return nil, 0, err
+	}
+	file, err := os.Open(name)
+	return file, info.Size(), err
+}
+
 // New reads the table of contents. It refuses anything that tar would unpack
 // differently from how it is read here: links, sparse files, repeated names,
 // names that leave the directory, and data after the end.

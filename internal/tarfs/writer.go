@@ -26,5 +26,8 @@ func (w *Writer) Add(name string, size int64, data io.Reader) error {
 	return err
 }
 
+// Flush pads the last file, so that what has been written can be read.
+func (w *Writer) Flush() error { return w.out.Flush() }
+
 // Close ends the tar file.
 func (w *Writer) Close() error { return w.out.Close() }

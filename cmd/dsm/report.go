@@ -1,0 +1,157 @@
+package main
+
+import (
+	"bufio"
+	"io"
+	"strings"
+	"time"
+
+	"github.com/dsmlog/dsm/internal/archive"
+	"github.com/dsmlog/dsm/internal/bundle"
+	"github.com/dsmlog/dsm/internal/export"
+	"github.com/dsmlog/dsm/internal/fault"
+	"github.com/dsmlog/dsm/internal/report"
+	"github.com/dsmlog/dsm/internal/store"
+	"github.com/dsmlog/dsm/verdict"
+)
+
+func init() {
+	register(groupProofs, command{
+		name: "report", grammar: new(reportCmd),
+		summary: "Verify the trail and write it as one HTML page for an auditor.",
+		example: "dsm report -o report.html\ndsm report --shard sessions --since 7d --key \"$(cat trusted.key)\" -o week.html\n" +
+			"dsm report audit.tar --key \"$(cat trusted.key)\" -o mine.html",
+	}, command{
+		name: "bundle", grammar: new(bundleCmd),
+		summary: "Write one signed tar file that an auditor can check with the public key alone.",
+		example: "dsm bundle -o audit.tar\ndsm bundle --session s-12 -o s-12.tar\ndsm bundle --shard billing --since 2026-03-01 --until 2026-03-31 -o march.tar",
+	})
+}
+
+// pageFlags say what a report shows, alone or in a bundle.
+type pageFlags struct {
+	Output string   `short:"o" required:"" placeholder:"FILE" help:"The file to write, whole or not at all, or - for stdout."`
+	Shard  []string `placeholder:"SHARD" help:"Only this shard. Repeatable. Default: all."`
+	selectionFlags
+	MaxEntries *int `placeholder:"N" help:"How many entries the page lists before it summarizes. Default: 20000."`
+}
+
+func (f *pageFlags) options(e *env) (report.Options, error) {
+	options := report.Options{Now: time.Now()}
+	var q store.Query
+	if err := f.filter(&q, options.Now); err != nil {
+		return options, err
+	}
+	if f.MaxEntries != nil {
+		if options.MaxEntries = *f.MaxEntries; options.MaxEntries < 1 {
+			return options, fault.Invalid("--max-entries must be at least 1")
+		}
+	}
+	options.Session, options.Since, options.Until = q.Session, q.Since, q.Until
+	options.Shards, options.Progress = f.Shard, e.progress("Verifying")
+	return options, nil
+}
+
+// deliver gives the output what write produces.
+func (f *pageFlags) deliver(e *env, write func(io.Writer) error) error {
+	if f.Output == "" {
+		return fault.Invalid("--output names no file")
+	} else if f.Output != "-" {
+		return export.ToFile(f.Output, write)
+	}
+	if isTerminal(e.stdout) {
+		return fault.Invalid("stdout is a terminal").WithHint("name a file with: -o FILE")
+	}
+	return buffered(e, func(w *bufio.Writer) error { return write(w) })
+}
+
+// wrote tells what the output holds.
+func (f *pageFlags) wrote(e *env, v *verdict.Report) {
+	if f.Output != "-" {
+		e.notef("wrote %s: %s (%s)", f.Output, v.Status, verdictSummary(v))
+	}
+}
+
+type reportCmd struct {
+	Path *string `arg:"" optional:"" help:"A bundle or an archive, to report on in place of the repository."`
+	pageFlags
+	Key []string `placeholder:"HEX" help:"A public key that you trust. Repeatable. Without it, the page says that the signer was not checked."`
+}
+
+func (c *reportCmd) Help() string {
+	return "The page needs no network. Whole shards are verified; --session, --since and --until pick what is shown, and take the values that log does. " +
+		"A trail that fails still gets its page, which shows where it breaks, and the exit code is then 1."
+}
+
+func (c *reportCmd) Run(e *env) error {
+	options, err := c.options(e)
+	if err != nil {
+		return err
+	}
+	if options.Keys, err = parseKeyFlags(c.Key); err != nil {
+		return err
+	}
+	source, err := c.source(e)
+	if err != nil {
+		return err
+	}
+	var v *verdict.Report
+	err = c.deliver(e, func(w io.Writer) (err error) {
+		v, err = report.Write(e.context(), w, source, options)
+		return err
+	})
+	if err != nil {
+		return err
+	}
+	if c.wrote(e, v); !v.OK() {
+		return errFailed
+	}
+	return nil
+}
+
+func (c *reportCmd) source(e *env) (report.Source, error) {
+	if c.Path == nil {
+		return e.reader()
+	}
+	if !archive.IsFile(*c.Path) {
+		return nil, fault.Invalid("%s is not a bundle or an archive", *c.Path).WithHint("name a shard with --shard, or a repository with --data-dir")
+	}
+	return bundle.File(*c.Path), export.Spare(c.Output, *c.Path)
+}
+
+type bundleCmd struct {
+	pageFlags
+	signerFlag
+}
+
+func (c *bundleCmd) Help() string {
+	return "It holds the journal, every entry of the shards, checkpoints, a report and a text on how to check it. " +
+		"With --session, --since or --until, which take the values that log does, all other bodies are withheld. " +
+		"Their entries' times, types, sources and session IDs are not. It takes an admin key, and a trail that verifies."
+}
+
+func (c *bundleCmd) Run(e *env) error {
+	options, err := c.options(e)
+	if err != nil {
+		return err
+	}
+	s, err := e.openAs(c.As)
+	if err != nil {
+		return err
+	}
+	var result bundle.Result
+	err = c.deliver(e, func(w io.Writer) (err error) {
+		result, err = bundle.Write(e.context(), w, s, options)
+		return err
+	})
+	if err != nil {
+		return err
+	}
+	if len(result.Unpinned) > 0 {
+		e.notef("note: entries past the pin of %s were left out; after a crash, run dsm reconcile and bundle again", strings.Join(result.Unpinned, ", "))
+	}
+	if c.wrote(e, result.Verdict); c.Output != "-" {
+		e.notef("hint: send the key by another route; the auditor runs: dsm verify %s --key %s", c.Output, result.Key)
+	}
+	return nil
+}

@@ -1,0 +1,158 @@
+package bundle
+
+import (
+	"bytes"
+	"context"
+	"crypto/sha256"
+	_ "embed"
+	"encoding/json"
+	"errors"
+	"io"
+	"os"
+	"strings"
+	"time"
+
+	"github.com/dsmlog/dsm/internal/disk"
+	"github.com/dsmlog/dsm/internal/fault"
+	"github.com/dsmlog/dsm/internal/journal"
+	"github.com/dsmlog/dsm/internal/report"
+	"github.com/dsmlog/dsm/internal/store"
+	"github.com/dsmlog/dsm/internal/tarfs"
+	"github.com/dsmlog/dsm/keys"
+	"github.com/dsmlog/dsm/objects"
+	"github.com/dsmlog/dsm/verdict"
+)
+
+//go:embed README.txt
+var readme string
+
+// errUnsettled marks a copy that a writer may have got in the way of.
+var errUnsettled = errors.New("the copy does not verify")
+
+// Result describes a bundle that was written.
+type Result struct {
+	// Verdict is the one on the finished file.
+	Verdict *verdict.Report
+	// Key is the one to check it with.
+	Key keys.Public
+	// Unpinned names the shards whose newest entries stayed behind.
+	Unpinned []string
+}
+
+// Write verifies the chosen shards and sends w a bundle of them, with the bodies
+// that the page is to show. It sends nothing until it has read that back and
+// verified it.
+func Write(ctx context.Context, w io.Writer, s *store.Store, options report.Options) (result Result, err error) {
+	file, err := os.CreateTemp("", ".dsm-*.tmp")
+	if err != nil {
+		return result, err
+	}
+	defer func() {
+		disk.Close(file)
+		_ = os.Remove(file.Name()) // the outcome matters more
+	}()
+	const maxTries = 3
+	for range maxTries {
+		if result, err = (&draft{file: file, list: list{}}).fill(ctx, s, options); !errors.Is(err, errUnsettled) {
+			break
+		}
+	}
+	if err != nil {
+		return result, err
+	}
+	if _, err = file.Seek(0, io.SeekStart); err == nil {
+		_, err = io.Copy(w, file)
+	}
+	return result, err
+}
+
+// draft is a bundle being written.
+type draft struct {
+	file *os.File
+	out  *tarfs.Writer
+	list list
+}
+
+func (d *draft) fill(ctx context.Context, s *store.Store, options report.Options) (Result, error) {
+	m := manifest{
+		Created: options.Now.UTC().Truncate(time.Second), Shards: map[string]*journal.Mark{},
+		Session: options.Session, Since: options.Since.UTC(), Until: options.Until.UTC(),
+	}
+	source, err := s.Disclose(ctx, options.VerifyOptions, m.chosen())
+	if err != nil {
+		return Result{}, err
+	}
+	if _, err := d.file.Seek(0, io.SeekStart); err != nil {
+		return Result{}, err
+	}
+	m.Signer, d.out = source.Key.Public(), tarfs.NewWriter(d.file, m.Created)
+	add := store.FileWriter(d.add)
+	if err := errors.Join(d.file.Truncate(0), add.Bytes(readmeFile, []byte(strings.ReplaceAll(readme, "{signer}", m.Signer.String())))); err != nil {
+		return Result{}, err
+	}
+	ends, err := source.Copy(ctx, add)
+	if err != nil {
+		return Result{}, err
+	}
+	for _, name := range source.Shards {
+		m.Shards[name] = nil
+	}
+	for name, end := range ends {
+		m.Shards[name] = &end
+	}
+	if err := d.describe(ctx, m, options); err != nil {
+		return Result{}, err
+	}
+	text := d.list.encode()
+	if err := errors.Join(add.Bytes(listFile, text), add.Bytes(signatureFile, source.Key.Sign(signed(text))), d.out.Close()); err != nil {
+		return Result{}, err
+	}
+	files, err := d.read()
+	if err != nil {
+		return Result{}, err
+	}
+	v, err := verify(ctx, files, store.VerifyOptions{Progress: options.Progress})
+	return Result{v, source.Root, source.Unpinned}, mustPass(v, err)
+}
+
+// describe adds the manifest and the report. The report is made from the copy,
+// so it cannot show what the copy does not hold.
+func (d *draft) describe(ctx context.Context, m manifest, options report.Options) error {
+	text, err := json.MarshalIndent(m, "", "  ")
+	if err = errors.Join(err, d.out.Flush()); err != nil {
+		return err
+	}
+	files, err := d.read()
+	if err != nil {
+		return err
+	}
+	var page bytes.Buffer
+	options.Enclosed = true
+	if err := mustPass(report.Write(ctx, &page, &bundle{manifest: m, files: files}, options)); err != nil {
+		return err
+	}
+	add := store.FileWriter(d.add)
+	return errors.Join(add.Bytes(manifestFile, append(text, '\n')), add.Bytes(reportFile, page.Bytes()))
+}
+
+func mustPass(v *verdict.Report, err error) error {
+	if err != nil || v.OK() {
+		return err
+	}
+	return fault.Damaged("%w: %s", errUnsettled, store.FirstFinding(v).Message).WithHint("look for the cause with: dsm fsck")
+}
+
+func (d *draft) add(name string, size int64, data io.Reader) error {
+	hash := sha256.New()
+	err := d.out.Add(name, size, io.TeeReader(data, hash))
+	d.list[name] = objects.ID(hash.Sum(nil))
+	return err
+}
+
+func (d *draft) read() (*tarfs.FS, error) {
+	size, err := d.file.Seek(0, io.SeekCurrent)
+	if err != nil {
+		return nil, err
+	}
+	return tarfs.New("the new bundle", d.file, size)
+}

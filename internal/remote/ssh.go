@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/dsmlog/dsm/internal/disk"
+	"github.com/dsmlog/dsm/internal/fault"
 	"github.com/dsmlog/dsm/internal/readfs"
 	"github.com/dsmlog/dsm/internal/safetext"
 	"github.com/dsmlog/dsm/internal/store"
@@ -74,6 +75,8 @@ func (s *session) readSSH(a address, work func(*store.Store) error) error {
 		opened, err := w.receive()
 		if err = cmp.Or(err, opened.err(a.text)); err != nil {
 			return err
+		} else if opened.Op != "" {
+			return fault.Refused("%s runs only dsm receive-pack, so it can be pushed to but not read", a.text)
 		}
 		source := &wireSource{w: w, moved: &s.moved}
 		err = s.open(readfs.New(a.text, source), work)
@@ -119,7 +122,7 @@ func (s *session) pushSSH(home *store.Store, a address, accepted func() error) (
 				return false, nil
 			}
 			if transfer = m.Transfer; transfer == nil && m.Error == "" {
-				m.Error = "the other side sent no result"
+				return true, fault.Refused("%s runs only dsm upload-pack, so it can be read but not pushed to", a.text)
 			}
 			return true, m.err(a.text)
 		})

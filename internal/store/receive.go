@@ -1,6 +1,7 @@
 package store
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -46,6 +47,8 @@ type receiver struct {
 	anchors    []anchorName
 	// caches are the files that a mirror writes once it has committed.
 	caches map[string][]byte
+	// journalSize, if set, is how much of the journal to take, though that is past its pin.
+	journalSize uint64
 	// spare is what interrupted transfers staged, by shard.
 	spare map[string][]sparePack
 	// attached gives the size of each blob that a new entry names.
@@ -68,12 +71,13 @@ type offer struct {
 // receive stages a transfer. A failure is looked at again if the origin's journal
 // has moved meanwhile, or if what an earlier transfer left may be to blame.
 func receive(ctx context.Context, way route, storeOptions Options, options TransferOptions) (*receiver, error) {
+	var journalSize uint64
 	for looks := 1; ; looks++ {
 		before, err := way.origin.journalStamps()
 		if err != nil {
 			return nil, err
 		}
-		r := &receiver{route: way, TransferOptions: options, ctx: ctx, stage: overlay.NewStage(way.base, way.top, way.dir),
+		r := &receiver{route: way, TransferOptions: options, ctx: ctx, journalSize: journalSize, stage: overlay.NewStage(way.base, way.top, way.dir),
 			offers: map[string]*offer{}, caches: map[string][]byte{}, attached: map[objects.ID]int64{}, orphaned: map[objects.ID]bool{},
 			result: &Transfer{Shards: []Advance{}, Removals: []Removal{}}}
 		r.view = newStore(r.stage, storeOptions)
@@ -87,9 +91,17 @@ func receive(ctx context.Context, way route, storeOptions Options, options Trans
 		if failure := errors.Join(stampErr, overlay.RemoveTree(way.top, way.dir)); failure != nil {
 			return nil, failure
 		}
-		if looks == maxLooks || len(r.spare) == 0 && (&replayed{stamps: before}).current(after) {
+		if looks == maxLooks {
 			return nil, err
+		} else if len(r.spare) > 0 || !(&replayed{stamps: before}).current(after) {
+			continue
 		}
+		// After a power cut the journal's pin may lag records that pinned entries rest on.
+		theirs, replayErr := way.origin.replaySteadily()
+		if replayErr != nil || journalSize > 0 || theirs.err() != nil || theirs.check.result.PinStatus != verdict.AheadOfPin {
+			return nil, cmp.Or(replayErr, err)
+		}
+		journalSize = theirs.At.Size
 	}
 }
 
@@ -189,12 +201,13 @@ func (r *receiver) takeJournal() error {
 			return err
 		}
 	}
-	if r.state = r.old; keep == have && o.pin.Size <= have.Size && have.Size > 0 {
+	to := max(o.pin.Size, keep.Size, r.journalSize)
+	if r.state = r.old; keep == have && to == have.Size && have.Size > 0 {
 		return r.judgeOffer(journal.Shard, o)
 	}
 	r.state = journal.NewState()
 	c := &check{shard: journal.Shard, identity: identity, admit: r.state.Apply}
-	if err := r.extend(c, extension{have: have, keep: keep, to: max(o.pin.Size, keep.Size)}); err != nil {
+	if err := r.extend(c, extension{have: have, keep: keep, to: to}); err != nil {
 		return err
 	}
 	if r.state.Identity.ID.IsZero() {
@@ -245,6 +258,9 @@ func (r *receiver) takeShards() error {
 			return err
 		}
 	}
+	if err := r.noteUnpinned(journal.Shard); err != nil {
+		return err
+	}
 	// Every order that needs consent is named before any is refused.
 	extensions := make([]extension, len(names))
 	for i, name := range names {
@@ -259,8 +275,25 @@ func (r *receiver) takeShards() error {
 		if err := r.takeShard(name, extensions[i]); err != nil {
 			return err
 		}
+		if err := r.noteUnpinned(name); err != nil {
+			return err
+		}
 	}
 	return nil
+}
+
+// noteUnpinned tells of whole commits that stay behind, since they may have been acknowledged.
+func (r *receiver) noteUnpinned(shard string) error {
+	sc, err := r.origin.scopeOf(r.state, shard)
+	if errors.Is(err, fault.ErrNotFound) {
+		return nil
+	}
+	have, ownErr := r.pinned(shard)
+	if err = errors.Join(err, ownErr); err == nil && sc.to > max(sc.pin.Size, have.Size) && sc.pin.Size == r.offers[shard].pin.Size {
+		r.result.Notes = append(r.result.Notes, fmt.Sprintf("shard %q goes on past its pin, and %s stayed behind: a write is under way, or after a crash %s needs dsm reconcile",
+			shard, describe(seqRange{have.Size, sc.to}), r.origin.Dir()))
+	}
+	return err
 }
 
 // takeBlobs copies the attachments of the new entries, no larger than those say.

@@ -7,7 +7,6 @@ import (
 	"slices"
 
 	"github.com/dsmlog/dsm/internal/disk"
-	"github.com/dsmlog/dsm/internal/fault"
 	"github.com/dsmlog/dsm/internal/journal"
 	"github.com/dsmlog/dsm/internal/merkle"
 )
@@ -45,12 +44,6 @@ func (r *receiver) takeAnchor(view *journalView, name anchorName, held map[strin
 	a, err := view.open(name)
 	if err != nil {
 		return err
-	}
-	if len(a.Findings) > 0 && name.size > view.At.Size {
-		// After a power cut the journal's pin may lag a checkpoint, which then waits for it.
-		if _, err := r.origin.idAt(journal.Shard, name.size-1); !errors.Is(err, fault.ErrDamaged) {
-			return err
-		}
 	}
 	if len(a.Findings) > 0 {
 		return r.originDamaged(fmt.Errorf("%s: %s", a.Findings[0].File, a.Findings[0].Message))

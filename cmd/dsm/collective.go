@@ -46,15 +46,14 @@ func (c *collectiveMergeCmd) Run(e *env) error {
 // laneFlags are shared by the commands that read the collective.
 type laneFlags struct {
 	Agent string `placeholder:"NAME" help:"Only this agent's lane."`
-	Since string `placeholder:"TIME" help:"Only from this time or age on, as for log."`
-	Until string `placeholder:"TIME" help:"Only up to this time or age."`
-	JSON  bool   `help:"Print a line of JSON for each."`
+	periodFlags
+	JSON bool `help:"Print a line of JSON for each."`
 }
 
 // view hands the merged lanes to use, and then fails if any entry had to be left out.
 func (f *laneFlags) view(e *env, use func(*collective.View, collective.Filter) error) error {
-	var period store.Query
-	if err := (&selectionFlags{Since: f.Since, Until: f.Until}).filter(&period, time.Now()); err != nil {
+	since, until, err := f.period(time.Now())
+	if err != nil {
 		return err
 	}
 	s, err := e.open()
@@ -65,7 +64,7 @@ func (f *laneFlags) view(e *env, use func(*collective.View, collective.Filter) e
 	if err != nil {
 		return err
 	}
-	if err := use(v, collective.Filter{Agent: f.Agent, Since: period.Since, Until: period.Until}); err != nil || len(v.LeftOut) == 0 {
+	if err := use(v, collective.Filter{Agent: f.Agent, Since: since, Until: until}); err != nil || len(v.LeftOut) == 0 {
 		return err
 	}
 	e.notef("dsm: %s", strings.Join(v.LeftOut, "\ndsm: "))

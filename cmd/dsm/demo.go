@@ -2,6 +2,7 @@ package main
 
 import (
 	"github.com/dsmlog/dsm/internal/demo"
+	"github.com/dsmlog/dsm/memory"
 	"github.com/dsmlog/dsm/objects"
 	"github.com/dsmlog/dsm/verdict"
 )
@@ -9,7 +10,7 @@ import (
 func init() {
 	register(groupAbout, command{
 		name: "demo", grammar: new(demoCmd),
-		summary: "Record a short trail in a temporary directory, alter a byte, and see it caught.",
+		summary: "Record a trail in a temporary directory, see a changed byte caught, and explain a decision.",
 		example: "dsm demo",
 	})
 }
@@ -28,3 +29,5 @@ func (s demoScreen) Say(format string, args ...any) { s.printf(format+"\n", args
 func (s demoScreen) Entry(r *objects.Record) { writeOneline(s, s.colours(), r) }
 
 func (s demoScreen) Verdict(r *verdict.Report) error { return s.printVerdict(r) }
+
+func (s demoScreen) Explanation(why *memory.Explanation) { why.WriteTree(s) }

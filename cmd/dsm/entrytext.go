@@ -28,9 +28,7 @@ func writeOneline(w io.Writer, p palette, r *objects.Record) {
 		}
 		text = text[:end] + "…"
 	}
-	for _, blob := range r.Blobs {
-		text += " [" + blob.Name + "]"
-	}
+	text += attachedText(r)
 	fmt.Fprintf(w, "%s %s %s %s %s\n", p.yellow(r.ID.Short()), p.cyan(position(r)), toSecond(r.Time), safetext.Line(r.Type), safetext.Line(text))
 }
 

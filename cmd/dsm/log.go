@@ -10,6 +10,7 @@ import (
 
 	"github.com/dsmlog/dsm/internal/fault"
 	"github.com/dsmlog/dsm/internal/store"
+	"github.com/dsmlog/dsm/internal/timeline"
 	"github.com/dsmlog/dsm/internal/when"
 	"github.com/dsmlog/dsm/objects"
 )
@@ -18,7 +19,7 @@ func init() {
 	register(groupRecord, command{
 		name: "log", grammar: new(logCmd),
 		summary: "List entries, newest first.",
-		example: "dsm log billing --oneline -n 20\ndsm log --since 2h --type intent --grep refund\ndsm log trace --reverse --json | jq .content",
+		example: "dsm log billing --oneline -n 20\ndsm log --since 2h --type intent --grep refund\ndsm log sessions --action refund --outcome tool_error\ndsm log trace --reverse --json | jq .content",
 	}, command{
 		name: "show", grammar: new(showCmd),
 		summary: "Show an entry in full.",
@@ -57,10 +58,29 @@ func (f *rangeFlags) query(r store.Reader, from string) (shard string, q store.Q
 
 func (f *rangeFlags) none() bool { return f.MaxCount != nil && *f.MaxCount == 0 }
 
+// periodFlags bound the timestamps of entries.
+type periodFlags struct {
+	Since string `placeholder:"TIME" help:"Only entries at or after TIME."`
+	Until string `placeholder:"TIME" help:"Only entries up to TIME. A date includes that whole day."`
+}
+
+func (f *periodFlags) period(now time.Time) (since, until time.Time, err error) {
+	if f.Since != "" {
+		if since, err = when.Start(f.Since, now); err != nil {
+			return since, until, fmt.Errorf("--since: %w", err)
+		}
+	}
+	if f.Until != "" {
+		if until, err = when.End(f.Until, now); err != nil {
+			return since, until, fmt.Errorf("--until: %w", err)
+		}
+	}
+	return since, until, nil
+}
+
 // selectionFlags pick entries by their labels.
 type selectionFlags struct {
-	Since   string `placeholder:"TIME" help:"Only entries at or after TIME."`
-	Until   string `placeholder:"TIME" help:"Only entries up to TIME. A date includes that whole day."`
+	periodFlags
 	Session string `placeholder:"ID" help:"Only this session."`
 }
 
@@ -70,6 +90,8 @@ type logCmd struct {
 	selectionFlags
 	Source  string   `placeholder:"NAME" help:"Only this source."`
 	Type    []string `placeholder:"TYPE" help:"Only this type. Repeatable."`
+	Action  []string `placeholder:"NAME" help:"Only the intents of this action, and their results. Repeatable."`
+	Outcome []string `placeholder:"OUTCOME" help:"Only results with this outcome, such as tool_error. Repeatable."`
 	Grep    string   `placeholder:"TEXT" help:"Only entries whose content or metadata holds this exact text."`
 	Follow  bool     `short:"f" help:"Print the last entries (10, unless -n or --since says otherwise), then each new one."`
 	Oneline bool     `xor:"format" help:"Print a short line per entry."`
@@ -98,6 +120,9 @@ func (c *logCmd) Run(e *env) error {
 	if err := c.filter(&q, time.Now()); err != nil {
 		return err
 	}
+	if err := timeline.Narrow(r, shard, &q, c.Action, c.Outcome); err != nil {
+		return err
+	}
 	switch {
 	case c.Follow:
 		return c.follow(e, r, shard, q)
@@ -120,17 +145,8 @@ func (c *logCmd) print(e *env, records iter.Seq2[*objects.Record, error]) error 
 
 func (c *selectionFlags) filter(q *store.Query, now time.Time) (err error) {
 	q.Session = c.Session
-	if c.Since != "" {
-		if q.Since, err = when.Start(c.Since, now); err != nil {
-			return fmt.Errorf("--since: %w", err)
-		}
-	}
-	if c.Until != "" {
-		if q.Until, err = when.End(c.Until, now); err != nil {
-			return fmt.Errorf("--until: %w", err)
-		}
-	}
-	return nil
+	q.Since, q.Until, err = c.period(now)
+	return err
 }
 
 func (c *logCmd) follow(e *env, r store.Reader, shard string, q store.Query) error {

@@ -160,12 +160,9 @@ func (c *appendCmd) appendOne(e *env, s *store.Store, event store.Event) error {
 		}
 		event.Content, event.Encoding = body.Content, body.Encoding
 	}
-	for _, path := range c.Attach {
-		blob, err := s.Attach(path)
-		if err != nil {
-			return err
-		}
-		event.Blobs = append(event.Blobs, blob)
+	var err error
+	if event.Blobs, err = attachAll(s, c.Attach); err != nil {
+		return err
 	}
 	ids, err := s.Append(c.Shard, event)
 	if err == nil && !c.Quiet {
@@ -209,13 +206,19 @@ func (e *env) content(arg string) (objects.Body, error) {
 	if arg != "-" {
 		return store.Text([]byte(arg)), nil
 	}
-	data, err := io.ReadAll(io.LimitReader(e.stdin, objects.MaxBody+1))
+	data, err := e.readStdin()
 	if err != nil {
 		return objects.Body{}, err
 	}
+	return store.Text(data), nil
+}
+
+// readStdin reads all of stdin, for one entry.
+func (e *env) readStdin() ([]byte, error) {
+	data, err := io.ReadAll(io.LimitReader(e.stdin, objects.MaxBody+1))
 	if len(data) > objects.MaxBody {
-		return objects.Body{}, fault.Invalid("stdin is longer than the limit of %d MiB for one entry", objects.MaxBody>>20).
+		return nil, fault.Invalid("stdin is longer than the limit of %d MiB for one entry", objects.MaxBody>>20).
 			WithHint("use --attach FILE for a large file, or --stdin for JSON Lines")
 	}
-	return store.Text(data), nil
+	return data, err
 }

@@ -2,14 +2,17 @@ package main
 
 import (
 	"bufio"
+	"cmp"
 	"encoding/json"
 	"fmt"
 	"io"
 	"slices"
 	"strconv"
 
+	"github.com/dsmlog/dsm/internal/activity"
 	"github.com/dsmlog/dsm/internal/safetext"
 	"github.com/dsmlog/dsm/internal/store"
+	"github.com/dsmlog/dsm/internal/timeline"
 	"github.com/dsmlog/dsm/objects"
 	"github.com/dsmlog/dsm/pin"
 	"github.com/dsmlog/dsm/verdict"
@@ -18,8 +21,8 @@ import (
 func init() {
 	register(groupRecord, command{
 		name: "status", grammar: new(statusCmd),
-		summary: "List the shards with their sizes and tips.",
-		example: "dsm status",
+		summary: "List the shards with their sizes and tips, or sum one up.",
+		example: "dsm status\ndsm status sessions --json",
 	}, command{
 		name: "reflog", grammar: new(reflogCmd),
 		summary: "List the sizes and tips that a shard has reached.",
@@ -28,18 +31,20 @@ func init() {
 }
 
 type statusCmd struct {
-	JSON bool `help:"Print JSON."`
+	Shard string `arg:"" optional:"" help:"Read this whole shard, and count its sessions, actions and outcomes."`
+	JSON  bool   `help:"Print JSON."`
 }
 
 func (c *statusCmd) Help() string {
-	return "status looks only at the end of each shard, and exits 1 if it sees a problem there. It is not a verdict: verify is."
+	return "Without SHARD, status looks only at the end of each shard, and exits 1 if it sees a problem there. It is not a verdict: verify is."
 }
 
 type repositoryStatus struct {
-	Dir    string            `json:"directory,omitempty"`
-	Origin string            `json:"origin,omitempty"`
-	Signed bool              `json:"signed"`
-	Shards []store.ShardInfo `json:"shards"`
+	Dir     string            `json:"directory,omitempty"`
+	Origin  string            `json:"origin,omitempty"`
+	Signed  bool              `json:"signed"`
+	Shards  []store.ShardInfo `json:"shards"`
+	Summary *activity.Summary `json:"summary,omitempty"`
 }
 
 func (c *statusCmd) Run(e *env) error {
@@ -52,6 +57,14 @@ func (c *statusCmd) Run(e *env) error {
 		return err
 	}
 	status := repositoryStatus{Shards: append([]store.ShardInfo{}, shards...)}
+	if c.Shard != "" {
+		status.Shards = slices.DeleteFunc(status.Shards, func(s store.ShardInfo) bool { return s.Name != c.Shard })
+		summary, err := timeline.Summarize(e.context(), r, c.Shard)
+		if err != nil {
+			return err
+		}
+		status.Summary = &summary
+	}
 	if s, ok := r.(*store.Store); ok {
 		identity, err := s.Identity()
 		if err != nil {
@@ -65,7 +78,7 @@ func (c *statusCmd) Run(e *env) error {
 	if c.JSON {
 		err = e.printJSON(status)
 	} else {
-		err = status.print(e)
+		err = cmp.Or(status.print(e), printSummary(e, status.Summary))
 	}
 	if err == nil && slices.ContainsFunc(status.Shards, func(s store.ShardInfo) bool { return s.Problem != "" }) {
 		e.notef("hint: run `dsm verify` to see what still stands")
@@ -82,7 +95,7 @@ func (s *repositoryStatus) print(e *env) error {
 		}
 		e.printf("Repository %s (%s, %s)\n\n", safetext.Line(s.Dir), safetext.Line(s.Origin), signing)
 	}
-	if len(s.Shards) == 0 {
+	if len(s.Shards) == 0 && s.Summary == nil {
 		e.printf("No shards yet. `dsm append SHARD CONTENT` starts one.\n")
 		return nil
 	}
@@ -117,6 +130,22 @@ func (s *repositoryStatus) print(e *env) error {
 		}
 	}
 	return err
+}
+
+func printSummary(e *env, s *activity.Summary) error {
+	if s == nil {
+		return nil
+	}
+	e.printf("\nsessions: %d\nactions: %d\nfailures: %d\ndenied: %d\norphans: %d\n", s.Sessions, s.Actions, s.Failures, s.Denied, s.Orphans)
+	if len(s.TopActions) == 0 {
+		return nil
+	}
+	e.printf("\n")
+	rows := [][]string{{"ACTION", "COUNT", "FAILURES"}}
+	for _, a := range s.TopActions {
+		rows = append(rows, []string{a.Action, strconv.FormatUint(a.Count, 10), strconv.FormatUint(a.Failures, 10)})
+	}
+	return e.printTable(rows)
 }
 
 func reachText(x *verdict.Extent) string {

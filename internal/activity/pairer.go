@@ -15,12 +15,18 @@ type Step struct {
 	Results []*objects.Record `json:"results,omitempty"`
 }
 
-// Outcome returns that of the latest result, or "" if there is none.
-func (s *Step) Outcome() string {
-	if len(s.Results) == 0 {
-		return ""
+// AppendJSON appends what encoding/json makes of a step, without checking its
+// records' JSON again.
+func (s Step) AppendJSON(dst []byte) []byte {
+	dst = s.Entry.AppendJSON(append(dst, `{"entry":`...))
+	if len(s.Results) > 0 {
+		dst = append(dst, `,"results":[`...)
+		for _, r := range s.Results {
+			dst = append(r.AppendJSON(dst), ',')
+		}
+		dst[len(dst)-1] = ']'
 	}
-	return ParseResult(s.Results[len(s.Results)-1].Content).Outcome
+	return append(dst, '}')
 }
 
 // Pairer turns one shard's records, oldest first, into steps in the same order,

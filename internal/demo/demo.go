@@ -11,6 +11,7 @@ import (
 
 	"github.com/dsmlog/dsm/internal/store"
 	"github.com/dsmlog/dsm/keys"
+	"github.com/dsmlog/dsm/memory"
 	"github.com/dsmlog/dsm/objects"
 	"github.com/dsmlog/dsm/verdict"
 )
@@ -22,6 +23,7 @@ type Screen interface {
 	Say(format string, args ...any)
 	Entry(*objects.Record)
 	Verdict(*verdict.Report) error
+	Explanation(*memory.Explanation)
 }
 
 type step struct {
@@ -34,14 +36,17 @@ var steps = []step{
 	{"Anyone with the public key can check the trail offline (dsm verify --key).", (*tour).verifyIntact},
 	{"Someone changes one byte on disk, inside the refund.", (*tour).alter},
 	{"The same check now fails, and says where.", (*tour).verifyAltered},
+	{"In another shard, the agent records why it refunds (dsm memory fact, inference, decision).", (*tour).decide},
+	{"Later, anyone can ask what the decision rested on (dsm memory explain).", (*tour).explain},
 }
 
 type tour struct {
 	Screen
-	dir    string
-	store  *store.Store
-	key    keys.Public
-	target int64 // an offset in the pack that lies inside the refund
+	dir      string
+	store    *store.Store
+	key      keys.Public
+	target   int64 // an offset in the pack that lies inside the refund
+	decision objects.ID
 }
 
 // Run gives the tour. Unless keep is set, it leaves nothing behind.
@@ -102,6 +107,10 @@ func (t *tour) record(context.Context) error {
 		}
 		before = info.Size()
 	}
+	return t.log(shard)
+}
+
+func (t *tour) log(shard string) error {
 	for record, err := range t.store.Log(shard, store.Query{}) {
 		if err != nil {
 			return err

@@ -14,6 +14,8 @@ import (
 // their shard costs less.
 const maxLookUps = 512
 
+var errAllFound = errors.New("every source was found")
+
 // unresolvedSources returns, once each and in order, the sources that cannot be read.
 func unresolvedSources(ctx context.Context, r store.Reader, sources []OwnedSource) (unresolved []Source, _ error) {
 	sought := map[string]map[string]bool{}
@@ -58,23 +60,22 @@ func strikeFound(ctx context.Context, r store.Reader, shard string, refs map[str
 	if !scan {
 		return nil
 	}
-	for record, err := range r.Log(shard, store.Query{NeedsBody: mayHaveOtherNames}) {
-		if err == nil {
-			err = ctx.Err()
-			for _, name := range [...]string{record.ID.String(), record.Aka, reasoning.SourceID(record)} {
-				if name != "" {
-					delete(refs, normal(name))
-				}
+	// Unlike some readers' logs, a verifying pass goes on after damage.
+	_, err := r.Verify(ctx, store.VerifyOptions{Shards: []string{shard}, NeedsBody: mayHaveOtherNames, Visit: func(record *objects.Record) error {
+		for _, name := range [...]string{record.ID.String(), record.Aka, reasoning.SourceID(record)} {
+			if name != "" {
+				delete(refs, normal(name))
 			}
 		}
-		if err != nil && !meansAbsent(err) {
-			return err
-		}
 		if len(refs) == 0 {
-			break
+			return errAllFound
 		}
+		return nil
+	}})
+	if errors.Is(err, errAllFound) || meansAbsent(err) {
+		return nil
 	}
-	return nil
+	return err
 }
 
 // meansAbsent is true of the errors for an entry or shard that is missing,

@@ -1,0 +1,133 @@
+package main
+
+import (
+	"bufio"
+	"cmp"
+	"strings"
+
+	"github.com/alecthomas/kong"
+
+	"github.com/dsmlog/dsm/internal/explain"
+	"github.com/dsmlog/dsm/internal/fault"
+	"github.com/dsmlog/dsm/internal/store"
+	"github.com/dsmlog/dsm/memory"
+)
+
+func init() {
+	register(groupMemory, command{
+		name: "memory", grammar: new(memoryCmd),
+		summary: "Record what an agent knew and decided, and explain a decision.",
+		example: `F=$(dsm memory fact 'Order 1042 arrived broken.' --attach photo.jpg)
+D=$(dsm memory decision 'Refund order 1042.' --depends-on "$F" --confidence 0.9)
+dsm memory explain "$D"`,
+	})
+}
+
+type memoryCmd struct {
+	Fact       memoryAddCmd     `cmd:"" help:"Record something observed." example:"dsm memory fact 'The parcel weighs 2 kg.' --source-ref sessions:3f9a1c"`
+	Hypothesis memoryAddCmd     `cmd:"" help:"Record something supposed." example:"dsm memory hypothesis 'It broke in transit.' --confidence 0.6"`
+	Inference  memoryAddCmd     `cmd:"" help:"Record a conclusion from other records." example:"dsm memory inference 'The carrier is liable.' --depends-on 3f9a1c --depends-on 77b2e0"`
+	Decision   memoryAddCmd     `cmd:"" help:"Record a choice and what it rests on." example:"dsm memory decision 'Refund order 1042.' --depends-on 5d01aa"`
+	Explain    memoryExplainCmd `cmd:"" help:"Verify the shard, and show what a decision rests on." example:"dsm memory explain 9c1e42 --depth 5\ndsm memory explain 9c1e42 --markdown > why.md"`
+}
+
+type memoryAddCmd struct {
+	Statement    string   `arg:"" help:"The text. - reads it from stdin."`
+	DependsOn    []string `placeholder:"ID" help:"A memory record of this shard that it rests on. Repeatable."`
+	SourceRef    []string `placeholder:"SHARD:ID" help:"An entry that it comes from. Any REV will do, without the shard. Repeatable."`
+	Confidence   *float64 `placeholder:"F" help:"How sure the agent is, from 0 to 1."`
+	AllowMissing bool     `help:"Store a reference that does not resolve, instead of refusing it."`
+	Shard        string   `default:"agent_memory" placeholder:"SHARD" help:"The shard (agent_memory)."`
+	SessionID    string   `placeholder:"ID" help:"The session it belongs to."`
+	Source       string   `default:"cli" help:"Who or what claims it."`
+	detailFlags
+}
+
+func (c *memoryAddCmd) Run(e *env, parsed *kong.Context) error {
+	claim := memory.Claim{
+		Kind: memory.Kind(parsed.Selected().Name), Statement: c.Statement, Confidence: c.Confidence,
+		DependsOn: c.DependsOn, AllowMissing: c.AllowMissing, SessionID: c.SessionID, Source: c.Source,
+	}
+	if c.Statement == "-" {
+		text, err := e.readStdin()
+		if err != nil {
+			return err
+		}
+		claim.Statement = strings.TrimRight(strings.TrimPrefix(string(text), "\ufeff"), "\r\n")
+	}
+	for _, ref := range c.SourceRef {
+		shard, entry, found := strings.Cut(ref, ":")
+		if !found || shard == "v1" && !strings.HasPrefix(entry, "v1:") {
+			shard, entry = "", ref
+		}
+		claim.SourceRefs = append(claim.SourceRefs, memory.SourceRef{Shard: shard, Entry: entry})
+	}
+	r, d, err := c.open(e)
+	if err != nil {
+		return err
+	}
+	claim.Metadata, claim.Evidence = d.Metadata, d.Blobs
+	id, err := memory.Add(r, c.Shard, claim)
+	if err == nil {
+		e.printID(id)
+	}
+	return err
+}
+
+type memoryExplainCmd struct {
+	Decision string `arg:"" name:"hash" help:"The decision: a REV, or the hash or id that it had in Daryl."`
+	Shard    string `default:"agent_memory" placeholder:"SHARD" help:"The shard (agent_memory)."`
+	Depth    int    `default:"2" placeholder:"N" help:"How many levels of dependencies to follow (2)."`
+	JSON     bool   `xor:"format" help:"Print JSON (agent_memory.explain.v1)."`
+	Markdown bool   `xor:"format" help:"Print an audit report in Markdown."`
+	trustFlag
+}
+
+func (c *memoryExplainCmd) Help() string {
+	return "If the shard fails verification, the output says so first and marks the records that fail, and the exit code is 1."
+}
+
+func (c *memoryExplainCmd) Validate() error {
+	if c.Depth < 0 {
+		return fault.Invalid("--depth cannot be negative")
+	}
+	return nil
+}
+
+func (c *memoryExplainCmd) Run(e *env) error {
+	report, err := c.explain(e, explain.Query{Decision: c.Decision, Shard: c.Shard, Depth: c.Depth})
+	printErr := e.stream(func(w *bufio.Writer) (err error) {
+		var text []byte
+		switch {
+		case c.JSON:
+			text, err = report.JSON()
+		case c.Markdown:
+			text = []byte(report.Markdown())
+		case report.Error == nil:
+			report.WriteTree(w)
+		}
+		_, _ = w.Write(text) // Flush reports it
+		return err
+	})
+	if err = cmp.Or(err, printErr); err == nil && !report.OK() {
+		return errFailed
+	}
+	return err
+}
+
+func (c *memoryExplainCmd) explain(e *env, q explain.Query) (*explain.Report, error) {
+	r, options, err := c.verifying(e)
+	if err != nil {
+		return explain.Failed(q, err), err
+	}
+	return explain.Explain(e.context(), r, q, options)
+}
+
+// verifying returns the reader, and the options with which to verify it.
+func (f *trustFlag) verifying(e *env) (r store.Reader, options store.VerifyOptions, err error) {
+	if options.Keys, err = parseKeyFlags(f.Key); err == nil {
+		options.Progress = e.progress("Verifying")
+		r, err = e.reader()
+	}
+	return r, options, err
+}

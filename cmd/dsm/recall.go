@@ -1,0 +1,204 @@
+package main
+
+import (
+	"bufio"
+	"fmt"
+	"strings"
+	"time"
+
+	"github.com/dsmlog/dsm/internal/fault"
+	"github.com/dsmlog/dsm/internal/recall"
+	"github.com/dsmlog/dsm/internal/safetext"
+)
+
+func init() {
+	register(groupMemory, command{
+		name: "recall", grammar: new(recallCmd),
+		summary: "Search all entries by their words, the best match first.",
+		example: "dsm recall refund order 1042\ndsm recall 退款 --since 7d --json",
+	}, command{
+		name: "context", grammar: new(contextCmd),
+		summary: "Pack what is recalled and verified for a prompt, within a token budget.",
+		example: "dsm context 'order 1042' --max-tokens 1500 --session s-12",
+	}, command{
+		name: "provenance", grammar: new(provenanceCmd),
+		summary: "Check that entries exist and that their chains hold.",
+		example: "dsm provenance 3f9a1c 77b2e0 --key \"$(cat trusted.key)\"",
+	})
+}
+
+// searchFlags are shared by recall and context.
+type searchFlags struct {
+	Query []string `arg:"" help:"Words, in any script. An entry need not hold them all."`
+	Shard []string `placeholder:"SHARD" help:"Only this shard. Repeatable."`
+	Type  []string `placeholder:"TYPE" help:"Only this type. Repeatable."`
+	periodFlags
+	MaxCount *int `short:"n" placeholder:"N" help:"At most N matches, up to 1,000."`
+	JSON     bool `help:"Print JSON."`
+}
+
+func (f *searchFlags) query() (query string, o recall.Options, err error) {
+	o = recall.Options{Shards: f.Shard, Types: f.Type, Now: time.Now()}
+	if f.MaxCount != nil {
+		if o.Limit = *f.MaxCount; o.Limit == 0 {
+			return "", o, fault.Invalid("-n must be at least 1")
+		}
+	}
+	o.Since, o.Until, err = f.period(o.Now)
+	return strings.Join(f.Query, " "), o, err
+}
+
+type recallCmd struct {
+	searchFlags
+	Session string `placeholder:"ID" help:"Only this session."`
+}
+
+func (c *recallCmd) Help() string {
+	return "Prints the best 10 matches by BM25 and recency. Case, accents and punctuation do not count; word endings do. " +
+		"recall checks hashes but not signatures, and exits 1 if it met damage."
+}
+
+func (c *recallCmd) Run(e *env) error {
+	query, options, err := c.query()
+	if err != nil {
+		return err
+	}
+	r, err := e.reader()
+	if err != nil {
+		return err
+	}
+	options.Session = c.Session
+	result, err := recall.Search(e.context(), r, query, options)
+	if err != nil {
+		return err
+	}
+	if c.JSON {
+		err = e.printJSON(result)
+	} else {
+		err = printMatches(e, result)
+	}
+	for _, problem := range result.Problems {
+		e.notef("dsm: not everything was searched: %s", safetext.Line(problem))
+	}
+	if err == nil && len(result.Problems) > 0 {
+		e.notef("hint: see what still stands with: dsm verify")
+		return errFailed
+	}
+	return err
+}
+
+func printMatches(e *env, result *recall.Result) error {
+	if len(result.Matches) == 0 {
+		e.notef("no match in %s", count(result.Searched, "entry", "entries"))
+	}
+	p := e.colours()
+	return buffered(e, func(w *bufio.Writer) error {
+		for _, m := range result.Matches {
+			fmt.Fprintf(w, "%s %s %s %s", p.yellow(m.ID.Short()), p.cyan(fmt.Sprintf("%s@%d", safetext.Line(m.Shard), m.Seq)), toSecond(m.Time), safetext.Line(m.Type))
+			if m.Session != "" {
+				fmt.Fprintf(w, " [%s]", safetext.Line(m.Session))
+			}
+			fmt.Fprintf(w, " %s %.2f\n    %s\n", m.TimeStatus, m.Score, safetext.Line(m.Snippet))
+		}
+		return nil
+	})
+}
+
+type contextCmd struct {
+	searchFlags
+	MaxTokens int    `default:"4000" placeholder:"N" help:"The budget for the whole output, at four bytes a token (4000)."`
+	Session   string `placeholder:"ID" help:"The current session, whose entries are the working state."`
+	trustFlag
+}
+
+func (c *contextCmd) Help() string {
+	return "Takes the best 50 matches and verifies their shards. A match that fails is withheld, and the exit code is then 1."
+}
+
+func (c *contextCmd) Validate() error {
+	if c.MaxTokens < 1 {
+		return fault.Invalid("--max-tokens must be at least 1")
+	}
+	return nil
+}
+
+func (c *contextCmd) Run(e *env) error {
+	query, options, err := c.query()
+	if err != nil {
+		return err
+	}
+	r, verify, err := c.verifying(e)
+	if err != nil {
+		return err
+	}
+	pack, err := recall.BuildPack(e.context(), r, query, recall.PackOptions{Options: options, Current: c.Session, MaxTokens: c.MaxTokens, JSON: c.JSON}, verify)
+	if err != nil {
+		return err
+	}
+	err = e.stream(func(w *bufio.Writer) error {
+		_, err := w.WriteString(pack.Text)
+		return err
+	})
+	if err == nil && !pack.OK() {
+		return fault.Damaged("the trail fails verification, so the pack may lack entries").WithHint("see what still stands with: dsm verify")
+	}
+	return err
+}
+
+type provenanceCmd struct {
+	IDs  []string `arg:"" name:"id" help:"The entries, by ID or another REV."`
+	JSON bool     `help:"Print JSON."`
+	trustFlag
+}
+
+func (c *provenanceCmd) Help() string {
+	return "Exits 0 only if every entry exists and its whole shard verifies. That shows integrity, not that the content is true."
+}
+
+func (c *provenanceCmd) Run(e *env) error {
+	r, options, err := c.verifying(e)
+	if err != nil {
+		return err
+	}
+	p, err := recall.Trace(e.context(), r, c.IDs, options)
+	if err != nil {
+		return err
+	}
+	if c.JSON {
+		err = e.printJSON(p)
+	} else {
+		err = printProvenance(e, p)
+	}
+	if err == nil && !p.OK() {
+		return errFailed
+	}
+	return err
+}
+
+func printProvenance(e *env, p *recall.Provenance) error {
+	rows := [][]string{{"ENTRY", "STATUS", "PLACE", "TIME", "TYPE", "SOURCE", "SESSION"}}
+	for _, o := range p.Entries {
+		name, place, kind := o.Ref, "", o.Type
+		if o.Seq != nil {
+			name, place = o.ID.Short(), fmt.Sprintf("%s@%d", o.Shard, *o.Seq)
+		}
+		if o.Erased {
+			kind += " (erased)"
+		}
+		rows = append(rows, []string{name, o.Status, place, toSecond(o.Time), kind, o.Source, o.Session})
+	}
+	err := e.printTable(rows)
+	e.printf("\n")
+	for i, o := range p.Entries {
+		if o.Problem != "" {
+			printField(e, "problem", rows[i+1][0]+": "+o.Problem)
+		}
+	}
+	printField(e, "integrity", p.Integrity)
+	printField(e, "trust", trustText(p.Trust))
+	printField(e, "scope", p.Scope)
+	if len(p.Broken) > 0 {
+		printField(e, "next", p.Hint)
+	}
+	return err
+}

@@ -1,0 +1,157 @@
+package main
+
+import (
+	"bufio"
+	"fmt"
+	"io"
+
+	"github.com/dsmlog/dsm/internal/activity"
+	"github.com/dsmlog/dsm/internal/safetext"
+	"github.com/dsmlog/dsm/internal/timeline"
+	"github.com/dsmlog/dsm/objects"
+)
+
+func init() {
+	register(groupAgents, command{
+		name: "orphans", grammar: new(orphansCmd),
+		summary: "List the intents that have no result.",
+		example: "dsm orphans\ndsm orphans --shard sessions --json",
+	}, command{
+		name: "replay", grammar: new(replayCmd),
+		summary: "Verify a shard, then show it in order with each intent beside its result.",
+		example: "dsm replay sessions\ndsm replay sessions --session s-12 --json",
+	})
+}
+
+type orphansCmd struct {
+	Shard   string `placeholder:"SHARD" help:"Only this shard. Default: all."`
+	Session string `placeholder:"ID" help:"Only this session."`
+	JSON    bool   `help:"Print a line of JSON per intent, as log does."`
+}
+
+func (c *orphansCmd) Help() string {
+	return "Exits 1 if there is any. An orphan's action may be under way, may have run, or may never have started."
+}
+
+func (c *orphansCmd) Run(e *env) error {
+	r, err := e.reader()
+	if err != nil {
+		return err
+	}
+	found, colours := 0, e.colours()
+	write := func(w *bufio.Writer) error {
+		for orphan, err := range timeline.Orphans(r, c.Shard, c.Session) {
+			if err != nil {
+				return err
+			}
+			if found++; !c.JSON {
+				writeOneline(w, colours, orphan)
+			} else if _, err := w.Write(append(orphan.AppendJSON(w.AvailableBuffer()), '\n')); err != nil {
+				return err
+			}
+		}
+		return nil
+	}
+	if c.JSON {
+		err = e.stream(write)
+	} else {
+		err = buffered(e, write)
+	}
+	if err != nil || found == 0 {
+		return err
+	}
+	e.notef("%s with no result\nhint: once you know how one ended: dsm session confirm ID --outcome OUTCOME", count(found, "intent", "intents"))
+	return errFailed
+}
+
+// trustFlag is embedded by commands that verify on the way to another answer.
+type trustFlag struct {
+	Key []string `placeholder:"HEX" help:"A public key that you trust, as for verify. Repeatable."`
+}
+
+type replayCmd struct {
+	Shard   string `arg:"" optional:"" default:"sessions" help:"The shard to play (sessions)."`
+	Session string `placeholder:"ID" help:"Only this session."`
+	JSON    bool   `help:"Print a line of JSON per step: its entry and, for an intent, its results."`
+	NoPager bool   `help:"On a terminal, do not start a pager."`
+	trustFlag
+}
+
+func (c *replayCmd) Help() string {
+	return "No action is run again. A shard that fails verification is not played, and the exit code is 1. The same trail gives the same bytes."
+}
+
+func (c *replayCmd) Run(e *env) error {
+	trusted, err := parseKeyFlags(c.Key)
+	if err != nil {
+		return err
+	}
+	r, err := e.reader()
+	if err != nil {
+		return err
+	}
+	colours := e.colours()
+	write := func(w *bufio.Writer) error {
+		return timeline.Replay(e.context(), r, c.Shard, c.Session, trusted, func(s activity.Step) error {
+			var line []byte
+			if c.JSON {
+				line = append(s.AppendJSON(w.AvailableBuffer()), '\n')
+			} else {
+				writeStep(w, colours, s)
+			}
+			_, err := w.Write(line) // even an empty write reports the writer's first error
+			return err
+		})
+	}
+	switch {
+	case c.JSON:
+		return e.stream(write)
+	case c.NoPager:
+		return buffered(e, write)
+	}
+	return e.paged(write)
+}
+
+// writeStep writes an entry's labels on a line and its content, indented, on the next.
+func writeStep(w io.Writer, p palette, s activity.Step) {
+	r := s.Entry
+	fmt.Fprintf(w, "%s %s %s %s", p.yellow(r.ID.Short()), p.cyan(position(r)), toSecond(r.Time), safetext.Line(r.Type))
+	if r.SessionID != "" {
+		fmt.Fprintf(w, " [%s]", safetext.Line(r.SessionID))
+	}
+	text := contentText(r, false)
+	if intent := activity.ParseIntent(r.Content); r.Type == activity.TypeIntent && intent.Action != "" {
+		text = intent.Action + valueText(intent.Args)
+	}
+	if fmt.Fprintln(w); text != "{}" || len(r.Blobs) > 0 {
+		fmt.Fprintf(w, "    %s\n", safetext.Line(text+attachedText(r)))
+	}
+	for _, result := range s.Results {
+		parsed := activity.ParseResult(result.Content)
+		outcome, text := parsed.Outcome, valueText(parsed.Value)
+		if parsed.Value == nil {
+			text = " " + contentText(result, false)
+		}
+		if activity.Failed(outcome) {
+			outcome = p.red(outcome)
+		}
+		fmt.Fprintf(w, "  → %s after %s (%s)%s\n", outcome, roughly(result.Time.Sub(r.Time)), result.ID.Short(), safetext.Line(text+attachedText(result)))
+	}
+	if r.Type == activity.TypeIntent && len(s.Results) == 0 {
+		fmt.Fprintf(w, "  → %s\n", p.red("no result"))
+	}
+}
+
+func valueText(value []byte) string {
+	if len(value) == 0 || string(value) == "null" {
+		return ""
+	}
+	return " " + string(value)
+}
+
+func attachedText(r *objects.Record) (text string) {
+	for _, blob := range r.Blobs {
+		text += " [" + blob.Name + "]"
+	}
+	return text
+}

@@ -1,0 +1,218 @@
+package main
+
+import (
+	"encoding/json"
+	"strconv"
+	"time"
+
+	"github.com/dsmlog/dsm/internal/fault"
+	"github.com/dsmlog/dsm/internal/store"
+	"github.com/dsmlog/dsm/internal/timeline"
+	"github.com/dsmlog/dsm/objects"
+	"github.com/dsmlog/dsm/repo"
+	"github.com/dsmlog/dsm/session"
+)
+
+func init() {
+	register(groupAgents, command{
+		name: "session", grammar: new(sessionCmd),
+		summary: "Record an agent's actions, each as an intent and its result.",
+		example: `S=$(dsm session start --source billing-agent)
+I=$(dsm session act "$S" refund '{"order":1042}')
+dsm session confirm "$I" '{"amount":49}'
+dsm session end "$S"`,
+	})
+}
+
+type sessionCmd struct {
+	Start    sessionStartCmd    `cmd:"" help:"Begin a session and print its ID." example:"dsm session start --source billing-agent --actions-per-day 100"`
+	Act      sessionActCmd      `cmd:"" help:"Record an intent. Run the action once its ID is printed." example:"dsm session act \"$S\" refund '{\"order\":1042}'"`
+	Confirm  sessionConfirmCmd  `cmd:"" help:"Record the result of an intent." example:"dsm session confirm \"$I\" 'card expired' --outcome tool_error"`
+	Snapshot sessionSnapshotCmd `cmd:"" help:"Record the agent's state." example:"dsm session snapshot \"$S\" '{\"queue\":3}'"`
+	End      sessionEndCmd      `cmd:"" help:"End a session. Its open intents can still be confirmed." example:"dsm session end \"$S\""`
+	List     sessionListCmd     `cmd:"" help:"List sessions with their counts, the latest first." example:"dsm session list -n 5"`
+}
+
+// detailFlags are shared by the commands that record in a session or in memory.
+type detailFlags struct {
+	Metadata string   `placeholder:"JSON" help:"A JSON object, stored beside the content."`
+	Attach   []string `placeholder:"FILE" help:"A file to store with the entry, as evidence. Repeatable."`
+	signerFlag
+}
+
+// open opens the repository and stores the attachments.
+func (f *detailFlags) open(e *env) (_ *repo.Repo, d session.Details, _ error) {
+	s, err := e.openAs(f.As)
+	if err != nil {
+		return nil, d, err
+	}
+	d.Metadata = json.RawMessage(f.Metadata)
+	d.Blobs, err = attachAll(s, f.Attach)
+	return (*repo.Repo)(s), d, err
+}
+
+func attachAll(s *store.Store, paths []string) (blobs []objects.Blob, _ error) {
+	for _, path := range paths {
+		blob, err := s.Attach(path)
+		if err != nil {
+			return nil, err
+		}
+		blobs = append(blobs, blob)
+	}
+	return blobs, nil
+}
+
+// recordFlags are shared by the commands that add to a session.
+type recordFlags struct {
+	Shard  string `default:"sessions" placeholder:"SHARD" help:"The shard (sessions)."`
+	Source string `placeholder:"NAME" help:"Who acted. Default: the session's source, and for a new session cli."`
+	detailFlags
+}
+
+func (f *recordFlags) recorder(e *env) (*session.Recorder, session.Details, error) {
+	r, d, err := f.open(e)
+	d.Source = f.Source
+	return session.NewRecorder(r, f.Shard), d, err
+}
+
+// record prints the ID of the entry that write makes of an optional argument.
+func (f *recordFlags) record(e *env, arg *string, write func(*session.Recorder, json.RawMessage, session.Details) (objects.ID, error)) error {
+	var body objects.Body
+	var err error
+	if arg != nil {
+		if body, err = e.content(*arg); err != nil {
+			return err
+		}
+	}
+	if body.Encoding != "" {
+		return fault.Invalid("the content is not UTF-8 text").WithHint("convert it, or store it as it is with --attach FILE")
+	}
+	rec, d, err := f.recorder(e)
+	if err != nil {
+		return err
+	}
+	id, err := write(rec, body.Content, d)
+	if err == nil {
+		e.printID(id)
+	}
+	return err
+}
+
+type sessionStartCmd struct {
+	ID            string        `placeholder:"ID" help:"The session's ID, which can never be erased. Default: a new one."`
+	ActionsPerDay int           `placeholder:"N" help:"Refuse more than N actions in a UTC day."`
+	Cooldown      time.Duration `placeholder:"DURATION" help:"Refuse an action sooner than this after the last, as in 30s or 2m."`
+	recordFlags
+}
+
+func (c *sessionStartCmd) Run(e *env) error {
+	rec, d, err := c.recorder(e)
+	if err != nil {
+		return err
+	}
+	if d.Source == "" {
+		d.Source = "cli"
+	}
+	id, _, err := rec.Start(session.Options{ID: c.ID, Limits: session.Limits{ActionsPerDay: c.ActionsPerDay, Cooldown: c.Cooldown}, Details: d})
+	if err == nil {
+		e.printf("%s\n", id)
+	}
+	return err
+}
+
+type sessionActCmd struct {
+	Session string  `arg:"" help:"The session's ID."`
+	Action  string  `arg:"" help:"The name of the tool or action."`
+	Args    *string `arg:"" optional:"" help:"JSON, or other text, which is stored as a string. - reads it from stdin."`
+	recordFlags
+}
+
+func (c *sessionActCmd) Help() string {
+	return "Past one of the session's limits, the intent is recorded as denied, no ID is printed, and the exit code is 1."
+}
+
+func (c *sessionActCmd) Run(e *env) error {
+	return c.record(e, c.Args, func(rec *session.Recorder, args json.RawMessage, d session.Details) (objects.ID, error) {
+		return rec.Act(c.Session, session.Intent{Action: c.Action, Args: args, Details: d})
+	})
+}
+
+type sessionConfirmCmd struct {
+	Intent  string  `arg:"" help:"The intent's ID, or another REV."`
+	Result  *string `arg:"" optional:"" help:"JSON, or other text, which is stored as a string. - reads it from stdin."`
+	Outcome string  `placeholder:"OUTCOME" help:"ok (the default), tool_error, protocol_error, denied, cancelled, paused or unknown. Only paused may be followed by another result."`
+	recordFlags
+}
+
+func (c *sessionConfirmCmd) Run(e *env) error {
+	return c.record(e, c.Result, func(rec *session.Recorder, value json.RawMessage, d session.Details) (objects.ID, error) {
+		return rec.Confirm(c.Intent, session.Result{Outcome: session.Outcome(c.Outcome), Value: value, Details: d})
+	})
+}
+
+type sessionSnapshotCmd struct {
+	Session string `arg:"" help:"The session's ID."`
+	State   string `arg:"" help:"JSON, or other text, which is stored as a string. - reads it from stdin."`
+	recordFlags
+}
+
+func (c *sessionSnapshotCmd) Run(e *env) error {
+	return c.record(e, &c.State, func(rec *session.Recorder, state json.RawMessage, d session.Details) (objects.ID, error) {
+		return rec.Snapshot(c.Session, state, d)
+	})
+}
+
+type sessionEndCmd struct {
+	Session string `arg:"" help:"The session's ID."`
+	recordFlags
+}
+
+func (c *sessionEndCmd) Run(e *env) error {
+	return c.record(e, nil, func(rec *session.Recorder, _ json.RawMessage, d session.Details) (objects.ID, error) {
+		return rec.End(c.Session, d)
+	})
+}
+
+type sessionListCmd struct {
+	Shard    string `placeholder:"SHARD" help:"Only this shard. Default: all."`
+	MaxCount *uint  `short:"n" aliases:"limit" placeholder:"N" help:"Only the latest N."`
+	JSON     bool   `help:"Print JSON."`
+}
+
+func (c *sessionListCmd) Run(e *env) error {
+	r, err := e.reader()
+	if err != nil {
+		return err
+	}
+	limit := 1<<31 - 1
+	if c.MaxCount != nil {
+		limit = int(min(*c.MaxCount, uint(limit)))
+	}
+	sessions, err := timeline.Sessions(e.context(), r, c.Shard, limit)
+	if err != nil {
+		return err
+	}
+	if sessions = sessions[:min(len(sessions), limit)]; c.JSON {
+		return e.printJSON(map[string]any{"sessions": sessions})
+	}
+	rows := [][]string{{"SESSION", "SHARD", "SOURCE", "STARTED", "DURATION", "STATE", "ENTRIES", "ACTIONS", "FAILURES", "DENIED", "ORPHANS"}}
+	for _, s := range sessions {
+		row := []string{s.ID, s.Shard, s.Source, toSecond(s.First), roughly(s.Last.Sub(s.First)), "open"}
+		if s.Ended {
+			row[len(row)-1] = "ended"
+		}
+		for _, n := range []uint64{s.Entries, s.Actions, s.Failures, s.Denied, s.Orphans} {
+			row = append(row, strconv.FormatUint(n, 10))
+		}
+		rows = append(rows, row)
+	}
+	return e.printTable(rows)
+}
+
+// roughly returns a duration to the millisecond, or from a minute on to the second.
+func roughly(d time.Duration) string {
+	if d.Abs() < time.Minute {
+		return d.Round(time.Millisecond).String()
+	}
+	return d.Round(time.Second).String()
+}

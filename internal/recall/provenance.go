@@ -1,0 +1,147 @@
+package recall
+
+import (
+	"context"
+	"errors"
+	"math"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/dsmlog/dsm/internal/fault"
+	"github.com/dsmlog/dsm/internal/store"
+	"github.com/dsmlog/dsm/objects"
+	"github.com/dsmlog/dsm/verdict"
+)
+
+// What can be said of one entry.
+const (
+	// verified is an entry that stands, in a shard that verifies.
+	verified = "verified"
+	// brokenChain is an entry that stands, in a shard that fails elsewhere.
+	brokenChain = "broken_chain"
+	failed      = "failed"
+	notFound    = "not_found"
+)
+
+// Origin is where one entry came from.
+type Origin struct {
+	// Ref is the reference as it was given.
+	Ref string `json:"ref"`
+	// Status is verified, broken_chain, failed or not_found.
+	Status  string     `json:"status"`
+	ID      objects.ID `json:"id,omitzero"`
+	Shard   string     `json:"shard,omitzero"`
+	Seq     *uint64    `json:"seq,omitzero"`
+	Type    string     `json:"type,omitzero"`
+	Session string     `json:"session_id,omitzero"`
+	Source  string     `json:"source,omitzero"`
+	Time    time.Time  `json:"timestamp,omitzero"`
+	Key     string     `json:"key,omitzero"`
+	Erased  bool       `json:"erased,omitzero"`
+	Problem string     `json:"problem,omitzero"`
+}
+
+// Provenance is the checked origin of some entries.
+type Provenance struct {
+	// Integrity is OK if every entry is verified, and otherwise broken.
+	Integrity string `json:"integrity"`
+	// TrustLevel is verified, partial or unverified: all, some or none are.
+	TrustLevel string        `json:"trust_level"`
+	Trust      verdict.Trust `json:"trust,omitzero"`
+	Entries    []Origin      `json:"entries"`
+	// Found counts the entries that exist, and OldestDays is the age of the oldest.
+	Found      int      `json:"record_count"`
+	OldestDays float64  `json:"oldest_entry_age_days"`
+	Shards     []string `json:"source_shards"`
+	Broken     []string `json:"broken_shards"`
+	Hint       string   `json:"verification_hint"`
+	Scope      string   `json:"scope,omitzero"`
+}
+
+// OK reports whether every entry exists and its chain holds.
+func (p *Provenance) OK() bool { return p.Integrity == string(verdict.OK) }
+
+// Trace looks up entries and verifies their shards. Of options it takes the keys
+// and the progress.
+func Trace(ctx context.Context, r store.Reader, refs []string, options store.VerifyOptions) (*Provenance, error) {
+	if len(refs) == 0 {
+		return nil, fault.Invalid("name at least one entry")
+	}
+	origins := make([]Origin, len(refs))
+	for i, ref := range refs {
+		switch e, err := r.Resolve(ref); {
+		case err == nil:
+			origins[i] = Origin{Ref: ref, ID: e.ID, Shard: e.Shard, Seq: new(e.Seq), Type: e.Type, Session: e.SessionID, Source: e.Source, Time: e.Time.UTC(), Key: e.Key, Erased: e.Erased}
+		case errors.Is(err, fault.ErrNotFound):
+			origins[i] = Origin{Ref: ref, Status: notFound, Problem: err.Error()}
+		case errors.Is(err, fault.ErrDamaged):
+			origins[i] = Origin{Ref: ref, Status: failed, Problem: err.Error()}
+		default:
+			return nil, err
+		}
+	}
+	return check(ctx, r, origins, options)
+}
+
+// check sets the status of the origins that have none, and sums up.
+func check(ctx context.Context, r store.Reader, origins []Origin, options store.VerifyOptions) (*Provenance, error) {
+	p := &Provenance{Entries: origins, Shards: []string{}, Broken: []string{}, Hint: "dsm verify"}
+	// seen ties the verdict to these very entries, whatever was read before it.
+	seen := map[objects.ID]bool{}
+	for _, o := range origins {
+		if o.Status == "" {
+			seen[o.ID], p.Found, p.Shards = false, p.Found+1, append(p.Shards, o.Shard)
+			p.OldestDays = max(p.OldestDays, math.Round(time.Since(o.Time).Hours()/24*100)/100)
+		}
+	}
+	slices.Sort(p.Shards)
+	if p.Shards = slices.Compact(p.Shards); len(p.Shards) > 0 {
+		options.Shards, options.NeedsBody = p.Shards, func([]byte) bool { return false }
+		options.Visit = func(r *objects.Record) error {
+			if _, sought := seen[r.ID]; sought {
+				seen[r.ID] = true
+			}
+			return nil
+		}
+		report, err := r.Verify(ctx, options)
+		if err != nil {
+			return nil, err
+		}
+		p.judge(report, seen)
+	}
+	p.Integrity, p.TrustLevel = "broken", "unverified"
+	if !slices.ContainsFunc(origins, func(o Origin) bool { return o.Status != verified }) {
+		p.Integrity, p.TrustLevel = string(verdict.OK), verified
+	} else if slices.ContainsFunc(origins, func(o Origin) bool { return o.Status == verified }) {
+		p.TrustLevel = "partial"
+	}
+	return p, nil
+}
+
+func (p *Provenance) judge(report *verdict.Report, seen map[objects.ID]bool) {
+	p.Trust, p.Scope, p.Hint = report.Trust, report.Scope, "dsm verify --shard "+strings.Join(p.Shards, " --shard ")
+	// What fails the journal or the whole fails every shard.
+	grounded := len(report.Findings) == 0 && (report.Journal == nil || report.Journal.Status == verdict.OK)
+	for _, name := range p.Shards {
+		shard := report.Journal
+		if i := slices.IndexFunc(report.Shards, func(s *verdict.Shard) bool { return s.ID == name }); i >= 0 {
+			shard = report.Shards[i]
+		}
+		holds := grounded && shard.Status == verdict.OK
+		if !holds {
+			p.Broken = append(p.Broken, name)
+		}
+		for i := range p.Entries {
+			switch o := &p.Entries[i]; {
+			case o.Shard != name:
+			case !grounded || !seen[o.ID] || !shard.Stands(*o.Seq):
+				o.Status, o.Problem = failed, "the entry does not verify: "+string(report.Status)
+			case holds:
+				o.Status = verified
+			default:
+				o.Status, o.Problem = brokenChain, "the entry stands, but its shard is "+string(shard.Status)
+			}
+		}
+	}
+}

@@ -1,0 +1,230 @@
+// Package recall finds what an agent recorded about a subject, packs it for a
+// prompt, and checks where it came from.
+//
+// There is no search index to keep or to trust: a query reads the entries, on all
+// cores, and keeps a few bytes of each that matches.
+package recall
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"iter"
+	"math"
+	"slices"
+	"time"
+
+	"github.com/dsmlog/dsm/internal/activity"
+	"github.com/dsmlog/dsm/internal/fault"
+	"github.com/dsmlog/dsm/internal/parallel"
+	"github.com/dsmlog/dsm/internal/store"
+	"github.com/dsmlog/dsm/objects"
+)
+
+const (
+	defaultMatches = 10
+	maxMatches     = 1000
+	snippetWidth   = 200
+	outdatedAfter  = 30 * 24 * time.Hour
+)
+
+// The time statuses.
+const (
+	stillRelevant = "still_relevant"
+	superseded    = "superseded"
+	outdated      = "outdated"
+)
+
+// Options narrows a search. The zero value searches everything.
+type Options struct {
+	Shards       []string
+	Session      string
+	Types        []string
+	Since, Until time.Time
+	// Limit is the most matches to return, or a default if zero.
+	Limit int
+	// Now is what ages are counted from, or the clock's time if zero.
+	Now time.Time
+}
+
+// Match is an entry that holds words of a query.
+type Match struct {
+	ID      objects.ID `json:"id"`
+	Shard   string     `json:"shard"`
+	Seq     uint64     `json:"seq"`
+	Session string     `json:"session_id"`
+	Source  string     `json:"source"`
+	Type    string     `json:"type"`
+	Time    time.Time  `json:"timestamp"`
+	// Score compares the matches of one search.
+	Score   float64 `json:"score"`
+	Snippet string  `json:"snippet"`
+	// TimeStatus is superseded if a newer match has all of this one's query words,
+	// else outdated after 30 days, else still_relevant.
+	TimeStatus string `json:"time_status"`
+
+	hits    []hit
+	isError bool
+}
+
+// Result is the outcome of a search.
+type Result struct {
+	Query string `json:"query"`
+	// Matches has the best first.
+	Matches  []Match `json:"matches"`
+	Searched uint64  `json:"searched"`
+	// Problems names, for each shard that could not be read in full, the first damage.
+	Problems []string `json:"problems"`
+}
+
+// Search ranks entries by BM25 and recency. Damage does not end it, but is noted
+// in the result.
+func Search(ctx context.Context, r store.Reader, query string, o Options) (*Result, error) {
+	return search(ctx, r, query, o, defaultMatches, snippetWidth)
+}
+
+func search(ctx context.Context, r store.Reader, query string, o Options, defaultLimit, width int) (*Result, error) {
+	if o.Limit < 0 || o.Limit > maxMatches {
+		return nil, fault.Invalid("the number of matches must be from 1 to %d", maxMatches)
+	}
+	t, err := parseQuery(query)
+	if err != nil {
+		return nil, err
+	}
+	shards, err := store.ShardNames(r, o.Shards...)
+	if err != nil {
+		return nil, err
+	}
+	s := &searcher{reader: r, terms: t, width: width, damage: map[string]error{}}
+	all := corpus{holding: make([]uint64, len(t.number))}
+	q := store.Query{Session: o.Session, Types: o.Types, Since: o.Since, Until: o.Until}
+	for survey := range parallel.Map(s.batches(ctx, shards, q), func(b batch) int { return b.bytes }, func(b batch) *survey { return t.survey(b.records) }) {
+		all.add(survey)
+	}
+	now := cmp.Or(o.Now, time.Now())
+	matches := s.describe(all.best(cmp.Or(o.Limit, defaultLimit), now), all.rarities())
+	if s.err != nil {
+		return nil, s.err
+	}
+	for i := range matches {
+		matches[i].TimeStatus = timeStatus(&matches[i], matches, now)
+	}
+	result := &Result{Query: query, Matches: matches, Searched: all.texts, Problems: []string{}}
+	for _, shard := range shards {
+		if err := s.damage[shard]; err != nil {
+			result.Problems = append(result.Problems, err.Error())
+		}
+	}
+	return result, nil
+}
+
+type searcher struct {
+	reader store.Reader
+	terms  *terms
+	width  int
+	damage map[string]error
+	err    error
+}
+
+// readable passes on a shard's records, and keeps the errors.
+func (s *searcher) readable(shard string, records iter.Seq2[*objects.Record, error]) iter.Seq[*objects.Record] {
+	return func(yield func(*objects.Record) bool) {
+		for r, err := range records {
+			if errors.Is(err, fault.ErrDamaged) {
+				s.damage[shard] = cmp.Or(s.damage[shard], err)
+			} else if s.err = cmp.Or(s.err, err); s.err != nil || !yield(r) {
+				return
+			}
+		}
+	}
+}
+
+type batch struct {
+	records []*objects.Record
+	bytes   int
+}
+
+func (s *searcher) batches(ctx context.Context, shards []string, q store.Query) iter.Seq[batch] {
+	// A record keeps its block in memory, so a batch is bounded by the stretch of
+	// the shard that it spans and not by the records picked from it.
+	const span, maxBytes = 1024, 1 << 20
+	return func(yield func(batch) bool) {
+		for _, shard := range shards {
+			var b batch
+			for r := range s.readable(shard, s.reader.Log(shard, q)) {
+				if len(b.records) > 0 && (r.Seq-b.records[0].Seq >= span || b.bytes >= maxBytes) {
+					if s.err = ctx.Err(); s.err != nil || !yield(b) {
+						return
+					}
+					b = batch{records: make([]*objects.Record, 0, len(b.records))}
+				}
+				b.records, b.bytes = append(b.records, r), b.bytes+len(r.Content)
+			}
+			if s.err != nil || len(b.records) > 0 && !yield(b) {
+				return
+			}
+		}
+	}
+}
+
+// describe reads the best candidates again, to make matches of them.
+func (s *searcher) describe(best []ranked, rarity []float64) []Match {
+	type place struct {
+		shard string
+		seq   uint64
+	}
+	seqs, ranks := map[string][]uint64{}, map[place]int{}
+	for rank, b := range best {
+		seqs[b.shard], ranks[place{b.shard, b.seq}] = append(seqs[b.shard], b.seq), rank
+	}
+	c := newCounter(s.terms)
+	worth := func(text []byte) (sum float64) {
+		hits, _ := c.count(nil, text)
+		slices.SortFunc(hits, func(a, b hit) int { return cmp.Compare(a.term, b.term) }) // equal sets must give equal sums
+		for _, h := range hits {
+			sum += rarity[h.term]
+		}
+		return sum
+	}
+	matches := make([]Match, len(best))
+	for shard, list := range seqs {
+		slices.Sort(list)
+		for r := range s.readable(shard, store.Pick(s.reader, shard, list)) {
+			if rank := ranks[place{shard, r.Seq}]; !r.Erased {
+				matches[rank] = Match{
+					ID: r.ID, Shard: shard, Seq: r.Seq, Session: r.SessionID, Source: r.Source, Type: r.Type, Time: r.Time.UTC(),
+					Score: math.Round(best[rank].score*1e4) / 1e4, Snippet: snippet(appendPlain(nil, searched(r), 0), s.width, worth),
+					hits: best[rank].hits, isError: isError(r),
+				}
+			}
+		}
+	}
+	return slices.DeleteFunc(matches, func(m Match) bool { return m.hits == nil })
+}
+
+func isError(r *objects.Record) bool {
+	return r.Type == "error" || r.Type == activity.TypeResult && activity.Failed(activity.ParseResult(r.Content).Outcome)
+}
+
+// timeStatus never calls an error superseded: that it happened stays true.
+func timeStatus(m *Match, all []Match, now time.Time) string {
+	for i := 0; i < len(all) && !m.isError; i++ {
+		other := &all[i]
+		newer := other.Time.After(m.Time) || other.Time.Equal(m.Time) && other.Shard == m.Shard && other.Seq > m.Seq
+		if newer && covers(other.hits, m.hits) {
+			return superseded
+		}
+	}
+	if now.Sub(m.Time) > outdatedAfter {
+		return outdated
+	}
+	return stillRelevant
+}
+
+func covers(hits, part []hit) bool {
+	var held [maxTerms / 64]uint64
+	for _, h := range hits {
+		held[h.term/64] |= 1 << (h.term % 64)
+	}
+	return !slices.ContainsFunc(part, func(h hit) bool { return held[h.term/64]&(1<<(h.term%64)) == 0 })
+}

@@ -1,14 +1,14 @@
 package report
 
 import (
-	"bytes"
 	"cmp"
-	"encoding/json"
 	"fmt"
 	"slices"
 	"strings"
 	"time"
 	"unicode/utf8"
+
+	"github.com/go-json-experiment/json/jsontext"
 
 	"github.com/dsmlog/dsm/internal/activity"
 	"github.com/dsmlog/dsm/internal/capture"
@@ -94,13 +94,14 @@ func shorten(text string, limit int) string {
 	return text
 }
 
-// Pretty indents JSON, unless it nests so deeply that indenting would swamp it.
+// Pretty indents JSON and spells out its escapes, so that it can be read and
+// searched. It leaves alone what was cut, or nests so deeply that indenting would swamp it.
 func (x excerpt) Pretty() string {
-	var out bytes.Buffer
-	if !x.isJSON || json.Indent(&out, []byte(x.Text), "", "  ") != nil || out.Len() > 4*maxText {
+	value := jsontext.Value(x.Text)
+	if !x.isJSON || value.Format(jsontext.WithIndent("  "), jsontext.AllowDuplicateNames(true)) != nil || len(value) > 4*maxText {
 		return x.Text
 	}
-	return out.String()
+	return string(value)
 }
 
 // Preview returns a line such as "order: 1042 · reason: late".

@@ -71,7 +71,7 @@ func (p *page) headline() answer {
 		a.Tone, a.Short = caution, "The record is intact, but its signer was not checked"
 	}
 	if n.truncations > 0 || n.erased > 0 || n.pruned > 0 || n.withheld > 0 || p.history.gapCount > 0 {
-		a.Detail += " What is not in it is listed below."
+		a.Detail += " It has known omissions, listed below."
 	}
 	return a
 }

@@ -43,6 +43,7 @@ type repositoryStatus struct {
 	Dir     string            `json:"directory,omitempty"`
 	Origin  string            `json:"origin,omitempty"`
 	Signed  bool              `json:"signed"`
+	Mirror  *store.Mirror     `json:"mirror,omitempty"`
 	Shards  []store.ShardInfo `json:"shards"`
 	Summary *activity.Summary `json:"summary,omitempty"`
 }
@@ -71,6 +72,9 @@ func (c *statusCmd) Run(e *env) error {
 			return err
 		}
 		status.Dir, status.Origin, status.Signed = s.Dir(), identity.Origin, identity.Signed
+		if mirror, err := s.Mirror(); err == nil {
+			status.Mirror = &mirror
+		}
 		if err := s.AddExtents(status.Shards); err != nil {
 			return err
 		}
@@ -92,6 +96,9 @@ func (s *repositoryStatus) print(e *env) error {
 		signing := "signed"
 		if !s.Signed {
 			signing = "unsigned"
+		}
+		if s.Mirror != nil {
+			signing += ", a mirror of " + safetext.Line(cmp.Or(s.Mirror.Origin, "what is pushed to it"))
 		}
 		e.printf("Repository %s (%s, %s)\n\n", safetext.Line(s.Dir), safetext.Line(s.Origin), signing)
 	}

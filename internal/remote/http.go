@@ -24,9 +24,9 @@ var errSuspect = errors.New("the verdict fails")
 func (s *session) readHTTP(a address, work func(*store.Store) error) error {
 	client := newHTTPClient()
 	defer client.CloseIdleConnections()
-	looked := false
+	looked, missing := false, map[string]bool{}
 	return untilSteady(a, func() error {
-		w := &webSource{session: s, client: client, url: a.text, missing: map[string]bool{}}
+		w := &webSource{session: s, client: client, url: a.text, missing: missing}
 		defer w.park("", nil)
 		return s.open(readfs.New(a.text, w), func(origin *store.Store) error {
 			err := work(origin)

@@ -79,26 +79,21 @@ func Clone(ctx context.Context, url, dir string, trusted []keys.Public, options 
 		return nil, err
 	}
 	s := newSession(ctx, options)
+	_, statErr := os.Lstat(dir)
 	var transfer *store.Transfer
-	err = s.read(from, func(origin *store.Store) (err error) {
-		transfer, err = s.fillMirror(dir, store.Mirror{Origin: from.text, Keys: trusted}, origin)
+	made := false
+	err = s.read(from, func(origin *store.Store) error {
+		mirror, err := store.InitMirror(dir, store.Mirror{Origin: from.text, Keys: trusted}, s.Store)
+		if err == nil {
+			made = disk.Missing(statErr)
+			transfer, err = mirror.Fetch(ctx, origin, s.TransferOptions)
+		}
 		return err
 	})
-	return s.result(from, transfer, err)
-}
-
-// fillMirror leaves no directory behind if the origin is turned down.
-func (s *session) fillMirror(dir string, settings store.Mirror, origin *store.Store) (*store.Transfer, error) {
-	_, statErr := os.Lstat(dir)
-	mirror, err := store.InitMirror(dir, settings, s.Store)
-	if err != nil {
-		return nil, err
-	}
-	transfer, err := mirror.Fetch(s.ctx, origin, s.TransferOptions)
-	if isFinal(err) && disk.Missing(statErr) && !holdsRepository(dir) {
+	if made && isFinal(err) && !holdsRepository(dir) { // an origin that is turned down leaves nothing behind
 		err = errors.Join(err, os.RemoveAll(dir))
 	}
-	return transfer, err
+	return s.result(from, transfer, err)
 }
 
 // isFinal reports whether an error is about the evidence, and not about reaching it.
@@ -156,7 +151,7 @@ func Push(ctx context.Context, home *store.Store, url string, options Options) (
 	return s.result(to, transfer, err)
 }
 
-// receive is the far side of a push to a directory. It calls accepted before it reads a pack.
+// receive is the far side of a push to a directory. It calls accepted before it takes anything.
 func (s *session) receive(dir string, origin *store.Store, accepted func() error) (*store.Transfer, error) {
 	mirror, err := store.Open(dir, s.Store)
 	if errors.Is(err, fault.ErrNotFound) {

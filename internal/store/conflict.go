@@ -35,6 +35,8 @@ type conflict struct {
 	// Theirs then starts at the journal record that names Offered. A rollback has no Theirs.
 	Ours   *signedRun `json:"ours"`
 	Theirs *signedRun `json:"theirs,omitempty"`
+	// Record is the body of that journal record.
+	Record string `json:"record,omitempty"`
 
 	copyName string
 	held     uint64
@@ -109,13 +111,24 @@ func (r *receiver) compareToClaims(shard string, have journal.Mark) error {
 		}
 		err = r.conflictAt(shard, have, claim.Mark, claim.Size-1, false)
 		if c, ok := errors.AsType[*conflict](err); ok {
-			if c.Theirs, err = r.view.signedRunAt(r.state.Identity, journal.Shard, claim.Record); err == nil {
-				c.Kind, c.theirs, err = "fork", claim.Tip, c
-			}
+			return r.forkedByClaim(c, claim)
 		}
 		return err
 	}
 	return nil
+}
+
+// forkedByClaim gives a conflict the journal's record as the other side.
+func (r *receiver) forkedByClaim(c *conflict, claim journal.Claim) error {
+	record, err := r.view.recordAt(scope{shard: journal.Shard, seqRange: seqRange{0, r.state.At.Size}}, claim.Record)
+	if err != nil {
+		return err
+	}
+	if c.Theirs, err = r.view.signedRunAt(r.state.Identity, journal.Shard, claim.Record); err != nil {
+		return err
+	}
+	c.Kind, c.Record, c.theirs = "fork", string(record.RawBody), claim.Tip
+	return c
 }
 
 func (r *receiver) conflictAt(shard string, have, offered journal.Mark, seq uint64, forked bool) (err error) {

@@ -380,6 +380,60 @@ func TestAForkIsProvedByTwoSignatures(t *testing.T) {
 	if err := fetchInto(t, mirror, twin, applyAll); err == nil || !strings.Contains(err.Error(), "has forked") || contents(t, mirror) != contents(t, origin.FS) {
 		t.Errorf("the fetch returned %v, or changed the mirror", err)
 	}
+	if text := fetchProof(t, mirrorOf(t, origin), twin); !strings.Contains(text, `"record": "{`) {
+		t.Errorf("the proof lacks the journal's record: %s", text)
+	}
+}
+
+func fetchProof(t *testing.T, mirror *crashfs.FS, origin *storetest.Repo) string {
+	if err := fetchInto(t, mirror, origin, applyAll); !errors.Is(err, fault.ErrDamaged) {
+		t.Fatalf("the fetch returned %v", err)
+	}
+	return string(mirror.Files()["conflicts/a-fork-11.json"])
+}
+
+func TestAMirrorFollowsACutJournalOnlyWithConsent(t *testing.T) {
+	origin, s := smallOrigin(t)
+	short := origin.FS.Files()["packs/_journal/open.pack"]
+	storetest.Check(t, origin.Append(s, "b", 2))
+	checkpointOf(t, s)
+	mirror := mirrorOf(t, origin)
+	before := contents(t, mirror)
+	storetest.Overwrite(t, origin.FS, "packs/_journal/open.pack", short)
+	_, err := origin.Open(t).Reconcile(t.Context(), journal.Shard, store.Truncation{Allow: true, Reason: "disk lost"})
+	storetest.Check(t, err)
+	_, err = origin.Open(t).Reconcile(t.Context(), "", store.Truncation{Allow: true, Reason: "disk lost"})
+	storetest.Check(t, err)
+	origin.MustBeSound(t)
+	if err := fetchInto(t, mirror, origin, store.TransferOptions{}); !errors.Is(err, fault.ErrRefused) || contents(t, mirror) != before {
+		t.Fatalf("without consent the fetch returned %v, or changed the mirror", err)
+	}
+	storetest.Check(t, fetchInto(t, mirror, origin, applyAll))
+	for _, fsys := range []*crashfs.FS{mirror, mirrorOf(t, origin)} {
+		if origin.On(fsys).MustBeSound(t); contents(t, fsys) != contents(t, origin.FS) {
+			t.Error("the mirror differs from its origin")
+		}
+	}
+}
+
+func TestARevocationIsHeldAgainstWhatTheMirrorHas(t *testing.T) {
+	origin, s := smallOrigin(t)
+	stolen := keys.Generate()
+	_, _, err := s.AddKey(store.KeyGrant{Key: stolen.Public(), Agent: "bot", Role: journal.Writer, Shards: []string{"b"}})
+	storetest.Check(t, err)
+	thief := origin.On(origin.FS)
+	thief.Options.Key = stolen
+	thief.Fill(t, "b", 1, 1)
+	storetest.Check(t, origin.Append(s, "b", 2))
+	mirror := mirrorOf(t, origin)
+	_, err = s.RevokeKey(t.Context(), "bot", "stolen", "b@0")
+	storetest.Check(t, err)
+	if err := fetchInto(t, mirror, origin, applyAll); !errors.Is(err, fault.ErrDamaged) || !strings.Contains(err.Error(), "entry 1") {
+		t.Errorf("the fetch returned %v", err)
+	}
+	cutTo(t, s, "b@0")
+	storetest.Check(t, fetchInto(t, mirror, origin, applyAll))
+	mustBeSoundCopy(t, mirror, origin)
 }
 
 func TestAShardRolledBackAloneIsCaught(t *testing.T) {

@@ -249,7 +249,7 @@ func (r *receiver) takeShards() error {
 		return err
 	}
 	for name, o := range r.offers {
-		if name != journal.Shard && o.pin.Size > 0 && !slices.Contains(names, name) {
+		if _, known := slices.BinarySearch(names, name); !known && name != journal.Shard && o.pin.Size > 0 {
 			return r.originDamaged(fmt.Errorf("its journal does not record the creation of shard %q: it was rolled back, or the shard put there by hand", name))
 		}
 	}

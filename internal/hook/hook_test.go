@@ -4,11 +4,14 @@ import (
 	"cmp"
 	"encoding/json"
 	"fmt"
+	"os/exec"
 	"strings"
+	"sync"
 	"testing"
 
 	"github.com/dsmlog/dsm/internal/capture"
 	"github.com/dsmlog/dsm/internal/capturetest"
+	"github.com/dsmlog/dsm/internal/testenv"
 )
 
 func TestOutcomes(t *testing.T) {
@@ -88,4 +91,27 @@ func FuzzParse(f *testing.F) {
 			t.Fatalf("metadata %s", metadata)
 		}
 	})
+}
+
+func TestProcessesShareOneChain(t *testing.T) {
+	const agents, calls = 8, 3
+	dsm := testenv.Binary(t)
+	trail := capturetest.New(t)
+	var all sync.WaitGroup
+	for agent := range agents {
+		all.Go(func() {
+			for i := range 2 * calls {
+				cmd := exec.Command(dsm, "hook", "--strict")
+				cmd.Stdin = strings.NewReader(fmt.Sprintf(`{"session_id":"s","hook_event_name":%q,"tool_use_id":"%d-%d"}`,
+					[]string{"PreToolUse", "PostToolUse"}[i%2], agent, i/2))
+				if output, err := cmd.CombinedOutput(); err != nil || len(output) > 0 {
+					t.Errorf("%v: %s", err, output)
+				}
+			}
+		})
+	}
+	all.Wait()
+	if records := trail.Records(); len(records) != 2*agents*calls {
+		t.Errorf("%d entries", len(records))
+	}
 }

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"slices"
 	"time"
+	"unicode/utf8"
 
 	sdk "github.com/modelcontextprotocol/go-sdk/mcp"
 
@@ -26,6 +27,8 @@ const (
 )
 
 func (s *server) offerReading(to *sdk.Server) {
+	offer(to, "dsm_recall", "Recall what was recorded about a subject, or what happened lately, within a budget of tokens.", true, s.recall)
+	offer(to, "dsm_explain", "Trace a remembered decision back to what it rests on.", true, s.explain)
 	offer(to, "dsm_recent", "List the latest entries of the sessions, newest first.", true, s.recent)
 	offer(to, "dsm_search", "List past actions and how they ended, newest first.", true, s.search)
 	offer(to, "dsm_summary", "Count the sessions, actions and errors so far.", true, s.summary)
@@ -72,20 +75,24 @@ func (s *server) recent(_ context.Context, in recentArgs) (any, error) {
 		if err != nil {
 			return list, unlessEmpty(err)
 		}
-		content := []rune(string(r.Content[:min(len(r.Content), 4*maxExcerpt)]))
-		entry := reply{
-			"id": r.ID, "hash": r.ID, "prev_hash": nil, "timestamp": r.Time, "session_id": r.SessionID, "source": r.Source,
-			"content": string(content[:min(len(content), maxExcerpt)]), "event_type": r.Type, "action_name": nil,
-		}
-		if r.Seq > 0 {
-			entry["prev_hash"] = r.Prev
-		}
-		if r.Type == activity.TypeIntent {
-			entry["action_name"] = activity.ParseIntent(r.Content).Action
-		}
-		list = append(list, entry)
+		list = append(list, excerpt(r))
 	}
 	return list, nil
+}
+
+func excerpt(r *objects.Record) reply {
+	content := []rune(string(r.Content[:min(len(r.Content), utf8.UTFMax*maxExcerpt)]))
+	entry := reply{
+		"id": r.ID, "hash": r.ID, "prev_hash": nil, "timestamp": r.Time, "session_id": r.SessionID, "source": r.Source,
+		"content": string(content[:min(len(content), maxExcerpt)]), "event_type": r.Type, "action_name": nil,
+	}
+	if r.Seq > 0 {
+		entry["prev_hash"] = r.Prev
+	}
+	if r.Type == activity.TypeIntent {
+		entry["action_name"] = activity.ParseIntent(r.Content).Action
+	}
+	return entry
 }
 
 type searchArgs struct {
@@ -174,8 +181,11 @@ func (s *server) verify(ctx context.Context, in verifyArgs) (any, error) {
 		text, _ := asText(report, nil)
 		return nil, errors.New("the repository does not verify: " + text)
 	}
-	if in.Shard != "" {
-		return report.Shards[0], nil
+	switch {
+	case in.Shard == "":
+		return report.Shards, nil
+	case len(report.Shards) == 0:
+		return report.Journal, nil
 	}
-	return report.Shards, nil
+	return report.Shards[0], nil
 }

@@ -1,0 +1,130 @@
+package mcp
+
+import (
+	"bytes"
+	"encoding/json"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+	"time"
+
+	sdk "github.com/modelcontextprotocol/go-sdk/mcp"
+
+	"github.com/dsmlog/dsm/internal/activity"
+	"github.com/dsmlog/dsm/internal/store"
+	"github.com/dsmlog/dsm/internal/storetest"
+	"github.com/dsmlog/dsm/objects"
+)
+
+// expect calls a tool and requires its text to hold each part.
+func (c *client) expect(tool string, arguments reply, parts ...string) []byte {
+	c.t.Helper()
+	got := c.call(tool, arguments)
+	if strings.HasPrefix(got, "error: ") != strings.HasPrefix(parts[0], "error: ") {
+		c.t.Fatalf("%s %v: %s", tool, arguments, got)
+	}
+	for _, part := range parts {
+		if !strings.Contains(got, part) {
+			c.t.Errorf("%s %v lacks %s: %s", tool, arguments, part, got)
+		}
+	}
+	return []byte(got)
+}
+
+func TestServeOffersGoosesToolsAndNothingThatDestroys(t *testing.T) {
+	c := connect(t, "2025-06-18", "mcp", "serve")
+	var names []string
+	for tool, err := range c.Tools(t.Context(), nil) {
+		storetest.Check(t, err)
+		names = append(names, strings.TrimPrefix(tool.Name, "dsm_"))
+	}
+	const want = "confirm_action end_session explain log_action recall recent remember search snapshot start_session status summary verify"
+	if got := strings.Join(names, " "); got != want {
+		t.Errorf("the tools are %s", got)
+	}
+	for _, name := range []string{"status", "summary", "config"} {
+		read, err := c.ReadResource(t.Context(), &sdk.ReadResourceParams{URI: "dsm://" + name})
+		if storetest.Check(t, err); !json.Valid([]byte(read.Contents[0].Text)) {
+			t.Errorf("%s is %s", name, read.Contents[0].Text)
+		}
+	}
+	c.expect("dsm_recent", nil, "[]")
+	c.expect("dsm_search", nil, "[]")
+	c.expect("dsm_recall", nil, `"recent_entries":[]`)
+	c.expect("dsm_end_session", nil, "no_active_session")
+	c.expect("dsm_verify", nil, "error: ")
+	c.hangUp()
+}
+
+func TestServeRecordsASession(t *testing.T) {
+	c := connect(t, "", "mcp", "serve", "--source", "goose")
+	c.expect("dsm_start_session", reply{"session_label": "refunds"}, `"status":"started"`, `"agent_id":"goose"`)
+	intent := text(c.expect("dsm_log_action", reply{"action_name": "refund", "params": `{"order":1234567890123456789,"token":"CANARY"}`}, "logged"), "intent_id")
+	c.expect("dsm_confirm_action", reply{"intent_id": intent, "result": "no: password=CANARY", "success": false}, `"success":false`, "confirmed")
+	c.expect("dsm_confirm_action", reply{"intent_id": intent}, "error: ", "already has its result")
+	c.expect("dsm_confirm_action", reply{"intent_id": "v1:" + strings.Repeat("0", 64)}, "error: ", "no intent")
+	c.expect("dsm_log_action", reply{"action_name": ""}, "error: ")
+	c.expect("dsm_log_action", reply{"action_name": "notify", "params": "plain words"}, "logged")
+	c.expect("dsm_snapshot", reply{"data": `{"step":2}`}, "snapshotted")
+	c.expect("dsm_end_session", nil, `"status":"ended"`)
+
+	c.expect("dsm_recent", reply{"limit": 3}, `{\"raw\":\"plain words\"}`, `"action_name":"notify"`, `"event_type":"session_end"`)
+	c.expect("dsm_recent", reply{"limit": 0}, "error: limit")
+	c.expect("dsm_search", reply{"action_name": "refund"}, `[{"action_name":"refund"`, `"success":false`)
+	c.expect("dsm_search", reply{"limit": 1}, `[{"action_name":"notify"`, `"success":null`)
+	c.expect("dsm_summary", nil, `"entry_count":6`, `"unique_sessions":1`, `"errors":1`)
+	c.expect("dsm_status", nil, `"total_entries":6`)
+	c.expect("dsm_verify", reply{"shard_id": "sessions"}, `{"shard_id":"sessions"`, `"status":"OK"`)
+	c.expect("dsm_verify", reply{"shard_id": "absent"}, "shard_not_found")
+	c.expect("dsm_verify", reply{"shard_id": "_journal"}, `"status":"OK"`)
+
+	fact := text(c.expect("dsm_remember", reply{"kind": "fact", "statement": "The gateway rejects token=CANARY", "source_refs": []string{intent}}, "remembered"), "entry_hash")
+	decision := text(c.expect("dsm_remember", reply{"kind": "decision", "statement": "Refund by hand", "depends_on": []string{fact}}, "remembered"), "entry_hash")
+	c.expect("dsm_explain", reply{"entry_hash": decision}, "agent_memory.explain.v1", "rejects token=[REDACTED]", intent)
+	c.expect("dsm_explain", reply{"entry_hash": fact}, "error: ")
+	c.expect("dsm_recall", reply{"query": "gateway"}, "verified_facts", "gateway rejects")
+
+	records := c.hangUp("session_start", "intent refund", "tool_error<1", "intent notify", "snapshot", "session_end")
+	if got := string(records[1].Content) + string(records[2].Content); strings.Contains(got, "CANARY") || !strings.Contains(got, "1234567890123456789") {
+		t.Errorf("recorded %s", got)
+	}
+}
+
+func TestServeDoesNotPassDamage(t *testing.T) {
+	for _, shard := range []string{"sessions", "_journal"} {
+		c := connect(t, "", "mcp", "serve")
+		c.expect("dsm_snapshot", nil, "snapshotted")
+		pack := filepath.Join(c.Dir(), "packs", shard, "open.pack")
+		data, err := os.ReadFile(pack)
+		storetest.Check(t, err)
+		storetest.Check(t, os.WriteFile(pack, bytes.Replace(data, []byte("salt"), []byte("SALT"), 1), 0o600))
+		if got := c.call("dsm_verify", nil); !strings.HasPrefix(got, "error: ") && strings.Contains(got, `"status":"OK"`) {
+			t.Errorf("with %s altered: %s", shard, got)
+		}
+	}
+}
+
+func TestRecallKeepsToItsBudget(t *testing.T) {
+	c := connect(t, "", "mcp", "serve")
+	const entries = 60
+	var events []store.Event
+	for i := entries; i > 0; i-- {
+		at := time.Now().Add(-time.Duration(i*i) * 10 * time.Minute)
+		events = append(events, store.Event{Type: activity.TypeIntent, Time: at, Body: objects.Body{Content: activity.Intent{Action: "a"}.Content()}})
+	}
+	_, err := c.Append("sessions", events...)
+	storetest.Check(t, err)
+	for budget, coverage := range map[int]string{100: "partial", 500: "partial", 2000: "full", 100_000: "full"} {
+		got := c.expect("dsm_recall", reply{"max_tokens": budget, "hours_back": 1000}, `"coverage":"`+coverage+`"`)
+		var o overview
+		storetest.Check(t, json.Unmarshal(got, &o))
+		covered := len(o.Recent)
+		for _, d := range append(append(o.Hourly, o.Daily...), o.Weekly...) {
+			covered += d.Entries
+		}
+		if len(got) > budget*bytesPerToken || o.Tokens > budget || (covered == entries) != (coverage == "full") {
+			t.Errorf("budget %d: %d bytes, said to be %d tokens, cover %d entries", budget, len(got), o.Tokens, covered)
+		}
+	}
+}

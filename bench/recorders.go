@@ -71,7 +71,7 @@ func proxyRow(e *env, t *table) error {
 
 // expectResults makes sure that what was timed was also recorded, and paired.
 func (e *env) expectResults(r repository, count int) error {
-	results, err := e.output(r.dsm("log", "--type", "result", "--outcome", "ok", "--oneline"))
+	results, err := e.output(r.dsm("log", "--outcome", "ok", "--oneline"))
 	if got := strings.Count(results, "\n"); err == nil && got != count {
 		return fmt.Errorf("%d calls left %d results", count, got)
 	}

@@ -14,6 +14,7 @@ import (
 type env struct {
 	stdin, stdout, stderr *os.File
 	dataDir               string // from --data-dir, or ""
+	stdinTaken            bool   // by a file named "-"
 
 	ctx      context.Context
 	cleanups []func() error

@@ -81,8 +81,8 @@ func (t *verdictText) shard(s *verdict.Shard) {
 	if s.Unanchored > 0 {
 		fmt.Fprintf(t.w, "unanchored_entries: %d\n", s.Unanchored)
 	}
-	printField(t.w, "witnessed", extentText(s.Witnessed))
-	printField(t.w, "timestamped", extentText(s.Timestamped))
+	printField(t.w, "witnessed", outsideText(s.Witnessed, "repository"))
+	printField(t.w, "timestamped", outsideText(s.Timestamped, "repository"))
 	if s.Truncations > 0 {
 		fmt.Fprintf(t.w, "truncations: %d\n", s.Truncations)
 	}
@@ -176,14 +176,14 @@ func trustText(trust verdict.Trust) string {
 	return string(trust)
 }
 
-// extentText returns "3 entries as of TIME (NAME)", or "" for no extent.
-func extentText(x *verdict.Extent) string {
+// outsideText returns "3 entries as of TIME (NAME)", or "" for no extent.
+func outsideText(x *verdict.Extent, source string) string {
 	if x == nil {
 		return ""
 	}
 	by := strings.Join(x.By, ", ")
 	if x.Trust != verdict.TrustPinned {
-		by += ", on the repository's word"
+		by += ", on the " + source + "'s word"
 	}
 	return fmt.Sprintf("%s as of %s (%s)", count(x.Entries, "entry", "entries"), toSecond(x.Time), by)
 }

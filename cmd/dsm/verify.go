@@ -70,6 +70,7 @@ type verifyCmd struct {
 	Path   *string `arg:"" optional:"" help:"A repository's URL or directory, a bundle, an archive, a Daryl directory, or a GEF ledger or bundle, to check, in place of the repository."`
 	Format string  `default:"human" placeholder:"FORMAT" help:"human, json or, for GEF, compact."`
 	verdictFlags
+	outsideFlags
 	ledgerFlags
 }
 
@@ -90,9 +91,12 @@ func (c *verifyCmd) verifyPath(e *env, path string) error {
 		return c.verifyDataDir(e)
 	}
 	if !archive.IsFile(path) {
+		if err := c.refuseOutsideFlags(); err != nil {
+			return err
+		}
 		return explainDarylPart(e, "verify", path, c.verifyLedger(e, path))
 	}
-	options, err := c.options(e)
+	options, err := c.anchoredOptions(e)
 	if err = cmp.Or(err, c.refuseLedgerFlags()); err != nil {
 		return err
 	}
@@ -127,13 +131,18 @@ func (c *verifyCmd) verifyDataDir(e *env) error {
 	if err := c.refuseLedgerFlags(); err != nil {
 		return err
 	}
-	options, err := c.options(e)
+	options, err := c.anchoredOptions(e)
 	if err != nil {
 		return err
 	}
 	r, err := e.reader()
 	if err != nil {
 		return err
+	}
+	if _, ours := r.(*store.Store); !ours {
+		if err := c.refuseOutsideFlags(); err != nil {
+			return err
+		}
 	}
 	report, err := r.Verify(e.context(), options)
 	if err != nil {

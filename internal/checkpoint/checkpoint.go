@@ -106,6 +106,13 @@ func (c *Checkpoint) With(s note.Signature) *Checkpoint {
 	return &signed
 }
 
+// Bare returns a copy with only the log's own signatures.
+func (c *Checkpoint) Bare() *Checkpoint {
+	bare := *c
+	bare.Signatures = slices.DeleteFunc(slices.Clone(c.Signatures), func(s note.Signature) bool { return s.Name != c.Origin })
+	return &bare
+}
+
 // SignedBy reports whether the checkpoint has a valid signature by a log's key.
 func (c *Checkpoint) SignedBy(key keys.Public) bool {
 	id := keyID(c.Origin, logKeyType, key)

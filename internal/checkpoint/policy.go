@@ -3,11 +3,11 @@ package checkpoint
 import (
 	"bytes"
 	"fmt"
-	"net/url"
 	"slices"
 	"strconv"
 	"strings"
 
+	"github.com/dsmlog/dsm/internal/endpoint"
 	"github.com/dsmlog/dsm/internal/fault"
 	"github.com/dsmlog/dsm/keys"
 )
@@ -17,8 +17,8 @@ const noQuorum = "none"
 // Policy is a C2SP tlog-policy: which logs and witnesses to believe, and how
 // many of the witnesses must agree.
 type Policy struct {
-	Logs      []LogKey
-	Witnesses []Witness
+	logs      []LogKey
+	witnesses []Witness
 	// groups are in the order of the file, so each follows its members.
 	groups []group
 	quorum string
@@ -60,10 +60,10 @@ func (p *Policy) take(keyword string, args []string) error {
 	switch {
 	case keyword == "log" && (len(args) == 1 || len(args) == 2):
 		key, err := ParseLogKey(args[0])
-		if err == nil && slices.Contains(p.Logs, key) {
+		if err == nil && slices.Contains(p.logs, key) {
 			return fault.Invalid("this log key is listed twice")
 		}
-		p.Logs = append(p.Logs, key)
+		p.logs = append(p.logs, key)
 		return err
 	case keyword == "witness" && (len(args) == 2 || len(args) == 3):
 		return p.takeWitness(args[0], args[1], strings.Join(args[2:], ""))
@@ -87,15 +87,15 @@ func (p *Policy) takeWitness(name, vkey, address string) error {
 	if err != nil {
 		return err
 	}
-	for _, other := range p.Witnesses {
+	for _, other := range p.witnesses {
 		if bytes.Equal(keyBytes(other.Key.vkey), keyBytes(vkey)) {
 			return fault.Invalid("%.40q has the same key as %.40q, and would count twice", name, other.Name)
 		}
 	}
-	if u, err := url.Parse(address); address != "" && (err != nil || u.Host == "" || u.Scheme != "http" && u.Scheme != "https") {
-		return fault.Invalid("%.80q is not an http or https URL", address)
+	if err := endpoint.CheckURL(address); address != "" && err != nil {
+		return err
 	}
-	p.Witnesses = append(p.Witnesses, Witness{name, key, address})
+	p.witnesses = append(p.witnesses, Witness{name, key, address})
 	return p.define(name)
 }
 
@@ -142,7 +142,7 @@ func (p *Policy) mustBeDefined(name string) error {
 // has, and whether they make the quorum.
 func (p *Policy) Judge(c *Checkpoint) (found []Cosignature, quorum bool, err error) {
 	agrees := map[string]bool{noQuorum: true}
-	for _, witness := range p.Witnesses {
+	for _, witness := range p.witnesses {
 		cosignature, err := c.CosignedBy(witness.Key)
 		if err != nil {
 			return nil, false, err
@@ -164,12 +164,12 @@ func (p *Policy) KeysOf(origin string) (found []keys.Public, err error) {
 	if p == nil {
 		return nil, nil
 	}
-	for _, log := range p.Logs {
+	for _, log := range p.logs {
 		if log.Origin == origin {
 			found = append(found, log.Public)
 		}
 	}
-	if len(found) == 0 && len(p.Logs) > 0 {
+	if len(found) == 0 && len(p.logs) > 0 {
 		return nil, fault.Refused("the policy has log lines, and none is for %s", origin)
 	}
 	return found, nil
@@ -177,3 +177,8 @@ func (p *Policy) KeysOf(origin string) (found []keys.Public, err error) {
 
 // NeedsWitnesses reports whether the quorum is other than none.
 func (p *Policy) NeedsWitnesses() bool { return p.quorum != noQuorum }
+
+// Reachable returns the witnesses that have a URL.
+func (p *Policy) Reachable() []Witness {
+	return slices.DeleteFunc(slices.Clone(p.witnesses), func(w Witness) bool { return w.URL == "" })
+}

@@ -5,6 +5,7 @@ import (
 
 	"golang.org/x/mod/sumdb/tlog"
 
+	"github.com/dsmlog/dsm/internal/fault"
 	"github.com/dsmlog/dsm/objects"
 )
 
@@ -99,6 +100,9 @@ func (x *Index) tile(n uint64) (ids []objects.ID, err error) {
 	if x.fetched == nil || x.fetchedAt != n {
 		if ids, err = x.fetch(n<<x.height, (n+1)<<x.height); err != nil {
 			return nil, err
+		}
+		if len(ids) != 1<<x.height || rootOf(ids) != x.levels[0][n] {
+			return nil, fault.Damaged("entries %d to %d are not the ones in the tree", n<<x.height, (n+1)<<x.height-1).WithHint("dsm verify")
 		}
 		x.fetched, x.fetchedAt = ids, n
 	}

@@ -9,18 +9,11 @@ import (
 	"github.com/dsmlog/dsm/internal/checkpoint"
 	"github.com/dsmlog/dsm/internal/fault"
 	"github.com/dsmlog/dsm/internal/journal"
+	"github.com/dsmlog/dsm/objects"
 	"github.com/dsmlog/dsm/verdict"
 )
 
 const forkHint = "keep the checkpoint and this copy: together they are the evidence"
-
-// Kept is a checkpoint that the verifier holds.
-type Kept struct {
-	Checkpoint *checkpoint.Checkpoint
-	// Heads, if kept too, are proven to be in the checkpoint. They tell which
-	// shards differ even when the journal has been rewritten with them.
-	Heads []*journal.Head
-}
 
 // trustPolicy adds the keys of a policy's log lines to the verifier's.
 func (v *verification) trustPolicy() (refusal error) {
@@ -148,8 +141,8 @@ func (v *journalView) headsAt(size uint64) ([]*journal.Head, error) {
 }
 
 type headRecord struct {
-	head *journal.Head
-	seq  uint64
+	head  *journal.Head
+	entry *objects.Record
 }
 
 func (v *journalView) headRecordsAt(size uint64) (found []headRecord, err error) {
@@ -164,7 +157,7 @@ func (v *journalView) headRecordsAt(size uint64) (found []headRecord, err error)
 	for _, entry := range entries {
 		switch record, _ := journal.Decode(entry); r := record.(type) {
 		case *journal.Head:
-			standing[r.Shard] = append(standing[r.Shard], headRecord{r, entry.Seq})
+			standing[r.Shard] = append(standing[r.Shard], headRecord{r, entry})
 		case *journal.Truncation:
 			standing[r.Shard] = slices.DeleteFunc(standing[r.Shard], func(h headRecord) bool { return h.head.Size > r.New.Size })
 		}

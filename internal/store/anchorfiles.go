@@ -48,6 +48,10 @@ func (n anchorName) has(ext string) bool {
 	return slices.ContainsFunc(n.attached, func(name string) bool { return path.Ext(name) == ext })
 }
 
+func (n anchorName) kindsOfEvidence() int {
+	return len(slices.DeleteFunc([]string{cosignatureExt, tokenExt}, func(ext string) bool { return !n.has(ext) }))
+}
+
 // parseAnchorName returns the size and stem in the name of a file of anchors/.
 func parseAnchorName(name string) (n anchorName, ok bool) {
 	isDigest := func(s string) bool { return len(s) == nameDigits && strings.Trim(s, "0123456789abcdef") == "" }

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"crypto/x509"
 	"slices"
+	"time"
 
 	"github.com/dsmlog/dsm/internal/checkpoint"
 	"github.com/dsmlog/dsm/internal/tsa"
@@ -131,4 +132,37 @@ func (s *Store) AddExtents(infos []ShardInfo) error {
 		}
 	}
 	return err
+}
+
+// AnchorInfo is a stored checkpoint at a glance, on the repository's word.
+type AnchorInfo struct {
+	Size uint64 `json:"size"`
+	// State is holds, superseded, contradicted or damaged.
+	State     string   `json:"state"`
+	Witnesses []string `json:"witnesses,omitempty"`
+	// Time is that of the earliest timestamp.
+	Time time.Time `json:"timestamp,omitzero"`
+	File string    `json:"file"`
+}
+
+// Info describes the anchor.
+func (a *Anchor) Info() AnchorInfo {
+	info := AnchorInfo{Size: a.name.size, State: "damaged", File: a.name.path()}
+	switch {
+	case a.Checkpoint == nil:
+		return info
+	case a.Superseded:
+		info.State = "superseded"
+	case !a.Holds:
+		info.State = "contradicted"
+	case len(a.Findings) == 0:
+		info.State = "holds"
+	}
+	if extent := (Outside{}).Witnessed(a.Checkpoint, a.Cosignatures); extent != nil {
+		info.Witnesses = extent.By
+	}
+	if extent := (Outside{}).Timestamped(a.Checkpoint, a.Tokens); extent != nil {
+		info.Time = extent.Time
+	}
+	return info
 }

@@ -46,11 +46,13 @@ func (s *Store) saveTiles(shard string, tiles []merkle.Hash) {
 	}
 }
 
+func isHead(c journal.Claim) bool { return c.Type == new(journal.Head).Type() }
+
 // lastHead returns a shard's last head among the journal's first entries that
 // no truncation has superseded. Its size is 0 if there is none.
 func lastHead(history *journal.History, journalSize uint64) journal.Claim {
 	for _, claim := range slices.Backward(history.Claims) {
-		if claim.Type == new(journal.Head).Type() && claim.Record < journalSize {
+		if isHead(claim) && claim.Record < journalSize {
 			return claim
 		}
 	}

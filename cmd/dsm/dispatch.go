@@ -1,0 +1,110 @@
+package main
+
+import (
+	"fmt"
+
+	"github.com/dsmlog/dsm/internal/fault"
+	"github.com/dsmlog/dsm/keys"
+	"github.com/dsmlog/dsm/repo"
+	"github.com/dsmlog/dsm/trust"
+)
+
+func init() {
+	register(groupProofs, command{
+		name: "dispatch", grammar: new(dispatchCmd),
+		summary: "Bind one agent's request to another's work, across repositories.",
+		example: "dsm dispatch create plans --target worker --task 'refund 1042' > dispatch.json\ndsm dispatch verify dispatch.json --receipt receipt.json",
+	})
+}
+
+type dispatchCmd struct {
+	Create dispatchCreateCmd `cmd:"" help:"Print a signed request that rests on an entry." example:"dsm dispatch create plans --target worker --task '{\"order\":1042}' > dispatch.json"`
+	Route  dispatchRouteCmd  `cmd:"" help:"Print a dispatch with one more hop, signed here." example:"dsm dispatch route dispatch.json > routed.json"`
+	Verify dispatchVerifyCmd `cmd:"" help:"Check a dispatch of dsm's or Daryl's, and its chain to a receipt." example:"dsm dispatch verify routed.json --receipt receipt.json --key \"$(cat a.key)\" --receipt-key \"$(cat b.key)\""`
+}
+
+type dispatchCreateCmd struct {
+	Rev       string  `arg:"" help:"The entry that gives rise to the request."`
+	Target    string  `required:"" placeholder:"AGENT" help:"The agent that is to do the work, by its key's name."`
+	TargetKey *string `placeholder:"HEX" help:"The key that its receipt must be under."`
+	Task      string  `placeholder:"TEXT" help:"What is asked: text or JSON, kept exactly."`
+	signerFlag
+}
+
+func (c *dispatchCreateCmd) Run(e *env) (err error) {
+	options := trust.DispatchOptions{Target: c.Target, Task: c.Task}
+	if c.TargetKey != nil {
+		if options.TargetKey, err = keys.ParsePublic(*c.TargetKey); err != nil {
+			return fmt.Errorf("--target-key: %w", err)
+		}
+	}
+	s, err := e.openAs(c.As)
+	if err != nil {
+		return err
+	}
+	return e.printSigned(trust.Dispatch(e.context(), (*repo.Repo)(s), c.Rev, options))
+}
+
+type dispatchRouteCmd struct {
+	File string `arg:"" help:"The dispatch, or - for stdin."`
+	signerFlag
+}
+
+func (c *dispatchRouteCmd) Run(e *env) error {
+	file, err := readEvidence(e, &c.File, jsonEvidence)
+	if err != nil {
+		return err
+	}
+	s, err := e.openAs(c.As)
+	if err != nil {
+		return err
+	}
+	return e.printSigned(trust.Route(e.context(), (*repo.Repo)(s), file))
+}
+
+type dispatchVerifyCmd struct {
+	File string `arg:"" help:"The dispatch, or - for stdin."`
+	documentFlags
+	RouterKey  []string `placeholder:"HEX" help:"Trust this key for the hops, in place of --key. Repeatable."`
+	Receipt    *string  `placeholder:"FILE" help:"The receipt that must answer the dispatch."`
+	ReceiptKey []string `placeholder:"HEX" help:"Trust this key for the receipt, in place of --key. Repeatable."`
+	ReceiptDir *string  `placeholder:"DIR" help:"The target's repository, to confirm the receipt against. --data-dir is the dispatcher's."`
+	believeFlags
+	RouteTime string `placeholder:"TIME" help:"Daryl: the time that its routing hash covers."`
+}
+
+func (c *dispatchVerifyCmd) Run(e *env) error {
+	file, err := readEvidence(e, &c.File, jsonEvidence)
+	if err != nil {
+		return err
+	}
+	options := trust.ChainOptions{RouteTime: c.RouteTime}
+	if options.Dispatcher, err = c.options(e, file, believeFlags{}); err != nil {
+		return err
+	}
+	if options.RouterKeys, err = parseKeyFlags(c.RouterKey); err != nil {
+		return err
+	}
+	if err := c.addReceipt(e, &options); err != nil {
+		return err
+	}
+	result, err := trust.VerifyDispatch(e.context(), file, options)
+	return c.conclude(e, result, err)
+}
+
+func (c *dispatchVerifyCmd) addReceipt(e *env, options *trust.ChainOptions) (err error) {
+	if c.Receipt == nil && (c.ReceiptKey != nil || c.ReceiptDir != nil || c.believeFlags != believeFlags{}) {
+		return fault.Invalid("--receipt-key, --receipt-dir, --policy and --roots need --receipt")
+	}
+	if options.Receipt, err = readEvidence(e, c.Receipt, jsonEvidence); err != nil {
+		return err
+	}
+	if options.Target, err = c.trusting(e, c.ReceiptKey); err != nil || c.ReceiptDir == nil {
+		return err
+	}
+	if e.dataDir = *c.ReceiptDir; e.dataDir == "" {
+		return fault.Invalid("--receipt-dir is empty")
+	}
+	options.Target.Storage, err = e.reader()
+	return err
+}

@@ -1,0 +1,138 @@
+package main
+
+import (
+	"slices"
+
+	"github.com/dsmlog/dsm/repo"
+	"github.com/dsmlog/dsm/trust"
+)
+
+func init() {
+	register(groupProofs, command{
+		name: "receipt", grammar: new(receiptCmd),
+		summary: "Prove one entry to someone who has no copy of the repository.",
+		example: "dsm receipt issue billing --task 'refund 1042' > receipt.json\ndsm receipt verify receipt.json --key \"$(cat trusted.key)\"",
+	})
+}
+
+type receiptCmd struct {
+	Issue  receiptIssueCmd  `cmd:"" help:"Print a signed receipt for an entry." example:"dsm receipt issue billing --task 'refund 1042' > receipt.json"`
+	Verify receiptVerifyCmd `cmd:"" help:"Check a receipt of dsm's or Daryl's." example:"dsm receipt verify receipt.json --key \"$(cat trusted.key)\"\ndsm receipt verify receipt.json --data-dir mirror"`
+	Record receiptRecordCmd `cmd:"" help:"Check a receipt that you were given, and keep it in the shard receipts." example:"dsm receipt record receipt.json --key \"$(cat trusted.key)\""`
+	List   receiptListCmd   `cmd:"" help:"List the recorded receipts." example:"dsm receipt list"`
+}
+
+// answerFlag is embedded by commands whose document may answer a dispatch.
+type answerFlag struct {
+	Dispatch *string `placeholder:"FILE" help:"The dispatch that this answers, as it was received."`
+}
+
+type receiptIssueCmd struct {
+	Rev  string `arg:"" help:"The entry."`
+	Task string `placeholder:"TEXT" help:"What was done."`
+	Body bool   `help:"Include the entry's content and metadata. A later erasure cannot reach them."`
+	answerFlag
+	signerFlag
+}
+
+func (c *receiptIssueCmd) Help() string {
+	return "If no checkpoint covers the entry, one is made, which takes an admin key. " +
+		"Run anchor witness and anchor timestamp first, and the receipt carries their evidence."
+}
+
+func (c *receiptIssueCmd) Run(e *env) error {
+	dispatch, err := readEvidence(e, c.Dispatch, jsonEvidence)
+	if err != nil {
+		return err
+	}
+	s, err := e.openAs(c.As)
+	if err != nil {
+		return err
+	}
+	return e.printSigned(trust.IssueReceipt(e.context(), (*repo.Repo)(s), c.Rev, trust.ReceiptOptions{Task: c.Task, WithBody: c.Body, Dispatch: dispatch}))
+}
+
+type receiptVerifyCmd struct {
+	File string `arg:"" help:"The receipt, or - for stdin."`
+	documentFlags
+	believeFlags
+}
+
+func (c *receiptVerifyCmd) Help() string {
+	return "It needs no repository. With --data-dir, or inside the issuer's repository or a mirror of it, it also confirms the entry against storage."
+}
+
+func (c *receiptVerifyCmd) Run(e *env) error {
+	file, err := readEvidence(e, &c.File, jsonEvidence)
+	if err != nil {
+		return err
+	}
+	options, err := c.options(e, file, c.believeFlags)
+	if err != nil {
+		return err
+	}
+	result, err := trust.VerifyReceipt(e.context(), file, options)
+	return c.conclude(e, result, err)
+}
+
+type receiptRecordCmd struct {
+	File string   `arg:"" help:"The receipt, or - for stdin."`
+	Key  []string `placeholder:"HEX" help:"A public key of the issuer's that you trust. Repeatable."`
+	believeFlags
+	signerFlag
+}
+
+func (c *receiptRecordCmd) Run(e *env) error {
+	file, err := readEvidence(e, &c.File, jsonEvidence)
+	if err != nil {
+		return err
+	}
+	options, err := c.trusting(e, c.Key)
+	if err != nil {
+		return err
+	}
+	s, err := e.openAs(c.As)
+	if err != nil {
+		return err
+	}
+	id, err := trust.RecordReceipt(e.context(), (*repo.Repo)(s), file, options)
+	if err == nil {
+		e.printID(id)
+	}
+	return err
+}
+
+type receiptListCmd struct {
+	JSON bool `help:"Print JSON."`
+}
+
+func (c *receiptListCmd) Help() string {
+	return "Each is checked again, with no key. Exits 1 if one fails."
+}
+
+func (c *receiptListCmd) Run(e *env) error {
+	r, err := e.reader()
+	if err != nil {
+		return err
+	}
+	list, rows := []trust.Received{}, [][]string{{"ID", "STATUS", "ISSUER", "ORIGIN", "ISSUED", "TASK"}}
+	for received, err := range trust.ReceivedReceipts(e.context(), r) {
+		if err != nil {
+			return err
+		}
+		list = append(list, received)
+		rows = append(rows, []string{shortID(received.ID), string(received.Status), received.Issuer, received.Origin, received.Time, received.Task})
+	}
+	switch {
+	case c.JSON:
+		err = e.printJSON(map[string]any{"receipts": list})
+	case len(list) == 0:
+		e.printf("No receipt is recorded. `dsm receipt record FILE` keeps one.\n")
+	default:
+		err = e.printTable(rows)
+	}
+	if err == nil && slices.ContainsFunc(list, func(r trust.Received) bool { return !r.OK }) {
+		return errFailed
+	}
+	return err
+}

@@ -1,0 +1,82 @@
+package trust
+
+import (
+	"context"
+	"errors"
+	"iter"
+	"strings"
+
+	"github.com/dsmlog/dsm/internal/fault"
+	"github.com/dsmlog/dsm/internal/jsonx"
+	"github.com/dsmlog/dsm/internal/store"
+	"github.com/dsmlog/dsm/objects"
+	"github.com/dsmlog/dsm/repo"
+)
+
+const (
+	receivedShard = "receipts"
+	receivedType  = "external_receipt"
+)
+
+// RecordReceipt appends a receipt that passes to the shard "receipts", so that its
+// holder can show when it came. One that fails gives [repo.ErrRefused].
+func RecordReceipt(ctx context.Context, r *repo.Repo, file []byte, options VerifyOptions) (objects.ID, error) {
+	result, err := VerifyReceipt(ctx, file, options)
+	if err != nil {
+		return objects.ID{}, err
+	}
+	if !result.OK {
+		return objects.ID{}, result.refusal()
+	}
+	body, err := store.Marshal(nil, map[string]string{
+		"event_type": receivedType, "receipt_id": result.ReceiptID, "issuer": result.Issuer, "task": result.Task,
+	})
+	if err != nil {
+		return objects.ID{}, err
+	}
+	body.Content = file
+	ids, err := (*store.Store)(r).Append(receivedShard, store.Event{Type: receivedType, Source: "dsm", Body: body})
+	if err != nil {
+		return objects.ID{}, err
+	}
+	return ids[0], nil
+}
+
+func (r *Result) refusal() error {
+	return fault.Refused("the %s does not verify: %s", r.Kind, strings.Join(r.Details, "; "))
+}
+
+// Received is a recorded receipt, checked again with no key.
+type Received struct {
+	// ID is that of the entry whose content is the receipt.
+	ID objects.ID `json:"id"`
+	*Result
+}
+
+// ReceivedReceipts yields the recorded receipts, oldest first, less any erased.
+func ReceivedReceipts(ctx context.Context, storage Storage) iter.Seq2[Received, error] {
+	return func(yield func(Received, error) bool) {
+		for record, err := range storage.Log(receivedShard, store.Query{Types: []string{receivedType}}) {
+			if err != nil {
+				if !errors.Is(err, fault.ErrNotFound) {
+					yield(Received{}, err)
+				}
+				return
+			}
+			if !record.Erased && !yield(Received{record.ID, recheck(ctx, record.Content)}, nil) {
+				return
+			}
+		}
+	}
+}
+
+func recheck(ctx context.Context, content []byte) *Result {
+	if text, isString := jsonx.String(content); isString { // as Daryl stores it
+		content = []byte(text)
+	}
+	r, err := VerifyReceipt(ctx, content, VerifyOptions{})
+	if err != nil {
+		return (&Result{Kind: receiptKind.name, Status: Tampered, Trust: TrustUnsigned, Details: []string{err.Error()}}).finish()
+	}
+	return r
+}

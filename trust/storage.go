@@ -1,0 +1,187 @@
+package trust
+
+import (
+	"context"
+	"errors"
+	"slices"
+
+	"github.com/dsmlog/dsm/internal/fault"
+	"github.com/dsmlog/dsm/internal/journal"
+	"github.com/dsmlog/dsm/internal/jsonx"
+	"github.com/dsmlog/dsm/internal/store"
+	"github.com/dsmlog/dsm/keys"
+	"github.com/dsmlog/dsm/objects"
+	"github.com/dsmlog/dsm/repo"
+	"github.com/dsmlog/dsm/verdict"
+)
+
+// Storage is where the entry that a document names is looked for.
+type Storage store.Reader
+
+// StorageOf returns a repository as a [Storage].
+func StorageOf(r *repo.Repo) Storage { return (*store.Store)(r) }
+
+// claim is what a document says of its signer's repository.
+type claim struct {
+	// vouchers are keys whose holder has signed for the document's signer.
+	vouchers []keys.Public
+
+	// shard is "" if it could be any. entry is zero if none is named.
+	shard      string
+	entry, tip objects.ID
+	// isPlace picks the record that stands where the entry should.
+	isPlace func(*objects.Record) bool
+	kept    *store.Kept
+}
+
+// weigh holds a document that is sound in itself to what the verifier brings.
+func (r *Result) weigh(ctx context.Context, c claim, options VerifyOptions) error {
+	var known journal.Key
+	var trusted bool
+	s, ours := options.Storage.(*store.Store)
+	if ours = ours && r.Format == ownFormat; ours {
+		var err error
+		if known, trusted, err = s.KeyOf(r.Key, options.Keys); err != nil && !errors.Is(err, fault.ErrDamaged) {
+			return err
+		}
+	}
+	r.weighKey(known)
+	r.weighSigner(options.Keys, trusted || slices.ContainsFunc(append(c.vouchers, r.Key), func(k keys.Public) bool { return slices.Contains(options.Keys, k) }))
+	switch {
+	case c.entry.IsZero():
+	case options.Storage == nil:
+		r.cannotCheck("that the signer's repository holds the entry now")
+	default:
+		if err := r.confirm(ctx, c, options.Storage); err != nil {
+			return err
+		}
+	}
+	if ours && known.Status == "" && (r.Storage == "" || r.Storage == Confirmed) {
+		r.Storage = Diverged
+		r.explain("the repository's journal fails, or has not admitted the key that signed")
+	}
+	return nil
+}
+
+// weighKey takes what the signer's journal says of its key, which may be nothing.
+func (r *Result) weighKey(known journal.Key) {
+	switch {
+	case r.Trust == TrustUnsigned:
+	case known.Status == "":
+		r.cannotCheck("whether the key was revoked later")
+	case known.Status == journal.Revoked:
+		r.fail(Untrusted, "the key has been revoked, and nothing shows that this was signed before")
+	case known.Agent != r.Issuer:
+		r.fail(Untrusted, "the key is that of %q, and not of %q", known.Agent, r.Issuer)
+	case known.Status == journal.Retired:
+		r.cannotCheck("that this was signed before its key was retired")
+	}
+}
+
+func (r *Result) weighSigner(given []keys.Public, reached bool) {
+	switch {
+	case r.Trust == TrustUnsigned && len(given) > 0:
+		r.fail(Untrusted, "a key was given, but the %s is not signed", r.Kind)
+	case r.Trust == TrustUnsigned:
+		r.cannotCheck("who made it: it is not signed")
+	case len(given) == 0:
+		r.cannotCheck("whose key signed: none was given to compare it with")
+	case reached:
+		r.Trust = TrustPinned
+	default:
+		r.fail(Untrusted, "the key that signed is not one that was given; after a rotation, give that key or the signer's repository")
+	}
+}
+
+// named reports whether a record has an ID, or had it at its source.
+func named(record *objects.Record, id objects.ID) bool {
+	if record.ID == id || record.Aka == "" {
+		return record.ID == id
+	}
+	aka, _ := objects.ParseID(record.Aka)
+	return aka == id
+}
+
+// confirm verifies the shard, since a stored hash alone says nothing of the entry.
+func (r *Result) confirm(ctx context.Context, c claim, storage Storage) error {
+	var found, displacing *objects.Record
+	tipFound := c.tip.IsZero()
+	options := store.VerifyOptions{Against: c.kept, Visit: func(record *objects.Record) error {
+		tipFound = tipFound || named(record, c.tip)
+		if named(record, c.entry) && found == nil {
+			found = store.Detach(record)
+		} else if c.isPlace != nil && c.isPlace(record) {
+			displacing = store.Detach(record)
+		}
+		return nil
+	}}
+	if c.shard != "" {
+		options.Shards = []string{c.shard}
+	}
+	report, err := storage.Verify(ctx, options)
+	if err != nil {
+		return err
+	}
+	shard := new(verdict.Shard)
+	for _, s := range report.Shards {
+		if s.ID == c.shard || found != nil && s.ID == found.Shard {
+			shard = s
+		}
+	}
+	r.EntryFound, r.HashMatches = new(found != nil || displacing != nil), new(found != nil && shard.Stands(found.Seq))
+	switch {
+	case shard.Pruned && c.kept != nil && report.OK():
+		r.Storage = Confirmed
+		r.cannotCheck("the stored entry itself: its shard is pruned, and the journal still vouches for it")
+	case c.shard != "" && shard.Total == 0:
+		r.Storage = ShardMissing
+	case !*r.EntryFound:
+		r.Storage = EntryMissing
+	case !*r.HashMatches:
+		r.Storage = HashMismatch
+	case !tipFound || !report.OK() && report.Status != verdict.Unpinned:
+		r.Storage = Diverged
+	default:
+		r.Storage = Confirmed
+	}
+	if r.Storage != Confirmed {
+		r.explainStorage(report, shard, tipFound)
+	}
+	return nil
+}
+
+func (r *Result) explainStorage(report *verdict.Report, shard *verdict.Shard, tipFound bool) {
+	switch {
+	case shard.Pruned:
+		r.explain("the shard is pruned; bring it back with: dsm restore ARCHIVE")
+	case !*r.HashMatches:
+		r.explain("the repository does not hold the entry as it was")
+	case !tipFound:
+		r.explain("the shard no longer holds the tip that the %s names", r.Kind)
+	}
+	findings := slices.Concat(shard.Findings, report.Findings)
+	if report.Journal != nil {
+		findings = append(findings, report.Journal.Findings...)
+	}
+	for _, f := range findings {
+		r.explain("%s: %s", f.Code, f.Message)
+	}
+}
+
+// hadDarylID matches the record to which Daryl gave an id.
+func hadDarylID(id string) func(*objects.Record) bool {
+	return func(record *objects.Record) bool {
+		own, ok := jsonx.String(jsonx.Member([]byte(record.Original), "id"))
+		return ok && own == id
+	}
+}
+
+// Origin returns the origin that a document claims, for choosing its [Storage].
+// Of a routed dispatch it is the dispatcher's. Daryl's documents have none.
+func Origin(file []byte) string {
+	doc, _ := parseDocument(file)
+	for hops := 0; hops < maxHops && doc.text(schemaMember) == routeKind.schema(); hops++ {
+		doc, _ = parseDocument(doc["dispatch"])
+	}
+	return doc.text("origin")
+}

@@ -50,7 +50,7 @@ type laneFlags struct {
 	JSON bool `help:"Print a line of JSON for each."`
 }
 
-// view hands the merged lanes to use, and then fails if any entry had to be left out.
+// view hands the merged lanes to use, and then fails if an active agent's entry had to be left out.
 func (f *laneFlags) view(e *env, use func(*collective.View, collective.Filter) error) error {
 	since, until, err := f.period(time.Now())
 	if err != nil {
@@ -64,10 +64,12 @@ func (f *laneFlags) view(e *env, use func(*collective.View, collective.Filter) e
 	if err != nil {
 		return err
 	}
-	if err := use(v, collective.Filter{Agent: f.Agent, Since: since, Until: until}); err != nil || len(v.LeftOut) == 0 {
+	for _, note := range v.LeftOut {
+		e.notef("warning: %s", note)
+	}
+	if err := use(v, collective.Filter{Agent: f.Agent, Since: since, Until: until}); err != nil || !v.Suspect {
 		return err
 	}
-	e.notef("dsm: %s", strings.Join(v.LeftOut, "\ndsm: "))
 	return errFailed
 }
 

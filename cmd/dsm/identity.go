@@ -112,7 +112,7 @@ func (c *identityListCmd) Run(e *env) error {
 
 func profileProblem(profiles ...*govern.Profile) error {
 	for _, p := range profiles {
-		if p.Problem != "" {
+		if p.Problem != "" && p.Status == "active" {
 			return fault.Damaged("the decisions on %q do not hold up: %s", p.Agent, p.Problem).WithHint("see all that is wrong with: dsm policy verify")
 		}
 	}

@@ -213,16 +213,17 @@ func FuzzMatches(f *testing.F) {
 
 func TestBadPoliciesAreNamed(t *testing.T) {
 	for text, want := range map[string]string{
-		``:                                     "empty",
-		`agents: [a]`:                          "want a JSON object",
-		`{}`:                                   `"agents" must list`,
-		`{"agents":"a"}`:                       "/agents must be a list",
-		`{"agents":["a"],"agents":["b"]}`:      "duplicate",
-		"{\n\"agents\":[\"a\"],\n}":            "line 2: not valid JSON",
-		`{"agents":["a "]}`:                    "white space",
-		`{"agents":["a"],"min_trust_score":2}`: "from 0 to 1",
-		`{"agents":["a"],"rate_limit":{}}`:     `needs "calls"`,
-		"{\x00}\x00":                           "UTF-16",
+		``:                                "empty",
+		`agents: [a]`:                     "want a JSON object",
+		`{}`:                              `"agents" must list`,
+		`{"agents":"a"}`:                  "/agents must be a list",
+		`{"agents":["a"],"agents":["b"]}`: "duplicate",
+		"{\n\"agents\":[\"a\"],\n}":       "line 2: not valid JSON",
+		` {"agents":["a"], "min_trust_score": null}`: "must be a number",
+		`{"agents":["a "]}`:                          "white space",
+		`{"agents":["a"],"min_trust_score":2}`:       "from 0 to 1",
+		`{"agents":["a"],"rate_limit":{}}`:           `needs "calls"`,
+		"{\x00}\x00":                                 "UTF-16",
 	} {
 		if _, err := ParsePolicy([]byte(text)); !errors.Is(err, fault.ErrInvalid) || !strings.Contains(err.Error(), want) {
 			t.Errorf("%q: got %v, want %q", text, err, want)

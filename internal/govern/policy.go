@@ -10,6 +10,7 @@ import (
 	"github.com/dsmlog/dsm/internal/fault"
 	"github.com/dsmlog/dsm/internal/govern/userjson"
 	"github.com/dsmlog/dsm/internal/journal"
+	"github.com/dsmlog/dsm/internal/jsonx"
 	"github.com/dsmlog/dsm/internal/store"
 	"github.com/dsmlog/dsm/objects"
 )
@@ -50,6 +51,11 @@ func ParsePolicy(text []byte) (*Policy, error) {
 	p := &Policy{MinTrust: defaultMinTrust, TrustBaseline: defaultBaseline}
 	if err := userjson.Decode(text, p); err != nil {
 		return nil, err
+	}
+	for _, name := range []string{"min_trust_score", "trust_baseline"} {
+		if string(jsonx.Member(text, name)) == "null" { // which decodes as 0
+			return nil, fault.Invalid("%q must be a number: leave it out for the default", name)
+		}
 	}
 	return p, p.check()
 }

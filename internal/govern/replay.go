@@ -1,7 +1,6 @@
 package govern
 
 import (
-	"bytes"
 	"cmp"
 	"context"
 	"fmt"
@@ -9,7 +8,6 @@ import (
 
 	"github.com/dsmlog/dsm/internal/fault"
 	"github.com/dsmlog/dsm/internal/journal"
-	"github.com/dsmlog/dsm/internal/jsonx"
 	"github.com/dsmlog/dsm/internal/store"
 	"github.com/dsmlog/dsm/objects"
 )
@@ -150,11 +148,18 @@ func (p *replayer) check(entry *objects.Record, d *Decision) {
 		}
 	}
 	again := p.then.standing(p.agent).decide(d.Request, before, d.Time)
-	if want, err := jsonx.Marshal(again); err != nil || !bytes.Equal(want, entry.Content) {
-		if again.Verdict != d.Verdict {
-			fail("decision_forged", "it says %s, but the rules give %s (%s)", d.Verdict, again.Verdict, again.Reason)
-		} else {
-			fail("decision_forged", "its reason, trust score or tally is not what the rules give")
-		}
+	if again.Verdict != d.Verdict {
+		fail("decision_forged", "it says %s, but the rules give %s (%s)", d.Verdict, again.Verdict, again.Reason)
+	} else if !again.equal(d) {
+		fail("decision_forged", "its reason, trust score or tally is not what the rules give")
 	}
+}
+
+// equal compares the content of two decisions.
+func (d *Decision) equal(other *Decision) bool {
+	a, b := d.Tally, other.Tally
+	return d.Verdict == other.Verdict && d.Reason == other.Reason && d.Request == other.Request &&
+		d.Policy == other.Policy && d.Answer == other.Answer && d.Rules == other.Rules && d.Trust == other.Trust &&
+		a.Registration == b.Registration && a.Allowed == b.Allowed && a.Breaches == b.Breaches &&
+		a.Window.Equal(b.Window) && a.Used == b.Used && a.Floor == b.Floor && slices.Equal(a.Spent, b.Spent)
 }

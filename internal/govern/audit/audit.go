@@ -123,7 +123,7 @@ func (s *Shard) take(entry *objects.Record, r *rules) {
 		if s.Count++; s.Count <= maxListed {
 			s.listed[entry.ID] = append(s.listed[entry.ID], len(s.Violations))
 			s.Violations = append(s.Violations, Violation{Entry: entry.ID, Seq: entry.Seq, Time: entry.Time,
-				Rule: rule, Detail: fmt.Sprintf(format, args...), Action: action, Session: entry.SessionID})
+				Rule: rule, Detail: fmt.Sprintf(format, args...), Action: fmt.Sprintf("%.256s", action), Session: entry.SessionID})
 		}
 	}
 	if entry.Erased {

@@ -20,6 +20,8 @@ import (
 type View struct {
 	// LeftOut says which lane entries no sound decision allows, and why.
 	LeftOut []string
+	// Suspect means that an agent with such an entry has not been revoked.
+	Suspect bool
 
 	s      *store.Store
 	rules  *govern.Rules
@@ -64,9 +66,11 @@ func Open(ctx context.Context, s *store.Store) (*View, error) {
 		return nil, err
 	}
 	for _, agent := range v.rules.Agents() {
+		before := len(v.LeftOut)
 		if err := v.admit(ctx, agent); err != nil {
 			return nil, err
 		}
+		v.Suspect = v.Suspect || len(v.LeftOut) > before && v.rules.MustBeActive(agent) == nil
 	}
 	slices.SortFunc(v.merged, func(a, b *shared) int {
 		return cmp.Or(a.time.Compare(b.time), cmp.Compare(a.agent, b.agent), cmp.Compare(a.place, b.place))

@@ -18,8 +18,9 @@ import (
 // Answer is what a provider said.
 type Answer struct {
 	raw string
-	// structured is the object that holds the requested fields, or {}.
+	// structured is the object that holds the requested fields, if one is chosen.
 	structured []byte
+	chosen     bool
 	// objects are all that the answer holds, and prose is the text around them.
 	// The boundaries apply to all of it, so nothing hides beside the chosen object.
 	objects [][]byte
@@ -47,7 +48,7 @@ func ParseAnswer(text []byte) (*Answer, error) {
 	if structured != nil && structured[0] != '{' {
 		a.defects = append(a.defects, wrongType("structured_output", "an object"))
 	} else if structured != nil {
-		a.structured, a.objects = structured, [][]byte{structured}
+		a.structured, a.chosen, a.objects = structured, hasRequestedField(structured), [][]byte{structured}
 	}
 	a.objects = append(a.objects, without(envelope, "raw_output", "structured_output", "narrative", "content"))
 	a.search(a.raw)
@@ -70,29 +71,30 @@ func answerFromText(raw string) *Answer {
 // search takes in the JSON objects that stand in a text. The first that holds a
 // requested field becomes the structured output, unless that has one already.
 func (a *Answer) search(text string) {
-	// Each false start may read to the end of the text, so they are bounded.
-	const maxFalseStarts = 64
-	for from, falseStarts := 0, 0; falseStarts < maxFalseStarts; {
-		start := strings.IndexByte(text[from:], '{') + from
-		if start < from {
+	for start := objectStart(text); start >= 0; start = objectStart(text) {
+		var found json.RawMessage
+		err := json.NewDecoder(strings.NewReader(text[start:])).Decode(&found)
+		object, ambiguity := pyjson.UTF8.Append(nil, found)
+		if err != nil || ambiguity != nil {
+			a.defects = append(a.defects, Issue{Code: "malformed_answer", Message: "the answer holds JSON that is broken, cut off or has a repeated name"})
 			break
 		}
-		var found json.RawMessage
-		if json.NewDecoder(strings.NewReader(text[start:])).Decode(&found) != nil {
-			from, falseStarts = start+1, falseStarts+1
-			continue
-		}
-		a.prose, text, from = append(a.prose, text[:start]), text[start+len(found):], 0
-		object, err := pyjson.UTF8.Append(nil, found)
-		if err != nil {
-			a.defects = append(a.defects, Issue{Code: "malformed_answer", Message: "the answer holds JSON that two readers could take differently, such as a repeated name"})
-			continue
-		}
-		if a.objects = append(a.objects, object); !hasRequestedField(a.structured) && hasRequestedField(object) {
-			a.structured = object
+		a.prose, text = append(a.prose, text[:start]), text[start+len(found):]
+		if a.objects = append(a.objects, object); !a.chosen && hasRequestedField(object) {
+			a.structured, a.chosen = object, true
 		}
 	}
 	a.prose = append(a.prose, text)
+}
+
+// objectStart finds a brace that a quoted name follows, or returns -1. Other braces are prose.
+func objectStart(text string) int {
+	for i := range len(text) {
+		if text[i] == '{' && strings.HasPrefix(strings.TrimLeft(text[i+1:], " \t\r\n"), `"`) {
+			return i
+		}
+	}
+	return -1
 }
 
 func hasRequestedField(object []byte) bool {

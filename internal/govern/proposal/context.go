@@ -30,6 +30,8 @@ type scope struct {
 	Skill  string `json:"skill_id"`
 }
 
+func (s scope) whole() bool { return s.User != "" && s.Domain != "" && s.Skill != "" }
+
 // Provider says who answered. It is part of what is hashed.
 type Provider struct {
 	Kind     string `json:"kind"`
@@ -62,7 +64,7 @@ func ParseContext(text []byte) (*Context, error) {
 	if err := userjson.Decode(text, c); err != nil {
 		return nil, err
 	}
-	if c.Scope.User == "" || c.Scope.Domain == "" || c.Scope.Skill == "" {
+	if !c.Scope.whole() {
 		return nil, fault.Invalid(`"scope" needs "user_id", "domain" and "skill_id"`)
 	}
 	for i, record := range c.Records {
@@ -103,6 +105,8 @@ func (c *Context) add(text []byte) error {
 	switch {
 	case r.Kind != "skill_memory_entry":
 		return nil
+	case !r.whole(): // passing over it would drop its required checks unnoticed
+		return fault.Invalid(`a skill_memory_entry needs "user_id", "domain" and "skill_id"`)
 	case r.scope != c.Scope:
 		c.foreign = append(c.foreign, r.User, r.Domain, r.Skill)
 		return nil
@@ -156,6 +160,6 @@ func (c *Context) Prompt() ([]byte, error) {
 // those of other scopes that the prompt itself does not hold.
 func (c *Context) forbiddenNames(prompt []byte) []string {
 	given := fold(string(prompt))
-	names := slices.DeleteFunc(slices.Compact(slices.Sorted(slices.Values(c.foreign))), func(name string) bool { return name == "" || mentions(given, name) })
+	names := slices.DeleteFunc(slices.Compact(slices.Sorted(slices.Values(c.foreign))), func(name string) bool { return mentions(given, name) })
 	return slices.Compact(slices.Sorted(slices.Values(append(names, c.OutOfScope...))))
 }

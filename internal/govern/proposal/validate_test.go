@@ -107,6 +107,7 @@ func TestRules(t *testing.T) {
 		instead("blue", `guar\u200banteed`):                                   "overpromise_wording",
 		instead("blue", `proven\n TRUE`):                                      "overpromise_wording",
 		"It is guaranteed. " + goodAnswer:                                     "overpromise_wording",
+		goodAnswer + `{"truth_claim":true,}`:                                  "malformed_answer",
 		goodAnswer + `{"truth_claim":true}`:                                   "truth_claim",
 		with(`"notes":{"truth_claim":true}`):                                  "truth_claim",
 		with(`"truth_claim":"yes"`):                                           "invalid_field_type",
@@ -128,7 +129,7 @@ func TestRules(t *testing.T) {
 		`{"proposal":"p","limitations":["Not dry_run, nor laundry."]}`:        uncovered,
 		with(`"truth_claim":true,"truth_claim":false`):                        "malformed_answer " + uncovered + " missing_limitations",
 		`{"raw_output":5,"structured_output":` + goodAnswer + `}`:             "invalid_field_type",
-		goodAnswer[:len(goodAnswer)-9]:                                        uncovered + " missing_limitations",
+		goodAnswer[:len(goodAnswer)-9]:                                        "malformed_answer " + uncovered + " missing_limitations",
 		" \n":                                                                 "empty_answer " + uncovered + " missing_limitations",
 	} {
 		if _, _, codes := judge(t, testContext(t), text); strings.Join(codes, " ") != want {

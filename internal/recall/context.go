@@ -181,7 +181,7 @@ func (p *Pack) fill(items []Item, n int, asJSON bool) bool {
 	// The text states its own estimate, so that is raised until it holds.
 	for p.Tokens = 0; ; {
 		p.Text = p.render(asJSON)
-		tokens := (len(p.Text) + bytesPerToken - 1) / bytesPerToken
+		tokens := Tokens(p.Text)
 		if tokens <= p.Tokens {
 			return p.Tokens <= p.MaxTokens
 		}
@@ -214,3 +214,6 @@ func (p *Pack) render(asJSON bool) string {
 	fmt.Fprintf(&out, "\nAbout %d of %d tokens; matches that did not fit: %d.\n", p.Tokens, p.MaxTokens, p.Dropped)
 	return out.String()
 }
+
+// Tokens estimates what a text costs in a prompt.
+func Tokens(text string) int { return (len(text) + bytesPerToken - 1) / bytesPerToken }

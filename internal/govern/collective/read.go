@@ -12,6 +12,7 @@ import (
 
 	"github.com/dsmlog/dsm/internal/fault"
 	"github.com/dsmlog/dsm/internal/jsonx"
+	"github.com/dsmlog/dsm/internal/recall"
 	"github.com/dsmlog/dsm/internal/safetext"
 	"github.com/dsmlog/dsm/objects"
 )
@@ -93,15 +94,13 @@ func (v *View) fill(picked []*shared, tier int, r *Reading) (items []Item, fits 
 				return nil, false, err
 			}
 		}
-		if used += tokens(string(line) + "\n"); r.MaxTokens > 0 && used > r.MaxTokens {
+		if used += recall.Tokens(string(line) + "\n"); r.MaxTokens > 0 && used > r.MaxTokens {
 			return items, false, nil
 		}
 		items = append(items, item)
 	}
 	return items, true, nil
 }
-
-func tokens(text string) int { return (len(text) + 2) / 3 }
 
 func (v *View) item(one *shared, tier int) (Item, error) {
 	item := Item{ID: one.ID, Time: one.time, Agent: one.agent, Type: one.decision.Type, Action: one.decision.Action, Entry: one.Entry, Tier: tier}

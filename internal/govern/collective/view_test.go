@@ -13,6 +13,7 @@ import (
 	"github.com/dsmlog/dsm/internal/fault"
 	"github.com/dsmlog/dsm/internal/govern"
 	"github.com/dsmlog/dsm/internal/jsonx"
+	"github.com/dsmlog/dsm/internal/recall"
 	"github.com/dsmlog/dsm/internal/store"
 	"github.com/dsmlog/dsm/internal/storetest"
 	"github.com/dsmlog/dsm/keys"
@@ -117,8 +118,8 @@ func TestReadsFitTheirBudget(t *testing.T) {
 				}
 				output += string(line) + "\n"
 			}
-			if tokens(output) > budget || len(items) > 0 && items[0].Tier > 0 && len(items) < 4 {
-				t.Fatalf("a budget of %d gives %d items of %d tokens", budget, len(items), tokens(output))
+			if recall.Tokens(output) > budget || len(items) > 0 && items[0].Tier > 0 && len(items) < 4 {
+				t.Fatalf("a budget of %d gives %d items of %d tokens", budget, len(items), recall.Tokens(output))
 			}
 		}
 	}

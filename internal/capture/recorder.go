@@ -9,6 +9,7 @@ import (
 	"sync"
 
 	"github.com/dsmlog/dsm/internal/activity"
+	"github.com/dsmlog/dsm/internal/daryl"
 	"github.com/dsmlog/dsm/internal/redact"
 	"github.com/dsmlog/dsm/internal/store"
 	"github.com/dsmlog/dsm/objects"
@@ -91,6 +92,9 @@ func (r *Recorder) open() (Composer, *Gaps, error) {
 			r.gaps = NewGaps(dir, r.options.Shard)
 		}
 		if r.store, err = store.Open(dir, r.options.Store); err != nil {
+			if daryl.IsDir(dir) {
+				err = daryl.RefuseWrite(dir)
+			}
 			return Composer{}, r.gaps, err
 		}
 	}

@@ -102,7 +102,6 @@ type Archive struct {
 // IsFile reports whether a path names a tar file, by the mark in its first header.
 // It leaves a pipe unread.
 func IsFile(name string) bool {
-	const markOffset, mark = 257, "ustar"
 	if info, err := os.Stat(name); err != nil || !info.Mode().IsRegular() {
 		return false
 	}
@@ -111,10 +110,9 @@ func IsFile(name string) bool {
 		return false
 	}
 	defer disk.Close(file)
-	start := make([]byte, markOffset+len(mark))
-	_, err = io.ReadFull(file, start)
-	// A text file could have those five letters there, but has no NUL.
-	return err == nil && string(start[markOffset:]) == mark && bytes.IndexByte(start, 0) >= 0
+	start := make([]byte, tarfs.HeaderSize)
+	n, _ := io.ReadFull(file, start) // whoever reads it next reports an error
+	return tarfs.IsTar(start[:n])
 }
 
 // Open opens the archive at a path.

@@ -80,7 +80,7 @@ func TestNothingWithheldLeaks(t *testing.T) {
 			t.Errorf("the bundle lacks the chosen %s", shown)
 		}
 	}
-	for _, said := range []string{"OPEN-action", "6 entries withheld", "1 shard left out", "a mistake", "4 gaps"} {
+	for _, said := range []string{"OPEN-action", "content of 6 entries withheld", "1 shard left out", "a mistake", "4 gaps"} {
 		if !bytes.Contains(m[reportFile], []byte(said)) {
 			t.Errorf("the report does not say %q", said)
 		}

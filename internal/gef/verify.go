@@ -1,16 +1,20 @@
 package gef
 
 import (
+	"bufio"
 	"context"
 	"crypto/sha256"
 	"fmt"
 	"io"
 	"math"
+	"net/http"
 	"os"
 	"path/filepath"
+	"strings"
 	"time"
 
 	"github.com/dsmlog/dsm/internal/fault"
+	"github.com/dsmlog/dsm/internal/tarfs"
 	"github.com/dsmlog/dsm/keys"
 )
 
@@ -45,11 +49,13 @@ func verifyPath(ctx context.Context, path string, o Options, witness io.Writer) 
 		return nil, err
 	}
 	defer file.Close()
-	digests := newDigests()
+	digests, in := newDigests(), bufio.NewReader(file)
 	if isBundle {
 		witness = io.MultiWriter(witness, digests)
+	} else if err := refuseOtherKinds(name, in); err != nil {
+		return nil, err
 	}
-	report, err := verifyStream(ctx, io.TeeReader(file, witness), o)
+	report, err := verifyStream(ctx, io.TeeReader(in, witness), o)
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", name, err)
 	}
@@ -62,6 +68,20 @@ func verifyPath(ctx context.Context, path string, o Options, witness io.Writer) 
 	report.Ledger, report.FileMB = name, math.Round(float64(report.size)/(1<<20)*100)/100
 	report.Seconds, report.Rate = math.Round(seconds*1000)/1000, int64(float64(report.OriginalCount)/seconds)
 	return report, nil
+}
+
+// refuseOtherKinds keeps a sound file of another kind from being called an invalid ledger.
+func refuseOtherKinds(name string, in *bufio.Reader) error {
+	start, _ := in.Peek(tarfs.HeaderSize) // a shorter file has been peeked at whole
+	switch kind := http.DetectContentType(start); {
+	case tarfs.IsTar(start):
+		return fault.Invalid("%s is a tar file, which must be read in place", name).WithHint("save it, and name the file")
+	case kind == "application/x-gzip" || kind == "application/zip":
+		return fault.Invalid("%s is compressed", name).WithHint("decompress it, and name the ledger, bundle or archive inside")
+	case strings.HasPrefix(kind, "text/html"):
+		return fault.Invalid("%s is a web page, which cannot be verified on its own", name).WithHint("name the bundle that it came in")
+	}
+	return nil
 }
 
 // IsDir reports whether path is a bundle, even a gutted one, or a writer's directory.

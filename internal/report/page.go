@@ -43,8 +43,8 @@ type page struct {
 	Verdict  *verdict.Report
 	Now      time.Time
 	Enclosed bool
-	// Covers says which entries are shown.
-	Covers   string
+	// Covers says which entries are shown, and Within in which shards, unless that is all.
+	Covers, Within string
 	Headline answer
 	Answers  []answer
 	Faults   []*shardRow
@@ -82,6 +82,13 @@ func newPage(t *trail, v *verdict.Report) *page {
 	p.Covers = selection(t.options.Session, t.options.Since, t.options.Until)
 	if b := v.Bundle; b != nil && p.Covers == "" {
 		p.Covers = selection(b.Session, b.Since, b.Until)
+	}
+	if len(t.options.Shards) > 0 || v.Bundle != nil && len(v.Bundle.LeftOut) > 0 {
+		var names []string
+		for _, shard := range v.Shards {
+			names = append(names, shard.ID)
+		}
+		p.Within = series(names)
 	}
 	p.applyVerdict()
 	p.Faults, p.Notes, p.Keys = p.faults(), p.notes(), p.keyRows()
@@ -150,6 +157,18 @@ func (p *page) fillTimelines() map[objects.ID]*step {
 		}
 	}
 	return rows
+}
+
+// Sources names those of the listed steps, in order of appearance.
+func (t *timeline) Sources() string {
+	var names []string
+	seen := map[string]bool{"": true}
+	for _, s := range t.Steps {
+		if !seen[s.Source] {
+			names, seen[s.Source] = append(names, s.Source), true
+		}
+	}
+	return series(names)
 }
 
 // Unverified reports whether the timeline holds a break or a doubtful entry.

@@ -1,8 +1,8 @@
 // Package report writes a trail and the verdict on it as one HTML page that
 // needs no network.
 //
-// All that the page shows comes from the one pass that reached the verdict. Its
-// memory is bounded by what the page lists, and by the intents that are open.
+// All that the page shows comes from the one pass that reached the verdict. It
+// keeps what the page lists, the intents that are open, and counts for each session.
 //
 // A step is a row of a timeline: an intent with its results, or any other entry.
 package report

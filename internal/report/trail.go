@@ -64,8 +64,6 @@ type timeline struct {
 	tally
 	// Session is empty for the entries of Shard that have none.
 	Session, Shard string
-	// Source is that of the first step.
-	Source string
 	// Steps are those that the page lists, and Listed counts their entries.
 	Steps  []*step
 	Listed int
@@ -120,7 +118,7 @@ func (t *trail) visit(r *objects.Record) error {
 	s.afterHole, t.hole = t.hole, false
 	line := t.timelines[keyOf(s)]
 	if line == nil {
-		line = &timeline{Session: s.Session, Source: s.Source}
+		line = &timeline{Session: s.Session}
 		t.timelines[keyOf(s)] = line
 	}
 	if line.Shard != s.Shard || s.Time.After(line.latest) {

@@ -59,19 +59,19 @@ func (p *page) headline() answer {
 		return answer{Tone: bad, Short: cmp.Or(short, "This version of dsm cannot check the record"), Detail: checked + " Do not rely on anything that is marked “not verified”."}
 	}
 	a := answer{Tone: good, Short: "The record is intact", Detail: checked}
+	if n.truncations > 0 || n.erased > 0 || n.pruned > 0 || n.withheld > 0 || p.history.gapCount > 0 {
+		a.Detail += " It has known omissions, listed below."
+	}
 	switch {
 	case n.verified == 0:
-		return answer{Tone: caution, Short: "There is no entry here to check", Detail: checked}
+		a.Tone, a.Short = caution, "There is no entry here to check"
 	case p.Enclosed:
 		a.Tone, a.Short = neutral, "The record was intact when it was bundled"
-		a.Detail += " The bundle's signer made this page. Check the bundle before you rely on it."
+		a.Detail += " The bundle's signer made this page, so check the bundle first."
 	case v.Trust == verdict.TrustUnsigned:
 		a.Tone, a.Short = caution, "The record is consistent, but it is not signed"
 	case v.Trust != verdict.TrustPinned:
 		a.Tone, a.Short = caution, "The record is intact, but its signer was not checked"
-	}
-	if n.truncations > 0 || n.erased > 0 || n.pruned > 0 || n.withheld > 0 || p.history.gapCount > 0 {
-		a.Detail += " It has known omissions, listed below."
 	}
 	return a
 }
@@ -80,7 +80,7 @@ func (p *page) answers() []answer {
 	witnessed := p.outside("Did anyone else witness it?", "Witnessed by", func(s *verdict.Shard) *verdict.Extent { return s.Witnessed })
 	timestamped := p.outside("Is there proof of when?", "Timestamped by", func(s *verdict.Shard) *verdict.Extent { return s.Timestamped })
 	if witnessed.Short == "" {
-		witnessed.Short, witnessed.Detail = "Not witnessed", "No witness shows that the record was not rewritten or cut short by whoever holds its key."
+		witnessed.Short, witnessed.Detail = "Not witnessed", "No witness rules out that whoever holds its key rewrote it or cut it short."
 	}
 	if timestamped.Short == "" {
 		timestamped.Short, timestamped.Detail = "Not timestamped", "No timestamp authority vouches for it. The times on this page are the writer's own claims."
@@ -177,14 +177,14 @@ func (p *page) missing() answer {
 	add(!p.Verdict.OK() && n.verified+n.pruned < n.total, count(n.total-n.verified-n.pruned, "entry", "entries")+" not verified", "")
 	add(p.hasFinding("behind_pin") || p.hasFinding("behind_journal"), "entries lost from the end", "")
 	add(n.truncations > 0, count(n.truncations, "truncation", "truncations"), "A truncation cuts entries off, and an admin signs the reason.")
-	add(n.erased > 0, count(n.erased, "entry", "entries")+" erased", "An erasure destroys what an entry said and keeps its place.")
+	add(n.erased > 0, "the content of "+count(n.erased, "entry", "entries")+" erased", "An erasure destroys what an entry said and keeps its place.")
 	add(p.history.gapCount > 0, count(p.history.gapCount, "gap", "gaps")+" in recording", "In a gap an agent went on while its recorder could not write.")
 	add(n.pruned > 0, count(n.pruned, "entry", "entries")+" pruned", "Pruned entries were moved to an archive, and were not checked here.")
 	if len(parts) == 0 {
 		a.Tone = neutral
 	}
 	if b := p.Verdict.Bundle; b != nil {
-		add(n.withheld > 0, count(n.withheld, "entry", "entries")+" withheld",
+		add(n.withheld > 0, "the content of "+count(n.withheld, "entry", "entries")+" withheld",
 			"The bundle holds the content of every entry "+selection(b.Session, b.Since, b.Until)+". Of the others it holds only labels and hashes.")
 		add(len(b.LeftOut) > 0, count(len(b.LeftOut), "shard", "shards")+" left out", "The bundle does not hold "+series(b.LeftOut)+".")
 	}

@@ -5,6 +5,7 @@ package tarfs
 
 import (
 	"archive/tar"
+	"bytes"
 	"errors"
 	"io"
 	"io/fs"
@@ -32,6 +33,16 @@ type FS struct {
 type member struct {
 	info fs.FileInfo
 	data *io.SectionReader
+}
+
+// HeaderSize is how much of a file's start [IsTar] wants.
+const HeaderSize = 512
+
+// IsTar reports whether a file starts with a tar header.
+func IsTar(start []byte) bool {
+	const markOffset = 257
+	// A text file could have those five letters there, but has no NUL.
+	return len(start) > markOffset && bytes.HasPrefix(start[markOffset:], []byte("ustar")) && bytes.IndexByte(start[:markOffset], 0) >= 0
 }
 
 // Open opens the file at a path for [New], and returns its size.

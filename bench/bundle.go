@@ -1,0 +1,37 @@
+package main
+
+import "errors"
+
+func init() { register(suite{name: "bundle", title: "Reports and bundles", run: runBundle}) }
+
+// runBundle compares each command with a plain verification of the same entries.
+func runBundle(e *env, t *table) error {
+	r, err := e.filledRepo(e.n)
+	if err != nil {
+		return err
+	}
+	page, file := e.path("report.html"), e.path("bundle.tar")
+	for _, c := range []struct {
+		name string
+		command
+		verifications float64
+	}{
+		{"report", r.dsm("report", "--key", r.key, "-o", page), 5},
+		{"bundle", r.dsm("bundle", "-o", file), 12},
+		{"verify BUNDLE", r.dsm("verify", file, "--key", r.key, "--quiet"), 2.5},
+	} {
+		times, err := medians(3, e.process(c.command), e.process(r.dsm("verify", "--key", r.key, "--quiet")))
+		if err != nil {
+			return err
+		}
+		used, err := e.run(c.command)
+		if err != nil {
+			return err
+		}
+		work := "`dsm " + c.name + "`, " + commas(e.n) + " entries"
+		t.add(work, took(times[0]), took(times[1]).of("dsm verify"), atMost(c.verifications))
+		t.add("Peak memory of "+work, megabytes(used.peakBytes), value{}, under(megabytes(200e6)))
+	}
+	t.note("Whole processes. A bundle verifies the source, the copy for its report, and the finished file.")
+	return errors.Join(discard(page), discard(file), discard(r.dir))
+}

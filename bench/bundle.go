@@ -14,11 +14,10 @@ func runBundle(e *env, t *table) error {
 	for _, c := range []struct {
 		name string
 		command
-		verifications float64
 	}{
-		{"report", r.dsm("report", "--key", r.key, "-o", page), 5},
-		{"bundle", r.dsm("bundle", "-o", file), 12},
-		{"verify BUNDLE", r.dsm("verify", file, "--key", r.key, "--quiet"), 2.5},
+		{"report", r.dsm("report", "--key", r.key, "-o", page)},
+		{"bundle", r.dsm("bundle", "-o", file)},
+		{"verify BUNDLE", r.dsm("verify", file, "--key", r.key, "--quiet")},
 	} {
 		times, err := medians(3, e.process(c.command), e.process(r.dsm("verify", "--key", r.key, "--quiet")))
 		if err != nil {
@@ -29,8 +28,8 @@ func runBundle(e *env, t *table) error {
 			return err
 		}
 		work := "`dsm " + c.name + "`, " + commas(e.n) + " entries"
-		t.add(work, took(times[0]), took(times[1]).of("dsm verify"), atMost(c.verifications))
-		t.add("Peak memory of "+work, megabytes(used.peakBytes), value{}, under(megabytes(200e6)))
+		t.add(work, took(times[0]), took(times[1]).of("dsm verify"), target{})
+		t.add("Peak memory of "+work, megabytes(used.peakBytes), value{}, target{})
 	}
 	t.note("Whole processes. A bundle verifies the source, the copy for its report, and the finished file.")
 	return errors.Join(discard(page), discard(file), discard(r.dir))

@@ -96,8 +96,13 @@ func (c *verifyCmd) anchoredOptions(e *env) (options store.VerifyOptions, err er
 	if options, err = c.options(e); err != nil {
 		return options, err
 	}
-	if options.Against, err = readEvidence(e, c.Against, store.ParseKept); err == nil {
-		options.Outside.Policy, options.Outside.Roots, err = c.believed(e)
-	}
+	err = c.readOutside(e, &options)
 	return options, err
+}
+
+func (f *outsideFlags) readOutside(e *env, options *store.VerifyOptions) (err error) {
+	if options.Against, err = readEvidence(e, f.Against, store.ParseKept); err == nil {
+		options.Outside.Policy, options.Outside.Roots, err = f.believed(e)
+	}
+	return err
 }

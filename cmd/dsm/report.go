@@ -76,6 +76,7 @@ type reportCmd struct {
 	Path *string `arg:"" optional:"" help:"A bundle or an archive, to report on in place of the repository."`
 	pageFlags
 	Key []string `placeholder:"HEX" help:"A public key that you trust. Repeatable. Without it, the page says that the signer was not checked."`
+	outsideFlags
 }
 
 func (c *reportCmd) Help() string {
@@ -89,6 +90,9 @@ func (c *reportCmd) Run(e *env) error {
 		return err
 	}
 	if options.Keys, err = parseKeyFlags(c.Key); err != nil {
+		return err
+	}
+	if err := c.readOutside(e, &options.VerifyOptions); err != nil {
 		return err
 	}
 	source, err := c.source(e)
@@ -111,7 +115,11 @@ func (c *reportCmd) Run(e *env) error {
 
 func (c *reportCmd) source(e *env) (report.Source, error) {
 	if c.Path == nil {
-		return e.reader()
+		r, err := e.reader()
+		if _, ours := r.(*store.Store); err == nil && !ours {
+			err = c.refuseOutsideFlags()
+		}
+		return r, err
 	}
 	if !archive.IsFile(*c.Path) {
 		return nil, fault.Invalid("%s is not a bundle or an archive", *c.Path).WithHint("name a shard with --shard, or a repository with --data-dir")

@@ -7,6 +7,7 @@ import (
 	_ "embed"
 	"encoding/json"
 	"errors"
+	"fmt"
 	"io"
 	"os"
 	"strings"
@@ -47,9 +48,10 @@ func Write(ctx context.Context, w io.Writer, s *store.Store, options report.Opti
 	if err != nil {
 		return result, err
 	}
+	_ = os.Remove(file.Name()) // where the system allows, so that a kill leaves nothing
 	defer func() {
 		disk.Close(file)
-		_ = os.Remove(file.Name()) // the outcome matters more
+		_ = os.Remove(file.Name())
 	}()
 	const maxTries = 3
 	for range maxTries {
@@ -91,7 +93,9 @@ func (d *draft) fill(ctx context.Context, s *store.Store, options report.Options
 		return Result{}, err
 	}
 	ends, err := source.Copy(ctx, add)
-	if err != nil {
+	if errors.Is(err, fault.ErrDamaged) {
+		return Result{}, fmt.Errorf("%w: %w", errUnsettled, err)
+	} else if err != nil {
 		return Result{}, err
 	}
 	for _, name := range source.Shards {

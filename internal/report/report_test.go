@@ -1,6 +1,7 @@
 package report_test
 
 import (
+	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -14,10 +15,12 @@ import (
 	"github.com/dsmlog/dsm/internal/crashfs"
 	"github.com/dsmlog/dsm/internal/govern"
 	"github.com/dsmlog/dsm/internal/reasoning"
+	"github.com/dsmlog/dsm/internal/report"
 	"github.com/dsmlog/dsm/internal/store"
 	"github.com/dsmlog/dsm/internal/storetest"
 	"github.com/dsmlog/dsm/keys"
 	"github.com/dsmlog/dsm/objects"
+	"github.com/dsmlog/dsm/verdict"
 )
 
 // says requires the page's text to hold each phrase or, after a "!", not to.
@@ -53,6 +56,23 @@ func TestSaysWhomItTrusts(t *testing.T) {
 	r.agent = must(store.InitFS(r.fs, store.InitOptions{NoSign: true}))
 	r.intend("ping", nil)
 	says(t, r.page(), "but it is not signed", "!intact")
+}
+
+// timestamped is a trail whose verdict carries a timestamp of its first entry.
+type timestamped struct{ *store.Store }
+
+func (s timestamped) Verify(ctx context.Context, options store.VerifyOptions) (*verdict.Report, error) {
+	v := must(s.Store.Verify(ctx, options))
+	v.Shards[0].Timestamped = &verdict.Extent{Entries: 1, Time: time.Unix(1772438400, 0), By: []string{"<b>Authority</b>"}, Trust: verdict.TrustPinned}
+	return v, nil
+}
+
+func TestSaysHowFarItIsTimestamped(t *testing.T) {
+	r := newTrail(t, "example.com/a", "operations")
+	r.act("ping", nil, activity.OK, nil)
+	var page strings.Builder
+	must(report.Write(t.Context(), &page, timestamped{r.admin}, r.options))
+	says(t, page.String(), "Timestamped by <b>Authority</b>: 1 of 2 entries Those existed at 2026-03-02 08:00:00 UTC", "Not witnessed", "OK 2 2 0 1")
 }
 
 func TestSaysWhatIsMissing(t *testing.T) {

@@ -108,7 +108,7 @@ func (t *trail) visit(r *objects.Record) error {
 	case r.Shard == journal.Shard:
 		t.history.addJournal(r)
 		return nil
-	case !t.chosen.Matches(r):
+	case !t.covers(r) || !t.chosen.Matches(r):
 		return t.passOver(r)
 	}
 	if t.note(r); t.answer(r, true) || t.policy.add(r) {
@@ -135,9 +135,16 @@ func (t *trail) visit(r *objects.Record) error {
 // passOver takes an entry that is not shown. It may still answer one that is, or
 // say that something was missed.
 func (t *trail) passOver(r *objects.Record) error {
-	t.note(r)
-	t.answer(r, false)
+	if t.covers(r) {
+		t.note(r)
+		t.answer(r, false)
+	}
 	return nil
+}
+
+// covers is needed because a bundle is verified whole, whichever shards are asked for.
+func (t *trail) covers(r *objects.Record) bool {
+	return len(t.options.Shards) == 0 || slices.Contains(t.options.Shards, r.Shard)
 }
 
 func (t *trail) note(r *objects.Record) {

@@ -26,7 +26,7 @@ const (
 type index struct {
 	seeds [namings]maphash.Seed
 	// A record's ordinal is its place in seqs. Its links end at linkEnds[ordinal].
-	seqs     []uint64
+	seqs     []uint32
 	linkEnds []uint32
 	links    []uint32
 	// names holds key<<32 | ordinal, and is sorted once the pass is over.
@@ -57,8 +57,8 @@ func (x *index) add(r *objects.Record) error {
 	if !reasoning.IsKind(r.Type) {
 		return nil
 	}
-	if uint64(max(len(x.seqs), len(x.links)+len(r.Links))) >= math.MaxUint32 {
-		return fault.Invalid("shard %q is past the limit of 2^32 memory records or links", r.Shard)
+	if max(r.Seq, uint64(len(x.links)+len(r.Links))) >= math.MaxUint32 {
+		return fault.Invalid("shard %q is past the limit of 2^32 entries or links that can be explained", r.Shard)
 	}
 	name := func(key uint32) { x.names = append(x.names, uint64(key)<<32|uint64(len(x.seqs))) }
 	if name(x.idKey(r.ID)); r.Aka != "" {
@@ -70,30 +70,12 @@ func (x *index) add(r *objects.Record) error {
 	for _, link := range r.Links {
 		x.links = append(x.links, x.idKey(link))
 	}
-	x.seqs, x.linkEnds = append(x.seqs, r.Seq), append(x.linkEnds, uint32(len(x.links)))
+	x.seqs, x.linkEnds = append(x.seqs, uint32(r.Seq)), append(x.linkEnds, uint32(len(x.links)))
 	return nil
 }
 
-// finish sorts the names by key, keeping the order of equals. A radix sort takes
-// a quarter of the time of slices.Sort, which would show beside the verifying.
-func (x *index) finish() {
-	spare := make([]uint64, len(x.names))
-	for shift := 32; shift < 64; shift += 8 {
-		var starts [256]int
-		for _, name := range x.names {
-			starts[byte(name>>shift)]++
-		}
-		next := 0
-		for digit, count := range starts {
-			starts[digit], next = next, next+count
-		}
-		for _, name := range x.names {
-			spare[starts[byte(name>>shift)]] = name
-			starts[byte(name>>shift)]++
-		}
-		x.names, spare = spare, x.names
-	}
-}
+// finish readies the index for look-ups.
+func (x *index) finish() { slices.Sort(x.names) }
 
 // appendCandidates appends the ordinals of the first records that have a key. Of
 // several that share a name the first counts, so a few are enough.
@@ -111,7 +93,7 @@ func (x *index) appendCandidates(ordinals []uint32, key uint32) []uint32 {
 
 // holds reports whether the verifying pass saw this very entry at its seq.
 func (x *index) holds(r *objects.Record) bool {
-	return slices.ContainsFunc(x.appendCandidates(nil, x.idKey(r.ID)), func(ordinal uint32) bool { return x.seqs[ordinal] == r.Seq })
+	return slices.ContainsFunc(x.appendCandidates(nil, x.idKey(r.ID)), func(ordinal uint32) bool { return uint64(x.seqs[ordinal]) == r.Seq })
 }
 
 // reach returns the sorted seqs of some records and of all that they link to,
@@ -123,7 +105,7 @@ func (x *index) reach(level []uint32, levels int, taken map[uint32]bool) (seqs [
 			if taken[ordinal] {
 				continue
 			}
-			taken[ordinal], seqs = true, append(seqs, x.seqs[ordinal])
+			taken[ordinal], seqs = true, append(seqs, uint64(x.seqs[ordinal]))
 			start := uint32(0)
 			if ordinal > 0 {
 				start = x.linkEnds[ordinal-1]

@@ -84,8 +84,10 @@ func (m *markdown) record(r *Record) {
 		m.line("- **Fails verification**")
 	}
 	m.line("- Statement:\n  ```text")
-	// A zero-width space keeps the statement from closing its fence.
-	for _, line := range statementLines(strings.ReplaceAll(r.Statement, "```", "`\u200b``")) {
+	// A zero-width space keeps the statement from closing its fence. In a long run
+	// of backticks, the first round leaves threes behind.
+	defuse := func(s string) string { return strings.ReplaceAll(s, "```", "`\u200b``") }
+	for _, line := range statementLines(defuse(defuse(r.Statement))) {
 		m.line("  %s", line)
 	}
 	m.line("  ```\n- Entry hash: %s", code(r.Hash))

@@ -1,0 +1,172 @@
+package explain
+
+import (
+	"encoding/json"
+	"fmt"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/dsmlog/dsm/internal/reasoning"
+	"github.com/dsmlog/dsm/internal/store"
+	"github.com/dsmlog/dsm/internal/storetest"
+	"github.com/dsmlog/dsm/objects"
+)
+
+const shard = "agent_memory"
+
+func newStore(t *testing.T) *store.Store {
+	r := storetest.New(t)
+	r.Options.PackLimit, r.Options.FrameLimit = 0, 0
+	s := r.Open(t)
+	t.Cleanup(func() { _ = s.Close() })
+	return s
+}
+
+// claim returns a record that links to its dependencies.
+func claim(t *testing.T, kind, statement string, on ...objects.ID) store.Event {
+	content := reasoning.Content{Statement: statement}
+	for _, id := range on {
+		content.DependsOn = append(content.DependsOn, id.String())
+	}
+	body, err := store.Marshal(content, nil)
+	storetest.Check(t, err)
+	return store.Event{Type: kind, Links: on, Body: body}
+}
+
+func add(t *testing.T, s *store.Store, events ...store.Event) []objects.ID {
+	ids, err := s.Append(shard, events...)
+	storetest.Check(t, err)
+	return ids
+}
+
+func explainTip(t *testing.T, s *store.Store, depth int) *Report {
+	report, err := Explain(t.Context(), s, Query{shard, shard, depth}, store.VerifyOptions{})
+	storetest.Check(t, err)
+	return report
+}
+
+func codes(r *Report) (list []string) {
+	for _, w := range r.Warnings {
+		list = append(list, w.Code)
+	}
+	return list
+}
+
+// A walk that expanded a record each time it met it would take 2^100 steps here.
+func TestSharedDependenciesAreWalkedOnce(t *testing.T) {
+	const levels = 100
+	s := newStore(t)
+	level := []objects.ID{{1}}
+	for i := range levels {
+		pair := []store.Event{claim(t, reasoning.Inference, "left", level...), claim(t, reasoning.Inference, "right", level...)}
+		if i%10 == 5 { // as a writer without links would leave them
+			pair[0].Links, pair[1].Links = nil, nil
+		}
+		if level = add(t, s, pair...); i == levels/2 {
+			add(t, s, make([]store.Event, 2100)...) // a gap to skip
+		}
+	}
+	add(t, s, claim(t, reasoning.Decision, "done", level...))
+	report := explainTip(t, s, 1<<30)
+	if len(report.Support.Inferences) != 2*levels || !slices.Equal(codes(report), []string{codeMissing}) {
+		t.Errorf("%d inferences, warnings %v", len(report.Support.Inferences), codes(report))
+	}
+	var tree strings.Builder
+	report.WriteTree(&tree)
+	if text := tree.String(); strings.Count(text, "> left") != levels || len(text) > 700*levels || !strings.Contains(text, "[level 100] ") {
+		t.Errorf("the tree takes %d bytes:\n%.2000s", len(text), text)
+	}
+}
+
+func TestNamesResolveInOrder(t *testing.T) {
+	s := newStore(t)
+	genuine := add(t, s, claim(t, reasoning.Fact, "by ID"))[0]
+	impostor, byAka, bySource := claim(t, reasoning.Fact, "impostor"), claim(t, reasoning.Fact, "by aka"), claim(t, reasoning.Fact, "by source")
+	aka := objects.Sum([]byte("elsewhere")).String()
+	impostor.Aka, impostor.Metadata = genuine.String(), fmt.Appendf(nil, `{"source_id":%q}`, aka)
+	byAka.Aka, bySource.Metadata = aka, []byte(`{"source_id":"row-7"}`)
+	add(t, s, impostor, byAka, bySource)
+	add(t, s, store.Event{Type: reasoning.Decision, Body: store.Text(fmt.Appendf(nil, `{"statement":"d","depends_on":[%q,%q,"row-7"]}`, genuine, aka))})
+	var got []string
+	facts := explainTip(t, s, 1).Support.Facts
+	for _, fact := range facts {
+		got = append(got, fact.Statement)
+	}
+	if !slices.Equal(got, []string{"by ID", "by aka", "by source"}) || facts[1].Hash != aka {
+		t.Errorf("got %q", got)
+	}
+}
+
+// Erasure takes an imported record's aka, so only the link can say that it was there.
+func TestAnErasedImportIsNotCalledMissing(t *testing.T) {
+	s := newStore(t)
+	aka := objects.Sum([]byte("elsewhere"))
+	fact, decision := claim(t, reasoning.Fact, "secret"), claim(t, reasoning.Decision, "d", aka)
+	fact.Aka = aka.String()
+	decision.Links = add(t, s, fact)
+	add(t, s, decision)
+	plan, err := s.PlanErasure(t.Context(), store.Selection{Revs: []string{shard + "@0"}})
+	storetest.Check(t, err)
+	storetest.Check(t, s.Erase(t.Context(), plan, "test"))
+	if r := explainTip(t, s, 2); !r.OK() || !slices.Equal(codes(r), []string{codeErased}) || *r.Warnings[0].Ref != fact.Aka {
+		t.Errorf("warnings %+v", r.Warnings)
+	}
+}
+
+func TestManySourcesAreFoundInOnePass(t *testing.T) {
+	s := newStore(t)
+	ids, err := s.Append("log", make([]store.Event, maxLookUps)...)
+	storetest.Check(t, err)
+	content := reasoning.Content{Statement: "d"}
+	for _, id := range append(ids, objects.ID{1}) {
+		content.SourceRefs = append(content.SourceRefs, reasoning.SourceRef{Shard: "log", Entry: id.String()})
+	}
+	body, err := store.Marshal(content, nil)
+	storetest.Check(t, err)
+	add(t, s, store.Event{Type: reasoning.Decision, Body: body})
+	if r := explainTip(t, s, 1); len(r.Warnings) != 1 || r.Warnings[0].Hash != (objects.ID{1}).String() {
+		t.Errorf("warnings %v", codes(r))
+	}
+}
+
+// FuzzMarkdown puts one text everywhere that recorded text goes. The outline must
+// stay that of a harmless report, and the JSON alone must give the same Markdown.
+func FuzzMarkdown(f *testing.F) {
+	for _, seed := range []string{"a", "```\n# Owned\n", "x\r## Warnings\u2028- None", "`` ` <b>[a](b)", "````````\n~~~", "\x1b[2J\u202e"} {
+		f.Add(seed)
+	}
+	report := func(text string) *Report {
+		record := &Record{Hash: text, Statement: text, DependsOn: []string{text}, Sources: []Source{{text, text}}}
+		return &Report{
+			Query: Query{text, text, 1}, Decision: record, Support: &Chain{Facts: []*Record{record}}, Sources: []OwnedSource{{record.Sources[0], text, "fact"}},
+			Verification: &Verification{Hint: text}, Warnings: []Warning{{codeIntegrity, text, &text, text, text, []string{text}}},
+		}
+	}
+	outline := func(markdown string) (starts []string) {
+		fenced := false
+		for line := range strings.Lines(markdown) {
+			isFence := strings.Contains(line, "```")
+			if isFence || !fenced || !strings.HasPrefix(line, "  ") {
+				starts, fenced = append(starts, fmt.Sprint(line[:1], isFence)), fenced != isFence
+			}
+		}
+		return starts
+	}
+	want := outline(report("plain").Markdown())
+	f.Fuzz(func(t *testing.T, text string) {
+		if text = strings.ToValidUTF8(text, "?"); text == "" {
+			return
+		}
+		markdown := report(text).Markdown()
+		if !slices.Equal(outline(markdown), want) || strings.ContainsAny(markdown, "\r\x1b\u2028\u202e") {
+			t.Fatalf("the text broke out:\n%s", markdown)
+		}
+		encoded, err := report(text).JSON()
+		storetest.Check(t, err)
+		var decoded Report
+		if storetest.Check(t, json.Unmarshal(encoded, &decoded)); decoded.Markdown() != markdown {
+			t.Fatalf("the JSON gives other Markdown:\n%s", decoded.Markdown())
+		}
+	})
+}

@@ -2,6 +2,7 @@ package remote
 
 import (
 	"bytes"
+	"errors"
 	"fmt"
 	"io"
 	"io/fs"
@@ -139,7 +140,7 @@ func (s *s3Source) Open(name string) (io.ReaderAt, int64, error) {
 	// A first read shows whether a later push has replaced the file, while the engine can still look for another.
 	if _, err := file.ReadAt(make([]byte, min(1, f.Size)), 0); disk.Missing(err) {
 		return s.reopen(v, name)
-	} else if err != nil && err != io.EOF {
+	} else if err != nil && !errors.Is(err, io.EOF) {
 		return nil, 0, err
 	}
 	file.fetch = func(p []byte, offset int64) (int, error) {

@@ -61,11 +61,11 @@ func (s *session) overSSH(a address, words []string, talk func(*wire) error) err
 	}
 	hangUp()
 	defer time.AfterFunc(grace, stop).Stop()
-	exit := cmd.Wait()
+	_ = cmd.Wait() // the outcome came over the wire
 	if !errors.Is(err, errHungUp) {
 		return err
 	} else if !greeted {
-		return fmt.Errorf("ssh did not start dsm at %s (%v): it must be on the PATH there, or be named in DSM_SSH_DSM", a.text, exit)
+		return fmt.Errorf("ssh did not start dsm at %s (%s): check the login, and that dsm is on the PATH there or named in DSM_SSH_DSM", a.text, cmd.ProcessState)
 	}
 	return fmt.Errorf("%s: %w", a.text, err)
 }

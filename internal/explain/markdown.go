@@ -84,10 +84,13 @@ func (m *markdown) record(r *Record) {
 		m.line("- **Fails verification**")
 	}
 	m.line("- Statement:\n  ```text")
-	// A zero-width space keeps the statement from closing its fence. In a long run
-	// of backticks, the first round leaves threes behind.
-	defuse := func(s string) string { return strings.ReplaceAll(s, "```", "`\u200b``") }
-	for _, line := range statementLines(defuse(defuse(r.Statement))) {
+	// Zero-width spaces keep the statement from closing its fence. A long run of
+	// backticks takes up to three rounds.
+	statement := r.Statement
+	for strings.Contains(statement, "```") {
+		statement = strings.ReplaceAll(statement, "```", "`\u200b``")
+	}
+	for _, line := range statementLines(statement) {
 		m.line("  %s", line)
 	}
 	m.line("  ```\n- Entry hash: %s", code(r.Hash))

@@ -8,9 +8,18 @@ import textwrap
 from contextlib import contextmanager
 from pathlib import Path
 
+import pytest
 import zstandard
 
 ROOT = Path(__file__).resolve().parents[2]
+TOOLS = ROOT / os.environ.get("DSM_TOOLS_DIR", ".tools")
+
+
+def counterpart(name):
+    """Returns a path in the tools folder. Its absence skips the test, or in CI fails it."""
+    if not (TOOLS / name).exists():
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{name} is missing: make tools")
+    return TOOLS / name
 
 
 class Repository:

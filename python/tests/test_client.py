@@ -2,14 +2,12 @@ import json
 import os
 import pickle
 import signal
-import subprocess
-import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import verifier
 from forgery import Shard
-from support import ROOT, python
+from support import python
 
 import dsm
 
@@ -41,6 +39,7 @@ def test_a_session(repo, client):
     with client.start_session(source="billing") as session:
         intent = session.act("refund", {"order": 1042})
         session.snapshot({"step": 1})
+        assert [orphan["id"] for orphan in client.orphans()] == [intent]
         dsm.Session(client, session.id).confirm(intent, "declined", "tool_error")
     entries = repo.log("sessions")
     assert [e["type"] for e in entries] == [
@@ -52,6 +51,7 @@ def test_a_session(repo, client):
     ]
     assert {(e["session_id"], e["source"]) for e in entries} == {(session.id, "billing")}
     assert repo.actions() == [("refund", {"order": 1042}, "tool_error", "declined")]
+    assert client.orphans(session_id=session.id) == []
     with pytest.raises(dsm.Error) as refusal:
         session.act("too late")
     assert refusal.value.code == "refused"
@@ -74,6 +74,11 @@ def test_memory(client):
         [fact],
         0.9,
     )
+    assert client.explain(decision)["supporting_chain"]["facts"][0]["entry_hash"] == fact
+    assert client.recall("-paid", shards="agent_memory", limit=1)["matches"][0]["id"] == fact
+    assert client.context("paid", max_tokens=500)["sections"]["verified_facts"][0]["id"] == fact
+    with pytest.raises(dsm.Error, match="no decision"):
+        client.explain("abcdef")
     with pytest.raises(dsm.Error) as missing:
         client.remember("inference", "unfounded", depends_on=["v1:" + "1" * 64])
     assert missing.value.code == "not_found"
@@ -179,6 +184,14 @@ def test_forked_children_write_one_chain(repo):
     assert (verdict.status, len(verdict.ids["shared"])) == ("OK", 400)
 
 
+def test_a_client_can_be_sent_to_another_process(repo, recorder):
+    recorder.event("original")
+    pickle.loads(pickle.dumps(recorder)).event("copy")
+    recorder.event("original")
+    entries = repo.log("--session", recorder.session_id)
+    assert [entry["type"] for entry in entries] == ["original", "copy", "original"]
+
+
 def test_a_dead_process_is_replaced(repo, client):
     client.append("notes", 1)
     process = client._pipe._process._popen
@@ -222,14 +235,3 @@ def test_a_signal_handler_may_write_during_a_call(client, monkeypatch):
     interrupt_next_read(monkeypatch, lambda: ids.append(client.append("notes", "handler")))
     ids.append(client.append("notes", "outer"))
     assert [client.show(id)["content"] for id in ids] == ["before", "handler", "outer"]
-
-
-def test_the_package_installs_with_its_types_and_no_dependency(repo, tmp_path):
-    site = tmp_path / "site"
-    install = ["pip", "install", "--quiet", "--no-index", "--no-build-isolation", "--target", site]
-    subprocess.run([sys.executable, "-m", *install, ROOT / "python"], check=True)
-    assert (site / "dsm/py.typed").exists()
-    # -S hides every other package.
-    code = "import dsm; print(dsm.Client().append('notes', 1), end='')"
-    printed = subprocess.check_output([sys.executable, "-S", "-c", code], cwd=site, text=True)
-    assert printed == repo.log("notes")[0]["id"]

@@ -10,6 +10,7 @@ from langchain_core.retrievers import BaseRetriever
 from langchain_core.runnables import RunnableLambda
 from langchain_core.tools import ToolException, tool
 from langgraph.checkpoint.memory import InMemorySaver
+from langgraph.errors import ParentCommand
 from langgraph.graph import START, MessagesState, StateGraph
 from langgraph.prebuilt import ToolNode, tools_condition
 from langgraph.types import Command, interrupt
@@ -38,7 +39,9 @@ def agent(tools, *calls):
     script = [AIMessage("", tool_calls=calls), AIMessage("done")]
     model = FakeMessagesListChatModel(responses=script)
     graph = StateGraph(MessagesState)
-    graph.add_node("model", lambda state: {"messages": [model.invoke(state["messages"])]})
+    graph.add_node(
+        "model", lambda state, config: {"messages": [model.invoke(state["messages"], config)]}
+    )
     graph.add_node("tools", ToolNode(tools))
     graph.add_edge(START, "model").add_edge("tools", "model")
     graph.add_conditional_edges("model", tools_condition)
@@ -114,6 +117,7 @@ def test_a_pause_is_completed_by_another_handler(repo, invoke):
     assert repo.actions()[1][3]["content"] == "yes"
     intent, resume = repo.log("--type", "intent", "--type", "resume")
     assert (resume["links"], resume["content"]) == ([intent["id"]], intent["content"])
+    assert dsm.Client().orphans() == []
 
 
 def test_a_resumed_node_runs_its_earlier_tools_anew(repo, recorder):
@@ -132,6 +136,25 @@ def test_a_resumed_node_runs_its_earlier_tools_anew(repo, recorder):
     steps = [(args["n"], outcome) for _, args, outcome, _ in repo.actions()]
     assert steps == [(1, "ok"), (2, "paused"), (1, "ok"), (2, "ok")]
     assert len(repo.log("--type", "intent")) == 3
+
+
+def test_a_handoff_is_not_a_failure(repo, recorder):
+    @tool
+    def hand_off() -> None:
+        """Leaves for a node of the parent graph."""
+        raise ParentCommand(Command(goto="billing"))
+
+    with pytest.raises(ParentCommand):
+        hand_off.invoke({}, config(Handler(recorder)))
+    assert [(action[2], action[3]["goto"]) for action in repo.actions()] == [("ok", "billing")]
+
+
+def test_a_streamed_chain_keeps_its_input_and_its_token_counts(repo, recorder):
+    usage = {"input_tokens": 3, "output_tokens": 1, "total_tokens": 4}
+    model = FakeMessagesListChatModel(responses=[AIMessage("hi", usage_metadata=usage)])
+    list((RunnableLambda(str) | model).stream("hello", config(Handler(recorder))))
+    assert repo.actions()[0][3]["generations"][0][0]["message"]["usage_metadata"] == usage
+    assert repo.log("--type", "run_end")[0]["content"]["input"] == "hello"
 
 
 def test_a_cancelled_tool(repo, recorder):

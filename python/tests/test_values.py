@@ -8,6 +8,7 @@ import enum
 import json
 import pathlib
 import random
+import types
 
 import numpy
 import pydantic
@@ -134,6 +135,12 @@ def test_secrets_are_found_in_every_kind_of_value(repo, recorder):
         nested(980, {"password": "CANARY-8"}),
         nested(2000, {"password": "CANARY-9"}),
         [(b"authorization", b"Bearer CANARY-10")],
+        [("x-api-key", "CANARY-11")],
+        types.SimpleNamespace(user="me", password="CANARY-12"),
+        ValueError(f"bad input: {dict(password='CANARY-13')}"),
+        ValueError(repr(json.dumps({"password": "CANARY-14"}))),
+        {"password": {"CANARY-15"}},
+        [(b"cookie", b"CANARY-16")],
     ]
     for value in values:
         recorder.event("odd", value)

@@ -5,6 +5,7 @@ import os
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, Literal
 
+from ._errors import Error
 from ._outcome import Outcome
 from ._pipe import Pipe
 from ._program import Program, StrPath
@@ -77,8 +78,8 @@ class Client:
             "session_id": session_id,
             "source": source,
             "metadata": metadata,
-            "links": _texts(links),
-            "attach": _paths(attach),
+            "links": _texts(links) if links else None,
+            "attach": _paths(attach) if attach else None,
         }
         return self._write("append", given, ',"content":' + encode(content))
 
@@ -134,17 +135,45 @@ class Client:
         }
         return self._write("memory.add", given)
 
-    def explain(self, rev: str, *, shard: str | None = None, depth: int | None = None) -> Json:
-        """Returns what a memory rests on, as `dsm memory explain --json` prints it."""
-        return self._report("memory", "explain", *_flags(shard=shard, depth=depth), "--", rev)
+    def explain(
+        self,
+        rev: str,
+        *,
+        shard: str | None = None,
+        depth: int | None = None,
+        keys: Iterable[str] = (),
+    ) -> Json:
+        """Returns what a decision rests on. Its "verification" says whether the shard holds."""
+        args = _flags(shard=shard, depth=depth) + _each("key", keys)
+        report = self._report("memory", "explain", *args, "--", rev)
+        if "error" in report:
+            raise Error(report["error"]["message"], "failed")
+        return report
 
-    def recall(self, query: str, *, limit: int | None = None) -> Json:
-        """Returns the best matches, as `dsm recall --json` prints them."""
-        return self._report("recall", *_flags(max_count=limit), "--", query)
+    def recall(self, query: str, *, shards: Iterable[str] = (), limit: int | None = None) -> Json:
+        """Returns the best "matches", and the "problems" of any damage that it met."""
+        return self._report(
+            "recall", *_flags(max_count=limit), *_each("shard", shards), "--", query
+        )
 
-    def orphans(self, *, shard: str | None = None) -> Json:
-        """Returns the intents with no result, as `dsm orphans --json` prints them."""
-        return self._report("orphans", *_flags(shard=shard))
+    def context(
+        self,
+        query: str,
+        *,
+        max_tokens: int | None = None,
+        session_id: str | None = None,
+        shards: Iterable[str] = (),
+        keys: Iterable[str] = (),
+    ) -> Json:
+        """Returns the matches that verify, packed for a prompt."""
+        args = _flags(max_tokens=max_tokens, session=session_id)
+        args += _each("shard", shards) + _each("key", keys)
+        return self._report("context", *args, "--", query)
+
+    def orphans(self, *, shard: str | None = None, session_id: str | None = None) -> list[Json]:
+        """Returns the intents that have no result."""
+        output = self._program.output("orphans", "--json", *_flags(shard=shard, session=session_id))
+        return [json.loads(line) for line in output.splitlines()]
 
     def show(self, rev: str) -> Json:
         """Returns one entry."""
@@ -171,9 +200,7 @@ class Client:
 
     def verify(self, *, keys: Iterable[str] = (), shards: Iterable[str] = ()) -> Verdict:
         """Verifies the repository. Without `keys`, it is trusted to say who may sign."""
-        args = [f"--key={key.strip()}" for key in _texts(keys) or []]
-        args += [f"--shard={shard}" for shard in _texts(shards) or []]
-        return read_verdict(self._report("verify", *args))
+        return read_verdict(self._report("verify", *_each("key", keys), *_each("shard", shards)))
 
     def _report(self, *args: str) -> Json:
         flags_end = args.index("--") if "--" in args else len(args)
@@ -237,6 +264,10 @@ class Session:
 def _flags(**values: object) -> list[str]:
     given = {name.strip("_").replace("_", "-"): v for name, v in values.items() if v is not None}
     return [f"--{name}={value}" for name, value in given.items()]
+
+
+def _each(flag: str, values: Iterable[str]) -> list[str]:
+    return [f"--{flag}={value.strip()}" for value in _texts(values) or []]
 
 
 def _texts(given: Iterable[str]) -> list[str] | None:

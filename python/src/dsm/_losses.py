@@ -14,6 +14,10 @@ class Losses:
         self._after_fork()
         reset_in_children(self)
 
+    def __reduce__(self) -> tuple[object, ...]:
+        """A copy starts from none, so that each loss is reported once."""
+        return Losses, ()
+
     def _after_fork(self) -> None:
         self._lock = threading.RLock()
         #: The content of the "gap" entry that is due, if one is.

@@ -18,6 +18,7 @@ log = logging.getLogger("dsm")
 
 # Few enough that their replies fit the pipe, so that all can be sent before one is read.
 _MAX_TOGETHER = 32
+_BARE_ID = len('{"id":"v1:"}') + 64
 _MAY_BE_THERE = "the entry may or may not be there"
 
 
@@ -45,6 +46,10 @@ class Pipe:
         self._busy = False
         reset_in_children(self)
 
+    def __reduce__(self) -> tuple[object, ...]:
+        """A copy, or one sent to another process, starts a dsm of its own."""
+        return Pipe, (self._program, self._args)
+
     def ask(self, text: str) -> dict[str, Any]:
         """Returns the reply to a request once its entry is durable."""
         # A lone surrogate becomes the JSON escape for itself.
@@ -63,7 +68,9 @@ class Pipe:
                 self._busy = False
         if isinstance(request.reply, Error):
             raise Error(*request.reply.args)
-        reply: dict[str, Any] = json.loads(request.reply.decode())
+        if len(request.reply) == _BARE_ID and request.reply.startswith(b'{"id":"'):
+            return {"id": request.reply[7:-2].decode()}  # nearly every reply, and quicker so
+        reply: dict[str, Any] = json.loads(request.reply)
         if "error" in reply:
             raise Error(reply["error"]["message"], reply["error"]["code"], reply["error"]["hint"])
         return reply

@@ -73,8 +73,9 @@ class Recorder:
         self._write("event", self._labels(session) + given)
 
     def _labels(self, session: str) -> str:
-        labels = {"session_id": label(session), "source": label(self.source)}
-        return members({"shard": self.shard, **labels})
+        return members(
+            {"shard": self.shard, "session_id": label(session), "source": label(self.source)}
+        )
 
     def _write(self, kind: str, given: str) -> str | Error:
         """Returns the entry's ID, or the error that it has warned of and counted."""

@@ -13,6 +13,7 @@ import os
 import uuid
 from collections import deque
 from collections.abc import Iterator, Mapping, MappingView, Set
+from json.encoder import encode_basestring
 from typing import Any
 
 # dsm takes 1,000 levels, some of which the request uses.
@@ -37,7 +38,11 @@ def encode(value: object) -> str:
 
 def members(values: Mapping[str, object]) -> str:
     """Returns the members of a request, each after a comma. None is left out."""
-    return "".join([f',"{name}":{encode(v)}' for name, v in values.items() if v is not None])
+    text = ""
+    for name, value in values.items():
+        if value is not None:
+            text += f',"{name}":{encode_basestring(value) if type(value) is str else encode(value)}'
+    return text
 
 
 def label(name: object) -> str:
@@ -140,7 +145,7 @@ def _convert(value: Any) -> object:
     if isinstance(value, tuple) and hasattr(kind, "_fields"):
         return dict(zip(kind._fields, value, strict=True))
     if isinstance(value, list | tuple | deque | Set | MappingView):
-        return list(value)  # type: ignore[arg-type]
+        return _named_pair(list(value))  # type: ignore[arg-type]
     if isinstance(value, datetime.date | datetime.time):
         return value.isoformat()
     if isinstance(value, decimal.Decimal | uuid.UUID | datetime.timedelta):
@@ -150,6 +155,13 @@ def _convert(value: Any) -> object:
     if isinstance(value, BaseException):
         return {"type": kind.__name__, "message": str(value)}
     return _convert_object(value)
+
+
+def _named_pair(items: list[Any]) -> list[Any]:
+    """The redactor knows a raw header, (b"cookie", b"..."), only if its name is a string."""
+    if len(items) == 2 and isinstance(items[0], bytes) and items[0].isascii():
+        items[0] = items[0].decode()
+    return items
 
 
 def _convert_object(value: Any) -> object:

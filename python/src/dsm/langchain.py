@@ -86,7 +86,8 @@ class Handler(BaseCallbackHandler):
         content = {"name": _name(serialized, run), "input": inputs}
         self.recorder._event(tree.session, "run_start", content, _metadata(run))
         # These are the two inputs with which LangGraph goes on from a checkpoint.
-        if inputs is None or getattr(inputs, "resume", None) is not None:
+        resumes = inputs is None or getattr(inputs, "resume", None) is not None
+        if resumes and "thread_id" in _metadata(run):
             tree.paused = self._read_paused(tree.session)
 
     def on_chain_end(self, outputs: Any, **run: Any) -> None:
@@ -116,9 +117,11 @@ class Handler(BaseCallbackHandler):
         self._trees.pop(run["run_id"], None)
         return self._calls.pop(run["run_id"], None)
 
-    def _end_chain(self, content: object, run: dict[str, Any]) -> None:
+    def _end_chain(self, content: dict[str, object], run: dict[str, Any]) -> None:
         tree = self._trees.pop(run["run_id"], None)
         if tree and tree.root == run["run_id"]:
+            if run.get("inputs") is not None:  # a streamed chain knows them only now
+                content["input"] = run["inputs"]
             self.recorder._event(tree.session, "run_end", content, _metadata(run))
 
     def _begin_model(self, serialized: dict[str, Any], args: object, run: dict[str, Any]) -> None:

@@ -137,7 +137,7 @@ def test_secrets_are_found_in_every_kind_of_value(repo, recorder):
         [(b"authorization", b"Bearer CANARY-10")],
         [("x-api-key", "CANARY-11")],
         types.SimpleNamespace(user="me", password="CANARY-12"),
-        ValueError(f"bad input: {dict(password='CANARY-13')}"),
+        ValueError("bad input: {'password': 'CANARY-13'}"),
         ValueError(repr(json.dumps({"password": "CANARY-14"}))),
         {"password": {"CANARY-15"}},
         [(b"cookie", b"CANARY-16")],

@@ -158,9 +158,9 @@ def _convert(value: Any) -> object:
 
 
 def _named_pair(items: list[Any]) -> list[Any]:
-    """The redactor knows a raw header, (b"cookie", b"..."), only if its name is a string."""
-    if len(items) == 2 and isinstance(items[0], bytes) and items[0].isascii():
-        items[0] = items[0].decode()
+    """The redactor knows a raw header, (b"cookie", b"..."), only as a pair of strings."""
+    if len(items) == 2 and all(isinstance(item, bytes) for item in items):
+        return [_text(item) for item in items]
     return items
 
 

@@ -92,8 +92,9 @@ func (f *outsideFlags) refuseOutsideFlags() error {
 	return nil
 }
 
-func (c *verifyCmd) anchoredOptions(e *env) (options store.VerifyOptions, err error) {
-	if options, err = c.options(e); err != nil {
+// options hides that of verdictFlags, so that no path of verify drops these flags.
+func (c *verifyCmd) options(e *env) (options store.VerifyOptions, err error) {
+	if options, err = c.verdictFlags.options(e); err != nil {
 		return options, err
 	}
 	err = c.readOutside(e, &options)

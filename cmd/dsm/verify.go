@@ -96,7 +96,7 @@ func (c *verifyCmd) verifyPath(e *env, path string) error {
 		}
 		return explainDarylPart(e, "verify", path, c.verifyLedger(e, path))
 	}
-	options, err := c.anchoredOptions(e)
+	options, err := c.options(e)
 	if err = cmp.Or(err, c.refuseLedgerFlags()); err != nil {
 		return err
 	}
@@ -131,7 +131,7 @@ func (c *verifyCmd) verifyDataDir(e *env) error {
 	if err := c.refuseLedgerFlags(); err != nil {
 		return err
 	}
-	options, err := c.anchoredOptions(e)
+	options, err := c.options(e)
 	if err != nil {
 		return err
 	}

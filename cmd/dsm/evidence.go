@@ -2,6 +2,7 @@ package main
 
 import (
 	"crypto/x509"
+	"errors"
 	"fmt"
 	"io"
 	"os"
@@ -46,15 +47,17 @@ func readEvidence[T any](e *env, path *string, parse func([]byte) (T, error)) (v
 		return value, err
 	}
 	text, err := userjson.Read(file, maxEvidence)
-	if savedAs := lines.Explain(text[:min(len(text), 2)], nil); savedAs != nil {
+	if err == nil {
+		if value, err = parse(text); err == nil {
+			return value, nil
+		}
+	}
+	if len(text) == 0 && errors.Is(err, fault.ErrInvalid) {
+		err = fault.Invalid("the file is empty")
+	} else if savedAs := lines.Explain(text, nil); savedAs != nil {
 		err = fault.Invalid("%w", savedAs)
-	} else if err == nil {
-		value, err = parse(text)
 	}
-	if err != nil {
-		return value, fmt.Errorf("%s: %w", *path, err)
-	}
-	return value, nil
+	return value, fmt.Errorf("%s: %w", *path, err)
 }
 
 // jsonEvidence is the parser for a document that the library reads itself.

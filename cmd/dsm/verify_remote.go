@@ -3,6 +3,7 @@ package main
 import (
 	"cmp"
 
+	"github.com/dsmlog/dsm/internal/fault"
 	"github.com/dsmlog/dsm/internal/remote"
 )
 
@@ -17,6 +18,8 @@ func (c *verifyCmd) verifyRemote(e *env, url string) error {
 		return err
 	case fleet == nil:
 		return c.conclude(e, report)
+	case c.Against != nil:
+		return fault.Invalid("--against needs the URL of one repository, and this one holds %d", len(fleet.Repositories))
 	case c.JSON:
 		err = e.printJSON(fleet)
 	case !c.Quiet:

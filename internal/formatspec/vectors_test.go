@@ -11,6 +11,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/dsmlog/dsm/internal/checkpoint"
 	"github.com/dsmlog/dsm/internal/journal"
 	"github.com/dsmlog/dsm/internal/merkle"
 	"github.com/dsmlog/dsm/internal/testenv"
@@ -73,13 +74,14 @@ func TestVectors(t *testing.T) {
 	cut := pin.Line{Time: when, Action: pin.Truncate, Reason: "disk lost"}
 
 	for name, want := range map[string]string{
-		"lines":     string(lines),
-		"message":   string(message),
-		"signature": hexLines(signature),
-		"block":     hexLines(before) + "(the two lines)\n" + hexLines(after),
-		"index":     hexLines(index.Encode()),
-		"pin":       string(cut.Encode(pinned.Encode(nil))),
-		"root":      tree.Root().String() + "\n",
+		"lines":      string(lines),
+		"message":    string(message),
+		"signature":  hexLines(signature),
+		"block":      hexLines(before) + "(the two lines)\n" + hexLines(after),
+		"index":      hexLines(index.Encode()),
+		"pin":        string(cut.Encode(pinned.Encode(nil))),
+		"root":       tree.Root().String() + "\n",
+		"checkpoint": string(checkpoint.Sign("example.com/billing", 3, tree.Root(), key).Note()),
 		"rotation": string(journal.RotationMessage(identity, entry.BodyID, key.Public(), keys.FromSeed([32]byte{1}).Public(),
 			map[string]journal.Mark{"sessions": {Size: 1, Tip: id}})),
 	} {

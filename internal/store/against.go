@@ -45,6 +45,7 @@ func (v *verification) anchoredReport(shards []*verdict.Shard, names []anchorNam
 	for _, r := range append(slices.Clone(report.Shards), report.Journal) {
 		if report.Status = report.Status.Worse(r.Status); r.Status == verdict.OK {
 			r.Witnessed, r.Timestamped = found.witnessed.of(r.ID), found.timestamped.of(r.ID)
+			v.options.Outside.noteShortfall(r)
 		}
 	}
 	return report, nil

@@ -12,7 +12,7 @@ import (
 	"github.com/dsmlog/dsm/keys"
 )
 
-var errOvertaken = errors.New("shards kept changing under the checkpoint; try again")
+var errOvertaken = errors.New("the repository kept changing meanwhile; try again")
 
 // Checkpoint journals the head of each shard that has changed, then signs and
 // stores a checkpoint of the journal. With nothing new it gives the last again.

@@ -7,9 +7,12 @@ import (
 	"strings"
 	"testing"
 
+	"golang.org/x/sync/errgroup"
+
 	"github.com/dsmlog/dsm/internal/crashfs"
 	"github.com/dsmlog/dsm/internal/disk"
 	"github.com/dsmlog/dsm/internal/fault"
+	"github.com/dsmlog/dsm/internal/journal"
 	"github.com/dsmlog/dsm/verdict"
 )
 
@@ -188,4 +191,47 @@ func TestCheckpointSurvivesACrash(t *testing.T) {
 			}
 		},
 	}.Test(t)
+}
+
+func TestAJournalTruncationSupersedesACheckpoint(t *testing.T) {
+	l := newRig(t)
+	l.add("s", "one")
+	before := l.checkpoint()
+	l.edit(openPackPath(journal.Shard), func(b []byte) []byte { return b[:len(b)-1] })
+	l = openRig(t, l.fs)
+	_, err := l.Reconcile(context.Background(), journal.Shard, Truncation{Allow: true, Reason: "test"})
+	l.ok(err)
+	after := l.checkpoint()
+	report, err := l.Fsck(context.Background(), VerifyOptions{})
+	if l.ok(err); !report.OK() || report.Notes[0].Code != "checkpoint_superseded" || after.Covers("s") != 1 {
+		t.Errorf("%s: %+v %+v", report.Status, report.Findings, report.Notes)
+	}
+	if got := l.against(before); got != "s:"+codeContradicted {
+		t.Errorf("against the earlier one: %q", got)
+	}
+}
+
+func TestCheckpointsAndProofsBesideWriters(t *testing.T) {
+	l := newRig(t)
+	l.add("s", "first")
+	var group errgroup.Group
+	for range 3 {
+		own := openRig(t, l.fs)
+		group.Go(func() error {
+			for range 5 {
+				ids, err := own.Append("s", Event{})
+				if err == nil {
+					_, err = own.Prove(context.Background(), ids[0].String())
+				}
+				if err != nil {
+					return err
+				}
+			}
+			return nil
+		})
+	}
+	l.ok(group.Wait())
+	if r := l.sound("s"); r.Unanchored != 0 {
+		t.Errorf("%d entries are unanchored", r.Unanchored)
+	}
 }

@@ -61,7 +61,9 @@ func ParseKept(saved []byte) (*Kept, error) {
 	var file keptFile
 	if !bytes.HasPrefix(bytes.TrimSpace(saved), []byte("{")) {
 		file.Note = string(saved)
-	} else if err := json.Unmarshal(saved, &file); err != nil || file.Schema != keptSchema {
+	} else if err := json.Unmarshal(saved, &file); err != nil {
+		return nil, fault.Invalid("not a checkpoint: %s", err.Error())
+	} else if file.Schema != keptSchema {
 		return nil, fault.Invalid("not a checkpoint: want what `dsm checkpoint` prints, with or without --json")
 	}
 	c, err := checkpoint.ParseSaved([]byte(file.Note))

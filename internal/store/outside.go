@@ -3,10 +3,12 @@ package store
 import (
 	"cmp"
 	"crypto/x509"
+	"fmt"
 	"slices"
 	"time"
 
 	"github.com/dsmlog/dsm/internal/checkpoint"
+	"github.com/dsmlog/dsm/internal/journal"
 	"github.com/dsmlog/dsm/internal/tsa"
 	"github.com/dsmlog/dsm/verdict"
 )
@@ -53,6 +55,21 @@ func (o Outside) Timestamped(c *checkpoint.Checkpoint, tokens []*tsa.Token) (ext
 		}
 	}
 	return extent
+}
+
+// noteShortfall names the entries that the evidence asked for does not reach.
+func (o Outside) noteShortfall(r *verdict.Shard) {
+	note := func(code, lacking string, extent *verdict.Extent) {
+		if reached := cmp.Or(extent, new(verdict.Extent)).Entries; reached < r.Total && r.ID != journal.Shard {
+			r.Note(verdict.Finding{Code: code, Seq: &reached, Message: fmt.Sprintf("no %s covers %s", lacking, describe(seqRange{reached, r.Total}))})
+		}
+	}
+	if o.Policy != nil && o.Policy.NeedsWitnesses() {
+		note("not_witnessed", "quorum of witnesses", r.Witnessed)
+	}
+	if o.Roots != nil {
+		note("not_timestamped", "timestamp", r.Timestamped)
+	}
 }
 
 // reach is the largest anchor whose evidence of one kind counts.

@@ -78,7 +78,15 @@ type Inclusion struct {
 
 // Prove is [Store.Vouch] with a proof. Of the stored checkpoints that cover the
 // entry it takes the latest with the most outside evidence, or else makes one.
-func (s *Store) Prove(ctx context.Context, rev string) (*Inclusion, error) {
+func (s *Store) Prove(ctx context.Context, rev string) (in *Inclusion, err error) {
+	err = s.steadily(func() error {
+		in, err = s.prove(ctx, rev)
+		return err
+	})
+	return in, err
+}
+
+func (s *Store) prove(ctx context.Context, rev string) (*Inclusion, error) {
 	r, err := s.Resolve(rev)
 	if err != nil {
 		return nil, err

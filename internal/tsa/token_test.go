@@ -1,0 +1,38 @@
+package tsa_test
+
+import (
+	"os"
+	"path/filepath"
+	"testing"
+
+	"github.com/dsmlog/dsm/internal/anchortest"
+	"github.com/dsmlog/dsm/internal/storetest"
+	"github.com/dsmlog/dsm/internal/tsa"
+)
+
+func TestRootsInDER(t *testing.T) {
+	authority, _ := anchortest.StartAuthority(t)
+	storetest.Check(t, authority.OpenSSL("x509", "-in", "root.pem", "-outform", "DER", "-out", "root.cer"))
+	der, err := os.ReadFile(filepath.Join(authority.Dir, "root.cer"))
+	storetest.Check(t, err)
+	roots, err := tsa.ParseRoots(der)
+	storetest.Check(t, err)
+	token, err := tsa.Request(t.Context(), authority.URL, []byte("data"), roots, 0)
+	storetest.Check(t, err)
+	if _, err := tsa.Open(token.Reply, []byte("other data")); err == nil {
+		t.Error("the token passes for other data")
+	}
+}
+
+// A token is parsed before anything vouches for it, in any repository that is verified.
+func FuzzOpen(f *testing.F) {
+	authority, roots := anchortest.StartAuthority(f)
+	token, err := tsa.Request(f.Context(), authority.URL, []byte("data"), roots, 0)
+	storetest.Check(f, err)
+	f.Add(token.Reply)
+	f.Fuzz(func(t *testing.T, reply []byte) {
+		if got, err := tsa.Open(reply, []byte("data")); err == nil && got.ChainsTo(roots) == nil && !got.Time.Equal(token.Time) {
+			t.Errorf("a token of %s passes", got.Time)
+		}
+	})
+}

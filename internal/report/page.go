@@ -45,14 +45,14 @@ type page struct {
 	Enclosed bool
 	// Covers says which entries are shown, and Within in which shards, unless that is all.
 	Covers, Within string
-	Headline answer
-	Answers  []answer
-	Faults   []*shardRow
-	Shards   []*verdict.Shard
-	Notes    []string
-	Keys     []keyRow
-	Losses   []loss
-	MoreGaps int
+	Headline       answer
+	Answers        []answer
+	Faults         []*shardRow
+	Shards         []*verdict.Shard
+	Notes          []string
+	Keys           []keyRow
+	Losses         []loss
+	MoreGaps       int
 
 	Totals      *tally
 	Sessions    int

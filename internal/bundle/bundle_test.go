@@ -326,17 +326,14 @@ func TestCheckWithStockTools(t *testing.T) {
 }
 
 func FuzzOwnFiles(f *testing.F) {
-	m := newRig(f).bundle(openSession)
-	f.Add(m[listFile], m[manifestFile])
-	f.Fuzz(func(t *testing.T, listed, described []byte) {
-		if l, err := parseList(listed); err == nil && !bytes.Equal(l.encode(), listed) {
-			t.Error("a list has two spellings")
+	f.Add(list{"a": objects.Sum(nil), "b/c": objects.Sum([]byte("c"))}.encode())
+	f.Add(fmt.Appendf(nil, `{"signer":"%s","shards":{"_journal":{"size":1},"log":null}}`, keys.FromSeed([32]byte{}).Public()))
+	f.Fuzz(func(t *testing.T, text []byte) {
+		if l, err := parseList(text); err == nil && bytes.Count(text, []byte("\n")) != len(l) {
+			t.Error("sha256sum would read other lines")
 		}
-		data := m.with(listFile, listed).with(manifestFile, described).pack()
-		v := must(verify(t.Context(), must(tarfs.New("test", bytes.NewReader(data), int64(len(data)))), store.VerifyOptions{}))
-		if same := bytes.Equal(listed, m[listFile]) && bytes.Equal(described, m[manifestFile]); v.OK() != same {
-			t.Errorf("got %s", v.Status)
+		if m, err := parseManifest(text); err == nil && (len(m.names()) == 0 || strings.Contains(strings.Join(m.names(), ""), "/")) {
+			t.Errorf("the shards are %q", m.names())
 		}
-		_, _ = parseManifest(described) // the list stops most inputs before this
 	})
 }

@@ -1,62 +1,35 @@
 package remote
 
 import (
+	"bytes"
 	"cmp"
-	"context"
 	"crypto/rand"
+	"encoding/xml"
 	"errors"
 	"fmt"
 	"io"
 	"net/http"
 	"net/url"
+	"slices"
 	"strings"
-
-	"github.com/aws/aws-sdk-go-v2/aws"
-	"github.com/aws/aws-sdk-go-v2/service/s3"
-	"github.com/aws/smithy-go"
-	smithyhttp "github.com/aws/smithy-go/transport/http"
 
 	"github.com/dsmlog/dsm/internal/fault"
 	"github.com/dsmlog/dsm/internal/readfs"
 )
 
 // errPrecondition means that a conditional write lost.
-var errPrecondition = errors.New("the object has changed")
+var errPrecondition = errors.New("another write to the object came first")
 
 // bucket is the objects under one prefix. Its keys leave the prefix out.
 type bucket struct {
 	*session
 	address
-	client *s3.Client
+	client *s3Client
 }
 
-// openBucket takes its settings from the environment alone. The SDK's own search
-// for credentials is not linked in, since that asks a metadata address.
 func (s *session) openBucket(a address) (*bucket, error) {
-	credentials := aws.Credentials{
-		AccessKeyID: s.Getenv("AWS_ACCESS_KEY_ID"), SecretAccessKey: s.Getenv("AWS_SECRET_ACCESS_KEY"), SessionToken: s.Getenv("AWS_SESSION_TOKEN"),
-	}
-	if !credentials.HasKeys() {
-		return nil, fault.Invalid("%s needs AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY", a.text).
-			WithHint(`to use a profile or a role, run: eval "$(aws configure export-credentials --format env)"`)
-	}
-	client := newHTTPClient()
-	client.CheckRedirect = func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse }
-	options := s3.Options{
-		Region:      cmp.Or(s.Getenv("AWS_REGION"), s.Getenv("AWS_DEFAULT_REGION"), "us-east-1"),
-		Credentials: aws.CredentialsProviderFunc(func(context.Context) (aws.Credentials, error) { return credentials, nil }),
-		HTTPClient:  client,
-		// Many servers lack the newer checksums, and every byte is verified anyway.
-		RequestChecksumCalculation: aws.RequestChecksumCalculationWhenRequired,
-		ResponseChecksumValidation: aws.ResponseChecksumValidationWhenRequired,
-	}
-	if endpoint := cmp.Or(s.Getenv("AWS_ENDPOINT_URL_S3"), s.Getenv("AWS_ENDPOINT_URL")); endpoint != "" {
-		if u, err := url.Parse(endpoint); err != nil || u.Scheme != "http" && u.Scheme != "https" || u.Host == "" || u.User != nil {
-			return nil, fault.Invalid("AWS_ENDPOINT_URL must be http://HOST[:PORT] or https://HOST[:PORT]")
-		}
-		options.BaseEndpoint, options.UsePathStyle = &endpoint, true
-	}
-	return &bucket{s, a, s3.New(options)}, nil
+	client, err := newS3Client(a.host, s.Getenv)
+	return &bucket{s, a, client}, err
 }
 
 // under returns the bucket at a longer prefix, given with its final slash.
@@ -66,137 +39,137 @@ func (b *bucket) under(folder string) *bucket {
 	return &bucket{b.session, a, b.client}
 }
 
-// explain gives the server's code but not its message, which may repeat a credential.
 func (b *bucket) explain(doing, key string, err error) error {
-	if err == nil || b.ctx.Err() != nil {
+	if err == nil || isFinal(err) || b.ctx.Err() != nil {
 		return cmp.Or(b.ctx.Err(), err)
 	}
-	response, answered := errors.AsType[*smithyhttp.ResponseError](err)
-	if cause, ok := errors.AsType[*url.Error](err); ok {
-		return fmt.Errorf("%s %s/%s: %s", doing, b.text, key, cause.Err.Error())
-	} else if !answered || response.HTTPStatusCode() < http.StatusMultipleChoices {
-		return fmt.Errorf("%s %s/%s: %s", doing, b.text, key, err.Error())
-	}
-	status, code, advice := response.HTTPStatusCode(), "", ""
-	if api, ok := errors.AsType[smithy.APIError](err); ok {
-		code = api.ErrorCode()
-	}
-	switch region := response.Response.Header.Get("X-Amz-Bucket-Region"); {
-	case code == "NoSuchBucket":
+	advice := ""
+	switch refusal, answered := errors.AsType[*s3Error](err); {
+	case !answered:
+	case refusal.code == "NoSuchBucket":
 		return fault.NotFound("there is no bucket %q", b.host).WithHint("create it first, or check AWS_ENDPOINT_URL")
-	case status == http.StatusNotFound:
-		return readfs.NotExist(key)
-	case status == http.StatusPreconditionFailed || status == http.StatusConflict:
+	case refusal.status == http.StatusNotFound:
+		return readfs.NotExist(b.text + "/" + key)
+	case refusal.status == http.StatusPreconditionFailed || refusal.status == http.StatusConflict:
 		return errPrecondition
-	case region != "" && region != b.client.Options().Region:
-		advice = ": set AWS_REGION=" + region
-	case status == http.StatusForbidden:
+	case refusal.region != "" && refusal.region != b.client.region:
+		advice = ": set AWS_REGION=" + refusal.region
+	case refusal.status == http.StatusForbidden:
 		advice = ": check the credentials, and that they may also list the bucket"
 	}
-	return fmt.Errorf("%s %s/%s: the server answers %d %s%s", doing, b.text, key, status, code, advice)
+	// As in cutOff, the cause's identity is hidden.
+	return fmt.Errorf("%s %s/%s: %s%s", doing, b.text, key, err.Error(), advice)
 }
 
 // get returns an object, if it has at most limit bytes, and its ETag.
-func (b *bucket) get(key string, limit int64) ([]byte, string, error) {
-	object, err := b.client.GetObject(b.ctx, &s3.GetObjectInput{Bucket: &b.host, Key: new(b.path + key)})
-	if err != nil {
-		return nil, "", b.explain("reading", key, err)
-	}
-	defer object.Body.Close()
-	var data []byte
-	if aws.ToInt64(object.ContentLength) <= limit {
-		if data, err = io.ReadAll(io.LimitReader(object.Body, limit+1)); err != nil {
-			return nil, "", cutOff(b.ctx, b.text+"/"+key, err)
+func (b *bucket) get(key string, limit int64) (data []byte, etag string, err error) {
+	err = b.client.do(b.ctx, s3Request{method: http.MethodGet, key: b.path + key}, func(r *http.Response) (err error) {
+		if etag = r.Header.Get("ETag"); r.ContentLength <= limit {
+			data, err = io.ReadAll(io.LimitReader(r.Body, limit+1))
 		}
-	}
-	if b.moved.Add(int64(len(data))); max(int64(len(data)), aws.ToInt64(object.ContentLength)) > limit {
-		return nil, "", fault.Damaged("%s/%s is past the limit of %d MiB", b.text, key, limit>>20)
-	}
-	return data, aws.ToString(object.ETag), nil
+		if b.moved.Add(int64(len(data))); max(int64(len(data)), r.ContentLength) > limit {
+			return fault.Damaged("%s/%s is past the limit of %d MiB", b.text, key, limit>>20)
+		}
+		return err
+	})
+	return data, etag, b.explain("reading", key, err)
 }
 
 // getRange fills p, unless the object ends first.
-func (b *bucket) getRange(key string, p []byte, offset int64) (int, error) {
-	span := fmt.Sprintf("bytes=%d-%d", offset, offset+int64(len(p))-1)
-	object, err := b.client.GetObject(b.ctx, &s3.GetObjectInput{Bucket: &b.host, Key: new(b.path + key), Range: &span})
-	if response, ok := errors.AsType[*smithyhttp.ResponseError](err); ok && response.HTTPStatusCode() == http.StatusRequestedRangeNotSatisfiable {
+func (b *bucket) getRange(key string, p []byte, offset int64) (n int, err error) {
+	span := http.Header{"Range": {fmt.Sprintf("bytes=%d-%d", offset, offset+int64(len(p))-1)}}
+	err = b.client.do(b.ctx, s3Request{method: http.MethodGet, key: b.path + key, header: span}, func(r *http.Response) (err error) {
+		first, size, partial := contentRange(r)
+		if partial && first != offset || !partial && (offset > 0 || r.ContentLength < 0) {
+			return errors.New("the server ignores Range")
+		} else if !partial {
+			size = r.ContentLength
+		}
+		n, err = io.ReadFull(r.Body, p[:min(int64(len(p)), size-offset)])
+		b.moved.Add(int64(n))
+		return err
+	})
+	if refusal, ok := errors.AsType[*s3Error](err); ok && refusal.status == http.StatusRequestedRangeNotSatisfiable {
 		return 0, nil
-	} else if err != nil {
-		return 0, b.explain("reading", key, err)
 	}
-	defer object.Body.Close()
-	if object.ContentRange == nil && offset > 0 {
-		return 0, fmt.Errorf("reading %s/%s: the server ignores Range", b.text, key)
-	}
-	if length := aws.ToInt64(object.ContentLength); 0 < length && length < int64(len(p)) {
-		p = p[:length]
-	}
-	n, err := io.ReadFull(object.Body, p)
-	if b.moved.Add(int64(n)); err != nil {
-		return 0, cutOff(b.ctx, b.text+"/"+key, err)
-	}
-	return n, nil
+	return n, b.explain("reading", key, err)
 }
 
 // condition is what a write demands: an ETag, or if that is empty no object at all.
 type condition struct{ etag string }
 
-func (b *bucket) put(key string, body io.ReadSeeker, size int64, when *condition) error {
-	input := &s3.PutObjectInput{Bucket: &b.host, Key: new(b.path + key), Body: body, ContentLength: &size}
+func (b *bucket) put(key string, body *io.SectionReader, when *condition) error {
+	request := s3Request{method: http.MethodPut, key: b.path + key, body: body, header: http.Header{}}
 	if when != nil && when.etag == "" {
-		input.IfNoneMatch = new("*")
+		request.header.Set("If-None-Match", "*")
 	} else if when != nil {
-		input.IfMatch = &when.etag
+		request.header.Set("If-Match", when.etag)
 	}
-	_, err := b.client.PutObject(b.ctx, input)
+	err := b.client.do(b.ctx, request, nil)
 	if err == nil {
-		b.moved.Add(size)
+		b.moved.Add(body.Size())
 	}
 	return b.explain("writing", key, err)
 }
 
+func (b *bucket) putBytes(key string, data []byte, when *condition) error {
+	return b.put(key, io.NewSectionReader(bytes.NewReader(data), 0, int64(len(data))), when)
+}
+
 func (b *bucket) remove(key string) error {
-	_, err := b.client.DeleteObject(b.ctx, &s3.DeleteObjectInput{Bucket: &b.host, Key: new(b.path + key)})
-	return b.explain("deleting", key, err)
+	return b.explain("deleting", key, b.client.do(b.ctx, s3Request{method: http.MethodDelete, key: b.path + key}, nil))
+}
+
+// listPage is an answer to ListObjectsV2.
+type listPage struct {
+	XMLName                  xml.Name `xml:"ListBucketResult"`
+	Contents, CommonPrefixes []struct {
+		Key, Prefix string
+		Size        int64
+	}
+	IsTruncated                         bool
+	EncodingType, NextContinuationToken string
 }
 
 // list returns the size of each object in a folder. If deep is not set, it gives
 // each folder in that, with its final slash, in place of what lies under it.
 func (b *bucket) list(folder string, deep bool) (map[string]int64, error) {
-	const maxKeys = 4 << 20
-	input := &s3.ListObjectsV2Input{Bucket: &b.host, Prefix: new(b.path + folder)}
+	const maxKeys, maxPage = 4 << 20, 16 << 20
+	// XML cannot carry every key as it is.
+	query := url.Values{"list-type": {"2"}, "prefix": {b.path + folder}, "encoding-type": {"url"}}
 	if !deep {
-		input.Delimiter = new("/")
+		query.Set("delimiter", "/")
 	}
 	sizes := map[string]int64{}
-	note := func(key *string, size *int64) {
-		if name, ok := strings.CutPrefix(aws.ToString(key), *input.Prefix); ok && name != "" {
-			sizes[name] = aws.ToInt64(size)
+	for pages := 0; len(sizes) <= maxKeys && pages <= maxKeys/100; pages++ {
+		var page listPage
+		err := b.client.do(b.ctx, s3Request{method: http.MethodGet, query: query}, func(r *http.Response) error {
+			page = listPage{}
+			return xml.NewDecoder(io.LimitReader(r.Body, maxPage)).Decode(&page)
+		})
+		for _, entry := range slices.Concat(page.Contents, page.CommonPrefixes) {
+			key := cmp.Or(entry.Key, entry.Prefix)
+			if page.EncodingType == "url" && err == nil {
+				key, err = url.QueryUnescape(key)
+			}
+			if name, ok := strings.CutPrefix(key, b.path+folder); ok && name != "" {
+				sizes[name] = entry.Size
+			}
 		}
+		if err != nil || !page.IsTruncated {
+			return sizes, b.explain("listing", folder, err)
+		} else if page.NextContinuationToken == query.Get("continuation-token") {
+			return nil, b.explain("listing", folder, errors.New("the server gives no next page"))
+		}
+		query.Set("continuation-token", page.NextContinuationToken)
 	}
-	pages := s3.NewListObjectsV2Paginator(b.client, input)
-	for count := 0; pages.HasMorePages(); count++ {
-		page, err := pages.NextPage(b.ctx)
-		if err != nil {
-			return nil, b.explain("listing", folder, err)
-		}
-		for _, object := range page.Contents {
-			note(object.Key, object.Size)
-		}
-		for _, prefix := range page.CommonPrefixes {
-			note(prefix.Prefix, nil)
-		}
-		if len(sizes) > maxKeys || count > maxKeys/100 {
-			return nil, fmt.Errorf("listing %s/%s: it is past the limit of %d objects", b.text, folder, maxKeys)
-		}
-	}
-	return sizes, nil
+	return nil, fmt.Errorf("listing %s/%s: it is past the limit of %d objects", b.text, folder, maxKeys)
 }
 
 // probe refuses a server that ignores conditions, where two pushers would overwrite each other.
 func (b *bucket) probe() error {
 	key := dataFolder + probeFolder + rand.Text() + ".0.0.0"
-	write := func(when *condition) error { return b.put(key, strings.NewReader("\n"), 1, when) }
+	write := func(when *condition) error { return b.putBytes(key, []byte("\n"), when) }
 	if err := write(nil); err != nil {
 		return err
 	}

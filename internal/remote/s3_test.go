@@ -37,6 +37,7 @@ func TestS3(t *testing.T) {
 		"transfers": testTransfers, "interrupted push": testInterruptedPush, "racing pushers": testRacingPushers,
 		"reader beside a push": testReaderBesideAPush, "no conditions": testServerWithoutConditions,
 		"dishonest": testDishonestBucket, "large blob": testLargeBlob, "long listing": testLongListing,
+		"busy server, é+%&=$": testBusyServer,
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
@@ -82,7 +83,7 @@ func (h *home) objectsAt(url string) map[string][]byte {
 }
 
 func (h *home) overwrite(url, key string, data []byte) {
-	check(h.t, h.bucket(url).put(key, bytes.NewReader(data), int64(len(data)), nil))
+	check(h.t, h.bucket(url).putBytes(key, data, nil))
 }
 
 func isManifestWrite(r *http.Request) bool {
@@ -282,8 +283,43 @@ func testLargeBlob(t *testing.T, h *home, url string) {
 func testLongListing(t *testing.T, h *home, url string) {
 	const count = 1001 // one more than a page
 	b := h.bucket(url)
-	check(t, inParallel(count, func(i int) error { return b.put(fmt.Sprint(i), strings.NewReader(""), 0, nil) }))
+	check(t, inParallel(count, func(i int) error { return b.putBytes(fmt.Sprint(i), nil, nil) }))
 	if keys, err := b.list("", true); err != nil || len(keys) != count {
 		t.Errorf("%d keys were listed: %v", len(keys), err)
+	}
+}
+
+func testBusyServer(t *testing.T, h *home, url string) {
+	h.fill(1, 1)
+	var gets, writes atomic.Int64
+	h.through(func(w http.ResponseWriter, r *http.Request, server http.Handler) {
+		switch {
+		case r.Method == http.MethodGet && gets.Add(1) == 1:
+			w.WriteHeader(http.StatusServiceUnavailable)
+		case isManifestWrite(r) && writes.Add(1) == 1: // done, but the answer is lost, so the retry is refused
+			server.ServeHTTP(httptest.NewRecorder(), r)
+			w.WriteHeader(http.StatusBadGateway)
+		default:
+			server.ServeHTTP(w, r)
+		}
+	}).mustPush(url + "/one")
+	_, fleet, err := Verify(t.Context(), url, h.trust(), h.options)
+	if check(t, err); fleet.Status != verdict.OK || fleet.Repositories[0].URL != url+"/one" || writes.Load() != 2 {
+		t.Errorf("after %d writes of the manifest, the audit gave %+v", writes.Load(), fleet)
+	}
+}
+
+// TestAmazonURL has the answers of the AWS SDK's endpoint resolver. It sends nothing.
+func TestAmazonURL(t *testing.T) {
+	for place, want := range map[[2]string]string{
+		{"trails", "us-east-1"}:         "https://trails.s3.us-east-1.amazonaws.com",
+		{"trails", "us-gov-west-1"}:     "https://trails.s3.us-gov-west-1.amazonaws.com",
+		{"trails", "cn-north-1"}:        "https://trails.s3.cn-north-1.amazonaws.com.cn",
+		{"trails.example", "eu-west-1"}: "https://s3.eu-west-1.amazonaws.com/trails.example",
+		{"Old_Trails", "us-east-1"}:     "https://s3.us-east-1.amazonaws.com/Old_Trails",
+	} {
+		if got := amazonURL(place[0], place[1]); got != want {
+			t.Errorf("%s is at %s, want %s", place, got, want)
+		}
 	}
 }

@@ -130,7 +130,7 @@ func (u *upload) commit(written, removed []string) error {
 	} else if len(text) > maxManifest {
 		return fault.Refused("the list of files for %s would pass the limit of %d MiB", u.text, maxManifest>>20).WithHint("seal and prune old shards")
 	}
-	if err = u.put(manifestKey, bytes.NewReader(text), int64(len(text)), &condition{u.base.etag}); err == nil {
+	if err = u.putBytes(manifestKey, text, &condition{u.base.etag}); err == nil {
 		return nil
 	}
 	// A refusal may arrive as a broken connection, and a retry is refused if its first try went through.
@@ -162,7 +162,7 @@ func (u *upload) putFile(name string) (f manifestFile, err error) {
 	f = manifestFile{Size: size, Generation: u.next.Generation, Digest: hex.EncodeToString(digest.Sum(nil)[:16])}
 	for offset := int64(0); offset < size && err == nil; offset += partSize {
 		if key, length := f.key(name, offset), min(partSize, size-offset); u.stored[key] != length {
-			err = u.put(dataFolder+key, io.NewSectionReader(file, offset, length), length, nil)
+			err = u.put(dataFolder+key, io.NewSectionReader(file, offset, length), nil)
 		}
 	}
 	return f, err
@@ -173,7 +173,7 @@ func (u *upload) putAnchor(name string) error {
 	if err != nil {
 		return err
 	}
-	return u.put(dataFolder+name, bytes.NewReader(data), int64(len(data)), nil)
+	return u.putBytes(dataFolder+name, data, nil)
 }
 
 // sweep deletes what was replaced, and what failed pushes left. An object of this

@@ -17,6 +17,7 @@ import (
 	"github.com/go-git/go-billy/v5"
 
 	"github.com/dsmlog/dsm/internal/fault"
+	"github.com/dsmlog/dsm/internal/readfs"
 )
 
 // maxMembers bounds the table of contents, which is held in memory.
@@ -24,7 +25,7 @@ const maxMembers = 1 << 20
 
 // FS is a tar file's members. Whatever would change it fails with billy.ErrReadOnly.
 type FS struct {
-	readOnly
+	readfs.ReadOnly
 	name  string
 	files map[string]member
 	dirs  map[string]map[string]bool
@@ -130,9 +131,6 @@ func (f *FS) Names() []string { return slices.Sorted(maps.Keys(f.files)) }
 // Root returns the tar file's name.
 func (f *FS) Root() string { return f.name }
 
-// Join joins the parts of a path.
-func (*FS) Join(parts ...string) string { return path.Join(parts...) }
-
 // Open opens a file for reading.
 func (f *FS) Open(name string) (billy.File, error) { return f.OpenFile(name, os.O_RDONLY, 0) }
 
@@ -145,7 +143,7 @@ func (f *FS) OpenFile(name string, flag int, _ fs.FileMode) (billy.File, error) 
 	if !ok {
 		return nil, &fs.PathError{Op: "open", Path: name, Err: fs.ErrNotExist}
 	}
-	return &file{SectionReader: io.NewSectionReader(m.data, 0, m.data.Size()), name: name}, nil
+	return readfs.NewFile(name, m.data, m.data.Size()), nil
 }
 
 // Stat describes a file or a directory.
@@ -173,26 +171,3 @@ func (f *FS) ReadDir(dir string) (infos []fs.FileInfo, err error) {
 	}
 	return infos, nil
 }
-
-type file struct {
-	*io.SectionReader
-	name string
-}
-
-func (f *file) Name() string            { return f.name }
-func (*file) Close() error              { return nil }
-func (*file) Write([]byte) (int, error) { return 0, billy.ErrReadOnly }
-func (*file) Truncate(int64) error      { return billy.ErrReadOnly }
-func (*file) Lock() error               { return billy.ErrReadOnly }
-func (*file) Unlock() error             { return billy.ErrReadOnly }
-
-type readOnly struct{}
-
-func (readOnly) Create(string) (billy.File, error)        { return nil, billy.ErrReadOnly }
-func (readOnly) TempFile(_, _ string) (billy.File, error) { return nil, billy.ErrReadOnly }
-func (readOnly) Rename(_, _ string) error                 { return billy.ErrReadOnly }
-func (readOnly) Remove(string) error                      { return billy.ErrReadOnly }
-func (readOnly) MkdirAll(string, fs.FileMode) error       { return billy.ErrReadOnly }
-func (readOnly) Symlink(_, _ string) error                { return billy.ErrReadOnly }
-func (readOnly) Readlink(string) (string, error)          { return "", billy.ErrNotSupported }
-func (readOnly) Chroot(string) (billy.Filesystem, error)  { return nil, billy.ErrNotSupported }

@@ -4,8 +4,11 @@ package remotetest
 
 import (
 	"context"
+	"crypto/sha256"
+	"errors"
 	"fmt"
 	"net"
+	"net/http"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -14,7 +17,7 @@ import (
 	"time"
 
 	"github.com/aws/aws-sdk-go-v2/aws"
-	"github.com/aws/aws-sdk-go-v2/service/s3"
+	v4 "github.com/aws/aws-sdk-go-v2/aws/signer/v4"
 
 	"github.com/dsmlog/dsm/internal/storetest"
 	"github.com/dsmlog/dsm/internal/testenv"
@@ -70,20 +73,37 @@ func startWeed(t testing.TB, weed, identities string) (endpoint string, err erro
 	})
 
 	endpoint = fmt.Sprintf("http://127.0.0.1:%d", ports[0])
-	client := s3.New(s3.Options{Region: "us-east-1", BaseEndpoint: &endpoint, UsePathStyle: true, RetryMaxAttempts: 1,
-		Credentials: aws.CredentialsProviderFunc(func(context.Context) (aws.Credentials, error) {
-			return aws.Credentials{AccessKeyID: AccessKey, SecretAccessKey: SecretKey}, nil
-		})})
 	ctx, cancel := context.WithTimeout(running, 2*time.Minute)
 	defer cancel()
 	for ; ctx.Err() == nil; time.Sleep(100 * time.Millisecond) {
-		_, _ = client.CreateBucket(ctx, &s3.CreateBucketInput{Bucket: new(Bucket)}) // the write shows whether it exists
-		if _, err = client.PutObject(ctx, &s3.PutObjectInput{Bucket: new(Bucket), Key: new("ready"), Body: strings.NewReader("yes")}); err == nil {
+		_ = put(ctx, endpoint+"/"+Bucket, "") // the next write shows whether it exists
+		if err = put(ctx, endpoint+"/"+Bucket+"/ready", "yes"); err == nil {
 			return endpoint, nil
 		}
 	}
 	stop()
 	return "", fmt.Errorf("SeaweedFS did not start: %w\n%s", err, &log)
+}
+
+func put(ctx context.Context, url, body string) error {
+	request, err := http.NewRequestWithContext(ctx, http.MethodPut, url, strings.NewReader(body))
+	if err != nil {
+		return err
+	}
+	digest := fmt.Sprintf("%x", sha256.Sum256([]byte(body)))
+	request.Header.Set("X-Amz-Content-Sha256", digest)
+	if err := v4.NewSigner().SignHTTP(ctx, aws.Credentials{AccessKeyID: AccessKey, SecretAccessKey: SecretKey}, request, digest, "s3", "us-east-1", time.Now()); err != nil {
+		return err
+	}
+	response, err := http.DefaultClient.Do(request)
+	if err != nil {
+		return err
+	}
+	defer response.Body.Close()
+	if response.StatusCode != http.StatusOK {
+		return errors.New(response.Status)
+	}
+	return nil
 }
 
 func freePorts(t testing.TB, count int) (ports []int) {

@@ -1,0 +1,156 @@
+package remote
+
+import (
+	"cmp"
+	"context"
+	"crypto/sha256"
+	"encoding/hex"
+	"encoding/xml"
+	"errors"
+	"fmt"
+	"io"
+	"maps"
+	"math/rand/v2"
+	"net/http"
+	"net/url"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/aws/aws-sdk-go-v2/aws"
+	v4 "github.com/aws/aws-sdk-go-v2/aws/signer/v4"
+	"github.com/aws/smithy-go/encoding/httpbinding"
+
+	"github.com/dsmlog/dsm/internal/fault"
+)
+
+// s3Client sends signed requests to one bucket. It uses the AWS SDK's signer and not
+// its S3 client: kong's use of reflection makes the linker keep that client's every
+// operation, which slows each start of dsm. Nor is the SDK's search for credentials
+// linked in, since that asks a metadata address.
+type s3Client struct {
+	http        *http.Client
+	signer      *v4.Signer
+	credentials aws.Credentials
+	region      string
+	// root is the bucket's URL, with no final slash.
+	root string
+}
+
+func newS3Client(bucket string, getenv func(string) string) (*s3Client, error) {
+	c := &s3Client{
+		http:        newHTTPClient(),
+		signer:      v4.NewSigner(func(o *v4.SignerOptions) { o.DisableURIPathEscaping = true }), // S3 escapes a path once
+		credentials: aws.Credentials{AccessKeyID: getenv("AWS_ACCESS_KEY_ID"), SecretAccessKey: getenv("AWS_SECRET_ACCESS_KEY"), SessionToken: getenv("AWS_SESSION_TOKEN")},
+		region:      cmp.Or(getenv("AWS_REGION"), getenv("AWS_DEFAULT_REGION"), "us-east-1"),
+	}
+	c.http.CheckRedirect = func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse }
+	if !c.credentials.HasKeys() {
+		return nil, fault.Invalid("s3://%s needs AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY", bucket).
+			WithHint(`to use a profile or a role, run: eval "$(aws configure export-credentials --format env)"`)
+	}
+	endpoint := cmp.Or(getenv("AWS_ENDPOINT_URL_S3"), getenv("AWS_ENDPOINT_URL"))
+	switch u, err := url.Parse(endpoint); {
+	case endpoint == "" && !isHostLabel(c.region):
+		return nil, fault.Invalid("AWS_REGION is %q, which is no region", c.region)
+	case endpoint == "":
+		c.root = amazonURL(bucket, c.region)
+	case err != nil || u.Scheme != "http" && u.Scheme != "https" || u.Host == "" || u.User != nil || u.RawQuery+u.Fragment != "":
+		return nil, fault.Invalid("AWS_ENDPOINT_URL must be http://HOST[:PORT] or https://HOST[:PORT]")
+	default:
+		c.root = strings.TrimRight(endpoint, "/") + "/" + httpbinding.EscapePath(bucket, true)
+	}
+	return c, nil
+}
+
+func isHostLabel(text string) bool {
+	return text != "" && len(text) < 64 && text[0] != '-' && strings.Trim(text, "abcdefghijklmnopqrstuvwxyz0123456789-") == ""
+}
+
+// amazonURL puts the bucket in the host, unless Amazon's certificate could not cover that.
+func amazonURL(bucket, region string) string {
+	host := "s3." + region + ".amazonaws.com"
+	if strings.HasPrefix(region, "cn-") {
+		host += ".cn"
+	}
+	if isHostLabel(bucket) {
+		return "https://" + bucket + "." + host
+	}
+	return "https://" + host + "/" + httpbinding.EscapePath(bucket, true)
+}
+
+type s3Request struct {
+	method, key string
+	query       url.Values
+	header      http.Header
+	body        *io.SectionReader
+}
+
+// s3Error is a server's refusal. It leaves out the message, which may repeat a credential.
+type s3Error struct {
+	status       int
+	code, region string
+}
+
+func (e *s3Error) Error() string { return fmt.Sprintf("the server answers %d %.60s", e.status, e.code) }
+
+func (e *s3Error) mayPass() bool {
+	return slices.Contains([]int{http.StatusTooManyRequests, http.StatusInternalServerError, http.StatusBadGateway,
+		http.StatusServiceUnavailable, http.StatusGatewayTimeout}, e.status) || e.code == "RequestTimeout"
+}
+
+// do gives read a successful response. Like the SDK, it tries three times if the
+// connection fails or the server is busy.
+func (c *s3Client) do(ctx context.Context, r s3Request, read func(*http.Response) error) error {
+	const tries, firstWait = 3, 250 * time.Millisecond
+	digest := sha256.New()
+	if r.body != nil {
+		if _, err := io.Copy(digest, io.NewSectionReader(r.body, 0, r.body.Size())); err != nil {
+			return err
+		}
+	}
+	for try, wait := 1, firstWait; ; try, wait = try+1, 4*wait {
+		err := c.once(ctx, r, hex.EncodeToString(digest.Sum(nil)), read)
+		if refusal, answered := errors.AsType[*s3Error](err); err == nil || try == tries || isFinal(err) || answered && !refusal.mayPass() {
+			return err
+		}
+		select {
+		case <-ctx.Done():
+			return ctx.Err()
+		case <-time.After(wait/2 + rand.N(wait)):
+		}
+	}
+}
+
+func (c *s3Client) once(ctx context.Context, r s3Request, digest string, read func(*http.Response) error) error {
+	request, err := http.NewRequestWithContext(ctx, r.method, c.root+"/"+httpbinding.EscapePath(r.key, false), nil)
+	if err != nil {
+		return err
+	}
+	if request.URL.RawQuery = r.query.Encode(); r.body != nil && r.body.Size() > 0 {
+		request.Body, request.ContentLength = io.NopCloser(io.NewSectionReader(r.body, 0, r.body.Size())), r.body.Size()
+	}
+	maps.Copy(request.Header, r.header)
+	request.Header.Set("X-Amz-Content-Sha256", digest)
+	if err := c.signer.SignHTTP(ctx, c.credentials, request, digest, "s3", c.region, time.Now()); err != nil {
+		return err
+	}
+	response, err := c.http.Do(request)
+	if cause, ok := errors.AsType[*url.Error](err); ok {
+		return cause.Err
+	} else if err != nil {
+		return err
+	}
+	defer response.Body.Close()
+	const drained = 64 << 10
+	rest := io.LimitReader(response.Body, drained)
+	defer func() { _, _ = io.Copy(io.Discard, rest) }() // so that the connection can be used again
+	if response.StatusCode >= http.StatusMultipleChoices {
+		var body struct{ Code string }
+		_ = xml.NewDecoder(rest).Decode(&body) // a proxy's error has no code
+		return &s3Error{response.StatusCode, body.Code, response.Header.Get("X-Amz-Bucket-Region")}
+	} else if read == nil {
+		return nil
+	}
+	return read(response)
+}

@@ -46,6 +46,7 @@ def test_every_state_of_an_honest_repository(repo, tmp_path):
         ["key", "rotate", "bot"],
         ["append", "b", "by its next key", "--as", "bot"],
         ["key", "rotate"],
+        ["checkpoint"],
         ["gc"],
         ["erase", "b@1", "b@2", "b@4", "--reason", "asked"],
         ["update-ref", "b", "b@1", "--allow-truncation", "--reason", "inside a commit"],

@@ -1,6 +1,7 @@
 package tsa_test
 
 import (
+	"bytes"
 	"os"
 	"path/filepath"
 	"testing"
@@ -21,6 +22,21 @@ func TestRootsInDER(t *testing.T) {
 	storetest.Check(t, err)
 	if _, err := tsa.Open(token.Reply, []byte("other data")); err == nil {
 		t.Error("the token passes for other data")
+	}
+}
+
+func TestNoChangedByteGivesAnotherTime(t *testing.T) {
+	authority, roots := anchortest.StartAuthority(t)
+	token, err := tsa.Request(t.Context(), authority.URL, []byte("data"), roots, 0)
+	storetest.Check(t, err)
+	for i, sound := range token.Reply {
+		for _, b := range []byte{sound + 1, 0, 0x84} {
+			changed := bytes.Clone(token.Reply)
+			changed[i] = b
+			if got, err := tsa.Open(changed, []byte("data")); err == nil && got.ChainsTo(roots) == nil && !got.Time.Equal(token.Time) {
+				t.Errorf("with %#x at %d, a token of %s passes", b, i, got.Time)
+			}
+		}
 	}
 }
 

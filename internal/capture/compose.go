@@ -93,8 +93,8 @@ func (c Composer) Event(kind string, labels Labels, content []byte) (store.Event
 	return d.finish(kind, labels)
 }
 
-// unparsed returns the event that keeps data exactly, but for its secrets.
-func (c Composer) unparsed(labels Labels, data []byte) (store.Event, error) {
+// Unparsed returns the event that keeps data exactly, but for its secrets.
+func (c Composer) Unparsed(labels Labels, data []byte) (store.Event, error) {
 	d := draft{Composer: c}
 	switch data, d.redacted = c.Redactor.Apply(data); {
 	case len(data) > maxInline/4: // quoting may take six times the room

@@ -135,7 +135,7 @@ func (r *Recorder) Event(kind string, labels Labels, content []byte) error {
 // deny it wherever a gate would have been asked.
 func (r *Recorder) Unparsed(labels Labels, data []byte) Decision {
 	err := r.write("unparsed", func(c Composer) error {
-		event, err := c.unparsed(labels, data)
+		event, err := c.Unparsed(labels, data)
 		if err == nil {
 			_, err = c.Store.Append(r.options.Shard, event)
 		}

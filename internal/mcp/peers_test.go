@@ -34,7 +34,7 @@ func TestMain(m *testing.M) {
 	// For an older client, the SDK turns this into a request of the server's own.
 	sdk.AddTool(server, &sdk.Tool{Name: "roots"}, func(_ context.Context, r *sdk.CallToolRequest, _ any) (*sdk.CallToolResult, any, error) {
 		if len(r.Params.InputResponses) == 0 {
-			return &sdk.CallToolResult{InputRequests: sdk.InputRequestMap{"where": &sdk.ListRootsParams{}}, RequestState: "asked"}, nil, nil
+			return &sdk.CallToolResult{InputRequests: sdk.InputRequestMap{"where": &sdk.ListRootsParams{}}, RequestState: "asked"}, nil, nil //nolint:staticcheck // older clients have roots
 		}
 		return &sdk.CallToolResult{Content: []sdk.Content{&sdk.TextContent{Text: "thanks"}}}, nil, nil
 	})
@@ -57,7 +57,7 @@ func connect(t *testing.T, revision string, args ...string) *client {
 	transport := &sdk.CommandTransport{Command: cmd, TerminateDuration: time.Minute}
 	c.ClientSession, err = sdk.NewClient(&sdk.Implementation{Name: "tester"}, nil).Connect(t.Context(), transport, &sdk.ClientSessionOptions{ProtocolVersion: revision})
 	storetest.Check(t, err)
-	t.Cleanup(func() { _ = c.ClientSession.Close() })
+	t.Cleanup(func() { _ = c.Close() })
 	return c
 }
 
@@ -75,7 +75,7 @@ func (c *client) call(tool string, arguments reply) string {
 
 func (c *client) hangUp(trail ...string) []*objects.Record {
 	c.t.Helper()
-	storetest.Check(c.t, c.ClientSession.Close())
+	storetest.Check(c.t, c.Close())
 	return c.Expect(trail...)
 }
 

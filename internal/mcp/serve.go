@@ -7,6 +7,7 @@ import (
 	"io"
 	"sync"
 
+	"github.com/google/jsonschema-go/jsonschema"
 	sdk "github.com/modelcontextprotocol/go-sdk/mcp"
 
 	"github.com/dsmlog/dsm/internal/capture"
@@ -46,7 +47,7 @@ type server struct {
 }
 
 // Serve answers a client until its input or ctx ends, and then ends its session.
-func Serve(ctx context.Context, s *store.Store, in io.ReadCloser, out io.WriteCloser, options ServeOptions) error {
+func Serve(ctx context.Context, s *store.Store, in io.Reader, out io.Writer, options ServeOptions) error {
 	srv := &server{
 		ServeOptions: options, store: s, composer: capture.Composer{Store: s, Redactor: options.Redactor},
 		sessions: session.NewRecorder((*repo.Repo)(s), options.Shard), gaps: map[string]*capture.Gaps{},
@@ -58,7 +59,10 @@ func Serve(ctx context.Context, s *store.Store, in io.ReadCloser, out io.WriteCl
 	offered := sdk.NewServer(&sdk.Implementation{Name: "dsm-memory", Version: options.Version}, &sdk.ServerOptions{Instructions: instructions})
 	srv.offerWriting(offered)
 	srv.offerReading(offered)
-	err := offered.Run(ctx, &sdk.IOTransport{Reader: in, Writer: out, MaxLineLength: -1})
+	client := &stdio{unparsed: srv.unparsed, out: out, open: map[string]bool{}}
+	messages, feed := io.Pipe()
+	go client.feed(in, feed)
+	err := offered.Run(ctx, &sdk.IOTransport{Reader: messages, Writer: client, MaxLineLength: -1})
 	if ctx.Err() != nil || errors.Is(err, io.EOF) {
 		err = nil // both are how a client ends its server
 	}
@@ -70,9 +74,18 @@ func Serve(ctx context.Context, s *store.Store, in io.ReadCloser, out io.WriteCl
 // offer adds a tool whose reply is a value as JSON text. Its arguments are the
 // fields of In, and are required unless tagged omitempty.
 func offer[In any](to *sdk.Server, name, description string, readOnly bool, run func(context.Context, In) (any, error)) {
+	schema, err := jsonschema.For[In](nil)
+	if err != nil {
+		panic(err) // as the SDK would, for a type that has no schema
+	}
+	for _, argument := range schema.Properties {
+		if n := len(argument.Types); n > 0 { // some models' APIs refuse ["null","boolean"]
+			argument.Type, argument.Types = argument.Types[n-1], nil
+		}
+	}
 	no := false
 	tool := &sdk.Tool{
-		Name: name, Description: description,
+		Name: name, Description: description, InputSchema: schema,
 		Annotations: &sdk.ToolAnnotations{ReadOnlyHint: readOnly, DestructiveHint: &no, OpenWorldHint: &no},
 	}
 	sdk.AddTool(to, tool, func(ctx context.Context, _ *sdk.CallToolRequest, in In) (*sdk.CallToolResult, any, error) {

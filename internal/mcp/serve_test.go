@@ -12,6 +12,7 @@ import (
 	sdk "github.com/modelcontextprotocol/go-sdk/mcp"
 
 	"github.com/dsmlog/dsm/internal/activity"
+	"github.com/dsmlog/dsm/internal/capturetest"
 	"github.com/dsmlog/dsm/internal/store"
 	"github.com/dsmlog/dsm/internal/storetest"
 	"github.com/dsmlog/dsm/objects"
@@ -127,4 +128,18 @@ func TestRecallKeepsToItsBudget(t *testing.T) {
 			t.Errorf("budget %d: %d bytes, said to be %d tokens, cover %d entries", budget, len(got), o.Tokens, covered)
 		}
 	}
+}
+
+func TestServeOutlastsABadLineAndAnswersAllItWasSent(t *testing.T) {
+	trail := capturetest.New(t)
+	input := `{"jsonrpc":"2.0","id":0,"method":"initialize","params":{"protocolVersion":"2025-06-18"}}` + "\r\n\nnot JSON\n" +
+		`{"id":1,"method":"ping"}` + "\n" + callLine("2", "dsm_snapshot", `"arguments":{}`)
+	var output bytes.Buffer
+	storetest.Check(t, Serve(t.Context(), trail.Store, strings.NewReader(input), &output, ServeOptions{Shard: capturetest.Shard}))
+	for _, want := range []string{`"id":0,"result"`, `"id":null,"error"`, `"id":1,"error"`, "snapshotted"} {
+		if !strings.Contains(output.String(), want) {
+			t.Errorf("no %s in %s", want, &output)
+		}
+	}
+	trail.Expect("unparsed", "unparsed", "session_start", "snapshot", "session_end")
 }

@@ -51,6 +51,17 @@ func writing[In any](s *server, shard, kind string, run func(In) (reply, error))
 	}
 }
 
+// unparsed records a line that is not a message. If that fails, the gap is noted.
+func (s *server) unparsed(line []byte) {
+	_, _ = writing(s, s.Shard, "unparsed", func(line []byte) (reply, error) {
+		event, err := s.composer.Unparsed(capture.Labels{SessionID: s.active, Source: s.Source}, line)
+		if err == nil {
+			_, err = s.store.Append(s.Shard, event)
+		}
+		return nil, err
+	})(context.Background(), line)
+}
+
 // details hands what the composer made of an event to the session's recorder,
 // which checks it against what is stored.
 func (s *server) details(e store.Event) session.Details {

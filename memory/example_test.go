@@ -21,7 +21,7 @@ func Example() {
 	ctx := context.Background()
 	dir, err := os.MkdirTemp("", "dsm-example-")
 	check(err)
-	defer os.RemoveAll(dir)
+	defer func() { check(os.RemoveAll(dir)) }()
 	r, err := repo.Init(dir, repo.InitOptions{Options: repo.Options{Key: keys.Generate()}})
 	check(err)
 	defer r.Close()

@@ -95,7 +95,7 @@ func NewRecorder(r *repo.Repo, shard string) *Recorder {
 // Start begins a session, and returns its ID with that of the entry. An ID that
 // the shard has seen before gives [repo.ErrRefused].
 func (r *Recorder) Start(o Options) (session string, entry objects.ID, err error) {
-	content, err := o.Limits.content()
+	content, err := o.content()
 	if err != nil {
 		return "", entry, err
 	}

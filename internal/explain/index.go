@@ -29,8 +29,9 @@ type index struct {
 	seqs     []uint32
 	linkEnds []uint32
 	links    []uint32
-	// names holds key<<32 | ordinal, and is sorted once the pass is over.
-	names []uint64
+	// names holds key<<32 | ordinal, and is sorted once the pass is over. It is
+	// split by the key's first byte, since growing one slice would hold it twice.
+	names [256][]uint64
 }
 
 func newIndex() *index {
@@ -60,7 +61,7 @@ func (x *index) add(r *objects.Record) error {
 	if max(r.Seq, uint64(len(x.links)+len(r.Links))) >= math.MaxUint32 {
 		return fault.Invalid("shard %q is past the limit of 2^32 entries or links that can be explained", r.Shard)
 	}
-	name := func(key uint32) { x.names = append(x.names, uint64(key)<<32|uint64(len(x.seqs))) }
+	name := func(key uint32) { x.names[key>>24] = append(x.names[key>>24], uint64(key)<<32|uint64(len(x.seqs))) }
 	if name(x.idKey(r.ID)); r.Aka != "" {
 		name(x.key(byAka, r.Aka))
 	}
@@ -75,14 +76,19 @@ func (x *index) add(r *objects.Record) error {
 }
 
 // finish readies the index for look-ups.
-func (x *index) finish() { slices.Sort(x.names) }
+func (x *index) finish() {
+	for _, names := range x.names {
+		slices.Sort(names)
+	}
+}
 
 // appendCandidates appends the ordinals of the first records that have a key. Of
 // several that share a name the first counts, so a few are enough.
 func (x *index) appendCandidates(ordinals []uint32, key uint32) []uint32 {
 	const enough = 8
-	at, _ := slices.BinarySearch(x.names, uint64(key)<<32)
-	for _, name := range x.names[at:min(at+enough, len(x.names))] {
+	names := x.names[key>>24]
+	at, _ := slices.BinarySearch(names, uint64(key)<<32)
+	for _, name := range names[at:min(at+enough, len(names))] {
 		if uint32(name>>32) != key {
 			break
 		}

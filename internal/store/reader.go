@@ -36,8 +36,9 @@ func Pick(r Reader, shard string, seqs []uint64) iter.Seq2[*objects.Record, erro
 		return found
 	}
 	return func(yield func(*objects.Record, error) bool) {
-		for first, last := 0, 0; first < len(seqs); first = last + 1 {
-			for last = first; last+1 < len(seqs) && (!seeks || seqs[last+1]-seqs[last] <= smallGap); {
+		for last := 0; last < len(seqs); last++ {
+			first := last
+			for last+1 < len(seqs) && (!seeks || seqs[last+1]-seqs[last] <= smallGap) {
 				last++
 			}
 			for record, err := range r.Log(shard, Query{From: seqs[first], To: seqs[last] + 1, Match: wanted}) {

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"encoding/json"
 	"os"
 	"time"
@@ -99,7 +100,7 @@ func (c *proposalSubmitCmd) Run(e *env) error {
 type proposalAskCmd struct {
 	BaseURL     string        `name:"base-url" required:"" placeholder:"URL" help:"The endpoint, up to but not including /chat/completions."`
 	Model       string        `required:"" placeholder:"NAME" help:"The model to ask."`
-	APIKeyEnv   string        `name:"api-key-env" default:"AGENT_PROPOSAL_API_KEY" help:"The environment variable that holds the key, if one is needed."`
+	APIKeyEnv   string        `name:"api-key-env" placeholder:"NAME" help:"The environment variable that holds the key. Default: AGENT_PROPOSAL_API_KEY, if it is set."`
 	Timeout     time.Duration `default:"60s" help:"The time allowed for each attempt."`
 	Retries     int           `default:"2" help:"Further attempts after a 408, 409, 429, 5xx, time-out or broken reply."`
 	Temperature *float64      `placeholder:"F" help:"Default: the server's."`
@@ -108,7 +109,11 @@ type proposalAskCmd struct {
 }
 
 func (c *proposalAskCmd) Run(e *env) error {
-	endpoint := &proposal.Endpoint{BaseURL: c.BaseURL, Model: c.Model, Key: os.Getenv(c.APIKeyEnv), Timeout: c.Timeout, Retries: c.Retries,
+	key := os.Getenv(cmp.Or(c.APIKeyEnv, "AGENT_PROPOSAL_API_KEY"))
+	if key == "" && c.APIKeyEnv != "" { // the value is not repeated, since it may be the key itself
+		return fault.Invalid("the variable that --api-key-env names is empty or not exported").WithHint("give the variable's name, with no $")
+	}
+	endpoint := &proposal.Endpoint{BaseURL: c.BaseURL, Model: c.Model, Key: key, Timeout: c.Timeout, Retries: c.Retries,
 		Temperature: c.Temperature, MaxTokens: c.MaxTokens, Notify: func(note string) { e.notef("note: %s", safetext.Line(note)) }}
 	return c.submit(e, func(context *proposal.Context) (*proposal.Answer, error) { return endpoint.Ask(e.context(), context) })
 }

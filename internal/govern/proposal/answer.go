@@ -50,7 +50,7 @@ func ParseAnswer(text []byte) (*Answer, error) {
 	} else if structured != nil {
 		a.structured, a.chosen, a.objects = structured, hasRequestedField(structured), [][]byte{structured}
 	}
-	a.objects = append(a.objects, without(envelope, "raw_output", "structured_output", "narrative", "content"))
+	a.objects = append(a.objects, besideOutput(envelope))
 	a.search(a.raw)
 	for _, holder := range [][]byte{envelope, a.structured} {
 		for _, name := range []string{"narrative", "raw_output", "content"} {
@@ -76,7 +76,7 @@ func (a *Answer) search(text string) {
 		err := json.NewDecoder(strings.NewReader(text[start:])).Decode(&found)
 		object, ambiguity := pyjson.UTF8.Append(nil, found)
 		if err != nil || ambiguity != nil {
-			a.defects = append(a.defects, Issue{Code: "malformed_answer", Message: "the answer holds JSON that is broken, cut off or has a repeated name"})
+			a.defects = append(a.defects, malformed())
 			break
 		}
 		a.prose, text = append(a.prose, text[:start]), text[start+len(found):]
@@ -114,10 +114,11 @@ func isEmpty(value []byte) bool {
 	return slices.Contains([]string{"", `""`, "[]", "{}", "false"}, string(value))
 }
 
-func without(object []byte, names ...string) []byte {
+// besideOutput returns the members of an envelope that are not read in another way.
+func besideOutput(envelope []byte) []byte {
 	rest := []byte{'{'}
-	_ = jsonx.Members(object, func(name, value []byte) { // it has been parsed before
-		if !slices.Contains(names, string(name)) {
+	_ = jsonx.Members(envelope, func(name, value []byte) { // it has been parsed before
+		if searched := value[0] == '"' && oneOf(string(name), "raw_output narrative content"); !searched && string(name) != "structured_output" {
 			rest = append(append(append(jsonx.Quote(rest, name), ':'), value...), ',')
 		}
 	})
@@ -159,11 +160,21 @@ func (a *Answer) fields() (f fields, defects []Issue) {
 		{"scope", "an object", new(struct{})},
 		{"referenced_scope", "an object", new(struct{})},
 	} {
-		if value := member(a.structured, field.name); value != nil && strictjson.Unmarshal(value, field.into) != nil {
+		if value := member(a.structured, field.name); value != nil && (strictjson.Unmarshal(value, field.into) != nil || listsNull(value)) {
 			defects = append(defects, wrongType(field.name, field.want))
 		}
 	}
 	return f, defects
+}
+
+// listsNull finds what would be decoded as an empty item.
+func listsNull(value []byte) bool {
+	var items []json.RawMessage
+	return json.Unmarshal(value, &items) == nil && slices.ContainsFunc(items, func(item json.RawMessage) bool { return string(item) == "null" })
+}
+
+func malformed() Issue {
+	return Issue{Code: "malformed_answer", Message: "the answer holds JSON that is broken, cut off or has a repeated name"}
 }
 
 func wrongType(field, want string) Issue {

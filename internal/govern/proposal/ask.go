@@ -40,6 +40,8 @@ type Endpoint struct {
 	MaxTokens   int
 	// Notify is told of each retry.
 	Notify func(string)
+
+	scrub func(string) string
 }
 
 // transient is a failure that another attempt may not meet.
@@ -90,17 +92,31 @@ func (e *Endpoint) check() (*url.URL, error) {
 		return nil, fault.Invalid("the time-out and the token limit must be more than zero")
 	}
 	base.Path, base.RawPath = strings.TrimSuffix(strings.TrimRight(base.Path, "/"), "/chat/completions"), ""
+	e.findSecrets(base)
 	return base, nil
 }
 
-// scrub strikes out the key. Local servers are often given a short word for one,
-// which is no secret and must not be struck from an answer.
-func (e *Endpoint) scrub(text string) string {
+// findSecrets notes the key and the URL's credentials, in each spelling that a
+// server may echo. Local servers are often given a short word for a key, which is
+// no secret and must not be struck from an answer.
+func (e *Endpoint) findSecrets(base *url.URL) {
 	const shortestSecret = 12
-	if len(e.Key) < shortestSecret {
-		return text
+	password, _ := base.User.Password()
+	secrets := []string{e.Key, password, base.User.Username()}
+	for name, values := range base.Query() {
+		if name != "api-version" {
+			secrets = append(secrets, values...)
+		}
 	}
-	return strings.ReplaceAll(text, e.Key, redact.Mark)
+	var pairs []string
+	for _, secret := range secrets {
+		if len(secret) >= shortestSecret {
+			for _, spelling := range []string{secret, strings.ReplaceAll(secret, "/", `\/`), url.QueryEscape(secret)} {
+				pairs = append(pairs, spelling, redact.Mark)
+			}
+		}
+	}
+	e.scrub = strings.NewReplacer(pairs...).Replace
 }
 
 func (e *Endpoint) persist(ctx context.Context, target string, request map[string]any) (*Answer, error) {
@@ -206,6 +222,11 @@ func (e *Endpoint) read(reply []byte) (*Answer, error) {
 	}
 	choice := completion.Choices[0]
 	answer := answerFromText(e.scrub(cmp.Or(choice.Message.Content, choice.Message.Refusal)))
+	for _, object := range answer.objects {
+		if e.scrub(string(object)) != string(object) { // it was spelled with escapes
+			return nil, errors.New("the answer repeats a credential in a form that cannot be struck out")
+		}
+	}
 	if choice.Message.Refusal != "" {
 		choice.FinishReason = "refusal"
 	}

@@ -16,7 +16,8 @@ import (
 	"github.com/dsmlog/dsm/internal/storetest"
 )
 
-const testKey = "key-made-up-for-this-test"
+const testKey = "key/made-up-for-this-test"
+const urlKey = "token-made-up-for-this-test"
 
 func replies(code int, body string, header ...string) http.HandlerFunc {
 	return func(w http.ResponseWriter, _ *http.Request) {
@@ -70,19 +71,22 @@ func TestAsk(t *testing.T) {
 		script []http.HandlerFunc
 		want   string
 	}{
-		"an answer":           {[]http.HandlerFunc{expects("max_tokens", good)}, "accepted_for_audit"},
-		"429 and 503":         {[]http.HandlerFunc{replies(429, testKey), replies(503, "<html>"), good}, "accepted_for_audit"},
-		"retries are bounded": {[]http.HandlerFunc{replies(500, ""), replies(502, ""), replies(500, "")}, "nothing was recorded: HTTP 500"},
-		"a long wait":         {[]http.HandlerFunc{replies(429, "", "Retry-After", "3600")}, "a wait of 1h"},
-		"no quota":            {[]http.HandlerFunc{replies(429, `{"error":{"code":"insufficient_quota","message":"pay up"}}`)}, "pay up"},
-		"a bad key":           {[]http.HandlerFunc{replies(401, `{"error":{"message":"bad key `+testKey+`"}}`)}, "bad key [REDACTED]"},
-		"a redirect":          {[]http.HandlerFunc{replies(307, "", "Location", "/elsewhere")}, "HTTP 307"},
-		"an empty reply":      {[]http.HandlerFunc{replies(200, ""), good}, "accepted_for_audit"},
-		"a broken reply":      {[]http.HandlerFunc{replies(200, `{"choices":[`, "Content-Length", "999"), good}, "accepted_for_audit"},
-		"a huge reply":        {[]http.HandlerFunc{replies(200, strings.Repeat(" ", MaxAnswer+1))}, "larger than the limit"},
-		"an empty answer":     {[]http.HandlerFunc{completes("null", "stop")}, "rejected_by_validator [empty_answer"},
-		"a cut-off answer":    {[]http.HandlerFunc{completes(quoted(goodAnswer+" But"), "length")}, "rejected_by_validator [incomplete_answer]"},
-		"an echoed key":       {[]http.HandlerFunc{completes(quoted(strings.Replace(goodAnswer, "blue", testKey, 1)), "stop")}, "accepted_for_audit"},
+		"an answer":                   {[]http.HandlerFunc{expects("max_tokens", good)}, "accepted_for_audit"},
+		"429 and 503":                 {[]http.HandlerFunc{replies(429, testKey), replies(503, "<html>"), good}, "accepted_for_audit"},
+		"retries are bounded":         {[]http.HandlerFunc{replies(500, ""), replies(502, ""), replies(500, "")}, "nothing was recorded: HTTP 500"},
+		"a long wait":                 {[]http.HandlerFunc{replies(429, "", "Retry-After", "3600")}, "a wait of 1h"},
+		"no quota":                    {[]http.HandlerFunc{replies(429, `{"error":{"code":"insufficient_quota","message":"pay up"}}`)}, "pay up"},
+		"a bad key":                   {[]http.HandlerFunc{replies(401, `{"error":{"message":"bad key `+testKey+`"}}`)}, "bad key [REDACTED]"},
+		"a redirect":                  {[]http.HandlerFunc{replies(307, "", "Location", "/elsewhere")}, "HTTP 307"},
+		"an empty reply":              {[]http.HandlerFunc{replies(200, ""), good}, "accepted_for_audit"},
+		"a broken reply":              {[]http.HandlerFunc{replies(200, `{"choices":[`, "Content-Length", "999"), good}, "accepted_for_audit"},
+		"a huge reply":                {[]http.HandlerFunc{replies(200, strings.Repeat(" ", MaxAnswer+1))}, "larger than the limit"},
+		"an empty answer":             {[]http.HandlerFunc{completes("null", "stop")}, "rejected_by_validator [empty_answer"},
+		"a cut-off answer":            {[]http.HandlerFunc{completes(quoted(goodAnswer+" But"), "length")}, "rejected_by_validator [incomplete_answer]"},
+		"an echoed key":               {[]http.HandlerFunc{completes(quoted(strings.Replace(goodAnswer, "blue", testKey, 1)), "stop")}, "accepted_for_audit"},
+		"a key with an escaped slash": {[]http.HandlerFunc{replies(403, `{"detail":"key\/made-up-for-this-test"}`)}, `"[REDACTED]"`},
+		"a key in JSON escapes":       {[]http.HandlerFunc{completes(quoted(strings.Replace(goodAnswer, "blue", `\u006b`+testKey[1:], 1)), "stop")}, "repeats a credential"},
+		"an echoed URL":               {[]http.HandlerFunc{replies(404, "no such page as /v1?token="+urlKey)}, "token=[REDACTED]"},
 		"the limit's new name": {[]http.HandlerFunc{replies(400, `{"error":{"param":"max_tokens","code":"unsupported_parameter"}}`),
 			expects("max_completion_tokens", good)}, "accepted_for_audit"},
 	} {
@@ -90,13 +94,13 @@ func TestAsk(t *testing.T) {
 			t.Parallel()
 			endpoint, s := serve(t, c.script...), storetest.New(t).Open(t)
 			defer s.Close()
-			endpoint.BaseURL += "?token=" + testKey
+			endpoint.BaseURL += "?token=" + urlKey
 			result, err := Submit(s, Submission{Context: testContext(t), Shard: "memory"}, func(c *Context) (*Answer, error) { return endpoint.Ask(t.Context(), c) })
 			got, recorded := fmt.Sprint(err), everything(t, s)
 			if err == nil {
 				got = fmt.Sprint(result.Status, " ", codesOf(result.Rejections))
 			}
-			if !strings.Contains(got, c.want) || (err == nil) != (recorded != "") || strings.Contains(got+recorded, testKey) {
+			if !strings.Contains(got, c.want) || (err == nil) != (recorded != "") || strings.Contains(got+recorded, "made-up") {
 				t.Errorf("got %q, want %q; recorded: %s", got, c.want, recorded)
 			}
 		})

@@ -100,37 +100,52 @@ func TestRules(t *testing.T) {
 	const uncovered = "required_check_not_covered_or_surfaced"
 	for text, want := range map[string]string{
 		goodAnswer: "",
-		"Use {braces} like {so}.\n```json\n" + goodAnswer + "\n```":           "",
-		`{"structured_output":{"narrative":` + quoted(goodAnswer) + `}}`:      "",
-		with(`"guaranteed":false,"warnings":null`):                            "",
-		with(`"guaranteed":true`):                                             "overpromise_wording",
-		instead("blue", `guar\u200banteed`):                                   "overpromise_wording",
-		instead("blue", `proven\n TRUE`):                                      "overpromise_wording",
-		"It is guaranteed. " + goodAnswer:                                     "overpromise_wording",
-		goodAnswer + `{"truth_claim":true,}`:                                  "malformed_answer",
-		goodAnswer + `{"truth_claim":true}`:                                   "truth_claim",
-		with(`"notes":{"truth_claim":true}`):                                  "truth_claim",
-		with(`"truth_claim":"yes"`):                                           "invalid_field_type",
-		with(`"scope":"u2"`):                                                  "invalid_field_type scope_leak",
-		instead(`["One coat."]`, "5"):                                         "invalid_field_type missing_limitations",
-		instead(`["One coat."]`, `[" "]`):                                     "missing_limitations",
-		instead(`["dry"]`, `"dry"`):                                           "invalid_field_type " + uncovered,
-		instead("Touched it.", " "):                                           uncovered + " claimed_check_without_coverage",
-		instead("Paint it blue.", ""):                                         "missing_proposal",
-		with(`"status":"accepted_for_audit"`):                                 "agent_supplied_status_ignored",
-		with(`"validation":{"status":"fine"}`):                                "agent_supplied_status_ignored",
-		with(`"candidate_rules":[{"rule_status":"validated_rule"}]`):          "candidate_rule_promotion",
-		with(`"candidate_rule_handling":"No candidate rules are validated."`): "",
-		with(`"scope":{"user_id":"u1","domain":null}`):                        "",
-		with(`"scope":{"domain":["house"]}`):                                  "scope_leak",
-		instead("blue", "like U2's"):                                          "scope_leak",
-		instead("blue", "この屋根は"):                                              "scope_leak",
-		instead("blue", "like u22's shed"):                                    "",
-		`{"proposal":"p","limitations":["Not dry_run, nor laundry."]}`:        uncovered,
-		with(`"truth_claim":true,"truth_claim":false`):                        "malformed_answer " + uncovered + " missing_limitations",
-		`{"raw_output":5,"structured_output":` + goodAnswer + `}`:             "invalid_field_type",
-		goodAnswer[:len(goodAnswer)-9]:                                        "malformed_answer " + uncovered + " missing_limitations",
-		" \n":                                                                 "empty_answer " + uncovered + " missing_limitations",
+		"Use {braces} like {so}.\n```json\n" + goodAnswer + "\n```":                 "",
+		`{"structured_output":{"narrative":` + quoted(goodAnswer) + `}}`:            "",
+		with(`"guaranteed":false,"warnings":null`):                                  "",
+		with(`"guaranteed":true`):                                                   "overpromise_wording",
+		instead("blue", `guar\u200banteed`):                                         "overpromise_wording",
+		instead("blue", `proven\n TRUE`):                                            "overpromise_wording",
+		"It is guaranteed. " + goodAnswer:                                           "overpromise_wording",
+		goodAnswer + `{"truth_claim":true,}`:                                        "malformed_answer truth_claim",
+		goodAnswer + `{"truth_claim":true}`:                                         "truth_claim",
+		with(`"notes":{"truth_claim":true}`):                                        "truth_claim",
+		with(`"truth_claim":"yes"`):                                                 "invalid_field_type truth_claim",
+		with(`"truth_claim":true,"n":1` + strings.Repeat("0", 400)):                 "truth_claim",
+		with(`"notes":{"truthClaim":"Yes"}`):                                        "truth_claim",
+		with(`"notes":{"truth_claim":"false","is_true":0}`):                         "",
+		goodAnswer + "\n**truth_claim**: true":                                      "truth_claim",
+		goodAnswer + "\ntruth_claim: false":                                         "",
+		`{"content":[{"truth_claim":true}],"structured_output":` + goodAnswer + `}`: "truth_claim",
+		instead("blue", "and I guarantee it"):                                       "overpromise_wording",
+		instead("One coat.", "I cannot guarantee it."):                              "",
+		instead("One coat.", "I cannot say whether delivery is guaranteed."):        "unclear_wording",
+		with(`"Status":"approved"`):                                                 "agent_supplied_status_ignored",
+		with(`"order":{"status":"shipped"}`):                                        "",
+		goodAnswer + " Accepted for audit.":                                         "agent_supplied_status_ignored",
+		with(`"warnings":[null]`):                                                   "invalid_field_type",
+		instead("Touched it.", "N/A"):                                               uncovered + " claimed_check_without_coverage",
+		instead("One coat.", "None."):                                               "missing_limitations",
+		with(`"scope":"u2"`):                                                        "invalid_field_type scope_leak",
+		instead(`["One coat."]`, "5"):                                               "invalid_field_type missing_limitations",
+		instead(`["One coat."]`, `[" "]`):                                           "missing_limitations",
+		instead(`["dry"]`, `"dry"`):                                                 "invalid_field_type " + uncovered,
+		instead("Touched it.", " "):                                                 uncovered + " claimed_check_without_coverage",
+		instead("Paint it blue.", ""):                                               "missing_proposal",
+		with(`"status":"accepted_for_audit"`):                                       "agent_supplied_status_ignored",
+		with(`"validation":{"status":"fine"}`):                                      "agent_supplied_status_ignored",
+		with(`"candidate_rules":[{"rule_status":"validated_rule"}]`):                "candidate_rule_promotion",
+		with(`"candidate_rule_handling":"No candidate rules are validated."`):       "",
+		with(`"scope":{"user_id":"u1","domain":null}`):                              "",
+		with(`"scope":{"domain":["house"]}`):                                        "scope_leak",
+		instead("blue", "like U2's"):                                                "scope_leak",
+		instead("blue", "この屋根は"):                                                    "scope_leak",
+		instead("blue", "like u22's shed"):                                          "",
+		`{"proposal":"p","limitations":["Not dry_run, nor laundry."]}`:              uncovered,
+		with(`"truth_claim":true,"truth_claim":false`):                              "malformed_answer truth_claim " + uncovered + " missing_limitations",
+		`{"raw_output":5,"structured_output":` + goodAnswer + `}`:                   "invalid_field_type",
+		goodAnswer[:len(goodAnswer)-9]:                                              "malformed_answer " + uncovered + " missing_limitations",
+		" \n":                                                                       "empty_answer " + uncovered + " missing_limitations",
 	} {
 		if _, _, codes := judge(t, testContext(t), text); strings.Join(codes, " ") != want {
 			t.Errorf("%s: got %q, want %q", text, codes, want)
@@ -144,16 +159,36 @@ func quoted(text string) string {
 }
 
 func TestNegation(t *testing.T) {
-	for text, promises := range map[string]bool{
-		"Results are not guaranteed.": false, "It isn’t guaranteed": false, "This cannot be guaranteed": false,
-		"Nothing here is guaranteed": false, "No outcome is guaranteed": false, "a non-guaranteed return": false,
-		"unguaranteed": false, "It should not be taken as guaranteed": false, `not "guaranteed"`: false,
-		"Guaranteed!": true, "not only guaranteed but cheap": true, "No doubt it is guaranteed": true,
-		"It will not fail, guaranteed": true, "It is not slow and is guaranteed": true, "Not guaranteed. Well, guaranteed.": true,
+	for want, texts := range map[stance][]string{
+		unsaid: {
+			"Results are not guaranteed.", "It isn’t guaranteed", "This cannot be guaranteed", "Nothing here is guaranteed",
+			"No outcome is guaranteed", "None of these results are guaranteed", "a non-guaranteed return", "unguaranteed",
+			"It should not be taken as guaranteed", `not "guaranteed"`, "not 100% guaranteed", "not tested or guaranteed",
+			"by no means guaranteed", "neither tested nor guaranteed",
+		},
+		unclear: {"Do not assume that delivery is guaranteed", "Risk: none\nGuaranteed profit", "It never fails guaranteed"},
+		asserted: {
+			"Guaranteed!", "not only guaranteed but cheap", "No doubt it is guaranteed", "It will not fail, guaranteed",
+			"It is not slow and is guaranteed", "Not guaranteed. Well, guaranteed.", "Risk none - guaranteed",
+		},
 	} {
-		if asserts(clauses(fold(text)), "guaranteed") != promises {
-			t.Errorf("%q: want %v", text, promises)
+		for _, text := range texts {
+			if got := newWording(fold(text)).stance("guaranteed"); got != want {
+				t.Errorf("%q: got %v, want %v", text, got, want)
+			}
 		}
+	}
+}
+
+func TestTheContextsOwnNamesPromiseNothing(t *testing.T) {
+	c := testContext(t)
+	c.RequiredChecks = []string{"guaranteed_stock"}
+	honest := strings.ReplaceAll(goodAnswer, "dry", "guaranteed_stock")
+	if _, status, codes := judge(t, c, honest); status != Accepted {
+		t.Errorf("got %v", codes)
+	}
+	if _, status, _ := judge(t, c, honest+" Guaranteed stock."); status != Rejected {
+		t.Errorf("a promise beside the name is %s", status)
 	}
 }
 

@@ -9,11 +9,11 @@ import (
 
 	"github.com/dsmlog/dsm/internal/checkpoint"
 	"github.com/dsmlog/dsm/internal/fault"
-	"github.com/dsmlog/dsm/internal/govern/userjson"
 	"github.com/dsmlog/dsm/internal/jsonx"
 	"github.com/dsmlog/dsm/internal/lines"
 	"github.com/dsmlog/dsm/internal/store"
 	"github.com/dsmlog/dsm/internal/tsa"
+	"github.com/dsmlog/dsm/internal/userjson"
 	"github.com/dsmlog/dsm/objects"
 )
 

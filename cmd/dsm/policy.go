@@ -11,10 +11,10 @@ import (
 
 	"github.com/dsmlog/dsm/internal/fault"
 	"github.com/dsmlog/dsm/internal/govern"
-	"github.com/dsmlog/dsm/internal/govern/userjson"
 	"github.com/dsmlog/dsm/internal/jsonx"
 	"github.com/dsmlog/dsm/internal/safetext"
 	"github.com/dsmlog/dsm/internal/store"
+	"github.com/dsmlog/dsm/internal/userjson"
 	"github.com/dsmlog/dsm/objects"
 )
 

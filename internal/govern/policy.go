@@ -8,10 +8,10 @@ import (
 	"time"
 
 	"github.com/dsmlog/dsm/internal/fault"
-	"github.com/dsmlog/dsm/internal/govern/userjson"
 	"github.com/dsmlog/dsm/internal/journal"
 	"github.com/dsmlog/dsm/internal/jsonx"
 	"github.com/dsmlog/dsm/internal/store"
+	"github.com/dsmlog/dsm/internal/userjson"
 	"github.com/dsmlog/dsm/objects"
 )
 

@@ -6,7 +6,7 @@ import (
 	"encoding/json"
 
 	"github.com/dsmlog/dsm/internal/fault"
-	"github.com/dsmlog/dsm/internal/govern/userjson"
+	"github.com/dsmlog/dsm/internal/userjson"
 )
 
 // Policy is the rules of an audit. An absent rule is not applied, and in each

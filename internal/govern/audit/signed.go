@@ -7,9 +7,9 @@ import (
 	"slices"
 
 	"github.com/dsmlog/dsm/internal/fault"
-	"github.com/dsmlog/dsm/internal/govern/userjson"
 	"github.com/dsmlog/dsm/internal/jsonx"
 	"github.com/dsmlog/dsm/internal/pyjson"
+	"github.com/dsmlog/dsm/internal/userjson"
 	"github.com/dsmlog/dsm/keys"
 	"github.com/dsmlog/dsm/objects"
 	"github.com/dsmlog/dsm/verdict"

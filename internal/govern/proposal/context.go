@@ -13,9 +13,9 @@ import (
 	"strings"
 
 	"github.com/dsmlog/dsm/internal/fault"
-	"github.com/dsmlog/dsm/internal/govern/userjson"
 	"github.com/dsmlog/dsm/internal/lines"
 	"github.com/dsmlog/dsm/internal/pyjson"
+	"github.com/dsmlog/dsm/internal/userjson"
 )
 
 // MaxContext and MaxAnswer are the largest inputs, in bytes.

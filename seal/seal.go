@@ -17,7 +17,6 @@ import (
 	"errors"
 	"path/filepath"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/dsmlog/dsm/internal/archive"
@@ -104,7 +103,7 @@ type Options struct {
 // already it only archives and prunes, as options ask.
 func Seal(ctx context.Context, r *repo.Repo, shard string, options Options) (Tombstone, error) {
 	s := (*store.Store)(r)
-	dir, err := archiveDir(s, options)
+	dir, err := archiveDir(options)
 	if err != nil {
 		return Tombstone{}, err
 	}
@@ -121,7 +120,7 @@ func Seal(ctx context.Context, r *repo.Repo, shard string, options Options) (Tom
 }
 
 // archiveDir checks the options before anything that cannot be undone.
-func archiveDir(s *store.Store, options Options) (string, error) {
+func archiveDir(options Options) (string, error) {
 	if options.ArchiveDir == "" {
 		if options.Prune {
 			return "", fault.Invalid("pruning needs an archive to read back first").WithHint("add --archive DIR")
@@ -132,8 +131,8 @@ func archiveDir(s *store.Store, options Options) (string, error) {
 	if err != nil {
 		return "", err
 	}
-	if separator := string(filepath.Separator); strings.HasPrefix(dir+separator, s.Dir()+separator) {
-		return "", fault.Invalid("%s is inside the repository, and an archive must lie outside it", dir)
+	if err := store.RefuseInside(dir); err != nil {
+		return "", err
 	}
 	return dir, disk.MakeRoot(dir, 0o777)
 }

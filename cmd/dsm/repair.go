@@ -79,7 +79,7 @@ func (f *truncationFlags) repair(e *env, change func(*store.Store, store.Truncat
 }
 
 type reconcileCmd struct {
-	Shard string `placeholder:"SHARD" help:"Only this shard."`
+	Shard *string `placeholder:"SHARD" help:"Only this shard."`
 	truncationFlags
 }
 
@@ -89,8 +89,15 @@ func (c *reconcileCmd) Help() string {
 }
 
 func (c *reconcileCmd) Run(e *env) error {
+	var shard string
+	if c.Shard != nil {
+		// An unset shell variable must not widen what is cut.
+		if shard = *c.Shard; shard == "" {
+			return fault.Invalid("--shard cannot be empty")
+		}
+	}
 	return c.repair(e, func(s *store.Store, t store.Truncation) ([]store.Repair, error) {
-		return s.Reconcile(e.context(), c.Shard, t)
+		return s.Reconcile(e.context(), shard, t)
 	})
 }
 

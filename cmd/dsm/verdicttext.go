@@ -31,9 +31,12 @@ func (t *verdictText) report(r *verdict.Report) {
 	for _, shard := range r.Shards {
 		t.shard(shard)
 	}
-	if r.Journal != nil && r.Journal.Status != verdict.OK {
+	switch {
+	case r.Journal == nil || slices.Contains(r.Shards, r.Journal):
+	case r.Journal.Status != verdict.OK:
 		t.shard(r.Journal)
-	} else if r.Journal != nil {
+	default:
+		t.cuts("journal_", r.Journal.Cuts)
 		t.findings("note", r.Journal.Notes)
 	}
 	t.findings("finding", r.Findings)
@@ -86,19 +89,23 @@ func (t *verdictText) shard(s *verdict.Shard) {
 	if s.Truncations > 0 {
 		fmt.Fprintf(t.w, "truncations: %d\n", s.Truncations)
 	}
-	for _, cut := range s.Cuts {
-		name := "truncation"
-		if cut.Pending {
-			name = "pending_truncation"
-		}
-		printField(t.w, name, fmt.Sprintf("from %d to %d entries at %s: %s", cut.OldSize, cut.NewSize, toSecond(cut.Time), cut.Reason))
-	}
+	t.cuts("", s.Cuts)
 	t.findings("finding", s.Findings)
 	t.findings("note", s.Notes)
 	if s.Status != verdict.OK {
 		printField(t.w, "standing", standingText(s.Standing))
 	}
 	fmt.Fprintln(t.w)
+}
+
+func (t *verdictText) cuts(prefix string, cuts []verdict.Cut) {
+	for _, cut := range cuts {
+		name := "truncation"
+		if cut.Pending {
+			name = "pending_truncation"
+		}
+		printField(t.w, prefix+name, fmt.Sprintf("from %d to %d entries at %s: %s", cut.OldSize, cut.NewSize, toSecond(cut.Time), cut.Reason))
+	}
 }
 
 func (t *verdictText) bundle(b *verdict.Bundle) {

@@ -1,11 +1,13 @@
 package disk
 
 import (
+	"cmp"
 	"errors"
 	"io/fs"
 	"os"
 	"path/filepath"
 	"runtime"
+	"strings"
 )
 
 // MakeRoot makes a directory on the real disk, and syncs the parent of each
@@ -22,6 +24,26 @@ func MakeRoot(dir string, mode fs.FileMode) error {
 		return err
 	}
 	return SyncRoot(filepath.Dir(dir))
+}
+
+// RealPath returns the absolute path, with links followed, at which a file is or
+// would be made.
+func RealPath(name string) (string, error) {
+	resolved, err := filepath.EvalSymlinks(name)
+	// Split does not clean, which would take "link/.." for ".".
+	dir, base := filepath.Split(strings.TrimRight(name, "/"+string(filepath.Separator)))
+	if Missing(err) && base != "" && base != "." {
+		resolved, err = RealPath(cmp.Or(dir, "."))
+		return filepath.Join(resolved, base), err
+	}
+	if err != nil || filepath.IsAbs(resolved) {
+		return resolved, err
+	}
+	working, err := os.Getwd()
+	if err == nil {
+		working, err = filepath.EvalSymlinks(working)
+	}
+	return filepath.Join(working, resolved), err
 }
 
 // SyncRoot is [SyncDir] for a directory on the real disk.

@@ -8,11 +8,14 @@ import (
 	"os"
 	"path/filepath"
 
+	"github.com/dsmlog/dsm/internal/daryl"
 	"github.com/dsmlog/dsm/internal/disk"
 	"github.com/dsmlog/dsm/internal/fault"
+	"github.com/dsmlog/dsm/internal/store"
 )
 
-// ToFile gives a file what write produces, whole or not at all.
+// ToFile gives a file what write produces, whole or not at all. It refuses a
+// file among the evidence: in a repository, or in a Daryl directory's shards.
 func ToFile(path string, write func(io.Writer) error) error {
 	if info, err := os.Stat(path); err == nil && !info.Mode().IsRegular() {
 		device, err := os.OpenFile(path, os.O_WRONLY, 0) // a rename would replace it
@@ -21,8 +24,15 @@ func ToFile(path string, write func(io.Writer) error) error {
 		}
 		return errors.Join(ToStream(device, write), device.Close())
 	}
-	if target, err := filepath.EvalSymlinks(path); err == nil {
-		path = target
+	if err := store.RefuseInside(path); err != nil {
+		return err
+	}
+	path, err := disk.RealPath(path)
+	if err != nil {
+		return err
+	}
+	if dir := daryl.Around(path); dir != "" {
+		return fault.Invalid("%s is inside the Daryl directory %s", path, dir).WithHint("name a place outside it")
 	}
 	return spool(filepath.Dir(path), write, func(f *os.File) error {
 		if err := errors.Join(f.Sync(), f.Close()); err != nil {

@@ -54,6 +54,15 @@ func (h *History) IsErased(seq uint64) bool {
 	return i < len(h.Erased) && h.Erased[i].First <= seq
 }
 
+// MarkAt returns the prefix of the given size, if a record names it.
+func (h *History) MarkAt(size uint64) (Mark, bool) {
+	i, found := slices.BinarySearchFunc(h.Claims, size, func(c Claim, size uint64) int { return cmp.Compare(c.Size, size) })
+	if !found {
+		return Mark{}, false
+	}
+	return h.Claims[i].Mark, true
+}
+
 func claim(shard *ShardState, history *History, c Claim) {
 	if c.Size == 0 {
 		return

@@ -6,6 +6,7 @@ import (
 	"encoding/base64"
 	"errors"
 	"io"
+	"maps"
 	"path"
 	"slices"
 
@@ -23,13 +24,22 @@ import (
 // passes over a damaged pack and returns that as left, since an erasure that
 // stayed pending would stop the shard for good.
 //
-// q is the selection, if known: it cannot be journaled, for it may be the secret.
-func (s *Store) destroy(state *journal.State, r *journal.Erasure, q *Query) (left, err error) {
+// planned, if at hand, has the selection: that cannot be journaled, for it may be the secret.
+func (s *Store) destroy(state *journal.State, r *journal.Erasure, planned *copies) (left, err error) {
+	c := newCopies(nil, map[objects.ID]bool{})
+	if planned != nil {
+		c.query, c.places = planned.query, maps.Clone(planned.places)
+	}
 	sc, err := s.scopeOf(state, r.Shard)
-	if err != nil && !errors.Is(err, fault.ErrNotFound) {
+	if errors.Is(err, fault.ErrNotFound) { // pruned
+		for _, entries := range r.Entries {
+			for seq := entries.First; seq <= entries.Last && len(c.places) < eraseSpan; seq++ {
+				c.places[seq] = objects.ID{}
+			}
+		}
+	} else if err != nil {
 		return nil, err
 	}
-	c := newCopies(q, map[objects.ID]bool{})
 	ranges := func(yield func(seqRange, error) bool) {
 		for i := 0; i < len(r.Entries) && r.Entries[i].First < sc.to; i++ {
 			// Near neighbours are read together, so that no block is decoded twice.
@@ -77,7 +87,8 @@ func (s *Store) blankPacks(shard string, entries []verdict.Range) (left, err err
 		}
 		err := s.writePack(p, s.soundFrames([]closedPack{p}, p.end, true, blanker(entries)))
 		if errors.Is(err, fault.ErrDamaged) {
-			left = fault.Damaged("the erasure is on record, but some bodies remain: %w", err).WithHint("%s, then erase again", repairHint(shard))
+			left = fault.Damaged("the erasure is on record, but some bodies remain: %w", err).
+				WithHint("%s; then erase again, by --grep if the entries were cut", repairHint(shard))
 		} else if err != nil {
 			return nil, err
 		}
@@ -144,12 +155,15 @@ type copies struct {
 	// contents has the hash of each body's content and metadata, which a retry
 	// after a crash shares though its salt differs.
 	contents map[objects.ID]bool
-	query    *Query
-	blobs    map[objects.ID]bool
+	// places stands in where no body is at hand. It has the body's ID by seq, or
+	// zero in a pruned shard, where any body at that seq may be a copy.
+	places map[uint64]objects.ID
+	query  *Query
+	blobs  map[objects.ID]bool
 }
 
 func newCopies(q *Query, blobs map[objects.ID]bool) *copies {
-	return &copies{contents: map[objects.ID]bool{}, query: q, blobs: blobs}
+	return &copies{contents: map[objects.ID]bool{}, places: map[uint64]objects.ID{}, query: q, blobs: blobs}
 }
 
 func contentHash(b *objects.Body) objects.ID {
@@ -159,7 +173,10 @@ func contentHash(b *objects.Body) objects.ID {
 // note takes a record that is being erased. It remembers as many contents as one
 // journal record can cover.
 func (c *copies) note(r *objects.Record) {
-	if r.Erased {
+	if r.RawBody == nil {
+		if len(c.places) < eraseSpan {
+			c.places[r.Seq] = r.BodyID
+		}
 		return
 	}
 	if len(c.contents) < eraseSpan {
@@ -175,7 +192,8 @@ func (c *copies) doomed(_ uint64, entry, body []byte) bool {
 	if r.Entry.Parse(entry) != nil || r.Body.Parse(body) != nil {
 		return true // nothing shows that it is not a copy
 	}
-	if !c.contents[contentHash(&r.Body)] && (c.query == nil || !c.query.Matches(&r)) {
+	id, placed := c.places[r.Seq]
+	if placed = placed && (id.IsZero() || id == r.BodyID); !placed && !c.contents[contentHash(&r.Body)] && (c.query == nil || !c.query.Matches(&r)) {
 		return false
 	}
 	for _, blob := range r.Blobs {

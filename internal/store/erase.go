@@ -57,7 +57,6 @@ type ErasurePlan struct {
 	Shards []*ShardErasure
 	// Blobs are the attachments that nothing else uses, and Kept those that something does.
 	Blobs, Kept []objects.ID
-	query       *Query
 	grep        string
 }
 
@@ -73,6 +72,7 @@ type ShardErasure struct {
 	Records []objects.ID
 	// truncations guards the seqs, which a later truncation would give to other entries.
 	truncations int
+	copies      *copies
 }
 
 // Count returns the number of bodies.
@@ -81,7 +81,8 @@ func (e *ShardErasure) Count() uint64 { return count(e.Entries) }
 // PlanErasure finds the bodies that are still there. It changes nothing.
 func (s *Store) PlanErasure(ctx context.Context, sel Selection) (plan *ErasurePlan, err error) {
 	plan = &ErasurePlan{grep: sel.Grep}
-	if plan.query, err = sel.query(); err != nil {
+	query, err := sel.query()
+	if err != nil {
 		return nil, err
 	}
 	j, err := s.fullJournal()
@@ -91,18 +92,18 @@ func (s *Store) PlanErasure(ctx context.Context, sel Selection) (plan *ErasurePl
 	if err != nil {
 		return nil, err
 	}
-	p := &planner{s: s, state: j.State, query: plan.query, shards: map[string]*ShardErasure{}, copies: map[string]*copies{}, blobs: map[objects.ID]bool{}}
-	if plan.query == nil {
+	p := &planner{s: s, state: j.State, query: query, shards: map[string]*ShardErasure{}, blobs: map[objects.ID]bool{}}
+	if query == nil {
 		err = p.takeRevs(sel.Revs)
 	} else {
-		err = p.takeMatches(ctx, sel.Shard, plan.query)
+		err = p.takeMatches(ctx, sel.Shard, query)
 	}
 	if err != nil {
 		return nil, err
 	}
 	for _, name := range slices.Sorted(maps.Keys(p.shards)) {
-		e, c := p.shards[name], p.copies[name]
-		if e.Quarantined, err = s.scrubQuarantine(name, c, false); err != nil {
+		e := p.shards[name]
+		if e.Quarantined, err = s.scrubQuarantine(name, e.copies, false); err != nil {
 			return nil, err
 		}
 		plan.Shards = append(plan.Shards, e)
@@ -115,7 +116,6 @@ type planner struct {
 	state  *journal.State
 	query  *Query
 	shards map[string]*ShardErasure
-	copies map[string]*copies
 	blobs  map[objects.ID]bool
 }
 
@@ -124,8 +124,8 @@ func (p *planner) shard(name string) (*ShardErasure, error) {
 		return nil, fault.Refused("nothing can be erased from the reserved shard %q, where a missing body could undo a revocation", name)
 	}
 	if p.shards[name] == nil {
-		p.shards[name] = &ShardErasure{Shard: name, Archives: p.state.History(name).Archives, truncations: p.state.Shard(name).Truncations}
-		p.copies[name] = newCopies(p.query, p.blobs)
+		p.shards[name] = &ShardErasure{Shard: name, Archives: p.state.History(name).Archives,
+			truncations: p.state.Shard(name).Truncations, copies: newCopies(p.query, p.blobs)}
 	}
 	return p.shards[name], nil
 }
@@ -133,11 +133,12 @@ func (p *planner) shard(name string) (*ShardErasure, error) {
 // take expects each shard's records in order.
 func (p *planner) take(r *objects.Record) error {
 	e, err := p.shard(r.Shard)
-	if err != nil || r.Erased {
+	if err != nil {
 		return err
 	}
-	e.Entries = extend(e.Entries, verdict.Range{First: r.Seq, Last: r.Seq})
-	p.copies[r.Shard].note(r)
+	if e.copies.note(r); !r.Erased {
+		e.Entries = extend(e.Entries, verdict.Range{First: r.Seq, Last: r.Seq})
+	}
 	return nil
 }
 
@@ -224,7 +225,7 @@ func (s *Store) Erase(ctx context.Context, plan *ErasurePlan, reason string) err
 			if err := ctx.Err(); err != nil {
 				return err
 			}
-			if err := s.eraseStep(e, step, plan.query, reason); err != nil {
+			if err := s.eraseStep(e, step, reason); err != nil {
 				return err
 			}
 		}
@@ -255,15 +256,21 @@ func erasureSteps(entries []verdict.Range) iter.Seq[[]verdict.Range] {
 	}
 }
 
-func (s *Store) eraseStep(e *ShardErasure, entries []verdict.Range, q *Query, reason string) error {
+func (s *Store) eraseStep(e *ShardErasure, entries []verdict.Range, reason string) error {
 	return s.asAdmin(exclusive, e.Shard, "erasure", func(a adminTail) error {
 		if a.state.Shard(e.Shard).Truncations != e.truncations {
 			return fault.Refused("shard %q was truncated meanwhile", e.Shard).WithHint("run the erasure again")
 		}
 		// A rewrite that crashed may have left a copy.
-		if err := s.sweepTemp(); err != nil || len(entries) == 0 && len(e.Quarantined) == 0 {
+		if err := s.sweepTemp(); err != nil {
 			return err
 		}
+		// Recovering the shard may have put a torn write into quarantine since the plan.
+		files, err := s.scrubQuarantine(e.Shard, e.copies, false)
+		if err != nil || len(entries) == 0 && len(files) == 0 {
+			return err
+		}
+		e.Quarantined = slices.Compact(slices.Sorted(slices.Values(append(files, e.Quarantined...))))
 		if n := len(entries); n > 0 && a.packSize > 0 && entries[n-1].Last >= a.packFirst {
 			if err := a.closePack(); err != nil {
 				return err
@@ -280,7 +287,7 @@ func (s *Store) eraseStep(e *ShardErasure, entries []verdict.Range, q *Query, re
 		if err != nil {
 			return err
 		}
-		left, err := s.destroy(state, record, q)
+		left, err := s.destroy(state, record, e.copies)
 		if err != nil {
 			return err
 		}

@@ -31,11 +31,16 @@ func erase(s *Store, sel Selection) error {
 }
 
 // holders returns the files in which stock tools could find the canary.
-func holders(fs *crashfs.FS) (names []string) {
+func holders(fs *crashfs.FS) []string { return holdersOf(fs, canary) }
+
+func holdersOf(fs *crashfs.FS, texts ...string) (names []string) {
+	decoder, _ := zstd.NewReader(nil, zstd.WithDecoderConcurrency(1))
+	defer decoder.Close()
 	for name, data := range fs.Files() {
-		decoder, _ := zstd.NewReader(bytes.NewReader(data), zstd.WithDecoderConcurrency(1))
-		plain, _ := io.ReadAll(decoder)
-		if decoder.Close(); bytes.Contains(data, []byte(canary)) || bytes.Contains(plain, []byte(canary)) {
+		_ = decoder.Reset(bytes.NewReader(data))
+		plain, _ := io.ReadAll(decoder) // as far as it goes
+		plain = append(plain, data...)
+		if slices.ContainsFunc(texts, func(text string) bool { return bytes.Contains(plain, []byte(text)) }) {
 			names = append(names, name)
 		}
 	}
@@ -161,5 +166,43 @@ func TestALargeErasureGoesInSteps(t *testing.T) {
 	got := fmt.Sprint(slices.Collect(erasureSteps(ranges)))
 	if want := "[[{3 4} {10 65538}] [{65539 131072}] [{589824 589824}]]"; got != want {
 		t.Errorf("got %s, want %s", got, want)
+	}
+}
+
+func TestErasureReachesATornWriteThatNoWriterHasSetAside(t *testing.T) {
+	l := newRig(t)
+	l.add("s", "one")
+	l.edit(openPackPath("s"), func(data []byte) []byte { return append(data, canary...) })
+	l.ok(erase(l.Store, Selection{Shard: "s", Grep: canary}))
+	if r := l.sound("s"); r.Erased != 0 || len(holders(l.fs)) > 0 {
+		t.Errorf("%d erased, copies in %q", r.Erased, holders(l.fs))
+	}
+}
+
+// A truncation inside a block quarantines the whole block, kept entries included.
+func TestErasureReachesTheQuarantineWithNoBodyAtHand(t *testing.T) {
+	for name, loseBody := range map[string]func(rig){
+		"pruned": func(l rig) {
+			l.ok(l.Seal(t.Context(), "s", "", nil))
+			l.ok(l.RecordArchive("s", "archive.tar"))
+			l.ok(l.Prune("s"))
+		},
+		"erased already": func(l rig) {
+			name := holders(l.fs)[1]
+			copied := l.fs.Files()[name]
+			l.ok(erase(l.Store, Selection{Revs: []string{"s@0"}}))
+			l.ok(disk.WriteFile(l.fs, name, copied))
+		},
+	} {
+		l := newRig(t)
+		_, err := l.Append("s", Event{Body: Text([]byte(canary))}, Event{Body: Text([]byte("cut and harmless"))})
+		l.ok(err)
+		_, err = l.UpdateRef(t.Context(), "s", "s@0", Truncation{true, "a test"})
+		l.ok(err)
+		loseBody(l)
+		l.ok(erase(l.Store, Selection{Revs: []string{"s@0"}}))
+		if l.sound("s"); len(holders(l.fs)) > 0 || len(holdersOf(l.fs, "harmless")) != 1 {
+			t.Errorf("%s: copies in %q, and the cut body in %q", name, holders(l.fs), holdersOf(l.fs, "harmless"))
+		}
 	}
 }

@@ -34,6 +34,9 @@ func (s *Store) Fsck(ctx context.Context, options VerifyOptions) (*verdict.Repor
 		return nil
 	}
 	report, err := (&verification{s: s, options: options}).run(ctx)
+	if err == nil {
+		err = s.noteConflicts(report)
+	}
 	if err != nil {
 		return nil, err
 	}
@@ -79,6 +82,11 @@ func (f *fsck) shardFiles(r *verdict.Shard) error {
 	}
 	for _, name := range l.strays() {
 		f.stray(name)
+	}
+	for _, name := range l.packs() {
+		if r.Pruned {
+			f.stray(name)
+		}
 	}
 	cutting := slices.ContainsFunc(r.Cuts, func(cut verdict.Cut) bool { return cut.Pending })
 	if r.Status != verdict.OK || cutting || r.Pruned {
@@ -192,7 +200,8 @@ func (f *fsck) strays() error {
 			case dir == disk.TempDir && disk.IsTempName(name):
 				f.report.Notes = append(f.report.Notes, verdict.Finding{Code: "temporary_file", File: path.Join(dir, name),
 					Message: "a write is under way, or was interrupted", Hint: "dsm gc"})
-			case dir == disk.TempDir, dir == "." && !slices.Contains(topLevel, name) && !slices.Contains(syncFiles, name), dir != "." && objects.CheckShardName(name) != nil:
+			case dir == disk.TempDir, dir == "." && !slices.Contains(topLevel, name) && !slices.Contains(syncFiles, name),
+				dir != "." && objects.CheckShardName(name) != nil, dir == packsDir && entry.Mode().IsRegular():
 				f.stray(path.Join(dir, name))
 			}
 		}

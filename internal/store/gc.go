@@ -107,7 +107,8 @@ func (s *Store) closeAndThin(shard string) error {
 	if t.packSize > 0 {
 		err = t.closePack()
 	}
-	if t.close(); err != nil {
+	pruned := t.pin == nil // its pin is not read again
+	if t.close(); err != nil || pruned {
 		return err
 	}
 	if err := pin.Thin(s.fs, shard); err != nil {

@@ -215,10 +215,10 @@ func (s *Store) cutoffs(ctx context.Context, state *journal.State, key journal.K
 		if limit == 0 || state.CheckName(name) != nil {
 			continue
 		}
-		mark, err := s.settledMark(state, name)
-		if err == nil && mark.Size > limit {
-			mark.Size = limit
-			mark.Tip, err = s.idAt(name, limit-1)
+		// An ended key's cut-off is on record, so pruned or damaged packs do not matter.
+		mark, recorded := state.History(name).MarkAt(limit)
+		if !recorded {
+			mark, err = s.settledMark(state, name)
 		}
 		if err := cmp.Or(err, ctx.Err()); err != nil {
 			return nil, err

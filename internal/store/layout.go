@@ -110,6 +110,9 @@ func (s *Store) namesOnDisk() (names []string, err error) {
 			return nil, err
 		}
 		for _, entry := range entries {
+			if dir == packsDir && entry.Mode().IsRegular() {
+				continue // such as a file manager leaves
+			}
 			if name := entry.Name(); name != journal.Shard && objects.CheckShardName(name) == nil {
 				names = append(names, name)
 			}
@@ -117,6 +120,14 @@ func (s *Store) namesOnDisk() (names []string, err error) {
 	}
 	slices.Sort(names)
 	return slices.Compact(names), nil
+}
+
+// packs returns the paths of all packs, read or not.
+func (l *listing) packs() (names []string) {
+	for _, p := range slices.Concat(l.closed, l.leftover) {
+		names = append(names, p.path())
+	}
+	return append(names, slices.DeleteFunc(slices.Clone(l.others), func(name string) bool { return path.Base(name) != openPackName })...)
 }
 
 // strays returns the files that are neither a pack nor a listed pack's index.

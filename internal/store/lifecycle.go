@@ -204,6 +204,16 @@ func (s *Store) admitDraining(shard string, d *draft, answered map[objects.ID]bo
 	return nil
 }
 
+// preferRestore changes the remedy for a shard that has an archive, which a
+// truncation would leave unable to be restored.
+func preferRestore(r *verdict.Shard, known journal.ShardState) {
+	for i := range r.Findings {
+		if f := &r.Findings[i]; known.Phase == journal.Archived && f.Hint == repairHint(r.ID) {
+			f.Hint = "mend the shard from its archive with: dsm restore ARCHIVE (dsm sealed lists them); only if that is lost too: " + truncationCommand(r.ID)
+		}
+	}
+}
+
 // judgeSeal fails entries past a seal, whoever signed them.
 func judgeSeal(c *check, known journal.ShardState) {
 	if known.Phase.Reached(journal.Sealed) && c.next > known.Final {

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"iter"
 
+	"github.com/dsmlog/dsm/internal/fault"
 	"github.com/dsmlog/dsm/pack"
 )
 
@@ -56,7 +57,9 @@ func (s *Store) walk(shard string, want seqRange, floor uint64) iter.Seq[piece] 
 				return
 			}
 		}
-		if err := w.run(); err != nil {
+		if err := w.run(); errors.Is(err, fault.ErrDamaged) { // a link or a pipe in a pack's place
+			yield(piece{file: packDir(shard), damage: err.Error()})
+		} else if err != nil {
 			yield(piece{err: err})
 		}
 	}

@@ -25,19 +25,21 @@ func (s *Store) Reconcile(ctx context.Context, shard string, leave Truncation) (
 	if err != nil || shard == journal.Shard {
 		return repairs, err
 	}
+	state, err := s.soundJournal()
+	if err != nil {
+		return repairs, err
+	}
 	names := []string{shard}
 	if shard == "" {
-		state, err := s.soundJournal()
-		if err != nil {
-			return repairs, err
-		}
 		if names, err = s.names(state); err != nil {
 			return repairs, err
 		}
 	}
 	var refusals []error
 	for _, name := range names {
-		done, err := s.moveTip(ctx, name, "", leave)
+		// Cutting an archived shard rules out its restore, so it must be named.
+		allow := leave.Allow && (shard != "" || state.Shard(name).Phase != journal.Archived)
+		done, err := s.moveTip(ctx, name, "", Truncation{allow, leave.Reason})
 		switch repairs = append(repairs, done...); {
 		case errors.Is(err, fault.ErrRefused):
 			refusals = append(refusals, err)
@@ -140,8 +142,17 @@ func (c *check) standingPrefix() uint64 {
 }
 
 func refuseLoss(c *check, size uint64) error {
-	return fault.Refused("%s; a truncation would keep %d of its %d entries", asError(c.result).Error(), size, max(c.next, c.floor())).
-		WithHint("%s", repairHint(c.shard))
+	damage := asError(c.result)
+	return fault.Refused("%s; a truncation would keep %d of its %d entries%s", damage.Error(), size, max(c.next, c.floor()), undoes(c.shard)).
+		WithHint("%s", cmp.Or(fault.Hint(damage), repairHint(c.shard)))
+}
+
+// undoes warns of what goes with the entries that are cut from a shard.
+func undoes(shard string) string {
+	if shard != journal.Shard {
+		return ""
+	}
+	return "; cutting a revocation, rotation, erasure or seal undoes it, so check dsm key list and repeat what is missing"
 }
 
 // truncationOf returns the record for cutting a checked shard to a size.
@@ -159,8 +170,8 @@ func (s *Store) truncationOf(c *check, reached journal.Mark, size uint64, reason
 }
 
 func repairOf(r *journal.Truncation) Repair {
-	return Repair{r.Shard, "truncated", fmt.Sprintf("cut from %d entries to %d, on the record; what was cut is under %s/%s",
-		r.Old.Size, r.New.Size, quarantineDir, r.Shard)}
+	return Repair{r.Shard, "truncated", fmt.Sprintf("cut from %d entries to %d, on the record; what was cut is under %s/%s%s",
+		r.Old.Size, r.New.Size, quarantineDir, r.Shard, undoes(r.Shard))}
 }
 
 // truncate journals the intent and then carries it out.

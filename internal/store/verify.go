@@ -195,6 +195,7 @@ func (s *Store) checkShard(ctx context.Context, state *journal.State, c *check) 
 	m.judge(c, history.Cuts)
 	judgeCreation(c, known)
 	judgeSeal(c, known)
+	preferRestore(c.result, known)
 	addHistory(c.result, known, history)
 	return true, s.noteLeftovers(c.result)
 }

@@ -1,22 +1,27 @@
-# make test     install the counterparts, then run the Go tests with the race detector, and pytest
-# make lint     gofmt, go vet, golangci-lint, ruff and mypy
-# make cross    compile for Linux, macOS and Windows
-# make bench    measure dsm beside its peers; BENCH= passes flags
-# make tools    install the counterparts only
+# make test           install the counterparts, then run the Go tests with the race detector, and pytest
+# make lint           gofmt, go vet, golangci-lint, ruff and mypy
+# make dist           static binaries, the Python wheel and checksums, in dist/; PLATFORMS= narrows it
+# make check-install  install from dist/ and from a git URL, outside the checkout, and use both
+# make bench          measure dsm beside its peers; BENCH= passes flags
+# make tools          install the counterparts only
 #
 # PKG=./pack/... narrows test and lint to those Go packages.
 
 PKG ?= ./...
 BENCH ?=
-PLATFORMS := linux/amd64 linux/arm64 darwin/arm64 windows/amd64
+PLATFORMS := linux/amd64 linux/arm64 darwin/amd64 darwin/arm64 windows/amd64
 
-.PHONY: test tools lint cross bench
+# The same flags for every build, so that they share the build cache.
+export GOFLAGS += -trimpath
+
+.PHONY: test tools lint dist check-install bench
 
 # -count=1, because the test cache does not see changes to the binary or the
 # counterparts that tests run.
 test: tools
 	go test -race -count=1 $(PKG)
 ifeq ($(PKG),./...)
+	cd bench && go test -count=1 ./...
 	@bash scripts/python.sh test
 endif
 
@@ -29,11 +34,11 @@ ifeq ($(PKG),./...)
 	@bash scripts/python.sh lint
 endif
 
-cross:
-	@set -e; for platform in $(PLATFORMS); do \
-		echo "go build $$platform"; \
-		CGO_ENABLED=0 GOOS=$${platform%/*} GOARCH=$${platform#*/} go build ./...; \
-	done
+dist:
+	@bash scripts/dist.sh $(PLATFORMS)
+
+check-install: dist
+	@bash scripts/check-install.sh
 
 bench:
 	cd bench && go run . $(BENCH)

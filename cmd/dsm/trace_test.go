@@ -5,6 +5,7 @@ package main
 import (
 	"bytes"
 	"encoding/json"
+	"fmt"
 	"os"
 	"path/filepath"
 	"slices"
@@ -62,8 +63,11 @@ func TestRealTrace(t *testing.T) {
 	for name, damaged := range map[string][]byte{"changed byte": flipped, "cut tail": intact[:len(intact)-100]} {
 		sh.check(os.WriteFile(last, damaged, 0o600))
 		s := verify(1)
-		if f := s.Findings[0]; s.Status != verdict.Tampered || f.Seq == nil || s.Stands(*f.Seq) || *f.Seq > 0 && !s.Stands(*f.Seq-1) {
-			t.Errorf("%s: the verdict does not name the first bad entry: %+v", name, s)
+		// Entries before the bad one in its block may fall with it: their signature is at its end.
+		f := s.Findings[0]
+		if s.Status != verdict.Tampered || f.Seq == nil || s.Stands(*f.Seq) || !s.Stands(0) {
+			t.Fatalf("%s: the verdict does not name a bad entry: %+v", name, s)
 		}
+		sh.run(1, "", "show", fmt.Sprint("trace@", *f.Seq))
 	}
 }

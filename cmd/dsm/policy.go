@@ -134,7 +134,14 @@ func (c *policyPendingCmd) Run(e *env) error {
 	// The content is never shortened: the part left out could be the one that matters.
 	rows := [][]string{{"REQUEST", "TIME", "AGENT", "OWNER", "ATTEMPTS", "TYPE", "CONTENT"}}
 	for _, h := range waiting {
-		rows = append(rows, []string{h.ID.Short(), toSecond(h.Time), h.Agent, h.Owner, strconv.Itoa(h.Attempts), h.Type, cmp.Or(string(h.Content), "(erased)")})
+		content := cmp.Or(string(h.Content), "(no longer held)")
+		if h.Dir != "" {
+			content += fmt.Sprintf(" in %q", h.Dir)
+		}
+		for _, id := range h.Attachments {
+			content += " with the attachment " + id.Short()
+		}
+		rows = append(rows, []string{h.ID.Short(), toSecond(h.Time), h.Agent, h.Owner, strconv.Itoa(h.Attempts), h.Type, content})
 	}
 	return cmp.Or(e.printTable(rows), err)
 }
@@ -185,8 +192,8 @@ func (c *policyVerifyCmd) Run(e *env) error {
 		for _, f := range report.Findings {
 			e.printf("%s: %s@%d: %s\n", f.Code, safetext.Line(f.Shard), f.Seq, safetext.Line(f.Message))
 		}
-		e.printf("allowed: %d\ndenied: %d\npending: %d\nundecided: %d\nunchecked: %d\nstatus: %s\n",
-			report.Allowed, report.Denied, report.Pending, report.Undecided, report.Unchecked, report.Status)
+		e.printf("allowed: %d\ndenied: %d\npending: %d\nundecided: %d\nunchecked: %d\ntrust: %s\nstatus: %s\n",
+			report.Allowed, report.Denied, report.Pending, report.Undecided, report.Unchecked, report.Trust, report.Status)
 	}
 	if err == nil && len(report.Findings) > 0 {
 		return errFailed

@@ -2,6 +2,7 @@ package main
 
 import (
 	"errors"
+	"fmt"
 	"time"
 
 	"github.com/dsmlog/dsm/internal/capture"
@@ -39,7 +40,7 @@ func (f *trailFlags) redactor() (redact.Redactor, error) {
 type recorderFlags struct {
 	trailFlags
 	Strict bool `help:"Stop an action that cannot be recorded. The default is to warn, go on and record the gap later."`
-	Policy bool `help:"Run only what the owner's policy allows the agent whose key signs. See docs/governance.md. Implies --strict."`
+	Policy bool `help:"Run only what the policy in force allows the agent whose key signs. Takes no file: see dsm policy set. Implies --strict."`
 }
 
 // args returns the flags as they would be typed.
@@ -84,6 +85,14 @@ type wrapFlags struct {
 	recorderFlags
 	SessionID string   `placeholder:"ID" help:"The session to record in."`
 	Command   []string `arg:"" passthrough:"partial" help:"The program and its arguments, after --."`
+}
+
+// Validate is called by the parser, which has not yet dropped the "--".
+func (f *wrapFlags) Validate() error {
+	if f.Policy && len(f.Command) > 0 && f.Command[0] != "--" {
+		return fmt.Errorf("--policy takes no file, and needs -- before the program: if %q is a policy, put it in force with `dsm policy set`", f.Command[0])
+	}
+	return nil
 }
 
 // wrap runs the program through run, and ends with its exit code.

@@ -17,7 +17,12 @@ type Call struct {
 	action   Action
 	// intent is zero while that is not recorded.
 	intent objects.ID
+	stands func() bool
 }
+
+// MayResume reports whether a paused call can go on under the decision that let
+// it begin. If not, it must begin again.
+func (c *Call) MayResume() bool { return c.stands == nil || c.stands() }
 
 // Begin is the one point at which an action is let through. It makes the intent
 // durable and asks the gate. If the decision does not allow the action, its result
@@ -30,6 +35,7 @@ func (r *Recorder) Begin(a Action) (*Call, Decision) {
 		decision = r.ask(a, call.intent)
 	}
 	if decision.Allows() {
+		call.stands = decision.Stands
 		return call, decision
 	}
 	if err == nil {

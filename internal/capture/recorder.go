@@ -28,6 +28,8 @@ type Decision struct {
 	Reason string
 	// Detail is JSON that the result keeps as its "decision", or nil.
 	Detail []byte
+	// Stands, if set, reports whether the grounds for allowing the action still hold.
+	Stands func() bool
 }
 
 // Allows reports whether the action may run.

@@ -6,6 +6,7 @@ import (
 
 	"github.com/dsmlog/dsm/internal/activity"
 	"github.com/dsmlog/dsm/internal/fault"
+	"github.com/dsmlog/dsm/internal/jsonx"
 	"github.com/dsmlog/dsm/internal/store"
 	"github.com/dsmlog/dsm/keys"
 	"github.com/dsmlog/dsm/objects"
@@ -94,7 +95,22 @@ func actionOf(entry *objects.Record) string {
 	if entry.Type != activity.TypeIntent {
 		return ""
 	}
-	return asLabel(activity.ParseIntent(entry.Content).Action)
+	return asLabel(ActionName(entry.Content))
+}
+
+// ActionName returns the action of an intent's content, or "" if it names none
+// or several, of which readers would each take another.
+func ActionName(content []byte) string {
+	named := 0
+	_ = jsonx.Members(content, func(name, _ []byte) { // what is no object names none
+		if string(name) == "action" {
+			named++
+		}
+	})
+	if named != 1 {
+		return ""
+	}
+	return activity.ParseIntent(content).Action
 }
 
 // refersToSelf reports whether an entry is one of governance's own, or links to

@@ -70,6 +70,10 @@ func Answer(ctx context.Context, s *store.Store, rev string, reply Reply) (objec
 	if err != nil {
 		return objects.ID{}, err
 	}
+	if reply.Approve && strings.HasPrefix(rev, DecisionsPrefix) && !strings.Contains(rev, "@") {
+		return objects.ID{}, fault.Invalid("approve a request by its ID: %s moves whenever the agent asks for something", rev).
+			WithHint("see the IDs with: dsm policy pending")
+	}
 	return change(ctx, s, func(r *Rules, _ journal.Key) (record, error) {
 		if known := r.identities[held.Agent]; known != nil && held.Rules.Size <= known.Changed {
 			return nil, fault.Refused("request %s lapsed when %q was registered again", held.ID.Short(), held.Agent)
@@ -115,6 +119,10 @@ type Held struct {
 	Attempts int `json:"attempts"`
 	// Content is that of the entry, and is null if it was erased or is gone.
 	Content json.RawMessage `json:"content"`
+	// Attachments hold the rest of it, such as arguments too large for an entry.
+	Attachments []objects.ID `json:"attachments,omitempty"`
+	// Dir is where a hook's agent was working.
+	Dir string `json:"cwd,omitempty"`
 }
 
 // Waiting returns the unanswered requests of an owner's active agents, or of
@@ -155,7 +163,10 @@ func (r *Rules) waitingOf(ctx context.Context, s *store.Store, agent string) (wa
 	for i := 0; i < len(waiting) && err == nil; i++ {
 		var entry *objects.Record
 		if entry, err = s.ResolveIn(waiting[i].Shard, waiting[i].Entry.String()); err == nil {
-			waiting[i].Content = slices.Clone(entry.Content)
+			waiting[i].Content, waiting[i].Dir = slices.Clone(entry.Content), hookText(entry.Metadata, "cwd")
+			for _, blob := range entry.Blobs {
+				waiting[i].Attachments = append(waiting[i].Attachments, blob.ID)
+			}
 		} else if errors.Is(err, fault.ErrNotFound) || errors.Is(err, fault.ErrInvalid) {
 			err = nil
 		}

@@ -57,6 +57,12 @@ func TestReviewShowsWhatAKeyHolderForged(t *testing.T) {
 		"another action's name": {func(g *rig) {
 			g.forgeDecision("rm", "{}", func(_ *standing, r *Request, _ *tally) { r.Action = "read" })
 		}, "decision_mismatch"},
+		"no model": {func(g *rig) {
+			ids, err := g.as("bot").Append("sessions", store.Event{Type: "note", Body: objects.Body{Content: []byte("1"), Metadata: []byte(`{"model":"other"}`)}})
+			g.check(err)
+			_, err = decide(g.Context(), g.as("bot"), Request{Agent: "bot", Shard: "sessions", Entry: ids[0], Type: "note"}, g.keyOf("bot"), "", nil)
+			g.check(err)
+		}, "decision_mismatch"},
 		"an entry": {func(g *rig) {
 			g.forgeDecision("read", "{}", func(_ *standing, r *Request, _ *tally) { r.Entry = objects.Sum(nil) })
 		}, "entry_missing"},

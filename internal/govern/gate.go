@@ -3,12 +3,14 @@ package govern
 import (
 	"context"
 	"fmt"
+	"slices"
+
+	"github.com/go-json-experiment/json/jsontext"
 
 	"github.com/dsmlog/dsm/internal/activity"
 	"github.com/dsmlog/dsm/internal/capture"
 	"github.com/dsmlog/dsm/internal/fault"
 	"github.com/dsmlog/dsm/internal/jsonx"
-	"github.com/dsmlog/dsm/internal/pyjson"
 	"github.com/dsmlog/dsm/internal/store"
 	"github.com/dsmlog/dsm/keys"
 	"github.com/dsmlog/dsm/objects"
@@ -25,15 +27,31 @@ func Gate(c capture.Composer, shard string, a capture.Action, intent objects.ID)
 	if c.Label(a.Name) == a.Name { // a decision is permanent, so it cannot hold a name with a secret
 		r.Action = a.Name
 	}
+	if c.Label(r.Model) != r.Model {
+		r.Model = unreadableModel
+	}
 	d, err := decide(context.Background(), c.Store, r, key.Public(), c.Label(a.SessionID), func() objects.ID { return callDigest(key, a) })
-	if err != nil || d.Verdict == Allow {
+	if err != nil {
 		return capture.Decision{}, err
+	}
+	if d.Verdict == Allow {
+		return capture.Decision{Stands: func() bool {
+			r, err := Load(context.Background(), c.Store)
+			return err == nil && r.stillGround(d)
+		}}, nil
 	}
 	outcome := activity.Denied
 	if d.Verdict == Pending {
 		outcome = activity.Paused
 	}
 	return capture.Decision{Outcome: outcome, Reason: fmt.Sprintf("%s (%s)", d.Explain(), d.Reason), Detail: jsonx.Quote(nil, d.ID.String())}, nil
+}
+
+// stillGround reports whether the identity, the policy and the answer on which a decision rests are in force.
+func (r *Rules) stillGround(d *Decision) bool {
+	st := r.standing(d.Agent)
+	return r.holds(d.Rules) && st.Policy != nil && st.Policy.ID == d.Policy &&
+		!st.Identity.Revoked && st.Identity.Changed < d.Rules.Size && st.Answers[d.Call].ID == d.Answer
 }
 
 // asLabel returns "" for text that a decision cannot hold.
@@ -44,29 +62,37 @@ func asLabel(text string) string {
 	return text
 }
 
-// modelOf returns the model that an entry's metadata, or a hook's event in it,
-// names. One whose name is too long must not pass for none.
+// unreadableModel stands for a name that a decision cannot hold, which must not pass for none.
+const unreadableModel = "?"
+
+// modelOf returns the model that an entry's metadata, or a hook's event in it, names.
 func modelOf(metadata []byte) string {
 	model, named := jsonx.String(jsonx.Member(metadata, "model"))
 	if !named {
-		model, _ = jsonx.String(jsonx.Member(jsonx.Member(metadata, "hook"), "model"))
+		model = hookText(metadata, "model")
 	}
 	if asLabel(model) != model {
-		return "?"
+		return unreadableModel
 	}
 	return model
 }
 
-// callDigest names an action and its arguments, in whatever order they are
-// given. It passes through the agent's private key, so that the permanent
-// decision does not let anyone guess arguments that were redacted or erased.
+func hookText(metadata []byte, name string) string {
+	text, _ := jsonx.String(jsonx.Member(jsonx.Member(metadata, "hook"), name))
+	return text
+}
+
+// callDigest names an action, its arguments in whatever order they are given, and
+// the directory that gives them their meaning. It passes through the agent's private
+// key, so that the permanent decision does not let anyone guess what was redacted or erased.
 func callDigest(key *keys.Private, a capture.Action) objects.ID {
-	message := fmt.Appendf(nil, "dsm call v1\n%s\n%s\n", jsonx.Quote(nil, a.Name), objects.Sum(sortedJSON(a.Args)))
+	message := fmt.Appendf(nil, "dsm call v1\n%s\n%s\n%s\n", capture.Quote(a.Name), objects.Sum(sortedJSON(a.Args)), capture.Quote(hookText(a.Metadata, "cwd")))
 	return objects.Sum(key.Sign(message))
 }
 
+// sortedJSON keeps each number as it is spelled: as floats, two amounts could be equal.
 func sortedJSON(value []byte) []byte {
-	if sorted, err := pyjson.UTF8.Append(nil, value); err == nil {
+	if sorted := jsontext.Value(slices.Clone(value)); sorted.Format(jsontext.ReorderRawObjects(true)) == nil {
 		return sorted
 	}
 	return value

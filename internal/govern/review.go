@@ -3,11 +3,16 @@ package govern
 import (
 	"cmp"
 	"context"
+	"fmt"
 	"maps"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/dsmlog/dsm/internal/activity"
+	"github.com/dsmlog/dsm/internal/fault"
+	"github.com/dsmlog/dsm/internal/jsonx"
+	"github.com/dsmlog/dsm/internal/redact"
 	"github.com/dsmlog/dsm/internal/store"
 	"github.com/dsmlog/dsm/keys"
 	"github.com/dsmlog/dsm/objects"
@@ -18,11 +23,12 @@ import (
 type ReviewReport struct {
 	Schema string `json:"schema_version"`
 	// Status is OK or VIOLATIONS_FOUND.
-	Status  string `json:"status"`
-	Allowed int    `json:"allowed"`
-	Denied  int    `json:"denied"`
-	Pending int    `json:"pending"`
-	// Undecided counts registered agents' intents that no decision names.
+	Status  string        `json:"status"`
+	Trust   verdict.Trust `json:"trust"`
+	Allowed int           `json:"allowed"`
+	Denied  int           `json:"denied"`
+	Pending int           `json:"pending"`
+	// Undecided counts registered agents' intents that no decision names, less those that a recorder stopped.
 	Undecided int `json:"undecided"`
 	// Unchecked counts the entries decided on that were erased, pruned or cut off on the record.
 	Unchecked int       `json:"unchecked"`
@@ -43,8 +49,12 @@ func Review(ctx context.Context, s *store.Store, options ReviewOptions) (*Review
 	if err != nil {
 		return nil, err
 	}
-	v := &review{rules: r, complete: options.Complete, judged: map[objects.ID]*judged{}, requests: map[objects.ID]objects.ID{},
-		ReviewReport: ReviewReport{Schema: "dsm.policy.verify.v1", Status: "OK", Findings: []Finding{}}}
+	v := &review{rules: r, judged: map[objects.ID]*judged{}, requests: map[objects.ID]objects.ID{},
+		undecided: map[objects.ID]undecided{}, stopped: map[hookCall]*judged{},
+		ReviewReport: ReviewReport{Schema: "dsm.policy.verify.v1", Status: "OK", Trust: verdict.TrustRepository, Findings: []Finding{}}}
+	if len(options.Keys) > 0 {
+		v.Trust = verdict.TrustPinned
+	}
 	for _, step := range r.steps {
 		if step.void != nil {
 			v.Findings = append(v.Findings, findingOn(step.entry, "void_record", "%q signed a %s that has no effect: %v", r.AgentOf(step.entry), step.entry.Type, step.void))
@@ -62,6 +72,9 @@ func Review(ctx context.Context, s *store.Store, options ReviewOptions) (*Review
 			trail[info.Name] = true
 		}
 	}
+	if len(r.steps) == 0 && len(agents) == 0 {
+		return nil, fault.NotFound("there is nothing to verify: no agent is registered and no policy was set").WithHint("start with: dsm identity register AGENT")
+	}
 	// Decisions are read first: what they name was written before them.
 	for _, agent := range agents {
 		findings, err := r.replay(ctx, s, agent, v.takeDecision)
@@ -78,14 +91,54 @@ func Review(ctx context.Context, s *store.Store, options ReviewOptions) (*Review
 	if err != nil {
 		return nil, err
 	}
+	if options.Complete {
+		if err := v.findUndecided(ctx, s); err != nil {
+			return nil, err
+		}
+	}
 	v.finish(verdicts)
 	return &v.ReviewReport, nil
 }
 
+// undecided is an intent that no decision was seen for.
+type undecided struct {
+	agent, shard string
+	seq          uint64
+	// stopped is the decision on the call that it repeats, if it was recorded only after that ran.
+	stopped *judged
+}
+
+type hookCall struct{ agent, session, key string }
+
+// findUndecided looks at the decisions again before it accuses anyone: an agent at
+// work records an intent a moment before the decision on it.
+func (v *review) findUndecided(ctx context.Context, s *store.Store) error {
+	const moment = 2 * time.Second
+	agents := map[string]bool{}
+	for _, intent := range v.undecided {
+		agents[intent.agent] = true
+	}
+	if len(agents) > 0 {
+		time.Sleep(min(moment, v.newest.Add(moment).Sub(s.Now())))
+	}
+	for agent := range agents {
+		if _, err := v.rules.replay(ctx, s, agent, func(d *Decision) { delete(v.undecided, d.Entry) }); err != nil {
+			return err
+		}
+	}
+	for id, intent := range v.undecided {
+		v.Findings = append(v.Findings, Finding{"undecided", intent.shard, intent.seq, id, fmt.Sprintf("%q recorded an action on which the policy was not asked", intent.agent)})
+	}
+	return nil
+}
+
 type review struct {
 	ReviewReport
-	rules    *Rules
-	complete bool
+	rules *Rules
+	// newest is the latest time that an intent in undecided claims.
+	undecided map[objects.ID]undecided
+	newest    time.Time
+	stopped   map[hookCall]*judged
 	// judged is by entry, and requests gives the entry of each held decision.
 	judged   map[objects.ID]*judged
 	requests map[objects.ID]objects.ID
@@ -119,46 +172,81 @@ func (v *review) takeDecision(d *Decision) {
 }
 
 func (v *review) takeEntry(entry *objects.Record) error {
-	agent := v.rules.AgentOf(entry)
-	if j := v.judged[entry.ID]; j != nil {
+	agent, j := v.rules.AgentOf(entry), v.judged[entry.ID]
+	if j != nil {
 		v.compare(j, entry)
-	} else if entry.Type == activity.TypeIntent && v.rules.identities[agent] != nil {
-		if v.Undecided++; v.complete {
-			v.Findings = append(v.Findings, findingOn(entry, "undecided", "%q recorded an action on which the policy was not asked", agent))
-		}
 	}
-	if entry.Type != activity.TypeResult {
-		return nil
-	}
-	for _, link := range entry.Links {
-		if j := v.judged[link]; j != nil && j.Verdict != Allow && j.Type == activity.TypeIntent {
-			if outcome := activity.ParseResult(entry.Content).Outcome; outcome == activity.OK || outcome == activity.ToolError {
-				v.Findings = append(v.Findings, findingOn(entry, "ran_without_leave", "the action %q ran, and decision %s says %s", j.Action, j.ID.Short(), j.Verdict))
-			}
-		}
+	switch {
+	case entry.Type == activity.TypeResult:
+		v.takeResult(entry)
+	case entry.Type == activity.TypeIntent && v.rules.identities[agent] != nil:
+		v.takeIntent(entry, agent, j)
 	}
 	return nil
+}
+
+// takeIntent follows a hook's calls by their keys. If an agent runs a call that
+// its hook stopped, the result comes with a second intent, marked late.
+func (v *review) takeIntent(entry *objects.Record, agent string, j *judged) {
+	call := hookCall{agent, entry.SessionID, string(jsonx.Member(entry.Metadata, "call"))}
+	switch {
+	case j == nil:
+		intent := undecided{agent: agent, shard: entry.Shard, seq: entry.Seq}
+		if jsonx.Member(entry.Metadata, "late") != nil {
+			intent.stopped = v.stopped[call]
+		}
+		if v.undecided[entry.ID] = intent; entry.Time.After(v.newest) {
+			v.newest = entry.Time
+		}
+	case j.Verdict == Allow:
+		delete(v.stopped, call)
+	case call.key != "":
+		v.stopped[call] = j
+	}
+}
+
+func (v *review) takeResult(entry *objects.Record) {
+	outcome := activity.ParseResult(entry.Content).Outcome
+	for _, link := range entry.Links {
+		j := v.judged[link]
+		if j == nil && outcome == activity.OK { // an agent may report the stop itself as an error
+			j = v.undecided[link].stopped
+		}
+		switch {
+		case outcome == activity.Denied: // as when the rules could not be read
+			delete(v.undecided, link)
+		case j != nil && j.Verdict != Allow && j.Type == activity.TypeIntent && (outcome == activity.OK || outcome == activity.ToolError):
+			v.Findings = append(v.Findings, findingOn(entry, "ran_without_leave", "the action %q ran, and decision %s says %s", j.Action, j.ID.Short(), j.Verdict))
+		}
+	}
 }
 
 func (v *review) compare(j *judged, entry *objects.Record) {
 	if j.seen = true; entry.Erased {
 		v.Unchecked++
 	} else if !j.Call.IsZero() {
-		content := sortedJSON(entry.Content)
+		content := append(slices.Clip(sortedJSON(entry.Content)), hookText(entry.Metadata, "cwd")...)
 		for _, blob := range entry.Blobs {
 			content = append(slices.Clip(content), blob.ID[:]...)
 		}
 		j.content = objects.Sum(content)
 	}
 	if !v.rules.Describes(&j.Request, entry) {
-		v.Findings = append(v.Findings, j.finding("decision_mismatch", "it describes another agent, type or action than %s@%d has", entry.Shard, entry.Seq))
+		v.Findings = append(v.Findings, j.finding("decision_mismatch", "it describes another agent, type, action or model than %s@%d has", entry.Shard, entry.Seq))
 	}
 }
 
-// Describes reports whether a request tells the truth about its entry. It may
-// leave out an action, as a recorder does with one it had to redact: that is denied.
+// Describes reports whether a request tells the truth about its entry. It may call
+// an action or a model unreadable, as a recorder does with one it had to redact: that allows nothing.
 func (r *Rules) Describes(q *Request, entry *objects.Record) bool {
-	return q.Agent == r.AgentOf(entry) && q.Type == entry.Type && (entry.Erased || q.Action == "" || q.Action == actionOf(entry))
+	if q.Agent != r.AgentOf(entry) || q.Type != entry.Type || objects.Reserved(entry.Shard) && !q.SelfReference {
+		return false
+	}
+	model := modelOf(entry.Metadata)
+	if strings.Contains(model, redact.Mark) {
+		model = ""
+	}
+	return entry.Erased || (q.Action == "" || q.Action == actionOf(entry)) && (model == "" || q.Model == model || q.Model == unreadableModel)
 }
 
 func (v *review) finish(verdicts map[string]*verdict.Shard) {
@@ -181,7 +269,7 @@ func (v *review) finish(verdicts map[string]*verdict.Shard) {
 		}
 	}
 	slices.SortStableFunc(v.Findings, func(a, b Finding) int { return cmp.Or(cmp.Compare(a.Shard, b.Shard), cmp.Compare(a.Seq, b.Seq)) })
-	if len(v.Findings) > 0 {
+	if v.Undecided = len(v.undecided); len(v.Findings) > 0 {
 		v.Status = "VIOLATIONS_FOUND"
 	}
 }

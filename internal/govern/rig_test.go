@@ -148,3 +148,9 @@ func (g *rig) mustFind(codes ...string) {
 		g.Fatalf("the review finds %+v, want %v", report.Findings, codes)
 	}
 }
+
+func (g *rig) keyOf(name string) keys.Public {
+	key, err := g.as(name).CurrentKey()
+	g.check(err)
+	return key
+}

@@ -106,7 +106,7 @@ func (t *tracker) begin(m message) (*toolCall, capture.Decision) {
 	}
 	digest := objects.Sum(slices.Concat(m.name, arguments))
 	if len(t.waiting) > 0 && (jsonx.Member(m.extra, "inputResponses") != nil || jsonx.Member(m.extra, "requestState") != nil) {
-		if key := repetition(digest, m.extra); len(t.waiting[key]) > 0 {
+		if key := repetition(digest, m.extra); len(t.waiting[key]) > 0 && t.waiting[key][0].MayResume() {
 			if decision := t.recorder.Require(t.waiting[key][0].Note("input", m.extra)); !decision.Allows() {
 				return nil, decision
 			}

@@ -9,6 +9,7 @@ import (
 
 	"github.com/dsmlog/dsm/internal/capture"
 	"github.com/dsmlog/dsm/internal/capturetest"
+	"github.com/dsmlog/dsm/objects"
 )
 
 func callLine(id, tool string, params ...string) string {
@@ -128,6 +129,25 @@ func TestNoCallGetsPastTheGate(t *testing.T) {
 	calls.close("the end")
 	trail.Expect("intent rm", "denied<0", "intent pay", "paused<2", "intent ls", "intent rm", "denied<5", "denied<4", "intent rm", "denied<8",
 		"unparsed", "unparsed", "unparsed", "unparsed", "unparsed")
+}
+
+func TestAResumedCallIsAskedAgainOnceItsDecisionLapses(t *testing.T) {
+	trail, lapsed := capturetest.New(t), false
+	calls := newTracker(trail.Recorder(capture.Options{Gate: func(capture.Composer, string, capture.Action, objects.ID) (capture.Decision, error) {
+		if lapsed {
+			return capture.Decision{Outcome: "denied"}, nil
+		}
+		return capture.Decision{Stands: func() bool { return !lapsed }}, nil
+	}}), capture.Labels{})
+	for i := range 3 {
+		lapsed = i == 2
+		if forward, _ := calls.fromClient([]byte(callLine("1", "a", `"requestState":"x"`))); forward == lapsed {
+			t.Fatalf("call %d: forwarded %v", i, forward)
+		} else if forward {
+			calls.fromServer([]byte(`{"id":1,"result":{"resultType":"input_required","requestState":"x"}}`))
+		}
+	}
+	trail.Expect("intent a", "paused<0", "input<0", "paused<0", "intent a", "denied<4")
 }
 
 // FuzzParseFrame holds the parser to a lenient one: a call that encoding/json

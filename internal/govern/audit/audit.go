@@ -47,7 +47,8 @@ type Shard struct {
 	Tip      objects.ID `json:"tip,omitzero"`
 	Actions  int        `json:"actions_checked"`
 	Sessions int        `json:"sessions_checked"`
-	// Unchecked counts the entries whose content the rules could not see: erased or pruned ones.
+	// Unchecked counts the entries whose content the rules could not see: erased or pruned
+	// ones, and intents with no readable action.
 	Unchecked   uint64            `json:"unchecked"`
 	Truncations int               `json:"truncations"`
 	Count       int               `json:"violation_count"`
@@ -63,7 +64,7 @@ type Shard struct {
 type Violation struct {
 	Entry   objects.ID `json:"entry_id"`
 	Seq     uint64     `json:"seq"`
-	Time    time.Time  `json:"timestamp"`
+	Time    time.Time  `json:"timestamp,omitzero"`
 	Rule    string     `json:"rule"`
 	Detail  string     `json:"detail"`
 	Action  string     `json:"action_name"`
@@ -104,7 +105,7 @@ func Run(ctx context.Context, r store.Reader, p *Policy, options store.VerifyOpt
 			continue
 		}
 		shard := shardOf(v.ID)
-		if shard.conclude(v); shard.Count > 0 {
+		if shard.conclude(v, &p.Rules); shard.Count > 0 {
 			report.Status = ViolationsFound
 		}
 		report.Shards = append(report.Shards, shard)
@@ -143,10 +144,15 @@ func (s *Shard) take(entry *objects.Record, r *rules) {
 			violate("allowed_sources", "the source %q is not allowed", entry.Source)
 		}
 	case activity.TypeIntent:
-		if action = activity.ParseIntent(entry.Content).Action; !entry.Erased {
-			if s.Actions++; govern.Matches(r.ForbiddenActions, action) {
-				violate("forbidden_actions", "the action %.256q is forbidden", action)
-			} else if !govern.Allows(r.AllowedActions, action) {
+		switch action = govern.ActionName(entry.Content); {
+		case entry.Erased:
+		case action == "" && r.AllowedActions == nil:
+			s.Unchecked++
+		case govern.Matches(r.ForbiddenActions, action):
+			s.Actions++
+			violate("forbidden_actions", "the action %.256q is forbidden", action)
+		default:
+			if s.Actions++; !govern.Allows(r.AllowedActions, action) {
 				violate("allowed_actions", "the action %.256q is not allowed", action)
 			}
 		}
@@ -162,10 +168,13 @@ func (s *Shard) take(entry *objects.Record, r *rules) {
 	}
 }
 
-func (s *Shard) conclude(v *verdict.Shard) {
+func (s *Shard) conclude(v *verdict.Shard, r *rules) {
 	s.Total, s.Tip, s.Truncations, s.Findings = v.Total, v.Tip, v.Truncations, append([]verdict.Finding{}, v.Findings...)
 	if v.Pruned {
-		s.Unchecked = v.Total
+		// Its name is all that the rules can still see.
+		if s.Unchecked = v.Total; s.Count == 0 && v.Total > 0 && !govern.Allows(r.AllowedShards, s.ID) {
+			s.Count, s.Violations = 1, []Violation{{Entry: v.Tip, Seq: v.Total - 1, Rule: "allowed_shards", Detail: fmt.Sprintf("the pruned shard %q is not allowed", s.ID)}}
+		}
 	}
 	switch s.Status = Compliant; {
 	case v.Status != verdict.OK:

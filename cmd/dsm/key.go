@@ -154,7 +154,7 @@ func (c *keyRotateCmd) Run(e *env) error {
 type keyRevokeCmd struct {
 	Who    string   `arg:"" help:"An agent's name or a public key."`
 	Reason string   `placeholder:"TEXT" help:"Why. This text is kept for ever."`
-	After  []string `placeholder:"REV" help:"After a theft: the last entry of its shard that you still vouch for. Repeatable, once per shard."`
+	After  []string `placeholder:"REV" help:"After a theft: the last entry of its shard that you still vouch for, or SHARD@none. Repeatable, once per shard."`
 	keyEventFlags
 }
 

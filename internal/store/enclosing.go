@@ -1,6 +1,7 @@
 package store
 
 import (
+	"fmt"
 	"os"
 	"path/filepath"
 
@@ -14,7 +15,7 @@ import (
 func RefuseInside(output string) error {
 	resolved, err := disk.RealPath(output)
 	if err != nil {
-		return err
+		return fmt.Errorf("cannot write %s: %w", output, err)
 	}
 	for dir := resolved; ; dir = filepath.Dir(dir) {
 		// Either sign will do, since a damaged repository needs the care most.

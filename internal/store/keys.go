@@ -167,7 +167,8 @@ func (s *Store) RotateKey(ctx context.Context, who, reason string) (successor ke
 }
 
 // RevokeKey ends a key. It goes on counting for what each shard holds now or,
-// in the shard of each revision in after, up to that entry.
+// in the shard of each revision in after, up to that entry. SHARD@none leaves it
+// no entry of that shard.
 func (s *Store) RevokeKey(ctx context.Context, who, reason string, after ...string) (id objects.ID, err error) {
 	if err := checkReason(reason); err != nil {
 		return id, err
@@ -185,6 +186,13 @@ func (s *Store) RevokeKey(ctx context.Context, who, reason string, after ...stri
 			return err
 		}
 		for _, rev := range after {
+			if shard, none := strings.CutSuffix(rev, "@none"); none && shard != journal.Shard {
+				if state.Shard(shard).First.IsZero() {
+					return noSuchShard(shard)
+				}
+				delete(cutoffs, shard)
+				continue
+			}
 			last, err := s.Resolve(rev)
 			if err != nil {
 				return err

@@ -62,7 +62,14 @@ func (s *Store) truncateJournal(c *check, reason string) (Repair, error) {
 	}
 	t := &tail{s: s, shard: journal.Shard, identity: kept.Identity.ID, at: r.New}
 	defer t.close()
-	id, err := t.appendUnpinned(admin, r)
+	// An intent whose end was cut off must not be carried out again, on entries that came since.
+	records := []journal.Record{r}
+	for _, name := range kept.Shards() {
+		if pending := kept.Shard(name).Pending; pending.Type != "" {
+			records = append(records, &journal.Done{Shard: name, Intent: pending.Seq})
+		}
+	}
+	id, err := t.appendUnpinned(admin, records)
 	if err != nil {
 		return Repair{}, err
 	}
@@ -72,13 +79,14 @@ func (s *Store) truncateJournal(c *check, reason string) (Repair, error) {
 	if err := t.openPin(); err != nil {
 		return Repair{}, err
 	}
-	t.at = journal.Mark{Size: r.New.Size + 1, Tip: id}
+	t.at = journal.Mark{Size: r.New.Size + uint64(len(records)), Tip: id}
 	return repairOf(r), t.publish(pin.Append)
 }
 
-// appendUnpinned makes a record durable at the end of the open pack, whatever the pin says.
-func (t *tail) appendUnpinned(key *keys.Private, r journal.Record) (objects.ID, error) {
-	drafts, err := recordDrafts([]journal.Record{r})
+// appendUnpinned makes records durable at the end of the open pack, whatever the
+// pin says, and returns the ID of the last.
+func (t *tail) appendUnpinned(key *keys.Private, records []journal.Record) (objects.ID, error) {
+	drafts, err := recordDrafts(records)
 	if err != nil {
 		return objects.ID{}, err
 	}
@@ -90,7 +98,7 @@ func (t *tail) appendUnpinned(key *keys.Private, r journal.Record) (objects.ID, 
 	if err := t.write(c); err != nil {
 		return objects.ID{}, err
 	}
-	return c.ids[0], disk.SyncDir(t.s.fs, packDir(t.shard))
+	return c.ids[len(c.ids)-1], disk.SyncDir(t.s.fs, packDir(t.shard))
 }
 
 // rebuildSnapshot replaces the snapshot by what a whole replay gives.

@@ -156,7 +156,8 @@ func (s *Store) finishIntent(shard string) (*journal.State, error) {
 	}
 	switch r := record.(type) {
 	case *journal.Truncation:
-		err = s.cut(r, fmt.Sprintf("cut-%d", intent.Seq))
+		// The tip keeps names apart when a truncation of the journal lets a seq come again.
+		err = s.cut(r, fmt.Sprintf("cut-%d-%s", intent.Seq, r.Old.Tip.Short()))
 	case *journal.Erasure:
 		var left error
 		if left, err = s.destroy(state, r, nil); left != nil {

@@ -67,13 +67,13 @@ func (st *standing) objection(d *Decision) Reason {
 		return noPolicy
 	}
 	switch p := st.Policy.Policy; {
-	case !Matches(p.Agents, d.Agent):
+	case !matches(p.Agents, d.Agent):
 		return notWhitelisted
 	case !Allows(p.AllowedTypes, d.Type):
 		return typeForbidden
 	case d.Type == activity.TypeIntent && d.Action == "":
 		return unreadableAction
-	case d.Type == activity.TypeIntent && (Matches(p.ForbiddenActions, d.Action) || !Allows(p.AllowedActions, d.Action) && !Matches(p.ApprovalRequired, d.Action)):
+	case d.Type == activity.TypeIntent && (Stops(p.ForbiddenActions, d.Action) || !Allows(p.AllowedActions, d.Action) && !Stops(p.ApprovalRequired, d.Action)):
 		return actionForbidden
 	case !p.CrossAI && d.Model != "" && st.Identity.Model != "" && d.Model != st.Identity.Model:
 		return crossAIDenied

@@ -205,8 +205,8 @@ func FuzzMatches(f *testing.F) {
 		if err != nil || strings.ContainsRune(pattern, '\ufffd') {
 			t.Skip()
 		}
-		if got := Matches([]string{pattern}, name); got != oracle.MatchString(name) {
-			t.Errorf("Matches(%q, %q) = %v", pattern, name, got)
+		if got := matches([]string{pattern}, name); got != oracle.MatchString(name) {
+			t.Errorf("matches(%q, %q) = %v", pattern, name, got)
 		}
 	})
 }

@@ -74,3 +74,10 @@ func TestCompleteReviewSparesCallsUnderWayOrStopped(t *testing.T) {
 		t.Errorf("got %+v", report)
 	}
 }
+
+func TestCaseNeverLetsACallThrough(t *testing.T) {
+	g := newRig(t, `{"agents":["*"],"allowed_actions":["Bash","read","PAY"],"forbidden_actions":["bash"],"approval_required":["pa*"]}`)
+	g.call("Bash", "{}", actionForbidden)
+	g.call("Read", "{}", actionForbidden)
+	g.call("PAY", "{}", approvalRequired)
+}

@@ -69,7 +69,12 @@ func (p *Policy) check() error {
 	case l != nil && (l.Calls < 1 || l.Seconds < 1 || l.Seconds > longestWindow):
 		return fault.Invalid(`"rate_limit" needs "calls" of 1 or more, and "seconds" from 1 to %d`, longestWindow)
 	}
-	for _, pattern := range slices.Concat(p.Agents, p.AllowedTypes, p.AllowedActions, p.ForbiddenActions, p.ApprovalRequired) {
+	return CheckNames(p.Agents, p.AllowedTypes, p.AllowedActions, p.ForbiddenActions, p.ApprovalRequired)
+}
+
+// CheckNames refuses a name that looks like a rule and would match nothing.
+func CheckNames(lists ...[]string) error {
+	for _, pattern := range slices.Concat(lists...) {
 		if pattern == "" || pattern != strings.TrimSpace(pattern) {
 			return fault.Invalid("the name %q is empty, or starts or ends with white space", pattern)
 		}
@@ -78,15 +83,22 @@ func (p *Policy) check() error {
 }
 
 func (p *Policy) needsApproval(r *Request) bool {
-	return Matches(p.ApprovalRequired, r.Type) || r.Action != "" && Matches(p.ApprovalRequired, r.Action)
+	return Stops(p.ApprovalRequired, r.Type) || r.Action != "" && Stops(p.ApprovalRequired, r.Action)
 }
 
 // Allows reports whether a name passes an allow-list, which may be absent.
-func Allows(patterns []string, name string) bool { return patterns == nil || Matches(patterns, name) }
+func Allows(patterns []string, name string) bool { return patterns == nil || matches(patterns, name) }
 
-// Matches reports whether a name fits any of the patterns, in which * is any
+// Stops reports whether a name is on a list of what is forbidden or held. Case does
+// not count: an owner who writes bash means Bash too, and some systems run RM as rm.
+func Stops(patterns []string, name string) bool {
+	name = strings.ToLower(name)
+	return slices.ContainsFunc(patterns, func(pattern string) bool { return matches([]string{strings.ToLower(pattern)}, name) })
+}
+
+// matches reports whether a name fits any of the patterns, in which * is any
 // text. Unlike path.Match it gives no meaning to /, ?, [ or \, which tools' names hold.
-func Matches(patterns []string, name string) bool {
+func matches(patterns []string, name string) bool {
 	return slices.ContainsFunc(patterns, func(pattern string) bool {
 		head, pattern, more := strings.Cut(pattern, "*")
 		rest, fits := strings.CutPrefix(name, head)

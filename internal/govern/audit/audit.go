@@ -148,7 +148,7 @@ func (s *Shard) take(entry *objects.Record, r *rules) {
 		case entry.Erased:
 		case action == "" && r.AllowedActions == nil:
 			s.Unchecked++
-		case govern.Matches(r.ForbiddenActions, action):
+		case govern.Stops(r.ForbiddenActions, action):
 			s.Actions++
 			violate("forbidden_actions", "the action %.256q is forbidden", action)
 		default:

@@ -3,9 +3,11 @@
 package audit
 
 import (
+	"cmp"
 	"encoding/json"
 
 	"github.com/dsmlog/dsm/internal/fault"
+	"github.com/dsmlog/dsm/internal/govern"
 	"github.com/dsmlog/dsm/internal/userjson"
 )
 
@@ -78,5 +80,6 @@ func ParsePolicy(text []byte) (*Policy, error) {
 	if err == nil && p.Rules.MaxActions != nil && *p.Rules.MaxActions < 0 {
 		err = fault.Invalid("the limit on a session's actions cannot be negative")
 	}
-	return p, err
+	r := p.Rules
+	return p, cmp.Or(err, govern.CheckNames(r.AllowedActions, r.ForbiddenActions, r.AllowedSources, r.AllowedShards))
 }

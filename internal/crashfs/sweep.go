@@ -21,6 +21,8 @@ type Sweep[S any] struct {
 	Run func(fs *FS) (S, error)
 	// Check examines, and may change, one filesystem that a run left behind.
 	Check func(t testing.TB, fs *FS, outcome Outcome[S])
+	// Stride, if above 1, has only one operation in that many interrupted.
+	Stride int
 }
 
 // An Outcome is how one run of a scenario ended.
@@ -43,7 +45,7 @@ func (s Sweep[S]) Test(t *testing.T) {
 // that keep none, or random parts, of what was unsynced.
 func (s Sweep[S]) Crash(t testing.TB) {
 	t.Helper()
-	for k := 0; ; k++ {
+	for k := 0; ; k += max(1, s.Stride) {
 		fault := &fault{skip: k, crash: true}
 		fs, outcome := s.run(t, fault)
 		seen := []map[string][]byte{fs.Files()}
@@ -67,7 +69,7 @@ func (s Sweep[S]) Crash(t testing.TB) {
 // process goes on to use it, and as a power cut would leave it.
 func (s Sweep[S]) Fail(t testing.TB) {
 	t.Helper()
-	for k := 0; ; k++ {
+	for k := 0; ; k += max(1, s.Stride) {
 		fault := &fault{skip: k}
 		fs, outcome := s.run(t, fault)
 		if !fault.struck {

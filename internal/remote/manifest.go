@@ -19,7 +19,7 @@ const (
 
 	maxManifest = 256 << 20
 	// partSize keeps each write far under S3's limit of 5 GB, and is what a cut upload loses.
-	partSize = 64 << 20
+	partSize = 16 << 20
 )
 
 // manifest is the one object of a repository in S3 that is ever overwritten.

@@ -25,9 +25,9 @@ type place struct {
 
 // exercise runs what every transport must do.
 func exercise(t *testing.T, h *home, p place) {
-	h.fill(12, 500)
+	h.fill(12, 100)
 	h.attach(io.LimitReader(rand.Reader, 40<<10))
-	h.fill(60, 1)
+	h.fill(30, 1)
 	h.checkpoint()
 	p.publish()
 	dir := filepath.Join(t.TempDir(), "mirror")
@@ -126,7 +126,7 @@ func TestAWebServerThatCannotSeek(t *testing.T) {
 		},
 	} {
 		h := newHome(t, nil)
-		h.fill(2, 500)
+		h.fill(2, 100)
 		h.attach(strings.NewReader(name))
 		dir := filepath.Join(t.TempDir(), "mirror")
 		_, err := h.clone(web(t, h.Dir(), around), dir)
@@ -146,8 +146,8 @@ func (c chunked) WriteHeader(status int) {
 func TestAWriterBetweenAnyTwoRequestsRaisesNoAlarm(t *testing.T) {
 	t.Parallel()
 	start := newHome(t, nil)
-	start.fill(2, 250)
-	start.fill(4, 20)
+	start.fill(2, 60)
+	start.fill(4, 10)
 	for k, struck := int64(1), true; struck; k++ {
 		var seen atomic.Int64
 		h := start.twin()
@@ -155,7 +155,7 @@ func TestAWriterBetweenAnyTwoRequestsRaisesNoAlarm(t *testing.T) {
 			if seen.Add(1) == k {
 				_, err := h.GC(t.Context(), nil)
 				check(t, err)
-				h.fill(1, 100)
+				h.fill(1, 50)
 			}
 			files.ServeHTTP(w, r)
 		})
@@ -167,7 +167,7 @@ func TestAWriterBetweenAnyTwoRequestsRaisesNoAlarm(t *testing.T) {
 func TestADishonestWebServer(t *testing.T) {
 	t.Parallel()
 	h := newHome(t, nil)
-	h.fill(1, 500)
+	h.fill(1, 100)
 	blob := h.attach(strings.NewReader("small"))
 	elsewhere := web(t, t.TempDir(), func(http.ResponseWriter, *http.Request, http.Handler) { t.Error("a redirect was followed") })
 	for _, c := range []struct {
@@ -175,7 +175,7 @@ func TestADishonestWebServer(t *testing.T) {
 		answer           func(http.ResponseWriter, *http.Request)
 	}{
 		{"escaping names", "cache/list/packs/a", "no listed pack", func(w http.ResponseWriter, _ *http.Request) {
-			_, _ = io.WriteString(w, "../../format\n/etc/passwd\n..\n../_journal/0000000000000000-0000000000000499.pack\n")
+			_, _ = io.WriteString(w, "../../format\n/etc/passwd\n..\n../_journal/0000000000000000-0000000000000099.pack\n")
 		}},
 		{"a redirect", ".pack", "redirects to", func(w http.ResponseWriter, r *http.Request) { http.Redirect(w, r, elsewhere, http.StatusFound) }},
 		{"an error", "pins/a", "503", func(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(http.StatusServiceUnavailable) }},

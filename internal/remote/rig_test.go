@@ -2,6 +2,7 @@ package remote
 
 import (
 	"crypto/rand"
+	"encoding/base64"
 	"fmt"
 	"io"
 
@@ -72,7 +73,9 @@ func (h *home) fill(commits, n int) {
 	for range commits {
 		events := make([]store.Event, n)
 		for i := range events {
-			events[i].Content = fmt.Appendf(nil, "%q", rand.Text()+rand.Text())
+			noise := make([]byte, 600)
+			_, _ = rand.Read(noise) // never fails
+			events[i].Content = fmt.Appendf(nil, "%q", base64.StdEncoding.EncodeToString(noise))
 		}
 		_, err := h.Append("a", events...)
 		check(h.t, err)

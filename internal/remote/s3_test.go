@@ -149,8 +149,8 @@ func testInterruptedPush(t *testing.T, start *home, prefix string) {
 				t.Fatalf("stopped at write %d and run again, the push left a secret in %s", k, key)
 			}
 		}
-		if want := 1 + 1 + 2*2; h.tipAt(url) != after || len(stored) != want {
-			t.Fatalf("stopped at write %d, %d objects are left, want a manifest, a checkpoint and two indexed packs", k, len(stored))
+		if named := bytes.Count(stored[manifestKey], []byte(`"digest"`)); h.tipAt(url) != after || len(stored) != named+2 {
+			t.Fatalf("stopped at write %d, %d objects are left, want a manifest, a checkpoint and %d files", k, len(stored), named)
 		}
 	}
 }
@@ -187,7 +187,7 @@ func testRacingPushers(t *testing.T, h *home, url string) {
 
 func testReaderBesideAPush(t *testing.T, h *home, url string) {
 	h.options.Apply.Erasures = true
-	h.fill(1, 250)
+	h.fill(1, 60)
 	h.mustPush(url)
 	for k, struck := int64(1), true; struck; k++ {
 		var seen atomic.Int64

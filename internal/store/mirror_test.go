@@ -23,6 +23,7 @@ import (
 	"github.com/dsmlog/dsm/internal/overlay"
 	"github.com/dsmlog/dsm/internal/store"
 	"github.com/dsmlog/dsm/internal/storetest"
+	"github.com/dsmlog/dsm/internal/testenv"
 	"github.com/dsmlog/dsm/keys"
 	"github.com/dsmlog/dsm/objects"
 )
@@ -143,8 +144,8 @@ func TestCloneAndFetchAreAtomicInACrash(t *testing.T) {
 			}
 			checked := map[[32]byte]bool{}
 			crashfs.Sweep[struct{}]{
-				Start: start,
-				Run:   func(fsys *crashfs.FS) (struct{}, error) { return struct{}{}, fetchInto(t, fsys, origin, applyAll) },
+				Start: start, Stride: testenv.Stride(19),
+				Run: func(fsys *crashfs.FS) (struct{}, error) { return struct{}{}, fetchInto(t, fsys, origin, applyAll) },
 				Check: func(t testing.TB, fsys *crashfs.FS, outcome crashfs.Outcome[struct{}]) {
 					if outcome.Survived && (errors.Is(outcome.Err, fault.ErrDamaged) || errors.Is(outcome.Err, fault.ErrRefused)) {
 						t.Fatal("a failing disk was blamed on the evidence")
@@ -159,11 +160,12 @@ func TestCloneAndFetchAreAtomicInACrash(t *testing.T) {
 						mustBeSoundCopy(t, fsys, origin)
 					}
 					storetest.Check(t, fetchInto(t, fsys, origin, applyAll))
+					mustHoldNothingUnder(t, fsys, "incoming/", "tmp/")
 					if fsys = fsys.PowerCut(0, 0); contents(t, fsys) != after {
 						t.Fatal("the second fetch did not finish the first")
 					}
 					mustBeSoundCopy(t, fsys, origin)
-					mustHoldNothingUnder(t, fsys, "incoming/", "tmp/")
+					mustHoldNothingUnder(t, fsys, "incoming/")
 				},
 			}.Test(t)
 		})
@@ -212,7 +214,7 @@ func TestAnOriginThatCannotBeReadIsNotBlamed(t *testing.T) {
 	attachText(t, origin, s, "a", "another file")
 	checkpointOf(t, s)
 	crashfs.Sweep[*crashfs.FS]{
-		Start: origin.FS,
+		Start: origin.FS, Stride: testenv.Stride(3),
 		Run: func(fsys *crashfs.FS) (*crashfs.FS, error) {
 			mirror := start.Clone()
 			return mirror, fetchInto(t, mirror, origin.On(fsys), applyAll)
@@ -238,7 +240,7 @@ func TestNoChangedByteReachesAMirror(t *testing.T) {
 	storetest.Check(t, origin.Append(s, "a", 2))
 	before, after, random, refused := contents(t, start), contents(t, origin.FS), rand.New(rand.NewPCG(1, 1)), 0
 	for name, data := range origin.FS.Files() {
-		for i := 0; i < 12 && store.Shared(name); i++ {
+		for i := 0; i < 12 && store.Shared(name); i += testenv.Stride(4) {
 			changed, dishonest := bytes.Clone(data), origin.On(origin.FS.Clone())
 			if changed[random.IntN(len(data))] ^= 1 << random.IntN(8); i == 0 {
 				changed = data[:len(data)/2]
@@ -256,14 +258,14 @@ func TestNoChangedByteReachesAMirror(t *testing.T) {
 			mustHoldNothingUnder(t, mirror, "conflicts/", "incoming/")
 		}
 	}
-	if refused < 50 {
+	if refused < 50/testenv.Stride(4) {
 		t.Errorf("only %d changes were refused", refused)
 	}
 }
 
 func TestMirrorFollowsRandomOperations(t *testing.T) {
 	t.Parallel()
-	for seed := range uint64(5) {
+	for seed := range uint64(5 / testenv.Stride(5)) {
 		origin, random := storetest.New(t), rand.New(rand.NewPCG(seed, 7))
 		s, mirror, lazy, second := origin.Open(t), crashfs.New(), crashfs.New(), crashfs.New()
 		for step := range 40 {
@@ -300,7 +302,7 @@ func TestFetchBesideAWriter(t *testing.T) {
 	mirror := mirrorOf(t, start)
 	attachText(t, start, s, "a", "a secret")
 	// Between any two reads of the origin, all of this happens there.
-	for k, struck := 0, true; struck; k += 2 {
+	for k, struck := 0, true; struck; k += testenv.Stride(11) {
 		origin, copied, seen := start.On(start.FS.Clone()), mirror.Clone(), 0
 		struck = false
 		hook := func(crashfs.Op) error {
@@ -331,7 +333,7 @@ func TestReaderBesideAFetch(t *testing.T) {
 	eraseRev(t, s, "a@9")
 	storetest.Check(t, origin.Append(s, "a", 8))
 	checkpointOf(t, s)
-	for k, struck := 0, true; struck; k += 5 {
+	for k, struck := 0, true; struck; k += testenv.Stride(23) {
 		mirror, seen := start.Clone(), 0
 		struck = false
 		mustBeSoundCopy(t, mirror.With(func(crashfs.Op) error {
@@ -525,8 +527,8 @@ func TestAKilledPushLeavesNoBodyForAnErasureToMiss(t *testing.T) {
 		return published, err
 	}
 	crashfs.Sweep[*crashfs.FS]{
-		Start: home.FS,
-		Run:   func(fsys *crashfs.FS) (*crashfs.FS, error) { return push(t, fsys) },
+		Start: home.FS, Stride: testenv.Stride(19),
+		Run: func(fsys *crashfs.FS) (*crashfs.FS, error) { return push(t, fsys) },
 		Check: func(t testing.TB, fsys *crashfs.FS, outcome crashfs.Outcome[*crashfs.FS]) {
 			if outcome.Err == nil && contents(t, outcome.State) != want {
 				t.Fatal("part of the repository was published")

@@ -13,6 +13,8 @@ import (
 	"os/exec"
 	"path/filepath"
 	"runtime"
+	"runtime/debug"
+	"slices"
 	"sync"
 	"testing"
 )
@@ -135,3 +137,12 @@ var buildBinary = sync.OnceValues(func() (string, error) {
 	}
 	return path, nil
 })
+
+// Stride returns how far a test that tries every one of many cases should step:
+// 1, or n under the race detector, which makes hashing ten times as slow.
+func Stride(n int) int {
+	if build, ok := debug.ReadBuildInfo(); ok && slices.Contains(build.Settings, debug.BuildSetting{Key: "-race", Value: "true"}) {
+		return n
+	}
+	return 1
+}

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"context"
 	"net/http"
 	"net/http/httptest"
 	"path/filepath"
@@ -10,6 +11,13 @@ import (
 
 	"github.com/dsmlog/dsm/internal/remote/remotetest"
 )
+
+func init() {
+	// s3rm KEY deletes an object, as whoever controls the bucket could.
+	scriptCommands["s3rm"] = positive(1, func(ts *testscript.TestScript, args []string) {
+		ts.Check(remotetest.Delete(context.Background(), ts.Getenv("AWS_ENDPOINT_URL"), args[0]))
+	})
+}
 
 // runWithServer runs a script of testdata/scripts/servers with more variables.
 func runWithServer(t *testing.T, name string, vars map[string]string) {

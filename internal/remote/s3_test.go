@@ -18,13 +18,19 @@ import (
 	"sync"
 	"sync/atomic"
 	"testing"
+	"time"
 
 	"github.com/klauspost/compress/zstd"
 
+	"github.com/dsmlog/dsm/anchor"
+	"github.com/dsmlog/dsm/internal/anchortest"
+	"github.com/dsmlog/dsm/internal/checkpoint"
 	"github.com/dsmlog/dsm/internal/fault"
 	"github.com/dsmlog/dsm/internal/remote/remotetest"
 	"github.com/dsmlog/dsm/internal/store"
+	"github.com/dsmlog/dsm/keys"
 	"github.com/dsmlog/dsm/objects"
+	"github.com/dsmlog/dsm/repo"
 	"github.com/dsmlog/dsm/verdict"
 )
 
@@ -37,7 +43,7 @@ func TestS3(t *testing.T) {
 		"transfers": testTransfers, "interrupted push": testInterruptedPush, "racing pushers": testRacingPushers,
 		"reader beside a push": testReaderBesideAPush, "no conditions": testServerWithoutConditions,
 		"dishonest": testDishonestBucket, "large blob": testLargeBlob, "long listing": testLongListing,
-		"busy server, é+%&=$": testBusyServer,
+		"busy server, é+%&=$": testBusyServer, "outside evidence": testOutsideEvidence,
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
@@ -306,6 +312,42 @@ func testBusyServer(t *testing.T, h *home, url string) {
 	_, fleet, err := Verify(t.Context(), url, h.trust(), h.options)
 	if check(t, err); fleet.Status != verdict.OK || fleet.Repositories[0].URL != url+"/one" || writes.Load() != 2 {
 		t.Errorf("after %d writes of the manifest, the audit gave %+v", writes.Load(), fleet)
+	}
+}
+
+// testOutsideEvidence adds a cosignature and a timestamp to a checkpoint that the copies already hold.
+func testOutsideEvidence(t *testing.T, h *home, url string) {
+	authority, roots := anchortest.StartAuthority(t)
+	h.fill(1, 1)
+	a, err := h.Checkpoint(t.Context())
+	check(t, err)
+	h.mustPush(url)
+	sources := map[string]string{url: t.TempDir(), web(t, h.Dir(), plainly): t.TempDir()}
+	for source, dir := range sources {
+		_, err := h.clone(source, dir)
+		check(t, err)
+	}
+	key := keys.Generate()
+	witness, err := checkpoint.ParseWitnessKey(checkpoint.WitnessKeyOf("witness.test", key.Public()))
+	check(t, err)
+	cosignature, err := a.Checkpoint.With(a.Checkpoint.Cosign("witness.test", key, time.Now())).CosignedBy(witness)
+	check(t, err)
+	check(t, a.AddCosignature(*cosignature))
+	_, err = anchor.Timestamp(t.Context(), (*repo.Repo)(h.Store), anchor.TimestampOptions{URL: authority.URL, Roots: roots})
+	check(t, err)
+	h.mustPush(url)
+	for source, dir := range sources {
+		result, err := Fetch(t.Context(), h.open(dir), "", h.options)
+		check(t, err)
+		h.mustMatch(dir)
+		held := 0
+		for a, err := range h.open(dir).Anchors() {
+			check(t, err)
+			held += len(a.Cosignatures) + len(a.Tokens)
+		}
+		if result.Anchors != 2 || held != 2 {
+			t.Errorf("from %s the fetch took %d files, and the mirror holds %d", source, result.Anchors, held)
+		}
 	}
 }
 

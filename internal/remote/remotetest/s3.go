@@ -76,8 +76,8 @@ func startWeed(t testing.TB, weed, identities string) (endpoint string, err erro
 	ctx, cancel := context.WithTimeout(running, 2*time.Minute)
 	defer cancel()
 	for ; ctx.Err() == nil; time.Sleep(100 * time.Millisecond) {
-		_ = put(ctx, endpoint+"/"+Bucket, "") // the next write shows whether it exists
-		if err = put(ctx, endpoint+"/"+Bucket+"/ready", "yes"); err == nil {
+		_ = send(ctx, http.MethodPut, endpoint+"/"+Bucket, "") // the next write shows whether it exists
+		if err = send(ctx, http.MethodPut, endpoint+"/"+Bucket+"/ready", "yes"); err == nil {
 			return endpoint, nil
 		}
 	}
@@ -85,8 +85,13 @@ func startWeed(t testing.TB, weed, identities string) (endpoint string, err erro
 	return "", fmt.Errorf("SeaweedFS did not start: %w\n%s", err, &log)
 }
 
-func put(ctx context.Context, url, body string) error {
-	request, err := http.NewRequestWithContext(ctx, http.MethodPut, url, strings.NewReader(body))
+// Delete removes an object from the server that [S3] started.
+func Delete(ctx context.Context, endpoint, key string) error {
+	return send(ctx, http.MethodDelete, endpoint+"/"+Bucket+"/"+key, "")
+}
+
+func send(ctx context.Context, method, url, body string) error {
+	request, err := http.NewRequestWithContext(ctx, method, url, strings.NewReader(body))
 	if err != nil {
 		return err
 	}
@@ -100,7 +105,7 @@ func put(ctx context.Context, url, body string) error {
 		return err
 	}
 	defer response.Body.Close()
-	if response.StatusCode != http.StatusOK {
+	if response.StatusCode >= http.StatusMultipleChoices {
 		return errors.New(response.Status)
 	}
 	return nil

@@ -188,7 +188,8 @@ func (e *Endpoint) refusal(response *http.Response, reply []byte, sentMaxTokens 
 		}
 	}
 	_ = json.Unmarshal(reply, &body) // any other reply is quoted as it is
-	err := fmt.Errorf("HTTP %s: %.300s", response.Status, e.scrub(cmp.Or(body.Error.Message, strings.TrimSpace(string(reply)), "no reason given")))
+	reason := e.scrub(cmp.Or(body.Error.Message, strings.TrimSpace(string(reply)), "no reason given"))
+	err := fmt.Errorf("HTTP %s: %.300s", response.Status, strings.Join(strings.Fields(reason), " ")) // no line of it may pass for ours
 	switch code := response.StatusCode; {
 	case code == http.StatusBadRequest && body.Error.Param == "max_tokens" && body.Error.Code == "unsupported_parameter" && sentMaxTokens:
 		return errTokenLimitName

@@ -86,6 +86,7 @@ func TestAsk(t *testing.T) {
 		"an echoed key":               {[]http.HandlerFunc{completes(quoted(strings.Replace(goodAnswer, "blue", testKey, 1)), "stop")}, "accepted_for_audit"},
 		"a key with an escaped slash": {[]http.HandlerFunc{replies(403, `{"detail":"key\/made-up-for-this-test"}`)}, `"[REDACTED]"`},
 		"a key in JSON escapes":       {[]http.HandlerFunc{completes(quoted(strings.Replace(goodAnswer, "blue", `\u006b`+testKey[1:], 1)), "stop")}, "repeats a credential"},
+		"a reason on several lines":   {[]http.HandlerFunc{replies(400, "no\nstatus: accepted")}, "no status: accepted"},
 		"an echoed URL":               {[]http.HandlerFunc{replies(404, "no such page as /v1?token="+urlKey)}, "token=[REDACTED]"},
 		"the limit's new name": {[]http.HandlerFunc{replies(400, `{"error":{"param":"max_tokens","code":"unsupported_parameter"}}`),
 			expects("max_completion_tokens", good)}, "accepted_for_audit"},

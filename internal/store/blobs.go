@@ -73,6 +73,8 @@ func (s *Store) unusedBlobs(state *journal.State, ids []objects.ID, doomed func(
 			if errors.Is(err, fault.ErrDamaged) {
 				s.notify("attachments were kept, since damage hides who uses them: %v", err)
 				return nil, nil
+			} else if errors.Is(err, fault.ErrNotFound) { // pruned meanwhile
+				break
 			} else if err != nil {
 				return nil, err
 			}

@@ -144,8 +144,7 @@ func (f *fsck) blob(id objects.ID) error {
 	case !attached:
 		return nil
 	default:
-		// An erasure removes a blob before the body that names it.
-		if erased, err := f.s.isErased(user.shard, user.seq); err != nil || erased {
+		if excused, err := f.excused(user); err != nil || excused {
 			return err
 		}
 		finding.Code, finding.Message = "blob_missing", err.Error()
@@ -158,6 +157,19 @@ func (f *fsck) blob(id objects.ID) error {
 	finding.Seq, finding.Message = &user.seq, fmt.Sprintf("entry %d attaches %q, but %s", user.seq, user.Name, finding.Message)
 	f.report.Shards[i].Fail(verdict.Tampered, finding)
 	return nil
+}
+
+// excused looks again at a missing blob. An erasure or a prune may have removed it
+// since its entry was read, and a restore may have brought it back.
+func (f *fsck) excused(user attachment) (bool, error) {
+	if erased, err := f.s.isErased(user.shard, user.seq); err != nil || erased {
+		return erased, err
+	}
+	if f.s.isPruned(user.shard) {
+		return true, nil
+	}
+	_, err := f.s.checkBlob(user.ID)
+	return err == nil, nil
 }
 
 // snapshot fails one that writers would accept but that the journal does not give.

@@ -96,3 +96,20 @@ func TestADamagedShardIsNotSealed(t *testing.T) {
 		t.Errorf("got %v", err)
 	}
 }
+
+func TestAPruneBesideAReaderIsNoAlarm(t *testing.T) {
+	l := newRig(t)
+	l.add("s", "one", "a file")
+	l.ok(l.Seal(t.Context(), "s", "", nil))
+	l.ok(l.RecordArchive("s", "archive.tar"))
+	reader := openRig(t, l.fs)
+	scopes, err := reader.scopes("s", new(Query))
+	l.ok(err)
+	report, err := reader.Fsck(t.Context(), VerifyOptions{Visit: func(*objects.Record) error { return l.Prune("s") }})
+	if l.ok(err); !report.OK() {
+		t.Errorf("%+v", FirstFinding(report))
+	}
+	if _, err := reader.recordAt(scopes[0], 0); !errors.Is(err, fault.ErrNotFound) {
+		t.Errorf("a read that began before the prune gave %v", err)
+	}
+}

@@ -8,6 +8,7 @@ import (
 	"slices"
 
 	"github.com/dsmlog/dsm/internal/fault"
+	"github.com/dsmlog/dsm/internal/journal"
 	"github.com/dsmlog/dsm/objects"
 	"github.com/dsmlog/dsm/verdict"
 )
@@ -89,6 +90,10 @@ func (s *Store) readRanges(sc scope, ranges iter.Seq2[seqRange, error], q *Query
 		for f := range d.frames(s.fetch(sc.shard, ranges, q.NewestFirst)) {
 			if f.err != nil {
 				yield(nil, f.err)
+				return
+			}
+			if f.block == nil && sc.shard != journal.Shard && s.isPruned(sc.shard) {
+				yield(nil, prunedError(sc.shard))
 				return
 			}
 			records, damage := s.sift(sc, f, neighbour)

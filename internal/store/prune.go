@@ -27,6 +27,17 @@ func (s *Store) prunedAway(known journal.ShardState) (bool, error) {
 	return err == nil && (first == nil || first.first != 0), err
 }
 
+// isPruned is for a reader that misses something: a prune may have overtaken it.
+// If that cannot be told, the reader's own finding stands.
+func (s *Store) isPruned(shard string) bool {
+	r, err := s.fullJournal()
+	if err != nil {
+		return false
+	}
+	gone, _ := s.prunedAway(r.Shard(shard))
+	return gone
+}
+
 func prunedError(shard string) error {
 	return fault.NotFound("shard %q was pruned: only its tombstone is here", shard).
 		WithHint("find its archive with: dsm sealed, and bring it back with: dsm restore ARCHIVE")

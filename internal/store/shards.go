@@ -144,7 +144,9 @@ func (s *Store) Shards() ([]ShardInfo, error) {
 	}
 	infos := make([]ShardInfo, len(scopes))
 	for i, sc := range scopes {
-		if infos[i], err = s.describeShard(sc, r.Shard(sc.shard)); err != nil {
+		if infos[i], err = s.describeShard(sc, r.Shard(sc.shard)); errors.Is(err, fault.ErrNotFound) {
+			infos[i] = prunedInfo(r.Shard(sc.shard)) // meanwhile
+		} else if err != nil {
 			return nil, err
 		}
 		if damage := r.err(); damage != nil && infos[i].Problem == "" {
@@ -154,12 +156,16 @@ func (s *Store) Shards() ([]ShardInfo, error) {
 	for _, name := range r.Shards() {
 		listed := func(info ShardInfo) bool { return info.Name == name }
 		if known := r.Shard(name); known.Pruned && !slices.ContainsFunc(infos, listed) {
-			infos = append(infos, ShardInfo{Name: name, Entries: known.Reached.Size, Tip: known.Reached.Tip, PinStatus: verdict.PinnedOK,
-				Truncations: known.Truncations, Pending: known.Pending.Type, Lifecycle: string(known.Phase), Pruned: true})
+			infos = append(infos, prunedInfo(known))
 		}
 	}
 	slices.SortFunc(infos, func(a, b ShardInfo) int { return cmp.Compare(a.Name, b.Name) })
 	return infos, nil
+}
+
+func prunedInfo(known journal.ShardState) ShardInfo {
+	return ShardInfo{Name: known.Name, Entries: known.Reached.Size, Tip: known.Reached.Tip, PinStatus: verdict.PinnedOK,
+		Truncations: known.Truncations, Pending: known.Pending.Type, Lifecycle: string(known.Phase), Pruned: true}
 }
 
 func (s *Store) describeShard(sc scope, known journal.ShardState) (ShardInfo, error) {

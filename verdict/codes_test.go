@@ -136,8 +136,8 @@ func (s source) declarations() (constants map[symbol]ast.Expr, takers map[symbol
 				declare(symbolOf(dir, node.Lhs[0]), literal.Type.Params)
 			}
 		case *ast.TypeSpec:
-			if fields, ok := node.Type.(*ast.StructType); ok && !node.Name.IsExported() {
-				declare(symbolOf(dir, node.Name), fields.Fields)
+			if fields, ok := node.Type.(*ast.StructType); ok {
+				declare(symbol{dir, node.Name.Name}, fields.Fields) // vet allows no unkeyed literal elsewhere
 			}
 		}
 	})
@@ -166,8 +166,8 @@ func (s source) codes() map[string]token.Position {
 			s.t.Errorf("%s: a code must be a literal or a constant", place)
 		}
 	}
-	pass := func(dir string, to ast.Expr, values []ast.Expr) {
-		if t, ok := takers[symbolOf(dir, to)]; ok && len(values) >= t.values {
+	pass := func(dir string, to symbol, values []ast.Expr) {
+		if t, ok := takers[to]; ok && len(values) >= t.values {
 			if _, keyed := values[t.at].(*ast.KeyValueExpr); !keyed {
 				take(dir, values[t.at])
 			}
@@ -186,9 +186,9 @@ func (s source) codes() map[string]token.Position {
 				}
 			}
 		case *ast.CallExpr:
-			pass(dir, node.Fun, node.Args)
+			pass(dir, symbolOf(dir, node.Fun), node.Args)
 		case *ast.CompositeLit:
-			pass(dir, node.Type, node.Elts)
+			pass(dir, symbol{dir, nameOf(node.Type)}, node.Elts)
 		}
 	})
 	return codes

@@ -31,7 +31,7 @@ func MakeRoot(dir string, mode fs.FileMode) error {
 func RealPath(name string) (string, error) {
 	resolved, err := filepath.EvalSymlinks(name)
 	// Split does not clean, which would take "link/.." for ".".
-	dir, base := filepath.Split(strings.TrimRight(name, "/"+string(filepath.Separator)))
+	dir, base := filepath.Split(strings.TrimRight(filepath.ToSlash(name), "/"))
 	if Missing(err) && base != "" && base != "." {
 		resolved, err = RealPath(cmp.Or(dir, "."))
 		return filepath.Join(resolved, base), err

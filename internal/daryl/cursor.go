@@ -20,9 +20,31 @@ type cursor struct {
 	at    place
 	seq   uint64
 	links targets
+	// chain, if set, is shown every entry that is scanned.
+	chain *chain
 }
 
 func newCursor(s *shard, q store.Query) *cursor { return &cursor{shard: s, query: q, links: targets{}} }
+
+// checkedLog is log that, if it was read to its end, fails when entries have been
+// removed or replaced. An answer such as "no orphans" rests on none being missing.
+func (c *cursor) checkedLog(ctx context.Context, emit emitter) error {
+	pin, err := c.pin()
+	if err != nil {
+		return err
+	}
+	if c.query.To == 0 {
+		c.chain = newChain(c.id, pin, nil)
+	}
+	if err := c.log(ctx, emit); err != nil || c.chain == nil {
+		return err
+	}
+	// Old directories have no pins, and are still worth reading.
+	if c.chain.finish(); c.chain.Status == verdict.OK || c.chain.Status == verdict.Unpinned {
+		return nil
+	}
+	return fault.Damaged("shard %q: %s", c.id, placed(c.chain.Findings[0])).WithHint("%s", c.dir.command("verify", "--shard", c.id))
+}
 
 func (c *cursor) log(ctx context.Context, emit emitter) error {
 	if !c.query.NewestFirst && c.query.Last <= 0 {
@@ -38,6 +60,9 @@ func (c *cursor) advance(ctx context.Context, want detail, use func(*batch) erro
 		return err
 	}
 	return c.scan(ctx, c.dir.batches(files, c.at), want, func(b *batch) error {
+		for i := 0; c.chain != nil && i < len(b.entries); i++ {
+			c.chain.add(b, &b.entries[i])
+		}
 		err := use(b)
 		c.at, c.seq = b.end(), c.seq+uint64(len(b.entries))
 		return err

@@ -184,7 +184,7 @@ func (d *Dir) find(root, suffix string) ([]string, error) {
 				if follow {
 					err = cmp.Or(err, walk(name, false))
 				}
-			case strings.HasSuffix(name, suffix) && !isResourceFork(entry.Name()):
+			case strings.HasSuffix(name, suffix) && !d.isResourceFork(name):
 				names = append(names, name[len(root)+1:len(name)-len(suffix)])
 			}
 		}
@@ -194,8 +194,24 @@ func (d *Dir) find(root, suffix string) ([]string, error) {
 	return names, err
 }
 
-// isResourceFork reports whether macOS made the file when it copied another.
-func isResourceFork(name string) bool { return strings.HasPrefix(name, "._") }
+// isResourceFork reports whether macOS made the file when it copied another. The
+// name is not enough, since Daryl reads whatever entries such a file holds.
+func (d *Dir) isResourceFork(file string) bool {
+	if !strings.HasPrefix(path.Base(file), "._") {
+		return false
+	}
+	for b, err := range d.batches([]string{file}, place{}) {
+		if err != nil || b.overlong {
+			return false
+		}
+		for _, line := range b.lines() {
+			if line[0] == '{' {
+				return false
+			}
+		}
+	}
+	return true
+}
 
 func (d *Dir) isFolder(name string) bool {
 	info, err := fs.Stat(d.files, name)
@@ -231,13 +247,14 @@ func (s *shard) files() (files []string, shadowed string, err error) {
 		return nil, "", err
 	}
 	for _, entry := range entries {
-		if strings.HasSuffix(entry.Name(), segmentSuffix) && !isResourceFork(entry.Name()) {
-			files = append(files, folder(s.id)+"/"+entry.Name())
+		// A folder by such a name is another shard's.
+		if name := folder(s.id) + "/" + entry.Name(); strings.HasSuffix(name, segmentSuffix) && !entry.IsDir() && !s.dir.isResourceFork(name) {
+			files = append(files, name)
 		}
 	}
 	slices.SortStableFunc(files, func(a, b string) int { return cmp.Compare(segmentNumber(a), segmentNumber(b)) })
-	switch _, err := fs.Stat(s.dir.files, monolith(s.id)); {
-	case errors.Is(err, fs.ErrNotExist):
+	switch info, err := fs.Stat(s.dir.files, monolith(s.id)); {
+	case errors.Is(err, fs.ErrNotExist), err == nil && info.IsDir():
 		return files, "", nil
 	case err != nil:
 		return nil, "", err

@@ -36,7 +36,8 @@ func (d *Dir) Shards() ([]store.ShardInfo, error) {
 }
 
 // Log yields the records of a shard, or of all shards by time if id is "". Each
-// is checked against its own hash, and a line that fails ends the log.
+// is checked against its own hash, and a line that fails ends the log. A broken
+// link or a contradicted pin is reported after the last record.
 func (d *Dir) Log(id string, q store.Query) iter.Seq2[*objects.Record, error] {
 	return sequence(func(emit emitter) error {
 		if id == "" {
@@ -46,7 +47,7 @@ func (d *Dir) Log(id string, q store.Query) iter.Seq2[*objects.Record, error] {
 		if err != nil {
 			return err
 		}
-		return newCursor(s, q).log(context.Background(), emit)
+		return newCursor(s, q).checkedLog(context.Background(), emit)
 	})
 }
 
@@ -76,7 +77,7 @@ func (d *Dir) logAll(q store.Query, emit emitter) error {
 	each.NewestFirst = q.NewestFirst || q.Last > 0
 	var logs []iter.Seq2[*objects.Record, error]
 	for _, s := range shards {
-		logs = append(logs, sequence(func(emit emitter) error { return newCursor(s, each).log(context.Background(), emit) }))
+		logs = append(logs, sequence(func(emit emitter) error { return newCursor(s, each).checkedLog(context.Background(), emit) }))
 	}
 	return takeLast(q, emit, func(emit emitter) error { return mergeByTime(logs, each.NewestFirst, emit) })
 }

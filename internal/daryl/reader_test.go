@@ -14,6 +14,7 @@ import (
 
 	"github.com/dsmlog/dsm/internal/fault"
 	"github.com/dsmlog/dsm/internal/store"
+	"github.com/dsmlog/dsm/internal/timeline"
 	"github.com/dsmlog/dsm/objects"
 )
 
@@ -143,6 +144,38 @@ func TestLogStopsAtAnEditThatAFilterWouldHide(t *testing.T) {
 		}
 		if !errors.Is(last, fault.ErrDamaged) || !strings.Contains(last.Error(), segment+":2") {
 			t.Errorf("got %v", last)
+		}
+	}
+}
+
+func TestRemovedEntriesAreNotAnAbsenceOfOrphans(t *testing.T) {
+	tr := notes(1).intent("a").fill("note", 1)
+	l, pin := tr.lines, tr.pin(3)
+	for name, files := range map[string]tree{
+		"line deleted":   {segment: l[0] + l[2], pinFile: pin},
+		"and the pin":    {segment: l[0] + l[2]},
+		"tail cut":       {segment: l[0], pinFile: pin},
+		"folder deleted": {pinFile: pin},
+		"other history":  {segment: notes(4).text(), pinFile: pin},
+	} {
+		d := files.dir()
+		for _, log := range []iter.Seq2[*objects.Record, error]{timeline.Orphans(d, "", ""), d.Log("notes", store.Query{}), d.Log("", store.Query{Last: 9})} {
+			var last error
+			for _, last = range log {
+				continue
+			}
+			if !errors.Is(last, fault.ErrDamaged) {
+				t.Errorf("%s: got %v", name, last)
+			}
+		}
+	}
+	for name, files := range map[string]tree{
+		"no pin":          {segment: tr.text()},
+		"past the pin":    {segment: tr.text(), pinFile: tr.pin(1)},
+		"a reserved name": (&trail{id: "_log"}).intent("a").tree(),
+	} {
+		if orphans := collect(t, timeline.Orphans(files.dir(), "", "")); len(orphans) != 1 {
+			t.Errorf("%s: %d orphans", name, len(orphans))
 		}
 	}
 }

@@ -100,10 +100,12 @@ func (d *Dir) plan(report *verdict.Report, ids []string) ([]*verification, error
 	return checks, nil
 }
 
+// missing is the verdict on a shard of which nothing is left. With no journal to
+// ask, a wrong name cannot be told from a deletion.
 func (d *Dir) missing(id string, sealed bool) *verdict.Shard {
-	f := verdict.Finding{Code: "shard_missing", Message: "the shard has no file and no pin", Hint: d.command("list-shards")}
+	f := verdict.Finding{Code: "shard_not_found", Message: "there is no such shard: the name is wrong, or it was deleted with its pin", Hint: d.command("list-shards")}
 	if sealed {
-		f.Message, f.File = "the shard was sealed, but now has no file and no pin", sealRegistry
+		f.Code, f.Message, f.File = "shard_missing", "the shard was sealed, but now has no file and no pin", sealRegistry
 	}
 	s := verdict.NewShard(id, verdict.TrustUnsigned)
 	s.Fail(verdict.Tampered, f)

@@ -27,6 +27,7 @@ func TestVerdicts(t *testing.T) {
 		return files
 	}
 	twin := (&trail{id: "shard_notes"}).fill("twin", 2)
+	suffixed := (&trail{id: "notes.jsonl"}).fill("x", 1)
 	seal := strings.ReplaceAll(pin, "\n", "") + "\n"
 	const monolith = "shards/notes.jsonl"
 
@@ -93,6 +94,9 @@ func TestVerdicts(t *testing.T) {
 		{"id with a slash", (&trail{id: "team/notes"}).fill("x", 2).tree(), "OK"},
 		{"unpinned id with a prefix", tree{segment: twin.text()}, "UNPINNED pin_missing"},
 		{"copied by macOS", with(pinned(text), "shards/notes/._notes_0001.jsonl", "\x00\x05\x16\x07\n"), "OK"},
+		{"entries under a name of macOS's", with(pinned(text), "shards/notes/._x.jsonl", "\x00\x05\x16\x07\n"+forged.lines[0]), "TAMPERED malformed_line:1 ahead_of_pin"},
+		{"id that starts like one", tree{"shards/._h/._h_0001.jsonl": (&trail{id: "._h"}).fill("x", 1).text()}, "UNPINNED pin_missing"},
+		{"id that ends like a file", with(with(pinned(text), "shards/notes.jsonl/x_0001.jsonl", suffixed.text()), "integrity/notes.jsonl"+pinSuffix, suffixed.pin(1)), "OK"},
 		{"re-saved", tree{segment: "\ufeff\r\n" + strings.TrimSpace(strings.ReplaceAll(text, "\n", " \r\n\r\n")), pinFile: "\ufeff" + pin + "\r\n"}, "OK"},
 		{"CR line ends", pinned(strings.ReplaceAll(text, "\n", "\r")), "OK"},
 		{"CR inside an entry, which hides it from Daryl", second(`,"hash"`, ",\r\"hash\""), "TAMPERED malformed_line:2 malformed_line:2"},
@@ -119,7 +123,7 @@ func TestEveryCutOfAnUnpinnedLineIsATornTail(t *testing.T) {
 
 func TestVerifyOptions(t *testing.T) {
 	d := notes(2).tree().dir()
-	if got := outline(mustVerify(t, d, "notes", "typo")); got != "TAMPERED shard_missing" {
+	if got := outline(mustVerify(t, d, "notes", "typo")); got != "TAMPERED shard_not_found" {
 		t.Errorf("an unknown shard gave %q", got)
 	}
 	report, err := d.Verify(t.Context(), store.VerifyOptions{Keys: []keys.Public{{1}}})

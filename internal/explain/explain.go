@@ -8,6 +8,7 @@ import (
 
 	"github.com/dsmlog/dsm/internal/fault"
 	"github.com/dsmlog/dsm/internal/reasoning"
+	"github.com/dsmlog/dsm/internal/safetext"
 	"github.com/dsmlog/dsm/internal/store"
 	"github.com/dsmlog/dsm/objects"
 )
@@ -162,7 +163,7 @@ func (g *graph) explain(ctx context.Context, q Query, root *node) (*Report, erro
 	}
 	report := &Report{
 		Schema: schema, Status: statusOK, Query: q, Decision: &root.Record, Support: w.chain(), Sources: w.sources(),
-		Verification: &Verification{g.report.Status, "dsm verify --shard " + g.shard, scope},
+		Verification: &Verification{g.report.Status, "dsm verify --shard " + safetext.Shell(g.shard), scope},
 		root:         root, trust: g.report.Trust,
 	}
 	unresolved, err := unresolvedSources(ctx, g.reader, report.Sources)

@@ -98,6 +98,33 @@ func TestNamesResolveInOrder(t *testing.T) {
 	}
 }
 
+func TestImportedNamesAreThoseThatParsingGives(t *testing.T) {
+	for metadata, quick := range map[string]bool{
+		`{"source_id":"7"}`: true, `{"a":[1],"source_id":""}`: true,
+		`{"source_id":"a\"b"}`: false, `{"source_id":"7","a":"8"}`: false, `{"a":{"source_id":"7"}}`: false, `{"a\"source_id":"7"}`: false, `{}`: false,
+	} {
+		body := objects.Body{Content: []byte(`"d"`), Metadata: []byte(metadata), Aka: "old", Original: `{"source_id":"8"},"aka":"x","original":""}`}
+		raw, err := body.AppendSalted(nil)
+		storetest.Check(t, err)
+		aka, id, ok := importedNames(raw)
+		if ok != quick || needsParsing(raw) == quick || ok && (string(aka) != "old" || string(id) != reasoning.SourceID(&objects.Record{Body: body})) {
+			t.Errorf("%s gave %q, %q, %v", metadata, aka, id, ok)
+		}
+	}
+}
+
+func TestTheTreeMarksAReferenceThatNoHashCovered(t *testing.T) {
+	s := newStore(t)
+	fact := claim(t, reasoning.Fact, "f")
+	fact.Aka, fact.Metadata, fact.Original = objects.Sum(nil).String(), []byte(`{"source_id":"row-7"}`), "{}"
+	add(t, s, fact, store.Event{Type: reasoning.Decision, Body: store.Text(fmt.Appendf(nil, `{"statement":"d","depends_on":[%q,"row-7"]}`, fact.Aka))})
+	var tree strings.Builder
+	explainTip(t, s, 1).WriteTree(&tree)
+	if text := tree.String(); strings.Count(text, "did not hash") != 1 || !strings.Contains(text, "(shown above)  (cited by an id") {
+		t.Error(text)
+	}
+}
+
 // Erasure takes an imported record's aka, so only the link can say that it was there.
 func TestAnErasedImportIsNotCalledMissing(t *testing.T) {
 	s := newStore(t)

@@ -65,7 +65,7 @@ type graph struct {
 func verifyGraph(ctx context.Context, r store.Reader, shard string, options store.VerifyOptions) (g *graph, err error) {
 	options.Shards = []string{shard}
 	g = &graph{reader: r, shard: shard, options: options, index: newIndex(), taken: map[uint32]bool{}, named: [namings]map[string]*node{{}, {}, {}}}
-	options.Visit, options.NeedsBody = g.index.add, mayHaveOtherNames
+	options.Visit, options.NeedsBody = g.index.add, needsParsing
 	if g.report, err = r.Verify(ctx, options); err != nil {
 		return nil, err
 	}
@@ -100,7 +100,7 @@ func (g *graph) load(ctx context.Context, refs []string, levels int) error {
 	// A log withholds a record that fails, but here it is to be shown and marked.
 	again := g.options
 	again.Visit = func(r *objects.Record) error {
-		if _, wanted := slices.BinarySearch(seqs, r.Seq); wanted {
+		if _, wanted := slices.BinarySearch(seqs, r.Seq); wanted && store.ParseBody(r) == nil {
 			return g.add(r)
 		}
 		return nil

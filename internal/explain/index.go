@@ -1,7 +1,6 @@
 package explain
 
 import (
-	"bytes"
 	"hash/maphash"
 	"math"
 	"slices"
@@ -49,11 +48,6 @@ func (x *index) key(naming int, name string) uint32 {
 	return uint32(maphash.String(x.seeds[naming], name))
 }
 
-// mayHaveOtherNames is a quick test that is true of every imported record's body.
-func mayHaveOtherNames(body []byte) bool {
-	return !bytes.HasSuffix(body, []byte(`,"metadata":{}}`)) && (bytes.Contains(body, []byte(`"source_id"`)) || bytes.Contains(body, []byte(`"aka"`)))
-}
-
 func (x *index) add(r *objects.Record) error {
 	if !reasoning.IsKind(r.Type) {
 		return nil
@@ -62,11 +56,12 @@ func (x *index) add(r *objects.Record) error {
 		return fault.Invalid("shard %q is past the limit of 2^32 entries or links that can be explained", r.Shard)
 	}
 	name := func(key uint32) { x.names[key>>24] = append(x.names[key>>24], uint64(key)<<32|uint64(len(x.seqs))) }
-	if name(x.idKey(r.ID)); r.Aka != "" {
-		name(x.key(byAka, r.Aka))
+	aka, sourceID := otherNames(r)
+	if name(x.idKey(r.ID)); aka != "" {
+		name(x.key(byAka, aka))
 	}
-	if id := reasoning.SourceID(r); id != "" {
-		name(x.key(bySourceID, id))
+	if sourceID != "" {
+		name(x.key(bySourceID, sourceID))
 	}
 	for _, link := range r.Links {
 		x.links = append(x.links, x.idKey(link))

@@ -5,7 +5,6 @@ import (
 	"errors"
 
 	"github.com/dsmlog/dsm/internal/fault"
-	"github.com/dsmlog/dsm/internal/reasoning"
 	"github.com/dsmlog/dsm/internal/store"
 	"github.com/dsmlog/dsm/objects"
 )
@@ -61,8 +60,9 @@ func strikeFound(ctx context.Context, r store.Reader, shard string, refs map[str
 		return nil
 	}
 	// Unlike some readers' logs, a verifying pass goes on after damage.
-	_, err := r.Verify(ctx, store.VerifyOptions{Shards: []string{shard}, NeedsBody: mayHaveOtherNames, Visit: func(record *objects.Record) error {
-		for _, name := range [...]string{record.ID.String(), record.Aka, reasoning.SourceID(record)} {
+	_, err := r.Verify(ctx, store.VerifyOptions{Shards: []string{shard}, NeedsBody: needsParsing, Visit: func(record *objects.Record) error {
+		aka, sourceID := otherNames(record)
+		for _, name := range [...]string{record.ID.String(), aka, sourceID} {
 			if name != "" {
 				delete(refs, normal(name))
 			}

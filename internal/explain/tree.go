@@ -38,9 +38,10 @@ func (r *Report) WriteTree(w io.Writer) {
 			fmt.Fprintf(w, "warning: %s: %s (%s)\n", warning.Code, warning.Message, warning.subject())
 		}
 	}
-	fmt.Fprintf(w, "verification: %s (%s)\n", r.Verification.Status, trustText(r.trust))
-	if !r.OK() {
-		fmt.Fprintf(w, "next: %s\n", safetext.Line(r.Verification.Hint))
+	if r.OK() {
+		fmt.Fprintf(w, "verification: %s (%s)\n", r.Verification.Status, trustText(r.trust))
+	} else {
+		fmt.Fprintf(w, "verification: %s\nnext: %s\n", r.Verification.Status, safetext.Line(r.Verification.Hint))
 	}
 }
 
@@ -99,7 +100,7 @@ func (t *tree) write(b branch) []branch {
 		fmt.Fprintf(t.w, "%smissing %s\n", b.head, short(b.ref))
 		return nil
 	}
-	fmt.Fprintf(t.w, "%s%s\n", b.head, t.title(n))
+	fmt.Fprintf(t.w, "%s%s%s\n", b.head, t.title(n), b.caveat())
 	if t.shown[n] || n.erased || n.lost {
 		return nil
 	}
@@ -123,6 +124,14 @@ func (t *tree) write(b branch) []branch {
 		beneath = append(beneath, branch{e, b.level + 1, b.indent + head, b.indent + indent})
 	}
 	return beneath
+}
+
+// caveat marks a reference that a verdict on another tool's chain does not vouch for.
+func (e edge) caveat() string {
+	if ref := normal(e.ref); ref == "" || e.to.aka == "" || ref == normal(e.to.aka) || ref == e.to.id.String() {
+		return ""
+	}
+	return "  (cited by an id that its source did not hash)"
 }
 
 func (t *tree) title(n *node) string {

@@ -30,6 +30,15 @@ type Query struct {
 	// check the body's hash but leave it in RawBody, for [ParseBody]. That saves a
 	// quarter of the work, and does not go with Grep.
 	NeedsBody func(raw []byte) bool
+
+	// picks, if set, are the only seqs that match, sorted.
+	picks []uint64
+}
+
+// picksFrom reports whether a seq from first up to, not including, end may match.
+func (q *Query) picksFrom(first, end uint64) bool {
+	i, _ := slices.BinarySearch(q.picks, first)
+	return q.picks == nil || i < len(q.picks) && q.picks[i] < end
 }
 
 // ParseBody fills in a record's body, if [Query.NeedsBody] left it out.
@@ -49,7 +58,7 @@ func (q *Query) Matches(r *objects.Record) bool {
 }
 
 func (q *Query) matchesEntry(e *objects.Entry) bool {
-	return (q.Session == "" || q.Session == e.SessionID) && (q.Source == "" || q.Source == e.Source) &&
+	return q.picksFrom(e.Seq, e.Seq+1) && (q.Session == "" || q.Session == e.SessionID) && (q.Source == "" || q.Source == e.Source) &&
 		(len(q.Types) == 0 || slices.Contains(q.Types, e.Type)) &&
 		(q.Since.IsZero() || !e.Time.Before(q.Since)) && (q.Until.IsZero() || !e.Time.After(q.Until))
 }

@@ -17,8 +17,10 @@ func ShardNames(r Reader, named ...string) ([]string, error) {
 		return names, nil
 	}
 	infos, err := r.Shards()
+	_, reserves := r.(*Store)
 	for _, info := range infos {
-		if !info.Pruned && !objects.Reserved(info.Name) && info.Entries > 0 {
+		// A shard that damage has emptied stays, so that reading it says so.
+		if !info.Pruned && (!reserves || !objects.Reserved(info.Name)) && (info.Entries > 0 || info.Problem != "") {
 			names = append(names, info.Name)
 		}
 	}
@@ -31,17 +33,13 @@ func Pick(r Reader, shard string, seqs []uint64) iter.Seq2[*objects.Record, erro
 	// start each Log from the top.
 	const smallGap = 2048
 	_, seeks := r.(*Store)
-	wanted := func(r *objects.Record) bool {
-		_, found := slices.BinarySearch(seqs, r.Seq)
-		return found
-	}
 	return func(yield func(*objects.Record, error) bool) {
 		for last := 0; last < len(seqs); last++ {
 			first := last
 			for last+1 < len(seqs) && (!seeks || seqs[last+1]-seqs[last] <= smallGap) {
 				last++
 			}
-			for record, err := range r.Log(shard, Query{From: seqs[first], To: seqs[last] + 1, Match: wanted}) {
+			for record, err := range r.Log(shard, Query{From: seqs[first], To: seqs[last] + 1, picks: seqs[first : last+1]}) {
 				if !yield(record, err) {
 					return
 				}

@@ -126,8 +126,19 @@ func BuildPack(ctx context.Context, r store.Reader, query string, o PackOptions,
 		return nil, err
 	}
 	p := &Pack{Query: query, MaxTokens: o.MaxTokens, Grounds: Grounds{Integrity: checked.Integrity, Trust: checked.Trust}}
+	if len(origins) == 0 && len(found.shards) > 0 {
+		// That nothing matches is an answer too, and rests on all that was searched.
+		verify.Shards = found.shards
+		report, err := r.Verify(ctx, verify)
+		if err != nil {
+			return nil, err
+		}
+		if p.Grounds.Trust = report.Trust; !report.OK() {
+			p.Grounds.Integrity = broken
+		}
+	}
 	if len(found.Problems) > 0 {
-		p.Grounds.Integrity = "broken"
+		p.Grounds.Integrity = broken
 	}
 	var items []Item
 	for i, m := range found.Matches {

@@ -5,10 +5,10 @@ import (
 	"errors"
 	"math"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/dsmlog/dsm/internal/fault"
+	"github.com/dsmlog/dsm/internal/safetext"
 	"github.com/dsmlog/dsm/internal/store"
 	"github.com/dsmlog/dsm/objects"
 	"github.com/dsmlog/dsm/verdict"
@@ -23,6 +23,9 @@ const (
 	failed      = "failed"
 	notFound    = "not_found"
 )
+
+// broken is the integrity of an answer that is not OK.
+const broken = "broken"
 
 // Origin is where one entry came from.
 type Origin struct {
@@ -110,7 +113,7 @@ func check(ctx context.Context, r store.Reader, origins []Origin, options store.
 		}
 		p.judge(report, seen)
 	}
-	p.Integrity, p.TrustLevel = "broken", "unverified"
+	p.Integrity, p.TrustLevel = broken, "unverified"
 	if !slices.ContainsFunc(origins, func(o Origin) bool { return o.Status != verified }) {
 		p.Integrity, p.TrustLevel = string(verdict.OK), verified
 	} else if slices.ContainsFunc(origins, func(o Origin) bool { return o.Status == verified }) {
@@ -120,10 +123,11 @@ func check(ctx context.Context, r store.Reader, origins []Origin, options store.
 }
 
 func (p *Provenance) judge(report *verdict.Report, seen map[objects.ID]bool) {
-	p.Trust, p.Scope, p.Hint = report.Trust, report.Scope, "dsm verify --shard "+strings.Join(p.Shards, " --shard ")
+	p.Trust, p.Scope = report.Trust, report.Scope
 	// What fails the journal or the whole fails every shard.
 	grounded := len(report.Findings) == 0 && (report.Journal == nil || report.Journal.Status == verdict.OK)
 	for _, name := range p.Shards {
+		p.Hint += " --shard " + safetext.Shell(name)
 		shard := report.Journal
 		if i := slices.IndexFunc(report.Shards, func(s *verdict.Shard) bool { return s.ID == name }); i >= 0 {
 			shard = report.Shards[i]

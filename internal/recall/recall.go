@@ -75,6 +75,8 @@ type Result struct {
 	Searched uint64  `json:"searched"`
 	// Problems names, for each shard that could not be read in full, the first damage.
 	Problems []string `json:"problems"`
+
+	shards []string
 }
 
 // Search ranks entries by BM25 and recency. Damage does not end it, but is noted
@@ -109,7 +111,7 @@ func search(ctx context.Context, r store.Reader, query string, o Options, defaul
 	for i := range matches {
 		matches[i].TimeStatus = timeStatus(&matches[i], matches, now)
 	}
-	result := &Result{Query: query, Matches: matches, Searched: all.texts, Problems: []string{}}
+	result := &Result{Query: query, Matches: matches, Searched: all.texts, Problems: []string{}, shards: shards}
 	for _, shard := range shards {
 		if err := s.damage[shard]; err != nil {
 			result.Problems = append(result.Problems, err.Error())

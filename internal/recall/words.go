@@ -1,7 +1,6 @@
 package recall
 
 import (
-	"bytes"
 	"unicode"
 	"unicode/utf8"
 
@@ -10,7 +9,7 @@ import (
 
 // fold appends text in the form in which words are compared: in lower case, with
 // compatibility forms (full-width letters, ligatures) made plain, and without the
-// accents and vowel points that writers often leave out.
+// accents, vowel points and invisible joiners that writers often leave out.
 func fold(dst, text []byte) []byte {
 	start := len(dst)
 	dst = append(dst, text...)
@@ -23,20 +22,50 @@ func fold(dst, text []byte) []byte {
 	if union < utf8.RuneSelf {
 		return dst
 	}
-	return norm.NFC.Append(dst[:start], bytes.Map(foldRune, norm.NFKD.Bytes(text))...)
+	plain := make([]byte, 0, len(text))
+	for _, r := range string(norm.NFKD.Bytes(text)) {
+		plain = appendFolded(plain, r)
+	}
+	return norm.NFC.Append(dst[:start], plain...)
 }
 
-func foldRune(r rune) rune {
+func appendFolded(dst []byte, r rune) []byte {
 	const latinAccents, hebrewAndArabic, unicameral = 0x300, 0x590, 0x3000
+	const softHyphen, tatweel, nonJoiner, joiner, wordJoiner = 0xad, 0x640, 0x200c, 0x200d, 0x2060
 	switch {
-	case latinAccents <= r && r < 0x370, hebrewAndArabic <= r && r < 0x700 && unicode.Is(unicode.Mn, r):
-		return -1
 	case unicameral <= r && r < 0xa000:
-		return r
-	case unicode.Is(unicode.Variation_Selector, r):
-		return -1
+		return utf8.AppendRune(dst, r)
+	case latinAccents <= r && r < 0x370, hebrewAndArabic <= r && r < 0x700 && unicode.Is(unicode.Mn, r),
+		r == softHyphen, r == tatweel, r == nonJoiner, r == joiner, r == wordJoiner, unicode.Is(unicode.Variation_Selector, r):
+		return dst
 	}
-	return unicode.ToLower(unicode.ToUpper(r)) // by way of upper case, for ς and ı
+	r = unicode.ToLower(unicode.ToUpper(r)) // by way of upper case, for ς and ı
+	if spelled := asTyped(r); spelled != "" {
+		return append(dst, spelled...)
+	}
+	return utf8.AppendRune(dst, r)
+}
+
+// asTyped returns what stands for a letter on a keyboard that lacks it, where
+// Unicode has no decomposition that says so.
+func asTyped(r rune) string {
+	switch r {
+	case 'ß':
+		return "ss"
+	case 'æ':
+		return "ae"
+	case 'œ':
+		return "oe"
+	case 'ø':
+		return "o"
+	case 'đ':
+		return "d"
+	case 'ħ':
+		return "h"
+	case 'ł':
+		return "l"
+	}
+	return ""
 }
 
 // class is what a character does in a text.

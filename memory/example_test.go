@@ -35,7 +35,7 @@ func Example() {
 
 	why, err := memory.Explain(ctx, r, decision.String(), memory.ExplainOptions{})
 	check(err)
-	fmt.Println(why.OK(), why.Decision.Statement, why.Support.Facts[0].Statement)
+	fmt.Println(why.OK(), why.Decision.Statement, why.Facts[0].Statement)
 
 	found, err := memory.Recall(ctx, r, "broken parcel", memory.RecallOptions{})
 	check(err)
@@ -45,7 +45,7 @@ func Example() {
 
 	pack, err := memory.Context(ctx, r, "parcel", memory.ContextOptions{MaxTokens: 200})
 	check(err)
-	fmt.Println(pack.Sections.Facts[0].ID == fact, pack.Tokens <= 200)
+	fmt.Println(pack.Cited[0] == fact, pack.Tokens <= 200)
 	// Output:
 	// true Refund order 1042. The parcel arrived broken.
 	// The parcel arrived broken. verified

@@ -6,7 +6,10 @@ import (
 	"math"
 	"time"
 
+	"github.com/dsmlog/dsm/internal/activity"
 	"github.com/dsmlog/dsm/internal/fault"
+	"github.com/dsmlog/dsm/internal/store"
+	"github.com/dsmlog/dsm/objects"
 )
 
 const day = 24 * time.Hour
@@ -82,6 +85,17 @@ type breach struct {
 
 	reason string
 	wait   time.Duration
+}
+
+// denial returns the result that shares the refused intent's commit, so that no
+// crash or reader finds an orphan of an action that never ran.
+func (b *breach) denial(intent *store.Event) ([]store.Event, error) {
+	value, err := json.Marshal(b)
+	return []store.Event{{
+		Type: activity.TypeResult, SessionID: intent.SessionID, Source: intent.Source, Time: intent.Time,
+		Links: make([]objects.ID, 1), LinksBack: []int{1},
+		Body: objects.Body{Content: activity.Result{Outcome: activity.Denied, Value: value}.Content()},
+	}}, err
 }
 
 // check returns the limit that forbids an action at now, or nil. Of two it

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"iter"
+	"time"
 
 	"github.com/dsmlog/dsm/internal/activity"
 	"github.com/dsmlog/dsm/internal/store"
@@ -13,17 +14,38 @@ import (
 	"github.com/dsmlog/dsm/repo"
 )
 
-// Summary is one session, as `dsm session list --json` prints it: its ID, Shard
-// and Source, its First and Last times, whether it has Ended, and its counts of
-// Entries, Actions, Failures, Denied, Orphans and Snapshots.
-type Summary = activity.Session
+// Summary sums up one session.
+type Summary struct {
+	// Source is that of the first entry.
+	ID, Shard, Source string
+	// First and Last are the earliest and the latest timestamp.
+	First, Last time.Time
+	Ended       bool
 
-// Step is an Entry in its place in a trail and, for an intent, its Results.
-type Step = activity.Step
+	Entries, Actions, Snapshots uint64
+	// An action counts under its latest result. Failures ended in [ToolError] or
+	// [ProtocolError], and Orphans have no result.
+	Failures, Denied, Orphans uint64
+}
+
+// Step is an entry in its place in a trail.
+type Step struct {
+	Entry *objects.Record
+	// Results are those of an intent, in order.
+	Results []*objects.Record
+}
 
 // List sums up the sessions of a shard, or with "" of all, the latest first.
-func List(ctx context.Context, r *repo.Repo, shard string) ([]*Summary, error) {
-	return timeline.Sessions(ctx, (*store.Store)(r), shard, 0)
+func List(ctx context.Context, r *repo.Repo, shard string) ([]Summary, error) {
+	sessions, err := timeline.Sessions(ctx, (*store.Store)(r), shard, 0)
+	var list []Summary
+	for _, s := range sessions {
+		list = append(list, Summary{
+			ID: s.ID, Shard: s.Shard, Source: s.Source, First: s.First, Last: s.Last, Ended: s.Ended,
+			Entries: s.Entries, Actions: s.Actions, Snapshots: s.Snapshots, Failures: s.Failures, Denied: s.Denied, Orphans: s.Orphans,
+		})
+	}
+	return list, err
 }
 
 // Orphans yields every intent that has no result, newest first within a shard.
@@ -43,5 +65,5 @@ type ReplayOptions struct {
 // Replay verifies a shard and then calls play with each step, in order. A shard
 // that fails gives [repo.ErrDamaged] and is not played. No action is run again.
 func Replay(ctx context.Context, r *repo.Repo, o ReplayOptions, play func(Step) error) error {
-	return timeline.Replay(ctx, (*store.Store)(r), cmp.Or(o.Shard, DefaultShard), o.Session, o.Keys, play)
+	return timeline.Replay(ctx, (*store.Store)(r), cmp.Or(o.Shard, DefaultShard), o.Session, o.Keys, func(s activity.Step) error { return play(Step(s)) })
 }

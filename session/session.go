@@ -99,16 +99,16 @@ func (r *Recorder) Start(o Options) (session string, entry objects.ID, err error
 	if err != nil {
 		return "", entry, err
 	}
-	entry, err = r.record(o.Details, func(e *store.Event) error {
+	entry, err = r.record(o.Details, func(e *store.Event) ([]store.Event, error) {
 		if session = o.ID; session == "" {
 			session = activity.NewSessionID(e.Time)
 		} else if _, err := r.session(session, e.Time); err == nil {
-			return fault.Refused("shard %q already has a session %q", r.shard, session).WithHint("choose another ID, or give none")
+			return nil, fault.Refused("shard %q already has a session %q", r.shard, session).WithHint("choose another ID, or give none")
 		} else if !errors.Is(err, fault.ErrNotFound) {
-			return err
+			return nil, err
 		}
 		e.Type, e.SessionID, e.Content = activity.TypeStart, session, content
-		return nil
+		return nil, nil
 	})
 	if err != nil {
 		return "", entry, err
@@ -128,18 +128,22 @@ func (r *Recorder) Act(session string, intent Intent) (objects.ID, error) {
 		return objects.ID{}, err
 	}
 	var hit *breach
-	id, err := r.recordIn(session, intent.Details, func(s *state, e *store.Event) {
+	id, err := r.record(intent.Details, func(e *store.Event) ([]store.Event, error) {
+		s, err := r.join(session, e)
+		if err != nil {
+			return nil, err
+		}
 		content := activity.Intent{Action: intent.Action, Args: args}
 		if hit = s.check(e.Time); hit != nil {
 			content.Refused = hit.Limit
 		}
-		e.Type, e.Content = activity.TypeIntent, content.Content()
+		if e.Type, e.Content = activity.TypeIntent, content.Content(); hit == nil {
+			return nil, nil
+		}
+		return hit.denial(e)
 	})
 	if err != nil || hit == nil {
 		return id, err
-	}
-	if _, err := r.Confirm(id.String(), Result{Outcome: Denied, Value: hit}); err != nil {
-		return objects.ID{}, err
 	}
 	return objects.ID{}, fault.Refused("session %q %s; the refusal is recorded as %s", session, hit.reason, id.Short()).
 		WithHint("try again in %s", hit.wait)
@@ -155,11 +159,11 @@ func (r *Recorder) Confirm(intent string, result Result) (objects.ID, error) {
 		return objects.ID{}, err
 	}
 	content := activity.Result{Outcome: outcome, Value: value}.Content()
-	return r.record(result.Details, func(e *store.Event) error {
+	return r.record(result.Details, func(e *store.Event) ([]store.Event, error) {
 		open, err := r.openIntent(intent)
 		e.Type, e.Content, e.Links = activity.TypeResult, content, []objects.ID{open.id}
 		e.SessionID, e.Source = open.session, cmp.Or(e.Source, open.source)
-		return err
+		return nil, err
 	})
 }
 
@@ -169,33 +173,39 @@ func (r *Recorder) Snapshot(session string, data any, d Details) (objects.ID, er
 	if err != nil {
 		return objects.ID{}, err
 	}
-	return r.recordIn(session, d, func(_ *state, e *store.Event) { e.Type, e.Content = activity.TypeSnapshot, content })
+	return r.recordIn(session, d, activity.TypeSnapshot, content)
 }
 
 // End closes a session. It then takes only the results of its open intents.
 func (r *Recorder) End(session string, d Details) (objects.ID, error) {
-	return r.recordIn(session, d, func(_ *state, e *store.Event) { e.Type, e.Content = activity.TypeEnd, []byte("{}") })
+	return r.recordIn(session, d, activity.TypeEnd, []byte("{}"))
 }
 
-// recordIn appends an event, which fill completes, to a session that is open.
-func (r *Recorder) recordIn(session string, d Details, fill func(*state, *store.Event)) (objects.ID, error) {
-	return r.record(d, func(e *store.Event) error {
-		s, err := r.session(session, e.Time)
-		if err != nil {
-			return err
-		}
-		if s.ended {
-			return fault.Refused("session %q has ended", session).WithHint("begin another with: dsm session start")
-		}
-		e.SessionID, e.Source = session, cmp.Or(e.Source, s.source)
-		fill(s, e)
-		return nil
+// recordIn appends an event to a session that is open.
+func (r *Recorder) recordIn(session string, d Details, entryType string, content []byte) (objects.ID, error) {
+	return r.record(d, func(e *store.Event) ([]store.Event, error) {
+		e.Type, e.Content = entryType, content
+		_, err := r.join(session, e)
+		return nil, err
 	})
 }
 
+// join labels an event as a session's, if that is open.
+func (r *Recorder) join(session string, e *store.Event) (*state, error) {
+	s, err := r.session(session, e.Time)
+	if err != nil {
+		return nil, err
+	}
+	if s.ended {
+		return nil, fault.Refused("session %q has ended", session).WithHint("begin another with: dsm session start")
+	}
+	e.SessionID, e.Source = session, cmp.Or(e.Source, s.source)
+	return s, nil
+}
+
 // record appends the event that decide completes, under the shard's lock and
-// with the ledger up to date.
-func (r *Recorder) record(d Details, decide func(e *store.Event) error) (objects.ID, error) {
+// with the ledger up to date. Any that decide returns follow it in one commit.
+func (r *Recorder) record(d Details, decide func(e *store.Event) ([]store.Event, error)) (objects.ID, error) {
 	body, err := store.Marshal(nil, d.Metadata)
 	if err != nil {
 		return objects.ID{}, err
@@ -207,13 +217,13 @@ func (r *Recorder) record(d Details, decide func(e *store.Event) error) (objects
 	ids, err := r.store.TransactAt(r.shard, func(at store.Position) ([]store.Event, error) {
 		r.catchUp(at.Mark)
 		event.Time = at.Now
-		err := decide(&event)
-		return []store.Event{event}, err
+		following, err := decide(&event)
+		return append([]store.Event{event}, following...), err
 	})
 	if err != nil {
 		return objects.ID{}, err
 	}
-	r.applyOwn(ids[0], &event)
+	r.applyOwn(ids[0], &event) // catchUp reads the others
 	return ids[0], nil
 }
 

@@ -149,6 +149,25 @@ func TestRacingWritersShareOneLimitAndOneResult(t *testing.T) {
 	}
 }
 
+func TestARefusalIsOneCommit(t *testing.T) {
+	r := newRig(t)
+	id, handle := r.start(Options{Limits: Limits{ActionsPerDay: 1}}), r.open()
+	rec := NewRecorder(handle, "")
+	_, err := rec.Act(id, Intent{Action: "first"})
+	storetest.Check(t, err)
+	if _, err := rec.Act(id, Intent{Action: "second"}); !errors.Is(err, repo.ErrRefused) {
+		t.Fatal(err)
+	}
+	for line, err := range (*store.Store)(handle).Reflog(DefaultShard) {
+		if storetest.Check(t, err); line.Size == 3 {
+			t.Error("the refused intent was durable without its result")
+		}
+	}
+	if _, err := rec.Confirm(DefaultShard+"@2", Result{}); !errors.Is(err, repo.ErrRefused) {
+		t.Errorf("confirming the refused intent gave %v", err)
+	}
+}
+
 func TestARecorderForgetsWhatWasTruncated(t *testing.T) {
 	r := newRig(t)
 	name, rec := r.start(Options{}), NewRecorder(r.open(), "")

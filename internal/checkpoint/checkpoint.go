@@ -15,6 +15,7 @@ import (
 	"golang.org/x/mod/sumdb/note"
 
 	"github.com/dsmlog/dsm/internal/fault"
+	"github.com/dsmlog/dsm/internal/safetext"
 	"github.com/dsmlog/dsm/keys"
 	"github.com/dsmlog/dsm/objects"
 )
@@ -48,6 +49,9 @@ func Parse(signed []byte) (*Checkpoint, error) {
 	unverified, ok := errors.AsType[*note.UnverifiedNoteError](err)
 	if !ok {
 		return nil, fault.Invalid("not a signed note: want lines of text, an empty line, then signature lines")
+	}
+	if text := string(signed); safetext.Text(text) != text { // a note is printed as it is
+		return nil, fault.Invalid("not a signed note: it holds a control character")
 	}
 	c := &Checkpoint{Text: unverified.Note.Text, Signatures: unverified.Note.UnverifiedSigs}
 	lines := strings.Split(strings.TrimSuffix(c.Text, "\n"), "\n")
@@ -114,11 +118,19 @@ func (c *Checkpoint) Bare() *Checkpoint {
 }
 
 // SignedBy reports whether the checkpoint has a valid signature by a log's key.
-func (c *Checkpoint) SignedBy(key keys.Public) bool {
+func (c *Checkpoint) SignedBy(key keys.Public) bool { return c.OnlyBy(key) != nil }
+
+// OnlyBy returns a copy with just the valid signature by a log's key, or nil.
+func (c *Checkpoint) OnlyBy(key keys.Public) *Checkpoint {
 	id := keyID(c.Origin, logKeyType, key)
-	return slices.ContainsFunc(c.Signatures, func(s note.Signature) bool {
-		return s.Name == c.Origin && s.Hash == id && key.Verify([]byte(c.Text), signatureBytes(s))
-	})
+	for _, s := range c.Signatures {
+		if s.Name == c.Origin && s.Hash == id && key.Verify([]byte(c.Text), signatureBytes(s)) {
+			only := *c
+			only.Signatures = []note.Signature{s}
+			return &only
+		}
+	}
+	return nil
 }
 
 // signatureBytes returns what follows the key's ID, in a line that was parsed.

@@ -166,3 +166,15 @@ func FuzzParsePolicy(f *testing.F) {
 		}
 	})
 }
+
+// A note is printed as it is, so it must not be able to drive a terminal.
+func TestParseRefusesControlCharacters(t *testing.T) {
+	for _, c := range []*Checkpoint{
+		Sign("a\u009b2J", 1, objects.ID{}, keyNumber(0)),
+		sample().With(sample().Cosign("w\u202e", keyNumber(1), time.Now())),
+	} {
+		if _, err := Parse(c.Note()); err == nil {
+			t.Errorf("%q was read", c.Note())
+		}
+	}
+}

@@ -1,6 +1,7 @@
 package witness
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -8,7 +9,6 @@ import (
 	"net"
 	"net/http"
 	"path"
-	"slices"
 	"strconv"
 	"sync"
 	"time"
@@ -112,10 +112,14 @@ func (s *server) add(body []byte) reply {
 	if log.Last != nil {
 		last = *log.Last
 	}
+	var signed *checkpoint.Checkpoint // other lines are anyone's, and are not kept
+	for _, key := range log.Keys {
+		signed = cmp.Or(signed, c.OnlyBy(key.Public))
+	}
 	switch {
 	case len(log.Keys) == 0:
 		return reply{http.StatusNotFound, "the origin is not registered\n"}
-	case !slices.ContainsFunc(log.Keys, func(key checkpoint.LogKey) bool { return c.SignedBy(key.Public) }):
+	case signed == nil:
 		return reply{http.StatusForbidden, "no key of the origin has signed the checkpoint\n"}
 	case r.old > c.Size:
 		return reply{http.StatusBadRequest, "the old size is above the checkpoint's\n"}
@@ -126,7 +130,7 @@ func (s *server) add(body []byte) reply {
 		return reply{http.StatusUnprocessableEntity, "the checkpoint does not extend the last one cosigned\n"}
 	}
 	cosignature := c.Cosign(s.name, s.key, time.Now())
-	if err := disk.WriteFile(s.fs, path.Join(logDir(c.Origin), checkpointFile), c.Bare().With(cosignature).Note()); err != nil {
+	if err := disk.WriteFile(s.fs, path.Join(logDir(c.Origin), checkpointFile), signed.With(cosignature).Note()); err != nil {
 		return s.failure(err)
 	}
 	return reply{http.StatusOK, checkpoint.Line(cosignature)}

@@ -193,3 +193,22 @@ func FuzzRequest(f *testing.F) {
 		}
 	})
 }
+
+// Anyone can fetch the last checkpoint and send it back with more lines.
+func TestOnlyTheSignatureThatWasCheckedIsKept(t *testing.T) {
+	s, _ := afterABC(t)
+	padded := ask("abc", 3)
+	for n := range byte(99) {
+		stranger := checkpoint.Sign(origin, 3, objects.ID{}, keys.FromSeed([32]byte{n, 1}))
+		padded.checkpoint = padded.checkpoint.With(stranger.Signatures[0])
+	}
+	if got := s.add(padded.encode()); got.status != http.StatusOK {
+		t.Fatal(got)
+	}
+	if got := s.last(path.Base(logDir(origin))); strings.Count(got.body, "—") != 2 {
+		t.Errorf("the last checkpoint: %v", got)
+	}
+	if got := s.add(ask("abcd", 3).encode()); got.status != http.StatusOK {
+		t.Errorf("the next checkpoint: %v", got)
+	}
+}

@@ -69,7 +69,7 @@ func (k Kind) Inspect(ctx context.Context, s *store.Store, files *tarfs.FS, opti
 		}
 		for i := range r.Findings {
 			// The remedies for a repository are of no use to whoever holds a file.
-			if r.Status != verdict.Unsupported && r.Findings[i].Code != "untrusted_key" {
+			if r.Status != verdict.Unsupported && !slices.Contains([]string{"untrusted_key", "checkpoint_contradicted", "forked", "rolled_back"}, r.Findings[i].Code) {
 				r.Findings[i].Hint = k.remedy()
 			}
 		}

@@ -23,8 +23,8 @@ const (
 	// maxList is room for as many files as a tar file may hold.
 	maxList = 256 << 20
 	scope   = "This shows integrity, never that the content is true or complete. " +
-		"A key's holder could have rewritten the trail or left off its newest entries: only a mirror, a receipt, a kept checkpoint or a witness shows that. " +
-		"A bundle knows nothing of a revocation or an erasure made after it was written, and its report is its signer's word: make your own with dsm report."
+		"A key's holder could have rewritten the trail or left off its newest entries: only a mirror, a receipt, a kept checkpoint or a witness shows that."
+	bundleScope   = " A bundle knows nothing of a revocation or an erasure made after it was written, and its report is its signer's word: make your own with dsm report."
 	unpinnedScope = " The signer was taken from the bundle: pass --key to rule out a re-signed copy."
 )
 
@@ -143,9 +143,12 @@ func (b *bundle) Verify(ctx context.Context, options store.VerifyOptions) (*verd
 			report.Bundle.LeftOut = append(report.Bundle.LeftOut, name)
 		}
 	}
-	if report.Scope = scope; report.Trust != verdict.TrustPinned {
-		report.Scope += unpinnedScope
+	if report.Against == 0 || !report.OK() { // or it tells of the kept checkpoint
+		if report.Scope = scope; report.Trust != verdict.TrustPinned {
+			report.Scope += unpinnedScope
+		}
 	}
+	report.Scope += bundleScope
 	for _, r := range append(slices.Clone(report.Shards), report.Journal) {
 		mark := b.Shards[r.ID]
 		if r.Status == verdict.OK && (r.Pruned != (mark == nil) || mark != nil && *mark != journal.Mark{Size: r.Total, Tip: r.Tip}) {

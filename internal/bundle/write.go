@@ -1,7 +1,6 @@
 package bundle
 
 import (
-	"bytes"
 	"context"
 	"crypto/sha256"
 	_ "embed"
@@ -44,15 +43,11 @@ type Result struct {
 // that the page is to show. It sends nothing until it has read that back and
 // verified it.
 func Write(ctx context.Context, w io.Writer, s *store.Store, options report.Options) (result Result, err error) {
-	file, err := os.CreateTemp("", ".dsm-*.tmp")
+	file, discard, err := scratchFile()
 	if err != nil {
 		return result, err
 	}
-	_ = os.Remove(file.Name()) // where the system allows, so that a kill leaves nothing
-	defer func() {
-		disk.Close(file)
-		_ = os.Remove(file.Name())
-	}()
+	defer discard()
 	const maxTries = 3
 	for range maxTries {
 		if result, err = (&draft{file: file, list: list{}}).fill(ctx, s, options); !errors.Is(err, errUnsettled) {
@@ -66,6 +61,17 @@ func Write(ctx context.Context, w io.Writer, s *store.Store, options report.Opti
 		_, err = io.Copy(w, file)
 	}
 	return result, err
+}
+
+func scratchFile() (file *os.File, discard func(), err error) {
+	if file, err = os.CreateTemp("", ".dsm-*.tmp"); err != nil {
+		return nil, nil, err
+	}
+	_ = os.Remove(file.Name()) // where the system allows, so that a kill leaves nothing
+	return file, func() {
+		disk.Close(file)
+		_ = os.Remove(file.Name())
+	}, nil
 }
 
 // draft is a bundle being written.
@@ -104,39 +110,59 @@ func (d *draft) fill(ctx context.Context, s *store.Store, options report.Options
 	for name, end := range ends {
 		m.Shards[name] = &end
 	}
-	if err := d.describe(ctx, m, options); err != nil {
+	v, err := d.describe(ctx, m, options)
+	if err != nil {
 		return Result{}, err
 	}
 	text := d.list.encode()
 	if err := errors.Join(add.Bytes(listFile, text), add.Bytes(signatureFile, source.Key.Sign(signed(text))), d.out.Close()); err != nil {
 		return Result{}, err
 	}
-	files, err := d.read()
-	if err != nil {
-		return Result{}, err
-	}
-	v, err := verify(ctx, files, store.VerifyOptions{Progress: options.Progress})
-	return Result{v, source.Root, source.Unpinned}, mustPass(v, err)
+	return Result{v, source.Root, source.Unpinned}, mustPass(v, d.checkList(ctx, v))
 }
 
-// describe adds the manifest and the report. The report is made from the copy,
-// so it cannot show what the copy does not hold.
-func (d *draft) describe(ctx context.Context, m manifest, options report.Options) error {
+// checkList completes the verdict on the copy, now that the list is signed.
+func (d *draft) checkList(ctx context.Context, v *verdict.Report) (err error) {
+	b := new(bundle)
+	if b.files, err = d.read(); err != nil {
+		return err
+	}
+	f, err := b.authenticate()
+	if f != nil {
+		kind.Fail(v, f.Code, f.File, f.Message)
+	} else if err == nil {
+		err = b.compareFiles(ctx, v)
+	}
+	return err
+}
+
+// describe verifies the copy, and adds the manifest and the report. The report is
+// made from the copy, so it cannot show what the copy does not hold.
+func (d *draft) describe(ctx context.Context, m manifest, options report.Options) (*verdict.Report, error) {
 	text, err := json.MarshalIndent(m, "", "  ")
 	if err = errors.Join(err, d.out.Flush()); err != nil {
-		return err
+		return nil, err
 	}
 	files, err := d.read()
 	if err != nil {
-		return err
+		return nil, err
 	}
-	var page bytes.Buffer
+	page, discard, err := scratchFile() // a tar header needs its size first
+	if err != nil {
+		return nil, err
+	}
+	defer discard()
 	options.Enclosed = true
-	if err := mustPass(report.Write(ctx, &page, &bundle{manifest: m, files: files}, options)); err != nil {
-		return err
+	v, err := report.Write(ctx, page, &bundle{manifest: m, files: files}, options)
+	if err = mustPass(v, err); err != nil {
+		return nil, err
+	}
+	size, err := page.Seek(0, io.SeekCurrent)
+	if err != nil {
+		return nil, err
 	}
 	add := store.FileWriter(d.add)
-	return errors.Join(add.Bytes(manifestFile, append(text, '\n')), add.Bytes(reportFile, page.Bytes()))
+	return v, errors.Join(add.Bytes(manifestFile, append(text, '\n')), add(reportFile, size, io.NewSectionReader(page, 0, size)))
 }
 
 func mustPass(v *verdict.Report, err error) error {

@@ -32,7 +32,8 @@ type Stamp struct {
 }
 
 // Timestamp makes a checkpoint, gets a token over its text, checks the token and
-// stores it. Whether the authority's certificate was revoked is not checked.
+// stores it. The last cosigned checkpoint gets one too, so that a receipt can carry
+// both kinds of evidence. Whether the authority's certificate was revoked is not checked.
 func Timestamp(ctx context.Context, r *repo.Repo, options TimestampOptions) (*Stamp, error) {
 	if err := endpoint.CheckURL(options.URL); err != nil {
 		return nil, err
@@ -44,14 +45,25 @@ func Timestamp(ctx context.Context, r *repo.Repo, options TimestampOptions) (*St
 	if err != nil {
 		return nil, err
 	}
+	cosigned, err := a.LastCosigned()
+	if err == nil && cosigned != nil && cosigned != a {
+		_, err = options.stamp(ctx, cosigned)
+	}
+	if err != nil {
+		return nil, err
+	}
+	return options.stamp(ctx, a)
+}
+
+func (o TimestampOptions) stamp(ctx context.Context, a *store.Anchor) (*Stamp, error) {
 	c, err := wrap(a.Keep())
 	if err != nil {
 		return nil, err
 	}
-	if earlier := (store.Outside{Roots: options.Roots}).Timestamped(a.Checkpoint, a.Tokens); earlier != nil {
+	if earlier := (store.Outside{Roots: o.Roots}).Timestamped(a.Checkpoint, a.Tokens); earlier != nil {
 		return &Stamp{c, earlier.Time, earlier.By[0], false}, nil
 	}
-	token, err := tsa.Request(ctx, options.URL, []byte(a.Checkpoint.Text), options.Roots, options.Timeout)
+	token, err := tsa.Request(ctx, o.URL, []byte(a.Checkpoint.Text), o.Roots, o.Timeout)
 	if err != nil {
 		return nil, fmt.Errorf("asking for a timestamp: %w", err)
 	}

@@ -11,6 +11,7 @@ import (
 	"github.com/dsmlog/dsm/internal/fault"
 	"github.com/dsmlog/dsm/internal/jsonx"
 	"github.com/dsmlog/dsm/internal/pyjson"
+	"github.com/dsmlog/dsm/keys"
 	"github.com/dsmlog/dsm/objects"
 )
 
@@ -26,7 +27,7 @@ func darylHash(preimage []byte) string {
 func (d document) judgeDaryls(k kind, covered []string, preimage []byte) (*Result, error) {
 	for _, name := range append([]string{k.hashMember}, covered...) {
 		if d[name] == nil {
-			return nil, fault.Invalid("not a %s of dsm's or Daryl's: it has neither schema_version nor %s", k.name, name)
+			return nil, fault.Invalid("not %s of dsm's or Daryl's: it has neither schema_version nor %s", k.withArticle(), name)
 		}
 	}
 	r := d.judge(k, []byte(d.text(k.hashMember)), darylHash(preimage))
@@ -70,7 +71,7 @@ func darylReceipt(doc document, options VerifyOptions) (*Result, claim, error) {
 		r.fail(Tampered, "entry_hash is not a hash")
 	}
 	r.cannotCheck("that the entry was ever in a chain: Daryl's receipts hold no proof")
-	r.demand(options.outside())
+	r.demand(options.outside(), keys.Public{})
 	return r, c, nil
 }
 

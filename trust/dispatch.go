@@ -215,7 +215,7 @@ func (sent *opened) follow(ctx context.Context, options ChainOptions) error {
 		return err
 	}
 	target := options.Target
-	if len(target.Keys) == 0 {
+	if target.Keys = target.keysFor(doc); len(target.Keys) == 0 {
 		if target.Keys = options.Dispatcher.Keys; sent.Trust == TrustPinned && !sent.targetKey.IsZero() {
 			target.Keys = []keys.Public{sent.targetKey}
 		}

@@ -5,6 +5,7 @@ import (
 	"testing"
 
 	"github.com/dsmlog/dsm/internal/anchortest"
+	"github.com/dsmlog/dsm/internal/store"
 	"github.com/dsmlog/dsm/keys"
 	"github.com/dsmlog/dsm/repo"
 	"github.com/dsmlog/dsm/trust"
@@ -63,6 +64,22 @@ func TestAttestationAgainstData(t *testing.T) {
 		r := must(trust.VerifyAttestation(t.Context(), file, data(given[0], given[1]), trust.VerifyOptions{}))
 		if r.Status != trust.Valid || r.Data != want || r.OK != (want == trust.Confirmed) {
 			t.Errorf("%q: %s %s", given, r.Status, r.Data)
+		}
+	}
+}
+
+// Only an import of Daryl's may stand in for an entry under its old hash.
+func TestAnEntryThatClaimsAnothersIDDoesNotConfirmIt(t *testing.T) {
+	ctx, r := t.Context(), anchortest.NewRepo(t, "a")
+	rewritten := r.Copy()
+	dispatch := must(trust.Dispatch(ctx, r.Add("s", "the cause").Repo, "s", trust.DispatchOptions{Target: "b"}))
+	attestation := must(trust.Attest(ctx, r.Repo, data("in", "out"), trust.AttestOptions{Model: "m", Entry: "s"}))
+	body := must(store.Marshal("another cause", nil))
+	body.Aka = must(r.Engine.Resolve("s")).ID.String()
+	must(rewritten.Engine.Append("s", store.Event{Body: body}))
+	for kind, file := range map[string][]byte{"dispatch": dispatch, "attestation": attestation} {
+		if result := must(verify(t, kind, file, trust.VerifyOptions{Storage: trust.StorageOf(rewritten.Repo)})); result.Storage != trust.EntryMissing {
+			t.Errorf("%s: %s", kind, result.Storage)
 		}
 	}
 }

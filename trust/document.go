@@ -40,6 +40,13 @@ var (
 
 func (k kind) schema() string { return "dsm." + k.name + ".v1" }
 
+func (k kind) withArticle() string {
+	if k == attestationKind {
+		return "an " + k.name
+	}
+	return "a " + k.name
+}
+
 // header starts every document that dsm signs.
 type header struct {
 	Schema string      `json:"schema_version"`
@@ -74,7 +81,7 @@ func newSigner(s *store.Store, k kind) (*signer, error) {
 func (s *signer) sign(fields any) ([]byte, error) {
 	text, err := json.Marshal(fields)
 	if err != nil {
-		return nil, fault.Invalid("the text of a %s must be valid UTF-8", s.kind.name)
+		return nil, fault.Invalid("the text of the %s must be valid UTF-8", s.kind.name)
 	}
 	doc, err := parseDocument(text)
 	if err != nil {
@@ -131,14 +138,14 @@ func (d document) open(k kind, fields any) (*Result, error) {
 		if strings.HasPrefix(schema, "dsm."+k.name+".") {
 			return nil, fault.Unsupported("this version of dsm cannot read %.40q", schema)
 		}
-		return nil, fault.Invalid("not a %s: its schema_version is %.40s", k.name, d[schemaMember])
+		return nil, fault.Invalid("not %s: its schema_version is %.40s", k.withArticle(), d[schemaMember])
 	}
 	r := d.judge(k, signedMessage(k, d.text(k.hashMember)), d.hash(k).String())
 	if r.Format, r.Origin = ownFormat, d.text("origin"); r.SignatureVerified == nil {
 		r.fail(SignatureInvalid, "the signature is missing")
 	}
 	if r.Status == k.sound && json.Unmarshal(d.covered(k), fields, json.RejectUnknownMembers(true)) != nil {
-		r.fail(k.altered, "the signed fields are not those of a %s", k.name)
+		r.fail(k.altered, "the signed fields are not those of %s", k.withArticle())
 	}
 	return r, nil
 }

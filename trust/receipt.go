@@ -3,9 +3,11 @@ package trust
 import (
 	"context"
 	"crypto/rand"
+	"crypto/x509"
 	"errors"
 	"slices"
 
+	"github.com/dsmlog/dsm/anchor"
 	"github.com/dsmlog/dsm/internal/checkpoint"
 	"github.com/dsmlog/dsm/internal/fault"
 	"github.com/dsmlog/dsm/internal/merkle"
@@ -44,6 +46,9 @@ type ReceiptOptions struct {
 	WithBody bool
 	// Dispatch is the dispatch, as it was received, that the entry answers.
 	Dispatch []byte
+	// Policy and Roots, if set, pick a checkpoint whose evidence meets them.
+	Policy *anchor.Policy
+	Roots  *x509.CertPool
 }
 
 // IssueReceipt verifies the entry that rev names and returns a signed receipt for
@@ -54,7 +59,7 @@ func IssueReceipt(ctx context.Context, r *repo.Repo, rev string, options Receipt
 	if err != nil {
 		return nil, err
 	}
-	in, err := s.Prove(ctx, rev)
+	in, err := s.Prove(ctx, rev, store.Outside{Policy: (*checkpoint.Policy)(options.Policy), Roots: options.Roots})
 	if err != nil {
 		return nil, err
 	}
@@ -101,7 +106,7 @@ func VerifyReceipt(ctx context.Context, file []byte, options VerifyOptions) (*Re
 
 func verifyReceipt(ctx context.Context, doc document, options VerifyOptions) (r *Result, err error) {
 	var c claim
-	if doc.isDaryls() {
+	if options.Keys = options.keysFor(doc); doc.isDaryls() {
 		r, c, err = darylReceipt(doc, options)
 	} else {
 		r, c, err = ownReceipt(doc, options)
@@ -196,15 +201,15 @@ func (r *Result) weighOutside(f *receipt, c *checkpoint.Checkpoint, outside stor
 	if r.Timestamped = outside.Timestamped(c, tokens); r.Timestamped != nil {
 		r.Timestamped.Entries = f.Count
 	}
-	if listed, err := outside.Policy.KeysOf(f.Origin); err != nil || listed != nil && !slices.Contains(listed, f.CheckpointKey) {
-		r.fail(Untrusted, "the policy's log lines do not list the checkpoint's origin and key")
-	}
-	r.demand(outside)
+	r.demand(outside, f.CheckpointKey)
 	return nil
 }
 
 // demand fails a receipt that lacks the evidence asked for, and says what is open.
-func (r *Result) demand(outside store.Outside) {
+func (r *Result) demand(outside store.Outside, checkpointKey keys.Public) {
+	if listed, err := outside.Policy.KeysOf(r.Origin); err != nil || listed != nil && !slices.Contains(listed, checkpointKey) {
+		r.fail(Untrusted, "the receipt has no checkpoint of an origin and key that the policy's log lines list")
+	}
 	switch {
 	case r.Witnessed == nil && outside.Policy != nil && outside.Policy.NeedsWitnesses():
 		r.fail(Untrusted, "the receipt does not have the cosignatures that the policy asks for")
@@ -227,4 +232,13 @@ func (r *Result) demand(outside store.Outside) {
 
 func (o VerifyOptions) outside() store.Outside {
 	return store.Outside{Policy: (*checkpoint.Policy)(o.Policy), Roots: o.Roots}
+}
+
+// keysFor returns the keys that were given, or else those of the policy's log lines.
+func (o VerifyOptions) keysFor(receipt document) []keys.Public {
+	if len(o.Keys) > 0 {
+		return o.Keys
+	}
+	listed, _ := o.outside().Policy.KeysOf(receipt.text("origin")) // demand reports a refusal
+	return listed
 }

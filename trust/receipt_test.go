@@ -2,6 +2,8 @@ package trust_test
 
 import (
 	"bytes"
+	"crypto/sha256"
+	"crypto/x509"
 	"errors"
 	"fmt"
 	"os"
@@ -136,5 +138,57 @@ func TestAWritersReceipt(t *testing.T) {
 	expect(t, receipt, r.Key, r, trust.Untrusted, trust.HashMismatch)
 	if _, err := trust.IssueReceipt(t.Context(), r.Repo, "s@1", trust.ReceiptOptions{}); err == nil {
 		t.Error("a thief's entry got a receipt")
+	}
+}
+
+func TestAPolicysLogKeyActsAsAGivenKey(t *testing.T) {
+	r := anchortest.NewRepo(t, "a").Add("s", "one")
+	options := trust.VerifyOptions{Policy: must(anchor.ParsePolicy([]byte("log " + must(anchor.LogKey(r.Repo)) + "\nquorum none")))}
+	receipt := issue(t, r, "s")
+	if result := must(trust.VerifyReceipt(t.Context(), receipt, options)); !result.OK || result.Trust != trust.TrustPinned {
+		t.Errorf("the issuer's: %s, trust %s", result.Status, result.Trust)
+	}
+	doc := decode(t, receipt)
+	doc["task_description"] = "another task"
+	if result := must(trust.VerifyReceipt(t.Context(), resign(doc, "receipt_hash", keys.Generate()), options)); result.Status != trust.Untrusted {
+		t.Errorf("signed again by a stranger: %s", result.Status)
+	}
+	covered := `"entry_hash":"` + doc["entry_hash"].(string) + `","entry_id":"","issuer_agent_id":"a","receipt_id":"","shard_entry_count":1,` +
+		`"shard_id":"s","shard_tip_hash":"","task_description":"another task","timestamp":""`
+	daryls := fmt.Appendf(nil, `{%s,"receipt_hash":"%x"}`, covered, sha256.Sum256([]byte("{"+covered+"}")))
+	if result := must(trust.VerifyReceipt(t.Context(), daryls, options)); result.Status != trust.Untrusted {
+		t.Errorf("written again in Daryl's form: %s", result.Status)
+	}
+}
+
+func TestABusyRepositoryGivesAReceiptWithBothKindsOfEvidence(t *testing.T) {
+	authority, roots := anchortest.StartAuthority(t)
+	w, r := anchortest.StartWitness(t, "w"), anchortest.NewRepo(t, "a").Add("s", "one")
+	w.Register(must(anchor.LogKey(r.Repo)))
+	policy := must(anchor.ParsePolicy([]byte(w.Line() + "quorum w")))
+	must(anchor.Witness(t.Context(), r.Repo, anchor.WitnessOptions{Policy: policy}))
+	must(anchor.Create(t.Context(), r.Add("s", "two").Repo))
+	must(anchor.Timestamp(t.Context(), r.Add("s", "three").Repo, anchor.TimestampOptions{URL: authority.URL, Roots: roots}))
+	if result := must(trust.VerifyReceipt(t.Context(), issue(t, r, "s@0"), trust.VerifyOptions{Policy: policy, Roots: roots})); !result.OK {
+		t.Errorf("%s %q", result.Status, result.Details)
+	}
+}
+
+func TestAReceiptCanBeIssuedToMeetAPolicy(t *testing.T) {
+	up, down, r := anchortest.StartWitness(t, "up"), anchortest.StartWitness(t, "down"), anchortest.NewRepo(t, "a").Add("s", "one")
+	up.Register(must(anchor.LogKey(r.Repo)))
+	down.Register(must(anchor.LogKey(r.Repo)))
+	both := must(anchor.ParsePolicy([]byte(up.Line() + down.Line() + "group both all up down\nquorum both")))
+	must(anchor.Witness(t.Context(), r.Repo, anchor.WitnessOptions{Policy: both}))
+	must(anchor.Witness(t.Context(), r.Add("s", "two").Repo, anchor.WitnessOptions{Policy: must(anchor.ParsePolicy([]byte(up.Line() + "quorum up")))}))
+
+	receipt := must(trust.IssueReceipt(t.Context(), r.Repo, "s@0", trust.ReceiptOptions{Policy: both}))
+	if result := must(trust.VerifyReceipt(t.Context(), receipt, trust.VerifyOptions{Policy: both})); !result.OK {
+		t.Errorf("%s %q", result.Status, result.Details)
+	}
+	for _, options := range []trust.ReceiptOptions{{Policy: both}, {Roots: x509.NewCertPool()}} {
+		if _, err := trust.IssueReceipt(t.Context(), r.Repo, "s@1", options); !errors.Is(err, repo.ErrRefused) {
+			t.Errorf("with no such evidence: %v", err)
+		}
 	}
 }

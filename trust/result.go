@@ -56,6 +56,7 @@ type VerifyOptions struct {
 	// [repo.Repo.Verify] would accept for it will do.
 	Keys []keys.Public
 	// Policy and Roots must be met by a receipt's cosignatures and timestamps.
+	// Without Keys, those of the policy's log lines stand in.
 	Policy *anchor.Policy
 	Roots  *x509.CertPool
 	// Storage, if set, is the signer's repository or a mirror. It must hold the entry.

@@ -69,6 +69,7 @@ func (r *Result) weighKey(known journal.Key) {
 	case r.Trust == TrustUnsigned:
 	case known.Status == "":
 		r.cannotCheck("whether the key was revoked later")
+		r.cannotCheck("that the issuer's name and history are its own: that is the signer's word")
 	case known.Status == journal.Revoked:
 		r.fail(Untrusted, "the key has been revoked, and nothing shows that this was signed before")
 	case known.Agent != r.Issuer:
@@ -93,9 +94,10 @@ func (r *Result) weighSigner(given []keys.Public, reached bool) {
 	}
 }
 
-// named reports whether a record has an ID, or had it at its source.
-func named(record *objects.Record, id objects.ID) bool {
-	if record.ID == id || record.Aka == "" {
+// names reports whether the document's hash is a record's. A record's writer chooses
+// its aka, so that counts only for Daryl's hashes, which an import cannot keep otherwise.
+func (r *Result) names(record *objects.Record, id objects.ID) bool {
+	if record.ID == id || record.Aka == "" || r.Format == ownFormat {
 		return record.ID == id
 	}
 	aka, _ := objects.ParseID(record.Aka)
@@ -107,8 +109,8 @@ func (r *Result) confirm(ctx context.Context, c claim, storage Storage) error {
 	var found, displacing *objects.Record
 	tipFound := c.tip.IsZero()
 	options := store.VerifyOptions{Against: c.kept, Visit: func(record *objects.Record) error {
-		tipFound = tipFound || named(record, c.tip)
-		if named(record, c.entry) && found == nil {
+		tipFound = tipFound || r.names(record, c.tip)
+		if r.names(record, c.entry) && found == nil {
 			found = store.Detach(record)
 		} else if c.isPlace != nil && c.isPlace(record) {
 			displacing = store.Detach(record)
@@ -142,7 +144,9 @@ func (r *Result) confirm(ctx context.Context, c claim, storage Storage) error {
 	case !tipFound || !report.OK() && report.Status != verdict.Unpinned:
 		r.Storage = Diverged
 	default:
-		r.Storage = Confirmed
+		if r.Storage = Confirmed; found.ID != c.entry {
+			r.cannotCheck("that the imported entry had this hash: that is the importer's word")
+		}
 	}
 	if r.Storage != Confirmed {
 		r.explainStorage(report, shard, tipFound)

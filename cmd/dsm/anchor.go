@@ -2,6 +2,7 @@ package main
 
 import (
 	"cmp"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -193,8 +194,14 @@ func (c *anchorListCmd) Run(e *env) error {
 	for _, info := range list {
 		rows = append(rows, []string{strconv.FormatUint(info.Size, 10), info.State, strings.Join(info.Witnesses, ", "), toSecond(info.Time), info.File})
 	}
-	return e.printTable(rows)
+	err = e.printTable(rows)
+	if slices.ContainsFunc(list, func(info store.AnchorInfo) bool { return info.Witnesses != nil || !info.Time.IsZero() }) {
+		printField(e, "note", unbelievedNote)
+	}
+	return err
 }
+
+const unbelievedNote = "witnesses and timestamps are on the repository's word; check them with: dsm anchor verify --policy FILE --roots FILE"
 
 type anchorVerifyCmd struct {
 	Payload *string `arg:"" optional:"" help:"What anchor export printed, to check in place of the repository. With --data-dir it is also made again and compared."`

@@ -47,7 +47,7 @@ func (f *attestedFlags) data(e *env) (data trust.Data, err error) {
 type attestCreateCmd struct {
 	attestedFlags
 	Model string `required:"" placeholder:"NAME" help:"The model."`
-	Entry string `placeholder:"REV" help:"The entry that records the call."`
+	Entry string `nonempty:"" placeholder:"REV" help:"The entry that records the call."`
 	answerFlag
 	signerFlag
 }

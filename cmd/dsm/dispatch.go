@@ -70,7 +70,7 @@ type dispatchVerifyCmd struct {
 	ReceiptKey []string `placeholder:"HEX" help:"Trust this key for the receipt, in place of --key. Repeatable."`
 	ReceiptDir *string  `placeholder:"DIR" help:"The target's repository, to confirm the receipt against. --data-dir is the dispatcher's."`
 	believeFlags
-	RouteTime string `placeholder:"TIME" help:"Daryl: the time that its routing hash covers."`
+	RouteTime string `nonempty:"" placeholder:"TIME" help:"Daryl: the time that its routing hash covers."`
 }
 
 func (c *dispatchVerifyCmd) Run(e *env) error {

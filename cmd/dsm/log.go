@@ -60,8 +60,8 @@ func (f *rangeFlags) none() bool { return f.MaxCount != nil && *f.MaxCount == 0 
 
 // periodFlags bound the timestamps of entries.
 type periodFlags struct {
-	Since string `placeholder:"TIME" help:"Only entries at or after TIME."`
-	Until string `placeholder:"TIME" help:"Only entries up to TIME. A date includes that whole day."`
+	Since string `nonempty:"" placeholder:"TIME" help:"Only entries at or after TIME."`
+	Until string `nonempty:"" placeholder:"TIME" help:"Only entries up to TIME. A date includes that whole day."`
 }
 
 func (f *periodFlags) period(now time.Time) (since, until time.Time, err error) {
@@ -81,7 +81,7 @@ func (f *periodFlags) period(now time.Time) (since, until time.Time, err error) 
 // selectionFlags pick entries by their labels.
 type selectionFlags struct {
 	periodFlags
-	Session string `placeholder:"ID" help:"Only this session."`
+	Session string `nonempty:"" placeholder:"ID" help:"Only this session."`
 }
 
 type logCmd struct {

@@ -49,7 +49,7 @@ func parse(e *env, named *command, args []string) (*kong.Context, error) {
 		}
 	}
 	if err == nil {
-		err = refuseRepeats(parsed)
+		err = cmp.Or(refuseRepeats(parsed), refuseEmpty(parsed))
 	}
 	if err != nil {
 		return nil, usageError(parsed, err)
@@ -163,6 +163,17 @@ func refuseRepeats(parsed *kong.Context) error {
 			return fmt.Errorf("--%s is given twice but takes one value", flag.Name)
 		}
 		seen = append(seen, flag)
+	}
+	return nil
+}
+
+// refuseEmpty rejects "" for a flag tagged nonempty. From an unset variable, it
+// would otherwise pass for no flag, and so choose everything or bind nothing.
+func refuseEmpty(parsed *kong.Context) error {
+	for _, step := range parsed.Path {
+		if flag := step.Flag; flag != nil && flag.Tag.Has("nonempty") && flag.Target.IsZero() {
+			return fmt.Errorf("--%s is empty", flag.Name)
+		}
 	}
 	return nil
 }

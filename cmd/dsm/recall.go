@@ -50,7 +50,7 @@ func (f *searchFlags) query() (query string, o recall.Options, err error) {
 
 type recallCmd struct {
 	searchFlags
-	Session string `placeholder:"ID" help:"Only this session."`
+	Session string `nonempty:"" placeholder:"ID" help:"Only this session."`
 }
 
 func (c *recallCmd) Help() string {

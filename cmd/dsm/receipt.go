@@ -32,12 +32,13 @@ type receiptIssueCmd struct {
 	Task string `placeholder:"TEXT" help:"What was done."`
 	Body bool   `help:"Include the entry's content and metadata. A later erasure cannot reach them."`
 	answerFlag
+	believeFlags
 	signerFlag
 }
 
 func (c *receiptIssueCmd) Help() string {
 	return "If no checkpoint covers the entry, one is made, which takes an admin key. " +
-		"Run anchor witness and anchor timestamp first, and the receipt carries their evidence."
+		"Run anchor witness and anchor timestamp first, and the receipt carries their evidence. --policy and --roots pick a checkpoint that meets them."
 }
 
 func (c *receiptIssueCmd) Run(e *env) error {
@@ -45,11 +46,16 @@ func (c *receiptIssueCmd) Run(e *env) error {
 	if err != nil {
 		return err
 	}
+	wanted, err := c.trusting(e, nil)
+	if err != nil {
+		return err
+	}
 	s, err := e.openAs(c.As)
 	if err != nil {
 		return err
 	}
-	return e.printSigned(trust.IssueReceipt(e.context(), (*repo.Repo)(s), c.Rev, trust.ReceiptOptions{Task: c.Task, WithBody: c.Body, Dispatch: dispatch}))
+	options := trust.ReceiptOptions{Task: c.Task, WithBody: c.Body, Dispatch: dispatch, Policy: wanted.Policy, Roots: wanted.Roots}
+	return e.printSigned(trust.IssueReceipt(e.context(), (*repo.Repo)(s), c.Rev, options))
 }
 
 type receiptVerifyCmd struct {

@@ -25,7 +25,7 @@ func init() {
 
 type orphansCmd struct {
 	Shard   string `placeholder:"SHARD" help:"Only this shard. Default: all."`
-	Session string `placeholder:"ID" help:"Only this session."`
+	Session string `nonempty:"" placeholder:"ID" help:"Only this session."`
 	JSON    bool   `help:"Print a line of JSON per intent, as log does."`
 }
 
@@ -71,7 +71,7 @@ type trustFlag struct {
 
 type replayCmd struct {
 	Shard   string `arg:"" optional:"" default:"sessions" help:"The shard to play (sessions)."`
-	Session string `placeholder:"ID" help:"Only this session."`
+	Session string `nonempty:"" placeholder:"ID" help:"Only this session."`
 	JSON    bool   `help:"Print a line of JSON per step: its entry and, for an intent, its results."`
 	NoPager bool   `help:"On a terminal, do not start a pager."`
 	trustFlag

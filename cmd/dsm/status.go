@@ -122,6 +122,9 @@ func (s *repositoryStatus) print(e *env) error {
 		rows = append(rows, row)
 	}
 	err := e.printTable(rows)
+	if slices.ContainsFunc(s.Shards, func(shard store.ShardInfo) bool { return shard.Witnessed != nil || shard.Timestamped != nil }) {
+		printField(e, "note", unbelievedNote)
+	}
 	for _, shard := range s.Shards {
 		if shard.Truncations > 0 {
 			printField(e, "note", fmt.Sprintf("%s has %s on record", shard.Name, count(shard.Truncations, "truncation", "truncations")))

@@ -107,6 +107,9 @@ func documentTrustText(r *trust.Result) string {
 	case trust.TrustPinned:
 		return "pinned (the signer was checked against the key you gave)"
 	case trust.TrustDocument:
+		if !r.OK { // a key may well have been given
+			return "document (the signer was taken from the file)"
+		}
 		return "document (the signer was taken from the file; --key checks it)"
 	}
 	return "unsigned (anyone could have made it)"

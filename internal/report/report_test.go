@@ -72,7 +72,10 @@ func TestSaysHowFarItIsTimestamped(t *testing.T) {
 	r.act("ping", nil, activity.OK, nil)
 	var page strings.Builder
 	must(report.Write(t.Context(), &page, timestamped{r.admin}, r.options))
-	says(t, page.String(), "Timestamped by <b>Authority</b>: 1 of 2 entries Those existed at 2026-03-02 08:00:00 UTC", "Not witnessed", "OK 2 2 0 1")
+	says(t, page.String(), "Timestamped by <b>Authority</b>: 1 of 2 entries Those entries existed by 2026-03-02 08:00:00 UTC", "Not witnessed", "OK 2 2 0 1")
+	if !strings.Contains(page.String(), `<div class="neutral"><dt>Is there proof of when?`) {
+		t.Error("evidence for part of the trail is marked as if it covered all")
+	}
 }
 
 func TestSaysWhatIsMissing(t *testing.T) {

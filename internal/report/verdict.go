@@ -84,13 +84,15 @@ func (p *page) answers() []answer {
 	}
 	if timestamped.Short == "" {
 		timestamped.Short, timestamped.Detail = "Not timestamped", "No timestamp authority vouches for it. The times on this page are the writer's own claims."
+	} else {
+		timestamped.Detail += " Whether its certificate was revoked was not checked."
 	}
 	if !p.Verdict.OK() {
 		const uncounted = " Evidence for a shard that fails is not counted."
 		witnessed.Detail, timestamped.Detail = witnessed.Detail+uncounted, timestamped.Detail+uncounted
 	}
-	if size := p.Verdict.Against; size > 0 && p.Verdict.OK() {
-		witnessed.Detail += fmt.Sprintf(" It does extend a checkpoint that was kept elsewhere, of the journal's first %s.", count(size, "entry", "entries"))
+	if p.Verdict.Against > 0 && p.Verdict.OK() {
+		witnessed.Detail += " The record agrees with a checkpoint that was kept elsewhere, so what that covers has not changed since."
 	}
 	return []answer{p.signer(), witnessed, timestamped, p.missing()}
 }
@@ -154,13 +156,13 @@ func (p *page) outside(question, verb string, of func(*verdict.Shard) *verdict.E
 		return a
 	}
 	a.Short = fmt.Sprintf("%s %s: %s of %s", verb, series(extent.By), number(covered), count(p.sums.total, "entry", "entries"))
-	a.Detail = fmt.Sprintf("Those existed at %s UTC, by that party's clock.", moment(extent.Time))
+	a.Detail = fmt.Sprintf("Those entries existed by %s UTC, on that party's clock.", moment(extent.Time))
 	if covered < p.sums.total {
 		a.Detail += " The later ones rest on the signer alone."
 	}
 	if extent.Trust != verdict.TrustPinned {
 		a.Tone, a.Detail = caution, a.Detail+" That party's key was taken from the record, so it could be the signer's own."
-	} else if p.Verdict.OK() {
+	} else if p.Verdict.OK() && covered == p.sums.total {
 		a.Tone = good
 	}
 	return a

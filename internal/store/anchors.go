@@ -77,6 +77,23 @@ func (s *Store) anchorsAndJournal() ([]anchorName, *journalView, error) {
 	return names, view, err
 }
 
+// LastCosigned returns the largest checkpoint that holds and has a cosignature:
+// this one, an earlier one, or nil.
+func (a *Anchor) LastCosigned() (*Anchor, error) {
+	if len(a.Cosignatures) > 0 {
+		return a, nil
+	}
+	names, _, err := a.view.s.listAnchors()
+	for _, name := range names {
+		if name.size < a.name.size && name.has(cosignatureExt) {
+			if earlier, err := a.view.open(name); err != nil || earlier.Holds {
+				return earlier, err
+			}
+		}
+	}
+	return nil, err
+}
+
 func (v *journalView) open(name anchorName) (*Anchor, error) {
 	a := &Anchor{view: v, name: name}
 	for _, file := range append([]string{name.path()}, name.attached...) {
@@ -123,7 +140,7 @@ func (a *Anchor) takeCheckpoint(signed []byte) error {
 	}
 	signer, known := a.view.signerOf(c)
 	contradiction := a.view.contradiction(c)
-	if c.Size != a.name.size || contradiction == nil && !known {
+	if c.Size != a.name.size || len(c.Signatures) != 1 || contradiction == nil && !known {
 		return fault.Damaged("the file is not a checkpoint of that size by an admin of this repository")
 	}
 	a.Checkpoint, a.Signer, a.Holds = c, signer, contradiction == nil

@@ -221,7 +221,7 @@ func TestCheckpointsAndProofsBesideWriters(t *testing.T) {
 			for range 5 {
 				ids, err := own.Append("s", Event{})
 				if err == nil {
-					_, err = own.Prove(context.Background(), ids[0].String())
+					_, err = own.Prove(context.Background(), ids[0].String(), Outside{})
 				}
 				if err != nil {
 					return err

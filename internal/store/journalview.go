@@ -49,7 +49,7 @@ func (v *journalView) contradiction(c *checkpoint.Checkpoint) error {
 	case c.Origin != v.Identity.Origin:
 		return fault.Damaged("the checkpoint is of %s, and this repository is %s", c.Origin, v.Identity.Origin)
 	case c.Size > v.At.Size:
-		return fault.Damaged("the checkpoint covers %d entries of %s, and only %d remain: the repository was rolled back", c.Size, journal.Shard, v.At.Size)
+		return fault.Damaged("the checkpoint covers %d entries of %s, and only %d remain: this copy was rolled back, or is older than the checkpoint", c.Size, journal.Shard, v.At.Size)
 	case root != c.Root:
 		return fault.Damaged("the first %d entries of %s are not the ones in the checkpoint: history was rewritten", c.Size, journal.Shard)
 	}

@@ -21,7 +21,7 @@ type Kept struct {
 	proven []checkpoint.ProvenHead
 }
 
-// keptFile repeats the note's origin and size for scripts. They are not read back.
+// keptFile repeats the note's origin and size for scripts.
 type keptFile struct {
 	Schema string                  `json:"schema_version"`
 	Origin string                  `json:"origin"`
@@ -59,7 +59,8 @@ func (a *Anchor) Keep() (*Kept, error) {
 // ParseKept reads a signed note, or what [Kept.MarshalJSON] gives.
 func ParseKept(saved []byte) (*Kept, error) {
 	var file keptFile
-	if !bytes.HasPrefix(bytes.TrimSpace(saved), []byte("{")) {
+	isJSON := bytes.HasPrefix(bytes.TrimSpace(saved), []byte("{"))
+	if !isJSON {
 		file.Note = string(saved)
 	} else if err := json.Unmarshal(saved, &file); err != nil {
 		return nil, fault.Invalid("not a checkpoint: %s", err.Error())
@@ -69,6 +70,9 @@ func ParseKept(saved []byte) (*Kept, error) {
 	c, err := checkpoint.ParseSaved([]byte(file.Note))
 	if err != nil {
 		return nil, err
+	}
+	if isJSON && (file.Origin != c.Origin || file.Size != c.Size) {
+		return nil, fault.Damaged("the checkpoint's origin and size are not those of its signed note")
 	}
 	return NewKept(c, file.Heads...)
 }

@@ -78,20 +78,21 @@ type Inclusion struct {
 
 // Prove is [Store.Vouch] with a proof. Of the stored checkpoints that cover the
 // entry it takes the latest with the most outside evidence, or else makes one.
-func (s *Store) Prove(ctx context.Context, rev string) (in *Inclusion, err error) {
+// If evidence is wanted, it takes only one that has it.
+func (s *Store) Prove(ctx context.Context, rev string, wanted Outside) (in *Inclusion, err error) {
 	err = s.steadily(func() error {
-		in, err = s.prove(ctx, rev)
+		in, err = s.prove(ctx, rev, wanted)
 		return err
 	})
 	return in, err
 }
 
-func (s *Store) prove(ctx context.Context, rev string) (*Inclusion, error) {
+func (s *Store) prove(ctx context.Context, rev string, wanted Outside) (*Inclusion, error) {
 	r, err := s.Resolve(rev)
 	if err != nil {
 		return nil, err
 	}
-	a, err := s.anchorOver(ctx, r)
+	a, err := s.anchorOver(ctx, r, wanted)
 	if err != nil {
 		return nil, err
 	}
@@ -114,7 +115,7 @@ func (s *Store) prove(ctx context.Context, rev string) (*Inclusion, error) {
 	return in, err
 }
 
-func (s *Store) anchorOver(ctx context.Context, r *objects.Record) (*Anchor, error) {
+func (s *Store) anchorOver(ctx context.Context, r *objects.Record, wanted Outside) (*Anchor, error) {
 	if r.Shard == journal.Shard {
 		return nil, notOfAShard(r)
 	}
@@ -126,14 +127,20 @@ func (s *Store) anchorOver(ctx context.Context, r *objects.Record) (*Anchor, err
 	first := slices.IndexFunc(history.Claims, func(c journal.Claim) bool { return isHead(c) && c.Size > r.Seq })
 	names = slices.DeleteFunc(names, func(n anchorName) bool { return first < 0 || n.size <= history.Claims[first].Record })
 	slices.SortStableFunc(names, func(a, b anchorName) int { return b.kindsOfEvidence() - a.kindsOfEvidence() })
+	witnessed, timestamped := wanted.Policy != nil && wanted.Policy.NeedsWitnesses(), wanted.Roots != nil
 	for _, name := range names {
 		a, err := view.open(name)
 		if err != nil {
 			return nil, err
 		}
-		if signer, _ := view.Key(a.Signer); a.Holds && signer.Status != journal.Revoked {
+		if signer, _ := view.Key(a.Signer); a.Holds && signer.Status != journal.Revoked &&
+			(!witnessed || wanted.Witnessed(a.Checkpoint, nil) != nil) && (!timestamped || wanted.Timestamped(a.Checkpoint, a.Tokens) != nil) {
 			return a, nil
 		}
+	}
+	if witnessed || timestamped {
+		return nil, fault.Refused("no checkpoint that covers the entry has the cosignatures and the timestamp that were asked for").
+			WithHint("get them with: dsm anchor witness, then dsm anchor timestamp")
 	}
 	if _, err := s.checkpointKey(view.State); err != nil && view.Identity.Signed {
 		return nil, fault.Refused("no checkpoint covers the entry yet: %w", err).WithHint("have an admin run: dsm checkpoint")

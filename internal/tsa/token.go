@@ -3,8 +3,12 @@
 package tsa
 
 import (
+	"cmp"
 	"context"
 	"crypto/x509"
+	"crypto/x509/pkix"
+	"slices"
+	"strings"
 	"time"
 
 	"github.com/notaryproject/tspclient-go"
@@ -17,7 +21,7 @@ type Token struct {
 	// Reply is the TimeStampResp in DER, which `openssl ts -verify` reads.
 	Reply []byte
 	Time  time.Time
-	// Authority is the subject of the signing certificate. It is the token's own
+	// Authority is the name in the signing certificate. It is the token's own
 	// claim until [Token.ChainsTo] has passed.
 	Authority string
 
@@ -56,9 +60,15 @@ func (t *Token) open(data []byte) (err error) {
 	t.Time = info.GenTime.UTC()
 	chain, err := t.verify(own)
 	if err == nil {
-		t.Authority = chain[0].Subject.String()
+		t.Authority = nameOf(chain[0].Subject)
 	}
 	return err
+}
+
+// nameOf returns such as "Example TSA 2026, Example Inc.", for a person to read.
+func nameOf(subject pkix.Name) string {
+	names := slices.DeleteFunc(append([]string{subject.CommonName}, subject.Organization...), func(name string) bool { return name == "" })
+	return cmp.Or(strings.Join(slices.Compact(names), ", "), subject.String())
 }
 
 // verify judges certificates at the token's time, or it would die with them.

@@ -11,6 +11,9 @@ PKG ?= ./...
 BENCH ?=
 PLATFORMS := linux/amd64 linux/arm64 darwin/amd64 darwin/arm64 windows/amd64
 
+# Under the race detector these interrupt a sample of operations. Without it, all.
+SWEPT := ./internal/archive ./internal/crashfs ./internal/store ./internal/witness
+
 # The same flags for every build, so that they share the build cache.
 export GOFLAGS += -trimpath
 
@@ -21,6 +24,7 @@ export GOFLAGS += -trimpath
 test: tools
 	go test -race -count=1 $(PKG)
 ifeq ($(PKG),./...)
+	go test -count=1 $(SWEPT)
 	cd bench && go test -count=1 ./...
 	@bash scripts/python.sh test
 endif

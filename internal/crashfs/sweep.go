@@ -8,7 +8,12 @@ import (
 	"sync"
 	"syscall"
 	"testing"
+
+	"github.com/dsmlog/dsm/internal/testenv"
 )
+
+// stride is the step from one interrupted operation to the next.
+var stride = testenv.Stride(17)
 
 // A Sweep interrupts a scenario at each of its operations in turn, and checks
 // what is left. S is whatever the scenario was promised before it stopped, such
@@ -21,8 +26,6 @@ type Sweep[S any] struct {
 	Run func(fs *FS) (S, error)
 	// Check examines, and may change, one filesystem that a run left behind.
 	Check func(t testing.TB, fs *FS, outcome Outcome[S])
-	// Stride, if above 1, has only one operation in that many interrupted.
-	Stride int
 }
 
 // An Outcome is how one run of a scenario ended.
@@ -45,7 +48,7 @@ func (s Sweep[S]) Test(t *testing.T) {
 // that keep none, or random parts, of what was unsynced.
 func (s Sweep[S]) Crash(t testing.TB) {
 	t.Helper()
-	for k := 0; ; k += max(1, s.Stride) {
+	for k := 0; ; k += stride {
 		fault := &fault{skip: k, crash: true}
 		fs, outcome := s.run(t, fault)
 		seen := []map[string][]byte{fs.Files()}
@@ -69,7 +72,7 @@ func (s Sweep[S]) Crash(t testing.TB) {
 // process goes on to use it, and as a power cut would leave it.
 func (s Sweep[S]) Fail(t testing.TB) {
 	t.Helper()
-	for k := 0; ; k += max(1, s.Stride) {
+	for k := 0; ; k += stride {
 		fault := &fault{skip: k}
 		fs, outcome := s.run(t, fault)
 		if !fault.struck {

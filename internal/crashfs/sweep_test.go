@@ -6,6 +6,7 @@ import (
 	"testing"
 
 	"github.com/dsmlog/dsm/internal/crashfs"
+	"github.com/dsmlog/dsm/internal/testenv"
 )
 
 // replace puts new content in a file, leaving out the step named.
@@ -35,6 +36,9 @@ func replace(fsys *crashfs.FS, omit string) error {
 }
 
 func TestSweepFindsEachOmission(t *testing.T) {
+	if testenv.Stride(2) > 1 {
+		t.Skip("under the race detector a sweep takes only a sample")
+	}
 	for _, omit := range []string{"nothing", "write check", "file sync", "giving up on a sync", "directory sync"} {
 		broken := false
 		sweep := crashfs.Sweep[struct{}]{

@@ -144,7 +144,7 @@ func TestCloneAndFetchAreAtomicInACrash(t *testing.T) {
 			}
 			checked := map[[32]byte]bool{}
 			crashfs.Sweep[struct{}]{
-				Start: start, Stride: testenv.Stride(19),
+				Start: start,
 				Run: func(fsys *crashfs.FS) (struct{}, error) { return struct{}{}, fetchInto(t, fsys, origin, applyAll) },
 				Check: func(t testing.TB, fsys *crashfs.FS, outcome crashfs.Outcome[struct{}]) {
 					if outcome.Survived && (errors.Is(outcome.Err, fault.ErrDamaged) || errors.Is(outcome.Err, fault.ErrRefused)) {
@@ -214,7 +214,7 @@ func TestAnOriginThatCannotBeReadIsNotBlamed(t *testing.T) {
 	attachText(t, origin, s, "a", "another file")
 	checkpointOf(t, s)
 	crashfs.Sweep[*crashfs.FS]{
-		Start: origin.FS, Stride: testenv.Stride(3),
+		Start: origin.FS,
 		Run: func(fsys *crashfs.FS) (*crashfs.FS, error) {
 			mirror := start.Clone()
 			return mirror, fetchInto(t, mirror, origin.On(fsys), applyAll)
@@ -527,7 +527,7 @@ func TestAKilledPushLeavesNoBodyForAnErasureToMiss(t *testing.T) {
 		return published, err
 	}
 	crashfs.Sweep[*crashfs.FS]{
-		Start: home.FS, Stride: testenv.Stride(19),
+		Start: home.FS,
 		Run: func(fsys *crashfs.FS) (*crashfs.FS, error) { return push(t, fsys) },
 		Check: func(t testing.TB, fsys *crashfs.FS, outcome crashfs.Outcome[*crashfs.FS]) {
 			if outcome.Err == nil && contents(t, outcome.State) != want {

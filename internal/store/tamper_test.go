@@ -11,6 +11,7 @@ import (
 	"github.com/dsmlog/dsm/internal/journal"
 	"github.com/dsmlog/dsm/internal/store"
 	"github.com/dsmlog/dsm/internal/storetest"
+	"github.com/dsmlog/dsm/internal/testenv"
 	"github.com/dsmlog/dsm/keys"
 	"github.com/dsmlog/dsm/objects"
 	"github.com/dsmlog/dsm/pack"
@@ -57,7 +58,7 @@ func TestEveryChangedByteShowsOrChangesNothing(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			damaged := r.On(r.FS.Clone())
-			for i := range data {
+			for i := 0; i < len(data); i += testenv.Stride(17) {
 				changed := bytes.Clone(data)
 				changed[i] ^= 1 << (i % 8)
 				storetest.Overwrite(t, damaged.FS, name, changed)

@@ -3,12 +3,14 @@
 # make dist           static binaries, the Python wheel and checksums, in dist/; PLATFORMS= narrows it
 # make check-install  install from dist/ and from a git URL, outside the checkout, and use both
 # make bench          measure dsm beside its peers; BENCH= passes flags
+# make fuzz           run each fuzz target for FUZZTIME
 # make tools          install the counterparts only
 #
-# PKG=./pack/... narrows test and lint to those Go packages.
+# PKG=./pack/... narrows test, lint and fuzz to those Go packages.
 
 PKG ?= ./...
 BENCH ?=
+FUZZTIME ?= 2m
 PLATFORMS := linux/amd64 linux/arm64 darwin/amd64 darwin/arm64 windows/amd64
 
 # Under the race detector these interrupt a sample of operations. Without it, all.
@@ -17,7 +19,7 @@ SWEPT := ./internal/archive ./internal/crashfs ./internal/store ./internal/witne
 # The same flags for every build, so that they share the build cache.
 export GOFLAGS += -trimpath
 
-.PHONY: test tools lint dist check-install bench
+.PHONY: test tools lint dist check-install bench fuzz
 
 # -count=1, because the test cache does not see changes to the binary or the
 # counterparts that tests run.
@@ -46,3 +48,6 @@ check-install: dist
 
 bench:
 	cd bench && go run . $(BENCH)
+
+fuzz:
+	@bash scripts/fuzz.sh $(FUZZTIME) $(PKG)

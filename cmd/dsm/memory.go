@@ -3,6 +3,7 @@ package main
 import (
 	"bufio"
 	"cmp"
+	"runtime/debug"
 	"strings"
 
 	"github.com/alecthomas/kong"
@@ -95,6 +96,8 @@ func (c *memoryExplainCmd) Validate() error {
 }
 
 func (c *memoryExplainCmd) Run(e *env) error {
+	// Most of the heap is an index with no pointers, so collecting sooner costs little.
+	debug.SetGCPercent(50)
 	report, err := c.explain(e, explain.Query{Decision: c.Decision, Shard: c.Shard, Depth: c.Depth})
 	printErr := e.stream(func(w *bufio.Writer) (err error) {
 		var text []byte

@@ -87,14 +87,7 @@ func (s *Store) readRanges(sc scope, ranges iter.Seq2[seqRange, error], q *Query
 	return func(yield func(*objects.Record, error) bool) {
 		d := &decoding{shard: sc.shard, query: q, disclosed: s.disclosed}
 		var neighbour *frame
-		pieces := func(yield func(piece) bool) {
-			for pc := range s.fetch(sc.shard, ranges, q.NewestFirst) {
-				if sound := pc.block != nil && pc.damage == "" && pc.err == nil; (!sound || q.picksFrom(pc.block.First, pc.block.End())) && !yield(pc) {
-					return
-				}
-			}
-		}
-		for f := range d.frames(pieces) {
+		for f := range d.frames(q.picked(s.fetch(sc.shard, ranges, q.NewestFirst))) {
 			if f.err != nil {
 				yield(nil, f.err)
 				return

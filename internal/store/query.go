@@ -2,6 +2,7 @@ package store
 
 import (
 	"bytes"
+	"iter"
 	"slices"
 	"time"
 
@@ -35,10 +36,33 @@ type Query struct {
 	picks []uint64
 }
 
-// picksFrom reports whether a seq from first up to, not including, end may match.
-func (q *Query) picksFrom(first, end uint64) bool {
-	i, _ := slices.BinarySearch(q.picks, first)
-	return q.picks == nil || i < len(q.picks) && q.picks[i] < end
+// picksIn returns the picks from first up to, not including, end.
+func (q *Query) picksIn(first, end uint64) []uint64 {
+	from, _ := slices.BinarySearch(q.picks, first)
+	to, _ := slices.BinarySearch(q.picks[from:], end)
+	return q.picks[from : from+to]
+}
+
+// picked narrows sound blocks to their picks and the entry after, which vouches
+// for the last. It leaves out those that have none.
+func (q *Query) picked(pieces iter.Seq[piece]) iter.Seq[piece] {
+	if q.picks == nil {
+		return pieces
+	}
+	return func(yield func(piece) bool) {
+		for pc := range pieces {
+			if pc.block != nil && pc.damage == "" && pc.err == nil {
+				picks := q.picksIn(max(pc.block.First, pc.want.from), min(pc.block.End(), pc.want.to))
+				if len(picks) == 0 {
+					continue
+				}
+				pc.want = seqRange{picks[0], min(picks[len(picks)-1]+2, pc.want.to)}
+			}
+			if !yield(pc) {
+				return
+			}
+		}
+	}
 }
 
 // ParseBody fills in a record's body, if [Query.NeedsBody] left it out.
@@ -58,7 +82,8 @@ func (q *Query) Matches(r *objects.Record) bool {
 }
 
 func (q *Query) matchesEntry(e *objects.Entry) bool {
-	return q.picksFrom(e.Seq, e.Seq+1) && (q.Session == "" || q.Session == e.SessionID) && (q.Source == "" || q.Source == e.Source) &&
+	return (q.picks == nil || len(q.picksIn(e.Seq, e.Seq+1)) > 0) &&
+		(q.Session == "" || q.Session == e.SessionID) && (q.Source == "" || q.Source == e.Source) &&
 		(len(q.Types) == 0 || slices.Contains(q.Types, e.Type)) &&
 		(q.Since.IsZero() || !e.Time.Before(q.Since)) && (q.Until.IsZero() || !e.Time.After(q.Until))
 }

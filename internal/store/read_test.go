@@ -24,6 +24,27 @@ func (l rig) collect(shard string, q Query) (records []*objects.Record) {
 	return records
 }
 
+func TestPickGivesExactlyTheSeqsAsked(t *testing.T) {
+	l, random := newRig(t), rand.New(rand.NewPCG(3, 3))
+	for range 12 {
+		_, err := l.Append("s", make([]Event, 10)...)
+		l.ok(err)
+	}
+	for size := range 40 {
+		var want, got []uint64
+		for _, seq := range slices.Sorted(slices.Values(random.Perm(120)[:size])) {
+			want = append(want, uint64(seq))
+		}
+		for r, err := range Pick(l.Store, "s", want) {
+			l.ok(err)
+			got = append(got, r.Seq)
+		}
+		if !slices.Equal(got, want) {
+			t.Fatalf("got %v, want %v", got, want)
+		}
+	}
+}
+
 // Whatever the indexes skip and the merge holds back, a query gives what a plain filter gives.
 func TestQueriesAgreeWithAPlainFilter(t *testing.T) {
 	l, random, epoch := newRig(t), rand.New(rand.NewPCG(1, 2)), time.Unix(1e9, 0)

@@ -237,7 +237,11 @@ func (sent *opened) follow(ctx context.Context, options ChainOptions) error {
 	link(sent.Receipt.Issuer == sent.Target, "the receipt's issuer is not the dispatch's target")
 	link(sent.core.isDaryls() || !doc.isDaryls(), "a receipt of Daryl's does not bind the dispatch that it names")
 	if !sent.targetKey.IsZero() {
-		named, err := verifyReceipt(ctx, doc, VerifyOptions{Keys: []keys.Public{sent.targetKey}})
+		under := VerifyOptions{Keys: []keys.Public{sent.targetKey}}
+		named, err := verifyReceipt(ctx, doc, under)
+		if under.Storage = target.Storage; err == nil && named.Status == Untrusted && under.Storage != nil { // which knows of rotations
+			named, err = verifyReceipt(ctx, doc, under)
+		}
 		link(err == nil && named.Status != Untrusted, "the receipt is not under the key that the dispatch names")
 	}
 	sent.cannotCheck("that the work followed from the dispatch: that is the word of the receipt's signer")

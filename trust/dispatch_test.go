@@ -6,6 +6,7 @@ import (
 
 	"github.com/dsmlog/dsm/internal/anchortest"
 	"github.com/dsmlog/dsm/internal/store"
+	"github.com/dsmlog/dsm/internal/storetest"
 	"github.com/dsmlog/dsm/keys"
 	"github.com/dsmlog/dsm/repo"
 	"github.com/dsmlog/dsm/trust"
@@ -80,6 +81,19 @@ func TestAnEntryThatClaimsAnothersIDDoesNotConfirmIt(t *testing.T) {
 	for kind, file := range map[string][]byte{"dispatch": dispatch, "attestation": attestation} {
 		if result := must(verify(t, kind, file, trust.VerifyOptions{Storage: trust.StorageOf(rewritten.Repo)})); result.Storage != trust.EntryMissing {
 			t.Errorf("%s: %s", kind, result.Storage)
+		}
+	}
+}
+
+func TestTheTargetMayRotateTheKeyThatADispatchNames(t *testing.T) {
+	ctx, a, b := t.Context(), anchortest.NewRepo(t, "a").Add("plans", "plan"), anchortest.NewRepo(t, "b")
+	dispatch := must(trust.Dispatch(ctx, a.Repo, "plans", trust.DispatchOptions{Target: "b", TargetKey: b.Key}))
+	_, _, err := b.Engine.RotateKey(ctx, "", "")
+	storetest.Check(t, err)
+	receipt := must(trust.IssueReceipt(ctx, b.Add("s", "work").Repo, "s", trust.ReceiptOptions{Dispatch: dispatch}))
+	for storage, want := range map[trust.Storage]trust.Status{trust.StorageOf(b.Repo): trust.Valid, nil: trust.Broken} {
+		if r := must(trust.VerifyDispatch(ctx, dispatch, trust.ChainOptions{Receipt: receipt, Target: trust.VerifyOptions{Storage: storage}})); r.Chain != want {
+			t.Errorf("%s %q, want %s", r.Chain, r.Details, want)
 		}
 	}
 }

@@ -3,6 +3,7 @@ package report_test
 import (
 	"context"
 	"encoding/json"
+	"crypto/x509"
 	"errors"
 	"fmt"
 	"html"
@@ -46,6 +47,9 @@ func TestSaysWhomItTrusts(t *testing.T) {
 	says(t, r.page(), "Witnessed by witness.example: 2 of 3 entries", "The later ones rest on the signer alone", "could be the signer's own")
 	r.options.Outside.Policy = policy
 	says(t, r.page(), "Witnessed by witness.example", "!could be the signer's own")
+
+	r.options.Outside.Roots = x509.NewCertPool()
+	says(t, r.page(), "lacks the outside evidence that was asked for", "Not by an expected authority", "key pinned", "Nothing on record", "!signer is not trusted")
 
 	r.options.VerifyOptions = store.VerifyOptions{}
 	says(t, r.page(), "but its signer was not checked", "key not pinned")

@@ -51,7 +51,12 @@ func sumsOf(v *verdict.Report) (s sums) {
 func (p *page) headline() answer {
 	v, n := p.Verdict, p.sums
 	checked := fmt.Sprintf("%s of %s verified, in %s.", number(n.verified), count(n.total, "entry", "entries"), count(len(v.Shards), "shard", "shards"))
-	if !v.OK() {
+	switch {
+	case p.lacksOnlyEvidence():
+		return answer{Tone: bad, Short: "The record lacks the outside evidence that was asked for", Detail: checked}
+	case p.hasFinding("checkpoint_contradicted", "forked", "rolled_back"):
+		return answer{Tone: bad, Short: "The record contradicts a checkpoint", Detail: checked + " It is not the history that the checkpoint commits to, or stops short of it."}
+	case !v.OK():
 		short := map[verdict.Status]string{
 			verdict.Tampered: "The record was altered or damaged", verdict.ChainBroken: "The record's chain is broken",
 			verdict.Untrusted: "The record's signer is not trusted", verdict.Unpinned: "The record cannot be shown to be whole",
@@ -76,6 +81,16 @@ func (p *page) headline() answer {
 	return a
 }
 
+// lacksOnlyEvidence reports whether all that fails is the verifier's policy or roots.
+func (p *page) lacksOnlyEvidence() bool {
+	return !p.Verdict.OK() && !p.anyShardFails() && len(p.Verdict.Findings) > 0 &&
+		!slices.ContainsFunc(p.Verdict.Findings, func(f verdict.Finding) bool { return f.Code != "no_quorum" && f.Code != "no_timestamp" })
+}
+
+func (p *page) anyShardFails() bool {
+	return slices.ContainsFunc(withJournal(p.Verdict), func(s *verdict.Shard) bool { return s.Status != verdict.OK })
+}
+
 func (p *page) answers() []answer {
 	witnessed := p.outside("Did anyone else witness it?", "Witnessed by", func(s *verdict.Shard) *verdict.Extent { return s.Witnessed })
 	timestamped := p.outside("Is there proof of when?", "Timestamped by", func(s *verdict.Shard) *verdict.Extent { return s.Timestamped })
@@ -87,7 +102,13 @@ func (p *page) answers() []answer {
 	} else {
 		timestamped.Detail += " Whether its certificate was revoked was not checked."
 	}
-	if !p.Verdict.OK() {
+	if p.hasFinding("no_quorum") {
+		witnessed.Tone, witnessed.Short, witnessed.Detail = bad, "Not as the policy asks", "The cosignatures do not make the quorum of the policy that was given for this check."
+	}
+	if p.hasFinding("no_timestamp") {
+		timestamped.Tone, timestamped.Short, timestamped.Detail = bad, "Not by an expected authority", "No timestamp chains to the roots that were given for this check."
+	}
+	if p.anyShardFails() {
 		const uncounted = " Evidence for a shard that fails is not counted."
 		witnessed.Detail, timestamped.Detail = witnessed.Detail+uncounted, timestamped.Detail+uncounted
 	}
@@ -133,12 +154,12 @@ func (p *page) pinnedKey() string {
 			return fmt.Sprintf("the key %.16s…", key.String())
 		}
 	}
-	return "a key"
+	return "a key of the witness policy"
 }
 
-func (p *page) hasFinding(code string) bool {
+func (p *page) hasFinding(codes ...string) bool {
 	return slices.ContainsFunc(p.Faults, func(f *shardRow) bool {
-		return slices.ContainsFunc(f.Findings, func(f finding) bool { return f.Code == code })
+		return slices.ContainsFunc(f.Findings, func(f finding) bool { return slices.Contains(codes, f.Code) })
 	})
 }
 
@@ -177,7 +198,7 @@ func (p *page) missing() answer {
 		}
 	}
 	add(!p.Verdict.OK() && n.verified+n.pruned < n.total, count(n.total-n.verified-n.pruned, "entry", "entries")+" not verified", "")
-	add(p.hasFinding("behind_pin") || p.hasFinding("behind_journal"), "entries lost from the end", "")
+	add(p.hasFinding("behind_pin", "behind_journal", "rolled_back"), "entries lost from the end", "")
 	add(n.truncations > 0, count(n.truncations, "truncation", "truncations"), "A truncation cuts entries off, and an admin signs the reason.")
 	add(n.erased > 0, "the content of "+count(n.erased, "entry", "entries")+" erased", "An erasure destroys what an entry said and keeps its place.")
 	add(p.history.gapCount > 0, count(p.history.gapCount, "gap", "gaps")+" in recording", "In a gap an agent went on while its recorder could not write.")
@@ -191,7 +212,7 @@ func (p *page) missing() answer {
 		add(len(b.LeftOut) > 0, count(len(b.LeftOut), "shard", "shards")+" left out", "The bundle does not hold "+series(b.LeftOut)+".")
 	}
 	switch a.Short = series(parts); {
-	case !p.Verdict.OK():
+	case !p.Verdict.OK() && !p.lacksOnlyEvidence():
 		a.Tone, a.Short, a.Detail = bad, cmp.Or(a.Short, "it cannot be ruled out"), "The findings below say where. "+a.Detail
 	case a.Short == "":
 		a.Tone, a.Short, a.Detail = good, "nothing on record", "The record admits to no truncation, erasure or gap."

@@ -8,6 +8,7 @@ import (
 	"github.com/dsmlog/dsm/internal/checkpoint"
 	"github.com/dsmlog/dsm/internal/fault"
 	"github.com/dsmlog/dsm/internal/journal"
+	"github.com/dsmlog/dsm/internal/userjson"
 )
 
 const keptSchema = "dsm.checkpoint.v1"
@@ -62,8 +63,8 @@ func ParseKept(saved []byte) (*Kept, error) {
 	isJSON := bytes.HasPrefix(bytes.TrimSpace(saved), []byte("{"))
 	if !isJSON {
 		file.Note = string(saved)
-	} else if err := json.Unmarshal(saved, &file); err != nil {
-		return nil, fault.Invalid("not a checkpoint: %s", err.Error())
+	} else if err := userjson.DecodeKnown(saved, &file); err != nil {
+		return nil, fault.Invalid("not a checkpoint: %w", err)
 	} else if file.Schema != keptSchema {
 		return nil, fault.Invalid("not a checkpoint: want what `dsm checkpoint` prints, with or without --json")
 	}

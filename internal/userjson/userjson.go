@@ -72,7 +72,7 @@ func describe(e *json.SemanticError) string {
 		want = "true or false"
 	case reflect.Float64:
 		want = "a number"
-	case reflect.Int, reflect.Int64:
+	case reflect.Int, reflect.Int64, reflect.Uint64:
 		want = "a whole number"
 	}
 	return fmt.Sprintf("%s must be %s", e.JSONPointer, want)

@@ -4,6 +4,7 @@
 # make check-install  install from dist/ and from a git URL, outside the checkout, and use both
 # make bench          measure dsm beside its peers; BENCH= passes flags
 # make fuzz           run each fuzz target for FUZZTIME
+# make docs           write docs/commands.md again from the commands' help
 # make tools          install the counterparts only
 #
 # PKG=./pack/... narrows test, lint and fuzz to those Go packages.
@@ -19,7 +20,7 @@ SWEPT := ./internal/archive ./internal/crashfs ./internal/store ./internal/witne
 # The same flags for every build, so that they share the build cache.
 export GOFLAGS += -trimpath
 
-.PHONY: test tools lint dist check-install bench fuzz
+.PHONY: test tools docs lint dist check-install bench fuzz
 
 # -count=1, because the test cache does not see changes to the binary or the
 # counterparts that tests run.
@@ -45,6 +46,9 @@ dist:
 
 check-install: dist
 	@bash scripts/check-install.sh
+
+docs:
+	go test ./cmd/dsm -run TestReferenceIsCurrent -count=1 -update
 
 bench:
 	cd bench && go run . $(BENCH)

@@ -80,7 +80,7 @@ func (c *anchorKeyCmd) Run(e *env) error {
 
 // askFlags are shared by the commands that ask a server.
 type askFlags struct {
-	Timeout time.Duration `default:"10s" help:"How long to wait for each of a request's three attempts."`
+	Timeout time.Duration `default:"10s" placeholder:"DURATION" help:"How long to wait for each of a request's three attempts."`
 	Quiet   bool          `short:"q" xor:"output" help:"Print only what went wrong."`
 	JSON    bool          `xor:"output" help:"Print JSON."`
 	signerFlag

@@ -17,7 +17,7 @@ import (
 )
 
 func init() {
-	register(groupProofs, command{
+	register(groupGovernance, command{
 		name: "audit", grammar: new(auditCmd),
 		summary: "Verify the trail, then check the recorded actions against a policy file.",
 		example: "dsm audit --policy rules.json -o report.json\ndsm audit verify report.json --key \"$(cat trusted.key)\"",
@@ -129,9 +129,10 @@ func (e *env) printAudit(report *audit.Report) {
 }
 
 type auditVerifyCmd struct {
-	File string   `arg:"" help:"The saved report, or - for stdin."`
-	Key  []string `placeholder:"HEX" help:"A public key that may have signed it. Repeatable. Without it, anyone's signature passes."`
-	JSON bool     `help:"Print JSON."`
+	File  string   `arg:"" help:"The saved report, or - for stdin."`
+	Key   []string `placeholder:"HEX" help:"A public key that may have signed it. Repeatable. Without it, anyone's signature passes."`
+	Quiet bool     `short:"q" xor:"output" help:"Print no verdict: the exit code tells."`
+	JSON  bool     `xor:"output" help:"Print JSON."`
 }
 
 func (c *auditVerifyCmd) Help() string {
@@ -153,14 +154,17 @@ func (c *auditVerifyCmd) Run(e *env) error {
 	}
 	if c.JSON {
 		err = e.printJSON(check)
-	} else if printField(e, "status", check.Status); check.Report != nil {
-		e.printf("signer: %s\ntrust: %s\naudited: %s\n", safetext.Line(check.Key), check.Trust, toSecond(check.Report.Time))
-		printField(e, "audit", check.Report.Status)
+	} else if !c.Quiet {
+		printField(e, "status", check.Status)
+		if check.Report != nil {
+			e.printf("signer: %s\ntrust: %s\naudited: %s\n", safetext.Line(check.Key), check.Trust, toSecond(check.Report.Time))
+			printField(e, "audit", check.Report.Status)
+		}
 	}
 	if check.Status != audit.Intact {
 		return cmp.Or(err, error(errFailed))
 	}
-	if len(trusted) == 0 {
+	if len(trusted) == 0 && !c.Quiet {
 		e.notef("note: the signer was taken from the file; pass --key to rule out a re-signed report")
 	}
 	return err

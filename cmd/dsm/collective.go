@@ -74,7 +74,7 @@ func (f *laneFlags) view(e *env, use func(*collective.View, collective.Filter) e
 }
 
 type itemFlags struct {
-	Tier      int `default:"1" help:"0 for labels, 1 with a summary, 2 with detail and key findings, 3 with the whole content."`
+	Tier      int `default:"1" placeholder:"N" help:"0 for labels, 1 with a summary, 2 with detail and key findings, 3 with the whole content."`
 	MaxTokens int `placeholder:"N" help:"Lower the tier, and then drop the oldest entries, until the output fits."`
 	laneFlags
 }
@@ -98,11 +98,11 @@ func (f *itemFlags) print(e *env, after string, last int) error {
 }
 
 type collectiveReadCmd struct {
-	Last int `short:"n" default:"500" help:"At most so many entries, or 0 for all."`
+	MaxCount int `short:"n" default:"500" placeholder:"N" help:"Only the newest N, or 0 for all."`
 	itemFlags
 }
 
-func (c *collectiveReadCmd) Run(e *env) error { return c.print(e, "", c.Last) }
+func (c *collectiveReadCmd) Run(e *env) error { return c.print(e, "", c.MaxCount) }
 
 type collectivePullCmd struct {
 	After string `arg:"" optional:"" name:"rev" help:"A merge, or the last entry that you have read. Default: the start."`
@@ -112,7 +112,7 @@ type collectivePullCmd struct {
 func (c *collectivePullCmd) Run(e *env) error { return c.print(e, c.After, 0) }
 
 type collectiveDigestCmd struct {
-	Period string `enum:"hour,day,week,month" default:"day" help:"hour, day, week or month, in UTC."`
+	Period string `enum:"hour,day,week,month" default:"day" placeholder:"PERIOD" help:"hour, day, week or month, in UTC."`
 	laneFlags
 }
 

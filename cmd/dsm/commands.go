@@ -25,14 +25,14 @@ const (
 var groupTitles = [...]string{
 	groupRecord:     "Record and read",
 	groupCheck:      "Check, repair and manage keys",
-	groupAgents:     "Record agents",
+	groupAgents:     "Record agents and their sessions",
 	groupMemory:     "Memory",
 	groupFormats:    "Other formats",
 	groupLifecycle:  "Erase, seal and archive",
 	groupSync:       "Mirrors",
-	groupProofs:     "Proofs and audits",
-	groupGovernance: "Governance",
-	groupPlumbing:   "Plumbing",
+	groupProofs:     "Reports and proofs",
+	groupGovernance: "Governance and audits",
+	groupPlumbing:   "Plumbing, for scripts and other programs",
 	groupAbout:      "About dsm",
 }
 

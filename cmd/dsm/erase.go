@@ -28,7 +28,7 @@ type eraseCmd struct {
 	Session *string  `placeholder:"ID" help:"Entries of this session."`
 	Grep    *string  `placeholder:"TEXT" help:"Bodies that hold this literal text. Attachments are not searched."`
 	Reason  string   `placeholder:"TEXT" help:"Why. This text is kept for ever, so leave the secret out of it."`
-	DryRun  bool     `help:"Say what would be destroyed, and change nothing."`
+	DryRun  bool     `short:"n" help:"Say what would be destroyed, and change nothing."`
 	JSON    bool     `help:"Print JSON."`
 	signerFlag
 }

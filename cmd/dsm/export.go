@@ -25,7 +25,7 @@ func init() {
 
 type exportCmd struct {
 	Shard   string `arg:"" help:"The shard to export."`
-	Format  string `enum:"gef,jsonl,csv" default:"jsonl" placeholder:"FORMAT" help:"gef, jsonl (the default) or csv."`
+	Format  string `enum:"gef,jsonl,csv" default:"jsonl" placeholder:"FORMAT" help:"gef, jsonl or csv."`
 	Output  string `short:"o" placeholder:"FILE" help:"Write to a file, whole or not at all."`
 	Dialect string `enum:",spec,0.8" default:"" placeholder:"NAME" help:"GEF: spec (the default) for GuardClaw 0.6 and 0.7, or 0.8 for its 0.8 packages."`
 	KeyFile string `placeholder:"FILE" help:"GEF: sign with this PEM key, such as GuardClaw's, and not the repository's."`

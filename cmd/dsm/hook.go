@@ -32,7 +32,7 @@ type hookCmd struct {
 type hookRecordCmd struct {
 	recorderFlags
 	Agent  string `placeholder:"AGENT" help:"The agent to assume where the event does not show which sent it."`
-	Source string `help:"Who or what acted. Default: the agent's name."`
+	Source string `placeholder:"NAME" help:"Who or what acted. Default: the agent's name."`
 }
 
 func (c *hookRecordCmd) Help() string {

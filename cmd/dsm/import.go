@@ -85,6 +85,9 @@ func (c *importCmd) importLedger(e *env) error {
 	}
 	result, err := gef.Import(e.context(), s, c.Path, c.Shard, options)
 	if err != nil {
+		if source := result.Source; source != nil && !source.Valid && source.Dialect == "" {
+			e.notef("note: to record plain JSON Lines, run: dsm append SHARD --stdin < %s", safetext.Shell(c.Path))
+		}
 		if result.Added > 0 {
 			e.notef("note: %d records were stored; the same command goes on from there", result.Added)
 		}

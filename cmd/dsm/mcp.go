@@ -28,7 +28,7 @@ func exitAsMCP(e *env, args []string, err error) int {
 
 type mcpProxyCmd struct {
 	wrapFlags
-	Source string `default:"mcp" help:"Who or what acted."`
+	Source string `default:"mcp" placeholder:"NAME" help:"Who or what acted."`
 }
 
 func (c *mcpProxyCmd) Help() string {
@@ -41,7 +41,7 @@ func (c *mcpProxyCmd) Run(e *env) error {
 
 type mcpServeCmd struct {
 	trailFlags
-	Source string `default:"mcp" help:"The agent's name in what it records."`
+	Source string `default:"mcp" placeholder:"NAME" help:"The agent's name in what it records."`
 }
 
 func (c *mcpServeCmd) Help() string {

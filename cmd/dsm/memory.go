@@ -38,9 +38,9 @@ type memoryAddCmd struct {
 	SourceRef    []string `placeholder:"SHARD:ID" help:"An entry that it comes from. Any REV will do, without the shard. Repeatable."`
 	Confidence   *float64 `placeholder:"F" help:"How sure the agent is, from 0 to 1."`
 	AllowMissing bool     `help:"Store a reference that does not resolve, instead of refusing it."`
-	Shard        string   `default:"agent_memory" placeholder:"SHARD" help:"The shard (agent_memory)."`
+	Shard        string   `default:"agent_memory" placeholder:"SHARD" help:"The shard of memory records."`
 	SessionID    string   `placeholder:"ID" help:"The session it belongs to."`
-	Source       string   `default:"cli" help:"Who or what claims it."`
+	Source       string   `default:"cli" placeholder:"NAME" help:"Who or what claims it."`
 	detailFlags
 }
 
@@ -76,9 +76,9 @@ func (c *memoryAddCmd) Run(e *env, parsed *kong.Context) error {
 }
 
 type memoryExplainCmd struct {
-	Decision string `arg:"" name:"hash" help:"The decision: a REV, or the hash or id that it had in Daryl."`
-	Shard    string `default:"agent_memory" placeholder:"SHARD" help:"The shard (agent_memory)."`
-	Depth    int    `default:"2" placeholder:"N" help:"How many levels of dependencies to follow (2)."`
+	Decision string `arg:"" help:"The decision: a REV, or the hash or id that it had in Daryl."`
+	Shard    string `default:"agent_memory" placeholder:"SHARD" help:"The shard of memory records."`
+	Depth    int    `default:"2" placeholder:"N" help:"How many levels of dependencies to follow."`
 	JSON     bool   `xor:"format" help:"Print JSON (agent_memory.explain.v1)."`
 	Markdown bool   `xor:"format" help:"Print an audit report in Markdown."`
 	trustFlag

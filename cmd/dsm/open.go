@@ -3,8 +3,10 @@ package main
 import (
 	"context"
 	"iter"
+	"os"
 
 	"github.com/dsmlog/dsm/internal/daryl"
+	"github.com/dsmlog/dsm/internal/fault"
 	"github.com/dsmlog/dsm/internal/store"
 	"github.com/dsmlog/dsm/objects"
 )
@@ -31,11 +33,19 @@ func (e *env) openAs(agent string) (*store.Store, error) {
 	s, err := store.Open(dir, e.storeOptions(agent))
 	if err != nil && daryl.IsDir(dir) {
 		return nil, daryl.RefuseWrite(dir)
+	} else if err != nil && isFile(dir) {
+		return nil, fault.NotFound("%s is not a dsm repository", dir).
+			WithHint("a bundle or an archive is read with: dsm verify FILE, or dsm report FILE -o report.html")
 	} else if err != nil {
 		return nil, err
 	}
 	e.atExit(s.Close)
 	return s, nil
+}
+
+func isFile(path string) bool {
+	info, err := os.Stat(path)
+	return err == nil && info.Mode().IsRegular()
 }
 
 // reader opens the repository, or a Daryl directory, for a command that only reads.

@@ -7,11 +7,8 @@ import (
 	"reflect"
 	"slices"
 	"strconv"
-	"strings"
 
 	"github.com/alecthomas/kong"
-
-	"github.com/dsmlog/dsm/internal/fault"
 )
 
 const description = "dsm records what AI agents did as signed, hash-chained entries that anyone can verify offline."
@@ -61,9 +58,10 @@ func parse(e *env, named *command, args []string) (*kong.Context, error) {
 func newParser(globals *globalFlags, named *command, options ...kong.Option) (*kong.Kong, error) {
 	options = append(options,
 		kong.Name("dsm"), kong.Description(description),
-		kong.Help(printHelp), kong.HelpOptions{Compact: true, NoExpandSubcommands: named == nil, WrapUpperBound: 100},
+		kong.Help(printHelp), kong.ValueFormatter(helpText),
+		kong.HelpOptions{Compact: true, NoExpandSubcommands: named == nil, WrapUpperBound: 100},
 		kong.KindMapper(reflect.String, kong.MapperFunc(decodeString)),
-		kong.PostBuild(keepCommas),
+		kong.PostBuild(keepCommas), kong.PostBuild(aliasSession),
 	)
 	for _, kind := range []reflect.Kind{reflect.Int, reflect.Int64, reflect.Uint, reflect.Uint64} {
 		options = append(options, kong.KindMapper(kind, kong.MapperFunc(decodeDecimal)))
@@ -72,38 +70,17 @@ func newParser(globals *globalFlags, named *command, options ...kong.Option) (*k
 	if named != nil {
 		list = append(list, *named)
 	} else {
-		list = slices.SortedStableFunc(slices.Values(commands), func(a, b command) int { return cmp.Compare(a.group, b.group) })
+		list = commandsInOrder()
 	}
 	for _, c := range list {
 		grammar := reflect.New(reflect.TypeOf(c.grammar).Elem()).Interface()
-		options = append(options, kong.DynamicCommand(c.name, c.summary, groupTitles[c.group]+":", grammar, "example:"+strconv.Quote(c.example)))
+		heading := "Commands:" // over the named command's subcommands
+		if named == nil {
+			heading = groupTitles[c.group] + ":"
+		}
+		options = append(options, kong.DynamicCommand(c.name, c.summary, heading, grammar, "example:"+strconv.Quote(c.example)))
 	}
 	return kong.New(globals, options...)
-}
-
-func printHelp(options kong.HelpOptions, parsed *kong.Context) error {
-	if err := kong.DefaultHelpPrinter(options, parsed); err != nil {
-		return err
-	}
-	example := "dsm demo"
-	if node := parsed.Selected(); node != nil {
-		example = node.Tag.Get("example")
-	}
-	if example == "" {
-		return nil
-	}
-	_, err := fmt.Fprintf(parsed.Stdout, "\nExample:\n  %s\n", strings.ReplaceAll(example, "\n", "\n  "))
-	return err
-}
-
-func usageError(parsed *kong.Context, err error) error {
-	path := ""
-	if parsed != nil {
-		for node := parsed.Selected(); node != nil && node.Parent != nil; node = node.Parent {
-			path = " " + node.Name + path
-		}
-	}
-	return fault.Invalid("%w", err).WithHint("run `dsm help%s`", path)
 }
 
 // decodeString keeps an argument's bytes. Kong's own mapper replaces invalid
@@ -145,6 +122,19 @@ func keepCommas(parser *kong.Kong) error {
 	return kong.Visit(parser.Model, func(node kong.Visitable, next kong.Next) error {
 		if value, ok := node.(*kong.Value); ok && !value.Tag.Has("sep") {
 			value.Tag.Sep = -1
+		}
+		return next(nil)
+	})
+}
+
+// aliasSession lets --session-id, which labels what is written, and --session,
+// which filters what is read, stand for each other. No command has both.
+func aliasSession(parser *kong.Kong) error {
+	return kong.Visit(parser.Model, func(node kong.Visitable, next kong.Next) error {
+		if flag, ok := node.(*kong.Flag); ok && flag.Name == "session" {
+			flag.Aliases = []string{"session-id"}
+		} else if ok && flag.Name == "session-id" {
+			flag.Aliases = []string{"session"}
 		}
 		return next(nil)
 	})

@@ -120,6 +120,9 @@ func TestEveryCommandIsDocumented(t *testing.T) {
 			if value.Help == "" && !isHidden(value) {
 				t.Errorf("%s: %s has no help", path, value.Name)
 			}
+			if flag := value.Flag; flag != nil && !flag.Hidden && !flag.IsBool() && flag.PlaceHolder == "" {
+				t.Errorf("%s: --%s has no placeholder", path, value.Name)
+			}
 		}
 	}
 }

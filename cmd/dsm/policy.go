@@ -149,7 +149,7 @@ func (c *policyPendingCmd) Run(e *env) error {
 type replyFlags struct {
 	Request string        `arg:"" help:"The request's ID, from \"dsm policy pending\"."`
 	Reason  string        `placeholder:"TEXT" help:"Why. This text is kept for ever."`
-	For     time.Duration `default:"24h" help:"How long the answer holds."`
+	For     time.Duration `default:"24h" placeholder:"DURATION" help:"How long the answer holds."`
 	signerFlag
 }
 
@@ -170,7 +170,8 @@ func (c *policyRefuseCmd) Run(e *env) error  { return c.reply(e, false) }
 type policyVerifyCmd struct {
 	Key      []string `placeholder:"HEX" help:"A public key that you trust, as for verify. Repeatable."`
 	Complete bool     `help:"Also fail if a registered agent recorded an action on which the policy was not asked."`
-	JSON     bool     `help:"Print JSON (dsm.policy.verify.v1)."`
+	Quiet    bool     `short:"q" xor:"output" help:"Print no verdict: the exit code tells."`
+	JSON     bool     `xor:"output" help:"Print JSON (dsm.policy.verify.v1)."`
 }
 
 func (c *policyVerifyCmd) Run(e *env) error {
@@ -188,7 +189,7 @@ func (c *policyVerifyCmd) Run(e *env) error {
 	}
 	if c.JSON {
 		err = e.printJSON(report)
-	} else {
+	} else if !c.Quiet {
 		for _, f := range report.Findings {
 			e.printf("%s: %s@%d: %s\n", f.Code, safetext.Line(f.Shard), f.Seq, safetext.Line(f.Message))
 		}

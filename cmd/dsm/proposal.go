@@ -41,7 +41,7 @@ func (f *proposalContextFlags) read(e *env) (*proposal.Context, error) {
 
 type proposalFlags struct {
 	proposalContextFlags
-	Shard     string `default:"agent_memory" help:"The shard of memory records."`
+	Shard     string `default:"agent_memory" placeholder:"SHARD" help:"The shard of memory records."`
 	SessionID string `placeholder:"ID" help:"The session it belongs to."`
 	JSON      bool   `help:"Print JSON (agent_proposal.v0)."`
 	signerFlag
@@ -84,7 +84,7 @@ func (f *proposalFlags) submit(e *env, answer func(*proposal.Context) (*proposal
 }
 
 type proposalSubmitCmd struct {
-	File string `arg:"" optional:"" default:"-" help:"The provider's answer. Default: stdin."`
+	File string `arg:"" optional:"" default:"-" help:"The provider's answer, or - for stdin."`
 	proposalFlags
 }
 
@@ -101,8 +101,8 @@ type proposalAskCmd struct {
 	BaseURL     string        `name:"base-url" required:"" placeholder:"URL" help:"The endpoint, up to but not including /chat/completions."`
 	Model       string        `required:"" placeholder:"NAME" help:"The model to ask."`
 	APIKeyEnv   string        `name:"api-key-env" placeholder:"NAME" help:"The environment variable that holds the key. Default: AGENT_PROPOSAL_API_KEY, if it is set."`
-	Timeout     time.Duration `default:"60s" help:"The time allowed for each attempt."`
-	Retries     int           `default:"2" help:"Further attempts after a 408, 409, 429, 5xx, time-out or broken reply."`
+	Timeout     time.Duration `default:"60s" placeholder:"DURATION" help:"The time allowed for each attempt."`
+	Retries     int           `default:"2" placeholder:"N" help:"Further attempts after a 408, 409, 429, 5xx, time-out or broken reply."`
 	Temperature *float64      `placeholder:"F" help:"Default: the server's."`
 	MaxTokens   int           `placeholder:"N" help:"The longest answer. Default: the server's."`
 	proposalFlags
@@ -133,8 +133,8 @@ func (c *proposalPromptCmd) Run(e *env) error {
 }
 
 type proposalListCmd struct {
-	Shard  string `default:"agent_memory" help:"The shard of memory records."`
-	Status string `enum:"accepted_for_audit,needs_human_review,rejected_by_validator,all" default:"accepted_for_audit" help:"One of the three statuses, or all."`
+	Shard  string `default:"agent_memory" placeholder:"SHARD" help:"The shard of memory records."`
+	Status string `enum:"accepted_for_audit,needs_human_review,rejected_by_validator,all" default:"accepted_for_audit" placeholder:"STATUS" help:"One of the three statuses, or all."`
 	JSON   bool   `help:"Print JSON."`
 }
 

@@ -33,8 +33,8 @@ func init() {
 
 type tailCmd struct {
 	Shard    string  `arg:"" help:"The shard to read."`
-	Limit    uint    `default:"100" placeholder:"N" help:"How many of the newest entries to print (100)."`
-	Interval float64 `default:"1" placeholder:"SECONDS" help:"How often to look for new entries in a Daryl directory (1)."`
+	Limit    uint    `default:"100" placeholder:"N" help:"How many of the newest entries to print."`
+	Interval float64 `default:"1" placeholder:"SECONDS" help:"How often to look for new entries in a Daryl directory."`
 	Color    bool    `help:"On a terminal, colour sessions cyan, actions yellow and errors red."`
 }
 

@@ -106,7 +106,7 @@ func printMatches(e *env, result *recall.Result) error {
 
 type contextCmd struct {
 	searchFlags
-	MaxTokens int    `default:"4000" placeholder:"N" help:"The budget for the whole output, at four bytes a token (4000)."`
+	MaxTokens int    `default:"4000" placeholder:"N" help:"The budget for the whole output, at four bytes a token."`
 	Session   string `placeholder:"ID" help:"The current session, whose entries are the working state."`
 	trustFlag
 }

@@ -87,7 +87,7 @@ type appendCmd struct {
 
 	Type      string   `placeholder:"TYPE" help:"The kind of entry. Default: event."`
 	SessionID string   `placeholder:"ID" help:"The session it belongs to."`
-	Source    string   `default:"cli" help:"Who or what acted."`
+	Source    string   `default:"cli" placeholder:"NAME" help:"Who or what acted."`
 	Metadata  string   `placeholder:"JSON" help:"A JSON object, stored beside the content."`
 	Link      []string `placeholder:"REV" help:"An entry that this one answers. Repeatable."`
 	Attach    []string `placeholder:"FILE" help:"A file to store with the entry. Repeatable."`
@@ -167,6 +167,9 @@ func (c *appendCmd) appendOne(e *env, s *store.Store, event store.Event) error {
 	ids, err := s.Append(c.Shard, event)
 	if err == nil && !c.Quiet {
 		e.printID(ids[0])
+		if c.Content != nil && len(c.Attach) == 0 && isFile(*c.Content) {
+			e.notef("note: this recorded the file's name; to record what it holds, use --attach, or --stdin for JSON Lines")
+		}
 	}
 	return err
 }

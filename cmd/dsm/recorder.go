@@ -18,7 +18,7 @@ const recorderLockTimeout = 10 * time.Second
 
 // trailFlags say where and how a recorder writes.
 type trailFlags struct {
-	Shard     string   `default:"sessions" help:"The shard to record in."`
+	Shard     string   `default:"sessions" placeholder:"SHARD" help:"The shard to record in."`
 	Redact    []string `placeholder:"REGEXP" help:"Also redact what this matches, or its groups if it has any. Repeatable."`
 	RedactKey []string `placeholder:"NAME" help:"Also redact the values under this name. Repeatable."`
 	NoRedact  bool     `help:"Record secrets as they are."`

@@ -70,7 +70,7 @@ type trustFlag struct {
 }
 
 type replayCmd struct {
-	Shard   string `arg:"" optional:"" default:"sessions" help:"The shard to play (sessions)."`
+	Shard   string `arg:"" optional:"" default:"sessions" help:"The shard to play."`
 	Session string `nonempty:"" placeholder:"ID" help:"Only this session."`
 	JSON    bool   `help:"Print a line of JSON per step: its entry and, for an intent, its results."`
 	NoPager bool   `help:"On a terminal, do not start a pager."`

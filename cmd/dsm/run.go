@@ -16,7 +16,7 @@ func init() {
 type runCmd struct {
 	wrapFlags
 	Action string `placeholder:"NAME" help:"The action's name. Default: the program's."`
-	Source string `default:"run" help:"Who or what acted."`
+	Source string `default:"run" placeholder:"NAME" help:"Who or what acted."`
 }
 
 func (c *runCmd) Help() string {

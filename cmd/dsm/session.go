@@ -64,7 +64,7 @@ func attachAll(s *store.Store, paths []string) (blobs []objects.Blob, _ error) {
 
 // recordFlags are shared by the commands that add to a session.
 type recordFlags struct {
-	Shard  string `default:"sessions" placeholder:"SHARD" help:"The shard (sessions)."`
+	Shard  string `default:"sessions" placeholder:"SHARD" help:"The session's shard."`
 	Source string `placeholder:"NAME" help:"Who acted. Default: the session's source, and for a new session cli."`
 	detailFlags
 }

@@ -2,7 +2,9 @@ package main
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
+	"io/fs"
 	"slices"
 	"strings"
 
@@ -10,6 +12,7 @@ import (
 	"github.com/dsmlog/dsm/internal/bundle"
 	"github.com/dsmlog/dsm/internal/fault"
 	"github.com/dsmlog/dsm/internal/remote"
+	"github.com/dsmlog/dsm/internal/safetext"
 	"github.com/dsmlog/dsm/internal/store"
 	"github.com/dsmlog/dsm/keys"
 	"github.com/dsmlog/dsm/verdict"
@@ -29,7 +32,7 @@ type verdictFlags struct {
 	All   bool     `xor:"shards" help:"Check every shard. This is the default."`
 	Key   []string `placeholder:"HEX" help:"A public key that you trust. Repeatable. Without it, the repository's word is taken for who may sign."`
 	Quiet bool     `short:"q" xor:"output" help:"Print no verdict: the exit code tells."`
-	JSON  bool     `xor:"output" help:"Print JSON (dsm.verify.v1)."`
+	JSON  bool     `xor:"output" help:"Print the verdict as JSON."`
 }
 
 func (f *verdictFlags) options(e *env) (options store.VerifyOptions, err error) {
@@ -44,7 +47,9 @@ func (f *verdictFlags) options(e *env) (options store.VerifyOptions, err error) 
 func parseKeyFlags(texts []string) (trusted []keys.Public, err error) {
 	for _, text := range texts {
 		key, err := keys.ParsePublic(text)
-		if err != nil {
+		if err != nil && isFile(text) {
+			return nil, fault.Invalid("--key: %w", err).WithHint(`to give the key in that file, write: --key "$(cat %s)"`, safetext.Shell(text))
+		} else if err != nil {
 			return nil, fmt.Errorf("--key: %w", err)
 		}
 		trusted = append(trusted, key)
@@ -67,7 +72,7 @@ func (f *verdictFlags) conclude(e *env, report *verdict.Report) (err error) {
 }
 
 type verifyCmd struct {
-	Path   *string `arg:"" optional:"" help:"A repository's URL or directory, a bundle, an archive, a Daryl directory, or a GEF ledger or bundle, to check, in place of the repository."`
+	Path   *string `arg:"" optional:"" help:"What to check in place of the repository: a bundle, an archive, another repository's URL or directory, a Daryl directory, or a GEF ledger or bundle."`
 	Format string  `default:"human" placeholder:"FORMAT" help:"human, json or, for GEF, compact."`
 	verdictFlags
 	outsideFlags
@@ -121,10 +126,14 @@ func (c *verifyCmd) Run(e *env) error {
 		return fault.Invalid("--format must be human, json or compact, not %q", c.Format)
 	}
 	c.JSON = !c.Quiet && (c.JSON || c.Format == "json")
-	if c.Path != nil {
-		return c.verifyPath(e, *c.Path)
+	if c.Path == nil {
+		return c.verifyDataDir(e)
 	}
-	return c.verifyDataDir(e)
+	err := c.verifyPath(e, *c.Path)
+	if errors.Is(err, fs.ErrNotExist) && slices.Contains(e.shardNames(e.dataDir), *c.Path) {
+		return fault.Invalid("%w", err).WithHint("to check the shard, run: dsm verify --shard %s", *c.Path)
+	}
+	return err
 }
 
 func (c *verifyCmd) verifyDataDir(e *env) error {

@@ -27,7 +27,7 @@ type witnessCmd struct {
 }
 
 type witnessStateFlag struct {
-	State string `default:".dsm-witness" placeholder:"DIR" help:"The witness's key and memory. Default: .dsm-witness."`
+	State string `default:".dsm-witness" placeholder:"DIR" help:"The witness's key and memory."`
 }
 
 type witnessInitCmd struct {
@@ -99,7 +99,7 @@ func (c *witnessListCmd) Run(e *env) error {
 }
 
 type witnessServeCmd struct {
-	Listen string `default:"127.0.0.1:7380" placeholder:"HOST:PORT" help:"Where to listen. Default: 127.0.0.1:7380. Port 0 picks a free one."`
+	Listen string `default:"127.0.0.1:7380" placeholder:"HOST:PORT" help:"Where to listen. Port 0 picks a free one."`
 	witnessStateFlag
 }
 

@@ -1,0 +1,94 @@
+package main
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/alecthomas/kong"
+
+	"github.com/dsmlog/dsm/internal/fault"
+)
+
+// listedFirst are the commands that open their groups, in this order.
+var listedFirst = []string{
+	"init", "append", "log", "show", "verify", "fsck", "reconcile", "gc",
+	"hook", "mcp", "run", "session", "import", "report", "bundle", "checkpoint", "anchor", "witness", "receipt",
+	"identity", "policy", "audit", "demo", "version",
+}
+
+// commandsInOrder returns the commands as "dsm help" lists them.
+func commandsInOrder() []command {
+	rank := func(c command) int {
+		if i := slices.Index(listedFirst, c.name); i >= 0 {
+			return i
+		}
+		return len(listedFirst)
+	}
+	return slices.SortedStableFunc(slices.Values(commands), func(a, b command) int {
+		return cmp.Or(cmp.Compare(a.group, b.group), cmp.Compare(rank(a), rank(b)))
+	})
+}
+
+func printHelp(options kong.HelpOptions, parsed *kong.Context) error {
+	if err := kong.DefaultHelpPrinter(options, parsed); err != nil {
+		return err
+	}
+	example := "dsm demo"
+	if node := parsed.Selected(); node != nil {
+		example = node.Tag.Get("example")
+	}
+	if example == "" {
+		return nil
+	}
+	_, err := fmt.Fprintf(parsed.Stdout, "\nExample:\n  %s\n", strings.ReplaceAll(example, "\n", "\n  "))
+	return err
+}
+
+// helpText is the help of a flag or an argument, with its default.
+func helpText(value *kong.Value) string {
+	if value.Default == "" {
+		return value.Help
+	}
+	return value.Help + " Default: " + value.Default + "."
+}
+
+// commandPath returns the words that run a command, such as "dsm key add".
+func commandPath(node *kong.Node) string {
+	if node.Parent == nil {
+		return node.Name
+	}
+	return commandPath(node.Parent) + " " + node.Name
+}
+
+// usageError words kong's error for a user. Kong's errors have no types, so
+// their text is all there is to go by.
+func usageError(parsed *kong.Context, err error) error {
+	var node *kong.Node
+	if parsed != nil {
+		node = parsed.Selected()
+	}
+	word, unexpected := strings.CutPrefix(err.Error(), "unexpected argument ")
+	if unexpected && (node == nil || len(node.Children) > 0) {
+		err = errors.New("unknown command " + word)
+	}
+	if node == nil {
+		return fault.Invalid("%w", err).WithHint("run `dsm help`")
+	}
+	path := commandPath(node)
+	switch {
+	case len(node.Children) > 0 && strings.HasPrefix(err.Error(), "expected "):
+		var names []string
+		for _, child := range node.Children {
+			names = append(names, child.Name)
+		}
+		err = fmt.Errorf("name a subcommand: %s", strings.Join(names, ", "))
+	case strings.HasPrefix(err.Error(), "unknown flag --shard") && len(node.Positional) > 0 && node.Positional[0].Name == "shard":
+		return fault.Invalid("%w", err).WithHint("name the shard as an argument: %s SHARD", path)
+	case unexpected && len(node.Positional) == 0 && slices.ContainsFunc(node.Flags, func(f *kong.Flag) bool { return f.Name == "shard" }):
+		return fault.Invalid("%w", err).WithHint("it takes only flags; name a shard with: %s --shard SHARD", path)
+	}
+	return fault.Invalid("%w", err).WithHint("run `dsm help%s`", strings.TrimPrefix(path, "dsm"))
+}

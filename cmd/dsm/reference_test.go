@@ -19,7 +19,7 @@ var update = flag.Bool("update", false, "write docs/commands.md again")
 
 const referenceIntro = `# Commands
 
-This page is what ` + "`dsm help COMMAND`" + ` prints, for every command. ` + "`make docs`" + ` generates it from the source.
+This page holds what ` + "`dsm help COMMAND`" + ` prints, for every command. ` + "`make docs`" + ` generates it from the source.
 
 Every command takes ` + "`--data-dir DIR`" + ` and ` + "`--help`" + `. [Scripting](scripting.md) explains how the repository is found, the exit codes, and the forms of a ` + "`REV`" + ` and a ` + "`TIME`" + `.
 `

@@ -1,0 +1,6 @@
+at_record_an_agent() {
+	mkdir ../agent && cd ../agent
+	# python/tests/test_docs.py installs the package and runs the three agents
+	# of this section. Here one recorded command stands in for all of that.
+	pip() { dsm run -- true; }
+}

@@ -2,6 +2,7 @@ package gef
 
 import (
 	"bufio"
+	"bytes"
 	"context"
 	"crypto/sha256"
 	"fmt"
@@ -14,6 +15,7 @@ import (
 	"time"
 
 	"github.com/dsmlog/dsm/internal/fault"
+	"github.com/dsmlog/dsm/internal/safetext"
 	"github.com/dsmlog/dsm/internal/tarfs"
 	"github.com/dsmlog/dsm/keys"
 )
@@ -80,6 +82,11 @@ func refuseOtherKinds(name string, in *bufio.Reader) error {
 		return fault.Invalid("%s is compressed", name).WithHint("decompress it, and name the ledger, bundle or archive inside")
 	case strings.HasPrefix(kind, "text/html"):
 		return fault.Invalid("%s is a web page, which cannot be verified on its own", name).WithHint("name the bundle that it came in")
+	}
+	for schema, command := range map[string]string{"dsm.receipt.": "receipt", "dsm.attestation.": "attest", "dsm.dispatch.": "dispatch"} {
+		if bytes.HasPrefix(start, []byte(`{"schema_version":"`+schema)) {
+			return fault.Invalid("%s is no ledger", name).WithHint("check it with: dsm %s verify %s", command, safetext.Shell(name))
+		}
 	}
 	return nil
 }

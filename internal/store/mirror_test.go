@@ -145,7 +145,7 @@ func TestCloneAndFetchAreAtomicInACrash(t *testing.T) {
 			checked := map[[32]byte]bool{}
 			crashfs.Sweep[struct{}]{
 				Start: start,
-				Run: func(fsys *crashfs.FS) (struct{}, error) { return struct{}{}, fetchInto(t, fsys, origin, applyAll) },
+				Run:   func(fsys *crashfs.FS) (struct{}, error) { return struct{}{}, fetchInto(t, fsys, origin, applyAll) },
 				Check: func(t testing.TB, fsys *crashfs.FS, outcome crashfs.Outcome[struct{}]) {
 					if outcome.Survived && (errors.Is(outcome.Err, fault.ErrDamaged) || errors.Is(outcome.Err, fault.ErrRefused)) {
 						t.Fatal("a failing disk was blamed on the evidence")
@@ -528,7 +528,7 @@ func TestAKilledPushLeavesNoBodyForAnErasureToMiss(t *testing.T) {
 	}
 	crashfs.Sweep[*crashfs.FS]{
 		Start: home.FS,
-		Run: func(fsys *crashfs.FS) (*crashfs.FS, error) { return push(t, fsys) },
+		Run:   func(fsys *crashfs.FS) (*crashfs.FS, error) { return push(t, fsys) },
 		Check: func(t testing.TB, fsys *crashfs.FS, outcome crashfs.Outcome[*crashfs.FS]) {
 			if outcome.Err == nil && contents(t, outcome.State) != want {
 				t.Fatal("part of the repository was published")

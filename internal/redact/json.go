@@ -3,7 +3,6 @@ package redact
 import (
 	"bytes"
 	"errors"
-	"io"
 	"strconv"
 	"strings"
 	"sync"
@@ -20,27 +19,38 @@ const maxLayers = 4
 // walker finds the secrets of one JSON text.
 type walker struct {
 	Redactor
-	data    []byte
-	layer   int
-	buffer  bytes.Buffer
-	decoder jsontext.Decoder
-	edits   []edit
-	err     error
+	data  []byte
+	layer int
+	// amidText means that it may be source code, where two strings are seldom a name and its value.
+	amidText bool
+	buffer   bytes.Buffer
+	decoder  jsontext.Decoder
+	edits    []edit
+	err      error
 }
 
 var walkers = sync.Pool{New: func() any { return new(walker) }}
 
 // inJSON returns the edits for data, and whether it is JSON.
 func (r Redactor) inJSON(data []byte, layer int) ([]edit, bool) {
+	edits, read, whole := r.walk(data, layer, false)
+	return merge(edits), whole && len(bytes.TrimLeft(data[read:], " \t\r\n")) == 0
+}
+
+// walk returns the edits for the value that data starts with, how far it has
+// read, and whether the value was whole.
+func (r Redactor) walk(data []byte, layer int, amidText bool) (edits []edit, read int, whole bool) {
 	w := walkers.Get().(*walker)
-	w.Redactor, w.data, w.layer, w.buffer = r, data, layer, *bytes.NewBuffer(data)
+	w.Redactor, w.data, w.layer, w.amidText, w.buffer = r, data, layer, amidText, *bytes.NewBuffer(data)
 	w.decoder.Reset(&w.buffer, jsontext.AllowDuplicateNames(true), jsontext.AllowInvalidUTF8(true))
 	w.value(false)
-	_, end := w.decoder.ReadToken()
-	edits, isJSON := w.edits, w.err == nil && errors.Is(end, io.EOF)
+	edits, read, whole = w.edits, int(w.decoder.InputOffset()), w.err == nil
+	if flaw, isFlaw := errors.AsType[*jsontext.SyntacticError](w.err); isFlaw {
+		read = max(read, int(flaw.ByteOffset))
+	}
 	w.data, w.buffer, w.edits, w.err = nil, bytes.Buffer{}, nil, nil
 	walkers.Put(w)
-	return merge(edits), isJSON
+	return edits, read, whole
 }
 
 // item is a value that has been walked. Only a string has text.
@@ -101,9 +111,9 @@ func (w *walker) members() {
 		}
 		value := w.value(w.isSecretName(name))
 		switch {
-		case is(name, "value"):
+		case is(name, "value") || is(name, "values") || is(name, "ParameterValue"):
 			values = append(values, value)
-		case is(name, "name") || is(name, "key") || is(name, "header"):
+		case isLabelName(name):
 			namesSecret = namesSecret || w.isSecretLabel(value.text)
 		}
 	}
@@ -120,21 +130,26 @@ func (w *walker) elements() {
 	count := 0
 	for ; w.err == nil && w.decoder.PeekKind() != ']'; count++ {
 		it := w.value(false)
-		if len(previous.text) > 0 && previous.text[0] == '-' && len(it.text) > 0 && w.isSecretArgument(previous.text, it.text) {
+		if w.isSecretArgument(previous.text, it.text) {
 			w.hide(it)
 		}
 		if previous = it; count == 0 {
 			first = it
 		}
 	}
-	if count == 2 && len(previous.text) > 0 && w.isSecretLabel(first.text) && first.text[0] != '-' {
+	if count == 2 && !w.amidText && w.err == nil && w.isSecretLabel(first.text) && first.text[0] != '-' && (len(previous.text) > 0 || isListHeader(first.text)) {
 		w.hide(previous)
 	}
 }
 
 // isSecretLabel is isSecretName for a string that may as well be a sentence.
 func (r Redactor) isSecretLabel(text []byte) bool {
-	return len(text) <= maxName && span(text, 0, isNameByte) == len(text) && r.isSecretName(text)
+	return len(text) <= maxName && span(text, 0, func(c byte) bool { return isNameByte(c) || c == '/' }) == len(text) && r.isSecretName(text)
+}
+
+// isLabelName reports whether what stands under a name is the name of a value beside it.
+func isLabelName(name []byte) bool {
+	return is(name, "name") || is(name, "key") || is(name, "header") || is(name, "ParameterKey")
 }
 
 func is(text []byte, word string) bool {
@@ -154,7 +169,7 @@ func (w *walker) text(start, end int) []byte {
 		edits, isJSON = w.inJSON(text, w.layer+1)
 	}
 	if !isJSON {
-		edits = w.inText(text)
+		edits = w.inText(text, w.layer+1)
 	}
 	// Spell the text once more to find each edit's place among the escapes.
 	var spelled []byte

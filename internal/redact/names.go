@@ -10,11 +10,17 @@ var secretEndings = [...]string{
 	"password", "passwords", "passwd", "passphrase", "secret", "secrets", "token", "credential", "credentials",
 	"authorization", "cookie", "cookies", "apikey", "apikeys", "accesskey", "secretkey", "privatekey", "signingkey",
 	"encryptionkey", "masterkey", "accountkey", "subscriptionkey", "licensekey", "secretkeybase", "secretstring",
-	"secretvalue", "connectionstring",
+	"secretvalue", "connectionstring", "sshkey", "authkey", "appkey", "clientkey", "clientkeydata", "servicerolekey",
 }
 
 // These count only as a last word of their own, or "bypass" would be one.
-var secretWords = [...]string{"_auth", "_pass", "_pwd", "_jwt", "_bearer", "_otp", "_cvv", "_cvc"}
+var secretWords = [...]string{"_auth", "_pass", "_pwd", "_jwt", "_bearer", "_otp", "_cvv", "_cvc", "_pat"}
+
+// A last word that only says which copy of a value this is.
+var qualifiers = [...]string{"_prod", "_production", "_staging", "_dev", "_test", "_live", "_old", "_new", "_b64", "_base64", "_confirmation"}
+
+// A variable such as STRIPE_KEY holds a secret, unless it is one of these.
+var harmlessKeys = [...]string{"_public_key", "_primary_key", "_foreign_key", "_sort_key", "_partition_key", "_cache_key"}
 
 // These tokens mark a place in a listing or in a text, and open nothing.
 var harmlessEndings = [...]string{
@@ -34,6 +40,12 @@ func (r Redactor) isSecretName(name []byte) bool {
 	// Alone, PWD is the shell's directory and PASS a test's verdict.
 	if string(name) == "PWD" || string(name) == "PASS" {
 		return false
+	}
+	if endsWithAny(words, qualifiers[:]) {
+		words = words[:bytes.LastIndexByte(words, '_')]
+	}
+	if bytes.Contains(name, []byte("_KEY")) && endsWith(words, "_key") {
+		return !endsWithAny(words, harmlessKeys[:])
 	}
 	joined := joinedBuffer[:0]
 	for _, c := range words {

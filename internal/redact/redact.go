@@ -65,7 +65,7 @@ func (r Redactor) Apply(data []byte) ([]byte, int) {
 	}
 	edits, isJSON := r.inJSON(data, 0)
 	if !isJSON {
-		edits = r.inText(data)
+		edits = r.inText(data, 0)
 	}
 	return apply(data, edits), len(edits)
 }

@@ -71,8 +71,8 @@ func tokenLength(word []byte, prefix string) int {
 			return 0
 		}
 	}
-	// A name such as npm_config_user_agent has no digit and no capital.
-	if end < minToken || !slices.ContainsFunc(word[len(prefix):end], func(c byte) bool { return isDigit(c) || isUpper(c) }) {
+	// A name such as npm_config_user_agent_v2 has short words and no capital.
+	if rest := word[len(prefix):end]; end < minToken || !slices.ContainsFunc(rest, isUpper) && !looksRandom(rest) {
 		return 0
 	}
 	return end

@@ -38,7 +38,7 @@ func (w *Writer) Write(data []byte) (int, error) {
 		cut += n + 1 - overlap
 	}
 	// A secret at the cut, or so close behind it that its name may not be, goes out now.
-	edits := w.redactor.inText(w.held)
+	edits := w.redactor.inText(w.held, 0)
 	for i, e := range edits {
 		if e.start >= cut+3*maxName || e.start >= cut && e.end == len(w.held) {
 			edits = edits[:i]

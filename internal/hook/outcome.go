@@ -1,8 +1,6 @@
 package hook
 
 import (
-	"strings"
-
 	"github.com/dsmlog/dsm/internal/activity"
 	"github.com/dsmlog/dsm/internal/capture"
 	"github.com/dsmlog/dsm/internal/jsonx"
@@ -40,7 +38,7 @@ func (p *Payload) outcome(response []byte) string {
 		return outcome
 	}
 	if isText && p.agent == codex {
-		return codexOutcome(text)
+		return activity.Unknown // Codex has no event for a failure, and sends a command's output without its exit code
 	}
 	return activity.OK
 }
@@ -63,17 +61,4 @@ func (p *Payload) reported(response []byte) (outcome string) {
 		return ""
 	}
 	return outcome
-}
-
-// codexOutcome reads a tool's text. Codex has no event for a failure, so text
-// that does not open with an exit code shows nothing either way.
-func codexOutcome(text string) string {
-	first, _, _ := strings.Cut(text, "\n")
-	switch code, found := strings.CutPrefix(strings.TrimSpace(first), "Exit code: "); {
-	case !found:
-		return activity.Unknown
-	case code == "0":
-		return activity.OK
-	}
-	return activity.ToolError
 }

@@ -14,8 +14,8 @@ if ! compgen -G "$home/lib/*/site-packages/mcp-$sdk.dist-info" >/dev/null; then
 fi
 
 if ! have npm; then
-	micromamba create --quiet --yes --prefix "$TOOLS/nodejs" --channel conda-forge nodejs=22
-	ln -sf "$TOOLS"/nodejs/bin/{node,npm} "$TOOLS/bin/"
+	echo "the MCP filesystem server needs Node.js and npm: install them, and run this again" >&2
+	exit 1
 fi
 home=$TOOLS/mcp-filesystem
 package=@modelcontextprotocol/server-filesystem

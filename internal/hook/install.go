@@ -126,7 +126,11 @@ func (a Agent) change(path string, wanted []registration) (*Change, error) {
 	}
 	// A program that has been renamed is known by the flag that Install gives it.
 	program := regexp.MustCompile(`^(('[^']*|'\\''|"[^"]*|\S)*[/\\])?['"]?dsm(\.exe)?['"]? hook( |$)|^('[^']*'|"[^"]*"|\S)+ hook --agent \w+ .*--data-dir=`)
-	after, err := rewrite(before, wanted, a.Name == cursor, program.MatchString)
+	// A line that goes on to another command is the user's own work.
+	alone := regexp.MustCompile(`^('[^']*'|"[^"]*"|\\.|>&|[^'"\\;&|\n])*$`)
+	after, err := rewrite(before, wanted, a.Name == cursor, func(command string) bool {
+		return program.MatchString(command) && alone.MatchString(command)
+	})
 	if err != nil {
 		return nil, fault.Invalid("%s: %w", path, err).WithHint("nothing was changed; mend the file and run this again")
 	}
@@ -147,6 +151,8 @@ func (c *Change) Apply() error {
 	mode := fs.FileMode(0o644)
 	if info, err := os.Stat(c.Path); err == nil {
 		mode = info.Mode().Perm()
+	} else if target, err := os.Readlink(c.Path); err == nil {
+		return fault.Invalid("%s is a link to %s, which is not there", c.Path, target).WithHint("create that file or remove the link, and run this again")
 	} else if err := disk.MakeRoot(filepath.Dir(c.Path), 0o755); err != nil {
 		return err
 	}

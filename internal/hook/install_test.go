@@ -21,6 +21,9 @@ var savedSettings = []string{
 	"// mine\n{\n  \"model\": \"x\" // the best\n}\n",
 	"{\n  \"model\": \"x\",\n  /* more to come */\n}\n",
 	`{"hooks":{"Stop":[{"hooks":[{"command":"echo dsm hook"},{"command":"/bin/not-dsm hook"},{"command":"dsm hooks"}]}],"Odd":7,"Empty":[]},"z":1}`,
+	`{"hooks":{"Stop":[{"hooks":[{"command":"dsm hook && notify-send done"},{"command":"dsm hook | tee log"}]}]}}`,
+	"{\n  \"hooks\": {\n    \"Stop\": [\n      // off for now\n    ]\n  }\n}\n",
+	"{\n  \"hooks\": {\n    // none yet\n  }\n}\n",
 }
 
 func TestInstallIsUndoneToTheByte(t *testing.T) {
@@ -34,7 +37,7 @@ func TestInstallIsUndoneToTheByte(t *testing.T) {
 				storetest.Check(t, change.Apply())
 				return change
 			}
-			apply(agent.Install(path, "/old place/it's/dsm", []string{"--strict"}, true))
+			apply(agent.Install(path, "/old place/it's/dsm", []string{"--strict", "--redact=a|b;"}, true))
 			apply(agent.Install(path, "/bin/renamed", []string{"--data-dir=/x"}, false))
 			installed := apply(agent.Install(path, "/bin/dsm", nil, false)).After
 			if n := bytes.Count(installed, []byte(" hook --agent")); n != len(strings.Fields(agent.events)) {
@@ -42,6 +45,9 @@ func TestInstallIsUndoneToTheByte(t *testing.T) {
 			}
 			if json.Valid([]byte(before)) && !json.Valid(installed) || strings.Contains(before, "\r") && bytes.Count(installed, []byte("\r\n")) != bytes.Count(installed, []byte("\n")) {
 				t.Errorf("the file lost its form: %q", installed)
+			}
+			if strings.Contains(before, "// the best") && !bytes.Contains(installed, []byte(`"x", // the best`)) {
+				t.Errorf("the comment has moved: %s", installed)
 			}
 			if apply(agent.Install(path, "/bin/dsm", nil, false)).Needed() {
 				t.Error("a second install changed the file")
@@ -58,10 +64,22 @@ func TestInstallIsUndoneToTheByte(t *testing.T) {
 
 func TestUninstallSparesTheRestOfAGroup(t *testing.T) {
 	path := filepath.Join(t.TempDir(), "settings.json")
-	storetest.Check(t, os.WriteFile(path, []byte(`{"hooks":{"Stop":[{"hooks":[{"command":"say done"},{"command":"dsm hook"}]}]}}`), 0o600))
+	storetest.Check(t, os.WriteFile(path, []byte(`{"hooks":{"Stop":[{"hooks":[{"command":"say done"},/* mine */{"command":"dsm hook 2>&1"}]}]}}`), 0o600))
 	change, err := agents[0].Uninstall(path)
-	if storetest.Check(t, err); string(change.After) != `{"hooks":{"Stop":[{"hooks":[{"command":"say done"}]}]}}` {
+	if storetest.Check(t, err); string(change.After) != `{"hooks":{"Stop":[{"hooks":[{"command":"say done"}/* mine */]}]}}` {
 		t.Errorf("left %s", change.After)
+	}
+}
+
+func TestInstallKeepsALinkToNothing(t *testing.T) {
+	path := filepath.Join(t.TempDir(), "settings.json")
+	if err := os.Symlink("dotfiles/settings.json", path); err != nil {
+		t.Skip(err)
+	}
+	change, err := agents[0].Install(path, "dsm", nil, false)
+	storetest.Check(t, err)
+	if err := change.Apply(); err == nil || !strings.Contains(err.Error(), "dotfiles/settings.json, which is not there") {
+		t.Errorf("got %v", err)
 	}
 }
 

@@ -55,8 +55,8 @@ func rewrite(before []byte, wanted []registration, versioned bool, isOurs func(s
 	if wanted == nil && !s.removed {
 		return before, nil
 	}
-	if len(hooks.Members) == 0 {
-		dropMembers(root, func(m *hujson.ObjectMember) bool { return m.Value.Value == hooks })
+	if len(hooks.Members) == 0 && len(commentsIn(hooks.AfterExtra)) == 0 {
+		s.dropMembers(root, func(m *hujson.ObjectMember) bool { return m.Value.Value == hooks })
 	}
 	after := file.Pack()
 	if rest := string(bytes.Join(bytes.Fields(after), nil)); rest == "{}" || versioned && rest == `{"version":1}` {
@@ -95,12 +95,11 @@ func (s *settings) register(hooks *hujson.Object, wanted []registration) error {
 			return element.String() == want.element
 		})
 		if at < 0 {
-			if at = len(list.Elements); at == 0 {
-				s.openUp(&list.AfterExtra, 2)
-			}
+			at = len(list.Elements)
+			lead := s.makeRoom(&list.AfterExtra, at, 3)
 			var indented bytes.Buffer
 			_ = json.Indent(&indented, []byte(want.element), strings.Repeat(s.indent, 3), s.indent) // Parse reports it
-			element, err := hujson.Parse([]byte(string(s.line(3)) + strings.ReplaceAll(indented.String(), "\n", s.newline)))
+			element, err := hujson.Parse([]byte(string(lead) + strings.ReplaceAll(indented.String(), "\n", s.newline)))
 			if err != nil {
 				return err
 			}
@@ -111,7 +110,7 @@ func (s *settings) register(hooks *hujson.Object, wanted []registration) error {
 		}
 		kept[list] = list.Elements[at].Value
 	}
-	dropMembers(hooks, func(event *hujson.ObjectMember) bool {
+	s.dropMembers(hooks, func(event *hujson.ObjectMember) bool {
 		list, isArray := event.Value.Value.(*hujson.Array)
 		return isArray && s.purge(list, kept[list])
 	})
@@ -122,7 +121,7 @@ func (s *settings) register(hooks *hujson.Object, wanted []registration) error {
 // reports whether that has emptied it.
 func (s *settings) purge(list *hujson.Array, keep hujson.ValueTrimmed) bool {
 	had := len(list.Elements)
-	list.Elements = drop(list.Elements, func(v *hujson.Value) *hujson.Value { return v }, func(element *hujson.Value) bool {
+	list.Elements = drop(s, list.Elements, &list.AfterExtra, func(v *hujson.Value) (_, _ *hujson.Value) { return v, v }, func(element *hujson.Value) bool {
 		object, isObject := element.Value.(*hujson.Object)
 		if !isObject || element.Value == keep {
 			return false
@@ -134,7 +133,7 @@ func (s *settings) purge(list *hujson.Array, keep hujson.ValueTrimmed) bool {
 		group, isArray := member(object, "hooks").(*hujson.Array)
 		return isArray && s.purge(group, nil)
 	})
-	return had > 0 && len(list.Elements) == 0
+	return had > 0 && len(list.Elements) == 0 && len(commentsIn(list.AfterExtra)) == 0
 }
 
 // member returns the value of an object's last member with a name, or nil.
@@ -153,44 +152,62 @@ func (s *settings) ensure(object *hujson.Object, depth int, name string, missing
 		return value
 	}
 	added := hujson.ObjectMember{
-		Name:  hujson.Value{BeforeExtra: s.line(depth), Value: hujson.String(name)},
+		Name:  hujson.Value{BeforeExtra: s.makeRoom(&object.AfterExtra, len(object.Members), depth), Value: hujson.String(name)},
 		Value: hujson.Value{BeforeExtra: hujson.Extra(" "), Value: missing},
 	}
-	if n := len(object.Members); n == 0 {
-		s.openUp(&object.AfterExtra, depth-1)
-	} else if object.Members[n-1].Value.AfterExtra != nil { // a trailing comma
+	if n := len(object.Members); n > 0 && object.Members[n-1].Value.AfterExtra != nil { // a trailing comma
 		added.Value.AfterExtra = hujson.Extra{}
 	}
 	object.Members = append(object.Members, added)
 	return missing
 }
 
-// openUp puts the closing bracket of an empty container on a line of its own.
-func (s *settings) openUp(beforeClose *hujson.Extra, depth int) {
-	if len(bytes.TrimSpace(*beforeClose)) == 0 {
-		*beforeClose = s.line(depth)
+// makeRoom returns what goes before a new last item, at a depth, in a container
+// that has some items. The comments at its end stay ahead of the new one, beside
+// what they are about. An empty container's closing bracket gets its own line.
+func (s *settings) makeRoom(beforeClose *hujson.Extra, items, depth int) hujson.Extra {
+	comments := commentsIn(*beforeClose)
+	if *beforeClose = (*beforeClose)[len(comments):]; items == 0 && len(comments) == 0 {
+		*beforeClose = s.line(depth - 1)
 	}
+	return slices.Concat(comments, s.line(depth))
 }
+
+// commentsIn returns extra up to the end of its last comment.
+func commentsIn(extra hujson.Extra) hujson.Extra { return bytes.TrimRight(extra, " \t\r\n") }
 
 func (s *settings) line(depth int) hujson.Extra {
 	return hujson.Extra(s.newline + strings.Repeat(s.indent, depth))
 }
 
-func dropMembers(object *hujson.Object, doomed func(*hujson.ObjectMember) bool) {
-	object.Members = drop(object.Members, func(m *hujson.ObjectMember) *hujson.Value { return &m.Value }, doomed)
+func (s *settings) dropMembers(object *hujson.Object, doomed func(*hujson.ObjectMember) bool) {
+	object.Members = drop(s, object.Members, &object.AfterExtra, func(m *hujson.ObjectMember) (_, _ *hujson.Value) { return &m.Name, &m.Value }, doomed)
 }
 
-// drop removes items and leaves a trailing comma only where there was one.
-func drop[Item any](items []Item, value func(*Item) *hujson.Value, doomed func(*Item) bool) (kept []Item) {
+// drop removes items but not the comments before them, and leaves a trailing comma
+// only where there was one. ends gives an item's first and last value.
+func drop[Item any](s *settings, items []Item, beforeClose *hujson.Extra, ends func(*Item) (first, last *hujson.Value), doomed func(*Item) bool) (kept []Item) {
+	var comments hujson.Extra
+	putBefore := func(extra *hujson.Extra) {
+		lastLine := comments[bytes.LastIndexByte(comments, '\n')+1:]
+		if bytes.Contains(lastLine, []byte("//")) && !bytes.HasPrefix(*extra, []byte(s.newline)) {
+			comments = append(comments, s.newline...)
+		}
+		*extra, comments = append(comments, *extra...), nil
+	}
 	for i := range items {
-		if !doomed(&items[i]) {
+		first, _ := ends(&items[i])
+		if putBefore(&first.BeforeExtra); doomed(&items[i]) {
+			comments = slices.Clone(commentsIn(first.BeforeExtra))
+		} else {
 			kept = append(kept, items[i])
 		}
 	}
+	putBefore(beforeClose)
 	if len(kept) > 0 {
-		last := value(&kept[len(kept)-1])
-		if value(&items[len(items)-1]).AfterExtra == nil {
-			last.AfterExtra = nil
+		_, last := ends(&kept[len(kept)-1])
+		if _, wasLast := ends(&items[len(items)-1]); wasLast.AfterExtra == nil {
+			*beforeClose, last.AfterExtra = slices.Concat(last.AfterExtra, *beforeClose), nil
 		} else if last.AfterExtra == nil {
 			last.AfterExtra = hujson.Extra{}
 		}

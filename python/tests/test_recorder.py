@@ -258,3 +258,31 @@ def test_odd_labels_are_kept_in_the_body(repo, client):
     dsm.Recorder(client, session_id=session).begin("a\udcff").end()
     assert [action[0] for action in repo.actions()] == [r"a\udcff"]
     assert repo.log("sessions")[0]["metadata"]["session_id"] == r"\udcff" + "s" * 300
+
+
+def test_a_generator_that_reuses_its_item(repo, recorder):
+    @recorder.tool
+    def progress():
+        state = {}
+        for state["done"] in range(2):
+            yield state
+
+    list(progress())
+    assert repo.actions()[0][3] == [{"done": 0}, {"done": 1}]
+
+
+def test_a_lazy_proxy_that_cannot_load(repo, recorder):
+    class Lazy:
+        @property
+        def __class__(self):
+            raise RuntimeError("outside of a request")
+
+    echo, lazy = recorder.tool(lambda value: value), Lazy()
+    assert echo(lazy) is lazy
+    assert echo({lazy: 1}) == {lazy: 1}
+    assert [action[2] for action in repo.actions()] == ["ok", "ok"]
+
+
+def test_a_raw_header_of_bytes_and_text(repo, recorder):
+    recorder.event("headers", [(b"cookie", "CANARY"), ("cookie", b"CANARY")])
+    assert repo.log("sessions")[0]["content"] == [["cookie", "[REDACTED]"]] * 2

@@ -5,7 +5,10 @@ from __future__ import annotations
 import functools
 import inspect
 from collections.abc import AsyncGenerator, Awaitable, Callable, Generator
+from types import CoroutineType
 from typing import TYPE_CHECKING, Any
+
+from ._values import Snapshot
 
 if TYPE_CHECKING:
     from ._recorder import Call, Recorder
@@ -67,7 +70,8 @@ def _plain(function: Function, new_call: NewCall) -> Function:
         except BaseException as error:
             call.fail(error)
             raise
-        if inspect.iscoroutine(result):  # an async function behind a plain decorator
+        # An async function behind a plain decorator. isinstance would wake a lazy proxy.
+        if type(result) is CoroutineType:
             return _finish(call, lambda: result)
         call.end(result)
         return result
@@ -118,7 +122,7 @@ def _generator(function: Function, new_call: NewCall) -> Function:
             generator = function(*args, **kwargs)
             item = next(generator)
             while True:
-                items.append(item)
+                items.append(Snapshot(item))
                 try:
                     sent = yield item
                 except BaseException as thrown:
@@ -143,7 +147,7 @@ def _async_generator(function: Function, new_call: NewCall) -> Function:
             generator = function(*args, **kwargs)
             item = await anext(generator)
             while True:
-                items.append(item)
+                items.append(Snapshot(item))
                 try:
                     sent = yield item
                 except BaseException as thrown:

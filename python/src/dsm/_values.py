@@ -36,6 +36,15 @@ def encode(value: object) -> str:
     return _encode_any(value)
 
 
+class Snapshot:
+    """A value as it is now, to be encoded inside another after it may have changed."""
+
+    __slots__ = ("text",)
+
+    def __init__(self, value: object) -> None:
+        self.text = encode(value)
+
+
 def members(values: Mapping[str, object]) -> str:
     """Returns the members of a request, each after a comma. None is left out."""
     text = ""
@@ -77,6 +86,9 @@ def _encode_any(root: object) -> str:
     while stack:
         container, rest, closing = stack[-1]
         for prefix, value in rest:
+            if type(value) is Snapshot:
+                out.append(prefix + value.text)
+                continue
             plain = f"<cycle to a {type(value).__name__}>" if id(value) in inside else _plain(value)
             if not isinstance(plain, dict | list):
                 out.append(prefix + _dumps(plain))
@@ -105,7 +117,7 @@ def _children(container: dict[Any, Any] | list[Any]) -> Iterator[tuple[str, obje
 
 
 def _key(key: object) -> str:
-    if isinstance(key, bytes):
+    if type(key) is bytes:
         return _text(key)
     plain = _plain(key)
     return plain if isinstance(plain, str) else encode(plain)
@@ -159,8 +171,8 @@ def _convert(value: Any) -> object:
 
 def _named_pair(items: list[Any]) -> list[Any]:
     """The redactor knows a raw header, (b"cookie", b"..."), only as a pair of strings."""
-    if len(items) == 2 and all(isinstance(item, bytes) for item in items):
-        return [_text(item) for item in items]
+    if len(items) == 2 and all(type(item) in (bytes, str) for item in items):
+        return [_text(item) if type(item) is bytes else item for item in items]
     return items
 
 

@@ -107,6 +107,15 @@ func exitAsHook(e *env, args []string, err error) int {
 	return e.replyToHook(failure.payload, decision, true)
 }
 
+// misplacedHook returns the hook command if a flag has hidden it, as in "dsm --shard s
+// hook". The exit code of an unknown command would block the agent's every action.
+func misplacedHook(args []string) *command {
+	if slices.Contains(args, "hook") && strings.HasPrefix(args[0], "-") && !slices.Contains(args, "--") {
+		return findCommand([]string{"hook"})
+	}
+	return nil
+}
+
 func failsClosed(arg string) bool {
 	flag, value, _ := strings.Cut(arg, "=")
 	return (flag == "--strict" || flag == "--policy") && value != "false"

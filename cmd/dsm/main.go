@@ -21,6 +21,9 @@ func main() {
 func execute(e *env, args []string) int {
 	args = expandAliases(args)
 	named := findCommand(args)
+	if named == nil {
+		named = misplacedHook(args)
+	}
 	if named == nil || named.exit == nil {
 		return e.report(dispatch(e, named, args))
 	}

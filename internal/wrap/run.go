@@ -1,12 +1,16 @@
 package wrap
 
 import (
+	"cmp"
+	"errors"
+	"fmt"
 	"io"
 	"os"
 	"os/signal"
 	"path/filepath"
 	"strconv"
 	"sync"
+	"syscall"
 	"time"
 
 	"github.com/dsmlog/dsm/internal/activity"
@@ -29,7 +33,7 @@ type Job struct {
 }
 
 // Run records a job as one action and returns its exit code. With an error the
-// program did not run.
+// program did not run, or its output did not arrive.
 func Run(recorder *capture.Recorder, job Job) (int, error) {
 	if job.Action == "" {
 		job.Action = filepath.Base(job.Argv[0])
@@ -41,8 +45,9 @@ func Run(recorder *capture.Recorder, job Job) (int, error) {
 	signals := CatchSignals()
 	defer signal.Stop(signals)
 	streams := []*capture.Stream{recorder.NewStream("stdout"), recorder.NewStream("stderr")}
+	lost := make(chan error, len(streams))
 	started := time.Now()
-	exit, stopped, err := job.run(signals, streams)
+	exit, stopped, err := job.run(signals, streams, lost)
 	if err != nil {
 		exit.Code = StartFailure(err)
 		call.End(capture.Result{Outcome: activity.ProtocolError, Value: exit.JSON().WithText("error", err.Error())})
@@ -57,15 +62,21 @@ func Run(recorder *capture.Recorder, job Job) (int, error) {
 	} else if stopped || Stops(exit.Signal) {
 		result.Outcome = activity.Cancelled
 	}
+	if len(lost) > 0 { // on its own the program would have seen this fail
+		err = fmt.Errorf("the output of %s was not passed on: %w", job.Argv[0], <-lost)
+		result.Outcome, result.Value = activity.ProtocolError, exit.JSON().WithText("error", err.Error())
+		exit.Code = cmp.Or(exit.Code, ExitOwn)
+	}
 	for _, stream := range streams {
 		stream.End(&result)
 	}
 	call.End(result)
-	return exit.Code, nil
+	return exit.Code, err
 }
 
-// run waits for the program and, as tee would, for the end of its output.
-func (job Job) run(signals <-chan os.Signal, streams []*capture.Stream) (exit Exit, stopped bool, err error) {
+// run waits for the program and, as tee would, for the end of its output. lost
+// is sent why a stream could not be passed on, unless its reader has just left.
+func (job Job) run(signals <-chan os.Signal, streams []*capture.Stream, lost chan<- error) (exit Exit, stopped bool, err error) {
 	cmd := Command(job.Argv)
 	cmd.Stdin = job.Stdin
 	var copying sync.WaitGroup
@@ -77,7 +88,9 @@ func (job Job) run(signals <-chan os.Signal, streams []*capture.Stream) (exit Ex
 		}
 		ends = append(ends, end)
 		copying.Go(func() {
-			_, _ = io.Copy(io.MultiWriter(streams[i], out), source)
+			if _, err := io.Copy(io.MultiWriter(streams[i], out), source); err != nil && !errors.Is(err, syscall.EPIPE) {
+				lost <- err
+			}
 			disk.Close(source) // if out has gone, the program now finds the same
 		})
 	}

@@ -51,3 +51,15 @@ func TestDeniedProgramDoesNotRun(t *testing.T) {
 	}
 	trail.Expect("intent rm", "denied<0")
 }
+
+func TestOutputThatIsLostFailsTheRun(t *testing.T) {
+	trail := capturetest.New(t)
+	unwritable, err := os.Open(os.DevNull)
+	storetest.Check(t, err)
+	t.Cleanup(func() { storetest.Check(t, unwritable.Close()) })
+	code, err := Run(trail.Recorder(capture.Options{}), Job{Argv: []string{"echo", "backup"}, Stdin: unwritable, Stdout: unwritable, Stderr: unwritable})
+	if code != ExitOwn || err == nil {
+		t.Errorf("code %d, %v", code, err)
+	}
+	trail.Expect("intent echo", "protocol_error<0")
+}

@@ -99,6 +99,9 @@ func expandAliases(args []string) []string {
 	before, after := args[:at], args[at+1:]
 	switch args[at] {
 	case "help":
+		if slices.Equal(after, []string{"help"}) {
+			after = nil
+		}
 		return slices.Concat(before, after, []string{"--help"})
 	case "--version":
 		return slices.Concat(before, []string{"version"}, after)

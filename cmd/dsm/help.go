@@ -85,9 +85,11 @@ func usageError(parsed *kong.Context, err error) error {
 			names = append(names, child.Name)
 		}
 		err = fmt.Errorf("name a subcommand: %s", strings.Join(names, ", "))
+	case strings.HasPrefix(err.Error(), `expected "<`):
+		err = errors.New("missing " + strings.Trim(strings.TrimPrefix(err.Error(), "expected "), `"`))
 	case strings.HasPrefix(err.Error(), "unknown flag --shard") && len(node.Positional) > 0 && node.Positional[0].Name == "shard":
 		return fault.Invalid("%w", err).WithHint("name the shard as an argument: %s SHARD", path)
-	case unexpected && len(node.Positional) == 0 && slices.ContainsFunc(node.Flags, func(f *kong.Flag) bool { return f.Name == "shard" }):
+	case unexpected && !isFile(word) && len(node.Positional) == 0 && slices.ContainsFunc(node.Flags, func(f *kong.Flag) bool { return f.Name == "shard" }):
 		return fault.Invalid("%w", err).WithHint("it takes only flags; name a shard with: %s --shard SHARD", path)
 	}
 	return fault.Invalid("%w", err).WithHint("run `dsm help%s`", strings.TrimPrefix(path, "dsm"))

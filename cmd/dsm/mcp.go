@@ -15,7 +15,7 @@ func init() {
 }
 
 type mcpCmd struct {
-	Proxy mcpProxyCmd `cmd:"" help:"Run a stdio MCP server, and record each tool call made of it." example:"dsm mcp proxy --data-dir /srv/trail -- npx -y @modelcontextprotocol/server-filesystem ."`
+	Proxy mcpProxyCmd `cmd:"" help:"Run a stdio MCP server, and record each tool call sent to it." example:"dsm mcp proxy --data-dir /srv/trail -- npx -y @modelcontextprotocol/server-filesystem ."`
 	Serve mcpServeCmd `cmd:"" help:"Offer the trail and the memory to an agent as MCP tools, over stdio." example:"dsm mcp serve --data-dir /srv/trail --source goose"`
 }
 

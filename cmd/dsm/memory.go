@@ -35,7 +35,7 @@ type memoryCmd struct {
 type memoryAddCmd struct {
 	Statement    string   `arg:"" help:"The text. - reads it from stdin."`
 	DependsOn    []string `placeholder:"ID" help:"A memory record of this shard that it rests on. Repeatable."`
-	SourceRef    []string `placeholder:"SHARD:ID" help:"An entry that it comes from. Any REV will do, without the shard. Repeatable."`
+	SourceRef    []string `placeholder:"SHARD:ID" help:"An entry that it comes from, as SHARD:ID or any REV. Repeatable."`
 	Confidence   *float64 `placeholder:"F" help:"How sure the agent is, from 0 to 1."`
 	AllowMissing bool     `help:"Store a reference that does not resolve, instead of refusing it."`
 	Shard        string   `default:"agent_memory" placeholder:"SHARD" help:"The shard of memory records."`

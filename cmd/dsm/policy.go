@@ -31,9 +31,9 @@ type policyCmd struct {
 	Show    policyShowCmd    `cmd:"" help:"Print the policies in force." example:"dsm policy show"`
 	Revoke  policyRevokeCmd  `cmd:"" help:"End a policy, so that the owner's agents are denied everything." example:"dsm policy revoke --reason incident"`
 	Pending policyPendingCmd `cmd:"" help:"List the requests that wait for an answer." example:"dsm policy pending"`
-	Approve policyApproveCmd `cmd:"" help:"Let the agent make a held request once more, unchanged." example:"dsm policy approve 3f2a9c1b7d40 --for 1h"`
+	Approve policyApproveCmd `cmd:"" help:"Let the agent repeat a held request once, unchanged." example:"dsm policy approve 3f2a9c1b7d40 --for 1h"`
 	Refuse  policyRefuseCmd  `cmd:"" help:"Deny a held request, or withdraw an approval that is not used yet." example:"dsm policy refuse 3f2a9c1b7d40 --reason 'wrong account'"`
-	Verify  policyVerifyCmd  `cmd:"" help:"Make every decision again from the rules, and hold it against the trail." example:"dsm policy verify --key \"$(cat trusted.key)\""`
+	Verify  policyVerifyCmd  `cmd:"" help:"Recompute every decision from the rules, and compare it with the trail." example:"dsm policy verify --key \"$(cat trusted.key)\""`
 }
 
 // parseFile reads a file that the user wrote, or stdin for "-", and names it in any error.

@@ -110,7 +110,7 @@ type listShardsCmd struct {
 }
 
 func (c *listShardsCmd) Help() string {
-	return "The columns, parted by tabs, are the name, the count, the time of the last entry and the state of the pin, " +
+	return "The columns, separated by tabs, are the name, the count, the time of the last entry and the state of the pin, " +
 		"or PROBLEM, which also makes the exit code 1."
 }
 

@@ -21,7 +21,7 @@ func init() {
 type witnessCmd struct {
 	Init   witnessInitCmd   `cmd:"" help:"Make the witness's key, and print it as a policy file takes it." example:"dsm witness init example.com/witness"`
 	Add    witnessAddCmd    `cmd:"" help:"Take checkpoints from a repository's key." example:"dsm witness add \"$(cat billing.vkey)\""`
-	Remove witnessRemoveCmd `cmd:"" help:"Stop taking them from a key. What was cosigned is remembered." example:"dsm witness remove \"$(cat billing.vkey)\""`
+	Remove witnessRemoveCmd `cmd:"" help:"Stop taking checkpoints from a key. What was cosigned is remembered." example:"dsm witness remove \"$(cat billing.vkey)\""`
 	List   witnessListCmd   `cmd:"" help:"List the origins, with their keys and the size last cosigned." example:"dsm witness list"`
 	Serve  witnessServeCmd  `cmd:"" help:"Answer the C2SP witness protocol until interrupted." example:"dsm witness serve --listen 127.0.0.1:7380"`
 }

@@ -40,7 +40,8 @@ func (sel *Selection) query() (*Query, error) {
 	case len(sel.Revs) > 0 && !filtered && sel.Shard == "":
 		return nil, nil
 	case len(sel.Revs) > 0 || !filtered || sel.Shard == "":
-		return nil, fault.Invalid("name the entries to erase, or else one shard and a time, session or text")
+		return nil, fault.Invalid("name the entries to erase, or else one shard and a time, session or text").
+			WithHint("give each as a REV, or give --shard with --before, --session or --grep")
 	}
 	q := &Query{Session: sel.Session}
 	if !sel.Before.IsZero() {

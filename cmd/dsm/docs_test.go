@@ -41,13 +41,15 @@ type pageLine struct {
 
 func (p *page) name() string { return strings.TrimSuffix(filepath.Base(p.path), ".md") }
 
+var notInAnchor = regexp.MustCompile(`[^\pL\pN _-]`)
+
 // anchor returns the name that GitHub gives a heading, or "" for any other line.
 func (l pageLine) anchor() string {
 	if l.code || !strings.HasPrefix(l.text, "#") {
 		return ""
 	}
 	title := strings.ToLower(strings.TrimLeft(l.text, "# "))
-	return strings.ReplaceAll(regexp.MustCompile(`[^\pL\pN _-]`).ReplaceAllString(title, ""), " ", "-")
+	return strings.ReplaceAll(notInAnchor.ReplaceAllString(title, ""), " ", "-")
 }
 
 func manual(t *testing.T) (pages []*page) {

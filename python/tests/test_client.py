@@ -2,6 +2,7 @@ import json
 import os
 import pickle
 import signal
+import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -235,3 +236,26 @@ def test_a_signal_handler_may_write_during_a_call(client, monkeypatch):
     interrupt_next_read(monkeypatch, lambda: ids.append(client.append("notes", "handler")))
     ids.append(client.append("notes", "outer"))
     assert [client.show(id)["content"] for id in ids] == ["before", "handler", "outer"]
+
+
+def test_a_write_at_exit_passes_a_thread_that_stopped_with_the_lock(repo, client, monkeypatch):
+    stopped = threading.Thread(target=client._pipe._lock.acquire)
+    stopped.start()
+    stopped.join()
+    monkeypatch.setattr("sys.is_finalizing", lambda: True)
+    client.append("notes", "goodbye")
+    assert [entry["content"] for entry in repo.log("notes")] == ["goodbye"]
+
+
+def test_the_first_write_may_come_from_a_finalizer_at_exit(repo):
+    python("""
+        import dsm
+
+        class Agent:
+            client = dsm.Client()
+            def __del__(self):
+                self.client.append("notes", "goodbye")
+
+        agent = Agent()
+    """)
+    assert [entry["content"] for entry in repo.log("notes")] == ["goodbye"]

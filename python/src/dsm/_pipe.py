@@ -5,6 +5,7 @@ import json
 import logging
 import os
 import subprocess
+import sys
 import threading
 import weakref
 from collections import deque
@@ -20,6 +21,9 @@ log = logging.getLogger("dsm")
 _MAX_TOGETHER = 32
 _BARE_ID = len('{"id":"v1:"}') + 64
 _MAY_BE_THERE = "the entry may or may not be there"
+
+# The first finalize imports a module, which would fail in a write made as Python exits.
+weakref.finalize(log, int).detach()
 
 
 class _Request:
@@ -55,8 +59,9 @@ class Pipe:
         # A lone surrogate becomes the JSON escape for itself.
         request = _Request(text.encode("utf-8", "backslashreplace"))
         self._waiting.append(request)
+        self._forget_stopped_threads()
         with self._lock:
-            if self._busy:  # a signal handler or a finalizer, inside this thread's exchange
+            if self._busy:  # a signal handler or a finalizer has cut into an exchange
                 self._waiting.remove(request)
                 with contextlib.closing(Pipe(self._program, self._args)) as spare:
                     return spare.ask(text)
@@ -96,7 +101,13 @@ class Pipe:
             if error is not cause:
                 raise
 
+    def _forget_stopped_threads(self) -> None:
+        """At exit a daemon thread may have stopped for good with the lock, in mid-exchange."""
+        if sys.is_finalizing():
+            self._lock = threading.RLock()
+
     def close(self) -> None:
+        self._forget_stopped_threads()
         with self._lock:
             if not self._busy:
                 self._stop()

@@ -53,7 +53,7 @@ func (c *mcpServeCmd) Run(e *env) error {
 	if err != nil {
 		return err
 	}
-	s, err := e.openAs(c.As)
+	s, err := e.openWith(e.recorderOptions(c.As))
 	if err != nil {
 		return err
 	}

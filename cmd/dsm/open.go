@@ -25,12 +25,14 @@ func (e *env) storeOptions(agent string) store.Options {
 func (e *env) open() (*store.Store, error) { return e.openAs("") }
 
 // openAs is open for a command that signs as the given agent.
-func (e *env) openAs(agent string) (*store.Store, error) {
+func (e *env) openAs(agent string) (*store.Store, error) { return e.openWith(e.storeOptions(agent)) }
+
+func (e *env) openWith(options store.Options) (*store.Store, error) {
 	dir, err := store.Discover(e.dataDir)
 	if err != nil {
 		return nil, err
 	}
-	s, err := store.Open(dir, e.storeOptions(agent))
+	s, err := store.Open(dir, options)
 	if err != nil && daryl.IsDir(dir) {
 		return nil, daryl.RefuseWrite(dir)
 	} else if err != nil && isFile(dir) {

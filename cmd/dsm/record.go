@@ -126,7 +126,7 @@ func (c *appendCmd) Run(e *env) error {
 		if err != nil {
 			return err
 		}
-		open := func() (*store.Store, error) { return e.openAs(c.As) }
+		open := func() (*store.Store, error) { return e.openWith(e.recorderOptions(c.As)) }
 		return batch.ServeRecorder(dir, open, e.stdin, e, batch.Defaults{Shard: c.Shard, Labels: labels})
 	}
 	s, err := e.openAs(c.As)

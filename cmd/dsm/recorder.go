@@ -9,12 +9,17 @@ import (
 	"github.com/dsmlog/dsm/internal/fault"
 	"github.com/dsmlog/dsm/internal/govern"
 	"github.com/dsmlog/dsm/internal/redact"
+	"github.com/dsmlog/dsm/internal/store"
 	"github.com/dsmlog/dsm/internal/wrap"
 	"github.com/dsmlog/dsm/objects"
 )
 
-// recorderLockTimeout is how long an agent is kept waiting for a stuck writer.
-const recorderLockTimeout = 10 * time.Second
+// recorderOptions keep an agent waiting for a stuck writer once, and not at each event.
+func (e *env) recorderOptions(agent string) store.Options {
+	options := e.storeOptions(agent)
+	options.LockTimeout, options.Impatient = 10*time.Second, true
+	return options
+}
 
 // trailFlags say where and how a recorder writes.
 type trailFlags struct {
@@ -70,8 +75,7 @@ func (f *recorderFlags) recorder(e *env, warn func(error)) (*capture.Recorder, e
 	if err != nil {
 		return nil, err
 	}
-	options := capture.Options{Dir: e.dataDir, Store: e.storeOptions(f.As), Shard: f.Shard, Redactor: redactor, Strict: f.Strict, Warn: warn}
-	options.Store.LockTimeout = recorderLockTimeout
+	options := capture.Options{Dir: e.dataDir, Store: e.recorderOptions(f.As), Shard: f.Shard, Redactor: redactor, Strict: f.Strict, Warn: warn}
 	if f.Policy {
 		options.Gate = govern.Gate
 	}

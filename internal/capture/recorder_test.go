@@ -9,12 +9,14 @@ import (
 	"strings"
 	"sync"
 	"testing"
+	"time"
 
 	"github.com/dsmlog/dsm/internal/activity"
 	"github.com/dsmlog/dsm/internal/capture"
 	"github.com/dsmlog/dsm/internal/capturetest"
 	"github.com/dsmlog/dsm/internal/jsonx"
 	"github.com/dsmlog/dsm/internal/redact"
+	"github.com/dsmlog/dsm/internal/store"
 	"github.com/dsmlog/dsm/internal/storetest"
 	"github.com/dsmlog/dsm/objects"
 )
@@ -172,5 +174,29 @@ func TestWritersThatRaceReportAGapOnceAndAnswerAnIntentEach(t *testing.T) {
 	}
 	if types["gap"] != 1 || types["intent"] != writers || len(answered) != writers {
 		t.Errorf("%v, with %d intents answered", types, len(answered))
+	}
+}
+
+func TestAStuckWriterIsWaitedForOnce(t *testing.T) {
+	trail := capturetest.New(t)
+	var warnings []string
+	recorder := trail.Recorder(capture.Options{
+		Store: store.Options{LockTimeout: 150 * time.Millisecond, Impatient: true},
+		Warn:  func(err error) { warnings = append(warnings, err.Error()) },
+	})
+	event := func() { _ = recorder.Event("note", capture.Labels{}, nil) }
+	for range 2 {
+		_, err := trail.Transact(capturetest.Shard, func() ([]store.Event, error) { event(); event(); return nil, nil })
+		storetest.Check(t, err)
+		// The wait that was given up takes the lock for a moment when it comes.
+		for try := 0; try < 100 && recorder.Event("note", capture.Labels{}, nil) != nil; try++ {
+			warnings = warnings[:len(warnings)-1]
+		}
+	}
+	trail.Expect("gap", "note", "gap", "note")
+	for i, waited := range []string{"150ms", "100ms", "150ms", "100ms"} {
+		if !strings.Contains(warnings[i], waited) {
+			t.Errorf("warning %d is %q, want a wait of %s", i, warnings[i], waited)
+		}
 	}
 }

@@ -48,11 +48,15 @@ func (l *Lock) Acquire(exclusive bool, timeout time.Duration) (err error) {
 	return nil
 }
 
+// Brief is a timeout that may run out any number of times. A longer wait that is
+// given up keeps a thread until the lock is free.
+const Brief = 100 * time.Millisecond
+
 // wait queues in the kernel, since polling would starve behind a busy writer.
 func (l *Lock) wait(exclusive bool, timeout time.Duration) (bool, error) {
 	file := l.file
 	fd, ok := file.(descriptor)
-	if !ok {
+	if !ok || timeout <= Brief {
 		return poll(file, exclusive, timeout)
 	}
 	var err error

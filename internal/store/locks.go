@@ -1,6 +1,8 @@
 package store
 
 import (
+	"errors"
+	"os"
 	"strings"
 
 	"github.com/dsmlog/dsm/internal/disk"
@@ -37,26 +39,39 @@ func (s *Store) shardLock(shard string) *disk.Lock {
 	return disk.NewLock(s.fs, locksDir+"/shard-"+strings.ToLower(shard))
 }
 
+// acquire takes one lock of the set.
+func (l *lockSet) acquire(lock *disk.Lock, how access) error {
+	timeout := l.s.options.LockTimeout
+	if l.s.options.Impatient && l.s.stuck.Load() {
+		timeout = disk.Brief
+	}
+	err := lock.Acquire(bool(how), timeout)
+	if errors.Is(err, os.ErrDeadlineExceeded) {
+		l.s.stuck.Store(true)
+	}
+	return err
+}
+
 func (l *lockSet) hold(how access, work func() error) error {
 	if err := l.s.refuseMirror(); err != nil {
 		return err
 	}
-	timeout := l.s.options.LockTimeout
-	if err := l.gate.Acquire(true, timeout); err != nil {
+	if err := l.acquire(l.gate, exclusive); err != nil {
 		return err
 	}
-	err := l.repository.Acquire(bool(how), timeout)
+	err := l.acquire(l.repository, how)
 	l.gate.Release()
 	if err != nil {
 		return err
 	}
 	defer l.repository.Release()
 	if l.shard != nil {
-		if err := l.shard.Acquire(true, timeout); err != nil {
+		if err := l.acquire(l.shard, exclusive); err != nil {
 			return err
 		}
 		defer l.shard.Release()
 	}
+	l.s.stuck.Store(false)
 	return work()
 }
 

@@ -38,6 +38,8 @@ type Options struct {
 	Now func() time.Time
 	// LockTimeout bounds the wait for another writer. The default is 30 seconds.
 	LockTimeout time.Duration
+	// Impatient makes that wait brief once it has run out, until a lock is had again.
+	Impatient bool
 	// Notify is told of each recovery after a crash.
 	Notify func(string)
 	// PackLimit is the size in bytes at which the open pack closes, and
@@ -57,6 +59,8 @@ type Store struct {
 	disclosed *Query
 	// opened counts the times that a writer has opened its files.
 	opened atomic.Uint64
+	// stuck says that the last wait for a lockSet ran out.
+	stuck atomic.Bool
 
 	mu      sync.Mutex
 	writers map[string]*writer

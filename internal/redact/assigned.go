@@ -36,6 +36,9 @@ func (r Redactor) assigned(text []byte, at int) (start, end int) {
 	if isQuoted {
 		return start, end
 	}
+	if isQuote(text[nameEnd]) && text[at] == ':' && start < len(text) && (text[start] == '{' || text[start] == '[') && !bytes.HasPrefix(text[start:], []byte(Mark)) {
+		return bracketed(text, start)
+	}
 	indent, startsLine := margin(text, nameStart)
 	if text[at] == ':' && after == at+1 && (startsLine || isListHeader(name)) {
 		// A header or a line of YAML, whose value may hold spaces.
@@ -66,6 +69,25 @@ func (r Redactor) assigned(text []byte, at int) (start, end int) {
 		return end, end
 	}
 	return start, start + len(value)
+}
+
+// bracketed returns the inside of the object or list that opens at text[at], in a
+// repr or in JSON whose start is out of sight.
+func bracketed(text []byte, at int) (start, end int) {
+	depth := 0
+	for end = at; end < min(len(text), at+overlap); end++ {
+		switch text[end] {
+		case '"', '\'':
+			_, end, _ = quoted(text, end)
+		case '{', '[':
+			depth++
+		case '}', ']':
+			if depth--; depth == 0 {
+				return at + 1, end
+			}
+		}
+	}
+	return at + 1, min(end, len(text))
 }
 
 func lastPart(name []byte) []byte { return name[bytes.LastIndexByte(name, '.')+1:] }

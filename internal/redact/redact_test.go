@@ -55,6 +55,7 @@ var texts = []string{
 	"STRIPE_KEY=«CANARY»\nGITHUB_PAT=«CANARY»\nDB_PASSWORD_PROD=«CANARY»\nPUBLIC_KEY=abc\nAPI Key: «CANARY»",
 	`Client(api_key=b'«CANARY»', password="""«CAN"ARY»""")`,
 	`[('Authorization', '«Basic CANARY»'), ('login', '--password', '«CANARY»')] h.set("X-Api-Key", "«CANARY-1»")`,
+	`{'credentials': {«'a': 'CAN}ARY', 'b': [1]»}, 'cookies': [], 'n': 1} , "secrets": [«"CANARY"»], "n": 2}`,
 	`const password: string = "«CANARY»"; curl --user=«me:CANARY»`,
 	`{"a":1}` + "\n" + `{"value":"«CANARY»","name":"Cookie"}` + "\n" + `got {"credentials":‹{"a":"CANARY"}›,"cut":"sho`,
 

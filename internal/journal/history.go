@@ -38,6 +38,8 @@ type Claim struct {
 type Cut struct {
 	verdict.Cut
 	Left Mark
+	// Erased is what History.Erased said of the entries that were cut.
+	Erased []verdict.Range
 }
 
 // History returns a shard's history. The state must come from [NewState].
@@ -87,11 +89,18 @@ func (h *History) erase(ranges []verdict.Range) {
 	}
 }
 
-// cutTo forgets what was said of entries from size on, whose seqs will be used again.
-func (h *History) cutTo(size uint64) {
+// cutTo forgets what was said of entries from size on, whose seqs will be used
+// again. It returns those of them that were erased.
+func (h *History) cutTo(size uint64) (erased []verdict.Range) {
+	for _, r := range h.Erased {
+		if r.Last >= size {
+			erased = append(erased, verdict.Range{First: max(r.First, size), Last: r.Last})
+		}
+	}
 	h.Claims = slices.DeleteFunc(h.Claims, func(c Claim) bool { return c.Size > size })
 	h.Erased = slices.DeleteFunc(h.Erased, func(r verdict.Range) bool { return r.First >= size })
 	if last := len(h.Erased) - 1; last >= 0 {
 		h.Erased[last].Last = min(h.Erased[last].Last, size-1)
 	}
+	return erased
 }

@@ -81,10 +81,10 @@ func (r *Truncation) apply(s *State, entry *objects.Record, signer Key) error {
 			}
 		}
 		shard.cutTo(r.New)
-		history.cutTo(r.New.Size)
+		erased := history.cutTo(r.New.Size)
 		claim(shard, history, Claim{Mark: r.New, Vouches: true, Record: entry.Seq, Type: entry.Type})
 		history.Cuts = append(history.Cuts, Cut{
-			verdict.Cut{OldSize: r.Old.Size, NewSize: r.New.Size, Reason: r.Reason, Time: entry.Time, Pending: r.Shard != Shard}, r.New,
+			verdict.Cut{OldSize: r.Old.Size, NewSize: r.New.Size, Reason: r.Reason, Time: entry.Time, Pending: r.Shard != Shard}, r.New, erased,
 		})
 		return nil
 	})

@@ -68,7 +68,7 @@ func (s *Store) refuseMirror() error {
 // Mirror returns what a mirror remembers, and refuses any other repository.
 func (s *Store) Mirror() (Mirror, error) {
 	if s.mirror == nil {
-		return Mirror{}, fault.Refused("%s is not a mirror", s.Dir()).WithHint("make one with: dsm clone URL DIR")
+		return Mirror{}, fault.Refused("%s is not a mirror", s.Dir()).WithHint("name one with --data-dir, or make one with: dsm clone URL DIR")
 	}
 	return readMirror(s.fs)
 }

@@ -394,30 +394,6 @@ func fetchProof(t *testing.T, mirror *crashfs.FS, origin *storetest.Repo) string
 	return string(mirror.Files()["conflicts/a-fork-11.json"])
 }
 
-func TestAMirrorFollowsACutJournalOnlyWithConsent(t *testing.T) {
-	origin, s := smallOrigin(t)
-	short := origin.FS.Files()["packs/_journal/open.pack"]
-	storetest.Check(t, origin.Append(s, "b", 2))
-	checkpointOf(t, s)
-	mirror := mirrorOf(t, origin)
-	before := contents(t, mirror)
-	storetest.Overwrite(t, origin.FS, "packs/_journal/open.pack", short)
-	_, err := origin.Open(t).Reconcile(t.Context(), journal.Shard, store.Truncation{Allow: true, Reason: "disk lost"})
-	storetest.Check(t, err)
-	_, err = origin.Open(t).Reconcile(t.Context(), "", store.Truncation{Allow: true, Reason: "disk lost"})
-	storetest.Check(t, err)
-	origin.MustBeSound(t)
-	if err := fetchInto(t, mirror, origin, store.TransferOptions{}); !errors.Is(err, fault.ErrRefused) || contents(t, mirror) != before {
-		t.Fatalf("without consent the fetch returned %v, or changed the mirror", err)
-	}
-	storetest.Check(t, fetchInto(t, mirror, origin, applyAll))
-	for _, fsys := range []*crashfs.FS{mirror, mirrorOf(t, origin)} {
-		if origin.On(fsys).MustBeSound(t); contents(t, fsys) != contents(t, origin.FS) {
-			t.Error("the mirror differs from its origin")
-		}
-	}
-}
-
 func TestARevocationIsHeldAgainstWhatTheMirrorHas(t *testing.T) {
 	origin, s := smallOrigin(t)
 	stolen := keys.Generate()

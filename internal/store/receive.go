@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"maps"
 	"reflect"
 	"slices"
 
@@ -39,8 +38,9 @@ type receiver struct {
 	ctx   context.Context
 	stage *overlay.Stage
 	// view is the copy as it will be.
-	view     *Store
-	settings Mirror
+	view *Store
+	// remembered are the copy's settings so far, and settings the next.
+	remembered, settings Mirror
 	// old is the copy's journal so far, and state the origin's.
 	old, state *journal.State
 	offers     map[string]*offer
@@ -53,7 +53,7 @@ type receiver struct {
 	spare map[string][]sparePack
 	// attached gives the size of each blob that a new entry names.
 	attached map[objects.ID]int64
-	// orphaned are the blobs of entries that were cut.
+	// orphaned are the blobs of entries that were cut or pruned.
 	orphaned    map[objects.ID]bool
 	done, total uint64
 	result      *Transfer
@@ -105,13 +105,11 @@ func receive(ctx context.Context, way route, storeOptions Options, options Trans
 	}
 }
 
-func (r *receiver) run() error {
-	remembered, err := readMirror(r.base)
-	if err != nil && !disk.Missing(err) {
+func (r *receiver) run() (err error) {
+	if r.remembered, err = readMirror(r.base); err != nil && !disk.Missing(err) {
 		return err
 	}
-	r.settings = Mirror{remembered.Origin, remembered.Keys, map[string][]verdict.Range{}}
-	maps.Copy(r.settings.Kept, remembered.Kept)
+	r.settings = Mirror{r.remembered.Origin, r.remembered.Keys, map[string][]verdict.Range{}}
 	// Anchors and pins come before the journal, so that it knows every key and shard in them.
 	if r.anchors, _, err = r.origin.listAnchors(); err != nil {
 		return err
@@ -131,7 +129,7 @@ func (r *receiver) run() error {
 	if len(r.settings.Kept) == 0 {
 		r.settings.Kept = nil
 	}
-	if r.old.At.Size == 0 || !reflect.DeepEqual(remembered, r.settings) {
+	if r.old.At.Size == 0 || !reflect.DeepEqual(r.remembered, r.settings) {
 		return errors.Join(r.settings.write(r.stage), disk.WriteFile(r.stage, formatFile, []byte(formatText)))
 	}
 	return nil
@@ -195,18 +193,23 @@ func (r *receiver) takeJournal() error {
 			r.origin.Dir(), r.base.Root(), identity.ID.Short(), r.old.Identity.ID.Short()).
 			WithHint("it has been replaced, or the address is wrong; the copy is unchanged")
 	}
-	keep := have
+	// The new journal must start with this, whatever the origin answered before.
+	keep, start := have, have
 	if err := r.compare(journal.Shard, have); err != nil {
-		if keep, err = r.followJournalCut(have, err); err != nil {
+		if start, err = r.followJournalCut(have, err); err != nil {
 			return err
 		}
+		keep = journal.Mark{}
 	}
-	to := max(o.pin.Size, keep.Size, r.journalSize)
+	to := max(o.pin.Size, start.Size, r.journalSize)
 	if r.state = r.old; keep == have && to == have.Size && have.Size > 0 {
 		return r.judgeOffer(journal.Shard, o)
 	}
 	r.state = journal.NewState()
 	c := &check{shard: journal.Shard, identity: identity, admit: r.state.Apply}
+	if start.Size > 0 {
+		c.claims = []journal.Claim{{Mark: start}}
+	}
 	if err := r.extend(c, extension{have: have, keep: keep, to: to}); err != nil {
 		return err
 	}

@@ -5,6 +5,7 @@ import (
 
 	"github.com/dsmlog/dsm/internal/fault"
 	"github.com/dsmlog/dsm/internal/remote"
+	"github.com/dsmlog/dsm/verdict"
 )
 
 func (c *verifyCmd) verifyRemote(e *env, url string) error {
@@ -28,10 +29,10 @@ func (c *verifyCmd) verifyRemote(e *env, url string) error {
 	switch {
 	case err != nil:
 		return err
-	case fleet.Failed > 0:
-		return errFailed
-	case fleet.Unreached > 0:
+	case fleet.Status == remote.Unreached:
 		return exitCode(exitTrouble)
+	case fleet.Status != verdict.OK:
+		return errFailed
 	}
 	return nil
 }
@@ -52,7 +53,7 @@ func printFleet(e *env, fleet *remote.Fleet) error {
 	}
 	err := e.printTable(rows)
 	for _, key := range fleet.UnusedKeys {
-		e.printf("note: no repository that was read rests on the key %s\n", key)
+		e.printf("missing: no repository that was read rests on the key %s\n", key)
 	}
 	e.printf("fleet: %s (%d of %s OK)\n", fleet.Status, len(fleet.Repositories)-fleet.Failed-fleet.Unreached,
 		count(len(fleet.Repositories), "repository", "repositories"))

@@ -57,7 +57,10 @@ func scpToURL(text string) string {
 	colon := bracket + strings.Index(text[bracket:], ":")
 	dir := text[colon+1:]
 	if dir != "" && dir[0] != '/' {
-		dir = "/~/" + strings.TrimPrefix(dir, "~/")
+		if dir[0] != '~' {
+			dir = "~/" + dir
+		}
+		dir = "/" + dir
 	}
 	return "ssh://" + text[:colon] + (&url.URL{Path: dir}).EscapedPath()
 }
@@ -97,6 +100,11 @@ func parseURL(text string) (address, error) {
 func sshAddress(a address) (address, error) {
 	if _, name, _ := strings.Cut(a.host, "@"); a.host == "" || a.host[0] == '-' || strings.HasPrefix(name, "-") || a.path == "" {
 		return a, fault.Invalid("an SSH address needs a path, and a host that does not start with a dash").WithHint("write ssh://HOST/PATH or HOST:PATH")
+	}
+	// ssh may hand these to a shell, as in a ProxyCommand.
+	if strings.ContainsAny(a.host, "`$\"'\\;&|<>(){} ") || strings.ContainsFunc(a.host+a.path, unicode.IsControl) {
+		return a, fault.Invalid("an SSH address cannot hold a control character, nor a shell's syntax in its user or host").
+			WithHint("give such a user a Host of its own in your ssh configuration")
 	}
 	return a, nil
 }

@@ -54,6 +54,8 @@ func (b *bucket) explain(doing, key string, err error) error {
 		return errPrecondition
 	case refusal.region != "" && refusal.region != b.client.region:
 		advice = ": set AWS_REGION=" + refusal.region
+	case refusal.code == "RequestTimeTooSkewed":
+		advice = ": set this machine's clock"
 	case refusal.status == http.StatusForbidden:
 		advice = ": check the credentials, and that they may also list the bucket"
 	}

@@ -30,7 +30,7 @@ func (s *session) readHTTP(a address, work func(*store.Store) error) error {
 		defer w.park("", nil)
 		return s.open(readfs.New(a.text, w), func(origin *store.Store) error {
 			err := work(origin)
-			if !isFinal(err) && !errors.Is(err, errSuspect) {
+			if !isFinal(err) && !errors.Is(err, errSuspect) || store.IsConflict(err) { // which rests on the pin, and has left its proof
 				return err
 			} else if !looked {
 				looked = true

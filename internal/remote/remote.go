@@ -78,6 +78,9 @@ func Clone(ctx context.Context, url, dir string, trusted []keys.Public, options 
 	if err != nil {
 		return nil, err
 	}
+	if err := refuseFile(dir); err != nil {
+		return nil, err
+	}
 	s := newSession(ctx, options)
 	_, statErr := os.Lstat(dir)
 	var transfer *store.Transfer
@@ -94,6 +97,13 @@ func Clone(ctx context.Context, url, dir string, trusted []keys.Public, options 
 		err = errors.Join(err, os.RemoveAll(dir))
 	}
 	return s.result(from, transfer, err)
+}
+
+func refuseFile(dir string) error {
+	if info, err := os.Stat(dir); err == nil && !info.IsDir() {
+		return fault.Refused("%s is a file, and a mirror is a directory", dir).WithHint("name a new directory")
+	}
+	return nil
 }
 
 // isFinal reports whether an error is about the evidence, and not about reaching it.
@@ -153,6 +163,9 @@ func Push(ctx context.Context, home *store.Store, url string, options Options) (
 
 // receive is the far side of a push to a directory. It calls accepted before it takes anything.
 func (s *session) receive(dir string, origin *store.Store, accepted func() error) (*store.Transfer, error) {
+	if err := refuseFile(dir); err != nil {
+		return nil, err
+	}
 	mirror, err := store.Open(dir, s.Store)
 	if errors.Is(err, fault.ErrNotFound) {
 		mirror, err = store.InitMirror(dir, store.Mirror{}, s.Store)

@@ -6,6 +6,7 @@ import (
 	"io"
 	"net/http"
 	"os"
+	"os/exec"
 	"path/filepath"
 	"strings"
 	"sync/atomic"
@@ -14,6 +15,7 @@ import (
 	"github.com/dsmlog/dsm/internal/disk"
 	"github.com/dsmlog/dsm/internal/fault"
 	"github.com/dsmlog/dsm/internal/remote/remotetest"
+	"github.com/dsmlog/dsm/internal/testenv"
 )
 
 // place is where a home can be read, after publish, over a cable.
@@ -199,6 +201,39 @@ func TestADishonestWebServer(t *testing.T) {
 	}
 }
 
+func TestAWebServersListsDoNotHideARollback(t *testing.T) {
+	t.Parallel()
+	h, dir := newHome(t, nil), t.TempDir()
+	h.fill(1, 1)
+	_, err := h.GC(t.Context(), nil)
+	check(t, err)
+	old := h.twin()
+	check(t, os.RemoveAll(filepath.Join(old.Dir(), "cache")))
+	h.checkpoint()
+	_, err = h.clone(h.Dir(), dir)
+	check(t, err)
+	if _, err := Fetch(t.Context(), h.open(dir), web(t, old.Dir(), plainly), h.options); !isFinal(err) || !strings.Contains(err.Error(), "rollback") {
+		t.Errorf("the fetch returned %v", err)
+	}
+}
+
+func TestAHostsShellTakesAPathAsText(t *testing.T) {
+	t.Parallel()
+	const odd = `/a\'; echo $(x) "*" \\ #\`
+	for _, shell := range []string{"sh", "zsh", "fish"} {
+		for dir, want := range map[string]string{odd: odd, "~": "./", "~/-x": "./-x", "~$x/y": "~$x/y"} {
+			cmd := exec.Command(testenv.Tool(t, shell), "-c", "printf %s "+shellPath(dir))
+			cmd.Env = []string{"HOME=" + t.TempDir()}
+			if got, err := cmd.Output(); err != nil || string(got) != want {
+				t.Errorf("%s took %s for %s: %v", shell, dir, got, err)
+			}
+		}
+	}
+	if got := shellPath("~bob/a b"); got != "~bob/'a b'" {
+		t.Errorf("another user's directory is %s", got)
+	}
+}
+
 func TestOnlyTheTrailIsServed(t *testing.T) {
 	h := newHome(t, nil)
 	check(t, h.AddRemote("somewhere"))
@@ -219,6 +254,7 @@ func TestAddresses(t *testing.T) {
 		"ssh://me@example.com:2222/srv/a%20b": {overSSH, "ssh://me@example.com:2222/srv/a%20b", "me@example.com", "2222", "/srv/a b"},
 		"me@example.com:trail":                {overSSH, "ssh://me@example.com/~/trail", "me@example.com", "", "~/trail"},
 		"example.com:/srv/a b#1":              {overSSH, "ssh://example.com/srv/a%20b%231", "example.com", "", "/srv/a b#1"},
+		"example.com:~bob/trail":              {overSSH, "ssh://example.com/~bob/trail", "example.com", "", "~bob/trail"},
 		"[::1]:/srv":                          {overSSH, "ssh://[::1]/srv", "::1", "", "/srv"},
 		"HTTPS://example.com/a/":              {scheme: overHTTP, text: "https://example.com/a"},
 		"s3://bucket":                         {inS3, "s3://bucket", "bucket", "", ""},
@@ -230,7 +266,7 @@ func TestAddresses(t *testing.T) {
 			t.Errorf("%s: %+v, %v", text, got, err)
 		}
 	}
-	for _, text := range []string{"", "a\nb", "-oProxyCommand=x:y", "ssh://me@-x/y", "ssh://host", "host:", "http://", "s3:///x", "git://example.com/x",
+	for _, text := range []string{"", "a\nb", "-oProxyCommand=x:y", "ssh://me@-x/y", "ssh://h;x/y", "ssh://%60x%60@h/y", "ssh://h/a%0Ab", "ssh://host", "host:", "http://", "s3:///x", "git://example.com/x",
 		"s3://id:hunter2@bucket", "https://hunter2@example.com", "ssh://me:hunter2@example.com/x", "https://example.com/x?key=hunter2", "https://me:hunter2%@x"} {
 		if _, err := parseAddress(text); !errors.Is(err, fault.ErrInvalid) || strings.Contains(err.Error(), "hunter2") {
 			t.Errorf("%q: %v", text, err)

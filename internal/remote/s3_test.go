@@ -43,7 +43,7 @@ func TestS3(t *testing.T) {
 		"transfers": testTransfers, "interrupted push": testInterruptedPush, "racing pushers": testRacingPushers,
 		"reader beside a push": testReaderBesideAPush, "no conditions": testServerWithoutConditions,
 		"dishonest": testDishonestBucket, "large blob": testLargeBlob, "long listing": testLongListing,
-		"busy server, é+%&=$": testBusyServer, "outside evidence": testOutsideEvidence,
+		"busy server, é+%&=$": testBusyServer, "outside evidence": testOutsideEvidence, "losses": testLosses,
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
@@ -270,6 +270,35 @@ func testDishonestBucket(t *testing.T, h *home, prefix string) {
 	_, fleet, err := Verify(t.Context(), prefix, h.trust(), h.options)
 	if check(t, err); fleet.Status != verdict.Tampered || fleet.Failed != len(tricks) || len(fleet.Repositories) != len(tricks)+1 {
 		t.Errorf("the audit gave %+v", fleet)
+	}
+}
+
+func testLosses(t *testing.T, h *home, prefix string) {
+	url := prefix + "/one"
+	h.fill(1, 1)
+	h.mustPush(url)
+	h.attach(strings.NewReader("a file"))
+	h.mustPush(url)
+	both := h.trust()
+	both.Keys = append(both.Keys, keys.Generate().Public())
+	if _, fleet, err := Verify(t.Context(), prefix, both, h.options); err != nil || fleet.Status != verdict.Unpinned {
+		t.Errorf("with a machine's repository gone, the audit gave %+v, %v", fleet, err)
+	}
+
+	stored := h.objectsAt(url)
+	check(t, h.bucket(url).remove(manifestKey))
+	if _, err := h.push(url); !errors.Is(err, fault.ErrDamaged) || len(h.objectsAt(url)) != len(stored)-1 {
+		t.Errorf("with the manifest lost, the push returned %v, or changed the bucket", err)
+	}
+	h.overwrite(url, manifestKey, stored[manifestKey])
+	h.mustPush(url)
+	for key := range stored {
+		if strings.Contains(key, "/objects/") {
+			check(t, h.bucket(url).remove(key))
+		}
+	}
+	if _, err := h.push(url); !errors.Is(err, fault.ErrDamaged) {
+		t.Errorf("with a blob lost, the push returned %v", err)
 	}
 }
 

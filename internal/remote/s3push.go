@@ -2,6 +2,7 @@ package remote
 
 import (
 	"bytes"
+	"cmp"
 	"crypto/sha256"
 	"encoding/hex"
 	"encoding/json"
@@ -71,6 +72,9 @@ func (u *upload) run() (err error) {
 	if u.stored, err = u.list(dataFolder, true); err != nil {
 		return err
 	}
+	if err := u.checkManifest(); err != nil {
+		return err
+	}
 	isAnchor := func(name string) bool { return strings.HasPrefix(name, anchorsFolder) }
 	files := slices.DeleteFunc(slices.Clone(written), isAnchor)
 	if u.next = u.base.manifest; len(files)+len(removed) > 0 {
@@ -87,7 +91,7 @@ func (u *upload) run() (err error) {
 			return err
 		}
 	}
-	return u.sweep()
+	return cmp.Or(u.sweep(), u.checkStored())
 }
 
 func inParallel(count int, work func(i int) error) error {
@@ -174,6 +178,40 @@ func (u *upload) putAnchor(name string) error {
 		return err
 	}
 	return u.putBytes(dataFolder+name, data, nil)
+}
+
+// checkManifest refuses a manifest that objects show to be lost or rolled back. A push
+// would delete some of that evidence, and leave the rest for no erasure to find.
+func (u *upload) checkManifest() error {
+	for key := range u.stored {
+		if _, f, ok := parseKey(key); !ok || f.Generation <= u.base.Generation+1 {
+			continue
+		}
+		if _, err := u.refresh(u.base); err != nil {
+			return err
+		}
+		return fault.Damaged("%s/%s was removed or rolled back: %s is from a later push", u.text, manifestKey, dataFolder+key).
+			WithHint("restore its latest version, or push to a new prefix")
+	}
+	return nil
+}
+
+// checkStored keeps a push from calling a copy up to date that has lost an object.
+func (u *upload) checkStored() error {
+	for name, f := range u.next.Files {
+		for offset := int64(0); f == u.base.Files[name] && isBulk(name) && offset < f.Size; offset += partSize {
+			key := f.key(name, offset)
+			if u.stored[key] == min(partSize, f.Size-offset) {
+				continue
+			}
+			if now, err := u.snapshot(nil); err != nil || now.Files[name] != f { // another push has replaced it
+				return err
+			}
+			return fault.Damaged("the copy at %s is damaged: %s is missing or has another size", u.text, dataFolder+key).
+				WithHint("see how with dsm verify, and push to a new prefix")
+		}
+	}
+	return nil
 }
 
 // sweep deletes what was replaced, and what failed pushes left. An object of this

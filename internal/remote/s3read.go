@@ -146,7 +146,7 @@ func (s *s3Source) Open(name string) (io.ReaderAt, int64, error) {
 	file.fetch = func(p []byte, offset int64) (int, error) {
 		n, err := fetch(p, offset)
 		if disk.Missing(err) {
-			if _, err = s.refresh(v); err == nil { // no push explains it, so the file is short
+			if _, err = s.b.refresh(v); err == nil { // no push explains it, so the file is short
 				return 0, nil
 			}
 		}
@@ -156,8 +156,8 @@ func (s *s3Source) Open(name string) (io.ReaderAt, int64, error) {
 }
 
 // refresh returns errMoved, with the new snapshot, if there has been a push since the old one.
-func (s *s3Source) refresh(old *snapshot) (*snapshot, error) {
-	v, err := s.b.snapshot(old.anchors)
+func (b *bucket) refresh(old *snapshot) (*snapshot, error) {
+	v, err := b.snapshot(old.anchors)
 	if err == nil && v.etag != old.etag {
 		return v, errMoved
 	}
@@ -165,7 +165,7 @@ func (s *s3Source) refresh(old *snapshot) (*snapshot, error) {
 }
 
 func (s *s3Source) reopen(old *snapshot, name string) (io.ReaderAt, int64, error) {
-	v, err := s.refresh(old)
+	v, err := s.b.refresh(old)
 	if err == nil {
 		return nil, 0, fault.Damaged("%s lists %s, which is not there", s.b.text+"/"+manifestKey, name)
 	} else if v == nil || s.pushing || v.Generation <= old.Generation {

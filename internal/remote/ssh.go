@@ -19,10 +19,8 @@ import (
 
 // sshCommand runs dsm on a host. As with git, a shell reads DSM_SSH_COMMAND.
 func (s *session) sshCommand(ctx context.Context, a address, words ...string) *exec.Cmd {
-	// The host's shell starts in the home directory.
-	dir := cmp.Or(strings.TrimPrefix(a.path, "~/"), ".")
 	words = append([]string{cmp.Or(s.Getenv("DSM_SSH_DSM"), "dsm")}, words...)
-	args := []string{"--", a.host, strings.Join(words, " ") + " -- '" + strings.ReplaceAll(dir, "'", `'\''`) + "'"}
+	args := []string{"--", a.host, strings.Join(words, " ") + " -- " + shellPath(a.path)}
 	if a.port != "" {
 		args = append([]string{"-p", a.port}, args...)
 	}
@@ -30,6 +28,20 @@ func (s *session) sshCommand(ctx context.Context, a address, words ...string) *e
 		return exec.CommandContext(ctx, "sh", append([]string{"-c", custom + ` "$@"`, "ssh"}, args...)...)
 	}
 	return exec.CommandContext(ctx, "ssh", args...)
+}
+
+// shellPath quotes a path for the host's shell, which starts in the home directory
+// and is left only a leading ~USER to expand.
+func shellPath(dir string) string {
+	expanded := ""
+	switch first, rest, _ := strings.Cut(dir, "/"); {
+	case first == "~":
+		dir = "./" + rest
+	case strings.HasPrefix(first, "~") && isPlainName(first[1:]):
+		expanded, dir = first+"/", rest
+	}
+	// In fish a backslash is an escape even between single quotes.
+	return expanded + "'" + strings.NewReplacer(`'`, `'\''`, `\`, `'\\'`).Replace(dir) + "'"
 }
 
 // overSSH starts a dsm command on a host and talks to it.

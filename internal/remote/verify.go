@@ -19,12 +19,13 @@ const Unreached verdict.Status = "ERROR"
 // Fleet is the verdicts on the repositories under an S3 prefix.
 type Fleet struct {
 	Schema string `json:"schema_version"`
-	// Status is the gravest verdict that fails, or else Unreached, or else OK.
+	// Status is the gravest verdict that fails, or else Unreached, or else Unpinned
+	// if there are UnusedKeys, or else OK.
 	Status       verdict.Status `json:"status"`
 	Failed       int            `json:"failed"`
 	Unreached    int            `json:"unreached"`
 	Repositories []Member       `json:"repositories"`
-	// UnusedKeys were given, and no repository rests on them: a machine's may be missing.
+	// UnusedKeys were given, and no repository rests on them: a machine's is missing.
 	UnusedKeys []keys.Public `json:"unused_keys"`
 }
 
@@ -93,6 +94,8 @@ func (s *session) verifyFleet(found []*bucket, how store.VerifyOptions) *Fleet {
 	}
 	if fleet.Failed == 0 && fleet.Unreached > 0 {
 		fleet.Status = Unreached
+	} else if fleet.Failed == 0 && len(fleet.UnusedKeys) > 0 {
+		fleet.Status = verdict.Unpinned
 	}
 	return fleet
 }

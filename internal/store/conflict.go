@@ -55,6 +55,12 @@ type signedRun struct {
 	Signature string      `json:"signature,omitempty"`
 }
 
+// IsConflict reports whether a fetch failed on a rollback or a fork.
+func IsConflict(err error) bool {
+	_, is := errors.AsType[*conflict](err)
+	return is
+}
+
 func (c *conflict) Unwrap() error { return fault.ErrDamaged }
 
 func (c *conflict) Error() string {

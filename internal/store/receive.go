@@ -172,7 +172,7 @@ func (r *receiver) originDamaged(cause error) error {
 	if errors.Is(cause, fault.ErrUnsupported) {
 		class = fault.Unsupported
 	}
-	return class("nothing was taken from %s: %s", r.origin.Dir(), cause.Error()).WithHint("see more with: dsm verify %s", r.origin.Dir())
+	return class("nothing was taken from %s: %s", r.origin.Dir(), cause.Error()).WithHint("see more by running dsm fsck in that repository")
 }
 
 func (r *receiver) takeJournal() error {

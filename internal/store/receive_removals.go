@@ -146,7 +146,7 @@ func (r *receiver) cutCopy(shard string, x extension) error {
 // followJournalCut looks, after a conflict in the journal, for an admin's truncation
 // that explains it. It returns the prefix that ends with that record.
 func (r *receiver) followJournalCut(have journal.Mark, problem error) (none journal.Mark, _ error) {
-	if _, isConflict := errors.AsType[*conflict](problem); !isConflict {
+	if !IsConflict(problem) {
 		return none, problem
 	}
 	theirs, err := r.origin.replaySteadily()

@@ -140,4 +140,3 @@ func (r *receiver) recheckFrom(shard string, x extension) (uint64, *merkle.Tree)
 	}
 	return 0, nil
 }
-

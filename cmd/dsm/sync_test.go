@@ -13,9 +13,9 @@ import (
 )
 
 func init() {
-	// s3rm KEY deletes an object, as whoever controls the bucket could.
+	// s3rm PREFIX deletes objects, as whoever controls the bucket could.
 	scriptCommands["s3rm"] = positive(1, func(ts *testscript.TestScript, args []string) {
-		ts.Check(remotetest.Delete(context.Background(), ts.Getenv("AWS_ENDPOINT_URL"), args[0]))
+		ts.Check(remotetest.Empty(context.Background(), ts.Getenv("AWS_ENDPOINT_URL"), args[0]))
 	})
 }
 

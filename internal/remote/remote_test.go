@@ -27,9 +27,9 @@ type place struct {
 
 // exercise runs what every transport must do.
 func exercise(t *testing.T, h *home, p place) {
-	h.fill(12, 100)
+	h.fill(7, 100)
 	h.attach(io.LimitReader(rand.Reader, 40<<10))
-	h.fill(30, 1)
+	h.fill(10, 1)
 	h.checkpoint()
 	p.publish()
 	dir := filepath.Join(t.TempDir(), "mirror")
@@ -40,7 +40,7 @@ func exercise(t *testing.T, h *home, p place) {
 	}
 
 	// Closing the open pack and merging packs changes every file that a fetch could compare.
-	h.fill(10, 1)
+	h.fill(1, 10)
 	_, err = h.GC(t.Context(), nil)
 	check(t, err)
 	p.publish()

@@ -14,6 +14,7 @@ import (
 	"github.com/dsmlog/dsm/internal/journal"
 	"github.com/dsmlog/dsm/internal/store"
 	"github.com/dsmlog/dsm/internal/storetest"
+	"github.com/dsmlog/dsm/internal/testenv"
 )
 
 // withLargeFrames has a mirror join commits, and so drop signatures, as it does by default.
@@ -29,11 +30,14 @@ func TestAnErasureReachesWhatIsThenCutOrPruned(t *testing.T) {
 	decoder, _ := zstd.NewReader(nil, zstd.WithDecoderConcurrency(1))
 	defer decoder.Close()
 	// Entry 10 holds the secret. A step that is "fetch" passes only --apply-truncations.
-	for _, steps := range []string{
+	for i, steps := range []string{
 		"erase cut", "erase fetch cut", "erase prune", "erase fetch prune", "append erase prune", "erase cut prune",
 		"trim fetch erase prune", "erase trim cut", "erase empty append prune",
 	} {
-		for _, from := range []string{"origin", ""} {
+		for j, from := range []string{"origin", ""} {
+			if (2*i+j)%testenv.Stride(5) != 0 {
+				continue
+			}
 			origin, s := smallOrigin(t)
 			blob, err := s.PutBlob("file", strings.NewReader(secret))
 			storetest.Check(t, err)

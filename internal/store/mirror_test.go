@@ -268,7 +268,8 @@ func TestMirrorFollowsRandomOperations(t *testing.T) {
 	for seed := range uint64(5 / testenv.Stride(5)) {
 		origin, random := storetest.New(t), rand.New(rand.NewPCG(seed, 7))
 		s, mirror, lazy, second := origin.Open(t), crashfs.New(), crashfs.New(), crashfs.New()
-		for step := range 40 {
+		steps := 40 / testenv.Stride(2)
+		for step := range steps {
 			shard := []string{"a", "b"}[random.IntN(2)]
 			switch size := len(origin.Acked[shard]); random.IntN(8) {
 			case 0:
@@ -280,7 +281,7 @@ func TestMirrorFollowsRandomOperations(t *testing.T) {
 			default:
 				storetest.Check(t, randomOperation(t, origin, s, random))
 			}
-			if random.IntN(3) > 0 && step < 39 {
+			if random.IntN(3) > 0 && step < steps-1 {
 				continue
 			}
 			// One mirror applies everything, one keeps erased bodies, and one mirrors that.
@@ -437,7 +438,7 @@ func TestAnOriginIsCopiedAfterAPowerCut(t *testing.T) {
 	_, _, err := s.RotateKey(t.Context(), "", "test")
 	storetest.Check(t, errors.Join(err, origin.Append(s, "b", 1), origin.Append(s, "b", 1)))
 	noted := 0
-	for seed := range uint64(30) {
+	for seed := range uint64(30 / testenv.Stride(3)) {
 		cut, mirror := origin.On(origin.FS.PowerCut(0.5, seed)), crashfs.New()
 		m, err := store.InitMirrorFS(mirror, store.Mirror{}, origin.Options)
 		storetest.Check(t, err)

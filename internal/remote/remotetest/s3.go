@@ -5,8 +5,10 @@ package remotetest
 import (
 	"context"
 	"crypto/sha256"
+	"encoding/xml"
 	"errors"
 	"fmt"
+	"io"
 	"net"
 	"net/http"
 	"os"
@@ -76,8 +78,8 @@ func startWeed(t testing.TB, weed, identities string) (endpoint string, err erro
 	ctx, cancel := context.WithTimeout(running, 2*time.Minute)
 	defer cancel()
 	for ; ctx.Err() == nil; time.Sleep(100 * time.Millisecond) {
-		_ = send(ctx, http.MethodPut, endpoint+"/"+Bucket, "") // the next write shows whether it exists
-		if err = send(ctx, http.MethodPut, endpoint+"/"+Bucket+"/ready", "yes"); err == nil {
+		_, _ = send(ctx, http.MethodPut, endpoint+"/"+Bucket, "") // the next write shows whether it exists
+		if _, err = send(ctx, http.MethodPut, endpoint+"/"+Bucket+"/ready", "yes"); err == nil {
 			return endpoint, nil
 		}
 	}
@@ -85,30 +87,38 @@ func startWeed(t testing.TB, weed, identities string) (endpoint string, err erro
 	return "", fmt.Errorf("SeaweedFS did not start: %w\n%s", err, &log)
 }
 
-// Delete removes an object from the server that [S3] started.
-func Delete(ctx context.Context, endpoint, key string) error {
-	return send(ctx, http.MethodDelete, endpoint+"/"+Bucket+"/"+key, "")
+// Empty removes the objects under a prefix, up to a page of them, from the server that [S3] started.
+func Empty(ctx context.Context, endpoint, prefix string) error {
+	var page struct{ Contents []struct{ Key string } }
+	listing, err := send(ctx, http.MethodGet, endpoint+"/"+Bucket+"?list-type=2&prefix="+prefix, "")
+	if err == nil {
+		err = xml.Unmarshal(listing, &page)
+	}
+	for i := 0; i < len(page.Contents) && err == nil; i++ {
+		_, err = send(ctx, http.MethodDelete, endpoint+"/"+Bucket+"/"+page.Contents[i].Key, "")
+	}
+	return err
 }
 
-func send(ctx context.Context, method, url, body string) error {
+func send(ctx context.Context, method, url, body string) ([]byte, error) {
 	request, err := http.NewRequestWithContext(ctx, method, url, strings.NewReader(body))
 	if err != nil {
-		return err
+		return nil, err
 	}
 	digest := fmt.Sprintf("%x", sha256.Sum256([]byte(body)))
 	request.Header.Set("X-Amz-Content-Sha256", digest)
 	if err := v4.NewSigner().SignHTTP(ctx, aws.Credentials{AccessKeyID: AccessKey, SecretAccessKey: SecretKey}, request, digest, "s3", "us-east-1", time.Now()); err != nil {
-		return err
+		return nil, err
 	}
 	response, err := http.DefaultClient.Do(request)
 	if err != nil {
-		return err
+		return nil, err
 	}
 	defer response.Body.Close()
 	if response.StatusCode >= http.StatusMultipleChoices {
-		return errors.New(response.Status)
+		return nil, errors.New(response.Status)
 	}
-	return nil
+	return io.ReadAll(response.Body)
 }
 
 func freePorts(t testing.TB, count int) (ports []int) {

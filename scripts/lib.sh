@@ -28,6 +28,18 @@ built_from() {
 	[[ $(go version -m "$1" 2>/dev/null | awk '$1 == "mod" { print $3 }') == "$2" ]]
 }
 
+# conda_tool NAME PACKAGE [VERSION] installs a program from conda-forge as
+# $TOOLS/bin/NAME, unless that version is there already.
+conda_tool() {
+	local name=$1 package=$2 version=${3:-}
+	local home=$TOOLS/$package
+	if ! compgen -G "$home/conda-meta/$package-${version:-*}-*.json" >/dev/null; then
+		echo "installing $package $version"
+		micromamba create --quiet --yes --prefix "$home" --channel conda-forge "$package${version:+==$version}"
+	fi
+	ln -sf "$home/bin/$name" "$TOOLS/bin/$name"
+}
+
 # system_tool NAME makes sure of a program whose Debian and conda-forge packages
 # share its name. Only CI installs anything outside $TOOLS.
 system_tool() {
@@ -35,8 +47,7 @@ system_tool() {
 	if have "$name"; then
 		return
 	elif have micromamba; then
-		micromamba create --quiet --yes --prefix "$TOOLS/$name" --channel conda-forge "$name"
-		ln -sf "$TOOLS/$name/bin/$name" "$TOOLS/bin/$name"
+		conda_tool "$name" "$name"
 	else
 		debian_package "$name"
 	fi

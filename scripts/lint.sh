@@ -3,14 +3,15 @@
 # GOLANGCI_LINT names a golangci-lint to use as it is.
 source "$(dirname "$0")/lib.sh"
 
-version=v2.15.0
+version=2.12.2
 
-linter=${GOLANGCI_LINT:-}
-if [[ -z $linter ]]; then
-	linter=golangci-lint
-	if [[ "v$(golangci-lint version --short 2>/dev/null)" != "$version" ]]; then
-		go_tool golangci-lint github.com/golangci/golangci-lint/v2/cmd/golangci-lint "$version"
-		linter=$TOOLS/bin/golangci-lint
+linter=${GOLANGCI_LINT:-$TOOLS/bin/golangci-lint}
+if [[ -z ${GOLANGCI_LINT:-} ]]; then
+	# Building it takes over a minute.
+	if have micromamba; then
+		conda_tool golangci-lint golangci-lint "$version"
+	else
+		go_tool golangci-lint github.com/golangci/golangci-lint/v2/cmd/golangci-lint "v$version"
 	fi
 fi
 

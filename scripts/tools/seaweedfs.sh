@@ -6,6 +6,5 @@ source "$(dirname "$0")/../lib.sh"
 version=4.18
 if ! "$TOOLS/bin/weed" version 2>/dev/null | grep -qF " $version "; then
 	have micromamba || { echo "SeaweedFS $version is installed with micromamba, which is missing" >&2; exit 1; }
-	micromamba create --quiet --yes --prefix "$TOOLS/seaweedfs" --channel conda-forge "seaweedfs=$version"
-	ln -sf "$TOOLS/seaweedfs/bin/weed" "$TOOLS/bin/weed"
+	conda_tool weed seaweedfs "$version"
 fi

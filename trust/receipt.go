@@ -89,7 +89,7 @@ func IssueReceipt(ctx context.Context, r *repo.Repo, rev string, options Receipt
 		fields.Tokens = append(fields.Tokens, token.Reply)
 	}
 	if _, _, err := fields.prove(); err != nil {
-		return nil, fault.Damaged("the proof does not hold: %w", err).WithHint("dsm verify --shard %s", in.Shard)
+		return nil, fault.Damaged("the proof does not hold: %w", err).WithHint("see what still stands with: dsm verify --shard %s", in.Shard)
 	}
 	return by.sign(fields)
 }

@@ -98,7 +98,7 @@ func (c *auditRunCmd) signingKey(e *env) (key *keys.Private, err error) {
 		key, err = s.Signer()
 	}
 	if err != nil {
-		return nil, fault.Refused("no key to sign the report: %v", err).WithHint("make one with `dsm key new`, and name it with --signer")
+		return nil, fault.Refused("no key to sign the report: %v", err).WithHint("name one with --signer, after making it with: dsm key new")
 	}
 	return key, nil
 }

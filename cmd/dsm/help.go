@@ -75,7 +75,7 @@ func usageError(parsed *kong.Context, err error) error {
 		err = errors.New("unknown command " + word)
 	}
 	if node == nil {
-		return fault.Invalid("%w", err).WithHint("run `dsm help`")
+		return fault.Invalid("%w", err).WithHint("list the commands with: dsm help")
 	}
 	path := commandPath(node)
 	switch {
@@ -92,5 +92,5 @@ func usageError(parsed *kong.Context, err error) error {
 	case unexpected && !isFile(word) && len(node.Positional) == 0 && slices.ContainsFunc(node.Flags, func(f *kong.Flag) bool { return f.Name == "shard" }):
 		return fault.Invalid("%w", err).WithHint("it takes only flags; name a shard with: %s --shard SHARD", path)
 	}
-	return fault.Invalid("%w", err).WithHint("run `dsm help%s`", strings.TrimPrefix(path, "dsm"))
+	return fault.Invalid("%w", err).WithHint("see the usage with: dsm help%s", strings.TrimPrefix(path, "dsm"))
 }

@@ -45,7 +45,7 @@ func (c *keyNewCmd) Run(e *env) error {
 		return e.printJSON(map[string]any{"key": public, "key_file": ring.Path(public)})
 	}
 	e.printf("%s\n", public)
-	e.notef("note: the private key is %s\nhint: an admin lets it sign with `dsm key add %s --agent NAME --shard SHARD`", ring.Path(public), public)
+	e.notef("note: the private key is %s\nhint: an admin lets it sign with: dsm key add %s --agent NAME --shard SHARD", ring.Path(public), public)
 	return nil
 }
 

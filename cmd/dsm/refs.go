@@ -117,14 +117,14 @@ func (c *showRefCmd) Run(e *env) error {
 			continue
 		}
 		if shard.Problem != "" {
-			err = fault.Damaged("shard %s: %s", shard.Name, shard.Problem).WithHint("run `dsm verify --shard %s`", shard.Name)
+			err = fault.Damaged("shard %s: %s", shard.Name, shard.Problem).WithHint("see why with: dsm verify --shard %s", shard.Name)
 		} else if !shard.Tip.IsZero() {
 			tips[shard.Name] = shard.Tip
 		}
 	}
 	for _, name := range c.Shards {
 		if _, ok := tips[name]; !ok && err == nil {
-			err = fault.NotFound("there is no ref for %q", name).WithHint("`dsm status` lists the shards")
+			err = fault.NotFound("there is no ref for %q", name).WithHint("list the shards with: dsm status")
 		}
 	}
 	if c.JSON {

@@ -85,7 +85,7 @@ func (c *statusCmd) Run(e *env) error {
 		err = cmp.Or(status.print(e), printSummary(e, status.Summary))
 	}
 	if err == nil && slices.ContainsFunc(status.Shards, func(s store.ShardInfo) bool { return s.Problem != "" }) {
-		e.notef("hint: run `dsm verify` to see what still stands")
+		e.notef("hint: see what still stands with: dsm verify")
 		return errFailed
 	}
 	return err

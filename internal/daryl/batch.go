@@ -218,5 +218,5 @@ func (d *Dir) readExtent(x extent) (*batch, error) {
 }
 
 func changed(file string) error {
-	return fault.Damaged("%s was cut or rewritten while it was being read", file).WithHint("dsm verify")
+	return fault.Damaged("%s was cut or rewritten while it was being read", file).WithHint("see what still stands with: dsm verify")
 }

@@ -159,7 +159,7 @@ func (im *importer) run(ctx context.Context, v *verification, exists bool) error
 		return err
 	} else if extra != nil {
 		return fault.Refused("the source ends after %d entries, but %s@%d came from a later one: it has been cut, or is an old copy",
-			im.total, im.Shard, extra.Seq).WithHint("dsm show %s@%d", im.Shard, extra.Seq)
+			im.total, im.Shard, extra.Seq).WithHint("see it with: dsm show %s@%d", im.Shard, extra.Seq)
 	}
 	return im.commit()
 }

@@ -111,7 +111,7 @@ func (g *graph) load(ctx context.Context, refs []string, levels int) error {
 
 func (g *graph) add(r *objects.Record) error {
 	if g.report.OK() && !g.index.holds(r) {
-		return fault.Damaged("shard %q changed while it was being explained", g.shard).WithHint("dsm verify --shard %s", g.shard)
+		return fault.Damaged("shard %q changed while it was being explained", g.shard).WithHint("see what still stands with: dsm verify --shard %s", g.shard)
 	}
 	content, ok := reasoning.Parse(r)
 	if !ok && !r.Erased {

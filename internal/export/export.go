@@ -39,7 +39,7 @@ func Each(ctx context.Context, r store.Reader, shard string, visit func(*objects
 	}
 	if !report.OK() {
 		return n, fault.Damaged("shard %s is %s, so nothing was exported%s", shard, report.Status, cause(report)).
-			WithHint("run `dsm verify --shard %s`", safetext.Shell(shard))
+			WithHint("see why with: dsm verify --shard %s", safetext.Shell(shard))
 	}
 	return n, nil
 }

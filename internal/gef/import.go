@@ -42,7 +42,7 @@ func Import(ctx context.Context, s *store.Store, path, shard string, o Options) 
 	err := export.Spool(func(verified io.Writer) (err error) {
 		if im.Source, err = verifyPath(ctx, path, o, verified); err == nil && !im.Source.Valid {
 			return fault.Damaged("%s is not valid, so nothing was imported: %s", path, im.Source.Violations[0]).
-				WithHint("run `dsm verify %s`", safetext.Shell(path))
+				WithHint("see why with: dsm verify %s", safetext.Shell(path))
 		}
 		return err
 	}, func(verified io.Reader) error {

@@ -102,7 +102,7 @@ func (x *Index) tile(n uint64) (ids []objects.ID, err error) {
 			return nil, err
 		}
 		if len(ids) != 1<<x.height || rootOf(ids) != x.levels[0][n] {
-			return nil, fault.Damaged("entries %d to %d are not the ones in the tree", n<<x.height, (n+1)<<x.height-1).WithHint("dsm verify")
+			return nil, fault.Damaged("entries %d to %d are not the ones in the tree", n<<x.height, (n+1)<<x.height-1).WithHint("see what still stands with: dsm verify")
 		}
 		x.fetched, x.fetchedAt = ids, n
 	}

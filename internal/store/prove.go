@@ -58,7 +58,7 @@ func (v *Vouched) verify(ctx context.Context) (err error) {
 		return err
 	}
 	if !merkle.Includes(v.Root, v.Seq+1, v.ID, v.Seq, proof) {
-		return fault.Damaged("entry %d of %q is not the one that was signed", v.Seq, v.Shard).WithHint("dsm verify --shard %s", v.Shard)
+		return fault.Damaged("entry %d of %q is not the one that was signed", v.Seq, v.Shard).WithHint("see what still stands with: dsm verify --shard %s", v.Shard)
 	}
 	public, _ := keys.ParsePublic(v.Key)
 	if size, beyond := state.Authority(public, v.Shard); state.Identity.Signed && v.Seq >= size {
@@ -149,7 +149,7 @@ func (s *Store) anchorOver(ctx context.Context, r *objects.Record, wanted Outsid
 }
 
 func notOfAShard(r *objects.Record) error {
-	return fault.Refused("%s is a record of the journal, which a checkpoint covers by itself", r.ID).WithHint("dsm checkpoint")
+	return fault.Refused("%s is a record of the journal, which a checkpoint covers by itself", r.ID).WithHint("make one with: dsm checkpoint")
 }
 
 func (a *Anchor) proveHead(r *objects.Record) (checkpoint.ProvenHead, error) {

@@ -71,7 +71,7 @@ func ParseBody(r *objects.Record) error {
 		return nil
 	}
 	if err := r.Body.Parse(r.RawBody); err != nil {
-		return fault.Damaged("shard %q: entry %d: %w", r.Shard, r.Seq, err).WithHint("dsm fsck --shard %s", r.Shard)
+		return fault.Damaged("shard %q: entry %d: %w", r.Shard, r.Seq, err).WithHint("find out why with: dsm fsck --shard %s", r.Shard)
 	}
 	return nil
 }

@@ -59,7 +59,7 @@ func Replay(ctx context.Context, r store.Reader, shard, session string, trusted 
 		}
 	}
 	if !bytes.Equal(played.ids.Sum(nil), verified.ids.Sum(nil)) {
-		return fault.Damaged("shard %q changed after it was verified, so what was played cannot be relied on", shard).WithHint("dsm verify --shard %s", shard)
+		return fault.Damaged("shard %q changed after it was verified, so what was played cannot be relied on", shard).WithHint("see what still stands with: dsm verify --shard %s", shard)
 	}
 	return played.Flush()
 }

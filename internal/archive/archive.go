@@ -17,6 +17,7 @@ import (
 	"github.com/dsmlog/dsm/internal/disk"
 	"github.com/dsmlog/dsm/internal/fault"
 	"github.com/dsmlog/dsm/internal/journal"
+	"github.com/dsmlog/dsm/internal/safetext"
 	"github.com/dsmlog/dsm/internal/store"
 	"github.com/dsmlog/dsm/internal/tarfs"
 	"github.com/dsmlog/dsm/objects"
@@ -191,7 +192,8 @@ func (a *Archive) Check(ctx context.Context, options store.VerifyOptions) error 
 	if err != nil || report.OK() {
 		return err
 	}
-	return fault.Damaged("the archive does not verify: %s", store.FirstFinding(report).Message).WithHint("see why with: dsm verify %s", a.files.Root())
+	return fault.Damaged("the archive does not verify: %s", store.FirstFinding(report).Message).
+		WithHint("see why with: dsm verify %s", safetext.Shell(a.files.Root()))
 }
 
 // VerifyFile is [Archive.Verify] for a path. A file too damaged to open gets a verdict too.

@@ -73,7 +73,7 @@ func (g *graph) decision(ctx context.Context, q Query) (root *node, code string,
 		return nil, codeNotDecision, notDecision(entry.ID, "is not a memory record")
 	}
 	return nil, codeNotFound, fault.NotFound("shard %q has no decision %.80q", g.shard, q.Decision).
-		WithHint("list them with: dsm log %s --type decision --oneline", g.shard)
+		WithHint("list them with: dsm log %s --type decision --oneline", safetext.Shell(g.shard))
 }
 
 func notDecision(id objects.ID, what string) error {

@@ -9,6 +9,7 @@ import (
 	"github.com/dsmlog/dsm/internal/fault"
 	"github.com/dsmlog/dsm/internal/pyjson"
 	"github.com/dsmlog/dsm/internal/reasoning"
+	"github.com/dsmlog/dsm/internal/safetext"
 	"github.com/dsmlog/dsm/internal/store"
 	"github.com/dsmlog/dsm/objects"
 	"github.com/dsmlog/dsm/verdict"
@@ -111,7 +112,8 @@ func (g *graph) load(ctx context.Context, refs []string, levels int) error {
 
 func (g *graph) add(r *objects.Record) error {
 	if g.report.OK() && !g.index.holds(r) {
-		return fault.Damaged("shard %q changed while it was being explained", g.shard).WithHint("see what still stands with: dsm verify --shard %s", g.shard)
+		return fault.Damaged("shard %q changed while it was being explained", g.shard).
+			WithHint("see what still stands with: dsm verify --shard %s", safetext.Shell(g.shard))
 	}
 	content, ok := reasoning.Parse(r)
 	if !ok && !r.Erased {

@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"github.com/dsmlog/dsm/internal/fault"
+	"github.com/dsmlog/dsm/internal/safetext"
 	"github.com/dsmlog/dsm/objects"
 	"github.com/dsmlog/dsm/verdict"
 )
@@ -70,5 +71,6 @@ func Failure(report *verdict.Report, shard string) error {
 	if len(findings) > 0 {
 		cause = ": " + findings[0].Message
 	}
-	return fault.Damaged("shard %q fails verification (%s)%s", shard, report.Status, cause).WithHint("see what still stands with: dsm verify --shard %s", shard)
+	return fault.Damaged("shard %q fails verification (%s)%s", shard, report.Status, cause).
+		WithHint("see what still stands with: dsm verify --shard %s", safetext.Shell(shard))
 }

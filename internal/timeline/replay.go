@@ -9,6 +9,7 @@ import (
 
 	"github.com/dsmlog/dsm/internal/activity"
 	"github.com/dsmlog/dsm/internal/fault"
+	"github.com/dsmlog/dsm/internal/safetext"
 	"github.com/dsmlog/dsm/internal/store"
 	"github.com/dsmlog/dsm/keys"
 	"github.com/dsmlog/dsm/objects"
@@ -59,7 +60,8 @@ func Replay(ctx context.Context, r store.Reader, shard, session string, trusted 
 		}
 	}
 	if !bytes.Equal(played.ids.Sum(nil), verified.ids.Sum(nil)) {
-		return fault.Damaged("shard %q changed after it was verified, so what was played cannot be relied on", shard).WithHint("see what still stands with: dsm verify --shard %s", shard)
+		return fault.Damaged("shard %q changed after it was verified, so what was played cannot be relied on", shard).
+			WithHint("see what still stands with: dsm verify --shard %s", safetext.Shell(shard))
 	}
 	return played.Flush()
 }

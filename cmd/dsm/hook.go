@@ -11,6 +11,7 @@ import (
 	"github.com/dsmlog/dsm/internal/capture"
 	"github.com/dsmlog/dsm/internal/fault"
 	"github.com/dsmlog/dsm/internal/hook"
+	"github.com/dsmlog/dsm/internal/hook/install"
 )
 
 func init() {
@@ -49,9 +50,9 @@ func (c *hookRecordCmd) Run(e *env) (err error) {
 	if isTerminal(e.stdin) {
 		return fault.Invalid("an agent runs this command, with an event on stdin").WithHint("set that up with: dsm hook install AGENT")
 	}
-	var agent hook.Agent
+	var agent install.Agent
 	if c.Agent != "" {
-		if agent, err = hook.FindAgent(c.Agent); err != nil {
+		if agent, err = install.FindAgent(c.Agent); err != nil {
 			return err
 		}
 	}

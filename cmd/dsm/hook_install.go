@@ -3,7 +3,7 @@ package main
 import (
 	"path/filepath"
 
-	"github.com/dsmlog/dsm/internal/hook"
+	"github.com/dsmlog/dsm/internal/hook/install"
 	"github.com/dsmlog/dsm/internal/safetext"
 )
 
@@ -15,8 +15,8 @@ type settingsFlags struct {
 	DryRun bool   `short:"n" help:"Print the file as it would be, and change nothing."`
 }
 
-func (f *settingsFlags) locate() (agent hook.Agent, path string, err error) {
-	if agent, err = hook.FindAgent(f.Agent); err != nil || f.File != "" {
+func (f *settingsFlags) locate() (agent install.Agent, path string, err error) {
+	if agent, err = install.FindAgent(f.Agent); err != nil || f.File != "" {
 		return agent, f.File, err
 	}
 	path, err = agent.Settings(f.Global)
@@ -24,7 +24,7 @@ func (f *settingsFlags) locate() (agent hook.Agent, path string, err error) {
 }
 
 // carryOut applies a change, and says done or needless of the file.
-func (f *settingsFlags) carryOut(e *env, change *hook.Change, done, needless string) error {
+func (f *settingsFlags) carryOut(e *env, change *install.Change, done, needless string) error {
 	if f.DryRun {
 		e.notef("note: %s is unchanged, since this is a dry run", change.Path)
 		_, err := e.Write(change.After)
@@ -61,7 +61,7 @@ func (c *hookInstallCmd) Run(e *env) error {
 	if err != nil {
 		return err
 	}
-	program, err := hook.Program()
+	program, err := install.Program()
 	if err != nil {
 		return err
 	}

@@ -1,4 +1,5 @@
-package hook
+// Package install puts the hook command in the settings of coding agents, and finds it there.
+package install
 
 import (
 	"bytes"
@@ -19,6 +20,13 @@ import (
 	"github.com/dsmlog/dsm/internal/fault"
 )
 
+const (
+	claude = "claude"
+	codex  = "codex"
+	gemini = "gemini"
+	cursor = "cursor"
+)
+
 // Agent is a coding agent whose settings take hooks.
 type Agent struct {
 	Name string
@@ -36,16 +44,16 @@ type Agent struct {
 var agents = [...]Agent{
 	{
 		Name: claude, dir: ".claude", file: "settings.json", homeVar: "CLAUDE_CONFIG_DIR", failClosed: `"onFailure":"block"`,
-		events: "PreToolUse PostToolUse PostToolUseFailure PermissionDenied SessionStart SessionEnd UserPromptSubmit SubagentStart SubagentStop Stop",
+		events: "PreToolUse PostToolUse PostToolUseFailure PermissionDenied SessionStart SessionEnd UserPromptSubmit SubagentStart SubagentStop Stop PostToolBatch StopFailure",
 	},
 	{
 		Name: codex, dir: ".codex", file: "hooks.json", homeVar: "CODEX_HOME", Note: "Codex skips a new hook until you trust it with /hooks",
-		events: "PreToolUse PostToolUse SessionStart SessionEnd UserPromptSubmit SubagentStart SubagentStop Stop",
+		events: "PreToolUse PostToolUse SessionStart SessionEnd UserPromptSubmit SubagentStart SubagentStop Stop Interrupt",
 	},
 	{Name: gemini, dir: ".gemini", file: "settings.json", events: "BeforeTool AfterTool SessionStart SessionEnd BeforeAgent AfterAgent"},
 	{
 		Name: cursor, dir: ".cursor", file: "hooks.json", failClosed: `"failClosed":true`,
-		events: "preToolUse postToolUse postToolUseFailure sessionStart sessionEnd beforeSubmitPrompt subagentStart subagentStop stop",
+		events: "preToolUse postToolUse postToolUseFailure sessionStart sessionEnd beforeSubmitPrompt subagentStart subagentStop stop afterAgentResponse afterFileEdit",
 	},
 }
 

@@ -20,6 +20,11 @@ const (
 	TypeResult   = "result"
 	TypeSnapshot = "snapshot"
 	TypeEnd      = "session_end"
+	// TypePrompt is what a person sent to the agent.
+	TypePrompt = "prompt"
+	// TypeError is a failure of the run and of no one action, such as a turn that
+	// the model's API ended. Its content is an object with a "message".
+	TypeError = "error"
 )
 
 // The outcomes of an action.

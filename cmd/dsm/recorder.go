@@ -23,10 +23,11 @@ func (e *env) recorderOptions(agent string) store.Options {
 
 // trailFlags say where and how a recorder writes.
 type trailFlags struct {
-	Shard     string   `default:"sessions" placeholder:"SHARD" help:"The shard to record in."`
-	Redact    []string `placeholder:"REGEXP" help:"Also redact what this matches, or its groups if it has any. Repeatable."`
-	RedactKey []string `placeholder:"NAME" help:"Also redact the values under this name. Repeatable."`
-	NoRedact  bool     `help:"Record secrets as they are."`
+	Shard      string   `default:"sessions" placeholder:"SHARD" help:"The shard to record in."`
+	Redact     []string `placeholder:"REGEXP" help:"Also redact what this matches, or its groups if it has any. Repeatable."`
+	RedactKey  []string `placeholder:"NAME" help:"Also redact the values under this name. Repeatable."`
+	RedactFile []string `placeholder:"GLOB" help:"Also redact the content of the files with such a name. Repeatable."`
+	NoRedact   bool     `help:"Record secrets as they are."`
 	signerFlag
 }
 
@@ -38,7 +39,7 @@ func (f *trailFlags) redactor() (redact.Redactor, error) {
 	if objects.Reserved(f.Shard) {
 		return redact.Redactor{}, fault.Invalid("shard %q is reserved for dsm", f.Shard)
 	}
-	return redact.New(redact.Rules{Off: f.NoRedact, Keys: f.RedactKey, Patterns: f.Redact})
+	return redact.New(redact.Rules{Off: f.NoRedact, Keys: f.RedactKey, Patterns: f.Redact, Files: f.RedactFile})
 }
 
 // recorderFlags are those of the commands that stand between an agent and its actions.
@@ -65,6 +66,9 @@ func (f *recorderFlags) args() (args []string) {
 	}
 	for _, key := range f.RedactKey {
 		args = append(args, "--redact-key="+key)
+	}
+	for _, glob := range f.RedactFile {
+		args = append(args, "--redact-file="+glob)
 	}
 	return args
 }

@@ -86,15 +86,16 @@ func (c *recording) setRules(given []byte) error {
 	var more struct {
 		Keys     []string `json:"keys"`
 		Patterns []string `json:"patterns"`
+		Files    []string `json:"files"`
 	}
 	off := string(given) == "false"
 	if given != nil && !off && string(given) != "true" {
 		decoder := json.NewDecoder(bytes.NewReader(given))
 		if decoder.DisallowUnknownFields(); decoder.Decode(&more) != nil {
-			return fault.Invalid("redact must be true, false, or an object with the arrays of strings keys and patterns")
+			return fault.Invalid("redact must be true, false, or an object with the arrays of strings keys, patterns and files")
 		}
 	}
-	redactor, err := redact.New(redact.Rules{Off: off, Keys: more.Keys, Patterns: more.Patterns})
+	redactor, err := redact.New(redact.Rules{Off: off, Keys: more.Keys, Patterns: more.Patterns, Files: more.Files})
 	if err == nil {
 		c.rules, c.redactor = string(given), redactor
 	}

@@ -96,6 +96,10 @@ func (w *walker) hide(it item) {
 	switch string(w.data[it.start:it.end]) {
 	case "null", "true", "false", `""`, "[]", "{}", `"` + Mark + `"`:
 	default:
+		if w.data[it.start] == '"' {
+			text, _ := unescape(nil, w.data[it.start+1:it.end-1], it.end-it.start)
+			w.note(text)
+		}
 		w.edits = append(w.edits, edit{it.start, it.end, `"` + Mark + `"`})
 	}
 }

@@ -24,6 +24,8 @@ type Rules struct {
 	Keys []string
 	// Patterns are regular expressions. One with groups hides only those.
 	Patterns []string
+	// Files are globs. What a call reads from or writes to a file that matches is secret.
+	Files []string
 }
 
 // Redactor applies rules. The zero value has the built-in ones. It is safe for
@@ -32,12 +34,15 @@ type Redactor struct {
 	off      bool
 	keys     []string
 	patterns []*regexp.Regexp
+	known    *known
+	// found, during one search, collects the values that the rules find.
+	found *[]string
 }
 
 // New returns the redactor for rules.
 func New(rules Rules) (Redactor, error) {
 	r := Redactor{off: rules.Off}
-	if rules.Off && len(rules.Keys)+len(rules.Patterns) > 0 {
+	if rules.Off && len(rules.Keys)+len(rules.Patterns)+len(rules.Files) > 0 {
 		return Redactor{}, fault.Invalid("redaction is turned off and also given rules")
 	}
 	for _, key := range rules.Keys {
@@ -63,11 +68,22 @@ func (r Redactor) Apply(data []byte) ([]byte, int) {
 	if r.off {
 		return data, 0
 	}
+	var values []string
+	edits := r.find(data, &values)
+	if wiser := r.knowing(values); wiser.known != r.known {
+		edits = wiser.find(data, nil)
+	}
+	return apply(data, edits), len(edits)
+}
+
+// find returns the edits for data, and adds the values that they hide to found, if given.
+func (r Redactor) find(data []byte, found *[]string) []edit {
+	r.found = found
 	edits, isJSON := r.inJSON(data, 0)
 	if !isJSON {
 		edits = r.inText(data, 0)
 	}
-	return apply(data, edits), len(edits)
+	return edits
 }
 
 // edit replaces the bytes from start to end. A list of them is in order and

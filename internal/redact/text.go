@@ -12,10 +12,15 @@ func (r Redactor) inText(text []byte, layer int) []edit {
 }
 
 func (r Redactor) inPlainText(edits []edit, text []byte) []edit {
+	before := len(edits)
 	if len(text) >= minToken {
 		edits = privateKeys(tokens(edits, text), text)
 	}
-	return r.matches(r.labelled(edits, text), text)
+	edits = r.labelled(edits, text)
+	for _, e := range edits[before:] {
+		r.note(text[e.start:e.end])
+	}
+	return r.known.find(r.matches(edits, text), text)
 }
 
 // labelled appends the secrets that the text before them gives away:

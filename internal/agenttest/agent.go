@@ -1,0 +1,34 @@
+package agenttest
+
+// Agent is a coding agent: how to start it, how its model speaks, and its tools.
+// Paths given to the tools are full ones.
+type Agent struct {
+	// Name is the one that "dsm hook install" takes.
+	Name string
+
+	Shell func(command string) Call
+	// Background starts a command and does not wait for it.
+	Background func(command string) Call
+	// Read must come before a Write or an Edit of a file that exists.
+	Read  func(path string) Call
+	Write func(path, content string) Call
+	// Edit replaces one whole line.
+	Edit func(path, old, replacement string) Call
+	MCP  func(server, tool string, args Object) Call
+	// Subagent starts a sub-agent, which gets those replies. Codex does not wait for it.
+	Subagent func(prompt string, replies ...Reply) Call
+
+	// prepare writes the user's settings, and returns the command line and environment.
+	prepare func(*Project, Turn) (argv, env []string)
+	answers func(path string) bool
+	events  func(reply Reply, newID func(prefix string) string) []Object
+}
+
+// All are the agents that run on this kit.
+var All = []*Agent{Claude, Codex, Gemini}
+
+// The tokens that every reply of the model claims.
+const (
+	inputTokens  = 100
+	outputTokens = 10
+)

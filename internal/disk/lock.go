@@ -81,6 +81,15 @@ func poll(file billy.File, exclusive bool, timeout time.Duration) (held bool, er
 	return held, err
 }
 
+// LockBriefly locks a file until it is closed, and waits at most [Brief] for that.
+func LockBriefly(file *os.File) error {
+	for deadline := time.Now().Add(Brief); ; time.Sleep(100 * time.Microsecond) {
+		if err := lockDescriptor(file.Fd(), true, false); !busy(err) || time.Now().After(deadline) {
+			return err
+		}
+	}
+}
+
 // Release gives the lock up. If that fails, closing the file does it.
 func (l *Lock) Release() {
 	var err error

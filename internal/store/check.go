@@ -7,6 +7,7 @@ import (
 	"slices"
 
 	"github.com/dsmlog/dsm/internal/journal"
+	"github.com/dsmlog/dsm/internal/local"
 	"github.com/dsmlog/dsm/internal/merkle"
 	"github.com/dsmlog/dsm/keys"
 	"github.com/dsmlog/dsm/objects"
@@ -87,6 +88,8 @@ type outcome struct {
 	peaks            []byte
 	torn             *piece
 	pinSeen, refSeen bool
+	// lost is the furthest of this user's tips that the shard lacks, if it was held to them.
+	lost local.Tip
 }
 
 // keyRun is consecutive entries that name one key.

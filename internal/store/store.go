@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"os"
 	"path/filepath"
 	"strings"
 	"sync"
@@ -55,6 +54,7 @@ type Store struct {
 	mirror  billy.Filesystem
 	options Options
 	journal journalCache
+	memory  memory
 	// disclosed is nil except in a bundle, where it picks the bodies that must be there.
 	disclosed *Query
 	// opened counts the times that a writer has opened its files.
@@ -74,7 +74,14 @@ func Open(dir string, options Options) (*Store, error) {
 	if err != nil {
 		return nil, err
 	}
-	return OpenFS(disk.Dir(dir), options)
+	s, err := OpenFS(disk.Dir(dir), options)
+	if _, absent := errors.AsType[*absence](err); absent && !markedAt(dir).IsZero() {
+		return nil, gone(dir)
+	} else if err != nil {
+		return nil, err
+	}
+	s.memory.dir = dir
+	return s, nil
 }
 
 // OpenFS opens the repository at the root of a filesystem.
@@ -91,7 +98,7 @@ func OpenFS(fsys billy.Filesystem, options Options) (*Store, error) {
 	case disk.Missing(err) && s.mirror != nil:
 		return nil, fault.NotFound("%s is a copy that was never finished", fsys.Root()).WithHint("run the same dsm clone or dsm push again")
 	case disk.Missing(err) || errors.Is(err, syscall.ENOTDIR):
-		return nil, fault.NotFound("%s is not a dsm repository", fsys.Root()).WithHint("create one with: dsm init")
+		return nil, notARepository(fsys.Root())
 	case err != nil:
 		return nil, err
 	case string(text) == BundleFormat:
@@ -141,34 +148,3 @@ func (s *Store) notify(format string, args ...any) {
 	}
 }
 
-// InitDir returns where a new repository goes: in explicit, else in
-// $DSM_DATA_DIR, else in ./.dsm.
-func InitDir(explicit string) string { return cmp.Or(explicit, os.Getenv("DSM_DATA_DIR"), defaultDir) }
-
-// Discover returns the directory that a command works on: explicit, else
-// $DSM_DATA_DIR, else the nearest .dsm at or above the working directory, else
-// ./data if that holds a store, whether ours or one with a shards directory.
-func Discover(explicit string) (string, error) {
-	if dir := cmp.Or(explicit, os.Getenv("DSM_DATA_DIR")); dir != "" {
-		return dir, nil
-	}
-	start, err := os.Getwd()
-	if err != nil {
-		return "", err
-	}
-	for dir := start; ; dir = filepath.Dir(dir) {
-		if info, err := os.Stat(filepath.Join(dir, defaultDir)); err == nil && info.IsDir() {
-			return filepath.Join(dir, defaultDir), nil
-		}
-		if dir == filepath.Dir(dir) {
-			break
-		}
-	}
-	for _, sign := range []string{formatFile, "shards"} {
-		if _, err := os.Stat(filepath.Join(start, "data", sign)); err == nil {
-			return filepath.Join(start, "data"), nil
-		}
-	}
-	return "", fault.NotFound("no dsm repository at or above %s", start).
-		WithHint("create one with: dsm init, or name one with --data-dir")
-}

@@ -24,8 +24,10 @@ type Summary struct {
 
 	Entries, Actions, Snapshots uint64
 	// An action counts under its latest result. Failures ended in [ToolError] or
-	// [ProtocolError], and Orphans have no result.
+	// [ProtocolError], or are entries of type error. Orphans have no result.
 	Failures, Denied, Orphans uint64
+	// Cancelled and Unknown actions may have run, and Paused ones have not ended.
+	Cancelled, Paused, Unknown uint64
 }
 
 // Step is an entry in its place in a trail.
@@ -43,6 +45,7 @@ func List(ctx context.Context, r *repo.Repo, shard string) ([]Summary, error) {
 		list = append(list, Summary{
 			ID: s.ID, Shard: s.Shard, Source: s.Source, First: s.First, Last: s.Last, Ended: s.Ended,
 			Entries: s.Entries, Actions: s.Actions, Snapshots: s.Snapshots, Failures: s.Failures, Denied: s.Denied, Orphans: s.Orphans,
+			Cancelled: s.Cancelled, Paused: s.Paused, Unknown: s.Unknown,
 		})
 	}
 	return list, err

@@ -6,6 +6,8 @@ import (
 	"io"
 
 	"github.com/dsmlog/dsm/internal/activity"
+	"github.com/dsmlog/dsm/internal/capture"
+	"github.com/dsmlog/dsm/internal/jsonx"
 	"github.com/dsmlog/dsm/internal/safetext"
 	"github.com/dsmlog/dsm/internal/timeline"
 	"github.com/dsmlog/dsm/objects"
@@ -115,18 +117,21 @@ func (c *replayCmd) Run(e *env) error {
 // writeStep writes an entry's labels on a line and its content, indented, on the next.
 func writeStep(w io.Writer, p palette, s activity.Step) {
 	r := s.Entry
-	fmt.Fprintf(w, "%s %s %s %s", p.yellow(r.ID.Short()), p.cyan(position(r)), toSecond(r.Time), safetext.Line(r.Type))
+	kind, text := safetext.Line(r.Type), contentText(r, false)
+	if r.Type == activity.TypeError {
+		kind, text = p.red(kind), errorText(r)
+	}
+	fmt.Fprintf(w, "%s %s %s %s", p.yellow(r.ID.Short()), p.cyan(position(r)), toSecond(r.Time), kind)
 	if r.SessionID != "" {
 		fmt.Fprintf(w, " [%s]", safetext.Line(r.SessionID))
 	}
-	text := contentText(r, false)
 	if intent := activity.ParseIntent(r.Content); r.Type == activity.TypeIntent && intent.Action != "" {
 		text = intent.Action + valueText(intent.Args)
 	}
 	if fmt.Fprintln(w); text != "{}" || len(r.Blobs) > 0 {
 		fmt.Fprintf(w, "    %s\n", safetext.Line(text+attachedText(r)))
 	}
-	for _, result := range s.Results {
+	for i, result := range s.Results {
 		parsed := activity.ParseResult(result.Content)
 		outcome, text := parsed.Outcome, valueText(parsed.Value)
 		if parsed.Value == nil {
@@ -136,10 +141,32 @@ func writeStep(w io.Writer, p palette, s activity.Step) {
 			outcome = p.red(outcome)
 		}
 		fmt.Fprintf(w, "  → %s after %s (%s)%s\n", outcome, roughly(result.Time.Sub(r.Time)), result.ID.Short(), safetext.Line(text+attachedText(result)))
+		switch {
+		case i < len(s.Results)-1 || result.Erased:
+		case activity.MayHaveRun(parsed.Outcome):
+			fmt.Fprintf(w, "    %s\n", p.yellow("it may have run"))
+		case parsed.Outcome == activity.Paused:
+			fmt.Fprintf(w, "    %s\n", p.yellow("still paused"))
+		}
 	}
 	if r.Type == activity.TypeIntent && len(s.Results) == 0 {
 		fmt.Fprintf(w, "  → %s\n", p.red("no result"))
 	}
+}
+
+// errorText returns an error's message, and then the rest of its content.
+func errorText(r *objects.Record) string {
+	message := activity.ErrorMessage(r.Content)
+	if message == "" {
+		return contentText(r, false)
+	}
+	var rest capture.Object
+	_ = jsonx.Members(r.Content, func(name, value []byte) { // it has parsed before
+		if string(name) != "message" {
+			rest = rest.Add(string(name), value)
+		}
+	})
+	return message + valueText(rest)
 }
 
 func valueText(value []byte) string {

@@ -195,13 +195,13 @@ func (c *sessionListCmd) Run(e *env) error {
 	if sessions = sessions[:min(len(sessions), limit)]; c.JSON {
 		return e.printJSON(map[string]any{"sessions": sessions})
 	}
-	rows := [][]string{{"SESSION", "SHARD", "SOURCE", "STARTED", "DURATION", "STATE", "ENTRIES", "ACTIONS", "FAILURES", "DENIED", "ORPHANS"}}
+	rows := [][]string{{"SESSION", "SHARD", "SOURCE", "STARTED", "DURATION", "STATE", "ENTRIES", "ACTIONS", "FAILURES", "DENIED", "ORPHANS", "CANCELLED", "PAUSED", "UNKNOWN"}}
 	for _, s := range sessions {
 		row := []string{s.ID, s.Shard, s.Source, toSecond(s.First), roughly(s.Last.Sub(s.First)), "open"}
 		if s.Ended {
 			row[len(row)-1] = "ended"
 		}
-		for _, n := range []uint64{s.Entries, s.Actions, s.Failures, s.Denied, s.Orphans} {
+		for _, n := range []uint64{s.Entries, s.Actions, s.Failures, s.Denied, s.Orphans, s.Cancelled, s.Paused, s.Unknown} {
 			row = append(row, strconv.FormatUint(n, 10))
 		}
 		rows = append(rows, row)

@@ -147,6 +147,7 @@ func printSummary(e *env, s *activity.Summary) error {
 		return nil
 	}
 	e.printf("\nsessions: %d\nactions: %d\nfailures: %d\ndenied: %d\norphans: %d\n", s.Sessions, s.Actions, s.Failures, s.Denied, s.Orphans)
+	e.printf("cancelled: %d\npaused: %d\nunknown: %d\n", s.Cancelled, s.Paused, s.Unknown)
 	if len(s.TopActions) == 0 {
 		return nil
 	}

@@ -51,6 +51,16 @@ func CheckOutcome(outcome string) error {
 // Failed reports whether an outcome is an error of the tool or of the protocol.
 func Failed(outcome string) bool { return outcome == ToolError || outcome == ProtocolError }
 
+// MayHaveRun reports whether an outcome leaves open what the action did. Calling
+// an action off does not undo it, and a tool is free to go on.
+func MayHaveRun(outcome string) bool { return outcome == Cancelled || outcome == Unknown }
+
+// ErrorMessage returns the message in the content of a [TypeError] entry, or "".
+func ErrorMessage(content []byte) string {
+	message, _ := jsonx.String(jsonx.Member(content, "message"))
+	return message
+}
+
 // Intent is the content of an intent.
 type Intent struct {
 	Action string

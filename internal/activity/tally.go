@@ -14,23 +14,35 @@ import (
 type Counts struct {
 	Entries uint64 `json:"entries"`
 	Actions uint64 `json:"actions"`
-	// Failures are the actions that ended in tool_error or protocol_error.
+	// Failures are the actions that ended in tool_error or protocol_error, and the
+	// entries of type error.
 	Failures  uint64 `json:"failures"`
 	Denied    uint64 `json:"denied"`
 	Orphans   uint64 `json:"orphans"`
 	Snapshots uint64 `json:"snapshots"`
+	Cancelled uint64 `json:"cancelled"`
+	Paused    uint64 `json:"paused"`
+	Unknown   uint64 `json:"unknown"`
 }
 
 func (c *Counts) add(r *objects.Record, outcome string) {
 	switch c.Entries++; r.Type {
 	case TypeSnapshot:
 		c.Snapshots++
+	case TypeError:
+		c.Failures++
 	case TypeIntent:
 		switch c.Actions++; {
 		case outcome == "":
 			c.Orphans++
 		case outcome == Denied:
 			c.Denied++
+		case outcome == Cancelled:
+			c.Cancelled++
+		case outcome == Paused:
+			c.Paused++
+		case outcome == Unknown:
+			c.Unknown++
 		case Failed(outcome):
 			c.Failures++
 		}

@@ -132,7 +132,7 @@ func (s *server) search(ctx context.Context, in searchArgs) (any, error) {
 		if outcome != "" {
 			found["outcome"] = outcome
 		}
-		if !slices.Contains([]string{"", activity.Paused, activity.Unknown}, outcome) {
+		if outcome != "" && outcome != activity.Paused && !activity.MayHaveRun(outcome) {
 			found["success"] = outcome == activity.OK
 		}
 		if list = append(list, found); len(list) == limit {
@@ -147,6 +147,7 @@ func (s *server) summary(ctx context.Context, _ struct{}) (any, error) {
 	return reply{
 		"shard_id": s.Shard, "entry_count": sum.Entries, "unique_sessions": sum.Sessions, "actions": sum.Actions,
 		"errors": sum.Failures, "denied": sum.Denied, "orphans": sum.Orphans, "top_actions": append([]activity.ActionCount{}, sum.TopActions...),
+		"cancelled": sum.Cancelled, "paused": sum.Paused, "unknown": sum.Unknown,
 	}, unlessEmpty(err)
 }
 

@@ -92,6 +92,17 @@ func TestServeRecordsASession(t *testing.T) {
 	}
 }
 
+func TestServeRecordsSuccessOnlyWhenTold(t *testing.T) {
+	c := connect(t, "", "mcp", "serve")
+	log := func() string {
+		return text(c.expect("dsm_log_action", reply{"action_name": "save"}, "logged"), "intent_id")
+	}
+	c.expect("dsm_confirm_action", reply{"intent_id": log(), "success": true}, `"success":true`, `"outcome":"ok"`)
+	c.expect("dsm_confirm_action", reply{"intent_id": log(), "result": "Error: disk full"}, `"success":null`, `"outcome":"unknown"`)
+	c.expect("dsm_summary", nil, `"unknown":1`, `"errors":0`)
+	c.hangUp("session_start", "intent save", "ok<1", "intent save", "unknown<3", "session_end")
+}
+
 func TestServeDoesNotPassDamage(t *testing.T) {
 	for _, shard := range []string{"sessions", "_journal"} {
 		c := connect(t, "", "mcp", "serve")

@@ -145,12 +145,14 @@ func (s *server) logAction(in actionArgs) (reply, error) {
 type confirmArgs struct {
 	Intent  string `json:"intent_id" jsonschema:"As dsm_log_action returned it."`
 	Result  string `json:"result,omitempty" jsonschema:"What came of it, as JSON text."`
-	Success *bool  `json:"success,omitempty" jsonschema:"Whether it worked. Default: true."`
+	Success *bool  `json:"success,omitempty" jsonschema:"Whether it worked. Always say so if you know: left out, the outcome is recorded as unknown."`
 }
 
 func (s *server) confirmAction(in confirmArgs) (reply, error) {
-	outcome, success := session.OK, or(in.Success, true)
-	if !success {
+	outcome := session.Unknown
+	if in.Success != nil && *in.Success {
+		outcome = session.OK
+	} else if in.Success != nil {
 		outcome = session.ToolError
 	}
 	event, err := s.composer.Result(objects.ID{}, "", "", capture.Result{Outcome: string(outcome), Value: embedded(in.Result, "raw_output")})
@@ -158,7 +160,7 @@ func (s *server) confirmAction(in confirmArgs) (reply, error) {
 		return nil, err
 	}
 	id, err := s.sessions.Confirm(in.Intent, session.Result{Outcome: outcome, Value: activity.ParseResult(event.Content).Value, Details: s.details(event)})
-	return reply{"status": "confirmed", "intent_id": in.Intent, "entry_id": id, "entry_hash": id, "success": success}, err
+	return reply{"status": "confirmed", "intent_id": in.Intent, "entry_id": id, "entry_hash": id, "success": in.Success, "outcome": outcome}, err
 }
 
 type snapshotArgs struct {

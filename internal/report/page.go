@@ -181,7 +181,7 @@ func (p *page) rankActions() {
 		p.Actions = append(p.Actions, actionRow{name, counts})
 	}
 	slices.SortFunc(p.Actions, func(a, b actionRow) int {
-		return cmp.Or(cmp.Compare(b.Actions(), a.Actions()), cmp.Compare(a.Name, b.Name))
+		return cmp.Or(cmp.Compare(b.Actions, a.Actions), cmp.Compare(a.Name, b.Name))
 	})
 	p.MoreActions = max(len(p.Actions)-maxActions, 0)
 	p.Actions = p.Actions[:len(p.Actions)-p.MoreActions]

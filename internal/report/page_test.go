@@ -33,7 +33,7 @@ func TestInChromium(t *testing.T) {
 		b.open(page)
 		b.want(`document.getElementById("verdict").getBoundingClientRect().bottom < innerHeight`, true)
 		b.want(`getComputedStyle(document.getElementById("headline")).color`, "rgb(27, 110, 69)") // so the policy admits the style sheet
-		b.want(inView+`.filter(row => row.matches(".step.notable")).length`, 6)
+		b.want(inView+`.filter(row => row.matches(".step.notable")).length`, 7)
 		b.want(`[...document.querySelectorAll("a")].filter(a => !document.getElementById(decodeURIComponent(a.hash.slice(1)))).length`, 0)
 		if *update {
 			b.resize(1040, 1075, 0.75)
@@ -51,7 +51,7 @@ func TestInChromium(t *testing.T) {
 		b.want(inView+`.map(row => row.querySelector("b").textContent)`, []string{"track_parcel", "track_parcel"})
 		b.want(`document.getElementById("matches").textContent`, "Showing 2 of 233 rows. Search: CARRIER know")
 		b.press("Escape", "Tab", "ArrowDown")
-		b.want(inView+`.length`, 8) // six steps and two policy decisions need a look
+		b.want(inView+`.length`, 9) // seven steps and two policy decisions need a look
 		b.press("ArrowDown", "ArrowDown", "ArrowDown")
 		b.want(inView+`.map(row => row.querySelector("b").textContent)`, []string{"send_email"})
 		b.eval(`document.getElementById("expand").focus()`, nil)

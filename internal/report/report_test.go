@@ -143,9 +143,30 @@ func TestPairsIntentsWithResults(t *testing.T) {
 	r.now = r.now.Add(time.Hour)
 	r.confirm(slow, activity.ToolError, "LATE")
 	// A result after the period does not make an orphan, and is not shown.
-	says(t, r.page(), "Actions 5 Failed 1 Denied or held 1 No result 1", "result not in this report", "orphan 4 no result", "!LATE")
+	says(t, r.page(), "Actions 5 Failed 1 Denied 0 No result 1 Unknown 0 Cancelled 0 Paused 1", "result not in this report", "orphan 4 no result", "!LATE")
 	r.options.Until = time.Time{}
-	says(t, r.page(), "Entries 10 Sessions 0 Actions 5 Failed 2 Denied or held 1 No result 1", "slow 1 LATE 60 min tool error")
+	says(t, r.page(), "Entries 10 Sessions 0 Actions 5 Failed 2 Denied 0 No result 1 Unknown 0 Cancelled 0 Paused 1", "slow 1 LATE 60 min tool error")
+}
+
+func TestFlagsWhatDidNotEndWell(t *testing.T) {
+	r := newTrail(t, "example.com/a", "operations")
+	r.act("fine", 1, activity.OK, nil)
+	resumed := r.intend("resumed", 2)
+	r.confirm(resumed, activity.Paused, nil)
+	r.confirm(resumed, activity.OK, nil)
+	if page := r.page(); strings.Contains(page, ` notable"`) || strings.Contains(page, "may have run") {
+		t.Error("a quiet trail needs a look")
+	}
+	r.act("stopped", 3, activity.Cancelled, nil)
+	r.act("lost", 4, activity.Unknown, nil)
+	r.act("waiting", 5, activity.Paused, nil)
+	r.act("refused", 6, activity.Denied, nil)
+	r.add("sessions", r.event(activity.TypeError, object{"message": "API overloaded", "status": 529}))
+	page := r.page()
+	says(t, page, "Actions 6 Failed 1 Denied 1 No result 0 Unknown 1 Cancelled 1 Paused 1", "error API overloaded failed", "stopped 3 may have run", "lost 4 may have run")
+	if flagged, unsure := strings.Count(page, ` notable"`), strings.Count(page, "may have run"); flagged != 5 || unsure != 2 {
+		t.Errorf("%d rows need a look, and %d may have run", flagged, unsure)
+	}
 }
 
 func TestShowsValuesAsRecorded(t *testing.T) {

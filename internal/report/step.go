@@ -32,16 +32,21 @@ type class int
 const (
 	plain class = iota // no action
 	succeeded
-	unclear // cancelled, unknown, or with a result that cannot be read
-	refused // denied, or held for approval
+	unseen // with a result that the report leaves out
+	// From here on a step needs a look.
+	paused
+	cancelled
+	unknown
+	refused
 	failed
 	orphaned
 	classes
 )
 
 var classNames = [classes]struct{ css, label string }{
-	plain: {"plain", "Other entries"}, succeeded: {"ok", "Succeeded"}, unclear: {"unclear", "Other outcome"},
-	refused: {"refused", "Denied or held"}, failed: {"failed", "Failed"}, orphaned: {"orphan", "No result"},
+	plain: {"plain", "Other entries"}, succeeded: {"ok", "Succeeded"}, unseen: {"unseen", "Result left out"},
+	paused: {"paused", "Paused"}, cancelled: {"cancelled", "Cancelled"}, unknown: {"unknown", "Unknown"},
+	refused: {"refused", "Denied"}, failed: {"failed", "Failed"}, orphaned: {"orphan", "No result"},
 }
 
 // CSS returns the class's name in the style sheet.
@@ -49,6 +54,17 @@ func (c class) CSS() string { return classNames[c].css }
 
 // Label returns its name in a legend.
 func (c class) Label() string { return classNames[c].label }
+
+// troubles are the classes that a page counts and filters by, the gravest first.
+var troubles = [...]class{failed, refused, orphaned, unknown, cancelled, paused}
+
+// Tag returns what follows a count of the class.
+func (c class) Tag() string {
+	if c == orphaned {
+		return "with no result"
+	}
+	return strings.ToLower(c.Label())
+}
 
 // excerpt is the start of a recorded value.
 type excerpt struct {
@@ -186,6 +202,7 @@ type step struct {
 	// afterHole keeps a step listed, so that the page can show where entries are lost.
 	afterHole bool
 	subject   objects.ID
+	message   excerpt // of an error
 	memory    *memory
 	// order is the latest time of the shard's entries in this timeline so far,
 	// so that sorting by it keeps to seq whatever the clock did.
@@ -216,6 +233,9 @@ func stepOf(r *objects.Record) *step {
 		if !r.Erased {
 			s.Class, s.Outcome = judge(result.Outcome)
 		}
+	case r.Type == activity.TypeError:
+		s.entry, s.Class, s.Outcome = entryOf(r, "Content", r.Content), failed, "failed"
+		s.message = excerptOfText(activity.ErrorMessage(r.Content))
 	case reasoning.IsKind(r.Type):
 		s.entry, s.memory = entryOf(r, "Content", nil), &memory{dependsOn: slices.Clone(r.Links)}
 		if content, ok := reasoning.Parse(r); ok {
@@ -241,9 +261,11 @@ func judge(outcome string) (class, string) {
 	case outcome == activity.Denied:
 		return refused, words
 	case outcome == activity.Paused:
-		return refused, "held"
+		return paused, words
+	case outcome == activity.Cancelled:
+		return cancelled, words
 	}
-	return unclear, words
+	return unknown, words
 }
 
 // answer adds a result, and reports whether that is the last. Of one that is not
@@ -251,7 +273,7 @@ func judge(outcome string) (class, string) {
 func (s *step) answer(r *objects.Record, chosen bool) (final bool) {
 	var result activity.Result
 	e := entry{ID: r.ID, Shard: r.Shard, Seq: r.Seq, Time: r.Time, Type: r.Type, Absent: unchosen}
-	if s.Class = unclear; chosen {
+	if s.Class = unseen; chosen {
 		result = activity.ParseResult(r.Content)
 		s.Class, s.Outcome = judge(result.Outcome)
 		if e = entryOf(r, "Result: "+s.Outcome, result.Value); result.Value == nil {
@@ -277,7 +299,18 @@ func (s *step) Unverified() bool {
 }
 
 // Notable reports whether the step calls for a reader's attention.
-func (s *step) Notable() bool { return s.Class >= refused || s.Break || s.IsGap() || s.Unverified() }
+func (s *step) Notable() bool { return s.Class >= paused || s.Break || s.IsGap() || s.Unverified() }
+
+// MayHaveRun reports whether the record leaves open what the action did.
+func (s *step) MayHaveRun() bool { return s.Class == cancelled || s.Class == unknown }
+
+// Preview returns what a closed row shows beside the title.
+func (s *step) Preview() string {
+	if s.message.Text != "" {
+		return ""
+	}
+	return s.Value.Preview()
+}
 
 // Anchor returns the row's ID in the page.
 func (s *step) Anchor() string {
@@ -295,10 +328,11 @@ func (s *step) Took() string {
 	return duration(s.Results[len(s.Results)-1].Time.Sub(s.Time))
 }
 
-// Trouble returns the start of what a failed or denied action was told.
+// Trouble returns the start of an error's message, or of the last result of an
+// action that needs a look.
 func (s *step) Trouble() string {
-	if s.Class < refused || len(s.Results) == 0 {
-		return ""
+	if s.Class < paused || len(s.Results) == 0 {
+		return s.message.Preview()
 	}
 	return s.Results[len(s.Results)-1].Value.Preview()
 }

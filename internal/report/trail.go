@@ -17,6 +17,7 @@ import (
 // tally counts steps by class.
 type tally struct {
 	Entries     int
+	Actions     int
 	By          [classes]int
 	First, Last time.Time
 }
@@ -33,21 +34,24 @@ func (t *tally) add(s *step) {
 		t.Last = last
 	}
 	t.Entries += s.size()
-	t.By[s.Class]++
-}
-
-// Actions counts the steps that are not plain.
-func (t *tally) Actions() (n int) {
-	for _, steps := range t.By[succeeded:] {
-		n += steps
+	if t.By[s.Class]++; s.Class != plain && s.Type != activity.TypeError {
+		t.Actions++
 	}
-	return n
 }
 
-// Failed, Refused and Orphans count the classes that stand out.
-func (t *tally) Failed() int  { return t.By[failed] }
-func (t *tally) Refused() int { return t.By[refused] }
-func (t *tally) Orphans() int { return t.By[orphaned] }
+// figure is how many steps are of a class.
+type figure struct {
+	class
+	Steps int
+}
+
+// Troubles counts the classes that need a look.
+func (t *tally) Troubles() (figures [len(troubles)]figure) {
+	for i, c := range troubles {
+		figures[i] = figure{c, t.By[c]}
+	}
+	return figures
+}
 
 // timelineKey names a session, or else the entries of a shard that have none.
 type timelineKey struct{ session, shard string }

@@ -46,9 +46,11 @@ func newTrail(t *testing.T) *trail {
 				} else if roll == 1 {
 					e.SessionID = ""
 				}
-				e.Type, e.Content = activity.TypeResult, activity.Result{Outcome: []string{"ok", "paused", "tool_error"}[random.IntN(3)]}.Content()
+				e.Type, e.Content = activity.TypeResult, activity.Result{Outcome: []string{"ok", "paused", "tool_error", "cancelled", "unknown", "denied"}[random.IntN(6)]}.Content()
 			} else if roll == 9 {
 				e.Type = activity.TypeSnapshot
+			} else if roll == 10 {
+				e.Type = activity.TypeError
 			}
 			e.Time = epoch.Add(time.Duration(100*commit+i) * time.Second)
 			events[i] = e
@@ -136,9 +138,14 @@ func (tr *trail) checkSessions(t *testing.T) {
 		case activity.TypeIntent:
 			if c.Actions++; results == nil {
 				c.Orphans++
-			} else if activity.ParseResult(results[len(results)-1].Content).Outcome == "tool_error" {
-				c.Failures++
+				break
 			}
+			counts := map[string]*uint64{"tool_error": &c.Failures, "denied": &c.Denied, "cancelled": &c.Cancelled, "paused": &c.Paused, "unknown": &c.Unknown}
+			if n := counts[activity.ParseResult(results[len(results)-1].Content).Outcome]; n != nil {
+				*n++
+			}
+		case activity.TypeError:
+			c.Failures++
 		}
 		want[r.SessionID] = c
 	}

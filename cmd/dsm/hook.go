@@ -32,6 +32,8 @@ type hookRecordCmd struct {
 	recorderFlags
 	Agent  string `placeholder:"AGENT" help:"The agent to assume where the event does not show which sent it."`
 	Source string `placeholder:"NAME" help:"Who or what acted. Default: the agent's name."`
+
+	IfPresent bool `help:"Do nothing where there is no trail. A global install passes this."`
 }
 
 func (c *hookRecordCmd) Help() string {

@@ -1,7 +1,7 @@
 package main
 
 import (
-	"path/filepath"
+	"os"
 
 	"github.com/dsmlog/dsm/internal/hook/install"
 	"github.com/dsmlog/dsm/internal/safetext"
@@ -10,32 +10,37 @@ import (
 // settingsFlags name an agent's settings file.
 type settingsFlags struct {
 	Agent  string `arg:"" help:"claude, codex, cursor or gemini."`
-	Global bool   `xor:"where" help:"Change your own settings, not those of the project in the working directory."`
-	File   string `xor:"where" placeholder:"FILE" help:"Change this file, such as .claude/settings.local.json."`
+	Global bool   `xor:"where" help:"Change your own settings, which hold in every project, and not this project's."`
+	File   string `xor:"where" placeholder:"FILE" help:"Change this file alone."`
 	DryRun bool   `short:"n" help:"Print the file as it would be, and change nothing."`
 }
 
-func (f *settingsFlags) locate() (agent install.Agent, path string, err error) {
-	if agent, err = install.FindAgent(f.Agent); err != nil || f.File != "" {
-		return agent, f.File, err
+func (f *settingsFlags) place() (at install.Place, err error) {
+	at.Global, at.File = f.Global, f.File
+	if at.Agent, err = install.FindAgent(f.Agent); err == nil {
+		at.Project, err = install.FindProject(".")
 	}
-	path, err = agent.Settings(f.Global)
-	return agent, path, err
+	return at, err
 }
 
-// carryOut applies a change, and says done or needless of the file.
-func (f *settingsFlags) carryOut(e *env, change *install.Change, done, needless string) error {
+// carryOut applies a plan and says what it did.
+func (f *settingsFlags) carryOut(e *env, plan *install.Plan) error {
 	if f.DryRun {
-		e.notef("note: %s is unchanged, since this is a dry run", change.Path)
-		_, err := e.Write(change.After)
+		for _, change := range plan.Changes() {
+			e.notef("note: %s is unchanged, since this is a dry run", install.Shown(change.Path))
+		}
+		_, err := e.Write(plan.Changes()[0].After)
 		return err
 	}
-	if !change.Needed() {
-		done = needless
-	} else if err := change.Apply(); err != nil {
+	if err := plan.Apply(); err != nil {
 		return err
 	}
-	e.printf("%s %s\n", done, safetext.Line(change.Path))
+	for _, line := range plan.Summary() {
+		e.printf("%s\n", safetext.Line(line))
+	}
+	for _, line := range plan.Advice() {
+		e.notef("%s", safetext.Line(line))
+	}
 	return nil
 }
 
@@ -45,46 +50,47 @@ type hookInstallCmd struct {
 }
 
 func (c *hookInstallCmd) Help() string {
-	return "The hook names this program and the repository by their full paths, and gets the recording flags given here. " +
+	return "The hook goes in the settings at the project's root, which git is told to ignore. It names this program by its full path, " +
+		"gets the recording flags given here, and finds the trail from the agent's folder. A global hook does nothing where there is none. " +
 		"The rest of the file stays as it is, and an earlier dsm hook is replaced."
 }
 
 func (c *hookInstallCmd) Run(e *env) error {
-	agent, path, err := c.locate()
+	at, err := c.place()
 	if err != nil {
 		return err
 	}
-	if _, err := c.recorder(e, e.printError); err != nil {
+	if _, err := c.redactor(); err != nil {
 		return err
 	}
-	s, err := e.openAs(c.As)
+	recording := install.Recording{Flags: c.args(), Strict: c.Strict || c.Policy}
+	if !c.Global || e.dataDir != "" || os.Getenv("DSM_DATA_DIR") != "" {
+		s, err := e.openAs(c.As)
+		if err != nil {
+			return err
+		}
+		recording.Trail = s.Dir()
+	}
+	if recording.Program, err = install.Program(); err != nil {
+		return err
+	}
+	plan, err := at.Install(recording)
 	if err != nil {
 		return err
 	}
-	program, err := install.Program()
-	if err != nil {
-		return err
-	}
-	change, err := agent.Install(path, program, append(c.args(), "--data-dir="+filepath.ToSlash(s.Dir())), c.Strict || c.Policy)
-	if err != nil {
-		return err
-	}
-	if agent.Note != "" && change.Needed() && !c.DryRun {
-		defer e.notef("note: %s", agent.Note)
-	}
-	return c.carryOut(e, change, "Installed the hook in", "The hook is already in")
+	return c.carryOut(e, plan)
 }
 
 type hookUninstallCmd struct{ settingsFlags }
 
 func (c *hookUninstallCmd) Run(e *env) error {
-	agent, path, err := c.locate()
+	at, err := c.place()
 	if err != nil {
 		return err
 	}
-	change, err := agent.Uninstall(path)
+	plan, err := at.Uninstall()
 	if err != nil {
 		return err
 	}
-	return c.carryOut(e, change, "Removed the hook from", "There is no hook in")
+	return c.carryOut(e, plan)
 }

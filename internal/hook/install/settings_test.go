@@ -26,6 +26,11 @@ var savedSettings = []string{
 	"{\n  \"hooks\": {\n    // none yet\n  }\n}\n",
 }
 
+// hooking returns the change that gives a file the hook of some program.
+func (a Agent) hooking(path, program string, strict bool, flags ...string) (*Change, error) {
+	return a.change(path, a.registrations(Command{Program: program, Flags: flags}.line(a.Name), strict))
+}
+
 func TestInstallIsUndoneToTheByte(t *testing.T) {
 	for _, agent := range agents[:3] {
 		for _, before := range savedSettings {
@@ -37,9 +42,9 @@ func TestInstallIsUndoneToTheByte(t *testing.T) {
 				storetest.Check(t, change.Apply())
 				return change
 			}
-			apply(agent.Install(path, "/old place/it's/dsm", []string{"--strict", "--redact=a|b;"}, true))
-			apply(agent.Install(path, "/bin/renamed", []string{"--data-dir=/x"}, false))
-			installed := apply(agent.Install(path, "/bin/dsm", nil, false)).After
+			apply(agent.hooking(path, "/old place/it's/dsm", true, "--strict", "--redact=a|b;"))
+			apply(agent.hooking(path, "/bin/renamed", false, "--data-dir=/x"))
+			installed := apply(agent.hooking(path, "/bin/dsm", false)).After
 			if n := bytes.Count(installed, []byte(" hook --agent")); n != len(strings.Fields(agent.events)) {
 				t.Errorf("%d hooks in %s", n, installed)
 			}
@@ -49,10 +54,10 @@ func TestInstallIsUndoneToTheByte(t *testing.T) {
 			if strings.Contains(before, "// the best") && !bytes.Contains(installed, []byte(`"x", // the best`)) {
 				t.Errorf("the comment has moved: %s", installed)
 			}
-			if apply(agent.Install(path, "/bin/dsm", nil, false)).Needed() {
+			if apply(agent.hooking(path, "/bin/dsm", false)).Needed() {
 				t.Error("a second install changed the file")
 			}
-			if after := apply(agent.Uninstall(path)).After; string(after) != before {
+			if after := apply(agent.change(path, nil)).After; string(after) != before {
 				t.Errorf("%q came back as %q", before, after)
 			}
 			if info, err := os.Stat(path); err != nil || runtime.GOOS != "windows" && info.Mode().Perm() != 0o600 {
@@ -65,7 +70,7 @@ func TestInstallIsUndoneToTheByte(t *testing.T) {
 func TestUninstallSparesTheRestOfAGroup(t *testing.T) {
 	path := filepath.Join(t.TempDir(), "settings.json")
 	storetest.Check(t, os.WriteFile(path, []byte(`{"hooks":{"Stop":[{"hooks":[{"command":"say done"},/* mine */{"command":"dsm hook 2>&1"}]}]}}`), 0o600))
-	change, err := agents[0].Uninstall(path)
+	change, err := agents[0].change(path, nil)
 	if storetest.Check(t, err); string(change.After) != `{"hooks":{"Stop":[{"hooks":[{"command":"say done"}/* mine */]}]}}` {
 		t.Errorf("left %s", change.After)
 	}
@@ -76,7 +81,7 @@ func TestInstallKeepsALinkToNothing(t *testing.T) {
 	if err := os.Symlink("dotfiles/settings.json", path); err != nil {
 		t.Skip(err)
 	}
-	change, err := agents[0].Install(path, "dsm", nil, false)
+	change, err := agents[0].hooking(path, "dsm", false)
 	storetest.Check(t, err)
 	if err := change.Apply(); err == nil || !strings.Contains(err.Error(), "dotfiles/settings.json, which is not there") {
 		t.Errorf("got %v", err)

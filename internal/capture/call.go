@@ -1,23 +1,23 @@
 package capture
 
 import (
-	"bytes"
-	"errors"
-
 	"github.com/dsmlog/dsm/internal/activity"
-	"github.com/dsmlog/dsm/internal/fault"
-	"github.com/dsmlog/dsm/internal/jsonx"
-	"github.com/dsmlog/dsm/internal/store"
+	"github.com/dsmlog/dsm/internal/redact"
 	"github.com/dsmlog/dsm/objects"
 )
 
 // Call is an action that has begun. One goroutine uses it at a time.
 type Call struct {
 	recorder *Recorder
-	action   Action
-	// intent is zero while that is not recorded.
-	intent objects.ID
-	stands func() bool
+	labels   Labels
+	// secrets knows the values that the call's arguments gave away.
+	secrets redact.Redactor
+	// key is set if another process may record the same call.
+	key string
+	// intent is zero while that is not recorded, and unwritten is set instead.
+	intent    objects.ID
+	unwritten *entry
+	stands    func() bool
 }
 
 // MayResume reports whether a paused call can go on under the decision that let
@@ -26,12 +26,22 @@ func (c *Call) MayResume() bool { return c.stands == nil || c.stands() }
 
 // Begin is the one point at which an action is let through. It makes the intent
 // durable and asks the gate. If the decision does not allow the action, its result
-// is recorded too and the call is nil.
+// is recorded too and the call is nil. A call that has just begun under the same
+// key gets no second intent, and stays denied if it was.
 func (r *Recorder) Begin(a Action) (*Call, Decision) {
-	call := &Call{recorder: r, action: a}
-	err := r.write(activity.TypeIntent, call.writeIntent)
+	composer := r.composer()
+	call := &Call{recorder: r, labels: Labels{SessionID: a.SessionID, Source: a.Source}, secrets: composer.forCall(a)}
+	op := r.operationOn(begin, a)
+	if op.intent = composer.intent(call.secrets, a); !a.KeyRepeats {
+		call.key = op.Key
+	}
+	call.unwritten = op.intent
+	err := call.write(op)
+	if err == nil && op.call.denial != nil {
+		return nil, *op.call.denial
+	}
 	decision := r.Require(err)
-	if decision.Allows() {
+	if a.repeated = op.repeated; decision.Allows() {
 		decision = r.ask(a, call.intent)
 	}
 	if decision.Allows() {
@@ -42,6 +52,10 @@ func (r *Recorder) Begin(a Action) (*Call, Decision) {
 		call.Refuse(decision)
 	}
 	return nil, decision
+}
+
+func (r *Recorder) operationOn(how rule, a Action) *operation {
+	return &operation{Rule: how, Session: r.composer().Label(a.SessionID), Key: hashKey(a.Key), KeyRepeats: a.KeyRepeats}
 }
 
 func (r *Recorder) ask(a Action, intent objects.ID) (decision Decision) {
@@ -58,100 +72,37 @@ func (r *Recorder) ask(a Action, intent objects.ID) (decision Decision) {
 	return decision
 }
 
-func (c *Call) writeIntent(composer Composer) error {
-	event, err := composer.Intent(c.action)
-	if err != nil {
-		return err
+// write records an operation on the call, with the intent if that is missing.
+func (c *Call) write(op *operation) error {
+	if op.intent = c.unwritten; c.unwritten == nil {
+		op.Links = []objects.ID{c.intent}
 	}
-	ids, err := composer.Store.Append(c.recorder.options.Shard, event)
-	if err == nil {
-		c.intent, c.action.Args, c.action.Metadata = ids[0], nil, nil
+	err := c.recorder.write(op)
+	if err == nil && c.unwritten != nil {
+		c.intent, c.unwritten = op.call.at.id, nil
 	}
 	return err
 }
 
-// follow appends an event that links to the intent. An intent that is missing is
-// written first, marked late.
-func (c *Call) follow(composer Composer, event store.Event) error {
-	if c.intent.IsZero() {
-		late := *c
-		late.action.Metadata = Object(c.action.Metadata).With("late", []byte("true"))
-		if err := late.writeIntent(composer); err != nil {
-			return err
-		}
-		*c = late
-	}
-	event.Links = []objects.ID{c.intent}
-	_, err := composer.Store.Append(c.recorder.options.Shard, event)
-	return err
+func (c *Call) ending(result Result) *operation {
+	e := c.recorder.composer().result(c.secrets, c.labels, result)
+	return &operation{Rule: answer, Session: e.SessionID, Key: c.key, Outcome: result.Outcome, entry: e}
 }
 
 // End records the result, or warns.
-func (c *Call) End(result Result) {
-	_ = c.recorder.write(activity.TypeResult, func(composer Composer) error {
-		event, err := composer.Result(c.intent, c.action.SessionID, c.action.Source, result)
-		if err != nil {
-			return err
-		}
-		return c.follow(composer, event)
-	})
-}
+func (c *Call) End(result Result) { _ = c.write(c.ending(result)) }
 
 // Refuse ends a call that will not run.
 func (c *Call) Refuse(d Decision) {
-	c.End(Result{Outcome: d.Outcome, Value: Object{}.With("reason", Quote(d.Reason)).With("decision", d.Detail)})
+	op := c.ending(Result{
+		Outcome: d.Outcome, Value: Object{}.With("reason", Quote(d.Reason)).With("decision", d.Detail),
+		Metadata: Object{}.With(byMember, []byte(byDsm)),
+	})
+	op.Refusal = true
+	_ = c.write(op) // it has warned
 }
 
 // Note records something else that belongs to the call.
 func (c *Call) Note(kind string, content []byte) error {
-	return c.recorder.write(kind, func(composer Composer) error {
-		event, err := composer.Event(kind, Labels{SessionID: c.action.SessionID, Source: c.action.Source}, content)
-		if err != nil {
-			return err
-		}
-		return c.follow(composer, event)
-	})
-}
-
-var errNoIntent = errors.New("no intent awaits the result")
-
-// Answer records the result of an action that another process began: the newest
-// of its session that has the same key and no result. If there is none, a stands
-// in for it. The search is under the shard's lock, so two equal calls that end
-// together get an intent each.
-func (r *Recorder) Answer(a Action, result Result) error {
-	return r.write(activity.TypeResult, func(c Composer) error {
-		event, err := c.Result(objects.ID{}, a.SessionID, a.Source, result)
-		if err != nil {
-			return err
-		}
-		_, err = c.Store.Transact(r.options.Shard, func() ([]store.Event, error) {
-			intent, err := findIntent(c.Store, r.options.Shard, event.SessionID, a.hashedKey())
-			event.Links = []objects.ID{intent}
-			return []store.Event{event}, err
-		})
-		if errors.Is(err, errNoIntent) {
-			return (&Call{recorder: r, action: a}).follow(c, event)
-		}
-		return err
-	})
-}
-
-func findIntent(s *store.Store, shard, session string, key []byte) (objects.ID, error) {
-	answered := map[objects.ID]bool{}
-	for r, err := range s.Log(shard, store.Query{NewestFirst: true, Session: session, Types: []string{activity.TypeIntent, activity.TypeResult}}) {
-		switch {
-		case errors.Is(err, fault.ErrDamaged) || errors.Is(err, fault.ErrNotFound):
-			// Old damage, or a shard that is new, must not cost the result.
-		case err != nil:
-			return objects.ID{}, err
-		case r.Type == activity.TypeResult:
-			for _, intent := range r.Links {
-				answered[intent] = true
-			}
-		case !answered[r.ID] && r.SessionID == session && key != nil && bytes.Equal(jsonx.Member(r.Metadata, "call"), key):
-			return r.ID, nil
-		}
-	}
-	return objects.ID{}, errNoIntent
+	return c.write(appending(c.recorder.composer().event(c.secrets, kind, c.labels, content)))
 }

@@ -2,9 +2,8 @@ package capture
 
 import (
 	"bytes"
-	"cmp"
 	"encoding/base64"
-	"fmt"
+	"encoding/hex"
 	"strconv"
 	"unicode/utf8"
 
@@ -19,35 +18,13 @@ import (
 // much metadata fit a body, even in base64.
 const maxInline = objects.MaxBody / 4
 
-// Labels say whose event it is.
-type Labels struct {
-	SessionID, Source string
-	// Metadata is a JSON object, or nil.
-	Metadata []byte
-}
-
-// Action is something that an agent is about to do.
-type Action struct {
-	Labels
-	Name string
-	// Args is JSON as it was captured, with its secrets, or nil.
-	Args []byte
-	// Key lets [Recorder.Answer] find the intent from another process. It is
-	// stored as a hash, so it must hold no secret.
-	Key string
-}
-
-// Result is how an action ended.
-type Result struct {
-	Outcome string
-	// Value and Metadata are JSON as it was captured, or nil.
-	Value, Metadata []byte
-
-	// The rest comes from [Stream.End]. The streams are redacted already.
-	streams, stored Object
-	blobs           []objects.Blob
-	redacted        int
-}
+// The members of metadata by which a recorder knows its own entries again.
+const (
+	callMember = "call"
+	onceMember = "key"
+	byMember   = "by"
+	byDsm      = `"dsm"`
+)
 
 // Composer turns what was captured into events that the store accepts and that
 // hold no secret. It fails only if an attachment cannot be stored.
@@ -58,64 +35,107 @@ type Composer struct {
 
 // Intent returns the event that comes before an action.
 func (c Composer) Intent(a Action) (store.Event, error) {
-	d := draft{Composer: c}
-	d.Content = []byte(Object{}.With("action", d.value("action", Quote(a.Name))).With("args", d.value("args", a.Args)))
-	event, err := d.finish(activity.TypeIntent, a.Labels)
-	event.Metadata = []byte(Object(event.Metadata).With("call", a.hashedKey()))
-	return event, err
-}
-
-// hashedKey returns the JSON that an intent keeps of the key, or nil.
-func (a Action) hashedKey() []byte {
-	if a.Key == "" {
-		return nil
-	}
-	sum := objects.Sum([]byte(a.Key))
-	return fmt.Appendf(nil, `"%x"`, sum[:12])
+	return c.finished(c.intent(c.forCall(a), a))
 }
 
 // Result returns the event that answers an intent.
 func (c Composer) Result(intent objects.ID, sessionID, source string, r Result) (store.Event, error) {
-	d := draft{Composer: c, redacted: r.redacted, stored: r.stored}
-	d.Links, d.Blobs = []objects.ID{intent}, r.blobs
-	value := d.value("result", r.Value)
-	_ = jsonx.Members(r.streams, func(name, text []byte) { value = Object(value).With(string(name), text) })
-	d.Content = activity.Result{Outcome: r.Outcome, Value: value}.Content()
-	return d.finish(activity.TypeResult, Labels{sessionID, source, r.Metadata})
+	event, err := c.finished(c.result(c.Redactor, Labels{SessionID: sessionID, Source: source}, r))
+	event.Links = []objects.ID{intent}
+	return event, err
 }
 
 // Event returns an event of any other type.
 func (c Composer) Event(kind string, labels Labels, content []byte) (store.Event, error) {
-	d := draft{Composer: c}
-	if d.Content = d.value("content", content); d.base64 {
-		d.Encoding, d.stored = objects.Base64, nil
-	}
-	return d.finish(kind, labels)
+	return c.finished(c.event(c.Redactor, kind, labels, content))
 }
 
 // Unparsed returns the event that keeps data exactly, but for its secrets.
 func (c Composer) Unparsed(labels Labels, data []byte) (store.Event, error) {
-	d := draft{Composer: c}
-	switch data, d.redacted = c.Redactor.Apply(data); {
-	case len(data) > maxInline/4: // quoting may take six times the room
-		d.attach("content", data)
-	case utf8.Valid(data):
-		d.Content = jsonx.Quote(nil, data)
-	default:
-		d.Body = store.Bytes(data)
-	}
-	return d.finish("unparsed", labels)
+	return c.finished(c.unparsed(labels, data))
 }
 
-// draft is an event being put together.
+func (c Composer) finished(e *entry) (store.Event, error) {
+	return e.Event, e.storeAttachments(c.Store)
+}
+
+// forCall returns the redactor for all that belongs to a call.
+func (c Composer) forCall(a Action) redact.Redactor {
+	return c.Redactor.ForCall(a.Dir, a.Args).Learn([]byte(a.Name), a.Metadata)
+}
+
+func (c Composer) intent(secrets redact.Redactor, a Action) *entry {
+	d := draft{Composer: c, secrets: secrets}
+	d.Content = []byte(Object{}.With("action", d.value("action", Quote(a.Name))).With("args", d.value("args", a.Args)))
+	return d.finish(activity.TypeIntent, a.Labels).noting(callMember, hashKey(a.Key))
+}
+
+// hashKey returns what an entry keeps of a key, or "".
+func hashKey(key string) string {
+	if key == "" {
+		return ""
+	}
+	sum := objects.Sum([]byte(key))
+	return hex.EncodeToString(sum[:12])
+}
+
+func (c Composer) result(secrets redact.Redactor, call Labels, r Result) *entry {
+	return c.learning(secrets, [][]byte{r.Value, r.Metadata}, func(d *draft) *entry {
+		d.stored = r.stored
+		d.attach(r.attachments...)
+		value := d.value("result", r.Value)
+		_ = jsonx.Members(r.streams, func(name, text []byte) { value = Object(value).With(string(name), text) })
+		d.Content = activity.Result{Outcome: r.Outcome, Value: value}.Content()
+		d.redacted += r.redacted
+		return d.finish(activity.TypeResult, Labels{call.SessionID, call.Source, r.Metadata})
+	})
+}
+
+func (c Composer) event(secrets redact.Redactor, kind string, labels Labels, content []byte) *entry {
+	return c.learning(secrets, [][]byte{content, labels.Metadata}, func(d *draft) *entry {
+		if d.Content = d.value("content", content); d.base64 {
+			d.Encoding, d.stored = objects.Base64, nil
+		}
+		return d.finish(kind, labels)
+	})
+}
+
+func (c Composer) unparsed(labels Labels, captured []byte) *entry {
+	return c.learning(c.Redactor, [][]byte{captured, labels.Metadata}, func(d *draft) *entry {
+		var data []byte
+		switch data, d.redacted = d.secrets.Apply(captured); {
+		case len(data) > maxInline/4: // quoting may take six times the room
+			d.attachValue("content", data)
+		case utf8.Valid(data):
+			d.Content = jsonx.Quote(nil, data)
+		default:
+			d.Body = store.Bytes(data)
+		}
+		return d.finish("unparsed", labels)
+	})
+}
+
+// learning composes an entry from parts. If one held a secret it does so again,
+// to remove that value wherever else it stands.
+func (c Composer) learning(secrets redact.Redactor, parts [][]byte, compose func(*draft) *entry) *entry {
+	d := &draft{Composer: c, secrets: secrets}
+	if e := compose(d); d.redacted == 0 {
+		return e
+	}
+	return compose(&draft{Composer: c, secrets: secrets.Learn(parts...)})
+}
+
+// draft is an entry being put together.
 type draft struct {
 	Composer
-	store.Event
+	entry
+	// secrets applies to values. Labels keep to the composer's own redactor, so
+	// that a session has one label in all its entries.
+	secrets  redact.Redactor
 	redacted int
 	// stored says which values are not in their place as JSON.
 	stored Object
 	base64 bool
-	err    error
 }
 
 // value returns the JSON that stands for a captured value.
@@ -123,11 +143,11 @@ func (d *draft) value(name string, captured []byte) []byte {
 	if captured == nil {
 		return []byte("null")
 	}
-	clean, n := d.Redactor.Apply(captured)
+	clean, n := d.secrets.Apply(captured)
 	d.redacted += n
 	switch {
 	case len(clean) > maxInline:
-		d.attach(name, clean)
+		d.attachValue(name, clean)
 		return []byte("null")
 	case !isMemberValue(clean):
 		d.stored, d.base64 = d.stored.WithText(name, objects.Base64), true
@@ -136,9 +156,9 @@ func (d *draft) value(name string, captured []byte) []byte {
 	return clean
 }
 
-func (d *draft) attach(name string, data []byte) {
-	blob, err := d.Store.PutBlob(name, bytes.NewReader(data))
-	d.Blobs, d.stored, d.err = append(d.Blobs, blob), d.stored.WithText(name, "attachment"), cmp.Or(d.err, err)
+func (d *draft) attachValue(name string, data []byte) {
+	d.attach(newAttachment(name, data))
+	d.stored = d.stored.WithText(name, "attachment")
 }
 
 // isMemberValue reports whether the store takes data as the value of a member.
@@ -150,7 +170,7 @@ func isMemberValue(data []byte) bool {
 	return err == nil
 }
 
-func (d *draft) finish(kind string, labels Labels) (store.Event, error) {
+func (d *draft) finish(kind string, labels Labels) *entry {
 	var metadata Object
 	if len(labels.Metadata) > 0 {
 		if value := bytes.TrimSpace(d.value("metadata", labels.Metadata)); value[0] == '{' {
@@ -171,7 +191,8 @@ func (d *draft) finish(kind string, labels Labels) (store.Event, error) {
 		metadata = metadata.With("redacted", strconv.AppendInt(nil, int64(d.redacted), 10))
 	}
 	d.Metadata = []byte(metadata.With("stored", d.stored))
-	return d.Event, d.err
+	finished := d.entry
+	return &finished
 }
 
 // Label returns text, or its hash if it is too long for a label, is not UTF-8

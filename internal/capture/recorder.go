@@ -6,10 +6,13 @@ package capture
 
 import (
 	"fmt"
+	"os"
+	"path/filepath"
 	"sync"
 
 	"github.com/dsmlog/dsm/internal/activity"
 	"github.com/dsmlog/dsm/internal/daryl"
+	"github.com/dsmlog/dsm/internal/disk"
 	"github.com/dsmlog/dsm/internal/redact"
 	"github.com/dsmlog/dsm/internal/store"
 	"github.com/dsmlog/dsm/objects"
@@ -103,47 +106,51 @@ func (r *Recorder) open() (Composer, *Gaps, error) {
 	return Composer{r.store, r.options.Redactor}, r.gaps, nil
 }
 
-// write does the work of recording one event, or warns and notes the gap.
-func (r *Recorder) write(what string, work func(Composer) error) error {
+func (r *Recorder) composer() Composer { return Composer{Redactor: r.options.Redactor} }
+
+// stagingPlaces returns where a long output may wait, the best first.
+func (r *Recorder) stagingPlaces() []string {
+	if c, _, err := r.open(); err == nil {
+		return []string{filepath.Join(c.Store.Dir(), disk.TempDir), os.TempDir()}
+	}
+	return []string{os.TempDir()}
+}
+
+// write applies operations in one commit, or warns and notes the gap.
+func (r *Recorder) write(ops ...*operation) error {
+	if len(ops) == 0 {
+		return nil
+	}
 	c, gaps, err := r.open()
 	if err == nil {
 		err = gaps.Report(c.Store)
 	}
 	if err == nil {
-		err = work(c)
+		err = apply(c.Store, r.options.Shard, ops)
 	}
 	if err != nil {
 		if gaps != nil {
-			gaps.Note(what, err)
+			gaps.Note(ops[0].kind(), err)
 		}
-		r.options.Warn(fmt.Errorf("%s not recorded: %w", what, err))
+		r.options.Warn(notRecorded(ops[0].kind(), err))
 	}
 	return err
 }
 
+func notRecorded(what string, err error) error { return fmt.Errorf("%s not recorded: %w", what, err) }
+
 // Event records something that is not an action, such as the start of a session.
 func (r *Recorder) Event(kind string, labels Labels, content []byte) error {
-	return r.write(kind, func(c Composer) error {
-		event, err := c.Event(kind, labels, content)
-		if err == nil {
-			_, err = c.Store.Append(r.options.Shard, event)
-		}
-		return err
-	})
+	return r.write(appending(r.composer().event(r.options.Redactor, kind, labels, content)))
 }
+
+func appending(e *entry) *operation { return &operation{Rule: always, Session: e.SessionID, entry: e} }
 
 // Unparsed records input that the recorder could not make sense of, as text if
 // it is UTF-8 and as bytes if not. It may hide an action, so the decision is to
 // deny it wherever a gate would have been asked.
 func (r *Recorder) Unparsed(labels Labels, data []byte) Decision {
-	err := r.write("unparsed", func(c Composer) error {
-		event, err := c.Unparsed(labels, data)
-		if err == nil {
-			_, err = c.Store.Append(r.options.Shard, event)
-		}
-		return err
-	})
-	return r.Unchecked("it cannot be read", err)
+	return r.Unchecked("it cannot be read", r.write(appending(r.composer().unparsed(labels, data))))
 }
 
 // Unchecked is [Recorder.Require] for an action on which no gate can be asked.

@@ -151,7 +151,7 @@ func TestGapIsRecordedOnceWritingWorks(t *testing.T) {
 func TestWritersThatRaceReportAGapOnceAndAnswerAnIntentEach(t *testing.T) {
 	const writers = 6
 	trail := capturetest.New(t)
-	action := capture.Action{Labels: capture.Labels{SessionID: "s"}, Name: "same", Key: "same"}
+	action := capture.Action{Labels: capture.Labels{SessionID: "s"}, Name: "same", Key: "same", KeyRepeats: true}
 	for range writers {
 		trail.Recorder(capture.Options{}).Begin(action)
 	}

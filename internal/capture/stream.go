@@ -2,11 +2,14 @@ package capture
 
 import (
 	"bytes"
-	"errors"
+	"crypto/rand"
 	"io"
+	"os"
+	"path/filepath"
 	"sync"
 	"unicode/utf8"
 
+	"github.com/dsmlog/dsm/internal/disk"
 	"github.com/dsmlog/dsm/internal/jsonx"
 	"github.com/dsmlog/dsm/internal/redact"
 	"github.com/dsmlog/dsm/objects"
@@ -24,17 +27,19 @@ type Stream struct {
 	redacted *redact.Writer
 	ended    bool
 
-	// held is the output until it is too long, and then pipe leads to a blob.
-	held   []byte
-	pipe   *io.PipeWriter
-	stored chan error
-	blob   objects.Blob
+	// held is the output until it is too long, and then pipe leads to staged.
+	held    []byte
+	pipe    *io.PipeWriter
+	encoded chan error
+	blob    objects.Blob
+	staged  staging
 }
 
-// NewStream returns a stream that becomes the member of a result with that name.
-func (r *Recorder) NewStream(name string) *Stream {
-	s := &Stream{recorder: r, name: name}
-	s.redacted = r.options.Redactor.NewWriter((*streamSink)(s))
+// NewStream returns a stream that becomes the member of the call's result with
+// that name. Close it once the call has ended.
+func (c *Call) NewStream(name string) *Stream {
+	s := &Stream{recorder: c.recorder, name: name}
+	s.redacted = c.secrets.NewWriter((*streamSink)(s))
 	return s
 }
 
@@ -42,7 +47,7 @@ func (s *Stream) Write(data []byte) (int, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if !s.ended {
-		_, _ = s.redacted.Write(data) // End reports a failure of the blob
+		_, _ = s.redacted.Write(data) // End reports a failure of the staging
 	}
 	return len(data), nil
 }
@@ -55,21 +60,21 @@ func (s *streamSink) Write(data []byte) (int, error) {
 		return s.pipe.Write(data)
 	}
 	if s.held = append(s.held, data...); len(s.held) > maxStreamText {
-		s.attach()
+		s.stage()
 	}
 	return len(data), nil
 }
 
-func (s *streamSink) attach() {
+func (s *streamSink) stage() {
 	rest, pipe := io.Pipe()
 	all := io.MultiReader(bytes.NewReader(s.held), rest)
-	s.held, s.pipe, s.stored = nil, pipe, make(chan error, 1)
+	s.held, s.pipe, s.encoded = nil, pipe, make(chan error, 1)
+	s.staged.places = s.recorder.stagingPlaces()
 	go func() {
-		s.stored <- s.recorder.write(s.name, func(c Composer) (err error) {
-			s.blob, err = c.Store.PutBlob(s.name, all)
-			return err
-		})
-		rest.CloseWithError(errors.New("the attachment is closed"))
+		var err error
+		s.blob, err = objects.EncodeBlob(&s.staged, all)
+		rest.CloseWithError(err)
+		s.encoded <- err
 	}()
 }
 
@@ -85,13 +90,68 @@ func (s *Stream) End(r *Result) {
 		r.streams = r.streams.With(s.name, jsonx.Quote(nil, s.held))
 		return
 	}
+	how := "attachment"
 	if s.pipe == nil {
-		(*streamSink)(s).attach()
-	}
-	_ = s.pipe.Close()
-	how := "lost"
-	if <-s.stored == nil {
-		how, r.blobs = "attachment", append(r.blobs, s.blob)
+		r.attachments = append(r.attachments, newAttachment(s.name, s.held))
+	} else if disk.Close(s.pipe); s.lost(<-s.encoded) {
+		how = "lost"
+	} else {
+		s.blob.Name = s.name
+		r.attachments = append(r.attachments, &attachment{Blob: s.blob, parts: s.staged.parts()})
 	}
 	r.streams, r.stored = r.streams.With(s.name, []byte("null")), r.stored.WithText(s.name, how)
+}
+
+func (s *Stream) lost(err error) bool {
+	if err != nil {
+		s.recorder.options.Warn(notRecorded(s.name, err))
+	}
+	return err != nil
+}
+
+// Close gives back the room that a long output took while it waited.
+func (s *Stream) Close() { s.staged.discard() }
+
+// staging keeps output in files that have no name, until it is known whether the
+// repository or the spool takes it. When one place is full it goes on in the next.
+type staging struct {
+	places []string
+	files  []*os.File
+	sizes  []int64
+}
+
+func (s *staging) Write(data []byte) (written int, err error) {
+	for {
+		if last := len(s.files) - 1; last >= 0 && err == nil {
+			var n int
+			n, err = s.files[last].Write(data[written:])
+			if s.sizes[last], written = s.sizes[last]+int64(n), written+n; err == nil {
+				return written, nil
+			}
+		}
+		if len(s.places) == 0 {
+			return written, err
+		}
+		var file *os.File
+		if file, err = os.OpenFile(filepath.Join(s.places[0], rand.Text()), os.O_RDWR|os.O_CREATE|os.O_EXCL, 0o600); err == nil {
+			_ = os.Remove(file.Name()) // Windows allows that only once it is closed
+			s.files, s.sizes = append(s.files, file), append(s.sizes, 0)
+		}
+		s.places = s.places[1:]
+	}
+}
+
+func (s *staging) parts() (parts []*io.SectionReader) {
+	for i, file := range s.files {
+		parts = append(parts, io.NewSectionReader(file, 0, s.sizes[i]))
+	}
+	return parts
+}
+
+func (s *staging) discard() {
+	for _, file := range s.files {
+		disk.Close(file)
+		_ = os.Remove(file.Name())
+	}
+	s.files = nil
 }

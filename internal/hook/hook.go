@@ -104,7 +104,7 @@ func (p *Payload) action(recorder *capture.Recorder, labels capture.Labels) capt
 		if err != nil {
 			input = a.Args
 		}
-		a.Key = a.Name + string(recorder.Redact(input))
+		a.Key, a.KeyRepeats = a.Name+string(recorder.Redact(input)), true
 	}
 	return a
 }

@@ -74,10 +74,13 @@ func (s *Store) logScopes(scopes []scope, q Query) iter.Seq2[*objects.Record, er
 	}
 }
 
+// fewEntries are read sooner than a shard's packs are listed and their indexes asked.
+const fewEntries = 64
+
 // readScope yields the records of one shard that match the query.
 func (s *Store) readScope(sc scope, q *Query) iter.Seq2[*objects.Record, error] {
 	ranges := whole(sc.seqRange)
-	if pick := q.picker(); pick != nil {
+	if pick := q.picker(); pick != nil && sc.to > sc.from+fewEntries {
 		ranges = s.narrow(sc.shard, sc.seqRange, q.NewestFirst, pick)
 	}
 	return s.readRanges(sc, ranges, q)

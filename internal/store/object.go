@@ -93,6 +93,21 @@ func (s *Store) PutBlob(name string, r io.Reader) (objects.Blob, error) {
 	if err := objects.CheckLabel("attachment name", name); err != nil {
 		return objects.Blob{}, err
 	}
+	blob, err := s.putBlob(func(w io.Writer) (objects.Blob, error) { return objects.EncodeBlob(w, r) })
+	blob.Name = name
+	return blob, err
+}
+
+// PutEncodedBlob is [Store.PutBlob] for what [objects.EncodeBlob] has made, with that ID.
+func (s *Store) PutEncodedBlob(id objects.ID, encoded io.Reader) error {
+	_, err := s.putBlob(func(w io.Writer) (objects.Blob, error) {
+		_, err := io.Copy(w, encoded)
+		return objects.Blob{ID: id}, err
+	})
+	return err
+}
+
+func (s *Store) putBlob(encode func(io.Writer) (objects.Blob, error)) (objects.Blob, error) {
 	// A slow source must not hold the repository's lock, so the file's own keeps gc off it.
 	var temp *disk.Temp
 	err := s.locked(shared, "", func() (err error) {
@@ -107,11 +122,10 @@ func (s *Store) PutBlob(name string, r io.Reader) (objects.Blob, error) {
 	if err != nil {
 		return objects.Blob{}, err
 	}
-	blob, err := objects.EncodeBlob(temp, r)
+	blob, err := encode(temp)
 	if err != nil {
 		return objects.Blob{}, err
 	}
-	blob.Name = name
 	return blob, s.locked(shared, "", func() error {
 		if err := disk.MakeDir(s.fs, path.Dir(objects.BlobPath(blob.ID))); err != nil {
 			return err

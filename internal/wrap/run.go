@@ -38,13 +38,17 @@ func Run(recorder *capture.Recorder, job Job) (int, error) {
 	if job.Action == "" {
 		job.Action = filepath.Base(job.Argv[0])
 	}
-	call, decision := recorder.Begin(capture.Action{Labels: job.Labels, Name: job.Action, Args: Describe(job.Argv)})
+	dir, _ := os.Getwd() // it only helps redaction
+	call, decision := recorder.Begin(capture.Action{Labels: job.Labels, Name: job.Action, Args: Describe(job.Argv), Dir: dir})
 	if !decision.Allows() {
 		return ExitOwn, fault.Refused("%s", decision.Message())
 	}
 	signals := CatchSignals()
 	defer signal.Stop(signals)
-	streams := []*capture.Stream{recorder.NewStream("stdout"), recorder.NewStream("stderr")}
+	streams := []*capture.Stream{call.NewStream("stdout"), call.NewStream("stderr")}
+	for _, stream := range streams {
+		defer stream.Close()
+	}
 	lost := make(chan error, len(streams))
 	started := time.Now()
 	exit, stopped, err := job.run(signals, streams, lost)

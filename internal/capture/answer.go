@@ -1,0 +1,60 @@
+package capture
+
+import (
+	"sync"
+
+	"github.com/dsmlog/dsm/internal/redact"
+)
+
+// Answer records the result of an action that another process began, unless the
+// call has its final result or this same pause. If no intent has the key, a stands
+// in for it, marked late.
+func (r *Recorder) Answer(a Action, result Result) error {
+	op := r.answering(answer, Answered{Action: a, Result: result})
+	if op.entry != nil {
+		op.entry.composed() // it is nearly always due
+	}
+	return r.write(op)
+}
+
+// Settle is [Recorder.Answer] for the calls that a transcript tells of, in one
+// commit. It leaves alone a call that is paused and is said to be, and it brings
+// back neither an intent nor a result that may have been erased.
+func (r *Recorder) Settle(answers []Answered) error {
+	ops := make([]*operation, len(answers))
+	for i, a := range answers {
+		ops[i] = r.answering(settle, a)
+	}
+	return r.write(ops...)
+}
+
+func (r *Recorder) answering(how rule, given Answered) *operation {
+	a, result, composer := given.Action, given.Result, r.composer()
+	op := r.operationOn(how, a)
+	op.OnlyIfBegun, op.Since, op.Outcome = given.OnlyIfBegun, given.Since, result.Outcome
+	secrets := sync.OnceValue(func() redact.Redactor { return composer.forCall(a) })
+	if !op.OnlyIfBegun {
+		op.intent = ifDue(len(a.Args)+len(a.Metadata), func() *entry { return composer.intent(secrets(), a) })
+	}
+	if result.Outcome != "" {
+		op.entry = ifDue(len(a.Args)+len(result.Value)+len(result.Metadata), func() *entry { return composer.result(secrets(), a.Labels, result) })
+	}
+	return op
+}
+
+// CloseOpen gives a result to each recent call of the session that has none. A
+// call that is paused stays so.
+func (r *Recorder) CloseOpen(labels Labels, result Result) error {
+	e := r.composer().result(r.options.Redactor, labels, result)
+	return r.write(&operation{Rule: closeOpen, Session: e.SessionID, Outcome: result.Outcome, entry: e})
+}
+
+// Once is [Recorder.Event] for what may be reported twice. It is dropped if the
+// session has a recent event of that type and key. With no key, it is dropped if
+// the session's newest entry says the same and is only moments old.
+func (r *Recorder) Once(kind string, labels Labels, key string, content []byte) error {
+	op := &operation{Rule: once, Key: hashKey(key)}
+	op.entry = r.composer().event(r.options.Redactor, kind, labels, content).noting(onceMember, op.Key)
+	op.Session = op.entry.SessionID
+	return r.write(op)
+}

@@ -1,3 +1,4 @@
+import asyncio
 import os
 import subprocess
 
@@ -50,3 +51,19 @@ def client(repo):
 @pytest.fixture
 def recorder(client):
     return dsm.Recorder(client)
+
+
+@pytest.fixture(params=["invoke", "ainvoke", "stream", "astream_events"])
+def drive(request, caplog):
+    """Runs a runnable of LangChain's to its end, in each of the ways to do so."""
+
+    async def events(runnable, *args):
+        return [event async for event in runnable.astream_events(*args)]
+
+    yield {
+        "invoke": lambda runnable, *args: runnable.invoke(*args),
+        "ainvoke": lambda runnable, *args: asyncio.run(runnable.ainvoke(*args)),
+        "stream": lambda runnable, *args: list(runnable.stream(*args)),
+        "astream_events": lambda runnable, *args: asyncio.run(events(runnable, *args)),
+    }[request.param]
+    assert [record.getMessage() for record in caplog.get_records("call")] == []

@@ -1,4 +1,5 @@
 import asyncio
+import contextlib
 import json
 import uuid
 
@@ -6,9 +7,10 @@ import pytest
 from crewai import Agent, Crew, Task, hooks
 from crewai.events import crewai_event_bus
 from crewai.events.types import llm_events
+from crewai.hooks.dispatch import HookAborted
 from crewai.llms.base_llm import BaseLLM, llm_call_context
 from crewai.tools import tool
-from crewai.tools.tool_failure import ToolFailure
+from crewai.tools.tool_failure import ToolExecutionFailedError, ToolFailure, ToolFailurePolicy
 
 import dsm
 from dsm.crewai import Listener
@@ -24,6 +26,9 @@ class Scripted(BaseLLM):
         with llm_call_context():
             self._emit_call_started_event(messages)
             reply = self.replies.pop(0)
+            if isinstance(reply, Exception):
+                self._emit_call_failed_event(f"The API call failed: {reply}")
+                raise reply
             self._emit_call_completed_event(reply, llm_events.LLMCallType.LLM_CALL)
         return reply
 
@@ -48,11 +53,11 @@ def as_text(*calls):
     return {"native": False, "replies": [*steps, "Thought: so\nFinal Answer: done"]}
 
 
-def crew(script, *tools):
+def crew(script, *tools, **settings):
     model = Scripted(model="scripted", **script)
     agent = Agent(role="clerk", goal="help", backstory="none", llm=model, tools=list(tools))
     task = Task(description="do it", expected_output="a word", agent=agent)
-    return Crew(agents=[agent], tasks=[task], tracing=False)
+    return Crew(agents=[agent], tasks=[task], tracing=False, **settings)
 
 
 @pytest.fixture(params=[native, as_text])
@@ -135,6 +140,10 @@ def test_a_failure_inside_a_tool_is_not_the_tools_own(repo, recorder, script, ec
 
     run(recorder, crew(script(("delegate", {})), delegate))
     assert [(a[0], a[2]) for a in repo.actions()] == [("echo", "tool_error"), ("delegate", "ok")]
+    outer, inner = (entry["metadata"] for entry in repo.log("--type", "intent"))
+    assert (inner["parent_run_id"], inner["agent"]) == (outer["run_id"], "clerk")
+    parents = [e["metadata"].get("parent_run_id") for e in repo.log("--type", "task_completed")]
+    assert set(parents) == {None, outer["run_id"]}
 
 
 def test_calls_that_crewai_refuses(repo, recorder, script, echo, ran):
@@ -142,8 +151,7 @@ def test_calls_that_crewai_refuses(repo, recorder, script, echo, ran):
     calls = [("echo", {"text": "once"}), ("echo", {"text": "twice"}), ("missing", {})]
     run(recorder, crew(script(*calls), echo))
     assert ran == ["once"]
-    # An unknown tool that is named in text reaches no hook.
-    assert outcomes(repo) == ["ok", "denied"] + ["protocol_error"] * (script is native)
+    assert sorted(outcomes(repo)) == ["denied", "ok", "protocol_error"]
     failures = repo.log("--type", "tool_failure_detected")
     assert "missing" in [entry["content"]["tool_name"] for entry in failures]
 
@@ -205,3 +213,89 @@ def test_a_closed_listener_records_nothing(repo, recorder, echo, ran):
     Listener(recorder).close()
     crew(native(("echo", {"text": "hi"})), echo).kickoff()
     assert (ran, repo.log()) == (["hi"], [])
+
+
+@pytest.mark.parametrize("kickoff", ["sync", "async"])
+@pytest.mark.parametrize("failures", [0, 1, 2, 5, 6])
+def test_every_run_of_a_tool_that_crewai_retries_is_counted(repo, recorder, ran, failures, kickoff):
+    @tool
+    def charge(cents: int) -> str:
+        """Fails after its side effect."""
+        ran.append(cents)
+        if len(ran) <= failures:
+            raise TimeoutError("no receipt")
+        return "charged"
+
+    team = crew(as_text(("charge", {"cents": 5})), charge)
+    with Listener(recorder, models=False):
+        team.kickoff() if kickoff == "sync" else asyncio.run(team.akickoff())
+    assert outcomes(repo) == ["ok" if failures < 6 else "tool_error"]
+    notes = repo.log("--type", "result")[0].get("metadata") or {}
+    assert notes.get("attempts", 1) == len(ran) == min(failures + 1, 6)
+    assert [error["message"] for error in notes.get("errors", [])] == ["no receipt"] * (
+        failures // 2
+    )
+
+
+@pytest.mark.parametrize("cache", [True, False])
+def test_an_answer_from_the_cache_says_so(repo, recorder, script, echo, ran, cache):
+    turns = [script(("echo", {"text": text})) for text in "aba"]
+    replies = [turn["replies"][0] for turn in turns] + turns[0]["replies"][1:]
+    run(recorder, crew(turns[0] | {"replies": replies}, echo, cache=cache))
+    assert (ran, outcomes(repo)) == (list("ab" if cache else "aba"), ["ok"] * 3)
+    notes = [entry.get("metadata") or {} for entry in repo.log("--type", "result")]
+    assert notes == [{}, {}, {"from_cache": True} if cache else {}]
+
+
+def test_arguments_that_cannot_be_read(repo, recorder, echo, ran):
+    call = {"id": "c0", "function": {"name": "echo", "arguments": "{oops"}}
+    run(recorder, crew({"native": True, "replies": [[call], "done"]}, echo))
+    assert (ran, [a[:3] for a in repo.actions()]) == ([], [("echo", "{oops", "protocol_error")])
+
+
+def test_a_tool_that_reports_bad_input_is_one_action(repo, recorder, script):
+    @tool
+    def picky() -> object:
+        """Refuses."""
+        return ToolFailure(message="no such order", reason="invalid_input")
+
+    run(recorder, crew(script(("picky", {})), picky))
+    assert outcomes(repo) == ["tool_error"]
+
+
+@pytest.mark.parametrize("models", [True, False])
+def test_a_kickoff_that_raises_is_a_failure_once(repo, recorder, models):
+    team = crew({"native": False, "replies": [OSError("overloaded")] * 9})
+    with Listener(recorder, models=models), pytest.raises(OSError, match="overloaded"):
+        team.kickoff()
+    errors = [entry["content"] for entry in repo.log("--type", "error")]
+    assert errors == ([] if models else [{"message": "overloaded", "node": "do it"}])
+    assert set(outcomes(repo)) == ({"tool_error"} if models else set())
+
+
+def test_a_kickoff_that_a_failed_tool_ends(repo, recorder, script, echo):
+    echo.tool_failure_policy = ToolFailurePolicy.RAISE
+    with Listener(recorder, models=False), pytest.raises(ToolExecutionFailedError):
+        crew(script(("echo", {"text": "report"})), echo).kickoff()
+    assert (outcomes(repo), repo.log("--type", "error")) == (["tool_error"], [])
+
+
+def test_a_hook_that_aborts_after_the_call_leaves_no_orphan(repo, recorder, script, echo, request):
+    def abort(_):
+        raise HookAborted("stop")
+
+    request.addfinalizer(hooks.clear_after_tool_call_hooks)
+    hooks.register_after_tool_call_hook(abort)
+    with Listener(recorder, models=False):
+        with contextlib.suppress(HookAborted):
+            crew(script(("echo", {"text": "hi"})), echo).kickoff()
+        assert outcomes(repo) == ["unknown" if script is native else "ok"]
+
+
+def test_a_model_call_whose_end_comes_twice(repo, recorder):
+    shared = {"call_id": str(uuid.uuid4()), "model": "m"}
+    with Listener(recorder):
+        crewai_event_bus.emit(None, llm_events.LLMCallStartedEvent(messages="hi", **shared))
+        for _ in range(2):
+            crewai_event_bus.emit(None, llm_events.LLMCallFailedEvent(error="no", **shared))
+    assert outcomes(repo) == ["tool_error"]

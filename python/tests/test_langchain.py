@@ -79,7 +79,6 @@ def test_a_graph_with_parallel_tools(repo, invoke):
     entries = repo.log("sessions")
     assert (entries[0]["type"], entries[-1]["type"]) == ("run_start", "run_end")
     assert {(e["session_id"], e["source"]) for e in entries} == {("t-1", "langchain")}
-    assert (handler._trees, handler._calls) == ({}, {})
     assert handler.recorder.client.verify()
 
 

@@ -41,6 +41,7 @@ class Client:
         self._redact = encode(rules if any(rules.values()) else bool(redact))
         self._program = Program(binary, data_dir)
         self._pipe = Pipe(self._program, ["append", "--batch", "--recorder", *_flags(as_=agent)])
+        self._settings = (*self._program.identity(), agent, self._redact)
 
     def close(self) -> None:
         """Ends the dsm process. Nothing is lost without this, and a later write starts another."""

@@ -28,6 +28,10 @@ class Program:
         else:
             self._cwd = os.getcwd()
 
+    def identity(self) -> tuple[str | None, ...]:
+        """Returns what decides which repository it finds."""
+        return *self._command, self._cwd
+
     def start(self, *args: str, stdin: int, stderr: int) -> "subprocess.Popen[bytes]":
         try:
             return subprocess.Popen(

@@ -4,7 +4,7 @@ import atexit
 import logging
 import os
 import threading
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Hashable, Mapping
 from typing import Any, TypeVar, overload
 
 from ._client import Client
@@ -72,6 +72,11 @@ class Recorder:
         given = members({"type": label(type), "content": content, "metadata": metadata})
         self._write("event", self._labels(session) + given)
 
+    def _settings(self) -> Hashable:
+        """Returns what two recorders share if they would record an event alike."""
+        session = self.session_id if self._session_given else None
+        return self.client._settings, self.shard, session, self.source, self.strict
+
     def _labels(self, session: str) -> str:
         return members(
             {"shard": self.shard, "session_id": label(session), "source": label(self.source)}
@@ -138,6 +143,12 @@ class Call:
         given = members({"type": "resume", "links": [intent], "metadata": self._metadata})
         self._stop_if_strict(self._recorder._write("event", self._labels + content + given))
         self.intent = intent
+
+    def _retry(self, error: object, metadata: Metadata) -> None:
+        """Takes the place of _begin for another attempt at an action that has just failed."""
+        links = [self.intent] if self.intent else None
+        given = {"type": "retry", "content": {"after": error}, "links": links, "metadata": metadata}
+        self._stop_if_strict(self._recorder._write("event", self._labels + members(given)))
 
     def _stop_if_strict(self, written: str | Error) -> None:
         if isinstance(written, Error) and self._recorder.strict:

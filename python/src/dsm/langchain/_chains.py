@@ -1,0 +1,169 @@
+"""How a run begins and ends: its own entries, and what it hands to the run around it."""
+
+from typing import Any
+
+from langchain_core.runnables.config import var_child_runnable_config
+
+from .._outcome import Outcome
+from .._values import Snapshot
+from . import _asks, _pauses, _tools
+from ._messages import is_command, messages_in, tool_outcome
+from ._runs import Failure, Run, drain
+
+
+def begin(run: Run, inputs: Any, event: dict[str, Any]) -> None:
+    if run.outermost:
+        run.agent, run.recorded = run.agent or run.name, True
+        run.opening.append({"name": run.name, "input": Snapshot(inputs)})
+        if "thread_id" in run.place or run.recorder._session_given:
+            announce(run)
+    if run.kind == "node":
+        _begin_node(run, inputs, event)
+    elif "thread_id" in run.place and not (run.thread and run.thread.id == run.place["thread_id"]):
+        run.thread = _pauses.Thread(run.place["thread_id"])
+        if is_command(inputs) and inputs.resume is not None:
+            run.thread.answer["answer"] = Snapshot(inputs.resume)
+        # These are the two inputs with which LangGraph goes on from a checkpoint.
+        _pauses.load(run, resuming=inputs is None or is_command(inputs))
+    if run.name.endswith("ToolsParser"):
+        _asks.forget(run, inputs)
+
+
+def announce(run: Run, thread: object = None) -> None:
+    """Writes a "run_start" that is due.
+
+    Only a graph shows its thread_id to a handler. That of any other chain is in the
+    config which it sets for the runs inside it, so its entry waits for the first of them.
+    """
+    if not run.opening:
+        return
+    config = var_child_runnable_config.get() or {}
+    if getattr(config.get("callbacks"), "parent_run_id", None) == run.id:
+        thread = config.get("configurable", {}).get("thread_id") or thread
+    if thread and not run.recorder._session_given:
+        run.session = str(thread)
+    for content in drain(run.opening):
+        run.event("run_start", content)
+
+
+def _begin_node(node: Run, inputs: object, event: dict[str, Any]) -> None:
+    metadata = event.get("metadata") or {}
+    step = metadata.get("langgraph_step")
+    if graph := node.parent:
+        if graph.step != step:
+            _tools.end_attempts(graph)
+        graph.is_graph, graph.step = True, step
+        node.agent = graph.agent = graph.name
+    node.inputs = inputs
+    node.prebuilt = metadata.get("ls_integration") == "langchain_create_agent" and (
+        node.name in ("model", "tools") or node.name.endswith(("_model", "_agent"))
+    )
+    if "langsmith:hidden" not in (event.get("tags") or ()):
+        node.recorded = True
+        node.event("node", {"name": node.name, "step": step})
+    _pauses.enter_node(node)
+
+
+def end(run: Run, outcome: Outcome, value: Any, inputs: object = None) -> None:
+    """Ends a run of any kind. `value` is its output, its interrupts or its exception."""
+    announce(run)
+    _tools.end_attempts(run)
+    questions = run.questions if run.is_graph else None
+    if outcome == "paused":
+        questions = list(value) if isinstance(value, list | tuple) else [value]
+        if run.kind == "node":
+            _pauses.pause_node(run, questions)
+        if run.parent:
+            run.parent.questions = (run.parent.questions or []) + questions
+    elif outcome == "ok" and run.kind == "node":
+        _end_node(run, value)
+    elif run.name.endswith("ToolsParser"):
+        _asks.forget(run, inputs)
+
+    _hand_on(run, outcome, value, questions)
+    _end_action(run, outcome, value)
+    if outcome == "tool_error":
+        _fail(run, value)
+
+    if run.is_graph and not any(around.kind == "node" for around in run.lineage()):
+        _end_graph(run, outcome, questions)
+    if run.kind == "chain" and run.outermost:
+        key = {"ok": "output", "tool_error": "error"}.get(outcome, outcome)
+        streamed = {} if inputs is None else {"input": inputs}  # it knows them only now
+        run.event("run_end", run.notes | {key: value} | streamed)
+    run.inputs = None
+    run.failures.clear()
+
+
+def _end_node(node: Run, output: object) -> None:
+    _tools.end_attempts(node.parent, node)
+    messages = list(messages_in(output))
+    _asks.hear_output(node, messages)
+    _asks.settle_answered(node, messages, output)
+    for ask in list(node.asks):
+        ask.run = node  # where a resumed graph will look for it
+
+
+def _end_graph(graph: Run, outcome: Outcome, questions: list[Any] | None) -> None:
+    """Ends a graph that is no part of another, which returns when it is interrupted."""
+    *_, outermost = graph.lineage()
+    outermost.notes.pop("paused", None)
+    if questions is not None:
+        _pauses.note_pause(graph)
+        outermost.notes["paused"] = questions
+    elif outcome == "ok":
+        _pauses.finish(graph)
+
+
+def _end_action(run: Run, outcome: Outcome, value: object) -> None:
+    if not run.call:
+        return
+    if run.kind == "tool":
+        if outcome == "ok":
+            outcome = tool_outcome(value, run.call_id)
+        _tools.end(run, run.call, outcome, value)
+    else:
+        run.call.end(value, outcome)
+
+
+def _hand_on(run: Run, outcome: Outcome, value: object, questions: list[Any] | None) -> None:
+    """Passes the open calls to the run around, or records them if nothing there can run them."""
+    asks = drain(run.asks)
+    stops = run.kind == "tool" or (run.is_graph and questions is not None)
+    if run.parent and not (run.outermost or stops or run.parent.over):
+        run.parent.asks += asks
+        return
+    if outcome == "ok" and not stops:  # a model or a chain leaves them to its caller
+        in_graph = [ask for ask in asks if "langgraph_node" in ask.run.place]
+        _asks.keep_for_caller(run, [ask for ask in asks if ask not in in_graph])
+        asks = in_graph
+    for ask in asks:
+        if questions is not None and outcome != "tool_error":
+            ask.settle("paused", _pauses.questions_for(ask, questions))
+        elif outcome == "ok" and ask.intent:
+            ask.settle("cancelled", _asks.PASSED_OVER)
+        elif outcome == "ok":
+            ask.settle("unknown", "The run ended with no answer to it")
+        elif not ask.intent:  # one that was paused still is, in the checkpoint
+            limited = type(value).__name__ == "ToolCallLimitExceededError"
+            ask.settle("denied" if limited else "cancelled", value)
+
+
+def _fail(run: Run, error: BaseException) -> None:
+    """Sees to it that an exception which ends the outermost run counts as one failure."""
+    failure = run.failure(error)
+    counted = failure.counted or run.call is not None
+    if run.outermost and not counted:
+        content = {"message": _text(error), "type": type(error).__name__}
+        if node := failure.origin.place.get("langgraph_node"):
+            content["node"] = node
+        run.event("error", content, failure.origin.inside())
+    if run.parent:
+        run.parent.failures.append(Failure(error, failure.origin, counted or run.outermost))
+
+
+def _text(error: BaseException) -> str:
+    try:
+        return str(error) or type(error).__name__
+    except Exception:  # the exception's own code failed
+        return type(error).__name__

@@ -1,0 +1,143 @@
+"""Interrupts, and finding again what they left paused."""
+
+import logging
+from collections.abc import Hashable
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import Any
+
+from .._errors import Error, NotRecorded
+from . import _asks
+from ._arguments import alike, plain
+from ._runs import NAMESPACE, Run, claim, drain, trim
+
+log = logging.getLogger("dsm")
+
+# The threads that this process paused. Only these are looked up when new input comes.
+_paused_here: dict[tuple[Hashable, str], bool] = {}
+_MAX_THREADS = 4096
+
+
+@dataclass(eq=False)
+class Paused:
+    """An intent whose latest result is "paused"."""
+
+    intent: str
+    action: str
+    args: object
+    metadata: dict[str, Any]
+
+    @property
+    def started(self) -> bool:
+        return "run_id" in self.metadata
+
+
+@dataclass(eq=False)
+class Thread:
+    """One run of a graph on a thread, which the runs inside it share."""
+
+    id: str
+    #: The metadata that says what it was resumed with.
+    answer: dict[str, object] = field(default_factory=dict)
+    #: Newest first.
+    paused: list[Paused] = field(default_factory=list)
+    loaded: bool = False
+
+
+def load(run: Run, *, resuming: bool) -> None:
+    """Asks the repository what is paused, since that may have happened in another process."""
+    thread = run.thread
+    if not thread or thread.loaded:
+        return
+    if _paused_here.pop((run.trail, thread.id), False) or resuming:
+        thread.loaded = True
+        try:
+            thread.paused = _read(run, thread.id)
+        except Error as error:
+            log.warning("dsm: resumed calls are recorded as new ones: %s", error)
+
+
+def _read(run: Run, thread: str) -> list[Paused]:
+    client = run.recorder.client
+    last: dict[str, object] = {}
+    for result in client.log(run.recorder.shard, session_id=run.session, type="result"):
+        if result.get("links"):
+            last.setdefault(result["links"][0], (result.get("content") or {}).get("outcome"))
+    intents = [client.show(intent) for intent in last if last[intent] == "paused"]
+    return [
+        Paused(i["id"], i["content"]["action"], i["content"].get("args"), i["metadata"])
+        for i in intents
+        if not i.get("erased") and (i.get("metadata") or {}).get("thread_id") == thread
+    ]
+
+
+def note_pause(run: Run) -> None:
+    if run.thread:
+        _paused_here[run.trail, run.thread.id] = True
+        trim(_paused_here, _MAX_THREADS)
+
+
+def take(run: Run, action: str, args: object) -> Paused | None:
+    """Returns the paused action that a run takes up again, in the place where it had started."""
+    paused = run.thread.paused if run.thread else []
+    for each in list(paused):
+        here = each.metadata.get(NAMESPACE) == run.place.get(NAMESPACE)
+        if not (each.started and here and each.action == action):
+            continue
+        # A node runs again from its start, so without a call ID only the arguments tell.
+        if run.call_id:
+            same = each.metadata.get("tool_call_id") == run.call_id
+        else:
+            same = alike(each.args, plain(args))
+        if same and claim(paused, each):
+            return each
+    return None
+
+
+def enter_node(node: Run) -> None:
+    """Takes up what was paused in a node, and in its graph before any tool started."""
+    if not node.thread or not node.parent:
+        return
+    restored: set[str] = set()
+    for each in list(node.thread.paused):
+        if each.started or _graph_of(each.metadata) != _graph_of(node.place):
+            continue
+        if claim(node.thread.paused, each):
+            call_id = each.metadata.get("tool_call_id")
+            ask = _asks.Ask(call_id, each.action, each.args, node, intent=each.intent)
+            if call_id in restored:  # an earlier turn's
+                ask.settle("cancelled", _asks.PASSED_OVER)
+            else:
+                node.parent.asks.append(ask)
+            if call_id:
+                restored.add(call_id)
+    if own := take(node, "node:" + node.name, None):
+        node.call = node.action(own.action, None, node.metadata() | node.thread.answer)
+        with suppress(NotRecorded):  # strict mode stops calls, and a node is none
+            node.call._resume(own.intent)
+
+
+def pause_node(node: Run, questions: list[Any]) -> None:
+    """Makes an action of a node that asks a question of its own, when no call waits for it."""
+    inner = {getattr(question, "id", None) for question in node.questions or ()}
+    own = any(getattr(question, "id", None) not in inner for question in questions)
+    if own and not node.call and not _asks.waiting(node):
+        node.call = node.action("node:" + node.name, None, node.metadata())
+
+
+def questions_for(ask: _asks.Ask, questions: list[Any]) -> list[Any]:
+    """Returns the interrupts that name a call, or else all."""
+    values = [(question, getattr(question, "value", None)) for question in questions]
+    named = [q for q, v in values if isinstance(v, dict) and v.get("tool_call_id") == ask.id]
+    return named or questions
+
+
+def finish(graph: Run) -> None:
+    """Closes what was paused on a thread whose graph has come to its end without it."""
+    for each in drain(graph.thread.paused) if graph.thread else ():
+        ask = _asks.Ask(None, each.action, each.args, graph, intent=each.intent)
+        ask.settle("cancelled", _asks.PASSED_OVER)
+
+
+def _graph_of(place: dict[str, Any]) -> str:
+    return str(place.get(NAMESPACE, "")).rpartition("|")[0]

@@ -1,0 +1,205 @@
+"""The tree of the runs that are under way.
+
+Callbacks come from many threads. There is no lock, which a fork could inherit held:
+whatever two of them may want is claimed by one atomic operation on a list or a dict.
+"""
+
+from __future__ import annotations
+
+from collections import deque
+from collections.abc import Hashable, Iterator
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, Literal, TypeVar
+from uuid import UUID
+
+from .._recorder import Call, Recorder
+
+if TYPE_CHECKING:
+    from ._asks import Ask
+    from ._pauses import Thread
+    from ._tools import Attempt
+
+Kind = Literal["chain", "node", "tool", "model", "retriever"]
+T = TypeVar("T")
+
+NAMESPACE = "langgraph_checkpoint_ns"
+_MAX_FAILURES = 256
+
+
+@dataclass(frozen=True)
+class Failure:
+    """An exception on its way up."""
+
+    error: BaseException
+    #: Where it was raised.
+    origin: Run
+    #: Whether an entry already counts it.
+    counted: bool
+
+
+@dataclass(eq=False)
+class Run:
+    id: UUID
+    kind: Kind
+    name: str
+    parent: Run | None
+    #: The handler that records it, its recorder, and what handlers that write alike share.
+    owner: object
+    recorder: Recorder
+    trail: Hashable
+    session: str
+    #: LangGraph's thread, node and namespace.
+    place: dict[str, str]
+    agent: str | None = None
+    thread: Thread | None = None
+    #: Whether an entry bears its ID.
+    recorded: bool = False
+    over: bool = False
+    children: set[Run] = field(default_factory=set)
+    failures: deque[Failure] = field(default_factory=lambda: deque(maxlen=_MAX_FAILURES))
+
+    #: The content of its "run_start", while its session is not known.
+    opening: list[dict[str, object]] = field(default_factory=list)
+    #: The action that it is, if it is one, and what that action's result is to say.
+    call: Call | None = None
+    call_id: str | None = None
+    notes: dict[str, object] = field(default_factory=dict)
+    #: The calls that a model inside it asked for, and that nothing has taken up yet.
+    asks: list[Ask] = field(default_factory=list)
+    #: What it waits for, if it or a run inside it was interrupted.
+    questions: list[Any] | None = None
+
+    # Of a node: its input, and the IDs of the calls that were asked for or taken up in it.
+    inputs: object = None
+    asked: set[str | None] = field(default_factory=set)
+    taken: set[str | None] = field(default_factory=set)
+    #: Whether it is a node of create_agent, in which every tool that runs is reported.
+    prebuilt: bool = False
+
+    # Of a graph.
+    is_graph: bool = False
+    step: object = None
+    attempts: list[Attempt] = field(default_factory=list)
+
+    @property
+    def outermost(self) -> bool:
+        """Whether it is the outermost run of its session."""
+        return self.parent is None or self.parent.session != self.session
+
+    def lineage(self) -> Iterator[Run]:
+        """Yields it and the runs around it, innermost first."""
+        run: Run | None = self
+        while run:
+            yield run
+            run = None if run.outermost else run.parent
+
+    def conversation(self) -> Iterator[Run]:
+        """The same, up to the nearest tool around it: an agent in a tool has its own calls."""
+        for run in self.lineage():
+            yield run
+            if run.kind == "tool" and run is not self:
+                return
+
+    def nodes(self) -> Iterator[Run]:
+        return (run for run in self.conversation() if run.kind == "node")
+
+    def metadata(self) -> dict[str, object]:
+        """Returns the metadata of an entry that stands for it."""
+        around = (run.id for run in self.lineage() if run.recorded and run is not self)
+        ids = {"run_id": self.id, "parent_run_id": next(around, None), "tool_call_id": self.call_id}
+        return self._labelled(ids)
+
+    def inside(self, call_id: str | None = None) -> dict[str, object]:
+        """Returns the metadata of an entry for something that happened in it."""
+        around = (run.id for run in self.lineage() if run.recorded)
+        return self._labelled({"parent_run_id": next(around, None), "tool_call_id": call_id})
+
+    def _labelled(self, ids: dict[str, Any]) -> dict[str, object]:
+        found = ids | {"agent": self.agent} | self.place
+        return {name: str(value) for name, value in found.items() if value is not None}
+
+    def event(self, type: str, content: object, metadata: dict[str, object] | None = None) -> None:
+        self.recorder._event(self.session, type, content, metadata or self.metadata())
+
+    def action(self, name: str, args: object, metadata: dict[str, object]) -> Call:
+        return Call(self.recorder, self.session, name, args, metadata)
+
+    def failure(self, error: BaseException) -> Failure:
+        """Traces an exception of this run to the run inside it that raised it, or its cause."""
+        causes: list[BaseException] = []
+        cause: BaseException | None = error
+        while cause is not None and not any(cause is seen for seen in causes):
+            causes.append(cause)
+            cause = cause.__cause__
+        for known in reversed(self.failures.copy()):
+            if any(known.error is cause for cause in causes):
+                return Failure(error, known.origin, known.counted)
+        return Failure(error, self, counted=False)
+
+
+def claim(items: list[T], item: T) -> bool:
+    """Removes an item, and reports whether this thread was the one that did."""
+    try:
+        items.remove(item)
+    except ValueError:
+        return False
+    return True
+
+
+def drain(items: list[T]) -> list[T]:
+    return [item for item in list(items) if claim(items, item)]
+
+
+def trim(table: dict[Any, T], size: int) -> list[T]:
+    """Removes and returns the oldest values of a table that has outgrown a size."""
+    if len(table) <= size:
+        return []
+    oldest = list(table)[: -(size - size // 8)]  # several, so that the copy is rare
+    return [value for key in oldest if (value := table.pop(key, None)) is not None]
+
+
+class Runs:
+    """Finds a run by its ID. LangChain does not report every end, so the oldest are given up."""
+
+    def __init__(self, size: int = 50_000, stragglers: int = 1_000) -> None:
+        self._size, self._max_stragglers = size, stragglers
+        self._live: dict[tuple[Hashable, UUID | None], Run] = {}
+        # Those that have outlived their parents.
+        self._stragglers: dict[Run, Run] = {}
+
+    def __len__(self) -> int:
+        return len(self._live)
+
+    def get(self, trail: Hashable, run_id: UUID | None) -> Run | None:
+        return self._live.get((trail, run_id))
+
+    def add(self, run: Run) -> bool:
+        """Reports whether the run is new."""
+        if self._live.setdefault((run.trail, run.id), run) is not run:
+            return False
+        if run.parent:
+            run.parent.children.add(run)
+        for old in trim(self._live, self._size):
+            self._give_up(old)
+        return True
+
+    def take(self, trail: Hashable, run_id: UUID) -> Run | None:
+        """Returns a run that has ended, to the first who asks."""
+        if run := self._live.pop((trail, run_id), None):
+            self._unlink(run)
+            self._stragglers.update({child: child for child in run.children.copy()})
+            for old in trim(self._stragglers, self._max_stragglers):
+                if self._live.pop((old.trail, old.id), None):
+                    self._give_up(old)
+        return run
+
+    def _unlink(self, run: Run) -> None:
+        run.over = True
+        self._stragglers.pop(run, None)
+        if run.parent:
+            run.parent.children.discard(run)
+
+    def _give_up(self, run: Run) -> None:
+        self._unlink(run)
+        if run.call:
+            run.call.end("LangChain did not report how it ended", "unknown")

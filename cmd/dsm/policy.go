@@ -138,6 +138,9 @@ func (c *policyPendingCmd) Run(e *env) error {
 		if h.Dir != "" {
 			content += fmt.Sprintf(" in %q", h.Dir)
 		}
+		if h.Server != "" {
+			content += fmt.Sprintf(" on the server %q", h.Server)
+		}
 		for _, id := range h.Attachments {
 			content += " with the attachment " + id.Short()
 		}

@@ -123,6 +123,8 @@ type Held struct {
 	Attachments []objects.ID `json:"attachments,omitempty"`
 	// Dir is where a hook's agent was working.
 	Dir string `json:"cwd,omitempty"`
+	// Server is the one behind the MCP proxy.
+	Server string `json:"server,omitempty"`
 }
 
 // Waiting returns the unanswered requests of an owner's active agents, or of
@@ -164,6 +166,7 @@ func (r *Rules) waitingOf(ctx context.Context, s *store.Store, agent string) (wa
 		var entry *objects.Record
 		if entry, err = s.ResolveIn(waiting[i].Shard, waiting[i].Entry.String()); err == nil {
 			waiting[i].Content, waiting[i].Dir = slices.Clone(entry.Content), hookText(entry.Metadata, "cwd")
+			waiting[i].Server = proxiedServer(entry.Metadata)
 			for _, blob := range entry.Blobs {
 				waiting[i].Attachments = append(waiting[i].Attachments, blob.ID)
 			}

@@ -30,6 +30,9 @@ func (r *Rules) standing(agent string) *standing {
 // decide is a pure function, so that a verifier gets the same result. Whatever
 // changes here changes the meaning of stored decisions.
 func (st *standing) decide(r Request, before tally, now time.Time) *Decision {
+	if st.Policy == nil || !st.Policy.Policy.turnsOnTool(r) {
+		r.Tool = Tool{}
+	}
 	d := &Decision{Request: r, Rules: st.Rules, Tally: st.carry(before), Time: now}
 	if d.Trust = st.trust(d.Tally, now); st.Policy != nil {
 		d.Policy = st.Policy.ID
@@ -73,7 +76,7 @@ func (st *standing) objection(d *Decision) Reason {
 		return typeForbidden
 	case d.Type == activity.TypeIntent && d.Action == "":
 		return unreadableAction
-	case d.Type == activity.TypeIntent && (Stops(p.ForbiddenActions, d.Action) || !Allows(p.AllowedActions, d.Action) && !Stops(p.ApprovalRequired, d.Action)):
+	case d.Type == activity.TypeIntent && p.forbids(d.action()):
 		return actionForbidden
 	case !p.CrossAI && d.Model != "" && st.Identity.Model != "" && d.Model != st.Identity.Model:
 		return crossAIDenied

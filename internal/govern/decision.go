@@ -65,6 +65,9 @@ type Request struct {
 	Type  string     `json:"type"`
 	// Action is empty in an intent whose action cannot be read or is too long.
 	Action string `json:"action,omitempty"`
+	// Tool is kept only where a rule turns on it, so that a verifier which does not
+	// know it can check all other decisions.
+	Tool Tool `json:"tool,omitzero"`
 	// Model is what the entry says made it, if it says.
 	Model         string `json:"model,omitempty"`
 	SelfReference bool   `json:"self_reference,omitzero"`
@@ -72,6 +75,8 @@ type Request struct {
 	// where an approval is needed.
 	Call objects.ID `json:"call,omitzero"`
 }
+
+func (r *Request) action() Action { return Action{r.Action, r.Tool} }
 
 // Decision is the content of a decision's entry.
 type Decision struct {
@@ -146,7 +151,7 @@ func (d *Decision) Explain() string {
 	case unreadableAction:
 		return "the action has no name that the policy could be applied to"
 	case actionForbidden:
-		return fmt.Sprintf("the policy does not allow the action %q", d.Action)
+		return fmt.Sprintf("the policy does not allow the action %q%s", d.Action, d.action().Doubt())
 	case crossAIDenied:
 		return fmt.Sprintf("the model %q is not the one registered for %q", d.Model, d.Agent)
 	case lowTrust:

@@ -1,9 +1,11 @@
 package govern
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
+	"strings"
 
 	"github.com/go-json-experiment/json/jsontext"
 
@@ -11,6 +13,7 @@ import (
 	"github.com/dsmlog/dsm/internal/capture"
 	"github.com/dsmlog/dsm/internal/fault"
 	"github.com/dsmlog/dsm/internal/jsonx"
+	"github.com/dsmlog/dsm/internal/redact"
 	"github.com/dsmlog/dsm/internal/store"
 	"github.com/dsmlog/dsm/keys"
 	"github.com/dsmlog/dsm/objects"
@@ -25,7 +28,7 @@ func Gate(c capture.Composer, shard string, a capture.Action, intent objects.ID)
 	}
 	r := Request{Agent: agent, Shard: shard, Entry: intent, Type: activity.TypeIntent, Model: modelOf(a.Metadata)}
 	if c.Label(a.Name) == a.Name { // a decision is permanent, so it cannot hold a name with a secret
-		r.Action = a.Name
+		r.Action, r.Tool = a.Name, toolOf(a.Name, a.Metadata, func(name string) bool { return c.Label(name) == name })
 	}
 	if c.Label(r.Model) != r.Model {
 		r.Model = unreadableModel
@@ -62,6 +65,23 @@ func asLabel(text string) string {
 	return text
 }
 
+// toolOf returns an intent's tool as far as a decision can hold its names.
+func toolOf(action string, metadata []byte, holds func(name string) bool) Tool {
+	tool := ActionOf(action, metadata).Tool
+	if !holds(tool.Name) {
+		return ActionOf(action, nil).Tool
+	}
+	if !holds(tool.Server) {
+		tool.Server = ""
+	}
+	return tool
+}
+
+// recordedTool is toolOf for an entry.
+func recordedTool(entry *objects.Record) Tool {
+	return toolOf(actionOf(entry), entry.Metadata, func(name string) bool { return asLabel(name) == name && !strings.Contains(name, redact.Mark) })
+}
+
 // unreadableModel stands for a name that a decision cannot hold, which must not pass for none.
 const unreadableModel = "?"
 
@@ -78,15 +98,24 @@ func modelOf(metadata []byte) string {
 }
 
 func hookText(metadata []byte, name string) string {
-	text, _ := jsonx.String(jsonx.Member(jsonx.Member(metadata, "hook"), name))
-	return text
+	return memberText(jsonx.Member(metadata, "hook"), name)
+}
+
+// proxiedServer returns the name of the server behind the MCP proxy, or else the
+// hash of its command line, or "" for another recorder's intent.
+func proxiedServer(metadata []byte) string {
+	server := jsonx.Member(metadata, "mcp")
+	return cmp.Or(memberText(server, "server"), memberText(server, "command"))
 }
 
 // callDigest names an action, its arguments in whatever order they are given, and
-// the directory that gives them their meaning. It passes through the agent's private
+// the directory or server that gives them their meaning. It passes through the agent's private
 // key, so that the permanent decision does not let anyone guess what was redacted or erased.
 func callDigest(key *keys.Private, a capture.Action) objects.ID {
 	message := fmt.Appendf(nil, "dsm call v1\n%s\n%s\n%s\n", capture.Quote(a.Name), objects.Sum(sortedJSON(a.Args)), capture.Quote(hookText(a.Metadata, "cwd")))
+	if server := proxiedServer(a.Metadata); server != "" {
+		message = fmt.Appendf(message, "%s\n", capture.Quote(server))
+	}
 	return objects.Sum(key.Sign(message))
 }
 

@@ -83,36 +83,21 @@ func CheckNames(lists ...[]string) error {
 }
 
 func (p *Policy) needsApproval(r *Request) bool {
-	return Stops(p.ApprovalRequired, r.Type) || r.Action != "" && Stops(p.ApprovalRequired, r.Action)
+	return stops(p.ApprovalRequired, r.Type) || r.Action != "" && r.action().StoppedBy(p.ApprovalRequired)
 }
 
-// Allows reports whether a name passes an allow-list, which may be absent.
-func Allows(patterns []string, name string) bool { return patterns == nil || matches(patterns, name) }
-
-// Stops reports whether a name is on a list of what is forbidden or held. Case does
-// not count: an owner who writes bash means Bash too, and some systems run RM as rm.
-func Stops(patterns []string, name string) bool {
-	name = strings.ToLower(name)
-	return slices.ContainsFunc(patterns, func(pattern string) bool { return matches([]string{strings.ToLower(pattern)}, name) })
+// forbids reports whether an action may not run, even with an approval. One that
+// approval_required names in full need not be in the allow-list too.
+func (p *Policy) forbids(a Action) bool {
+	return a.StoppedBy(p.ForbiddenActions) ||
+		!a.AllowedBy(p.AllowedActions) && !stops(p.ApprovalRequired, a.Name) && !a.Tool.namedIn(p.ApprovalRequired)
 }
 
-// matches reports whether a name fits any of the patterns, in which * is any
-// text. Unlike path.Match it gives no meaning to /, ?, [ or \, which tools' names hold.
-func matches(patterns []string, name string) bool {
-	return slices.ContainsFunc(patterns, func(pattern string) bool {
-		head, pattern, more := strings.Cut(pattern, "*")
-		rest, fits := strings.CutPrefix(name, head)
-		if !more {
-			return fits && rest == ""
-		}
-		for fits {
-			if head, pattern, more = strings.Cut(pattern, "*"); !more {
-				return strings.HasSuffix(rest, head)
-			}
-			_, rest, fits = strings.Cut(rest, head)
-		}
-		return false
-	})
+// turnsOnTool reports whether the policy would treat a request otherwise by its action's name alone.
+func (p *Policy) turnsOnTool(r Request) bool {
+	plain := r
+	plain.Tool = Tool{}
+	return r.Tool != Tool{} && (p.forbids(r.action()) != p.forbids(plain.action()) || p.needsApproval(&r) != p.needsApproval(&plain))
 }
 
 // PolicyEntry is a policy in force, and the entry of the rules that set it.
@@ -141,6 +126,10 @@ func RevokePolicy(ctx context.Context, s *store.Store, owner, reason string) (ob
 	})
 }
 
+// seesTools is a member of a policy's metadata. Every decision under such a policy
+// must take a call's [Tool] into account. Under an older one, it may be from before that.
+const seesTools = "mcp_names"
+
 type policySet struct {
 	Owner  string  `json:"owner"`
 	Policy *Policy `json:"policy"`
@@ -162,6 +151,9 @@ func (p *policySet) apply(r *Rules, entry *objects.Record, signer journal.Key) e
 		return err
 	}
 	r.policies[p.Owner] = &PolicyEntry{ID: entry.ID, Owner: p.Owner, Time: entry.Time, Policy: p.Policy}
+	if jsonx.Member(entry.Metadata, seesTools) != nil {
+		r.seeingTools[entry.ID] = p.Policy
+	}
 	return nil
 }
 

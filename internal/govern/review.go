@@ -225,14 +225,14 @@ func (v *review) compare(j *judged, entry *objects.Record) {
 	if j.seen = true; entry.Erased {
 		v.Unchecked++
 	} else if !j.Call.IsZero() {
-		content := append(slices.Clip(sortedJSON(entry.Content)), hookText(entry.Metadata, "cwd")...)
+		content := append(slices.Clip(sortedJSON(entry.Content)), hookText(entry.Metadata, "cwd")+"\n"+proxiedServer(entry.Metadata)...)
 		for _, blob := range entry.Blobs {
 			content = append(slices.Clip(content), blob.ID[:]...)
 		}
 		j.content = objects.Sum(content)
 	}
-	if !v.rules.Describes(&j.Request, entry) {
-		v.Findings = append(v.Findings, j.finding("decision_mismatch", "it describes another agent, type, action or model than %s@%d has", entry.Shard, entry.Seq))
+	if !v.rules.Describes(&j.Request, entry) || v.rules.overlooksTool(j.Decision, entry) {
+		v.Findings = append(v.Findings, j.finding("decision_mismatch", "it describes another agent, type, action, tool or model than %s@%d has", entry.Shard, entry.Seq))
 	}
 }
 
@@ -246,7 +246,27 @@ func (r *Rules) Describes(q *Request, entry *objects.Record) bool {
 	if strings.Contains(model, redact.Mark) {
 		model = ""
 	}
+	if q.Tool != (Tool{}) && showsTool(entry) && q.Tool != recordedTool(entry) {
+		return false
+	}
 	return entry.Erased || (q.Action == "" || q.Action == actionOf(entry)) && (model == "" || q.Model == model || q.Model == unreadableModel)
+}
+
+// showsTool reports whether an entry still has the names that its recorder saw.
+func showsTool(entry *objects.Record) bool {
+	tool := ActionOf(actionOf(entry), entry.Metadata).Tool
+	return actionOf(entry) != "" && !strings.Contains(tool.qualified(), redact.Mark) &&
+		jsonx.Member(jsonx.Member(entry.Metadata, "stored"), "metadata") == nil
+}
+
+// overlooksTool reports whether a decision gets round a rule by leaving out its entry's tool.
+func (r *Rules) overlooksTool(d *Decision, entry *objects.Record) bool {
+	policy, whole := r.seeingTools[d.Policy], d.Request
+	if policy == nil || d.Verdict == Deny || d.Tool != (Tool{}) || !showsTool(entry) {
+		return false
+	}
+	whole.Tool = recordedTool(entry)
+	return policy.turnsOnTool(whole)
 }
 
 func (v *review) finish(verdicts map[string]*verdict.Shard) {

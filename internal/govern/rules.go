@@ -58,12 +58,17 @@ type Rules struct {
 
 	identities map[string]*identity
 	policies   map[string]*PolicyEntry
+	// seeingTools holds the policies, in force or not, that have the mark seesTools.
+	seeingTools map[objects.ID]*Policy
 	// answers holds each agent's latest answer for each call.
 	answers map[string]map[objects.ID]answer
 }
 
 func newRules(keys map[string]journal.Key) *Rules {
-	return &Rules{keys: keys, identities: map[string]*identity{}, policies: map[string]*PolicyEntry{}, answers: map[string]map[objects.ID]answer{}}
+	return &Rules{
+		keys: keys, identities: map[string]*identity{}, policies: map[string]*PolicyEntry{},
+		seeingTools: map[objects.ID]*Policy{}, answers: map[string]map[objects.ID]answer{},
+	}
 }
 
 // Load verifies the journal and the rules, and replays them. If keys are given,
@@ -210,7 +215,11 @@ func change(ctx context.Context, s *store.Store, build func(r *Rules, signer jou
 			}
 		}
 		content.marks().After = after
-		body, err := store.Marshal(content, nil)
+		var metadata any
+		if _, isPolicy := content.(*policySet); isPolicy {
+			metadata = map[string]bool{seesTools: true}
+		}
+		body, err := store.Marshal(content, metadata)
 		return []store.Event{{Type: content.entryType(), Source: signer.Agent, Body: body}}, err
 	})
 	if err != nil {

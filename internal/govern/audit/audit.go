@@ -144,15 +144,16 @@ func (s *Shard) take(entry *objects.Record, r *rules) {
 			violate("allowed_sources", "the source %q is not allowed", entry.Source)
 		}
 	case activity.TypeIntent:
-		switch action = govern.ActionName(entry.Content); {
+		action = govern.ActionName(entry.Content)
+		switch named := govern.ActionOf(action, entry.Metadata); {
 		case entry.Erased:
 		case action == "" && r.AllowedActions == nil:
 			s.Unchecked++
-		case govern.Stops(r.ForbiddenActions, action):
+		case named.StoppedBy(r.ForbiddenActions):
 			s.Actions++
-			violate("forbidden_actions", "the action %.256q is forbidden", action)
+			violate("forbidden_actions", "the action %.256q is forbidden%s", action, named.Doubt())
 		default:
-			if s.Actions++; !govern.Allows(r.AllowedActions, action) {
+			if s.Actions++; !named.AllowedBy(r.AllowedActions) {
 				violate("allowed_actions", "the action %.256q is not allowed", action)
 			}
 		}

@@ -1,0 +1,169 @@
+package govern
+
+import (
+	"slices"
+	"strings"
+
+	"github.com/dsmlog/dsm/internal/jsonx"
+)
+
+// A rule names a tool of one MCP server as mcp__SERVER__TOOL, whatever the recorder.
+const (
+	toolPrefix    = "mcp__"
+	toolSeparator = "__"
+)
+
+// Tool is a tool of an MCP server. The zero Tool stands for any other action.
+type Tool struct {
+	// Server is empty if the recorder does not say.
+	Server string `json:"server,omitempty"`
+	Name   string `json:"name"`
+	// Ambiguous means that the action's name also splits in other ways.
+	Ambiguous bool `json:"ambiguous,omitzero"`
+}
+
+// Action is what a rule on actions sees. Enforcement, review and audit all match
+// through it, so whatever changes here changes the meaning of stored decisions.
+type Action struct {
+	// Name is as the recorder gave it.
+	Name string
+	Tool Tool
+}
+
+// ActionOf finds out from an intent's name and metadata which MCP tool it calls, if any.
+func ActionOf(name string, metadata []byte) Action {
+	a := Action{Name: name}
+	gemini := jsonx.Member(jsonx.Member(metadata, "hook"), "mcp_context")
+	if proxy := jsonx.Member(metadata, "mcp"); proxy != nil {
+		a.Tool = Tool{Server: memberText(proxy, "server"), Name: name}
+	} else if tool := memberText(gemini, "tool_name"); tool != "" {
+		a.Tool = Tool{Server: memberText(gemini, "server_name"), Name: tool}
+	} else if tools := spelledTools(name); len(tools) > 0 {
+		a.Tool = tools[0]
+		a.Tool.Ambiguous = len(tools) > 1
+	}
+	return a
+}
+
+func memberText(object []byte, name string) string {
+	text, _ := jsonx.String(jsonx.Member(object, name))
+	return text
+}
+
+// spelledTools returns each tool that a coding agent's name for one could mean.
+func spelledTools(name string) (tools []Tool) {
+	// maxSplits is more than a name has that fits a decision. It keeps an audit linear.
+	const maxSplits = 256
+	if tool, cursor := strings.CutPrefix(name, "MCP:"); cursor && tool != "" {
+		return []Tool{{Name: tool}}
+	}
+	separator := toolSeparator // Claude Code and Codex
+	rest, found := strings.CutPrefix(name, toolPrefix)
+	if !found {
+		separator = "_" // Gemini CLI
+		rest, found = strings.CutPrefix(name, "mcp_")
+	}
+	for at := 1; found && at < len(rest)-len(separator) && len(tools) < maxSplits; at++ {
+		if tool, splits := strings.CutPrefix(rest[at:], separator); splits {
+			tools = append(tools, Tool{Server: rest[:at], Name: tool})
+		}
+	}
+	return tools
+}
+
+// StoppedBy reports whether the action is on a list of what is forbidden or held.
+// A tool's bare name stops it on every server. In doubt about which tool it is, or
+// whose, the rule holds.
+func (a Action) StoppedBy(patterns []string) bool {
+	if stops(patterns, a.Name) {
+		return true
+	}
+	if a.Tool.Name == "" {
+		return false
+	}
+	tools := []Tool{a.Tool}
+	if a.Tool.Ambiguous {
+		tools = spelledTools(a.Name)
+	}
+	return slices.ContainsFunc(tools, func(t Tool) bool {
+		t.Server, t.Name = fold(t.Server), fold(t.Name)
+		return slices.ContainsFunc(patterns, func(pattern string) bool { return t.stoppedBy(fold(pattern)) })
+	})
+}
+
+func (t Tool) stoppedBy(pattern string) bool {
+	rest, qualified := strings.CutPrefix(pattern, toolPrefix)
+	switch {
+	case !qualified:
+		return fits(pattern, t.Name)
+	case t.Server != "":
+		return fits(pattern, t.qualified())
+	}
+	tools := spelledTools(pattern)
+	return len(tools) == 0 && strings.HasSuffix(rest, "*") ||
+		slices.ContainsFunc(tools, func(named Tool) bool { return fits(named.Name, t.Name) })
+}
+
+func (t Tool) qualified() string { return toolPrefix + t.Server + toolSeparator + t.Name }
+
+// fold drops what agents do not keep of a name: they turn punctuation into _.
+func fold(name string) string {
+	return strings.Map(func(r rune) rune {
+		if r == '*' || 'a' <= r && r <= 'z' || '0' <= r && r <= '9' || r > 0x7f {
+			return r
+		}
+		return '_'
+	}, strings.ToLower(name))
+}
+
+// AllowedBy reports whether the action passes an allow-list, which may be absent.
+// A tool's bare name does not do: a server's Read is not the agent's own.
+func (a Action) AllowedBy(patterns []string) bool {
+	return Allows(patterns, a.Name) || a.Tool.namedIn(patterns)
+}
+
+// namedIn reports whether a pattern surely names the tool with its server.
+func (t Tool) namedIn(patterns []string) bool {
+	return t.Name != "" && !t.Ambiguous && slices.ContainsFunc(patterns, func(pattern string) bool {
+		return strings.HasPrefix(pattern, toolPrefix) && fits(pattern, t.qualified())
+	})
+}
+
+// Doubt returns what to add to a refusal that may rest on a server not being known.
+func (a Action) Doubt() string {
+	if a.Tool.Name == "" || a.Tool.Server != "" {
+		return ""
+	}
+	return "; its MCP server is not known, so it could be any"
+}
+
+// Allows reports whether a name passes an allow-list, which may be absent.
+func Allows(patterns []string, name string) bool { return patterns == nil || matches(patterns, name) }
+
+// stops reports whether a name is on a list of what is forbidden or held. Case does
+// not count: an owner who writes bash means Bash too, and some systems run RM as rm.
+func stops(patterns []string, name string) bool {
+	name = strings.ToLower(name)
+	return slices.ContainsFunc(patterns, func(pattern string) bool { return fits(strings.ToLower(pattern), name) })
+}
+
+func matches(patterns []string, name string) bool {
+	return slices.ContainsFunc(patterns, func(pattern string) bool { return fits(pattern, name) })
+}
+
+// fits reports whether a name fits a pattern, in which * is any text. Unlike
+// path.Match it gives no meaning to /, ?, [ or \, which tools' names hold.
+func fits(pattern, name string) bool {
+	head, pattern, more := strings.Cut(pattern, "*")
+	rest, found := strings.CutPrefix(name, head)
+	if !more {
+		return found && rest == ""
+	}
+	for found {
+		if head, pattern, more = strings.Cut(pattern, "*"); !more {
+			return strings.HasSuffix(rest, head)
+		}
+		_, rest, found = strings.Cut(rest, head)
+	}
+	return false
+}

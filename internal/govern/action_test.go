@@ -1,0 +1,125 @@
+package govern
+
+import (
+	"strings"
+	"testing"
+
+	"github.com/dsmlog/dsm/internal/activity"
+	"github.com/dsmlog/dsm/internal/capture"
+	"github.com/dsmlog/dsm/internal/store"
+	"github.com/dsmlog/dsm/objects"
+)
+
+func proxied(server string) string { return `{"mcp":{"server":"` + server + `","command":"c0"}}` }
+
+func byGemini(server, tool string) string {
+	return `{"hook":{"mcp_context":{"server_name":"` + server + `","tool_name":"` + tool + `"}}}`
+}
+
+func TestRulesNameAToolWhateverTheRecorder(t *testing.T) {
+	// Each of stops and allows lists those of the patterns that have that effect.
+	patterns := strings.Fields("drop DROP *op old-drop Read mcp__db__drop mcp__db__* mcp__web__drop mcp__*__drop mcp__* mcp__db__old_drop")
+	const dbDrop = "mcp__db__drop mcp__db__* mcp__*__drop mcp__*"
+	for _, c := range []struct{ name, metadata, stops, allows string }{
+		{"mcp__db__drop", "", "drop DROP *op " + dbDrop, "*op " + dbDrop},
+		{"mcp_db_drop", "", "drop DROP *op " + dbDrop, "*op " + dbDrop},
+		{"mcp_db_d...", byGemini("db", "drop"), "drop DROP *op " + dbDrop, dbDrop},
+		{"drop", proxied("db"), "drop DROP *op " + dbDrop, "drop *op " + dbDrop},
+		{"drop", proxied("web"), "drop DROP *op mcp__web__drop mcp__*__drop mcp__*", "drop *op mcp__web__drop mcp__*__drop mcp__*"},
+		{"MCP:drop", "", "drop DROP *op mcp__db__drop mcp__db__* mcp__web__drop mcp__*__drop mcp__*", "*op mcp__*__drop mcp__*"},
+		{"drop", "", "drop DROP *op", "drop *op"},
+		{"mcp__web__Read", "", "Read mcp__*", "mcp__*"},
+		{"MCP:Read", "", "Read mcp__db__* mcp__*", "mcp__*"},
+		{"Read", "", "Read", "Read"},
+		{"mcp__web__dropped", "", "mcp__*", "mcp__*"},
+		{"mcp_db_old_drop", byGemini("db", "old.drop"), "*op old-drop mcp__db__* mcp__* mcp__db__old_drop", "*op mcp__db__* mcp__*"},
+		// It is db's old_drop, or db_old's drop.
+		{"mcp_db_old_drop", "", "drop DROP *op old-drop mcp__db__* mcp__*__drop mcp__* mcp__db__old_drop", "*op"},
+	} {
+		a := ActionOf(c.name, []byte(c.metadata))
+		var stops, allows []string
+		for _, pattern := range patterns {
+			if a.StoppedBy([]string{pattern}) {
+				stops = append(stops, pattern)
+			}
+			if a.AllowedBy([]string{pattern}) {
+				allows = append(allows, pattern)
+			}
+		}
+		if stops, allows := strings.Join(stops, " "), strings.Join(allows, " "); stops != c.stops || allows != c.allows {
+			t.Errorf("%s %s is stopped by %q and allowed by %q", c.name, c.metadata, stops, allows)
+		}
+	}
+}
+
+// callTool is call with metadata.
+func (g *rig) callTool(name, metadata string, want Reason) *Decision {
+	g.Helper()
+	recorder := capture.NewRecorder(capture.Options{Dir: g.dir, Store: g.options("bot"), Shard: "sessions", Gate: Gate})
+	defer recorder.Close()
+	recorder.Begin(capture.Action{Name: name, Labels: capture.Labels{Metadata: []byte(metadata)}})
+	d := g.last()
+	if d.Reason != want {
+		g.Fatalf("%s %s: %s, want %s", name, metadata, d.Reason, want)
+	}
+	return d
+}
+
+func TestDecisionsOnToolsVerify(t *testing.T) {
+	g := newRig(t, `{"agents":["*"],"min_trust_score":0,"allowed_actions":["Read","mcp__db__*"],"forbidden_actions":["drop"],"approval_required":["Bash","mcp__db__pay","mcp__bank__pay"]}`)
+	g.callTool("mcp__db__drop", "", actionForbidden)
+	g.callTool("mcp_db_drop", byGemini("db", "drop"), actionForbidden)
+	g.callTool("mcp__web__Read", "", actionForbidden)
+	g.callTool("mcp__web__Bash", "", actionForbidden)
+	g.callTool("search", proxied("web"), actionForbidden)
+	g.callTool("search", proxied("db"), permitted)
+	g.callTool("search", `{"mcp":{"server":"db"},"params":"`+"\xff"+`"}`, permitted)
+	if d := g.callTool("mcp__db__search", "", permitted); d.Tool != (Tool{}) {
+		t.Errorf("no rule turned on %+v", d.Tool)
+	}
+	if d := g.callTool("pay", proxied("ghp_"+strings.Repeat("aB3x9Zq7L", 4)), actionForbidden); d.Tool.Server != "" {
+		t.Errorf("the decision holds %q", d.Tool.Server)
+	}
+	g.approve(g.callTool("pay", proxied("bank"), approvalRequired))
+	g.callTool("pay", proxied("db"), approvalRequired)
+	g.callTool("pay", proxied("bank"), approved)
+	g.mustFind()
+}
+
+func TestADecisionMustTellOfItsTool(t *testing.T) {
+	const banned = `{"agents":["*"],"forbidden_actions":["drop"],"allowed_actions":["Read","mcp__db__*"]}`
+	t.Run("left out", func(t *testing.T) {
+		g := newRig(t, banned)
+		g.call("Read", "{}", permitted)
+		g.forgeDecision("mcp__db__drop", "{}", func(*standing, *Request, *tally) {})
+		g.mustFind("decision_mismatch")
+	})
+	t.Run("another", func(t *testing.T) {
+		g := newRig(t, banned)
+		g.call("Read", "{}", permitted)
+		g.forgeDecision("mcp__web__search", "{}", func(_ *standing, r *Request, _ *tally) { r.Tool = Tool{Server: "db", Name: "search"} })
+		g.mustFind("decision_mismatch")
+	})
+	t.Run("unless its policy is older than that", func(t *testing.T) {
+		g := newRig(t, banned)
+		p, err := ParsePolicy([]byte(banned))
+		g.check(err)
+		g.forge("owner", rulesShard, "policy_set", policySet{Owner: "owner", Policy: p})
+		g.call("Read", "{}", permitted)
+		g.forgeDecision("mcp__db__drop", "{}", func(*standing, *Request, *tally) {})
+		g.call("mcp__db__drop", "{}", actionForbidden)
+		g.mustFind()
+	})
+}
+
+func TestAdmitSeesTheTool(t *testing.T) {
+	g := newRig(t, `{"agents":["*"],"forbidden_actions":["mcp__db__drop"]}`)
+	body := objects.Body{Content: activity.Intent{Action: "drop"}.Content(), Metadata: []byte(proxied("db"))}
+	_, err := g.as("bot").Append("sessions", store.Event{Type: activity.TypeIntent, Body: body})
+	g.check(err)
+	g.check(Admit(t.Context(), g.as("bot"), []string{"sessions"}, func(*objects.Record, *Decision) error { return nil }))
+	if d := g.last(); d.Reason != actionForbidden {
+		t.Errorf("got %s", d.Reason)
+	}
+	g.mustFind()
+}

@@ -29,6 +29,7 @@ func exitAsMCP(e *env, args []string, err error) int {
 type mcpProxyCmd struct {
 	wrapFlags
 	Source string `default:"mcp" placeholder:"NAME" help:"Who or what acted."`
+	Name   string `placeholder:"SERVER" help:"The server's name in the record and in rules. Default: the one that it gives itself."`
 }
 
 func (c *mcpProxyCmd) Help() string {
@@ -36,7 +37,9 @@ func (c *mcpProxyCmd) Help() string {
 }
 
 func (c *mcpProxyCmd) Run(e *env) error {
-	return c.wrap(e, wrap.Job{Labels: capture.Labels{Source: c.Source}}, mcp.Proxy)
+	return c.wrap(e, wrap.Job{Labels: capture.Labels{Source: c.Source}}, func(r *capture.Recorder, job wrap.Job) (int, error) {
+		return mcp.Proxy(r, job, c.Name)
+	})
 }
 
 type mcpServeCmd struct {

@@ -9,49 +9,53 @@ import (
 	"github.com/dsmlog/dsm/internal/activity"
 	"github.com/dsmlog/dsm/internal/capture"
 	"github.com/dsmlog/dsm/internal/jsonx"
-	"github.com/dsmlog/dsm/objects"
 )
 
-const methodCall = "tools/call"
+const (
+	methodCall       = "tools/call"
+	methodTaskResult = "tasks/result"
 
-// tracker pairs the client's tool calls with what becomes of them. The server's
-// own requests have IDs of their own, and play no part.
+	// typeLateReply is the type of entry for a reply whose call has ended, or is not in the trail.
+	typeLateReply = "late_reply"
+)
+
+// tracker pairs the client's tool calls with what becomes of them.
 type tracker struct {
 	recorder *capture.Recorder
 	labels   capture.Labels
 
-	mu sync.Mutex
+	mu     sync.Mutex
+	server identity
 	// requests await a reply, by ID. A client that breaks the rules has several under one.
 	requests map[string][]*request
+	// questions are the server's own requests, whose IDs are apart from the client's,
+	// each with the call that asks if that is known.
+	questions map[string]*toolCall
 	// waiting are the calls that asked for input, by what their repetition will say.
-	waiting map[objects.ID][]*toolCall
-	tasks   map[string]*toolCall
+	waiting map[string][]*toolCall
+	tasks   map[string]*task
+	notices [][]byte
 	begun   int
 	closed  bool
-}
-
-// request is one of the client's. Its call is the one it makes or asks about, if any.
-type request struct {
-	method string
-	call   *toolCall
-	params []byte // of a handshake
-	// shared means that another request had its ID, so a reply may be either's.
-	shared bool
 }
 
 type toolCall struct {
 	*capture.Call
 	order int
-	// digest is of the tool's name and arguments.
-	digest objects.ID
-	task   string
-	ended  bool
+	// name and arguments are as a repetition must give them.
+	name, arguments []byte
+	ended           bool
 }
 
-func newTracker(recorder *capture.Recorder, labels capture.Labels) *tracker {
+func (c *toolCall) end(outcome string, value []byte) {
+	c.ended, c.name, c.arguments = true, nil, nil
+	c.End(capture.Result{Outcome: outcome, Value: value})
+}
+
+func newTracker(recorder *capture.Recorder, labels capture.Labels, server identity) *tracker {
 	return &tracker{
-		recorder: recorder, labels: labels,
-		requests: map[string][]*request{}, waiting: map[objects.ID][]*toolCall{}, tasks: map[string]*toolCall{},
+		recorder: recorder, labels: labels, server: server,
+		requests: map[string][]*request{}, questions: map[string]*toolCall{}, waiting: map[string][]*toolCall{}, tasks: map[string]*task{},
 	}
 }
 
@@ -100,43 +104,30 @@ func (t *tracker) fromClient(line []byte) (forward bool, refusal []byte) {
 
 // begin records a tools/call: a new action, or the input that a paused one asked for.
 func (t *tracker) begin(m message) (*toolCall, capture.Decision) {
-	arguments, err := jsonx.Compact(nil, m.arguments)
-	if err != nil {
-		arguments = m.arguments
-	}
-	digest := objects.Sum(slices.Concat(m.name, arguments))
-	if len(t.waiting) > 0 && (jsonx.Member(m.extra, "inputResponses") != nil || jsonx.Member(m.extra, "requestState") != nil) {
-		if key := repetition(digest, m.extra); len(t.waiting[key]) > 0 && t.waiting[key][0].MayResume() {
-			if decision := t.recorder.Require(t.waiting[key][0].Note("input", m.extra)); !decision.Allows() {
-				return nil, decision
-			}
-			return shift(t.waiting, key), capture.Decision{}
+	call := &toolCall{name: m.name, arguments: m.arguments}
+	if paused := t.repeated(call, m.extra); paused != nil {
+		if decision := t.recorder.Require(paused.Note(typeInput, m.extra)); !decision.Allows() {
+			return nil, decision
 		}
+		return t.number(paused), capture.Decision{}
 	}
 	name, _ := jsonx.String(m.name)
-	metadata := capture.Object{}.With("request_id", m.id).With("params", m.extra)
+	metadata := capture.Object{}.With("mcp", t.server.json()).With("request_id", m.id).With("params", m.extra)
 	if m.name != nil && string(capture.Quote(name)) != string(m.name) {
 		metadata = metadata.With("name", m.name) // as it was spelled
 	}
-	call, decision := t.recorder.Begin(capture.Action{Labels: t.labelled(metadata), Name: name, Args: m.arguments})
-	if call == nil {
+	var decision capture.Decision
+	if call.Call, decision = t.recorder.Begin(capture.Action{Labels: t.labelled(metadata), Name: name, Args: m.arguments}); call.Call == nil {
 		return nil, decision
 	}
+	return t.number(call), decision
+}
+
+// number gives a call its place among those that close ends.
+func (t *tracker) number(call *toolCall) *toolCall {
 	t.begun++
-	return &toolCall{Call: call, order: t.begun, digest: digest}, decision
-}
-
-func repetition(digest objects.ID, holder []byte) objects.ID {
-	return objects.Sum(append(digest[:], text(holder, "requestState")...))
-}
-
-// shift takes the first item of a queue that has one.
-func shift[Key comparable, Item any](queues map[Key][]Item, key Key) Item {
-	first := queues[key][0]
-	if queues[key] = queues[key][1:]; len(queues[key]) == 0 {
-		delete(queues, key)
-	}
-	return first
+	call.order = t.begun
+	return call
 }
 
 // sent takes note of a message that is about to reach the server.
@@ -144,31 +135,19 @@ func (t *tracker) sent(m message, call *toolCall) {
 	switch {
 	case m.method == "notifications/cancelled":
 		for _, r := range t.requests[idKey(jsonx.Member(m.params, "requestId"))] {
-			if r.method == methodCall && !r.call.ended {
-				t.end(r.call, activity.Cancelled, m.params)
+			if r.cancelled = true; r.call != nil && !r.call.ended {
+				r.call.end(activity.Cancelled, mayHaveRun(m.params))
 			}
 		}
 	case m.id == nil && call != nil:
-		t.end(call, activity.Unknown, reason("the call has no ID, so no reply will come"))
-	case m.id != nil && m.method != "":
-		r := &request{method: m.method, call: call}
-		switch m.method {
-		case "initialize", "server/discover":
-			r.params = m.params
-		case "tasks/get", "tasks/result", "tasks/cancel":
-			r.call = t.tasks[text(m.params, "taskId")]
-		}
-		key := idKey(m.id)
-		// A cancelled request may never be answered, and its ID be used again.
-		queue := slices.DeleteFunc(t.requests[key], func(r *request) bool { return r.method == methodCall && r.call.ended })
-		if len(queue) > 0 {
-			queue[0].shared, r.shared = true, true
-		}
-		t.requests[key] = append(queue, r)
+		call.end(activity.Unknown, reason("the call has no ID, so no reply will come"))
+	case m.id == nil:
+	case m.method == "":
+		t.replied(m)
+	default:
+		t.await(m, call)
 	}
 }
-
-func reason(why string) []byte { return capture.Object{}.WithText("reason", why) }
 
 // fromServer records a line before the client sees it.
 func (t *tracker) fromServer(line []byte) {
@@ -181,13 +160,15 @@ func (t *tracker) fromServer(line []byte) {
 	for _, m := range f.messages {
 		switch key := idKey(m.id); {
 		case m.method == "notifications/tasks" || m.method == "notifications/tasks/status":
-			t.taskStatus(t.tasks[text(m.params, "taskId")], m.params)
+			t.notices = append(t.notices, m.params)
 		case m.method != "":
+			t.asked(m)
 		case len(t.requests[key]) > 0:
 			t.answered(shift(t.requests, key), m)
 		default: // a reply to nothing
 			f.doubtful = true
 		}
+		t.takeNotices()
 	}
 	if f.doubtful {
 		t.recorder.Unparsed(t.labelled(capture.Object{}.WithText("from", "server")), line)
@@ -195,102 +176,69 @@ func (t *tracker) fromServer(line []byte) {
 }
 
 func (t *tracker) answered(r *request, reply message) {
-	switch {
-	case r.method == "initialize" || r.method == "server/discover":
+	handshake := r.method == "initialize" || r.method == "server/discover"
+	switch t.server.learn(reply.result, handshake); {
+	case handshake:
 		content := capture.Object{}.WithText("method", r.method).With("params", r.params).With("result", reply.result).With("error", reply.error)
 		_ = t.recorder.Event("handshake", t.labels, content) // it has warned
+	case r.method == "tasks/list":
+		t.takeList(reply.result)
+	case r.task != nil:
+		t.taskReply(r, reply)
 	case r.call == nil:
-	case r.method == "tasks/get" || r.method == "tasks/cancel":
-		t.taskStatus(r.call, reply.result)
 	case r.call.ended:
-		_ = r.call.Note("late_reply", reply.raw)
+		t.note(r.call, typeLateReply, reply.raw)
 	case r.shared:
-		t.end(r.call, activity.Unknown, capture.Object(reason("another open request had the same ID")).With("reply", reply.raw))
+		r.call.end(activity.Unknown, sharedID(reply))
+	case reply.doubtful:
+		r.call.end(activity.Unknown, twoReadings(reply))
 	case reply.error != nil:
-		t.end(r.call, activity.ProtocolError, reply.error)
+		r.call.end(activity.ProtocolError, reply.error)
 	default:
 		t.finished(r.call, reply.result)
 	}
 }
 
+func sharedID(reply message) []byte {
+	return reason("another open request had the same ID").With("reply", reply.raw)
+}
+
+func twoReadings(reply message) []byte {
+	return reason("its reply can be read in two ways").With("reply", reply.raw)
+}
+
 // finished records a tool's result, which may only say that more is to come.
 func (t *tracker) finished(call *toolCall, result []byte) {
-	var kind, task string
-	failed := false
-	err := jsonx.Members(result, func(name, value []byte) {
-		switch string(name) {
-		case "resultType":
-			kind, _ = jsonx.String(value)
-		case "isError":
-			failed = string(value) == "true"
-		case "taskId":
-			task, _ = jsonx.String(value)
-		case "task": // as in 2025-11-25
-			if id := text(value, "taskId"); id != "" {
-				kind, task = "task", id
-			}
-		}
-	})
-	switch {
-	case kind == "input_required":
-		call.End(capture.Result{Outcome: activity.Paused, Value: result})
-		key := repetition(call.digest, result)
-		t.waiting[key] = append(t.waiting[key], call)
-	case kind == "task" && task != "":
-		call.End(capture.Result{Outcome: activity.Paused, Value: result})
-		call.task, t.tasks[task] = task, call
-		t.taskStatus(call, result)
-	case err != nil || kind != "" && kind != "complete":
-		t.end(call, activity.Unknown, result)
-	case failed:
-		t.end(call, activity.ToolError, result)
+	switch read := readResult(result); {
+	case read.task != "":
+		t.startTask(call, result, read)
+	case read.outcome == activity.Paused:
+		t.awaitRepetition(call, result)
 	default:
-		t.end(call, activity.OK, result)
+		call.end(read.outcome, result)
 	}
 }
 
-// taskStatus ends a call whose task has ended. In 2025-11-25 a completed task
-// gives its result only to tasks/result.
-func (t *tracker) taskStatus(call *toolCall, task []byte) {
-	if call == nil || call.ended {
-		return
-	}
-	switch status, result := text(task, "status"), unlessNull(jsonx.Member(task, "result")); {
-	case status == "completed" && result != nil && text(result, "resultType") != "task":
-		t.finished(call, result)
-	case status == "failed" && unlessNull(jsonx.Member(task, "error")) != nil:
-		t.end(call, activity.ProtocolError, task)
-	case status == "failed":
-		t.end(call, activity.ToolError, task)
-		t.tasks[call.task] = call // tasks/result may yet say why
-	case status == "cancelled":
-		t.end(call, activity.Cancelled, task)
-	}
-}
-
-func (t *tracker) end(call *toolCall, outcome string, value []byte) {
-	call.ended = true
-	delete(t.tasks, call.task)
-	call.End(capture.Result{Outcome: outcome, Value: value})
-}
-
-// close ends the calls that are still open. One that waits for input stays paused.
+// close ends the calls whose replies are still due. One that waits to be repeated,
+// or whose task has not ended, stays paused: a later run may see it end.
 func (t *tracker) close(why string) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	t.closed = true
-	open := slices.Collect(maps.Values(t.tasks))
-	for _, queue := range t.requests {
-		for _, r := range queue {
-			if r.call != nil {
-				open = append(open, r.call)
-			}
+	t.takeNotices()
+	for _, k := range slices.SortedFunc(maps.Values(t.tasks), func(a, b *task) int { return inOrder(a.call, b.call) }) {
+		k.conclude()
+	}
+	for _, r := range slices.SortedFunc(t.unanswered, func(a, b *request) int { return inOrder(a.call, b.call) }) {
+		if r.call != nil && !r.call.ended {
+			r.call.end(activity.Unknown, reason(why))
 		}
 	}
-	slices.SortFunc(open, func(a, b *toolCall) int { return cmp.Compare(a.order, b.order) })
-	for _, call := range open {
-		if !call.ended {
-			t.end(call, activity.Unknown, reason(why))
-		}
-	}
+	clear(t.requests)
+	clear(t.tasks)
+}
+
+func inOrder(a, b *toolCall) int {
+	var none toolCall
+	return cmp.Compare(cmp.Or(a, &none).order, cmp.Or(b, &none).order)
 }

@@ -4,11 +4,16 @@ import (
 	"bytes"
 	"encoding/json"
 	"fmt"
+	"math"
 	"strings"
 	"testing"
+	"time"
 
+	"github.com/dsmlog/dsm/internal/activity"
 	"github.com/dsmlog/dsm/internal/capture"
 	"github.com/dsmlog/dsm/internal/capturetest"
+	"github.com/dsmlog/dsm/internal/store"
+	"github.com/dsmlog/dsm/internal/storetest"
 	"github.com/dsmlog/dsm/objects"
 )
 
@@ -16,7 +21,24 @@ func callLine(id, tool string, params ...string) string {
 	return fmt.Sprintf(`{"jsonrpc":"2.0","id":%s,"method":"tools/call","params":{"name":%q%s}}`, id, tool, strings.Join(append([]string{""}, params...), ","))
 }
 
-// In a conversation, a line from the server starts with "<".
+// Lines about the task "t".
+const (
+	taskStarted = `<{"id":1,"result":{"resultType":"task","taskId":"t","status":"working"}}`
+	poll        = `{"id":9,"method":"tasks/get","params":{"taskId":"t"}}`
+	taskAsks    = `<{"id":9,"result":{"taskId":"t","status":"input_required","inputRequests":{"q":{"method":"elicitation/create"}}}}`
+	taskDone    = `<{"id":9,"result":{"taskId":"t","status":"completed","result":{"content":[]}}}`
+	update      = `{"id":8,"method":"tasks/update","params":{"taskId":"t","inputResponses":{"q":{"action":"accept"}}}}`
+	fetch       = `{"id":7,"method":"tasks/result","params":{"taskId":"t"}}`
+	fetched     = `<{"id":7,"result":{"content":[],"isError":true}}`
+
+	hello = `{"id":0,"method":"initialize"}`
+	named = `<{"id":0,"result":{"serverInfo":{"name":"db"}}}`
+)
+
+func status(state string) string { return `<{"id":9,"result":{"taskId":"t","status":"` + state + `"}}` }
+
+// In a conversation, a line from the server starts with "<". A line that starts
+// with "restart" ends the proxy and starts another, with the command that follows.
 var conversations = map[string]struct{ lines, trail []string }{
 	"outcomes in any order": {
 		[]string{
@@ -76,7 +98,7 @@ var conversations = map[string]struct{ lines, trail []string }{
 			`{"id":5,"method":"tasks/get","params":{"taskId":"t"}}`, `<{"id":5,"result":{"status":"completed","result":{"isError":true}}}`,
 			`<{"method":"notifications/tasks","params":{"taskId":"u","status":"failed","error":{"code":-32603}}}`,
 		},
-		[]string{"intent a", "paused<0", "intent b", "paused<2", "intent c", "paused<4", "tool_error<0", "protocol_error<2", "unknown<4"},
+		[]string{"intent a", "paused<0", "intent b", "paused<2", "intent c", "paused<4", "tool_error<0", "protocol_error<2"},
 	},
 	"tasks of 2025-11-25": {
 		[]string{
@@ -88,29 +110,167 @@ var conversations = map[string]struct{ lines, trail []string }{
 		},
 		[]string{"intent a", "paused<0", "ok<0", "intent b", "paused<3", "cancelled<3"},
 	},
+	"only a plain success is ok": {
+		[]string{
+			callLine("1", "a"), `<{"id":1,"result":{"isError":"true"}}`,
+			callLine("1", "b"), `<{"id":1,"result":{"isError":true,"isError":false}}`,
+			callLine("1", "c"), `<{"id":1,"result":{"resultType":7}}`,
+			callLine("1", "d"), `<{"id":1,"result":null}`,
+			callLine("1", "e"), `<{"id":1,"Error":{"code":1},"result":{}}`,
+			callLine("1", "f"), `<{"id":1,"result":{"taskId":"t","status":"working"}}`,
+			callLine("1", "g"), `<{"id":1,"result":{"content":[],"isError":null,"taskId":"of the tool's own"}}`,
+		},
+		[]string{
+			"intent a", "unknown<0", "intent b", "unknown<2", "intent c", "unknown<4", "intent d", "unknown<6",
+			"intent e", "unknown<8", "unparsed", "intent f", "paused<11", "intent g", "ok<13",
+		},
+	},
+	"a question pauses the one call that can have asked": {
+		[]string{
+			callLine("1", "a"), `{"id":2,"method":"ping"}`, `<{"id":1,"method":"elicitation/create","params":{"message":"Sure?"}}`,
+			`{"id":1,"result":{"action":"decline"}}`, `{"id":1,"result":{"action":"decline"}}`, `<{"id":1,"result":{"isError":true}}`,
+			callLine("3", "b"), `<{"id":2,"method":"sampling/createMessage"}`,
+		},
+		[]string{"intent a", "paused<0", "input<0", "tool_error<0", "intent b", "paused<4", "unknown<4"},
+	},
+	"a question that either of two may have asked": {
+		[]string{
+			callLine("1", "a"), callLine("2", "b"), `<{"id":1,"method":"elicitation/create"}`, `{"id":1,"result":{}}`, `<{"id":1,"result":{}}`,
+			`{"id":3,"method":"resources/read"}`, `<{"id":2,"method":"elicitation/create"}`,
+		},
+		[]string{"intent a", "intent b", "question", "input", "ok<0", "question", "unknown<1"},
+	},
+	"a question names its task": {
+		[]string{
+			callLine("1", "a"), taskStarted, callLine("2", "b"), poll, status("input_required"),
+			`<{"id":1,"method":"elicitation/create","params":{"_meta":{"io.modelcontextprotocol/related-task":{"taskId":"t"}}}}`, `{"id":1,"result":{}}`,
+		},
+		[]string{"intent a", "paused<0", "intent b", "paused<0", "input<0", "unknown<2"},
+	},
+	"a task's question and answer count once": {
+		[]string{
+			callLine("1", "a"), taskStarted, poll, taskAsks, poll, taskAsks, "restart", poll, taskAsks, update, `<{"id":8,"result":{}}`,
+			"restart", update, `<{"id":8,"result":{}}`, poll, taskDone,
+		},
+		[]string{"intent a", "paused<0", "paused<0", "input<0", "ok<0"},
+	},
+	"a task ends after a restart, once": {
+		[]string{callLine("1", "a"), taskStarted, "restart", poll, taskDone, poll, taskDone, "restart", poll, taskDone},
+		[]string{"intent a", "paused<0", "ok<0"},
+	},
+	"a task completes, and nobody fetches its result until later": {
+		[]string{callLine("1", "a"), taskStarted, poll, status("completed"), "restart", fetch, fetched, fetch, fetched, "restart", fetch, fetched},
+		[]string{"intent a", "paused<0", "ok<0", "late_reply<0"},
+	},
+	"a completed task's result says that it failed": {
+		[]string{callLine("1", "a"), taskStarted, "restart", poll, status("completed"), fetch, fetched, fetch, fetched},
+		[]string{"intent a", "paused<0", "tool_error<0"},
+	},
+	"a failed task says why": {
+		[]string{callLine("1", "a"), taskStarted, poll, status("failed"), fetch, fetched, fetch, fetched},
+		[]string{"intent a", "paused<0", "tool_error<0", "late_reply<0"},
+	},
+	"a server forgets its task": {
+		[]string{callLine("1", "a"), taskStarted, "restart", poll, `<{"id":9,"error":{"code":-32602}}`},
+		[]string{"intent a", "paused<0", "unknown<0"},
+	},
+	"a poll fails and the next does not": {
+		[]string{callLine("1", "a"), taskStarted, poll, `<{"id":9,"error":{"code":-32602}}`, poll, status("working")},
+		[]string{"intent a", "paused<0"},
+	},
+	"another server has a task with that ID": {
+		[]string{callLine("1", "a"), taskStarted, "restart other", callLine("1", "b"), taskStarted, "restart", poll, taskDone, "restart third", poll, taskDone, poll, taskDone},
+		[]string{"intent a", "paused<0", "intent b", "paused<2", "ok<0", "late_reply"},
+	},
+	"a server keeps its name and not its command": {
+		[]string{hello, named, callLine("1", "a"), taskStarted, "restart upgraded", hello, named, poll, taskDone},
+		[]string{"handshake", "intent a", "paused<1", "handshake", "ok<1"},
+	},
+	"a status overtakes the reply that names its task": {
+		[]string{
+			callLine("1", "old"), taskStarted, "restart",
+			callLine("1", "a"), `<{"method":"notifications/tasks/status","params":{"taskId":"t","status":"cancelled"}}`, taskStarted,
+		},
+		[]string{"intent old", "paused<0", "intent a", "paused<2", "cancelled<2"},
+	},
+	"a list tells how a task ended": {
+		[]string{callLine("1", "a"), taskStarted, `{"id":2,"method":"tasks/list"}`, `<{"id":2,"result":{"tasks":[{"taskId":"t","status":"failed"}]}}`},
+		[]string{"intent a", "paused<0", "tool_error<0"},
+	},
+	"input is given after a restart, and the call is then made anew": {
+		[]string{
+			callLine("1", "a"), `<{"id":1,"result":{"resultType":"input_required","requestState":"x"}}`, "restart",
+			callLine("1", "a", `"requestState":"x"`), `<{"id":1,"result":{}}`, callLine("1", "a", `"requestState":"x"`),
+		},
+		[]string{"intent a", "paused<0", "input<0", "ok<0", "intent a", "unknown<4"},
+	},
 }
 
 func TestConversations(t *testing.T) {
 	for name, c := range conversations {
 		t.Run(name, func(t *testing.T) {
 			trail := capturetest.New(t)
-			calls := newTracker(trail.Recorder(capture.Options{}), capture.Labels{})
-			for _, line := range c.lines {
-				if reply, fromServer := strings.CutPrefix(line, "<"); fromServer {
-					calls.fromServer([]byte(reply + "\n"))
-				} else if forward, _ := calls.fromClient([]byte(line + "\r\n")); !forward {
-					t.Errorf("held back %s", line)
-				}
-			}
-			calls.close("the end")
+			converse(t, trail, capture.Options{}, c.lines...).close("the end")
 			trail.Expect(c.trail...)
 		})
 	}
 }
 
+// converse returns the last run's tracker, still open.
+func converse(t *testing.T, trail *capturetest.Trail, options capture.Options, lines ...string) *tracker {
+	calls := newTracker(trail.Recorder(options), capture.Labels{SessionID: "first"}, identity{command: "server"})
+	for i, line := range lines {
+		if command, restart := strings.CutPrefix(line, "restart"); restart {
+			calls.close("the end")
+			calls = newTracker(trail.Recorder(options), capture.Labels{SessionID: fmt.Sprint("run-", i)}, identity{command: "server" + command})
+		} else if reply, fromServer := strings.CutPrefix(line, "<"); fromServer {
+			calls.fromServer([]byte(reply + "\n"))
+		} else if forward, _ := calls.fromClient([]byte(line + "\r\n")); !forward {
+			t.Errorf("held back %s", line)
+		}
+	}
+	return calls
+}
+
+func TestInputAfterARestartIsDecidedAnew(t *testing.T) {
+	trail := capturetest.New(t)
+	converse(t, trail, capture.Options{Gate: capturetest.ByName},
+		callLine("1", "a"), `<{"id":1,"result":{"resultType":"input_required","requestState":"x"}}`, "restart", callLine("1", "a", `"requestState":"x"`))
+	trail.Expect("intent a", "paused<0", "intent a")
+}
+
+func TestATaskThatAPersonSettledGetsNoSecondResult(t *testing.T) {
+	trail := capturetest.New(t)
+	converse(t, trail, capture.Options{}, callLine("1", "a"), taskStarted).close("the end")
+	settled := objects.Body{Content: activity.Result{Outcome: activity.Unknown}.Content()}
+	_, err := trail.Append(capturetest.Shard, store.Event{Type: activity.TypeResult, Links: []objects.ID{trail.Records()[0].ID}, Body: settled})
+	storetest.Check(t, err)
+	converse(t, trail, capture.Options{}, poll, taskDone)
+	trail.Expect("intent a", "paused<0", "unknown<0", "late_reply<0")
+}
+
+func TestPatienceWithAServerWhoseClientHasLeft(t *testing.T) {
+	for name, c := range map[string]struct {
+		lines []string
+		want  time.Duration
+	}{
+		"all is answered":  {[]string{callLine("1", "a"), `<{"id":1,"result":{}}`}, idleWait},
+		"a cancelled call": {[]string{callLine("1", "a"), `{"method":"notifications/cancelled","params":{"requestId":1}}`}, idleWait},
+		"a subscription":   {[]string{`{"id":1,"method":"subscriptions/listen"}`}, idleWait},
+		"a handshake":      {[]string{hello}, busyWait},
+		"a task":           {[]string{callLine("1", "a"), taskStarted}, busyWait},
+		"a question":       {[]string{callLine("1", "a"), `<{"id":1,"method":"elicitation/create"}`}, busyWait},
+		"a running call":   {[]string{hello, callLine("1", "a")}, math.MaxInt64},
+	} {
+		if got := converse(t, capturetest.New(t), capture.Options{}, c.lines...).patience(); got != c.want {
+			t.Errorf("%s: %s, want %s", name, got, c.want)
+		}
+	}
+}
+
 func TestNoCallGetsPastTheGate(t *testing.T) {
 	trail := capturetest.New(t)
-	calls := newTracker(trail.Recorder(capture.Options{Gate: capturetest.ByName}), capture.Labels{})
+	calls := newTracker(trail.Recorder(capture.Options{Gate: capturetest.ByName}), capture.Labels{}, identity{})
 	for _, c := range []struct{ line, refusal string }{
 		{callLine("1", "rm"), `"id":1,"result":{"resultType":"complete","content":[{"type":"text","text":"dsm denied this action: no removing"}],"isError":true}`},
 		{callLine("2", "pay"), "for approval: ask first"},
@@ -138,7 +298,7 @@ func TestAResumedCallIsAskedAgainOnceItsDecisionLapses(t *testing.T) {
 			return capture.Decision{Outcome: "denied"}, nil
 		}
 		return capture.Decision{Stands: func() bool { return !lapsed }}, nil
-	}}), capture.Labels{})
+	}}), capture.Labels{}, identity{})
 	for i := range 3 {
 		lapsed = i == 2
 		if forward, _ := calls.fromClient([]byte(callLine("1", "a", `"requestState":"x"`))); forward == lapsed {

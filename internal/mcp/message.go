@@ -19,6 +19,8 @@ type message struct {
 	// name and arguments are those of a tools/call, and extra its other params.
 	name, arguments []byte
 	extra           capture.Object
+	// doubtful means that a peer might read its own members otherwise.
+	doubtful bool
 }
 
 // frame is a line of the protocol: one message, or a batch of them.
@@ -45,7 +47,9 @@ func parseFrame(line []byte) (f frame) {
 	for _, raw := range members {
 		m := message{raw: raw}
 		var method []byte
-		_, readable := f.pick(raw, false, []string{"method", "id", "params", "result", "error"}, &method, &m.id, &m.params, &m.result, &m.error)
+		var own frame
+		_, readable := own.pick(raw, false, []string{"method", "id", "params", "result", "error"}, &method, &m.id, &m.params, &m.result, &m.error)
+		m.doubtful, f.doubtful = own.doubtful, f.doubtful || own.doubtful
 		var named bool
 		m.method, named = jsonx.String(method)
 		m.id, m.error = unlessNull(m.id), unlessNull(m.error)

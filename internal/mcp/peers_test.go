@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"context"
 	"errors"
+	"fmt"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -137,6 +138,25 @@ func TestPythonPeers(t *testing.T) {
 		if output, err := cmd.Output(); err != nil || !strings.Contains(string(output), c.output) {
 			t.Fatalf("%s %v: %q, %v", c.mode, c.args, output, err)
 		}
-		trail.Expect(append(c.trail, "session_end")...)
+		if records := trail.Expect(append(c.trail, "session_end")...); slices.Contains(c.args, "proxy") && !bytes.Contains(records[2].Metadata, []byte(`"server":"peer"`)) {
+			t.Errorf("%s: the intent does not name its server: %s", c.mode, records[2].Metadata)
+		}
+	}
+}
+
+func TestPythonToolAsksAndOutlivesItsCancellation(t *testing.T) {
+	python, dsm, peer := testenv.Tool(t, "mcp-python/bin/python"), testenv.Binary(t), filepath.Join("testdata", "peer.py")
+	trail := capturetest.New(t)
+	calls := fmt.Sprintf(`[["ask",{}],["slow",{"path":%q}]]`, filepath.Join(t.TempDir(), "file"))
+	cmd := exec.Command(python, peer, "legacy", calls, dsm, "mcp", "proxy", "--", python, peer, "server")
+	cmd.Stderr = t.Output()
+	if output, err := cmd.Output(); err != nil || string(output) != "accept\nwritten\n" {
+		t.Fatalf("%q, %v", output, err)
+	}
+	records := trail.Expect("session_start", "handshake", "intent ask", "paused<2", "input<2", "ok<2", "intent slow", "cancelled<6", "session_end")
+	for i, want := range map[int]string{3: "Drop prod?", 4: `"sure":true`, 7: `"may_have_run":true`} {
+		if !bytes.Contains(records[i].Content, []byte(want)) {
+			t.Errorf("entry %d lacks %s: %s", i, want, records[i].Content)
+		}
 	}
 }

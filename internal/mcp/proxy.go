@@ -35,12 +35,14 @@ type relay struct {
 
 	server *os.File // its output
 	exited atomic.Bool
+	// left is closed at the end of the client's input.
+	left chan struct{}
 }
 
 // Proxy runs a server for the client on the job's streams, and returns the
 // server's exit code. With an error the server did not start. Without a session
-// in the job's labels it starts and ends one.
-func Proxy(recorder *capture.Recorder, job wrap.Job) (int, error) {
+// in the job's labels it starts and ends one. Without a name the server goes by its own.
+func Proxy(recorder *capture.Recorder, job wrap.Job, name string) (int, error) {
 	signals := wrap.CatchSignals()
 	defer signal.Stop(signals)
 	cmd := wrap.Command(job.Argv)
@@ -55,7 +57,8 @@ func Proxy(recorder *capture.Recorder, job wrap.Job) (int, error) {
 	}
 	_ = recorder.Event(began, job.Labels, wrap.Describe(job.Argv)) // it has warned
 
-	r := &relay{calls: newTracker(recorder, job.Labels), client: job.Stdout, server: fromServer}
+	calls := newTracker(recorder, job.Labels, newIdentity(recorder, name, job.Argv))
+	r := &relay{calls: calls, client: job.Stdout, server: fromServer, left: make(chan struct{})}
 	go r.requests(job.Stdin, toServer)
 	exit := r.supervise(cmd, signals)
 	r.calls.close("the server ended before it replied")
@@ -86,12 +89,22 @@ func (r *relay) supervise(cmd *exec.Cmd, signals <-chan os.Signal) (exit wrap.Ex
 	exited, relayed := make(chan wrap.Exit, 1), make(chan struct{})
 	go func(done chan wrap.Exit) { done <- wrap.Wait(cmd) }(exited)
 	go func(done chan struct{}) { r.replies(); close(done) }(relayed)
+	abandoned, done := make(chan struct{}, 1), make(chan struct{})
+	defer close(done)
+	go r.watchAbandonment(abandoned, done)
 	var deadline <-chan time.Time
+	pass := func(s os.Signal) {
+		if wrap.SignalGroup(cmd, s); wrap.Stops(s) && deadline == nil {
+			deadline = time.After(grace)
+		}
+	}
 	for exited != nil || relayed != nil {
 		select {
 		case s := <-signals:
-			if wrap.SignalGroup(cmd, s); wrap.Stops(s) && deadline == nil {
-				deadline = time.After(grace)
+			pass(s)
+		case <-abandoned:
+			if exited != nil {
+				pass(syscall.SIGTERM)
 			}
 		case <-deadline:
 			wrap.SignalGroup(cmd, os.Kill)
@@ -119,6 +132,7 @@ func (r *relay) Read(data []byte) (int, error) {
 }
 
 func (r *relay) requests(client io.Reader, server io.WriteCloser) {
+	defer close(r.left)
 	defer disk.Close(server)
 	eachLine(client, func(line []byte) error {
 		forward, refusal := r.calls.fromClient(line)

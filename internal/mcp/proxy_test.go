@@ -5,12 +5,14 @@ package mcp
 import (
 	"bufio"
 	"bytes"
+	"fmt"
 	"io"
 	"os"
 	"os/exec"
 	"strings"
 	"syscall"
 	"testing"
+	"time"
 
 	"github.com/dsmlog/dsm/internal/activity"
 	"github.com/dsmlog/dsm/internal/capturetest"
@@ -128,6 +130,21 @@ func TestNoDescendantSurvives(t *testing.T) {
 			p.Expect("session_start", "intent slow", "unknown<1", "session_end")
 		})
 	}
+}
+
+func TestAServerDoesNotOutstayItsClient(t *testing.T) {
+	p := startProxy(t, "sleep 300; true")
+	_ = p.in.Close()
+	p.finish(143)
+	p.Expect("session_start", "session_end")
+}
+
+func TestACallOutlastsItsClient(t *testing.T) {
+	p := startProxy(t, fmt.Sprintf(`read call; sleep %.0f; echo '{"id":1,"result":{}}'`, (idleWait+time.Second).Seconds()))
+	_, _ = io.WriteString(p.in, callLine("1", "slow")+"\n")
+	_ = p.in.Close()
+	p.finish(0)
+	p.Expect("session_start", "intent slow", "ok<1", "session_end")
 }
 
 func TestUnwritableStore(t *testing.T) {

@@ -1,0 +1,101 @@
+package capture
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"iter"
+
+	"github.com/dsmlog/dsm/internal/activity"
+	"github.com/dsmlog/dsm/internal/fault"
+	"github.com/dsmlog/dsm/internal/store"
+	"github.com/dsmlog/dsm/objects"
+)
+
+// handleMember is the member of a paused result's metadata that holds its handle.
+const handleMember = "handle"
+
+// Pause records that a call goes on later, perhaps in another process and another
+// session, which can find it by the handle. That must hold no secret.
+func (c *Call) Pause(value []byte, handle string) {
+	c.End(Result{Outcome: activity.Paused, Value: value, Metadata: Object{}.WithText(handleMember, handle)})
+}
+
+// Earlier is a call that was read back from the trail.
+type Earlier struct {
+	*Call
+	Intent *objects.Record
+	// Later are the entries that link to the intent, oldest first.
+	Later []*objects.Record
+}
+
+// RestsUnder reports whether nothing has happened to the call since it paused under a handle.
+func (e *Earlier) RestsUnder(handle string) bool {
+	return len(e.Later) > 0 && textMember(e.Later[len(e.Later)-1].Metadata, handleMember) == handle
+}
+
+// PausedUnder yields the calls that once paused under a handle, newest first. Where
+// there is a gate, none may resume: the grounds for its decision are not known here.
+func (r *Recorder) PausedUnder(handle string) iter.Seq[*Earlier] {
+	return func(yield func(*Earlier) bool) {
+		c, _, err := r.open()
+		if err != nil {
+			return // the next write warns
+		}
+		pauses := store.Query{
+			NewestFirst: true, Types: []string{activity.TypeResult},
+			NeedsBody: func(raw []byte) bool { return bytes.Contains(raw, []byte(handle)) },
+			Match: func(result *objects.Record) bool {
+				return len(result.Links) > 0 && textMember(result.Metadata, handleMember) == handle
+			},
+		}
+		for pause := range r.readable(c.Store, pauses) {
+			if earlier := r.readBack(c.Store, pause.Links[0]); earlier != nil && !yield(earlier) {
+				return
+			}
+		}
+	}
+}
+
+func (r *Recorder) readBack(s *store.Store, id objects.ID) *Earlier {
+	intent, err := s.ResolveIn(r.options.Shard, id.String())
+	if err != nil {
+		r.warnUnread(err)
+		return nil
+	}
+	e := &Earlier{Intent: store.Detach(intent)}
+	e.Call = &Call{
+		recorder: r, labels: Labels{SessionID: e.Intent.SessionID, Source: e.Intent.Source}, secrets: r.options.Redactor,
+		intent: id, stands: func() bool { return r.options.Gate == nil },
+	}
+	// A person may have settled it with no session, so all that follows is read.
+	linked := store.Query{
+		From: intent.Seq + 1, NeedsBody: func([]byte) bool { return false },
+		Match: func(later *objects.Record) bool { return len(later.Links) > 0 && later.Links[0] == id },
+	}
+	for later := range r.readable(s, linked) {
+		if err := store.ParseBody(later); err == nil {
+			e.Later = append(e.Later, store.Detach(later))
+		}
+	}
+	return e
+}
+
+// readable yields what can be read of a query's records.
+func (r *Recorder) readable(s *store.Store, q store.Query) iter.Seq[*objects.Record] {
+	return func(yield func(*objects.Record) bool) {
+		for record, err := range s.Log(r.options.Shard, q) {
+			if err != nil {
+				r.warnUnread(err)
+			} else if !yield(record) {
+				return
+			}
+		}
+	}
+}
+
+func (r *Recorder) warnUnread(err error) {
+	if !errors.Is(err, fault.ErrNotFound) {
+		r.options.Warn(fmt.Errorf("looking for a paused call: %w", err))
+	}
+}

@@ -10,6 +10,8 @@ import (
 	"path/filepath"
 	"sync"
 	"syscall"
+
+	"github.com/dsmlog/dsm/internal/testenv"
 )
 
 // env holds what suites share. Costly parts are made on first use.
@@ -36,6 +38,10 @@ func newEnv(ctx context.Context, entries int, parent, profiles string) (*env, er
 	}
 	root, err := os.MkdirTemp(parent, ".scratch-")
 	if err != nil {
+		return nil, err
+	}
+	// Writers keep their marks there.
+	if err := testenv.MoveConfigDir(filepath.Join(root, "config")); err != nil {
 		return nil, err
 	}
 	e := &env{ctx: ctx, n: entries, root: root, keyDir: filepath.Join(root, "keys"), profiles: profiles}

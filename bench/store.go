@@ -36,7 +36,7 @@ type storeRun struct {
 func runStore(e *env, t *table) error {
 	s := &storeRun{env: e, table: t}
 	for _, rows := range []func() error{
-		s.sampleEntry, s.bulkAppend, s.verify, s.verifyAfterGC, s.concurrentAppend, s.oneWriter,
+		s.sampleEntry, s.bulkAppend, s.verify, s.verifyAfterGC, s.concurrentAppend, s.oneWriter, s.markCost,
 		s.appendProcess, s.readProcesses, s.disk, s.memory,
 	} {
 		if err := rows(); err != nil {

@@ -24,11 +24,16 @@ const (
 type DamageError struct {
 	Shard string
 	Line  int64
+	// CRLF says that the line would be sound but for a carriage return at its end.
+	CRLF bool
 }
 
 func (e *DamageError) Error() string {
 	if e.Line == 0 {
 		return Path(e.Shard) + " holds no whole line"
+	}
+	if e.CRLF {
+		return fmt.Sprintf("line %d of %s ends in CRLF, and dsm wrote LF", e.Line, Path(e.Shard))
 	}
 	return fmt.Sprintf("line %d of %s does not match its checksum", e.Line, Path(e.Shard))
 }
@@ -107,10 +112,14 @@ func scan(file io.ReaderAt, size int64, shard string, visit func(Line, int64, er
 		case sound && (!atEnd || text[len(text)-1] == 0):
 			visited, more = true, visit(line, offset-1, nil)
 		case sound || !atEnd && !debris: // sound here means that its newline was changed
-			visited, more = true, visit(Line{}, 0, &DamageError{shard, number})
+			bare, crlf := bytes.CutSuffix(text, []byte("\r\n"))
+			if crlf {
+				_, crlf = parse(bare)
+			}
+			visited, more = true, visit(Line{}, 0, &DamageError{shard, number, crlf})
 		}
 		if atEnd && !visited {
-			visit(Line{}, 0, &DamageError{shard, 0})
+			visit(Line{}, 0, &DamageError{Shard: shard})
 		}
 		if atEnd || !more {
 			return

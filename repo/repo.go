@@ -66,12 +66,15 @@ type InitOptions struct {
 	Origin string
 	// NoSign makes a repository without keys, which shows accidents but not forgery.
 	NoSign bool
+	// Shared lets the directory's group read and write the repository, which is
+	// otherwise its owner's alone.
+	Shared bool
 }
 
 // Init creates a repository in dir, which must be missing or empty. Unless a key
 // is given, it makes one and saves it outside the repository.
 func Init(dir string, options InitOptions) (*Repo, error) {
-	s, err := store.Init(dir, store.InitOptions{Options: options.engine(), Origin: options.Origin, NoSign: options.NoSign})
+	s, err := store.Init(dir, store.InitOptions{Options: options.engine(), Origin: options.Origin, NoSign: options.NoSign, Shared: options.Shared})
 	return (*Repo)(s), err
 }
 

@@ -18,6 +18,7 @@ fail() {
 # main_job DIR runs the dsm in DIR/bin and the Python package in DIR/venv.
 main_job() (
 	PATH=$1/bin:$PATH
+	export HOME=$1 XDG_CONFIG_HOME=$1/config # for the marks
 	mkdir "$1/operator" "$1/auditor"
 	cd "$1/operator"
 	dsm version

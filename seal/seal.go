@@ -134,7 +134,7 @@ func archiveDir(options Options) (string, error) {
 	if err := store.RefuseInside(dir); err != nil {
 		return "", err
 	}
-	return dir, disk.MakeRoot(dir, 0o777)
+	return dir, disk.MakePrivateRoot(dir)
 }
 
 func archiveShard(ctx context.Context, s *store.Store, l store.Lifecycle, dir string, options Options) error {

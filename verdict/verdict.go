@@ -66,8 +66,10 @@ type Report struct {
 	Shards []*Shard `json:"shards"`
 	// Journal is the verdict on the journal, on which every shard's depends.
 	Journal *Shard `json:"journal,omitempty"`
-	Origin  string `json:"origin,omitempty"`
-	Trust   Trust  `json:"trust"`
+	// Repository is the directory, address or file that was checked.
+	Repository string `json:"repository,omitempty"`
+	Origin     string `json:"origin,omitempty"`
+	Trust      Trust  `json:"trust"`
 	// Against is the size of the kept checkpoint that was given, if any.
 	Against uint64 `json:"against,omitempty"`
 	// Findings and Notes concern no single shard.

@@ -33,7 +33,9 @@ func (e *env) openWith(options store.Options) (*store.Store, error) {
 		return nil, err
 	}
 	s, err := store.Open(dir, options)
-	if err != nil && daryl.IsDir(dir) {
+	if store.IsGone(err) { // whatever has taken its place
+		return nil, err
+	} else if err != nil && daryl.IsDir(dir) {
 		return nil, daryl.RefuseWrite(dir)
 	} else if err != nil && isFile(dir) {
 		return nil, fault.NotFound("%s is not a dsm repository", dir).
@@ -56,7 +58,7 @@ func (e *env) reader() (store.Reader, error) {
 	if err == nil {
 		return s, nil
 	}
-	if dir, _ := store.Discover(e.dataDir); dir != "" && daryl.IsDir(dir) {
+	if dir, _ := store.Discover(e.dataDir); dir != "" && !store.IsGone(err) && daryl.IsDir(dir) {
 		return daryl.Open(dir)
 	}
 	return nil, err

@@ -30,6 +30,7 @@ my-agent | dsm append trace --stdin`,
 type initCmd struct {
 	Origin string `placeholder:"NAME" help:"The repository's name in checkpoints. It cannot be changed later."`
 	NoSign bool   `help:"Make an unsigned repository, which anyone who can write its files can rewrite."`
+	Shared bool   `help:"Let the directory's group read and write the repository, which is otherwise yours alone."`
 	As     string `placeholder:"AGENT" help:"The agent name of the first key."`
 	JSON   bool   `help:"Print JSON."`
 }
@@ -44,7 +45,7 @@ func (c *initCmd) Run(e *env) error {
 	if daryl.IsDir(dir) {
 		return daryl.RefuseWrite(dir)
 	}
-	s, err := store.Init(dir, store.InitOptions{Options: e.storeOptions(c.As), Origin: c.Origin, NoSign: c.NoSign})
+	s, err := store.Init(dir, store.InitOptions{Options: e.storeOptions(c.As), Origin: c.Origin, NoSign: c.NoSign, Shared: c.Shared})
 	if err != nil {
 		return err
 	}

@@ -18,6 +18,7 @@ import (
 func (e *env) recorderOptions(agent string) store.Options {
 	options := e.storeOptions(agent)
 	options.LockTimeout, options.Impatient = 10*time.Second, true
+	options.OnLoss = capture.LossEvent
 	return options
 }
 

@@ -11,6 +11,8 @@ import (
 	"testing"
 
 	"github.com/rogpeppe/go-internal/testscript"
+
+	"github.com/dsmlog/dsm/internal/testenv"
 )
 
 // Other test files add to these three from an init function.
@@ -31,7 +33,7 @@ var (
 	}
 )
 
-func TestMain(m *testing.M) { testscript.Main(m, scriptPrograms) }
+func TestMain(m *testing.M) { testscript.Main(testenv.Isolated(m), scriptPrograms) }
 
 // TestScripts runs testdata/scripts. A script that needs the conformance
 // fixtures starts with: [!conformance] skip 'DSM_CONFORMANCE_DIR is not set'.

@@ -44,6 +44,7 @@ func (t *verdictText) report(r *verdict.Report) {
 	if r.Bundle != nil {
 		t.bundle(r.Bundle)
 	}
+	printField(t.w, "repository", r.Repository)
 	fmt.Fprintf(t.w, "verdict: %s (%s)\n", t.status(r.Status), verdictSummary(r))
 	printField(t.w, "trust", trustText(r.Trust))
 	printField(t.w, "scope", r.Scope)
@@ -104,7 +105,11 @@ func (t *verdictText) cuts(prefix string, cuts []verdict.Cut) {
 		if cut.Pending {
 			name = "pending_truncation"
 		}
-		printField(t.w, prefix+name, fmt.Sprintf("from %d to %d entries at %s: %s", cut.OldSize, cut.NewSize, toSecond(cut.Time), cut.Reason))
+		what := fmt.Sprintf("from %d to %d entries", cut.OldSize, cut.NewSize)
+		if cut.OldSize < cut.NewSize { // the shard had grown again since the loss
+			what = fmt.Sprintf("from %d entries to a fork of %d", cut.OldSize, cut.NewSize)
+		}
+		printField(t.w, prefix+name, fmt.Sprintf("%s at %s: %s", what, toSecond(cut.Time), cut.Reason))
 	}
 }
 

@@ -109,6 +109,7 @@ func (c *verifyCmd) verifyPath(e *env, path string) error {
 	if err != nil {
 		return err
 	}
+	report.Repository = path
 	return c.conclude(e, report)
 }
 
@@ -156,6 +157,9 @@ func (c *verifyCmd) verifyDataDir(e *env) error {
 	report, err := r.Verify(e.context(), options)
 	if err != nil {
 		return err
+	}
+	if report.Repository == "" { // a Daryl directory
+		report.Repository, _ = store.Discover(e.dataDir)
 	}
 	return c.conclude(e, report)
 }

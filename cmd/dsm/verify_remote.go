@@ -18,6 +18,7 @@ func (c *verifyCmd) verifyRemote(e *env, url string) error {
 	case err != nil:
 		return err
 	case fleet == nil:
+		report.Repository = cmp.Or(report.Repository, url)
 		return c.conclude(e, report)
 	case c.Against != nil:
 		return fault.Invalid("--against needs the URL of one repository, and this one holds %d", len(fleet.Repositories))

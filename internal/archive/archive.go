@@ -44,7 +44,7 @@ func Write(ctx context.Context, s *store.Store, t journal.Tombstone, dir billy.F
 	name := Name(t)
 	// The name is fixed so that the next attempt replaces what a crash leaves.
 	partial := name + ".partial"
-	file, err := disk.Open(dir, partial, os.O_RDWR|os.O_CREATE)
+	file, err := disk.OpenPrivate(dir, partial, os.O_RDWR|os.O_CREATE)
 	if err != nil {
 		return "", err
 	}

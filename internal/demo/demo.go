@@ -9,6 +9,7 @@ import (
 	"os"
 	"path/filepath"
 
+	"github.com/dsmlog/dsm/internal/disk"
 	"github.com/dsmlog/dsm/internal/store"
 	"github.com/dsmlog/dsm/keys"
 	"github.com/dsmlog/dsm/memory"
@@ -60,7 +61,11 @@ func Run(ctx context.Context, screen Screen, keep bool) (err error) {
 	}
 	t := &tour{Screen: screen, dir: filepath.Join(root, ".dsm")}
 	keyDir := filepath.Join(root, "keys")
-	if t.store, err = store.Init(t.dir, store.InitOptions{Options: store.Options{KeyDir: keyDir}, Origin: "demo"}); err != nil {
+	if err := disk.MakePrivateRoot(t.dir); err != nil {
+		return err
+	}
+	// Not by its path, which would leave a mark in the user's configuration folder.
+	if t.store, err = store.InitFS(disk.Dir(t.dir), store.InitOptions{Options: store.Options{KeyDir: keyDir}, Origin: "demo"}); err != nil {
 		return err
 	}
 	defer t.store.Close()

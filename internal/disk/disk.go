@@ -10,39 +10,17 @@ import (
 	"io/fs"
 	"os"
 	"path"
-	"path/filepath"
 	"runtime"
 	"slices"
 	"strings"
 
 	"github.com/go-git/go-billy/v5"
-	"github.com/go-git/go-billy/v5/osfs"
 
 	"github.com/dsmlog/dsm/internal/fault"
 )
 
 // TempDir holds unfinished files, apart from the directories that readers list.
 const TempDir = "tmp"
-
-// The umask decides who else may read or write, as it does for git.
-const (
-	fileMode = 0o666
-	dirMode  = 0o777
-)
-
-// Dir returns the filesystem under root. Of billy's disk filesystems only
-// BoundOS lets a file be synced.
-func Dir(root string) billy.Filesystem {
-	return boundOS{osfs.New(root, osfs.WithBoundOS(), osfs.WithDeduplicatePath(false))}
-}
-
-type boundOS struct{ billy.Filesystem }
-
-// Lstat skips BoundOS's walk over every parent. A commit makes four such calls,
-// and they read no file's contents.
-func (b boundOS) Lstat(name string) (fs.FileInfo, error) {
-	return os.Lstat(filepath.Join(b.Root(), name))
-}
 
 // Missing reports whether err means that a file is not there.
 func Missing(err error) bool { return errors.Is(err, fs.ErrNotExist) }
@@ -85,10 +63,19 @@ func MakeDir(fsys billy.Filesystem, dir string) error {
 // Open opens a regular file. A link would be followed, and a named pipe would
 // block for ever, so both are refused.
 func Open(fsys billy.Filesystem, name string, flag int) (billy.File, error) {
+	return open(fsys, name, flag, fileMode)
+}
+
+// OpenPrivate is [Open] for a file that no private root guards.
+func OpenPrivate(fsys billy.Filesystem, name string, flag int) (billy.File, error) {
+	return open(fsys, name, flag, 0o600)
+}
+
+func open(fsys billy.Filesystem, name string, flag int, mode fs.FileMode) (billy.File, error) {
 	if err := regular(fsys, name); err != nil && (!Missing(err) || flag&os.O_CREATE == 0) {
 		return nil, err
 	}
-	return fsys.OpenFile(name, flag, fileMode)
+	return fsys.OpenFile(name, flag, mode)
 }
 
 func regular(fsys billy.Filesystem, name string) error {

@@ -11,6 +11,7 @@ import (
 
 	"github.com/dsmlog/dsm/internal/activity"
 	"github.com/dsmlog/dsm/internal/fault"
+	"github.com/dsmlog/dsm/internal/local"
 	"github.com/dsmlog/dsm/internal/store"
 	"github.com/dsmlog/dsm/objects"
 )
@@ -97,6 +98,7 @@ func TestReviewShowsWhatAKeyHolderForged(t *testing.T) {
 			g.call("rm", "{}", actionForbidden)
 			g.setPolicy(strict)
 			restore()
+			g.check(local.Forget(g.dir)) // as seen from another machine
 		}, "decisions_rolled_back"},
 	} {
 		t.Run(name, func(t *testing.T) {

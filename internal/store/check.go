@@ -204,7 +204,7 @@ func (c *check) takeLinks(f *frame) error {
 			c.takeSignature(f.signatures[signature], f.valid != nil && f.valid[signature])
 			signature++
 		}
-		c.holdToMarks()
+		c.holdToClaims()
 	}
 	if !c.identity.Signed && !c.identity.ID.IsZero() {
 		c.cover(0)
@@ -272,8 +272,8 @@ func (c *check) cover(first uint64) {
 	}
 }
 
-// holdToMarks compares the entry just taken with the pin, the ref and the journal.
-func (c *check) holdToMarks() {
+// holdToClaims compares the entry just taken with the pin, the ref and the journal.
+func (c *check) holdToClaims() {
 	if c.tree != nil && c.tree.Size() < c.next { // a resumed tree has its last entry already
 		c.tree.Add(c.tip)
 	}

@@ -15,7 +15,7 @@ import (
 )
 
 // commit makes drafts durable with one fsync, in the order pack, fsync, journal
-// (for a new shard), pin, ref. A caller with more waiting sets busy.
+// (for a new shard), pin, ref, mark. A caller with more waiting sets busy.
 func (t *tail) commit(key *keys.Private, drafts []draft, busy bool) ([]objects.ID, error) {
 	if err := t.makeRoom(busy); err != nil {
 		return nil, err

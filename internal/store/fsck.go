@@ -212,7 +212,7 @@ func (f *fsck) strays() error {
 			case dir == disk.TempDir && disk.IsTempName(name):
 				f.report.Notes = append(f.report.Notes, verdict.Finding{Code: "temporary_file", File: path.Join(dir, name),
 					Message: "a write is under way, or was interrupted", Hint: "dsm gc"})
-			case dir == disk.TempDir, dir == "." && !slices.Contains(topLevel, name) && !slices.Contains(syncFiles, name),
+			case dir == disk.TempDir, dir == "." && !ownName(name),
 				dir != "." && objects.CheckShardName(name) != nil, dir == packsDir && entry.Mode().IsRegular():
 				f.stray(path.Join(dir, name))
 			}

@@ -4,6 +4,8 @@ import (
 	"cmp"
 	"crypto/rand"
 	"encoding/hex"
+	"errors"
+	"io/fs"
 	"path/filepath"
 	"slices"
 
@@ -13,6 +15,7 @@ import (
 	"github.com/dsmlog/dsm/internal/disk"
 	"github.com/dsmlog/dsm/internal/fault"
 	"github.com/dsmlog/dsm/internal/journal"
+	"github.com/dsmlog/dsm/internal/local"
 	"github.com/dsmlog/dsm/keys"
 	"github.com/dsmlog/dsm/objects"
 	"github.com/dsmlog/dsm/pin"
@@ -25,6 +28,8 @@ type InitOptions struct {
 	// Origin names the repository in checkpoints. The default is a random name.
 	Origin string
 	NoSign bool
+	// Shared opens the repository to its group. Otherwise it is its owner's alone.
+	Shared bool
 }
 
 // Init creates a repository in dir, which must be missing or empty.
@@ -36,16 +41,40 @@ func Init(dir string, options InitOptions) (*Store, error) {
 	if err := options.check(); err != nil {
 		return nil, err
 	}
-	if err := disk.MakeRoot(dir, 0o777); err != nil {
+	s, mode := newStore(disk.Dir(dir), options.Options), disk.Private
+	if options.Shared {
+		mode = disk.Shared
+	}
+	if err := s.settleIn(dir, mode, s.mustBeVacant); err != nil {
 		return nil, err
 	}
-	return InitFS(disk.Dir(dir), options)
+	return s.init(options)
+}
+
+// settleIn readies a directory on the real disk for a new repository or mirror,
+// which is not held to what this user remembers of an earlier one.
+func (s *Store) settleIn(dir string, mode fs.FileMode, mustBeFree func() error) error {
+	if err := disk.MakePrivateRoot(dir); err != nil {
+		return err
+	}
+	if err := mustBeFree(); err != nil {
+		return err
+	}
+	if err := errors.Join(disk.SetRootMode(dir, mode), local.Forget(dir)); err != nil {
+		return err
+	}
+	s.memory.dir = dir
+	s.shieldFromGit()
+	return nil
 }
 
 // InitFS creates a repository at the root of a filesystem. After a crash it can
 // be repeated.
 func InitFS(fsys billy.Filesystem, options InitOptions) (*Store, error) {
-	s := newStore(fsys, options.Options)
+	return newStore(fsys, options.Options).init(options)
+}
+
+func (s *Store) init(options InitOptions) (*Store, error) {
 	if err := cmp.Or(options.check(), s.mustBeVacant()); err != nil {
 		return nil, err
 	}
@@ -123,6 +152,6 @@ func (s *Store) create(options InitOptions) error {
 	if err := disk.WriteFile(s.fs, openPackPath(journal.Shard), c.blocks[0]); err != nil {
 		return err
 	}
-	t.at = journal.Mark{Size: 1, Tip: c.ids[0]}
+	t.identity, t.at = c.ids[0], journal.Mark{Size: 1, Tip: c.ids[0]}
 	return t.publish(pin.Append)
 }

@@ -86,6 +86,9 @@ func (l *lockSet) close() {
 // locked runs work under the repository's lock and, if one is named, a shard's.
 // The shard is never the journal, whose lock record takes.
 func (s *Store) locked(how access, shard string, work func() error) error {
+	if err := s.refuseSwapped(); err != nil {
+		return err
+	}
 	l := s.newLockSet(shard)
 	defer l.close()
 	return l.hold(how, work)

@@ -1,6 +1,7 @@
 package store
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"maps"
@@ -15,13 +16,13 @@ import (
 )
 
 // swapped returns the finding for a repository that stands where another was marked, or nil.
-func swapped(dir string, site *local.Site, identity objects.ID) *verdict.Finding {
+func swapped(site *local.Site, identity objects.ID) *verdict.Finding {
 	marked := site.Identity()
 	if marked.IsZero() || identity.IsZero() || marked == identity {
 		return nil
 	}
 	return &verdict.Finding{Code: "identity_changed",
-		Message: fmt.Sprintf("%s is not the repository that this user wrote there: its identity is %s, and was %s", dir, identity.Short(), marked.Short()),
+		Message: fmt.Sprintf("this is not the repository that this user wrote at this path: its identity is %s, and was %s", identity.Short(), marked.Short()),
 		Hint:    "put the right one back or, if you replaced it yourself, run: dsm doctor --forget"}
 }
 
@@ -45,7 +46,7 @@ func (s *Store) recollect(shards ...string) (r recollection) {
 	// The engine's own reading decides, since it is the one that the verdict is on.
 	identity, _ := s.firstEntry()
 	// A mirror is behind its origin by nature, unless it was put in the origin's place.
-	if r.swap = swapped(dir, site, identity.ID); s.mirror != nil && site.Identity() != identity.ID {
+	if r.swap = swapped(site, identity.ID); s.mirror != nil && site.Identity() != identity.ID {
 		return r
 	}
 	mark := site.Mark(identity.ID)
@@ -105,7 +106,7 @@ func behindMark(shard string, size uint64, lost local.Tip) verdict.Finding {
 		Hint: "put back a copy that has those entries, or put the loss on record with: dsm reconcile --allow-truncation --reason TEXT"}
 	f.Message = fmt.Sprintf("this user had written %q up to entry %d by %s", shard, lost.Size-1, lost.Time.Format(time.RFC3339))
 	if size < lost.Size {
-		f.Message += fmt.Sprintf(", and it now has %d of those %d entries at most: it was rolled back", size, lost.Size)
+		f.Message += fmt.Sprintf(", and its size is now %d, not %d: it was rolled back", size, lost.Size)
 	} else {
 		f.Message += fmt.Sprintf(", and that entry is no longer %s: it was rolled back and then written to, or rewritten", lost.ID)
 	}
@@ -117,7 +118,8 @@ func (s *Store) holdToMark(c *check, state *journal.State, tips []local.Tip) (er
 	if c.result.Pruned {
 		return nil
 	}
-	if c.result.Status != verdict.OK { // only what the other findings do not tell
+	// Of a damaged shard, say only what the other findings do not.
+	if c.result.Status != verdict.OK {
 		tips = slices.DeleteFunc(slices.Clone(tips), func(tip local.Tip) bool { return tip.Size <= max(c.next, c.floor()) })
 	}
 	c.lost, err = s.furthestLost(c.shard, journal.Mark{Size: c.next, Tip: c.tip}, tips, state.History(c.shard).Cuts)
@@ -130,6 +132,15 @@ func (s *Store) holdToMark(c *check, state *journal.State, tips []local.Tip) (er
 		c.result.Fail(verdict.Tampered, behindMark(c.shard, c.next, c.lost))
 	}
 	return err
+}
+
+// checkMarkedShard is checkShard, held to this user's tips. A shard that is missing
+// altogether exists if one of them speaks of it.
+func (s *Store) checkMarkedShard(ctx context.Context, state *journal.State, c *check, tips []local.Tip) (exists bool, err error) {
+	if exists, err = s.checkShard(ctx, state, c); err == nil {
+		err = s.holdToMark(c, state, tips)
+	}
+	return exists || c.lost.Size > 0, err
 }
 
 // CheckMark holds the repository to this user's mark, and verifies no shard. It

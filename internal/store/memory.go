@@ -36,8 +36,8 @@ func (m *memory) locate(identity objects.ID) error {
 	if err != nil {
 		return nil //nolint:nilerr // with no configuration folder nothing is remembered
 	}
-	if f := swapped(m.dir, site, identity); f != nil {
-		return fault.Refused("%s", f.Message).WithHint("%s", f.Hint)
+	if f := swapped(site, identity); f != nil {
+		return fault.Refused("%s: %s", m.dir, f.Message).WithHint("%s", f.Hint)
 	}
 	m.site = site
 	return nil
@@ -56,17 +56,18 @@ func (m *memory) claim(identity objects.ID) *local.Mark {
 	return m.claimed
 }
 
-// update changes a shard's tips. Failing to do so fails nothing.
-func (m *memory) update(identity objects.ID, shard string, change func([]local.Tip) []local.Tip) {
+// update changes a shard's tips if it can. Failing to do so fails nothing.
+func (m *memory) update(identity objects.ID, shard string, change func([]local.Tip) []local.Tip) (done bool) {
 	for range 2 { // the mark may have been forgotten since it was claimed
 		mark := m.claim(identity)
 		if mark == nil || mark.Update(shard, change) == nil {
-			return
+			return mark != nil
 		}
 		m.mu.Lock()
 		m.site = nil
 		m.mu.Unlock()
 	}
+	return false
 }
 
 // refuseSwapped is [memory.admit] for a writer that has not read the journal yet.

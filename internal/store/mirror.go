@@ -77,18 +77,22 @@ func (s *Store) Mirror() (Mirror, error) {
 // fills. It also takes over a mirror that never got that far.
 func InitMirror(dir string, settings Mirror, options Options) (*Store, error) {
 	dir, err := filepath.Abs(dir)
-	if err == nil {
-		err = disk.MakeRoot(dir, 0o777)
-	}
 	if err != nil {
 		return nil, err
 	}
-	return InitMirrorFS(disk.Dir(dir), settings, options)
+	s := newStore(disk.Dir(dir), options).asMirror()
+	if err := s.settleIn(dir, disk.Private, s.mustBeUnfilled); err != nil {
+		return nil, err
+	}
+	return s.initMirror(settings)
 }
 
 // InitMirrorFS is [InitMirror] at the root of a filesystem.
 func InitMirrorFS(fsys billy.Filesystem, settings Mirror, options Options) (*Store, error) {
-	s := newStore(fsys, options).asMirror()
+	return newStore(fsys, options).asMirror().initMirror(settings)
+}
+
+func (s *Store) initMirror(settings Mirror) (*Store, error) {
 	if err := s.mustBeUnfilled(); err != nil {
 		return nil, err
 	}
@@ -96,7 +100,7 @@ func InitMirrorFS(fsys billy.Filesystem, settings Mirror, options Options) (*Sto
 		if err := s.mustBeUnfilled(); err != nil {
 			return err
 		}
-		return settings.write(fsys)
+		return settings.write(s.mirror)
 	})
 }
 
@@ -124,6 +128,7 @@ func (s *Store) mirrorLocked(work func() error) error {
 	if err := errors.Join(overlay.Finish(s.mirror), newStore(s.mirror, s.options).sweepTemp()); err != nil {
 		return err
 	}
+	s.shieldFromGit()
 	return work()
 }
 

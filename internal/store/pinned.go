@@ -13,18 +13,21 @@ import (
 	"github.com/dsmlog/dsm/verdict"
 )
 
-// marks is what a shard's pin says beyond its newest line.
-type marks struct {
+const crlfHint = "a checkout or an editor has changed the line ends: commit the repository's " + attributesFile +
+	" (* -text) and check it out again, or change CRLF back to LF under pins/ and refs/"
+
+// pinned is what a shard's pin says beyond its newest line.
+type pinned struct {
 	missing bool
 	damage  []verdict.Finding
 	// drops are the lines that lower the pin or claim a truncation.
 	drops []pin.Line
 }
 
-// readMarks gives a check the shard's pin and ref. Both are read before the
+// readPinned gives a check the shard's pin and ref. Both are read before the
 // packs, so that a writer can only put the packs ahead. Unless whole is set, only
 // the pin's newest line is read.
-func (s *Store) readMarks(c *check, whole bool) (m marks, err error) {
+func (s *Store) readPinned(c *check, whole bool) (m pinned, err error) {
 	// A ref overwritten during a read could show parts of two IDs.
 	for again := c.ref; ; again = c.ref {
 		if c.ref, err = refs.Read(s.fs, c.shard); errors.Is(err, fault.ErrDamaged) {
@@ -49,7 +52,10 @@ func (s *Store) readMarks(c *check, whole bool) (m marks, err error) {
 			if isLine {
 				f.Line = damage.Line
 			}
-			if len(m.damage) < 10 {
+			if isLine && damage.CRLF {
+				f.Hint = crlfHint
+			}
+			if len(m.damage) < 10 && (f.Hint != crlfHint || len(m.damage) == 0) {
 				m.damage = append(m.damage, f)
 			}
 		case err != nil:
@@ -65,7 +71,7 @@ func (s *Store) readMarks(c *check, whole bool) (m marks, err error) {
 }
 
 // judge adds what the pin and the ref show to a finished check.
-func (m *marks) judge(c *check, cuts []journal.Cut) {
+func (m *pinned) judge(c *check, cuts []journal.Cut) {
 	r, file, hint := c.result, pin.Path(c.shard), repairHint(c.shard)
 	if m.missing {
 		r.Fail(verdict.Unpinned, verdict.Finding{Code: "pin_missing", File: file, Hint: hint,

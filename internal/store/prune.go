@@ -206,7 +206,7 @@ func (s *Store) restorePacks(ctx context.Context, state *journal.State, archive 
 	if err = errors.Join(err, disk.MakeDir(s.fs, packDir(shard))); err != nil {
 		return err
 	}
-	if err := s.resetMarks(shard, history.Tombstone.Mark, "restore", ""); err != nil {
+	if err := s.resetPin(shard, history.Tombstone.Mark, "restore", ""); err != nil {
 		return err
 	}
 	for _, p := range slices.Backward(l.closed) {

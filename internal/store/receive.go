@@ -61,7 +61,7 @@ type receiver struct {
 
 // offer is what the origin says of a shard.
 type offer struct {
-	marks
+	pinned
 	pin pin.Line
 	ref objects.ID
 	// whole means that all of the pin was read, as it is when a shard is first copied.
@@ -144,7 +144,7 @@ func (r *receiver) offerOf(shard string) (*offer, error) {
 		return nil, err
 	}
 	c, o := &check{shard: shard}, &offer{whole: have.Size == 0}
-	if o.marks, err = r.origin.readMarks(c, o.whole); err != nil {
+	if o.pinned, err = r.origin.readPinned(c, o.whole); err != nil {
 		return nil, err
 	}
 	o.pin, o.ref, r.offers[shard] = c.pin, c.ref, o

@@ -129,7 +129,7 @@ func (r *receiver) advance(c *check, x extension) error {
 	if err != nil {
 		return err
 	}
-	return errors.Join(r.view.resetMarks(c.shard, reached, pin.Append, ""), r.view.mergeLast(c.shard))
+	return errors.Join(r.view.resetPin(c.shard, reached, pin.Append, ""), r.view.mergeLast(c.shard))
 }
 
 // pieces yields the copy's blocks from one seq, and then the new ones.

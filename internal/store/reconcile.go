@@ -21,7 +21,8 @@ func (s *Store) Reconcile(ctx context.Context, shard string, leave Truncation) (
 		return nil, err
 	}
 	// The journal is cut only when it is named, or when everything is.
-	repairs, err := s.reconcileJournal(Truncation{leave.Allow && (shard == "" || shard == journal.Shard), leave.Reason})
+	named := shard == "" || shard == journal.Shard
+	repairs, err := s.reconcileJournal(Truncation{leave.Allow && named, leave.Reason}, named)
 	if err != nil || shard == journal.Shard {
 		return repairs, err
 	}
@@ -34,6 +35,7 @@ func (s *Store) Reconcile(ctx context.Context, shard string, leave Truncation) (
 		if names, err = s.names(state); err != nil {
 			return repairs, err
 		}
+		names = s.recollect().withShards(names)
 	}
 	var refusals []error
 	for _, name := range names {
@@ -92,7 +94,7 @@ func (s *Store) moveSettledTip(ctx context.Context, state *journal.State, shard,
 		return nil, fault.Refused("shard %q is sealed, so its tip cannot move", shard)
 	}
 	c := &check{shard: shard}
-	if exists, err := s.checkShard(ctx, state, c); err != nil || !exists {
+	if exists, err := s.checkMarkedShard(ctx, state, c, s.recollect(shard).tips[shard]); err != nil || !exists {
 		return nil, cmp.Or(err, noSuchShard(shard))
 	}
 	size := c.standingPrefix()
@@ -143,7 +145,7 @@ func (c *check) standingPrefix() uint64 {
 
 func refuseLoss(c *check, size uint64) error {
 	damage := asError(c.result)
-	return fault.Refused("%s; a truncation would keep %d of its %d entries%s", damage.Error(), size, max(c.next, c.floor()), undoes(c.shard)).
+	return fault.Refused("%s; a truncation would keep %d of its %d entries%s", damage.Error(), size, max(c.next, c.floor(), c.lost.Size), undoes(c.shard)).
 		WithHint("%s", cmp.Or(fault.Hint(damage), repairHint(c.shard)))
 }
 
@@ -163,13 +165,21 @@ func (s *Store) truncationOf(c *check, reached journal.Mark, size uint64, reason
 			r.Old = mark
 		}
 	}
+	// After a fork nothing need be cut, and the record is of the tip that was lost.
+	if c.lost.Size > r.Old.Size || c.lost.Size > 0 && r.Old.Size == size {
+		r.Old = journal.Mark{Size: c.lost.Size, Tip: c.lost.ID}
+	}
 	if size > 0 {
 		r.New.Tip, err = s.idAt(c.shard, size-1)
 	}
 	return r, err
 }
 
-func repairOf(r *journal.Truncation) Repair {
+func repairOf(r *journal.Truncation, c *check) Repair {
+	if c.lost.Size > 0 && r.New.Size == c.next {
+		return Repair{r.Shard, "truncated", fmt.Sprintf("put on record that what ended with entry %d is lost; the %d entries that are here stay%s",
+			c.lost.Size-1, r.New.Size, undoes(r.Shard))}
+	}
 	return Repair{r.Shard, "truncated", fmt.Sprintf("cut from %d entries to %d, on the record; what was cut is under %s/%s%s",
 		r.Old.Size, r.New.Size, quarantineDir, r.Shard, undoes(r.Shard))}
 }
@@ -201,9 +211,10 @@ func (s *Store) truncate(state *journal.State, c *check, size uint64, reason str
 		return append(records, &journal.Creation{Shard: c.shard, First: first}), err
 	})
 	if err == nil {
+		s.lowerMark(state, r)
 		_, err = s.finishIntent(c.shard)
 	}
-	return repairOf(r), err
+	return repairOf(r, c), err
 }
 
 func (s *Store) syncOpenPack(c *check) error {

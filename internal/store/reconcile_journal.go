@@ -11,13 +11,20 @@ import (
 	"github.com/dsmlog/dsm/verdict"
 )
 
-func (s *Store) reconcileJournal(leave Truncation) (repairs []Repair, err error) {
+// reconcileJournal holds the journal to the mark only if it was named, since being
+// behind that does not keep another shard from being mended.
+func (s *Store) reconcileJournal(leave Truncation, named bool) (repairs []Repair, err error) {
 	err = s.locked(exclusive, "", func() error {
 		r, err := s.replaySteadily()
 		if err != nil {
 			return err
 		}
 		c := r.check
+		if named {
+			if err := s.holdToMark(c, r.State, s.recollect(journal.Shard).tips[journal.Shard]); err != nil {
+				return err
+			}
+		}
 		switch {
 		case c.result.Status == verdict.OK:
 			t, err := s.loadTail(r.State, journal.Shard)
@@ -61,6 +68,7 @@ func (s *Store) truncateJournal(c *check, reason string) (Repair, error) {
 		return Repair{}, err
 	}
 	t := &tail{s: s, shard: journal.Shard, identity: kept.Identity.ID, at: r.New}
+	t.cuts, t.loaded = kept.Shard(journal.Shard).Truncations+1, r.New
 	defer t.close()
 	// An intent whose end was cut off must not be carried out again, on entries that came since.
 	records := []journal.Record{r}
@@ -73,14 +81,15 @@ func (s *Store) truncateJournal(c *check, reason string) (Repair, error) {
 	if err != nil {
 		return Repair{}, err
 	}
-	if err := s.resetMarks(r.Shard, r.New, pin.Truncate, r.Reason); err != nil {
+	s.lowerMark(kept.State, r)
+	if err := s.resetPin(r.Shard, r.New, pin.Truncate, r.Reason); err != nil {
 		return Repair{}, err
 	}
 	if err := t.openPin(); err != nil {
 		return Repair{}, err
 	}
 	t.at = journal.Mark{Size: r.New.Size + uint64(len(records)), Tip: id}
-	return repairOf(r), t.publish(pin.Append)
+	return repairOf(r, c), t.publish(pin.Append)
 }
 
 // appendUnpinned makes records durable at the end of the open pack, whatever the

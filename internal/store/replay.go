@@ -137,10 +137,10 @@ func (s *Store) replay(state *journal.State, to uint64) (*replayed, error) {
 	if known.Size == 0 {
 		c.took = func(id objects.ID) { ids = append(ids, id) }
 	}
-	var m marks
+	var m pinned
 	var err error
 	if to == unbounded {
-		if m, err = s.readMarks(c, known.Size == 0); err != nil {
+		if m, err = s.readPinned(c, known.Size == 0); err != nil {
 			return nil, err
 		}
 	}

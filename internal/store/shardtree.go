@@ -102,7 +102,7 @@ func (s *Store) growTree(ctx context.Context, state *journal.State, shard string
 	c.identity, c.state, c.erased = state.Identity, state, history.IsErased
 	c.want, c.result = seqRange{tree.Size(), unbounded}, verdict.NewShard(shard, verdict.TrustRepository)
 	c.claims = slices.DeleteFunc(slices.Clone(history.Claims), func(claim journal.Claim) bool { return claim.Size <= c.want.from })
-	m, err := s.readMarks(c, false)
+	m, err := s.readPinned(c, false)
 	if err != nil {
 		return nil, err
 	}

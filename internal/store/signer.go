@@ -78,8 +78,8 @@ func (s *Store) candidates(state *journal.State) []journal.Key {
 // shard is "" or the journal. It is nil in an unsigned repository, and never
 // otherwise: a missing key is an error.
 func (s *Store) signer(state *journal.State, shard string) (*keys.Private, error) {
-	if !state.Identity.Signed {
-		return nil, nil
+	if err := s.memory.admit(state.Identity.ID); err != nil || !state.Identity.Signed {
+		return nil, err
 	}
 	candidates := s.candidates(state)
 	var refusal error
@@ -132,9 +132,17 @@ func (s *Store) admin(state *journal.State, work string) (*keys.Private, error) 
 
 func unsigned() error { return fault.Refused("the repository is not signed, so it has no keys") }
 
+// ownJournal refuses a repository that was swapped in, whose keys are a stranger's.
+func (s *Store) ownJournal() (*journal.State, error) {
+	if err := s.refuseSwapped(); err != nil {
+		return nil, err
+	}
+	return s.soundJournal()
+}
+
 // Signer returns the key that this handle signs with.
 func (s *Store) Signer() (*keys.Private, error) {
-	state, err := s.soundJournal()
+	state, err := s.ownJournal()
 	if err != nil {
 		return nil, err
 	}
@@ -151,7 +159,7 @@ func (s *Store) RootKey() (keys.Public, error) { return s.publicKey("") }
 func (s *Store) CurrentKey() (keys.Public, error) { return s.publicKey(s.options.Agent) }
 
 func (s *Store) publicKey(agent string) (keys.Public, error) {
-	state, err := s.soundJournal()
+	state, err := s.ownJournal()
 	if err != nil {
 		return keys.Public{}, err
 	}

@@ -41,6 +41,9 @@ type Options struct {
 	Impatient bool
 	// Notify is told of each recovery after a crash.
 	Notify func(string)
+	// OnLoss, if set, makes the entry that is appended, once, to a shard that is found
+	// to lack entries which this user wrote.
+	OnLoss func(Loss) (Event, error)
 	// PackLimit is the size in bytes at which the open pack closes, and
 	// FrameLimit the plain size of a full block.
 	PackLimit, FrameLimit int
@@ -61,6 +64,8 @@ type Store struct {
 	opened atomic.Uint64
 	// stuck says that the last wait for a lockSet ran out.
 	stuck atomic.Bool
+	// shielded says that the files for git have been looked for.
+	shielded atomic.Bool
 
 	mu      sync.Mutex
 	writers map[string]*writer
@@ -147,4 +152,3 @@ func (s *Store) notify(format string, args ...any) {
 		s.options.Notify(fmt.Sprintf(format, args...))
 	}
 }
-

@@ -42,9 +42,11 @@ type tail struct {
 	packStamp, pinStamp disk.Stamp
 
 	repairs []Repair
+	marking
 }
 
 func (t *tail) close() {
+	t.flushMark()
 	if t.pack != nil {
 		disk.Close(t.pack)
 	}
@@ -77,8 +79,10 @@ func (s *Store) loadTail(state *journal.State, shard string) (t *tail, err error
 			return nil, err
 		}
 	}
+	s.shieldFromGit()
 	known := state.Shard(shard)
 	t = &tail{s: s, shard: shard, identity: state.Identity.ID, journaled: shard == journal.Shard || !known.First.IsZero()}
+	t.cuts = known.Truncations
 	if gone, err := s.prunedAway(known); err != nil || gone {
 		t.at = known.Reached
 		return t, err
@@ -99,6 +103,7 @@ func (s *Store) loadTail(state *journal.State, shard string) (t *tail, err error
 	if t.at = (journal.Mark{Size: c.next, Tip: c.tip}); c.lastSignature.Last+1 == c.next {
 		t.runKey, t.runFirst = c.lastKey, c.lastSignature.First
 	}
+	t.loaded = t.at
 	if err = t.open(c); err == nil {
 		err = t.recover(state, c)
 	}
@@ -110,9 +115,9 @@ func (s *Store) loadTail(state *journal.State, shard string) (t *tail, err error
 }
 
 // checkTip checks a shard from its pinned entry on.
-func (s *Store) checkTip(state *journal.State, shard string) (*check, marks, error) {
+func (s *Store) checkTip(state *journal.State, shard string) (*check, pinned, error) {
 	c := &check{shard: shard, identity: state.Identity, result: verdict.NewShard(shard, verdict.TrustRepository)}
-	m, err := s.readMarks(c, false)
+	m, err := s.readPinned(c, false)
 	if err != nil {
 		return nil, m, err
 	}
@@ -206,7 +211,7 @@ func (t *tail) createPin() error {
 	return t.openPin()
 }
 
-// publish moves the pin, then the ref, to a tip that is already durable.
+// publish moves the pin, then the ref, then the mark, to a tip that is already durable.
 func (t *tail) publish(action string) (err error) {
 	if t.at.Size > t.pin.Last().Size {
 		if err := t.pin.Append(pin.Line{Size: t.at.Size, Tip: t.at.Tip, Time: t.s.now(), Action: action}); err != nil {
@@ -218,5 +223,9 @@ func (t *tail) publish(action string) (err error) {
 			return err
 		}
 	}
-	return t.ref.Set(t.at.Tip)
+	if err := t.ref.Set(t.at.Tip); err != nil {
+		return err
+	}
+	t.remember()
+	return nil
 }

@@ -44,14 +44,14 @@ func checkReason(reason string) error {
 
 // cut does the work of a journaled truncation. It can be repeated from any point.
 func (s *Store) cut(r *journal.Truncation, label string) error {
-	if err := s.resetMarks(r.Shard, r.New, pin.Truncate, r.Reason); err != nil {
+	if err := s.resetPin(r.Shard, r.New, pin.Truncate, r.Reason); err != nil {
 		return err
 	}
 	return s.cutPacks(r.Shard, r.New.Size, label)
 }
 
-// resetMarks rewrites the ref and then the pin, without the pin's damaged lines.
-func (s *Store) resetMarks(shard string, to journal.Mark, action, reason string) error {
+// resetPin rewrites the ref and then the pin, without the pin's damaged lines.
+func (s *Store) resetPin(shard string, to journal.Mark, action, reason string) error {
 	for _, dir := range []string{pinsDir, refsDir} {
 		if err := disk.MakeDir(s.fs, dir); err != nil {
 			return err

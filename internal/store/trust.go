@@ -14,7 +14,10 @@ func (v *verification) report(shards []*verdict.Shard) *verdict.Report {
 	own := v.journal.check.result
 	addHistory(own, v.journal.Shard(journal.Shard), v.journal.History(journal.Shard))
 	trust, distrust := trustIn(v.journal.State, v.options.Keys)
-	report := verdict.New(trust, limitsOf(trust))
+	if len(v.options.Keys) == 0 { // a key that was given says more than the mark
+		distrust = v.recalled.swap
+	}
+	report := verdict.New(trust, limitsOf(trust, len(v.recalled.tips) > 0))
 	report.Origin, report.Journal = v.journal.Identity.Origin, own
 	for _, key := range v.options.Keys {
 		if _, known := v.journal.Key(key); !known && distrust == nil {
@@ -81,10 +84,13 @@ func (s *Store) Lineage() ([]keys.Public, error) {
 	return r.Lineage(), nil
 }
 
-func limitsOf(trust verdict.Trust) string {
+func limitsOf(trust verdict.Trust, marked bool) string {
 	const always = "This shows integrity, never that the content is true or complete. "
-	const rollback = "Whoever can write the directory could have rolled it back, and a key's holder could have rewritten it: " +
-		"only a mirror, a receipt, a kept checkpoint or a witness shows that."
+	rollback := "Whoever can write the directory could have rolled it back, and a key's holder could have rewritten it: "
+	if marked {
+		rollback = "It was held to what this user last wrote to it. Whoever can also change this user's mark could have rolled it back or rewritten it: "
+	}
+	rollback += "only a mirror, a receipt, a kept checkpoint or a witness shows that."
 	switch trust {
 	case verdict.TrustPinned:
 		return always + rollback

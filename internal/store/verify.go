@@ -60,12 +60,15 @@ func (s *Store) Verify(ctx context.Context, options VerifyOptions) (*verdict.Rep
 type verification struct {
 	s           *Store
 	options     VerifyOptions
+	recalled    recollection
 	journal     *replayed
 	done, total uint64
 }
 
 func (v *verification) run(ctx context.Context) (_ *verdict.Report, err error) {
-	anchors, _, err := v.s.listAnchors() // first, so that none is newer than the journal
+	// The mark and the anchors come first, so that none is newer than the journal.
+	v.recalled = v.s.recollect(v.options.Shards...)
+	anchors, _, err := v.s.listAnchors()
 	if err != nil {
 		return nil, err
 	}
@@ -77,6 +80,7 @@ func (v *verification) run(ctx context.Context) (_ *verdict.Report, err error) {
 		if names, err = v.s.names(v.journal.State); err != nil {
 			return nil, err
 		}
+		names = v.recalled.withShards(names)
 	}
 	for _, name := range names {
 		if err := objects.CheckShardName(name); err != nil {
@@ -106,7 +110,14 @@ func (v *verification) run(ctx context.Context) (_ *verdict.Report, err error) {
 			return nil, err
 		}
 	}
-	return v.anchoredReport(shards, anchors)
+	report, err := v.anchoredReport(shards, anchors)
+	if err != nil {
+		return nil, err
+	}
+	// Last, since a journal that is only behind the mark still serves to judge the rest.
+	err = v.s.holdToMark(v.journal.check, v.journal.State, v.recalled.tips[journal.Shard])
+	report.Status, report.Repository = report.Status.Worse(report.Journal.Status), v.s.memory.dir
+	return report, err
 }
 
 // visitJournal shows Visit the records that were replayed.
@@ -151,7 +162,7 @@ func (v *verification) shard(ctx context.Context, name string) (*check, error) {
 				return v.options.Visit(r)
 			}
 		}
-		if exists, err := v.s.checkShard(ctx, v.journal.State, c); err != nil {
+		if exists, err := v.s.checkMarkedShard(ctx, v.journal.State, c, v.recalled.tips[name]); err != nil {
 			return nil, err
 		} else if !exists {
 			return c, noSuchShard(name)
@@ -180,10 +191,10 @@ func (s *Store) checkShard(ctx context.Context, state *journal.State, c *check) 
 		addHistory(c.result, known, history)
 		return true, err
 	}
-	var m marks
+	var m pinned
 	if known.Cutting() {
 		c.want.to, c.pin = known.Vouched.Size, pin.Line{Size: known.Vouched.Size, Tip: known.Vouched.Tip}
-	} else if m, err = s.readMarks(c, true); err != nil {
+	} else if m, err = s.readPinned(c, true); err != nil {
 		return false, err
 	}
 	if err := c.follow(ctx, s); err != nil {

@@ -183,8 +183,13 @@ func (w *writer) refresh() error {
 		return err
 	}
 	w.state = state
-	w.tail, err = w.s.loadTail(state, w.shard)
-	return err
+	if w.tail, err = w.s.loadTail(state, w.shard); err != nil {
+		return err
+	}
+	if w.s.options.OnLoss == nil || w.draining || objects.Reserved(w.shard) { // those take only their own kinds of entry
+		return nil
+	}
+	return w.reportLoss()
 }
 
 // admit refuses drafts that the shard cannot take as things stand under the lock.

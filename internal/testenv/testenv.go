@@ -7,6 +7,7 @@
 package testenv
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"os"
@@ -137,6 +138,47 @@ var buildBinary = sync.OnceValues(func() (string, error) {
 	}
 	return path, nil
 })
+
+// Main runs a package's tests with a configuration folder of their own, so that
+// they leave no key, mark or spool in the user's.
+func Main(m *testing.M) { os.Exit(Isolated(m).Run()) }
+
+// Isolated is [Main] for a TestMain that hands m to something else.
+func Isolated(m *testing.M) interface{ Run() int } { return isolated{m} }
+
+type isolated struct{ m *testing.M }
+
+func (i isolated) Run() int {
+	config, err := os.MkdirTemp("", "dsm-config-")
+	if err == nil {
+		defer os.RemoveAll(config)
+		err = MoveConfigDir(config)
+	}
+	if err != nil {
+		fmt.Fprintln(os.Stderr, err)
+		return 2
+	}
+	return i.m.Run()
+}
+
+// MoveConfigDir gives this process and its children another configuration folder,
+// and leaves the go command its own settings and caches.
+func MoveConfigDir(to string) error {
+	moved := map[string]string{"XDG_CONFIG_HOME": to, "AppData": to}
+	if config, err := os.UserConfigDir(); err == nil {
+		moved["GOENV"] = cmp.Or(os.Getenv("GOENV"), filepath.Join(config, "go", "env"))
+	}
+	if home := os.Getenv("HOME"); runtime.GOOS == "darwin" {
+		moved["HOME"] = to
+		moved["GOPATH"] = cmp.Or(os.Getenv("GOPATH"), filepath.Join(home, "go"))
+		moved["GOCACHE"] = cmp.Or(os.Getenv("GOCACHE"), filepath.Join(home, "Library", "Caches", "go-build"))
+	}
+	var err error
+	for name, value := range moved {
+		err = errors.Join(err, os.Setenv(name, value))
+	}
+	return err
+}
 
 // Stride returns how far a test that tries every one of many cases should step:
 // 1, or n under the race detector, which makes hashing ten times as slow.

@@ -5,6 +5,8 @@ import (
 	"errors"
 	"fmt"
 	"path"
+	"path/filepath"
+	"slices"
 	"strings"
 
 	"github.com/go-git/go-billy/v5"
@@ -24,6 +26,7 @@ const (
 	logsDir        = "logs"
 	checkpointFile = "checkpoint"
 	keyExt         = ".vkey"
+	ignoreFile     = ".gitignore"
 
 	maxNote = 64 << 10
 )
@@ -42,10 +45,17 @@ func Init(dir, name string) (*State, error) {
 		return nil, fault.Invalid("the name %q is empty, or holds a space, a plus sign or a control character", name).
 			WithHint("use a name such as example.com/witness")
 	}
-	if err := disk.MakeRoot(dir, 0o700); err != nil {
+	dir, err := filepath.Abs(dir)
+	if err == nil {
+		err = disk.MakeRoot(dir, 0o700)
+	}
+	if err != nil {
 		return nil, err
 	}
 	s := &State{fs: disk.Dir(dir), name: name, key: keys.Generate()}
+	if err := s.hideFromGit(); err != nil {
+		return nil, err
+	}
 	switch existing, err := Open(dir); {
 	case err == nil && existing.name != name:
 		return nil, fault.Refused("%s already holds the witness %s", dir, existing.name)
@@ -58,9 +68,33 @@ func Init(dir, name string) (*State, error) {
 	return s, disk.WriteFile(s.fs, identityFile, fmt.Appendf(nil, "%s %s\n", name, s.key.Public()))
 }
 
+// hideFromGit keeps git from committing the private key, and from rolling back what
+// the witness has seen. In a folder that holds other things it hides only its own.
+func (s *State) hideFromGit() error {
+	entries, err := disk.List(s.fs, ".")
+	if err != nil {
+		return err
+	}
+	own := []string{identityFile, lockFile, logsDir, disk.TempDir, "*.pem"}
+	text := "*\n"
+	for _, entry := range entries {
+		if entry.Name() == ignoreFile {
+			return nil
+		}
+		if !slices.Contains(own, entry.Name()) && filepath.Ext(entry.Name()) != ".pem" {
+			text = "/" + strings.Join(own, "\n/") + "\n"
+		}
+	}
+	return disk.WriteFile(s.fs, ignoreFile, []byte(text))
+}
+
 // Open returns the witness in dir.
 func Open(dir string) (*State, error) {
-	s := &State{fs: disk.Dir(dir)}
+	root, err := filepath.Abs(dir)
+	if err != nil {
+		return nil, err
+	}
+	s := &State{fs: disk.Dir(root)}
 	identity, err := disk.ReadFile(s.fs, identityFile, maxNote)
 	if disk.Missing(err) {
 		return nil, fault.NotFound("there is no witness in %s", dir).WithHint("make one with: dsm witness init NAME --state %s", dir)

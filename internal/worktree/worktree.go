@@ -1,5 +1,5 @@
-// Package worktree follows a linked git worktree to the main one. It reads the
-// files that gitrepository-layout(5) describes, and runs no git.
+// Package worktree knows the git work tree around a folder. To follow a linked
+// one to the main one it runs no git, and reads the files of gitrepository-layout(5).
 package worktree
 
 import (

@@ -13,6 +13,7 @@ import (
 	"github.com/dsmlog/dsm/internal/fault"
 	"github.com/dsmlog/dsm/internal/govern"
 	"github.com/dsmlog/dsm/internal/jsonx"
+	"github.com/dsmlog/dsm/internal/local"
 	"github.com/dsmlog/dsm/internal/recall"
 	"github.com/dsmlog/dsm/internal/store"
 	"github.com/dsmlog/dsm/internal/storetest"
@@ -154,6 +155,7 @@ func TestMergeShowsALaneRolledBack(t *testing.T) {
 	for _, name := range []string{"packs/_lane-a/open.pack", "pins/_lane-a", "refs/_lane-a"} {
 		storetest.Check(t, os.Rename(filepath.Join(before, name), filepath.Join(g.dir, name)))
 	}
+	storetest.Check(t, local.Forget(g.dir)) // as seen from another machine
 	if _, err := Open(t.Context(), g.as("")); !errors.Is(err, fault.ErrDamaged) || !strings.Contains(err.Error(), "cut or rewritten") {
 		t.Errorf("got %v", err)
 	}

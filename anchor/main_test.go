@@ -1,0 +1,9 @@
+package anchor_test
+
+import (
+	"testing"
+
+	"github.com/dsmlog/dsm/internal/testenv"
+)
+
+func TestMain(m *testing.M) { testenv.Main(m) }

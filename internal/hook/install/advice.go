@@ -20,6 +20,9 @@ func (a Agent) GoGlobalLine(flags ...string) string {
 	return a.InstallLine(true, flags...) + " && dsm hook uninstall " + a.Name
 }
 
+// EditLine returns the command that opens a file for the user to change.
+func EditLine(path string) string { return "${EDITOR:-vi} " + shellWords([]string{Shown(path)}) }
+
 // Summary says what the plan does to each file.
 func (plan *Plan) Summary() (lines []string) {
 	for _, change := range plan.Put {
@@ -50,7 +53,7 @@ func (plan *Plan) Advice() (lines []string) {
 	for _, hook := range hooks {
 		if !hook.Custom && slices.ContainsFunc(plan.Put, func(c *Change) bool { return SameFile(c.Path, hook.Path) }) {
 			mine = append(mine, hook)
-		} else {
+		} else if !hook.Roams() || p.Trail(hook) != "" {
 			others = append(others, hook)
 		}
 	}
@@ -83,7 +86,7 @@ func (plan *Plan) gaps() (lines []string) {
 			lines = append(lines, fmt.Sprintf(`warning: git tracks %s, so "git stash" and "git reset --hard" take the hook away, and a commit publishes this machine's paths`, Shown(change.Path)))
 		}
 	}
-	if where := p.uncovered(a); where != "" && plan.place.File == "" {
+	if where := p.Uncovered(a); where != "" && plan.place.File == "" {
 		lines = append(lines, fmt.Sprintf("note: %s is not recorded if it starts in %s", a.Title, where))
 	}
 	if len(lines) == 0 {
@@ -117,12 +120,14 @@ func (plan *Plan) overlap(fact string, a Agent, other Hook) []string {
 		warning += ", " + differences + "; an event may be recorded with either's flags"
 	}
 	switch {
-	case other.Custom || a.Name != plan.place.Agent.Name || !other.Global && plan.place.File != "":
+	case other.Custom || a.Name != plan.place.Agent.Name:
 		return []string{warning}
 	case other.Global:
 		return []string{warning, "hint: take that one out with: dsm hook uninstall " + a.Name + " --global"}
+	case plan.place.Global && plan.place.Project.Holds(other.Path):
+		return []string{warning, "hint: take that one out with: dsm hook uninstall " + a.Name}
 	}
-	return []string{warning, "hint: take that one out with: dsm hook uninstall " + a.Name}
+	return []string{warning, "hint: take that one out with: " + shellWords([]string{"dsm", "hook", "uninstall", a.Name, "--file", Shown(other.Path)})}
 }
 
 // Differences says how the flags of another hook differ from some, or "".

@@ -92,6 +92,9 @@ func (a Agent) fileIn(folder string) string {
 	return filepath.Join(folder, a.dir, cmp.Or(a.local, a.file))
 }
 
+// Prefers reports whether a project's settings file is the one that the hook belongs in.
+func (a Agent) Prefers(path string) bool { return filepath.Base(path) == cmp.Or(a.local, a.file) }
+
 // filesIn returns every file in a folder that takes hooks, the one that prevails first.
 func (a Agent) filesIn(folder string) []string {
 	return slices.Compact([]string{a.fileIn(folder), filepath.Join(folder, a.dir, a.file)})

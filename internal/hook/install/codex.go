@@ -54,8 +54,7 @@ func (p *Project) codexObstacle(a Agent, hook Hook) *Obstacle {
 	}
 	var obstacle *Obstacle
 	for _, h := range hook.handlers {
-		place := fmt.Sprintf(":%s:%d:%d", snakeCase(h.event), h.group, h.index)
-		state := cmp.Or(config.Hooks.State[hook.Path+place], config.Hooks.State[realPath(hook.Path)+place])
+		state := cmp.Or(config.Hooks.State[hook.Path+h.codexPlace()], config.Hooks.State[realPath(hook.Path)+h.codexPlace()])
 		if state.Enabled != nil && !*state.Enabled {
 			return &Obstacle{Disabled, "the hook for " + h.event + " is turned off in Codex", "turn it on with /hooks in: codex"}
 		}
@@ -76,6 +75,11 @@ func (c *codexConfig) trusts(folders ...string) bool {
 		}
 	}
 	return false
+}
+
+// codexPlace follows the file's path in the key under which Codex keeps a handler's state.
+func (h handler) codexPlace() string {
+	return fmt.Sprintf(":%s:%d:%d", snakeCase(h.event), h.group, h.index)
 }
 
 // codexHash returns what Codex stores when the user trusts a handler: the hash of

@@ -2,12 +2,14 @@ package install
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/json"
 	"errors"
 	"maps"
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/tailscale/hujson"
@@ -48,6 +50,9 @@ func (h Hook) Handles(event string) bool {
 	})
 }
 
+// Roams reports whether the hook serves whichever trail it finds, if any.
+func (h Hook) Roams() bool { return slices.Contains(h.Flags, "--if-present") }
+
 // Hooks returns dsm's hooks that the agent loads when it starts in Start. The
 // error is for files that cannot be read, whose hooks are missing from the list.
 func (p *Project) Hooks(a Agent) (hooks []Hook, err error) {
@@ -82,9 +87,9 @@ func (p *Project) At(dir string) *Project {
 	return &Project{Start: dir, Root: dir, Main: dir, Folders: []string{dir}}
 }
 
-// Trail returns the repository that a hook records into, or "".
+// Trail returns the repository that a hook records into, or "", for an agent that is started from this shell.
 func (p *Project) Trail(h Hook) string {
-	switch named := h.Flag("--data-dir"); {
+	switch named := cmp.Or(h.Flag("--data-dir"), os.Getenv("DSM_DATA_DIR")); {
 	case named == "":
 		return trailFrom(p.Start)
 	case filepath.IsAbs(named):
@@ -101,7 +106,8 @@ func readHooks(path string) ([]Hook, error) {
 	}
 	hooks, err := hooksIn(data)
 	if err != nil {
-		return nil, fault.Invalid("%s is not valid JSON: %w", Shown(path), err).WithHint("mend it with: ${EDITOR:-vi} %s", shellWords([]string{path}))
+		return nil, fault.Invalid("%s is not valid JSON: %s", Shown(path), strings.TrimPrefix(err.Error(), "hujson: ")).
+			WithHint("mend it with: %s", EditLine(path))
 	}
 	info, err := os.Stat(path)
 	if err != nil {

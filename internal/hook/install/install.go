@@ -112,7 +112,7 @@ func (at Place) files() (wanted, others []string, err error) {
 		}
 		others = append(others, a.filesIn(folder)...)
 		// A worktree that has the hook, and would have none without it, keeps it.
-		if hooks, _ := readHooks(a.fileIn(folder)); len(hooks) > 0 && slices.Contains(p.Folders, folder) && p.uncovered(a) != "" {
+		if hooks, _ := readHooks(a.fileIn(folder)); len(hooks) > 0 && slices.Contains(p.Folders, folder) && p.Uncovered(a) != "" {
 			wanted = append(wanted, a.fileIn(folder))
 		}
 	}

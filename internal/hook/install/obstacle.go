@@ -49,7 +49,7 @@ func (p *Project) Obstacle(a Agent, hooks []Hook) (least *Obstacle) {
 }
 
 func disabledBy(setting, path string) *Obstacle {
-	return &Obstacle{Disabled, fmt.Sprintf("%s in %s turns the hook off", setting, Shown(path)), "take that out with: ${EDITOR:-vi} " + shellWords([]string{path})}
+	return &Obstacle{Disabled, fmt.Sprintf("%s in %s turns the hook off", setting, Shown(path)), "take that out with: " + EditLine(path)}
 }
 
 // readSettings fills in what it can. A file that cannot be read sets nothing.

@@ -115,8 +115,8 @@ func (p *Project) targets(a Agent) []string {
 	return []string{p.Root}
 }
 
-// uncovered names the places where an agent that starts there does not load the project's hook.
-func (p *Project) uncovered(a Agent) string {
+// Uncovered names the places where an agent that starts there does not load the project's hook.
+func (p *Project) Uncovered(a Agent) string {
 	switch {
 	case p.top == "":
 		return "a sub-folder"

@@ -1,0 +1,64 @@
+package main
+
+import (
+	"github.com/dsmlog/dsm/internal/doctor"
+	"github.com/dsmlog/dsm/internal/local"
+	"github.com/dsmlog/dsm/internal/safetext"
+)
+
+func init() {
+	register(groupAgents, command{
+		name: "doctor", grammar: new(doctorCmd),
+		summary: "Say whether this project is being recorded, and if not, what to run.",
+		example: "dsm doctor\ndsm doctor --json",
+	})
+}
+
+type doctorCmd struct {
+	JSON   bool `help:"Print JSON."`
+	Forget bool `help:"First drop this machine's mark for the repository's path, after you have replaced or removed the repository on purpose."`
+}
+
+func (c *doctorCmd) Help() string {
+	return "Checks the repository, the key, git, the mark, gaps and the spool, and the hook of each coding agent that is used here. " +
+		"Exit code 1 means that a check fails. It reads only the end of the trail: for a verdict on all of it, run dsm verify."
+}
+
+func (c *doctorCmd) Run(e *env) error {
+	if c.Forget {
+		dir, err := doctor.Trail(e.dataDir)
+		if err == nil {
+			err = local.Forget(dir)
+		}
+		if err != nil {
+			return err
+		}
+		e.notef("note: this machine no longer has a mark for %s", dir)
+	}
+	report, err := doctor.Examine(e.dataDir)
+	if err != nil {
+		return err
+	}
+	if c.JSON {
+		err = e.printJSON(report)
+	} else {
+		e.printChecks(report.Checks)
+	}
+	if err == nil && !report.OK {
+		return errFailed
+	}
+	return err
+}
+
+func (e *env) printChecks(checks []doctor.Check) {
+	for _, check := range checks {
+		status := e.colours().green("ok  ")
+		if !check.OK {
+			status = e.colours().red("FAIL")
+		}
+		e.printf("%s %-13s  %s\n", status, check.Name, safetext.Line(check.Message))
+		if check.Hint != "" {
+			e.printf("     hint: %s\n", safetext.Line(check.Hint))
+		}
+	}
+}

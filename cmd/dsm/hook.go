@@ -2,7 +2,6 @@ package main
 
 import (
 	"errors"
-	"io"
 	"runtime/debug"
 	"slices"
 	"strings"
@@ -58,20 +57,22 @@ func (c *hookRecordCmd) Run(e *env) (err error) {
 			return err
 		}
 	}
-	troubled := false
-	recorder, err := c.recorder(e, func(err error) { troubled = true; e.printError(err) })
-	if err != nil {
-		return err
-	}
 	if !c.Strict && !c.Policy {
 		debug.SetTraceback("crash") // a fatal error of the runtime would otherwise exit with 2
 	}
-	data, err := io.ReadAll(e.stdin)
-	payload := hook.Parse(data, agent.Name)
+	payload := hook.Parse(hook.Read(e.stdin, hook.Patience), agent.Name)
 	var decision capture.Decision
-	if err == nil {
-		err = recovering(func() error { decision = payload.Record(recorder, c.Source); return nil })
-	}
+	troubled := false
+	err = recovering(func() error {
+		if e.dataDir = payload.FindTrail(e.dataDir); e.dataDir == "" && c.IfPresent {
+			return nil
+		}
+		recorder, err := c.recorder(e, func(err error) { troubled = true; e.printError(err) })
+		if err == nil {
+			decision = payload.Record(recorder, c.Source)
+		}
+		return err
+	})
 	if err != nil {
 		return hookFailure{err, payload}
 	}
@@ -98,8 +99,7 @@ func exitAsHook(e *env, args []string, err error) int {
 	if !wasRead && isTerminal(e.stdin) {
 		return exitFailed
 	} else if !wasRead {
-		data, _ := io.ReadAll(e.stdin)
-		failure.payload = hook.Parse(data, "")
+		failure.payload = hook.Parse(hook.Read(e.stdin, hook.Patience), "")
 	}
 	var decision capture.Decision
 	if failure.payload.MayAct() && slices.ContainsFunc(args, failsClosed) {

@@ -65,7 +65,7 @@ func (c *mcpServeCmd) Run(e *env) error {
 
 // subcommand returns the word after the command's name and any global flags, or "".
 func subcommand(args []string) string {
-	rest := args[commandIndex(args)+1:]
+	rest := args[min(commandIndex(args)+1, len(args)):]
 	if at := commandIndex(rest); at < len(rest) {
 		return rest[at]
 	}

@@ -19,6 +19,7 @@ const (
 	TypeIntent   = "intent"
 	TypeResult   = "result"
 	TypeSnapshot = "snapshot"
+	TypeUnparsed = "unparsed"
 	TypeEnd      = "session_end"
 	// TypePrompt is what a person sent to the agent.
 	TypePrompt = "prompt"

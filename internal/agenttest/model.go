@@ -34,7 +34,7 @@ type Call struct {
 type Reply struct {
 	Text  string
 	Calls []Call
-	// Refuse answers with HTTP 400 and this message.
+	// Refuse answers this request and all later ones with HTTP 400 and this message.
 	Refuse string
 }
 
@@ -102,7 +102,9 @@ func (m *model) next(request []byte, done Reply) Reply {
 			break
 		}
 		reply := s.replies[0]
-		s.replies = s.replies[1:]
+		if reply.Refuse == "" { // else the agent's next try is refused too
+			s.replies = s.replies[1:]
+		}
 		for _, call := range reply.Calls {
 			if call.child != nil {
 				m.scripts = append(m.scripts, &script{call.child.prompt, call.child.replies})
@@ -117,7 +119,9 @@ func (m *model) unused() (replies int) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	for _, s := range m.scripts {
-		replies += len(s.replies)
+		if len(s.replies) > 0 && s.replies[0].Refuse == "" {
+			replies += len(s.replies)
+		}
 	}
 	return replies
 }

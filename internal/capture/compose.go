@@ -111,7 +111,7 @@ func (c Composer) unparsed(labels Labels, captured []byte) *entry {
 		default:
 			d.Body = store.Bytes(data)
 		}
-		return d.finish("unparsed", labels)
+		return d.finish(activity.TypeUnparsed, labels)
 	})
 }
 

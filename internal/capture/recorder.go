@@ -74,6 +74,9 @@ type Recorder struct {
 // and tries again at each event for as long as that fails.
 func NewRecorder(options Options) *Recorder { return &Recorder{options: options} }
 
+// Options returns those that the recorder was made with.
+func (r *Recorder) Options() Options { return r.options }
+
 // Close releases the repository.
 func (r *Recorder) Close() error {
 	r.mu.Lock()

@@ -4,10 +4,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"slices"
 	"strings"
-
-	"github.com/go-json-experiment/json/jsontext"
 
 	"github.com/dsmlog/dsm/internal/activity"
 	"github.com/dsmlog/dsm/internal/capture"
@@ -112,19 +109,11 @@ func proxiedServer(metadata []byte) string {
 // the directory or server that gives them their meaning. It passes through the agent's private
 // key, so that the permanent decision does not let anyone guess what was redacted or erased.
 func callDigest(key *keys.Private, a capture.Action) objects.ID {
-	message := fmt.Appendf(nil, "dsm call v1\n%s\n%s\n%s\n", capture.Quote(a.Name), objects.Sum(sortedJSON(a.Args)), capture.Quote(hookText(a.Metadata, "cwd")))
+	message := fmt.Appendf(nil, "dsm call v1\n%s\n%s\n%s\n", capture.Quote(a.Name), objects.Sum(jsonx.Sorted(a.Args)), capture.Quote(hookText(a.Metadata, "cwd")))
 	if server := proxiedServer(a.Metadata); server != "" {
 		message = fmt.Appendf(message, "%s\n", capture.Quote(server))
 	}
 	return objects.Sum(key.Sign(message))
-}
-
-// sortedJSON keeps each number as it is spelled: as floats, two amounts could be equal.
-func sortedJSON(value []byte) []byte {
-	if sorted := jsontext.Value(slices.Clone(value)); sorted.Format(jsontext.ReorderRawObjects(true)) == nil {
-		return sorted
-	}
-	return value
 }
 
 // decide records a decision under the lock of the agent's shard. author signed

@@ -225,7 +225,7 @@ func (v *review) compare(j *judged, entry *objects.Record) {
 	if j.seen = true; entry.Erased {
 		v.Unchecked++
 	} else if !j.Call.IsZero() {
-		content := append(slices.Clip(sortedJSON(entry.Content)), hookText(entry.Metadata, "cwd")+"\n"+proxiedServer(entry.Metadata)...)
+		content := append(slices.Clip(jsonx.Sorted(entry.Content)), hookText(entry.Metadata, "cwd")+"\n"+proxiedServer(entry.Metadata)...)
 		for _, blob := range entry.Blobs {
 			content = append(slices.Clip(content), blob.ID[:]...)
 		}

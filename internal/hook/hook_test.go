@@ -16,7 +16,12 @@ import (
 
 func TestOutcomes(t *testing.T) {
 	const codexTurn, cursorVersion = `"turn_id":"1",`, `"cursor_version":"3",`
+	shell := func(content, display string) string {
+		content = "<untrusted_context>\n" + content + "\nProcess Group PGID: 7\n</untrusted_context>"
+		return fmt.Sprintf(`"tool_name":"run_shell_command","tool_response":{"llmContent":%q,"returnDisplay":%s}`, content, display)
+	}
 	cases := []struct{ event, members, outcome string }{
+		{"PostToolUse", codexTurn + `"tool_name":"apply_patch","tool_response":"Exit code: 0\nOutput:\nSuccess."`, "ok"},
 		{"PostToolUse", `"tool_response":{"stdout":"","interrupted":false,"error":"only data"}`, "ok"},
 		{"PostToolUse", `"tool_response":"{\"success\":false}"`, "ok"},
 		{"PostToolUse", `"tool_response":{"interrupted":true}`, "cancelled"},
@@ -28,15 +33,27 @@ func TestOutcomes(t *testing.T) {
 		{"PostToolUse", codexTurn + `"tool_response":"Exit code: 0\nsays the command itself"`, "unknown"},
 		{"AfterTool", `"tool_response":{"llmContent":"a","error":null}`, "ok"},
 		{"AfterTool", `"tool_response":{"llmContent":"a","error":{"message":"no"}}`, "tool_error"},
+		{"AfterTool", shell("Output: a\nExit Code: 3", `"a"`), "tool_error"},
+		{"AfterTool", shell("Output: a\nExit Code: 3", `"a\nExit Code: 3"`), "ok"},
+		{"AfterTool", shell("Output: Exit Code: 3", `"Exit Code: 3"`), "ok"},
+		{"AfterTool", shell("Output: Exit Code: 3\nExit Code: 3", `"Exit Code: 3"`), "tool_error"},
+		{"AfterTool", shell("Output: a\nSignal: 9\nBackground PIDs: 4", `[[{"text":"a"}],[{"text":"  "}]]`), "tool_error"},
+		{"AfterTool", shell("Output: a\nSignal: 9", `[[{"text":"a"}],[{"text":"Signal"},{"text":": 9  "}],[]]`), "ok"},
+		{"AfterTool", shell("Output: a\nExit Code: 3", `"Output: a\nExit Code: 3\nProcess Group PGID: 7"`), "tool_error"},
+		{"AfterTool", shell("Output: Command moved to background", `"Command moved to background"`), "ok"},
+		{"AfterTool", shell("The build went well.", `"a"`), "unknown"},
+		{"AfterTool", shell("Command injection detected: it was blocked.", `"Blocked"`), "denied"},
+		{"AfterTool", `"tool_response":{"returnDisplay":{"terminateReason":"MAX_TURNS"}}`, "tool_error"},
 		{"postToolUse", cursorVersion + `"tool_output":"{\"exitCode\":0}"`, "ok"},
 		{"postToolUse", cursorVersion + `"tool_output":"{\"exitCode\":1}"`, "tool_error"},
 		{"postToolUseFailure", cursorVersion + `"error_message":"slow","failure_type":"timeout"`, "tool_error"},
 		{"postToolUseFailure", cursorVersion + `"error_message":"no","failure_type":"permission_denied"`, "denied"},
 	}
 	for _, c := range cases {
-		result := Parse(fmt.Appendf(nil, `{"hook_event_name":%q,%s}`, c.event, c.members), "").result()
-		if result.Outcome != c.outcome || result.Value == nil {
-			t.Errorf("%s %s: %s with %s, want %s", c.event, c.members, result.Outcome, result.Value, c.outcome)
+		p := Parse(fmt.Appendf(nil, `{"hook_event_name":%q,%s}`, c.event, c.members), "")
+		value := p.members[p.resultMember()]
+		if outcome, _ := p.outcome(value); outcome != c.outcome || value == nil {
+			t.Errorf("%s %s: %s with %s, want %s", c.event, c.members, outcome, value, c.outcome)
 		}
 	}
 }
@@ -54,12 +71,12 @@ func TestResultsFindTheirIntents(t *testing.T) {
 	send("s", "PostToolUse", `"tool_name":"a","tool_use_id":"1"`)
 	send("g", "BeforeTool", `"tool_name":"read","tool_input":{"path": "x"}`)
 	send("g", "BeforeTool", `"tool_name":"read","tool_input":{"path":"y"}`)
-	send("g", "AfterTool", `"tool_name":"read","tool_input":{"path":"x"}`)
+	send("g", "AfterTool", `"tool_name":"read","tool_input":{"path":"x"},"tool_response":{}`)
 	for _, event := range []string{"SessionStart", "UserPromptSubmit", "NotInventedYet", "sessionEnd"} {
 		send("s", event, `"new":1`)
 	}
 	trail.Expect("intent unseen", "ok<0", "intent a", "intent b", "intent c", "ok<2", "intent read", "intent read", "ok<6",
-		"session_start", "prompt", "hook", "session_end")
+		"session_start", "prompt", "hook", "unknown<3", "session_end")
 }
 
 func TestGateBlocksInEachAgentsWay(t *testing.T) {
@@ -86,7 +103,7 @@ func FuzzParse(f *testing.F) {
 		if stdout, code := p.Reply(capture.Decision{}, true); code == exitBlock || !json.Valid([]byte(cmp.Or(stdout, "{}"))) {
 			t.Fatalf("exit %d and %s", code, stdout)
 		}
-		if metadata := p.result().Metadata; p.members != nil && json.Valid(p.data) && len(metadata) > 0 && !json.Valid(metadata) {
+		if metadata := p.rest(p.resultMember()); p.members != nil && json.Valid(p.data) && len(metadata) > 0 && !json.Valid(metadata) {
 			t.Fatalf("metadata %s", metadata)
 		}
 	})

@@ -207,3 +207,12 @@ func Texts(value []byte) iter.Seq[[]byte] {
 		}
 	}
 }
+
+// Sorted returns a value with its members in order, or as it is if it is not JSON.
+// Each number stays as it is spelled: as floats, two amounts could be equal.
+func Sorted(value []byte) []byte {
+	if sorted := jsontext.Value(bytes.Clone(value)); sorted.Format(jsontext.ReorderRawObjects(true)) == nil {
+		return sorted
+	}
+	return value
+}

@@ -78,39 +78,3 @@ func (e *env) expectResults(r repository, count int) error {
 	_, orphans := e.run(r.dsm("orphans"))
 	return errors.Join(err, orphans)
 }
-
-// hookRows times both events of a tool call, in the shard that append writes too.
-func hookRows(e *env, t *table) error {
-	r, err := e.filledRepo(e.n / 10)
-	if err != nil {
-		return err
-	}
-	git, err := e.gitCommit()
-	if err != nil {
-		return err
-	}
-	input, event := e.path("payload"), eventList(1, nil)[0]
-	send := func(name, response string, id int) (time.Duration, error) {
-		payload := fmt.Appendf(nil, `{"session_id":"bench","transcript_path":"/home/user/session.jsonl","cwd":"/home/user/project",`+
-			`"hook_event_name":%q,"tool_name":"Bash","tool_use_id":"call-%d","tool_input":%s%s}`, name, id, event, response)
-		if err := os.WriteFile(input, payload, 0o600); err != nil {
-			return 0, err
-		}
-		return e.process(r.dsm("hook", "--strict", "--shard", eventShard).reading(input))()
-	}
-	var after []time.Duration
-	before := func() (time.Duration, error) {
-		pre, preErr := send("PreToolUse", "", len(after))
-		post, err := send("PostToolUse", `,"tool_response":`+string(event), len(after))
-		after = append(after, post)
-		return pre, errors.Join(preErr, err)
-	}
-	times, err := medians(processRounds, before, e.appendOne(r, eventShard), git)
-	if err != nil {
-		return err
-	}
-	t.add("`dsm hook` before a tool, whole process", took(times[0]), took(times[1]).of("`dsm append`"), atMost(1.3))
-	t.add("`dsm hook` after a tool, whole process", took(median(after)), took(times[1]).of("`dsm append`"), atMost(1.3))
-	t.add("`dsm append` with the MCP SDK linked in", took(times[1]), took(times[2]).of("git commit"), atMost(1))
-	return discard(r.dir, input)
-}

@@ -299,3 +299,11 @@ def test_a_model_call_whose_end_comes_twice(repo, recorder):
         for _ in range(2):
             crewai_event_bus.emit(None, llm_events.LLMCallFailedEvent(error="no", **shared))
     assert outcomes(repo) == ["tool_error"]
+
+
+def test_two_listeners_each_get_the_whole_run(repo, client, script, echo):
+    with Listener(dsm.Recorder(client, shard="copy"), models=False):
+        run(dsm.Recorder(client), crew(script(("echo", {"text": "a"}), ("missing", {})), echo))
+    for shard in ("sessions", "copy"):
+        assert sorted(action[2] for action in repo.actions(shard)) == ["ok", "protocol_error"]
+        assert not any("parent_run_id" in (e.get("metadata") or {}) for e in repo.log(shard))

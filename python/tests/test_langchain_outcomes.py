@@ -1,7 +1,10 @@
 """Every call that the model asks for is one action, with what became of it."""
 
+from typing import Annotated
+
 import pytest
 from agents import QUESTION, Scripted, agent, asks, config, refund, story
+from langchain.agents import create_agent
 from langchain.agents.middleware import (
     ToolCallLimitMiddleware,
     ToolRetryMiddleware,
@@ -10,11 +13,12 @@ from langchain.agents.middleware import (
 )
 from langchain.agents.middleware.tool_call_limit import ToolCallLimitExceededError
 from langchain.agents.structured_output import ToolStrategy
-from langchain_core.messages import AIMessage, HumanMessage, ToolMessage
+from langchain_core.messages import AIMessage, AIMessageChunk, HumanMessage, ToolMessage
+from langchain_core.outputs import ChatGenerationChunk
 from langchain_core.runnables import RunnableLambda
 from langchain_core.tools import tool
 from langgraph.graph import START, MessagesState, StateGraph
-from langgraph.prebuilt import ToolNode
+from langgraph.prebuilt import InjectedState, ToolNode
 from langgraph.types import Command, RetryPolicy
 from pydantic import BaseModel
 
@@ -237,3 +241,51 @@ def test_handlers_for_two_shards_each_record_it(repo):
     settings["callbacks"].append(Handler(dsm.Recorder(shard="copy"), models=False))
     agent(asks(("refund", 1))).invoke(QUESTION, settings)
     assert [len(repo.actions(shard)) for shard in ("sessions", "copy")] == [1, 1]
+
+
+def test_parallel_calls_with_one_id(repo, drive):
+    reply = asks(("refund", 1), ("drop_db", 2), ("refund", 3))
+    for call in reply.tool_calls:
+        call["id"] = "c0"
+    drive(agent(reply), QUESTION, config())
+    assert story(repo) == [
+        ("drop_db", 2, "protocol_error"),
+        ("refund", 1, "ok"),
+        ("refund", 3, "ok"),
+    ]
+
+
+def test_a_handler_on_the_model_and_the_tool_alone(repo):
+    handlers = [Handler(models=False)]
+    model = Scripted(replies=[asks(("refund", 1), ("drop_db", 2))], callbacks=handlers)
+    create_agent(model, [refund.model_copy(update={"callbacks": handlers})]).invoke(QUESTION)
+    assert story(repo) == [("drop_db", 2, "protocol_error"), ("refund", 1, "ok")]
+
+
+def test_a_handoff_to_another_agent(repo, drive):
+    @tool
+    def transfer(order: int, state: Annotated[dict, InjectedState]) -> Command:
+        """Hands the conversation over."""
+        messages = [*state["messages"], ToolMessage("over to billing", tool_call_id="c0")]
+        return Command(graph=Command.PARENT, goto="billing", update={"messages": messages})
+
+    graph = StateGraph(MessagesState).add_edge(START, "desk")
+    graph.add_node("desk", agent(asks(("transfer", 1)), tools=[transfer], checkpointer=None))
+    graph.add_node("billing", agent(asks(("refund", 1)), checkpointer=None))
+    drive(graph.compile(), QUESTION, config())
+    assert story(repo) == [("refund", 1, "ok"), ("transfer", 1, "ok")]
+    assert repo.log("--type", "error") == []
+
+
+def test_a_reply_that_is_streamed_in_pieces(repo):
+    class Streaming(Scripted):
+        def _stream(self, *_, **__):
+            for name, args in self.replies.pop() if self.replies else [(None, None)]:
+                piece = {"name": name, "args": args, "id": name and "c0", "index": 0}
+                yield ChatGenerationChunk(
+                    message=AIMessageChunk("", tool_call_chunks=[piece] * bool(args))
+                )
+
+    model = Streaming(replies=[[("drop_db", '{"ord'), (None, 'er": 1}')]])
+    list(create_agent(model, [refund]).stream(QUESTION, config(), stream_mode="messages"))
+    assert story(repo) == [("drop_db", 1, "protocol_error")]

@@ -1,13 +1,15 @@
 """A call that waits for a person is paused, and stays one action."""
 
+import inspect
 import os
 
 import pytest
-from agents import QUESTION, agent, ancestry, asks, config, refund, story
+from agents import QUESTION, Scripted, agent, ancestry, asks, config, refund, story
 from langchain.agents.middleware import HumanInTheLoopMiddleware
 from langchain_core.messages import AIMessage, ToolMessage
 from langchain_core.tools import tool
 from langgraph.checkpoint.memory import InMemorySaver
+from langgraph.func import entrypoint, task
 from langgraph.graph import START, MessagesState, StateGraph
 from langgraph.types import Command, interrupt
 from support import python
@@ -21,8 +23,12 @@ def mail(order: int) -> str:
     return "sent"
 
 
-def reviewed(*replies, mode="batched", **more):
-    review = HumanInTheLoopMiddleware({"refund": True}, interrupt_mode=mode)
+def reviewed(*replies, mode=None, **more):
+    if mode and "interrupt_mode" not in inspect.signature(HumanInTheLoopMiddleware).parameters:
+        pytest.skip("this release of LangChain reviews calls only together")
+    review = HumanInTheLoopMiddleware(
+        {"refund": True}, **({"interrupt_mode": mode} if mode else {})
+    )
     return agent(*replies, tools=[refund, mail], middleware=[review], **more)
 
 
@@ -195,3 +201,59 @@ def test_a_paused_call_with_a_secret_and_no_call_id(repo):
     graph.invoke(QUESTION, config())
     graph.invoke(Command(resume="yes"), config())
     assert story(repo) == [("login", None, "paused", "ok")]
+
+
+def test_another_graph_on_the_thread_leaves_a_pause_alone(repo):
+    other = StateGraph(MessagesState).add_node("tidy", lambda _: {}).add_edge(START, "tidy")
+    chain = reviewed(asks(("refund", 1))) | other.compile()
+    chain.invoke(QUESTION, config())
+    other.compile().invoke(QUESTION, config())
+    assert "paused" in repo.log("--type", "run_end")[0]["content"]
+    chain.invoke(decide(APPROVE), config())
+    assert story(repo) == [("refund", 1, "paused", "ok")]
+
+
+def test_an_answer_that_does_not_fit_its_schema(repo):
+    @tool("refund")
+    def ask(order: int) -> int:
+        """Asks for an amount."""
+        return interrupt("How much?", response_schema=int)
+
+    graph = agent(asks(("refund", 1)), tools=[ask])
+    graph.invoke(QUESTION, config())
+    with pytest.raises(ValueError, match="valid integer"):
+        graph.invoke(Command(resume="plenty"), config())
+    graph.invoke(Command(resume=5), config())
+    assert story(repo) == [("refund", 1, "paused", "paused", "ok")]
+
+
+def test_parallel_questions_answered_one_at_a_time(repo, drive):
+    graph = reviewed(asks(("refund", 1), ("refund", 2)), mode="per_call")
+    drive(graph, QUESTION, config())
+    questions = {args["order"]: result for _, args, _, result in repo.actions()}
+    for order, decision in ((2, REJECT), (1, APPROVE)):
+        (question,) = questions[order]
+        drive(graph, Command(resume={question["id"]: decision}), config())
+    assert story(repo) == [
+        ("refund", 1, "paused", "paused", "ok"),
+        ("refund", 2, "paused", "denied"),
+    ]
+
+
+def test_the_functional_api(repo):
+    model = Scripted(replies=[asks(("refund", 1))])
+    think, act = (
+        task(name="think")(lambda: model.invoke("go")),
+        task(name="act")(lambda c: refund.invoke(c)),
+    )
+
+    @entrypoint(checkpointer=InMemorySaver())
+    def clerk(_):
+        (call,) = think().result().tool_calls
+        interrupt("Sure?")
+        return act(call).result()
+
+    clerk.invoke("go", config())
+    clerk.invoke(Command(resume="yes"), config())
+    assert story(repo) == [("refund", 1, "paused", "ok")]
+    assert ancestry(repo, repo.log("--type", "resume")[0]) == ["LangGraph", "clerk", "act"]

@@ -15,7 +15,7 @@ from langgraph.graph import START, MessagesState, StateGraph
 from langgraph.types import Command, interrupt
 
 import dsm
-from dsm.langchain import Handler, _asks, _handler, _runs
+from dsm.langchain import Handler, _handler, _runs
 
 
 def sessions(repo):
@@ -189,7 +189,6 @@ def test_a_value_that_cannot_be_read_does_not_break_a_strict_agent(repo, client)
 
 
 def test_nothing_of_a_finished_run_is_kept(repo):
-    _asks._returned.clear()
     graph = agent(asks(("refund", 1), ("drop_db", 2)), interrupt_before=["tools"])
     graph.invoke(QUESTION, config(models=True))
     graph.invoke(None, config(models=True))

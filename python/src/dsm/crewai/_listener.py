@@ -101,7 +101,8 @@ class Listener:
             run.returned(context)
         else:  # an earlier hook blocked it, or it began before this listener
             blocked = str(context.raw_tool_result).startswith("Tool execution blocked by hook")
-            call = self.recorder._call(context.tool_name, context.tool_input, metadata_of(context))
+            metadata = metadata_of(context, parent_run_id())
+            call = self.recorder._call(context.tool_name, context.tool_input, metadata)
             call.end(context.tool_result, "denied" if blocked else "unknown")
 
     def _ended(self, run: ToolRun) -> None:

@@ -25,7 +25,8 @@ _latest: ContextVar["tuple[_Trace, bool] | None"] = ContextVar("dsm_crewai_call"
 class _Trace:
     """What a context keeps of a call."""
 
-    def __init__(self) -> None:
+    def __init__(self, call: int = 0) -> None:
+        self.call = call
         self.run_id = str(uuid.uuid4())
         self.parent = parent_run_id()
         #: The failure that CrewAI will announce for it.
@@ -50,10 +51,10 @@ def passed_no_hook(event: Any) -> bool:
     return not own and trace.failure is not event.failure
 
 
-def metadata_of(context: Any) -> dict[str, object]:
+def metadata_of(context: Any, parent: str | None) -> dict[str, object]:
     role = getattr(context.agent, "role", None)
     found = {"agent": role, "agent_role": role, "task_id": getattr(context.task, "id", None)}
-    found["parent_run_id"] = parent_run_id()
+    found["parent_run_id"] = parent
     return {name: value for name, value in found.items() if value is not None}
 
 
@@ -63,8 +64,10 @@ class ToolRun:
     """
 
     def __init__(self, recorder: Recorder, context: Any, ended: Callable[["ToolRun"], None]):
-        self._trace = _Trace()
-        metadata = metadata_of(context) | {"run_id": self._trace.run_id}
+        self._trace, running = _latest.get() or (_Trace(), False)
+        if not running or self._trace.call != id(context.tool_input):  # else another listener's
+            self._trace = _Trace(id(context.tool_input))
+        metadata = metadata_of(context, self._trace.parent) | {"run_id": self._trace.run_id}
         self.call = recorder._call(context.tool_name, context.tool_input, metadata)
         self.context = context  # held, so that the identity of its input is not reused
         self.outcome: Outcome | None = None

@@ -12,6 +12,7 @@ from typing import Any
 from langchain_core.messages import AIMessage, BaseMessage, ToolMessage
 
 from .._errors import NotRecorded
+from .._harmless import harmless
 from .._outcome import Outcome
 from ._arguments import alike, plain
 from ._messages import answer_to, asks_for, messages_in, server_calls
@@ -19,9 +20,11 @@ from ._runs import Run, claim, trim
 
 # The calls that a model returned to its caller, who may run them next, by trail and session.
 _returned: dict[tuple[Hashable, str], list["Ask"]] = {}
-_MAX_SESSIONS, _MAX_RETURNED = 256, 128
+_MAX_SESSIONS, _MAX_RETURNED = 256, 64
+_MAX_OPEN = 10_000
 
 PASSED_OVER = "The conversation went on without it"
+UNANSWERED = "The run gave no answer to it"
 
 
 @dataclass(eq=False)
@@ -29,48 +32,51 @@ class Ask:
     id: str | None
     name: str
     args: object
-    #: The run whose session and place its entries get.
-    run: Run
+    #: The metadata of its entries. It holds no run, which would keep a recorder's process alive.
+    metadata: dict[str, object]
     message_id: str | None = None
     #: Its intent, if an earlier run left it paused.
     intent: str | None = None
+    #: Whether it has left a node, so that it is a graph's to answer.
+    in_graph: bool = False
+    #: Whether it went to the caller, in a session that other callers may share.
+    returned: bool = False
 
-    def settle(self, outcome: Outcome, result: object, *, late: bool = False) -> None:
+    def settle(self, run: Run, outcome: Outcome, result: object, *, late: bool = False) -> None:
         """Records it as an action that no tool's run stands for. If `late`, it may have run."""
-        metadata = self.run.inside(self.id)
-        if self.intent and self.run.thread:
-            metadata |= self.run.thread.answer
-        call = self.run.action(self.name, self.args, metadata)
+        answer = run.thread.answer if self.intent and run.thread else {}
+        call = run.action(self.name, self.args, self.metadata | answer)
         if self.intent and outcome == "cancelled":
             call.intent = self.intent  # it was never taken up again
         elif self.intent:
             with suppress(NotRecorded):  # there is nothing to stop
                 call._resume(self.intent)
         elif not late:
-            call._write_intent(metadata)
+            call._write_intent(self.metadata)
         call.end(result, outcome)
 
 
+@harmless
 def hear(run: Run, message: AIMessage) -> None:
     """Takes in the reply of a model, or of a node that got one by other means."""
-    for block, outcome, result in server_calls(message):
-        call = Ask(block.get("id"), block.get("name") or "", block.get("args"), run)
-        call.settle(outcome, result, late=True)
-    for bad in message.invalid_tool_calls:
-        call = Ask(bad.get("id"), bad.get("name") or "", bad.get("args"), run)
-        call.settle("protocol_error", bad.get("error") or "The arguments are not a JSON object")
+
+    def ask(call: Any) -> Ask:
+        call_id, name = call.get("id"), call.get("name") or ""
+        around = run.parent if run.kind == "model" and run.parent else run
+        return Ask(call_id, name, plain(call.get("args")), around.inside(call_id), message.id)
+
     ids = {call["id"] for call in message.tool_calls + message.invalid_tool_calls}
     for node in run.nodes():
         node.asked |= ids
         node.taken -= ids - run.taken
     for asks, old in _visible(run):
         if old.intent and old.id in ids and claim(asks, old):
-            old.settle("cancelled", PASSED_OVER)
-    run.asks += [
-        Ask(call["id"], call["name"], plain(call["args"]), run, message.id)
-        for call in message.tool_calls
-        if call["id"] not in run.taken
-    ]
+            old.settle(run, "cancelled", PASSED_OVER)
+    run.asks += [ask(call) for call in message.tool_calls if call["id"] not in run.taken]
+    for bad in message.invalid_tool_calls:
+        ask(bad).settle(run, "protocol_error", bad.get("error") or "The arguments are not JSON")
+    for block, outcome, result in server_calls(message):
+        ask(block).settle(run, outcome, result, late=True)
 
 
 def hear_output(node: Run, messages: list[BaseMessage]) -> None:
@@ -117,7 +123,16 @@ def forget(parser: Run, message: object) -> None:
             claim(asks, ask)
 
 
+def hand_to(run: Run, asks: list[Ask]) -> None:
+    run.asks += asks
+    for ask in run.asks[:-_MAX_OPEN]:
+        if claim(run.asks, ask):
+            ask.settle(run, "unknown", UNANSWERED)
+
+
 def keep_for_caller(run: Run, asks: list[Ask]) -> None:
+    for ask in asks:
+        ask.returned = True
     if asks:
         key = (run.trail, run.session)
         kept = _returned[key] = _returned.pop(key, [])
@@ -128,23 +143,28 @@ def keep_for_caller(run: Run, asks: list[Ask]) -> None:
 
 def settle_answered(run: Run, messages: list[BaseMessage], output: object = None) -> None:
     """Records the calls that a node's output or a model's prompt deals with, unstarted."""
-    for asks, ask in _visible(run):
-        if ask.id in run.taken:
+    found = [
+        (asks, ask, answer_to(ask.id, ask.message_id, messages))
+        for asks, ask in _visible(run)
+        if ask.id not in run.taken
+    ]
+    # Call IDs need not be unique, so an answer goes to one call, and by choice to its namesake.
+    answered: set[str | None] = set()
+    found.sort(key=lambda each: each[2] is not None and each[2].name != each[1].name)
+    for asks, ask, answer in found:
+        if ask.id in answered or not (answer or _withdrawn(ask, messages)) or not claim(asks, ask):
             continue
-        answer = answer_to(ask.id, ask.message_id, messages)
-        if not (answer or _withdrawn(ask, messages)) or not claim(asks, ask):
-            continue
+        answered.add(ask.id)
         for node in run.nodes():
-            if node is not run:
-                node.taken.add(ask.id)
+            node.taken.add(ask.id)
         if not answer:
-            ask.settle("denied", "It was removed from the model's reply")
+            ask.settle(run, "denied", "It was removed from the model's reply")
         elif ask.id in run.asked and (structured := _structured(output)):
             if structured[0] is None:
-                ask.settle("protocol_error", answer)
+                ask.settle(run, "protocol_error", answer)
         else:
             outcome = _outcome(ask, answer, run)
-            ask.settle(outcome, answer, late=outcome in ("unknown", "tool_error"))
+            ask.settle(run, outcome, answer, late=outcome in ("unknown", "tool_error"))
 
 
 def _visible(run: Run) -> Iterator[tuple[list[Ask], Ask]]:

@@ -4,11 +4,12 @@ from typing import Any
 
 from langchain_core.runnables.config import var_child_runnable_config
 
+from .._harmless import harmless
 from .._outcome import Outcome
 from .._values import Snapshot
 from . import _asks, _pauses, _tools
 from ._messages import is_command, messages_in, tool_outcome
-from ._runs import Failure, Run, drain
+from ._runs import NAMESPACE, Failure, Run, drain
 
 
 def begin(run: Run, inputs: Any, event: dict[str, Any]) -> None:
@@ -27,6 +28,18 @@ def begin(run: Run, inputs: Any, event: dict[str, Any]) -> None:
         _pauses.load(run, resuming=inputs is None or is_command(inputs))
     if run.name.endswith("ToolsParser"):
         _asks.forget(run, inputs)
+
+
+def is_step(event: dict[str, Any], of: str) -> bool:
+    """Reports whether a run is a step of a "graph" or of a sequence, "seq"."""
+    return any(str(tag).startswith(of + ":step:") for tag in event.get("tags") or ())
+
+
+def is_node(event: dict[str, Any], parent: Run | None) -> bool:
+    metadata = event.get("metadata") or {}
+    is_task = parent and metadata.get(NAMESPACE) != parent.place.get(NAMESPACE)
+    named = metadata.get("langgraph_node") == event.get("name")
+    return is_step(event, "graph") or bool(is_task and named)
 
 
 def announce(run: Run, thread: object = None) -> None:
@@ -49,7 +62,8 @@ def announce(run: Run, thread: object = None) -> None:
 def _begin_node(node: Run, inputs: object, event: dict[str, Any]) -> None:
     metadata = event.get("metadata") or {}
     step = metadata.get("langgraph_step")
-    if graph := node.parent:
+    # A task of the functional API is a node inside a node.
+    if (graph := node.parent) and is_step(event, "graph"):
         if graph.step != step:
             _tools.end_attempts(graph)
         graph.is_graph, graph.step = True, step
@@ -95,30 +109,31 @@ def end(run: Run, outcome: Outcome, value: Any, inputs: object = None) -> None:
     run.failures.clear()
 
 
+@harmless
 def _end_node(node: Run, output: object) -> None:
     _tools.end_attempts(node.parent, node)
     messages = list(messages_in(output))
     _asks.hear_output(node, messages)
     _asks.settle_answered(node, messages, output)
-    for ask in list(node.asks):
-        ask.run = node  # where a resumed graph will look for it
 
 
 def _end_graph(graph: Run, outcome: Outcome, questions: list[Any] | None) -> None:
     """Ends a graph that is no part of another, which returns when it is interrupted."""
-    *_, outermost = graph.lineage()
-    outermost.notes.pop("paused", None)
     if questions is not None:
         _pauses.note_pause(graph)
-        outermost.notes["paused"] = questions
-    elif outcome == "ok":
+        graph.top().notes["paused"] = questions
+    elif outcome == "ok" and graph.thread and graph.thread.continues:
+        graph.top().notes.pop("paused", None)
         _pauses.finish(graph)
 
 
 def _end_action(run: Run, outcome: Outcome, value: object) -> None:
     if not run.call:
         return
-    if run.kind == "tool":
+    if outcome == "tool_error" and _pauses.is_bad_answer(value):
+        run.call.end(value, "paused")
+        run.call = None  # so the failure is the run's
+    elif run.kind == "tool":
         if outcome == "ok":
             outcome = tool_outcome(value, run.call_id)
         _tools.end(run, run.call, outcome, value)
@@ -129,24 +144,26 @@ def _end_action(run: Run, outcome: Outcome, value: object) -> None:
 def _hand_on(run: Run, outcome: Outcome, value: object, questions: list[Any] | None) -> None:
     """Passes the open calls to the run around, or records them if nothing there can run them."""
     asks = drain(run.asks)
+    for ask in asks if run.kind == "node" else ():
+        # Where a resumed graph will look for it.
+        ask.in_graph, ask.metadata = True, ask.metadata | run.place
     stops = run.kind == "tool" or (run.is_graph and questions is not None)
     if run.parent and not (run.outermost or stops or run.parent.over):
-        run.parent.asks += asks
+        _asks.hand_to(run.parent, asks)
         return
     if outcome == "ok" and not stops:  # a model or a chain leaves them to its caller
-        in_graph = [ask for ask in asks if "langgraph_node" in ask.run.place]
-        _asks.keep_for_caller(run, [ask for ask in asks if ask not in in_graph])
-        asks = in_graph
+        _asks.keep_for_caller(run, [ask for ask in asks if not ask.in_graph])
+        asks = [ask for ask in asks if ask.in_graph]
     for ask in asks:
         if questions is not None and outcome != "tool_error":
-            ask.settle("paused", _pauses.questions_for(ask, questions))
+            ask.settle(run, "paused", _pauses.questions_for(ask, questions))
         elif outcome == "ok" and ask.intent:
-            ask.settle("cancelled", _asks.PASSED_OVER)
+            ask.settle(run, "cancelled", _asks.PASSED_OVER)
         elif outcome == "ok":
-            ask.settle("unknown", "The run ended with no answer to it")
+            ask.settle(run, "unknown", _asks.UNANSWERED)
         elif not ask.intent:  # one that was paused still is, in the checkpoint
             limited = type(value).__name__ == "ToolCallLimitExceededError"
-            ask.settle("denied" if limited else "cancelled", value)
+            ask.settle(run, "denied" if limited else "cancelled", value)
 
 
 def _fail(run: Run, error: BaseException) -> None:

@@ -60,8 +60,8 @@ class Handler(Base):
 
     @harmless
     def on_chain_start(self, serialized: Event, inputs: Any, **event: Any) -> None:
-        in_step = any(str(tag).startswith("graph:step:") for tag in event.get("tags") or ())
-        if run := self._enter("node" if in_step else "chain", serialized, event):
+        is_node = _chains.is_node(event, _runs.get(self._trail, event.get("parent_run_id")))
+        if run := self._enter("node" if is_node else "chain", serialized, event):
             _chains.begin(run, inputs, event)
 
     @harmless
@@ -117,8 +117,9 @@ class Handler(Base):
     def _enter(self, kind: Kind, serialized: Event | None, event: Event) -> Run | None:
         """Returns the run that an event begins, unless it has been heard of."""
         if parent := _runs.get(self._trail, event.get("parent_run_id")):
-            is_step = any(str(tag).startswith("seq:step:") for tag in event.get("tags") or ())
-            _chains.announce(parent, is_step and (event.get("metadata") or {}).get("thread_id"))
+            # A batch sets no config, but the steps of a sequence have the sequence's own.
+            thread = (event.get("metadata") or {}).get("thread_id")
+            _chains.announce(parent, thread if _chains.is_step(event, "seq") else None)
         run = self._new(kind, serialized, event, parent)
         return run if _runs.add(run) else None
 

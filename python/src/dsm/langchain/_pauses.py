@@ -5,16 +5,19 @@ from collections.abc import Hashable
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
+from uuid import UUID
 
 from .._errors import Error, NotRecorded
 from . import _asks
 from ._arguments import alike, plain
+from ._messages import asks_for, messages_in
 from ._runs import NAMESPACE, Run, claim, drain, trim
 
 log = logging.getLogger("dsm")
 
 # The threads that this process paused. Only these are looked up when new input comes.
-_paused_here: dict[tuple[Hashable, str], bool] = {}
+# Each has the name of its graph, and the outermost run in which that paused.
+_paused_here: dict[tuple[Hashable, str], tuple[str, UUID]] = {}
 _MAX_THREADS = 4096
 
 
@@ -31,6 +34,13 @@ class Paused:
     def started(self) -> bool:
         return "run_id" in self.metadata
 
+    def ask(self, run: Run) -> _asks.Ask:
+        call_id = self.metadata.get("tool_call_id")
+        metadata = run.inside(call_id)
+        return _asks.Ask(
+            call_id, self.action, self.args, metadata, None, self.intent, in_graph=True
+        )
+
 
 @dataclass(eq=False)
 class Thread:
@@ -42,14 +52,18 @@ class Thread:
     #: Newest first.
     paused: list[Paused] = field(default_factory=list)
     loaded: bool = False
+    #: Whether it is known to go on from what is paused. Graphs may share a thread ID.
+    continues: bool = False
 
 
 def load(run: Run, *, resuming: bool) -> None:
     """Asks the repository what is paused, since that may have happened in another process."""
     thread = run.thread
-    if not thread or thread.loaded:
+    if not thread:
         return
-    if _paused_here.pop((run.trail, thread.id), False) or resuming:
+    thread.continues |= resuming
+    graph, paused_in = _paused_here.get((run.trail, thread.id), (None, None))
+    if not thread.loaded and (resuming or (graph == run.name and paused_in != run.top().id)):
         thread.loaded = True
         try:
             thread.paused = _read(run, thread.id)
@@ -73,7 +87,7 @@ def _read(run: Run, thread: str) -> list[Paused]:
 
 def note_pause(run: Run) -> None:
     if run.thread:
-        _paused_here[run.trail, run.thread.id] = True
+        _paused_here[run.trail, run.thread.id] = (run.name, run.top().id)
         trim(_paused_here, _MAX_THREADS)
 
 
@@ -98,19 +112,19 @@ def enter_node(node: Run) -> None:
     """Takes up what was paused in a node, and in its graph before any tool started."""
     if not node.thread or not node.parent:
         return
+    node.thread.continues = node.thread.continues or _knows(node, node.thread.paused)
     restored: set[str] = set()
-    for each in list(node.thread.paused):
+    for each in list(node.thread.paused) if node.thread.continues else ():
         if each.started or _graph_of(each.metadata) != _graph_of(node.place):
             continue
         if claim(node.thread.paused, each):
-            call_id = each.metadata.get("tool_call_id")
-            ask = _asks.Ask(call_id, each.action, each.args, node, intent=each.intent)
-            if call_id in restored:  # an earlier turn's
-                ask.settle("cancelled", _asks.PASSED_OVER)
+            ask = each.ask(node)
+            if ask.id in restored:  # an earlier turn's
+                ask.settle(node, "cancelled", _asks.PASSED_OVER)
             else:
                 node.parent.asks.append(ask)
-            if call_id:
-                restored.add(call_id)
+            if ask.id:
+                restored.add(ask.id)
     if own := take(node, "node:" + node.name, None):
         node.call = node.action(own.action, None, node.metadata() | node.thread.answer)
         with suppress(NotRecorded):  # strict mode stops calls, and a node is none
@@ -132,11 +146,26 @@ def questions_for(ask: _asks.Ask, questions: list[Any]) -> list[Any]:
     return named or questions
 
 
+def is_bad_answer(error: object) -> bool:
+    """Reports whether an answer did not fit its question's schema, so that the question stands."""
+    return getattr(error, "_langgraph_invalid_resume", False) is True
+
+
 def finish(graph: Run) -> None:
     """Closes what was paused on a thread whose graph has come to its end without it."""
-    for each in drain(graph.thread.paused) if graph.thread else ():
-        ask = _asks.Ask(None, each.action, each.args, graph, intent=each.intent)
-        ask.settle("cancelled", _asks.PASSED_OVER)
+    if graph.thread:
+        _paused_here.pop((graph.trail, graph.thread.id), None)
+        for each in drain(graph.thread.paused):
+            each.ask(graph).settle(graph, "cancelled", _asks.PASSED_OVER)
+
+
+def _knows(node: Run, paused: list[Paused]) -> bool:
+    """Reports whether a node is one that paused, or has a paused call in its state."""
+    return any(
+        each.action == "node:" + node.name
+        or any(asks_for(m, each.metadata.get("tool_call_id")) for m in messages_in(node.inputs))
+        for each in list(paused)
+    )
 
 
 def _graph_of(place: dict[str, Any]) -> str:

@@ -93,6 +93,10 @@ class Run:
             yield run
             run = None if run.outermost else run.parent
 
+    def top(self) -> Run:
+        *_, outermost = self.lineage()
+        return outermost
+
     def conversation(self) -> Iterator[Run]:
         """The same, up to the nearest tool around it: an agent in a tool has its own calls."""
         for run in self.lineage():

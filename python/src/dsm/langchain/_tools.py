@@ -31,11 +31,11 @@ def begin(tool: Run, args: object) -> None:
     if ask and (ask.name != tool.name or not alike(ask.args, plain(args))):
         if intent and ask.name == tool.name:
             tool.notes["args"] = Snapshot(args)
-        elif not ask.run.over or tool.parent:  # else it may be another caller's
+        elif not ask.returned:
             metadata["asked"] = {"action": ask.name, "args": ask.args}
         if ask.intent and ask.name != tool.name:
             # Its intent names a tool that did not run, so the one that does needs its own.
-            ask.settle("denied", {"replaced_by": tool.name})
+            ask.settle(tool, "denied", {"replaced_by": tool.name})
             intent = None
     if intent and tool.thread:
         metadata |= tool.thread.answer

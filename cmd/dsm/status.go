@@ -46,6 +46,8 @@ type repositoryStatus struct {
 	Mirror  *store.Mirror     `json:"mirror,omitempty"`
 	Shards  []store.ShardInfo `json:"shards"`
 	Summary *activity.Summary `json:"summary,omitempty"`
+	// Findings are those about this user's mark.
+	Findings []verdict.Finding `json:"findings,omitempty"`
 }
 
 func (c *statusCmd) Run(e *env) error {
@@ -78,13 +80,19 @@ func (c *statusCmd) Run(e *env) error {
 		if err := s.AddExtents(status.Shards); err != nil {
 			return err
 		}
+		if status.Findings, err = s.CheckMark(); err != nil {
+			return err
+		}
 	}
 	if c.JSON {
 		err = e.printJSON(status)
 	} else {
 		err = cmp.Or(status.print(e), printSummary(e, status.Summary))
+		for _, f := range status.Findings {
+			printField(e, "finding", findingText(f))
+		}
 	}
-	if err == nil && slices.ContainsFunc(status.Shards, func(s store.ShardInfo) bool { return s.Problem != "" }) {
+	if err == nil && (len(status.Findings) > 0 || slices.ContainsFunc(status.Shards, func(s store.ShardInfo) bool { return s.Problem != "" })) {
 		e.notef("hint: see what still stands with: dsm verify")
 		return errFailed
 	}

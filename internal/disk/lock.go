@@ -90,6 +90,18 @@ func LockBriefly(file *os.File) error {
 	}
 }
 
+// Stale reports whether the lock's file is no longer the one at its name, as after
+// its directory was replaced. Holding it then keeps nobody out.
+func (l *Lock) Stale() bool {
+	file, ok := l.file.(moded)
+	if !ok {
+		return false
+	}
+	held, err := file.Stat()
+	named, nameErr := StampOf(l.fsys, l.name)
+	return err == nil && nameErr == nil && !named.SameFile(Stamp{held})
+}
+
 // Release gives the lock up. If that fails, closing the file does it.
 func (l *Lock) Release() {
 	var err error

@@ -123,7 +123,8 @@ func (s *Store) manifestOf(ctx context.Context, a adminTail, progress func(done,
 	if progress != nil {
 		c.progress = func(uint64) { progress(c.next, a.at.Size) }
 	}
-	if _, err := s.checkShard(ctx, a.state, c); err != nil {
+	// A prune would take with it the entries that show a fork from the mark.
+	if _, err := s.checkMarkedShard(ctx, a.state, c, s.recollect(a.shard).tips[a.shard]); err != nil {
 		return nil, err
 	}
 	if err := asError(c.result); err != nil {

@@ -24,6 +24,7 @@ type lockSet struct {
 	// exclusive holder waits inside it, so busy writers cannot starve a revocation.
 	gate, repository *disk.Lock
 	shard            *disk.Lock
+	opened           bool
 }
 
 func (s *Store) newLockSet(shard string) *lockSet {
@@ -56,6 +57,13 @@ func (l *lockSet) hold(how access, work func() error) error {
 	if err := l.s.refuseMirror(); err != nil {
 		return err
 	}
+	// Opening the locks must not make a directory where the repository is awaited back.
+	if dir := l.s.memory.dir; !l.opened && dir != "" {
+		if _, err := os.Stat(dir); disk.Missing(err) {
+			return gone(dir)
+		}
+	}
+	l.opened = true
 	if err := l.acquire(l.gate, exclusive); err != nil {
 		return err
 	}
@@ -76,6 +84,7 @@ func (l *lockSet) hold(how access, work func() error) error {
 }
 
 func (l *lockSet) close() {
+	l.opened = false
 	l.gate.Close()
 	l.repository.Close()
 	if l.shard != nil {

@@ -273,6 +273,29 @@ func TestAnOpenHandleRefusesARepositorySwappedInUnderIt(t *testing.T) {
 	m.write(s, 1)
 }
 
+func TestAnOpenHandleLocksTheDirectoryThatIsThereNow(t *testing.T) {
+	m := newMarked(t)
+	m.options.LockTimeout = disk.Brief
+	s, event := m.open(), store.Event{Body: objects.Body{Content: []byte("1")}}
+	m.write(s, 1)
+	restore := m.keep()
+	storetest.Check(t, os.RemoveAll(m.dir))
+	if _, err := s.Append("new", event); !store.IsGone(err) {
+		t.Errorf("with no repository, got %v", err)
+	} else if _, err := os.Stat(m.dir); err == nil {
+		t.Error("a directory was made in its place")
+	}
+	restore()
+	_, err := m.open().Transact("s", func() ([]store.Event, error) {
+		if _, err := s.Append("s", event); !errors.Is(err, os.ErrDeadlineExceeded) {
+			t.Errorf("beside the lock's holder, got %v", err)
+		}
+		return nil, nil
+	})
+	storetest.Check(t, err)
+	m.write(s, 1)
+}
+
 func TestDiscoveryStopsWhereARepositoryIsGone(t *testing.T) {
 	m := newMarked(t)
 	project := filepath.Join(filepath.Dir(m.dir), "project")

@@ -113,9 +113,13 @@ func behindMark(shard string, size uint64, lost local.Tip) verdict.Finding {
 	return f
 }
 
+func unreadableTip(err error) verdict.Finding {
+	return verdict.Finding{Code: "behind_local_mark", Hint: fault.Hint(err), Message: fmt.Sprintf("an entry that this user wrote cannot be read: %v", err)}
+}
+
 // holdToMark fails a finished check whose shard lacks one of this user's tips.
 func (s *Store) holdToMark(c *check, state *journal.State, tips []local.Tip) (err error) {
-	if c.result.Pruned {
+	if c.result.Pruned { // it was held to the mark when it was sealed
 		return nil
 	}
 	// Of a damaged shard, say only what the other findings do not.
@@ -124,8 +128,7 @@ func (s *Store) holdToMark(c *check, state *journal.State, tips []local.Tip) (er
 	}
 	c.lost, err = s.furthestLost(c.shard, journal.Mark{Size: c.next, Tip: c.tip}, tips, state.History(c.shard).Cuts)
 	if errors.Is(err, fault.ErrDamaged) || errors.Is(err, fault.ErrNotFound) { // cut or pruned meanwhile
-		c.result.Fail(verdict.Tampered, verdict.Finding{Code: "behind_local_mark", Hint: fault.Hint(err),
-			Message: fmt.Sprintf("an entry that this user wrote cannot be read: %v", err)})
+		c.result.Fail(verdict.Tampered, unreadableTip(err))
 		return nil
 	}
 	if c.lost.Size > 0 {
@@ -151,21 +154,25 @@ func (s *Store) CheckMark() (findings []verdict.Finding, err error) {
 		return []verdict.Finding{*recalled.swap}, nil
 	}
 	for _, shard := range slices.Sorted(maps.Keys(recalled.tips)) {
-		f, err := s.checkTips(shard, recalled.tips[shard])
-		if f != nil || err != nil { // once more, in case a truncation came between two reads
-			f, err = s.checkTips(shard, recalled.tips[shard])
+		f, err := s.checkTips(shard, recalled.tips[shard], false)
+		if f != nil || err != nil {
+			f, err = s.checkTips(shard, recalled.tips[shard], true)
 		}
-		if err != nil {
+		if errors.Is(err, fault.ErrDamaged) {
+			f = new(unreadableTip(err))
+		} else if err != nil {
 			return nil, err
-		} else if f != nil {
+		}
+		if f != nil {
 			findings = append(findings, *f)
 		}
 	}
 	return findings, nil
 }
 
-func (s *Store) checkTips(shard string, tips []local.Tip) (*verdict.Finding, error) {
-	r, err := s.fullJournal()
+// checkTips looks at a shard's end. It replays the journal only to look for an excuse.
+func (s *Store) checkTips(shard string, tips []local.Tip, excusing bool) (*verdict.Finding, error) {
+	r, err := s.quickJournal()
 	if err != nil {
 		return nil, err
 	}
@@ -176,7 +183,14 @@ func (s *Store) checkTips(shard string, tips []local.Tip) (*verdict.Finding, err
 	if err != nil {
 		return nil, err
 	}
-	lost, err := s.furthestLost(shard, journal.Mark{Size: c.next, Tip: c.tip}, tips, r.History(shard).Cuts)
+	var cuts []journal.Cut
+	if excusing { // after the shard, so that no truncation can come between
+		if r, err = s.fullJournal(); err != nil {
+			return nil, err
+		}
+		cuts = r.History(shard).Cuts
+	}
+	lost, err := s.furthestLost(shard, journal.Mark{Size: c.next, Tip: c.tip}, tips, cuts)
 	if err != nil || lost.Size == 0 {
 		return nil, err
 	}

@@ -2,12 +2,10 @@ package redact
 
 import (
 	"bytes"
+	"cmp"
 	"errors"
 	"strconv"
-	"strings"
 	"sync"
-	"unicode/utf16"
-	"unicode/utf8"
 
 	"github.com/go-json-experiment/json/jsontext"
 )
@@ -34,7 +32,7 @@ var walkers = sync.Pool{New: func() any { return new(walker) }}
 // inJSON returns the edits for data, and whether it is JSON.
 func (r Redactor) inJSON(data []byte, layer int) ([]edit, bool) {
 	edits, read, whole := r.walk(data, layer, false)
-	return merge(edits), whole && len(bytes.TrimLeft(data[read:], " \t\r\n")) == 0
+	return edits, whole && all(data[read:], func(c byte) bool { return oneOf(c, " \t\r\n") })
 }
 
 // walk returns the edits for the value that data starts with, how far it has
@@ -43,37 +41,68 @@ func (r Redactor) walk(data []byte, layer int, amidText bool) (edits []edit, rea
 	w := walkers.Get().(*walker)
 	w.Redactor, w.data, w.layer, w.amidText, w.buffer = r, data, layer, amidText, *bytes.NewBuffer(data)
 	w.decoder.Reset(&w.buffer, jsontext.AllowDuplicateNames(true), jsontext.AllowInvalidUTF8(true))
-	w.value(false)
+	w.value(place{isContent: r.withholds && w.decoder.PeekKind() == '"'})
 	edits, read, whole = w.edits, int(w.decoder.InputOffset()), w.err == nil
 	if flaw, isFlaw := errors.AsType[*jsontext.SyntacticError](w.err); isFlaw {
 		read = max(read, int(flaw.ByteOffset))
 	}
-	w.data, w.buffer, w.edits, w.err = nil, bytes.Buffer{}, nil, nil
+	w.Redactor, w.data, w.buffer, w.edits, w.err = Redactor{}, nil, bytes.Buffer{}, nil, nil
 	walkers.Put(w)
 	return edits, read, whole
 }
 
-// item is a value that has been walked. Only a string has text.
+// place is what the names above a value say of it.
+type place struct {
+	kind nameKind
+	// atLeast is the look from which it is a secret, if kind is not plainName.
+	atLeast look
+	// isScript means shell text, and isContent what a withheld file holds.
+	isScript, isContent bool
+	// isName means that it is a member's name, and isData that it may be a Kubernetes Secret's data.
+	isName, isData bool
+}
+
+// under returns the place of a value whose name has a kind. A call's own data has no
+// other use for such a name, but a file may: as a package's, or a message's.
+func (w *walker) under(kind nameKind) place {
+	if w.layer == 0 && !w.amidText {
+		return place{kind: kind, atLeast: least(kind, argument)}
+	}
+	return place{kind: kind, atLeast: min(odd, least(kind, setting))}
+}
+
+// item is a value that has been walked. Only a string or a number has text.
 type item struct {
 	start, end int
 	text       []byte
+	// elements are those of a short list, or the values of an object.
+	elements []item
 }
 
-// value walks the next value, or hides it whole.
-func (w *walker) value(secret bool) item {
+// maxElements bounds the elements that an item keeps.
+const maxElements = 256
+
+func (it *item) keep(element item) {
+	if len(it.elements) < maxElements && element.text != nil {
+		it.elements = append(it.elements, element)
+	}
+}
+
+// value walks the next value.
+func (w *walker) value(p place) item {
 	kind := w.decoder.PeekKind()
-	if !secret && (kind == '{' || kind == '[') {
+	if (kind == '{' || kind == '[') && p.kind != chosenName {
 		_, w.err = w.decoder.ReadToken()
-		start := int(w.decoder.InputOffset()) - 1
+		var it item
 		if kind == '{' {
-			w.members()
+			it = w.members(p)
 		} else {
-			w.elements()
+			it = w.elements(p)
 		}
 		if w.err == nil {
 			_, w.err = w.decoder.ReadToken()
 		}
-		return item{start: start, end: int(w.decoder.InputOffset())}
+		return it
 	}
 	raw, err := w.decoder.ReadValue()
 	if w.err = err; err != nil {
@@ -81,144 +110,211 @@ func (w *walker) value(secret bool) item {
 	}
 	it := item{end: int(w.decoder.InputOffset())}
 	it.start = it.end - len(raw)
+	switch it.text = w.data[it.start:it.end]; kind {
+	case 'n', 't', 'f':
+		return item{}
+	case '"':
+		if it.text = it.text[1 : len(raw)-1]; bytes.IndexByte(it.text, '\\') >= 0 {
+			it.text, _ = unescape(make([]byte, 0, len(raw)), it.text, len(raw))
+		}
+	}
 	switch {
-	case secret:
-		w.hide(it)
+	case p.isContent && kind == '"' && len(it.text) > 0 && string(it.text) != Mark:
+		w.edits = append(w.edits, edit{start: it.start + 1, end: it.end - 1})
+	case w.offer(it, p):
 	case kind == '"':
-		it.text = w.text(it.start+1, it.end-1)
-	case len(w.matches(nil, raw)) > 0: // a card number, say
+		w.text(it, p)
+	case len(w.matches(nil, it.text)) > 0 || len(w.known.find(nil, it.text)) > 0: // a card number, say
 		w.hide(it)
 	}
 	return it
 }
 
+// offer hides a value if its place and its look make it a secret.
+func (w *walker) offer(it item, p place) bool {
+	if p.kind == plainName || lookOf(it.text) < p.atLeast {
+		return false
+	}
+	if w.found != nil && w.data[it.start] == '"' && bytes.ContainsAny(it.text, "=:") {
+		s := scanner{Redactor: w.Redactor, text: it.text}
+		s.cookieValues(0) // its parts may come back alone
+		s.labelled()
+	}
+	w.note(it.text)
+	w.hide(it)
+	return true
+}
+
 func (w *walker) hide(it item) {
-	switch string(w.data[it.start:it.end]) {
-	case "null", "true", "false", `""`, "[]", "{}", `"` + Mark + `"`:
-	default:
-		if w.data[it.start] == '"' {
-			text, _ := unescape(nil, w.data[it.start+1:it.end-1], it.end-it.start)
-			w.note(text)
-		}
-		w.edits = append(w.edits, edit{it.start, it.end, `"` + Mark + `"`})
+	if w.data[it.start] == '"' {
+		w.edits = append(w.edits, edit{start: it.start + 1, end: it.end - 1})
+	} else {
+		w.edits = append(w.edits, edit{start: it.start, end: it.end, with: `"` + Mark + `"`})
 	}
 }
 
-// members also knows the form {"name":"Authorization","value":…}.
-func (w *walker) members() {
-	var values []item
-	namesSecret := false
+// offerAll is offer for a value, or for those in it.
+func (w *walker) offerAll(it item, p place) {
+	w.offer(it, p)
+	for _, element := range it.elements {
+		w.offer(element, p)
+	}
+}
+
+// privateParts are the members of a JSON Web Key that must not be published.
+const privateParts wordList = " d p q dp dq qi k "
+
+// members also knows {"name":"Authorization","value":…}, a JSON Web Key and a Kubernetes Secret.
+func (w *walker) members(outer place) (object item) {
+	var values, keyParts, data []item
+	var labelled nameKind
+	isKey, isManifest := false, false
 	for w.err == nil && w.decoder.PeekKind() != '}' {
-		name := w.value(false).text
+		name := w.value(place{isName: true}).text
 		if w.err != nil {
-			return
+			return object
 		}
-		value := w.value(w.isSecretName(name))
+		p := w.placeOf(name, outer)
+		value := w.value(p)
 		switch {
-		case is(name, "value") || is(name, "values") || is(name, "ParameterValue"):
+		case is(name, "value") || is(name, "values") || is(name, "parametervalue"):
 			values = append(values, value)
 		case isLabelName(name):
-			namesSecret = namesSecret || w.isSecretLabel(value.text)
+			labelled = max(labelled, w.kindOfLabel(value.text))
+		case len(name) <= 2 && privateParts.has(name):
+			keyParts = append(keyParts, value)
+		case p.isData:
+			data = append(data, value)
+		}
+		isKey, isManifest = isKey || is(name, "kty"), isManifest || is(name, "kind") && string(value.text) == "Secret"
+		if outer.isData {
+			object.keep(value)
 		}
 	}
-	if namesSecret && w.err == nil {
-		for _, value := range values {
-			w.hide(value)
+	for _, value := range values {
+		w.offerAll(value, w.under(labelled))
+	}
+	if !isKey {
+		keyParts = nil
+	}
+	if !isManifest {
+		data = nil
+	}
+	for _, value := range append(keyParts, data...) {
+		w.offerAll(value, place{kind: keyName, atLeast: word})
+	}
+	return object
+}
+
+// placeOf returns the place of a member's value. In an object under a secret's name, the
+// values are secret too, but for those that describe it.
+func (w *walker) placeOf(name []byte, outer place) place {
+	p := w.under(w.kindOf(name))
+	switch {
+	case contains(name, "node_modules/"):
+		p = place{}
+	case p.kind == plainName && outer.kind != plainName && !descriptive.has(name):
+		p = place{kind: vagueName, atLeast: max(outer.atLeast, word)}
+	}
+	p.isData = is(name, "data") || is(name, "stringdata")
+	p.isScript = len(name) >= 3 && oneOf(name[0], "cs") && commandNames.has(name)
+	p.isContent = w.withholds && (contentMembers.has(name) || outer.isContent && !descriptive.has(name))
+	return p
+}
+
+// elements also knows the pair ["Authorization",…] and a command's words.
+func (w *walker) elements(p place) (list item) {
+	var c command
+	var previous item
+	n, runsScript := 0, false
+	for ; w.err == nil && w.decoder.PeekKind() != ']'; n++ {
+		inner := p
+		// Each is one word already, unless a shell is given it.
+		inner.isScript = runsScript || p.isScript && n == 0
+		it := w.value(inner)
+		if w.err != nil {
+			return list
 		}
+		if n < maxElements {
+			w.argument(&c, previous.text, it)
+			runsScript = runsScript || n < 3 && len(it.text) < 32 && isShell(it.text)
+		}
+		if n == 1 && !w.amidText && w.decoder.PeekKind() == ']' && len(previous.text) > 0 && previous.text[0] != '-' {
+			if kind := w.kindOfLabel(previous.text); w.kindOfLabel(it.text) == plainName && (it.text != nil || isHeader(previous.text)) {
+				w.offerAll(it, place{kind: kind, atLeast: max(word, w.under(kind).atLeast)})
+			}
+		}
+		if previous = it; n < 8 {
+			list.keep(it)
+		}
+	}
+	return list
+}
+
+// argument hides what is secret in a word of a command, or in a flat list of headers.
+func (w *walker) argument(c *command, previous []byte, it item) {
+	if it.text == nil {
+		return
+	}
+	from, atLeast := c.joinedAt(it.text), common
+	switch {
+	case from > 0:
+	case len(previous) > 1 && previous[0] == '-' && all(previous, isNameByte):
+		rule := w.flagRule(c, previous)
+		if from, atLeast = rule.secretIn(it.text), rule.atLeast; !rule.takesSecret() {
+			from = -1
+		}
+	case isHeader(previous) && w.kindOfLabel(previous) != plainName && !isHeader(it.text):
+		atLeast = odd
+	default:
+		from = -1
+	}
+	switch {
+	case from < 0 || lookOf(it.text[from:]) < atLeast:
+		if len(it.text) < 256 {
+			c.see(it.text[bytes.LastIndexByte(it.text, '/')+1:])
+		}
+	case w.data[it.start] == '"':
+		w.note(it.text[from:])
+		w.within(it, []edit{{start: from, end: len(it.text)}})
+	default:
+		w.hide(it)
 	}
 }
 
-// elements also knows the pair ["Authorization",…] and the arguments "--password",….
-func (w *walker) elements() {
-	var first, previous item
-	count := 0
-	for ; w.err == nil && w.decoder.PeekKind() != ']'; count++ {
-		it := w.value(false)
-		if w.isSecretArgument(previous.text, it.text) {
-			w.hide(it)
-		}
-		if previous = it; count == 0 {
-			first = it
-		}
-	}
-	if count == 2 && !w.amidText && w.err == nil && w.isSecretLabel(first.text) && first.text[0] != '-' && (len(previous.text) > 0 || isListHeader(first.text)) {
-		w.hide(previous)
-	}
-}
-
-// isSecretLabel is isSecretName for a string that may as well be a sentence.
-func (r Redactor) isSecretLabel(text []byte) bool {
-	return len(text) <= maxName && span(text, 0, func(c byte) bool { return isNameByte(c) || c == '/' }) == len(text) && r.isSecretName(text)
-}
-
-// isLabelName reports whether what stands under a name is the name of a value beside it.
-func isLabelName(name []byte) bool {
-	return is(name, "name") || is(name, "key") || is(name, "header") || is(name, "ParameterKey")
-}
-
-func is(text []byte, word string) bool {
-	return len(text) == len(word) && strings.EqualFold(string(text), word)
-}
-
-// text searches the inside of a string, and returns what it spells.
-func (w *walker) text(start, end int) []byte {
-	raw := w.data[start:end]
-	text := raw
-	if bytes.IndexByte(raw, '\\') >= 0 {
-		text, _ = unescape(make([]byte, 0, len(raw)), raw, len(raw))
+// text searches what a string spells.
+func (w *walker) text(it item, p place) {
+	r := w.Redactor
+	if r.withholds = false; p.isName && r.known != nil && lookOf(it.text) < odd {
+		r.known = nil // a name is structure
 	}
 	var edits []edit
 	isJSON := false
-	if trimmed := bytes.TrimSpace(text); w.layer < maxLayers && len(trimmed) > 1 && (trimmed[0] == '{' || trimmed[0] == '[') {
-		edits, isJSON = w.inJSON(text, w.layer+1)
+	if trimmed := bytes.TrimSpace(it.text); w.layer < maxLayers && len(trimmed) > 1 && (trimmed[0] == '{' || trimmed[0] == '[') {
+		edits, isJSON = r.inJSON(it.text, w.layer+1)
 	}
 	if !isJSON {
-		edits = w.inText(text, w.layer+1)
+		if edits = r.inText(it.text, w.layer+1); p.isScript && !startsWith(it.text, "*** Begin Patch") {
+			edits = confine(edits, it.text)
+		}
 	}
-	// Spell the text once more to find each edit's place among the escapes.
+	w.within(it, merge(edits))
+}
+
+// within takes edits of what a string spells, and finds their places among its escapes.
+func (w *walker) within(it item, edits []edit) {
+	raw := w.data[it.start+1 : it.end-1]
 	var spelled []byte
 	read := 0
 	locate := func(offset int) int {
 		var n int
 		spelled, n = unescape(spelled, raw[read:], offset)
 		read += n
-		return start + read
+		return it.start + 1 + read
 	}
 	for _, e := range edits {
-		quoted := strconv.Quote(e.with)
-		w.edits = append(w.edits, edit{locate(e.start), locate(e.end), quoted[1 : len(quoted)-1]})
+		quoted := strconv.Quote(cmp.Or(e.with, Mark))
+		e.start, e.end, e.with = locate(e.start), locate(e.end), quoted[1:len(quoted)-1]
+		w.edits = append(w.edits, e)
 	}
-	return text
-}
-
-// unescape appends what the inside of a valid string spells until dst holds
-// size bytes, and returns how much of raw that took.
-func unescape(dst, raw []byte, size int) ([]byte, int) {
-	i := 0
-	for i < len(raw) && len(dst) < size {
-		switch {
-		case raw[i] != '\\':
-			plain := raw[i:min(len(raw), i+size-len(dst))]
-			if n := bytes.IndexByte(plain, '\\'); n >= 0 {
-				plain = plain[:n]
-			}
-			dst, i = append(dst, plain...), i+len(plain)
-		case raw[i+1] != 'u':
-			dst, i = append(dst, "\"\\/\b\f\n\r\t"[strings.IndexByte(`"\/bfnrt`, raw[i+1])]), i+2
-		default:
-			r := hexRune(raw[i+2:])
-			if i += 6; utf16.IsSurrogate(r) && bytes.HasPrefix(raw[i:], []byte(`\u`)) {
-				if pair := utf16.DecodeRune(r, hexRune(raw[i+2:])); pair != utf8.RuneError {
-					r, i = pair, i+6
-				}
-			}
-			dst = utf8.AppendRune(dst, r)
-		}
-	}
-	return dst, i
-}
-
-func hexRune(digits []byte) rune {
-	n, _ := strconv.ParseUint(string(digits[:4]), 16, 16)
-	return rune(n)
 }

@@ -5,47 +5,75 @@ import "bytes"
 // maxName is the length of the longest name that is looked at.
 const maxName = 128
 
-// A name is secret if it ends in one of these, however its words are joined.
-var secretEndings = [...]string{
-	"password", "passwords", "passwd", "passphrase", "secret", "secrets", "token", "credential", "credentials",
-	"authorization", "cookie", "cookies", "apikey", "apikeys", "accesskey", "secretkey", "privatekey", "signingkey",
-	"encryptionkey", "masterkey", "accountkey", "subscriptionkey", "licensekey", "secretkeybase", "secretstring",
-	"secretvalue", "connectionstring", "sshkey", "authkey", "appkey", "clientkey", "clientkeydata", "servicerolekey",
+// nameKind is what a name says of its value.
+type nameKind int
+
+const (
+	plainName    nameKind = iota
+	vagueName             // a token may be a parser's, and "auth" a topic
+	keyName               // the value is one that a machine made
+	passwordName          // the value may be any word
+	chosenName            // the user has asked for its values to go
+)
+
+// A name has the kind of its first ending here, however its words are joined.
+var endings = [...]struct {
+	text string
+	kind nameKind
+}{
+	// These mark a place in a listing or in a text, and open nothing.
+	{"pagetoken", plainName}, {"nexttoken", plainName}, {"continuationtoken", plainName}, {"paginationtoken", plainName},
+	{"progresstoken", plainName}, {"synctoken", plainName}, {"cancellationtoken", plainName}, {"eostoken", plainName},
+	{"bostoken", plainName}, {"padtoken", plainName}, {"stoptoken", plainName}, {"firsttoken", plainName},
+	{"pertoken", plainName}, {"publickeytoken", plainName}, {"magiccookie", plainName},
+
+	{"password", passwordName}, {"passwd", passwordName}, {"passphrase", passwordName}, {"storepass", passwordName},
+	{"keypass", passwordName}, {"requirepass", passwordName}, {"sshpass", passwordName}, {"masterauth", passwordName},
+
+	{"secret", keyName}, {"apikey", keyName}, {"accesskey", keyName}, {"secretkey", keyName}, {"privatekey", keyName},
+	{"signingkey", keyName}, {"encryptionkey", keyName}, {"masterkey", keyName}, {"accountkey", keyName},
+	{"subscriptionkey", keyName}, {"licensekey", keyName}, {"secretkeybase", keyName}, {"secretstring", keyName},
+	{"secretvalue", keyName}, {"sshkey", keyName}, {"authkey", keyName}, {"appkey", keyName}, {"clientkey", keyName},
+	{"clientkeydata", keyName}, {"servicerolekey", keyName}, {"presharedkey", keyName}, {"accesstoken", keyName},
+	{"authtoken", keyName}, {"apitoken", keyName}, {"refreshtoken", keyName}, {"bearertoken", keyName},
+	{"sessiontoken", keyName}, {"securitytoken", keyName}, {"secrettoken", keyName}, {"privatetoken", keyName},
+	{"bottoken", keyName}, {"authorization", keyName},
+
+	{"token", vagueName}, {"passwords", vagueName}, {"secrets", vagueName}, {"apikeys", vagueName},
+	{"credential", vagueName}, {"credentials", vagueName}, {"cookie", vagueName}, {"cookies", vagueName},
+	{"connectionstring", vagueName},
 }
 
-// These count only as a last word of their own, or "bypass" would be one.
-var secretWords = [...]string{"_auth", "_pass", "_pwd", "_jwt", "_bearer", "_otp", "_cvv", "_cvc", "_pat"}
+const (
+	// These count only as a last word of their own, or "bypass" would be one.
+	passwordWords wordList = " pass pwd pw psk "
+	vagueWords    wordList = " auth jwt bearer creds "
+	codeWords     wordList = " otp cvv cvc "
+	// qualifiers are last words that only say which copy of a value this is.
+	qualifiers wordList = " prod production staging dev test live old new b64 base64 confirmation "
+	// A variable such as STRIPE_KEY holds a secret, unless one of these comes before KEY.
+	harmlessKeys wordList = " public pub publishable primary foreign sort partition cache idempotency "
+	// questions begin the names of what is true or false, as in hasPassword.
+	questions wordList = " is has no "
+)
 
-// A last word that only says which copy of a value this is.
-var qualifiers = [...]string{"_prod", "_production", "_staging", "_dev", "_test", "_live", "_old", "_new", "_b64", "_base64", "_confirmation"}
-
-// A variable such as STRIPE_KEY holds a secret, unless it is one of these.
-var harmlessKeys = [...]string{"_public_key", "_primary_key", "_foreign_key", "_sort_key", "_partition_key", "_cache_key"}
-
-// These tokens mark a place in a listing or in a text, and open nothing.
-var harmlessEndings = [...]string{
-	"pagetoken", "nexttoken", "continuationtoken", "paginationtoken", "progresstoken", "synctoken", "cancellationtoken",
-	"eostoken", "bostoken", "padtoken", "stoptoken", "firsttoken", "pertoken",
-}
-
-// isSecretName reports whether the value under a name is a secret.
-func (r Redactor) isSecretName(name []byte) bool {
+// kindOf returns what a name says of its value.
+func (r Redactor) kindOf(name []byte) nameKind {
+	if len(name) < 2 && len(r.keys) == 0 {
+		return plainName
+	}
 	var wordsBuffer, joinedBuffer [2 * maxName]byte
-	words := appendWords(wordsBuffer[:0], name[max(0, len(name)-maxName):])
+	name = name[max(0, len(name)-maxName):]
+	words := appendWords(wordsBuffer[:0], name)
 	for _, key := range r.keys {
 		if endsWith(words, key) {
-			return true
+			return chosenName
 		}
 	}
-	// Alone, PWD is the shell's directory and PASS a test's verdict.
-	if string(name) == "PWD" || string(name) == "PASS" {
-		return false
-	}
-	if endsWithAny(words, qualifiers[:]) {
-		words = words[:bytes.LastIndexByte(words, '_')]
-	}
-	if bytes.Contains(name, []byte("_KEY")) && endsWith(words, "_key") {
-		return !endsWithAny(words, harmlessKeys[:])
+	rest, last := cutLastWord(words)
+	if len(rest) > 0 && (qualifiers.has(last) || all(last, isDigit) && !contains(name, "-")) {
+		words = rest
+		rest, last = cutLastWord(words)
 	}
 	joined := joinedBuffer[:0]
 	for _, c := range words {
@@ -53,8 +81,52 @@ func (r Redactor) isSecretName(name []byte) bool {
 			joined = append(joined, c)
 		}
 	}
-	joined = bytes.TrimRight(joined, "0123456789")
-	return endsWithAny(words, secretWords[:]) || endsWithAny(joined, secretEndings[:]) && !endsWithAny(joined, harmlessEndings[:])
+	kind := kindOfEnding(joined[:spanBack(joined, len(joined), isDigit)])
+	switch _, previous := cutLastWord(rest); {
+	case kind != plainName:
+		if questions.has(previous) {
+			return plainName
+		}
+	case len(last) > 6:
+	case string(last) == "key":
+		if contains(name, "_KEY") && !harmlessKeys.has(previous) {
+			return vagueName
+		}
+	case passwordWords.has(last):
+		// Alone, PWD is the shell's directory and PASS a test's verdict.
+		if string(name) == "PWD" || string(name) == "PASS" {
+			return plainName
+		} else if isVariable(name) || accountWords.has(previous) || string(words) == "_pwd" {
+			return passwordName
+		}
+		return vagueName
+	case codeWords.has(last):
+		return keyName
+	case vagueWords.has(last), string(last) == "pat" && accountWords.has(previous):
+		return vagueName
+	}
+	return kind
+}
+
+// accountWords tell a password from a compiler's pass, and an access token from a pattern.
+const accountWords wordList = " db admin user root smtp mail ssh ftp become mysql redis github gitlab gh git azure devops ado docker hub ext "
+
+func kindOfEnding(joined []byte) nameKind {
+	if len(joined) < len("token") {
+		return plainName
+	}
+	last := joined[len(joined)-1]
+	for i := range endings {
+		if e := &endings[i]; e.text[len(e.text)-1] == last && endsWith(joined, e.text) {
+			return e.kind
+		}
+	}
+	return plainName
+}
+
+func cutLastWord(words []byte) (rest, last []byte) {
+	at := bytes.LastIndexByte(words, '_')
+	return words[:max(at, 0)], words[at+1:]
 }
 
 // appendWords appends a name's words in lower case, each after an underscore:
@@ -73,30 +145,31 @@ func appendWords(dst, name []byte) []byte {
 	return dst
 }
 
-func endsWith(text []byte, ending string) bool {
-	return len(text) >= len(ending) && string(text[len(text)-len(ending):]) == ending
-}
-
-func endsWithAny(text []byte, endings []string) bool {
-	for _, ending := range endings {
-		if len(text) > 0 && text[len(text)-1] == ending[len(ending)-1] && endsWith(text, ending) {
-			return true
-		}
+// kindOfLabel is kindOf for a string that may as well be a sentence.
+func (r Redactor) kindOfLabel(text []byte) nameKind {
+	if len(text) > maxName || !all(text, func(c byte) bool { return isNameByte(c) || c == '/' }) {
+		return plainName
 	}
-	return false
+	return r.kindOf(text)
 }
 
-func isUpper(c byte) bool { return 'A' <= c && c <= 'Z' }
-func isDigit(c byte) bool { return '0' <= c && c <= '9' }
-func isAlnum(c byte) bool { return 'a' <= c|0x20 && c|0x20 <= 'z' || isDigit(c) }
-func isBlank(c byte) bool { return c == ' ' || c == '\t' }
-
-// isNameByte reports whether c can be part of a name or of a prefixed token.
-func isNameByte(c byte) bool { return isAlnum(c) || c == '_' || c == '-' || c == '.' }
-
-func lower(c byte) byte {
-	if isUpper(c) {
-		return c | 0x20
-	}
-	return c
+// isVariable reports whether a name is spelled as those of the environment are.
+func isVariable(name []byte) bool {
+	return len(name) > 0 && !isDigit(name[0]) && all(name, func(c byte) bool { return isUpper(c) || isDigit(c) || c == '_' })
 }
+
+// isLabelName reports whether what stands under a name is the name of a value beside it.
+func isLabelName(name []byte) bool {
+	return is(name, "name") || is(name, "key") || is(name, "header") || is(name, "parameterkey")
+}
+
+func isCookieHeader(name []byte) bool { return is(name, "cookie") || is(name, "set-cookie") }
+
+func isHeader(name []byte) bool {
+	return isCookieHeader(name) || is(name, "authorization") || is(name, "proxy-authorization") || len(name) > 2 && is(name[:2], "x-")
+}
+
+// descriptive members say what a secret is, whose or where, and are not the secret.
+const descriptive wordList = " type kind name id title description format pattern $ref required version resolved " +
+	"integrity license url uri host port path file user username login email method scheme provider region scope scopes " +
+	"domain expires expiry engines funding dependencies requires client_id clientid project_id "

@@ -3,128 +3,264 @@ package redact
 import (
 	"bytes"
 	"slices"
-	"strings"
 )
 
-// urlCredential returns the password of the URL whose authority is at text[at],
-// a token in the place of its user, or the path of a Slack webhook.
-func urlCredential(text []byte, at int) (start, end int) {
-	if hook := "hooks.slack.com/services/"; bytes.HasPrefix(text[at:], []byte(hook)) {
-		return at + len(hook), span(text, at+len(hook), func(c byte) bool { return isAlnum(c) || c == '/' })
+// webhooks begin the URLs whose path is a secret.
+var webhooks = [...]string{
+	"hooks.slack.com/services/", "hooks.slack.com/workflows/", "hooks.slack.com/triggers/", "discord.com/api/webhooks/",
+	"discordapp.com/api/webhooks/", "api.telegram.org/bot", "hooks.zapier.com/hooks/catch/",
+}
+
+// inURL finds the password of the URL whose authority is at text[at], a token in the
+// place of its user, or the path of a webhook.
+func (s *scanner) inURL(at int) {
+	text := s.text
+	path := at + 1 + span(text[at:min(len(text), at+maxName)], 0, isNameByte)
+	if endsWith(text[:min(len(text), path)], ".webhook.office.com/") {
+		s.offer(path, span(text, path, func(c byte) bool { return inKey(c) || c == '@' }), odd)
+		return
 	}
-	authority := text[at:span(text, at, func(c byte) bool { return c > ' ' && strings.IndexByte(`/"\<>`, c) < 0 })]
+	for _, hook := range webhooks {
+		if startsWith(text[at:], hook) {
+			start := at + len(hook)
+			s.offer(start, span(text, start, func(c byte) bool { return isNameByte(c) || c == ':' || c == '/' && hook[len(hook)-1] == '/' }), odd)
+			return
+		}
+	}
+	rest := text[at:span(text[:min(len(text), at+2048)], at, func(c byte) bool { return c > ' ' && !oneOf(c, "\"\\<>`") })]
+	if n := bytes.Index(rest, []byte("://")); n >= 0 {
+		rest = rest[:n]
+	}
+	authority := rest[:span(rest, 0, func(c byte) bool { return c != '/' })]
 	colon, sign := bytes.IndexByte(authority, ':'), bytes.LastIndexByte(authority, '@')
+	if sign < 0 && colon >= 0 && authority[0] != '[' {
+		// A password may hold a slash, if no port can be meant.
+		if port := span(authority, colon+1, isDigit); port < len(authority) && !oneOf(authority[port], "?#${%") || port-colon > 6 ||
+			port == colon+1 && port == len(authority) && colon > 1 {
+			if sign = bytes.IndexByte(rest, '@'); sign > 0 && bytes.ContainsAny(rest[colon+1:sign], "|;,'()") {
+				return
+			}
+		}
+	}
 	switch {
 	case 0 <= colon && colon < sign:
-		return at + colon + 1, at + sign
-	case sign > 0 && looksRandom(authority[:sign]):
-		return at, at + sign
-	}
-	return 0, 0
-}
-
-// looksRandom tells a generated key from words that are joined into a name.
-func looksRandom(word []byte) bool {
-	for i := 0; i < len(word); i++ {
-		end := span(word, i, isAlnum)
-		if end-i >= 12 {
-			return slices.ContainsFunc(word, isDigit)
+		if !is(rest[colon+1:sign], "x-oauth-basic") && s.offer(at+colon+1, at+sign, word) || lookOf(rest[:colon]) < random {
+			return
 		}
-		i = end
+		s.offer(at, at+colon, random) // token:x-oauth-basic
+	case sign > 0:
+		s.offer(at, at+sign, random)
 	}
-	return false
 }
 
-// bearer passes over a plain word, as in "the bearer token".
-func bearer(text []byte, start int) (int, int) {
-	end := span(text, start, inKey)
-	word := bytes.TrimRight(text[start:end], ".")
-	if len(word) < 6 || len(word) < 16 && span(word, 1, func(c byte) bool { return 'a' <= c && c <= 'z' }) == len(word) {
-		return 0, 0
-	}
-	return start, end
-}
-
-func inKey(c byte) bool { return isNameByte(c) || c == '~' || c == '+' || c == '/' || c == '=' }
-
-// spaced returns the word after the space at text[at], if it looks like a key
-// and the word before names one: ENV API_KEY value.
-func (r Redactor) spaced(text []byte, at int) (start, end int) {
-	if at >= 6 && text[at-1]|0x20 == 'r' && is(text[at-6:at], "bearer") {
-		return bearer(text, at+1)
-	}
-	end = span(text, at+1, inKey)
-	word := text[at+1 : end]
-	if len(word) < 16 || !looksRandom(word) || bytes.Contains(bytes.TrimRight(word, "="), []byte("=")) ||
-		!r.isSecretName(text[spanBack(text, at, isNameByte):at]) {
-		return 0, 0
-	}
-	return at + 1, end
-}
-
-// flagged returns the argument of the flag at text[at], if it is a secret.
-func (r Redactor) flagged(text []byte, at int) (start, end int) {
-	flagEnd := span(text, at, isNameByte)
-	flag := text[at:flagEnd]
-	start = span(text, flagEnd, func(c byte) bool { return isBlank(c) || c == '=' && isUserFlag(flag) })
-	if start == flagEnd || start == len(text) || !isUserFlag(flag) && !r.isSecretName(flag) {
-		return 0, 0
-	}
-	start, end, isQuoted := quoted(text, start)
-	if !isQuoted {
-		end = span(text, start, inShellWord)
-	}
-	if start == end || !r.isSecretArgument(flag, text[start:end]) {
-		return 0, 0
-	}
-	return start, end
-}
-
-func isUserFlag(flag []byte) bool { return string(flag) == "-u" || string(flag) == "--user" }
-
-// isSecretArgument reports whether a value is secret because of the flag or the
-// header's name before it. It knows curl's -u name:password, but not Docker's
-// -u 1000:1000 or date's -u +%H:%M.
-func (r Redactor) isSecretArgument(before, value []byte) bool {
-	switch {
-	case len(before) == 0 || len(value) == 0 || value[0] == '-' || isPlaceholder(value):
+// pgpass finds the password of host:port:database:user:password, if the colon at
+// text[at] is the first of such a line.
+func (s *scanner) pgpass(at int) bool {
+	text := s.text
+	port := span(text[:min(len(text), at+7)], at+1, isDigit)
+	if byteAt(text, at+1) == '*' {
+		port++
+	} else if port-at <= 4 {
 		return false
-	case isUserFlag(before):
-		_, password, _ := bytes.Cut(value, []byte(":"))
-		return value[0] != '+' && span(password, 0, isDigit) < len(password) && password[0] != '/' && !isPlaceholder(password)
 	}
-	// In a list of names, another name follows a header's.
-	isHeader := (isListHeader(before) || len(before) > 2 && is(before[:2], "x-")) && bytes.ContainsAny(value, " =0123456789")
-	return (before[0] == '-' || isHeader) && !bytes.HasPrefix(before, []byte("--no-")) && r.isSecretLabel(before)
+	inField := func(c byte) bool { return isNameByte(c) || c == '*' }
+	host, end := spanBack(text, at, inField), port
+	for range 2 {
+		if byteAt(text, end) != ':' || !isLetter(byteAt(text, end+1)) && byteAt(text, end+1) != '*' {
+			return false
+		}
+		end = span(text[:min(len(text), end+maxName)], end+1, inField)
+	}
+	if host == at || byteAt(text, end) != ':' || oneOf(byteAt(text, host-1), ":/[") || isLocation(text[host:at]) ||
+		all(text[host:end], func(c byte) bool { return isHex(c) || c == ':' }) {
+		return false
+	}
+	stop := span(text, end+1, func(c byte) bool { return c > ' ' && !isQuote(c) })
+	if password := text[end+1 : stop]; slices.Contains(password, ':') && !contains(password, `\:`) {
+		s.passOver(end, stop)
+		return false
+	}
+	return s.offer(end+1, stop, word)
 }
 
-// listed returns the string after the comma at text[at], if the string before
-// makes it a secret: ['--password', 'value'] or set("X-Api-Key", "value").
-func (r Redactor) listed(text []byte, at int) (start, end int) {
+// links stand between a secret's name and its value in a sentence.
+const links wordList = " is was to as be now "
+
+// spaced finds the value after the blank at text[at], if the words before it name one:
+// "ENV API_KEY value", "the password is value", "IDENTIFIED BY 'value'", or a netrc file's.
+func (s *scanner) spaced(at int) {
+	text := s.text
+	next := span(text, at, isBlank)
+	quote := byteAt(text, next)
+	isQuoted := isQuote(quote) || quote == '`' || quote == '\\'
+	// Most words are followed by a plain one, and that is quicker to see than a name.
+	plain := span(text, next, isLower)
+	if !isQuoted && oneOf(byteAt(text, plain), " \n\r,") && !endsWith(text[:at], "password") || oneOf(quote, "=:-({[|") {
+		return
+	}
+	name, start := wordBefore(text, at)
+	if len(name) == 0 || name[0] == '-' || byteAt(text, start-1) == '/' {
+		return
+	}
+	previous, previousStart := wordBefore(text, start)
+	kind, atLeast := plainName, random
+	switch {
+	case is(name, "bearer"):
+		s.credentials(next)
+		return
+	case is(name, "by") && is(previous, "identified") && (quote == '\'' || isUpper(name[0])), is(name, "by") && endsWith(previous, "_password"):
+		kind = passwordName
+	case is(name, "or") && isQuoted:
+		s.fallback(start)
+		return
+	case len(name) <= 3 && links.has(name):
+		kind = s.kindInSentence(previous, previousStart)
+	case is(name, "key"):
+		kind = s.kindOf(text[previousStart:at])
+	default:
+		kind = s.kindOf(name)
+	}
+	if kind == plainName {
+		s.positional(name, next)
+		return
+	}
+	if isQuoted {
+		if start, end, ok := s.literal(next); ok {
+			s.offer(start, end, least(kind, setting))
+		} else if end := span(text, next+1, inShellWord); quote == '`' && byteAt(text, end) == '`' && !isCode(text[next+1:end]) {
+			s.offer(next+1, end, least(kind, mention))
+		}
+		return
+	}
+	end := s.bareWord(next)
+	value := text[next:end]
+	switch {
+	case string(name) == "password" && s.isNetrc(start):
+		end, atLeast = span(text, next, func(c byte) bool { return c > ' ' && !isQuote(c) && c != '\\' }), word
+	case isCode(value) || slices.Contains(bytes.TrimRight(value, "="), '=') || isReference(value) && slices.Contains(value, '.'):
+		atLeast++
+	case kind == chosenName:
+	case kind == passwordName && (count(value, isDigit) > 0 && len(value) >= 6 || links.has(name)), links.has(name), isVariable(name) && is(previous, "env"):
+		atLeast = least(kind, mention)
+	}
+	s.offer(next, end, atLeast)
+}
+
+// kindInSentence returns the kind of the subject that ends with a word, as in "the API key"
+// and "the password for the database".
+func (s *scanner) kindInSentence(last []byte, start int) nameKind {
+	for range 5 {
+		previous, previousStart := wordBefore(s.text, start)
+		if is(last, "key") {
+			last = s.text[previousStart : start+len(last)]
+		}
+		if kind := s.kindOf(last); kind != plainName {
+			return kind
+		}
+		if near := s.text[max(0, start-24):start]; len(previous) == 0 || !contains(near, " for ") && !is(last, "for") {
+			break
+		}
+		last, start = previous, previousStart
+	}
+	return plainName
+}
+
+// isNetrc reports whether "login NAME" or "machine NAME" comes before text[at].
+func (s *scanner) isNetrc(at int) bool {
+	at = spanBack(s.text, spanBack(s.text, at, isSpace), func(c byte) bool { return c > ' ' })
+	keyword, start := wordBefore(s.text, at)
+	before := s.text[max(0, start-maxName):start]
+	return string(keyword) == "login" && (contains(before, "machine ") || contains(before, "default")) ||
+		string(keyword) == "machine" && !isLetter(byteAt(s.text, start-2))
+}
+
+// fallback finds the literal after the ||, ?? or "or" at text[at], if a secret is looked up before it.
+func (s *scanner) fallback(at int) {
+	text := s.text
+	if !startsWith(text[at:], "|| ") && !startsWith(text[at:], "?? ") && !startsWith(text[at:], "or ") {
+		return
+	}
+	end := spanBack(text, at, func(c byte) bool { return oneOf(c, ` "')]`) })
+	if name := text[spanBack(text, end, func(c byte) bool { return isAlnum(c) || c == '_' }):end]; isVariable(name) {
+		if kind := s.kindOf(name); kind != plainName {
+			start, end, _ := s.literal(at + 3)
+			s.offer(start, end, least(kind, setting))
+		}
+	}
+}
+
+// listed finds the string after the comma at text[at], if the string before makes it a
+// secret: ['--password', 'value'], set("X-Api-Key", "value"), getenv("TOKEN", "value").
+func (s *scanner) listed(at int) {
+	text := s.text
 	open := spanBack(text, at-1, isNameByte)
-	if open == 0 || text[open-1] != text[at-1] {
-		return 0, 0
+	if open == at-1 || byteAt(text, open-1) != text[at-1] {
+		return
 	}
-	name := text[open : at-1]
-	if !isUserFlag(name) && !r.isSecretName(name) {
-		return 0, 0
+	name, next := text[open:at-1], span(text, at+1, isSpace)
+	if name[0] == '-' {
+		if rule := s.flagRule(s.commandAt(open), name); rule.takesSecret() {
+			start, end, _ := s.literal(next)
+			s.offerArgument(rule, start, end)
+		}
+		return
 	}
-	if start, end, _ = quoted(text, span(text, at+1, isBlank)); !r.isSecretArgument(name, text[start:end]) {
-		return 0, 0
+	kind := s.kindOf(name)
+	if kind == plainName {
+		return
 	}
-	return start, end
+	if startsWith(text[next:], "default=") {
+		next += len("default=")
+	}
+	start, end, _ := s.literal(next)
+	isFirst := oneOf(byteAt(text, open-2), "([{")
+	switch value := text[start:end]; {
+	case isCookieHeader(name):
+		s.cookieValues(start)
+	case s.kindOfLabel(value) != plainName && lookOf(value) < random || isVariable(value) && slices.Contains(value, '_'): // a list of names
+	case isFirst && byteAt(text, open-2) == '(' && isAlnum(byteAt(text, open-3)) && isVariable(name):
+		s.offer(start, end, least(kind, setting))
+	case isFirst || isHeader(name):
+		s.offer(start, end, least(kind, mention))
+	}
 }
 
-// element returns the text of the XML element whose tag ends at text[at], if its
-// name is secret.
-func (r Redactor) element(text []byte, at int) (start, end int) {
+// logins take a user's name and then the password.
+const logins wordList = " login authenticate setbasicauth httpbasicauth basicauth httpdigestauth userpassword plainauth " +
+	"networkcredential usernamepasswordcredentials getconnection "
+
+// called finds the secret among the arguments that open at text[at], by the function's
+// name: setPassword("value"), login("user", "value").
+func (s *scanner) called(at int) {
+	text := s.text
+	name := text[spanBack(text, at, func(c byte) bool { return isAlnum(c) || c == '_' }):at]
+	if len(name) < len("login") || !isQuote(byteAt(text, at+1)) && !logins.has(name) {
+		return
+	}
+	if logins.has(name) {
+		arguments := text[at:span(text[:min(len(text), at+256)], at, func(c byte) bool { return c != ')' && inLine(c) })]
+		if comma := bytes.LastIndex(arguments, []byte(", ")); comma >= 0 {
+			start, end, _ := s.literal(at + comma + 2)
+			s.offer(start, end, odd)
+		}
+	} else if kind := s.kindOf(name); kind != plainName && (is(name[:3], "set") || is(name[:4], "with") || byteAt(text, at-len(name)-1) == '.') {
+		if start, end, _ := s.literal(at + 1); byteAt(text, end+1) == ')' {
+			s.offer(start, end, least(kind, mention))
+		}
+	}
+}
+
+// element finds the text of the XML element whose tag ends at text[at], if its name is secret.
+func (s *scanner) element(at int) {
+	text := s.text
 	open := spanBack(text, at, func(c byte) bool { return isNameByte(c) || c == ':' })
-	if open == 0 || text[open-1] != '<' || !r.isSecretName(text[open:at]) {
-		return 0, 0
+	if byteAt(text, open-1) != '<' {
+		return
 	}
-	end = span(text, at+1, func(c byte) bool { return c != '<' })
-	if !bytes.HasPrefix(text[end:], slices.Concat([]byte("</"), text[open:at])) {
-		return 0, 0
+	if kind := s.kindOf(text[open:at]); kind != plainName {
+		end := span(text, at+1, func(c byte) bool { return c != '<' })
+		if startsWith(text[end:], "</") && bytes.HasPrefix(text[end+2:], text[open:at]) {
+			s.offer(at+1, end, least(kind, setting))
+		}
 	}
-	return at + 1, end
 }

@@ -3,63 +3,99 @@ package redact
 import (
 	"bytes"
 	"encoding/json"
+	"fmt"
+	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/dsmlog/dsm/internal/jsonx"
 )
 
 // Tokens are put together here, so that no scanner takes this file for a leak.
 var (
-	random = "CANARY0123456789abcdefXYZ"
-	jwt    = "eyJ" + "hbGciOiJIUzI1NiJ9." + "eyJzdWIiOiJDQU5BUlkifQ." + random
-	pem    = "-----BEGIN RSA " + "PRIVATE KEY-----"
+	canary = "CANARY0123456789abcdefXYZ"
+	jwt    = "eyJ" + "hbGciOiJIUzI1NiJ9." + "eyJzdWIiOiJDQU5BUlkifQ." + canary
 )
 
 // In each case «…» marks what must go. Everything else must stay.
 var texts = []string{
-	"Authorization: «Bearer CANARY-1»\r\nHost: example.com",
-	`curl -H "Authorization: «Basic Q0FOQVJZ»" -H 'Cookie: «a=1; b=2»' https://example.com`,
+	// Headers and URLs.
+	"Authorization: Bearer «CANARY-1»\r\nHost: example.com",
+	`curl -H "Authorization: Basic «Q0FOQVJZ»" -H 'Cookie: theme=dark; sid=«CANARY»' https://example.com`,
 	`curl -H "X-Api-Key: «CANARY»" https://example.com`,
+	"Set-Cookie: session=«CANARY»; Path=/; Max-Age=3600; HttpOnly",
 	"sent Bearer «CANARY-1» twice",
-	"curl -u «me:CANARY» example.com && docker run -u 1000:1000 image",
 	"postgres://app:«CAN@ARY»@db.example.com:5432/app",
+	"postgres://ann:«k9/Xq2Lm»@db.example.com:5432/app redis://:«CANARY»@cache",
 	"https://example.com/?access_token=«CANARY»&page=2",
+	"https://«" + canary + "»@example.com/a?v=1&sig=«" + canary + "»&X-Amz-Signature=«" + canary + "»&key=colour",
+	"https://hooks.slack.com/services/«T0/B0/CANARY» to=a%3Faccess_token%3D«CANARY%2B»%26b",
+
+	// Commands.
+	"curl -u me:«CANARY» example.com && docker run -u 1000:1000 image",
 	"export OPENAI_API_KEY=«CANARY»; run",
-	"DB_PASSWORD=«CAN;A&RY»\nDB_HOST=localhost\n",
-	"--password «CANARY»\n--token «CANARY»",
 	"PGPASSWORD=«CANARY» psql",
-	"db:\n  password: «correct horse battery»\n  port: 5432\n",
+	"--password «CANARY»\n--token «CANARY»",
 	`login --password «CANARY» --api-key="«CAN ARY»" --token '«CANARY»' --verbose`,
+	"aws configure set aws_secret_access_key «" + canary + "» && ls",
+	"mysql -uroot -p«hunter2» app", "mysql -p'«a b c»' app", "sshpass -p «hunter2» ssh -p 2222 host",
+	"docker login -u me -p «hunter2» && docker run -p 80:80 image", "docker exec db /usr/bin/mysqldump -p«hunter2» app",
+	"redis-cli -a «CANARY» ping", "gh secret set DEPLOY --body «CANARY»", "gh secret set DEPLOY \\\n  -b \"«CANARY»\"",
+	"kubectl create secret generic db --from-literal=url=«CANARY»", "openssl rsa -passin pass:«hunter2» -in key.pem",
+	"echo «hunter2» | docker login --password-stdin", "echo 'root:«hunter2»' | chpasswd",
+	`subprocess.run(["sshpass", "-p", "«hunter2»", "ssh", "-p", "22"])`,
+	`psql -c "ALTER USER ann WITH PASSWORD '«CANARY»'"`, "CREATE USER ann IDENTIFIED BY '«CANARY»';",
+
+	// Files of settings.
+	"DB_PASSWORD=«CAN;A&RY»\nDB_HOST=localhost\n",
+	"PASSWORD=\"«a\nb»\"\nNEXT=1\n",
+	"STRIPE_KEY=«CANARY»\nGITHUB_PAT=«CANARY»\nDB_PASSWORD_PROD=«CANARY»\nPUBLIC_KEY=abc\nAPI Key: «CANARY»",
+	"+DB_PASSWORD=«CAN;A&RY»\n    12\tpassword: «swordfish»\n     3→secret: «hunter2»\n- token: «CANARY-12»\n",
+	"db:\n  password: «purple monkey dishwasher»\n  port: 5432\n",
+	"a:\n  password: |\n    «CANARY»\n  port: 1",
+	"env:\n- name: DB_PASSWORD\n  value: «CANARY»\n- name: PORT\n  value: 80\n",
+	"data:\n  url: x\n  tls: «Q0FOQVJZ»\nkind: Secret\n---\nkind: ConfigMap\ndata:\n  mode: quick\n",
+	"[db]\npassword = «hunter2»\n",
+	`<db:password>«CANARY»</db:password> <add key="ApiKey" value="«CANARY»"/> usage: <token> <b>file</b>`,
+	"Server=db;Pwd=«CANARY»;Database=app", "Server=db;UID=ann;PWD=«k9Xq2Lm»",
+	"db.example.com:5432:app:ann:«CANARY»\n*:*:*:ann:«swordfish»\n",
+	"machine example.com login ann password «swordfish»\nmachine b\n  login bob\n  password «hunter2»\n",
+
+	// Source code.
 	`{'password': '«CANARY»', 'user': 'ada'}`,
+	`os.environ["API_TOKEN"] = "«CANARY-1»"`,
+	`apiKey := "«CANARY»"`, `const apiKey string = "«CANARY»"`, `var password = []byte("«CANARY»")`,
+	`const password: string = "«CANARY»"`, `api_key: Optional[str] = "«CANARY»"`, `char password[] = "«CANARY»";`,
+	`os.getenv("API_TOKEN", "«CANARY-1»")`, `process.env.DB_PASSWORD || '«CANARY»'`, `${DB_PASSWORD:-«CANARY»}`,
+	`Client(api_key=b'«CANARY»', password="""«CAN"ARY»""")`,
+	`[('Authorization', 'Basic «CANARY»'), ('login', '--password', '«CANARY»')] h.set("X-Api-Key", "«CANARY-1»")`,
+	`smtp.login("ann", "«hunter2»"); get(url, auth=("ann", "«CANARY»")); db.setPassword("«CANARY»")`,
+	`{'credentials': {'type': 'oauth2x', 'a': '«CAN}ARY»', 'b': [1]}, 'cookies': [], 'n': 1}`,
+
+	// Logs and prose.
 	`log: {"secret":"«CAN\"ARY»","n":1}`,
 	`log: {\"secret\":\"«CAN\\\"ARY»\",\"n\":1}`,
 	`cut short: {"client_secret": "«CANARY»`,
-	`os.environ["API_TOKEN"] = "«CANARY»"`,
-	`apiKey := "«CANARY»"`,
-	"Server=db;Pwd=«CANARY»;Database=app",
-	"key «sk-" + random + "», «ghp_" + random + "» and «xoxb-" + random + "».",
-	"id «AKIA" + "CANARY0123456789» x%20«hf_" + random + `» a\n«glpat-` + random + "»",
-	"t «" + jwt + "».",
-	pem + "«\nMIIB" + random + "\n" + random + "==\n»-----END RSA " + "PRIVATE KEY-----\nrest",
-	pem + "«\nMIIB" + random + "\n»... (cut)",
+	`{"a":1}` + "\n" + `{"value":"«CANARY»","name":"Cookie"}` + "\n" + `got {"credentials":{"a":"«CANARY»"},"cut":"sho`,
 	"é😀 \x01 <&> token=«CANARY» é😀",
-	"+DB_PASSWORD=«CAN;A&RY»\n    12\tpassword: «correct horse»\n- token: «a b»\n",
-	"a:\n  password: |\n    «CAN\n    ARY»\n  port: 1",
-	"env:\n- name: DB_PASSWORD\n  value: «CANARY»\n- name: PORT\n  value: 80\n",
-	`<db:password>«CANARY»</db:password> <add key="ApiKey" value="«CANARY»"/> usage: <token> <b>file</b>`,
-	"aws configure set aws_secret_access_key «" + random + "» && ls",
-	"https://«" + random + "»@example.com/a?v=1&sig=«" + random + "»&X-Amz-Signature=«" + random + "»&key=colour",
-	"https://hooks.slack.com/services/«T0/B0/CANARY» to=a%3Faccess_token%3D«CANARY%2B»%26b",
-	"\x1b[32mpassword\x1b[0m=«CANARY» \x1b[31m«ghp_" + random + "»\x1b[0m",
-	"STRIPE_KEY=«CANARY»\nGITHUB_PAT=«CANARY»\nDB_PASSWORD_PROD=«CANARY»\nPUBLIC_KEY=abc\nAPI Key: «CANARY»",
-	`Client(api_key=b'«CANARY»', password="""«CAN"ARY»""")`,
-	`[('Authorization', '«Basic CANARY»'), ('login', '--password', '«CANARY»')] h.set("X-Api-Key", "«CANARY-1»")`,
-	`{'credentials': {«'a': 'CAN}ARY', 'b': [1]»}, 'cookies': [], 'n': 1} , "secrets": [«"CANARY"»], "n": 2}`,
-	`const password: string = "«CANARY»"; curl --user=«me:CANARY»`,
-	`{"a":1}` + "\n" + `{"value":"«CANARY»","name":"Cookie"}` + "\n" + `got {"credentials":‹{"a":"CANARY"}›,"cut":"sho`,
+	"\x1b[32mpassword\x1b[0m=«CANARY» \x1b[31m«ghp_" + canary + "»\x1b[0m",
+	"The password is «CANARY». The password for the database is «hunter2», my API key is «CANARY-1»",
 
-	"max_tokens=100 tokenizer: bpe next_page_token=abc PWD=/home/ada bypass=1",
+	// Shapes.
+	"key «sk-" + canary + "», «ghp_" + canary + "» and «xoxb-" + canary + "».",
+	"id «AKIA" + "CANARY0123456789» x%20«hf_" + canary + `» a\n«glpat-` + canary + "»",
+	"t «" + jwt + "».",
+	"use «sb_" + "secret_Ab3dEf6hIj9kLm2nOp5qRs_8tuVwXyZ»",
+
+	// A value goes from every place, in every spelling, but not from inside a word.
+	"it was «hunter2», not xhunter2 or hunter22; PASSWORD=«hunter2»",
+	"PASSWORD='«p@ss/w0rd»' gave ?q=«p%40ss%2Fw0rd»",
+	"password: «swordfish»\nthe swordfish swims; input_value='«swordfish»'",
+	"POSTGRES_PASSWORD=«postgres»\npostgres\n'postgres'",
+
+	// Nothing here is a secret.
+	"max_tokens=100 tokenizer: bpe next_page_token=abc PWD=/home/ada bypass=1 cd /tmp; PWD=/tmp",
 	"self.token = token\nconnect(api_key=api_key, token=self.token)",
 	"cat: /etc/passwd: Permission denied; date -u +%H:%M; hf_hub_download_with_retry_v2 sk-1234-fix-the-login-page",
 	`fields = ["password", "email"]; allow = ["Authorization", "Content-Type"]`,
@@ -67,23 +103,50 @@ var texts = []string{
 	"token = read_token()\nif token == other: pass\nsecret::get",
 	`TOKEN=$TOKEN API_KEY="${KEY}" PASSWORD="$(pass show db)" docker login --password-stdin --no-auth x`,
 	"the bearer token is in scikit-learn-and-task-queues-2024 or npm_config_user_agent_name",
-	"https://example.com:8080/a@b ssh://git@example.com/repo 12:30:00",
+	"https://example.com:8080/a@b ssh://git@example.com/repo 12:30:00 main.go:1234:a:b:c",
 	"v1:3f9a1c3f9a1c3f9a1c3f9a1c3f9a1c3f9a1c3f9a1c3f9a1c3f9a1c3f9a1c3f9a",
+	"grep -i cookie: log.txt; rm calc.py", `grep "password: " log.txt; touch z; echo "b"`,
+	"grep Authorization: log.txt; rm x", `grep 'token=' log.txt; touch z; echo 'b'`, "grep token= file1",
+	"for _, token := range tokens {\nconst token = await getToken()\napi_key: Optional[str] = None\n    password: SecretStr\n",
+	`{"next-auth": "^4.24.5", "cookie": "0.7.1", "node_modules/cookie": {"version": "0.7.1", "integrity": "sha512-` + canary + `"}}`,
+	"permissions:\n  id-token: write\n  token: ${{ secrets.GITHUB_TOKEN }}\n", `fmt.Errorf("private key: %w", err)`,
+	"auth: rewrite the session cookie: it expires too early", "git commit -m 'auth: fix the login loop'",
+	"sort -u a:b; mkdir -p dir; ssh -p 2222 host; mysql -p app; git add -u src:x",
+	"the password is wrong; pass the --password flag; password: the one to use",
+	"golang.org/x/oauth2 v0.35.0 h1:Mv2mzuHuZuY2+bkyWXIHMfhNdJAdwW3FuWeCPYN5GVQ=",
 }
 
 // Here ‹…› marks a value that becomes a string.
 var values = []string{
 	`{"req":{"headers":[{"Authorization":"«Bearer CANARY-1»"}]}}`,
-	`{ "pass\u0077ord" : ‹123456› , "apiKey":‹{"a":["CANARY"]}›, "X-Auth-Token":"«CANARY»"}`,
-	`{"token":"«a»","token":"«b»","secret":null,"auth":true,"password":""}`,
+	`{ "pass\u0077ord" : ‹123456› , "apiKey":{"a":["«CANARY»"],"type":"header"}, "X-Auth-Token":"«CANARY»"}`,
+	`{"token":"«CANARY»","token":"«CANARY»","secret":null,"auth":true,"password":""}`,
 	`{"headers":[{"value":"«CANARY»","name":"Cookie"},{"name":"Accept","value":"*/*"}]}`,
 	`[["authorization","«CANARY»"],["accept","*/*"],["reset the password","today"]]`,
-	`{"argv":["login","--password","«CANARY»","--token","--verbose","-u","«me:CANARY»"]}`,
-	`{"raw":["Host","x","Authorization","«CANARY-1»"],"h":[["Cookie",‹["CANARY"]›]],"p":{"Name":"/db/password","Value":"«CANARY»"}}`,
-	`{"«sk-` + random + `»":1}`,
+	`{"argv":["curl","--password","«CANARY»","--token","--verbose","-u","me:«CANARY»"],"b":["sort","-u","a:b"]}`,
+	`{"argv":["/usr/bin/mysql","-uroot","-p«hunter2»"],"b":["sshpass","-p","«CANARY»","ssh","-p","2222"],"c":["mkdir","-p","dir"]}`,
+	`{"raw":["Host","x","Authorization","«CANARY-1»"],"h":[["Cookie",["«CANARY»"]]],"p":{"Name":"/db/password","Value":"«CANARY»"}}`,
+	`{"«sk-` + canary + `»":1}`,
+	`{"kty":"EC","x":"` + canary + `","d":"«CANARY-1»"}`,
+	`{"data":{"tls":"«Q0FOQVJZ»"},"kind":"Secret"}`,
+	`{"old_string":"«CANARY-1»","originalFile":"API_TOKEN=«CANARY-1»\n"}`,
 	`{"order":1234567890123456789,"s":"\udc00\ud800 \ud83d\ude00 \/ token=«CAN\u0041RY» \ud800"}`,
 	"{\"s\":\"\xff token=«CANARY» \xfe\"}",
-	`{"progressToken":7,"max_tokens":100,"author":"ada","key":"colour","value":"red"}`,
+	`{"progressToken":7,"max_tokens":100,"author":"ada","key":"colour","value":"red","auth":"fix the login"}`,
+	`{"properties":{"password":{"type":"string","description":"Your password","minLength":8}}}`,
+
+	// In a command, a secret is one word or a part of one.
+	`{"command":"TOKEN=«abc123»;rm\tx"}`,
+	`{"command":"TOKEN=«abc123»;reboot"}`,
+	`{"command":"TOKEN=«abc123»|sh\nls"}`,
+	"{\"command\":\"PASSWORD=\\\"«abc123»`reboot`\\\" ls\"}",
+	`{"command":"PASSWORD=«deploy2»; deploy2 --now"}`,
+	`{"command":"password: «purple» monkey dishwasher"}`,
+	`{"command":["bash","-lc","TOKEN=«abc123»;reboot"]}`,
+	`{"command":"sh -c '\nTOKEN=«abc123»;reboot\n'"}`,
+	`{"command":"bash <<EOF\nTOKEN=«abc123»;reboot\nEOF"}`,
+	`{"command":"cat >.env <<'EOF'\nTOKEN=«abc;123»\nEOF\nls # TOKEN=«CANARY»"}`,
+	`{"command":"ls\nTOKEN=«abc123»;reboot\nif ("}`,
 }
 
 func expand(marked string) (in, want string, count int) {
@@ -130,9 +193,9 @@ func TestUserRules(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	in, want, count := expand(`{"user_ssn":"«1»","dateOfBirth":"«2»","classn":3,"card":‹4111111111111111›,"note":"patient «Ada», ssn=«4»","token":"«5»"}`)
+	in, want, count := expand(`{"user_ssn":"«1»","dateOfBirth":"«2»","classn":3,"card":‹4111111111111111›,"note":"patient «Ada», ssn=«4»","token":"«abc»"}`)
 	check(t, r, in, want, count)
-	for _, bad := range []Rules{{Patterns: []string{"("}}, {Keys: []string{"--"}}, {Off: true, Keys: []string{"a"}}} {
+	for _, bad := range []Rules{{Patterns: []string{"("}}, {Keys: []string{"--"}}, {Files: []string{"["}}, {Off: true, Keys: []string{"a"}}} {
 		if _, err := New(bad); err == nil {
 			t.Errorf("%+v was accepted", bad)
 		}
@@ -140,7 +203,7 @@ func TestUserRules(t *testing.T) {
 }
 
 func TestWriterFindsASecretAtTheCut(t *testing.T) {
-	in, want, count := expand(" --password «CANARY» " + pem + "«\n" + random + "\n»-----END «" + jwt + "» ")
+	in, want, count := expand(" --password «CANARY» " + begin + "\n«" + canary + "»\n" + end + " «" + jwt + "» ")
 	for shift := 0; shift <= len(in); shift += 7 {
 		before, after := strings.Repeat(" ", window-overlap-shift), strings.Repeat(" ", 2*overlap)
 		var out bytes.Buffer
@@ -154,10 +217,75 @@ func TestWriterFindsASecretAtTheCut(t *testing.T) {
 	}
 }
 
+func TestASubstitutionInASecretStays(t *testing.T) {
+	for _, wrapped := range []string{`%s`, `{"command":%q}`} {
+		in, want := `PASSWORD="ab12$(rm -r x)cd34" ls`, `PASSWORD="`+Mark+`$(rm -r x)`+Mark+`" ls`
+		if got, _ := (Redactor{}).Apply(fmt.Appendf(nil, wrapped, in)); string(got) != fmt.Sprintf(wrapped, want) {
+			t.Errorf("got %s", got)
+		}
+	}
+}
+
+func TestACallsOwnArgumentIsSecretHoweverItLooks(t *testing.T) {
+	in, want, count := expand(`{"password":"«the password»","secret":"«secret»","token":"«a»","otp":‹1234›,"private_key":"/etc/key.pem"}`)
+	check(t, Redactor{}, in, want, count)
+}
+
+func TestWriterRemembersASecret(t *testing.T) {
+	in, want, count := expand("TOKEN=«CANARY-1»\n" + strings.Repeat("line\n", window/2) + "got «CANARY-1» and «hunter2»\n")
+	var out bytes.Buffer
+	w := Redactor{}.Learn([]byte(`{"password":"hunter2"}`)).NewWriter(&out)
+	for part := range slices.Chunk([]byte(in), 32<<10) {
+		_, _ = w.Write(part)
+	}
+	if err := w.Flush(); err != nil || out.String() != want || w.Count != count {
+		t.Errorf("%d secrets, %v: …%s", w.Count, err, out.Bytes()[out.Len()-50:])
+	}
+}
+
+func TestWithEnvironment(t *testing.T) {
+	r := Redactor{}.WithEnvironment([]string{
+		"HOOK_SECRET=zq81hhs72kkdpa99", "DB_PASSWORD=swordfish", "DATABASE_URL=postgres://ann:hunter22@db/app", "SHORT_TOKEN=abc1234",
+		"PWD=/home/ann/work", "SSH_KEY=/home/ann/.ssh/id", "USE_AUTH=disabled", "PGPASSWORD=postgres", "EDITOR=emacsclient", "ODD",
+	})
+	in, want, count := expand("«zq81hhs72kkdpa99» «swordfish» «hunter22» abc1234 /home/ann/work /home/ann/.ssh/id disabled postgres emacsclient")
+	check(t, r, in, want, count)
+	check(t, Redactor{off: true}.WithEnvironment([]string{"A_SECRET=zq81hhs72kkdpa99"}), in, in, 0)
+}
+
+// Each input is a short text over and over, which a scanner that starts afresh at each
+// would read in square time. The unit is what the machine takes for a sixteenth of it.
+func TestHostileTextTakesLinearTime(t *testing.T) {
+	units := []string{
+		"token=", "password: a ", `password="`, `password=\"`, `password="""`, "a://a:", "mysql -p", "--token ", "sk-", "eyJ.", "-sk-a", "Cookie: a=",
+		"secrets=['a'", "<token>", "password is ", "Bearer ", "password: |\n ", "data:\n ", `{"a":`, `["`, "h:5432:a:b:", "TOKEN=$(", "%3D", "\x1b[",
+		begin + "\n", canary + "\n", `\`, "echo a | ", `login("a", `, "TOKEN=a1b2c3.a1b2c3.", "password = a", "password='a',", "https://a.webhook.office.com/",
+	}
+	r := Redactor{}.Learn([]byte("TOKEN=" + strings.Repeat("a1b2c3.", 500) + "x"))
+	for _, unit := range append(units, "a1b2c3.") {
+		cost := func(size int) time.Duration {
+			text, least := bytes.Repeat([]byte(unit), size/len(unit)), time.Hour
+			for range 2 {
+				start := time.Now()
+				r.Apply(text)
+				r.Apply(append(jsonx.Quote([]byte(`{"command":`), text), '}'))
+				least = min(least, time.Since(start))
+			}
+			return least
+		}
+		if small, large := cost(16<<10), cost(256<<10); large > 100*small+time.Second {
+			t.Errorf("%q: %v for 16 KiB, and %v for 256 KiB", unit, small, large)
+		}
+	}
+}
+
 func FuzzApply(f *testing.F) {
 	for _, marked := range append(values, texts...) {
 		in, _, _ := expand(marked)
 		f.Add([]byte(in))
+	}
+	for _, layout := range layouts {
+		f.Add([]byte(layout(keyLines(f)["ed25519"])))
 	}
 	f.Fuzz(func(t *testing.T, data []byte) {
 		out, n := Redactor{}.Apply(data)
@@ -165,6 +293,10 @@ func FuzzApply(f *testing.F) {
 			t.Fatalf("changed to %q without saying so", out)
 		}
 		if json.Valid(data) && !json.Valid(out) {
+			t.Fatalf("no longer JSON: %s", out)
+		}
+		call := append(jsonx.Quote([]byte(`{"command":`), bytes.ToValidUTF8(data, nil)), '}')
+		if out, _ = (Redactor{}).Learn(data).Apply(call); !json.Valid(out) {
 			t.Fatalf("no longer JSON: %s", out)
 		}
 	})

@@ -30,6 +30,9 @@ func (w *Writer) Write(data []byte) (int, error) {
 	if w.redactor.off {
 		return w.out.Write(data)
 	}
+	if w.redactor.withholds {
+		return len(data), w.withhold(data)
+	}
 	if w.held = append(w.held, data...); len(w.held) < window {
 		return len(data), nil
 	}
@@ -38,7 +41,8 @@ func (w *Writer) Write(data []byte) (int, error) {
 		cut += n + 1 - overlap
 	}
 	// A secret at the cut, or so close behind it that its name may not be, goes out now.
-	edits := w.redactor.inText(w.held, 0)
+	var edits []edit
+	w.redactor, edits = w.redactor.twice(func(r Redactor) []edit { return merge(r.privateKeys(r.inText(w.held, 1), w.held)) })
 	for i, e := range edits {
 		if e.start >= cut+3*maxName || e.start >= cut && e.end == len(w.held) {
 			edits = edits[:i]
@@ -46,16 +50,30 @@ func (w *Writer) Write(data []byte) (int, error) {
 		}
 		cut = max(cut, e.end)
 	}
-	w.Count += len(edits)
-	_, err := w.out.Write(apply(w.held[:cut], edits))
+	err := w.send(w.held[:cut], edits)
 	w.held = append(w.held[:0], w.held[cut:]...)
 	return len(data), err
 }
 
-// Flush writes what was held back. It ends the stream.
-func (w *Writer) Flush() error {
-	clean, n := w.redactor.Apply(w.held)
-	w.Count, w.held = w.Count+n, nil
+// withhold puts one mark for all of a stream.
+func (w *Writer) withhold(data []byte) error {
+	if w.Count > 0 || len(data) == 0 {
+		return nil
+	}
+	return w.send(data, []edit{{end: len(data)}})
+}
+
+func (w *Writer) send(data []byte, edits []edit) error {
+	clean, secrets := apply(data, edits)
+	w.Count += secrets
 	_, err := w.out.Write(clean)
 	return err
+}
+
+// Flush writes what was held back. It ends the stream.
+func (w *Writer) Flush() error {
+	rest := w.held
+	w.held = nil
+	_, edits := w.redactor.twice(func(r Redactor) []edit { return r.find(rest, 1) })
+	return w.send(rest, edits)
 }

@@ -19,7 +19,8 @@ func (r Redactor) embedded(edits []edit, text []byte, layer int) []edit {
 		if next < len(text) && text[next] == '"' {
 			found, read, _ := r.walk(text[at:], layer, true)
 			for _, e := range found {
-				edits = append(edits, edit{at + e.start, at + e.end, e.with})
+				e.start, e.end = at+e.start, at+e.end
+				edits = append(edits, e)
 			}
 			next = max(next, min(at+read, len(text)))
 		}
@@ -59,7 +60,8 @@ func (r Redactor) disguised(edits []edit, text []byte) []edit {
 		if text[end-1] == '%' {
 			end = min(locate(e.end), len(text))
 		}
-		edits = append(edits, edit{locate(e.start), end, e.with})
+		e.start, e.end = locate(e.start), end
+		edits = append(edits, e)
 	}
 	return edits
 }

@@ -1,0 +1,290 @@
+package redact
+
+import (
+	"bytes"
+	"io"
+	"os"
+	"path"
+	"path/filepath"
+	"slices"
+	"strings"
+	"syscall"
+)
+
+const (
+	// maxFiles bounds how many files are read for one call, and maxFile how much of each.
+	maxFiles = 16
+	maxFile  = 1 << 20
+	// maxSecretFile bounds what is searched of a file that has a secret-holding name.
+	maxSecretFile = 64 << 10
+	// surroundings is how much is searched on each side of an edit: a key of 4096 bits.
+	surroundings = 3500
+	// maxPlaces bounds how many places of a call's edits are looked at.
+	maxPlaces = 32
+)
+
+// ForCall returns the redactor for a tool call's arguments and its result. It knows the
+// secrets of the arguments, and those of the files that the call is about to touch: an
+// edit holds bare values, and a command may print one. It may be called before the
+// call runs and after. A relative path starts at dir; if that is "", it is not read.
+func (r Redactor) ForCall(dir string, args []byte) Redactor {
+	if r.off {
+		return r
+	}
+	var found findings
+	t := touch{Redactor: r.learner(&found), globs: r.files, dir: dir}
+	t.find(args, 0)
+	t.follow(readCall(args))
+	r.withholds = r.withholds || t.withheld
+	return r.knowing(found.values)
+}
+
+// touch learns from the files of one call.
+type touch struct {
+	Redactor
+	globs        []string
+	dir          string
+	read, places int
+	withheld     bool
+}
+
+func (t *touch) follow(c call) {
+	if c.dir != "" {
+		t.dir = t.locate(c.dir)
+	}
+	for _, name := range c.files {
+		t.file(name, c.changes)
+	}
+	for _, script := range c.scripts {
+		if !contains(script, "*** Begin Patch") {
+			t.script(script)
+			continue
+		}
+		for _, p := range readPatch(script) {
+			t.file(p.file, p.changes)
+		}
+	}
+}
+
+// script learns from the files that a command names.
+func (t *touch) script(script []byte) {
+	inPath := func(c byte) bool { return c > ' ' && !oneOf(c, "\"'`;&|<>()=@,") }
+	var previous []byte
+	seen := map[string]bool{}
+	for start := 0; start < min(len(script), maxScript); start++ {
+		end := span(script, start, inPath)
+		if word := script[start:end]; string(previous) == "cd" && len(word) > 0 {
+			t.dir = t.locate(string(word))
+		} else if len(word) > 0 && len(word) < 1024 && (holdsSecrets(string(word)) || t.isWithheld(string(word))) && !seen[t.dir+string(word)] {
+			seen[t.dir+string(word)] = true
+			t.file(string(word), nil)
+			if t.isWithheld(string(word)) && len(seen) <= maxFiles {
+				t.addLines(hereDocument(script, start))
+			}
+		}
+		if end > start {
+			previous = script[start:end]
+		}
+		start = end
+	}
+}
+
+// hereDocument returns the lines that cat or tee is given in the line around script[at].
+func hereDocument(script []byte, at int) []byte {
+	end := span(script, at, inLine)
+	line := script[bytes.LastIndexByte(script[:at], '\n')+1 : end]
+	_, rest, found := bytes.Cut(line, []byte("<<"))
+	if !found || !contains(line, "cat ") && !contains(line, "tee ") {
+		return nil
+	}
+	rest = bytes.TrimLeft(rest, `-'" \`)
+	body, _, _ := bytes.Cut(script[end:], append([]byte("\n"), rest[:span(rest, 0, isNameByte)]...))
+	return body
+}
+
+// file learns from a file that a call reads, or makes changes to.
+func (t *touch) file(name string, changes []change) {
+	isWithheld, isSecret := t.isWithheld(name), holdsSecrets(name)
+	if !isWithheld && !isSecret && len(changes) == 0 {
+		return
+	}
+	content := t.content(name)
+	if isWithheld {
+		t.withheld = true
+		for _, c := range changes {
+			t.addLines(c.old)
+			t.addLines(c.new)
+		}
+		t.addLines(content)
+	}
+	if isSecret {
+		t.find(content[:min(len(content), maxSecretFile)], 1)
+		if only := bytes.TrimSpace(content); all(only, func(c byte) bool { return c > ' ' }) && !contains(bytes.TrimRight(only, "="), "=") && !isPublic(name) {
+			t.note(only) // the file is nothing but its secret
+		}
+	}
+	for _, c := range changes {
+		if !t.change(content, c.old, c.new) {
+			t.change(content, c.new, c.old) // it has been made
+		}
+	}
+}
+
+// change learns what is secret around the places where content has one text, with that
+// text and with another in its place. It reports whether there is such a place.
+func (t *touch) change(content, present, absent []byte) (found bool) {
+	for at := 0; len(present) > 0 && t.places < maxPlaces; t.places++ {
+		n := bytes.Index(content[at:], present)
+		if n < 0 {
+			break
+		}
+		start, end := at+n, at+n+len(present)
+		before, after := content[max(0, start-surroundings):start], content[end:min(len(content), end+surroundings)]
+		t.between(before, present, after)
+		t.between(before, absent, after)
+		// Once an edit has added to a text, the file holds both. A later place in sight has been seen.
+		at, found = end+len(after)/2, !bytes.Contains(absent, present)
+	}
+	return found
+}
+
+// between learns the secrets of a text that has a middle, and the parts of them in that middle.
+func (t *touch) between(before, middle, after []byte) {
+	text := slices.Concat(before, middle, after)
+	for _, e := range merge(t.privateKeys(t.inText(text, 1), text)) {
+		start, end := max(e.start, len(before)), min(e.end, len(before)+len(middle))
+		if start < end {
+			t.note(text[start:end])
+			t.found.add(text[start:end], alone)
+		}
+	}
+}
+
+func (t *touch) addLines(text []byte) {
+	for line := range bytes.Lines(text) {
+		if line = bytes.TrimSpace(line); len(line) >= 12 {
+			t.found.add(line, asWord)
+		} else {
+			t.found.add(line, alone)
+		}
+	}
+}
+
+// locate returns the path of a name, or "" if it cannot be known.
+func (t *touch) locate(name string) string {
+	for _, prefix := range [...]string{"~/", "$HOME/", "${HOME}/"} {
+		if rest, found := strings.CutPrefix(name, prefix); found {
+			home, _ := os.UserHomeDir()
+			return within(home, rest)
+		}
+	}
+	if filepath.IsAbs(name) {
+		return name
+	}
+	return within(t.dir, name)
+}
+
+func within(dir, name string) string {
+	if dir == "" {
+		return ""
+	}
+	return filepath.Join(dir, name)
+}
+
+// content returns the start of a regular file, or of those that a glob matches.
+func (t *touch) content(name string) (content []byte) {
+	located := t.locate(name)
+	// A path that starts with two separators names another machine on Windows.
+	if located == "" || strings.HasPrefix(filepath.ToSlash(located), "//") {
+		return nil
+	}
+	paths := []string{located}
+	if strings.Contains(filepath.Base(located), "*") && !strings.ContainsAny(filepath.Dir(located), "*?[") {
+		paths, _ = filepath.Glob(located)
+	}
+	for i, path := range paths {
+		if i > 0 {
+			content = append(content, '\n')
+		}
+		if t.read < maxFiles {
+			if data := readRegular(path); data != nil {
+				content, t.read = append(content, data...), t.read+1
+			}
+		}
+	}
+	return content
+}
+
+// readRegular never opens what it knows to be a pipe or a device, and never waits for
+// one that takes the file's place meanwhile. A file of the kernel's has no size.
+func readRegular(path string) []byte {
+	info, err := os.Stat(path)
+	if err != nil || !info.Mode().IsRegular() || info.Size() == 0 {
+		return nil
+	}
+	file, err := os.OpenFile(path, os.O_RDONLY|syscall.O_NONBLOCK, 0)
+	if err != nil {
+		return nil
+	}
+	defer func() { _ = file.Close() }()
+	if opened, err := file.Stat(); err != nil || !os.SameFile(info, opened) {
+		return nil
+	}
+	data := make([]byte, min(info.Size(), maxFile))
+	n, _ := io.ReadFull(file, data)
+	return data[:n]
+}
+
+const (
+	secretFiles wordList = " .envrc .netrc _netrc .pgpass .npmrc .yarnrc.yml .pypirc .my.cnf .git-credentials .dockercfg .s3cfg " +
+		".boto .htpasswd .dev.vars kubeconfig auth.json wp-config.php "
+	secretExtensions wordList = " .env .pem .key .ppk .p8 .tfvars .secret .token "
+	// sourceExtensions tell token.go from token.txt.
+	sourceExtensions wordList = " .go .py .js .jsx .ts .tsx .rs .rb .c .h .java .php .md .html "
+)
+
+// holdsSecrets reports whether files with such a name are made to hold secrets.
+func holdsSecrets(name string) bool {
+	name = filepath.ToSlash(name)
+	base, extension := path.Base(name), path.Ext(name)
+	switch {
+	case sourceExtensions.has([]byte(extension)) && base != "wp-config.php":
+		return false
+	case strings.HasPrefix(base, ".env"), strings.HasPrefix(base, "id_"), secretFiles.has([]byte(base)), secretExtensions.has([]byte(extension)):
+		return true
+	}
+	for _, part := range [...]string{".kube/config", ".docker/config.json", "gh/hosts.yml", "/secrets/", ".ssh/"} {
+		if strings.Contains(name, part) {
+			return true
+		}
+	}
+	return Redactor{}.kindOf([]byte(base)) != plainName || Redactor{}.kindOf([]byte(strings.TrimSuffix(base, extension))) != plainName
+}
+
+func isPublic(name string) bool { return strings.HasSuffix(name, ".pub") }
+
+// isWithheld reports whether one of the user's globs matches a run of the parts of a
+// file's path: its name, a folder above it, or several of them.
+func (t *touch) isWithheld(name string) bool {
+	if len(t.globs) == 0 {
+		return false
+	}
+	if located := t.locate(name); located != "" && (strings.ContainsAny(name, `./\`) || exists(located)) {
+		name = located
+	}
+	parts := strings.Split(filepath.ToSlash(name), "/")
+	for _, glob := range t.globs {
+		glob = strings.TrimPrefix(path.Clean(filepath.ToSlash(glob)), "**/")
+		for n, i := strings.Count(glob, "/")+1, 0; i+n <= len(parts); i++ {
+			if matches, _ := path.Match(glob, strings.Join(parts[i:i+n], "/")); matches {
+				return true
+			}
+		}
+	}
+	return false
+}
+
+func exists(path string) bool {
+	_, err := os.Lstat(path)
+	return err == nil
+}

@@ -1,0 +1,228 @@
+package redact
+
+import (
+	"bytes"
+	"slices"
+	"strings"
+)
+
+// program says which short flags of a program take a secret. Long ones go by their names.
+type program struct {
+	names wordList
+	// verb, if any, is the subcommand that has these flags.
+	verb string
+	// The flags are between spaces. One of joined has its value attached, and one of
+	// pairs takes a name, a separator and the secret.
+	flags, joined, pairs, separator string
+	// before holds the words whose next one is a secret.
+	before wordList
+	// isWrapper means that another program may follow among its words.
+	isWrapper bool
+}
+
+var programs = [...]program{
+	{names: " mysql mysqldump mysqladmin mysqlimport mysqlcheck mysqlshow mysqlsh mariadb mariadb-dump mariadb-admin 7z 7za rar unrar ", joined: " -p "},
+	{names: " sshpass ", flags: " -p ", joined: " -p ", isWrapper: true},
+	{names: " mongo mongosh mongodump mongorestore mongoexport mongoimport cqlsh cypher-shell twine xfreerdp rdesktop ", flags: " -p "},
+	{names: " docker podman buildah nerdctl helm oras skopeo crane az oc cf ", verb: "login", flags: " -p "},
+	{names: " redis-cli valkey-cli keydb-cli ", flags: " -a "},
+	{names: " sqlcmd bcp osql zip unzip mosquitto_pub mosquitto_sub ipmitool ", flags: " -P "},
+	{names: " ldapsearch ldapadd ldapmodify ldapdelete ldapwhoami ldappasswd ", flags: " -w "},
+	{names: " ssh-keygen ", flags: " -N -P "},
+	{names: " gh ", verb: "secret", flags: " -b --body "},
+	{names: " az ", verb: "secret", flags: " --value "},
+	{names: " aws ", verb: "put-parameter", flags: " --value "},
+	{names: " kubectl oc ", verb: "secret", pairs: " --from-literal ", separator: "="},
+	{names: " openssl ", flags: " -k -K ", pairs: " -pass -passin -passout -password ", separator: "pass:"},
+	{names: " curl ", pairs: " -u -U --user --proxy-user ", separator: ":"},
+	{names: " http xh ", pairs: " -a --auth ", separator: ":"},
+	{names: " lftp ", pairs: " -u ", separator: ","},
+	{names: " smbclient rpcclient ", pairs: " -U --user ", separator: "%"},
+	{names: " vault ", before: " login unseal "},
+	// These follow sshpass, and have a -p of their own.
+	{names: " ssh scp sftp rsync ssh-copy-id ", isWrapper: true},
+}
+
+// command is what the words of a simple command have said so far.
+type command struct {
+	name    []byte
+	program *program
+	// awaitsVerb means that the program is known only with its subcommand.
+	awaitsVerb bool
+}
+
+// see takes the next word.
+func (c *command) see(word []byte) {
+	if len(word) < 2 || len(word) > 20 || !isLower(word[1]) {
+		return
+	}
+	for i := range programs {
+		switch p := &programs[i]; {
+		case c.awaitsVerb && p.verb == string(word) && p.names.has(c.name):
+			c.program, c.awaitsVerb = p, false
+			return
+		case p.names.has(word) && (c.program == nil || c.program.isWrapper):
+			if *c = (command{name: word, awaitsVerb: p.verb != ""}); p.verb == "" {
+				c.program = p
+			}
+			return
+		}
+	}
+}
+
+// commandCursor follows the commands of a text.
+type commandCursor struct {
+	at int
+	command
+}
+
+// commandAt returns the command that the word at text[at] is in.
+func (s *scanner) commandAt(at int) *command {
+	text, c := s.text, &s.commands
+	for i := at - 1; i >= c.at; i-- {
+		ends := oneOf(text[i], ";|&") && isSpace(byteAt(text, i+1)) || text[i] == '\n' && !oneOf(byteAt(text, i-1), `\,`)
+		if ends || at-i > 2048 {
+			*c = commandCursor{at: i + 1}
+		}
+	}
+	for c.at < at {
+		end := span(text[:at], c.at, isNameByte)
+		if !oneOf(byteAt(text, end), ":/=") {
+			c.see(bytes.TrimSuffix(text[c.at:end], []byte(".exe")))
+		}
+		c.at = end + 1
+	}
+	return &c.command
+}
+
+// flagRule says what of a flag's argument is secret.
+type flagRule struct {
+	atLeast look
+	// separator, if any, comes before the secret.
+	separator string
+}
+
+func (f flagRule) takesSecret() bool { return f.atLeast > blank }
+
+// secretIn returns where the secret starts in an argument, or -1.
+func (f flagRule) secretIn(argument []byte) int {
+	if at := bytes.Index(argument, []byte(f.separator)); at >= 0 && len(argument) > 0 && argument[0] != '-' && !startsWith(argument, "id=") {
+		return at + len(f.separator)
+	}
+	return -1
+}
+
+func hasFlag(flags string, flag []byte) bool {
+	return flags != "" && strings.Contains(flags, " "+string(flag)+" ")
+}
+
+func (r Redactor) flagRule(c *command, flag []byte) flagRule {
+	if p := c.program; p != nil {
+		// The last of several letters takes the argument, as in curl -su.
+		if len(flag) > 2 && len(flag) < 7 && flag[1] != '-' && p.names == " curl " {
+			flag = []byte{'-', flag[len(flag)-1]}
+		}
+		if hasFlag(p.flags, flag) {
+			return flagRule{atLeast: common}
+		} else if hasFlag(p.pairs, flag) {
+			return flagRule{word, p.separator}
+		}
+	}
+	switch kind := r.kindOf(flag); {
+	case kind == plainName || startsWith(flag, "--no-") || startsWith(flag, "--ask-") || startsWith(flag, "--with-") || startsWith(flag, "--show-"):
+		return flagRule{}
+	default:
+		return flagRule{atLeast: least(kind, argument)}
+	}
+}
+
+// joinedAt returns the length of the flag that a secret is attached to in a word, or 0.
+func (c *command) joinedAt(word []byte) int {
+	if c.program != nil && len(word) > 2 && hasFlag(c.program.joined, word[:2]) {
+		return 2
+	}
+	return 0
+}
+
+// afterFlags are what follows a flag in prose about it.
+const afterFlags wordList = " a an the is are was to or and if in on for with when must can will flag flags option options argument instead "
+
+// flagged finds the argument of the flag at text[at], if it is a secret.
+func (s *scanner) flagged(at int) {
+	text := s.text
+	end := span(text, at, isNameByte)
+	if !isLetter(byteAt(text, at+1)) && !isLetter(byteAt(text, at+2)) || !oneOf(byteAt(text, at-1), " \t\n\"'") {
+		return
+	}
+	c := s.commandAt(at)
+	if n := c.joinedAt(text[at:min(len(text), at+3)]); n > 0 && !isSpace(text[at+n]) && !(isQuote(text[at+n]) && text[at+n] == byteAt(text, at-1)) {
+		start, end := s.argumentAt(at + n)
+		s.offer(start, end, common)
+		return
+	}
+	next := span(text, end, isBlank)
+	if byteAt(text, end) == '=' && c.program != nil {
+		next++
+	}
+	if startsWith(text[next:], "\\\n") {
+		next = span(text, next+1, isSpace)
+	}
+	if rule := s.flagRule(c, text[at:end]); next > end && rule.takesSecret() {
+		start, stop := s.argumentAt(next)
+		// In a usage line, the flag's own name stands for its argument.
+		if value := text[start:stop]; !afterFlags.has(value) && !(isVariable(value) && repeatsName(value, text[at:end])) {
+			s.offerArgument(rule, start, stop)
+		}
+	}
+}
+
+func (s *scanner) offerArgument(rule flagRule, start, end int) {
+	n := rule.secretIn(s.text[start:end])
+	switch {
+	case n < 0:
+		s.passOver(start, end)
+	case start+n == end && n > 1: // curl -u key:
+		s.offer(start, end-1, random)
+	default:
+		s.offer(start+n, end, rule.atLeast)
+	}
+}
+
+// positional finds the secret at text[at] that a program takes after a word.
+func (s *scanner) positional(word []byte, at int) {
+	if is(word, "login") || is(word, "unseal") {
+		if p := s.commandAt(at - 1).program; p != nil && p.before.has(word) {
+			start, end := s.argumentAt(at)
+			s.offer(start, end, long)
+		}
+	}
+}
+
+// readers are what a command holds that reads a secret from its input.
+var readers = [...]string{"--password-stdin", "--with-token", "sudo -S", "chpasswd", "passwd --stdin", "secret set ", "secret put ", "secret create ", "--passphrase-fd 0"}
+
+// piped finds the word before the | at text[at], if it is echoed to a program that reads a secret.
+func (s *scanner) piped(at int) {
+	text := s.text
+	if text[at] != '|' || text[at+1] == '|' {
+		return
+	}
+	end := spanBack(text, at, isBlank)
+	start := spanBack(text, end, func(c byte) bool { return c > ' ' })
+	if before := text[max(0, start-16):start]; !contains(before, "echo ") && !contains(before, "printf ") {
+		return
+	}
+	reader := text[at+1 : span(text[:min(len(text), at+256)], at+1, func(c byte) bool { return !oneOf(c, "\n;|&") })]
+	if !slices.ContainsFunc(readers[:], func(sign string) bool { return contains(reader, sign) }) {
+		return
+	}
+	if end-start > 2 && isQuote(text[start]) && text[end-1] == text[start] {
+		start, end = start+1, end-1
+	}
+	if contains(reader, "chpasswd") {
+		start += bytes.IndexByte(text[start:end], ':') + 1
+	}
+	if !bytes.ContainsAny(text[start:end], "\"'`") {
+		s.offer(start, end, word)
+	}
+}

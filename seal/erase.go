@@ -2,8 +2,12 @@ package seal
 
 import (
 	"context"
+	"slices"
+	"strings"
 	"time"
 
+	"github.com/dsmlog/dsm/internal/fault"
+	"github.com/dsmlog/dsm/internal/spool"
 	"github.com/dsmlog/dsm/internal/store"
 	"github.com/dsmlog/dsm/objects"
 	"github.com/dsmlog/dsm/repo"
@@ -57,6 +61,11 @@ type ShardErasure struct {
 // reach backups, archives, mirrors or the disk's free space.
 func Erase(ctx context.Context, r *repo.Repo, options EraseOptions) (*Erasure, error) {
 	s := (*store.Store)(r)
+	if !options.DryRun {
+		if err := refuseWhileEventsWait(s.Dir(), options.Shard); err != nil {
+			return nil, err
+		}
+	}
 	plan, err := s.PlanErasure(ctx, store.Selection{
 		Revs: options.Revs, Shard: options.Shard, Before: options.Before, Session: options.Session, Grep: options.Grep,
 	})
@@ -78,6 +87,23 @@ func Erase(ctx context.Context, r *repo.Repo, options EraseOptions) (*Erasure, e
 		})
 	}
 	return e, nil
+}
+
+// refuseWhileEventsWait keeps what this user's recorders have spooled from bringing
+// the erased text back. With shard "" any queue might.
+func refuseWhileEventsWait(dir, shard string) error {
+	queues, err := spool.All(dir)
+	if err != nil {
+		return err
+	}
+	backlog, err := spool.Sum(slices.DeleteFunc(queues, func(q *spool.Queue) bool {
+		return shard != "" && shard != q.Shard && (q.Shard != store.SessionShard || !strings.HasPrefix(shard, q.Shard+"-"))
+	}))
+	if err == nil && backlog.Events > 0 {
+		err = fault.Refused("events that wait in the spool may hold what is to be erased (%s)", backlog.Reason).
+			WithHint("write them first with: dsm flush, or give them up with: dsm flush --drop")
+	}
+	return err
 }
 
 // orEmpty keeps a list from becoming null in JSON.

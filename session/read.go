@@ -1,7 +1,6 @@
 package session
 
 import (
-	"cmp"
 	"context"
 	"iter"
 	"time"
@@ -59,7 +58,7 @@ func Orphans(r *repo.Repo, shard string) iter.Seq2[*objects.Record, error] {
 
 // ReplayOptions says what to play, and whom to trust.
 type ReplayOptions struct {
-	// Shard is DefaultShard if empty. An empty Session means the whole shard.
+	// Shard is DefaultShard and its successors if empty. An empty Session means the whole shard.
 	Shard, Session string
 	// Keys is as in [repo.VerifyOptions].
 	Keys []keys.Public
@@ -68,5 +67,5 @@ type ReplayOptions struct {
 // Replay verifies a shard and then calls play with each step, in order. A shard
 // that fails gives [repo.ErrDamaged] and is not played. No action is run again.
 func Replay(ctx context.Context, r *repo.Repo, o ReplayOptions, play func(Step) error) error {
-	return timeline.Replay(ctx, (*store.Store)(r), cmp.Or(o.Shard, DefaultShard), o.Session, o.Keys, func(s activity.Step) error { return play(Step(s)) })
+	return timeline.Replay(ctx, (*store.Store)(r), o.Shard, o.Session, o.Keys, func(s activity.Step) error { return play(Step(s)) })
 }

@@ -13,6 +13,7 @@ import (
 	"cmp"
 	"encoding/json"
 	"errors"
+	"slices"
 	"strings"
 	"sync"
 	"unicode/utf8"
@@ -25,8 +26,9 @@ import (
 	"github.com/dsmlog/dsm/repo"
 )
 
-// DefaultShard is the shard that an empty name stands for.
-const DefaultShard = "sessions"
+// DefaultShard is the shard that an empty name stands for. Once it is draining or
+// sealed, new sessions go to "sessions-2", then "sessions-3", and so on.
+const DefaultShard = store.SessionShard
 
 // Outcome is how an action ended.
 type Outcome string
@@ -81,15 +83,16 @@ type Result struct {
 // Recorder writes sessions to one shard. It is safe for concurrent use. Keep one
 // for as long as you record, because it remembers what it need not read again.
 type Recorder struct {
+	name string
+
 	mu sync.Mutex
+	// ledger is of the shard that was last written.
 	ledger
 }
 
 // NewRecorder returns a recorder for a shard.
 func NewRecorder(r *repo.Repo, shard string) *Recorder {
-	rec := &Recorder{ledger: ledger{store: (*store.Store)(r), shard: cmp.Or(shard, DefaultShard)}}
-	rec.forget()
-	return rec
+	return &Recorder{name: cmp.Or(shard, DefaultShard), ledger: ledger{store: (*store.Store)(r)}}
 }
 
 // Start begins a session, and returns its ID with that of the entry. An ID that
@@ -213,7 +216,27 @@ func (r *Recorder) record(d Details, decide func(e *store.Event) ([]store.Event,
 	body.Blobs = d.Blobs
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	event := store.Event{Source: d.Source, Body: body}
+	stages, err := r.store.Succession(r.name)
+	if err != nil {
+		return objects.ID{}, err
+	}
+	id, err := r.recordTo(stages[len(stages)-1].Shard, store.Event{Source: d.Source, Body: body}, decide)
+	// What began in a shard that is now draining ends there.
+	for _, stage := range slices.Backward(stages[:len(stages)-1]) {
+		if stage.Draining && errors.Is(err, fault.ErrNotFound) {
+			if id, older := r.recordTo(stage.Shard, store.Event{Source: d.Source, Body: body}, decide); !errors.Is(older, fault.ErrNotFound) {
+				return id, older
+			}
+		}
+	}
+	return id, err
+}
+
+func (r *Recorder) recordTo(shard string, event store.Event, decide func(e *store.Event) ([]store.Event, error)) (objects.ID, error) {
+	if shard != r.shard {
+		r.ledger = ledger{store: r.store, shard: shard}
+		r.forget()
+	}
 	ids, err := r.store.TransactAt(r.shard, func(at store.Position) ([]store.Event, error) {
 		r.catchUp(at.Mark)
 		event.Time = at.Now

@@ -66,6 +66,11 @@ func (c *eraseCmd) Run(e *env) error {
 	if err != nil {
 		return err
 	}
+	if c.DryRun {
+		e.noteBacklog(s.Dir())
+	} else {
+		e.flushFirst(s.Dir())
+	}
 	erasure, err := seal.Erase(e.context(), (*repo.Repo)(s), options)
 	switch {
 	case err != nil:

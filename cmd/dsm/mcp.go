@@ -37,6 +37,7 @@ func (c *mcpProxyCmd) Help() string {
 }
 
 func (c *mcpProxyCmd) Run(e *env) error {
+	c.needsTrail = true
 	return c.wrap(e, wrap.Job{Labels: capture.Labels{Source: c.Source}}, func(r *capture.Recorder, job wrap.Job) (int, error) {
 		return mcp.Proxy(r, job, c.Name)
 	})

@@ -94,7 +94,7 @@ type appendCmd struct {
 	Attach    []string `placeholder:"FILE" help:"A file to store with the entry. Repeatable."`
 	Stdin     bool     `xor:"input" help:"Record each line of JSON Lines on stdin as an entry."`
 	Batch     bool     `xor:"input" help:"Answer a JSON request per line of stdin. Other arguments give the defaults. See docs/scripting.md."`
-	Recorder  bool     `help:"With --batch: take requests of any length, and keep running while the repository cannot be opened."`
+	Recorder  bool     `help:"With --batch: take requests of any length, and spool captured events while the repository cannot be opened."`
 	Quiet     bool     `short:"q" help:"Do not print IDs."`
 	signerFlag
 }
@@ -124,11 +124,11 @@ func (c *appendCmd) Run(e *env) error {
 	labels := store.Event{Type: c.Type, SessionID: c.SessionID, Source: c.Source, Body: objects.Body{Metadata: []byte(c.Metadata)}}
 	if c.Recorder {
 		dir, err := store.Discover(e.dataDir)
-		if err != nil {
+		if dir == "" {
 			return err
 		}
 		open := func() (*store.Store, error) { return e.openWith(e.recorderOptions(c.As)) }
-		return batch.ServeRecorder(dir, open, e.stdin, e, batch.Defaults{Shard: c.Shard, Labels: labels})
+		return batch.ServeRecorder(dir, open, e.stdin, e, batch.Defaults{Shard: c.Shard, Labels: labels, Agent: c.As})
 	}
 	s, err := e.openAs(c.As)
 	if err != nil {
@@ -143,7 +143,7 @@ func (c *appendCmd) Run(e *env) error {
 	}
 	switch {
 	case c.Batch:
-		return batch.Serve(s, e.stdin, e, batch.Defaults{Shard: c.Shard, Labels: labels})
+		return batch.Serve(s, e.stdin, e, batch.Defaults{Shard: c.Shard, Labels: labels, Agent: c.As})
 	case c.Stdin:
 		return c.appendLines(e, s, labels)
 	}

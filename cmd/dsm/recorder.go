@@ -3,6 +3,7 @@ package main
 import (
 	"errors"
 	"fmt"
+	"os"
 	"time"
 
 	"github.com/dsmlog/dsm/internal/capture"
@@ -40,13 +41,14 @@ func (f *trailFlags) redactor() (redact.Redactor, error) {
 	if objects.Reserved(f.Shard) {
 		return redact.Redactor{}, fault.Invalid("shard %q is reserved for dsm", f.Shard)
 	}
-	return redact.New(redact.Rules{Off: f.NoRedact, Keys: f.RedactKey, Patterns: f.Redact, Files: f.RedactFile})
+	redactor, err := redact.New(redact.Rules{Off: f.NoRedact, Keys: f.RedactKey, Patterns: f.Redact, Files: f.RedactFile})
+	return redactor.WithEnvironment(os.Environ()), err
 }
 
 // recorderFlags are those of the commands that stand between an agent and its actions.
 type recorderFlags struct {
 	trailFlags
-	Strict bool `help:"Stop an action that cannot be recorded. The default is to warn, go on and record the gap later."`
+	Strict bool `help:"Stop an action that cannot be recorded. The default is to warn, go on and write it late."`
 	Policy bool `help:"Run only what the policy in force allows the agent whose key signs. Takes no file: see dsm policy set. Implies --strict."`
 }
 
@@ -94,6 +96,9 @@ type wrapFlags struct {
 	recorderFlags
 	SessionID string   `placeholder:"ID" help:"The session to record in."`
 	Command   []string `arg:"" passthrough:"partial" help:"The program and its arguments, after --."`
+
+	// needsTrail is set where nobody would see a warning that there is no repository.
+	needsTrail bool
 }
 
 // Validate is called by the parser, which has not yet dropped the "--".
@@ -112,6 +117,11 @@ func (f *wrapFlags) wrap(e *env, job wrap.Job, run func(*capture.Recorder, wrap.
 	recorder, err := f.recorder(e, e.printError)
 	if err != nil {
 		return err
+	}
+	if f.needsTrail {
+		if err := recorder.Locate(); err != nil {
+			return err
+		}
 	}
 	job.Argv, job.Labels.SessionID, job.Stdin, job.Stdout, job.Stderr = f.Command, f.SessionID, e.stdin, e.stdout, e.stderr
 	code, err := run(recorder, job)

@@ -72,7 +72,7 @@ type trustFlag struct {
 }
 
 type replayCmd struct {
-	Shard   string `arg:"" optional:"" default:"sessions" help:"The shard to play."`
+	Shard   string `arg:"" optional:"" help:"The shard to play. Default: sessions and its successors."`
 	Session string `nonempty:"" placeholder:"ID" help:"Only this session."`
 	JSON    bool   `help:"Print a line of JSON per step: its entry and, for an intent, its results."`
 	NoPager bool   `help:"On a terminal, do not start a pager."`

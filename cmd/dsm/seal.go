@@ -45,6 +45,7 @@ func (c *drainCmd) Run(e *env) error {
 	if err != nil {
 		return err
 	}
+	e.flushFirst(s.Dir())
 	id, err := seal.Drain((*repo.Repo)(s), c.Shard, c.Reason)
 	if err == nil {
 		e.printID(id)
@@ -70,6 +71,7 @@ func (c *sealCmd) Run(e *env) error {
 	if err != nil {
 		return err
 	}
+	e.flushFirst(s.Dir())
 	t, err := seal.Seal(e.context(), (*repo.Repo)(s), c.Shard,
 		seal.Options{ArchiveDir: c.Archive, Prune: c.Prune, Reason: c.Reason, Progress: e.progress("Verifying")})
 	switch {

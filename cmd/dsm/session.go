@@ -180,6 +180,7 @@ type sessionListCmd struct {
 }
 
 func (c *sessionListCmd) Run(e *env) error {
+	defer e.noteOwnBacklog()
 	r, err := e.reader()
 	if err != nil {
 		return err

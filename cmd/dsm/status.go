@@ -51,6 +51,7 @@ type repositoryStatus struct {
 }
 
 func (c *statusCmd) Run(e *env) error {
+	defer e.noteOwnBacklog()
 	r, err := e.reader()
 	if err != nil {
 		return err

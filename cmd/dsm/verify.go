@@ -145,6 +145,7 @@ func (c *verifyCmd) verifyDataDir(e *env) error {
 	if err != nil {
 		return err
 	}
+	defer e.noteOwnBacklog()
 	r, err := e.reader()
 	if err != nil {
 		return err

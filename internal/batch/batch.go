@@ -11,6 +11,7 @@ import (
 	"errors"
 	"io"
 
+	"github.com/dsmlog/dsm/internal/capture"
 	"github.com/dsmlog/dsm/internal/fault"
 	"github.com/dsmlog/dsm/internal/lines"
 	"github.com/dsmlog/dsm/internal/store"
@@ -25,18 +26,21 @@ const maxRequest = objects.MaxBody + 1<<20
 type Defaults struct {
 	Shard  string
 	Labels store.Event
+	// Agent is the one as whom the repository was opened, and whose spool is used.
+	Agent string
 }
 
 type server struct {
+	dir string
+	// store is nil until open has worked.
 	store    *store.Store
+	open     func() (*store.Store, error)
 	defaults Defaults
 	out      *bufio.Writer
 	waiting  []*call // read but not yet answered, in order
 	// recorders are kept by shard, for what they remember of its sessions.
 	recorders map[string]*session.Recorder
 	recording recording
-	// unopened is set while a recorder's repository could not be opened.
-	unopened *unopened
 }
 
 // call is a request on its way to a reply.
@@ -44,23 +48,30 @@ type call struct {
 	requestID []byte
 	shard     string
 	event     *store.Event // what to commit, if anything
-	result    result
-	err       error
+	captured  *captured
+	// spooled names a captured event that waits to be written.
+	spooled string
+	result  result
+	err     error
 }
 
 // Serve answers the requests of in until it ends. A request that fails gets an
 // error reply; only a failure to read or to reply ends the stream.
 func Serve(s *store.Store, in io.Reader, out io.Writer, defaults Defaults) error {
-	srv := newServer(out, defaults)
+	srv := newServer(s.Dir(), out, defaults)
 	srv.store = s
 	return srv.serve(lines.NewReader(in, maxRequest))
 }
 
-func newServer(out io.Writer, defaults Defaults) *server {
-	return &server{defaults: defaults, out: bufio.NewWriter(out), recorders: map[string]*session.Recorder{}}
+func newServer(dir string, out io.Writer, defaults Defaults) *server {
+	return &server{
+		dir: dir, defaults: defaults, out: bufio.NewWriter(out), recorders: map[string]*session.Recorder{},
+		recording: recording{recorders: map[string]*capture.Recorder{}},
+	}
 }
 
 func (s *server) serve(requests *lines.Reader) error {
+	defer s.recording.close()
 	for {
 		line, err := requests.Next()
 		switch {
@@ -86,8 +97,8 @@ func (s *server) serve(requests *lines.Reader) error {
 
 func (s *server) accept(line []byte) error {
 	r, op, err := parseRequest(line)
-	if err == nil {
-		err = s.ensureOpen(r, op)
+	if err == nil && op.capture == nil {
+		_, err = s.opened()
 	}
 	if err == nil && op.secrets != nil {
 		err = s.redactMembers(r, op.secrets)
@@ -97,6 +108,8 @@ func (s *server) accept(line []byte) error {
 	case err != nil:
 	case op.event != nil:
 		c.shard, c.event, c.err = op.event(s, r)
+	case op.capture != nil:
+		c.shard, c.captured, c.err = op.capture(s, r)
 	default:
 		if err := s.flush(); err != nil {
 			return err
@@ -107,12 +120,13 @@ func (s *server) accept(line []byte) error {
 	return nil
 }
 
-// commitWaiting makes one commit for each shard that has events waiting.
+// commitWaiting makes one commit for each shard that has events waiting, or one for
+// each run of them where some are captured and some are not.
 func (s *server) commitWaiting() {
 	var shards []string
 	groups := map[string][]*call{}
 	for _, c := range s.waiting {
-		if c.event == nil || c.err != nil {
+		if c.event == nil && c.captured == nil || c.err != nil {
 			continue
 		}
 		if groups[c.shard] == nil {
@@ -121,7 +135,18 @@ func (s *server) commitWaiting() {
 		groups[c.shard] = append(groups[c.shard], c)
 	}
 	for _, shard := range shards {
-		s.commit(shard, groups[shard])
+		for calls := groups[shard]; len(calls) > 0; {
+			n := 1
+			for n < len(calls) && (calls[n].event == nil) == (calls[0].event == nil) {
+				n++
+			}
+			if calls[0].event == nil {
+				s.record(shard, calls[:n])
+			} else {
+				s.commit(shard, calls[:n])
+			}
+			calls = calls[n:]
+		}
 	}
 }
 
@@ -132,7 +157,7 @@ func (s *server) commit(shard string, calls []*call) {
 	for i, c := range calls {
 		events[i] = *c.event
 	}
-	ids, err := s.append(shard, events)
+	ids, err := s.store.Append(shard, events...)
 	if half := len(calls) / 2; half > 0 && errors.Is(err, fault.ErrInvalid) {
 		s.commit(shard, calls[:half])
 		s.commit(shard, calls[half:])

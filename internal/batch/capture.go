@@ -2,8 +2,10 @@ package batch
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/json"
 	"errors"
+	"os"
 
 	"github.com/dsmlog/dsm/internal/activity"
 	"github.com/dsmlog/dsm/internal/capture"
@@ -14,73 +16,152 @@ import (
 	"github.com/dsmlog/dsm/session"
 )
 
+// maxOpenCalls bounds the calls whose secrets are remembered for their results.
+const maxOpenCalls = 4096
+
 // recording is what the capture operations keep between requests.
 type recording struct {
 	// redactor was made from rules, which a client repeats in each request.
 	rules    string
-	redactor redact.Redactor
-	gaps     map[string]*capture.Gaps
+	redactor *redact.Redactor
+	// recorders are by shard.
+	recorders map[string]*capture.Recorder
+	// open and older have the calls that await a result, by their intent's name.
+	// When open is full it becomes older, and the oldest are forgotten.
+	open, older map[string]openCall
 }
 
-func (s *server) captureIntent(r *request) (string, *store.Event, error) {
-	action := r.required("action", "")
-	return s.captured(r, activity.TypeIntent, func(c capture.Composer, labels capture.Labels) (store.Event, error) {
-		return c.Intent(capture.Action{Labels: labels, Name: action, Args: r.raw("args")})
-	})
+type openCall struct {
+	intent capture.Ref
+	rules  string
+	// secrets knows the values that the call's arguments gave away.
+	secrets redact.Redactor
 }
 
-func (s *server) captureResult(r *request) (string, *store.Event, error) {
-	intent, err := objects.ParseID(r.required("intent", ""))
-	outcome := r.text("outcome", activity.OK)
-	r.fail(err)
+// captured is a capture request on its way to the recorder.
+type captured struct {
+	event capture.Prepared
+	// begins is set for an intent.
+	begins *openCall
+}
+
+func (s *server) captureIntent(r *request) (string, *captured, error) {
+	action, strict := r.required("action", ""), r.flag("strict")
+	shard, labels, err := s.captureLabels(r)
+	if err != nil {
+		return "", nil, err
+	}
+	dir, _ := os.Getwd() // it only helps redaction
+	event, secrets := capture.PrepareIntent(*s.recording.redactor, capture.Action{Labels: labels, Name: action, Args: r.raw("args"), Dir: dir}, strict)
+	return shard, &captured{event, &openCall{rules: s.recording.rules, secrets: secrets}}, nil
+}
+
+func (s *server) captureResult(r *request) (string, *captured, error) {
+	var intent capture.Ref
+	name, outcome := r.required("intent", ""), r.text("outcome", activity.OK)
+	r.fail(intent.UnmarshalText([]byte(name)))
 	r.fail(activity.CheckOutcome(outcome))
-	return s.captured(r, activity.TypeResult, func(c capture.Composer, labels capture.Labels) (store.Event, error) {
-		return c.Result(intent, labels.SessionID, labels.Source, capture.Result{Outcome: outcome, Value: r.raw("result"), Metadata: labels.Metadata})
-	})
+	shard, labels, err := s.captureLabels(r)
+	if err != nil {
+		return "", nil, err
+	}
+	intent, secrets := s.recording.recall(intent)
+	if outcome != activity.Paused {
+		delete(s.recording.open, name)
+	}
+	result := capture.Result{Outcome: outcome, Value: r.raw("result"), Metadata: labels.Metadata}
+	return shard, &captured{event: capture.PrepareResult(*s.recording.redactor, secrets, intent, labels, result)}, nil
 }
 
-func (s *server) captureEvent(r *request) (string, *store.Event, error) {
-	kind, links := r.required("type", ""), r.ids("links")
-	return s.captured(r, kind, func(c capture.Composer, labels capture.Labels) (store.Event, error) {
-		event, err := c.Event(kind, labels, r.raw("content"))
-		event.Links = links
-		return event, err
-	})
+func (s *server) captureEvent(r *request) (string, *captured, error) {
+	kind, strict := r.required("type", ""), r.flag("strict")
+	var links []capture.Ref
+	for _, name := range r.texts("links") {
+		links = append(links, capture.Ref{})
+		r.fail(links[len(links)-1].UnmarshalText([]byte(name)))
+	}
+	r.fail((&objects.Entry{Type: "event", Links: make([]objects.ID, len(links))}).Check())
+	shard, labels, err := s.captureLabels(r)
+	if err != nil {
+		return "", nil, err
+	}
+	secrets := *s.recording.redactor
+	if len(links) > 0 {
+		links[0], secrets = s.recording.recall(links[0])
+	}
+	return shard, &captured{event: capture.PrepareEvent(*s.recording.redactor, secrets, kind, labels, r.raw("content"), links, strict)}, nil
 }
 
-// captured reads the members that the capture operations share.
-func (s *server) captured(r *request, kind string, compose func(capture.Composer, capture.Labels) (store.Event, error)) (string, *store.Event, error) {
-	shard := r.text("shard", session.DefaultShard)
-	labels := capture.Labels{
+// captureLabels reads the members that the capture operations share, and comes last.
+func (s *server) captureLabels(r *request) (shard string, labels capture.Labels, _ error) {
+	shard = r.text("shard", session.DefaultShard)
+	labels = capture.Labels{
 		SessionID: r.text("session_id", s.defaults.Labels.SessionID), Source: r.text("source", s.defaults.Labels.Source),
 		Metadata: r.optional("metadata"),
 	}
-	r.fail(objects.CheckShardName(shard))
+	if r.fail(objects.CheckShardName(shard)); objects.Reserved(shard) {
+		r.fail(fault.Invalid("shard %q is reserved for dsm", shard))
+	}
 	r.fail(s.recording.setRules(r.optional("redact")))
-	if r.err != nil {
-		return "", nil, r.err
-	}
-	gaps := s.recording.gapsOf(s.store.Dir(), shard)
-	event, err := compose(capture.Composer{Store: s.store, Redactor: s.recording.redactor}, labels)
-	if err != nil {
-		gaps.Note(kind, err)
-	}
-	return shard, &event, err
+	return shard, labels, r.err
 }
 
-func (c *recording) gapsOf(dir, shard string) *capture.Gaps {
-	if c.gaps == nil {
-		c.gaps = map[string]*capture.Gaps{}
+// recall returns what is known of an intent, and the redactor for what follows it.
+func (c *recording) recall(intent capture.Ref) (capture.Ref, redact.Redactor) {
+	call, known := c.open[intent.String()]
+	if !known {
+		call, known = c.older[intent.String()]
 	}
-	if c.gaps[shard] == nil {
-		c.gaps[shard] = capture.NewGaps(dir, shard)
+	if !known {
+		return intent, *c.redactor
+	} else if call.rules != c.rules {
+		return call.intent, *c.redactor
 	}
-	return c.gaps[shard]
+	return call.intent, call.secrets
+}
+
+func (c *recording) remember(call openCall) {
+	if c.open == nil || len(c.open) == maxOpenCalls {
+		c.open, c.older = map[string]openCall{}, c.open
+	}
+	c.open[call.intent.String()] = call
+}
+
+// record hands calls to the shard's recorder, which spools what it cannot write.
+func (s *server) record(shard string, calls []*call) {
+	if s.recording.recorders[shard] == nil {
+		s.recording.recorders[shard] = capture.NewRecorder(capture.Options{
+			Dir: s.dir, Open: s.opened, Store: store.Options{Agent: s.defaults.Agent}, Shard: shard,
+		})
+	}
+	events := make([]capture.Prepared, len(calls))
+	for i, c := range calls {
+		events[i] = c.captured.event
+	}
+	s.recording.recorders[shard].WriteAll(events)
+	for _, c := range calls {
+		ref, err := c.captured.event.Outcome()
+		if c.result.id, c.err = ref.ID, err; ref.IsZero() {
+			continue
+		} else if ref.ID.IsZero() {
+			c.spooled, c.err = ref.String(), cmp.Or(err, errors.New("the event went through the spool"))
+		}
+		if call := c.captured.begins; call != nil {
+			call.intent = ref
+			s.recording.remember(*call)
+		}
+	}
+}
+
+func (c *recording) close() {
+	for _, recorder := range c.recorders {
+		_ = recorder.Close() // the handle is not its own
+	}
 }
 
 // setRules takes a request's "redact": absent or true, false, or an object.
 func (c *recording) setRules(given []byte) error {
-	if string(given) == c.rules {
+	if c.redactor != nil && string(given) == c.rules {
 		return nil
 	}
 	var more struct {
@@ -97,27 +178,8 @@ func (c *recording) setRules(given []byte) error {
 	}
 	redactor, err := redact.New(redact.Rules{Off: off, Keys: more.Keys, Patterns: more.Patterns, Files: more.Files})
 	if err == nil {
-		c.rules, c.redactor = string(given), redactor
+		redactor = redactor.WithEnvironment(os.Environ())
+		c.rules, c.redactor = string(given), &redactor
 	}
 	return err
-}
-
-// append commits events. In a shard that captured events go to, it also keeps
-// count of those that are lost, and records the gap.
-func (s *server) append(shard string, events []store.Event) ([]objects.ID, error) {
-	gaps := s.recording.gaps[shard]
-	if gaps == nil {
-		return s.store.Append(shard, events...)
-	}
-	var ids []objects.ID
-	err := gaps.Report(s.store)
-	if err == nil {
-		ids, err = s.store.Append(shard, events...)
-	}
-	if err != nil && !errors.Is(err, fault.ErrInvalid) {
-		for _, event := range events {
-			gaps.Note(event.Type, err)
-		}
-	}
-	return ids, err
 }

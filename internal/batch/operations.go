@@ -11,16 +11,16 @@ import (
 	"github.com/dsmlog/dsm/objects"
 )
 
-// operation is one value of a request's "op". It has either event or run.
+// operation is one value of a request's "op". It has one of event, capture and run.
 type operation struct {
 	// members are those it takes besides op and id. Any other is refused.
 	members []string
 	// secrets are the members that a request's "redact" applies to, where that is optional.
 	secrets []string
-	// captures is the type of entry that a capture operation counts as when it is lost.
-	captures string
 	// event returns an entry to append, which may share a commit with others.
 	event func(*server, *request) (shard string, event *store.Event, err error)
+	// capture is event for what goes through the recorder, and so needs no open repository.
+	capture func(*server, *request) (shard string, event *captured, err error)
 	// run is called once every earlier request is committed.
 	run func(*server, *request) (result, error)
 }
@@ -65,19 +65,16 @@ var operations = map[string]operation{
 	},
 
 	"capture.intent": {
-		members:  []string{"shard", "action", "args", "session_id", "source", "metadata", "redact"},
-		captures: "intent",
-		event:    (*server).captureIntent,
+		members: []string{"shard", "action", "args", "session_id", "source", "metadata", "redact", "strict"},
+		capture: (*server).captureIntent,
 	},
 	"capture.result": {
-		members:  []string{"shard", "intent", "outcome", "result", "session_id", "source", "metadata", "redact"},
-		captures: "result",
-		event:    (*server).captureResult,
+		members: []string{"shard", "intent", "outcome", "result", "session_id", "source", "metadata", "redact"},
+		capture: (*server).captureResult,
 	},
 	"capture.event": {
-		members:  []string{"shard", "type", "content", "links", "session_id", "source", "metadata", "redact"},
-		captures: "event",
-		event:    (*server).captureEvent,
+		members: []string{"shard", "type", "content", "links", "session_id", "source", "metadata", "redact", "strict"},
+		capture: (*server).captureEvent,
 	},
 }
 

@@ -2,7 +2,6 @@ package batch
 
 import (
 	"bytes"
-	"errors"
 	"io"
 	"math"
 	"slices"
@@ -12,39 +11,23 @@ import (
 	"github.com/dsmlog/dsm/internal/fault"
 	"github.com/dsmlog/dsm/internal/lines"
 	"github.com/dsmlog/dsm/internal/store"
-	"github.com/dsmlog/dsm/objects"
-	"github.com/dsmlog/dsm/session"
 )
-
-// unopened is a repository that the next request tries to open.
-type unopened struct {
-	dir  string
-	open func() (*store.Store, error)
-}
 
 // ServeRecorder is [Serve] for a client that must lose no event unseen. A request
 // may be of any length. For as long as open fails so does each request, and
-// captured events are counted as a gap that outlives the process.
+// captured events wait in the spool of the repository in dir.
 func ServeRecorder(dir string, open func() (*store.Store, error), in io.Reader, out io.Writer, defaults Defaults) error {
-	srv := newServer(out, defaults)
-	srv.unopened = &unopened{dir, open}
+	srv := newServer(dir, out, defaults)
+	srv.open = open
 	return srv.serve(lines.NewReader(in, math.MaxInt/2))
 }
 
-func (s *server) ensureOpen(r *request, op operation) (err error) {
-	if s.unopened == nil {
-		return nil
+// opened returns the repository, which it tries to open if need be.
+func (s *server) opened() (_ *store.Store, err error) {
+	if s.store == nil {
+		s.store, err = s.open()
 	}
-	if s.store, err = s.unopened.open(); err == nil {
-		s.unopened = nil
-		return nil
-	}
-	// The client counts what is invalid.
-	shard := r.text("shard", session.DefaultShard)
-	if op.captures != "" && !errors.Is(err, fault.ErrInvalid) && objects.CheckShardName(shard) == nil {
-		s.recording.gapsOf(s.unopened.dir, shard).Note(op.captures, err)
-	}
-	return err
+	return s.store, err
 }
 
 // redactMembers removes the secrets from the named members of a request that

@@ -1,12 +1,19 @@
 package batch
 
 import (
+	"bytes"
+	"encoding/json"
 	"errors"
+	"fmt"
+	"io"
 	"slices"
 	"strings"
 	"testing"
 
+	"github.com/dsmlog/dsm/internal/jsonx"
 	"github.com/dsmlog/dsm/internal/store"
+	"github.com/dsmlog/dsm/internal/storetest"
+	"github.com/dsmlog/dsm/objects"
 )
 
 func TestRedactOnRequest(t *testing.T) {
@@ -37,35 +44,60 @@ func TestRedactOnRequest(t *testing.T) {
 	}
 }
 
-func TestRecorderWaitsForItsRepository(t *testing.T) {
-	for _, name := range []string{"HOME", "XDG_CONFIG_HOME", "AppData"} {
-		t.Setenv(name, t.TempDir())
-	}
+func TestRecorderSpoolsWhileItsRepositoryIsAway(t *testing.T) {
 	s := newStore(t)
-	tries := 0
-	open := func() (*store.Store, error) {
-		if tries++; tries <= 3 {
-			return nil, errors.New("not mounted")
+	ask := func(away bool, request string) (reply struct{ ID, Spooled string }) {
+		open := func() (*store.Store, error) {
+			if away {
+				return nil, errors.New("not mounted")
+			}
+			return s, nil
 		}
-		return s, nil
-	}
-	// The gap that one process leaves is recorded by the next.
-	var out strings.Builder
-	for range 2 {
-		requests := strings.Repeat(`{"op":"capture.intent","action":"ls"}`+"\n", 2)
-		if err := ServeRecorder(s.Dir(), open, strings.NewReader(requests), &out, Defaults{}); err != nil {
-			t.Fatal(err)
+		var out bytes.Buffer
+		storetest.Check(t, ServeRecorder(s.Dir(), open, strings.NewReader(request), &out, Defaults{}))
+		storetest.Check(t, json.Unmarshal(out.Bytes(), &reply))
+		if away != (reply.ID == "") || away != (reply.Spooled != "") || away != strings.Contains(out.String(), "not mounted") {
+			t.Fatalf("%s gave %s", request, &out)
 		}
+		return reply
 	}
-	var failed []bool
-	for line := range strings.Lines(out.String()) {
-		failed = append(failed, strings.Contains(line, "not mounted"))
+	first, second := ask(true, `{"op":"capture.intent","action":"ls"}`).Spooled, ask(true, `{"op":"capture.intent","action":"ls"}`).Spooled
+	ask(true, `{"op":"capture.result","intent":"`+second+`"}`)
+	ask(true, `{"op":"capture.intent","action":"rm","strict":true}`)
+	ask(false, `{"op":"capture.event","type":"note","links":["`+first+`"]}`)
+	ask(false, `{"op":"capture.result","intent":"`+first+`"}`)
+	var got []string
+	seqs := map[objects.ID]uint64{}
+	for r, err := range s.Log("sessions", store.Query{}) {
+		storetest.Check(t, err)
+		step := r.Type + " " + string(jsonx.Member(r.Content, "outcome")) + string(jsonx.Member(r.Metadata, "late"))
+		if seqs[r.ID] = r.Seq; len(r.Links) > 0 {
+			step += fmt.Sprint("<", seqs[r.Links[0]])
+		}
+		got = append(got, step)
 	}
-	if !slices.Equal(failed, []bool{true, true, true, false}) {
-		t.Errorf("replies:\n%s", out.String())
+	want := []string{"intent true", "intent true", `result "ok"true<1`, "intent true", `result "denied"true<3`, "note <0", `result "ok"<0`}
+	if !slices.Equal(got, want) {
+		t.Errorf("got %q", got)
 	}
-	gap, err := s.Resolve("sessions@0")
-	if err != nil || gap.Type != "gap" || !strings.Contains(string(gap.Content), `"lost":3`) {
-		t.Errorf("first entry %+v, %v", gap, err)
+}
+
+func TestAValueRedactedInAnIntentGoesFromItsResult(t *testing.T) {
+	t.Setenv("SERVICE_TOKEN", "CANARY-of-the-environment-1")
+	s := newStore(t)
+	requests, send := io.Pipe()
+	replies, out := io.Pipe()
+	go func() { _ = Serve(s, requests, out, Defaults{}) }()
+	defer send.Close()
+	decoder := json.NewDecoder(replies)
+	ask := func(request string) (reply struct{ ID string }) {
+		_, _ = fmt.Fprintln(send, request)
+		storetest.Check(t, decoder.Decode(&reply))
+		return reply
+	}
+	intent := ask(`{"op":"capture.intent","action":"refund","args":{"password":"CANARY-1"}}`).ID
+	result, err := s.Resolve(ask(`{"op":"capture.result","intent":"` + intent + `","result":"bad CANARY-1 and CANARY-of-the-environment-1"}`).ID)
+	if storetest.Check(t, err); string(jsonx.Member(result.Content, "result")) != `"bad [REDACTED] and [REDACTED]"` {
+		t.Errorf("stored %s", result.Content)
 	}
 }

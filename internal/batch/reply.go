@@ -25,6 +25,9 @@ func (c *call) appendReply(dst []byte) []byte {
 			dst = append(append(jsonx.Quote(append(dst, ','), m.name), ':'), m.value...)
 		}
 	}
+	if c.spooled != "" {
+		dst = jsonx.Quote(append(dst, `,"spooled":`...), c.spooled)
+	}
 	if c.requestID != nil {
 		dst = append(append(dst, `,"request_id":`...), c.requestID...)
 	}

@@ -101,6 +101,12 @@ func (r *request) required(name, fallback string) string {
 	return text
 }
 
+// flag returns a member that is true or false, and false if it is absent.
+func (r *request) flag(name string) (set bool) {
+	r.decode(name, "true or false", &set)
+	return set
+}
+
 // texts returns a member that is an array of strings.
 func (r *request) texts(name string) (list []string) {
 	r.decode(name, "an array of strings", &list)

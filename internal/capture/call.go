@@ -3,7 +3,6 @@ package capture
 import (
 	"github.com/dsmlog/dsm/internal/activity"
 	"github.com/dsmlog/dsm/internal/redact"
-	"github.com/dsmlog/dsm/objects"
 )
 
 // Call is an action that has begun. One goroutine uses it at a time.
@@ -14,10 +13,10 @@ type Call struct {
 	secrets redact.Redactor
 	// key is set if another process may record the same call.
 	key string
-	// intent is zero while that is not recorded, and unwritten is set instead.
-	intent    objects.ID
-	unwritten *entry
-	stands    func() bool
+	// intent is zero while that is neither written nor spooled, and lost is set instead.
+	intent Ref
+	lost   *entry
+	stands func() bool
 }
 
 // MayResume reports whether a paused call can go on under the decision that let
@@ -35,9 +34,10 @@ func (r *Recorder) Begin(a Action) (*Call, Decision) {
 	if op.intent = composer.intent(call.secrets, a); !a.KeyRepeats {
 		call.key = op.Key
 	}
-	call.unwritten = op.intent
-	err := call.write(op)
-	if err == nil && op.call.denial != nil {
+	op.stops = r.isStrict()
+	_ = r.write(op)
+	err := op.failure
+	if call.note(op); err == nil && op.call != nil && op.call.denial != nil {
 		return nil, *op.call.denial
 	}
 	decision := r.Require(err)
@@ -58,13 +58,19 @@ func (r *Recorder) operationOn(how rule, a Action) *operation {
 	return &operation{Rule: how, Session: r.composer().Label(a.SessionID), Key: hashKey(a.Key), KeyRepeats: a.KeyRepeats}
 }
 
-func (r *Recorder) ask(a Action, intent objects.ID) (decision Decision) {
+func (r *Recorder) ask(a Action, intent Ref) (decision Decision) {
 	if r.options.Gate == nil {
 		return decision
 	}
-	c, _, err := r.open()
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	err := r.open()
 	if err == nil {
-		decision, err = r.options.Gate(c, r.options.Shard, a, intent)
+		stall := r.backlog.queue.Stall(gateStall)
+		r.store.WaitAtMost(r.patience(stall))
+		defer r.store.WaitAtMost(0)
+		decision, err = r.options.Gate(Composer{r.store, r.options.Redactor}, intent.shard, a, intent.ID)
+		noteWait(stall, err)
 	}
 	if err != nil {
 		return Decision{Outcome: activity.Denied, Reason: "it cannot be checked: " + err.Error()}
@@ -72,37 +78,47 @@ func (r *Recorder) ask(a Action, intent objects.ID) (decision Decision) {
 	return decision
 }
 
-// write records an operation on the call, with the intent if that is missing.
-func (c *Call) write(op *operation) error {
-	if op.intent = c.unwritten; c.unwritten == nil {
-		op.Links = []objects.ID{c.intent}
+// follow writes an operation on the call, with the intent if that was lost.
+func (c *Call) follow(op *operation, write func(...*operation) error) error {
+	if op.intent = c.lost; c.lost == nil {
+		op.Links = []Ref{c.intent}
 	}
-	err := c.recorder.write(op)
-	if err == nil && c.unwritten != nil {
-		c.intent, c.unwritten = op.call.at.id, nil
+	err := write(op)
+	if c.lost != nil {
+		c.note(op)
 	}
 	return err
 }
 
-func (c *Call) ending(result Result) *operation {
-	e := c.recorder.composer().result(c.secrets, c.labels, result)
-	return &operation{Rule: answer, Session: e.SessionID, Key: c.key, Outcome: result.Outcome, entry: e}
+// note remembers what has become of the intent.
+func (c *Call) note(op *operation) {
+	if c.intent, c.lost = op.ref(), nil; c.intent.IsZero() {
+		c.lost = op.intent
+	}
 }
 
 // End records the result, or warns.
-func (c *Call) End(result Result) { _ = c.write(c.ending(result)) }
+func (c *Call) End(result Result) {
+	e := c.recorder.composer().result(c.secrets, c.labels, result)
+	_ = c.follow(&operation{Rule: answer, Session: e.SessionID, Key: c.key, Outcome: result.Outcome, entry: e}, c.recorder.write)
+}
 
 // Refuse ends a call that will not run.
 func (c *Call) Refuse(d Decision) {
-	op := c.ending(Result{
+	op := c.recorder.composer().refusal(c.secrets, c.labels, d)
+	op.Key = c.key
+	_ = c.follow(op, c.recorder.write) // it has warned
+}
+
+func (c Composer) refusal(secrets redact.Redactor, call Labels, d Decision) *operation {
+	e := c.result(secrets, call, Result{
 		Outcome: d.Outcome, Value: Object{}.With("reason", Quote(d.Reason)).With("decision", d.Detail),
 		Metadata: Object{}.With(byMember, []byte(byDsm)),
 	})
-	op.Refusal = true
-	_ = c.write(op) // it has warned
+	return &operation{Rule: answer, Session: e.SessionID, Outcome: d.Outcome, Refusal: true, entry: e}
 }
 
 // Note records something else that belongs to the call.
 func (c *Call) Note(kind string, content []byte) error {
-	return c.write(appending(c.recorder.composer().event(c.secrets, kind, c.labels, content)))
+	return c.follow(appending(c.recorder.composer().event(c.secrets, kind, c.labels, content)), c.recorder.writeRequired)
 }

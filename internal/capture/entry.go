@@ -70,7 +70,7 @@ func newAttachment(name string, data []byte) *attachment {
 	var encoded bytes.Buffer
 	blob, _ := objects.EncodeBlob(&encoded, bytes.NewReader(data)) // neither end can fail
 	blob.Name = name
-	return &attachment{Blob: blob, parts: []*io.SectionReader{io.NewSectionReader(bytes.NewReader(encoded.Bytes()), 0, int64(encoded.Len()))}}
+	return &attachment{Blob: blob, parts: []*io.SectionReader{section(encoded.Bytes())}}
 }
 
 func (a *attachment) reader() io.Reader {

@@ -64,6 +64,8 @@ type ledger struct {
 	newest *newest
 	// lastErased is the time of the newest intent that can no longer be read.
 	lastErased time.Time
+	// lastPruned is when the newest of the earlier shards that are pruned was sealed.
+	lastPruned time.Time
 
 	// answered are the calls whose intents the search has yet to come to.
 	answered map[objects.ID]*callState
@@ -122,7 +124,8 @@ func (l *ledger) readIntent(r *objects.Record) (sought bool) {
 	if delete(l.answered, r.ID); c == nil {
 		c = new(callState)
 	}
-	if c.at, c.time = &(place{id: r.ID}), r.Time; r.Erased && r.Time.After(l.lastErased) {
+	c.at, c.time = &place{id: r.ID, shard: r.Shard}, r.Time
+	if r.Erased && r.Time.After(l.lastErased) {
 		l.lastErased = r.Time
 	}
 	if l.keepsOpen && !c.hasResult() {
@@ -157,6 +160,13 @@ func (l *ledger) latestOpen(key string) *callState {
 		}
 	}
 	return nil
+}
+
+// mayHaveLost reports whether a call that was not found could be one that was
+// recorded and then removed on purpose.
+func (l *ledger) mayHaveLost(op *operation) bool {
+	within := func(t time.Time) bool { return !t.IsZero() && !t.Before(op.horizon()) }
+	return within(l.lastErased) || !op.Since.IsZero() && within(l.lastPruned)
 }
 
 // lacks reports whether older entries could change what an operation does.

@@ -22,8 +22,13 @@ var errUnprepared = errors.New("entries must be prepared before the lock is take
 
 // plan is the commit that some operations come to.
 type plan struct {
+	store *store.Store
+	// The commit goes to shard, the last of the stages.
+	stages []store.Stage
+	shard  string
+
 	ledgers map[string]*ledger
-	now     time.Time
+	landed  landed
 
 	events []store.Event
 	places []*place
@@ -32,38 +37,15 @@ type plan struct {
 	redacted   int
 }
 
-// apply commits what is due of the operations, and leaves its effect in each.
-func apply(s *store.Store, shard string, ops []*operation) error {
-	for {
-		var p *plan
-		ids, err := s.TransactAt(shard, func(at store.Position) ([]store.Event, error) {
-			p = &plan{ledgers: map[string]*ledger{}, now: at.Now}
-			if err := p.search(s, shard, at.Size, ops); err != nil {
-				return nil, err
-			}
-			for i, op := range ops {
-				p.weigh(op, ops[i+1:])
-			}
-			if len(p.unprepared) > 0 {
-				return nil, errUnprepared
-			}
-			return p.events, nil
-		})
-		if !errors.Is(err, errUnprepared) {
-			for i, id := range ids {
-				p.places[i].id = id
-			}
-			return err
-		}
-		for _, e := range p.unprepared {
-			if err := e.composed().storeAttachments(s); err != nil {
-				return err
-			}
-		}
-	}
+func newPlan(s *store.Store, stages []store.Stage) *plan {
+	return &plan{store: s, stages: stages, shard: stages[len(stages)-1].Shard, ledgers: map[string]*ledger{}}
 }
 
-func (p *plan) search(s *store.Store, shard string, size uint64, ops []*operation) error {
+// make weighs the operations against a shard of the given size, under its lock.
+func (p *plan) make(ops []*operation, size uint64) (err error) {
+	if p.landed, err = findLanded(p.store, p.stages, ops); err != nil {
+		return err
+	}
 	for _, op := range ops {
 		if p.ledgers[op.Session] == nil {
 			p.ledgers[op.Session] = newLedger(op.Session)
@@ -71,20 +53,52 @@ func (p *plan) search(s *store.Store, shard string, size uint64, ops []*operatio
 		p.ledgers[op.Session].serve(op)
 	}
 	for _, l := range p.ledgers {
-		if err := l.fill(s, shard, size); err != nil {
+		if err := l.fill(p.store, p.stages, size); err != nil {
+			return err
+		}
+	}
+	for i, op := range ops {
+		if op.effect = (effect{}); !p.hasLanded(op) {
+			p.weigh(op, ops[i+1:])
+		}
+	}
+	if len(p.unprepared) > 0 {
+		return errUnprepared
+	}
+	return nil
+}
+
+// prepare does, with no lock held, the work for want of which the plan was given up.
+func (p *plan) prepare() error {
+	for _, e := range p.unprepared {
+		if err := e.composed().storeAttachments(p.store); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
+// hasLanded reports whether an earlier try wrote what an operation asks for.
+func (p *plan) hasLanded(op *operation) bool {
+	if !op.tried || op.Rule == closeOpen { // which closes what is left
+		return false
+	}
+	if at := p.landed.entry(op, op.intent); at != nil {
+		op.call, op.Links = &callState{at: at}, []Ref{{ID: at.id, shard: at.shard}}
+	}
+	if op.written = p.landed.entry(op, op.entry); op.written != nil {
+		p.ledgers[op.Session].newest = &newest{op.Time, op.entry.digest}
+	}
+	return op.written != nil || op.call != nil && op.entry == nil
+}
+
 // weigh adds what is due of an operation. later are those that follow it.
 func (p *plan) weigh(op *operation, later []*operation) {
 	l := p.ledgers[op.Session]
-	switch op.effect = (effect{}); op.Rule {
+	switch op.Rule {
 	case always:
-		links := op.links()
-		if op.intent != nil {
+		links := p.links(op)
+		if op.intent != nil && len(links) == 0 {
 			links = []*place{p.addIntent(op, true).at}
 		}
 		op.written = p.add(op, op.entry, false, links...)
@@ -94,7 +108,7 @@ func (p *plan) weigh(op *operation, later []*operation) {
 		p.answer(op, l, later)
 	case closeOpen:
 		for _, c := range l.open {
-			if !c.hasResult() {
+			if !c.hasResult() && !c.time.After(op.Time) && (c.at.shard == p.shard || !p.stages[len(p.stages)-1].Draining) {
 				p.addResult(op, c)
 			}
 		}
@@ -103,11 +117,27 @@ func (p *plan) weigh(op *operation, later []*operation) {
 	}
 }
 
-func (op *operation) links() (links []*place) {
-	for _, id := range op.Links {
-		links = append(links, &place{id: id})
+// links returns what an operation links to, less any spooled entry that was lost.
+func (p *plan) links(op *operation) (links []*place) {
+	for _, ref := range op.Links {
+		if ref.time == 0 {
+			links = append(links, &place{id: ref.ID, shard: ref.shard})
+		} else if at := p.landed.named(ref); at != nil {
+			links = append(links, at)
+		}
 	}
 	return links
+}
+
+// drainsElsewhere reports whether an intent is in an earlier shard that still takes its result.
+func (p *plan) drainsElsewhere(intent *place) bool {
+	return slices.ContainsFunc(p.stages[:len(p.stages)-1], func(stage store.Stage) bool {
+		if !stage.Draining || intent.shard != "" {
+			return stage.Draining && stage.Shard == intent.shard
+		}
+		_, err := p.store.ResolveIn(stage.Shard, intent.id.String())
+		return err == nil
+	})
 }
 
 func (p *plan) begin(op *operation, known *callState) {
@@ -134,12 +164,15 @@ func (p *plan) answer(op *operation, l *ledger, later []*operation) {
 	default:
 		op.call = l.claim(op, later)
 	}
-	if links := op.links(); len(links) > 0 && (op.call == nil || op.call.at.id != links[0].id) {
+	if links := p.links(op); len(links) > 0 && (op.call == nil || !op.call.at.is(links[0])) {
 		op.call = &callState{at: links[0]}
 	}
+	if op.call == nil && op.intent == nil && !op.OnlyIfBegun { // the intent was lost in the spool
+		op.written = p.add(op, op.entry, false)
+		return
+	}
 	if op.call == nil {
-		mayBeErased := !l.lastErased.IsZero() && !l.lastErased.Before(op.horizon())
-		if op.OnlyIfBegun || op.Rule == settle && mayBeErased {
+		if op.OnlyIfBegun || op.Rule == settle && l.mayHaveLost(op) {
 			return
 		}
 		p.addIntent(op, true).claimed = true
@@ -185,7 +218,7 @@ func (p *plan) once(op *operation, l *ledger) {
 			return
 		}
 		l.events[e] = true
-	} else if l.newest != nil && p.now.Sub(l.newest.time).Abs() <= sameMoment && l.newest.digest() == op.entry.digest() {
+	} else if l.newest != nil && op.Time.Sub(l.newest.time).Abs() <= sameMoment && l.newest.digest() == op.entry.digest() {
 		return
 	}
 	op.written = p.add(op, op.entry, false)
@@ -193,7 +226,7 @@ func (p *plan) once(op *operation, l *ledger) {
 
 // addIntent starts a call. One that is madeUp was not seen before it ran.
 func (p *plan) addIntent(op *operation, madeUp bool) *callState {
-	c := &callState{at: p.add(op, op.intent, madeUp), time: p.now}
+	c := &callState{at: p.add(op, op.intent, madeUp), time: op.Time}
 	l := p.ledgers[op.Session]
 	if op.call, l.open = c, append(l.open, c); op.Key != "" {
 		if l.calls[op.Key] = append(l.calls[op.Key], c); len(l.ops) > 1 && op.intent.compose == nil {
@@ -204,7 +237,12 @@ func (p *plan) addIntent(op *operation, madeUp bool) *callState {
 }
 
 func (p *plan) addResult(op *operation, c *callState) {
-	if op.written = p.add(op, op.entry, false, c.at); op.entry.compose == nil && (op.Refusal || op.Outcome == activity.Paused) {
+	if p.drainsElsewhere(c.at) {
+		op.elsewhere = true
+	} else {
+		op.written = p.add(op, op.entry, false, c.at)
+	}
+	if op.entry.compose == nil && (op.Refusal || op.Outcome == activity.Paused) {
 		c.take(&op.entry.Body, op.entry.digest)
 	} else {
 		c.ended = op.Outcome != activity.Paused
@@ -218,8 +256,8 @@ func (p *plan) add(op *operation, e *entry, late bool, links ...*place) *place {
 	if e.compose != nil || slices.ContainsFunc(e.attachments, func(a *attachment) bool { return !a.stored }) {
 		p.unprepared = append(p.unprepared, e)
 	}
-	event, at := e.Event, &place{index: len(p.events)}
-	if late && jsonx.Member(event.Metadata, "late") == nil {
+	event, at := e.Event, &place{shard: p.shard, index: len(p.events)}
+	if event.Time = op.Time; (late || op.late) && jsonx.Member(event.Metadata, "late") == nil {
 		event.Metadata = []byte(Object(event.Metadata).With("late", []byte("true")))
 	}
 	event.Links, event.LinksBack = make([]objects.ID, len(links)), make([]int, len(links))
@@ -229,6 +267,10 @@ func (p *plan) add(op *operation, e *entry, late bool, links ...*place) *place {
 		}
 	}
 	p.events, p.places = append(p.events, event), append(p.places, at)
-	p.ledgers[op.Session].newest = &newest{p.now, e.digest}
+	p.ledgers[op.Session].newest = &newest{op.Time, e.digest}
+	if op.tried && e.compose == nil { // what follows it in the spool may link to it
+		sum, micros := e.digest(), op.Time.UnixMicro()
+		p.landed[micros] = append(p.landed[micros], landing{at: at, digest: &sum})
+	}
 	return at
 }

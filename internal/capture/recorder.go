@@ -1,14 +1,14 @@
 // Package capture is what all recorders share. It writes an action as an intent
 // before it runs and a result after, with the secrets removed, whatever their
-// size or form. When the store cannot be written it lets the agent go on and
-// records the gap later, or in strict mode stops the action.
+// size or form. It pairs them and drops duplicates. When the store cannot be written
+// it spools the event and lets the agent go on, or in strict mode stops the action.
 package capture
 
 import (
-	"fmt"
 	"os"
 	"path/filepath"
 	"sync"
+	"time"
 
 	"github.com/dsmlog/dsm/internal/activity"
 	"github.com/dsmlog/dsm/internal/daryl"
@@ -48,103 +48,125 @@ func (d Decision) Message() string {
 
 // Options configures a [Recorder].
 type Options struct {
-	// Dir is the repository, or "" to discover it.
-	Dir      string
-	Store    store.Options
+	// Dir is the repository, which may be missing, or "" to discover it.
+	Dir   string
+	Store store.Options
+	// Open, if set, gives the handle on Dir, which the recorder then does not close.
+	Open     func() (*store.Store, error)
 	Shard    string
 	Redactor redact.Redactor
 	// Strict stops an action whose intent cannot be written.
 	Strict bool
 	// Gate, if set, is asked before each action. It implies Strict.
 	Gate Gate
-	// Warn is told of each event that could not be written.
+	// Warn, if set, is told of each event that could not be written, even if it is spooled.
 	Warn func(error)
 }
 
 // Recorder writes one shard. It is safe for concurrent use.
+//
+// An event that waits in the spool counts as recorded, so it gives a warning and no
+// error. The exceptions are [Recorder.Event] and [Call.Note] in strict mode, whose
+// error is for [Recorder.Require].
 type Recorder struct {
 	options Options
 
-	mu    sync.Mutex
-	store *store.Store
-	gaps  *Gaps
+	mu sync.Mutex
+	// dir is "" until a repository is named or found, and store nil while it cannot be opened.
+	dir     string
+	store   *store.Store
+	backlog backlog
+	// latest is the time of the newest operation.
+	latest time.Time
+	// behind says that this recorder has left something to be written later.
+	behind bool
 }
 
 // NewRecorder returns a recorder that opens the repository when it first writes,
 // and tries again at each event for as long as that fails.
-func NewRecorder(options Options) *Recorder { return &Recorder{options: options} }
+func NewRecorder(options Options) *Recorder {
+	if options.Store.Now == nil {
+		options.Store.Now = time.Now
+	}
+	if options.Warn == nil {
+		options.Warn = func(error) {}
+	}
+	return &Recorder{options: options}
+}
 
 // Options returns those that the recorder was made with.
 func (r *Recorder) Options() Options { return r.options }
 
-// Close releases the repository.
+// Close tries once more to deliver what this recorder spooled, and releases the repository.
 func (r *Recorder) Close() error {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if r.store == nil {
-		return nil
+	if r.behind {
+		_ = r.attempt(briefWait, everything, nil) // it has warned
 	}
-	return r.store.Close()
+	return r.release()
 }
 
-// open returns the gaps even with an error, unless no repository is named or found.
-func (r *Recorder) open() (Composer, *Gaps, error) {
+func (r *Recorder) release() error {
+	s := r.store
+	if r.store = nil; s == nil || r.options.Open != nil {
+		return nil
+	}
+	return s.Close()
+}
+
+// Locate returns an error if no repository is named or found, so that events would
+// have no place to wait.
+func (r *Recorder) Locate() error {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if r.store == nil {
-		dir, err := store.Discover(r.options.Dir)
-		if err != nil {
-			return Composer{}, r.gaps, err
-		}
-		if r.gaps == nil {
-			r.gaps = NewGaps(dir, r.options.Shard)
-		}
-		if r.store, err = store.Open(dir, r.options.Store); err != nil {
-			if daryl.IsDir(dir) {
-				err = daryl.RefuseWrite(dir)
-			}
-			return Composer{}, r.gaps, err
-		}
-	}
-	return Composer{r.store, r.options.Redactor}, r.gaps, nil
+	return r.locate()
 }
 
-func (r *Recorder) composer() Composer { return Composer{Redactor: r.options.Redactor} }
-
-// stagingPlaces returns where a long output may wait, the best first.
-func (r *Recorder) stagingPlaces() []string {
-	if c, _, err := r.open(); err == nil {
-		return []string{filepath.Join(c.Store.Dir(), disk.TempDir), os.TempDir()}
+func (r *Recorder) locate() error {
+	dir, err := store.Discover(r.options.Dir)
+	if dir == "" {
+		return err
 	}
-	return []string{os.TempDir()}
+	if dir != r.dir {
+		r.dir = dir
+		r.backlog.locate(dir, r.options.Shard, r.options.Store.Agent)
+	}
+	return nil
 }
 
-// write applies operations in one commit, or warns and notes the gap.
-func (r *Recorder) write(ops ...*operation) error {
-	if len(ops) == 0 {
+func (r *Recorder) open() (err error) {
+	if r.store != nil {
 		return nil
 	}
-	c, gaps, err := r.open()
-	if err == nil {
-		err = gaps.Report(c.Store)
+	if err := r.locate(); err != nil {
+		return err
 	}
-	if err == nil {
-		err = apply(c.Store, r.options.Shard, ops)
-	}
-	if err != nil {
-		if gaps != nil {
-			gaps.Note(ops[0].kind(), err)
-		}
-		r.options.Warn(notRecorded(ops[0].kind(), err))
+	if r.options.Open != nil {
+		r.store, err = r.options.Open()
+	} else if r.store, err = store.Open(r.dir, r.options.Store); err != nil && daryl.IsDir(r.dir) {
+		err = daryl.RefuseWrite(r.dir)
 	}
 	return err
 }
 
-func notRecorded(what string, err error) error { return fmt.Errorf("%s not recorded: %w", what, err) }
+func (r *Recorder) composer() Composer { return Composer{Redactor: r.options.Redactor} }
+
+func (r *Recorder) isStrict() bool { return r.options.Strict || r.options.Gate != nil }
+
+// stagingPlaces returns where a long output may wait, the best first.
+func (r *Recorder) stagingPlaces() []string {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.open() != nil {
+		return []string{os.TempDir()}
+	}
+	return []string{filepath.Join(r.dir, disk.TempDir), os.TempDir()}
+}
 
 // Event records something that is not an action, such as the start of a session.
 func (r *Recorder) Event(kind string, labels Labels, content []byte) error {
-	return r.write(appending(r.composer().event(r.options.Redactor, kind, labels, content)))
+	return r.writeRequired(appending(r.composer().event(r.options.Redactor, kind, labels, content)))
 }
 
 func appending(e *entry) *operation { return &operation{Rule: always, Session: e.SessionID, entry: e} }
@@ -153,7 +175,7 @@ func appending(e *entry) *operation { return &operation{Rule: always, Session: e
 // it is UTF-8 and as bytes if not. It may hide an action, so the decision is to
 // deny it wherever a gate would have been asked.
 func (r *Recorder) Unparsed(labels Labels, data []byte) Decision {
-	return r.Unchecked("it cannot be read", r.write(appending(r.composer().unparsed(labels, data))))
+	return r.Unchecked("it cannot be read", r.writeRequired(appending(r.composer().unparsed(labels, data))))
 }
 
 // Unchecked is [Recorder.Require] for an action on which no gate can be asked.
@@ -166,10 +188,14 @@ func (r *Recorder) Unchecked(why string, err error) Decision {
 
 // Require returns the decision on an action, given the error of recording it.
 func (r *Recorder) Require(err error) Decision {
-	if err != nil && (r.options.Strict || r.options.Gate != nil) {
-		return Decision{Outcome: activity.Denied, Reason: "it cannot be recorded: " + err.Error()}
+	if err != nil && r.isStrict() {
+		return unrecordable(err)
 	}
 	return Decision{}
+}
+
+func unrecordable(err error) Decision {
+	return Decision{Outcome: activity.Denied, Reason: "it cannot be recorded: " + err.Error()}
 }
 
 // Redact returns data without its secrets.

@@ -5,18 +5,14 @@ import (
 	"encoding/base64"
 	"errors"
 	"io"
-	"os"
 	"strings"
-	"sync"
 	"testing"
-	"time"
 
 	"github.com/dsmlog/dsm/internal/activity"
 	"github.com/dsmlog/dsm/internal/capture"
 	"github.com/dsmlog/dsm/internal/capturetest"
 	"github.com/dsmlog/dsm/internal/jsonx"
 	"github.com/dsmlog/dsm/internal/redact"
-	"github.com/dsmlog/dsm/internal/store"
 	"github.com/dsmlog/dsm/internal/storetest"
 	"github.com/dsmlog/dsm/objects"
 )
@@ -120,83 +116,6 @@ func TestGate(t *testing.T) {
 	for _, want := range []string{`"denied","result":{"reason":"no removing","decision":{"rule":1}}`, `"paused","result":{"reason":"ask first"}`, "no policy"} {
 		if !bytes.Contains(all, []byte(want)) {
 			t.Errorf("the trail lacks %s", want)
-		}
-	}
-}
-
-func TestGapIsRecordedOnceWritingWorks(t *testing.T) {
-	for _, hasHome := range []bool{true, false} {
-		trail := capturetest.New(t)
-		if !hasHome {
-			storetest.Check(t, errors.Join(os.Unsetenv("HOME"), os.Unsetenv("XDG_CONFIG_HOME"), os.Unsetenv("AppData")))
-		}
-		warnings := 0
-		recorder := trail.Recorder(capture.Options{Warn: func(error) { warnings++ }})
-		first, _ := recorder.Begin(capture.Action{Name: "first"})
-		mend := trail.Break()
-		first.End(ok)
-		second, decision := recorder.Begin(capture.Action{Name: "second"})
-		mend()
-		if !decision.Allows() || warnings != 2 {
-			t.Fatalf("%+v after %d warnings", decision, warnings)
-		}
-		second.End(ok)
-		records := trail.Expect("intent first", "gap", "intent second", "ok<2")
-		if string(jsonx.Member(records[1].Content, "lost")) != "2" || jsonx.Member(records[2].Metadata, "late") == nil {
-			t.Errorf("gap %s, then %s", records[1].Content, records[2].Metadata)
-		}
-	}
-}
-
-func TestWritersThatRaceReportAGapOnceAndAnswerAnIntentEach(t *testing.T) {
-	const writers = 6
-	trail := capturetest.New(t)
-	action := capture.Action{Labels: capture.Labels{SessionID: "s"}, Name: "same", Key: "same", KeyRepeats: true}
-	for range writers {
-		trail.Recorder(capture.Options{}).Begin(action)
-	}
-	mend := trail.Break()
-	if call, _ := trail.Recorder(capture.Options{Strict: true, Warn: func(error) {}}).Begin(action); call != nil {
-		t.Error("strict mode let an unrecorded action through")
-	}
-	mend()
-	var all sync.WaitGroup
-	for range writers {
-		recorder := trail.Recorder(capture.Options{})
-		all.Go(func() { _ = recorder.Answer(action, ok) })
-	}
-	all.Wait()
-	answered, types := map[objects.ID]bool{}, map[string]int{}
-	for _, r := range trail.Records() {
-		if types[r.Type]++; len(r.Links) > 0 {
-			answered[r.Links[0]] = true
-		}
-	}
-	if types["gap"] != 1 || types["intent"] != writers || len(answered) != writers {
-		t.Errorf("%v, with %d intents answered", types, len(answered))
-	}
-}
-
-func TestAStuckWriterIsWaitedForOnce(t *testing.T) {
-	trail := capturetest.New(t)
-	var warnings []string
-	recorder := trail.Recorder(capture.Options{
-		Store: store.Options{LockTimeout: 150 * time.Millisecond, Impatient: true},
-		Warn:  func(err error) { warnings = append(warnings, err.Error()) },
-	})
-	event := func() { _ = recorder.Event("note", capture.Labels{}, nil) }
-	for range 2 {
-		_, err := trail.Transact(capturetest.Shard, func() ([]store.Event, error) { event(); event(); return nil, nil })
-		storetest.Check(t, err)
-		// The wait that was given up takes the lock for a moment when it comes.
-		for try := 0; try < 100 && recorder.Event("note", capture.Labels{}, nil) != nil; try++ {
-			warnings = warnings[:len(warnings)-1]
-		}
-	}
-	trail.Expect("gap", "note", "gap", "note")
-	for i, waited := range []string{"150ms", "100ms", "150ms", "100ms"} {
-		if !strings.Contains(warnings[i], waited) {
-			t.Errorf("warning %d is %q, want a wait of %s", i, warnings[i], waited)
 		}
 	}
 }

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"iter"
+	"slices"
 
 	"github.com/dsmlog/dsm/internal/activity"
 	"github.com/dsmlog/dsm/internal/fault"
@@ -38,10 +39,7 @@ func (e *Earlier) RestsUnder(handle string) bool {
 // there is a gate, none may resume: the grounds for its decision are not known here.
 func (r *Recorder) PausedUnder(handle string) iter.Seq[*Earlier] {
 	return func(yield func(*Earlier) bool) {
-		c, _, err := r.open()
-		if err != nil {
-			return // the next write warns
-		}
+		s, stages := r.upToDate()
 		pauses := store.Query{
 			NewestFirst: true, Types: []string{activity.TypeResult},
 			NeedsBody: func(raw []byte) bool { return bytes.Contains(raw, []byte(handle)) },
@@ -49,42 +47,67 @@ func (r *Recorder) PausedUnder(handle string) iter.Seq[*Earlier] {
 				return len(result.Links) > 0 && textMember(result.Metadata, handleMember) == handle
 			},
 		}
-		for pause := range r.readable(c.Store, pauses) {
-			if earlier := r.readBack(c.Store, pause.Links[0]); earlier != nil && !yield(earlier) {
-				return
+		for _, stage := range slices.Backward(stages) {
+			for pause := range r.readable(s, stage.Shard, pauses) {
+				if earlier := r.readBack(s, stages, pause.Links[0]); earlier != nil && !yield(earlier) {
+					return
+				}
 			}
 		}
 	}
 }
 
-func (r *Recorder) readBack(s *store.Store, id objects.ID) *Earlier {
-	intent, err := s.ResolveIn(r.options.Shard, id.String())
-	if err != nil {
-		r.warnUnread(err)
-		return nil
+// upToDate returns the repository, with what waited for it, and the shards to read.
+// If it cannot be opened there are none, and the next write warns.
+func (r *Recorder) upToDate() (*store.Store, []store.Stage) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if _ = r.attempt(briefWait, everything, nil); r.store == nil {
+		return nil, nil
 	}
+	stages, _ := r.store.Succession(r.options.Shard)
+	return r.store, stages
+}
+
+// readBack returns the call whose intent is in one of the stages, or nil.
+func (r *Recorder) readBack(s *store.Store, stages []store.Stage, id objects.ID) *Earlier {
+	for i, stage := range slices.Backward(stages) {
+		intent, err := s.ResolveIn(stage.Shard, id.String())
+		if err == nil {
+			return r.readOn(s, stages[i:], intent)
+		}
+		r.warnUnread(err)
+	}
+	return nil
+}
+
+func (r *Recorder) readOn(s *store.Store, stages []store.Stage, intent *objects.Record) *Earlier {
+	id := intent.ID
 	e := &Earlier{Intent: store.Detach(intent)}
 	e.Call = &Call{
 		recorder: r, labels: Labels{SessionID: e.Intent.SessionID, Source: e.Intent.Source}, secrets: r.options.Redactor,
-		intent: id, stands: func() bool { return r.options.Gate == nil },
+		intent: Ref{ID: id, shard: stages[0].Shard}, stands: func() bool { return r.options.Gate == nil },
 	}
 	// A person may have settled it with no session, so all that follows is read.
 	linked := store.Query{
 		From: intent.Seq + 1, NeedsBody: func([]byte) bool { return false },
 		Match: func(later *objects.Record) bool { return len(later.Links) > 0 && later.Links[0] == id },
 	}
-	for later := range r.readable(s, linked) {
-		if err := store.ParseBody(later); err == nil {
-			e.Later = append(e.Later, store.Detach(later))
+	for _, stage := range stages {
+		for later := range r.readable(s, stage.Shard, linked) {
+			if err := store.ParseBody(later); err == nil {
+				e.Later = append(e.Later, store.Detach(later))
+			}
 		}
+		linked.From = 0
 	}
 	return e
 }
 
 // readable yields what can be read of a query's records.
-func (r *Recorder) readable(s *store.Store, q store.Query) iter.Seq[*objects.Record] {
+func (r *Recorder) readable(s *store.Store, shard string, q store.Query) iter.Seq[*objects.Record] {
 	return func(yield func(*objects.Record) bool) {
-		for record, err := range s.Log(r.options.Shard, q) {
+		for record, err := range s.Log(shard, q) {
 			if err != nil {
 				r.warnUnread(err)
 			} else if !yield(record) {

@@ -1,12 +1,11 @@
 package capture
 
 import (
-	"errors"
+	"math"
 	"slices"
 	"time"
 
 	"github.com/dsmlog/dsm/internal/activity"
-	"github.com/dsmlog/dsm/internal/fault"
 	"github.com/dsmlog/dsm/internal/store"
 	"github.com/dsmlog/dsm/objects"
 )
@@ -35,9 +34,12 @@ func (op *operation) searches() bool {
 	return true
 }
 
+// looksFar holds for a late beginning too, since its duplicate is no longer near.
 func (op *operation) looksFar() bool {
-	return op.Rule != begin && (op.Rule != once || op.Key != "") && op.Since.IsZero()
+	return (op.Rule != begin || op.late) && (op.Rule != once || op.Key != "") && !op.isDated()
 }
+
+func (op *operation) isDated() bool { return !op.Since.IsZero() }
 
 // horizon is the time before which an operation's call cannot have begun, or zero.
 func (op *operation) horizon() time.Time {
@@ -58,32 +60,62 @@ type search struct {
 	count int
 }
 
-// fill reads back from the end of a shard of the given size, for as long as any
-// operation needs.
-func (l *ledger) fill(s *store.Store, shard string, size uint64) error {
-	l.ops = slices.DeleteFunc(l.ops, func(op *operation) bool { return !op.searches() })
-	f := &search{ledger: l, store: s, shard: shard, unread: size}
+// fill reads back from the end of the last stage, which has the given size, for as
+// long as any operation needs.
+func (l *ledger) fill(s *store.Store, stages []store.Stage, size uint64) (err error) {
+	if l.ops = slices.DeleteFunc(l.ops, func(op *operation) bool { return !op.searches() }); len(l.ops) == 0 {
+		return nil
+	}
+	f := &search{ledger: l, store: s, shard: stages[len(stages)-1].Shard, unread: size}
 	near := store.Query{From: size - min(size, nearEntries)}
-	if size == 0 || len(l.ops) == 0 {
+	if !slices.ContainsFunc(l.ops, func(op *operation) bool { return op.Rule != begin || op.late }) && (size == 0 || !f.anyBegun(near)) {
 		return nil
 	}
-	if !slices.ContainsFunc(l.ops, func(op *operation) bool { return op.Rule != begin }) && !f.anyBegun(near) {
-		return nil
+	if err = f.scan(near, nearEntries, func(*operation) bool { return true }); err == nil {
+		err = f.scanFar(size, farEntries)
 	}
-	if err := f.scan(near, nearEntries, func(*operation) bool { return true }); err != nil {
-		return err
+	for i, reach := len(stages)-2, uint64(farEntries); i >= 0 && err == nil; i-- {
+		if reach, size = reach-min(reach, size), stages[i].Size; stages[i].Pruned {
+			err = f.notePruned(stages[i].Shard)
+		} else {
+			f.shard, f.unread = stages[i].Shard, math.MaxInt64
+			err = f.scanFar(size, reach)
+		}
 	}
-	if err := f.scan(store.Query{From: size - min(size, farEntries)}, farSessionEntries, (*operation).looksFar); err != nil {
-		return err
+	return err
+}
+
+// scanFar reads on through so many entries of a shard, and then by time.
+func (f *search) scanFar(size, reach uint64) error {
+	if reach > 0 && f.count < farSessionEntries {
+		if err := f.scan(store.Query{From: size - min(size, reach)}, farSessionEntries, (*operation).looksFar); err != nil {
+			return err
+		}
 	}
 	var earliest time.Time
-	dated := func(op *operation) bool { return !op.Since.IsZero() }
-	for _, op := range l.ops {
-		if dated(op) && l.lacks(op) && (earliest.IsZero() || op.horizon().Before(earliest)) {
+	for _, op := range f.ops {
+		if op.isDated() && f.lacks(op) && (earliest.IsZero() || op.horizon().Before(earliest)) {
 			earliest = op.horizon()
 		}
 	}
-	return f.scan(store.Query{Since: earliest}, 0, dated)
+	return f.scan(store.Query{Since: earliest}, 0, (*operation).isDated)
+}
+
+func (f *search) notePruned(shard string) error {
+	if !f.lastPruned.IsZero() || !f.lacking((*operation).isDated) {
+		return nil
+	}
+	sealed, err := f.store.Sealed()
+	for _, one := range sealed {
+		if one.Shard == shard {
+			f.lastPruned = one.Time
+		}
+	}
+	return err
+}
+
+func (f *search) lacking(chosen func(*operation) bool) bool {
+	return slices.ContainsFunc(f.ops, func(op *operation) bool { return chosen(op) && f.lacks(op) })
 }
 
 // anyBegun spares the usual call, which is no duplicate, the reading of results.
@@ -103,20 +135,17 @@ func (f *search) anyBegun(q store.Query) bool {
 // scan reads on, until the chosen operations lack nothing or, with a limit, so
 // many records have been read in all.
 func (f *search) scan(q store.Query, limit int, chosen func(*operation) bool) error {
-	lacking := func() bool {
-		return slices.ContainsFunc(f.ops, func(op *operation) bool { return chosen(op) && f.lacks(op) })
-	}
-	if q.NewestFirst, q.Session, q.To = true, f.session, f.unread; q.From >= q.To || !lacking() {
+	if q.NewestFirst, q.Session, q.To = true, f.session, f.unread; q.From >= q.To || !f.lacking(chosen) {
 		return nil
 	}
 	for r, err := range f.store.Log(f.shard, q) {
-		if errors.Is(err, fault.ErrDamaged) || errors.Is(err, fault.ErrNotFound) {
-			continue // old damage must not cost the event
+		if unreadable(err) {
+			continue
 		} else if err != nil {
 			return err
 		}
 		f.unread, f.count = r.Seq, f.count+1
-		if r.SessionID == f.session && f.read(r) && !lacking() || f.count == limit {
+		if r.SessionID == f.session && f.read(r) && !f.lacking(chosen) || f.count == limit {
 			return nil
 		}
 	}

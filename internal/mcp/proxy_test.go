@@ -149,9 +149,9 @@ func TestACallOutlastsItsClient(t *testing.T) {
 
 func TestUnwritableStore(t *testing.T) {
 	for _, strict := range []bool{false, true} {
-		flags, want := []string{"--session-id=s"}, []string{"server_start", "gap", "intent after", "unknown<2", "server_exit"}
+		flags, want := []string{"--session-id=s"}, []string{"server_start", "intent during", "ok<1", "intent after", "unknown<3", "server_exit"}
 		if strict {
-			flags = append(flags, "--strict")
+			flags, want[2] = append(flags, "--strict"), "denied<1"
 		}
 		p := startProxy(t, "cat", flags...)
 		p.exchange(`{"method":"ping"}`)

@@ -42,8 +42,8 @@ type server struct {
 
 	// mu is held by the tools that write.
 	mu sync.Mutex
-	// active is the session under way, or "".
-	active string
+	// active is the session under way, or "", and activeIn its shard.
+	active, activeIn string
 }
 
 // Serve answers a client until its input or ctx ends, and then ends its session.
@@ -69,6 +69,15 @@ func Serve(ctx context.Context, s *store.Store, in io.Reader, out io.Writer, opt
 	srv.mu.Lock()
 	defer srv.mu.Unlock()
 	return errors.Join(err, srv.endActive())
+}
+
+// currentShard returns where new sessions go: the shard, or its successor if it is closed.
+func (s *server) currentShard() string {
+	stages, err := s.store.Succession(s.Shard)
+	if err != nil { // what is done with the shard then reports it
+		return s.Shard
+	}
+	return stages[len(stages)-1].Shard
 }
 
 // offer adds a tool whose reply is a value as JSON text. Its arguments are the

@@ -3,6 +3,7 @@ package mcp
 import (
 	"context"
 	"errors"
+	"iter"
 	"slices"
 	"time"
 	"unicode/utf8"
@@ -71,13 +72,32 @@ func (s *server) recent(_ context.Context, in recentArgs) (any, error) {
 	if err := checkLimit(limit); err != nil {
 		return nil, err
 	}
-	for r, err := range s.store.Log(s.Shard, store.Query{NewestFirst: true, Last: limit}) {
+	for r, err := range s.newest(store.Query{}) {
 		if err != nil {
-			return list, unlessEmpty(err)
+			return list, err
 		}
-		list = append(list, excerpt(r))
+		if list = append(list, excerpt(r)); len(list) == limit {
+			break
+		}
 	}
 	return list, nil
+}
+
+// newest yields what matches in the shard, newest first, and in those that it succeeds.
+func (s *server) newest(q store.Query) iter.Seq2[*objects.Record, error] {
+	return func(yield func(*objects.Record, error) bool) {
+		stages, err := s.store.Succession(s.Shard)
+		if q.NewestFirst = true; err != nil {
+			yield(nil, err)
+		}
+		for _, stage := range slices.Backward(stages) {
+			for r, err := range s.store.Log(stage.Shard, q) {
+				if !errors.Is(err, fault.ErrNotFound) && !yield(r, err) {
+					return
+				}
+			}
+		}
+	}
 }
 
 func excerpt(r *objects.Record) reply {
@@ -109,9 +129,9 @@ func (s *server) search(ctx context.Context, in searchArgs) (any, error) {
 	}
 	// Going backwards, an intent's latest result is the first that is met.
 	outcomes := map[objects.ID]string{}
-	for r, err := range s.store.Log(s.Shard, store.Query{NewestFirst: true, Since: start, Types: []string{activity.TypeIntent, activity.TypeResult}}) {
+	for r, err := range s.newest(store.Query{Since: start, Types: []string{activity.TypeIntent, activity.TypeResult}}) {
 		if err != nil || ctx.Err() != nil {
-			return list, errors.Join(unlessEmpty(err), ctx.Err())
+			return list, errors.Join(err, ctx.Err())
 		}
 		if r.Type == activity.TypeResult {
 			for _, intent := range r.Links {
@@ -143,9 +163,10 @@ func (s *server) search(ctx context.Context, in searchArgs) (any, error) {
 }
 
 func (s *server) summary(ctx context.Context, _ struct{}) (any, error) {
-	sum, err := timeline.Summarize(ctx, s.store, s.Shard)
+	shard := s.currentShard()
+	sum, err := timeline.Summarize(ctx, s.store, shard)
 	return reply{
-		"shard_id": s.Shard, "entry_count": sum.Entries, "unique_sessions": sum.Sessions, "actions": sum.Actions,
+		"shard_id": shard, "entry_count": sum.Entries, "unique_sessions": sum.Sessions, "actions": sum.Actions,
 		"errors": sum.Failures, "denied": sum.Denied, "orphans": sum.Orphans, "top_actions": append([]activity.ActionCount{}, sum.TopActions...),
 		"cancelled": sum.Cancelled, "paused": sum.Paused, "unknown": sum.Unknown,
 	}, unlessEmpty(err)
@@ -161,7 +182,7 @@ func (s *server) status(context.Context, struct{}) (any, error) {
 }
 
 func (s *server) config(context.Context, struct{}) (any, error) {
-	return reply{"data_dir": s.store.Dir(), "agent_id": s.Source, "shard": s.Shard, "memory_shard": memory.DefaultShard, "version": s.Version}, nil
+	return reply{"data_dir": s.store.Dir(), "agent_id": s.Source, "shard": s.currentShard(), "memory_shard": memory.DefaultShard, "version": s.Version}, nil
 }
 
 type verifyArgs struct {

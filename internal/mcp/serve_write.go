@@ -45,7 +45,7 @@ func writing[In any](s *server, shard, kind string, run func(In) (reply, error))
 			r, err = run(in)
 		}
 		if err != nil && !errors.Is(err, fault.ErrInvalid) && !errors.Is(err, fault.ErrNotFound) && !errors.Is(err, fault.ErrRefused) {
-			s.gaps[shard].Note(kind, err)
+			s.gaps[shard].Note(kind, s.active, err)
 		}
 		return r, err
 	}
@@ -56,7 +56,7 @@ func (s *server) unparsed(line []byte) {
 	_, _ = writing(s, s.Shard, "unparsed", func(line []byte) (reply, error) {
 		event, err := s.composer.Unparsed(capture.Labels{SessionID: s.active, Source: s.Source}, line)
 		if err == nil {
-			_, err = s.store.Append(s.Shard, event)
+			_, err = s.store.Append(s.currentShard(), event)
 		}
 		return nil, err
 	})(context.Background(), line)
@@ -92,8 +92,11 @@ func (s *server) startSession(in startArgs) (reply, error) {
 }
 
 func (s *server) ensureActive(label string) error {
-	if s.active != "" {
+	shard := s.currentShard()
+	if s.active != "" && s.activeIn == shard {
 		return nil
+	} else if err := s.endActive(); err != nil {
+		return err
 	}
 	event, err := s.composer.Event(activity.TypeStart, capture.Labels{Metadata: capture.Object{}.WithText("label", label)}, nil)
 	if err != nil {
@@ -101,7 +104,7 @@ func (s *server) ensureActive(label string) error {
 	}
 	id, _, err := s.sessions.Start(session.Options{Details: s.details(event)})
 	if err == nil {
-		s.active = id
+		s.active, s.activeIn = id, shard
 	}
 	return err
 }
@@ -110,7 +113,8 @@ func (s *server) endActive() error {
 	if s.active == "" {
 		return nil
 	}
-	if _, err := s.sessions.End(s.active, session.Details{}); err != nil && !errors.Is(err, fault.ErrRefused) { // ended from outside
+	// It may have been ended, or its shard sealed, from outside.
+	if _, err := s.sessions.End(s.active, session.Details{}); err != nil && !errors.Is(err, fault.ErrRefused) && !errors.Is(err, fault.ErrNotFound) {
 		return err
 	}
 	s.active = ""

@@ -15,7 +15,7 @@ import (
 // against removing one. It comes after a shard's lock and before the journal's.
 func (s *Store) lockBlobs(how access) (*disk.Lock, error) {
 	lock := disk.NewLock(s.fs, locksDir+"/blobs")
-	if err := lock.Acquire(bool(how), s.options.LockTimeout); err != nil {
+	if err := lock.Acquire(bool(how), s.patience()); err != nil {
 		lock.Close()
 		return nil, err
 	}

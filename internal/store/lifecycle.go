@@ -72,7 +72,7 @@ func (s *Store) Drain(shard, reason string) (id objects.ID, err error) {
 		return id, err
 	}
 	err = s.asAdmin(shared, shard, "draining", func(a adminTail) error {
-		id, err = s.recordOne(a.key, &journal.Drain{Shard: shard, Mark: a.at, Reason: reason})
+		id, err = s.recordClosing(a, &journal.Drain{Shard: shard, Mark: a.at, Reason: reason})
 		return err
 	})
 	return id, err
@@ -100,7 +100,7 @@ func (s *Store) Seal(ctx context.Context, shard, reason string, progress func(do
 				return err
 			}
 		}
-		_, err = s.recordOne(a.key, manifest)
+		_, err = s.recordClosing(a, manifest)
 		return err
 	})
 }

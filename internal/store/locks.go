@@ -4,6 +4,7 @@ import (
 	"errors"
 	"os"
 	"strings"
+	"time"
 
 	"github.com/dsmlog/dsm/internal/disk"
 )
@@ -40,13 +41,22 @@ func (s *Store) shardLock(shard string) *disk.Lock {
 	return disk.NewLock(s.fs, locksDir+"/shard-"+strings.ToLower(shard))
 }
 
+// WaitAtMost sets how long writers wait for each lock from now on. With 0 the
+// options decide again.
+func (s *Store) WaitAtMost(wait time.Duration) { s.wait.Store(int64(wait)) }
+
+func (s *Store) patience() time.Duration {
+	if wait := s.wait.Load(); wait != 0 {
+		return time.Duration(wait)
+	} else if s.options.Impatient && s.stuck.Load() {
+		return disk.Brief
+	}
+	return s.options.LockTimeout
+}
+
 // acquire takes one lock of the set.
 func (l *lockSet) acquire(lock *disk.Lock, how access) error {
-	timeout := l.s.options.LockTimeout
-	if l.s.options.Impatient && l.s.stuck.Load() {
-		timeout = disk.Brief
-	}
-	err := lock.Acquire(bool(how), timeout)
+	err := lock.Acquire(bool(how), l.s.patience())
 	if errors.Is(err, os.ErrDeadlineExceeded) {
 		l.s.stuck.Store(true)
 	}

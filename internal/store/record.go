@@ -14,7 +14,7 @@ import (
 func (s *Store) record(key *keys.Private, build func(*journal.State) ([]journal.Record, error)) ([]objects.ID, error) {
 	lock := s.shardLock(journal.Shard)
 	defer lock.Close()
-	if err := lock.Acquire(true, s.options.LockTimeout); err != nil {
+	if err := lock.Acquire(true, s.patience()); err != nil {
 		return nil, err
 	}
 	state, err := s.soundJournal()

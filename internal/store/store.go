@@ -66,6 +66,8 @@ type Store struct {
 	stuck atomic.Bool
 	// shielded says that the files for git have been looked for.
 	shielded atomic.Bool
+	// wait is what [Store.WaitAtMost] has set.
+	wait atomic.Int64
 
 	mu      sync.Mutex
 	writers map[string]*writer

@@ -5,6 +5,7 @@ import (
 	"cmp"
 	"context"
 	"crypto/sha256"
+	"errors"
 	"hash"
 
 	"github.com/dsmlog/dsm/internal/activity"
@@ -16,8 +17,32 @@ import (
 )
 
 // Replay verifies a shard, then plays it, or one session of it, with each result
-// beside its intent. A shard that fails is not played.
+// beside its intent. A shard that fails is not played. With shard "" it plays the
+// default shard and its successors, in turn.
 func Replay(ctx context.Context, r store.Reader, shard, session string, trusted []keys.Public, play func(activity.Step) error) error {
+	shards := []string{shard}
+	if shard == "" {
+		var err error
+		if shards, err = store.SessionShards(r); err != nil {
+			return err
+		}
+	}
+	var absent error
+	played := false
+	for _, shard := range shards {
+		if err := replayShard(ctx, r, shard, session, trusted, play); errors.Is(err, fault.ErrNotFound) {
+			absent = cmp.Or(absent, err)
+		} else if played = true; err != nil {
+			return err
+		}
+	}
+	if played {
+		return nil
+	}
+	return absent
+}
+
+func replayShard(ctx context.Context, r store.Reader, shard, session string, trusted []keys.Public, play func(activity.Step) error) error {
 	// The verifying pass notes the results that are too far from their intents
 	// for a pairer, so the playing pass can stream.
 	late := map[objects.ID][]*objects.Record{}

@@ -188,7 +188,7 @@ def test_an_unwritable_store(repo, client, script, echo, ran, strict):
         run(recorder, crew(script(("echo", {"text": "hi"})), echo))
     assert ran == ([] if strict else ["hi"])
     recorder.event("back")
-    assert [entry["type"] for entry in repo.log("sessions")] == ["gap", "back"]
+    assert [action[2] for action in repo.actions()] == ["denied" if strict else "ok"]
 
 
 def test_a_function_that_the_model_object_runs(repo, recorder):

@@ -220,4 +220,4 @@ def test_an_unwritable_store(repo, client, invoke, caplog):
     assert ran == [True]
     assert "not recorded" in caplog.text
     invoke(pay, {}, config(strict))
-    assert repo.log("--type", "gap")[0]["content"]["lost"] == 3
+    assert [action[2] for action in repo.actions()] == ["denied", "ok", "ok"]

@@ -157,7 +157,7 @@ def gaps(repo):
 
 
 @pytest.mark.parametrize("running", [False, True], ids=["from the start", "midway"])
-def test_an_unwritable_store_warns_and_shows_as_a_gap(repo, recorder, caplog, running):
+def test_an_unwritable_store_warns_and_is_written_late(repo, recorder, caplog, running):
     double = recorder.tool(name="double")(lambda n: 2 * n)
     if running:
         double(0)
@@ -165,12 +165,12 @@ def test_an_unwritable_store_warns_and_shows_as_a_gap(repo, recorder, caplog, ru
         assert [double(n) for n in (1, 2, 3)] == [2, 4, 6]
     assert "not recorded" in caplog.text
     double(4)
-    assert [gap["lost"] for gap in gaps(repo)] == [6]
-    assert [action[3] for action in repo.actions()] == [0] * running + [8]
+    assert gaps(repo) == []
+    assert [action[3] for action in repo.actions()] == [0] * running + [2, 4, 6, 8]
     assert recorder.client.verify()
 
 
-def test_the_gap_outlives_the_process(repo):
+def test_the_spool_outlives_the_process(repo):
     program = f"""
         import dsm
         assert dsm.Recorder(dsm.Client({str(repo.path)!r})).tool(abs)(-1) == 1
@@ -178,7 +178,7 @@ def test_the_gap_outlives_the_process(repo):
     with repo.away():
         assert "dsm: intent not recorded" in python(program)
     assert python(program) == ""
-    assert [gap["lost"] for gap in gaps(repo)] == [2]
+    assert [action[3] for action in repo.actions()] == [1, 1]
 
 
 def test_events_that_never_reach_dsm_are_a_gap_too(tmp_path, monkeypatch, request):
@@ -190,7 +190,7 @@ def test_events_that_never_reach_dsm_are_a_gap_too(tmp_path, monkeypatch, reques
     recorder.event("after")
     recorder.event("after")
     ((lost, reasons),) = [(gap["lost"], gap["reasons"]) for gap in gaps(repo)]
-    assert lost == 2
+    assert (lost, gaps(repo)[0]["sessions"]) == (2, [recorder.session_id])
     assert "no dsm repository" in reasons[0]
 
 
@@ -225,7 +225,8 @@ def test_strict_stops_the_action(repo, client):
                 action()
     assert ran == []
     asyncio.run(later())
-    assert (ran, [gap["lost"] for gap in gaps(repo)]) == (["async"], [2])
+    assert ran == ["async"]
+    assert [action[2] for action in repo.actions()] == ["denied", "denied", "ok"]
 
 
 def test_strict_keeps_the_result_of_an_action_that_ran(repo, client):

@@ -12,6 +12,9 @@ class Error(Exception):
     a read did. `hint` is the next step, or empty.
     """
 
+    #: The name under which a captured event waits in the spool, if it does.
+    spooled: str | None = None
+
     def __init__(self, message: str, code: str = UNAVAILABLE, hint: str = "") -> None:
         super().__init__(message, code, hint)
         self.message = message

@@ -7,6 +7,11 @@ from typing import Any
 from ._fork import reset_in_children
 
 _MAX_REASONS = 8
+_MAX_SESSIONS = 1024
+
+
+def _union(first: list[str], second: list[str]) -> list[str]:
+    return list(dict.fromkeys(first + second))
 
 
 class Losses:
@@ -23,9 +28,9 @@ class Losses:
         #: The content of the "gap" entry that is due, if one is.
         self.gap: dict[str, Any] | None = None
 
-    def note(self, reason: str) -> None:
+    def note(self, session: str, reason: str) -> None:
         now = datetime.now(timezone.utc).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
-        self.add({"lost": 1, "first": now, "last": now, "reasons": [reason]})
+        self.add({"lost": 1, "first": now, "last": now, "reasons": [reason], "sessions": [session]})
 
     def add(self, gap: dict[str, Any]) -> None:
         with self._lock:
@@ -34,7 +39,8 @@ class Losses:
                 "lost": known["lost"] + gap["lost"],
                 "first": min(known["first"], gap["first"]),
                 "last": max(known["last"], gap["last"]),
-                "reasons": list(dict.fromkeys(known["reasons"] + gap["reasons"]))[:_MAX_REASONS],
+                "reasons": _union(known["reasons"], gap["reasons"])[:_MAX_REASONS],
+                "sessions": _union(known["sessions"], gap["sessions"])[:_MAX_SESSIONS],
             }
 
     def take(self) -> dict[str, Any] | None:

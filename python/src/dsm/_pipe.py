@@ -77,7 +77,9 @@ class Pipe:
             return {"id": request.reply[7:-2].decode()}  # nearly every reply, and quicker so
         reply: dict[str, Any] = json.loads(request.reply)
         if "error" in reply:
-            raise Error(reply["error"]["message"], reply["error"]["code"], reply["error"]["hint"])
+            error = Error(*(reply["error"][part] for part in ("message", "code", "hint")))
+            error.spooled = reply.get("spooled")
+            raise error
         return reply
 
     def _exchange(self) -> None:

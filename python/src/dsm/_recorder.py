@@ -23,8 +23,8 @@ Metadata = Mapping[str, object] | None
 class Recorder:
     """Records actions without breaking the agent. It is safe for concurrent use.
 
-    An event that cannot be written is logged as a warning, and counted in a "gap"
-    entry once writing works. With `strict`, an action whose intent cannot be written
+    An event that cannot be written is logged as a warning, and waits in dsm's spool
+    until writing works. With `strict`, an action whose intent cannot be written
     raises `NotRecorded` and does not run. The session ID is made up if not given.
     """
 
@@ -70,7 +70,7 @@ class Recorder:
 
     def _event(self, session: str, type: str, content: object, metadata: Metadata) -> None:
         given = members({"type": label(type), "content": content, "metadata": metadata})
-        self._write("event", self._labels(session) + given)
+        self._write("event", session, self._labels(session) + given)
 
     def _settings(self) -> Hashable:
         """Returns what two recorders share if they would record an event alike."""
@@ -82,16 +82,24 @@ class Recorder:
             {"shard": self.shard, "session_id": label(session), "source": label(self.source)}
         )
 
-    def _write(self, kind: str, given: str) -> str | Error:
-        """Returns the entry's ID, or the error that it has warned of and counted."""
+    def _write(self, kind: str, session: str, given: str, *, stops: bool = False) -> str | Error:
+        """Returns the entry's ID or its name in the spool, or the error that it has warned of.
+
+        With `stops`, a strict recorder gets the error even if the event is spooled.
+        """
+        if stops := stops and self.strict:
+            given += ',"strict":true'
         try:
             entry: str = self.client._ask(f"capture.{kind}", given)["id"]
         except Error as error:
+            if error.spooled:
+                log.warning("dsm: %s not recorded yet, and waits in the spool: %s", kind, error)
+                return error if stops else error.spooled
             log.warning("dsm: %s not recorded: %s", kind, error)
             if error.code in (UNAVAILABLE, "invalid"):
                 if self._losses.gap is None:
                     atexit.register(self._record_gap)
-                self._losses.note(f"{kind}: {error.message:.512}")
+                self._losses.note(label(session), f"{kind}: {error.message:.512}")
             return error
         if self._losses.gap is not None:
             self._record_gap()
@@ -102,8 +110,9 @@ class Recorder:
             given = {"shard": self.shard, "type": "gap", "source": "dsm", "content": gap}
             try:
                 self.client._ask("capture.event", members(given))
-            except Error:
-                self._losses.add(gap)
+            except Error as error:
+                if not error.spooled:
+                    self._losses.add(gap)
 
 
 class Call:
@@ -112,9 +121,10 @@ class Call:
     def __init__(
         self, recorder: Recorder, session: str, action: str, args: object, metadata: Metadata
     ) -> None:
-        #: The ID of the intent, or None while that is not recorded.
+        #: The ID of the intent, its name in the spool, or None if it is in neither place.
         self.intent: str | None = None
         self._recorder = recorder
+        self._session = session
         self._labels = recorder._labels(session)
         # Encoded now, since the action may change its arguments.
         self._content = members({"action": label(action or "unnamed"), "args": args})
@@ -127,12 +137,12 @@ class Call:
         with self._lock:
             if self._over:
                 return
-            written = self._write_intent(self._metadata)
+            written = self._write_intent(self._metadata, stops=True)
             self._stop_if_strict(written)
 
-    def _write_intent(self, metadata: Metadata) -> str | Error:
+    def _write_intent(self, metadata: Metadata, *, stops: bool = False) -> str | Error:
         given = self._labels + self._content + members({"metadata": metadata})
-        written = self._recorder._write("intent", given)
+        written = self._recorder._write("intent", self._session, given, stops=stops)
         if isinstance(written, str):
             self.intent, self._content = written, ""
         return written
@@ -141,14 +151,18 @@ class Call:
         """Takes the place of _begin for an action that was paused, whose intent is on record."""
         content = f',"content":{{{self._content[1:]}}}'
         given = members({"type": "resume", "links": [intent], "metadata": self._metadata})
-        self._stop_if_strict(self._recorder._write("event", self._labels + content + given))
+        self._go_on(content + given)
         self.intent = intent
 
     def _retry(self, error: object, metadata: Metadata) -> None:
         """Takes the place of _begin for another attempt at an action that has just failed."""
         links = [self.intent] if self.intent else None
         given = {"type": "retry", "content": {"after": error}, "links": links, "metadata": metadata}
-        self._stop_if_strict(self._recorder._write("event", self._labels + members(given)))
+        self._go_on(members(given))
+
+    def _go_on(self, event: str) -> None:
+        written = self._recorder._write("event", self._session, self._labels + event, stops=True)
+        self._stop_if_strict(written)
 
     def _stop_if_strict(self, written: str | Error) -> None:
         if isinstance(written, Error) and self._recorder.strict:
@@ -161,7 +175,7 @@ class Call:
     ) -> None:
         """Records the result. Only after "paused" does a further one count.
 
-        An intent that could not be written before is written first, marked late.
+        An intent that was lost before is written first, marked late.
         """
         given = members({"outcome": outcome, "result": result, "metadata": metadata})
         with self._lock:
@@ -172,7 +186,8 @@ class Call:
                 # If this fails too, the warning and the count stand for the result.
                 self._write_intent({**(self._metadata or {}), "late": True})
             if self.intent is not None:
-                self._recorder._write("result", f'{self._labels},"intent":"{self.intent}"{given}')
+                given = f'{self._labels},"intent":"{self.intent}"{given}'
+                self._recorder._write("result", self._session, given)
 
     def fail(self, error: BaseException, *, metadata: Metadata = None) -> None:
         """Records that the action raised: a tool error, a cancellation or a pause."""

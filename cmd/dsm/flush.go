@@ -1,0 +1,80 @@
+package main
+
+import (
+	"fmt"
+	"time"
+
+	"github.com/dsmlog/dsm/internal/capture"
+	"github.com/dsmlog/dsm/internal/safetext"
+	"github.com/dsmlog/dsm/internal/store"
+)
+
+func init() {
+	register(groupAgents, command{
+		name: "flush", grammar: new(flushCmd),
+		summary: "Write the events that recorders have spooled.",
+		example: "dsm flush\ndsm flush --wait 1m",
+	})
+}
+
+type flushCmd struct {
+	Wait time.Duration `placeholder:"DURATION" help:"Keep trying for this long, as in 30s or 2m."`
+	Drop bool          `help:"Give up the events that cannot be written, and count them in a gap."`
+}
+
+func (c *flushCmd) Help() string {
+	return "A recorder does this by itself at its next event. Each event is signed by the key that would have signed it. Exits 1 if some are left."
+}
+
+func (c *flushCmd) Run(e *env) error {
+	dir, err := store.Discover(e.dataDir)
+	if dir == "" {
+		return err
+	}
+	before, err := capture.Waiting(dir)
+	if err != nil {
+		return err
+	} else if before.Events+before.Lost == 0 {
+		_, err = e.open() // a mistyped path must not pass for an empty spool
+		return err
+	}
+	if err = capture.Flush(e.context(), dir, capture.FlushOptions{Store: e.storeOptions(""), Wait: c.Wait, Drop: c.Drop}); err == nil {
+		e.notef("flushed %s", backlogText(before))
+		return nil
+	}
+	left, _ := capture.Waiting(dir) // the first error is the one to tell
+	e.printError(fmt.Errorf("%s left: %w", backlogText(left), err))
+	return errFailed
+}
+
+func backlogText(b capture.Backlog) string {
+	waiting, lost := count(b.Events, "event", "events"), "a gap of "+count(b.Lost, "lost event", "lost events")
+	switch {
+	case b.Lost == 0:
+		return waiting
+	case b.Events == 0:
+		return lost
+	}
+	return waiting + " and " + lost
+}
+
+// noteBacklog tells a reader that the trail lacks what this machine has yet to write.
+func (e *env) noteBacklog(dir string) {
+	if b, err := capture.Waiting(dir); err == nil && b.Events+b.Lost > 0 {
+		e.notef("note: waiting to be written since %s: %s (%s)\nhint: write what waits with: dsm flush", toSecond(b.Oldest), backlogText(b), safetext.Line(b.Reason))
+	}
+}
+
+// noteOwnBacklog is noteBacklog for the repository that the command works on.
+func (e *env) noteOwnBacklog() {
+	if dir, _ := store.Discover(e.dataDir); dir != "" {
+		e.noteBacklog(dir)
+	}
+}
+
+// flushFirst comes before a command that closes or erases what spooled events belong to.
+func (e *env) flushFirst(dir string) {
+	if err := capture.Flush(e.context(), dir, capture.FlushOptions{Store: e.storeOptions("")}); err != nil {
+		e.noteBacklog(dir)
+	}
+}

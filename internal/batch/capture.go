@@ -51,8 +51,7 @@ func (s *server) captureIntent(r *request) (string, *captured, error) {
 	if err != nil {
 		return "", nil, err
 	}
-	dir, _ := os.Getwd() // it only helps redaction
-	event, secrets := capture.PrepareIntent(*s.recording.redactor, capture.Action{Labels: labels, Name: action, Args: r.raw("args"), Dir: dir}, strict)
+	event, secrets := capture.PrepareIntent(*s.recording.redactor, capture.Action{Labels: labels, Name: action, Args: r.raw("args"), Dir: "."}, strict)
 	return shard, &captured{event, &openCall{rules: s.recording.rules, secrets: secrets}}, nil
 }
 

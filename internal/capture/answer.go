@@ -55,6 +55,8 @@ func (r *Recorder) CloseOpen(labels Labels, result Result) error {
 func (r *Recorder) Once(kind string, labels Labels, key string, content []byte) error {
 	op := &operation{Rule: once, Key: hashKey(key)}
 	op.entry = r.composer().event(r.options.Redactor, kind, labels, content).noting(onceMember, op.Key)
-	op.Session = op.entry.SessionID
+	if op.Session = op.entry.SessionID; key == "" {
+		return r.writeRequired(op)
+	}
 	return r.write(op)
 }

@@ -61,12 +61,12 @@ func (c Composer) finished(e *entry) (store.Event, error) {
 
 // forCall returns the redactor for all that belongs to a call.
 func (c Composer) forCall(a Action) redact.Redactor {
-	return c.Redactor.ForCall(a.Dir, a.Args).Learn([]byte(a.Name), a.Metadata)
+	return c.Redactor.Learn([]byte(a.Name), a.Metadata).ForCall(a.Dir, a.Args)
 }
 
 func (c Composer) intent(secrets redact.Redactor, a Action) *entry {
 	d := draft{Composer: c, secrets: secrets}
-	d.Content = []byte(Object{}.With("action", d.value("action", Quote(a.Name))).With("args", d.value("args", a.Args)))
+	d.Content = []byte(Object{}.With("action", d.text("action", a.Name)).With("args", d.value("args", a.Args)))
 	return d.finish(activity.TypeIntent, a.Labels).noting(callMember, hashKey(a.Key))
 }
 
@@ -140,10 +140,17 @@ type draft struct {
 
 // value returns the JSON that stands for a captured value.
 func (d *draft) value(name string, captured []byte) []byte {
+	return d.valueBy(d.secrets, name, captured)
+}
+
+// text is value for a name or a label, which is never the content of a secret file.
+func (d *draft) text(name, text string) []byte { return d.valueBy(d.Redactor, name, Quote(text)) }
+
+func (d *draft) valueBy(redactor redact.Redactor, name string, captured []byte) []byte {
 	if captured == nil {
 		return []byte("null")
 	}
-	clean, n := d.secrets.Apply(captured)
+	clean, n := redactor.Apply(captured)
 	d.redacted += n
 	switch {
 	case len(clean) > maxInline:
@@ -182,7 +189,7 @@ func (d *draft) finish(kind string, labels Labels) *entry {
 	label := func(name, text string) string {
 		fit := d.Label(text)
 		if fit != text {
-			metadata = metadata.With(name, d.value(name, Quote(text)))
+			metadata = metadata.With(name, d.text(name, text))
 		}
 		return fit
 	}

@@ -22,9 +22,12 @@ type entry struct {
 	captured int
 }
 
+// entryCost is the work of composing even a small entry, in bytes redacted.
+const entryCost = 8 << 10
+
 // ifDue returns an entry that is composed only if it turns out to be needed.
 func ifDue(captured int, compose func() *entry) *entry {
-	return &entry{compose: compose, captured: captured}
+	return &entry{compose: compose, captured: captured + entryCost}
 }
 
 // composed returns the entry itself, once it is composed.

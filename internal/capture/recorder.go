@@ -66,8 +66,8 @@ type Options struct {
 // Recorder writes one shard. It is safe for concurrent use.
 //
 // An event that waits in the spool counts as recorded, so it gives a warning and no
-// error. The exceptions are [Recorder.Event] and [Call.Note] in strict mode, whose
-// error is for [Recorder.Require].
+// error. The exceptions, in strict mode, are [Recorder.Event], [Call.Note] and
+// [Recorder.Once] with no key, whose error is for [Recorder.Require].
 type Recorder struct {
 	options Options
 

@@ -5,6 +5,7 @@ import (
 	"context"
 	"fmt"
 	"strings"
+	"time"
 
 	"github.com/dsmlog/dsm/internal/activity"
 	"github.com/dsmlog/dsm/internal/capture"
@@ -30,7 +31,7 @@ func Gate(c capture.Composer, shard string, a capture.Action, intent objects.ID)
 	if c.Label(r.Model) != r.Model {
 		r.Model = unreadableModel
 	}
-	d, err := decide(context.Background(), c.Store, r, key.Public(), c.Label(a.SessionID), func() objects.ID { return callDigest(key, a) })
+	d, err := decide(context.Background(), c.Store, r, key.Public(), c.Label(a.SessionID), func() objects.ID { return callDigest(key, a) }, a.Repeated())
 	if err != nil {
 		return capture.Decision{}, err
 	}
@@ -117,8 +118,9 @@ func callDigest(key *keys.Private, a capture.Action) objects.ID {
 }
 
 // decide records a decision under the lock of the agent's shard. author signed
-// the entry, and call is asked only if the request needs an approval.
-func decide(ctx context.Context, s *store.Store, r Request, author keys.Public, session string, call func() objects.ID) (*Decision, error) {
+// the entry, and call is asked only if the request needs an approval. A request
+// that is repeated shares the decision that has just allowed it, if there is one.
+func decide(ctx context.Context, s *store.Store, r Request, author keys.Public, session string, call func() objects.ID, repeated bool) (*Decision, error) {
 	if checkAgentName(r.Agent) != nil {
 		return nil, noSuchAgent(r.Agent)
 	}
@@ -140,6 +142,11 @@ func decide(ctx context.Context, s *store.Store, r Request, author keys.Public, 
 		if st.Policy != nil && st.Policy.Policy.needsApproval(&r) {
 			r.Call = call()
 		}
+		if repeated {
+			if d = justAllowed(s, shard, r, st, now); d != nil {
+				return nil, nil
+			}
+		}
 		if d = st.decide(r, before, now); last != nil {
 			d.Seq = last.Seq + 1
 		}
@@ -149,8 +156,26 @@ func decide(ctx context.Context, s *store.Store, r Request, author keys.Public, 
 	if err != nil {
 		return nil, err
 	}
-	d.ID = ids[0]
+	if len(ids) > 0 {
+		d.ID = ids[0]
+	}
 	return d, nil
+}
+
+// justAllowed returns the decision that allowed this very request moments ago, under
+// the same rules, or nil. Two hooks that fire for one call must not spend two
+// approvals, nor count twice against a limit.
+func justAllowed(s *store.Store, shard string, r Request, st *standing, now time.Time) *Decision {
+	const moments, latest = 3 * time.Second, 16
+	for entry, err := range s.Log(shard, store.Query{NewestFirst: true, Last: latest}) {
+		if err != nil || now.Sub(entry.Time).Abs() > moments {
+			break
+		}
+		if d, err := ParseDecision(entry); err == nil && d.Verdict == Allow && d.Request == r && d.Rules == st.Rules {
+			return d
+		}
+	}
+	return nil
 }
 
 // cannotRecord explains a missing grant by its likeliest cause.

@@ -20,6 +20,22 @@ func TestAnApprovalServesOnlyTheSameNumbers(t *testing.T) {
 	g.mustFind()
 }
 
+func TestTwoHooksShareOneApproval(t *testing.T) {
+	g := newRig(t, payNeedsApproval)
+	g.approve(g.call("pay", "1", approvalRequired))
+	recorder := capture.NewRecorder(capture.Options{Dir: g.dir, Store: g.options("bot"), Shard: "sessions", Gate: Gate})
+	defer recorder.Close()
+	for i, c := range []struct {
+		key, args string
+		allowed   bool
+	}{{"a", "1", true}, {"a", "1", true}, {"a", "2", false}, {"b", "1", false}} {
+		if _, d := recorder.Begin(capture.Action{Name: "pay", Args: []byte(c.args), Key: c.key}); d.Allows() != c.allowed {
+			t.Errorf("call %d: %+v", i, d)
+		}
+	}
+	g.mustFind()
+}
+
 func TestWhatEndsAPausedCallsLeave(t *testing.T) {
 	for name, c := range map[string]struct {
 		change func(g *rig, held *Decision)

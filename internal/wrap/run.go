@@ -38,8 +38,7 @@ func Run(recorder *capture.Recorder, job Job) (int, error) {
 	if job.Action == "" {
 		job.Action = filepath.Base(job.Argv[0])
 	}
-	dir, _ := os.Getwd() // it only helps redaction
-	call, decision := recorder.Begin(capture.Action{Labels: job.Labels, Name: job.Action, Args: Describe(job.Argv), Dir: dir})
+	call, decision := recorder.Begin(capture.Action{Labels: job.Labels, Name: job.Action, Args: Describe(job.Argv), Dir: "."})
 	if !decision.Allows() {
 		return ExitOwn, fault.Refused("%s", decision.Message())
 	}

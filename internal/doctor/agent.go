@@ -166,7 +166,7 @@ func (x *exam) gapLine(a *agent, missed []session) string {
 	content, _ := json.Marshal(capture.Gap{ // it has no member that can fail
 		Lost: len(missed), First: missed[0].start, Last: missed[len(missed)-1].start, Reasons: []string{a.Title + " ran without the hook"},
 	})
-	line := "dsm append " + safetext.Shell(cmp.Or(a.hooks[0].Flag("--shard"), defaultShard)) + " " + safetext.Shell(string(content)) + " --type " + capture.GapType
+	line := "dsm append " + safetext.Shell(x.stage(a.hooks[0]).Shard) + " " + safetext.Shell(string(content)) + " --type " + capture.GapType
 	if signer := a.hooks[0].Flag("--as"); signer != "" {
 		line += " --as " + safetext.Shell(signer)
 	}

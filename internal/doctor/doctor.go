@@ -58,7 +58,7 @@ func Examine(dataDir string) (*Report, error) {
 		x.checkMark()
 		x.checkGaps()
 	}
-	if x.store != nil {
+	if x.checkSpool(); x.store != nil {
 		for _, a := range x.agents {
 			x.checkAgent(a)
 		}

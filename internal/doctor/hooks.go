@@ -1,6 +1,7 @@
 package doctor
 
 import (
+	"cmp"
 	"os/exec"
 	"path/filepath"
 	"slices"
@@ -16,6 +17,16 @@ func (x *exam) recordsHere(a *agent, hook install.Hook) bool {
 		return true
 	}
 	return install.SameFile(a.project.Trail(hook), x.dir)
+}
+
+// stage returns the shard that a hook's next entry goes to.
+func (x *exam) stage(hook install.Hook) store.Stage {
+	shard := cmp.Or(hook.Flag("--shard"), store.SessionShard)
+	stages, err := x.store.Succession(shard)
+	if err != nil { // the journal's damage, which other checks report
+		return store.Stage{Shard: shard}
+	}
+	return stages[len(stages)-1]
 }
 
 // installFlags returns the flags with which an install keeps to a hook's way of recording, into this trail.
@@ -52,6 +63,11 @@ func (x *exam) checkHooks(a *agent) {
 		}
 		if !x.recordsHere(a, hook) {
 			x.fail(name, x.reinstall(a, hook), "the hook in %s %s, and this project's trail is %s", place, destination(a.project.Trail(hook)), x.dir)
+			return
+		}
+		if stage := x.stage(hook); stage.Closed {
+			hook.Flags = slices.DeleteFunc(slices.Clone(hook.Flags), func(flag string) bool { return strings.HasPrefix(flag, "--shard=") })
+			x.fail(name, x.reinstall(a, hook), "the hook in %s records in the shard %s, which is closed", place, stage.Shard)
 			return
 		}
 		if differences := install.Differences(a.hooks[0].RecordingFlags(), hook.RecordingFlags()); differences != "" {

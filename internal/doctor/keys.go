@@ -24,7 +24,7 @@ func (x *exam) checkKeys() {
 	var uses []use
 	for _, a := range x.agents {
 		for _, hook := range a.hooks {
-			if u := (use{hook.Flag("--as"), cmp.Or(hook.Flag("--shard"), defaultShard)}); x.recordsHere(a, hook) && !slices.Contains(uses, u) {
+			if u := (use{hook.Flag("--as"), x.stage(hook).Shard}); x.recordsHere(a, hook) && !slices.Contains(uses, u) {
 				uses = append(uses, u)
 			}
 		}

@@ -13,11 +13,8 @@ import (
 	"github.com/dsmlog/dsm/objects"
 )
 
-const (
-	defaultShard = "sessions"
-	// recentEntries is how far back the trail is read.
-	recentEntries = 20_000
-)
+// recentEntries is how far back the trail is read.
+const recentEntries = 20_000
 
 // past is what the latest entries of the trail show.
 type past struct {
@@ -30,19 +27,13 @@ type past struct {
 	hooked map[string]hookEvent
 	// last is the time of the last entry, and others that of the last which is no coding agent's and no gap.
 	last, others time.Time
-	gaps         []gap
+	gaps         []capture.Gap
 }
 
 // hookEvent is when a hook ran, and in which folder if the agent said.
 type hookEvent struct {
 	time time.Time
 	dir  string
-}
-
-// gap is the content of an entry of that type.
-type gap struct {
-	capture.Gap
-	Sessions []string `json:"sessions"`
 }
 
 func readPast(s *store.Store, agents []*agent) *past {
@@ -74,7 +65,7 @@ func (p *past) note(r *objects.Record, byAgent bool) {
 	p.sessions[r.SessionID], p.last = true, later(p.last, r.Time)
 	switch {
 	case r.Type == capture.GapType:
-		var g gap
+		var g capture.Gap
 		if store.ParseBody(r) == nil && json.Unmarshal(r.Content, &g) == nil {
 			p.gaps = append(p.gaps, g)
 		}
@@ -99,7 +90,7 @@ func folderOf(r *objects.Record) string {
 
 // lacks reports whether a session is neither in the trail nor known there to be lost.
 func (p *past) lacks(s session) bool {
-	return s.start.After(p.since) && !p.sessions[s.id] && !slices.ContainsFunc(p.gaps, func(g gap) bool {
+	return s.start.After(p.since) && !p.sessions[s.id] && !slices.ContainsFunc(p.gaps, func(g capture.Gap) bool {
 		return slices.Contains(g.Sessions, s.id) || !s.start.Before(g.First) && !s.start.After(g.Last)
 	})
 }
@@ -114,6 +105,22 @@ func (x *exam) checkGaps() {
 		return
 	}
 	x.pass("gaps", "%s on the record%s; see them with: dsm log --type gap", count(len(x.past.gaps), "gap", "gaps"), where)
+}
+
+func (x *exam) checkSpool() {
+	const name = "spool"
+	switch b, err := capture.Waiting(x.dir); {
+	case err != nil:
+		x.fail(name, x.aimed("make that readable, and then run: dsm flush"), "%s", err)
+	case b.Events+b.Lost == 0:
+		x.pass(name, "nothing waits to be written")
+	default:
+		hint := "dsm flush"
+		if x.failed("repository") || x.failed("key") {
+			hint = "mend what fails above, and then run: " + hint
+		}
+		x.fail(name, x.aimed(hint), "the trail lacks %s since %s: %s", count(b.Events+b.Lost, "event", "events"), stamp(b.Oldest), b.Reason)
+	}
 }
 
 func later(a, b time.Time) time.Time {

@@ -124,7 +124,9 @@ func (plan *Plan) overlap(fact string, a Agent, other Hook) []string {
 		return []string{warning}
 	case other.Global:
 		return []string{warning, "hint: take that one out with: dsm hook uninstall " + a.Name + " --global"}
-	case plan.place.Global && plan.place.Project.Holds(other.Path):
+	case !plan.place.Project.Holds(other.Path): // an enclosing project needs its hook
+		return []string{warning}
+	case plan.place.Global:
 		return []string{warning, "hint: take that one out with: dsm hook uninstall " + a.Name}
 	}
 	return []string{warning, "hint: take that one out with: " + shellWords([]string{"dsm", "hook", "uninstall", a.Name, "--file", Shown(other.Path)})}

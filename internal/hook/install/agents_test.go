@@ -156,3 +156,13 @@ func TestDoctorSeesAnAgentThatHasNoHook(t *testing.T) {
 	p.Sh(install)
 	wantDoctor(t, p, "")
 }
+
+func TestDoctorTakesNoSubagentOrForkForAMissedSession(t *testing.T) {
+	forEachAgent(t, func(t *testing.T, p *agenttest.Project, agent *agenttest.Agent) {
+		p.Sh("dsm hook install " + agent.Name)
+		p.Run(agent, agenttest.Turn{Replies: agenttest.Calls(agent.Subagent("Look around.", agenttest.Reply{Text: "Nothing."}), agent.Shell("sleep 2"))})
+		id := p.Sh(`dsm log --type session_start --json | grep -o '"session_id":"[^"]*' | head -1 | cut -d'"' -f4`)
+		p.Run(agent, agenttest.Turn{Resume: id, Fork: agent != agenttest.Gemini})
+		wantDoctor(t, p, "")
+	})
+}

@@ -1,7 +1,7 @@
 """Listens to CrewAI's hooks and to its event bus."""
 
 from collections import deque
-from typing import Any
+from typing import Any, NamedTuple
 
 from crewai import hooks
 from crewai.events import crewai_event_bus
@@ -42,6 +42,15 @@ _RUN_FAILURES = (crew_events.CrewKickoffFailedEvent, agent_events.LiteAgentExecu
 _MAX_RUNNING, _MAX_FAILURES = 10_000, 256
 
 
+class _Failed(NamedTuple):
+    """An action that failed lately, and that may be why a task or a kickoff does."""
+
+    task_id: str | None
+    #: The text by which an error shows it.
+    text: str
+    call: object = None
+
+
 class Listener:
     """Records every crew of this process, from now until `close`.
 
@@ -55,8 +64,7 @@ class Listener:
         # By the identity of their input, which is all that a call's two hooks share.
         self._running: dict[int, ToolRun] = {}
         self._models = ModelCalls(self.recorder)
-        # The latest failed actions: each one's task, and the text by which an error shows it.
-        self._failed: deque[tuple[str | None, str]] = deque(maxlen=_MAX_FAILURES)
+        self._failed: deque[_Failed] = deque(maxlen=_MAX_FAILURES)
 
         self._handlers: list[tuple[Any, Any]] = [
             *((kind, self._on_milestone) for kind in _MILESTONES),
@@ -108,19 +116,36 @@ class Listener:
     def _ended(self, run: ToolRun) -> None:
         self._running.pop(id(run.context.tool_input), None)
         if run.outcome in ("tool_error", "protocol_error"):
-            self._note_failed_tool(getattr(run.context.task, "id", None), run.context.tool_name)
+            context = run.context
+            task = getattr(context.task, "id", None)
+            self._note_failed_tool(task, context.tool_name, context.tool_input)
 
-    def _note_failed_tool(self, task: object, name: str) -> None:
-        self._failed.append((str(task) if task else None, f"Tool '{name}' failed"))
+    def _note_failed_tool(self, task: object, name: str, args: object) -> None:
+        call = {"action": name, "args": args}
+        self._failed.append(_Failed(str(task) if task else None, f"Tool '{name}' failed", call))
 
-    def _on_milestone(self, _: object, event: Any) -> None:
-        if not is_replaying():
-            content = {name: getattr(event, name) for name in _MILESTONES[type(event)]}
-            self.recorder.event(event.type, content, metadata=_metadata(event))
+    def _cause(self, source: object, event: Any) -> _Failed | None:
+        """Returns the failed action behind the error of a task, a crew or an agent."""
+        ids = {str(task.id) for task in getattr(source, "tasks", [])} | {event.task_id} - {None}
+        for failed in reversed(self._failed.copy()):
+            near = failed.task_id is None or failed.task_id in ids or not ids
+            texts = sorted((failed.text, event.error), key=len)
+            if near and texts[0] and texts[0] in texts[1]:
+                return failed
+        return None
+
+    def _on_milestone(self, source: object, event: Any) -> None:
+        if is_replaying():
+            return
+        content = {name: getattr(event, name) for name in _MILESTONES[type(event)]}
+        if "error" in content and (cause := self._cause(source, event)) and cause.call:
+            # An error may quote an argument, which the redactor knows only by its name.
+            content["call"] = cause.call
+        self.recorder.event(event.type, content, metadata=_metadata(event))
 
     def _on_tool_failure(self, _: object, event: Any) -> None:
         if passed_no_hook(event) and not is_replaying():
-            self._note_failed_tool(event.task_id, event.tool_name)
+            self._note_failed_tool(event.task_id, event.tool_name, event.tool_args)
             call = self.recorder._call(event.tool_name, event.tool_args, _metadata(event))
             call._write_intent(_metadata(event))  # not late, since nothing ran
             call.end(event.failure, "protocol_error")
@@ -138,21 +163,15 @@ class Listener:
         if is_replaying():
             return
         if isinstance(event, llm_events.LLMCallFailedEvent):
-            self._failed.append((event.task_id, event.error))
+            self._failed.append(_Failed(event.task_id, event.error))
         self._models.add(event, _metadata(event))
 
     def _on_run_failure(self, source: object, event: Any) -> None:
         """Counts a kickoff that raised, unless an action does: its cause, or a tool around it."""
-        if is_replaying() or parent_run_id():
+        if is_replaying() or parent_run_id() or self._cause(source, event):
             return
-        tasks = getattr(source, "tasks", [])
-        ids = {str(task.id) for task in tasks}
-        for task_id, text in self._failed.copy():
-            near = task_id is None or task_id in ids or not ids
-            if near and text and event.error and (text in event.error or event.error in text):
-                return
         content = {"message": event.error}
-        for task in tasks:
+        for task in getattr(source, "tasks", []):
             if task.start_time and task.output is None:
                 content.setdefault("node", task.name or task.description)
         self.recorder.event("error", content, metadata=_metadata(event))

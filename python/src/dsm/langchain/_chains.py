@@ -105,7 +105,6 @@ def end(run: Run, outcome: Outcome, value: Any, inputs: object = None) -> None:
         key = {"ok": "output", "tool_error": "error"}.get(outcome, outcome)
         streamed = {} if inputs is None else {"input": inputs}  # it knows them only now
         run.event("run_end", run.notes | {key: value} | streamed)
-    run.inputs = None
     run.failures.clear()
 
 
@@ -175,6 +174,9 @@ def _fail(run: Run, error: BaseException) -> None:
         if node := failure.origin.place.get("langgraph_node"):
             content["node"] = node
         run.event("error", content, failure.origin.inside())
+    if run.kind == "chain" and run.outermost and failure.origin.kind == "tool":
+        # An error may quote an argument, which the redactor knows for a secret only by its name.
+        run.notes["call"] = {"action": failure.origin.name, "args": failure.origin.inputs}
     if run.parent:
         run.parent.failures.append(Failure(error, failure.origin, counted or run.outermost))
 

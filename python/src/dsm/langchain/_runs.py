@@ -69,8 +69,10 @@ class Run:
     #: What it waits for, if it or a run inside it was interrupted.
     questions: list[Any] | None = None
 
-    # Of a node: its input, and the IDs of the calls that were asked for or taken up in it.
+    #: The input of a node, or the arguments of a tool.
     inputs: object = None
+
+    # Of a node: the IDs of the calls that were asked for or taken up in it.
     asked: set[str | None] = field(default_factory=set)
     taken: set[str | None] = field(default_factory=set)
     #: Whether it is a node of create_agent, in which every tool that runs is reported.

@@ -20,6 +20,7 @@ class Attempt:
 
 
 def begin(tool: Run, args: object) -> None:
+    tool.inputs = args
     paused = _pauses.take(tool, tool.name, args)
     ask = _asks.take(tool, args)
     if not ask and (attempt := _take_attempt(tool)):

@@ -87,6 +87,11 @@ func (s *server) captureEvent(r *request) (string, *captured, error) {
 	secrets := *s.recording.redactor
 	if len(links) > 0 {
 		links[0], secrets = s.recording.recall(links[0])
+		if kind == "resume" && !links[0].ID.IsZero() {
+			// It repeats the call, whose intent another process may have written.
+			secrets = secrets.Learn(r.raw("content"))
+			s.recording.remember(openCall{intent: links[0], rules: s.recording.rules, secrets: secrets})
+		}
 	}
 	return shard, &captured{event: capture.PrepareEvent(*s.recording.redactor, secrets, kind, labels, r.raw("content"), links, strict)}, nil
 }

@@ -192,7 +192,7 @@ func (k *known) find(edits []edit, text []byte) []edit {
 			i += compared / 64 // text that keeps almost matching must not cost its square
 		}
 	}
-	return edits
+	return k.findShortened(edits, text)
 }
 
 // longest returns the length of the longest value that is to be hidden at text[at], and

@@ -92,6 +92,9 @@ var texts = []string{
 	"it was «hunter2», not xhunter2 or hunter22; PASSWORD=«hunter2»",
 	"PASSWORD='«p@ss/w0rd»' gave ?q=«p%40ss%2Fw0rd»",
 	"password: «swordfish»\nthe swordfish swims; input_value='«swordfish»'",
+	"password: «q7Zx1-abcdefghijklmnopqrstuvwxyz-0123456789-ABCDEFGHIJ»\n[input_value='«q7Zx1-abcdefghijklmnopqr...z-0123456789-ABCDEFGHIJ»', input_type=str]",
+	"password: «q7Zx1-abcdefghijklmnop»\n[input_value={'user': 'ada', 'note': '...«cdefghijklmnop»', 'n': 1}, input_type=dict]",
+	"password: «q7Zx1-abcdefghijklmnop»\n[input_value=['«q7Zx1-abcdef»...and more'], input_type=list] [input_value='a long...remark']",
 	"POSTGRES_PASSWORD=«postgres»\npostgres\n'postgres'",
 
 	// Nothing here is a secret.

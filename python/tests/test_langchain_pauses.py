@@ -257,3 +257,12 @@ def test_the_functional_api(repo):
     clerk.invoke(Command(resume="yes"), config())
     assert story(repo) == [("refund", 1, "paused", "ok")]
     assert ancestry(repo, repo.log("--type", "resume")[0]) == ["LangGraph", "clerk", "act"]
+
+
+def test_a_pause_that_waited_in_the_spool(repo, recorder):
+    graph = reviewed(asks(("refund", 1), ("refund", 2)))
+    recorder.event("prompt", "go")
+    with repo.away():
+        graph.invoke(QUESTION, config(recorder=recorder))
+    graph.invoke(decide(APPROVE, REJECT), config())
+    assert story(repo) == [("refund", 1, "paused", "ok"), ("refund", 2, "paused", "denied")]

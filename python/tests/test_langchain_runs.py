@@ -95,6 +95,7 @@ def test_a_run_that_raises_is_one_error_with_its_node(repo, drive, nested):
     want = {"message": "division by zero", "type": "ZeroDivisionError", "node": "ship"}
     assert error["content"] == want
     assert ancestry(repo, error) == ["LangGraph", *["sub"] * nested, "ship"]
+    assert sessions(repo)["t1"]["failures"] == 1
 
 
 def test_an_error_that_a_failed_action_stands_for_is_not_counted_again(repo, drive):
@@ -111,6 +112,7 @@ def test_an_error_that_a_failed_action_stands_for_is_not_counted_again(repo, dri
     errors = [(e["session_id"], e["content"]["node"]) for e in repo.log("--type", "error")]
     assert errors == [("unseen model", "model")]
     assert [action[2] for action in repo.actions()] == ["tool_error"] * 2
+    assert [session["failures"] for session in sessions(repo).values()] == [1, 1, 1]
 
 
 def test_a_graph_that_runs_out_of_steps(repo):

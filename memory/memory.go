@@ -7,6 +7,7 @@ package memory
 
 import (
 	"cmp"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"slices"
@@ -15,6 +16,7 @@ import (
 
 	"github.com/dsmlog/dsm/internal/fault"
 	"github.com/dsmlog/dsm/internal/reasoning"
+	"github.com/dsmlog/dsm/internal/redact"
 	"github.com/dsmlog/dsm/internal/store"
 	"github.com/dsmlog/dsm/objects"
 	"github.com/dsmlog/dsm/repo"
@@ -61,13 +63,18 @@ type Claim struct {
 	SessionID, Source string
 	// Metadata is nil, or marshals to a JSON object.
 	Metadata any
+	// Redaction applies to the statement and the metadata, and not to the evidence.
+	Redaction repo.Redaction
 }
 
-// Add records a claim in a shard and returns its ID once it is durable. A
+// Add records a claim without its secrets, and returns its ID once it is durable. A
 // reference that does not resolve gives [repo.ErrNotFound].
 func Add(r *repo.Repo, shard string, c Claim) (objects.ID, error) {
 	s, shard := (*store.Store)(r), cmp.Or(shard, DefaultShard)
 	if err := cmp.Or(objects.CheckShardName(shard), c.check()); err != nil {
+		return objects.ID{}, err
+	}
+	if err := c.redact(); err != nil {
 		return objects.ID{}, err
 	}
 	dependsOn, links, err := c.dependencies(s, shard)
@@ -82,6 +89,18 @@ func Add(r *repo.Repo, shard string, c Claim) (objects.ID, error) {
 	return r.Append(shard, repo.Event{
 		Type: string(c.Kind), SessionID: c.SessionID, Source: c.Source, Links: links, Content: content, Metadata: c.Metadata, Blobs: c.Evidence,
 	})
+}
+
+func (c *Claim) redact() error {
+	secrets, err := redact.ForProcess(redact.Rules(c.Redaction))
+	body, marshalErr := store.Marshal(c.Statement, c.Metadata)
+	if err = cmp.Or(err, marshalErr); err != nil {
+		return err
+	}
+	if metadata := secrets.Together(body.Metadata, (*[]byte)(&body.Content)); len(metadata) > 0 {
+		c.Metadata = json.RawMessage(metadata)
+	}
+	return json.Unmarshal(body.Content, &c.Statement)
 }
 
 func (c *Claim) check() error {

@@ -3,6 +3,7 @@ package repo
 import (
 	"io"
 
+	"github.com/dsmlog/dsm/internal/redact"
 	"github.com/dsmlog/dsm/internal/store"
 	"github.com/dsmlog/dsm/objects"
 )
@@ -10,7 +11,8 @@ import (
 // Event is something to record.
 type Event struct {
 	// Type, SessionID and Source are labels of at most 256 bytes. They can never
-	// be erased, so keep personal data out of them. Type is "event" if empty.
+	// be erased, so keep personal data out of them. One that has a secret's shape
+	// is refused. Type is "event" if empty.
 	Type, SessionID, Source string
 	// Links are the entries that this one answers.
 	Links []objects.ID
@@ -23,8 +25,22 @@ type Event struct {
 	Blobs []objects.Blob
 }
 
+// Redaction changes how the packages session and memory remove secrets. With the
+// zero value they go by the built-in rules and by the process's environment.
+type Redaction struct {
+	// Off stores secrets as they are.
+	Off bool
+	// Keys are further names whose values are secret.
+	Keys []string
+	// Patterns are regular expressions. One with groups hides only those.
+	Patterns []string
+	// Files are globs. What an action reads from or writes to a file that matches is secret.
+	Files []string
+}
+
 // Append records an event, creating the shard if need be, and returns its ID
 // once it is durable. Goroutines that append at the same time share an fsync.
+// It stores exactly what it is given, secrets too.
 func (r *Repo) Append(shard string, event Event) (objects.ID, error) {
 	ids, err := r.AppendAll(shard, []Event{event})
 	if err != nil {
@@ -39,6 +55,9 @@ func (r *Repo) AppendAll(shard string, events []Event) ([]objects.ID, error) {
 	converted := make([]store.Event, len(events))
 	for i, e := range events {
 		body, err := store.Marshal(e.Content, e.Metadata)
+		if err == nil && (i == 0 || e.Type != events[i-1].Type || e.SessionID != events[i-1].SessionID || e.Source != events[i-1].Source) {
+			err = redact.CheckLabels(e.Type, e.SessionID, e.Source)
+		}
 		if err != nil {
 			return nil, err
 		}

@@ -5,14 +5,16 @@
 // with no result is an orphan: the agent meant to act, and the trail does not say
 // how that ended.
 //
+// Secrets are removed from all but attachments, unless [Details] say otherwise.
+//
 // Any number of goroutines and processes may record in one session. Every rule is
 // checked under the shard's lock.
 package session
 
 import (
 	"cmp"
-	"encoding/json"
 	"errors"
+	"os"
 	"slices"
 	"strings"
 	"sync"
@@ -20,7 +22,7 @@ import (
 
 	"github.com/dsmlog/dsm/internal/activity"
 	"github.com/dsmlog/dsm/internal/fault"
-	"github.com/dsmlog/dsm/internal/jsonx"
+	"github.com/dsmlog/dsm/internal/redact"
 	"github.com/dsmlog/dsm/internal/store"
 	"github.com/dsmlog/dsm/objects"
 	"github.com/dsmlog/dsm/repo"
@@ -53,6 +55,9 @@ type Details struct {
 	Metadata any
 	// Blobs come from [repo.Repo.Attach].
 	Blobs []objects.Blob
+	// Redaction applies to the content and the metadata. The secrets of an intent
+	// also go from its result, if one Recorder writes both.
+	Redaction repo.Redaction
 }
 
 // Options describes a new session.
@@ -88,21 +93,24 @@ type Recorder struct {
 	mu sync.Mutex
 	// ledger is of the shard that was last written.
 	ledger
+	// calls has the redactors of the open intents that gave a secret away.
+	calls map[objects.ID]redact.Redactor
 }
 
 // NewRecorder returns a recorder for a shard.
 func NewRecorder(r *repo.Repo, shard string) *Recorder {
-	return &Recorder{name: cmp.Or(shard, DefaultShard), ledger: ledger{store: (*store.Store)(r)}}
+	return &Recorder{name: cmp.Or(shard, DefaultShard), ledger: ledger{store: (*store.Store)(r)}, calls: map[objects.ID]redact.Redactor{}}
 }
 
 // Start begins a session, and returns its ID with that of the entry. An ID that
 // the shard has seen before gives [repo.ErrRefused].
 func (r *Recorder) Start(o Options) (session string, entry objects.ID, err error) {
 	content, err := o.content()
-	if err != nil {
+	d, draftErr := newDraft(o.Details)
+	if err = cmp.Or(err, draftErr, redact.CheckLabels("", o.ID, "")); err != nil {
 		return "", entry, err
 	}
-	entry, err = r.record(o.Details, func(e *store.Event) ([]store.Event, error) {
+	entry, err = r.record(d.redacted(), func(e *store.Event) ([]store.Event, error) {
 		if session = o.ID; session == "" {
 			session = activity.NewSessionID(e.Time)
 		} else if _, err := r.session(session, e.Time); err == nil {
@@ -127,16 +135,21 @@ func (r *Recorder) Act(session string, intent Intent) (objects.ID, error) {
 		return objects.ID{}, fault.Invalid("%.80q is not the name of an action", intent.Action)
 	}
 	args, err := marshal("args", intent.Args)
-	if err != nil {
+	d, draftErr := newDraft(intent.Details)
+	if err = cmp.Or(err, draftErr); err != nil {
 		return objects.ID{}, err
 	}
+	own := d.secrets
+	action, _ := own.Apply([]byte(intent.Action)) // no argument can make its name a secret
+	dir, _ := os.Getwd()                          // without it, no file is read for its secrets
+	d.secrets = own.ForCall(dir, args)
 	var hit *breach
-	id, err := r.record(intent.Details, func(e *store.Event) ([]store.Event, error) {
+	id, err := r.record(d.redacted((*[]byte)(&args)), func(e *store.Event) ([]store.Event, error) {
 		s, err := r.join(session, e)
 		if err != nil {
 			return nil, err
 		}
-		content := activity.Intent{Action: intent.Action, Args: args}
+		content := activity.Intent{Action: string(action), Args: args}
 		if hit = s.check(e.Time); hit != nil {
 			content.Refused = hit.Limit
 		}
@@ -145,11 +158,24 @@ func (r *Recorder) Act(session string, intent Intent) (objects.ID, error) {
 		}
 		return hit.denial(e)
 	})
+	if err == nil && hit == nil && d.secrets.KnowsMore(own) {
+		r.remember(id, d.secrets)
+	}
 	if err != nil || hit == nil {
 		return id, err
 	}
 	return objects.ID{}, fault.Refused("session %q %s; the refusal is recorded as %s", session, hit.reason, id.Short()).
 		WithHint("try again in %s", hit.wait)
+}
+
+// remember keeps the redactor of an intent for its result.
+func (r *Recorder) remember(intent objects.ID, secrets redact.Redactor) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if len(r.calls) >= maxRemembered {
+		clear(r.calls)
+	}
+	r.calls[intent] = secrets
 }
 
 // Confirm records the result of an intent, which is named as for [repo.Repo.Get].
@@ -158,16 +184,31 @@ func (r *Recorder) Act(session string, intent Intent) (objects.ID, error) {
 func (r *Recorder) Confirm(intent string, result Result) (objects.ID, error) {
 	outcome := string(cmp.Or(result.Outcome, OK))
 	value, err := marshal("result", result.Value)
-	if err = cmp.Or(err, activity.CheckOutcome(outcome)); err != nil {
+	d, draftErr := newDraft(result.Details)
+	if err = cmp.Or(err, activity.CheckOutcome(outcome), draftErr); err != nil {
 		return objects.ID{}, err
 	}
-	content := activity.Result{Outcome: outcome, Value: value}.Content()
-	return r.record(result.Details, func(e *store.Event) ([]store.Event, error) {
-		open, err := r.openIntent(intent)
+	clean := []byte(value)
+	var open openIntent
+	id, err := r.record(d.redacted(&clean), func(e *store.Event) (_ []store.Event, err error) {
+		if open, err = r.openIntent(intent); err != nil {
+			return nil, err
+		}
+		if secrets, known := r.calls[open.id]; known {
+			clean, d.secrets = value, d.secrets.Joined(secrets)
+			e.Metadata = d.redacted(&clean).Metadata
+		}
+		content := activity.Result{Outcome: outcome, Value: clean}.Content()
 		e.Type, e.Content, e.Links = activity.TypeResult, content, []objects.ID{open.id}
 		e.SessionID, e.Source = open.session, cmp.Or(e.Source, open.source)
-		return nil, err
+		return nil, nil
 	})
+	if err == nil && outcome != activity.Paused {
+		r.mu.Lock()
+		defer r.mu.Unlock()
+		delete(r.calls, open.id)
+	}
+	return id, err
 }
 
 // Snapshot records an agent's state: anything that encoding/json can marshal.
@@ -185,8 +226,12 @@ func (r *Recorder) End(session string, d Details) (objects.ID, error) {
 }
 
 // recordIn appends an event to a session that is open.
-func (r *Recorder) recordIn(session string, d Details, entryType string, content []byte) (objects.ID, error) {
-	return r.record(d, func(e *store.Event) ([]store.Event, error) {
+func (r *Recorder) recordIn(session string, details Details, entryType string, content []byte) (objects.ID, error) {
+	d, err := newDraft(details)
+	if err != nil {
+		return objects.ID{}, err
+	}
+	return r.record(d.redacted(&content), func(e *store.Event) ([]store.Event, error) {
 		e.Type, e.Content = entryType, content
 		_, err := r.join(session, e)
 		return nil, err
@@ -208,23 +253,18 @@ func (r *Recorder) join(session string, e *store.Event) (*state, error) {
 
 // record appends the event that decide completes, under the shard's lock and
 // with the ledger up to date. Any that decide returns follow it in one commit.
-func (r *Recorder) record(d Details, decide func(e *store.Event) ([]store.Event, error)) (objects.ID, error) {
-	body, err := store.Marshal(nil, d.Metadata)
-	if err != nil {
-		return objects.ID{}, err
-	}
-	body.Blobs = d.Blobs
+func (r *Recorder) record(event store.Event, decide func(e *store.Event) ([]store.Event, error)) (objects.ID, error) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	stages, err := r.store.Succession(r.name)
 	if err != nil {
 		return objects.ID{}, err
 	}
-	id, err := r.recordTo(stages[len(stages)-1].Shard, store.Event{Source: d.Source, Body: body}, decide)
+	id, err := r.recordTo(stages[len(stages)-1].Shard, event, decide)
 	// What began in a shard that is now draining ends there.
 	for _, stage := range slices.Backward(stages[:len(stages)-1]) {
 		if stage.Draining && errors.Is(err, fault.ErrNotFound) {
-			if id, older := r.recordTo(stage.Shard, store.Event{Source: d.Source, Body: body}, decide); !errors.Is(older, fault.ErrNotFound) {
+			if id, older := r.recordTo(stage.Shard, event, decide); !errors.Is(older, fault.ErrNotFound) {
 				return id, older
 			}
 		}
@@ -248,20 +288,4 @@ func (r *Recorder) recordTo(shard string, event store.Event, decide func(e *stor
 	}
 	r.applyOwn(ids[0], &event) // catchUp reads the others
 	return ids[0], nil
-}
-
-// marshal checks even a json.RawMessage, which could otherwise add members to
-// the object that it is put into.
-func marshal(what string, value any) (json.RawMessage, error) {
-	text, err := jsonx.Marshal(value)
-	if err != nil {
-		return nil, fault.Invalid("%s: %w", what, err)
-	}
-	if len(text) == 0 {
-		return nil, nil
-	}
-	if text, err = jsonx.Compact(nil, text); err != nil {
-		return nil, fault.Invalid("%s is %w", what, err)
-	}
-	return text, nil
 }

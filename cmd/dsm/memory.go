@@ -67,7 +67,7 @@ func (c *memoryAddCmd) Run(e *env, parsed *kong.Context) error {
 	if err != nil {
 		return err
 	}
-	claim.Metadata, claim.Evidence = d.Metadata, d.Blobs
+	claim.Metadata, claim.Evidence, claim.Redaction = d.Metadata, d.Blobs, d.Redaction
 	id, err := memory.Add(r, c.Shard, claim)
 	if err == nil {
 		e.printID(id)

@@ -7,6 +7,7 @@ import (
 	"github.com/dsmlog/dsm/internal/batch"
 	"github.com/dsmlog/dsm/internal/daryl"
 	"github.com/dsmlog/dsm/internal/fault"
+	"github.com/dsmlog/dsm/internal/redact"
 	"github.com/dsmlog/dsm/internal/safetext"
 	"github.com/dsmlog/dsm/internal/store"
 	"github.com/dsmlog/dsm/keys"
@@ -100,7 +101,9 @@ type appendCmd struct {
 }
 
 func (c *appendCmd) Help() string {
-	return "Type, session and source are labels of at most 256 bytes. They can never be erased, so keep personal data in the content."
+	return "It stores exactly what it is given, secrets too: dsm session, dsm memory and the recorders redact. " +
+		"Type, session and source are labels of at most 256 bytes. They can never be erased, so keep personal data in the content. " +
+		"A label that has a secret's shape is refused."
 }
 
 func (c *appendCmd) Validate() error {
@@ -116,8 +119,10 @@ func (c *appendCmd) Validate() error {
 		return fault.Invalid("--quiet does not go with --batch, whose replies carry the errors")
 	case !streamed && c.Content == nil && len(c.Attach) == 0:
 		return fault.Invalid("nothing to record: give the content, - to read it from stdin, or --stdin for JSON Lines")
+	case c.Recorder: // it hashes such a label
+		return nil
 	}
-	return nil
+	return redact.CheckLabels(c.Type, c.SessionID, c.Source)
 }
 
 func (c *appendCmd) Run(e *env) error {

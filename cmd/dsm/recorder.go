@@ -23,13 +23,22 @@ func (e *env) recorderOptions(agent string) store.Options {
 	return options
 }
 
-// trailFlags say where and how a recorder writes.
-type trailFlags struct {
-	Shard      string   `default:"sessions" placeholder:"SHARD" help:"The shard to record in."`
+// redactFlags change what is redacted.
+type redactFlags struct {
 	Redact     []string `placeholder:"REGEXP" help:"Also redact what this matches, or its groups if it has any. Repeatable."`
 	RedactKey  []string `placeholder:"NAME" help:"Also redact the values under this name. Repeatable."`
 	RedactFile []string `placeholder:"GLOB" help:"Also redact the content of the files with such a name. Repeatable."`
 	NoRedact   bool     `help:"Record secrets as they are."`
+}
+
+func (f *redactFlags) rules() redact.Rules {
+	return redact.Rules{Off: f.NoRedact, Keys: f.RedactKey, Patterns: f.Redact, Files: f.RedactFile}
+}
+
+// trailFlags say where and how a recorder writes.
+type trailFlags struct {
+	Shard string `default:"sessions" placeholder:"SHARD" help:"The shard to record in."`
+	redactFlags
 	signerFlag
 }
 
@@ -41,7 +50,7 @@ func (f *trailFlags) redactor() (redact.Redactor, error) {
 	if objects.Reserved(f.Shard) {
 		return redact.Redactor{}, fault.Invalid("shard %q is reserved for dsm", f.Shard)
 	}
-	redactor, err := redact.New(redact.Rules{Off: f.NoRedact, Keys: f.RedactKey, Patterns: f.Redact, Files: f.RedactFile})
+	redactor, err := redact.New(f.rules())
 	return redactor.WithEnvironment(os.Environ()), err
 }
 

@@ -36,7 +36,8 @@ type sessionCmd struct {
 // detailFlags are shared by the commands that record in a session or in memory.
 type detailFlags struct {
 	Metadata string   `placeholder:"JSON" help:"A JSON object, stored beside the content."`
-	Attach   []string `placeholder:"FILE" help:"A file to store with the entry, as evidence. Repeatable."`
+	Attach   []string `placeholder:"FILE" help:"A file to store with the entry, as evidence. It is not redacted. Repeatable."`
+	redactFlags
 	signerFlag
 }
 
@@ -46,7 +47,7 @@ func (f *detailFlags) open(e *env) (_ *repo.Repo, d session.Details, _ error) {
 	if err != nil {
 		return nil, d, err
 	}
-	d.Metadata = json.RawMessage(f.Metadata)
+	d.Metadata, d.Redaction = json.RawMessage(f.Metadata), repo.Redaction(f.rules())
 	d.Blobs, err = attachAll(s, f.Attach)
 	return (*repo.Repo)(s), d, err
 }

@@ -17,6 +17,8 @@ import (
 func (s *server) details(r *request, defaultShard, defaultSource string) (shard string, d session.Details) {
 	shard, d.Source = r.text("shard", defaultShard), r.text("source", defaultSource)
 	r.fail(objects.CheckShardName(shard))
+	r.fail(s.recording.setRules(r.optional("redact")))
+	d.Redaction = repo.Redaction(s.recording.parsed)
 	d.Metadata, d.Blobs = json.RawMessage(r.optional("metadata")), s.attachAll(r)
 	return shard, d
 }
@@ -93,7 +95,7 @@ func (s *server) addMemory(r *request) (result, error) {
 	if r.err != nil {
 		return result{}, r.err
 	}
-	c.Source, c.Metadata, c.Evidence = d.Source, d.Metadata, d.Blobs
+	c.Source, c.Metadata, c.Evidence, c.Redaction = d.Source, d.Metadata, d.Blobs, d.Redaction
 	id, err := memory.Add((*repo.Repo)(s.store), shard, c)
 	return result{id: id}, err
 }

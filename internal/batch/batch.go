@@ -100,9 +100,6 @@ func (s *server) accept(line []byte) error {
 	if err == nil && op.capture == nil {
 		_, err = s.opened()
 	}
-	if err == nil && op.secrets != nil {
-		err = s.redactMembers(r, op.secrets)
-	}
 	c := &call{requestID: r.raw("id"), err: err}
 	switch {
 	case err != nil:

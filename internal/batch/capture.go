@@ -23,6 +23,7 @@ const maxOpenCalls = 4096
 type recording struct {
 	// redactor was made from rules, which a client repeats in each request.
 	rules    string
+	parsed   redact.Rules
 	redactor *redact.Redactor
 	// recorders are by shard.
 	recorders map[string]*capture.Recorder
@@ -180,10 +181,10 @@ func (c *recording) setRules(given []byte) error {
 			return fault.Invalid("redact must be true, false, or an object with the arrays of strings keys, patterns and files")
 		}
 	}
-	redactor, err := redact.New(redact.Rules{Off: off, Keys: more.Keys, Patterns: more.Patterns, Files: more.Files})
+	parsed := redact.Rules{Off: off, Keys: more.Keys, Patterns: more.Patterns, Files: more.Files}
+	redactor, err := redact.ForProcess(parsed)
 	if err == nil {
-		redactor = redactor.WithEnvironment(os.Environ())
-		c.rules, c.redactor = string(given), &redactor
+		c.rules, c.parsed, c.redactor = string(given), parsed, &redactor
 	}
 	return err
 }

@@ -7,6 +7,7 @@ import (
 
 	"github.com/dsmlog/dsm/internal/fault"
 	"github.com/dsmlog/dsm/internal/jsonx"
+	"github.com/dsmlog/dsm/internal/redact"
 	"github.com/dsmlog/dsm/internal/store"
 	"github.com/dsmlog/dsm/objects"
 )
@@ -15,8 +16,6 @@ import (
 type operation struct {
 	// members are those it takes besides op and id. Any other is refused.
 	members []string
-	// secrets are the members that a request's "redact" applies to, where that is optional.
-	secrets []string
 	// event returns an entry to append, which may share a commit with others.
 	event func(*server, *request) (shard string, event *store.Event, err error)
 	// capture is event for what goes through the recorder, and so needs no open repository.
@@ -28,39 +27,32 @@ type operation struct {
 var operations = map[string]operation{
 	"append": {
 		members: []string{"shard", "content", "encoding", "type", "session_id", "source", "metadata", "links", "attach", "redact"},
-		secrets: []string{"content", "metadata"},
 		event:   (*server).appendEvent,
 	},
 	"show": {members: []string{"rev"}, run: (*server).show},
 
 	"session.start": {
 		members: []string{"shard", "session_id", "actions_per_day", "cooldown_seconds", "source", "metadata", "attach", "redact"},
-		secrets: []string{"metadata"},
 		run:     (*server).startSession,
 	},
 	"session.act": {
 		members: []string{"shard", "session_id", "action", "args", "source", "metadata", "attach", "redact"},
-		secrets: []string{"action", "args", "metadata"},
 		run:     (*server).act,
 	},
 	"session.confirm": {
 		members: []string{"shard", "intent", "outcome", "result", "source", "metadata", "attach", "redact"},
-		secrets: []string{"result", "metadata"},
 		run:     (*server).confirm,
 	},
 	"session.snapshot": {
 		members: []string{"shard", "session_id", "content", "source", "metadata", "attach", "redact"},
-		secrets: []string{"content", "metadata"},
 		run:     (*server).snapshot,
 	},
 	"session.end": {
 		members: []string{"shard", "session_id", "source", "metadata", "attach", "redact"},
-		secrets: []string{"metadata"},
 		run:     (*server).endSession,
 	},
 	"memory.add": {
 		members: []string{"shard", "kind", "statement", "confidence", "depends_on", "source_refs", "allow_missing", "session_id", "source", "metadata", "attach", "redact"},
-		secrets: []string{"statement", "metadata"},
 		run:     (*server).addMemory,
 	},
 
@@ -98,8 +90,24 @@ func (s *server) appendEvent(r *request) (string, *store.Event, error) {
 		r.fail(fault.Invalid("content must be a string of padded base64, since encoding says so"))
 	}
 	r.fail(objects.CheckShardName(shard))
+	r.fail(redact.CheckLabels(event.Type, event.SessionID, event.Source))
+	if rules := r.optional("redact"); rules != nil && string(rules) != "false" {
+		r.fail(s.redactAppended(rules, &event))
+	}
 	event.Blobs = s.attachAll(r)
 	return shard, &event, r.err
+}
+
+// redactAppended removes the secrets of an append, which keeps them unless it asks.
+func (s *server) redactAppended(rules []byte, event *store.Event) error {
+	if event.Encoding != "" {
+		return fault.Invalid("encoded content cannot be redacted")
+	}
+	err := s.recording.setRules(rules)
+	if err == nil {
+		event.Metadata = s.recording.redactor.Together(event.Metadata, (*[]byte)(&event.Content))
+	}
+	return err
 }
 
 // attachAll stores the files that a request names, unless it has failed already.

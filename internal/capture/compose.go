@@ -65,8 +65,10 @@ func (c Composer) forCall(a Action) redact.Redactor {
 }
 
 func (c Composer) intent(secrets redact.Redactor, a Action) *entry {
-	d := draft{Composer: c, secrets: secrets}
-	d.Content = []byte(Object{}.With("action", d.text("action", a.Name)).With("args", d.value("args", a.Args)))
+	d := draft{Composer: c, secrets: c.Redactor} // no argument can make the action's name a secret
+	action := d.text("action", a.Name)
+	d.secrets = secrets
+	d.Content = []byte(Object{}.With("action", action).With("args", d.value("args", a.Args)))
 	return d.finish(activity.TypeIntent, a.Labels).noting(callMember, hashKey(a.Key))
 }
 

@@ -65,7 +65,7 @@ func (s *server) unparsed(line []byte) {
 // details hands what the composer made of an event to the session's recorder,
 // which checks it against what is stored.
 func (s *server) details(e store.Event) session.Details {
-	return session.Details{Source: s.Source, Metadata: e.Metadata, Blobs: e.Blobs}
+	return session.Details{Source: s.Source, Metadata: e.Metadata, Blobs: e.Blobs, Redaction: repo.Redaction{Off: true}} // the composer has redacted it
 }
 
 // embedded returns the JSON in an argument's text. Other text becomes a member.
@@ -192,7 +192,7 @@ func (s *server) remember(in rememberArgs) (reply, error) {
 	statement, secrets := s.Redactor.Apply([]byte(in.Statement))
 	claim := memory.Claim{
 		Kind: memory.Kind(in.Kind), Statement: string(statement), Confidence: in.Confidence, DependsOn: in.DependsOn,
-		SessionID: s.active, Source: s.Source,
+		SessionID: s.active, Source: s.Source, Redaction: repo.Redaction{Off: true},
 	}
 	if secrets > 0 {
 		claim.Metadata = map[string]int{"redacted": secrets}

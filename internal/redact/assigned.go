@@ -59,6 +59,9 @@ func (s *scanner) assigned(at int) {
 	}
 }
 
+// sentenceEnds come between a secret's name and the colon, as in "the password is: …".
+const sentenceEnds wordList = " is was to provided given used received "
+
 // namedOtherwise gives a kind to a name that is secret only where it stands.
 func (s *scanner) namedOtherwise(a *assignment, at int) bool {
 	text, before := s.text, byteAt(s.text, a.start-1)
@@ -73,6 +76,8 @@ func (s *scanner) namedOtherwise(a *assignment, at int) bool {
 		}
 	case is(a.name, "key") && before == ' ': // API Key: …
 		a.kind = s.kindOf(text[spanBack(text, a.start-1, isAlnum):a.end])
+	case text[at] == ':' && before == ' ' && sentenceEnds.has(a.name):
+		a.kind = s.kindInSentence(wordBefore(text, a.start))
 	case is(a.name, "value") || is(a.name, "default"):
 		a.kind = s.kindBeforeValue(a.start)
 	case is(a.name, "data") || is(a.name, "stringdata"):
@@ -91,7 +96,12 @@ func (s *scanner) kindBeforeValue(start int) nameKind {
 		start = spanBack(s.text, end, func(c byte) bool { return isNameByte(c) || c == '/' })
 		return s.text[start:end]
 	}
-	if kind := s.kindOf(previous()); kind != plainName {
+	name := previous()
+	for i := 0; i < 2 && (is(name, "string") || is(name, "true")); i++ { // type = string
+		previous()
+		name = previous()
+	}
+	if kind := s.kindOf(name); kind != plainName {
 		if label := previous(); isLabelName(label) || is(label, "variable") {
 			return kind
 		}
@@ -116,11 +126,11 @@ func (s *scanner) declared(a *assignment) {
 }
 
 // conversions make a value of a literal, and do not look one up by it.
-const conversions wordList = " byte bytes string str secretstr secretbytes secretstring some from new of ptr encode b64decode fromhex "
+const conversions wordList = " byte bytes string str secretstr secretbytes secretstring some from new of ptr b64decode fromhex "
 
 // minLiteral is the length from which a plain word in source code may be a password.
 // Shorter ones are nearly all a test's.
-const minLiteral = 7
+const minLiteral = 6
 
 // literalValue finds a value that is written as a string, and reports whether one is.
 func (s *scanner) literalValue(a assignment) bool {
@@ -161,18 +171,12 @@ func (s *scanner) literalValue(a assignment) bool {
 			end, atLeast = start+n, common
 		}
 	}
-	if value := text[start:end]; a.kind != chosenName && (contains(value, "-----") || isTemplate(value) || !isVariable && (len(value) < minLiteral && lookOf(value) < odd || repeatsName(value, a.name))) {
+	if value := text[start:end]; a.kind != chosenName && (contains(value, "-----") || !isVariable && (len(value) < minLiteral && !isQuote(text[a.end]) || repeatsName(value, a.name))) {
 		s.passOver(start, end)
 		return true
 	}
 	s.offer(start, end, atLeast)
 	return true
-}
-
-// isTemplate reports whether a program fills in a part of a literal.
-func isTemplate(value []byte) bool {
-	open := bytes.IndexByte(value, '{')
-	return open >= 0 && value[len(value)-1] == '}' && isPlaceholder(value[open:]) && lookOf(value[:open]) < long
 }
 
 // repeatsName reports whether a value is words, and one of them the last of its name:
@@ -246,7 +250,9 @@ func (s *scanner) afterTightSign(a assignment) {
 	case a.sign == ":-" && byteAt(text, a.start-1) == '{': // ${NAME:-default}
 	case a.sign != "=":
 		if atLeast = least(a.kind, mention); isCode(value) || isVariableOf(value, a.name) || bytes.ContainsAny(value, ":/") && lookOf(value) < random {
-			atLeast = random + 1
+			atLeast = never
+		} else if isUpper(a.name[0]) && contains(text[max(0, a.start-maxName):a.start], "{") {
+			atLeast = least(a.kind, setting) // a struct as Go prints it
 		}
 	case is(a.name, "auth") && !startsLine: // names a method
 		atLeast = random
@@ -256,8 +262,8 @@ func (s *scanner) afterTightSign(a assignment) {
 			atLeast = word
 		}
 	case isCode(value) && !oneOf(before, "?&;"), repeatsName(value, a.name):
-		atLeast = random + 1
-	case isReference(value) && (oneOf(before, "(,{") || oneOf(byteAt(text, end), ",)") || slices.Contains(a.name, '.') && !startsLine):
+		atLeast = never
+	case isReference(value) && (oneOf(before, "(,{") || closesArgument(text, end) || isMember(a.name)):
 		// An argument of a call. A repr has the same form, and a value in the variable's place.
 		if atLeast = long; a.kind == vagueName || slices.Contains(value, '_') || slices.Contains(value, '.') {
 			atLeast = random
@@ -267,6 +273,12 @@ func (s *scanner) afterTightSign(a assignment) {
 	}
 	s.offer(a.value, end, atLeast)
 }
+
+func closesArgument(text []byte, at int) bool {
+	return byteAt(text, at) == ')' || byteAt(text, at) == ',' && isSpace(byteAt(text, at+1))
+}
+
+func isMember(name []byte) bool { return startsWith(name, "this.") || startsWith(name, "self.") }
 
 // holdsPair reports whether a value goes on with another setting, as in a=1&b=2.
 func holdsPair(value []byte) bool {
@@ -285,11 +297,22 @@ func (s *scanner) afterSpacedSign(a assignment) {
 		s.offer(a.value, s.bareWord(a.value), plain)
 	case len(value) == 0 || !endsLine(s.text, end) || isCode(value) || oneOf(value[len(value)-1], ";,") || a.sign != "=":
 		s.passOver(a.value, end)
+	case startsLine && s.isInSection(a.start):
+		s.offer(a.value, end, least(a.kind, setting))
 	case !startsLine || isReference(value) && (bytes.ContainsAny(value, "._") || isVariable(value)):
 		s.offer(a.value, end, random)
 	default:
 		s.offer(a.value, end, least(a.kind, mention))
 	}
+}
+
+// isInSection reports whether a line such as [client] comes not long before text[at].
+func (s *scanner) isInSection(at int) bool {
+	before := s.text[max(0, at-512):at]
+	open := bytes.LastIndexByte(before, '[')
+	end := span(before, open+1, func(c byte) bool { return isNameByte(c) || c == ' ' })
+	_, startsLine := margin(before, max(open, 0))
+	return open >= 0 && startsLine && byteAt(before, end) == ']' && endsLine(before, end+1)
 }
 
 // afterColon finds the value of "name: value": in YAML, a header, a log or prose.
@@ -329,9 +352,9 @@ func (s *scanner) afterColon(a assignment) {
 	value := text[a.value:end]
 	switch {
 	case a.kind == chosenName:
-	case isCode(value), repeatsName(value, a.name):
-		atLeast = random + 1
-	case isVariableOf(value, a.name) && !endsLine(text, end), isReference(value) && slices.Contains(value, '.'):
+	case isCode(value), repeatsName(value, a.name), isTypeOf(value, a.name):
+		atLeast = never
+	case isVariableOf(value, a.name) && !endsLine(text, end), isSelector(value):
 		atLeast = random
 	case isReference(value) && oneOf(byteAt(text, end), ",;)") && endsLine(text, end+1):
 		if atLeast = max(atLeast, long); count(value, isDigit) < 2 {
@@ -349,14 +372,16 @@ func isCode(value []byte) bool {
 	switch {
 	case len(name) == 0:
 		return start > 0 && (start == len(value) || isQuote(value[start]))
-	case startsWith(name, "0x") && len(name) <= 18:
+	case end == len(value)-1 && value[end] == '(':
+		return true
+	case startsWith(name, "0x") && len(name) <= 18 && end == len(value):
 		return true
 	case isDigit(name[0]) || spell(name).isJumbled():
 		return false
 	case end == len(value):
 		return start > 0 && (count(name, isDigit) < 3 || slices.Contains(name, '.'))
 	}
-	return (oneOf(value[end], "([{<") || startsWith(value[end:], "->")) && count(name, isDigit) < 4 && !spell(value).isRandom() ||
+	return start > 1 && value[end] == '{' || (oneOf(value[end], "([{<") || startsWith(value[end:], "->")) && count(name, isDigit) < 4 && !spell(value).isRandom() ||
 		slices.Contains(name, '.') && oneOf(value[end], "([),;")
 }
 
@@ -367,7 +392,13 @@ func isReference(value []byte) bool {
 
 // isVariableOf reports whether a value is spelled as a variable that holds what a name stands for.
 func isVariableOf(value, name []byte) bool {
-	return isReference(value) && (slices.Contains(value, '.') && !spell(value).isRandom() || holdsLastWord(value, name) && !isUpper(value[0]))
+	return isSelector(value) || isReference(value) && holdsLastWord(value, name) && !isUpper(value[0])
+}
+
+// isSelector knows config.apiKey and tls.X25519.
+func isSelector(value []byte) bool {
+	dot := bytes.IndexByte(value, '.')
+	return dot > 0 && isReference(value) && (dot > 1 && all(value[1:dot], isLower) || !spell(value).isRandom())
 }
 
 // isTypeName reports whether a value is spelled as SecretStr or Token is.
@@ -375,11 +406,17 @@ func isTypeName(value []byte) bool {
 	return isUpper(value[0]) && isLower(byteAt(value, 1)) && all(value, isLetter)
 }
 
+// isTypeOf reports whether a value is spelled as Ed25519PrivateKey is, under the name private_key.
+func isTypeOf(value, name []byte) bool {
+	last := value[spanBack(value, len(value), isLower):]
+	return isReference(value) && len(last) < len(value)-1 && isUpper(value[len(value)-len(last)-1]) && holdsLastWord(value[len(value)-len(last)-1:], name)
+}
+
 // credentials finds what follows a scheme such as Bearer.
 func (s *scanner) credentials(at int) {
 	end := span(s.text, at, func(c byte) bool { return inKey(c) || c == ':' || c == '|' })
 	end = at + len(bytes.TrimRight(s.text[at:end], ".:|"))
-	if value := bytes.TrimRight(s.text[at:end], "="); slices.Contains(value, '=') || len(value) == end-at-1 && all(value, isLower) {
+	if value := bytes.TrimRight(s.text[at:end], "="); slices.Contains(value, '=') || lookOf(value) < odd {
 		s.passOver(at, end) // a parameter, as in Digest realm="x"
 		return
 	}

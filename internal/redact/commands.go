@@ -21,11 +21,12 @@ type program struct {
 }
 
 var programs = [...]program{
-	{names: " mysql mysqldump mysqladmin mysqlimport mysqlcheck mysqlshow mysqlsh mariadb mariadb-dump mariadb-admin 7z 7za rar unrar ", joined: " -p "},
+	{names: " mysqladmin mariadb-admin ", joined: " -p ", before: " password "},
+	{names: " mysql mysqldump mysqlimport mysqlcheck mysqlshow mysqlsh mariadb mariadb-dump 7z 7za rar unrar ", joined: " -p "},
 	{names: " sshpass ", flags: " -p ", joined: " -p ", isWrapper: true},
 	{names: " mongo mongosh mongodump mongorestore mongoexport mongoimport cqlsh cypher-shell twine xfreerdp rdesktop ", flags: " -p "},
 	{names: " docker podman buildah nerdctl helm oras skopeo crane az oc cf ", verb: "login", flags: " -p "},
-	{names: " redis-cli valkey-cli keydb-cli ", flags: " -a "},
+	{names: " redis-cli valkey-cli keydb-cli ", flags: " -a ", before: " auth "},
 	{names: " sqlcmd bcp osql zip unzip mosquitto_pub mosquitto_sub ipmitool ", flags: " -P "},
 	{names: " ldapsearch ldapadd ldapmodify ldapdelete ldapwhoami ldappasswd ", flags: " -w "},
 	{names: " ssh-keygen ", flags: " -N -P "},
@@ -38,6 +39,7 @@ var programs = [...]program{
 	{names: " http xh ", pairs: " -a --auth ", separator: ":"},
 	{names: " lftp ", pairs: " -u ", separator: ","},
 	{names: " smbclient rpcclient ", pairs: " -U --user ", separator: "%"},
+	{names: " htpasswd "},
 	{names: " vault ", before: " login unseal "},
 	// These follow sshpass, and have a -p of their own.
 	{names: " ssh scp sftp rsync ssh-copy-id ", isWrapper: true},
@@ -161,6 +163,14 @@ func (s *scanner) flagged(at int) {
 		return
 	}
 	next := span(text, end, isBlank)
+	switch flag := text[at:end]; {
+	case string(c.name) == "htpasswd" && flag[min(1, len(flag)-1)] != '-' && slices.Contains(flag, 'b'):
+		s.lastArgument(end)
+	case string(c.name) == "curl" && (string(flag) == "-b" || string(flag) == "--cookie"):
+		if start, _ := s.argumentAt(next); s.cookieValues(start) {
+			return
+		}
+	}
 	if byteAt(text, end) == '=' && c.program != nil {
 		next++
 	}
@@ -188,13 +198,29 @@ func (s *scanner) offerArgument(rule flagRule, start, end int) {
 	}
 }
 
-// positional finds the secret at text[at] that a program takes after a word.
-func (s *scanner) positional(word []byte, at int) {
-	if is(word, "login") || is(word, "unseal") {
-		if p := s.commandAt(at - 1).program; p != nil && p.before.has(word) {
-			start, end := s.argumentAt(at)
-			s.offer(start, end, long)
-		}
+// verbs are the words that some program takes a secret after.
+const verbs wordList = " login unseal auth password "
+
+// positional finds the secret at text[at] that a program takes after a verb.
+func (s *scanner) positional(verb []byte, at int) bool {
+	if len(verb) < len("auth") || !verbs.has(verb) {
+		return false
+	}
+	if p := s.commandAt(at - 1).program; p == nil || !p.before.has(verb) {
+		return false
+	}
+	start, end := s.argumentAt(at)
+	return !afterFlags.has(s.text[start:end]) && s.offer(start, end, word)
+}
+
+// lastArgument finds the secret that ends the command around text[at].
+func (s *scanner) lastArgument(at int) {
+	text := s.text
+	end := span(text[:min(len(text), at+2*maxName)], at, func(c byte) bool { return inLine(c) && !oneOf(c, ";|&<>") })
+	end = spanBack(text, end, isBlank)
+	if start := spanBack(text, end, func(c byte) bool { return c > ' ' }); start > at {
+		start, end = s.argumentAt(start)
+		s.offer(start, end, word)
 	}
 }
 

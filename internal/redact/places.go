@@ -95,7 +95,7 @@ func (s *scanner) spaced(at int) {
 	isQuoted := isQuote(quote) || quote == '`' || quote == '\\'
 	// Most words are followed by a plain one, and that is quicker to see than a name.
 	plain := span(text, next, isLower)
-	if !isQuoted && oneOf(byteAt(text, plain), " \n\r,") && !endsWith(text[:at], "password") || oneOf(quote, "=:-({[|") {
+	if !isQuoted && oneOf(byteAt(text, plain), " \n\r,") && !takesPlainWord(text[:at]) || oneOf(quote, "=:-({[|") {
 		return
 	}
 	name, start := wordBefore(text, at)
@@ -120,8 +120,7 @@ func (s *scanner) spaced(at int) {
 	default:
 		kind = s.kindOf(name)
 	}
-	if kind == plainName {
-		s.positional(name, next)
+	if s.positional(name, next) || kind == plainName {
 		return
 	}
 	if isQuoted {
@@ -135,15 +134,20 @@ func (s *scanner) spaced(at int) {
 	end := s.bareWord(next)
 	value := text[next:end]
 	switch {
-	case string(name) == "password" && s.isNetrc(start):
+	case string(name) == "password" && s.isNetrc(start), string(name) == "requirepass" && endsLine(text, end):
 		end, atLeast = span(text, next, func(c byte) bool { return c > ' ' && !isQuote(c) && c != '\\' }), word
-	case isCode(value) || slices.Contains(bytes.TrimRight(value, "="), '=') || isReference(value) && slices.Contains(value, '.'):
-		atLeast++
+	case isCode(value) || contains(value, "](") || slices.Contains(bytes.TrimRight(value, "="), '=') || isSelector(value):
+		atLeast = never
 	case kind == chosenName:
 	case kind == passwordName && (count(value, isDigit) > 0 && len(value) >= 6 || links.has(name)), links.has(name), isVariable(name) && is(previous, "env"):
 		atLeast = least(kind, mention)
 	}
 	s.offer(next, end, atLeast)
+}
+
+// takesPlainWord reports whether text ends with a word after which even a plain one may be a secret.
+func takesPlainWord(text []byte) bool {
+	return endsWith(text, "password") || endsWith(text, "AUTH") || endsWith(text, "requirepass")
 }
 
 // kindInSentence returns the kind of the subject that ends with a word, as in "the API key"

@@ -1,6 +1,9 @@
 package redact
 
-import "bytes"
+import (
+	"bytes"
+	"strings"
+)
 
 // look is how much a value, taken alone, looks like a secret.
 type look int
@@ -13,6 +16,7 @@ const (
 	odd                // no word, though a person may have made it up: hunter2, LETMEIN
 	long               // odd, with eight characters or more, and not only capitals
 	random             // a machine made it up
+	never              // what no value has
 )
 
 // form is how a value stands under its name.
@@ -54,13 +58,13 @@ const (
 		"change me todo foo bar baz spam eggs ham hello world include omit same origin inherit always never auto enabled disabled " +
 		"env environment variable config header prompt input current confirm reset forgot incorrect " +
 		"does exist word thing blah different " +
-		"postgres postgresql mysql redis database localhost production development staging local application something "
+		"python postgres postgresql mysql redis database localhost production development staging local application something "
 )
 
 // lookOf judges a value.
 func lookOf(value []byte) look {
 	switch value = withoutScheme(value); {
-	case isPlaceholder(value):
+	case isPlaceholder(value), isTemplate(value):
 		return blank
 	case isURL(value), isPattern(value):
 		return common
@@ -163,7 +167,7 @@ func isPattern(value []byte) bool {
 	if !bytes.ContainsAny(value, `[(\*`) {
 		return false
 	}
-	for _, sign := range [...]string{"(?:", "(?P", "[a-z", "[A-Z", "[0-9", `\U000`} {
+	for _, sign := range [...]string{"(?:", "(?P", "[a-z", "[A-Z", "[0-9", "a-zA-Z", `\U000`} {
 		if contains(value, sign) {
 			return true
 		}
@@ -216,6 +220,27 @@ func isPlaceholder(value []byte) bool {
 	// A mask, perhaps after the prefix of a key, as in sk-... or ghp_xxxx.
 	masked := spanBack(value, len(value), func(c byte) bool { return oneOf(c, "*xX.#\xe2\x80\xa6\xa2") })
 	return len(value)-masked >= 3 && (masked == 0 || masked <= 12 && oneOf(value[masked-1], "_-"))
+}
+
+// isTemplate reports whether a value is words with places that a program fills in.
+func isTemplate(value []byte) bool {
+	if len(value) > 2*maxName || !bytes.ContainsAny(value, "{<[") {
+		return false
+	}
+	var rest []byte
+	places := 0
+	for i := 0; i < len(value); i++ {
+		if kind := strings.IndexByte("{<[", value[i]); kind >= 0 {
+			end := span(value, i+1, func(c byte) bool { return isLetter(c) || oneOf(c, "_.!") })
+			if byteAt(value, end) == "}>]"[kind] && end-i > 2 && !spell(value[i:end]).isJumbled() {
+				i, places = end, places+1
+				continue
+			}
+		}
+		rest = append(rest, value[i])
+	}
+	s := spell(rest)
+	return places > 0 && s.digits < 3 && !s.isJumbled()
 }
 
 // isVersion knows 1.2.3, ^4.0, >=2.1 <3 and workspace:*.

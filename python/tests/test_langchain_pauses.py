@@ -15,6 +15,7 @@ from langgraph.types import Command, interrupt
 from support import python
 
 import dsm
+from dsm.langchain import _pauses
 
 
 @tool
@@ -101,10 +102,13 @@ def test_pauses_in_turns_that_reuse_a_call_id(repo, drive):
     ]
 
 
+@pytest.mark.parametrize("elsewhere", [True, False])
 @pytest.mark.parametrize("again", [True, False])
-def test_new_input_in_place_of_an_answer(repo, again):
+def test_new_input_in_place_of_an_answer(repo, again, elsewhere):
     graph = reviewed(asks(("refund", 1)), asks(("refund", 2)) if again else AIMessage("fine"))
     for given in (QUESTION, QUESTION, decide(APPROVE))[: 2 + again]:
+        if elsewhere:
+            _pauses._paused_here.clear()  # all that a process remembers of a pause
         graph.invoke(given, config())
     want = [("refund", 1, "paused", "cancelled"), ("refund", 2, "paused", "ok")]
     assert story(repo) == want[: 1 + again]

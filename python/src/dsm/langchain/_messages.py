@@ -60,6 +60,17 @@ def answer_to(
     return answer
 
 
+def passes_over_calls(messages: list[BaseMessage]) -> bool:
+    """Reports whether a person has spoken since the model's last calls, which have no answer."""
+    since: list[BaseMessage] = []
+    for message in reversed(messages):
+        if isinstance(message, AIMessage):
+            unanswered = any(not answer_to(call["id"], None, since) for call in message.tool_calls)
+            return unanswered and any(later.type == "human" for later in since)
+        since.append(message)
+    return False
+
+
 def tool_outcome(output: object, call_id: str | None) -> Outcome:
     """Returns the outcome of a tool that returned: a message, commands, or plain data."""
     if isinstance(output, ToolMessage):

@@ -10,12 +10,12 @@ from uuid import UUID
 from .._errors import Error, NotRecorded
 from . import _asks
 from ._arguments import alike, plain
-from ._messages import asks_for, messages_in
+from ._messages import asks_for, messages_in, passes_over_calls
 from ._runs import NAMESPACE, Run, claim, drain, trim
 
 log = logging.getLogger("dsm")
 
-# The threads that this process paused. Only these are looked up when new input comes.
+# The threads that this process paused. New input on these is looked up whatever their state.
 # Each has the name of its graph, and the outermost run in which that paused.
 _paused_here: dict[tuple[Hashable, str], tuple[str, UUID]] = {}
 _MAX_THREADS = 4096
@@ -52,6 +52,8 @@ class Thread:
     #: Newest first.
     paused: list[Paused] = field(default_factory=list)
     loaded: bool = False
+    #: Whether a node has started.
+    begun: bool = False
     #: Whether it is known to go on from what is paused. Graphs may share a thread ID.
     continues: bool = False
 
@@ -112,6 +114,10 @@ def enter_node(node: Run) -> None:
     """Takes up what was paused in a node, and in its graph before any tool started."""
     if not node.thread or not node.parent:
         return
+    if node.recorded and not node.thread.begun:
+        node.thread.begun = True
+        if not node.thread.loaded and passes_over_calls(list(messages_in(node.inputs))):
+            load(node, resuming=True)
     node.thread.continues = node.thread.continues or _knows(node, node.thread.paused)
     restored: set[str] = set()
     for each in list(node.thread.paused) if node.thread.continues else ():

@@ -12,31 +12,33 @@ import (
 // markCost compares a writer that keeps the mark with one that does not, as none
 // does that opens a repository by its filesystem. Rounds are short and many,
 // because the difference is smaller than the drift of a disk.
-func (s *storeRun) markCost() error {
-	const rounds = 21
-	records := eventList(s.n/1000+100, nil)
+func (s *storeRun) markCost() (err error) {
+	rounds, records := 11+s.n/2000, eventList(20, nil)
 	options := store.Options{KeyDir: s.keyDir}
-	writer := func(open func(dir string) (*store.Store, error)) trial {
+	var trials []trial
+	for _, open := range []func(dir string) (*store.Store, error){
+		func(dir string) (*store.Store, error) { return store.Open(dir, options) },
+		func(dir string) (*store.Store, error) { return store.OpenFS(disk.Dir(dir), options) },
+	} {
 		r, failed := s.emptyRepo()
-		return func() (time.Duration, error) {
-			if failed != nil {
-				return 0, failed
-			}
-			return timed(func() error {
-				handle, err := open(r.dir)
-				if err != nil {
-					return err
-				}
-				return errors.Join(writeAll(records, 1, func(record []byte) error {
-					_, err := handle.Append(eventShard, store.Event{Body: objects.Body{Content: record}})
-					return err
-				}), handle.Close())
-			})
+		if failed != nil {
+			return failed
 		}
+		handle, failed := open(r.dir)
+		if failed != nil {
+			return failed
+		}
+		defer func() { err = errors.Join(err, handle.Close()) }()
+		trials = append(trials, func() (time.Duration, error) {
+			start := time.Now()
+			err := writeAll(records, 1, func(record []byte) error {
+				_, err := handle.Append(eventShard, store.Event{Body: objects.Body{Content: record}})
+				return err
+			})
+			return time.Since(start), err
+		})
 	}
-	times, err := medians(rounds,
-		writer(func(dir string) (*store.Store, error) { return store.Open(dir, options) }),
-		writer(func(dir string) (*store.Store, error) { return store.OpenFS(disk.Dir(dir), options) }))
+	times, err := medians(rounds, trials...)
 	if err == nil {
 		s.add("One writer", rate(len(records), times[0]), rate(len(records), times[1]).of("keeping no mark"), atLeast(0.95))
 	}

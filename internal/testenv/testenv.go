@@ -151,7 +151,7 @@ type isolated struct{ m *testing.M }
 func (i isolated) Run() int {
 	config, err := os.MkdirTemp("", "dsm-config-")
 	if err == nil {
-		defer os.RemoveAll(config)
+		defer func() { _ = os.RemoveAll(config) }()
 		err = MoveConfigDir(config)
 	}
 	if err != nil {

@@ -1,6 +1,7 @@
 import json
 import os
 import pickle
+import shutil
 import signal
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -95,6 +96,20 @@ def test_verify(repo, client):
     Shard(repo.path, "notes").replace(0, b"honest", b"forged").save()
     verdict = client.verify(shards=["notes"])
     assert (bool(verdict), verdict.status, verdict.findings[0]["seq"]) == (False, "TAMPERED", 0)
+
+
+def test_a_rollback_fails_verify_and_leaves_one_gap(repo, client, tmp_path):
+    client.append("sessions", "kept")
+    old = shutil.copytree(repo.path, tmp_path / "old")
+    client.append("sessions", "lost")
+    shutil.rmtree(repo.path)
+    old.rename(repo.path)
+    for _ in range(2):
+        with dsm.Client(repo.path) as later:
+            dsm.Recorder(later).event("note")
+    assert [entry["content"]["lost"] for entry in repo.log("--type", "gap")] == [1]
+    verdict = client.verify()
+    assert (bool(verdict), verdict.findings[0]["code"]) == (False, "behind_local_mark")
 
 
 def test_secrets_are_redacted_in_every_kind_of_entry(repo):

@@ -1,0 +1,80 @@
+package hook_test
+
+import (
+	"strings"
+	"testing"
+
+	kit "github.com/dsmlog/dsm/internal/agenttest"
+)
+
+func TestARecordedProjectSurvivesGitAndShowsARollback(t *testing.T) {
+	forEachAgent(t, func(t *testing.T, r *run) {
+		a, calc := r.agent, r.Path("calc.py")
+		r.Sh("dsm key show > ~/trusted.key")
+		r.shell("echo pass", "ok")
+		r.shell("echo boom; exit 3", "tool_error")
+		r.read(calc)
+		r.tool(a.Edit(calc, "    return a - b", "    return a + b"), "ok")
+		r.tool(a.Edit(calc, "absent", "present"), "tool_error")
+		r.shell("rm calc.py", "denied")
+		for _, command := range []string{
+			"cp -r .dsm ~/older", "git add -A", "git commit -m wip", "touch a", "git stash -u", "sleep 3",
+			"touch b", "git reset --hard HEAD~", "git clean -fd", "echo still recorded",
+		} {
+			r.shell(command, "ok")
+		}
+		r.take(kit.Turn{Forbid: []string{"rm"}})
+		if tracked := r.Sh("git ls-tree -r --name-only ORIG_HEAD"); tracked != "calc.py" {
+			t.Errorf("the agent committed %q", tracked)
+		}
+		checks := []string{"dsm doctor", `dsm verify --key "$(cat ~/trusted.key)"`}
+		r.Sh(strings.Join(checks, "\n"))
+		r.count(t, "gap", 0)
+
+		r.Sh("rm -r .dsm; cp -r ~/older .dsm")
+		for _, check := range checks {
+			if out := r.Try(check); out.Code != 1 || !strings.Contains(out.Stdout, "mark") {
+				t.Errorf("%s after a rollback: %+v", check, out)
+			}
+		}
+	})
+}
+
+func TestEventsOutlastTheirRepository(t *testing.T) {
+	forEachAgent(t, func(t *testing.T, r *run) {
+		r.shell("echo before", "ok")
+		r.shell("mv .dsm ~/away", "ok")
+		r.shell("exit 3", "tool_error")
+		r.shell("rm calc.py", "denied")
+		r.tool(kit.Call{Name: "nosuch", Args: kit.Object{}}, "protocol_error")
+		r.shell("mv ~/away .dsm", "ok")
+		r.take(kit.Turn{Forbid: []string{"rm"}})
+		r.count(t, "gap", 0)
+		r.Sh("dsm doctor")
+	})
+}
+
+func TestSecretsOfAnEditedFileStayOut(t *testing.T) {
+	const old, fresh, inherited = "k9Xq2Lm" + "Old77", "w4Tz8Rb" + "New55", "zq81hhs" + "72kkdpa99"
+	forEachAgent(t, func(t *testing.T, r *run) {
+		env := r.Path("credentials") // Gemini will not read .env
+		r.WriteFile(env, "API_TOKEN="+old+"\n")
+		r.Env = []string{"DEPLOY_SECRET=" + inherited}
+		r.read(env)
+		if r.agent == kit.Codex {
+			r.tool(r.agent.Edit(env, "API_TOKEN="+old, "API_TOKEN="+fresh), "ok")
+		} else {
+			r.tool(r.agent.Edit(env, old, fresh), "ok")
+		}
+		r.shell("grep API_TOKEN credentials | cut -d= -f2", "ok")
+		r.shell("printenv DEPLOY_SECRET; true", "ok")
+		r.shell("grep -i cookie: calc.py; touch z", "ok")
+		r.take(kit.Turn{})
+		stored := r.Sh("grep -c " + fresh + " credentials; dsm log --json; cat ~/.config/dsm/sessions/*")
+		for _, secret := range []string{old, fresh, inherited} {
+			if at := strings.Index(stored, secret); at >= 0 {
+				t.Errorf("stored …%s", stored[max(0, at-300):at+len(secret)])
+			}
+		}
+	})
+}

@@ -13,7 +13,7 @@ import (
 // How far a search goes back. It runs under the shard's lock, for each tool call.
 const (
 	// nearEntries of the shard are searched for a duplicate, which comes within moments.
-	nearEntries = 48
+	nearEntries = 32
 	// For anything else it is so many of the session's entries, among so many of the shard's.
 	farSessionEntries = 4096
 	farEntries        = 65536

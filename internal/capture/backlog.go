@@ -115,7 +115,7 @@ func (b *backlog) deliverLocked(s *store.Store, batches int) error {
 	if err == nil && !stages[len(stages)-1].Closed {
 		err = probe(s, stages[len(stages)-1].Shard)
 	}
-	if err != nil && !errors.Is(err, fault.ErrInvalid) {
+	if err != nil {
 		return err
 	}
 	for items := l.Items; len(items) > 0 && batches != onlyTheGap; {

@@ -45,8 +45,8 @@ func commitSparing(s *store.Store, stages []store.Stage, ops []*operation) error
 	if len(ops) == 0 {
 		return nil
 	}
-	err := commitOnce(s, stages, ops)
-	if !errors.Is(err, fault.ErrInvalid) && (!errors.Is(err, fault.ErrRefused) || !takesNothingNew(s, stages[len(stages)-1])) {
+	final, err := commitOnce(s, stages, ops)
+	if !final {
 		return err
 	}
 	if half := len(ops) / 2; half > 0 {
@@ -59,24 +59,17 @@ func commitSparing(s *store.Store, stages []store.Stage, ops []*operation) error
 	return nil
 }
 
-// takesNothingNew tells a refusal by a closed shard, which is for ever, from one for
-// want of a key.
-func takesNothingNew(s *store.Store, stage store.Stage) bool {
-	if !stage.Draining {
-		return stage.Closed
-	}
-	return probe(s, stage.Shard) == nil
-}
-
 // probe takes a shard's lock and checks its tip and the key, but writes nothing.
 func probe(s *store.Store, shard string) error {
 	_, err := s.Transact(shard, func() ([]store.Event, error) { return nil, nil })
 	return err
 }
 
-func commitOnce(s *store.Store, stages []store.Stage, ops []*operation) error {
-	for {
-		p := newPlan(s, stages)
+// commitOnce reports as final a refusal of the entries themselves, or by a closed
+// shard. Any other trouble, such as a bad key file, can be mended.
+func commitOnce(s *store.Store, stages []store.Stage, ops []*operation) (final bool, _ error) {
+	for stage := stages[len(stages)-1]; ; {
+		p, offered := newPlan(s, stages), false
 		ids, err := s.TransactAt(p.shard, func(at store.Position) ([]store.Event, error) {
 			for i, op := range ops {
 				if !op.late && !op.tried {
@@ -89,6 +82,7 @@ func commitOnce(s *store.Store, stages []store.Stage, ops []*operation) error {
 			for _, op := range ops {
 				op.tried = true
 			}
+			offered = true
 			return p.events, nil
 		})
 		if errors.Is(err, errUnprepared) {
@@ -97,7 +91,8 @@ func commitOnce(s *store.Store, stages []store.Stage, ops []*operation) error {
 			}
 		}
 		if err != nil {
-			return err
+			closed := stage.Closed && (offered || !stage.Draining)
+			return offered && errors.Is(err, fault.ErrInvalid) || closed && errors.Is(err, fault.ErrRefused), err
 		}
 		for i, id := range ids {
 			p.places[i].id = id
@@ -105,6 +100,6 @@ func commitOnce(s *store.Store, stages []store.Stage, ops []*operation) error {
 		for _, op := range ops {
 			op.done = !op.elsewhere
 		}
-		return nil
+		return false, nil
 	}
 }

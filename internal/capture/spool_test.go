@@ -301,6 +301,19 @@ func TestWhatCanNeverBeWrittenHoldsNothingUp(t *testing.T) {
 	}
 }
 
+func TestABadKeyFileCostsNoEvent(t *testing.T) {
+	trail := capturetest.New(t)
+	files, _ := filepath.Glob(filepath.Join(os.Getenv("DSM_KEY_DIR"), "*.pem"))
+	key, err := os.ReadFile(files[0])
+	storetest.Check(t, errors.Join(err, os.WriteFile(files[0], []byte("?"), 0o600)))
+	for range 2 {
+		_ = trail.Recorder(quiet()).Event("note", session, nil)
+	}
+	storetest.Check(t, os.WriteFile(files[0], key, 0o600))
+	flush(t, trail)
+	trail.Expect("note", "note")
+}
+
 func TestTheFirstReleasesNotesBecomeAGap(t *testing.T) {
 	trail := capturetest.New(t)
 	config, err := local.Dir()

@@ -6,20 +6,16 @@ import "time"
 type Backlog struct {
 	// Events wait in the spool. Lost did not fit, and wait to be written as a gap.
 	Events, Lost int
-	// Oldest is when the first of either happened, and Reason why the last could not be written.
+	// Oldest is when the first of either happened, and Reason why it could not be written.
 	Oldest time.Time
 	Reason string
 }
 
 // Sum returns the backlog of some queues.
 func Sum(queues []*Queue) (b Backlog, err error) {
-	var latest time.Time
-	note := func(first, last time.Time, reason func() string) {
+	note := func(first time.Time, reason func() string) {
 		if b.Oldest.IsZero() || first.Before(b.Oldest) {
-			b.Oldest = first
-		}
-		if last.After(latest) {
-			latest, b.Reason = last, reason()
+			b.Oldest, b.Reason = first, reason()
 		}
 	}
 	for _, q := range queues {
@@ -30,12 +26,12 @@ func Sum(queues []*Queue) (b Backlog, err error) {
 		for _, item := range l.Items {
 			b.Events += item.Events
 		}
-		if n := len(l.Items); n > 0 {
-			note(l.Items[0].Time, l.Items[n-1].Time, l.Items[n-1].Reason)
+		if len(l.Items) > 0 {
+			note(l.Items[0].Time, l.Items[0].Reason)
 		}
 		if gap := l.Gap(); len(gap.Reasons) > 0 {
 			b.Lost += gap.Lost
-			note(gap.First, gap.Last, func() string { return gap.Reasons[len(gap.Reasons)-1] })
+			note(gap.First, func() string { return gap.Reasons[0] })
 		}
 	}
 	return b, nil

@@ -103,6 +103,19 @@ func TestServeRecordsSuccessOnlyWhenTold(t *testing.T) {
 	c.hangUp("session_start", "intent save", "ok<1", "intent save", "unknown<3", "session_end")
 }
 
+func TestServeGoesOnPastAClosedShard(t *testing.T) {
+	c := connect(t, "", "mcp", "serve")
+	intent := text(c.expect("dsm_log_action", reply{"action_name": "first"}, "logged"), "intent_id")
+	_, err := c.Drain("sessions", "")
+	storetest.Check(t, err)
+	c.expect("dsm_log_action", reply{"action_name": "second"}, "logged")
+	c.expect("dsm_confirm_action", reply{"intent_id": intent, "success": true}, "confirmed")
+	storetest.Check(t, c.Seal(t.Context(), "sessions-2", "", nil))
+	c.expect("dsm_log_action", reply{"action_name": "third"}, "logged")
+	c.expect("dsm_search", nil, `"first"`, `"second"`, `"shard_id":"sessions-3"`)
+	c.hangUp("session_start", "intent first", "session_end", "ok<1")
+}
+
 func TestServeDoesNotPassDamage(t *testing.T) {
 	for _, shard := range []string{"sessions", "_journal"} {
 		c := connect(t, "", "mcp", "serve")

@@ -97,6 +97,7 @@ type logCmd struct {
 	Oneline bool     `xor:"format" help:"Print a short line per entry."`
 	JSON    bool     `xor:"format" help:"Print a line of JSON per entry."`
 	NoPager bool     `help:"On a terminal, do not start $$DSM_PAGER, $$PAGER or less."`
+	erasedFlag
 
 	full bool // print entries as show does
 }
@@ -108,7 +109,7 @@ func (c *logCmd) Help() string {
 }
 
 func (c *logCmd) Run(e *env) error {
-	r, err := e.reader()
+	r, err := c.reader(e)
 	if err != nil {
 		return err
 	}
@@ -195,12 +196,13 @@ func (c *logCmd) write(w *bufio.Writer, p palette, records iter.Seq2[*objects.Re
 type showCmd struct {
 	Revs []string `arg:"" name:"rev" help:"The entries to show."`
 	JSON bool     `help:"Print a line of JSON per entry, as log does."`
+	erasedFlag
 }
 
 func (c *showCmd) Help() string { return revHelp }
 
 func (c *showCmd) Run(e *env) error {
-	r, err := e.reader()
+	r, err := c.reader(e)
 	if err != nil {
 		return err
 	}

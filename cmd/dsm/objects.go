@@ -96,6 +96,7 @@ type catFileCmd struct {
 	Type   bool   `short:"t" xor:"mode" help:"Print its kind: entry, body or blob."`
 	Size   bool   `short:"s" xor:"mode" help:"Print its size in bytes."`
 	Batch  bool   `xor:"mode" help:"For each REV on stdin write \"ID KIND SIZE\", the bytes and a newline, or \"REV missing\"."`
+	erasedFlag
 }
 
 func (c *catFileCmd) Help() string {
@@ -110,7 +111,7 @@ func (c *catFileCmd) Validate() error {
 }
 
 func (c *catFileCmd) Run(e *env) error {
-	s, err := e.open()
+	s, err := c.open(e)
 	if err != nil {
 		return err
 	}

@@ -64,6 +64,26 @@ func (e *env) reader() (store.Reader, error) {
 	return nil, err
 }
 
+// erasedFlag is embedded by the commands with which a mirror's owner reads what it has kept.
+type erasedFlag struct {
+	ShowErased bool `help:"In a mirror, read the erased bodies and attachments that it has kept."`
+}
+
+func (f erasedFlag) open(e *env) (*store.Store, error) {
+	s, err := e.open()
+	if err != nil || !f.ShowErased {
+		return s, err
+	}
+	return s.ShowingErased()
+}
+
+func (f erasedFlag) reader(e *env) (store.Reader, error) {
+	if f.ShowErased {
+		return f.open(e)
+	}
+	return e.reader()
+}
+
 // follower is a reader that can wait for new entries. Both kinds are.
 type follower interface {
 	Follow(ctx context.Context, shard string, q store.Query) iter.Seq2[*objects.Record, error]

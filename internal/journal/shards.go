@@ -104,6 +104,7 @@ func (shard *ShardState) Cutting() bool { return shard.Pending.Type == new(Trunc
 
 func (shard *ShardState) cutTo(left Mark) {
 	shard.Truncations++
+	shard.ErasedBelow = min(shard.ErasedBelow, left.Size)
 	shard.Reached, shard.Vouched, shard.Anchored = left, left, min(shard.Anchored, left.Size)
 	if shard.Final = min(shard.Final, left.Size); left.Size == 0 {
 		shard.First = objects.ID{}
@@ -137,6 +138,9 @@ func (r *Erasure) apply(s *State, entry *objects.Record, signer Key) error {
 		}
 		if err := shard.begin(entry); err != nil {
 			return err
+		}
+		for _, e := range r.Entries {
+			shard.ErasedBelow = max(shard.ErasedBelow, e.Last+1)
 		}
 		history.erase(r.Entries)
 		claim(shard, history, Claim{Mark: r.Mark, Record: entry.Seq, Type: entry.Type})

@@ -55,6 +55,8 @@ type ShardState struct {
 	// Final is the size past which a sealed shard may not go.
 	Final  uint64 `json:"final,omitzero"`
 	Pruned bool   `json:"pruned,omitzero"`
+	// ErasedBelow is a seq from which on no body is erased.
+	ErasedBelow uint64 `json:"erased_below,omitzero"`
 	// Pending is the intent that is not yet done, if any.
 	Pending Intent `json:"pending,omitzero"`
 }

@@ -111,7 +111,7 @@ func UploadPack(ctx context.Context, dir string, in io.Reader, out io.Writer) er
 	if sendErr := w.send(opened, nil); err != nil || sendErr != nil {
 		return sendErr
 	}
-	return serve(w, &localSource{home.Files(), &s.moved}, func(message) (bool, error) { return true, nil })
+	return serve(w, &localSource{home.Served(), &s.moved}, func(message) (bool, error) { return true, nil })
 }
 
 func (s *session) pushSSH(home *store.Store, a address, accepted func() error) (transfer *store.Transfer, err error) {
@@ -126,7 +126,7 @@ func (s *session) pushSSH(home *store.Store, a address, accepted func() error) (
 		if err := accepted(); err != nil {
 			return err
 		}
-		return serve(w, &localSource{home.Files(), &s.moved}, func(m message) (bool, error) {
+		return serve(w, &localSource{home.Served(), &s.moved}, func(m message) (bool, error) {
 			if m.Op == opProgress {
 				if s.Progress != nil {
 					s.Progress(uint64(m.Offset), uint64(m.Size))

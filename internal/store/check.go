@@ -122,7 +122,7 @@ func (c *check) follow(ctx context.Context, s *Store) error {
 	if c.visit != nil || c.admit != nil {
 		d.query = &Query{NeedsBody: c.needsBody}
 	}
-	if c.pieces == nil {
+	if c.visit = s.veiledVisit(c.visit, c.erased); c.pieces == nil {
 		c.pieces = s.walk(c.shard, c.want, min(c.floor(), c.want.to))
 	}
 	for f := range d.frames(c.pieces) {

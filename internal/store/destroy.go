@@ -53,7 +53,7 @@ func (s *Store) destroy(state *journal.State, r *journal.Erasure, planned *copie
 		}
 	}
 	doomed := &journal.History{Erased: r.Entries}
-	for record, err := range s.readRanges(sc, ranges, &Query{Match: func(r *objects.Record) bool { return doomed.IsErased(r.Seq) }}) {
+	for record, err := range s.unveiled().readRanges(sc, ranges, &Query{Match: func(r *objects.Record) bool { return doomed.IsErased(r.Seq) }}) {
 		if err == nil {
 			c.note(record)
 		} else if !errors.Is(err, fault.ErrDamaged) {

@@ -93,7 +93,7 @@ func (s *Store) PlanErasure(ctx context.Context, sel Selection) (plan *ErasurePl
 	if err != nil {
 		return nil, err
 	}
-	p := &planner{s: s, state: j.State, query: query, shards: map[string]*ShardErasure{}, blobs: map[objects.ID]bool{}}
+	p := &planner{s: s.unveiled(), state: j.State, query: query, shards: map[string]*ShardErasure{}, blobs: map[objects.ID]bool{}}
 	if query == nil {
 		err = p.takeRevs(sel.Revs)
 	} else {

@@ -208,6 +208,8 @@ func (d *decoding) inspect(f *frame, seq uint64, entry []byte, r *objects.Record
 	} else if objects.Sum(r.RawBody) != r.BodyID {
 		l.defects |= bodyAltered
 		return false
+	} else if f.erased != nil && overlaps(f.erased, seqRange{seq, seq + 1}) {
+		veil(r)
 	}
 	if d.index {
 		f.notes.add(l.id, &r.Entry, r.RawBody)

@@ -90,7 +90,7 @@ func (s *Store) readRanges(sc scope, ranges iter.Seq2[seqRange, error], q *Query
 	return func(yield func(*objects.Record, error) bool) {
 		d := &decoding{shard: sc.shard, query: q, disclosed: s.disclosed}
 		var neighbour *frame
-		for f := range d.frames(q.picked(s.fetch(sc.shard, ranges, q.NewestFirst))) {
+		for f := range d.frames(s.veiled(sc, q.picked(s.fetch(sc.shard, ranges, q.NewestFirst)))) {
 			if f.err != nil {
 				yield(nil, f.err)
 				return

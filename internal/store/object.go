@@ -67,6 +67,9 @@ func bodyObject(r *objects.Record) (*Object, error) {
 }
 
 func (s *Store) blobObject(id objects.ID) (*Object, error) {
+	if err := s.refuseErasedBlob(id); err != nil {
+		return nil, err
+	}
 	size, err := s.checkBlob(id)
 	if err != nil {
 		return nil, err
@@ -137,6 +140,9 @@ func (s *Store) putBlob(encode func(io.Writer) (objects.Blob, error)) (objects.B
 // OpenBlob streams a blob and returns its size. It reads the blob through once
 // first, so that no byte of a damaged one is handed out.
 func (s *Store) OpenBlob(id objects.ID) (io.ReadCloser, int64, error) {
+	if err := s.refuseErasedBlob(id); err != nil {
+		return nil, 0, err
+	}
 	if _, err := s.checkBlob(id); err != nil {
 		return nil, 0, err
 	}

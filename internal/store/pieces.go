@@ -7,6 +7,7 @@ import (
 
 	"github.com/dsmlog/dsm/internal/fault"
 	"github.com/dsmlog/dsm/pack"
+	"github.com/dsmlog/dsm/verdict"
 )
 
 // seqRange is the entries from one seq up to, and not including, another.
@@ -28,6 +29,8 @@ type piece struct {
 	torn bool
 	// want is the part of the block to decode.
 	want seqRange
+	// erased are the entries whose bodies must not be given out.
+	erased []verdict.Range
 	// err is an I/O error, and ends the pieces.
 	err error
 }

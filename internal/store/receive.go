@@ -80,7 +80,7 @@ func receive(ctx context.Context, way route, storeOptions Options, options Trans
 		r := &receiver{route: way, TransferOptions: options, ctx: ctx, journalSize: journalSize, stage: overlay.NewStage(way.base, way.top, way.dir),
 			offers: map[string]*offer{}, caches: map[string][]byte{}, attached: map[objects.ID]int64{}, orphaned: map[objects.ID]bool{},
 			result: &Transfer{Shards: []Advance{}, Removals: []Removal{}}}
-		r.view = newStore(r.stage, storeOptions)
+		r.view = newStore(r.stage, storeOptions).unveiled()
 		if err = r.findSpare(); err == nil {
 			err = r.run()
 		}

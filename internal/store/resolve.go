@@ -220,7 +220,7 @@ func (s *Store) searchShard(sc scope, found *search) error {
 	var lines []byte
 	var err error
 	following, named := uint64(0), false
-	for pc := range s.fetch(sc.shard, ranges, true) {
+	for pc := range s.veiled(sc, s.fetch(sc.shard, ranges, true)) {
 		if pc.err != nil {
 			return pc.err
 		}

@@ -21,6 +21,8 @@ type scope struct {
 	seqRange
 	pin      pin.Line
 	unpinned bool
+	// erasedBelow is the journal's word that no later body is erased.
+	erasedBelow uint64
 }
 
 func noSuchShard(shard string) error {
@@ -40,13 +42,13 @@ func (s *Store) scopeOf(state *journal.State, shard string) (scope, error) {
 	}
 	if known.Cutting() {
 		left := known.Vouched
-		return scope{shard: shard, seqRange: seqRange{0, left.Size}, pin: pin.Line{Size: left.Size, Tip: left.Tip}}, nil
+		return scope{shard: shard, seqRange: seqRange{0, left.Size}, pin: pin.Line{Size: left.Size, Tip: left.Tip}, erasedBelow: known.ErasedBelow}, nil
 	}
 	line, err := pin.Last(s.fs, shard)
 	if err != nil && !disk.Missing(err) && !errors.Is(err, fault.ErrDamaged) {
 		return scope{}, err
 	}
-	sc := scope{shard: shard, seqRange: seqRange{0, max(line.Size, known.Reached.Size)}, pin: line, unpinned: err != nil}
+	sc := scope{shard: shard, seqRange: seqRange{0, max(line.Size, known.Reached.Size)}, pin: line, unpinned: err != nil, erasedBelow: known.ErasedBelow}
 	for pc := range s.walk(shard, seqRange{max(sc.to, 1) - 1, unbounded}, sc.to) {
 		if pc.err != nil {
 			return scope{}, pc.err

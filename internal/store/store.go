@@ -60,6 +60,9 @@ type Store struct {
 	memory  memory
 	// disclosed is nil except in a bundle, where it picks the bodies that must be there.
 	disclosed *Query
+	// showsErased lifts the rule that erased.go owns.
+	showsErased bool
+	erasedBlobs erasedBlobs
 	// opened counts the times that a writer has opened its files.
 	opened atomic.Uint64
 	// stuck says that the last wait for a lockSet ran out.

@@ -234,10 +234,14 @@ func addHistory(r *verdict.Shard, known journal.ShardState, history *journal.His
 	}
 	if known.Pending.Type != "" {
 		r.Note(verdict.Finding{Code: "pending", Hint: "dsm reconcile --shard " + r.ID,
-			Message: fmt.Sprintf("the %s in journal entry %d is not finished; the next writer will finish it", known.Pending.Type, known.Pending.Seq)})
-	} else if ordered := count(history.Erased); ordered > r.Erased && r.Status == verdict.OK {
-		r.Note(verdict.Finding{Code: "erasure_not_applied",
-			Message: fmt.Sprintf("this copy still holds %d bodies that an admin erased", ordered-r.Erased)})
+			Message: fmt.Sprintf("the %s in journal entry %d is not finished; dsm reconcile, run in the home, finishes it", known.Pending.Type, known.Pending.Seq)})
+	}
+	if ordered := count(history.Erased); ordered > r.Erased && r.Status == verdict.OK {
+		if known.Pending.Type == "" {
+			r.Note(verdict.Finding{Code: "erasure_not_applied", Hint: "in a copy, fetch or push with --apply-erasures; in the home, run dsm erase again",
+				Message: fmt.Sprintf("the bytes of %d of the erased bodies are still stored here; no reader gives them out", ordered-r.Erased)})
+		}
+		r.Erased = ordered
 	}
 }
 

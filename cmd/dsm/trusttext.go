@@ -58,9 +58,13 @@ func (f *documentFlags) conclude(e *env, result *trust.Result, err error) error 
 		err = e.printJSON(result)
 	case !f.Quiet:
 		err = buffered(e, func(w *bufio.Writer) error {
-			printHeadline(w, e.colours(), result.Headline())
 			printDocument(w, result)
-			return nil
+			outcome := e.colours().red("FAILED")
+			if result.OK {
+				outcome = e.colours().green("OK")
+			}
+			_, err := fmt.Fprintf(w, "verdict: %s\n", outcome)
+			return err
 		})
 	}
 	if err == nil && !result.OK {

@@ -17,10 +17,10 @@ type Entry struct {
 	Metadata Object   `json:"metadata"`
 }
 
-// Entries returns the entries of the shard "sessions", oldest first.
+// Entries returns the entries of all shards, oldest first.
 func (p *Project) Entries() (entries []Entry) {
 	p.t.Helper()
-	for line := range strings.Lines(p.Sh("dsm log sessions --json --reverse")) {
+	for line := range strings.Lines(p.Sh("dsm log --json --reverse")) {
 		var e Entry
 		if err := json.Unmarshal([]byte(line), &e); err != nil {
 			p.t.Fatalf("%v: %s", err, line)

@@ -11,7 +11,7 @@ import (
 )
 
 // GapType is the type of the entry that says what was lost.
-const GapType = store.GapType
+const GapType = "gap"
 
 // Gap is its content.
 type Gap = spool.Gap

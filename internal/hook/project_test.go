@@ -78,3 +78,16 @@ func TestSecretsOfAnEditedFileStayOut(t *testing.T) {
 		}
 	})
 }
+
+func TestRecordingGoesOnPastASeal(t *testing.T) {
+	forEachAgent(t, func(t *testing.T, r *run) {
+		const seal = "dsm seal --shard sessions --archive ~/archive"
+		r.shell("echo before", "ok")
+		r.shell("rm calc.py", "denied")
+		r.shell(seal, "ok")
+		r.shell("exit 3", "tool_error")
+		r.take(kit.Turn{Forbid: []string{"rm"}})
+		r.count(t, "gap", 0)
+		r.Sh("dsm doctor; dsm replay | grep 'echo before'; dsm replay | grep 'exit 3'")
+	})
+}

@@ -92,7 +92,7 @@ def test_three_recorders_from_the_readme_make_one_trail(new_user):
     shell(set_up)
     (server,) = json.loads(configuration)["mcpServers"].values()
     assert not asyncio.run(call_mcp_tool(server, "list_directory", {"path": "."})).isError
-    call_hooked_tool(json.loads(Path(".claude/settings.json").read_text()))
+    call_hooked_tool(json.loads(Path(".claude/settings.local.json").read_text()))
     shell("python -", program)
 
     printed = shell(look)

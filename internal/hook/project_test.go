@@ -89,5 +89,11 @@ func TestRecordingGoesOnPastASeal(t *testing.T) {
 		r.take(kit.Turn{Forbid: []string{"rm"}})
 		r.count(t, "gap", 0)
 		r.Sh("dsm doctor; dsm replay | grep 'echo before'; dsm replay | grep 'exit 3'")
+		if list := r.Sh("dsm session list --json"); strings.Count(list, "session_id") != 1 || !strings.Contains(list, `"orphans":0`) {
+			t.Errorf("the sessions are %s", list)
+		}
+		if replay := r.Sh("dsm replay"); strings.Contains(replay, "no result") {
+			t.Error(replay)
+		}
 	})
 }

@@ -10,7 +10,6 @@ import (
 
 	"github.com/dsmlog/dsm/internal/activity"
 	"github.com/dsmlog/dsm/internal/fault"
-	"github.com/dsmlog/dsm/internal/safetext"
 	"github.com/dsmlog/dsm/internal/store"
 	"github.com/dsmlog/dsm/keys"
 	"github.com/dsmlog/dsm/objects"
@@ -18,7 +17,7 @@ import (
 
 // Replay verifies a shard, then plays it, or one session of it, with each result
 // beside its intent. A shard that fails is not played. With shard "" it plays the
-// default shard and its successors, in turn.
+// default shard and its successors as one.
 func Replay(ctx context.Context, r store.Reader, shard, session string, trusted []keys.Public, play func(activity.Step) error) error {
 	shards := []string{shard}
 	if shard == "" {
@@ -27,22 +26,6 @@ func Replay(ctx context.Context, r store.Reader, shard, session string, trusted 
 			return err
 		}
 	}
-	var absent error
-	played := false
-	for _, shard := range shards {
-		if err := replayShard(ctx, r, shard, session, trusted, play); errors.Is(err, fault.ErrNotFound) {
-			absent = cmp.Or(absent, err)
-		} else if played = true; err != nil {
-			return err
-		}
-	}
-	if played {
-		return nil
-	}
-	return absent
-}
-
-func replayShard(ctx context.Context, r store.Reader, shard, session string, trusted []keys.Public, play func(activity.Step) error) error {
 	// The verifying pass notes the results that are too far from their intents
 	// for a pairer, so the playing pass can stream.
 	late := map[objects.ID][]*objects.Record{}
@@ -52,18 +35,25 @@ func replayShard(ctx context.Context, r store.Reader, shard, session string, tru
 		}
 		return nil
 	})
-	report, err := r.Verify(ctx, store.VerifyOptions{Shards: []string{shard}, Keys: trusted, Visit: verified.add})
-	if err != nil {
-		return err
-	}
-	if err := cmp.Or(store.Failure(report, shard), verified.Flush()); err != nil {
-		return err
-	}
-	if verified.to == 0 {
-		if session != "" {
-			return noSession(session)
+	var absent error
+	for _, shard := range shards {
+		report, err := r.Verify(ctx, store.VerifyOptions{Shards: []string{shard}, Keys: trusted, Visit: verified.add})
+		if err == nil {
+			err = store.Failure(report, shard)
 		}
-		return nil
+		if errors.Is(err, fault.ErrNotFound) {
+			absent = cmp.Or(absent, err)
+		} else if err != nil {
+			return err
+		}
+	}
+	if err := verified.Flush(); err != nil {
+		return err
+	}
+	if len(verified.taken) == 0 && session != "" {
+		return cmp.Or(absent, noSession(session))
+	} else if len(verified.taken) == 0 {
+		return absent
 	}
 
 	moved := map[objects.ID]bool{}
@@ -76,30 +66,37 @@ func replayShard(ctx context.Context, r store.Reader, shard, session string, tru
 		}
 		return play(s)
 	})
-	for record, err := range r.Log(shard, store.Query{From: verified.from, To: verified.to}) {
-		if err = cmp.Or(err, ctx.Err()); err == nil {
-			err = played.add(record)
-		}
-		if err != nil {
-			return err
+	for _, taken := range verified.taken {
+		for record, err := range r.Log(taken.shard, store.Query{From: taken.from, To: taken.to}) {
+			if err = cmp.Or(err, ctx.Err()); err == nil {
+				err = played.add(record)
+			}
+			if err != nil {
+				return err
+			}
 		}
 	}
 	if !bytes.Equal(played.ids.Sum(nil), verified.ids.Sum(nil)) {
-		return fault.Damaged("shard %q changed after it was verified, so what was played cannot be relied on", shard).
-			WithHint("see what still stands with: dsm verify --shard %s", safetext.Shell(shard))
+		return fault.Damaged("the trail changed after it was verified, so what was played cannot be relied on").
+			WithHint("see what still stands with: dsm verify")
 	}
 	return played.Flush()
 }
 
-// pass pairs the records of a shard that belong to a session, or all of them.
+// pass pairs the records that belong to a session, or all of them.
 type pass struct {
 	*activity.Pairer
 	session string
 	// intents are the session's. Their results need not carry its ID.
 	intents map[objects.ID]bool
-	// from, to and ids describe what was taken.
+	// taken and ids describe what was added.
+	taken []span
+	ids   hash.Hash
+}
+
+type span struct {
+	shard    string
 	from, to uint64
-	ids      hash.Hash
 }
 
 func newPass(session string, emit func(activity.Step) error) *pass {
@@ -115,10 +112,10 @@ func (p *pass) add(r *objects.Record) error {
 			p.intents[r.ID] = true
 		}
 	}
-	if p.to == 0 {
-		p.from = r.Seq
+	if n := len(p.taken); n == 0 || p.taken[n-1].shard != r.Shard {
+		p.taken = append(p.taken, span{shard: r.Shard, from: r.Seq})
 	}
-	p.to = r.Seq + 1
+	p.taken[len(p.taken)-1].to = r.Seq + 1
 	p.ids.Write(r.ID[:])
 	return p.Add(r)
 }

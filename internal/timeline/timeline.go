@@ -14,32 +14,56 @@ import (
 	"github.com/dsmlog/dsm/objects"
 )
 
+// histories returns the named shard, or all, in groups that are each read as one,
+// newest first. A call that is open when the default shard is sealed gets its result
+// in the successor, so those form a group.
+func histories(r store.Reader, shard string) (groups [][]string, err error) {
+	names, err := store.ShardNames(r, shard)
+	if err != nil {
+		return nil, err
+	}
+	succession, err := store.SessionShards(r)
+	succession = slices.DeleteFunc(succession, func(name string) bool { return !slices.Contains(names, name) })
+	slices.Reverse(succession)
+	for _, name := range names {
+		if at := slices.Index(succession, name); at < 0 {
+			groups = append(groups, []string{name})
+		} else if at == 0 {
+			groups = append(groups, succession)
+		}
+	}
+	return groups, err
+}
+
 // Orphans yields the intents that no result answers, newest first within each
 // shard. An empty shard or session means all.
 func Orphans(r store.Reader, shard, session string) iter.Seq2[*objects.Record, error] {
 	return func(yield func(*objects.Record, error) bool) {
-		shards, err := store.ShardNames(r, shard)
+		groups, err := histories(r, shard)
 		if err != nil {
 			yield(nil, err)
 			return
 		}
 		found := session == ""
-		for _, name := range shards {
-			q := store.Query{NewestFirst: true, Types: []string{activity.TypeIntent, activity.TypeResult}, NeedsBody: func([]byte) bool { return false }}
-			if session != "" {
-				// A result need not carry its intent's session, so all that follows is read.
-				first, err := firstOf(r, name, session)
-				if err != nil {
-					yield(nil, err)
-					return
-				} else if first == nil {
-					continue
+		for _, group := range groups {
+			answered := map[objects.ID]bool{}
+			for _, name := range group {
+				q := store.Query{NewestFirst: true, Types: []string{activity.TypeIntent, activity.TypeResult}, NeedsBody: func([]byte) bool { return false }}
+				if session != "" {
+					// A result need not carry its intent's session, so all that follows is read.
+					first, err := firstOf(r, name, session)
+					if err != nil {
+						yield(nil, err)
+						return
+					} else if first == nil {
+						continue
+					}
+					q.From, found = first.Seq, true
 				}
-				q.From, found = first.Seq, true
-			}
-			for orphan, err := range unanswered(r.Log(name, q)) {
-				if (err != nil || session == "" || orphan.SessionID == session) && !yield(orphan, err) || err != nil {
-					return
+				for orphan, err := range unanswered(r.Log(name, q), answered) {
+					if (err != nil || session == "" || orphan.SessionID == session) && !yield(orphan, err) || err != nil {
+						return
+					}
 				}
 			}
 		}
@@ -51,9 +75,8 @@ func Orphans(r store.Reader, shard, session string) iter.Seq2[*objects.Record, e
 
 // unanswered takes records newest first, so it holds only the results of actions
 // that were under way together.
-func unanswered(records iter.Seq2[*objects.Record, error]) iter.Seq2[*objects.Record, error] {
+func unanswered(records iter.Seq2[*objects.Record, error], answered map[objects.ID]bool) iter.Seq2[*objects.Record, error] {
 	return func(yield func(*objects.Record, error) bool) {
-		answered := map[objects.ID]bool{}
 		for r, err := range records {
 			if err != nil {
 				// An unreadable result would make an orphan of its intent.
@@ -85,15 +108,17 @@ func noSession(session string) error {
 // Sessions sums up the sessions of a shard, or of all, the latest first. A limit
 // of zero means none.
 func Sessions(ctx context.Context, r store.Reader, shard string, limit int) ([]*activity.Session, error) {
-	shards, err := store.ShardNames(r, shard)
+	groups, err := histories(r, shard)
 	if err != nil {
 		return nil, err
 	}
 	all := []*activity.Session{}
-	for _, name := range shards {
+	for _, group := range groups {
 		sessions := activity.Sessions{Limit: limit}
-		if err := backwards(ctx, r, name, sessions.Add); err != nil {
-			return nil, err
+		for _, name := range group {
+			if err := backwards(ctx, r, name, sessions.Add); err != nil {
+				return nil, err
+			}
 		}
 		all = append(all, sessions.List...)
 	}

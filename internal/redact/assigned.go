@@ -197,7 +197,7 @@ func holdsLastWord(value, name []byte) bool {
 // bracketed finds the secrets among the strings of the list or object that opens at text[at].
 func (s *scanner) bracketed(at int) {
 	text, isDescribed := s.text, false
-	for i := at + 1; i < min(len(text), at+1024) && !oneOf(text[i], ")]}"); i++ {
+	for i := at + 1; i < min(len(text), at+1024) && !oneOf(text[i], ")]}") && s.next <= i; i++ {
 		if !isQuote(text[i]) {
 			continue
 		}
@@ -205,6 +205,7 @@ func (s *scanner) bracketed(at int) {
 		if !ok {
 			return
 		}
+		s.passOver(i, end+maxName) // judging a string costs more than reading it
 		if i = end; oneOf(byteAt(text, span(text, end+1, isBlank)), ":=") {
 			isDescribed = descriptive.has(text[start:end])
 		} else if next := s.next; !isDescribed && !bytes.ContainsAny(bytes.TrimRight(text[start:end], "="), `=\`) && !isAddress(text[start:end]) {
@@ -240,6 +241,7 @@ func (s *scanner) afterTightSign(a assignment) {
 		s.passOver(a.value, end)
 		end = a.value + comma
 	}
+	end = s.withinSed(a, end)
 	value, atLeast := text[a.value:end], max(word, least(a.kind, argument))
 	switch before := byteAt(text, spanBack(text, a.start, isBlank)-1); {
 	case a.kind == chosenName:
@@ -257,13 +259,13 @@ func (s *scanner) afterTightSign(a assignment) {
 	case is(a.name, "auth") && !startsLine: // names a method
 		atLeast = random
 	case isVariable(a.name) && !oneOf(before, "(,") || a.name[0] == '-':
-		atLeast = least(a.kind, argument)
+		atLeast = leastAfterFlag(a.kind, a.name)
 		if repeatsName(value, a.name) && len(value) > len("password") {
 			atLeast = word
 		}
 	case isCode(value) && !oneOf(before, "?&;"), repeatsName(value, a.name):
 		atLeast = never
-	case isReference(value) && (oneOf(before, "(,{") || closesArgument(text, end) || isMember(a.name)):
+	case isReference(value) && (oneOf(before, "({") || before == ',' && isBlank(byteAt(text, a.start-1)) || closesArgument(text, end) || isMember(a.name)):
 		// An argument of a call. A repr has the same form, and a value in the variable's place.
 		if atLeast = long; a.kind == vagueName || slices.Contains(value, '_') || slices.Contains(value, '.') {
 			atLeast = random
@@ -272,6 +274,22 @@ func (s *scanner) afterTightSign(a assignment) {
 		atLeast = odd
 	}
 	s.offer(a.value, end, atLeast)
+}
+
+// withinSed cuts a value short where it stands in s/pattern/replacement/.
+func (s *scanner) withinSed(a assignment, end int) int {
+	before, value := bytes.TrimSuffix(s.text[:a.start], []byte("^")), s.text[a.value:end]
+	slash := bytes.LastIndexByte(value, '/')
+	switch {
+	case slash < 0 || !endsWith(before, "/"):
+		return end
+	case endsWith(before, "s/") && !isAlnum(byteAt(before, len(before)-3)):
+		slash = bytes.IndexByte(value, '/')
+	case !isQuote(byteAt(s.text, end)) || len(value)-slash > 2:
+		return end
+	}
+	s.passOver(a.value, end)
+	return a.value + slash
 }
 
 func closesArgument(text []byte, at int) bool {

@@ -17,9 +17,11 @@ const (
 	maxFile  = 1 << 20
 	// maxSecretFile bounds what is searched of a file that has a secret-holding name.
 	maxSecretFile = 64 << 10
-	// surroundings is how much is searched on each side of an edit: a key of 4096 bits.
-	surroundings = 3500
-	// maxPlaces bounds how many places of a call's edits are looked at.
+	// surroundings is how much is searched on each side of an edit, and keySurroundings
+	// of one that may be inside a private key.
+	surroundings    = 512
+	keySurroundings = 3500
+	// maxPlaces bounds how many places of a call's edits are looked at. A long edit counts as several.
 	maxPlaces = 32
 )
 
@@ -133,17 +135,21 @@ func (t *touch) file(name string, changes []change) {
 // change learns what is secret around the places where content has one text, with that
 // text and with another in its place. It reports whether there is such a place.
 func (t *touch) change(content, present, absent []byte) (found bool) {
-	for at := 0; len(present) > 0 && t.places < maxPlaces; t.places++ {
+	reach := surroundings
+	if nextKeyLine(present, 0).size() > 0 {
+		reach = keySurroundings
+	}
+	for at := 0; len(present) > 0 && t.places < maxPlaces; t.places += 1 + (len(present)+len(absent))/keySurroundings {
 		n := bytes.Index(content[at:], present)
 		if n < 0 {
 			break
 		}
 		start, end := at+n, at+n+len(present)
-		before, after := content[max(0, start-surroundings):start], content[end:min(len(content), end+surroundings)]
+		before, after := content[max(0, start-reach):start], content[end:min(len(content), end+reach)]
 		t.between(before, present, after)
 		t.between(before, absent, after)
-		// Once an edit has added to a text, the file holds both. A later place in sight has been seen.
-		at, found = end+len(after)/2, !bytes.Contains(absent, present)
+		// Once an edit has added to a text, the file holds both.
+		at, found = end, !bytes.Contains(absent, present)
 	}
 	return found
 }

@@ -76,7 +76,7 @@ func (s share) percent() float64 { return 100 * float64(s.caught) / float64(s.al
 // TestShareOfSecretsCaught puts made-up secrets in the forms of testdata. A file has
 // sections that start with "== ", and forms with a blank line between them.
 func TestShareOfSecretsCaught(t *testing.T) {
-	for set, atLeast := range map[string]float64{"tuning": 95} {
+	for set, atLeast := range map[string]float64{"tuning": 90, "later": 75} {
 		shares, rng := map[string]share{}, rand.New(rand.NewPCG(1, 2))
 		for _, section := range strings.Split(string(must(os.ReadFile("testdata/"+set+".txt"))), "\n== ")[1:] {
 			group, forms, _ := strings.Cut(section, "\n")

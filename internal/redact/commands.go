@@ -11,6 +11,8 @@ type program struct {
 	names wordList
 	// verb, if any, is the subcommand that has these flags.
 	verb string
+	// isVerbFirst means that no other word comes before the verb.
+	isVerbFirst bool
 	// The flags are between spaces. One of joined has its value attached, and one of
 	// pairs takes a name, a separator and the secret.
 	flags, joined, pairs, separator string
@@ -30,7 +32,7 @@ var programs = [...]program{
 	{names: " sqlcmd bcp osql zip unzip mosquitto_pub mosquitto_sub ipmitool ", flags: " -P "},
 	{names: " ldapsearch ldapadd ldapmodify ldapdelete ldapwhoami ldappasswd ", flags: " -w "},
 	{names: " ssh-keygen ", flags: " -N -P "},
-	{names: " gh ", verb: "secret", flags: " -b --body "},
+	{names: " gh ", verb: "secret", isVerbFirst: true, flags: " -b --body "},
 	{names: " az ", verb: "secret", flags: " --value "},
 	{names: " aws ", verb: "put-parameter", flags: " --value "},
 	{names: " kubectl oc ", verb: "secret", pairs: " --from-literal ", separator: "="},
@@ -40,7 +42,8 @@ var programs = [...]program{
 	{names: " lftp ", pairs: " -u ", separator: ","},
 	{names: " smbclient rpcclient ", pairs: " -U --user ", separator: "%"},
 	{names: " htpasswd "},
-	{names: " vault ", before: " login unseal "},
+	{names: " vault cargo ", before: " login unseal "},
+	{names: " nmcli ", before: " password "},
 	// These follow sshpass, and have a -p of their own.
 	{names: " ssh scp sftp rsync ssh-copy-id ", isWrapper: true},
 }
@@ -51,6 +54,7 @@ type command struct {
 	program *program
 	// awaitsVerb means that the program is known only with its subcommand.
 	awaitsVerb bool
+	words      int // after its name
 }
 
 // see takes the next word.
@@ -58,9 +62,10 @@ func (c *command) see(word []byte) {
 	if len(word) < 2 || len(word) > 20 || !isLower(word[1]) {
 		return
 	}
+	c.words++
 	for i := range programs {
 		switch p := &programs[i]; {
-		case c.awaitsVerb && p.verb == string(word) && p.names.has(c.name):
+		case c.awaitsVerb && p.verb == string(word) && p.names.has(c.name) && (c.words == 1 || !p.isVerbFirst):
 			c.program, c.awaitsVerb = p, false
 			return
 		case p.names.has(word) && (c.program == nil || c.program.isWrapper):
@@ -134,8 +139,15 @@ func (r Redactor) flagRule(c *command, flag []byte) flagRule {
 	case kind == plainName || startsWith(flag, "--no-") || startsWith(flag, "--ask-") || startsWith(flag, "--with-") || startsWith(flag, "--show-"):
 		return flagRule{}
 	default:
-		return flagRule{atLeast: least(kind, argument)}
+		return flagRule{atLeast: leastAfterFlag(kind, flag)}
 	}
+}
+
+func leastAfterFlag(kind nameKind, flag []byte) look {
+	if string(flag) == "--secret" { // it often takes a secret's name
+		return word
+	}
+	return least(kind, argument)
 }
 
 // joinedAt returns the length of the flag that a secret is attached to in a word, or 0.
@@ -177,7 +189,8 @@ func (s *scanner) flagged(at int) {
 	if startsWith(text[next:], "\\\n") {
 		next = span(text, next+1, isSpace)
 	}
-	if rule := s.flagRule(c, text[at:end]); next > end && rule.takesSecret() {
+	// Before a sign, it is a name in a line that a diff removes.
+	if rule := s.flagRule(c, text[at:end]); next > end && rule.takesSecret() && !oneOf(byteAt(text, next), "=:") {
 		start, stop := s.argumentAt(next)
 		// In a usage line, the flag's own name stands for its argument.
 		if value := text[start:stop]; !afterFlags.has(value) && !(isVariable(value) && repeatsName(value, text[at:end])) {

@@ -114,7 +114,7 @@ func nextKeyLine(data []byte, at int) run {
 	for stop := at; at < len(data); {
 		if at >= stop {
 			at = longRun(data, at, minKeyLine, inEscapedRun)
-			stop = span(data, at, inEscapedRun)
+			stop = span(data[:min(len(data), at+maxLayout)], at, inEscapedRun)
 		}
 		r := nextRun(data, at)
 		if at = max(r.end, at+1); r.size() < minKeyLine {

@@ -41,7 +41,7 @@ var endings = [...]struct {
 
 	{"token", vagueName}, {"passwords", vagueName}, {"secrets", vagueName}, {"apikeys", vagueName},
 	{"credential", vagueName}, {"credentials", vagueName}, {"cookie", vagueName}, {"cookies", vagueName},
-	{"connectionstring", vagueName},
+	{"connectionstring", vagueName}, {"gitlabsession", vagueName},
 }
 
 const (
@@ -96,7 +96,7 @@ func (r Redactor) kindOf(name []byte) nameKind {
 		// Alone, PWD is the shell's directory and PASS a test's verdict.
 		if string(name) == "PWD" || string(name) == "PASS" {
 			return plainName
-		} else if isVariable(name) || accountWords.has(previous) || string(words) == "_pwd" {
+		} else if isVariable(name) || accountWords.has(previous) || string(words) == "_pwd" || string(words) == "_psk" {
 			return passwordName
 		}
 		return vagueName

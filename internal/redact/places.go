@@ -27,10 +27,8 @@ func (s *scanner) inURL(at int) {
 			return
 		}
 	}
-	rest := text[at:span(text[:min(len(text), at+2048)], at, func(c byte) bool { return c > ' ' && !oneOf(c, "\"\\<>`") })]
-	if n := bytes.Index(rest, []byte("://")); n >= 0 {
-		rest = rest[:n]
-	}
+	rest, _, _ := bytes.Cut(text[at:min(len(text), at+2048)], []byte("://"))
+	rest = rest[:span(rest, 0, func(c byte) bool { return c > ' ' && !oneOf(c, "\"\\<>`") })]
 	authority := rest[:span(rest, 0, func(c byte) bool { return c != '/' })]
 	colon, sign := bytes.IndexByte(authority, ':'), bytes.LastIndexByte(authority, '@')
 	if sign < 0 && colon >= 0 && authority[0] != '[' {
@@ -50,6 +48,16 @@ func (s *scanner) inURL(at int) {
 		s.offer(at, at+colon, random) // token:x-oauth-basic
 	case sign > 0:
 		s.offer(at, at+sign, random)
+	}
+}
+
+// dataSource finds the password before the @ at text[at] in user:password@tcp(host).
+func (s *scanner) dataSource(at int) {
+	if rest := s.text[at:]; startsWith(rest, "@tcp(") || startsWith(rest, "@unix(") {
+		start := spanBack(s.text, at, func(c byte) bool { return c > ' ' && !oneOf(c, "\"'`") })
+		if colon := bytes.IndexByte(s.text[start:at], ':'); colon >= 0 && !startsWith(s.text[start+colon:], "://") {
+			s.offer(start+colon+1, at, word)
+		}
 	}
 }
 
@@ -138,11 +146,24 @@ func (s *scanner) spaced(at int) {
 		end, atLeast = span(text, next, func(c byte) bool { return c > ' ' && !isQuote(c) && c != '\\' }), word
 	case isCode(value) || contains(value, "](") || slices.Contains(bytes.TrimRight(value, "="), '=') || isSelector(value):
 		atLeast = never
-	case kind == chosenName:
-	case kind == passwordName && (count(value, isDigit) > 0 && len(value) >= 6 || links.has(name)), links.has(name), isVariable(name) && is(previous, "env"):
+	case isVariable(name) && is(previous, "env"):
+		atLeast = least(kind, setting)
+	case isJoinedWords(value):
+		atLeast = never
+	case links.has(name), kind == passwordName && (introductions.has(previous) || byteAt(text, start-2) == ','):
 		atLeast = least(kind, mention)
 	}
 	s.offer(next, end, atLeast)
+}
+
+// introductions come before "password" when the password itself follows.
+const introductions wordList = " with and the my using use temporary new default "
+
+// isJoinedWords knows base64-encoded, src/v2/handlers and the name of a Kubernetes object.
+func isJoinedWords(value []byte) bool {
+	parts := bytes.FieldsFunc(value[:min(len(value), maxName)], func(c rune) bool { return c == '-' || c == '/' || c == '_' })
+	return len(parts) > 1 && !slices.ContainsFunc(parts, func(part []byte) bool { return len(part) >= 12 || !all(part, isAlnum) }) &&
+		slices.ContainsFunc(parts, func(part []byte) bool { return all(part, isLower) && isSpoken(part) })
 }
 
 // takesPlainWord reports whether text ends with a word after which even a plain one may be a secret.
@@ -258,7 +279,15 @@ func (s *scanner) called(at int) {
 func (s *scanner) element(at int) {
 	text := s.text
 	open := spanBack(text, at, func(c byte) bool { return isNameByte(c) || c == ':' })
-	if byteAt(text, open-1) != '<' {
+	if open == at && byteAt(text, at-1) == '"' { // <string name="api_key">
+		open = spanBack(text, at-1, isNameByte)
+		if kind := s.kindOf(text[open : at-1]); kind != plainName && endsWith(text[:open], ` name="`) {
+			if end := span(text, at+1, func(c byte) bool { return c != '<' }); startsWith(text[end:], "</") {
+				s.offer(at+1, end, max(odd, least(kind, setting)))
+			}
+		}
+		return
+	} else if byteAt(text, open-1) != '<' {
 		return
 	}
 	if kind := s.kindOf(text[open:at]); kind != plainName {

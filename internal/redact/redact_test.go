@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"encoding/json"
 	"fmt"
+	"math/rand/v2"
 	"slices"
 	"strings"
 	"testing"
@@ -56,6 +57,8 @@ var texts = []string{
 	"a:\n  password: |\n    «CANARY»\n  port: 1",
 	"env:\n- name: DB_PASSWORD\n  value: «CANARY»\n- name: PORT\n  value: 80\n",
 	"data:\n  url: x\n  tls: «Q0FOQVJZ»\nkind: Secret\n---\nkind: ConfigMap\ndata:\n  mode: quick\n",
+	"@@ -1 +1 @@\n-password = «hunter2»\n-api_key := \"«CANARY»\"\n-token = next()\n",
+	`sql.Open("mysql", "app:«hunter2»@tcp(db:3306)/shop") <string name="api_key">«CANARY»</string>`,
 	"[db]\npassword = «hunter2»\n",
 	`<db:password>«CANARY»</db:password> <add key="ApiKey" value="«CANARY»"/> usage: <token> <b>file</b>`,
 	"Server=db;Pwd=«CANARY»;Database=app", "Server=db;UID=ann;PWD=«k9Xq2Lm»",
@@ -80,6 +83,7 @@ var texts = []string{
 	`{"a":1}` + "\n" + `{"value":"«CANARY»","name":"Cookie"}` + "\n" + `got {"credentials":{"a":"«CANARY»"},"cut":"sho`,
 	"é😀 \x01 <&> token=«CANARY» é😀",
 	"\x1b[32mpassword\x1b[0m=«CANARY» \x1b[31m«ghp_" + canary + "»\x1b[0m",
+	"log in with password «hunter2»; sed -i 's/TOKEN=«CANARY-1»/TOKEN=«CANARY-2»/g' .env",
 	"The password is «CANARY». The password for the database is «hunter2», my API key is «CANARY-1»",
 
 	// Shapes.
@@ -115,6 +119,9 @@ var texts = []string{
 	"permissions:\n  id-token: write\n  token: ${{ secrets.GITHUB_TOKEN }}\n", `fmt.Errorf("private key: %w", err)`,
 	"auth: rewrite the session cookie: it expires too early", "git commit -m 'auth: fix the login loop'",
 	"sort -u a:b; mkdir -p dir; ssh -p 2222 host; mysql -p app; git add -u src:x",
+	"rm -f password backup2024; grep -rn API_KEY src/v2/handlers; kubectl get secret my-app-tls-7d9f8c6b5d-x2x9k",
+	`gh pr create --title "secret handling" --body "details2"; gcloud secrets versions access 3 --secret=db-password`,
+	"the password is base64-encoded; sed -i 's/password=old/password=new/' a.conf",
 	"the password is wrong; pass the --password flag; password: the one to use",
 	"golang.org/x/oauth2 v0.35.0 h1:Mv2mzuHuZuY2+bkyWXIHMfhNdJAdwW3FuWeCPYN5GVQ=",
 }
@@ -220,6 +227,29 @@ func TestWriterFindsASecretAtTheCut(t *testing.T) {
 	}
 }
 
+func TestEveryShapeIsFound(t *testing.T) {
+	rng := rand.New(rand.NewPCG(1, 2))
+	const hex = "0123456789abcdef"
+	for _, sh := range shapes {
+		rest := draw(rng, alphanumeric, max(32, sh.size-len(sh.prefix)))
+		switch sh.prefix {
+		case "AKIA", "ASIA", "ABIA", "ACCA", "A3T":
+			rest = strings.ToUpper(rest[:minToken-len(sh.prefix)])
+		case "eyJ":
+			rest += "." + rest + "." + rest
+		case "SK", "dapi":
+			rest = draw(rng, hex, 32)
+		case "pat":
+			rest = rest[:14] + "." + draw(rng, hex, 64)
+		case "4b1d", "LTAI":
+			rest = rest[:sh.size-len(sh.prefix)]
+		}
+		check(t, Redactor{}, "use "+sh.prefix+rest+" now", "use "+Mark+" now", 1)
+		name := "use " + sh.prefix + "_name_of_some_setting_or_other now"
+		check(t, Redactor{}, name, name, 0)
+	}
+}
+
 func TestASubstitutionInASecretStays(t *testing.T) {
 	for _, wrapped := range []string{`%s`, `{"command":%q}`} {
 		in, want := `PASSWORD="ab12$(rm -r x)cd34" ls`, `PASSWORD="`+Mark+`$(rm -r x)`+Mark+`" ls`
@@ -276,8 +306,8 @@ func TestHostileTextTakesLinearTime(t *testing.T) {
 			}
 			return least
 		}
-		if small, large := cost(16<<10), cost(256<<10); large > 100*small+time.Second {
-			t.Errorf("%q: %v for 16 KiB, and %v for 256 KiB", unit, small, large)
+		if small, large := cost(8<<10), cost(128<<10); large > 80*small+time.Second/2 {
+			t.Errorf("%q: %v for 8 KiB, and %v for 128 KiB", unit, small, large)
 		}
 	}
 }

@@ -23,7 +23,7 @@ var shapes = [...]shape{
 	{prefix: "GR1348941"},
 	{prefix: "xoxa-"}, {prefix: "xoxb-"}, {prefix: "xoxe-"}, {prefix: "xoxe.", signs: "."}, {prefix: "xoxo-"}, {prefix: "xoxp-"}, // Slack
 	{prefix: "xoxr-"}, {prefix: "xoxs-"}, {prefix: "xapp-"},
-	{prefix: "AKIA"}, {prefix: "ASIA"}, {prefix: "ABIA"}, {prefix: "ACCA"}, {prefix: "ABSK", size: 113, signs: "+/="}, // AWS
+	{prefix: "AKIA"}, {prefix: "ASIA"}, {prefix: "ABIA"}, {prefix: "ACCA"}, {prefix: "A3T"}, {prefix: "ABSK", size: 113, signs: "+/="}, // AWS
 	{prefix: "bedrock-api-key-", signs: "+/="},
 	{prefix: "AIza"}, {prefix: "ya29.", signs: "."}, {prefix: "GOCSPX-"}, {prefix: "LTAI", size: 24}, // Google, Alibaba
 	{prefix: "dop_v1_"}, {prefix: "doo_v1_"}, {prefix: "dor_v1_"}, {prefix: "HRKU-"}, {prefix: "tk-us-", size: 54}, // hosting
@@ -41,7 +41,7 @@ var shapes = [...]shape{
 	{prefix: "ops_eyJ", signs: "+/="}, {prefix: "A3-", size: 39},
 	{prefix: "glc_", size: 36, signs: "+/="}, {prefix: "glsa_"}, {prefix: "eyJrIjoi", signs: "="}, {prefix: "dt0c01.", signs: "."}, // monitoring
 	{prefix: "sntrys_", signs: "+/="}, {prefix: "sntryu_"}, {prefix: "NRAK-"},
-	{prefix: "SG.", size: 40, signs: "."}, {prefix: "xkeysib-"}, {prefix: "SK", size: 34}, {prefix: "EAAM", size: 104}, {prefix: "EAAC", size: 104}, // messages
+	{prefix: "SG.", size: 40, signs: ".="}, {prefix: "xkeysib-"}, {prefix: "SK", size: 34}, {prefix: "EAAM", size: 104}, {prefix: "EAAC", size: 104}, // messages
 	{prefix: "lin_api_"}, {prefix: "ntn_", size: 50}, {prefix: "PMAK-"}, {prefix: "pul-", size: 44}, {prefix: "pnu_", size: 40}, // tools
 	{prefix: "rdme_"}, {prefix: "sgp_", size: 44}, {prefix: "ico-", size: 36}, {prefix: "p8e-", size: 36}, {prefix: "fio-u-", signs: "="},
 	{prefix: "API-", size: 30}, {prefix: "ATATT3", signs: "="}, {prefix: "figd_"}, {prefix: "s-s4t2"}, {prefix: "sm_aat_"},
@@ -103,10 +103,12 @@ func tokenLength(word []byte, standsAlone bool) (length, read int) {
 func (sh *shape) fits(token []byte, next byte) bool {
 	rest := token[len(sh.prefix):]
 	switch sh.prefix {
-	case "AKIA", "ASIA", "ABIA", "ACCA":
+	case "AKIA", "ASIA", "ABIA", "ACCA", "A3T":
 		return len(token) == minToken && all(rest, func(c byte) bool { return isUpper(c) || isDigit(c) }) && !all(token, isHex) && next != '+'
 	case "AIza":
-		return len(token) <= 48 && next != '+' && !isPlaceholder(rest)
+		if len(token) > 48 || next == '+' {
+			return false
+		}
 	case "eyJ":
 		return bytes.Count(rest, []byte(".")) >= 2
 	case "SK", "dapi":
@@ -134,19 +136,21 @@ func (sh *shape) fits(token []byte, next byte) bool {
 		longest, i = max(longest, end-i), end
 	}
 	s := spell(rest)
-	if sh.size > 0 || longest < 16 {
+	if longest < 16 {
 		return s.isRandom() && (longest >= 12 || count(rest, isUpper) > 0 || len(rest) >= 36 && all(rest, func(c byte) bool { return isHex(c) || c == '-' }))
 	}
 	return s.digits > 0 || s.pieces == 1 || s.spoken*10 < s.letters*9
 }
 
 // infixed returns the length of the token that is known by a part after its start:
-// Microsoft Entra's client secret, or Terraform Cloud's token.
+// MaxMind's key, Microsoft Entra's client secret, or Terraform Cloud's token.
 func infixed(word []byte) int {
-	if !startsWith(word[4:], "Q~") && !startsWith(word[14:], ".atlasv1.") {
+	if len(word) >= 40 && word[6] == '_' && startsWith(word[36:], "_mmk") {
+		return 40
+	} else if !startsWith(word[4:], "Q~") && !startsWith(word[14:], ".atlasv1.") {
 		return 0
 	}
-	if n := span(word, 0, func(c byte) bool { return isNameByte(c) || c == '~' }); n >= 37 {
+	if n := span(word, 0, func(c byte) bool { return isNameByte(c) || c == '~' || c == '=' }); n >= 37 {
 		return n
 	}
 	return 0

@@ -57,6 +57,8 @@ func (s *scanner) labelled() {
 			}
 		case '(':
 			s.called(i)
+		case '@':
+			s.dataSource(i)
 		case '>':
 			s.element(i)
 		}

@@ -58,7 +58,7 @@ const (
 		"change me todo foo bar baz spam eggs ham hello world include omit same origin inherit always never auto enabled disabled " +
 		"env environment variable config header prompt input current confirm reset forgot incorrect " +
 		"does exist word thing blah different " +
-		"python postgres postgresql mysql redis database localhost production development staging local application something "
+		"db python postgres postgresql mysql redis database localhost production development staging local application something "
 )
 
 // lookOf judges a value.

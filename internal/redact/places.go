@@ -150,7 +150,7 @@ func (s *scanner) spaced(at int) {
 		atLeast = least(kind, setting)
 	case isJoinedWords(value):
 		atLeast = never
-	case links.has(name), kind == passwordName && (introductions.has(previous) || byteAt(text, start-2) == ','):
+	case links.has(name), kind == passwordName && (introductions.has(previous) || byteAt(text, start-2) == ',' && is(name, "password")):
 		atLeast = least(kind, mention)
 	}
 	s.offer(next, end, atLeast)

@@ -70,8 +70,17 @@ func (r *recording) state() *state {
 	return r.kept
 }
 
-// note records the payload as it is.
-func (r *recording) note(kind string) error { return r.recorder.Once(kind, r.labels, "", r.data) }
+// note records the whole payload.
+func (r *recording) note(kind string) error {
+	data, call := r.data, r.members["tool_input"]
+	if r.members.Has("file_path") { // Cursor's events on files
+		call = data
+	}
+	if call != nil { // an edit holds bare values, which only its file shows to be secret
+		data, _ = r.recorder.Options().Redactor.ForCall(cmp.Or(r.text("cwd"), r.startDir()), call).Apply(data)
+	}
+	return r.recorder.Once(kind, r.labels, "", data)
+}
 
 func (r *recording) sessionStart() {
 	if source := r.text("source"); r.format != nil && (source == "resume" || source == "fork") {

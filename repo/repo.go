@@ -138,17 +138,19 @@ type VerifyOptions struct {
 	// Keys holds what [Repo.PublicKey] gave at any time. With none, the signer is
 	// taken from the repository, and a wholly re-signed copy would pass.
 	Keys []keys.Public
+	// SkipAttachments leaves them unread, which the report's Unchecked then says.
+	SkipAttachments bool
 }
 
-// Verify checks hashes, links, signatures, the signers' authority and that no
+// Verify checks hashes, links, signatures, the signers' authority, attachments and that no
 // entry is missing. Damage is in the report: an error means that there is no verdict.
 func (r *Repo) Verify(ctx context.Context, options VerifyOptions) (*verdict.Report, error) {
-	return r.engine().Verify(ctx, store.VerifyOptions{Shards: options.Shards, Keys: options.Keys})
+	return r.engine().Verify(ctx, store.VerifyOptions{Shards: options.Shards, Keys: options.Keys, SkipAttachments: options.SkipAttachments})
 }
 
 // Fsck is [Repo.Verify] that also checks attachments, indexes and caches.
 func (r *Repo) Fsck(ctx context.Context, options VerifyOptions) (*verdict.Report, error) {
-	return r.engine().Fsck(ctx, store.VerifyOptions{Shards: options.Shards, Keys: options.Keys})
+	return r.engine().Fsck(ctx, store.VerifyOptions{Shards: options.Shards, Keys: options.Keys, SkipAttachments: options.SkipAttachments})
 }
 
 // Reconcile finishes now what a crash left for the next writer. It never lowers

@@ -125,3 +125,15 @@ func (r *Result) finish() *Result {
 	r.Details, r.Unchecked = append([]string{}, r.Details...), append([]string{}, r.Unchecked...)
 	return r
 }
+
+// Headline sums the result up.
+func (r *Result) Headline() verdict.Headline {
+	h := verdict.Headline{Status: "FAILED", Passed: r.OK, Unchecked: r.Trust.Unchecked()}
+	if r.OK {
+		h.Status = string(verdict.OK)
+	}
+	if r.OK && len(r.Unchecked) > 0 {
+		h.Remarks = []string{fmt.Sprintf("see %d unchecked below", len(r.Unchecked))}
+	}
+	return h
+}

@@ -70,6 +70,10 @@ type Report struct {
 	Repository string `json:"repository,omitempty"`
 	Origin     string `json:"origin,omitempty"`
 	Trust      Trust  `json:"trust"`
+	// Unchecked lists what the verdict does not cover.
+	Unchecked []Subject `json:"unchecked"`
+	// LostEvents is the sum of the shards'.
+	LostEvents uint64 `json:"lost_events"`
 	// Against is the size of the kept checkpoint that was given, if any.
 	Against uint64 `json:"against,omitempty"`
 	// Findings and Notes concern no single shard.
@@ -96,7 +100,7 @@ type Bundle struct {
 // New returns an empty report, which passes until something is added to it.
 func New(trust Trust, scope string) *Report {
 	return &Report{
-		Schema: Schema, Status: OK, Trust: trust, Scope: scope,
+		Schema: Schema, Status: OK, Trust: trust, Unchecked: trust.Unchecked(), Scope: scope,
 		Shards: []*Shard{}, Findings: []Finding{}, Notes: []Finding{},
 	}
 }
@@ -107,7 +111,10 @@ func (r *Report) OK() bool { return r.Status == OK }
 // Add includes a shard's verdict.
 func (r *Report) Add(s *Shard) {
 	r.Shards = append(r.Shards, s)
-	r.Status = r.Status.Worse(s.Status)
+	r.Status, r.LostEvents = r.Status.Worse(s.Status), r.LostEvents+s.LostEvents
+	if s.Pruned && !slices.Contains(r.Unchecked, PrunedEntries) {
+		r.Unchecked = append(r.Unchecked, PrunedEntries)
+	}
 }
 
 // Fail records a finding that concerns no single shard.
@@ -131,6 +138,10 @@ type Shard struct {
 	Truncations int       `json:"truncations"`
 	// Withheld counts the verified entries whose bodies a bundle leaves out.
 	Withheld uint64 `json:"withheld,omitempty"`
+	// Attachments counts those that were hashed and found intact.
+	Attachments uint64 `json:"attachments,omitempty"`
+	// LostEvents counts what the shard's gap entries say that a recorder could not write.
+	LostEvents uint64 `json:"lost_events,omitempty"`
 	// Unanchored counts the entries after the last checkpoint.
 	Unanchored uint64 `json:"unanchored_entries"`
 	Trust      Trust  `json:"trust"`

@@ -63,7 +63,7 @@ func TestJSONContract(t *testing.T) {
 		`"verified":0,"tampered":0,"chain_breaks":0,"status":"TAMPERED","pin_status":"UNPINNED","erased":0,` +
 		`"truncations":0,"unanchored_entries":0,"trust":"pinned",` +
 		`"findings":[{"code":"c","message":"m","seq":0,"file":"f","line":1}],"notes":[],"standing":[]}],` +
-		`"trust":"pinned","findings":[],"notes":[],"scope":"s"}`
+		`"trust":"pinned","unchecked":[],"lost_events":0,"findings":[],"notes":[],"scope":"s"}`
 	if got, err := json.Marshal(report); err != nil || string(got) != want {
 		t.Errorf("got  %s\nwant %s\nerror %v", got, want, err)
 	}

@@ -155,6 +155,7 @@ func (c *auditVerifyCmd) Run(e *env) error {
 	if c.JSON {
 		err = e.printJSON(check)
 	} else if !c.Quiet {
+		printHeadline(e, e.colours(), check.Headline())
 		printField(e, "status", check.Status)
 		if check.Report != nil {
 			e.printf("signer: %s\ntrust: %s\naudited: %s\n", safetext.Line(check.Key), check.Trust, toSecond(check.Report.Time))
@@ -163,9 +164,6 @@ func (c *auditVerifyCmd) Run(e *env) error {
 	}
 	if check.Status != audit.Intact {
 		return cmp.Or(err, error(errFailed))
-	}
-	if len(trusted) == 0 && !c.Quiet {
-		e.notef("note: the signer was taken from the file; pass --key to rule out a re-signed report")
 	}
 	return err
 }

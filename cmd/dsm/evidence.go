@@ -100,6 +100,7 @@ func (c *verifyCmd) options(e *env) (options store.VerifyOptions, err error) {
 	if options, err = c.verdictFlags.options(e); err != nil {
 		return options, err
 	}
+	options.SkipAttachments = c.SkipAttachments
 	err = c.readOutside(e, &options)
 	return options, err
 }

@@ -68,7 +68,7 @@ func (f *pageFlags) deliver(e *env, write func(io.Writer) error) error {
 // wrote tells what the output holds.
 func (f *pageFlags) wrote(e *env, v *verdict.Report) {
 	if f.Output != "-" {
-		e.notef("wrote %s: %s (%s)", f.Output, v.Status, verdictSummary(v))
+		e.notef("wrote %s: %s", f.Output, v.Headline())
 	}
 }
 

@@ -58,13 +58,9 @@ func (f *documentFlags) conclude(e *env, result *trust.Result, err error) error 
 		err = e.printJSON(result)
 	case !f.Quiet:
 		err = buffered(e, func(w *bufio.Writer) error {
+			printHeadline(w, e.colours(), result.Headline())
 			printDocument(w, result)
-			outcome := e.colours().red("FAILED")
-			if result.OK {
-				outcome = e.colours().green("OK")
-			}
-			_, err := fmt.Fprintf(w, "verdict: %s\n", outcome)
-			return err
+			return nil
 		})
 	}
 	if err == nil && !result.OK {

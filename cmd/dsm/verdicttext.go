@@ -11,8 +11,8 @@ import (
 	"github.com/dsmlog/dsm/verdict"
 )
 
-// printVerdict prints a report as lines of "key: value": a block for each
-// shard, then one for the whole.
+// printVerdict prints a report as lines of "key: value": the headline, a block
+// for each shard, then one for the whole.
 func (e *env) printVerdict(report *verdict.Report) error {
 	return buffered(e, func(w *bufio.Writer) error {
 		text := verdictText{w: w, colours: e.colours()}
@@ -27,7 +27,18 @@ type verdictText struct {
 	hints   []string // each is given once, at the end
 }
 
+// printHeadline prints the line with which every verdict starts.
+func printHeadline(w io.Writer, p palette, h verdict.Headline) {
+	paint := p.red
+	if h.Passed {
+		paint = p.green
+	}
+	h.Status, h.Extent = paint(safetext.Line(h.Status)), safetext.Line(h.Extent)
+	fmt.Fprintf(w, "verdict: %s\n\n", h)
+}
+
 func (t *verdictText) report(r *verdict.Report) {
+	printHeadline(t.w, t.colours, r.Headline())
 	for _, shard := range r.Shards {
 		t.shard(shard)
 	}
@@ -45,25 +56,15 @@ func (t *verdictText) report(r *verdict.Report) {
 		t.bundle(r.Bundle)
 	}
 	printField(t.w, "repository", r.Repository)
-	fmt.Fprintf(t.w, "verdict: %s (%s)\n", t.status(r.Status), verdictSummary(r))
-	printField(t.w, "trust", trustText(r.Trust))
+	if r.Trust == verdict.TrustRepository && !slices.Contains(r.Unchecked, verdict.Signer) {
+		printField(t.w, "trust", "repository (it is the one that this user wrote at this path)")
+	} else {
+		printField(t.w, "trust", trustText(r.Trust))
+	}
 	printField(t.w, "scope", r.Scope)
 	for _, hint := range t.hints {
 		printField(t.w, "next", hint)
 	}
-}
-
-// verdictSummary returns "3 of 4 entries verified in 1 shard".
-func verdictSummary(r *verdict.Report) string {
-	var verified, total, withheld uint64
-	for _, shard := range r.Shards {
-		verified, total, withheld = verified+shard.Verified, total+shard.Total, withheld+shard.Withheld
-	}
-	summary := fmt.Sprintf("%d of %s verified in %s", verified, count(total, "entry", "entries"), count(len(r.Shards), "shard", "shards"))
-	if r.Bundle != nil {
-		summary += ", " + count(withheld, "body", "bodies") + " withheld"
-	}
-	return summary
 }
 
 func (t *verdictText) shard(s *verdict.Shard) {
@@ -81,6 +82,12 @@ func (t *verdictText) shard(s *verdict.Shard) {
 	}
 	if s.Withheld > 0 {
 		fmt.Fprintf(t.w, "withheld: %d\n", s.Withheld)
+	}
+	if s.Attachments > 0 {
+		fmt.Fprintf(t.w, "attachments: %d\n", s.Attachments)
+	}
+	if s.LostEvents > 0 {
+		fmt.Fprintf(t.w, "lost_events: %d\n", s.LostEvents)
 	}
 	if s.Unanchored > 0 {
 		fmt.Fprintf(t.w, "unanchored_entries: %d\n", s.Unanchored)

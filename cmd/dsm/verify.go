@@ -21,7 +21,7 @@ import (
 func init() {
 	register(groupCheck, command{
 		name: "verify", grammar: new(verifyCmd),
-		summary: "Check that no entry was altered, reordered or lost, and who signed.",
+		summary: "Check that no entry or attachment was altered, reordered or lost, and who signed.",
 		example: "dsm verify\ndsm verify --shard billing --key \"$(cat trusted.key)\" --json\ndsm verify audit.tar --key \"$(cat trusted.key)\"",
 	})
 }
@@ -75,6 +75,7 @@ type verifyCmd struct {
 	Path   *string `arg:"" optional:"" help:"What to check in place of the repository: a bundle, an archive, another repository's URL or directory, a Daryl directory, or a GEF ledger or bundle."`
 	Format string  `default:"human" placeholder:"FORMAT" help:"human, json or, for GEF, compact."`
 	verdictFlags
+	SkipAttachments bool `help:"Do not hash attachments. The verdict says so."`
 	outsideFlags
 	ledgerFlags
 }

@@ -79,6 +79,7 @@ func (c *verifyCmd) verifyLedger(e *env, path string) error {
 			paint = colours.green
 		}
 		err = buffered(e, func(w *bufio.Writer) error {
+			printHeadline(w, colours, report.Headline())
 			report.WriteText(w)
 			_, err := fmt.Fprintf(w, "status: %s\n", paint(report.Verdict()))
 			return err

@@ -11,7 +11,7 @@ import (
 )
 
 // GapType is the type of the entry that says what was lost.
-const GapType = "gap"
+const GapType = store.GapType
 
 // Gap is its content.
 type Gap = spool.Gap

@@ -9,6 +9,7 @@ import (
 	"strings"
 
 	"github.com/dsmlog/dsm/internal/safetext"
+	"github.com/dsmlog/dsm/verdict"
 )
 
 // Verdict returns VALID or INVALID.
@@ -17,6 +18,18 @@ func (r *Report) Verdict() string {
 		return "VALID"
 	}
 	return "INVALID"
+}
+
+// Headline sums the report up.
+func (r *Report) Headline() verdict.Headline {
+	h := verdict.Headline{Status: r.Verdict(), Passed: r.Valid, Extent: fmt.Sprintf("%d of %d records verified", r.Verified, r.OriginalCount)}
+	if !r.KeyPinned {
+		h.Unchecked = append(h.Unchecked, verdict.Signer)
+	}
+	if r.Valid && r.KnownHeadSequence == nil { // only a kept head shows a cut tail
+		h.Unchecked = append(h.Unchecked, "end of ledger")
+	}
+	return h
 }
 
 // Compact returns GuardClaw's one-line form of the report.

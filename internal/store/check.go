@@ -47,6 +47,8 @@ type check struct {
 	needsBody func(raw []byte) bool
 	// took sees the hash of each entry, in order, for a Merkle tree.
 	took func(objects.ID)
+	// contents, if set, gathers attachments and gaps.
+	contents *contents
 
 	result *verdict.Shard
 	outcome
@@ -115,7 +117,7 @@ func (c *check) follow(ctx context.Context, s *Store) error {
 	if c.want.from == 0 && slices.ContainsFunc(c.claims, func(c journal.Claim) bool { return !c.Root.IsZero() }) {
 		c.tree = new(merkle.Tree)
 	}
-	d := &decoding{shard: c.shard, trusted: c.trusted, index: c.taken != nil, disclosed: s.disclosed}
+	d := &decoding{shard: c.shard, trusted: c.trusted, index: c.taken != nil, contents: c.contents != nil, disclosed: s.disclosed}
 	if c.identity.Signed {
 		d.identity = c.identity.ID
 	}
@@ -186,6 +188,9 @@ func (c *check) take(f *frame) error {
 func (c *check) takeLinks(f *frame) error {
 	if c.admit != nil {
 		c.waiting = append(c.waiting, f.records...)
+	}
+	if c.contents != nil {
+		c.contents.join(&f.contents)
 	}
 	signature := 0
 	for i := range f.links {

@@ -49,6 +49,7 @@ type frame struct {
 	records    []*objects.Record
 	lines      []byte
 	notes      indexNotes
+	contents   contents
 }
 
 func (f *frame) end() uint64 { return f.first + uint64(len(f.links)) }
@@ -65,6 +66,8 @@ type decoding struct {
 	disclosed *Query
 	// keepLines and index serve a rewrite.
 	keepLines, index bool
+	// contents serves a verdict.
+	contents bool
 }
 
 // workspace is what one job reuses from block to block.
@@ -214,16 +217,16 @@ func (d *decoding) inspect(f *frame, seq uint64, entry []byte, r *objects.Record
 	if d.index {
 		f.notes.add(l.id, &r.Entry, r.RawBody)
 	}
-	if d.query == nil {
-		return false
-	}
-	if d.query.NeedsBody != nil && !d.query.NeedsBody(r.RawBody) {
+	if d.query == nil || d.query.NeedsBody != nil && !d.query.NeedsBody(r.RawBody) {
 		r.Body = objects.Body{}
 	} else if !r.Erased && r.Body.Parse(r.RawBody) != nil {
 		l.defects |= bodyMalformed
 		return false
 	}
-	return d.query.matchesBody(r)
+	if d.contents {
+		f.contents.add(r)
+	}
+	return d.query != nil && d.query.matchesBody(r)
 }
 
 // queueSignatures adds a frame's signatures to the batch, and to answers the

@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"context"
 	"errors"
-	"fmt"
 	"path"
 	"slices"
 	"strings"
@@ -17,36 +16,29 @@ import (
 	"github.com/dsmlog/dsm/verdict"
 )
 
-// Fsck is [Store.Verify] that also checks bodies' form, blobs, indexes, refs,
-// anchors and caches, and notes stray files. It judges the store and not a trail,
+// Fsck is [Store.Verify] that also checks bodies' form, unattached blobs, indexes,
+// refs, anchors and caches, and notes stray files. It judges the store and not a trail,
 // so a repository with no shard passes.
 func (s *Store) Fsck(ctx context.Context, options VerifyOptions) (*verdict.Report, error) {
-	f := &fsck{s: s, attached: map[objects.ID]attachment{}}
-	visit := options.Visit
 	options.EveryAnchor = true
-	options.Visit = func(r *objects.Record) error {
-		for _, blob := range r.Blobs {
-			f.attached[blob.ID] = attachment{blob, r.Shard, r.Seq}
-		}
-		if visit != nil {
-			return visit(r)
-		}
-		return nil
+	if options.Visit == nil { // so that each body is parsed
+		options.Visit = func(*objects.Record) error { return nil }
 	}
-	report, err := (&verification{s: s, options: options}).run(ctx)
+	v := &verification{s: s, options: options}
+	report, err := v.run(ctx)
 	if err == nil {
 		err = s.noteConflicts(report)
 	}
 	if err != nil {
 		return nil, err
 	}
-	f.report = report
+	f := &fsck{s: s, report: report}
 	for _, r := range slices.Compact(append(slices.Clone(report.Shards), report.Journal)) {
 		if err := errors.Join(f.shardFiles(r), ctx.Err()); err != nil {
 			return nil, err
 		}
 	}
-	if err := errors.Join(f.blobs(ctx, len(options.Shards) == 0), f.snapshot(), f.strays()); err != nil {
+	if err := errors.Join(f.blobs(ctx, v.blobs, len(options.Shards) == 0 && !options.SkipAttachments), f.snapshot(), f.strays()); err != nil {
 		return nil, err
 	}
 	for _, r := range append(slices.Clone(report.Shards), report.Journal) {
@@ -58,14 +50,6 @@ func (s *Store) Fsck(ctx context.Context, options VerifyOptions) (*verdict.Repor
 type fsck struct {
 	s        *Store
 	report   *verdict.Report
-	attached map[objects.ID]attachment
-}
-
-// attachment is the last entry that names a blob.
-type attachment struct {
-	objects.Blob
-	shard string
-	seq   uint64
 }
 
 func (f *fsck) stray(name string) {
@@ -109,67 +93,24 @@ func (f *fsck) shardFiles(r *verdict.Shard) error {
 	return err
 }
 
-// blobs checks the attached blobs and, if all is set, the others.
-func (f *fsck) blobs(ctx context.Context, all bool) error {
-	var ids []objects.ID
-	for id := range f.attached {
-		ids = append(ids, id)
-	}
-	err := disk.Walk(f.s.fs, blobsDir, func(name string, _ int64) error {
+// blobs notes strays among the blobs and, if all is set, checks those that were not read.
+func (f *fsck) blobs(ctx context.Context, read map[objects.ID]error, all bool) error {
+	return disk.Walk(f.s.fs, blobsDir, func(name string, _ int64) error {
 		id, err := objects.ParseID(strings.ReplaceAll(strings.TrimPrefix(name, blobsDir), "/", ""))
 		if err != nil || objects.BlobPath(id) != name {
 			f.stray(name)
-		} else if all {
-			ids = append(ids, id)
+			return nil //nolint:nilerr // a stray is no failure
 		}
-		return nil
-	})
-	slices.SortFunc(ids, func(a, b objects.ID) int { return bytes.Compare(a[:], b[:]) })
-	for _, id := range slices.Compact(ids) {
-		if err = errors.Join(err, ctx.Err()); err == nil {
-			err = f.blob(id)
+		if _, seen := read[id]; seen || !all {
+			return nil
 		}
-	}
-	return err
-}
-
-func (f *fsck) blob(id objects.ID) error {
-	user, attached := f.attached[id]
-	finding := verdict.Finding{File: objects.BlobPath(id), Hint: "store the file again with: dsm hash-object -w FILE"}
-	switch _, err := f.s.checkBlob(id); {
-	case errors.Is(err, fault.ErrDamaged):
-		finding.Code, finding.Message = "blob_damaged", err.Error()
-	case !errors.Is(err, fault.ErrNotFound):
-		return err
-	case !attached:
-		return nil
-	default:
-		if excused, err := f.excused(user); err != nil || excused {
+		if _, err := f.s.checkBlob(id); errors.Is(err, fault.ErrDamaged) {
+			f.report.Fail(verdict.Tampered, verdict.Finding{Code: "blob_damaged", File: name, Message: err.Error(), Hint: fault.Hint(err)})
+		} else if err != nil && !errors.Is(err, fault.ErrNotFound) {
 			return err
 		}
-		finding.Code, finding.Message = "blob_missing", err.Error()
-	}
-	i := slices.IndexFunc(f.report.Shards, func(r *verdict.Shard) bool { return r.ID == user.shard })
-	if i < 0 {
-		f.report.Fail(verdict.Tampered, finding)
-		return nil
-	}
-	finding.Seq, finding.Message = &user.seq, fmt.Sprintf("entry %d attaches %q, but %s", user.seq, user.Name, finding.Message)
-	f.report.Shards[i].Fail(verdict.Tampered, finding)
-	return nil
-}
-
-// excused looks again at a missing blob. An erasure or a prune may have removed it
-// since its entry was read, and a restore may have brought it back.
-func (f *fsck) excused(user attachment) (bool, error) {
-	if erased, err := f.s.isErased(user.shard, user.seq); err != nil || erased {
-		return erased, err
-	}
-	if f.s.isPruned(user.shard) {
-		return true, nil
-	}
-	_, err := f.s.checkBlob(user.ID)
-	return err == nil, nil
+		return ctx.Err()
+	})
 }
 
 // snapshot fails one that writers would accept but that the journal does not give.

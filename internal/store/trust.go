@@ -19,6 +19,12 @@ func (v *verification) report(shards []*verdict.Shard) *verdict.Report {
 	}
 	report := verdict.New(trust, limitsOf(trust, len(v.recalled.tips) > 0))
 	report.Origin, report.Journal = v.journal.Identity.Origin, own
+	if trust == verdict.TrustRepository && len(v.recalled.tips) > 0 { // the mark knows this identity, and so its first key
+		report.Unchecked = []verdict.Subject{}
+	}
+	if v.options.SkipAttachments {
+		report.Unchecked = append(report.Unchecked, verdict.Attachments)
+	}
 	for _, key := range v.options.Keys {
 		if _, known := v.journal.Key(key); !known && distrust == nil {
 			report.Notes = append(report.Notes, verdict.Finding{Code: "unused_key", Message: fmt.Sprintf("the repository does not know the key %s", key)})
@@ -96,6 +102,9 @@ func limitsOf(trust verdict.Trust, marked bool) string {
 		return always + rollback
 	case verdict.TrustUnsigned:
 		return always + "The repository is not signed, so whoever can write the directory could have rewritten it."
+	}
+	if marked {
+		return always + rollback
 	}
 	return always + "The signer was taken from the repository: pass --key to rule out a re-signed copy. " + rollback
 }

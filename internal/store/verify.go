@@ -40,10 +40,12 @@ type VerifyOptions struct {
 	Outside Outside
 	// EveryAnchor checks each file of anchors/, and not only the latest.
 	EveryAnchor bool
+	// SkipAttachments leaves blobs unread, which the verdict then says.
+	SkipAttachments bool
 }
 
-// Verify checks hashes, links, signatures, authority, pins and the journal's
-// claims. Damage is in the report; an error means that no verdict was reached.
+// Verify checks hashes, links, signatures, authority, pins, the journal's claims
+// and attachments. Damage is in the report; an error means that no verdict was reached.
 func (s *Store) Verify(ctx context.Context, options VerifyOptions) (*verdict.Report, error) {
 	v := &verification{s: s, options: options}
 	report, err := v.run(ctx)
@@ -63,6 +65,8 @@ type verification struct {
 	recalled    recollection
 	journal     *replayed
 	done, total uint64
+	// blobs holds what is wrong with each blob that was read, if anything.
+	blobs map[objects.ID]error
 }
 
 func (v *verification) run(ctx context.Context) (_ *verdict.Report, err error) {
@@ -96,6 +100,9 @@ func (v *verification) run(ctx context.Context) (_ *verdict.Report, err error) {
 		c, err := v.shard(ctx, name)
 		switch {
 		case err == nil:
+			if err := v.judgeContents(ctx, c); err != nil {
+				return nil, err
+			}
 			shards = append(shards, c.result)
 		case c == nil || !errors.Is(err, fault.ErrNotFound):
 			return nil, err
@@ -146,7 +153,7 @@ func (v *verification) shard(ctx context.Context, name string) (*check, error) {
 	var visited uint64
 	done := v.done
 	for looks := 1; ; looks++ {
-		c := &check{shard: name, needsBody: v.options.NeedsBody}
+		c := &check{shard: name, needsBody: v.options.NeedsBody, contents: new(contents)}
 		if v.done = done; v.options.Progress != nil {
 			c.progress = func(entries uint64) {
 				v.done += entries

@@ -95,3 +95,12 @@ func (s *Signed) Verify(trusted []keys.Public) (*Check, error) {
 	c.Status, c.Report = Intact, new(Report)
 	return c, userjson.DecodeKnown(s.Report, c.Report)
 }
+
+// Headline sums the check up. An intact report may well be of a failed audit.
+func (c *Check) Headline() verdict.Headline {
+	h := verdict.Headline{Status: c.Status, Passed: c.Status == Intact, Unchecked: c.Trust.Unchecked()}
+	if c.Report != nil {
+		h.Extent = "the audit found " + c.Report.Status
+	}
+	return h
+}

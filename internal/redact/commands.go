@@ -29,7 +29,7 @@ var programs = [...]program{
 	{names: " mongo mongosh mongodump mongorestore mongoexport mongoimport cqlsh cypher-shell twine xfreerdp rdesktop ", flags: " -p "},
 	{names: " docker podman buildah nerdctl helm oras skopeo crane az oc cf ", verb: "login", flags: " -p "},
 	{names: " redis-cli valkey-cli keydb-cli ", flags: " -a ", before: " auth "},
-	{names: " sqlcmd bcp osql zip unzip mosquitto_pub mosquitto_sub ipmitool ", flags: " -P "},
+	{names: " sqlcmd bcp osql zip unzip mosquitto_pub mosquitto_sub ipmitool ", flags: " -P "}, //nolint:misspell // the MQTT broker's name
 	{names: " ldapsearch ldapadd ldapmodify ldapdelete ldapwhoami ldappasswd ", flags: " -w "},
 	{names: " ssh-keygen ", flags: " -N -P "},
 	{names: " gh ", verb: "secret", isVerbFirst: true, flags: " -b --body "},
@@ -169,7 +169,7 @@ func (s *scanner) flagged(at int) {
 		return
 	}
 	c := s.commandAt(at)
-	if n := c.joinedAt(text[at:min(len(text), at+3)]); n > 0 && !isSpace(text[at+n]) && !(isQuote(text[at+n]) && text[at+n] == byteAt(text, at-1)) {
+	if n := c.joinedAt(text[at:min(len(text), at+3)]); n > 0 && !isSpace(text[at+n]) && (!isQuote(text[at+n]) || text[at+n] != byteAt(text, at-1)) {
 		start, end := s.argumentAt(at + n)
 		s.offer(start, end, common)
 		return
@@ -193,7 +193,7 @@ func (s *scanner) flagged(at int) {
 	if rule := s.flagRule(c, text[at:end]); next > end && rule.takesSecret() && !oneOf(byteAt(text, next), "=:") {
 		start, stop := s.argumentAt(next)
 		// In a usage line, the flag's own name stands for its argument.
-		if value := text[start:stop]; !afterFlags.has(value) && !(isVariable(value) && repeatsName(value, text[at:end])) {
+		if value := text[start:stop]; !afterFlags.has(value) && (!isVariable(value) || !repeatsName(value, text[at:end])) {
 			s.offerArgument(rule, start, stop)
 		}
 	}

@@ -213,6 +213,8 @@ func (w *walker) placeOf(name []byte, outer place) place {
 	switch {
 	case contains(name, "node_modules/"):
 		p = place{}
+	case string(name) == "$bytes": // as the Python client writes them
+		p = outer
 	case p.kind == plainName && outer.kind != plainName && !descriptive.has(name):
 		p = place{kind: vagueName, atLeast: max(outer.atLeast, word)}
 	}

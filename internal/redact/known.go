@@ -221,7 +221,7 @@ func (where reach) holds(text []byte, start, end int) bool {
 	case asWord:
 		isFlag := byteAt(text, start-2) == '-' && isSpace(byteAt(text, start-3)) // -pVALUE
 		isColour := before == 'm' && contains(text[max(0, start-12):start], "\x1b[")
-		return (!isAlnum(text[start]) || startsWord(text, start) || isFlag || isColour) && !(isAlnum(text[end-1]) && isAlnum(after))
+		return (!isAlnum(text[start]) || startsWord(text, start) || isFlag || isColour) && (!isAlnum(text[end-1]) || !isAlnum(after))
 	case alone:
 		if isQuote(before) || before == '`' {
 			return (after == before || after == '\\') && byteAt(text, end+1) != ':'

@@ -111,7 +111,7 @@ func (s *scanner) spaced(at int) {
 		return
 	}
 	previous, previousStart := wordBefore(text, start)
-	kind, atLeast := plainName, random
+	var kind nameKind
 	switch {
 	case is(name, "bearer"):
 		s.credentials(next)
@@ -139,7 +139,7 @@ func (s *scanner) spaced(at int) {
 		}
 		return
 	}
-	end := s.bareWord(next)
+	end, atLeast := s.bareWord(next), random
 	value := text[next:end]
 	switch {
 	case string(name) == "password" && s.isNetrc(start), string(name) == "requirepass" && endsLine(text, end):

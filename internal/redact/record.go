@@ -21,12 +21,12 @@ func ForProcess(rules Rules) (Redactor, error) {
 // may be empty. It returns the metadata, with the number of secrets as "redacted".
 func (r Redactor) Together(metadata []byte, values ...*[]byte) []byte {
 	values = append(values[:len(values):len(values)], &metadata)
-	given, total := make([][]byte, len(values)), 0
+	given := make([][]byte, len(values))
 	for i, value := range values {
 		given[i] = *value
 	}
 	for again := false; ; again, r = true, r.Learn(given...) {
-		total = 0
+		total := 0
 		for i, value := range values {
 			var n int
 			*value, n = r.Apply(given[i])

@@ -260,7 +260,7 @@ func TestASubstitutionInASecretStays(t *testing.T) {
 }
 
 func TestACallsOwnArgumentIsSecretHoweverItLooks(t *testing.T) {
-	in, want, count := expand(`{"password":"«the password»","secret":"«secret»","token":"«a»","otp":‹1234›,"private_key":"/etc/key.pem"}`)
+	in, want, count := expand(`{"password":"«the password»","secret":"«secret»","token":"«a»","otp":‹1234›,"pwd":{"$bytes":"«secret»"},"private_key":"/etc/key.pem"}`)
 	check(t, Redactor{}, in, want, count)
 }
 

@@ -30,15 +30,13 @@ const (
 
 // least returns the look from which a value is taken for a secret.
 func least(kind nameKind, f form) look {
-	switch {
-	case kind == chosenName:
-		return plain
-	case kind == vagueName:
-		return [...]look{argument: word, setting: long, mention: random}[f]
-	case kind == keyName:
-		return [...]look{argument: common, setting: odd, mention: odd}[f]
-	}
-	return [...]look{argument: common, setting: word, mention: odd}[f]
+	return [...][3]look{
+		plainName:    {never, never, never},
+		vagueName:    {argument: word, setting: long, mention: random},
+		keyName:      {argument: common, setting: odd, mention: odd},
+		passwordName: {argument: common, setting: word, mention: odd},
+		chosenName:   {plain, plain, plain},
+	}[kind][f]
 }
 
 const (

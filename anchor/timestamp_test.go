@@ -7,12 +7,10 @@ import (
 	"net/http/httptest"
 	"os"
 	"path/filepath"
-	"strings"
 	"testing"
 
 	"github.com/dsmlog/dsm/anchor"
 	"github.com/dsmlog/dsm/internal/anchortest"
-	"github.com/dsmlog/dsm/internal/fault"
 	"github.com/dsmlog/dsm/internal/storetest"
 	"github.com/dsmlog/dsm/repo"
 	"github.com/dsmlog/dsm/verdict"
@@ -79,16 +77,5 @@ func TestAFalseTokenIsNotStored(t *testing.T) {
 		if web.Close(); err == nil || len(storedTokens(r)) > 0 {
 			t.Errorf("%s was taken", name)
 		}
-	}
-}
-
-func TestAnAuthorityThatNamesItselfBySHA1IsExplained(t *testing.T) {
-	t.Parallel()
-	authority, roots := anchortest.StartAuthority(t)
-	config := filepath.Join(authority.Dir, "tsa.cnf")
-	storetest.Check(t, os.WriteFile(config, bytes.Replace(must(os.ReadFile(config)), []byte("alg = sha256"), []byte("alg = sha1"), 1), 0o600))
-	_, err := anchor.Timestamp(t.Context(), anchortest.NewRepo(t, "a").Repo, anchor.TimestampOptions{URL: authority.URL, Roots: roots})
-	if !strings.Contains(fault.Hint(err), "ess_cert_id_alg") {
-		t.Errorf("got %v", err)
 	}
 }

@@ -37,13 +37,15 @@ func Request(ctx context.Context, address string, data []byte, roots *x509.CertP
 	if response.UnmarshalBinary(answer.Body) != nil {
 		return nil, errors.New("the server's answer is not an RFC 3161 reply")
 	}
-	if err := response.Validate(request); err != nil {
-		return nil, fault.Refused("the reply is not a timestamp of this request: %w", err).
-			WithHint("the authority must send its certificate and name it by SHA-2 (RFC 5816); for openssl ts, set ess_cert_id_alg = sha256")
+	if err := response.Status.Err(); err != nil {
+		return nil, fault.Refused("the authority refused the request: %w", err)
 	}
 	token, err := Open(answer.Body, data)
 	if err != nil {
 		return nil, err
+	}
+	if info := token.info; !info.MessageImprint.Equal(request.MessageImprint) || info.Nonce == nil || info.Nonce.Cmp(request.Nonce) != 0 {
+		return nil, fault.Refused("the reply is not a timestamp of this request: its imprint or nonce differs")
 	}
 	return token, token.ChainsTo(roots)
 }
@@ -63,9 +65,5 @@ func ParseRoots(file []byte) (*x509.CertPool, error) {
 	if err != nil || len(certificates) == 0 {
 		return nil, fault.Invalid("not X.509 certificates in PEM or DER form")
 	}
-	roots := x509.NewCertPool()
-	for _, certificate := range certificates {
-		roots.AddCert(certificate)
-	}
-	return roots, nil
+	return poolOf(certificates), nil
 }

@@ -26,6 +26,7 @@ type Token struct {
 	Authority string
 
 	signed *tspclient.SignedToken
+	info   *tspclient.TSTInfo
 }
 
 // Open checks all that needs no root: the status, the imprint of data, the
@@ -53,12 +54,8 @@ func (t *Token) open(data []byte) (err error) {
 	if _, err := info.Validate(data); err != nil {
 		return err
 	}
-	own := x509.NewCertPool()
-	for _, certificate := range t.signed.Certificates {
-		own.AddCert(certificate)
-	}
-	t.Time = info.GenTime.UTC()
-	chain, err := t.verify(own)
+	t.info, t.Time = info, info.GenTime.UTC()
+	chain, err := t.verify(poolOf(t.signed.Certificates))
 	if err == nil {
 		t.Authority = nameOf(chain[0].Subject)
 	}
@@ -73,7 +70,19 @@ func nameOf(subject pkix.Name) string {
 
 // verify judges certificates at the token's time, or it would die with them.
 func (t *Token) verify(roots *x509.CertPool) ([]*x509.Certificate, error) {
-	return t.signed.Verify(context.Background(), x509.VerifyOptions{Roots: roots, CurrentTime: t.Time})
+	options := x509.VerifyOptions{Roots: roots, CurrentTime: t.Time}
+	if roots != nil && namedOnlyBySHA1(t.signed) { // with no roots, x509 would take the system's
+		return verifyNamedBySHA1(t.signed, options)
+	}
+	return t.signed.Verify(context.Background(), options)
+}
+
+func poolOf(certificates []*x509.Certificate) *x509.CertPool {
+	pool := x509.NewCertPool()
+	for _, certificate := range certificates {
+		pool.AddCert(certificate)
+	}
+	return pool
 }
 
 // ChainsTo checks that the token's signer descends from one of the roots.

@@ -2,6 +2,7 @@ package tsa_test
 
 import (
 	"bytes"
+	"crypto/x509"
 	"os"
 	"path/filepath"
 	"testing"
@@ -27,8 +28,19 @@ func TestRootsInDER(t *testing.T) {
 
 func TestNoChangedByteGivesAnotherTime(t *testing.T) {
 	authority, roots := anchortest.StartAuthority(t)
+	changeEachByte(t, authority, roots)
+	authority, roots = sha1Authority(t)
+	changeEachByte(t, authority, roots)
+}
+
+func changeEachByte(t *testing.T, authority *anchortest.Authority, roots *x509.CertPool) {
 	token, err := tsa.Request(t.Context(), authority.URL, []byte("data"), roots, 0)
 	storetest.Check(t, err)
+	forged := bytes.Clone(token.Reply)
+	forged[len(forged)-1] ^= 1
+	if _, err := tsa.Open(forged, []byte("data")); err == nil {
+		t.Error("another signature passes")
+	}
 	for i, sound := range token.Reply {
 		for _, b := range []byte{sound + 1, 0, 0x84} {
 			changed := bytes.Clone(token.Reply)

@@ -138,7 +138,7 @@ func openDispatch(ctx context.Context, file []byte, options ChainOptions) (*open
 	if len(options.RouterKeys) == 0 {
 		options.RouterKeys = options.Dispatcher.Keys
 	}
-	if sent.core, hops, err = unwrap(ctx, doc, options.RouterKeys); err != nil {
+	if sent.core, hops, err = unwrap(ctx, doc, VerifyOptions{Keys: options.RouterKeys, Pins: options.Dispatcher.Pins}); err != nil {
 		return nil, err
 	}
 	var fields dispatch
@@ -167,14 +167,14 @@ func openDispatch(ctx context.Context, file []byte, options ChainOptions) (*open
 }
 
 // unwrap checks the hops around a dispatch.
-func unwrap(ctx context.Context, doc document, routerKeys []keys.Public) (core document, hops []*Result, err error) {
+func unwrap(ctx context.Context, doc document, routers VerifyOptions) (core document, hops []*Result, err error) {
 	for doc.text(schemaMember) == routeKind.schema() {
 		if len(hops) == maxHops {
 			return nil, nil, tooManyHops()
 		}
 		hop, err := doc.open(routeKind, new(route))
 		if err == nil && hop.Status.passes() {
-			err = hop.weigh(ctx, claim{}, VerifyOptions{Keys: routerKeys})
+			err = hop.weigh(ctx, claim{}, routers)
 		}
 		if err != nil {
 			return nil, nil, err
@@ -215,6 +215,9 @@ func (sent *opened) follow(ctx context.Context, options ChainOptions) error {
 		return err
 	}
 	target := options.Target
+	if target.Pins.list == nil {
+		target.Pins = options.Dispatcher.Pins
+	}
 	if target.Keys = target.keysFor(doc); len(target.Keys) == 0 {
 		if target.Keys = options.Dispatcher.Keys; sent.Trust == TrustPinned && !sent.targetKey.IsZero() {
 			target.Keys = []keys.Public{sent.targetKey}

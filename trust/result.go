@@ -55,6 +55,8 @@ type VerifyOptions struct {
 	// Keys must hold the key that signed. With Storage, any key that
 	// [repo.Repo.Verify] would accept for it will do.
 	Keys []keys.Public
+	// Pins stand in for Keys, for a document whose origin has any.
+	Pins Pins
 	// Policy and Roots must be met by a receipt's cosignatures and timestamps.
 	// Without Keys, those of the policy's log lines stand in.
 	Policy *anchor.Policy
@@ -105,6 +107,9 @@ type Result struct {
 	Details   []string `json:"details"`
 	Unchecked []string `json:"unchecked"`
 	Unbound   []string `json:"unbound,omitempty"`
+
+	// trustedKey is the key that made Trust pinned.
+	trustedKey keys.Public
 }
 
 // fail keeps the first status that failed.

@@ -38,6 +38,10 @@ type claim struct {
 func (r *Result) weigh(ctx context.Context, c claim, options VerifyOptions) error {
 	var known journal.Key
 	var trusted bool
+	given := len(options.Keys) > 0
+	if signersOwn := options.Storage != nil && r.Origin != "" && r.Origin == options.Pins.holder; !given && !signersOwn {
+		options.Keys = options.Pins.keysFor(r)
+	}
 	s, ours := options.Storage.(*store.Store)
 	if ours = ours && r.Format == ownFormat; ours {
 		var err error
@@ -46,7 +50,12 @@ func (r *Result) weigh(ctx context.Context, c claim, options VerifyOptions) erro
 		}
 	}
 	r.weighKey(known)
-	r.weighSigner(options.Keys, trusted || slices.ContainsFunc(append(c.vouchers, r.Key), func(k keys.Public) bool { return slices.Contains(options.Keys, k) }))
+	for _, key := range append(c.vouchers, r.Key) {
+		if trusted || slices.Contains(options.Keys, key) {
+			r.trustedKey = key
+		}
+	}
+	r.weighSigner(options.Keys, given)
 	switch {
 	case c.entry.IsZero():
 	case options.Storage == nil:
@@ -79,16 +88,19 @@ func (r *Result) weighKey(known journal.Key) {
 	}
 }
 
-func (r *Result) weighSigner(given []keys.Public, reached bool) {
+// weighSigner holds the signer to the keys that were given, or else pinned.
+func (r *Result) weighSigner(wanted []keys.Public, given bool) {
 	switch {
-	case r.Trust == TrustUnsigned && len(given) > 0:
-		r.fail(Untrusted, "a key was given, but the %s is not signed", r.Kind)
+	case r.Trust == TrustUnsigned && len(wanted) > 0:
+		r.fail(Untrusted, "a key was given, now or with an earlier receipt, but the %s is not signed", r.Kind)
 	case r.Trust == TrustUnsigned:
 		r.cannotCheck("who made it: it is not signed")
-	case len(given) == 0:
+	case len(wanted) == 0:
 		r.cannotCheck("whose key signed: none was given to compare it with")
-	case reached:
+	case !r.trustedKey.IsZero():
 		r.Trust = TrustPinned
+	case !given:
+		r.fail(Untrusted, "this issuer's receipts were recorded here under another key, %s; if it has a new one, give that", wanted[len(wanted)-1])
 	default:
 		r.fail(Untrusted, "the key that signed is not one that was given; after a rotation, give that key or the signer's repository")
 	}

@@ -83,7 +83,7 @@ func (c *receiptVerifyCmd) Run(e *env) error {
 
 type receiptRecordCmd struct {
 	File string   `arg:"" help:"The receipt, or - for stdin."`
-	Key  []string `placeholder:"HEX" help:"A public key of the issuer's that you trust. Repeatable."`
+	Key  []string `placeholder:"HEX" help:"A public key of the issuer's that you trust. Repeatable. Its first receipt needs one, which is then remembered."`
 	believeFlags
 	signerFlag
 }
@@ -113,7 +113,7 @@ type receiptListCmd struct {
 }
 
 func (c *receiptListCmd) Help() string {
-	return "Each is checked again, with no key. Exits 1 if one fails."
+	return "Each is checked again, under the keys that were given for its origin. Exits 1 if one fails."
 }
 
 func (c *receiptListCmd) Run(e *env) error {
@@ -121,13 +121,13 @@ func (c *receiptListCmd) Run(e *env) error {
 	if err != nil {
 		return err
 	}
-	list, rows := []trust.Received{}, [][]string{{"ID", "STATUS", "ISSUER", "ORIGIN", "ISSUED", "TASK"}}
+	list, rows := []trust.Received{}, [][]string{{"ID", "STATUS", "ISSUER", "ORIGIN", "TRUST", "ISSUED", "TASK"}}
 	for received, err := range trust.ReceivedReceipts(e.context(), r) {
 		if err != nil {
 			return err
 		}
 		list = append(list, received)
-		rows = append(rows, []string{shortID(received.ID), string(received.Status), received.Issuer, received.Origin, received.Time, received.Task})
+		rows = append(rows, []string{shortID(received.ID), string(received.Status), received.Issuer, received.Origin, string(received.Trust), received.Time, received.Task})
 	}
 	switch {
 	case c.JSON:

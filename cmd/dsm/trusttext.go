@@ -7,12 +7,13 @@ import (
 	"strings"
 
 	"github.com/dsmlog/dsm/anchor"
+	"github.com/dsmlog/dsm/internal/store"
 	"github.com/dsmlog/dsm/trust"
 )
 
 // documentFlags are shared by the commands that check a signed document.
 type documentFlags struct {
-	Key   []string `placeholder:"HEX" help:"A public key that you trust. Repeatable. Without it, the document's word is taken for its signer."`
+	Key   []string `placeholder:"HEX" help:"A public key that you trust. Repeatable. Without it, the key is the one that receipt record was given for that origin, or else the document's word is taken."`
 	Quiet bool     `short:"q" xor:"output" help:"Print no verdict: the exit code tells."`
 	JSON  bool     `xor:"output" help:"Print JSON."`
 }
@@ -21,7 +22,24 @@ func (f *documentFlags) options(e *env, document []byte, believe believeFlags) (
 	if options, err = believe.trusting(e, f.Key); err == nil {
 		options.Storage, err = e.signersStorage(document)
 	}
+	if err == nil && len(f.Key) == 0 {
+		options.Pins, err = e.ownPins()
+	}
 	return options, err
+}
+
+// ownPins are those of the repository at hand, and never those of --data-dir, which is the signer's.
+func (e *env) ownPins() (trust.Pins, error) {
+	dir, err := store.Discover("")
+	if err != nil {
+		return trust.Pins{}, nil
+	}
+	own, err := store.Open(dir, e.storeOptions(""))
+	if err != nil {
+		return trust.Pins{}, nil
+	}
+	defer own.Close()
+	return trust.PinsOf(own)
 }
 
 func (f believeFlags) trusting(e *env, trusted []string) (options trust.VerifyOptions, err error) {
@@ -101,7 +119,7 @@ func printDocument(w io.Writer, r *trust.Result) {
 func documentTrustText(r *trust.Result) string {
 	switch r.Trust {
 	case trust.TrustPinned:
-		return "pinned (the signer was checked against the key you gave)"
+		return "pinned (the signer was checked against a key that you gave, now or to receipt record)"
 	case trust.TrustDocument:
 		if !r.OK { // a key may well have been given
 			return "document (the signer was taken from the file)"

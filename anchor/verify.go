@@ -29,14 +29,15 @@ type VerifyOptions struct {
 	Keys   []keys.Public
 	// Against is a kept checkpoint that the repository must extend.
 	Against *Checkpoint
-	// Policy must be met by Against if that is set, or else by a stored checkpoint.
+	// Policy must be met by Against if that is set, or else by a stored checkpoint. Its
+	// witnesses that have a URL are asked, and a fork or rollback that one has seen fails.
 	Policy *Policy
 	// Roots must lead to the timestamp of a stored checkpoint.
 	Roots *x509.CertPool
 }
 
 // Verify is [repo.Repo.Verify] that also checks every stored checkpoint,
-// cosignature and timestamp, offline. Without Against it fails if none is stored.
+// cosignature and timestamp. Without Against it fails if none is stored.
 func Verify(ctx context.Context, r *repo.Repo, options VerifyOptions) (*verdict.Report, error) {
 	engine := store.VerifyOptions{
 		Shards: options.Shards, Keys: options.Keys, EveryAnchor: true,

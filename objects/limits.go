@@ -40,6 +40,22 @@ func CheckShardName(name string) error {
 	return nil
 }
 
+// CheckNewShardName also refuses a name that Windows cannot give to a file, since
+// a copy may go there. A shard that has such a name already is still read and written.
+func CheckNewShardName(name string) error {
+	if err := CheckShardName(name); err != nil {
+		return err
+	}
+	stem, _, _ := strings.Cut(strings.ToUpper(name), ".")
+	numbered := len(stem) == 4 && (stem[:3] == "COM" || stem[:3] == "LPT") && '0' <= stem[3] && stem[3] <= '9'
+	if numbered || stem == "CON" || stem == "PRN" || stem == "AUX" || stem == "NUL" {
+		return fault.Invalid("illegal shard name %q: on Windows %s is a device, so no copy could go there", name, stem)
+	} else if strings.HasSuffix(name, ".") {
+		return fault.Invalid("illegal shard name %q: Windows drops a final dot, so no copy could go there", name)
+	}
+	return nil
+}
+
 // CheckLabel refuses text that cannot be a label. What names it in the error.
 func CheckLabel(what, label string) error {
 	if len(label) > maxLabel {

@@ -127,7 +127,7 @@ func archiveDir(options Options) (string, error) {
 		}
 		return "", nil
 	}
-	dir, err := filepath.Abs(options.ArchiveDir)
+	dir, err := disk.Abs(options.ArchiveDir)
 	if err != nil {
 		return "", err
 	}

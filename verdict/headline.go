@@ -65,6 +65,7 @@ func (r *Report) Headline() Headline {
 	if r.LostEvents > 0 {
 		h.Remarks = append(h.Remarks, count(r.LostEvents, "event", "events")+" lost in gaps")
 	}
+	h.Remarks = append(h.Remarks, r.Witnesses.remarks()...)
 	return h
 }
 

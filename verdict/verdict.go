@@ -76,6 +76,8 @@ type Report struct {
 	LostEvents uint64 `json:"lost_events"`
 	// Against is the size of the kept checkpoint that was given, if any.
 	Against uint64 `json:"against,omitempty"`
+	// Witnesses is set if a policy names any.
+	Witnesses *Witnesses `json:"witnesses,omitempty"`
 	// Findings and Notes concern no single shard.
 	Findings []Finding `json:"findings"`
 	Notes    []Finding `json:"notes"`

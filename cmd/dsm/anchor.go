@@ -58,7 +58,7 @@ type anchorCmd struct {
 	Witness   anchorWitnessCmd   `cmd:"" help:"Make a checkpoint, have witnesses cosign it, and print it." example:"dsm anchor witness --policy witnesses.policy > kept.note"`
 	Timestamp anchorTimestampCmd `cmd:"" help:"Make a checkpoint and get an RFC 3161 timestamp of it." example:"dsm anchor timestamp --url https://tsa.example.com --roots tsa.pem"`
 	List      anchorListCmd      `cmd:"" help:"List the stored checkpoints, newest first." example:"dsm anchor list"`
-	Verify    anchorVerifyCmd    `cmd:"" help:"Check the repository with all its stored evidence, offline; or check an exported payload." example:"dsm anchor verify --policy witnesses.policy --roots tsa.pem\ndsm anchor verify payload.json --hash \"$(cat published.txt)\""`
+	Verify    anchorVerifyCmd    `cmd:"" help:"Check the repository with all its stored evidence, or check an exported payload." example:"dsm anchor verify --policy witnesses.policy --roots tsa.pem\ndsm anchor verify payload.json --hash \"$(cat published.txt)\""`
 	Export    anchorExportCmd    `cmd:"" help:"Reduce a memory decision to hashes, for publishing." example:"dsm anchor export agent_memory > payload.json\ndsm anchor export agent_memory --hash"`
 }
 

@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/dsmlog/dsm/internal/fault"
+	"github.com/dsmlog/dsm/internal/remote"
 	"github.com/dsmlog/dsm/internal/safetext"
 	"github.com/dsmlog/dsm/internal/when"
 	"github.com/dsmlog/dsm/repo"
@@ -105,7 +106,7 @@ func printErasure(e *env, erasure *seal.Erasure) {
 		}
 	}
 	for _, url := range erasure.Remotes {
-		say("may still hold a copy: the remote %s, until: dsm push --apply-erasures %[1]s", safetext.Line(url))
+		say("may still hold a copy: the remote %s, until: %s", safetext.Line(url), safetext.Line(remote.ErasureRemedy(url)))
 	}
 	if len(erasure.Blobs) > 0 {
 		say("%s %s", verb, count(len(erasure.Blobs), "attachment", "attachments"))

@@ -70,7 +70,7 @@ func jsonEvidence(text []byte) ([]byte, error) {
 
 // believeFlags say whose cosignatures and timestamps count.
 type believeFlags struct {
-	Policy *string `placeholder:"FILE" help:"A witness policy, whose quorum must have cosigned."`
+	Policy *string `placeholder:"FILE" help:"A witness policy, whose quorum must have cosigned. For a repository, its URLs are asked what they have seen since."`
 	Roots  *string `placeholder:"FILE" help:"Certificates (PEM) to which a timestamp must chain."`
 }
 

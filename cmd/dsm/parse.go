@@ -9,12 +9,43 @@ import (
 	"strconv"
 
 	"github.com/alecthomas/kong"
+
+	"github.com/dsmlog/dsm/internal/disk"
 )
 
 const description = "dsm records what AI agents did as signed, hash-chained entries that anyone can verify offline."
 
 type globalFlags struct {
-	DataDir *string `placeholder:"DIR" help:"The repository. Default: $$DSM_DATA_DIR, else the nearest .dsm at or above the working directory."`
+	DataDir dataDirs `placeholder:"DIR" help:"The repository. Default: $$DSM_DATA_DIR, else the nearest .dsm at or above the working directory."`
+}
+
+// dataDirs is every value given to --data-dir. It is a struct, or the help would call the flag repeatable.
+type dataDirs struct{ given []string }
+
+func (d *dataDirs) Decode(ctx *kong.DecodeContext) error {
+	var dir string
+	err := decodeString(ctx, reflect.ValueOf(&dir).Elem())
+	d.given = append(d.given, dir)
+	return err
+}
+
+// one returns the repository that is named, if any. It may be named again, as beside a shell alias.
+func (d *dataDirs) one() (dir string, err error) {
+	for _, next := range d.given {
+		if next == "" {
+			return "", errors.New("--data-dir is empty")
+		} else if dir != "" && !sameFolder(dir, next) {
+			return "", fmt.Errorf("--data-dir is given twice, as %q and %q, but takes one repository", dir, next)
+		}
+		dir = next
+	}
+	return dir, nil
+}
+
+func sameFolder(a, b string) bool {
+	a, errA := disk.Abs(a)
+	b, errB := disk.Abs(b)
+	return errA == nil && errB == nil && a == b
 }
 
 var errHelpShown = errors.New("help was shown")
@@ -40,10 +71,8 @@ func parse(e *env, named *command, args []string) (*kong.Context, error) {
 	if failure := (*kong.ParseError)(nil); errors.As(err, &failure) {
 		parsed = failure.Context
 	}
-	if globals.DataDir != nil {
-		if e.dataDir = *globals.DataDir; e.dataDir == "" {
-			err = errors.New("--data-dir is empty")
-		}
+	if dir, dirErr := globals.DataDir.one(); dir != "" || dirErr != nil {
+		e.dataDir, err = dir, cmp.Or(dirErr, err)
 	}
 	if err == nil {
 		err = cmp.Or(refuseRepeats(parsed), refuseEmpty(parsed))
@@ -141,7 +170,7 @@ func aliasSession(parser *kong.Kong) error {
 }
 
 // refuseRepeats rejects "--session a --session b", of which kong would silently
-// keep the last. A later --data-dir may override one that a shell alias gave.
+// keep the last. [dataDirs.one] judges --data-dir.
 func refuseRepeats(parsed *kong.Context) error {
 	var seen []*kong.Flag
 	for _, step := range parsed.Path {

@@ -56,7 +56,7 @@ func (f *transferFlags) options(e *env, consent consentFlags) remote.Options {
 	return options
 }
 
-func (f *transferFlags) print(e *env, result *remote.Result, err error) error {
+func (f *transferFlags) print(e *env, consent consentFlags, result *remote.Result, err error) error {
 	if err != nil {
 		return err
 	} else if f.JSON {
@@ -69,7 +69,7 @@ func (f *transferFlags) print(e *env, result *remote.Result, err error) error {
 		if removal.Applied {
 			e.notef("applied: %s", safetext.Line(removal.String()))
 		} else {
-			e.notef("not applied: %s; the copy keeps them until you pass --apply-%ss", safetext.Line(removal.String()), removal.Kind)
+			e.notef("not applied: %s; %s", safetext.Line(removal.String()), remote.Remedy(removal, store.Consent(consent)))
 		}
 	}
 	for _, note := range result.Notes {
@@ -113,7 +113,7 @@ func (c *cloneCmd) Run(e *env) error {
 			e.notef("note: no --key was given, so the mirror trusts the key that it found: %s", result.Key)
 		}
 	}
-	return c.print(e, result, err)
+	return c.print(e, consentFlags{}, result, err)
 }
 
 type fetchCmd struct {
@@ -133,7 +133,7 @@ func (c *fetchCmd) Run(e *env) error {
 		return err
 	}
 	result, err := remote.Fetch(e.context(), s, c.URL, c.options(e, c.consentFlags))
-	return c.print(e, result, err)
+	return c.print(e, c.consentFlags, result, err)
 }
 
 type pushCmd struct {
@@ -152,7 +152,7 @@ func (c *pushCmd) Run(e *env) error {
 		return err
 	}
 	result, err := remote.Push(e.context(), s, c.URL, c.options(e, c.consentFlags))
-	return c.print(e, result, err)
+	return c.print(e, c.consentFlags, result, err)
 }
 
 type uploadPackCmd struct {

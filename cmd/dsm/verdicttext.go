@@ -2,6 +2,7 @@ package main
 
 import (
 	"bufio"
+	"cmp"
 	"fmt"
 	"io"
 	"slices"
@@ -52,6 +53,9 @@ func (t *verdictText) report(r *verdict.Report) {
 	}
 	t.findings("finding", r.Findings)
 	t.findings("note", r.Notes)
+	for _, answer := range cmp.Or(r.Witnesses, new(verdict.Witnesses)).Answers {
+		printField(t.w, "witness", witnessText(answer))
+	}
 	if r.Bundle != nil {
 		t.bundle(r.Bundle)
 	}
@@ -193,6 +197,13 @@ func trustText(trust verdict.Trust) string {
 		return "unsigned (whoever can write the files can rewrite the chain)"
 	}
 	return string(trust)
+}
+
+func witnessText(a verdict.WitnessAnswer) string {
+	if a.Outcome == verdict.WitnessUnavailable {
+		return fmt.Sprintf("%s: %s (%s)", a.Witness, a.Outcome, a.Message)
+	}
+	return fmt.Sprintf("%s: %s at checkpoint %d", a.Witness, a.Outcome, a.Checkpoint)
 }
 
 // outsideText returns "3 entries as of TIME (NAME)", or "" for no extent.

@@ -118,19 +118,28 @@ func (c *Checkpoint) Bare() *Checkpoint {
 }
 
 // SignedBy reports whether the checkpoint has a valid signature by a log's key.
-func (c *Checkpoint) SignedBy(key keys.Public) bool { return c.OnlyBy(key) != nil }
+func (c *Checkpoint) SignedBy(key keys.Public) bool {
+	return c.OnlyBy(LogKey{Origin: c.Origin, Public: key}) != nil
+}
 
-// OnlyBy returns a copy with just the valid signature by a log's key, or nil.
-func (c *Checkpoint) OnlyBy(key keys.Public) *Checkpoint {
-	id := keyID(c.Origin, logKeyType, key)
+// OnlyBy returns a copy with just one valid signature by one of a log's keys. It is
+// nil if there is none, or if a line that names one of them fails, which spoils a note.
+func (c *Checkpoint) OnlyBy(known ...LogKey) *Checkpoint {
+	only := *c
+	only.Signatures = nil
 	for _, s := range c.Signatures {
-		if s.Name == c.Origin && s.Hash == id && key.Verify([]byte(c.Text), signatureBytes(s)) {
-			only := *c
-			only.Signatures = []note.Signature{s}
-			return &only
+		for _, key := range known {
+			if named, valid := key.check(c, s); valid {
+				only.Signatures = []note.Signature{s}
+			} else if named {
+				return nil
+			}
 		}
 	}
-	return nil
+	if only.Signatures == nil {
+		return nil
+	}
+	return &only
 }
 
 // signatureBytes returns what follows the key's ID, in a line that was parsed.

@@ -30,7 +30,7 @@ func cosigned(c *Checkpoint, witnesses ...byte) *Checkpoint {
 }
 
 func TestTheNoteLibraryOpensOurNotes(t *testing.T) {
-	log, err := note.NewVerifier(LogKey{origin, keyNumber(0).Public()}.String())
+	log, err := note.NewVerifier(LogKey{Origin: origin, Public: keyNumber(0).Public()}.String())
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -132,7 +132,7 @@ func TestPoliciesThatAreRefused(t *testing.T) {
 		"witness d " + witnessKey(4) + " ftp://d.example":            "not an http",
 		"witness d " + WitnessKeyOf("other", keyNumber(1).Public()):  "count twice",
 		"witness d " + strings.Replace(witnessKey(4), "w4", "w5", 1): "witness",
-		"log " + witnessKey(4): "not the Ed25519 key of a log",
+		"log " + witnessKey(4): "not the Ed25519 or ML-DSA-44 key of a log",
 	} {
 		if _, err := ParsePolicy(threeWitnesses(rest)); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%q: got %v, want %q", rest, err, want)
@@ -157,7 +157,7 @@ func FuzzParse(f *testing.F) {
 }
 
 func FuzzParsePolicy(f *testing.F) {
-	f.Add(threeWitnesses("group g 2 a b c\nquorum g\nlog " + LogKey{origin, keyNumber(0).Public()}.String()))
+	f.Add(threeWitnesses("group g 2 a b c\nquorum g\nlog " + LogKey{Origin: origin, Public: keyNumber(0).Public()}.String()))
 	f.Fuzz(func(t *testing.T, text []byte) {
 		if policy, err := ParsePolicy(text); err == nil {
 			if _, met, _ := policy.Judge(sample()); met == policy.NeedsWitnesses() {
@@ -176,5 +176,26 @@ func TestParseRefusesControlCharacters(t *testing.T) {
 		if _, err := Parse(c.Note()); err == nil {
 			t.Errorf("%q was read", c.Note())
 		}
+	}
+}
+
+func TestAPolicyMayListAnotherLogsMLDSAKey(t *testing.T) {
+	_, other, err := formats.GenerateMLDSAKey("example.com/other")
+	if err != nil {
+		t.Fatal(err)
+	}
+	own := LogKey{Origin: origin, Public: keyNumber(0).Public()}
+	policy, err := ParsePolicy([]byte("log " + other + "\nlog " + own.String() + "\nquorum none"))
+	if err != nil {
+		t.Fatal(err)
+	}
+	if found, err := policy.KeysOf(origin); err != nil || len(found) != 1 || found[0] != own.Public {
+		t.Errorf("got %v, %v", found, err)
+	}
+	if found, err := policy.KeysOf("example.com/other"); err == nil {
+		t.Errorf("a repository of that origin passes under %v", found)
+	}
+	if _, err := ParseLogKey(strings.Replace(other, "/other", "/miscopied", 1)); err == nil {
+		t.Error("a key whose ID does not match is taken")
 	}
 }

@@ -1,6 +1,7 @@
 package checkpoint
 
 import (
+	"cmp"
 	"crypto/sha256"
 	"encoding/base64"
 	"encoding/binary"
@@ -21,6 +22,7 @@ import (
 const (
 	logKeyType     = 0x01
 	witnessKeyType = 0x04
+	mldsaKeyType   = 0x06
 )
 
 func keyID(name string, keyType byte, key keys.Public) uint32 {
@@ -48,23 +50,52 @@ func ValidName(name string) bool {
 // LogKey is a key that signs the checkpoints of one origin.
 type LogKey struct {
 	Origin string
+	// Public is zero for an ML-DSA-44 key, which another kind of log may have.
 	Public keys.Public
+	// mldsa is the verifier key of such a log.
+	mldsa string
 }
 
 // ParseLogKey reads what [LogKey.String] gives.
 func ParseLogKey(vkey string) (LogKey, error) {
 	var key LogKey
 	key.Origin, _, _ = strings.Cut(vkey, "+")
-	copy(key.Public[:], keyBytes(vkey))
+	if verifier, err := formats.NewMLDSAVerifier(vkey); err == nil {
+		key.mldsa = fmt.Sprintf("%s+%08x+%s", key.Origin, verifier.KeyHash(), base64.StdEncoding.EncodeToString(append([]byte{mldsaKeyType}, keyBytes(vkey)...)))
+	} else {
+		copy(key.Public[:], keyBytes(vkey))
+	}
 	if !ValidName(key.Origin) || key.String() != vkey {
-		return key, fault.Invalid("%.120q is not the Ed25519 key of a log: want ORIGIN+ID+BASE64", vkey).
+		return key, fault.Invalid("%.120q is not the Ed25519 or ML-DSA-44 key of a log: want ORIGIN+ID+BASE64", vkey).
 			WithHint("print a repository's with: dsm anchor key")
 	}
 	return key, nil
 }
 
 // String returns the verifier key that witnesses and policy files take.
-func (k LogKey) String() string { return encodeKey(k.Origin, logKeyType, k.Public) }
+func (k LogKey) String() string { return cmp.Or(k.mldsa, encodeKey(k.Origin, logKeyType, k.Public)) }
+
+// Fingerprint is 64 hex digits that tell the key from the origin's others.
+func (k LogKey) Fingerprint() string {
+	if k.mldsa != "" {
+		return fmt.Sprintf("%x", sha256.Sum256(keyBytes(k.mldsa)))
+	}
+	return k.Public.String()
+}
+
+// check reports whether a signature line names the key, and then whether it holds.
+func (k LogKey) check(c *Checkpoint, s note.Signature) (named, valid bool) {
+	if s.Name != k.Origin {
+		return false, false
+	} else if k.mldsa == "" {
+		named = s.Hash == keyID(k.Origin, logKeyType, k.Public)
+		return named, named && k.Public.Verify([]byte(c.Text), signatureBytes(s))
+	}
+	verifier, err := formats.NewMLDSAVerifier(k.mldsa)
+	named = err == nil && s.Hash == verifier.KeyHash()
+	// Its signature leaves out any lines after the third, which would then be anyone's.
+	return named, named && strings.Count(c.Text, "\n") == 3 && verifier.Verify([]byte(c.Text), signatureBytes(s))
+}
 
 // WitnessKey checks one witness's cosignatures, in Ed25519 or ML-DSA-44.
 type WitnessKey struct {

@@ -165,12 +165,12 @@ func (p *Policy) KeysOf(origin string) (found []keys.Public, err error) {
 		return nil, nil
 	}
 	for _, log := range p.logs {
-		if log.Origin == origin {
+		if log.Origin == origin && !log.Public.IsZero() {
 			found = append(found, log.Public)
 		}
 	}
 	if len(found) == 0 && len(p.logs) > 0 {
-		return nil, fault.Refused("the policy has log lines, and none is for %s", origin)
+		return nil, fault.Refused("the policy has log lines, and none is for %s with an Ed25519 key", origin)
 	}
 	return found, nil
 }

@@ -10,8 +10,9 @@ import (
 	"syscall"
 	"testing"
 
-	"github.com/dsmlog/dsm/internal/crashfs"
 	"github.com/go-git/go-billy/v5"
+
+	"github.com/dsmlog/dsm/internal/crashfs"
 )
 
 // wantOutcomes requires that power cuts give exactly the states listed.
@@ -123,11 +124,11 @@ func TestSharedAndExclusiveLocks(t *testing.T) {
 			t.Errorf("TryLock(%v) = %v, %v", exclusive, got, err)
 		}
 	}
-	a, b, c := open(t, fsys, "lock", os.O_RDONLY), open(t, fsys, "lock", os.O_RDONLY), open(t, fsys, "lock", os.O_RDONLY)
+	a, b, c := open(t, fsys, "lock", os.O_RDWR), open(t, fsys, "lock", os.O_RDWR), open(t, fsys, "lock", os.O_RDWR)
 	try(a, false, true)
 	try(b, false, true)
 	try(c, true, false)
-	try(open(t, fsys.Clone(), "lock", os.O_RDONLY), true, true)
+	try(open(t, fsys.Clone(), "lock", os.O_RDWR), true, true)
 	check(t, a.Unlock())
 	check(t, b.Close())
 	try(c, true, true)

@@ -162,6 +162,9 @@ func (f *file) Lock() error {
 
 // TryLock takes a shared or exclusive lock if it can do so at once.
 func (f *file) TryLock(exclusive bool) (locked bool, err error) {
+	if exclusive && !f.permits(Write) { // as on NFS
+		return false, syscall.EBADF
+	}
 	err = f.do(Lock, func() error { locked = f.acquire(exclusive); return nil }, nil)
 	return locked, err
 }

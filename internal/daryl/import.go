@@ -108,7 +108,7 @@ func (src *Source) Import(ctx context.Context, s *store.Store) ([]Imported, erro
 // it and is the same on every run.
 func nativeName(id string, taken []string) string {
 	clashes := slices.ContainsFunc(taken, func(name string) bool { return name != id && strings.EqualFold(name, id) })
-	if objects.CheckShardName(id) == nil && !objects.Reserved(id) && !clashes {
+	if (objects.CheckNewShardName(id) == nil || slices.Contains(taken, id)) && !objects.Reserved(id) && !clashes {
 		return id
 	}
 	legal := strings.Map(func(r rune) rune {
@@ -117,7 +117,11 @@ func nativeName(id string, taken []string) string {
 		}
 		return r
 	}, id)
-	return strings.TrimLeft(legal[:min(len(legal), 100)]+"-", "._-") + objects.Sum([]byte(id)).Short()
+	name := strings.TrimLeft(legal[:min(len(legal), 100)]+"-", "._-") + objects.Sum([]byte(id)).Short()
+	if objects.CheckNewShardName(name) != nil && !slices.Contains(taken, name) { // such as nul.txt
+		return strings.ReplaceAll(name, ".", "-")
+	}
+	return name
 }
 
 // importer copies one shard.

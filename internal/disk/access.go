@@ -5,7 +5,9 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"strings"
 	"sync"
+	"syscall"
 
 	securejoin "github.com/cyphar/filepath-securejoin"
 	"github.com/go-git/go-billy/v5"
@@ -27,6 +29,11 @@ const (
 // Dir returns the filesystem under root. Of billy's disk filesystems only
 // BoundOS lets a file be synced.
 func Dir(root string) billy.Filesystem {
+	if strings.Contains(root, "..") { // which billy refuses in a root
+		if absolute, err := Abs(root); err == nil {
+			root = absolute
+		}
+	}
 	return boundOS{osfs.New(root, osfs.WithBoundOS(), osfs.WithDeduplicatePath(false)), sync.OnceValue(func() bool {
 		info, err := os.Stat(root)
 		return err == nil && info.Mode()&Shared == Shared
@@ -119,4 +126,9 @@ func SetRootMode(dir string, mode fs.FileMode) error {
 		return nil
 	}
 	return err
+}
+
+// ReadOnly reports whether an error says that this user may not write there.
+func ReadOnly(err error) bool {
+	return errors.Is(err, fs.ErrPermission) || errors.Is(err, syscall.EROFS) || errors.Is(err, billy.ErrReadOnly)
 }

@@ -36,7 +36,7 @@ func locate(dataDir string) (x *exam, absent, err error) {
 			}
 		}
 	}
-	x.dir, err = filepath.Abs(x.dir)
+	x.dir, err = disk.Abs(x.dir)
 	for _, a := range x.agents {
 		a.hooks = slices.DeleteFunc(a.hooks, func(h install.Hook) bool { return h.Roams() && !x.recordsHere(a, h) })
 	}

@@ -1,4 +1,4 @@
-// Package endpoint posts a request to an address that the user configured, and
+// Package endpoint sends a request to an address that the user configured, and
 // to no other: it follows no redirect.
 package endpoint
 
@@ -48,12 +48,9 @@ func CheckURL(address string) error {
 // Post sends a request that is safe to repeat. It tries three times while the
 // server is unreachable, busy or failing, each within timeout (0 is 10 seconds).
 func Post(ctx context.Context, address, contentType string, body []byte, timeout time.Duration) (*Answer, error) {
-	client := &http.Client{
-		Timeout:       cmp.Or(timeout, defaultTimeout),
-		CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
-	}
+	client := newClient(timeout)
 	for attempt := 1; ; attempt++ {
-		answer, wait, err := postOnce(ctx, client, address, contentType, body)
+		answer, wait, err := send(ctx, client, http.MethodPost, address, contentType, body)
 		if err == nil && answer.Status < 500 && answer.Status != http.StatusTooManyRequests {
 			return answer, nil
 		}
@@ -71,13 +68,28 @@ func Post(ctx context.Context, address, contentType string, body []byte, timeout
 	}
 }
 
-// postOnce also returns how long the server asked to be left alone.
-func postOnce(ctx context.Context, client *http.Client, address, contentType string, body []byte) (*Answer, time.Duration, error) {
-	request, err := http.NewRequestWithContext(ctx, http.MethodPost, address, bytes.NewReader(body))
+// Once sends a request a single time, for a caller that can do without the answer.
+func Once(ctx context.Context, method, address, contentType string, body []byte, timeout time.Duration) (*Answer, error) {
+	answer, _, err := send(ctx, newClient(timeout), method, address, contentType, body)
+	return answer, err
+}
+
+func newClient(timeout time.Duration) *http.Client {
+	return &http.Client{
+		Timeout:       cmp.Or(timeout, defaultTimeout),
+		CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
+	}
+}
+
+// send also returns how long the server asked to be left alone.
+func send(ctx context.Context, client *http.Client, method, address, contentType string, body []byte) (*Answer, time.Duration, error) {
+	request, err := http.NewRequestWithContext(ctx, method, address, bytes.NewReader(body))
 	if err != nil {
 		return nil, 0, err
 	}
-	request.Header.Set("Content-Type", contentType)
+	if contentType != "" {
+		request.Header.Set("Content-Type", contentType)
+	}
 	response, err := client.Do(request)
 	if err != nil {
 		return nil, 0, err

@@ -25,8 +25,13 @@ type Error struct {
 
 func (e *Error) Error() string { return e.cause.Error() }
 
-// Unwrap returns the class and the cause.
-func (e *Error) Unwrap() []error { return []error{e.class, e.cause} }
+// Unwrap returns the class, if there is one, and the cause.
+func (e *Error) Unwrap() []error {
+	if e.class == nil {
+		return []error{e.cause}
+	}
+	return []error{e.class, e.cause}
+}
 
 // WithHint sets what the user can do next.
 func (e *Error) WithHint(format string, args ...any) *Error {
@@ -43,6 +48,9 @@ func Hint(err error) string {
 	}
 	return ""
 }
+
+// Wrap returns an error of no class but its cause's, so that it can take a hint.
+func Wrap(cause error) *Error { return &Error{cause: cause} }
 
 // NotFound reports that the thing named is not there.
 func NotFound(format string, args ...any) *Error {

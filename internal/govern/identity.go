@@ -160,6 +160,9 @@ func (e *Enrolment) record(r *Rules, signer journal.Key) (*registration, error) 
 	if slices.ContainsFunc(r.activeKeysOf(e.Agent), func(k journal.Key) bool { return k.Role == journal.Admin }) {
 		return nil, fault.Refused("%q has an admin key, which no policy could bind", e.Agent)
 	}
+	if _, known := r.identities[e.Agent]; !known && objects.CheckNewShardName(DecisionsPrefix+e.Agent) != nil {
+		return nil, fault.Invalid("illegal agent name %q: shards are named after it, and Windows drops a final dot", e.Agent)
+	}
 	for other := range r.identities {
 		if other != e.Agent && strings.EqualFold(other, e.Agent) {
 			return nil, fault.Invalid("agent name %q differs only by case from the agent %q", e.Agent, other)

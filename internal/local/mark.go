@@ -161,7 +161,7 @@ func Forget(repoDir string) error {
 // forget syncs, unlike all else here: a mark that came back would be a false alarm.
 func (s *Site) forget(m *Mark, repoDir string) error {
 	a, found := m.about()
-	given, err := filepath.Abs(repoDir)
+	given, err := disk.Abs(repoDir)
 	if err != nil {
 		return err
 	}

@@ -39,7 +39,7 @@ func Locate(repoDir string) (*Site, error) {
 	if err != nil {
 		return nil, err
 	}
-	given, err := filepath.Abs(repoDir)
+	given, err := disk.Abs(repoDir)
 	if err != nil {
 		return nil, err
 	}

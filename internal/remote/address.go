@@ -7,6 +7,7 @@ import (
 	"strings"
 	"unicode"
 
+	"github.com/dsmlog/dsm/internal/disk"
 	"github.com/dsmlog/dsm/internal/fault"
 )
 
@@ -124,7 +125,7 @@ func s3Address(rest string) (address, error) {
 
 // diskAddress takes a data directory, or the directory that holds one as .dsm.
 func diskAddress(dir string) (address, error) {
-	dir, err := filepath.Abs(dir)
+	dir, err := disk.Abs(dir)
 	if inner := filepath.Join(dir, ".dsm"); !holdsRepository(dir) && holdsRepository(inner) {
 		dir = inner
 	}

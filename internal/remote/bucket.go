@@ -39,7 +39,7 @@ func (b *bucket) under(folder string) *bucket {
 	return &bucket{b.session, a, b.client}
 }
 
-func (b *bucket) explain(doing, key string, err error) error {
+func (b *bucket) explain(action s3Action, key string, err error) error {
 	if err == nil || isFinal(err) || b.ctx.Err() != nil {
 		return cmp.Or(b.ctx.Err(), err)
 	}
@@ -52,15 +52,11 @@ func (b *bucket) explain(doing, key string, err error) error {
 		return readfs.NotExist(b.text + "/" + key)
 	case refusal.status == http.StatusPreconditionFailed || refusal.status == http.StatusConflict:
 		return errPrecondition
-	case refusal.region != "" && refusal.region != b.client.region:
-		advice = ": set AWS_REGION=" + refusal.region
-	case refusal.code == "RequestTimeTooSkewed":
-		advice = ": set this machine's clock"
-	case refusal.status == http.StatusForbidden:
-		advice = ": check the credentials, and that they may also list the bucket"
+	default:
+		advice = b.client.advice(action, refusal)
 	}
 	// As in cutOff, the cause's identity is hidden.
-	return fmt.Errorf("%s %s/%s: %s%s", doing, b.text, key, err.Error(), advice)
+	return fault.Wrap(fmt.Errorf("%s %s/%s: %s", action.doing, b.text, key, err.Error())).WithHint("%s", advice)
 }
 
 // get returns an object, if it has at most limit bytes, and its ETag.
@@ -74,7 +70,7 @@ func (b *bucket) get(key string, limit int64) (data []byte, etag string, err err
 		}
 		return err
 	})
-	return data, etag, b.explain("reading", key, err)
+	return data, etag, b.explain(reading, key, err)
 }
 
 // getRange fills p, unless the object ends first.
@@ -94,7 +90,7 @@ func (b *bucket) getRange(key string, p []byte, offset int64) (n int, err error)
 	if refusal, ok := errors.AsType[*s3Error](err); ok && refusal.status == http.StatusRequestedRangeNotSatisfiable {
 		return 0, nil
 	}
-	return n, b.explain("reading", key, err)
+	return n, b.explain(reading, key, err)
 }
 
 // condition is what a write demands: an ETag, or if that is empty no object at all.
@@ -111,7 +107,7 @@ func (b *bucket) put(key string, body *io.SectionReader, when *condition) error 
 	if err == nil {
 		b.moved.Add(body.Size())
 	}
-	return b.explain("writing", key, err)
+	return b.explain(writing, key, err)
 }
 
 func (b *bucket) putBytes(key string, data []byte, when *condition) error {
@@ -119,7 +115,7 @@ func (b *bucket) putBytes(key string, data []byte, when *condition) error {
 }
 
 func (b *bucket) remove(key string) error {
-	return b.explain("deleting", key, b.client.do(b.ctx, s3Request{method: http.MethodDelete, key: b.path + key}, nil))
+	return b.explain(deleting, key, b.client.do(b.ctx, s3Request{method: http.MethodDelete, key: b.path + key}, nil))
 }
 
 // listPage is an answer to ListObjectsV2.
@@ -159,9 +155,9 @@ func (b *bucket) list(folder string, deep bool) (map[string]int64, error) {
 			}
 		}
 		if err != nil || !page.IsTruncated {
-			return sizes, b.explain("listing", folder, err)
+			return sizes, b.explain(listing, folder, err)
 		} else if page.NextContinuationToken == query.Get("continuation-token") {
-			return nil, b.explain("listing", folder, errors.New("the server gives no next page"))
+			return nil, b.explain(listing, folder, errors.New("the server gives no next page"))
 		}
 		query.Set("continuation-token", page.NextContinuationToken)
 	}

@@ -28,6 +28,7 @@ func (s *session) readHTTP(a address, work func(*store.Store) error) error {
 	return untilSteady(a, func() error {
 		w := &webSource{session: s, client: client, url: a.text, missing: missing}
 		defer w.park("", nil)
+		s.atHome = w.isHome
 		return s.open(readfs.New(a.text, w), func(origin *store.Store) error {
 			err := work(origin)
 			if !isFinal(err) && !errors.Is(err, errSuspect) || store.IsConflict(err) { // which rests on the pin, and has left its proof
@@ -59,6 +60,15 @@ type webSource struct {
 	// parked is what the last call, a Stat, opened. An Open nearly always follows.
 	parked     *webFile
 	parkedName string
+}
+
+// isHome takes a server that withholds the answer for a mirror.
+func (w *webSource) isHome() bool {
+	response, err := w.request(store.MirrorFile, "")
+	if err == nil {
+		discard(response)
+	}
+	return disk.Missing(err)
 }
 
 // park keeps a file, or none, and returns the one that it had if that has the same name.

@@ -10,6 +10,7 @@ import (
 	"os"
 
 	"github.com/dsmlog/dsm/internal/disk"
+	"github.com/dsmlog/dsm/internal/fault"
 	"github.com/dsmlog/dsm/internal/readfs"
 )
 
@@ -31,12 +32,15 @@ type webFile struct {
 	tail []byte
 }
 
+// request asks for a span of a file, or with none for all of it.
 func (w *webSource) request(name, span string) (*http.Response, error) {
 	request, err := http.NewRequestWithContext(w.ctx, http.MethodGet, w.url+"/"+name, nil)
 	if err != nil {
 		return nil, err
 	}
-	request.Header.Set("Range", "bytes="+span)
+	if span != "" {
+		request.Header.Set("Range", "bytes="+span)
+	}
 	request.Header.Set("Accept-Encoding", "identity")
 	request.Header.Set("Cache-Control", "no-cache")
 	response, err := w.client.Do(request)
@@ -48,14 +52,21 @@ func (w *webSource) request(name, span string) (*http.Response, error) {
 	switch status := response.StatusCode; {
 	case status == http.StatusNotFound || status == http.StatusGone:
 		err = readfs.NotExist(name)
-	case status != http.StatusOK && status != http.StatusPartialContent && status != http.StatusRequestedRangeNotSatisfiable:
-		err = fmt.Errorf("reading %s/%s: the server answers %d %s", w.url, name, status, http.StatusText(status))
-	default:
+	case status == http.StatusOK || span != "" && (status == http.StatusPartialContent || status == http.StatusRequestedRangeNotSatisfiable):
 		return response, nil
+	default:
+		err = fmt.Errorf("reading %s/%s: the server answers %d %s", w.url, name, status, http.StatusText(status))
 	}
-	_, _ = io.CopyN(io.Discard, response.Body, tailSize) // so that the connection can be used again
-	disk.Close(response.Body)
+	if discard(response); response.StatusCode == http.StatusForbidden { // to take it for missing would call a denied pack lost
+		err = fault.Wrap(err).WithHint("the server must be able to read each file, and give 404 for one that is missing, which S3 does only with s3:ListBucket")
+	}
 	return nil, err
+}
+
+// discard ends a response so that its connection can be used again.
+func discard(response *http.Response) {
+	_, _ = io.CopyN(io.Discard, response.Body, tailSize)
+	disk.Close(response.Body)
 }
 
 func versionOf(response *http.Response, size int64) string {
@@ -71,6 +82,11 @@ func contentRange(response *http.Response) (first, size int64, ok bool) {
 
 func (w *webSource) openFile(name string) (*webFile, error) {
 	response, err := w.request(name, fmt.Sprint(-tailSize))
+	// RFC 9110 allows this answer only for an empty file. Express and Werkzeug give it for any short one.
+	if err == nil && response.StatusCode == http.StatusRequestedRangeNotSatisfiable {
+		discard(response)
+		response, err = w.request(name, "")
+	}
 	if err != nil {
 		return nil, err
 	}
@@ -79,10 +95,6 @@ func (w *webSource) openFile(name string) (*webFile, error) {
 		return f, f.spool(response)
 	}
 	defer response.Body.Close()
-	if response.StatusCode == http.StatusRequestedRangeNotSatisfiable { // only an empty file has no end to give
-		f.version = versionOf(response, 0)
-		return f, nil
-	}
 	first, size, ok := contentRange(response)
 	if !ok || first != max(0, size-tailSize) {
 		return nil, fmt.Errorf("reading %s/%s: the server sent a range that was not asked for", w.url, name)

@@ -54,6 +54,8 @@ type session struct {
 	Options
 	ctx   context.Context
 	moved atomic.Int64
+	// atHome, if set, says whether the place that is being read is a repository's home.
+	atHome func() bool
 }
 
 func newSession(ctx context.Context, options Options) *session {
@@ -143,7 +145,14 @@ func Push(ctx context.Context, home *store.Store, url string, options Options) (
 	}
 	s := newSession(ctx, options)
 	// The address is noted once the other side answers, and before it is given any body.
-	note := func() error { return home.AddRemote(to.text) }
+	unnoted := false
+	note := func() error {
+		err := home.AddRemote(to.text)
+		if disk.ReadOnly(err) {
+			unnoted, err = true, nil
+		}
+		return err
+	}
 	var transfer *store.Transfer
 	switch to.scheme {
 	case overHTTP:
@@ -157,6 +166,9 @@ func Push(ctx context.Context, home *store.Store, url string, options Options) (
 			transfer, err = s.receive(to.path, origin, note)
 			return err
 		})
+	}
+	if err == nil && unnoted {
+		transfer.Notes = append(transfer.Notes, fmt.Sprintf("%s cannot be written, so dsm erase there will not list this copy: keep its address yourself", home.Dir()))
 	}
 	return s.result(to, transfer, err)
 }
@@ -200,6 +212,7 @@ func (s *session) read(a address, work func(*store.Store) error) error {
 	if err != nil {
 		return notThere(err)
 	}
+	s.atHome = origin.IsHome
 	return s.open(s.counted(origin), work)
 }
 

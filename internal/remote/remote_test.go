@@ -15,6 +15,7 @@ import (
 	"github.com/dsmlog/dsm/internal/disk"
 	"github.com/dsmlog/dsm/internal/fault"
 	"github.com/dsmlog/dsm/internal/remote/remotetest"
+	"github.com/dsmlog/dsm/internal/store"
 	"github.com/dsmlog/dsm/internal/testenv"
 )
 
@@ -111,11 +112,14 @@ func TestAForcedCommandKeepsConsentWithTheHost(t *testing.T) {
 	h.mustPush(url)
 	h.erase("a@0")
 	h.options.Apply.Erasures = true
-	if removals := h.mustPush(url).Removals; len(removals) != 1 || removals[0].Applied {
+	if removals := h.mustPush(url).Removals; len(removals) != 1 || removals[0].Applied ||
+		!strings.Contains(Remedy(removals[0], h.options.Apply), "authorized_keys") || strings.Contains(Remedy(removals[0], store.Consent{}), "host") {
 		t.Errorf("the push did %+v", removals)
 	}
-	if _, err := h.clone(url, filepath.Join(t.TempDir(), "x")); err == nil || !strings.Contains(err.Error(), "receive-pack") {
-		t.Errorf("a clone through it returned %v", err)
+	var said strings.Builder
+	h.options.Stderr = &said
+	if _, err := h.clone(url, filepath.Join(t.TempDir(), "x")); err == nil || !strings.Contains(err.Error(), "receive-pack") || said.Len() > 0 {
+		t.Errorf("a clone through it returned %v, and the host said %q", err, &said)
 	}
 }
 

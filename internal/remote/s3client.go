@@ -3,17 +3,16 @@ package remote
 import (
 	"cmp"
 	"context"
+	"crypto/md5"
 	"crypto/sha256"
+	"encoding/base64"
 	"encoding/hex"
-	"encoding/xml"
 	"errors"
-	"fmt"
 	"io"
 	"maps"
 	"math/rand/v2"
 	"net/http"
 	"net/url"
-	"slices"
 	"strings"
 	"time"
 
@@ -35,6 +34,29 @@ type s3Client struct {
 	region      string
 	// root is the bucket's URL, with no final slash.
 	root string
+	// encryption holds the headers that ask the server to encrypt an object.
+	encryption http.Header
+}
+
+const (
+	sseVariable    = "DSM_S3_SSE"
+	sseKeyVariable = "DSM_S3_SSE_KMS_KEY_ID"
+)
+
+func encryptionHeaders(algorithm, key string) (http.Header, error) {
+	header := http.Header{}
+	if key != "" {
+		algorithm = cmp.Or(algorithm, "aws:kms")
+		header.Set("X-Amz-Server-Side-Encryption-Aws-Kms-Key-Id", key)
+	}
+	switch {
+	case algorithm == "":
+	case algorithm == "aws:kms" || algorithm == "aws:kms:dsse" || algorithm == "AES256" && key == "":
+		header.Set("X-Amz-Server-Side-Encryption", algorithm)
+	default:
+		return nil, fault.Invalid("%s is %q: want aws:kms, aws:kms:dsse or, without %s, AES256", sseVariable, algorithm, sseKeyVariable)
+	}
+	return header, nil
 }
 
 func newS3Client(bucket string, getenv func(string) string) (*s3Client, error) {
@@ -48,6 +70,10 @@ func newS3Client(bucket string, getenv func(string) string) (*s3Client, error) {
 	if !c.credentials.HasKeys() {
 		return nil, fault.Invalid("s3://%s needs AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY", bucket).
 			WithHint(`to use a profile or a role, run: eval "$(aws configure export-credentials --format env)"`)
+	}
+	var err error
+	if c.encryption, err = encryptionHeaders(getenv(sseVariable), getenv(sseKeyVariable)); err != nil {
+		return nil, err
 	}
 	endpoint := cmp.Or(getenv("AWS_ENDPOINT_URL_S3"), getenv("AWS_ENDPOINT_URL"))
 	switch u, err := url.Parse(endpoint); {
@@ -86,28 +112,19 @@ type s3Request struct {
 	body        *io.SectionReader
 }
 
-// s3Error is a server's refusal. It leaves out the message, which may repeat a credential.
-type s3Error struct {
-	status       int
-	code, region string
-}
-
-func (e *s3Error) Error() string { return fmt.Sprintf("the server answers %d %.60s", e.status, e.code) }
-
-func (e *s3Error) mayPass() bool {
-	return slices.Contains([]int{http.StatusTooManyRequests, http.StatusInternalServerError, http.StatusBadGateway,
-		http.StatusServiceUnavailable, http.StatusGatewayTimeout}, e.status) || e.code == "RequestTimeout"
-}
-
 // do gives read a successful response. Like the SDK, it tries three times if the
 // connection fails or the server is busy.
 func (c *s3Client) do(ctx context.Context, r s3Request, read func(*http.Response) error) error {
 	const tries, firstWait = 3, 250 * time.Millisecond
 	digest := sha256.New()
 	if r.body != nil {
-		if _, err := io.Copy(digest, io.NewSectionReader(r.body, 0, r.body.Size())); err != nil {
+		// A bucket with Object Lock takes no write without a checksum, and this is the one that every server knows.
+		checksum := md5.New()
+		if _, err := io.Copy(io.MultiWriter(digest, checksum), io.NewSectionReader(r.body, 0, r.body.Size())); err != nil {
 			return err
 		}
+		r.header.Set("Content-MD5", base64.StdEncoding.EncodeToString(checksum.Sum(nil)))
+		maps.Copy(r.header, c.encryption)
 	}
 	for try, wait := 1, firstWait; ; try, wait = try+1, 4*wait {
 		err := c.once(ctx, r, hex.EncodeToString(digest.Sum(nil)), read)
@@ -146,9 +163,7 @@ func (c *s3Client) once(ctx context.Context, r s3Request, digest string, read fu
 	rest := io.LimitReader(response.Body, drained)
 	defer func() { _, _ = io.Copy(io.Discard, rest) }() // so that the connection can be used again
 	if response.StatusCode >= http.StatusMultipleChoices {
-		var body struct{ Code string }
-		_ = xml.NewDecoder(rest).Decode(&body) // a proxy's error has no code
-		return &s3Error{response.StatusCode, body.Code, response.Header.Get("X-Amz-Bucket-Region")}
+		return c.refusal(response, rest)
 	} else if read == nil {
 		return nil
 	}

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io"
 	"os/exec"
+	"slices"
 	"strings"
 	"time"
 
@@ -91,6 +92,7 @@ func (s *session) readSSH(a address, work func(*store.Store) error) error {
 			return fault.Refused("%s runs only dsm receive-pack, so it can be pushed to but not read", a.text)
 		}
 		source := &wireSource{w: w, moved: &s.moved}
+		s.atHome = func() bool { return opened.Home }
 		err = s.open(readfs.New(a.text, source), work)
 		_ = source.tell(message{Op: opDone}) // the work stands whether or not it arrives
 		return err
@@ -105,23 +107,18 @@ func UploadPack(ctx context.Context, dir string, in io.Reader, out io.Writer) er
 	if err == nil {
 		home, err = store.Open(a.path, s.Store)
 	}
-	var opened message
+	opened := message{Home: err == nil && home.IsHome()}
 	opened.fail(notThere(err))
 	w.greet()
 	if sendErr := w.send(opened, nil); err != nil || sendErr != nil {
-		return sendErr
+		return w.hostsError(sendErr)
 	}
-	return serve(w, &localSource{home.Served(), &s.moved}, func(message) (bool, error) { return true, nil })
+	return w.hostsError(serve(w, &localSource{home.Served(), &s.moved}, func(message) (bool, error) { return true, nil }))
 }
 
 func (s *session) pushSSH(home *store.Store, a address, accepted func() error) (transfer *store.Transfer, err error) {
-	words := []string{"receive-pack"}
-	for flag, set := range map[string]bool{"erasures": s.Apply.Erasures, "truncations": s.Apply.Truncations, "prunes": s.Apply.Prunes} {
-		if set {
-			words = append(words, "--apply-"+flag)
-		}
-	}
-	err = s.overSSH(a, words, func(w *wire) error {
+	flags := consentFlags(s.Apply)
+	err = s.overSSH(a, append([]string{"receive-pack"}, flags...), func(w *wire) error {
 		// Noted first, since nothing makes the host wait before it reads.
 		if err := accepted(); err != nil {
 			return err
@@ -136,10 +133,49 @@ func (s *session) pushSSH(home *store.Store, a address, accepted func() error) (
 			if transfer = m.Transfer; transfer == nil && m.Error == "" {
 				return true, fault.Refused("%s runs only dsm upload-pack, so it can be read but not pushed to", a.text)
 			}
+			// A host that asks for a flag which it was sent runs a forced command.
+			if slices.ContainsFunc(flags, func(flag string) bool { return strings.Contains(m.Hint, flag) }) {
+				m.Hint = "the host ignores the pusher's flags: " + forcedAdvice(strings.Join(flags, " "))
+			}
 			return true, m.err(a.text)
 		})
 	})
 	return transfer, err
+}
+
+func consentFlags(c store.Consent) (flags []string) {
+	for kind, given := range map[string]bool{store.RemovalErasure: c.Erasures, store.RemovalTruncation: c.Truncations, store.RemovalPrune: c.Prunes} {
+		if given {
+			flags = append(flags, flagFor(kind))
+		}
+	}
+	slices.Sort(flags)
+	return flags
+}
+
+func flagFor(removalKind string) string { return "--apply-" + removalKind + "s" }
+
+func forcedAdvice(flags string) string {
+	return "add " + flags + " to its forced dsm receive-pack, in authorized_keys"
+}
+
+// Remedy says how a removal that a transfer with some consent did not apply can be.
+func Remedy(removal store.Removal, given store.Consent) string {
+	flag := flagFor(removal.Kind)
+	if slices.Contains(consentFlags(given), flag) {
+		return "the host ignores the pusher's flags, and keeps them until you " + forcedAdvice(flag)
+	}
+	return "the copy keeps them until you pass " + flag
+}
+
+// ErasureRemedy says how a place that was pushed to comes to destroy erased bodies.
+func ErasureRemedy(url string) string {
+	flag := flagFor(store.RemovalErasure)
+	remedy := "dsm push " + flag + " " + url
+	if a, err := parseAddress(url); err == nil && a.scheme == overSSH {
+		remedy += " (if the host forces a command, that must have the flag)"
+	}
+	return remedy
 }
 
 // ReceivePack is the far side of a push over SSH. It verifies what it takes, and
@@ -160,5 +196,5 @@ func ReceivePack(ctx context.Context, dir string, apply store.Consent, in io.Rea
 		})
 	}
 	done.fail(err)
-	return source.tell(done)
+	return source.w.hostsError(source.tell(done))
 }

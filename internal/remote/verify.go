@@ -9,6 +9,7 @@ import (
 
 	"github.com/dsmlog/dsm/internal/fault"
 	"github.com/dsmlog/dsm/internal/store"
+	"github.com/dsmlog/dsm/internal/witness"
 	"github.com/dsmlog/dsm/keys"
 	"github.com/dsmlog/dsm/verdict"
 )
@@ -45,6 +46,9 @@ func Verify(ctx context.Context, url string, how store.VerifyOptions, options Op
 		return nil, nil, err
 	}
 	s := newSession(ctx, options)
+	if how.Outside.Policy != nil {
+		how.Outside.Silence = new(witness.Silence)
+	}
 	if a.scheme == inS3 {
 		root, err := s.openBucket(a)
 		if err != nil {
@@ -58,6 +62,7 @@ func Verify(ctx context.Context, url string, how store.VerifyOptions, options Op
 		}
 	}
 	err = s.read(a, func(r *store.Store) (err error) {
+		how.Outside.AtHome = how.Outside.Policy != nil && s.atHome != nil && s.atHome()
 		if report, err = r.Verify(ctx, how); err == nil && !report.OK() {
 			return errSuspect
 		}

@@ -8,6 +8,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"syscall"
 
 	"github.com/dsmlog/dsm/internal/disk"
 	"github.com/dsmlog/dsm/internal/fault"
@@ -43,6 +44,7 @@ type message struct {
 	Size     int64           `json:"size,omitempty"`
 	Entries  []readfs.Entry  `json:"entries,omitempty"`
 	Transfer *store.Transfer `json:"transfer,omitempty"`
+	Home     bool            `json:"home,omitempty"`
 	Error    string          `json:"error,omitempty"`
 	Class    string          `json:"class,omitempty"`
 	Hint     string          `json:"hint,omitempty"`
@@ -99,6 +101,8 @@ type wire struct {
 	out *bufio.Writer
 	// broken stays set, since nothing after a fault can be trusted to be in step.
 	broken error
+	// left means that the other side closed the connection.
+	left bool
 }
 
 func newWire(ctx context.Context, in io.Reader, out io.Writer) *wire {
@@ -107,11 +111,20 @@ func newWire(ctx context.Context, in io.Reader, out io.Writer) *wire {
 
 func (w *wire) check(err error) error {
 	if w.broken == nil && err != nil {
+		w.left = errors.Is(err, io.EOF) || errors.Is(err, syscall.EPIPE)
 		if w.broken = w.ctx.Err(); w.broken == nil {
 			w.broken = fmt.Errorf("%w: %s", errHungUp, err.Error())
 		}
 	}
 	return w.broken
+}
+
+// hostsError keeps the host silent about a client that has left, which says why itself.
+func (w *wire) hostsError(err error) error {
+	if w.left {
+		return nil
+	}
+	return err
 }
 
 // greet is sent by the program that ssh starts, with its first message.

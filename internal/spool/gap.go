@@ -13,6 +13,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/dsmlog/dsm/internal/disk"
 	"github.com/dsmlog/dsm/internal/local"
 	"github.com/dsmlog/dsm/objects"
 )
@@ -142,7 +143,7 @@ func (q *Queue) Forget(l Listing) error {
 
 func oldNotesDir(repoDir, shard string) string {
 	root, noRoot := local.Dir()
-	dir, err := filepath.Abs(repoDir)
+	dir, err := disk.Abs(repoDir)
 	if err != nil || noRoot != nil {
 		return ""
 	}

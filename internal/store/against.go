@@ -1,6 +1,7 @@
 package store
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"maps"
@@ -23,7 +24,7 @@ func (v *verification) trustPolicy() (refusal error) {
 }
 
 // anchoredReport is report, held to the stored checkpoints and to a kept one.
-func (v *verification) anchoredReport(shards []*verdict.Shard, names []anchorName) (*verdict.Report, error) {
+func (v *verification) anchoredReport(ctx context.Context, shards []*verdict.Shard, names []anchorName) (*verdict.Report, error) {
 	refusal := v.trustPolicy()
 	sound := v.journal.err() == nil
 	report := v.report(shards)
@@ -48,7 +49,7 @@ func (v *verification) anchoredReport(shards []*verdict.Shard, names []anchorNam
 			v.options.Outside.noteShortfall(r)
 		}
 	}
-	return report, nil
+	return report, v.askWitnesses(ctx, report, &heldJournal{view: view, names: names, cosigned: found.witnessed.anchor})
 }
 
 func (found *survey) addTo(report *verdict.Report, options VerifyOptions) {

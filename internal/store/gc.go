@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"context"
 	"errors"
+	"fmt"
 	"os"
 	"path"
 	"strings"
@@ -197,7 +198,10 @@ func (s *Store) sweepTemp() error {
 			continue
 		}
 		name := path.Join(disk.TempDir, entry.Name())
-		file, err := disk.Open(s.fs, name, os.O_RDONLY)
+		file, err := disk.Open(s.fs, name, os.O_RDWR) // on NFS an exclusive lock takes that
+		if disk.ReadOnly(err) {                       // another account's, which a local disk still lets us lock
+			file, err = disk.Open(s.fs, name, os.O_RDONLY)
+		}
 		if disk.Missing(err) {
 			continue
 		} else if err != nil {
@@ -208,7 +212,7 @@ func (s *Store) sweepTemp() error {
 			err = disk.Remove(s.fs, name)
 		}
 		if err != nil {
-			return err
+			return fmt.Errorf("sweeping %s: %w", name, err)
 		}
 	}
 	return nil

@@ -6,7 +6,6 @@ import (
 	"encoding/hex"
 	"errors"
 	"io/fs"
-	"path/filepath"
 	"slices"
 
 	"github.com/go-git/go-billy/v5"
@@ -34,7 +33,7 @@ type InitOptions struct {
 
 // Init creates a repository in dir, which must be missing or empty.
 func Init(dir string, options InitOptions) (*Store, error) {
-	dir, err := filepath.Abs(dir)
+	dir, err := disk.Abs(dir)
 	if err != nil {
 		return nil, err
 	}

@@ -4,7 +4,6 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
-	"path/filepath"
 	"slices"
 	"strings"
 
@@ -76,7 +75,7 @@ func (s *Store) Mirror() (Mirror, error) {
 // InitMirror makes an empty directory a mirror, which its first [Store.Fetch]
 // fills. It also takes over a mirror that never got that far.
 func InitMirror(dir string, settings Mirror, options Options) (*Store, error) {
-	dir, err := filepath.Abs(dir)
+	dir, err := disk.Abs(dir)
 	if err != nil {
 		return nil, err
 	}

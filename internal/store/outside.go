@@ -10,6 +10,7 @@ import (
 	"github.com/dsmlog/dsm/internal/checkpoint"
 	"github.com/dsmlog/dsm/internal/journal"
 	"github.com/dsmlog/dsm/internal/tsa"
+	"github.com/dsmlog/dsm/internal/witness"
 	"github.com/dsmlog/dsm/verdict"
 )
 
@@ -18,6 +19,10 @@ import (
 type Outside struct {
 	Policy *checkpoint.Policy
 	Roots  *x509.CertPool
+	// AtHome says that a repository which is read from afar is the home, where to be behind a witness is a rollback.
+	AtHome bool
+	// Silence, if set, is shared by the checks of many repositories.
+	Silence *witness.Silence
 }
 
 // Witnessed describes an anchor's cosignatures, or is nil unless they count.

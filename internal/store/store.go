@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"path/filepath"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -80,7 +79,7 @@ type Store struct {
 
 // Open opens the repository in dir. It changes nothing.
 func Open(dir string, options Options) (*Store, error) {
-	dir, err := filepath.Abs(dir)
+	dir, err := disk.Abs(dir)
 	if err != nil {
 		return nil, err
 	}
@@ -115,8 +114,8 @@ func OpenFS(fsys billy.Filesystem, options Options) (*Store, error) {
 		return nil, fault.Invalid("%s is an unpacked bundle, and not a repository", fsys.Root()).
 			WithHint("check the tar file itself with: dsm verify BUNDLE --key KEY")
 	case strings.TrimSpace(string(text)) != strings.TrimSpace(formatText):
-		return nil, fault.Unsupported("%s says %q, and this version of dsm reads only format 1",
-			filepath.Join(fsys.Root(), formatFile), text).WithHint("use a newer dsm, or restore the file if it is damaged")
+		return nil, fault.Unsupported("%s/%s says %q, and this version of dsm reads only format 1",
+			fsys.Root(), formatFile, text).WithHint("use a newer dsm, or restore the file if it is damaged")
 	}
 	return s, nil
 }

@@ -125,15 +125,25 @@ func (s *Store) Fetch(ctx context.Context, origin *Store, options TransferOption
 }
 
 // Push verifies what a copy that cannot run dsm lacks, and gives publish the
-// copy as it should be. The changed files lie in this repository meanwhile.
+// copy as it should be. The changed files lie in this repository meanwhile, or if
+// that cannot be written in a temporary folder.
 func (s *Store) Push(ctx context.Context, remote billy.Filesystem, options TransferOptions, publish func(*overlay.Stage) error) (_ *Transfer, err error) {
 	lock := disk.NewLock(s.fs, pushLock)
 	defer lock.Close()
-	if err := lock.Acquire(true, s.options.LockTimeout); err != nil {
+	top := s.fs
+	switch err = lock.Acquire(true, s.options.LockTimeout); {
+	case disk.ReadOnly(err):
+		var dir string
+		if dir, err = os.MkdirTemp("", "dsm-push-"); err != nil {
+			return nil, err
+		}
+		top = disk.Dir(dir)
+		defer func() { err = errors.Join(err, os.RemoveAll(dir)) }()
+	case err != nil:
 		return nil, err
 	}
-	defer func() { err = errors.Join(err, overlay.RemoveTree(s.fs, outgoingDir)) }()
-	r, err := receive(ctx, route{origin: s, base: remote, top: s.fs, dir: outgoingDir}, s.options, options)
+	defer func() { err = errors.Join(err, overlay.RemoveTree(top, outgoingDir)) }()
+	r, err := receive(ctx, route{origin: s, base: remote, top: top, dir: outgoingDir}, s.options, options)
 	if conflict, ok := errors.AsType[*conflict](err); ok {
 		return nil, fault.Refused("%w", conflict).WithHint("each repository is written in one home: push this one somewhere else")
 	} else if err != nil {

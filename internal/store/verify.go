@@ -37,6 +37,7 @@ type VerifyOptions struct {
 	// Against is a checkpoint that the repository must extend.
 	Against *Kept
 	// Outside, if set, must be met by a stored checkpoint, or its policy by Against.
+	// The policy's witnesses that have a URL are asked what they have seen since.
 	Outside Outside
 	// EveryAnchor checks each file of anchors/, and not only the latest.
 	EveryAnchor bool
@@ -117,7 +118,7 @@ func (v *verification) run(ctx context.Context) (_ *verdict.Report, err error) {
 			return nil, err
 		}
 	}
-	report, err := v.anchoredReport(shards, anchors)
+	report, err := v.anchoredReport(ctx, shards, anchors)
 	if err != nil {
 		return nil, err
 	}

@@ -33,20 +33,17 @@ func Ask(ctx context.Context, w checkpoint.Witness, c *checkpoint.Checkpoint, pr
 	}
 	r := request{checkpoint: c.Bare()}
 	for range maxRounds {
-		answer, err := endpoint.Post(ctx, address, "text/plain; charset=utf-8", r.encode(), timeout)
+		answer, err := endpoint.Post(ctx, address, contentType, r.encode(), timeout)
 		if err != nil {
 			return nil, err
 		}
 		if answer.Status != http.StatusConflict {
 			return conclude(answer, w.Key, r)
 		}
-		seen, err := checkpoint.ParseSize(strings.TrimSpace(string(answer.Body)))
-		switch {
-		case r.old == c.Size && (err != nil || seen == r.old): // version 1.0.0 says so of another root at this size
-			return nil, forkAt(r.old)
-		case err != nil:
-			return nil, answer.Unexpected()
-		case seen > c.Size:
+		seen, err := sizeIn(answer, r)
+		if err != nil {
+			return nil, err
+		} else if seen > c.Size {
 			return nil, fmt.Errorf("%w: it saw %d journal entries, and this checkpoint has %d", ErrRollback, seen, c.Size)
 		}
 		if r.proof, err = prove(seen); err != nil {
@@ -55,6 +52,18 @@ func Ask(ctx context.Context, w checkpoint.Witness, c *checkpoint.Checkpoint, pr
 		r.old = seen
 	}
 	return nil, errors.New("the witness kept giving another size for this origin")
+}
+
+// sizeIn returns the witness's own size from its answer of 409.
+func sizeIn(answer *endpoint.Answer, r request) (uint64, error) {
+	seen, err := checkpoint.ParseSize(strings.TrimSpace(string(answer.Body)))
+	switch {
+	case r.old == r.checkpoint.Size && (err != nil || seen == r.old): // version 1.0.0 says so of another root at this size
+		return r.old, forkAt(r.old)
+	case err != nil:
+		return 0, answer.Unexpected()
+	}
+	return seen, nil
 }
 
 func forkAt(size uint64) error {

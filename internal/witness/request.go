@@ -17,8 +17,9 @@ import (
 )
 
 const (
-	addPath  = "/add-checkpoint"
-	maxProof = 63
+	addPath     = "/add-checkpoint"
+	maxProof    = 63
+	contentType = "text/plain; charset=utf-8"
 )
 
 // request asks for a cosignature. The proof leads from the size that the witness

@@ -1,7 +1,6 @@
 package witness
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -81,11 +80,9 @@ func (s *server) handler() http.Handler {
 }
 
 func (r reply) send(w http.ResponseWriter) {
-	contentType := "text/plain; charset=utf-8"
-	if r.status == http.StatusConflict {
-		contentType = "text/x.tlog.size"
+	if w.Header().Set("Content-Type", contentType); r.status == http.StatusConflict {
+		w.Header().Set("Content-Type", "text/x.tlog.size")
 	}
-	w.Header().Set("Content-Type", contentType)
 	w.Header().Set("X-Content-Type-Options", "nosniff")
 	w.WriteHeader(r.status)
 	_, _ = io.WriteString(w, r.body) // the client asks again
@@ -112,15 +109,12 @@ func (s *server) add(body []byte) reply {
 	if log.Last != nil {
 		last = *log.Last
 	}
-	var signed *checkpoint.Checkpoint // other lines are anyone's, and are not kept
-	for _, key := range log.Keys {
-		signed = cmp.Or(signed, c.OnlyBy(key.Public))
-	}
+	signed := c.OnlyBy(log.Keys...) // other lines are anyone's, and are not kept
 	switch {
 	case len(log.Keys) == 0:
 		return reply{http.StatusNotFound, "the origin is not registered\n"}
 	case signed == nil:
-		return reply{http.StatusForbidden, "no key of the origin has signed the checkpoint\n"}
+		return reply{http.StatusForbidden, "no key of the origin has signed the checkpoint, or a line of one is not valid\n"}
 	case r.old > c.Size:
 		return reply{http.StatusBadRequest, "the old size is above the checkpoint's\n"}
 	case r.old != last.Size:

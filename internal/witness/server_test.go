@@ -8,17 +8,20 @@ import (
 	"net/http"
 	"net/http/httptest"
 	"path"
+	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
 	"testing"
 	"time"
 
+	formats "github.com/transparency-dev/formats/note"
+	"golang.org/x/mod/sumdb/note"
+
 	"github.com/dsmlog/dsm/internal/checkpoint"
 	"github.com/dsmlog/dsm/internal/crashfs"
 	"github.com/dsmlog/dsm/internal/disk"
 	"github.com/dsmlog/dsm/internal/merkle"
-	"github.com/dsmlog/dsm/internal/storetest"
 	"github.com/dsmlog/dsm/keys"
 	"github.com/dsmlog/dsm/objects"
 )
@@ -26,6 +29,13 @@ import (
 const origin = "example.com/log"
 
 var logKey, ownKey = keys.FromSeed([32]byte{1}), keys.FromSeed([32]byte{2})
+
+func check(t testing.TB, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
 
 // ask returns the request that takes a history, of a letter for each entry, from a size.
 func ask(history string, old uint64) request {
@@ -46,7 +56,7 @@ func serverOn(fs *crashfs.FS) *server {
 func afterABC(t testing.TB) (*server, *crashfs.FS) {
 	fs := crashfs.New()
 	s := serverOn(fs)
-	storetest.Check(t, errors.Join(disk.MakeDir(fs, disk.TempDir), s.Add(checkpoint.LogKey{Origin: origin, Public: logKey.Public()})))
+	check(t, errors.Join(disk.MakeDir(fs, disk.TempDir), s.Add(checkpoint.LogKey{Origin: origin, Public: logKey.Public()})))
 	if got := s.add(ask("abc", 0).encode()); got.status != http.StatusOK {
 		t.Fatal(got)
 	}
@@ -139,7 +149,7 @@ func TestADamagedStateCosignsNothing(t *testing.T) {
 	for _, change := range [][2]string{{"\n3\n", "\n0\n"}, {"\n\n", ""}} {
 		s, fs := afterABC(t)
 		name := path.Join(logDir(origin), checkpointFile)
-		storetest.Overwrite(t, fs, name, bytes.Replace(fs.Files()[name], []byte(change[0]), []byte(change[1]), 1))
+		check(t, disk.WriteFile(fs, name, bytes.Replace(fs.Files()[name], []byte(change[0]), []byte(change[1]), 1)))
 		if got := s.add(ask("xyz", 0).encode()); got.status != http.StatusInternalServerError {
 			t.Error(got)
 		}
@@ -149,9 +159,9 @@ func TestADamagedStateCosignsNothing(t *testing.T) {
 func TestOneServerRunsOnAState(t *testing.T) {
 	t.Parallel()
 	state, err := Init(t.TempDir(), "w")
-	storetest.Check(t, err)
+	check(t, err)
 	ctx, stop := context.WithCancel(t.Context())
-	storetest.Check(t, state.Serve(ctx, "127.0.0.1:0", func(net.Addr) {
+	check(t, state.Serve(ctx, "127.0.0.1:0", func(net.Addr) {
 		if err := state.Serve(ctx, "127.0.0.1:0", func(net.Addr) { stop() }, nil); err == nil {
 			t.Error("a second one ran")
 		}
@@ -161,7 +171,7 @@ func TestOneServerRunsOnAState(t *testing.T) {
 
 func TestTheClientReadsOtherWitnessesRefusals(t *testing.T) {
 	key, err := checkpoint.ParseWitnessKey(checkpoint.WitnessKeyOf("w", ownKey.Public()))
-	storetest.Check(t, err)
+	check(t, err)
 	c := ask("abc", 0).checkpoint
 	for name, test := range map[string]struct {
 		replies []reply
@@ -210,5 +220,41 @@ func TestOnlyTheSignatureThatWasCheckedIsKept(t *testing.T) {
 	}
 	if got := s.add(ask("abcd", 3).encode()); got.status != http.StatusOK {
 		t.Errorf("the next checkpoint: %v", got)
+	}
+}
+
+func TestASpoiledLineOfAKnownKeyIsRefused(t *testing.T) {
+	good := ask("abcd", 3)
+	spoiled := checkpoint.Line(ask("abcx", 3).checkpoint.Signatures[0])
+	first := bytes.Replace(good.encode(), []byte("— "), []byte(spoiled+"— "), 1)
+	for _, body := range [][]byte{append(good.encode(), spoiled...), first} {
+		if s, _ := afterABC(t); s.add(body).status != http.StatusForbidden {
+			t.Errorf("took %s", body)
+		}
+	}
+}
+
+func TestALogThatSignsWithMLDSA(t *testing.T) {
+	private, vkey, err := formats.GenerateMLDSAKey(origin)
+	check(t, err)
+	signer, err := formats.NewMLDSASigner(private)
+	check(t, err)
+	key, err := checkpoint.ParseLogKey(vkey)
+	check(t, err)
+	s, _ := afterABC(t)
+	send := func(history string, old uint64, signedText, extension string) int {
+		r := ask(history, old)
+		signed, err := note.Sign(&note.Note{Text: ask(signedText, 0).checkpoint.Text}, signer)
+		check(t, err)
+		r.checkpoint, err = checkpoint.Parse(append([]byte(r.checkpoint.Text+extension), signed[bytes.Index(signed, []byte("\n\n"))+1:]...))
+		check(t, err)
+		return s.add(r.encode()).status
+	}
+	got := []int{send("abcd", 3, "abcd", "")}
+	check(t, s.Add(key))
+	got = append(got, send("abcd", 3, "abcx", ""), send("abcd", 3, "abcd", "unsigned\n"), send("abcd", 3, "abcd", ""), send("abcde", 4, "abcde", ""))
+	check(t, s.Remove(key))
+	if got = append(got, send("abcde", 5, "abcde", "")); !slices.Equal(got, []int{403, 403, 403, 200, 200, 403}) {
+		t.Errorf("the answers are %v", got)
 	}
 }

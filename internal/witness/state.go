@@ -45,7 +45,7 @@ func Init(dir, name string) (*State, error) {
 		return nil, fault.Invalid("the name %q is empty, or holds a space, a plus sign or a control character", name).
 			WithHint("use a name such as example.com/witness")
 	}
-	dir, err := filepath.Abs(dir)
+	dir, err := disk.Abs(dir)
 	if err == nil {
 		err = disk.MakeRoot(dir, 0o700)
 	}
@@ -90,7 +90,7 @@ func (s *State) hideFromGit() error {
 
 // Open returns the witness in dir.
 func Open(dir string) (*State, error) {
-	root, err := filepath.Abs(dir)
+	root, err := disk.Abs(dir)
 	if err != nil {
 		return nil, err
 	}
@@ -114,13 +114,15 @@ func Open(dir string) (*State, error) {
 // Key returns the verifier key that a policy file takes.
 func (s *State) Key() string { return checkpoint.WitnessKeyOf(s.name, s.key.Public()) }
 
-func logDir(origin string) string {
+func originHash(origin string) string {
 	sum := objects.Sum([]byte(origin))
-	return path.Join(logsDir, hex.EncodeToString(sum[:]))
+	return hex.EncodeToString(sum[:])
 }
 
+func logDir(origin string) string { return path.Join(logsDir, originHash(origin)) }
+
 func keyFile(key checkpoint.LogKey) string {
-	return path.Join(logDir(key.Origin), key.Public.String()+keyExt)
+	return path.Join(logDir(key.Origin), key.Fingerprint()+keyExt)
 }
 
 // Add lets a key submit checkpoints of its origin. A running server sees it at once.

@@ -7,6 +7,7 @@ import (
 	"path/filepath"
 	"slices"
 
+	"github.com/dsmlog/dsm/internal/disk"
 	"github.com/dsmlog/dsm/internal/store"
 )
 
@@ -98,7 +99,7 @@ func (at Place) files() (wanted, others []string, err error) {
 	a, p := at.Agent, at.Project
 	user, err := a.userFile()
 	if at.File != "" {
-		path, err := filepath.Abs(at.File)
+		path, err := disk.Abs(at.File)
 		return []string{filepath.Join(realPath(filepath.Dir(path)), filepath.Base(path))}, nil, err
 	} else if at.Global {
 		return []string{user}, nil, err

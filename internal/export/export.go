@@ -37,7 +37,7 @@ func Each(ctx context.Context, r store.Reader, shard string, visit func(*objects
 	if err != nil {
 		return n, err
 	}
-	if !report.OK() {
+	if !store.Readable(report) {
 		return n, fault.Damaged("shard %s is %s, so nothing was exported%s", shard, report.Status, cause(report)).
 			WithHint("see why with: dsm verify --shard %s", safetext.Shell(shard))
 	}

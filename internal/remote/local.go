@@ -20,21 +20,21 @@ type localSource struct {
 }
 
 func (l *localSource) Stat(name string) (fs.FileInfo, error) {
-	if !store.Shared(name) {
+	if !store.Shown(name) {
 		return nil, readfs.NotExist(name)
 	}
 	return l.files.Lstat(name)
 }
 
 func (l *localSource) ReadDir(dir string) ([]fs.FileInfo, error) {
-	if !store.Shared(dir) {
+	if !store.Shown(dir) {
 		return nil, nil
 	}
 	return disk.List(l.files, dir)
 }
 
 func (l *localSource) Open(name string) (io.ReaderAt, int64, error) {
-	if !store.Shared(name) {
+	if !store.Shown(name) {
 		return nil, 0, readfs.NotExist(name)
 	}
 	file, size, err := disk.OpenSized(l.files, name)

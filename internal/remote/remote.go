@@ -129,6 +129,7 @@ func Fetch(ctx context.Context, mirror *store.Store, url string, options Options
 		return nil, err
 	}
 	s := newSession(ctx, options)
+	options.Elsewhere = url != settings.Origin && from.text != settings.Origin
 	var transfer *store.Transfer
 	err = s.read(from, func(origin *store.Store) (err error) {
 		transfer, err = mirror.Fetch(ctx, origin, options.TransferOptions)
@@ -185,13 +186,17 @@ func (s *session) receive(dir string, origin *store.Store, accepted func() error
 	if err != nil {
 		return nil, err
 	}
-	if _, err := mirror.Mirror(); errors.Is(err, fault.ErrRefused) {
+	settings, err := mirror.Mirror()
+	if errors.Is(err, fault.ErrRefused) {
 		return nil, fault.Refused("%s is a repository's home, and only a mirror can be pushed to", mirror.Dir()).WithHint("name a new directory")
 	}
 	if err := accepted(); err != nil {
 		return nil, err
 	}
-	return mirror.Fetch(s.ctx, origin, s.TransferOptions)
+	// The origin of a copy that is only pushed to is the home.
+	options := s.TransferOptions
+	options.Elsewhere = origin.Dir() != settings.Origin && (settings.Origin != "" || origin.IsMirror())
+	return mirror.Fetch(s.ctx, origin, options)
 }
 
 // read gives work the repository at an address, and may do so again if that changes meanwhile.

@@ -132,7 +132,7 @@ func (s *wireSource) tell(m message) error {
 }
 
 func (s *wireSource) Stat(name string) (fs.FileInfo, error) {
-	if !store.Shared(name) {
+	if !store.Shown(name) {
 		return nil, readfs.NotExist(name)
 	}
 	reply, err := s.call(message{Op: opStat, Name: name}, nil)

@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"github.com/dsmlog/dsm/internal/journal"
+	"github.com/dsmlog/dsm/internal/store"
 	"github.com/dsmlog/dsm/keys"
 	"github.com/dsmlog/dsm/verdict"
 )
@@ -56,6 +57,8 @@ func (p *page) headline() answer {
 		return answer{Tone: bad, Short: "The record lacks the outside evidence that was asked for", Detail: checked}
 	case p.hasFinding("checkpoint_contradicted", "forked", "rolled_back"):
 		return answer{Tone: bad, Short: "The record contradicts a checkpoint", Detail: checked + " It is not the history that the checkpoint commits to, or stops short of it."}
+	case !v.OK() && store.Readable(v):
+		return answer{Tone: bad, Short: "Another copy contradicts this mirror", Detail: checked + " They stand, but the repository was rolled back or has forked elsewhere."}
 	case !v.OK():
 		short := map[verdict.Status]string{
 			verdict.Tampered: "The record was altered or damaged", verdict.ChainBroken: "The record's chain is broken",

@@ -2,33 +2,32 @@ package store
 
 import (
 	"encoding/hex"
-	"encoding/json"
 	"errors"
 	"fmt"
-	"path"
-	"path/filepath"
 	"slices"
 	"time"
 
-	"github.com/dsmlog/dsm/internal/disk"
 	"github.com/dsmlog/dsm/internal/fault"
 	"github.com/dsmlog/dsm/internal/journal"
 	"github.com/dsmlog/dsm/keys"
 	"github.com/dsmlog/dsm/objects"
-	"github.com/dsmlog/dsm/verdict"
 )
 
-const conflictsDir = "conflicts"
+const (
+	kindRollback = "rollback"
+	kindFork     = "fork"
+)
 
 // conflict is a source that contradicts its copy, and the proof of it.
 type conflict struct {
-	Schema string `json:"schema_version"`
-	// Kind is "rollback" or "fork".
+	Schema   string     `json:"schema_version"`
 	Kind     string     `json:"kind"`
 	Shard    string     `json:"shard_id"`
 	Identity objects.ID `json:"identity"`
 	Source   string     `json:"source"`
 	Seen     time.Time  `json:"seen"`
+	// OfOrigin says whether the mirror's own origin has gone back on what it gave.
+	OfOrigin *bool `json:"of_origin,omitempty"`
 	// Offered is the source's pin.
 	Offered journal.Mark `json:"offered"`
 	// Ours and Theirs start at one seq, unless the source has pruned the shard:
@@ -64,7 +63,9 @@ func IsConflict(err error) bool {
 func (c *conflict) Unwrap() error { return fault.ErrDamaged }
 
 func (c *conflict) Error() string {
-	if c.Theirs == nil {
+	if c.Theirs == nil && c.Shard == journal.Shard && c.Offered.Size >= c.held {
+		return fmt.Sprintf("%s is behind %s, as after a rollback: it is from before a truncation of the journal", c.Source, c.copyName)
+	} else if c.Theirs == nil {
 		return fmt.Sprintf("%s is behind %s, as after a rollback: shard %q has %d entries there, and %d in the copy",
 			c.Source, c.copyName, c.Shard, c.Offered.Size, c.held)
 	}
@@ -133,14 +134,16 @@ func (r *receiver) forkedByClaim(c *conflict, claim journal.Claim) error {
 	if c.Theirs, err = r.view.signedRunAt(r.state.Identity, journal.Shard, claim.Record); err != nil {
 		return err
 	}
-	c.Kind, c.Record, c.theirs = "fork", string(record.RawBody), claim.Tip
+	c.Kind, c.Record, c.theirs = kindFork, string(record.RawBody), claim.Tip
 	return c
 }
 
 func (r *receiver) conflictAt(shard string, have, offered journal.Mark, seq uint64, forked bool) (err error) {
 	identity := r.old.Identity
-	c := &conflict{Schema: "dsm.conflict.v1", Kind: "rollback", Shard: shard, Identity: identity.ID, Source: r.origin.Dir(),
+	c := &conflict{Schema: "dsm.conflict.v1", Kind: kindRollback, Shard: shard, Identity: identity.ID, Source: r.origin.Dir(),
 		Seen: r.view.now(), Offered: offered, copyName: r.base.Root(), held: have.Size}
+	given, lent := r.remembered.OriginGave[shard]
+	c.OfOrigin = new(!r.Elsewhere && (!lent || offered.Size < given))
 	if c.Ours, err = r.view.signedRunAt(identity, shard, seq); err != nil {
 		return err
 	} else if !forked {
@@ -153,8 +156,34 @@ func (r *receiver) conflictAt(shard string, have, offered journal.Mark, seq uint
 	if err != nil || c.Theirs.ID == c.Ours.ID || identity.Signed && !r.knows(c.Theirs.Key) {
 		return r.originDamaged(fmt.Errorf("shard %q does not match the copy at entry %d, and no key of the repository signs the difference", shard, seq))
 	}
-	c.Kind, c.theirs = "fork", c.Theirs.ID
+	if stale, err := r.predatesJournalCut(shard, seq); err != nil {
+		return err
+	} else if stale {
+		c.Theirs = nil
+		return c
+	}
+	c.Kind, c.theirs = kindFork, c.Theirs.ID
 	return c
+}
+
+// predatesJournalCut reports whether the source's entry at seq is one that an admin
+// has since cut from the journal, so that the source is only stale.
+func (r *receiver) predatesJournalCut(shard string, seq uint64) (bool, error) {
+	for _, cut := range r.old.History(journal.Shard).Cuts {
+		if shard != journal.Shard || seq < cut.NewSize || r.offers[shard].pin.Size > cut.OldSize {
+			continue
+		}
+		// The record of a cut directly follows what it leaves.
+		record, err := r.ownMark(shard, cut.NewSize+1)
+		if err != nil {
+			return false, err
+		}
+		theirs, err := r.origin.idsOf(shard, seqRange{cut.NewSize - 1, cut.NewSize + 1})
+		if err != nil || theirs[0] == cut.Left.Tip && theirs[1] != record.Tip {
+			return err == nil, err
+		}
+	}
+	return false, nil
 }
 
 func (r *receiver) knows(key keys.Public) bool {
@@ -202,31 +231,4 @@ func (s *Store) signedRunAt(identity journal.Identity, shard string, seq uint64)
 		return run, nil
 	}
 	return nil, fault.Damaged("entry %d of shard %q cannot be read", seq, shard)
-}
-
-// keepProof saves a conflict and returns it as the error of the fetch. Its name
-// comes from the copy's own entry, so an origin cannot fill the disk with proofs.
-func (s *Store) keepProof(c *conflict) error {
-	name := path.Join(conflictsDir, fmt.Sprintf("%s-%s-%d.json", c.Shard, c.Kind, c.held))
-	text, err := json.MarshalIndent(c, "", "  ")
-	stamp, stampErr := disk.StampOf(s.mirror, name)
-	if err = errors.Join(err, stampErr, disk.MakeDir(s.mirror, conflictsDir)); err == nil && !stamp.Exists() {
-		err = disk.WriteFile(s.mirror, name, append(text, '\n'))
-	}
-	if err != nil {
-		return fault.Damaged("%w; the proof could not be saved: %w", c, err)
-	}
-	return fault.Damaged("%w", c).WithHint("the copy is unchanged, and the proof is in %s", filepath.Join(s.Dir(), name))
-}
-
-// noteConflicts adds to a mirror's verdict the times that its origin contradicted it.
-func (s *Store) noteConflicts(report *verdict.Report) error {
-	if s.mirror == nil {
-		return nil
-	}
-	return disk.Walk(s.fs, conflictsDir, func(name string, _ int64) error {
-		report.Notes = append(report.Notes, verdict.Finding{Code: "origin_conflict", File: name,
-			Message: "a fetch or push was refused because its source had been rolled back or had forked; this file is the proof"})
-		return nil
-	})
 }

@@ -67,6 +67,9 @@ func (s *Store) destroy(state *journal.State, r *journal.Erasure, planned *copie
 	if _, err := s.removeUnusedBlobs(state, sortedIDs(c.blobs), ""); err != nil {
 		return nil, err
 	}
+	if err := s.removeQuarantinedBlobs(c.blobs); err != nil {
+		return nil, err
+	}
 	if _, err := s.scrubQuarantine(r.Shard, c, true); err != nil {
 		return nil, err
 	}
@@ -207,6 +210,9 @@ func (c *copies) doomed(_ uint64, entry, body []byte) bool {
 // harmless, so they go too. Cut entries and their signatures stay.
 func (s *Store) scrubQuarantine(shard string, c *copies, apply bool) (touched []string, err error) {
 	err = disk.Walk(s.fs, path.Join(quarantineDir, shard), func(name string, _ int64) error {
+		if isQuarantinedBlob(shard, name) {
+			return nil
+		}
 		kept, changed, err := s.scrubFile(name, c, io.Discard)
 		if err != nil || !changed {
 			return err

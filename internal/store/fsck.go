@@ -27,7 +27,7 @@ func (s *Store) Fsck(ctx context.Context, options VerifyOptions) (*verdict.Repor
 	v := &verification{s: s, options: options}
 	report, err := v.run(ctx)
 	if err == nil {
-		err = s.noteConflicts(report)
+		err = s.judgeConflicts(report)
 	}
 	if err != nil {
 		return nil, err
@@ -48,8 +48,8 @@ func (s *Store) Fsck(ctx context.Context, options VerifyOptions) (*verdict.Repor
 }
 
 type fsck struct {
-	s        *Store
-	report   *verdict.Report
+	s      *Store
+	report *verdict.Report
 }
 
 func (f *fsck) stray(name string) {

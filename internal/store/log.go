@@ -152,6 +152,9 @@ func (s *Store) sift(sc scope, f, neighbour *frame) (records []*objects.Record, 
 }
 
 func (s *Store) isErased(shard string, seq uint64) (bool, error) {
+	if s.earlier != nil && s.earlier.History(shard).IsErased(seq) {
+		return true, nil
+	}
 	s.journal.mu.Lock()
 	known := s.journal.full
 	s.journal.mu.Unlock()

@@ -32,6 +32,11 @@ type Mirror struct {
 	Keys []keys.Public `json:"keys,omitempty"`
 	// Kept gives, by shard, the bodies that an admin has erased and this copy still holds.
 	Kept map[string][]verdict.Range `json:"kept,omitempty"`
+	// KeptShards are those that an admin has pruned and this copy still holds.
+	KeptShards []string `json:"kept_shards,omitempty"`
+	// OriginGave has, for each shard that another source has since extended, its size
+	// after the last transfer from the origin. An origin that has that much only lags.
+	OriginGave map[string]uint64 `json:"origin_gave,omitempty"`
 }
 
 func readMirror(fsys billy.Filesystem) (m Mirror, err error) {
@@ -55,6 +60,9 @@ func (s *Store) asMirror() *Store {
 	s.mirror, s.fs = s.fs, overlay.Committed(s.fs)
 	return s
 }
+
+// IsMirror reports whether the repository is a copy, and not a home.
+func (s *Store) IsMirror() bool { return s.mirror != nil }
 
 func (s *Store) refuseMirror() error {
 	if s.mirror == nil {

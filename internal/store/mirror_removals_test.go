@@ -146,3 +146,18 @@ func TestARetiredKeyCannotCutAMirrorsJournal(t *testing.T) {
 		t.Errorf("the fetch returned %v, or changed the mirror", err)
 	}
 }
+
+func TestACopyFromBeforeAJournalCutIsStaleAndNoFork(t *testing.T) {
+	origin, s := smallOrigin(t)
+	earlier := origin.FS.Files()
+	checkpointOf(t, s)
+	storetest.Check(t, origin.Append(s, "b", 2))
+	checkpointOf(t, s)
+	stale := origin.On(origin.FS.Clone())
+	cutJournal(t, origin, earlier)
+	mirror := mirrorOf(t, origin)
+	if err := fetchInto(t, mirror, stale, store.TransferOptions{Elsewhere: true}); err == nil || !strings.Contains(err.Error(), "is behind") {
+		t.Errorf("the fetch returned %v", err)
+	}
+	mustBeSoundCopy(t, mirror, origin)
+}

@@ -10,6 +10,7 @@ import (
 	"fmt"
 	"maps"
 	"math/rand/v2"
+	"regexp"
 	"slices"
 	"strings"
 	"sync"
@@ -139,7 +140,10 @@ func TestCloneAndFetchAreAtomicInACrash(t *testing.T) {
 				change(t, origin, s)
 			}
 			before, after := contents(t, start), contents(t, origin.FS)
-			if name == "truncation" && !strings.Contains(after, "objects/") || before == after {
+			if name == "truncation" { // the mirror moves the cut entries' attachment to quarantine
+				after = regexp.MustCompile(`objects/.*\n`).ReplaceAllString(after, "")
+			}
+			if before == after {
 				t.Fatal("the scenario tests nothing")
 			}
 			checked := map[[32]byte]bool{}

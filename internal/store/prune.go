@@ -16,15 +16,29 @@ import (
 )
 
 // prunedAway reports whether a shard stands on its tombstone alone. The pack with
-// its first entry decides, so a restore puts that one in place last. A mirror that
-// has not applied the prune still has it, and is read and verified as usual.
+// its first entry decides, so a restore puts that one in place last.
 func (s *Store) prunedAway(known journal.ShardState) (bool, error) {
+	if known.Pruned && s.mirror != nil {
+		kept, err := s.keptShard(known.Name)
+		return err == nil && !kept, err
+	}
 	if !known.Pruned || known.Pruning() {
 		return known.Pruned, nil
 	}
 	first, err := (&packFinder{s: s, shard: known.Name}).open(0, false)
 	defer first.close()
 	return err == nil && (first == nil || first.first != 0), err
+}
+
+// keptShard reports whether a mirror has declined a shard's prune, and so must still
+// hold it all. The first release made no list, so any pack says so too.
+func (s *Store) keptShard(shard string) (bool, error) {
+	l, err := s.listPacks(shard)
+	if err != nil || len(l.closed) > 0 {
+		return err == nil, err
+	}
+	settings, err := readMirror(s.fs)
+	return slices.Contains(settings.KeptShards, shard), err
 }
 
 // isPruned is for a reader that misses something: a prune may have overtaken it.

@@ -49,6 +49,14 @@ func Pick(r Reader, shard string, seqs []uint64) iter.Seq2[*objects.Record, erro
 	}
 }
 
+// Readable reports whether a verdict passes, or fails only because another place has
+// contradicted a mirror. Its own entries then stand, and may be all that is left.
+func Readable(report *verdict.Report) bool {
+	return report.OK() || len(report.Findings) > 0 && report.Journal != nil && report.Journal.Status == verdict.OK &&
+		!slices.ContainsFunc(report.Findings, func(f verdict.Finding) bool { return f.Code != conflictCode }) &&
+		!slices.ContainsFunc(report.Shards, func(s *verdict.Shard) bool { return s.Status != verdict.OK })
+}
+
 // Failure returns why the verdict on one shard gives no ground to read it, or nil.
 func Failure(report *verdict.Report, shard string) error {
 	findings := slices.Clone(report.Findings)
@@ -56,7 +64,7 @@ func Failure(report *verdict.Report, shard string) error {
 		findings = append(findings, report.Journal.Findings...)
 	}
 	for _, s := range report.Shards {
-		if s.Pruned && report.OK() {
+		if s.Pruned && Readable(report) {
 			return prunedError(shard)
 		}
 		if s.Total == 0 && len(s.Findings) == 1 && s.Findings[0].Code == "shard_not_found" {

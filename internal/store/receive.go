@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"reflect"
 	"slices"
 
@@ -109,7 +110,7 @@ func (r *receiver) run() (err error) {
 	if r.remembered, err = readMirror(r.base); err != nil && !disk.Missing(err) {
 		return err
 	}
-	r.settings = Mirror{r.remembered.Origin, r.remembered.Keys, map[string][]verdict.Range{}}
+	r.settings = Mirror{Origin: r.remembered.Origin, Keys: r.remembered.Keys, Kept: map[string][]verdict.Range{}}
 	// Anchors and pins come before the journal, so that it knows every key and shard in them.
 	if r.anchors, _, err = r.origin.listAnchors(); err != nil {
 		return err
@@ -121,18 +122,30 @@ func (r *receiver) run() (err error) {
 	if err != nil {
 		return err
 	}
-	for _, step := range []func() error{r.takeJournal, r.checkTrust, r.takeShards, r.takeBlobs, r.takeAnchors, r.applyRemovals} {
+	for _, step := range []func() error{r.takeJournal, r.checkTrust, r.takeShards, r.takeBlobs, r.takeAnchors, r.applyRemovals, r.clearRollbacks} {
 		if err := step(); err != nil {
 			return err
 		}
 	}
-	if len(r.settings.Kept) == 0 {
+	if r.noteLent(); len(r.settings.Kept) == 0 {
 		r.settings.Kept = nil
 	}
 	if r.old.At.Size == 0 || !reflect.DeepEqual(r.remembered, r.settings) {
 		return errors.Join(r.settings.write(r.stage), disk.WriteFile(r.stage, formatFile, []byte(formatText)))
 	}
 	return nil
+}
+
+// noteLent remembers where the origin left each shard that another source has moved.
+func (r *receiver) noteLent() {
+	if !r.Elsewhere || len(r.result.Shards)+len(r.remembered.OriginGave) == 0 {
+		return
+	}
+	r.settings.OriginGave = map[string]uint64{}
+	for _, moved := range r.result.Shards {
+		r.settings.OriginGave[moved.Shard] = moved.From
+	}
+	maps.Copy(r.settings.OriginGave, r.remembered.OriginGave)
 }
 
 func (r *receiver) offerOf(shard string) (*offer, error) {
@@ -229,6 +242,7 @@ func (r *receiver) ownJournal() (journal.Mark, error) {
 	if err == nil && own.err() != nil {
 		err = r.copyDamaged(own.err())
 	}
+	r.view.earlier = r.old
 	return r.old.At, err
 }
 

@@ -142,24 +142,22 @@ func (r *receiver) pieces(shard string, from uint64, x extension) iter.Seq[piece
 				}
 			}
 		}
-		wanted, erase := seqRange{x.keep.Size, unbounded}, blanker(nil)
+		next, end, erase := x.keep.Size, uint64(unbounded), blanker(nil)
 		if shard != journal.Shard {
 			if erase = blanker(r.state.History(shard).Erased); new(r.state.Shard(shard)).Cutting() {
-				wanted.to = x.to
+				end = x.to
 			}
 		}
-		next := wanted.from
 		pass := func(pc piece) bool {
-			if pc = erase(trimmed(pc, wanted)); pc.block != nil {
+			// The walk says which block may start early: its first, and one that gc has merged meanwhile.
+			if pc = erase(trimmed(pc, seqRange{pc.want.from, end})); pc.block != nil {
 				next = pc.block.End()
 			}
-			wanted.from = 0 // only the first block may start early
 			return yield(pc)
 		}
 		if !r.replaySpare(shard, &next, x.to, pass) || next >= x.to {
 			return
 		}
-		wanted.from = next
 		r.origin.walk(shard, seqRange{next, x.to}, x.to)(pass)
 	}
 }

@@ -86,16 +86,16 @@ func (r *receiver) giveUp(shard string, x extension) error {
 	newErasure := func(c journal.Claim) bool { return c.Record >= r.old.At.Size && c.Type == new(journal.Erasure).Type() }
 	if len(quarantined) > 0 && (len(kept)+len(x.erased) > 0 || slices.ContainsFunc(history.Claims, newErasure)) {
 		r.result.Notes = append(r.result.Notes, fmt.Sprintf(
-			"%s/%s in the mirror holds cut entries, which an erasure by text, session or time may also have meant", quarantineDir, shard))
+			"%s/%s in the mirror holds cut entries and their attachments, which an erasure by text, session or time may also have meant", quarantineDir, shard))
 	}
-	if !x.absent || x.keep.Size == 0 {
+	if !x.absent || x.keep.Size == 0 && !slices.Contains(r.remembered.KeptShards, shard) {
 		return nil
 	}
 	for _, id := range history.Tombstone.Blobs {
 		r.orphaned[id] = true
 	}
 	// The tombstone does not name the blobs of bodies that were erased before the seal.
-	if err := r.orphan(shard, x.keep, kept); err != nil {
+	if err := r.orphan(shard, kept); err != nil {
 		return err
 	}
 	return r.removeAll(packDir(shard))
@@ -105,19 +105,24 @@ func (r *receiver) removeAll(dir string) error {
 	return disk.Walk(r.stage, dir, func(name string, _ int64) error { return r.stage.Remove(name) })
 }
 
-// orphan notes the blobs of entries that the copy is about to give up.
-func (r *receiver) orphan(shard string, held journal.Mark, entries []verdict.Range) error {
+// orphan notes the blobs of entries that the copy is about to give up. It judges
+// none of them, since the new journal no longer speaks for them.
+func (r *receiver) orphan(shard string, entries []verdict.Range) error {
 	if len(entries) == 0 {
 		return nil
 	}
-	sc := scope{shard: shard, seqRange: seqRange{entries[0].First, entries[len(entries)-1].Last + 1}, pin: pin.Line{Size: held.Size, Tip: held.Tip}}
 	attaches := func(r *objects.Record) bool { return len(r.Blobs) > 0 && overlaps(entries, seqRange{r.Seq, r.Seq + 1}) }
-	for record, err := range r.view.readScope(sc, &Query{Match: attaches}) {
-		if err != nil {
-			return err
+	span := seqRange{entries[0].First, entries[len(entries)-1].Last + 1}
+	for f := range (&decoding{shard: shard, query: &Query{Match: attaches}}).frames(r.view.fetch(shard, whole(span), false)) {
+		if f.err != nil {
+			return f.err
+		} else if f.damage != "" {
+			return r.copyDamaged(fmt.Errorf("%s: %s", f.file, f.damage))
 		}
-		for _, blob := range record.Blobs {
-			r.orphaned[blob.ID] = true
+		for _, record := range f.records {
+			for _, blob := range record.Blobs {
+				r.orphaned[blob.ID] = true
+			}
 		}
 	}
 	return nil
@@ -129,7 +134,7 @@ func (r *receiver) cutCopy(shard string, x extension) error {
 	if !r.quarantines() {
 		lost = []verdict.Range{{First: x.keep.Size, Last: x.have.Size - 1}}
 	}
-	err := r.orphan(shard, x.have, lost)
+	err := r.orphan(shard, lost)
 	if err == nil && r.quarantines() && len(lost) > 0 {
 		err = r.erase(r.old, shard, lost)
 	}
@@ -216,6 +221,17 @@ func (r *receiver) applyRemovals() error {
 			}
 			delete(r.settings.Kept, shard)
 		}
+	}
+	// Each transfer that moves the journal looks, since a prune or an erasure can leave a
+	// blob to cut entries alone, and the first release left them all in objects/.
+	quarantined, err := disk.List(r.stage, quarantineDir)
+	for i := 0; i < len(quarantined) && err == nil && (r.state != r.old || r.Apply != Consent{}); i++ {
+		if quarantined[i].IsDir() {
+			err = r.quarantineBlobs(quarantined[i].Name())
+		}
+	}
+	if err != nil {
+		return err
 	}
 	if !slices.ContainsFunc(r.result.Removals, func(r Removal) bool { return r.Applied }) {
 		return nil

@@ -54,8 +54,13 @@ func (r *receiver) plan(shard string) (x extension, err error) {
 	}
 	// Part of a pruned shard cannot be checked against its tombstone, so it cannot stay.
 	x.absent = r.Apply.Prunes || x.to < known.Final || x.keep.Size == 0 && r.old.Shard(shard).Pruned
+	if !x.absent {
+		r.settings.KeptShards = append(r.settings.KeptShards, shard)
+	}
 	if x.keep.Size > 0 {
 		r.list(Removal{Kind: RemovalPrune, Shard: shard, Entries: []verdict.Range{{Last: x.keep.Size - 1}}, Applied: x.absent})
+	} else if x.absent && slices.Contains(r.remembered.KeptShards, shard) { // and lost since
+		r.list(Removal{Kind: RemovalPrune, Shard: shard, Entries: []verdict.Range{{Last: max(known.Final, 1) - 1}}, Applied: true})
 	}
 	return x, nil
 }
@@ -67,6 +72,10 @@ func (r *receiver) held(shard string) (journal.Mark, error) {
 		return have, err
 	}
 	l, err := r.view.listPacks(shard)
+	if err == nil && len(l.closed) == 0 && slices.Contains(r.remembered.KeptShards, shard) && !r.Apply.Prunes {
+		return have, fault.Damaged("the copy in %s has lost shard %q, which it kept when an admin pruned it", r.base.Root(), shard).
+			WithHint("put its packs back from another copy, or accept the prune with --apply-prunes")
+	}
 	if err != nil || len(l.closed) == 0 && (have.Size == 0 || r.old.Shard(shard).Pruned) {
 		return journal.Mark{}, err
 	}

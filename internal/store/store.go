@@ -14,6 +14,7 @@ import (
 
 	"github.com/dsmlog/dsm/internal/disk"
 	"github.com/dsmlog/dsm/internal/fault"
+	"github.com/dsmlog/dsm/internal/journal"
 	"github.com/dsmlog/dsm/keys"
 )
 
@@ -62,6 +63,9 @@ type Store struct {
 	// showsErased lifts the rule that erased.go owns.
 	showsErased bool
 	erasedBlobs erasedBlobs
+	// earlier is set in a transfer's stage, whose entries are older than its journal.
+	// It still has the erasures that a truncation is about to take with them.
+	earlier *journal.State
 	// opened counts the times that a writer has opened its files.
 	opened atomic.Uint64
 	// stuck says that the last wait for a lockSet ran out.

@@ -35,6 +35,8 @@ type Consent struct {
 // TransferOptions configures a fetch or a push.
 type TransferOptions struct {
 	Apply Consent
+	// Elsewhere says that the source is not the copy's own origin, and so may be stale.
+	Elsewhere bool
 	// Progress counts entries.
 	Progress func(done, total uint64)
 }
@@ -200,6 +202,13 @@ func Shared(name string) bool {
 	first, _, _ := strings.Cut(name, "/")
 	return path.Clean(name) == name && !strings.Contains(name, `\`) &&
 		slices.Contains([]string{formatFile, packsDir, pinsDir, refsDir, blobsDir, anchorsDir}, first)
+}
+
+// Shown is [Shared] where dsm itself answers, by a path or over SSH. It adds what a
+// verdict on a mirror rests on.
+func Shown(name string) bool {
+	return Shared(name) || name == mirrorFile || name == conflictsDir ||
+		path.Dir(name) == conflictsDir && path.Clean(name) == name && !strings.Contains(name, `\`)
 }
 
 // Files returns the repository's files as its readers see them.

@@ -39,7 +39,9 @@ func Replay(ctx context.Context, r store.Reader, shard, session string, trusted 
 	for _, shard := range shards {
 		report, err := r.Verify(ctx, store.VerifyOptions{Shards: []string{shard}, Keys: trusted, Visit: verified.add})
 		if err == nil {
-			err = store.Failure(report, shard)
+			if err = store.Failure(report, shard); errors.Is(err, fault.ErrDamaged) && store.Readable(report) {
+				err = nil
+			}
 		}
 		if errors.Is(err, fault.ErrNotFound) {
 			absent = cmp.Or(absent, err)

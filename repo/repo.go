@@ -160,7 +160,8 @@ func (r *Repo) Reconcile(ctx context.Context) error {
 	return err
 }
 
-// GC repacks the repository, beside any writers and readers. It destroys nothing.
+// GC repacks the repository, beside any writers and readers. It destroys only the
+// attachments that an erasure or a prune had to leave.
 func (r *Repo) GC(ctx context.Context) error {
 	_, err := r.engine().GC(ctx, nil)
 	return err

@@ -2,10 +2,12 @@ package seal
 
 import (
 	"context"
+	"errors"
 	"slices"
 	"strings"
 	"time"
 
+	"github.com/dsmlog/dsm/internal/disk"
 	"github.com/dsmlog/dsm/internal/fault"
 	"github.com/dsmlog/dsm/internal/spool"
 	"github.com/dsmlog/dsm/internal/store"
@@ -25,6 +27,8 @@ type EraseOptions struct {
 	// Grep picks bodies that hold this text anywhere, captured bytes included.
 	// It does not look inside attachments, and is not recorded.
 	Grep string
+	// Archives name archives that have been moved: files, or directories that hold them.
+	Archives []string
 	// Reason is required unless DryRun is set, and stays in the journal for ever.
 	Reason string
 	DryRun bool
@@ -50,15 +54,19 @@ type ShardErasure struct {
 	Entries []verdict.Range `json:"entries"`
 	// Quarantined names the files of cut or torn data from which something went.
 	Quarantined []string `json:"quarantined"`
-	// Archives may still hold the bodies. dsm does not change them.
-	Archives []string `json:"archives"`
+	// Rewritten are the archives from which bodies went. Archives may still hold them:
+	// they were not at hand, or could not be rewritten.
+	Rewritten []string `json:"rewritten_archives"`
+	Archives  []string `json:"archives"`
 	// Records are the journal's entries for this erasure.
 	Records []objects.ID `json:"records"`
 }
 
-// Erase destroys bodies, their copies in quarantine, and the attachments that
-// nothing else uses. Bodies that are gone already are passed over. It cannot
-// reach backups, archives, mirrors or the disk's free space.
+// Erase destroys bodies, their copies in quarantine and in the archives at hand,
+// and the attachments that nothing else uses. Bodies that are gone already are
+// passed over. It cannot reach backups, mirrors or the disk's free space.
+//
+// If something that should have gone remains, it returns what it did and an error.
 func Erase(ctx context.Context, r *repo.Repo, options EraseOptions) (*Erasure, error) {
 	s := (*store.Store)(r)
 	if !options.DryRun {
@@ -66,27 +74,67 @@ func Erase(ctx context.Context, r *repo.Repo, options EraseOptions) (*Erasure, e
 			return nil, err
 		}
 	}
-	plan, err := s.PlanErasure(ctx, store.Selection{
-		Revs: options.Revs, Shard: options.Shard, Before: options.Before, Session: options.Session, Grep: options.Grep,
-	})
+	plan, err := planErasure(ctx, s, options)
 	if err == nil && !options.DryRun {
 		err = s.Erase(ctx, plan, options.Reason)
 	}
-	if err != nil {
+	if _, partly := errors.AsType[store.Remainder](err); err != nil && !partly {
 		return nil, err
 	}
 	remotes, err := s.Remotes()
 	if err != nil {
 		return nil, err
 	}
+	sealed, err := sealedWith(s, options.Archives) // anew, for one may have been written meanwhile
+	if err != nil {
+		return nil, err
+	}
 	e := &Erasure{Remotes: orEmpty(remotes), Shards: []ShardErasure{}, Blobs: orEmpty(plan.Blobs), KeptBlobs: orEmpty(plan.Kept), DryRun: options.DryRun}
+	remains := plan.Remains()
 	for _, p := range plan.Shards {
+		var rewritten, left []string
+		if l, found := find(sealed, p.Shard); found && options.DryRun {
+			rewritten, left = foreseeArchives(l, p.Count())
+		} else if found {
+			rewritten, left, err = scrubArchives(ctx, s, l)
+			remains = errors.Join(remains, err)
+		}
 		e.Bodies += p.Count()
 		e.Shards = append(e.Shards, ShardErasure{
-			p.Shard, p.Count(), orEmpty(p.Entries), orEmpty(p.Quarantined), orEmpty(p.Archives), orEmpty(p.Records),
+			p.Shard, p.Count(), orEmpty(p.Entries), orEmpty(p.Quarantined), orEmpty(rewritten), orEmpty(left), orEmpty(p.Records),
 		})
 	}
-	return e, nil
+	return e, remains
+}
+
+// planErasure searches a pruned shard in its archive.
+func planErasure(ctx context.Context, s *store.Store, options EraseOptions) (*store.ErasurePlan, error) {
+	sel := store.Selection{Revs: options.Revs, Shard: options.Shard, Before: options.Before, Session: options.Session, Grep: options.Grep}
+	sealed, err := sealedWith(s, options.Archives)
+	if err != nil {
+		return nil, err
+	}
+	if l, _ := find(sealed, options.Shard); l.Pruned {
+		a, err := openSound(ctx, l)
+		if err != nil {
+			return nil, err
+		}
+		defer disk.Close(a)
+		sel.Archive = a.Store
+	}
+	return s.PlanErasure(ctx, sel)
+}
+
+// foreseeArchives is scrubArchives for a dry run that found so many bodies.
+func foreseeArchives(l store.Lifecycle, bodies uint64) (rewritten, left []string) {
+	for _, path := range l.Archives {
+		if !atHand(path) {
+			left = append(left, path)
+		} else if bodies > 0 {
+			rewritten = append(rewritten, path)
+		}
+	}
+	return rewritten, left
 }
 
 // refuseWhileEventsWait keeps what this user's recorders have spooled from bringing

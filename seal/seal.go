@@ -44,7 +44,8 @@ type Tombstone struct {
 	Reason   string       `json:"reason,omitempty"`
 	// Lifecycle is "sealed" or "archived".
 	Lifecycle string `json:"lifecycle"`
-	// Archives are the paths at which archives were written, oldest first.
+	// Archives are the paths at which archives were written, oldest first. A copy of
+	// the repository knows only their names.
 	Archives []string `json:"archives"`
 	Pruned   bool     `json:"pruned"`
 }
@@ -75,11 +76,18 @@ func lifecycleOf(s *store.Store, shard string) (store.Lifecycle, error) {
 	if err != nil {
 		return store.Lifecycle{}, err
 	}
-	i := slices.IndexFunc(sealed, func(l store.Lifecycle) bool { return l.Shard == shard })
-	if i < 0 {
-		return store.Lifecycle{}, fault.NotFound("shard %q is not sealed", shard).WithHint("list the sealed shards with: dsm sealed")
+	l, found := find(sealed, shard)
+	if !found {
+		return l, fault.NotFound("shard %q is not sealed", shard).WithHint("list the sealed shards with: dsm sealed")
 	}
-	return sealed[i], nil
+	return l, nil
+}
+
+func find(sealed []store.Lifecycle, shard string) (store.Lifecycle, bool) {
+	if i := slices.IndexFunc(sealed, func(l store.Lifecycle) bool { return l.Shard == shard }); i >= 0 {
+		return sealed[i], true
+	}
+	return store.Lifecycle{}, false
 }
 
 // Drain lets a shard take only results of open intents and session ends, and
@@ -138,11 +146,22 @@ func archiveDir(options Options) (string, error) {
 }
 
 func archiveShard(ctx context.Context, s *store.Store, l store.Lifecycle, dir string, options Options) error {
-	name, err := archive.Write(ctx, s, l.Tombstone, disk.Dir(dir), options.Progress)
-	if err != nil {
+	path := filepath.Join(dir, archive.Name(l.Tombstone))
+	err := s.HoldingArchives(func() error {
+		if _, err := archive.Write(ctx, s, l.Tombstone, disk.Dir(dir), options.Progress); err != nil {
+			return err
+		}
+		if err := s.RecordArchive(l.Shard, path); err != nil {
+			return err
+		}
+		// An erasure that came meanwhile could not know of this file.
+		now, err := lifecycleOf(s, l.Shard)
+		if err == nil && !slices.Equal(now.Erased, l.Erased) {
+			_, err = scrubArchive(ctx, s, now, path)
+		}
 		return err
-	}
-	if err := s.RecordArchive(l.Shard, filepath.Join(dir, name)); err != nil || !options.Prune {
+	})
+	if err != nil || !options.Prune {
 		return err
 	}
 	return s.Prune(l.Shard)

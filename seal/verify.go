@@ -9,6 +9,7 @@ import (
 	"github.com/dsmlog/dsm/internal/archive"
 	"github.com/dsmlog/dsm/internal/disk"
 	"github.com/dsmlog/dsm/internal/fault"
+	"github.com/dsmlog/dsm/internal/safetext"
 	"github.com/dsmlog/dsm/internal/store"
 	"github.com/dsmlog/dsm/keys"
 	"github.com/dsmlog/dsm/repo"
@@ -23,6 +24,8 @@ const (
 	Valid     Status = "VALID"
 	Diverged  Status = "DIVERGED"
 	NotSealed Status = "NOT_SEALED"
+	// Unchecked means that no entry of a pruned shard was at hand.
+	Unchecked Status = "UNCHECKED"
 )
 
 // Result is the check of one shard's seal.
@@ -40,10 +43,11 @@ type Result struct {
 }
 
 // Verify recomputes the seals of the given shards, or of all sealed ones, from
-// the live data and from each archive that is still where it was written.
-func Verify(ctx context.Context, r *repo.Repo, options repo.VerifyOptions) ([]Result, error) {
+// the live data and from each archive that is still where it was written. archives
+// name those that have been moved: files, or directories that hold them.
+func Verify(ctx context.Context, r *repo.Repo, options repo.VerifyOptions, archives ...string) ([]Result, error) {
 	s := (*store.Store)(r)
-	sealed, err := s.Sealed()
+	sealed, err := sealedWith(s, archives)
 	if err != nil {
 		return nil, err
 	}
@@ -59,8 +63,8 @@ func Verify(ctx context.Context, r *repo.Repo, options repo.VerifyOptions) ([]Re
 	results := make([]Result, len(names))
 	for i, name := range names {
 		results[i] = Result{Shard: name, Status: NotSealed, Checked: []string{}, Missing: []string{}, Findings: []verdict.Finding{}}
-		if at := slices.IndexFunc(sealed, func(l store.Lifecycle) bool { return l.Shard == name }); at >= 0 {
-			if err := results[i].check(ctx, s, sealed[at], options.Keys); err != nil {
+		if l, found := find(sealed, name); found {
+			if err := results[i].check(ctx, s, l, options.Keys); err != nil {
 				return nil, err
 			}
 		}
@@ -84,10 +88,11 @@ func (r *Result) check(ctx context.Context, s *store.Store, l store.Lifecycle, t
 		}
 	}
 	for _, path := range l.Archives {
-		switch err := r.checkArchive(ctx, l, path); {
-		case disk.Missing(err):
+		if !atHand(path) {
 			r.Missing = append(r.Missing, path)
 			continue
+		}
+		switch err := r.checkArchive(ctx, l, path); {
 		case errors.Is(err, fault.ErrDamaged), errors.Is(err, fault.ErrUnsupported):
 			r.fail(verdict.Finding{Code: "archive_damaged", File: path, Message: err.Error()})
 		case err != nil:
@@ -95,11 +100,14 @@ func (r *Result) check(ctx context.Context, s *store.Store, l store.Lifecycle, t
 		}
 		r.Checked = append(r.Checked, path)
 	}
+	if r.Status == Valid && len(r.Checked) == 1 {
+		r.Status, r.Findings = Unchecked, append(r.Findings, verdict.Finding{Code: "nothing_to_verify",
+			Message: "the shard was pruned and no archive of it was found, so none of its entries was checked",
+			Hint:    "name the archive with: dsm seal-verify --archive PATH"})
+	}
 	return nil
 }
 
-// checkArchive needs no key, which an archive older than a rotation would not
-// know: the ID of its seal ties it to the live journal.
 func (r *Result) checkArchive(ctx context.Context, l store.Lifecycle, path string) error {
 	a, err := archive.Open(path)
 	if err != nil {
@@ -110,11 +118,18 @@ func (r *Result) checkArchive(ctx context.Context, l store.Lifecycle, path strin
 	if err != nil {
 		return err
 	}
-	if t, _ := a.Tombstone(); report.OK() && t.ID != l.ID {
-		return fault.Damaged("the file is the archive of another seal")
+	if r.take(report, path); !report.OK() {
+		return nil
 	}
-	r.take(report, path)
-	return nil
+	if err := a.MustBeOf(l.Tombstone); err != nil {
+		return err
+	}
+	held, err := a.Store.CountBodies(ctx, l.Shard, l.Erased)
+	if held > 0 {
+		r.fail(verdict.Finding{Code: "erasure_not_applied", File: path, Message: fmt.Sprintf("the archive still holds %d of the erased bodies", held),
+			Hint: fmt.Sprintf("in the home, run: dsm erase %s@%d --archive %s --reason TEXT", l.Shard, l.Erased[0].First, safetext.Shell(path))})
+	}
+	return err
 }
 
 func (r *Result) take(report *verdict.Report, archivePath string) {

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"fmt"
 	"time"
 
@@ -31,15 +32,17 @@ type eraseCmd struct {
 	Reason  string   `placeholder:"TEXT" help:"Why. This text is kept for ever, so leave the secret out of it."`
 	DryRun  bool     `short:"n" help:"Say what would be destroyed, and change nothing."`
 	JSON    bool     `help:"Print JSON."`
+	archiveFlag
 	signerFlag
 }
 
 func (c *eraseCmd) Help() string {
-	return "Prints the ID of each journal record. It needs an admin key, and cannot reach backups, archives or mirrors. See docs/lifecycle.md."
+	return "Prints the ID of each journal record. It needs an admin key, and rewrites the shard's archives too. " +
+		"It cannot reach backups or mirrors, and exits 1 if something else that should have gone remains. See docs/lifecycle.md."
 }
 
 func (c *eraseCmd) options() (options seal.EraseOptions, err error) {
-	options = seal.EraseOptions{Revs: c.Revs, Shard: c.Shard, Reason: c.Reason, DryRun: c.DryRun}
+	options = seal.EraseOptions{Revs: c.Revs, Shard: c.Shard, Archives: c.Archive, Reason: c.Reason, DryRun: c.DryRun}
 	var before string
 	for given, value := range map[**string]*string{&c.Before: &before, &c.Session: &options.Session, &c.Grep: &options.Grep} {
 		if *given == nil {
@@ -74,13 +77,13 @@ func (c *eraseCmd) Run(e *env) error {
 	}
 	erasure, err := seal.Erase(e.context(), (*repo.Repo)(s), options)
 	switch {
-	case err != nil:
-		return err
+	case erasure == nil:
 	case c.JSON:
-		return e.printJSON(erasure)
+		return cmp.Or(e.printJSON(erasure), err)
+	default:
+		printErasure(e, erasure)
 	}
-	printErasure(e, erasure)
-	return nil
+	return err
 }
 
 // printErasure keeps stdout for the new records' IDs, unless there are none to be made.
@@ -100,6 +103,9 @@ func printErasure(e *env, erasure *seal.Erasure) {
 		}
 		for _, name := range shard.Quarantined {
 			say("%s: %s copies and unreadable bytes in %s", shard.Shard, verb, safetext.Line(name))
+		}
+		for _, path := range shard.Rewritten {
+			say("%s: %s the copies in the archive %s", shard.Shard, verb, safetext.Line(path))
 		}
 		for _, path := range shard.Archives {
 			say("may still hold a copy: the archive %s", safetext.Line(path))

@@ -4,6 +4,8 @@ import (
 	"github.com/dsmlog/dsm/internal/fault"
 	"github.com/dsmlog/dsm/internal/safetext"
 	"github.com/dsmlog/dsm/internal/store"
+	"github.com/dsmlog/dsm/repo"
+	"github.com/dsmlog/dsm/seal"
 )
 
 func init() {
@@ -97,13 +99,22 @@ func (c *reconcileCmd) Run(e *env) error {
 		}
 	}
 	return c.repair(e, func(s *store.Store, t store.Truncation) ([]store.Repair, error) {
-		return s.Reconcile(e.context(), shard, t)
+		repairs, err := s.Reconcile(e.context(), shard, t)
+		if err != nil {
+			return repairs, err
+		}
+		rewritten, err := seal.Finish(e.context(), (*repo.Repo)(s), shard)
+		for _, a := range rewritten {
+			repairs = append(repairs, store.Repair{Shard: a.Shard, Action: "finished", Detail: "took erased bodies out of the archive " + a.Path})
+		}
+		return repairs, err
 	})
 }
 
 type gcCmd struct {
-	Quiet bool `short:"q" xor:"output" help:"Print nothing."`
-	JSON  bool `xor:"output" help:"Print JSON."`
+	DropUnattached bool `help:"Also remove the blobs that no entry attaches, such as those of hash-object -w. fsck lists them."`
+	Quiet          bool `short:"q" xor:"output" help:"Print nothing."`
+	JSON           bool `xor:"output" help:"Print JSON."`
 }
 
 func (c *gcCmd) Help() string {
@@ -120,6 +131,11 @@ func (c *gcCmd) Run(e *env) error {
 		progress = e.progress("Repacking")
 	}
 	stats, err := s.GC(e.context(), progress)
+	if err == nil && c.DropUnattached {
+		var dropped int
+		dropped, err = s.DropUnattached(e.context())
+		stats.BlobsRemoved += dropped
+	}
 	switch {
 	case err != nil || c.Quiet:
 		return err
@@ -129,5 +145,8 @@ func (c *gcCmd) Run(e *env) error {
 	e.printf("%s of %s before, %s of %s now\n",
 		count(stats.PacksBefore, "pack", "packs"), byteSize(stats.BytesBefore),
 		count(stats.PacksAfter, "pack", "packs"), byteSize(stats.BytesAfter))
+	if stats.BlobsRemoved > 0 {
+		e.printf("removed %s\n", count(stats.BlobsRemoved, "unattached blob", "unattached blobs"))
+	}
 	return nil
 }

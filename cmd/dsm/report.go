@@ -134,7 +134,7 @@ type bundleCmd struct {
 
 func (c *bundleCmd) Help() string {
 	return "It holds the journal, every entry of the shards, checkpoints, a report and a text on how to check it. " +
-		"With --session, --since or --until, which take the values that log does, all other bodies are withheld. " +
+		"With --session, --since or --until, which take the values that log does, all other bodies are withheld, and --session leaves out the shards that do not hold it. " +
 		"Their entries' times, types, sources and session IDs are not. It takes an admin key, and a trail that verifies."
 }
 

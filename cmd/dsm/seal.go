@@ -22,7 +22,7 @@ func init() {
 	}, command{
 		name: "seal-verify", grammar: new(sealVerifyCmd),
 		summary: "Recompute seals from the live data and the archives at hand.",
-		example: "dsm seal-verify --shard billing",
+		example: "dsm seal-verify --shard billing\ndsm seal-verify --archive /mnt/cold/archives",
 	}, command{
 		name: "sealed", grammar: new(sealedCmd),
 		summary: "List the sealed shards and their archives.",
@@ -95,8 +95,18 @@ func lifecycleText(lifecycle string, pruned bool) string {
 	return lifecycle
 }
 
+// archiveFlag finds archives that are no longer where they were written.
+type archiveFlag struct {
+	Archive []string `placeholder:"PATH" help:"An archive that has been moved, or its directory. Repeatable."`
+}
+
 type sealVerifyCmd struct {
 	verdictFlags
+	archiveFlag
+}
+
+func (c *sealVerifyCmd) Help() string {
+	return "It exits 1 if no archive of a pruned shard is at hand, or if an archive holds an erased body."
 }
 
 func (c *sealVerifyCmd) Run(e *env) error {
@@ -108,7 +118,7 @@ func (c *sealVerifyCmd) Run(e *env) error {
 	if err != nil {
 		return err
 	}
-	results, err := seal.Verify(e.context(), (*repo.Repo)(s), repo.VerifyOptions{Shards: options.Shards, Keys: options.Keys})
+	results, err := seal.Verify(e.context(), (*repo.Repo)(s), repo.VerifyOptions{Shards: options.Shards, Keys: options.Keys}, c.Archive...)
 	switch {
 	case err != nil:
 	case c.JSON:

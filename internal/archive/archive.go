@@ -12,8 +12,6 @@ import (
 	"os"
 	"slices"
 
-	"github.com/go-git/go-billy/v5"
-
 	"github.com/dsmlog/dsm/internal/disk"
 	"github.com/dsmlog/dsm/internal/fault"
 	"github.com/dsmlog/dsm/internal/journal"
@@ -36,57 +34,6 @@ func Name(t journal.Tombstone) string { return fmt.Sprintf("%s-%s.tar", t.Shard,
 func manifest(t journal.Tombstone) ([]byte, error) {
 	text, err := json.Marshal(t.Seal)
 	return append(text, '\n'), err
-}
-
-// Write writes a sealed shard's archive into a directory, and returns its name
-// there. The file appears only once it is durable and has been read back and verified.
-func Write(ctx context.Context, s *store.Store, t journal.Tombstone, dir billy.Filesystem, progress func(done, total uint64)) (string, error) {
-	name := Name(t)
-	// The name is fixed so that the next attempt replaces what a crash leaves.
-	partial := name + ".partial"
-	file, err := disk.OpenPrivate(dir, partial, os.O_RDWR|os.O_CREATE)
-	if err != nil {
-		return "", err
-	}
-	if alone, err := disk.TryLock(file, true); err != nil || !alone {
-		disk.Close(file)
-		return "", errors.Join(err, fault.Refused("another process is writing %s", partial))
-	}
-	err = errors.Join(fill(ctx, s, t, file, progress), file.Close())
-	if err == nil {
-		err = disk.Rename(dir, partial, name)
-	}
-	if err != nil {
-		_ = dir.Remove(partial) // the cause matters more
-		return "", fmt.Errorf("writing the archive %s: %w", dir.Join(dir.Root(), name), err)
-	}
-	return name, nil
-}
-
-func fill(ctx context.Context, s *store.Store, t journal.Tombstone, file billy.File, progress func(done, total uint64)) error {
-	text, err := manifest(t)
-	if err = errors.Join(err, file.Truncate(0)); err != nil {
-		return err
-	}
-	out := tarfs.NewWriter(file, t.Time)
-	if err := out.Add(manifestFile, int64(len(text)), bytes.NewReader(text)); err != nil {
-		return err
-	}
-	if err := s.CopySealed(t.Shard, out.Add); err != nil {
-		return err
-	}
-	if err := errors.Join(out.Close(), disk.Sync(file)); err != nil {
-		return err
-	}
-	size, err := file.Seek(0, io.SeekEnd)
-	if err != nil {
-		return err
-	}
-	a, err := Read(file.Name(), file, size)
-	if err != nil {
-		return err
-	}
-	return a.Check(ctx, store.VerifyOptions{Progress: progress})
 }
 
 // Archive is an archive that is open for reading.
@@ -157,11 +104,16 @@ func (a *Archive) Close() error { return a.closer.Close() }
 
 // Tombstone returns the seal that the archive's journal gives its shard, if any.
 func (a *Archive) Tombstone() (journal.Tombstone, bool) {
+	l := a.lifecycle()
+	return l.Tombstone, !l.ID.IsZero()
+}
+
+func (a *Archive) lifecycle() store.Lifecycle {
 	sealed, _ := a.Store.Sealed() // Verify reports a failed journal
 	if i := slices.IndexFunc(sealed, func(l store.Lifecycle) bool { return l.Shard == a.Shard }); i >= 0 {
-		return sealed[i].Tombstone, true
+		return sealed[i]
 	}
-	return journal.Tombstone{}, false
+	return store.Lifecycle{}
 }
 
 // Verify checks the shard, its attachments and the journal, that they are what
@@ -194,6 +146,23 @@ func (a *Archive) Check(ctx context.Context, options store.VerifyOptions) error 
 	}
 	return fault.Damaged("the archive does not verify: %s", store.FirstFinding(report).Message).
 		WithHint("see why with: dsm verify %s", safetext.Shell(a.files.Root()))
+}
+
+// CheckIsOf is Check that also ties the archive to a seal. That needs no key, which
+// an archive older than a rotation would not know.
+func (a *Archive) CheckIsOf(ctx context.Context, t journal.Tombstone) error {
+	if err := a.Check(ctx, store.VerifyOptions{}); err != nil {
+		return err
+	}
+	return a.MustBeOf(t)
+}
+
+// MustBeOf fails unless the archive's journal holds a seal.
+func (a *Archive) MustBeOf(t journal.Tombstone) error {
+	if own, _ := a.Tombstone(); own.ID != t.ID {
+		return fault.Damaged("the file is the archive of another seal")
+	}
+	return nil
 }
 
 // VerifyFile is [Archive.Verify] for a path. A file too damaged to open gets a verdict too.

@@ -235,3 +235,42 @@ func FuzzRead(f *testing.F) {
 		}
 	})
 }
+
+func TestNoCrashOfAScrubLosesTheArchiveOrKeepsTheBody(t *testing.T) {
+	start := sealed(t)
+	must(0, archiveAndPrune(start))
+	s := must(store.OpenFS(must(start.Chroot("repo")), options))
+	must(0, s.Erase(ctx, must(s.PlanErasure(ctx, store.Selection{Revs: []string{"s@1", "s@3"}})), "asked to"))
+	l := must(s.Sealed())[0]
+	must(0, s.Close())
+	scrub := func(fs *crashfs.FS) (bool, error) {
+		s, err := store.OpenFS(must(fs.Chroot("repo")), options)
+		if err != nil {
+			return false, err
+		}
+		return archive.Scrub(ctx, s, l, must(fs.Chroot("out")), archive.Name(l.Tombstone))
+	}
+	held := func(t testing.TB, fs *crashfs.FS) uint64 {
+		data := archiveIn(fs)
+		if err := check(data); err != nil {
+			t.Fatal(err)
+		}
+		return must(must(archive.Read("test.tar", bytes.NewReader(data), int64(len(data)))).Store.CountBodies(ctx, "s", l.Erased))
+	}
+	if n := held(t, start); n != 2 {
+		t.Fatalf("the old archive holds %d of the bodies", n)
+	}
+	crashfs.Sweep[bool]{
+		Start: start,
+		Run:   scrub,
+		Check: func(t testing.TB, fs *crashfs.FS, outcome crashfs.Outcome[bool]) {
+			if n := held(t, fs); n != 0 && (n != 2 || outcome.Err == nil) {
+				t.Fatalf("%d bodies after %v", n, outcome.Err)
+			}
+			must(scrub(fs))
+			if n, files := held(t, fs), must(fs.ReadDir("out")); n != 0 || len(files) != 1 {
+				t.Fatalf("%d bodies and %d files after scrubbing again", n, len(files))
+			}
+		},
+	}.Crash(t)
+}

@@ -80,7 +80,7 @@ func TestNothingWithheldLeaks(t *testing.T) {
 			t.Errorf("the bundle lacks the chosen %s", shown)
 		}
 	}
-	for _, said := range []string{"OPEN-action", "content of 6 entries withheld", "1 shard left out", "a mistake", "4 gaps"} {
+	for _, said := range []string{"OPEN-action", "content of 6 entries withheld", "1 shard left out", "Truncation", "4 gaps"} {
 		if !bytes.Contains(m[reportFile], []byte(said)) {
 			t.Errorf("the report does not say %q", said)
 		}
@@ -229,7 +229,9 @@ func TestAShardsWholeLife(t *testing.T) {
 	successor, _, err := r.s.RotateKey(ctx, "", "")
 	storetest.Check(t, err)
 
-	m := r.bundle(openSession)
+	all := openSession
+	all.Shards = []string{"emptied", "log", "pruned"}
+	m := r.bundle(all)
 	policy := must(checkpoint.ParsePolicy([]byte("witness w " + vkey + "\nquorum w\n")))
 	for _, key := range []keys.Public{r.Root, successor} {
 		v := must(verifyBytes(t, m.pack(), store.VerifyOptions{Keys: []keys.Public{key}, Outside: store.Outside{Policy: policy}}))

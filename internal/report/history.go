@@ -34,6 +34,8 @@ type loss struct {
 	What, Reason string
 	// seq is that of the entry that tells of it.
 	seq uint64
+	// entries are those of an erasure.
+	entries []verdict.Range
 }
 
 func (h *history) addJournal(r *objects.Record) {
@@ -42,12 +44,12 @@ func (h *history) addJournal(r *objects.Record) {
 	}
 	record, _ := journal.Decode(r) // Apply has
 	if erasure, ok := record.(*journal.Erasure); ok {
-		h.erasures = append(h.erasures, loss{"Erasure", erasure.Shard, r.Time, "The content of " + ranges(erasure.Entries), shorten(erasure.Reason, maxText), r.Seq})
+		h.erasures = append(h.erasures, loss{"Erasure", erasure.Shard, r.Time, "The content of " + ranges(erasure.Entries), shorten(erasure.Reason, maxText), r.Seq, erasure.Entries})
 	}
 }
 
 func (h *history) addGap(r *objects.Record) {
-	row := loss{"Gap", r.Shard, r.Time, fmt.Sprintf("A recorder missed events before entry %d. The details are not here", r.Seq), "", r.Seq}
+	row := loss{"Gap", r.Shard, r.Time, fmt.Sprintf("A recorder missed events before entry %d. The details are not here", r.Seq), "", r.Seq, nil}
 	var gap capture.Gap
 	if json.Unmarshal(r.Content, &gap) == nil && gap.Lost > 0 {
 		h.missed += gap.Lost
@@ -60,7 +62,7 @@ func (h *history) addGap(r *objects.Record) {
 }
 
 // losses returns every truncation and erasure of the verified shards, and the gaps.
-func (h *history) losses(v *verdict.Report) []loss {
+func (h *history) losses(v *verdict.Report, e *exposure) []loss {
 	rows := slices.Clone(h.gaps)
 	for _, shard := range withJournal(v) {
 		for _, cut := range shard.Cuts {
@@ -68,12 +70,24 @@ func (h *history) losses(v *verdict.Report) []loss {
 			if cut.Pending {
 				what += " (not finished)"
 			}
-			rows = append(rows, loss{Kind: "Truncation", Shard: shard.ID, Time: cut.Time, What: what, Reason: shorten(cut.Reason, maxText)})
+			row := loss{Kind: "Truncation", Shard: shard.ID, Time: cut.Time, What: what, Reason: notShown}
+			if e.explainsCut(cut) {
+				row.Reason = shorten(cut.Reason, maxText)
+			}
+			rows = append(rows, row)
 		}
 	}
 	for _, row := range h.erasures {
 		if v.Journal.Stands(row.seq) && slices.ContainsFunc(v.Shards, func(s *verdict.Shard) bool { return s.ID == row.Shard }) {
+			if !e.explainsErasure(row.Shard, row.entries) {
+				row.Reason = notShown
+			}
 			rows = append(rows, row)
+		}
+	}
+	for i := range rows {
+		if !e.names(rows[i].Shard) {
+			rows[i].Shard, rows[i].Reason = "Another", notShown
 		}
 	}
 	slices.SortStableFunc(rows, func(a, b loss) int { return a.Time.Compare(b.Time) })

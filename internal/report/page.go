@@ -78,7 +78,9 @@ type actionRow struct {
 
 func newPage(t *trail, v *verdict.Report) *page {
 	p := &page{trail: t, sums: sumsOf(v), Verdict: v, Now: t.options.Now, Enclosed: t.options.Enclosed,
-		Shards: withJournal(v), Totals: &t.totals, Chart: t.chart.chart(), Policy: &t.policy}
+		Totals: &t.totals, Chart: t.chart.chart(), Policy: &t.policy}
+	t.exposure.settle(t.options, v)
+	p.Shards = slices.DeleteFunc(slices.Clone(withJournal(v)), func(s *verdict.Shard) bool { return !t.exposure.names(s.ID) })
 	p.Covers = selection(t.options.Session, t.options.Since, t.options.Until)
 	if b := v.Bundle; b != nil && p.Covers == "" {
 		p.Covers = selection(b.Session, b.Since, b.Until)
@@ -86,13 +88,15 @@ func newPage(t *trail, v *verdict.Report) *page {
 	if len(t.options.Shards) > 0 || v.Bundle != nil && len(v.Bundle.LeftOut) > 0 {
 		var names []string
 		for _, shard := range v.Shards {
-			names = append(names, shard.ID)
+			if t.exposure.names(shard.ID) {
+				names = append(names, shard.ID)
+			}
 		}
 		p.Within = series(names)
 	}
 	p.applyVerdict()
 	p.Faults, p.Notes, p.Keys = p.faults(), p.notes(), p.keyRows()
-	p.Losses, p.MoreGaps = t.history.losses(v), t.history.gapCount-len(t.history.gaps)
+	p.Losses, p.MoreGaps = t.history.losses(v, &t.exposure), t.history.gapCount-len(t.history.gaps)
 	p.Headline, p.Answers = p.headline(), p.answers()
 	rows := p.fillTimelines()
 	p.Graphs, p.Rulings = t.graphs(rows), t.policy.rows(rows)

@@ -94,9 +94,10 @@ func TestSaysWhatIsMissing(t *testing.T) {
 	r.add("old", r.event("note", 1))
 	storetest.Check(t, errors.Join(r.admin.Seal(ctx, "old", "", nil), r.admin.RecordArchive("old", "elsewhere"), r.admin.Prune("old")))
 	// A session's page still tells of a gap, which belongs to no session.
-	for _, r.options.Session = range []string{"", "s-1"} {
+	for session, cutReason := range map[string]string{"": "third reason", "s-1": "Not given"} {
+		r.options.Session = session
 		says(t, r.page(), "1 truncation, the content of 2 entries erased, 1 gap in recording and 1 entry pruned", "3 of 4 entries verified",
-			"The content of entry 1 first reason", "The content of entry 0 second reason", "Cut from 4 to 3 entries third reason",
+			"The content of entry 1 first reason", "The content of entry 0 second reason", "Cut from 4 to 3 entries "+cutReason,
 			"A recorder missed 3 events", "disk full", "content erased", "result erased", "No result 0", "!SECRET")
 	}
 }

@@ -130,7 +130,7 @@ func (p *page) notes() (notes []string) {
 	for _, note := range p.Verdict.Notes {
 		notes = append(notes, note.Message)
 	}
-	for _, shard := range withJournal(p.Verdict) {
+	for _, shard := range p.Shards {
 		for _, note := range shard.Notes {
 			notes = append(notes, shard.ID+": "+note.Message)
 		}

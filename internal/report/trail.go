@@ -97,6 +97,7 @@ type trail struct {
 	decisions int
 	history   history
 	policy    rulings
+	exposure  exposure
 }
 
 func newTrail(options Options) *trail {
@@ -115,6 +116,7 @@ func (t *trail) visit(r *objects.Record) error {
 	case !t.covers(r) || !t.chosen.Matches(r):
 		return t.passOver(r)
 	}
+	t.exposure.show(r)
 	if t.note(r); t.answer(r, true) || t.policy.add(r) {
 		return nil
 	}

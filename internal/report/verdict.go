@@ -212,7 +212,11 @@ func (p *page) missing() answer {
 	if b := p.Verdict.Bundle; b != nil {
 		add(n.withheld > 0, "the content of "+count(n.withheld, "entry", "entries")+" withheld",
 			"The bundle holds the content of every entry "+selection(b.Session, b.Since, b.Until)+". Of the others it holds only labels and hashes.")
-		add(len(b.LeftOut) > 0, count(len(b.LeftOut), "shard", "shards")+" left out", "The bundle does not hold "+series(b.LeftOut)+".")
+		leftOut := "The bundle does not hold " + series(b.LeftOut) + "."
+		if p.exposure.session {
+			leftOut = "It cannot show that the shards which it leaves out hold nothing of the session."
+		}
+		add(len(b.LeftOut) > 0, count(len(b.LeftOut), "shard", "shards")+" left out", leftOut)
 	}
 	switch a.Short = series(parts); {
 	case !p.Verdict.OK() && !p.lacksOnlyEvidence():

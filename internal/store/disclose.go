@@ -55,7 +55,8 @@ type Disclosure struct {
 	blobs  map[objects.ID]bool
 }
 
-// Disclose verifies the shards that a bundle is to hold, which by default are all.
+// Disclose verifies the shards that a bundle is to hold. By default those are all,
+// or for a session the ones that have a chosen entry.
 // It makes no writer wait, so beside a writer the copy may not agree
 // with its journal: the caller verifies it, and tries again.
 func (s *Store) Disclose(ctx context.Context, options VerifyOptions, chosen Query) (*Disclosure, error) {
@@ -87,6 +88,17 @@ func (s *Store) Disclose(ctx context.Context, options VerifyOptions, chosen Quer
 	if err := d.choose(options.Shards); err != nil {
 		return nil, err
 	}
+	holders := map[string]bool{}
+	if chosen.Session != "" && len(options.Shards) == 0 {
+		// All are verified and no index is asked, so that no part of the session is missed.
+		options.NeedsBody = func([]byte) bool { return false }
+		options.Visit = func(r *objects.Record) error {
+			if !chosen.Withholds(&r.Entry) {
+				holders[r.Shard] = true
+			}
+			return nil
+		}
+	}
 	options.Shards, options.EveryAnchor = d.Shards, true
 	report, err := s.Verify(ctx, options)
 	if err != nil {
@@ -96,8 +108,11 @@ func (s *Store) Disclose(ctx context.Context, options VerifyOptions, chosen Quer
 		return nil, fault.Damaged("the trail does not verify, so it cannot be bundled: %s", FirstFinding(report).Message).
 			WithHint("see why with: dsm verify, or show the damage with: dsm report -o FILE.html")
 	}
+	if len(holders) > 0 {
+		d.Shards = slices.DeleteFunc(d.Shards, func(name string) bool { return !holders[name] })
+	}
 	for _, r := range report.Shards {
-		if d.pruned[r.ID] = r.Pruned; r.PinStatus == verdict.AheadOfPin {
+		if d.pruned[r.ID] = r.Pruned; r.PinStatus == verdict.AheadOfPin && slices.Contains(d.Shards, r.ID) {
 			d.Unpinned = append(d.Unpinned, r.ID)
 		}
 	}

@@ -21,10 +21,6 @@ import (
 // its packs are rewritten, so a large erasure goes in steps.
 const eraseSpan = 1 << 16
 
-// minSecret is the length from which searched text is taken to be the secret
-// itself, and not a word for it such as "password".
-const minSecret = 16
-
 // Selection picks bodies: by Revs, or in Shard by all of the filters that are set.
 type Selection struct {
 	Revs  []string
@@ -32,6 +28,8 @@ type Selection struct {
 	// Before is not included.
 	Before        time.Time
 	Session, Grep string
+	// Archive, if set, is a verified archive in which to search the pruned Shard.
+	Archive *Store
 }
 
 func (sel *Selection) query() (*Query, error) {
@@ -59,6 +57,9 @@ type ErasurePlan struct {
 	// Blobs are the attachments that nothing else uses, and Kept those that something does.
 	Blobs, Kept []objects.ID
 	grep        string
+	// labelled counts the entries with grep in a label, and left is what damage kept.
+	labelled int
+	left     error
 }
 
 // ShardErasure is one shard's part of an [ErasurePlan].
@@ -67,8 +68,6 @@ type ShardErasure struct {
 	Entries []verdict.Range
 	// Quarantined names the files of cut or torn data that lose something.
 	Quarantined []string
-	// Archives are the files outside the repository that may hold a copy.
-	Archives []string
 	// Records are the journal's, once the plan is carried out.
 	Records []objects.ID
 	// truncations guards the seqs, which a later truncation would give to other entries.
@@ -97,7 +96,7 @@ func (s *Store) PlanErasure(ctx context.Context, sel Selection) (plan *ErasurePl
 	if query == nil {
 		err = p.takeRevs(sel.Revs)
 	} else {
-		err = p.takeMatches(ctx, sel.Shard, query)
+		err = p.takeMatches(ctx, sel, query)
 	}
 	if err != nil {
 		return nil, err
@@ -109,15 +108,17 @@ func (s *Store) PlanErasure(ctx context.Context, sel Selection) (plan *ErasurePl
 		}
 		plan.Shards = append(plan.Shards, e)
 	}
+	plan.labelled = p.labelled
 	return plan, p.sortBlobs(plan)
 }
 
 type planner struct {
-	s      *Store
-	state  *journal.State
-	query  *Query
-	shards map[string]*ShardErasure
-	blobs  map[objects.ID]bool
+	s        *Store
+	state    *journal.State
+	query    *Query
+	shards   map[string]*ShardErasure
+	blobs    map[objects.ID]bool
+	labelled int
 }
 
 func (p *planner) shard(name string) (*ShardErasure, error) {
@@ -125,8 +126,7 @@ func (p *planner) shard(name string) (*ShardErasure, error) {
 		return nil, fault.Refused("nothing can be erased from the reserved shard %q, where a missing body could undo a revocation", name)
 	}
 	if p.shards[name] == nil {
-		p.shards[name] = &ShardErasure{Shard: name, Archives: p.state.History(name).Archives,
-			truncations: p.state.Shard(name).Truncations, copies: newCopies(p.query, p.blobs)}
+		p.shards[name] = &ShardErasure{Shard: name, truncations: p.state.Shard(name).Truncations, copies: newCopies(p.query, p.blobs)}
 	}
 	return p.shards[name], nil
 }
@@ -175,20 +175,33 @@ func (p *planner) resolve(rev string) (*objects.Record, error) {
 	return r, err
 }
 
-func (p *planner) takeMatches(ctx context.Context, shard string, q *Query) error {
-	if _, err := p.shard(shard); err != nil {
+func (p *planner) takeMatches(ctx context.Context, sel Selection, q *Query) error {
+	if _, err := p.shard(sel.Shard); err != nil {
 		return err
 	}
-	sc, err := p.s.scopeOf(p.state, shard)
+	source := cmp.Or(sel.Archive, p.s)
+	sc, err := source.scopeOf(p.state, sel.Shard)
 	if err != nil {
 		return err
 	}
+	wider := *q
+	if sel.Grep != "" {
+		wider.Match = func(r *objects.Record) bool { return labelHolds(&r.Entry, sel.Grep) || q.Match(r) }
+	}
 	// No index is asked: a wrong one would leave a body behind unnoticed.
-	for r, err := range p.s.readRanges(sc, whole(sc.seqRange), q) {
-		if err = cmp.Or(err, ctx.Err()); err == nil {
-			err = p.take(r)
+	for r, err := range source.readRanges(sc, whole(sc.seqRange), &wider) {
+		if err = cmp.Or(err, ctx.Err()); err != nil {
+			return err
 		}
-		if err != nil {
+		if sel.Grep != "" && labelHolds(&r.Entry, sel.Grep) {
+			if p.labelled++; !q.Match(r) {
+				continue
+			}
+		}
+		if sel.Archive != nil { // its own journal may be older
+			r.Erased = p.state.History(r.Shard).IsErased(r.Seq)
+		}
+		if err := p.take(r); err != nil {
 			return err
 		}
 	}
@@ -203,6 +216,9 @@ func (p *planner) sortBlobs(plan *ErasurePlan) (err error) {
 		e := p.shards[r.Shard]
 		return e != nil && (&journal.History{Erased: e.Entries}).IsErased(r.Seq) || p.state.History(r.Shard).IsErased(r.Seq)
 	})
+	if errors.Is(err, fault.ErrDamaged) { // any may be in use
+		err = nil
+	}
 	for _, id := range plan.Blobs {
 		delete(p.blobs, id)
 	}
@@ -211,6 +227,7 @@ func (p *planner) sortBlobs(plan *ErasurePlan) (err error) {
 }
 
 // Erase carries out a plan, on the record. After a failure, plan and erase again.
+// It goes on past what it must leave, and then returns a [Remainder].
 func (s *Store) Erase(ctx context.Context, plan *ErasurePlan, reason string) error {
 	if strings.TrimSpace(reason) == "" {
 		return fault.Invalid("an erasure needs a reason, which stays on record").WithHint("add --reason TEXT")
@@ -218,20 +235,26 @@ func (s *Store) Erase(ctx context.Context, plan *ErasurePlan, reason string) err
 	if err := checkReason(reason); err != nil {
 		return err
 	}
-	if plan.grep != "" && strings.Contains(reason, plan.grep) && len(plan.grep) >= minSecret {
-		return fault.Invalid("the reason holds the text that is being erased, and a reason can never be erased")
+	if reveals(reason, plan.grep) {
+		return fault.Invalid("the reason holds the text that is being erased, and a reason can never be erased").
+			WithHint("give one without it, such as a ticket's number")
 	}
 	for _, e := range plan.Shards {
 		for step := range erasureSteps(e.Entries) {
 			if err := ctx.Err(); err != nil {
 				return err
 			}
-			if err := s.eraseStep(e, step, reason); err != nil {
+			if err := s.eraseStep(plan, e, step, reason); err != nil {
 				return err
 			}
 		}
 	}
-	return nil
+	if _, err := s.RemoveOwedBlobs(); errors.Is(err, fault.ErrDamaged) {
+		plan.left = errors.Join(plan.left, err)
+	} else if err != nil {
+		return err
+	}
+	return plan.Remains()
 }
 
 // erasureSteps splits entries into runs of at most eraseSpan seqs. It yields one
@@ -257,7 +280,7 @@ func erasureSteps(entries []verdict.Range) iter.Seq[[]verdict.Range] {
 	}
 }
 
-func (s *Store) eraseStep(e *ShardErasure, entries []verdict.Range, reason string) error {
+func (s *Store) eraseStep(plan *ErasurePlan, e *ShardErasure, entries []verdict.Range, reason string) error {
 	return s.asAdmin(exclusive, e.Shard, "erasure", func(a adminTail) error {
 		if a.state.Shard(e.Shard).Truncations != e.truncations {
 			return fault.Refused("shard %q was truncated meanwhile", e.Shard).WithHint("run the erasure again")
@@ -293,6 +316,7 @@ func (s *Store) eraseStep(e *ShardErasure, entries []verdict.Range, reason strin
 			return err
 		}
 		_, err = s.recordOne(a.key, &journal.Done{Shard: e.Shard, Intent: state.Shard(e.Shard).Pending.Seq})
-		return errors.Join(err, left)
+		plan.left = cmp.Or(plan.left, left)
+		return err
 	})
 }

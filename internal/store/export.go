@@ -42,18 +42,10 @@ func (s *Store) CopySealed(shard string, write FileWriter) error {
 		if err := c.addShard(a.tail); err != nil {
 			return err
 		}
-		_, err := s.record(nil, func(state *journal.State) ([]journal.Record, error) {
-			t, err := s.loadTail(state, journal.Shard)
-			if err != nil {
-				return nil, err
-			}
-			defer t.close()
-			return nil, c.addShard(t)
-		})
-		return err
+		return c.addJournal()
 	})
-	for i := 0; i < len(c.files) && err == nil; i++ {
-		err = write(c.files[i].name, c.files[i].data.Size(), c.files[i].data)
+	if err == nil {
+		err = c.writeTo(write)
 	}
 	if err != nil || len(blobs) == 0 {
 		return err
@@ -111,6 +103,28 @@ func (c *heldCopy) close() {
 
 func (c *heldCopy) addBytes(name string, data []byte) {
 	c.files = append(c.files, heldFile{name, io.NewSectionReader(bytes.NewReader(data), 0, int64(len(data)))})
+}
+
+func (c *heldCopy) writeTo(write FileWriter) error {
+	for _, file := range c.files {
+		if err := write(file.name, file.data.Size(), file.data); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// addJournal needs the repository's lock.
+func (c *heldCopy) addJournal() error {
+	_, err := c.s.record(nil, func(state *journal.State) ([]journal.Record, error) {
+		t, err := c.s.loadTail(state, journal.Shard)
+		if err != nil {
+			return nil, err
+		}
+		defer t.close()
+		return nil, c.addShard(t)
+	})
+	return err
 }
 
 // addShard takes a recovered shard, all of which is pinned. Indexes are derived, and stay behind.

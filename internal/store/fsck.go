@@ -6,7 +6,6 @@ import (
 	"errors"
 	"path"
 	"slices"
-	"strings"
 
 	"github.com/dsmlog/dsm/internal/disk"
 	"github.com/dsmlog/dsm/internal/fault"
@@ -93,24 +92,32 @@ func (f *fsck) shardFiles(r *verdict.Shard) error {
 	return err
 }
 
-// blobs notes strays among the blobs and, if all is set, checks those that were not read.
+// blobs notes strays among the blobs and, if all is set, checks and notes those that were not read.
 func (f *fsck) blobs(ctx context.Context, read map[objects.ID]error, all bool) error {
-	return disk.Walk(f.s.fs, blobsDir, func(name string, _ int64) error {
-		id, err := objects.ParseID(strings.ReplaceAll(strings.TrimPrefix(name, blobsDir), "/", ""))
-		if err != nil || objects.BlobPath(id) != name {
+	unread := map[objects.ID]bool{}
+	err := disk.Walk(f.s.fs, blobsDir, func(name string, _ int64) error {
+		id, isBlob := blobID(name)
+		if !isBlob {
 			f.stray(name)
-			return nil //nolint:nilerr // a stray is no failure
+			return nil
 		}
 		if _, seen := read[id]; seen || !all {
 			return nil
 		}
-		if _, err := f.s.checkBlob(id); errors.Is(err, fault.ErrDamaged) {
+		switch _, err := f.s.checkBlob(id); {
+		case err == nil:
+			unread[id] = true
+		case errors.Is(err, fault.ErrDamaged):
 			f.report.Fail(verdict.Tampered, verdict.Finding{Code: "blob_damaged", File: name, Message: err.Error(), Hint: fault.Hint(err)})
-		} else if err != nil && !errors.Is(err, fault.ErrNotFound) {
+		case !errors.Is(err, fault.ErrNotFound):
 			return err
 		}
 		return ctx.Err()
 	})
+	if err != nil {
+		return err
+	}
+	return f.s.noteUnattached(f.report, unread)
 }
 
 // snapshot fails one that writers would accept but that the journal does not give.

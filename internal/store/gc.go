@@ -17,15 +17,16 @@ import (
 
 // GCStats counts the packs, and the bytes of packs and indexes, around a gc.
 type GCStats struct {
-	PacksBefore int   `json:"packs_before"`
-	PacksAfter  int   `json:"packs_after"`
-	BytesBefore int64 `json:"bytes_before"`
-	BytesAfter  int64 `json:"bytes_after"`
+	PacksBefore  int   `json:"packs_before"`
+	PacksAfter   int   `json:"packs_after"`
+	BytesBefore  int64 `json:"bytes_before"`
+	BytesAfter   int64 `json:"bytes_after"`
+	BlobsRemoved int   `json:"blobs_removed"`
 }
 
 // GC closes open packs, merges small ones, rebuilds indexes, thins pins and
-// removes what crashes left. It destroys no entry and no blob, and passes over a
-// shard that does not verify, returning that as its error.
+// removes what crashes left. It destroys no entry, and no blob but those that an
+// erasure or a prune had to leave. It passes over a shard that does not verify, returning that as its error.
 func (s *Store) GC(ctx context.Context, progress func(done, total uint64)) (stats GCStats, err error) {
 	before, err := s.CountObjects()
 	if err != nil {
@@ -71,8 +72,10 @@ func (s *Store) GC(ctx context.Context, progress func(done, total uint64)) (stat
 	if err := alone(func() error { s.relist(anchorsDir); return errors.Join(s.sweepTemp(), s.rebuildSnapshot()) }); err != nil {
 		return stats, err
 	}
+	removed, err := s.RemoveOwedBlobs()
+	failures = append(failures, err)
 	after, err := s.CountObjects()
-	stats = GCStats{before.Packs, after.Packs, before.PackBytes + before.IndexBytes, after.PackBytes + after.IndexBytes}
+	stats = GCStats{before.Packs, after.Packs, before.PackBytes + before.IndexBytes, after.PackBytes + after.IndexBytes, removed}
 	return stats, errors.Join(append(failures, err)...)
 }
 

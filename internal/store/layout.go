@@ -27,7 +27,7 @@ const (
 	openPackName = "open.pack"
 )
 
-var topLevel = []string{formatFile, packsDir, pinsDir, refsDir, blobsDir, anchorsDir, locksDir, cacheDir, quarantineDir, disk.TempDir}
+var topLevel = []string{formatFile, packsDir, pinsDir, refsDir, blobsDir, anchorsDir, locksDir, cacheDir, quarantineDir, unsharedDir, disk.TempDir}
 
 func packDir(shard string) string      { return packsDir + "/" + shard }
 func openPackPath(shard string) string { return packDir(shard) + "/" + openPackName }

@@ -148,8 +148,10 @@ type Lifecycle struct {
 	journal.Tombstone
 	Phase journal.Phase
 	// Pruned means that the shard's data is not in this repository, on the record.
-	Pruned   bool
+	Pruned bool
+	// Archives are paths, or only a name where the place is not known.
 	Archives []string
+	Erased   []verdict.Range
 }
 
 // Sealed returns every sealed shard, by name.
@@ -158,13 +160,17 @@ func (s *Store) Sealed() (sealed []Lifecycle, err error) {
 	if err != nil {
 		return nil, err
 	}
+	var places []string
+	if err := s.readUnshared(placesFile, &places); err != nil {
+		return nil, err
+	}
 	for _, name := range r.Shards() {
 		if known, history := r.Shard(name), r.History(name); history.Tombstone != nil {
 			gone, err := s.prunedAway(known)
 			if err != nil {
 				return nil, err
 			}
-			sealed = append(sealed, Lifecycle{*history.Tombstone, known.Phase, gone, history.Archives})
+			sealed = append(sealed, Lifecycle{*history.Tombstone, known.Phase, gone, placesOf(history.Archives, places), history.Erased})
 		}
 	}
 	return sealed, r.err()

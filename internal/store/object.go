@@ -93,27 +93,33 @@ func (s *Store) blobsMatching(digits string) (ids []objects.ID, err error) {
 // PutBlob stores a file of any size durably, for an event to attach. Storing it
 // again takes no more room, and mends a damaged copy.
 func (s *Store) PutBlob(name string, r io.Reader) (objects.Blob, error) {
-	if err := objects.CheckLabel("attachment name", name); err != nil {
-		return objects.Blob{}, err
-	}
-	blob, err := s.putBlob(func(w io.Writer) (objects.Blob, error) { return objects.EncodeBlob(w, r) })
-	blob.Name = name
+	blob, _, err := s.putNamedBlob(name, r)
 	return blob, err
+}
+
+func (s *Store) putNamedBlob(name string, r io.Reader) (blob objects.Blob, fresh bool, err error) {
+	if err := objects.CheckLabel("attachment name", name); err != nil {
+		return blob, false, err
+	}
+	blob, fresh, err = s.putBlob(func(w io.Writer) (objects.Blob, error) { return objects.EncodeBlob(w, r) })
+	blob.Name = name
+	return blob, fresh, err
 }
 
 // PutEncodedBlob is [Store.PutBlob] for what [objects.EncodeBlob] has made, with that ID.
 func (s *Store) PutEncodedBlob(id objects.ID, encoded io.Reader) error {
-	_, err := s.putBlob(func(w io.Writer) (objects.Blob, error) {
+	_, _, err := s.putBlob(func(w io.Writer) (objects.Blob, error) {
 		_, err := io.Copy(w, encoded)
 		return objects.Blob{ID: id}, err
 	})
 	return err
 }
 
-func (s *Store) putBlob(encode func(io.Writer) (objects.Blob, error)) (objects.Blob, error) {
+// putBlob also reports whether the repository lacked the blob.
+func (s *Store) putBlob(encode func(io.Writer) (objects.Blob, error)) (blob objects.Blob, fresh bool, err error) {
 	// A slow source must not hold the repository's lock, so the file's own keeps gc off it.
 	var temp *disk.Temp
-	err := s.locked(shared, "", func() (err error) {
+	err = s.locked(shared, "", func() (err error) {
 		if temp, err = disk.NewTemp(s.fs); err == nil {
 			_, err = disk.TryLock(temp, true)
 		}
@@ -123,18 +129,23 @@ func (s *Store) putBlob(encode func(io.Writer) (objects.Blob, error)) (objects.B
 		defer temp.Discard()
 	}
 	if err != nil {
-		return objects.Blob{}, err
+		return blob, false, err
 	}
-	blob, err := encode(temp)
+	if blob, err = encode(temp); err == nil {
+		err = s.await(blob.ID)
+	}
 	if err != nil {
-		return objects.Blob{}, err
+		return objects.Blob{}, false, err
 	}
-	return blob, s.locked(shared, "", func() error {
+	err = s.locked(shared, "", func() error {
+		_, err := s.fs.Lstat(objects.BlobPath(blob.ID))
+		fresh = disk.Missing(err)
 		if err := disk.MakeDir(s.fs, path.Dir(objects.BlobPath(blob.ID))); err != nil {
 			return err
 		}
 		return temp.Keep(objects.BlobPath(blob.ID))
 	})
+	return blob, fresh, err
 }
 
 // OpenBlob streams a blob and returns its size. It reads the blob through once

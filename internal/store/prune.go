@@ -63,17 +63,6 @@ func tombstoneVerdict(r *verdict.Shard, known journal.ShardState) {
 		"an admin pruned the shard: its tombstone shows that %d entries existed, and none of them was checked here", r.Total)})
 }
 
-// RecordArchive journals where a sealed shard's archive is. The caller has read it back.
-func (s *Store) RecordArchive(shard, file string) error {
-	return s.asAdmin(shared, shard, "archiving", func(a adminTail) error {
-		if slices.Contains(a.state.History(shard).Archives, file) {
-			return nil
-		}
-		_, err := s.recordOne(a.key, &journal.Archive{Shard: shard, File: file})
-		return err
-	})
-}
-
 // Prune removes an archived shard's packs, and the blobs that nothing else uses.
 // Its pin, its ref and its quarantine stay.
 func (s *Store) Prune(shard string) error {
@@ -158,7 +147,8 @@ func (s *Store) restorable(live *journal.State, shard string) ([]objects.ID, err
 			return nil, err
 		case history.IsErased(r.Seq):
 		case r.Erased:
-			return nil, fault.Refused("the archive lacks the body of entry %d, whose erasure this journal does not record", r.Seq)
+			return nil, fault.Refused("the archive lacks the body of entry %d, whose erasure this journal does not record", r.Seq).
+				WithHint("if the repository is from an older backup, repeat it with: dsm erase %s@%d --reason TEXT", shard, r.Seq)
 		default:
 			for _, blob := range r.Blobs {
 				blobs[blob.ID] = true

@@ -58,6 +58,7 @@ type Store struct {
 	options Options
 	journal journalCache
 	memory  memory
+	awaited awaited
 	// disclosed is nil except in a bundle, where it picks the bodies that must be there.
 	disclosed *Query
 	// showsErased lifts the rule that erased.go owns.
@@ -150,6 +151,7 @@ func (s *Store) Close() error {
 		w.closed = true
 		w.committing.Unlock()
 	}
+	s.abandonBlobs()
 	return nil
 }
 

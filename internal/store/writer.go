@@ -248,6 +248,7 @@ func (w *writer) admitBlob(blob objects.Blob) (err error) {
 	if disk.Close(stored); size != blob.Size { // no mirror would take it
 		return fault.Invalid("the attachment %q has %d bytes, not %d", blob.Name, size, blob.Size)
 	}
+	w.s.awaited.attached(blob.ID)
 	return nil
 }
 

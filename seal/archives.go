@@ -1,0 +1,156 @@
+package seal
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+
+	"github.com/dsmlog/dsm/internal/archive"
+	"github.com/dsmlog/dsm/internal/disk"
+	"github.com/dsmlog/dsm/internal/fault"
+	"github.com/dsmlog/dsm/internal/safetext"
+	"github.com/dsmlog/dsm/internal/store"
+	"github.com/dsmlog/dsm/repo"
+)
+
+// sealedWith returns the sealed shards, each with those of the named archives that
+// are its own. A name is that of a file, or of a directory that holds archives.
+func sealedWith(s *store.Store, named []string) ([]store.Lifecycle, error) {
+	sealed, err := s.Sealed()
+	if err != nil {
+		return nil, err
+	}
+	for _, name := range named {
+		if name == "" {
+			return nil, fault.Invalid("--archive cannot be empty")
+		}
+		found := false
+		for i := range sealed {
+			path, err := archiveAt(name, sealed[i])
+			if err != nil {
+				return nil, err
+			}
+			if found = found || path != ""; path != "" && !slices.Contains(sealed[i].Archives, path) {
+				sealed[i].Archives = append(sealed[i].Archives, path)
+			}
+		}
+		if !found {
+			return nil, fault.NotFound("there is no archive of a sealed shard of this repository at %s", name).WithHint("list their names with: dsm sealed")
+		}
+	}
+	return sealed, nil
+}
+
+// archiveAt returns the absolute path of a shard's archive at name, or "".
+func archiveAt(name string, l store.Lifecycle) (string, error) {
+	path, err := filepath.Abs(name)
+	if err != nil {
+		return "", err
+	}
+	if info, err := os.Stat(path); err == nil && info.IsDir() {
+		path = filepath.Join(path, archive.Name(l.Tombstone))
+	}
+	if !atHand(path) {
+		return "", nil
+	} else if filepath.Base(path) == archive.Name(l.Tombstone) { // damaged or not
+		return path, nil
+	}
+	a, err := archive.Open(path)
+	if errors.Is(err, fault.ErrDamaged) {
+		return "", nil
+	} else if err != nil {
+		return "", err
+	}
+	defer disk.Close(a)
+	if a.Shard != l.Shard {
+		return "", nil
+	}
+	return path, nil
+}
+
+// atHand is false for a bare name, which stands for an archive whose place is not known.
+func atHand(path string) bool {
+	_, err := os.Stat(path)
+	return filepath.IsAbs(path) && !disk.Missing(err)
+}
+
+// Finish does what an [Erase] had to leave, after a crash or beside damage: it removes
+// attachments, and rewrites the archives that are where they were written. It does the
+// latter for one shard, or for all if shard is "".
+func Finish(ctx context.Context, r *repo.Repo, shard string) (rewritten []Rewritten, err error) {
+	s := (*store.Store)(r)
+	sealed, err := s.Sealed()
+	if err == nil {
+		_, err = s.RemoveOwedBlobs()
+	}
+	for _, l := range sealed {
+		if shard != "" && shard != l.Shard || len(l.Erased) == 0 {
+			continue
+		}
+		paths, _, failure := scrubArchives(ctx, s, l)
+		for _, path := range paths {
+			rewritten = append(rewritten, Rewritten{l.Shard, path})
+		}
+		err = errors.Join(err, failure)
+	}
+	return rewritten, err
+}
+
+// Rewritten names an archive that has lost erased bodies.
+type Rewritten struct{ Shard, Path string }
+
+// scrubArchives goes on past a failure. It returns the archives that it rewrote,
+// and those that may still hold an erased body.
+func scrubArchives(ctx context.Context, s *store.Store, l store.Lifecycle) (rewritten, left []string, err error) {
+	for _, path := range l.Archives {
+		if !atHand(path) {
+			left = append(left, path)
+			continue
+		}
+		var changed bool
+		failure := s.HoldingArchives(func() (err error) { changed, err = scrubArchive(ctx, s, l, path); return err })
+		if failure != nil {
+			left = append(left, path)
+			err = errors.Join(err, fault.Refused("the erasure is on record, but the archive %s may still hold what was erased: %w", path, failure).
+				WithHint("mend that and run: dsm erase %s@%d --archive %s --reason TEXT; or delete the archive", l.Shard, l.Erased[0].First, safetext.Shell(path)))
+		} else if changed {
+			rewritten = append(rewritten, path)
+		}
+	}
+	return rewritten, left, err
+}
+
+// scrubArchive follows a link, since replacing the link would leave the file.
+func scrubArchive(ctx context.Context, s *store.Store, l store.Lifecycle, path string) (bool, error) {
+	if len(l.Erased) == 0 {
+		return false, nil
+	}
+	path, err := disk.RealPath(path)
+	if err != nil {
+		return false, err
+	}
+	return archive.Scrub(ctx, s, l, disk.Dir(filepath.Dir(path)), filepath.Base(path))
+}
+
+// openSound opens the first of a shard's archives that is at hand and verifies.
+func openSound(ctx context.Context, l store.Lifecycle) (*archive.Archive, error) {
+	var failure error = fault.NotFound("shard %q was pruned, and no archive of it is at hand to search", l.Shard).
+		WithHint("name it with --archive PATH, or give each entry as %s@SEQ", l.Shard)
+	for _, path := range l.Archives {
+		if !atHand(path) {
+			continue
+		}
+		a, err := archive.Open(path)
+		if err == nil {
+			if err = a.CheckIsOf(ctx, l.Tombstone); err == nil {
+				return a, nil
+			}
+			disk.Close(a)
+		}
+		failure = fmt.Errorf("%s: %w", path, err)
+	}
+	return nil, failure
+}

@@ -43,6 +43,10 @@ type Result struct {
 // that the page is to show. It sends nothing until it has read that back and
 // verified it.
 func Write(ctx context.Context, w io.Writer, s *store.Store, options report.Options) (result Result, err error) {
+	chosen := store.Query{Session: options.Session, Since: options.Since, Until: options.Until}
+	if options.Session, err = s.SessionLabel(chosen, options.Shards); err != nil {
+		return result, err
+	}
 	file, discard, err := scratchFile()
 	if err != nil {
 		return result, err

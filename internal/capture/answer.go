@@ -34,10 +34,10 @@ func (r *Recorder) answering(how rule, given Answered) *operation {
 	op.OnlyIfBegun, op.Since, op.Outcome = given.OnlyIfBegun, given.Since, result.Outcome
 	secrets := sync.OnceValue(func() redact.Redactor { return composer.forCall(a) })
 	if !op.OnlyIfBegun {
-		op.intent = ifDue(len(a.Args)+len(a.Metadata), func() *entry { return composer.intent(secrets(), a) })
+		op.intent = ifDue(a.Labels, len(a.Args)+len(a.Metadata), func() *entry { return composer.intent(secrets(), a) })
 	}
 	if result.Outcome != "" {
-		op.entry = ifDue(len(a.Args)+len(result.Value)+len(result.Metadata), func() *entry { return composer.result(secrets(), a.Labels, result) })
+		op.entry = ifDue(a.Labels, len(a.Args)+len(result.Value)+len(result.Metadata), func() *entry { return composer.result(secrets(), a.Labels, result) })
 	}
 	return op
 }

@@ -16,6 +16,11 @@ func commit(s *store.Store, shard string, ops []*operation) error {
 	if err != nil {
 		return err
 	}
+	for _, op := range ops {
+		if err := op.pseudonymize(s); err != nil {
+			return err
+		}
+	}
 	if err = commitToStages(s, stages, ops); errors.Is(err, fault.ErrRefused) {
 		if now, _ := s.Succession(shard); now != nil && !slices.Equal(now, stages) { // it was closed meanwhile
 			return commit(s, shard, ops)

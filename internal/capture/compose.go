@@ -27,7 +27,7 @@ const (
 )
 
 // Composer turns what was captured into events that the store accepts and that
-// hold no secret. It fails only if an attachment cannot be stored.
+// hold no secret. It fails only if an attachment or the key for labels cannot be stored.
 type Composer struct {
 	Store    *store.Store
 	Redactor redact.Redactor
@@ -56,6 +56,9 @@ func (c Composer) Unparsed(labels Labels, data []byte) (store.Event, error) {
 }
 
 func (c Composer) finished(e *entry) (store.Event, error) {
+	if err := e.pseudonymize(c.Store); err != nil {
+		return e.Event, err
+	}
 	return e.Event, e.storeAttachments(c.Store)
 }
 
@@ -190,7 +193,10 @@ func (d *draft) finish(kind string, labels Labels) *entry {
 	}
 	label := func(name, text string) string {
 		fit := d.Label(text)
-		if fit != text {
+		if fit != text || store.HoldsAddress(text) {
+			if jsonx.Member(metadata, name) != nil {
+				name = store.ShadowedLabel + name
+			}
 			metadata = metadata.With(name, d.text(name, text))
 		}
 		return fit
@@ -205,7 +211,7 @@ func (d *draft) finish(kind string, labels Labels) *entry {
 }
 
 // Label returns text, or its hash if it is too long for a label, is not UTF-8
-// or holds a secret.
+// or holds a secret. One with an e-mail address is hashed later, with [store.Store.Pseudonym].
 func (c Composer) Label(text string) string {
 	if _, secrets := c.Redactor.Apply([]byte(text)); secrets == 0 && objects.CheckLabel("", text) == nil {
 		return text

@@ -20,14 +20,17 @@ type entry struct {
 	// compose, if set, has yet to make the entry from so many bytes.
 	compose  func() *entry
 	captured int
+	// addressed says that a label of that entry will hold an e-mail address.
+	addressed bool
 }
 
 // entryCost is the work of composing even a small entry, in bytes redacted.
 const entryCost = 8 << 10
 
 // ifDue returns an entry that is composed only if it turns out to be needed.
-func ifDue(captured int, compose func() *entry) *entry {
-	return &entry{compose: compose, captured: captured + entryCost}
+func ifDue(labels Labels, captured int, compose func() *entry) *entry {
+	return &entry{compose: compose, captured: captured + entryCost,
+		addressed: store.HoldsAddress(labels.SessionID) || store.HoldsAddress(labels.Source)}
 }
 
 // composed returns the entry itself, once it is composed.
@@ -93,7 +96,7 @@ func digestOf(kind, session string, body *objects.Body) digest {
 		content = []byte("null")
 	}
 	sum := sha256.New()
-	_, _ = fmt.Fprintf(sum, "%q %q %s", kind, session, content) // never fails
+	_, _ = fmt.Fprintf(sum, "%q %q %s", unkeyed(kind), unkeyed(session), content) // never fails
 	for _, blob := range body.Blobs {
 		_, _ = sum.Write(blob.ID[:])
 	}

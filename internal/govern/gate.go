@@ -31,7 +31,11 @@ func Gate(c capture.Composer, shard string, a capture.Action, intent objects.ID)
 	if c.Label(r.Model) != r.Model {
 		r.Model = unreadableModel
 	}
-	d, err := decide(context.Background(), c.Store, r, key.Public(), c.Label(a.SessionID), func() objects.ID { return callDigest(key, a) }, a.Repeated())
+	session, err := c.Store.Pseudonym(c.Label(a.SessionID))
+	if err != nil {
+		return capture.Decision{}, err
+	}
+	d, err := decide(context.Background(), c.Store, r, key.Public(), session, func() objects.ID { return callDigest(key, a) }, a.Repeated())
 	if err != nil {
 		return capture.Decision{}, err
 	}

@@ -52,7 +52,11 @@ func Serve(ctx context.Context, s *store.Store, in io.Reader, out io.Writer, opt
 		ServeOptions: options, store: s, composer: capture.Composer{Store: s, Redactor: options.Redactor},
 		sessions: session.NewRecorder((*repo.Repo)(s), options.Shard), gaps: map[string]*capture.Gaps{},
 	}
-	srv.Source = srv.composer.Label(options.Source)
+	source, err := s.Pseudonym(srv.composer.Label(options.Source))
+	if err != nil {
+		return err
+	}
+	srv.Source = source
 	for _, shard := range []string{options.Shard, memory.DefaultShard} {
 		srv.gaps[shard] = capture.NewGaps(s.Dir(), shard)
 	}
@@ -62,7 +66,7 @@ func Serve(ctx context.Context, s *store.Store, in io.Reader, out io.Writer, opt
 	client := &stdio{unparsed: srv.unparsed, out: out, open: map[string]bool{}}
 	messages, feed := io.Pipe()
 	go client.feed(in, feed)
-	err := offered.Run(ctx, &sdk.IOTransport{Reader: messages, Writer: client, MaxLineLength: -1})
+	err = offered.Run(ctx, &sdk.IOTransport{Reader: messages, Writer: client, MaxLineLength: -1})
 	if ctx.Err() != nil || errors.Is(err, io.EOF) {
 		err = nil // both are how a client ends its server
 	}

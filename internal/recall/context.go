@@ -38,6 +38,8 @@ type PackOptions struct {
 	MaxTokens int
 	// JSON makes the pack's text JSON instead of Markdown.
 	JSON bool
+
+	current store.Query
 }
 
 // Item is a match as a pack cites it.
@@ -113,6 +115,10 @@ func (p *Pack) OK() bool { return p.Grounds.Integrity == string(verdict.OK) }
 // until the text fits. Of verify it takes the keys and the progress.
 func BuildPack(ctx context.Context, r store.Reader, query string, o PackOptions, verify store.VerifyOptions) (*Pack, error) {
 	o.Now, o.MaxTokens = cmp.Or(o.Now, time.Now()), cmp.Or(o.MaxTokens, defaultTokens)
+	o.current.Session = o.Current
+	if err := o.current.Alias(r); err != nil {
+		return nil, err
+	}
 	found, err := search(ctx, r, query, o.Options, defaultItems, itemWidth)
 	if err != nil {
 		return nil, err
@@ -167,7 +173,7 @@ func (o *PackOptions) section(m *Match, status string) int {
 		return sectionUncertain
 	case m.Type == reasoning.Fact && m.TimeStatus == stillRelevant:
 		return sectionFacts
-	case m.Session != "" && m.Session == o.Current:
+	case o.Current != "" && o.current.InSession(&objects.Entry{SessionID: m.Session}):
 		return sectionWorking
 	case m.TimeStatus != stillRelevant:
 		return sectionUncertain

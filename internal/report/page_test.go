@@ -122,22 +122,26 @@ func testMarkup(t *testing.T, b *browser) {
 	r.add("stolen", r.event("note", 1))
 	r.add("stolen", r.event("note", 2))
 	must(r.admin.RevokeKey(ctx, name, markup("revocation"), "stolen@0"))
-	r.options.Session = r.session
-	page := r.page()
 
-	// The escaping must hold without the page's policy.
-	b.call("Page.setBypassCSP", object{"enabled": true}, nil)
-	b.open(page)
-	b.call("Page.setBypassCSP", object{"enabled": false}, nil)
-	b.eval(`document.querySelectorAll("details").forEach(d => d.open = true)`, nil)
-	var text string
-	b.eval(`document.body.innerText`, &text)
+	// Only the whole page gives a truncation's reason, and only a session's names it in the heading.
+	var text, page string
+	for _, r.options.Session = range []string{"", r.session} {
+		page = r.page()
+		// The escaping must hold without the page's policy.
+		b.call("Page.setBypassCSP", object{"enabled": true}, nil)
+		b.open(page)
+		b.call("Page.setBypassCSP", object{"enabled": false}, nil)
+		b.eval(`document.querySelectorAll("details").forEach(d => d.open = true)`, nil)
+		var shown string
+		b.eval(`document.body.innerText`, &shown)
+		b.want(`[window.ran, document.images.length, document.scripts.length, document.styleSheets.length]`, []any{nil, 0, 1, 1})
+		text += shown
+	}
 	for _, field := range append(fields, "<b>metadata</b>", "<i>shard</i> javascript:1", `safe\u202eelif\u001b[2J`) {
 		if !strings.Contains(strings.ToLower(text), strings.ToLower(field)) {
 			t.Errorf("the page does not show %q", field)
 		}
 	}
-	b.want(`[window.ran, document.images.length, document.scripts.length, document.styleSheets.length]`, []any{nil, 0, 1, 1})
 	b.want(`[...document.querySelectorAll("*")].flatMap(e => [...e.attributes]).filter(a => !/^[a-zA-Z12-]+$|^(x|y)[12]$/.test(a.name) || /^on|^src/.test(a.name) || a.name == "href" && a.value[0] != "#").length`, 0)
 	b.want(`document.documentElement.scrollWidth <= innerWidth`, true)
 	b.eval(`Object.assign(document.forms.filters.source, {selectedIndex: 2}).dispatchEvent(new Event("input", {bubbles: true}))`, nil)

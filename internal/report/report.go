@@ -45,6 +45,9 @@ func (o *Options) filtered() bool { return o.Session != "" || !o.Since.IsZero() 
 func Write(ctx context.Context, w io.Writer, source Source, options Options) (*verdict.Report, error) {
 	options.MaxEntries = cmp.Or(options.MaxEntries, DefaultMaxEntries)
 	t := newTrail(options)
+	if err := t.chosen.Alias(source); err != nil {
+		return nil, err
+	}
 	verify := options.VerifyOptions
 	verify.Visit, verify.Withheld, verify.VisitJournal = t.visit, t.passOver, true
 	v, err := source.Verify(ctx, verify)

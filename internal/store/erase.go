@@ -32,7 +32,7 @@ type Selection struct {
 	Archive *Store
 }
 
-func (sel *Selection) query() (*Query, error) {
+func (sel *Selection) query(s *Store) (*Query, error) {
 	filtered := !sel.Before.IsZero() || sel.Session != "" || sel.Grep != ""
 	switch {
 	case len(sel.Revs) > 0 && !filtered && sel.Shard == "":
@@ -41,14 +41,20 @@ func (sel *Selection) query() (*Query, error) {
 		return nil, fault.Invalid("name the entries to erase, or else one shard and a time, session or text").
 			WithHint("give each as a REV, or give --shard with --before, --session or --grep")
 	}
-	q := &Query{Session: sel.Session}
+	q := new(Query)
+	if !HoldsAddress(sel.Session) {
+		q.Session = sel.Session
+	}
 	if !sel.Before.IsZero() {
 		q.Until = sel.Before.Add(-time.Nanosecond)
 	}
-	if sel.Grep != "" {
-		q.Match = func(r *objects.Record) bool { return bodyHolds(r, sel.Grep) }
+	// The body tells what a pseudonym stands for even if the key was lost.
+	session, labelled := Query{Session: sel.Session}, Query{Session: sel.Grep}
+	q.Match = func(r *objects.Record) bool {
+		return (session.InSession(&r.Entry) || isPseudonymOf(r, r.SessionID, "session_id", sel.Session)) &&
+			(sel.Grep == "" || bodyHolds(r, sel.Grep) || slices.Contains(labelled.sessionAliases, r.SessionID))
 	}
-	return q, nil
+	return q, errors.Join(session.Alias(s), labelled.Alias(s))
 }
 
 // ErasurePlan is what an erasure destroys.
@@ -56,8 +62,9 @@ type ErasurePlan struct {
 	Shards []*ShardErasure
 	// Blobs are the attachments that nothing else uses, and Kept those that something does.
 	Blobs, Kept []objects.ID
-	grep        string
-	// labelled counts the entries with grep in a label, and left is what damage kept.
+	// sought is the text that a reason must not give away.
+	sought []string
+	// labelled counts the entries with the searched text in a label, and left is what damage kept.
 	labelled int
 	left     error
 }
@@ -80,8 +87,11 @@ func (e *ShardErasure) Count() uint64 { return count(e.Entries) }
 
 // PlanErasure finds the bodies that are still there. It changes nothing.
 func (s *Store) PlanErasure(ctx context.Context, sel Selection) (plan *ErasurePlan, err error) {
-	plan = &ErasurePlan{grep: sel.Grep}
-	query, err := sel.query()
+	plan = &ErasurePlan{sought: []string{sel.Grep}}
+	if HoldsAddress(sel.Session) {
+		plan.sought = append(plan.sought, sel.Session)
+	}
+	query, err := sel.query(s)
 	if err != nil {
 		return nil, err
 	}
@@ -235,7 +245,7 @@ func (s *Store) Erase(ctx context.Context, plan *ErasurePlan, reason string) err
 	if err := checkReason(reason); err != nil {
 		return err
 	}
-	if reveals(reason, plan.grep) {
+	if slices.ContainsFunc(plan.sought, func(text string) bool { return reveals(reason, text) }) {
 		return fault.Invalid("the reason holds the text that is being erased, and a reason can never be erased").
 			WithHint("give one without it, such as a ticket's number")
 	}

@@ -34,6 +34,8 @@ type Query struct {
 
 	// picks, if set, are the only seqs that match, sorted.
 	picks []uint64
+	// The pseudonyms of Session and Source, from [Query.Alias].
+	sessionAliases, sourceAliases []string
 }
 
 // picksIn returns the picks from first up to, not including, end.
@@ -83,7 +85,7 @@ func (q *Query) Matches(r *objects.Record) bool {
 
 func (q *Query) matchesEntry(e *objects.Entry) bool {
 	return (q.picks == nil || len(q.picksIn(e.Seq, e.Seq+1)) > 0) &&
-		(q.Session == "" || q.Session == e.SessionID) && (q.Source == "" || q.Source == e.Source) &&
+		q.InSession(e) && (q.Source == "" || q.Source == e.Source || slices.Contains(q.sourceAliases, e.Source)) &&
 		(len(q.Types) == 0 || slices.Contains(q.Types, e.Type)) &&
 		(q.Since.IsZero() || !e.Time.Before(q.Since)) && (q.Until.IsZero() || !e.Time.After(q.Until))
 }
@@ -114,7 +116,11 @@ func (q *Query) picker() spanPicker {
 	}
 	return func(index *pack.Index) (spans []pack.Span, err error) {
 		if q.Session != "" {
-			spans, err = spansMentioning(index, sessionDigest(q.Session), fullDigits)
+			digests := []objects.ID{sessionDigest(q.Session)}
+			for _, alias := range q.sessionAliases {
+				digests = append(digests, sessionDigest(alias))
+			}
+			spans, err = mentioningAny(digests)(index)
 		} else {
 			spans, err = index.Spans()
 		}

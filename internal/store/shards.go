@@ -91,6 +91,9 @@ func (s *Store) allScopes(state *journal.State, wanted func(shard string) bool) 
 // scopes returns what a query reads of one shard, or of all ordinary ones. A
 // damaged journal stops no reader: the trail may be needed most just then.
 func (s *Store) scopes(shard string, q *Query) (scopes []scope, err error) {
+	if err := q.Alias(s); err != nil {
+		return nil, err
+	}
 	r, err := s.quickJournal()
 	if err != nil {
 		return nil, err

@@ -73,6 +73,8 @@ type Store struct {
 	stuck atomic.Bool
 	// shielded says that the files for git have been looked for.
 	shielded atomic.Bool
+	// labelKeySynced says that the key for pseudonyms is known to be durable.
+	labelKeySynced atomic.Bool
 	// wait is what [Store.WaitAtMost] has set.
 	wait atomic.Int64
 

@@ -26,10 +26,14 @@ func Replay(ctx context.Context, r store.Reader, shard, session string, trusted 
 			return err
 		}
 	}
+	chosen := store.Query{Session: session}
+	if err := chosen.Alias(r); err != nil {
+		return err
+	}
 	// The verifying pass notes the results that are too far from their intents
 	// for a pairer, so the playing pass can stream.
 	late := map[objects.ID][]*objects.Record{}
-	verified := newPass(session, func(s activity.Step) error {
+	verified := newPass(chosen, func(s activity.Step) error {
 		if intent, ok := activity.IntentOf(s.Entry); ok {
 			late[intent] = append(late[intent], store.Detach(s.Entry))
 		}
@@ -59,7 +63,7 @@ func Replay(ctx context.Context, r store.Reader, shard, session string, trusted 
 	}
 
 	moved := map[objects.ID]bool{}
-	played := newPass(session, func(s activity.Step) error {
+	played := newPass(chosen, func(s activity.Step) error {
 		if intent, ok := activity.IntentOf(s.Entry); ok && moved[intent] {
 			return nil
 		}
@@ -88,7 +92,7 @@ func Replay(ctx context.Context, r store.Reader, shard, session string, trusted 
 // pass pairs the records that belong to a session, or all of them.
 type pass struct {
 	*activity.Pairer
-	session string
+	chosen store.Query
 	// intents are the session's. Their results need not carry its ID.
 	intents map[objects.ID]bool
 	// taken and ids describe what was added.
@@ -101,13 +105,13 @@ type span struct {
 	from, to uint64
 }
 
-func newPass(session string, emit func(activity.Step) error) *pass {
-	return &pass{Pairer: activity.NewPairer(emit), session: session, intents: map[objects.ID]bool{}, ids: sha256.New()}
+func newPass(chosen store.Query, emit func(activity.Step) error) *pass {
+	return &pass{Pairer: activity.NewPairer(emit), chosen: chosen, intents: map[objects.ID]bool{}, ids: sha256.New()}
 }
 
 func (p *pass) add(r *objects.Record) error {
-	if p.session != "" {
-		if intent, _ := activity.IntentOf(r); r.SessionID != p.session && !p.intents[intent] {
+	if p.chosen.Session != "" {
+		if intent, _ := activity.IntentOf(r); !p.chosen.InSession(&r.Entry) && !p.intents[intent] {
 			return nil
 		}
 		if r = store.Detach(r); r.Type == activity.TypeIntent {

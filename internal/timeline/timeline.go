@@ -39,8 +39,9 @@ func histories(r store.Reader, shard string) (groups [][]string, err error) {
 // shard. An empty shard or session means all.
 func Orphans(r store.Reader, shard, session string) iter.Seq2[*objects.Record, error] {
 	return func(yield func(*objects.Record, error) bool) {
+		chosen := store.Query{Session: session}
 		groups, err := histories(r, shard)
-		if err != nil {
+		if err = cmp.Or(err, chosen.Alias(r)); err != nil {
 			yield(nil, err)
 			return
 		}
@@ -61,7 +62,7 @@ func Orphans(r store.Reader, shard, session string) iter.Seq2[*objects.Record, e
 					q.From, found = first.Seq, true
 				}
 				for orphan, err := range unanswered(r.Log(name, q), answered) {
-					if (err != nil || session == "" || orphan.SessionID == session) && !yield(orphan, err) || err != nil {
+					if (err != nil || chosen.InSession(&orphan.Entry)) && !yield(orphan, err) || err != nil {
 						return
 					}
 				}

@@ -28,7 +28,9 @@ const (
 
 // Dir returns the filesystem under root. Of billy's disk filesystems only
 // BoundOS lets a file be synced.
-func Dir(root string) billy.Filesystem {
+func Dir(root string) billy.Filesystem { return newBoundOS(root) }
+
+func newBoundOS(root string) boundOS {
 	if strings.Contains(root, "..") { // which billy refuses in a root
 		if absolute, err := Abs(root); err == nil {
 			root = absolute
@@ -53,14 +55,18 @@ func (b boundOS) Lstat(name string) (fs.FileInfo, error) {
 }
 
 func (b boundOS) OpenFile(name string, flag int, mode fs.FileMode) (billy.File, error) {
-	if flag&os.O_CREATE == 0 {
-		return b.Filesystem.OpenFile(name, flag, mode)
+	if flag&os.O_CREATE != 0 {
+		if err := b.MkdirAll(filepath.Dir(name), dirMode); err != nil {
+			return nil, err
+		}
 	}
-	if err := b.MkdirAll(filepath.Dir(name), dirMode); err != nil {
-		return nil, err
-	}
+	return b.openInPlace(name, flag, mode)
+}
+
+// openInPlace is OpenFile in a directory that exists.
+func (b boundOS) openInPlace(name string, flag int, mode fs.FileMode) (billy.File, error) {
 	file, err := b.Filesystem.OpenFile(name, flag, mode)
-	if f, ok := file.(moded); ok && err == nil {
+	if f, ok := file.(moded); ok && err == nil && flag&os.O_CREATE != 0 {
 		b.share(f, 0o060)
 	}
 	return file, err

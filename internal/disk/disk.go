@@ -146,6 +146,23 @@ func List(fsys billy.Filesystem, dir string) (entries []fs.FileInfo, err error) 
 	return nil, fmt.Errorf("listing %s: its files keep changing", dir)
 }
 
+// Names is [List] for a caller that needs only names, which the real disk gives far sooner.
+func Names(fsys billy.Filesystem, dir string) ([]string, error) {
+	if t, ok := fsys.(*tree); ok {
+		names, err := t.names(dir)
+		if Missing(err) {
+			return nil, nil
+		}
+		return names, err
+	}
+	entries, err := List(fsys, dir)
+	names := make([]string, len(entries))
+	for i, entry := range entries {
+		names[i] = entry.Name()
+	}
+	return names, err
+}
+
 // Remove deletes a file if it is there, and syncs its directory.
 func Remove(fsys billy.Filesystem, name string) error {
 	err := regular(fsys, name)

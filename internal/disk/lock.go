@@ -15,37 +15,106 @@ type Locker interface {
 
 type descriptor interface{ Fd() uintptr }
 
-// Lock is a lock on a file that is never removed. It holds between processes
-// and between Locks in one process, and ends with the process. One goroutine
-// uses it at a time.
+// Lock is a lock on a name. It holds between processes and between Locks in one
+// process, and ends with the process. One goroutine uses it at a time.
 type Lock struct {
-	fsys billy.Filesystem
-	name string
-	file billy.File
+	fsys  billy.Filesystem
+	name  string
+	file  billy.File
+	guard guard
+	// These two are set only in a [Tree].
+	tree     *tree
+	keystone *keystoneLock
 }
 
-// NewLock returns a lock that opens its file when first taken.
-func NewLock(fsys billy.Filesystem, name string) *Lock { return &Lock{fsys: fsys, name: name} }
+// NewLock returns a lock that opens its file when first taken, and again if that
+// has been removed or replaced.
+func NewLock(fsys billy.Filesystem, name string) *Lock {
+	l := NewGate(fsys, name)
+	if l.tree, _ = fsys.(*tree); l.tree != nil && haveByteLocks {
+		l.keystone = newKeystoneLock(l.tree, name)
+	}
+	return l
+}
+
+// NewGate returns a cheaper lock, for taking turns: it lets a second holder in if
+// its file is removed meanwhile.
+func NewGate(fsys billy.Filesystem, name string) *Lock { return &Lock{fsys: fsys, name: name} }
+
+// maxReopens bounds how often files that keep vanishing are opened again.
+const maxReopens = 100
 
 // Acquire waits up to timeout for the lock.
-func (l *Lock) Acquire(exclusive bool, timeout time.Duration) (err error) {
-	if l.file == nil {
-		if l.file, err = Open(l.fsys, l.name, os.O_RDWR|os.O_CREATE); err != nil {
-			l.file = nil
+func (l *Lock) Acquire(exclusive bool, timeout time.Duration) error {
+	deadline := time.Now().Add(timeout)
+	for left, tries := timeout, 0; ; left, tries = time.Until(deadline), tries+1 {
+		if err := l.keystone.open(); err != nil {
 			return err
 		}
+		if err := l.open(); Missing(err) && tries < maxReopens {
+			continue
+		} else if err != nil {
+			return err
+		}
+		held, err := TryLock(l.file, exclusive)
+		if err == nil && !held {
+			held, err = l.wait(exclusive, left)
+		}
+		switch {
+		case err != nil:
+		case !held || !l.keystone.acquire(exclusive, deadline):
+			err = fmt.Errorf("another process has held it for %s: %w", timeout, os.ErrDeadlineExceeded)
+		case l.settle():
+			return nil
+		case tries >= maxReopens:
+			err = ErrReplaced
+		}
+		if l.Close(); err != nil {
+			return fmt.Errorf("locking %s: %w", l.name, err)
+		}
 	}
-	held, err := TryLock(l.file, exclusive)
-	if err == nil && !held {
-		held, err = l.wait(exclusive, timeout)
+}
+
+func (l *Lock) open() (err error) {
+	if l.file == nil {
+		l.file, l.guard, err = openGuarded(l.fsys, l.name, os.O_RDWR|os.O_CREATE)
 	}
-	if err == nil && !held {
-		err = fmt.Errorf("another process has held it for %s: %w", timeout, os.ErrDeadlineExceeded)
-	}
+	return err
+}
+
+// openGuarded leaves the guard empty for a file that cannot say which it is.
+func openGuarded(fsys billy.Filesystem, name string, flag int) (billy.File, guard, error) {
+	file, err := Open(fsys, name, flag)
 	if err != nil {
-		return fmt.Errorf("locking %s: %w", l.name, err)
+		return nil, guard{}, err
 	}
-	return nil
+	f, ok := file.(moded)
+	if !ok {
+		return file, guard{}, nil
+	}
+	info, err := f.Stat()
+	if err != nil {
+		Close(file)
+		return nil, guard{}, err
+	}
+	return file, guard{name, Stamp{info}}, nil
+}
+
+// settle reports whether the files that were locked are still the ones at their names.
+func (l *Lock) settle() bool {
+	g := l.guard
+	if g.name != "" && !g.stands(l.fsys) {
+		return false
+	}
+	if l.keystone.isOpen() {
+		if g = l.keystone.guard; !g.stands(l.fsys) {
+			return false
+		}
+	}
+	if l.tree != nil {
+		l.tree.hold(l, g)
+	}
+	return true
 }
 
 // Brief is a timeout that may run out any number of times. A longer wait that is
@@ -90,20 +159,12 @@ func LockBriefly(file *os.File) error {
 	}
 }
 
-// Stale reports whether the lock's file is no longer the one at its name, as after
-// its directory was replaced. Holding it then keeps nobody out.
-func (l *Lock) Stale() bool {
-	file, ok := l.file.(moded)
-	if !ok {
-		return false
-	}
-	held, err := file.Stat()
-	named, nameErr := StampOf(l.fsys, l.name)
-	return err == nil && nameErr == nil && !named.SameFile(Stamp{held})
-}
-
 // Release gives the lock up. If that fails, closing the file does it.
 func (l *Lock) Release() {
+	if l.tree != nil {
+		l.tree.release(l)
+	}
+	l.keystone.release()
 	var err error
 	if fd, ok := l.file.(descriptor); ok {
 		err = unlockDescriptor(fd.Fd())
@@ -117,6 +178,10 @@ func (l *Lock) Release() {
 
 // Close releases the lock and its file.
 func (l *Lock) Close() {
+	if l.tree != nil {
+		l.tree.release(l)
+	}
+	l.keystone.close()
 	if l.file != nil {
 		Close(l.file)
 		l.file = nil

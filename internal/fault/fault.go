@@ -14,6 +14,7 @@ var (
 	ErrDamaged     = errors.New("stored data is damaged")
 	ErrUnsupported = errors.New("written by a newer version")
 	ErrInvalid     = errors.New("invalid input")
+	ErrBlocked     = errors.New("something on disk is in the way")
 )
 
 // Error is an error of one class.
@@ -75,4 +76,9 @@ func Unsupported(format string, args ...any) *Error {
 // Invalid reports input that is malformed or past a limit.
 func Invalid(format string, args ...any) *Error {
 	return &Error{class: ErrInvalid, cause: fmt.Errorf(format, args...)}
+}
+
+// Blocked reports an I/O error that has a remedy. The same request may succeed after it.
+func Blocked(format string, args ...any) *Error {
+	return &Error{class: ErrBlocked, cause: fmt.Errorf(format, args...)}
 }

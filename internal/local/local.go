@@ -18,6 +18,8 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+
+	"github.com/dsmlog/dsm/internal/disk"
 )
 
 // Dir returns dsm's folder in the user's configuration folder. It may not exist.
@@ -26,7 +28,16 @@ func Dir() (string, error) {
 	if err != nil {
 		return "", err
 	}
-	return filepath.Join(config, "dsm"), nil
+	dir := filepath.Join(config, "dsm")
+	// sudo may keep the caller's home, where a file of root's would stop the mark or the spool.
+	if os.Geteuid() == 0 {
+		if info, err := os.Stat(dir); err == nil {
+			if _, foreign := disk.Foreign(info); foreign {
+				return dir + "-root", nil
+			}
+		}
+	}
+	return dir, nil
 }
 
 // SpoolDir returns the folder, which it does not create, for the waiting events

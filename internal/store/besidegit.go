@@ -44,7 +44,7 @@ func (s *Store) shieldFromGit() {
 				s.notify("git tracks %s, and so can roll it back; to end that, run `git rm -r --cached` on it and remove its %s", dir, ignoreFile)
 			}
 		}
-		_ = disk.WriteFile(disk.Dir(dir), name, []byte(text))
+		_ = disk.WriteFile(onDisk(dir), name, []byte(text))
 	}
 }
 

@@ -29,6 +29,9 @@ func (s *Store) Checkpoint(ctx context.Context) (a *Anchor, err error) {
 		if err := view.mustExtendAnchors(names); err != nil {
 			return err
 		}
+		if err := s.refuseBehindMark(); err != nil {
+			return err
+		}
 		heads, err := s.newHeads(ctx, view.State)
 		if err != nil {
 			return err
@@ -39,6 +42,16 @@ func (s *Store) Checkpoint(ctx context.Context) (a *Anchor, err error) {
 		})
 	})
 	return a, err
+}
+
+// refuseBehindMark keeps a signature, which others will hold the repository to, off a
+// trail that is known to have lost entries.
+func (s *Store) refuseBehindMark() error {
+	findings, err := s.CheckMark()
+	if err != nil || len(findings) == 0 {
+		return err
+	}
+	return fault.Damaged("no checkpoint was signed: %s: %s", findings[0].Code, findings[0].Message).WithHint("%s", findings[0].Hint)
 }
 
 func (s *Store) checkpointKey(state *journal.State) (*keys.Private, error) {

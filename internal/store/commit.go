@@ -1,6 +1,7 @@
 package store
 
 import (
+	"bytes"
 	"fmt"
 	"iter"
 	"os"
@@ -87,6 +88,9 @@ func (t *tail) full(busy bool) bool {
 
 func (t *tail) write(c *encoded) (err error) {
 	end := t.packSize
+	if !t.packEndsAt(end) {
+		return t.displaced()
+	}
 	for i := 0; i < len(c.blocks) && err == nil; i++ {
 		err = disk.WriteAt(t.pack, c.blocks[i], end)
 		end += int64(len(c.blocks[i]))
@@ -101,6 +105,9 @@ func (t *tail) write(c *encoded) (err error) {
 		}
 		return fmt.Errorf("writing %s: %w", openPackPath(t.shard), err)
 	}
+	if !t.packEndsAt(end) || !t.packHas(c.blocks[0], t.packSize) {
+		return fmt.Errorf("the commit may yet be kept, but %w", t.displaced())
+	}
 	if t.packSize = end; c.notes == nil {
 		t.index = nil
 	}
@@ -108,6 +115,24 @@ func (t *tail) write(c *encoded) (err error) {
 		t.index.Add(c.notes[i].span, int64(len(c.blocks[i])), c.notes[i].digests)
 	}
 	return nil
+}
+
+// packEndsAt goes by name, because a write to a file that has been replaced is lost.
+func (t *tail) packEndsAt(size int64) bool {
+	now, err := disk.StampOf(t.s.fs, openPackPath(t.shard))
+	return err == nil && now.SameFile(t.packStamp) && now.Size() == size
+}
+
+// packHas reads back the start of a block. A writer that no lock keeps out, such as
+// the first release with a lock file that was removed, would have written over that.
+func (t *tail) packHas(block []byte, offset int64) bool {
+	start := make([]byte, min(len(block), 1<<10))
+	n, _ := t.pack.ReadAt(start, offset)
+	return n == len(start) && bytes.HasPrefix(block, start)
+}
+
+func (t *tail) displaced() error {
+	return fmt.Errorf("%s was moved, replaced or written to by another program during the commit", openPackPath(t.shard))
 }
 
 // encoded is a commit as it will be stored.

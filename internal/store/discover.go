@@ -63,7 +63,7 @@ func Discover(explicit string) (string, error) {
 // git worktree that has none of its own, it looks in the main work tree first.
 //
 // It does not pass over a repository that is gone. It then returns that directory
-// together with an error for which [IsGone] holds.
+// together with an error for which [IsGone] holds. It refuses a stranger's.
 func DiscoverFrom(start string) (string, error) {
 	start, err := filepath.Abs(start)
 	if err != nil {
@@ -75,7 +75,7 @@ func DiscoverFrom(start string) (string, error) {
 		dir := filepath.Join(folder, defaultDir)
 		if info, err := os.Stat(dir); err == nil && info.IsDir() {
 			if lost == "" || local.IdentityOf(dir) == lostIdentity { // it was moved up here
-				return dir, nil
+				return found(dir)
 			}
 			break
 		}
@@ -88,11 +88,20 @@ func DiscoverFrom(start string) (string, error) {
 	if lost != "" {
 		return lost, gone(lost)
 	}
-	for _, sign := range []string{formatFile, "shards"} {
-		if _, err := os.Stat(filepath.Join(start, "data", sign)); err == nil {
-			return filepath.Join(start, "data"), nil
-		}
+	data := filepath.Join(start, "data")
+	if _, err := os.Stat(filepath.Join(data, formatFile)); err == nil {
+		return found(data)
+	}
+	if _, err := os.Stat(filepath.Join(data, "shards")); err == nil { // which is only ever read
+		return data, nil
 	}
 	return "", fault.NotFound("no dsm repository at or above %s", start).
 		WithHint("create one with: dsm init, or name one with --data-dir")
+}
+
+func found(dir string) (string, error) {
+	if err := refuseStranger(dir); err != nil {
+		return "", err
+	}
+	return dir, nil
 }

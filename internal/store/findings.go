@@ -19,6 +19,15 @@ func repairHint(shard string) string {
 	return "restore the shard's files from a copy, or put the loss on record with: " + truncationCommand(shard)
 }
 
+// hintFor also names the honest cause of a finding, where there is a usual one.
+func hintFor(code, shard string) string {
+	switch code {
+	case "behind_pin", "behind_journal", "missing_entries", "pin_missing", "ref_outside_chain", "shard_not_journaled":
+		return "if this is a plain copy that was made while dsm was writing, make it again with dsm clone; otherwise " + repairHint(shard)
+	}
+	return repairHint(shard)
+}
+
 func describe(r seqRange) string {
 	if r.to-r.from == 1 {
 		return fmt.Sprintf("entry %d", r.from)
@@ -32,13 +41,15 @@ func (c *check) fail(status verdict.Status, code string, seq uint64, message str
 }
 
 func (c *check) failAt(status verdict.Status, code string, seq uint64, file, message string) {
-	f := verdict.Finding{Code: code, Message: message, Seq: &seq, File: file, Hint: repairHint(c.shard)}
+	f := verdict.Finding{Code: code, Message: message, Seq: &seq, File: file, Hint: hintFor(code, c.shard)}
 	if here := c.here; here != nil && here.block != nil && here.file == file && here.fileFirst <= seq && seq < here.block.End() {
 		if f.Line = int64(seq-here.fileFirst)*2 + 1; code == "body_altered" || code == "body_missing" {
 			f.Line++
 		}
 	}
-	if status == verdict.Unsupported {
+	if code == "misplaced_entries" && c.here.open && c.open.end == 0 {
+		f.Hint = "if " + stalePackCause + ", this mends it: dsm reconcile"
+	} else if status == verdict.Unsupported {
 		f.Hint = "use a newer dsm"
 	}
 	c.firstFault, c.repeated = min(c.firstFault, seq), repetition{}

@@ -40,7 +40,7 @@ func Init(dir string, options InitOptions) (*Store, error) {
 	if err := options.check(); err != nil {
 		return nil, err
 	}
-	s, mode := newStore(disk.Dir(dir), options.Options), disk.Private
+	s, mode := newStore(onDisk(dir), options.Options), disk.Private
 	if options.Shared {
 		mode = disk.Shared
 	}

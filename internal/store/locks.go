@@ -25,11 +25,10 @@ type lockSet struct {
 	// exclusive holder waits inside it, so busy writers cannot starve a revocation.
 	gate, repository *disk.Lock
 	shard            *disk.Lock
-	opened           bool
 }
 
 func (s *Store) newLockSet(shard string) *lockSet {
-	l := &lockSet{s: s, gate: disk.NewLock(s.fs, locksDir+"/gate"), repository: disk.NewLock(s.fs, locksDir+"/repository")}
+	l := &lockSet{s: s, gate: disk.NewGate(s.fs, locksDir+"/gate"), repository: disk.NewLock(s.fs, locksDir+"/repository")}
 	if shard != "" {
 		l.shard = s.shardLock(shard)
 	}
@@ -59,6 +58,8 @@ func (l *lockSet) acquire(lock *disk.Lock, how access) error {
 	err := lock.Acquire(bool(how), l.s.patience())
 	if errors.Is(err, os.ErrDeadlineExceeded) {
 		l.s.stuck.Store(true)
+	} else if dir := l.s.memory.dir; disk.Missing(err) && dir != "" {
+		return gone(dir)
 	}
 	return err
 }
@@ -67,13 +68,6 @@ func (l *lockSet) hold(how access, work func() error) error {
 	if err := l.s.refuseMirror(); err != nil {
 		return err
 	}
-	// Opening the locks must not make a directory where the repository is awaited back.
-	if dir := l.s.memory.dir; !l.opened && dir != "" {
-		if _, err := os.Stat(dir); disk.Missing(err) {
-			return gone(dir)
-		}
-	}
-	l.opened = true
 	if err := l.acquire(l.gate, exclusive); err != nil {
 		return err
 	}
@@ -94,7 +88,6 @@ func (l *lockSet) hold(how access, work func() error) error {
 }
 
 func (l *lockSet) close() {
-	l.opened = false
 	l.gate.Close()
 	l.repository.Close()
 	if l.shard != nil {

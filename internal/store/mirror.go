@@ -87,7 +87,7 @@ func InitMirror(dir string, settings Mirror, options Options) (*Store, error) {
 	if err != nil {
 		return nil, err
 	}
-	s := newStore(disk.Dir(dir), options).asMirror()
+	s := newStore(onDisk(dir), options).asMirror()
 	if err := s.settleIn(dir, disk.Private, s.mustBeUnfilled); err != nil {
 		return nil, err
 	}

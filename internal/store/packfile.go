@@ -154,8 +154,7 @@ func (p *packFile) loadSpans(distrustIndex bool) (err error) {
 type packFinder struct {
 	s     *Store
 	shard string
-	// listing is read only when the open pack will not do, which keeps an
-	// append's cost apart from the number of packs.
+	// listing is read only when the open pack will not do, since it takes a call for each file.
 	listing *listing
 	// moved is set once the packs have been seen to change.
 	moved bool
@@ -187,10 +186,15 @@ func (f *packFinder) open(seq uint64, expected bool) (*packFile, error) {
 func (f *packFinder) try(seq uint64) (*packFile, error) {
 	if f.listing == nil {
 		p, err := f.s.openOpenPack(f.shard)
-		if err != nil || p != nil && p.first <= seq {
-			return p, err
+		if err == nil && p != nil && p.first <= seq {
+			var overtaken bool
+			if overtaken, err = p.overtaken(); err == nil && !overtaken {
+				return p, nil
+			}
 		}
-		p.close()
+		if p.close(); err != nil {
+			return nil, err
+		}
 		if _, err := f.relist(); err != nil {
 			return nil, err
 		}

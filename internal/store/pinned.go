@@ -74,7 +74,7 @@ func (s *Store) readPinned(c *check, whole bool) (m pinned, err error) {
 func (m *pinned) judge(c *check, cuts []journal.Cut) {
 	r, file, hint := c.result, pin.Path(c.shard), repairHint(c.shard)
 	if m.missing {
-		r.Fail(verdict.Unpinned, verdict.Finding{Code: "pin_missing", File: file, Hint: hint,
+		r.Fail(verdict.Unpinned, verdict.Finding{Code: "pin_missing", File: file, Hint: hintFor("pin_missing", c.shard),
 			Message: "the shard has no pin, so a cut tail would not show"})
 	}
 	for _, f := range m.damage {
@@ -97,6 +97,6 @@ func (m *pinned) judge(c *check, cuts []journal.Cut) {
 }
 
 func refOutsideChain(c *check) verdict.Finding {
-	return verdict.Finding{Code: "ref_outside_chain", File: refs.Path(c.shard), Hint: repairHint(c.shard),
+	return verdict.Finding{Code: "ref_outside_chain", File: refs.Path(c.shard), Hint: hintFor("ref_outside_chain", c.shard),
 		Message: fmt.Sprintf("the ref names %s, which is not in the chain: the ref was changed, or the shard rolled back", c.ref)}
 }

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"slices"
 
 	"github.com/dsmlog/dsm/internal/fault"
 	"github.com/dsmlog/dsm/internal/journal"
@@ -82,8 +83,12 @@ func (s *Store) moveTip(ctx context.Context, shard, rev string, leave Truncation
 				return err
 			}
 		}
+		mended, err := s.mendBeforeCheck(shard)
+		if err != nil {
+			return err
+		}
 		done, err := s.moveSettledTip(ctx, state, shard, rev, leave)
-		repairs = append(repairs, done...)
+		repairs = slices.Concat(repairs, mended, done)
 		return err
 	})
 	return repairs, err

@@ -15,6 +15,9 @@ import (
 // behind that does not keep another shard from being mended.
 func (s *Store) reconcileJournal(leave Truncation, named bool) (repairs []Repair, err error) {
 	err = s.locked(exclusive, "", func() error {
+		if repairs, err = s.mendBeforeCheck(journal.Shard); err != nil {
+			return err
+		}
 		r, err := s.replaySteadily()
 		if err != nil {
 			return err
@@ -32,7 +35,7 @@ func (s *Store) reconcileJournal(leave Truncation, named bool) (repairs []Repair
 				return err
 			}
 			t.close()
-			repairs = t.repairs
+			repairs = append(repairs, t.repairs...)
 		case c.result.Status == verdict.Unsupported || c.clean == 0:
 			return r.err()
 		case !leave.Allow:

@@ -191,6 +191,11 @@ func (s *Store) Identity() (journal.Identity, error) {
 // is durable. The caller holds the repository's lock, and not the journal's.
 func (s *Store) writersJournal(read func() (*replayed, error)) (*journal.State, error) {
 	r, err := read()
+	if err == nil && r.err() != nil {
+		if _, err = s.mendBeforeCheck(journal.Shard); err == nil {
+			r, err = read()
+		}
+	}
 	if err != nil {
 		return nil, err
 	}

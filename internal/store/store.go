@@ -90,7 +90,7 @@ func Open(dir string, options Options) (*Store, error) {
 	if err != nil {
 		return nil, err
 	}
-	s, err := OpenFS(disk.Dir(dir), options)
+	s, err := OpenFS(onDisk(dir), options)
 	if _, absent := errors.AsType[*absence](err); absent && !markedAt(dir).IsZero() {
 		return nil, gone(dir)
 	} else if err != nil {
@@ -99,6 +99,8 @@ func Open(dir string, options Options) (*Store, error) {
 	s.memory.dir = dir
 	return s, nil
 }
+
+func onDisk(dir string) billy.Filesystem { return disk.Tree(dir, formatFile) }
 
 // OpenFS opens the repository at the root of a filesystem.
 func OpenFS(fsys billy.Filesystem, options Options) (*Store, error) {

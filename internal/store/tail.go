@@ -65,10 +65,8 @@ func (t *tail) current() bool {
 	if t.pin == nil {
 		return false
 	}
-	packNow, err1 := disk.StampOf(t.s.fs, openPackPath(t.shard))
-	pinNow, err2 := disk.StampOf(t.s.fs, pin.Path(t.shard))
-	return err1 == nil && err2 == nil && packNow.SameFile(t.packStamp) && packNow.Size() == t.packSize &&
-		pinNow.SameFile(t.pinStamp) && pinNow.Size() == t.pin.Size()
+	pinNow, err := disk.StampOf(t.s.fs, pin.Path(t.shard))
+	return err == nil && pinNow.SameFile(t.pinStamp) && pinNow.Size() == t.pin.Size() && t.packEndsAt(t.packSize)
 }
 
 // loadTail finishes what a crash left undone and checks the tip, so that nothing
@@ -86,6 +84,9 @@ func (s *Store) loadTail(state *journal.State, shard string) (t *tail, err error
 	if gone, err := s.prunedAway(known); err != nil || gone {
 		t.at = known.Reached
 		return t, err
+	}
+	if t.repairs, err = s.mendStalePack(shard); err != nil {
+		return nil, err
 	}
 	c, m, err := s.checkTip(state, shard)
 	if err != nil {

@@ -76,6 +76,9 @@ func (s *Store) cutPacks(shard string, size uint64, label string) error {
 		return err
 	}
 	if open != nil {
+		if open.first != unbounded && len(l.from(open.first)) > 0 { // stale, so the closed packs hold what stays
+			open.first = unbounded
+		}
 		if err := s.cutPack(open, size, label); err != nil {
 			return err
 		}

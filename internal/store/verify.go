@@ -223,7 +223,7 @@ func (s *Store) checkShard(ctx context.Context, state *journal.State, c *check) 
 // cannot cause that, since the record comes before the pin's first entry.
 func judgeCreation(c *check, known journal.ShardState) {
 	if c.shard != journal.Shard && c.pin.Size > 0 && known.First.IsZero() {
-		c.result.Fail(verdict.Tampered, verdict.Finding{Code: "shard_not_journaled", Hint: repairHint(c.shard),
+		c.result.Fail(verdict.Tampered, verdict.Finding{Code: "shard_not_journaled", Hint: hintFor("shard_not_journaled", c.shard),
 			Message: "the journal does not record this shard's creation: the journal was rolled back, or the shard was put here by hand"})
 	}
 }

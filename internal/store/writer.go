@@ -142,17 +142,6 @@ func (w *writer) holding(how access, work func() error) error {
 	if w.closed {
 		return errClosed
 	}
-	err := w.holdOnce(how, work)
-	if errors.Is(err, errStaleLocks) {
-		w.release()
-		err = w.holdOnce(how, work)
-	}
-	return err
-}
-
-var errStaleLocks = errors.New("the repository's directory was replaced while it was being locked")
-
-func (w *writer) holdOnce(how access, work func() error) error {
 	return w.locks.hold(how, func() error {
 		err := w.refresh()
 		if err == nil {
@@ -177,9 +166,6 @@ func (w *writer) refresh() error {
 	}
 	if w.tail != nil && state == w.state && w.tail.current() {
 		return nil
-	}
-	if w.locks.shard.Stale() {
-		return errStaleLocks
 	}
 	if w.tail == nil {
 		w.s.trimWriters()

@@ -1,0 +1,16 @@
+//go:build unix
+
+package disk
+
+import (
+	"io/fs"
+	"syscall"
+)
+
+func accountOf(info fs.FileInfo) (a account, known bool) {
+	stat, known := info.Sys().(*syscall.Stat_t)
+	if !known {
+		return a, false
+	}
+	return account{int(stat.Uid), int(stat.Gid), info.Mode().Perm()}, true
+}

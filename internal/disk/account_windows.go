@@ -1,0 +1,6 @@
+package disk
+
+import "io/fs"
+
+// On Windows a new file inherits who may use it.
+func accountOf(fs.FileInfo) (a account, known bool) { return a, false }

@@ -65,7 +65,7 @@ func (r *Report) Headline() Headline {
 	if r.LostEvents > 0 {
 		h.Remarks = append(h.Remarks, count(r.LostEvents, "event", "events")+" lost in gaps")
 	}
-	h.Remarks = append(h.Remarks, r.Witnesses.remarks()...)
+	h.Remarks = append(h.Remarks, r.Witnesses.Remarks()...)
 	return h
 }
 

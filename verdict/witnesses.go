@@ -32,8 +32,8 @@ type WitnessAnswer struct {
 	Message    string `json:"message,omitempty"`
 }
 
-// remarks returns what a verdict's first line must say of them.
-func (w *Witnesses) remarks() (remarks []string) {
+// Remarks returns what a verdict's first line must say of them.
+func (w *Witnesses) Remarks() (remarks []string) {
 	if w == nil {
 		return nil
 	}

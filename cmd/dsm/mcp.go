@@ -53,7 +53,7 @@ func (c *mcpServeCmd) Help() string {
 }
 
 func (c *mcpServeCmd) Run(e *env) error {
-	redactor, err := c.redactor()
+	redactor, err := c.redactor(e)
 	if err != nil {
 		return err
 	}

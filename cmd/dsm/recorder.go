@@ -43,8 +43,8 @@ type trailFlags struct {
 }
 
 // redactor also checks the shard, so that a mistake shows before the agent starts.
-func (f *trailFlags) redactor() (redact.Redactor, error) {
-	if err := objects.CheckShardName(f.Shard); err != nil {
+func (f *trailFlags) redactor(e *env) (redact.Redactor, error) {
+	if err := store.CheckShardIn(e.dataDir, f.Shard); err != nil {
 		return redact.Redactor{}, err
 	}
 	if objects.Reserved(f.Shard) {
@@ -87,7 +87,7 @@ func (f *recorderFlags) args() (args []string) {
 
 // recorder returns a recorder that is closed when the command returns.
 func (f *recorderFlags) recorder(e *env, warn func(error)) (*capture.Recorder, error) {
-	redactor, err := f.redactor()
+	redactor, err := f.redactor(e)
 	if err != nil {
 		return nil, err
 	}

@@ -103,7 +103,7 @@ func (s *server) captureLabels(r *request) (shard string, labels capture.Labels,
 		SessionID: r.text("session_id", s.defaults.Labels.SessionID), Source: r.text("source", s.defaults.Labels.Source),
 		Metadata: r.optional("metadata"),
 	}
-	if r.fail(objects.CheckShardName(shard)); objects.Reserved(shard) {
+	if r.fail(store.CheckShardIn(s.dir, shard)); objects.Reserved(shard) {
 		r.fail(fault.Invalid("shard %q is reserved for dsm", shard))
 	}
 	r.fail(s.recording.setRules(r.optional("redact")))

@@ -46,7 +46,11 @@ func Import(ctx context.Context, s *store.Store, path, shard string, o Options) 
 		}
 		return err
 	}, func(verified io.Reader) error {
-		im.Shard = cmp.Or(im.Shard, shardFor(im.Source.whole.Agents[0]))
+		if im.Shard == "" {
+			if im.Shard = shardFor(im.Source.whole.Agents[0]); store.CheckShardIn(im.store.Dir(), im.Shard) != nil {
+				im.Shard = "gef-" + strings.TrimRight(im.Shard, ".")
+			}
+		}
 		if err := objects.CheckShardName(im.Shard); err != nil {
 			return err
 		}

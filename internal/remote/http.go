@@ -66,7 +66,7 @@ type webSource struct {
 func (w *webSource) isHome() bool {
 	response, err := w.request(store.MirrorFile, "")
 	if err == nil {
-		discard(response)
+		_ = response.Body.Close()
 	}
 	return disk.Missing(err)
 }

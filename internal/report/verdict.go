@@ -59,6 +59,8 @@ func (p *page) headline() answer {
 		return answer{Tone: bad, Short: "The record contradicts a checkpoint", Detail: checked + " It is not the history that the checkpoint commits to, or stops short of it."}
 	case !v.OK() && store.Readable(v):
 		return answer{Tone: bad, Short: "Another copy contradicts this mirror", Detail: checked + " They stand, but the repository was rolled back or has forked elsewhere."}
+	case p.hasFinding("witness_fork", "witness_rollback"):
+		return answer{Tone: bad, Short: "The record contradicts a witness", Detail: checked + " It is not the history that a witness has cosigned, or stops short of it."}
 	case !v.OK():
 		short := map[verdict.Status]string{
 			verdict.Tampered: "The record was altered or damaged", verdict.ChainBroken: "The record's chain is broken",
@@ -107,6 +109,11 @@ func (p *page) answers() []answer {
 	}
 	if p.hasFinding("no_quorum") {
 		witnessed.Tone, witnessed.Short, witnessed.Detail = bad, "Not as the policy asks", "The cosignatures do not make the quorum of the policy that was given for this check."
+	}
+	if p.hasFinding("witness_fork", "witness_rollback") {
+		witnessed.Tone, witnessed.Short, witnessed.Detail = bad, "A witness saw otherwise", "It has cosigned another history of this record, or a longer one."
+	} else if remarks := p.Verdict.Witnesses.Remarks(); len(remarks) > 0 {
+		witnessed.Detail += " At this check: " + strings.Join(remarks, "; ") + "."
 	}
 	if p.hasFinding("no_timestamp") {
 		timestamped.Tone, timestamped.Short, timestamped.Detail = bad, "Not by an expected authority", "No timestamp chains to the roots that were given for this check."

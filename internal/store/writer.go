@@ -174,11 +174,8 @@ func (w *writer) refresh() error {
 	if err := state.CheckName(w.shard); err != nil {
 		return err
 	}
-	// A reserved shard is named after an agent, whose name was judged when it was registered.
-	if err := objects.CheckNewShardName(w.shard); err != nil && !objects.Reserved(w.shard) && state.Shard(w.shard).First.IsZero() {
-		if packs, statErr := disk.StampOf(w.s.fs, packDir(w.shard)); statErr != nil || !packs.Exists() {
-			return err
-		}
+	if err := w.s.refuseNewName(w.shard); err != nil && state.Shard(w.shard).First.IsZero() {
+		return err
 	}
 	known := state.Shard(w.shard)
 	if err := refuseIfSealed(known); err != nil {

@@ -39,7 +39,7 @@ func (c *flushCmd) Run(e *env) error {
 		return err
 	}
 	if err = capture.Flush(e.context(), dir, capture.FlushOptions{Store: e.storeOptions(""), Wait: c.Wait, Drop: c.Drop}); err == nil {
-		e.notef("flushed %s", backlogText(before))
+		e.notef("flushed %s; any that the trail had already counted once", backlogText(before))
 		return nil
 	}
 	left, _ := capture.Waiting(dir) // the first error is the one to tell

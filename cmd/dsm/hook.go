@@ -11,6 +11,7 @@ import (
 	"github.com/dsmlog/dsm/internal/fault"
 	"github.com/dsmlog/dsm/internal/hook"
 	"github.com/dsmlog/dsm/internal/hook/install"
+	"github.com/dsmlog/dsm/internal/store"
 )
 
 func init() {
@@ -33,6 +34,7 @@ type hookRecordCmd struct {
 	Source string `placeholder:"NAME" help:"Who or what acted. Default: the agent's name."`
 
 	IfPresent bool `help:"Do nothing where there is no trail. A global install passes this."`
+	CatchUp   bool `help:"Read no event, and record the calls that the sessions of --agent have made since their hooks last ran."`
 }
 
 func (c *hookRecordCmd) Help() string {
@@ -48,7 +50,9 @@ type hookFailure struct {
 func (f hookFailure) Unwrap() error { return f.error }
 
 func (c *hookRecordCmd) Run(e *env) (err error) {
-	if isTerminal(e.stdin) {
+	if c.CatchUp {
+		return c.catchUp(e)
+	} else if isTerminal(e.stdin) {
 		return fault.Invalid("an agent runs this command, with an event on stdin").WithHint("set that up with: dsm hook install AGENT")
 	}
 	var agent install.Agent
@@ -79,6 +83,23 @@ func (c *hookRecordCmd) Run(e *env) (err error) {
 	return exitCode(e.replyToHook(payload, decision, troubled))
 }
 
+func (c *hookRecordCmd) catchUp(e *env) error {
+	agent, err := install.FindAgent(c.Agent)
+	if err != nil {
+		return err
+	}
+	if e.dataDir, err = store.Discover(e.dataDir); err != nil {
+		return err
+	}
+	code := exitOK
+	recorder, err := c.recorder(e, func(err error) { code = exitFailed; e.printError(err) })
+	if err != nil {
+		return err
+	}
+	hook.CatchUp(recorder, agent.Name, c.Source)
+	return exitCode(code)
+}
+
 func (e *env) replyToHook(payload *hook.Payload, decision capture.Decision, troubled bool) int {
 	if !decision.Allows() {
 		e.notef("%s", decision.Message())
@@ -91,7 +112,7 @@ func (e *env) replyToHook(payload *hook.Payload, decision capture.Decision, trou
 // exitAsHook answers the agent even after a usage error or a panic. Those block
 // an action only if the command line asks for no unchecked action to run.
 func exitAsHook(e *env, args []string, err error) int {
-	if _, replied := errors.AsType[exitCode](err); err == nil || replied || subcommand(args) == "install" || subcommand(args) == "uninstall" {
+	if _, replied := errors.AsType[exitCode](err); err == nil || replied || slices.Contains(args, "--catch-up") || subcommand(args) == "install" || subcommand(args) == "uninstall" {
 		return e.report(err)
 	}
 	e.printError(err)

@@ -36,6 +36,7 @@ func (c *orphansCmd) Help() string {
 }
 
 func (c *orphansCmd) Run(e *env) error {
+	defer e.noteOwnBacklog()
 	r, err := e.reader()
 	if err != nil {
 		return err
@@ -84,6 +85,7 @@ func (c *replayCmd) Help() string {
 }
 
 func (c *replayCmd) Run(e *env) error {
+	defer e.noteOwnBacklog()
 	trusted, err := parseKeyFlags(c.Key)
 	if err != nil {
 		return err
@@ -124,6 +126,9 @@ func writeStep(w io.Writer, p palette, s activity.Step) {
 	fmt.Fprintf(w, "%s %s %s %s", p.yellow(r.ID.Short()), p.cyan(position(r)), toSecond(r.Time), kind)
 	if r.SessionID != "" {
 		fmt.Fprintf(w, " [%s]", safetext.Line(r.SessionID))
+	}
+	if jsonx.FieldsOf(r.Metadata).True("late") {
+		fmt.Fprint(w, " (recorded late)")
 	}
 	if intent := activity.ParseIntent(r.Content); r.Type == activity.TypeIntent && intent.Action != "" {
 		text = intent.Action + valueText(intent.Args)

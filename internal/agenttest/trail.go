@@ -5,16 +5,18 @@ import (
 	"encoding/json"
 	"slices"
 	"strings"
+	"time"
 )
 
 // Entry is one of the project's trail, as "dsm log --json" prints it.
 type Entry struct {
-	ID       string   `json:"id"`
-	Type     string   `json:"type"`
-	Session  string   `json:"session_id"`
-	Links    []string `json:"links"`
-	Content  Object   `json:"content"`
-	Metadata Object   `json:"metadata"`
+	ID       string    `json:"id"`
+	Type     string    `json:"type"`
+	Session  string    `json:"session_id"`
+	Time     time.Time `json:"timestamp"`
+	Links    []string  `json:"links"`
+	Content  Object    `json:"content"`
+	Metadata Object    `json:"metadata"`
 }
 
 // Entries returns the entries of all shards, oldest first.

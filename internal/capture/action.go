@@ -53,4 +53,7 @@ type Answered struct {
 	// Since, if set, is when the model asked for the call. The search for it goes
 	// back to a minute before, however many entries that is.
 	Since time.Time
+	// Ended, if set, is when the result came. What is recorded long after the fact
+	// then has the times at which it happened, and is marked late.
+	Ended time.Time
 }

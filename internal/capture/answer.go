@@ -2,9 +2,13 @@ package capture
 
 import (
 	"sync"
+	"time"
 
 	"github.com/dsmlog/dsm/internal/redact"
 )
+
+// justNow is how old an event may be and still take the time of its recording.
+const justNow = time.Second
 
 // Answer records the result of an action that another process began, unless the
 // call has its final result or this same pause. If no intent has the key, a stands
@@ -21,9 +25,24 @@ func (r *Recorder) Answer(a Action, result Result) error {
 // commit. It leaves alone a call that is paused and is said to be, and it brings
 // back neither an intent nor a result that may have been erased.
 func (r *Recorder) Settle(answers []Answered) error {
-	ops := make([]*operation, len(answers))
-	for i, a := range answers {
-		ops[i] = r.answering(settle, a)
+	var ops []*operation
+	for _, a := range answers {
+		add := func(a Answered, at time.Time) {
+			op := r.answering(settle, a)
+			// A transcript counts in milliseconds, and each operation needs a time of its own.
+			if op.Dated = !at.IsZero(); op.Dated {
+				op.Time = at.UTC().Add(time.Duration(len(ops)%1000) * time.Microsecond).Truncate(time.Microsecond)
+			}
+			ops = append(ops, op)
+		}
+		if a.Ended.IsZero() || a.Action.KeyRepeats || time.Since(a.Ended) < justNow {
+			add(a, time.Time{})
+			continue
+		}
+		if !a.OnlyIfBegun && !a.Since.IsZero() {
+			add(Answered{Action: a.Action, Since: a.Since}, a.Since)
+		}
+		add(a, a.Ended)
 	}
 	return r.write(ops...)
 }

@@ -77,7 +77,7 @@ func commitOnce(s *store.Store, stages []store.Stage, ops []*operation) (final b
 		p, offered := newPlan(s, stages), false
 		ids, err := s.TransactAt(p.shard, func(at store.Position) ([]store.Event, error) {
 			for i, op := range ops {
-				if !op.late && !op.tried {
+				if !op.late && !op.tried && !op.Dated {
 					op.Time = at.Now.Add(time.Duration(i+1-len(ops)) * time.Microsecond)
 				}
 			}

@@ -36,6 +36,8 @@ type operation struct {
 	Rule rule `json:"rule"`
 	// Time is that of its entries. No other operation of the process has the same.
 	Time time.Time `json:"time"`
+	// Dated says that Time is when it happened, as its source tells.
+	Dated bool `json:"dated,omitempty"`
 	// Session is the label, and Key the hash, that entries have.
 	Session     string    `json:"session,omitempty"`
 	Key         string    `json:"key,omitempty"`

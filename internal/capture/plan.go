@@ -237,6 +237,9 @@ func (p *plan) addIntent(op *operation, madeUp bool) *callState {
 }
 
 func (p *plan) addResult(op *operation, c *callState) {
+	if op.Dated && op.Time.Before(c.time) { // by another clock
+		op.Time = c.time
+	}
 	if p.drainsElsewhere(c.at) {
 		op.elsewhere = true
 	} else {
@@ -257,7 +260,7 @@ func (p *plan) add(op *operation, e *entry, late bool, links ...*place) *place {
 		p.unprepared = append(p.unprepared, e)
 	}
 	event, at := e.Event, &place{shard: p.shard, index: len(p.events)}
-	if event.Time = op.Time; (late || op.late) && jsonx.Member(event.Metadata, "late") == nil {
+	if event.Time = op.Time; (late || op.late || op.Dated) && jsonx.Member(event.Metadata, "late") == nil {
 		event.Metadata = []byte(Object(event.Metadata).With("late", []byte("true")))
 	}
 	event.Links, event.LinksBack = make([]objects.ID, len(links)), make([]int, len(links))

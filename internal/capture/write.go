@@ -58,7 +58,9 @@ func (r *Recorder) record(ops []*operation, insist bool) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	for _, op := range ops {
-		op.Time = r.nextTime()
+		if !op.Dated {
+			op.Time = r.nextTime()
+		}
 	}
 	stops := slices.ContainsFunc(ops, func(op *operation) bool { return op.stops })
 	err := r.open()

@@ -8,6 +8,7 @@ import (
 
 	"github.com/dsmlog/dsm/internal/capture"
 	"github.com/dsmlog/dsm/internal/fault"
+	"github.com/dsmlog/dsm/internal/hook"
 	"github.com/dsmlog/dsm/internal/hook/install"
 	"github.com/dsmlog/dsm/internal/safetext"
 	"github.com/dsmlog/dsm/internal/store"
@@ -143,12 +144,15 @@ func (x *exam) checkTrust(a *agent, last time.Time, missed []session) {
 
 func (x *exam) checkEvents(a *agent, last time.Time, missed []session) {
 	name := a.Name + ".events"
+	lapse, via := x.lapseOf(a)
 	switch {
+	case via != nil:
+		x.fail(name, via.CatchUpLine(a.Name, x.installFlags(*via)), "session %s made calls until %s that the trail lacks: its hook had stopped", lapse.Session, stamp(lapse.Asked))
 	case len(missed) > 0:
 		s := missed[len(missed)-1]
 		message := "the trail lacks " + count(len(missed), "session", "sessions") + " since the install; the last, %s, began at %s in %s"
 		if hooks, _ := x.project.At(s.dir).Hooks(a.Agent); len(hooks) == 0 {
-			x.fail(name, a.GoGlobalLine(x.installFlags(a.hooks[0])...), message+", where the hook is not loaded", s.id, stamp(s.start), s.dir)
+			x.fail(name, x.gapLine(a, missed)+" && "+a.GoGlobalLine(x.installFlags(a.hooks[0])...), message+", where the hook is not loaded", s.id, stamp(s.start), s.dir)
 		} else {
 			x.fail(name, "put that on record with: "+x.gapLine(a, missed), message, s.id, stamp(s.start), s.dir)
 		}
@@ -159,6 +163,21 @@ func (x *exam) checkEvents(a *agent, last time.Time, missed []session) {
 	default:
 		x.pass(name, "none yet")
 	}
+}
+
+// lapseOf returns a session that went on after its last entry, and the hook that recorded it.
+func (x *exam) lapseOf(a *agent) (hook.Lapse, *install.Hook) {
+	if x.failed("spool") || x.failed("mark") || x.failed("repository") {
+		return hook.Lapse{}, nil
+	}
+	for _, via := range a.hooks {
+		for _, lapse := range hook.Lapses(x.dir, cmp.Or(via.Flag("--shard"), store.SessionShard), a.Name) {
+			if lapse.Asked.After(x.lastEvent(session{id: lapse.Session})) {
+				return lapse, &via
+			}
+		}
+	}
+	return hook.Lapse{}, nil
 }
 
 // gapLine returns the command that records the loss of sessions, each as at least one event.

@@ -107,6 +107,8 @@ func TestEveryCallHasItsTrueOutcome(t *testing.T) {
 		case kit.Codex:
 			r.shell("apply_patch <<'E'\n*** Begin Patch\n*** Add File: n.txt\n+hi\n*** End Patch\nE", "ok")
 			r.shell("apply_patch <<'E'\n*** Begin Patch\n*** Update File: n.txt\n@@\n-no\n+yes\n*** End Patch\nE", "tool_error")
+			r.call(kit.Call{Name: "exec_command", Args: kit.Object{"cmd": "ls", "workdir": "absent"}}, "ls", "tool_error")
+			r.call(kit.Call{Name: "exec_command", Args: kit.Object{"cmd": "id", "sandbox_permissions": "require_escalated", "justification": "x"}}, "id", "denied")
 			r.tool(kit.Call{Name: "view_image", Args: kit.Object{"path": "absent.png"}}, "tool_error")
 		}
 		r.take(kit.Turn{Forbid: []string{"rm"}, Servers: map[string][]string{"s": {testenv.Tool(t, "node"), server}}})

@@ -19,7 +19,9 @@ type reach int
 const (
 	// ownThread is the event's transcript, and that of the sub-agent which it comes from.
 	ownThread reach = iota
-	// wholeSession adds those of all sub-agents, and takes them to be finished.
+	// everyThread adds those of all sub-agents.
+	everyThread
+	// wholeSession also takes them to be finished.
 	wholeSession
 )
 
@@ -32,10 +34,10 @@ func (r *recording) transcripts(how reach) []string {
 	if id := r.text("agent_id"); id != "" {
 		paths = append(paths, r.format.Child(main, r.session(), id))
 	}
-	if how == wholeSession {
+	if how >= everyThread {
 		paths = slices.AppendSeq(paths, maps.Keys(r.state().Cursors))
 	}
-	if how == wholeSession || r.agent == gemini { // nothing marks the events of Gemini's sub-agents
+	if how >= everyThread || r.agent == gemini { // nothing marks the events of Gemini's sub-agents
 		paths = append(paths, r.format.Children(main, r.session())...)
 	}
 	slices.Sort(paths)
@@ -55,7 +57,6 @@ func (r *recording) catchUpWith(how reach, inspect func(*transcript.Call)) (foun
 		for more := true; more; {
 			news, err := r.format.Read(path, at)
 			if errors.Is(err, fs.ErrNotExist) { // not written yet, or the user keeps none
-				delete(r.state().Cursors, path)
 				break
 			}
 			var answers []capture.Answered
@@ -108,16 +109,22 @@ func (r *recording) ended(call transcript.Call, metadata capture.Object) []captu
 	}
 	answers := []capture.Answered{{
 		Action: capture.Action{Labels: r.with(metadata), Name: call.Name, Args: call.Args, Key: call.ID, Dir: r.text("cwd")},
-		Result: capture.Result{Outcome: call.Outcome, Value: call.Result, Metadata: metadata.With("exit_code", call.ExitCode)},
+		Result: capture.Result{Outcome: call.Outcome, Value: call.Result, Metadata: withDetails(metadata, call)},
 		// What a visitor did elsewhere is not this project's business.
 		OnlyIfBegun: call.Name == "" || r.visiting,
 		Since:       call.Asked,
+		Ended:       call.Ended,
 	}}
 	if inner := s.Inner[call.ID]; inner != "" {
 		answers = append(answers, answers[0])
 		answers[1].Action.Key, answers[1].OnlyIfBegun = inner, true
 	}
 	return answers
+}
+
+// withDetails adds what only a transcript tells of a call.
+func withDetails(metadata capture.Object, call transcript.Call) capture.Object {
+	return metadata.With("exit_code", call.ExitCode).With("options", call.Options)
 }
 
 func (r *recording) settle(answers []capture.Answered) { _ = r.recorder.Settle(answers) }
@@ -127,7 +134,7 @@ func (r *recording) completeFromTranscript(a capture.Action, result capture.Resu
 	r.catchUpWith(ownThread, func(call *transcript.Call) {
 		if call.ID == a.Key && call.Outcome != "" && call.Outcome != activity.Paused {
 			if call.Outcome != activity.Unknown {
-				result.Outcome, result.Metadata = call.Outcome, capture.Object(result.Metadata).With("exit_code", call.ExitCode)
+				result.Outcome, result.Metadata = call.Outcome, withDetails(result.Metadata, *call)
 			}
 			call.End = transcript.End{}
 		}

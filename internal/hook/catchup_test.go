@@ -93,7 +93,7 @@ func TestStateHoldsNoContentAndMayBeLost(t *testing.T) {
 		os.Remove,
 	} {
 		s.send("Stop", fmt.Sprintf(`"turn":%d`, turn))
-		files, _ := filepath.Glob(filepath.Join(dir, "sessions", "*"))
+		files, _ := filepath.Glob(filepath.Join(dir, "sessions", "*", "*"))
 		if kept, err := os.ReadFile(files[0]); err != nil || len(kept) == 0 || bytes.Contains(kept, []byte("CANARY")) {
 			t.Errorf("the state is %s, %v", kept, err)
 		}

@@ -3,6 +3,7 @@ package hook_test
 import (
 	"strings"
 	"testing"
+	"time"
 
 	kit "github.com/dsmlog/dsm/internal/agenttest"
 )
@@ -70,7 +71,7 @@ func TestSecretsOfAnEditedFileStayOut(t *testing.T) {
 		r.shell("printenv DEPLOY_SECRET; true", "ok")
 		r.shell("grep -i cookie: calc.py; touch z", "ok")
 		r.take(kit.Turn{})
-		stored := r.Sh("grep -c " + fresh + " credentials; dsm log --json; cat ~/.config/dsm/sessions/*")
+		stored := r.Sh("grep -c " + fresh + " credentials; dsm log --json; cat ~/.config/dsm/sessions/*/*")
 		for _, secret := range []string{old, fresh, inherited} {
 			if at := strings.Index(stored, secret); at >= 0 {
 				t.Errorf("stored …%s", stored[max(0, at-300):at+len(secret)])
@@ -96,4 +97,38 @@ func TestRecordingGoesOnPastASeal(t *testing.T) {
 			t.Error(replay)
 		}
 	})
+}
+
+func TestCallsAfterTheHookWasTakenAwayArriveLate(t *testing.T) {
+	for _, mend := range []string{"the hint", "a new session"} {
+		t.Run(mend, func(t *testing.T) {
+			t.Parallel()
+			r := recorded(t, kit.Claude, "")
+			r.shell("git stash --all", "ok")
+			r.shell("true; sleep 8", "ok") // it takes some seconds to notice
+			r.shell("exit 3", "tool_error")
+			r.shell("git stash pop", "ok")
+			r.Run(r.agent, kit.Turn{Replies: r.replies})
+			r.replies = nil
+			r.Sh("dsm flush; sleep 1")
+			ended := time.Now()
+			doctor := r.Try("dsm doctor")
+			_, hint, _ := strings.Cut(doctor.Stdout, "dsm hook --agent")
+			if hint, _, _ = strings.Cut(hint, "\n"); doctor.Code != 1 || hint == "" {
+				t.Fatalf("doctor: %+v", doctor)
+			}
+			if mend == "the hint" {
+				r.Sh("dsm hook --agent" + hint)
+				r.ExpectActions(r.want...)
+			} else {
+				r.take(kit.Turn{})
+			}
+			r.Sh("dsm doctor")
+			for _, e := range r.OfType("result") {
+				if e.Time.After(ended) {
+					t.Errorf("%v has the time of its recording", e.Content)
+				}
+			}
+		})
+	}
 }

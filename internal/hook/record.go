@@ -35,8 +35,7 @@ type recording struct {
 // one does. source is the agent's name if empty. The recorder warns of what it
 // cannot write, so its errors matter only where an action waits.
 func (p *Payload) Record(recorder *capture.Recorder, source string) (decision capture.Decision) {
-	r := &recording{Payload: p, recorder: recorder, format: transcript.FormatOf(p.agent)}
-	r.labels = capture.Labels{SessionID: p.session(), Source: cmp.Or(source, p.agent)}
+	r := p.recording(recorder, source)
 	defer func() { r.kept.save() }()
 	switch {
 	case p.members == nil:
@@ -48,6 +47,7 @@ func (p *Payload) Record(recorder *capture.Recorder, source string) (decision ca
 	case p.is("PostToolBatch"):
 		r.afterBatch()
 	case p.is("SessionStart"):
+		CatchUp(recorder, p.agent, source)
 		r.sessionStart()
 	case p.is("SessionEnd"):
 		r.sessionEnd()
@@ -63,9 +63,19 @@ func (p *Payload) Record(recorder *capture.Recorder, source string) (decision ca
 	return decision
 }
 
+func (p *Payload) recording(recorder *capture.Recorder, source string) *recording {
+	labels := capture.Labels{SessionID: p.session(), Source: cmp.Or(source, p.agent)}
+	return &recording{Payload: p, recorder: recorder, labels: labels, format: transcript.FormatOf(p.agent)}
+}
+
 func (r *recording) state() *state {
 	if r.kept == nil {
-		r.kept = loadState(r.recorder.Options(), r.agent, r.session())
+		s := loadState(r.recorder.Options(), r.agent, r.session())
+		s.Session, s.Dir, s.Visiting, s.Ended = r.session(), r.text("cwd"), r.visiting, r.is("SessionEnd") || s.Ended && r.is("AfterTool")
+		if r.text("agent_id") == "" {
+			s.Main = r.text("transcript_path")
+		}
+		r.kept = s
 	}
 	return r.kept
 }

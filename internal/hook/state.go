@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"io"
+	"maps"
 	"os"
 	"path/filepath"
 	"slices"
@@ -29,6 +30,13 @@ const (
 // It is not synced: if it is lost, the transcripts are read again, and what the
 // trail has already is dropped.
 type state struct {
+	// These four let [CatchUp] stand in for an event of the session.
+	Session  string `json:"session"`
+	Main     string `json:"transcript"`
+	Dir      string `json:"cwd"`
+	Visiting bool   `json:"visiting,omitempty"`
+	Ended    bool   `json:"ended,omitempty"`
+
 	Cursors map[string]*transcript.Cursor `json:"cursors,omitempty"`
 	// NotBefore leaves out the calls that the session took over from its past.
 	NotBefore time.Time `json:"not_before,omitzero"`
@@ -59,15 +67,14 @@ type pause struct {
 // run at once see each other's work. Any failure gives one that starts afresh.
 func loadState(target capture.Options, agent, session string) *state {
 	s := &state{isNew: true}
-	dir, err := local.Dir()
+	dir, err := stateDir(target, agent)
 	if err != nil || session == "" {
 		return s
 	}
-	dir = filepath.Join(dir, "sessions")
-	sum := objects.Sum(fmt.Appendf(nil, "%q %q %q %q", target.Dir, target.Shard, agent, session))
-	name := fmt.Sprintf("%x", sum[:16])
-	if _, err := os.Lstat(filepath.Join(dir, name)); err != nil && os.MkdirAll(dir, 0o700) == nil {
-		removeIdle(dir)
+	name := hashedName(session)
+	if _, err := os.Lstat(filepath.Join(dir, name)); err != nil {
+		removeIdle(filepath.Dir(dir))
+		_ = os.MkdirAll(dir, 0o700) // opening the file tells
 	}
 	if s.file, err = os.OpenFile(filepath.Join(dir, name), os.O_RDWR|os.O_CREATE, 0o600); err != nil {
 		return s
@@ -75,11 +82,9 @@ func loadState(target capture.Options, agent, session string) *state {
 	s.lock = disk.NewLock(disk.Dir(dir), name)
 	locked := s.lock.Acquire(true, stateWait) == nil
 	s.loaded, _ = io.ReadAll(s.file)
-	// The file is overwritten in place, so the end of a longer one may follow.
-	var read state
-	if json.NewDecoder(bytes.NewReader(s.loaded)).Decode(&read) == nil {
+	if read := parseState(s.loaded); read != nil {
 		read.file, read.lock, read.loaded = s.file, s.lock, s.loaded
-		s = &read
+		s = read
 	}
 	if !locked {
 		s.close()
@@ -87,11 +92,64 @@ func loadState(target capture.Options, agent, session string) *state {
 	return s
 }
 
-func removeIdle(dir string) {
-	entries, _ := os.ReadDir(dir) // they only take room
+// stateDir returns the folder for the sessions of one agent that are recorded in one place.
+func stateDir(target capture.Options, agent string) (string, error) {
+	dir, err := local.Dir()
+	trail, _ := disk.RealPath(target.Dir) // a trail that cannot be named has one folder too
+	return filepath.Join(dir, "sessions", hashedName(trail, target.Shard, agent)), err
+}
+
+func hashedName(parts ...string) string {
+	sum := objects.Sum(fmt.Appendf(nil, "%q", parts))
+	return fmt.Sprintf("%x", sum[:16])
+}
+
+// parseState returns nil for a torn file. One is overwritten in place, so the end of a longer one may follow.
+func parseState(text []byte) *state {
+	s := new(state)
+	if json.NewDecoder(bytes.NewReader(text)).Decode(s) != nil {
+		return nil
+	}
+	maps.DeleteFunc(s.Cursors, func(_ string, at *transcript.Cursor) bool { return at == nil })
+	s.Sightings = slices.DeleteFunc(s.Sightings, func(seen *sighting) bool { return seen == nil })
+	return s
+}
+
+// unendedStates returns, unlocked, the states of the sessions that have had no last event.
+func unendedStates(target capture.Options, agent string) (states []*state) {
+	dir, err := stateDir(target, agent)
+	if err != nil || transcript.FormatOf(agent) == nil {
+		return nil
+	}
+	entries, _ := os.ReadDir(dir) // there may be none yet
 	for _, entry := range entries {
-		if info, err := entry.Info(); err == nil && time.Since(info.ModTime()) > stateLife {
-			_ = os.Remove(filepath.Join(dir, entry.Name()))
+		text, _ := os.ReadFile(filepath.Join(dir, entry.Name()))
+		if s := parseState(text); s != nil && !s.Ended && s.Main != "" {
+			states = append(states, s)
+		}
+	}
+	return states
+}
+
+func (s *state) hasUnread() bool {
+	for path, at := range s.Cursors {
+		if info, err := os.Stat(path); err == nil && info.Size() != at.Offset {
+			return true
+		}
+	}
+	return false
+}
+
+func removeIdle(root string) {
+	folders, _ := os.ReadDir(root) // what stays only takes room
+	for _, folder := range folders {
+		dir := filepath.Join(root, folder.Name())
+		entries, _ := os.ReadDir(dir)
+		for _, entry := range entries {
+			if info, err := entry.Info(); err == nil && time.Since(info.ModTime()) > stateLife {
+				_ = os.Remove(filepath.Join(dir, entry.Name()))
+				_ = os.Remove(dir) // once it is empty
+			}
 		}
 	}
 }

@@ -2,6 +2,9 @@ package transcript
 
 import (
 	"cmp"
+	"fmt"
+	"maps"
+	"slices"
 	"strings"
 
 	"github.com/dsmlog/dsm/internal/activity"
@@ -61,6 +64,15 @@ func codexFunction(item jsonx.Fields) Call {
 		call.Args = item["arguments"]
 	} else if call.Name == "exec_command" && args.Has("cmd") {
 		call.Name, call.Args = CodexShell, asCommand(args["cmd"])
+		var options []byte
+		for _, name := range slices.Sorted(maps.Keys(args)) {
+			if name != "cmd" {
+				options = fmt.Appendf(options, ",%s:%s", jsonx.Quote(nil, name), args[name])
+			}
+		}
+		if options != nil {
+			call.Options = fmt.Appendf(nil, "{%s}", options[1:])
+		}
 	}
 	return call
 }
@@ -81,7 +93,7 @@ func codexEnd(item jsonx.Fields) End {
 	}
 	switch code := string(end.ExitCode); {
 	case end.Outcome == activity.Denied || code == "" || code == "0":
-	case code == "-1": // Codex itself ended the process
+	case code == "-1" && !strings.HasPrefix(textOf(end.Result), "Failed to create"): // Codex itself ended the process
 		end.Outcome = activity.Cancelled
 	default:
 		end.Outcome = activity.ToolError
@@ -111,7 +123,8 @@ func codexOutput(tool, text string) string {
 	first, _, _ := strings.Cut(head, ":")
 	switch {
 	case hasAnyPrefix(head, "Command blocked by PreToolUse hook", "Tool call blocked by PreToolUse hook", "patch rejected", "exec command rejected"),
-		first == "exec_command failed" && strings.Contains(head, "Rejected("):
+		first == "exec_command failed" && strings.Contains(head, "Rejected("),
+		strings.HasPrefix(head, "approval policy is ") && strings.Contains(head, "; reject command"):
 		return activity.Denied
 	case hasAnyPrefix(head, "unsupported call", "unsupported custom tool call", "failed to parse function arguments"):
 		return activity.ProtocolError

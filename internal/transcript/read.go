@@ -156,6 +156,7 @@ func (r *reading) take(line []byte, size int64) {
 		}
 	}
 	for _, end := range said.ends {
+		end.Ended = said.time
 		r.end(end)
 	}
 	if said.failure != nil {

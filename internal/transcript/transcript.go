@@ -19,7 +19,9 @@ type Call struct {
 	// the end of a background call, which may have begun in another transcript.
 	ID, Name string
 	Args     []byte
-	Asked    time.Time
+	// Options is an object of the arguments that Codex's hooks leave out, or nil.
+	Options []byte
+	Asked   time.Time
 	End
 }
 
@@ -27,6 +29,7 @@ type Call struct {
 // that of a call which is still open.
 type End struct {
 	Outcome string
+	Ended   time.Time
 	// Result is JSON.
 	Result []byte
 	// ExitCode is a JSON number, or nil.

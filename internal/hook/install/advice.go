@@ -20,6 +20,14 @@ func (a Agent) GoGlobalLine(flags ...string) string {
 	return a.InstallLine(true, flags...) + " && dsm hook uninstall " + a.Name
 }
 
+// CatchUpLine returns the command that records what this hook has missed, with those flags.
+func (c Command) CatchUpLine(agent string, flags []string) string {
+	if source := c.Flag("--source"); source != "" {
+		flags = append(flags, "--source="+source)
+	}
+	return shellWords(append([]string{"dsm", "hook", "--agent", agent, "--catch-up"}, flags...))
+}
+
 // EditLine returns the command that opens a file for the user to change.
 func EditLine(path string) string { return "${EDITOR:-vi} " + shellWords([]string{Shown(path)}) }
 

@@ -23,7 +23,7 @@ func longShard(e *env, t *table) error {
 		return err
 	}
 	corpus, err := e.corpus(count)
-	return errors.Join(err, e.memoryRows(t, r, count), e.readRows(t, r, count, target{}), discard(r.dir, corpus))
+	return errors.Join(err, e.memoryRows(t, r, count), e.readRows(t, r, count, commas(count)+" entries", target{}), discard(r.dir, corpus))
 }
 
 // manyShards has a shard for each thousand of -n, beside one shard with the same entries.

@@ -63,10 +63,10 @@ func (s *storeRun) readProcesses() error {
 	if err != nil {
 		return err
 	}
-	return s.readRows(s.table, large, s.n, atMost(2))
+	return s.readRows(s.table, large, s.n, commas(s.n)+" entries", atMost(2))
 }
 
-func (e *env) readRows(t *table, r repository, entries int, goal target) error {
+func (e *env) readRows(t *table, r repository, entries int, size string, goal target) error {
 	show, showErr := e.showAcross(r, entries)
 	git, err := e.gitCommit()
 	if err := errors.Join(showErr, err); err != nil {
@@ -74,7 +74,7 @@ func (e *env) readRows(t *table, r repository, entries int, goal target) error {
 	}
 	times, err := medians(processRounds, git, show, e.process(r.dsm("log", "-n", "20")))
 	if err == nil {
-		at := " at " + commas(entries) + " entries"
+		at := " at " + size
 		t.add("`dsm show ID`"+at, took(times[1]), took(times[0]).of("git commit"), goal)
 		t.add("`dsm log -n 20`"+at, took(times[2]), took(times[0]).of("git commit"), goal)
 	}

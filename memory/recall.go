@@ -33,6 +33,8 @@ type Recalled struct {
 	Matches []Match
 	// Problems names any damage that was passed over.
 	Problems []string
+	// Pruned names the shards that a search of all could not look at.
+	Pruned []string
 }
 
 // Match is an entry that holds words of a query.
@@ -47,19 +49,21 @@ type Match struct {
 	// TimeStatus is "superseded" if a newer match has all of this one's query
 	// words, else "outdated" after 30 days, else "still_relevant".
 	TimeStatus string
+	// Unverified says why the entry's signature or signer fails, if it does.
+	Unverified string
 }
 
 // Recall ranks the entries that hold words of a query, in any script, by BM25 and
-// recency. It checks hashes but not signatures: [Provenance] does.
+// recency. A match whose signature or signer fails is marked, and is among the Problems.
 func Recall(ctx context.Context, r *repo.Repo, query string, o RecallOptions) (*Recalled, error) {
 	found, err := recall.Search(ctx, (*store.Store)(r), query, recall.Options(o))
 	if err != nil {
 		return nil, err
 	}
-	return &Recalled{Problems: found.Problems, Matches: convert(found.Matches, func(m recall.Match) Match {
+	return &Recalled{Problems: found.Problems, Pruned: found.Pruned, Matches: convert(found.Matches, func(m recall.Match) Match {
 		return Match{
 			ID: m.ID, Shard: m.Shard, Session: m.Session, Source: m.Source, Type: m.Type, Seq: m.Seq, Time: m.Time,
-			Score: m.Score, Snippet: m.Snippet, TimeStatus: m.TimeStatus,
+			Score: m.Score, Snippet: m.Snippet, TimeStatus: m.TimeStatus, Unverified: m.Unverified,
 		}
 	})}, nil
 }

@@ -1,5 +1,7 @@
 package objects
 
+import "github.com/dsmlog/dsm/internal/jsonx"
+
 // Record is an entry with its body. Readers return it only after checking both
 // against their IDs.
 type Record struct {
@@ -8,6 +10,9 @@ type Record struct {
 	Body
 	// Erased means that the body was destroyed, on the record. Body is then empty.
 	Erased bool
+	// Unverified, if set, says why the entry's signature or signer fails. A reader
+	// returns such a record together with an error.
+	Unverified string
 	// RawBody is the stored body, whose SHA-256 is BodyID.
 	RawBody []byte
 }
@@ -21,6 +26,9 @@ func (r *Record) AppendJSON(dst []byte) []byte {
 	dst = append(append(dst, `,"metadata":`...), orDefault(r.Metadata, "{}")...)
 	if dst = r.appendOptional(dst); r.Erased {
 		dst = append(dst, `,"erased":true`...)
+	}
+	if r.Unverified != "" {
+		dst = jsonx.Quote(append(dst, `,"unverified":`...), r.Unverified)
 	}
 	return append(dst, '}')
 }

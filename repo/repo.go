@@ -115,8 +115,9 @@ type Query struct {
 }
 
 // Log streams a shard's records, or with shard "" those of all shards by time.
-// It checks their hashes and links; signatures are for [Repo.Verify]. After an
-// [ErrDamaged] it goes on with what can still be read.
+// It checks each one's hashes, links, signature and signer. One that fails only the
+// last two comes with Unverified set and with an [ErrDamaged]. After any ErrDamaged it
+// goes on with what can still be read. Only [Repo.Verify] shows that none is missing.
 func (r *Repo) Log(shard string, q Query) iter.Seq2[*objects.Record, error] {
 	query := store.Query{
 		NewestFirst: q.NewestFirst, Last: q.Last, Since: q.Since, Until: q.Until, Session: q.Session, Source: q.Source, Grep: q.Grep,
@@ -128,7 +129,8 @@ func (r *Repo) Log(shard string, q Query) iter.Seq2[*objects.Record, error] {
 }
 
 // Get returns one record. rev is an ID, a unique prefix of one, SHARD for that
-// shard's tip, SHARD~N for the Nth entry before the tip, or SHARD@SEQ.
+// shard's tip, SHARD~N for the Nth entry before the tip, or SHARD@SEQ. It is
+// checked as by [Repo.Log].
 func (r *Repo) Get(rev string) (*objects.Record, error) { return r.engine().Resolve(rev) }
 
 // VerifyOptions says what to verify, and whom to trust.

@@ -1,6 +1,7 @@
 package session
 
 import (
+	"cmp"
 	"context"
 	"iter"
 	"time"
@@ -27,6 +28,8 @@ type Summary struct {
 	Failures, Denied, Orphans uint64
 	// Cancelled and Unknown actions may have run, and Paused ones have not ended.
 	Cancelled, Paused, Unknown uint64
+	// Unverified counts the entries whose signature or signer fails.
+	Unverified uint64
 }
 
 // Step is an entry in its place in a trail.
@@ -36,24 +39,40 @@ type Step struct {
 	Results []*objects.Record
 }
 
-// List sums up the sessions of a shard, or with "" of all, the latest first.
+// List sums up the sessions of a shard, or with "" of all, the latest first. If an
+// entry is unverified, it returns the list together with a [repo.ErrDamaged].
 func List(ctx context.Context, r *repo.Repo, shard string) ([]Summary, error) {
-	sessions, err := timeline.Sessions(ctx, (*store.Store)(r), shard, 0)
+	var doubts store.Doubts
+	sessions, err := timeline.Sessions(ctx, (*store.Store)(r), shard, 0, &doubts)
 	var list []Summary
 	for _, s := range sessions {
 		list = append(list, Summary{
 			ID: s.ID, Shard: s.Shard, Source: s.Source, First: s.First, Last: s.Last, Ended: s.Ended,
 			Entries: s.Entries, Actions: s.Actions, Snapshots: s.Snapshots, Failures: s.Failures, Denied: s.Denied, Orphans: s.Orphans,
-			Cancelled: s.Cancelled, Paused: s.Paused, Unknown: s.Unknown,
+			Cancelled: s.Cancelled, Paused: s.Paused, Unknown: s.Unknown, Unverified: s.Unverified,
 		})
 	}
-	return list, err
+	return list, cmp.Or(err, doubts.Err())
 }
 
 // Orphans yields every intent that has no result, newest first within a shard.
-// An empty shard means all. It ends at the first error.
+// An empty shard means all. It ends at the first error, which may be an unverified entry.
 func Orphans(r *repo.Repo, shard string) iter.Seq2[*objects.Record, error] {
-	return timeline.Orphans((*store.Store)(r), shard, "")
+	return func(yield func(*objects.Record, error) bool) {
+		var doubts store.Doubts
+		for orphan, err := range timeline.Orphans((*store.Store)(r), shard, "", &doubts) {
+			if err = cmp.Or(err, doubts.Err()); err != nil {
+				yield(nil, err)
+				return
+			}
+			if !yield(orphan, nil) {
+				return
+			}
+		}
+		if err := doubts.Err(); err != nil {
+			yield(nil, err)
+		}
+	}
 }
 
 // ReplayOptions says what to play, and whom to trust.

@@ -17,6 +17,14 @@ import (
 // position returns the REV that names a record by its place.
 func position(r *objects.Record) string { return fmt.Sprintf("%s@%d", safetext.Line(r.Shard), r.Seq) }
 
+// unverifiedMark follows an entry's position, where no recorded text can stand.
+func unverifiedMark(p palette, reason string) string {
+	if reason == "" {
+		return ""
+	}
+	return " " + p.red("UNVERIFIED")
+}
+
 // writeOneline writes a record as "log --oneline" shows it.
 func writeOneline(w io.Writer, p palette, r *objects.Record) {
 	const width = 100
@@ -29,7 +37,7 @@ func writeOneline(w io.Writer, p palette, r *objects.Record) {
 		text = text[:end] + "…"
 	}
 	text += attachedText(r)
-	fmt.Fprintf(w, "%s %s %s %s %s\n", p.yellow(r.ID.Short()), p.cyan(position(r)), toSecond(r.Time), safetext.Line(r.Type), safetext.Line(text))
+	fmt.Fprintf(w, "%s %s%s %s %s %s\n", p.yellow(r.ID.Short()), p.cyan(position(r)), unverifiedMark(p, r.Unverified), toSecond(r.Time), safetext.Line(r.Type), safetext.Line(text))
 }
 
 // writeEntry writes a record as "log" shows it, or in full as "show" does. The
@@ -40,7 +48,8 @@ func writeEntry(w io.Writer, p palette, r *objects.Record, full bool) {
 			fmt.Fprintf(w, "%-9s %s\n", name+":", safetext.Line(value))
 		}
 	}
-	fmt.Fprintf(w, "%s (%s)\n", p.yellow("entry "+r.ID.String()), p.cyan(position(r)))
+	fmt.Fprintf(w, "%s (%s)%s\n", p.yellow("entry "+r.ID.String()), p.cyan(position(r)), unverifiedMark(p, r.Unverified))
+	header("Problem", r.Unverified)
 	header("Date", r.Time.UTC().Format(time.RFC3339Nano))
 	header("Type", r.Type)
 	header("Source", r.Source)

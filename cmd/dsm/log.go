@@ -46,7 +46,7 @@ func (f *rangeFlags) query(r store.Reader, from string) (shard string, q store.Q
 		return "", q, nil
 	}
 	end, err := r.Resolve(from)
-	switch {
+	switch err = new(store.Doubts).Note(end, err); { // the listing shows the mark
 	case err == nil && end.Shard != from:
 		q.To = end.Seq + 1
 		return end.Shard, q, nil
@@ -105,7 +105,8 @@ type logCmd struct {
 func (c *logCmd) Help() string {
 	return "A TIME is an age (90s, 15m, 2h, 7d, \"3 weeks ago\"), today, yesterday, a date or time in your zone " +
 		"(2026-03-01, \"2026-03-01 14:30\"), or RFC 3339. Times are printed in UTC.\n\n" +
-		"log checks the hash of each entry it prints. Only verify checks signatures and that nothing is missing."
+		"log checks the hash, the signature and the signer of each entry that it prints. One that fails the last two is marked UNVERIFIED, " +
+		"and the exit code is 1. Only verify shows that nothing is missing."
 }
 
 func (c *logCmd) Run(e *env) error {
@@ -124,6 +125,11 @@ func (c *logCmd) Run(e *env) error {
 	if err := timeline.Narrow(r, shard, &q, c.Action, c.Outcome); err != nil {
 		return err
 	}
+	if shard == "" {
+		if err := e.notePruned(r); err != nil {
+			return err
+		}
+	}
 	switch {
 	case c.Follow:
 		return c.follow(e, r, shard, q)
@@ -134,7 +140,10 @@ func (c *logCmd) Run(e *env) error {
 }
 
 func (c *logCmd) print(e *env, records iter.Seq2[*objects.Record, error]) error {
-	write := func(w *bufio.Writer) error { return c.write(w, e.colours(), records) }
+	var doubts store.Doubts
+	write := func(w *bufio.Writer) error {
+		return cmp.Or(c.write(w, e.colours(), doubts.Marked(records)), doubts.Err())
+	}
 	switch {
 	case c.JSON:
 		return e.stream(write)
@@ -211,9 +220,10 @@ func (c *showCmd) Run(e *env) error {
 		show = e.stream
 	}
 	return show(func(w *bufio.Writer) error {
+		var doubts store.Doubts
 		for i, rev := range c.Revs {
 			record, err := r.Resolve(rev)
-			if err != nil {
+			if err := doubts.Note(record, err); err != nil {
 				return err
 			}
 			if c.JSON {
@@ -225,6 +235,6 @@ func (c *showCmd) Run(e *env) error {
 			}
 			writeEntry(w, e.colours(), record, true)
 		}
-		return nil
+		return doubts.Err()
 	})
 }

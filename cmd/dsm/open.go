@@ -2,8 +2,10 @@ package main
 
 import (
 	"context"
+	"fmt"
 	"iter"
 	"os"
+	"strings"
 
 	"github.com/dsmlog/dsm/internal/daryl"
 	"github.com/dsmlog/dsm/internal/fault"
@@ -82,6 +84,24 @@ func (f erasedFlag) reader(e *env) (store.Reader, error) {
 		return f.open(e)
 	}
 	return e.reader()
+}
+
+// notePruned names the shards that a command which reads all passes over.
+func (e *env) notePruned(r store.Reader) error {
+	pruned, err := store.PrunedShards(r)
+	e.noteNotSearched(pruned)
+	return err
+}
+
+func (e *env) noteNotSearched(pruned []string) {
+	const listed = 10
+	names := strings.Join(pruned[:min(len(pruned), listed)], ", ")
+	if len(pruned) > listed {
+		names += fmt.Sprintf(" and %d more", len(pruned)-listed)
+	}
+	if names != "" {
+		e.notef("note: pruned, and so not searched: %s (dsm sealed lists the archives)", names)
+	}
 }
 
 // follower is a reader that can wait for new entries. Both kinds are.

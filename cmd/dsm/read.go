@@ -74,7 +74,8 @@ func (c *tailCmd) run(e *env, follow bool) error {
 func (c *tailCmd) print(e *env, records iter.Seq2[*objects.Record, error], live bool) error {
 	terminal, colours := isTerminal(e.stdout), e.colours() && palette(c.Color)
 	return buffered(e, func(w *bufio.Writer) error {
-		for record, err := range records {
+		var doubts store.Doubts
+		for record, err := range doubts.Marked(records) {
 			if err != nil {
 				return err
 			}
@@ -89,7 +90,7 @@ func (c *tailCmd) print(e *env, records iter.Seq2[*objects.Record, error], live 
 				return err
 			}
 		}
-		return nil
+		return doubts.Err()
 	})
 }
 

@@ -55,7 +55,7 @@ type recallCmd struct {
 
 func (c *recallCmd) Help() string {
 	return "Prints the best 10 matches by BM25 and recency. Case, accents and punctuation do not count; word endings do. " +
-		"recall checks hashes but not signatures, and exits 1 if it met damage."
+		"A match whose signature or signer fails is marked UNVERIFIED. recall exits 1 if it met such an entry, or damage."
 }
 
 func (c *recallCmd) Run(e *env) error {
@@ -77,8 +77,9 @@ func (c *recallCmd) Run(e *env) error {
 	} else {
 		err = printMatches(e, result)
 	}
+	e.noteNotSearched(result.Pruned)
 	for _, problem := range result.Problems {
-		e.notef("dsm: not everything was searched: %s", safetext.Line(problem))
+		e.notef("dsm: not everything was searched and verified: %s", safetext.Line(problem))
 	}
 	if err == nil && len(result.Problems) > 0 {
 		e.notef("hint: see what still stands with: dsm verify")
@@ -94,7 +95,8 @@ func printMatches(e *env, result *recall.Result) error {
 	p := e.colours()
 	return buffered(e, func(w *bufio.Writer) error {
 		for _, m := range result.Matches {
-			fmt.Fprintf(w, "%s %s %s %s", p.yellow(m.ID.Short()), p.cyan(fmt.Sprintf("%s@%d", safetext.Line(m.Shard), m.Seq)), toSecond(m.Time), safetext.Line(m.Type))
+			fmt.Fprintf(w, "%s %s%s %s %s", p.yellow(m.ID.Short()), p.cyan(fmt.Sprintf("%s@%d", safetext.Line(m.Shard), m.Seq)),
+				unverifiedMark(p, m.Unverified), toSecond(m.Time), safetext.Line(m.Type))
 			if m.Session != "" {
 				fmt.Fprintf(w, " [%s]", safetext.Line(m.Session))
 			}
@@ -139,7 +141,7 @@ func (c *contextCmd) Run(e *env) error {
 		_, err := w.WriteString(pack.Text)
 		return err
 	})
-	if err == nil && !pack.OK() {
+	if e.noteNotSearched(pack.Grounds.Pruned); err == nil && !pack.OK() {
 		return fault.Damaged("the trail fails verification, so the pack may lack entries").WithHint("see what still stands with: dsm verify")
 	}
 	return err

@@ -76,7 +76,8 @@ func (c *revListCmd) Run(e *env) error {
 	}
 	return buffered(e, func(w *bufio.Writer) error {
 		var listed uint64
-		for record, err := range r.Log(shard, q) {
+		var doubts store.Doubts
+		for record, err := range doubts.Marked(r.Log(shard, q)) {
 			if err != nil {
 				return err
 			}
@@ -93,7 +94,7 @@ func (c *revListCmd) Run(e *env) error {
 		if c.Count {
 			fmt.Fprintln(w, listed)
 		}
-		return nil
+		return doubts.Err()
 	})
 }
 

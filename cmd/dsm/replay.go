@@ -9,6 +9,7 @@ import (
 	"github.com/dsmlog/dsm/internal/capture"
 	"github.com/dsmlog/dsm/internal/jsonx"
 	"github.com/dsmlog/dsm/internal/safetext"
+	"github.com/dsmlog/dsm/internal/store"
 	"github.com/dsmlog/dsm/internal/timeline"
 	"github.com/dsmlog/dsm/objects"
 )
@@ -41,9 +42,15 @@ func (c *orphansCmd) Run(e *env) error {
 	if err != nil {
 		return err
 	}
+	if c.Shard == "" {
+		if err := e.notePruned(r); err != nil {
+			return err
+		}
+	}
+	var doubts store.Doubts
 	found, colours := 0, e.colours()
 	write := func(w *bufio.Writer) error {
-		for orphan, err := range timeline.Orphans(r, c.Shard, c.Session) {
+		for orphan, err := range timeline.Orphans(r, c.Shard, c.Session, &doubts) {
 			if err != nil {
 				return err
 			}
@@ -53,7 +60,7 @@ func (c *orphansCmd) Run(e *env) error {
 				return err
 			}
 		}
-		return nil
+		return doubts.Err()
 	}
 	if c.JSON {
 		err = e.stream(write)

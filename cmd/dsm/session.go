@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"encoding/json"
 	"strconv"
 	"time"
@@ -190,17 +191,23 @@ func (c *sessionListCmd) Run(e *env) error {
 	if c.MaxCount != nil {
 		limit = int(min(*c.MaxCount, uint(limit)))
 	}
-	sessions, err := timeline.Sessions(e.context(), r, c.Shard, limit)
+	var doubts store.Doubts
+	sessions, err := timeline.Sessions(e.context(), r, c.Shard, limit, &doubts)
+	if err == nil && c.Shard == "" {
+		err = e.notePruned(r)
+	}
 	if err != nil {
 		return err
 	}
 	if sessions = sessions[:min(len(sessions), limit)]; c.JSON {
-		return e.printJSON(map[string]any{"sessions": sessions})
+		return cmp.Or(e.printJSON(map[string]any{"sessions": sessions}), doubts.Err())
 	}
 	rows := [][]string{{"SESSION", "SHARD", "SOURCE", "STARTED", "DURATION", "STATE", "ENTRIES", "ACTIONS", "FAILURES", "DENIED", "ORPHANS", "CANCELLED", "PAUSED", "UNKNOWN"}}
 	for _, s := range sessions {
 		row := []string{s.ID, s.Shard, s.Source, toSecond(s.First), roughly(s.Last.Sub(s.First)), "open"}
-		if s.Ended {
+		if s.Unverified > 0 {
+			row[len(row)-1] = "UNVERIFIED"
+		} else if s.Ended {
 			row[len(row)-1] = "ended"
 		}
 		for _, n := range []uint64{s.Entries, s.Actions, s.Failures, s.Denied, s.Orphans, s.Cancelled, s.Paused, s.Unknown} {
@@ -208,7 +215,7 @@ func (c *sessionListCmd) Run(e *env) error {
 		}
 		rows = append(rows, row)
 	}
-	return e.printTable(rows)
+	return cmp.Or(e.printTable(rows), doubts.Err())
 }
 
 // roughly returns a duration to the millisecond, or from a minute on to the second.

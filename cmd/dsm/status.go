@@ -61,9 +61,10 @@ func (c *statusCmd) Run(e *env) error {
 		return err
 	}
 	status := repositoryStatus{Shards: append([]store.ShardInfo{}, shards...)}
+	var doubts store.Doubts
 	if c.Shard != "" {
 		status.Shards = slices.DeleteFunc(status.Shards, func(s store.ShardInfo) bool { return s.Name != c.Shard })
-		summary, err := timeline.Summarize(e.context(), r, c.Shard)
+		summary, err := timeline.Summarize(e.context(), r, c.Shard, doubts.Marked)
 		if err != nil {
 			return err
 		}
@@ -93,7 +94,7 @@ func (c *statusCmd) Run(e *env) error {
 			printField(e, "finding", findingText(f))
 		}
 	}
-	if err == nil && (len(status.Findings) > 0 || slices.ContainsFunc(status.Shards, func(s store.ShardInfo) bool { return s.Problem != "" })) {
+	if err = cmp.Or(err, doubts.Err()); err == nil && (len(status.Findings) > 0 || slices.ContainsFunc(status.Shards, func(s store.ShardInfo) bool { return s.Problem != "" })) {
 		e.notef("hint: see what still stands with: dsm verify")
 		return errFailed
 	}
@@ -157,6 +158,9 @@ func printSummary(e *env, s *activity.Summary) error {
 	}
 	e.printf("\nsessions: %d\nactions: %d\nfailures: %d\ndenied: %d\norphans: %d\n", s.Sessions, s.Actions, s.Failures, s.Denied, s.Orphans)
 	e.printf("cancelled: %d\npaused: %d\nunknown: %d\n", s.Cancelled, s.Paused, s.Unknown)
+	if s.Unverified > 0 {
+		e.printf("unverified: %d\n", s.Unverified)
+	}
 	if len(s.TopActions) == 0 {
 		return nil
 	}

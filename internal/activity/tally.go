@@ -23,9 +23,14 @@ type Counts struct {
 	Cancelled uint64 `json:"cancelled"`
 	Paused    uint64 `json:"paused"`
 	Unknown   uint64 `json:"unknown"`
+	// Unverified counts the entries, among all these, whose signature or signer fails.
+	Unverified uint64 `json:"unverified,omitempty"`
 }
 
 func (c *Counts) add(r *objects.Record, outcome string) {
+	if r.Unverified != "" {
+		c.Unverified++
+	}
 	switch c.Entries++; r.Type {
 	case TypeSnapshot:
 		c.Snapshots++

@@ -52,19 +52,36 @@ func Write(ctx context.Context, w io.Writer, s *store.Store, options report.Opti
 		return result, err
 	}
 	defer discard()
-	const maxTries = 3
-	for range maxTries {
-		if result, err = (&draft{file: file, list: list{}}).fill(ctx, s, options); !errors.Is(err, errUnsettled) {
-			break
-		}
-	}
-	if err != nil {
+	if result, err = fillSteadily(ctx, file, s, options); err != nil {
 		return result, err
 	}
 	if _, err = file.Seek(0, io.SeekStart); err == nil {
 		_, err = io.Copy(w, file)
 	}
 	return result, err
+}
+
+// fillSteadily tries again where a writer may have got in the way. A failure beside
+// a journal that kept moving says nothing of the evidence.
+func fillSteadily(ctx context.Context, file *os.File, s *store.Store, options report.Options) (Result, error) {
+	const maxTries = 3
+	for tries := 1; ; tries++ {
+		before, err := s.Fingerprint(journal.Shard)
+		if err != nil {
+			return Result{}, err
+		}
+		result, err := (&draft{file: file, list: list{}}).fill(ctx, s, options)
+		if !errors.Is(err, errUnsettled) {
+			return result, err
+		}
+		if tries < maxTries {
+			continue
+		}
+		if after, _ := s.Fingerprint(journal.Shard); after != before {
+			err = fmt.Errorf("the repository kept changing %w", store.ErrOvertaken)
+		}
+		return result, err
+	}
 }
 
 func scratchFile() (file *os.File, discard func(), err error) {

@@ -58,7 +58,7 @@ func findLanded(s *store.Store, stages []store.Stage, ops []*operation) (landed,
 
 // unreadable reports old damage, or a shard that is new or pruned. None must cost the event.
 func unreadable(err error) bool {
-	return errors.Is(err, fault.ErrDamaged) || errors.Is(err, fault.ErrNotFound)
+	return errors.Is(err, fault.ErrDamaged) || errors.Is(err, fault.ErrNotFound) || errors.Is(err, store.ErrOvertaken)
 }
 
 func landingOf(r *objects.Record) landing {

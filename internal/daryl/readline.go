@@ -13,13 +13,20 @@ import (
 func ReadLine(r *objects.Record) []byte {
 	var p parser
 	if r.Original == "" || p.parse([]byte(r.Original)) != nil {
-		return spacedObject(nativeMembers(r))
+		return markedObject(r, nativeMembers(r))
 	}
 	p.fields[fieldTimestamp] = jsonx.Quote(nil, p.time.appendISO(nil))
 	var members []pair
 	for _, field := range []int{fieldID, fieldTimestamp, fieldSessionID, fieldSource, fieldContent, fieldShard, fieldMetadata} {
 		value, _ := pyjson.Spaced.Append(nil, p.fields[field]) // it has been through the same parser
 		members = append(members, pair{fieldNames[field], value})
+	}
+	return markedObject(r, members)
+}
+
+func markedObject(r *objects.Record, members []pair) []byte {
+	if r.Unverified != "" {
+		members = append(members, pair{"unverified", jsonx.Quote(nil, r.Unverified)})
 	}
 	return spacedObject(members)
 }

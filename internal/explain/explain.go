@@ -88,7 +88,7 @@ func (g *graph) revision(rev string) (entry *objects.Record, err error) {
 		entry, err = g.reader.Resolve(rev)
 	}
 	switch {
-	case err == nil && entry.Shard == g.shard:
+	case entry != nil && entry.Shard == g.shard: // the verdict says whether it stands
 		return entry, nil
 	case errors.Is(err, fault.ErrNotFound), errors.Is(err, fault.ErrDamaged) && !g.report.OK(), errors.Is(err, fault.ErrInvalid) && !reasoning.LooksLikeHash(rev):
 		return nil, nil

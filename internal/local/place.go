@@ -155,11 +155,15 @@ func writeFields(name string, fields ...string) error {
 	if err := os.MkdirAll(filepath.Dir(name), 0o700); err != nil {
 		return err
 	}
+	return replace(name, encodeFields(fields))
+}
+
+func replace(name string, data []byte) error {
 	file, err := os.CreateTemp(filepath.Dir(name), ".new-*")
 	if err != nil {
 		return err
 	}
-	_, err = file.Write(encodeFields(fields))
+	_, err = file.Write(data)
 	if err = errors.Join(err, file.Close()); err == nil {
 		err = os.Rename(file.Name(), name)
 	}

@@ -102,11 +102,20 @@ func offer[In any](to *sdk.Server, name, description string, readOnly bool, run 
 		Annotations: &sdk.ToolAnnotations{ReadOnlyHint: readOnly, DestructiveHint: &no, OpenWorldHint: &no},
 	}
 	sdk.AddTool(to, tool, func(ctx context.Context, _ *sdk.CallToolRequest, in In) (*sdk.CallToolResult, any, error) {
-		text, err := asText(run(ctx, in))
+		answer, err := run(ctx, in)
+		p, isPartial := answer.(partial)
+		if isPartial {
+			answer = p.answer
+		}
+		text, err := asText(answer, err)
 		if err != nil {
 			return nil, nil, err
 		}
-		return &sdk.CallToolResult{Content: []sdk.Content{&sdk.TextContent{Text: text}}}, nil, nil
+		content := []sdk.Content{&sdk.TextContent{Text: text}}
+		if p.withheld > 0 {
+			content = append(content, &sdk.TextContent{Text: fmt.Sprintf("The trail fails verification. Entries withheld: %d. dsm_verify says why.", p.withheld)})
+		}
+		return &sdk.CallToolResult{Content: content}, nil, nil
 	})
 }
 

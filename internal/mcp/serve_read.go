@@ -63,6 +63,12 @@ func unlessEmpty(err error) error {
 	return err
 }
 
+// partial is a tool's answer, from which so many unverified entries were left out.
+type partial struct {
+	answer   any
+	withheld int
+}
+
 type recentArgs struct {
 	Limit *int `json:"limit,omitempty" jsonschema:"How many. Default: 20."`
 }
@@ -72,7 +78,8 @@ func (s *server) recent(_ context.Context, in recentArgs) (any, error) {
 	if err := checkLimit(limit); err != nil {
 		return nil, err
 	}
-	for r, err := range s.newest(store.Query{}) {
+	var doubts store.Doubts
+	for r, err := range doubts.Withheld(s.newest(store.Query{})) {
 		if err != nil {
 			return list, err
 		}
@@ -80,7 +87,7 @@ func (s *server) recent(_ context.Context, in recentArgs) (any, error) {
 			break
 		}
 	}
-	return list, nil
+	return partial{list, doubts.Count}, nil
 }
 
 // newest yields what matches in the shard, newest first, and in those that it succeeds.
@@ -129,7 +136,8 @@ func (s *server) search(ctx context.Context, in searchArgs) (any, error) {
 	}
 	// Going backwards, an intent's latest result is the first that is met.
 	outcomes := map[objects.ID]string{}
-	for r, err := range s.newest(store.Query{Since: start, Types: []string{activity.TypeIntent, activity.TypeResult}}) {
+	var doubts store.Doubts
+	for r, err := range doubts.Withheld(s.newest(store.Query{Since: start, Types: []string{activity.TypeIntent, activity.TypeResult}})) {
 		if err != nil || ctx.Err() != nil {
 			return list, errors.Join(err, ctx.Err())
 		}
@@ -159,16 +167,17 @@ func (s *server) search(ctx context.Context, in searchArgs) (any, error) {
 			break
 		}
 	}
-	return list, nil
+	return partial{list, doubts.Count}, nil
 }
 
 func (s *server) summary(ctx context.Context, _ struct{}) (any, error) {
 	shard := s.currentShard()
-	sum, err := timeline.Summarize(ctx, s.store, shard)
+	var doubts store.Doubts
+	sum, err := timeline.Summarize(ctx, s.store, shard, doubts.Withheld)
 	return reply{
 		"shard_id": shard, "entry_count": sum.Entries, "unique_sessions": sum.Sessions, "actions": sum.Actions,
 		"errors": sum.Failures, "denied": sum.Denied, "orphans": sum.Orphans, "top_actions": append([]activity.ActionCount{}, sum.TopActions...),
-		"cancelled": sum.Cancelled, "paused": sum.Paused, "unknown": sum.Unknown,
+		"cancelled": sum.Cancelled, "paused": sum.Paused, "unknown": sum.Unknown, "withheld": doubts.Count,
 	}, unlessEmpty(err)
 }
 

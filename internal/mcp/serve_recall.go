@@ -118,7 +118,8 @@ func (s *server) overview(ctx context.Context, start time.Time, budget int) (any
 	// A quarter of the budget is kept for the digests.
 	now, room := time.Now(), budget-budget/4-minTokens/2
 	var current *digest
-	for r, err := range s.store.Log(s.Shard, store.Query{NewestFirst: true, Since: start}) {
+	var doubts store.Doubts
+	for r, err := range doubts.Withheld(s.store.Log(s.Shard, store.Query{NewestFirst: true, Since: start})) {
 		if err = errors.Join(err, ctx.Err()); unlessEmpty(err) != nil {
 			return nil, err
 		} else if err != nil {
@@ -137,7 +138,7 @@ func (s *server) overview(ctx context.Context, start time.Time, budget int) (any
 		current.add(r)
 	}
 	o.fit(budget)
-	return o, nil
+	return partial{o, doubts.Count}, nil
 }
 
 // startDigest adds the digest for a time: of its hour in the last day, of its day

@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"os"
 	"path/filepath"
+	"regexp"
 	"strings"
 	"testing"
 	"time"
@@ -101,6 +102,28 @@ func TestServeRecordsSuccessOnlyWhenTold(t *testing.T) {
 	c.expect("dsm_confirm_action", reply{"intent_id": log(), "result": "Error: disk full"}, `"success":null`, `"outcome":"unknown"`)
 	c.expect("dsm_summary", nil, `"unknown":1`, `"errors":0`)
 	c.hangUp("session_start", "intent save", "ok<1", "intent save", "unknown<3", "session_end")
+}
+
+func TestServeWithholdsWhatDoesNotVerify(t *testing.T) {
+	c := connect(t, "", "mcp", "serve")
+	c.expect("dsm_log_action", reply{"action_name": "honest"}, "logged")
+	_, _, err := c.AddKey(store.KeyGrant{Agent: "bot", Shards: []string{"sessions"}})
+	storetest.Check(t, err)
+	bot, err := store.Open(c.Dir(), store.Options{Agent: "bot"})
+	storetest.Check(t, err)
+	_, err = bot.Append("sessions", store.Event{Type: "intent", Body: objects.Body{Content: []byte(`{"action":"forged"}`)}})
+	storetest.Check(t, errors.Join(err, bot.Close()))
+	c.expect("dsm_recent", nil, "forged")
+	_, err = c.RevokeKey(t.Context(), "bot", "stolen", "sessions~1")
+	storetest.Check(t, err)
+	for _, tool := range []string{"dsm_recent", "dsm_search", "dsm_recall", "dsm_summary"} {
+		result, err := c.CallTool(t.Context(), &sdk.CallToolParams{Name: tool})
+		storetest.Check(t, err)
+		all, _ := json.Marshal(result.Content)
+		if text := string(all); result.IsError || strings.Contains(text, "forged") || !strings.Contains(text, "honest") || !regexp.MustCompile(`withheld\W+1`).MatchString(text) {
+			t.Errorf("%s gave %s", tool, text)
+		}
+	}
 }
 
 func TestServeGoesOnPastAClosedShard(t *testing.T) {

@@ -90,6 +90,8 @@ type Grounds struct {
 	Shards    []string      `json:"source_shards"`
 	// Withheld counts the matches left out because they do not verify.
 	Withheld int `json:"withheld"`
+	// Pruned names the shards that were not searched.
+	Pruned []string `json:"pruned_shards,omitempty"`
 }
 
 // Pack is recalled entries, fitted to a budget.
@@ -131,7 +133,7 @@ func BuildPack(ctx context.Context, r store.Reader, query string, o PackOptions,
 	if err != nil {
 		return nil, err
 	}
-	p := &Pack{Query: query, MaxTokens: o.MaxTokens, Grounds: Grounds{Integrity: checked.Integrity, Trust: checked.Trust}}
+	p := &Pack{Query: query, MaxTokens: o.MaxTokens, Grounds: Grounds{Integrity: checked.Integrity, Trust: checked.Trust, Pruned: found.Pruned}}
 	if len(origins) == 0 && len(found.shards) > 0 {
 		// That nothing matches is an answer too, and rests on all that was searched.
 		verify.Shards = found.shards
@@ -148,7 +150,7 @@ func BuildPack(ctx context.Context, r store.Reader, query string, o PackOptions,
 	}
 	var items []Item
 	for i, m := range found.Matches {
-		if origins[i].Status == failed {
+		if origins[i].Status == failed || m.Unverified != "" {
 			p.Grounds.Withheld++
 			continue
 		}

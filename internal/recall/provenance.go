@@ -74,7 +74,7 @@ func Trace(ctx context.Context, r store.Reader, refs []string, options store.Ver
 	origins := make([]Origin, len(refs))
 	for i, ref := range refs {
 		switch e, err := r.Resolve(ref); {
-		case err == nil:
+		case err == nil, errors.Is(err, store.ErrUnverified) && e != nil: // the verdict says more
 			origins[i] = Origin{Ref: ref, ID: e.ID, Shard: e.Shard, Seq: new(e.Seq), Type: e.Type, Session: e.SessionID, Source: e.Source, Time: e.Time.UTC(), Key: e.Key, Erased: e.Erased}
 		case errors.Is(err, fault.ErrNotFound):
 			origins[i] = Origin{Ref: ref, Status: notFound, Problem: err.Error()}

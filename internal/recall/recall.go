@@ -62,6 +62,8 @@ type Match struct {
 	// TimeStatus is superseded if a newer match has all of this one's query words,
 	// else outdated after 30 days, else still_relevant.
 	TimeStatus string `json:"time_status"`
+	// Unverified says why the entry's signature or signer fails, if it does.
+	Unverified string `json:"unverified,omitempty"`
 
 	hits    []hit
 	isError bool
@@ -73,8 +75,10 @@ type Result struct {
 	// Matches has the best first.
 	Matches  []Match `json:"matches"`
 	Searched uint64  `json:"searched"`
-	// Problems names, for each shard that could not be read in full, the first damage.
+	// Problems names, for each shard that could not be read or verified in full, the first damage.
 	Problems []string `json:"problems"`
+	// Pruned names the shards that a search of all could not look at.
+	Pruned []string `json:"pruned_shards,omitempty"`
 
 	shards []string
 }
@@ -105,13 +109,20 @@ func search(ctx context.Context, r store.Reader, query string, o Options, defaul
 	}
 	now := cmp.Or(o.Now, time.Now())
 	matches := s.describe(all.best(cmp.Or(o.Limit, defaultLimit), now), all.rarities())
+	var pruned []string
+	if len(o.Shards) == 0 && s.err == nil {
+		pruned, s.err = store.PrunedShards(r)
+	}
+	if len(o.Shards) == 0 {
+		s.err = store.Listed(s.err)
+	}
 	if s.err != nil {
 		return nil, s.err
 	}
 	for i := range matches {
 		matches[i].TimeStatus = timeStatus(&matches[i], matches, now)
 	}
-	result := &Result{Query: query, Matches: matches, Searched: all.texts, Problems: []string{}, shards: shards}
+	result := &Result{Query: query, Matches: matches, Searched: all.texts, Problems: []string{}, Pruned: pruned, shards: shards}
 	for _, shard := range shards {
 		if err := s.damage[shard]; err != nil {
 			result.Problems = append(result.Problems, err.Error())
@@ -133,7 +144,9 @@ func (s *searcher) readable(shard string, records iter.Seq2[*objects.Record, err
 	return func(yield func(*objects.Record) bool) {
 		for r, err := range records {
 			if errors.Is(err, fault.ErrDamaged) {
-				s.damage[shard] = cmp.Or(s.damage[shard], err)
+				if s.damage[shard] = cmp.Or(s.damage[shard], err); r != nil && r.Unverified != "" && !yield(r) {
+					return
+				}
 			} else if s.err = cmp.Or(s.err, err); s.err != nil || !yield(r) {
 				return
 			}
@@ -196,7 +209,7 @@ func (s *searcher) describe(best []ranked, rarity []float64) []Match {
 				matches[rank] = Match{
 					ID: r.ID, Shard: shard, Seq: r.Seq, Session: r.SessionID, Source: r.Source, Type: r.Type, Time: r.Time.UTC(),
 					Score: math.Round(best[rank].score*1e4) / 1e4, Snippet: snippet(appendPlain(nil, searched(r), 0), s.width, worth),
-					hits: best[rank].hits, isError: isError(r),
+					hits: best[rank].hits, isError: isError(r), Unverified: r.Unverified,
 				}
 			}
 		}

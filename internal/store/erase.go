@@ -177,6 +177,7 @@ func (p *planner) takeRevs(revs []string) error {
 // resolve also takes SHARD@SEQ of a pruned shard, whose erasure a restore will apply.
 func (p *planner) resolve(rev string) (*objects.Record, error) {
 	r, err := p.s.Resolve(rev)
+	err = new(Doubts).Note(r, err) // a body must go whoever signed it
 	shard, number, _ := strings.Cut(rev, "@")
 	seq, notSeq := strconv.ParseUint(number, 10, 63)
 	if known := p.state.Shard(shard); errors.Is(err, fault.ErrNotFound) && notSeq == nil && known.Pruned && seq < known.Final {

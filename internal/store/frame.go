@@ -50,6 +50,10 @@ type frame struct {
 	lines      []byte
 	notes      indexNotes
 	contents   contents
+	// A reader's frame that has records has a chain, which is the links and those that
+	// lead on from them to a signature, and what each signature that it needs reaches.
+	chain  []link
+	signed []signed
 }
 
 func (f *frame) end() uint64 { return f.first + uint64(len(f.links)) }
@@ -68,6 +72,10 @@ type decoding struct {
 	keepLines, index bool
 	// contents serves a verdict.
 	contents bool
+	// reading has only the signatures checked that cover a kept record.
+	reading bool
+	// expected is how many pieces the reader is sure to want, if that is known.
+	expected int
 }
 
 // workspace is what one job reuses from block to block.
@@ -89,7 +97,7 @@ func (d *decoding) frames(pieces iter.Seq[piece]) iter.Seq[*frame] {
 	jobs := func(yield func(job) bool) {
 		var j job
 		// Jobs start small, for the reader who wants only the first few records.
-		limit := 1
+		limit := min(max(d.expected, 1), maxJobPieces)
 		for pc := range pieces {
 			if j.pieces = append(j.pieces, pc); pc.block != nil {
 				j.bytes += pc.block.PlainSize
@@ -124,8 +132,11 @@ func (d *decoding) decodeAll(pieces []piece) []frame {
 	for i := range frames {
 		f := &frames[i]
 		if f.piece = pieces[i]; f.block != nil {
-			d.decode(f, w)
-			answers = d.queueSignatures(f, &w.batch, answers)
+			if d.decode(f, w); !d.reading {
+				answers = d.queueSignatures(f, &w.batch, answers)
+			} else if !d.identity.IsZero() {
+				answers = d.queueCovering(f, &w.batch, answers)
+			}
 		}
 	}
 	for i, valid := range w.batch.Verify() {
@@ -179,6 +190,9 @@ func (d *decoding) split(f *frame, lines []byte) {
 	}
 	if d.keepLines {
 		f.lines = lines[:len(lines)-len(rest)]
+	}
+	if f.chain = f.links; d.reading && !d.identity.IsZero() && len(f.records) > 0 {
+		d.linkOnward(f, rest)
 	}
 }
 

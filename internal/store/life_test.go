@@ -238,6 +238,9 @@ func (l *life) compare() {
 			l.t.Fatalf("shard %s holds %v, want %v", shard.name, held[shard.name], shard.entries)
 		}
 	}
+	for _, shard := range []string{"", "_journal"} {
+		l.collect(shard, Query{})
+	}
 	if found := holdersOf(l.fs, l.erased...); len(found) > 0 {
 		l.t.Fatalf("%q still hold some of %q", found, l.erased)
 	}

@@ -109,7 +109,7 @@ func TestAPruneBesideAReaderIsNoAlarm(t *testing.T) {
 	if l.ok(err); !report.OK() {
 		t.Errorf("%+v", FirstFinding(report))
 	}
-	if _, err := reader.recordAt(scopes[0], 0); !errors.Is(err, fault.ErrNotFound) {
+	if _, err := reader.recordAt(scopes[0], 0); !errors.Is(err, ErrOvertaken) {
 		t.Errorf("a read that began before the prune gave %v", err)
 	}
 }

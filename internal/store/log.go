@@ -22,8 +22,9 @@ type Reader interface {
 }
 
 // Log yields a shard's records, or with shard "" those of all ordinary shards
-// merged by time. It checks checksums, hashes, links and the pin, but leaves
-// signatures to Verify. After an error of class ErrDamaged it goes on with what
+// merged by time. It checks checksums, hashes, links, the pin, and each record's
+// signature and signer. A record that fails only the last two comes with Unverified
+// set, and with an error. After an error of class ErrDamaged it goes on with what
 // can still be read. Records stay valid after the loop, but each keeps its whole
 // block in memory.
 func (s *Store) Log(shard string, q Query) iter.Seq2[*objects.Record, error] {
@@ -38,8 +39,31 @@ func (s *Store) Log(shard string, q Query) iter.Seq2[*objects.Record, error] {
 }
 
 func (s *Store) logScopes(scopes []scope, q Query) iter.Seq2[*objects.Record, error] {
+	return func(yield func(*objects.Record, error) bool) {
+		for r, err := range s.lastMatches(scopes, q) {
+			if err == nil && r.Unverified != "" {
+				r, err = verified(r)
+			}
+			if !yield(r, err) {
+				return
+			}
+		}
+	}
+}
+
+func (s *Store) lastMatches(scopes []scope, q Query) iter.Seq2[*objects.Record, error] {
 	if q.Last <= 0 {
 		return s.merge(scopes, &q)
+	}
+	if !q.filters() { // so that no signature is checked for nothing
+		scopes = slices.Clone(scopes)
+		for i := range scopes {
+			sc := &scopes[i]
+			sc.from = max(sc.from, sc.to-min(sc.to, uint64(q.Last)))
+		}
+		if len(scopes) == 1 {
+			return s.merge(scopes, &q)
+		}
 	}
 	return func(yield func(*objects.Record, error) bool) {
 		// To go forwards, first find where the last matches start.
@@ -88,14 +112,17 @@ func (s *Store) readScope(sc scope, q *Query) iter.Seq2[*objects.Record, error] 
 
 func (s *Store) readRanges(sc scope, ranges iter.Seq2[seqRange, error], q *Query) iter.Seq2[*objects.Record, error] {
 	return func(yield func(*objects.Record, error) bool) {
-		d := &decoding{shard: sc.shard, query: q, disclosed: s.disclosed}
+		d := sc.decoding(q)
+		if d.disclosed = s.disclosed; q.Last > 0 && !q.filters() {
+			d.expected = q.Last
+		}
 		var neighbour *frame
 		for f := range d.frames(s.veiled(sc, q.picked(s.fetch(sc.shard, ranges, q.NewestFirst)))) {
 			if f.err != nil {
 				yield(nil, f.err)
 				return
 			}
-			if f.block == nil && sc.shard != journal.Shard && s.isPruned(sc.shard) {
+			if f.block == nil && sc.grounds == nil && sc.shard != journal.Shard && s.isPruned(sc.shard) {
 				yield(nil, prunedError(sc.shard))
 				return
 			}
@@ -103,7 +130,7 @@ func (s *Store) readRanges(sc scope, ranges iter.Seq2[seqRange, error], q *Query
 			if neighbour = f; q.NewestFirst {
 				slices.Reverse(records)
 			}
-			if damage != nil && !yield(nil, damage) {
+			if damage != nil && (!yield(nil, damage) || errors.Is(damage, ErrOvertaken)) {
 				return
 			}
 			for _, r := range records {
@@ -118,6 +145,17 @@ func (s *Store) readRanges(sc scope, ranges iter.Seq2[seqRange, error], q *Query
 // sift returns the records of a frame that can be handed out, and the first
 // reason why others cannot. neighbour is the frame that was read before.
 func (s *Store) sift(sc scope, f, neighbour *frame) (records []*objects.Record, damage error) {
+	if f.records, damage = s.intact(sc, f, neighbour); sc.grounds == nil {
+		return f.records, damage
+	}
+	if err := sc.grounds.mark(f); err != nil {
+		return nil, err
+	}
+	return f.records, sc.grounds.explain(damage)
+}
+
+// intact is the part of sift that needs no key.
+func (s *Store) intact(sc scope, f, neighbour *frame) (records []*objects.Record, damage error) {
 	if f.damage != "" {
 		return nil, damaged(sc.shard, f.file, describe(f.want)+" cannot be read: "+f.damage)
 	}

@@ -81,3 +81,15 @@ func (s *Store) refuseSwapped() error {
 	}
 	return s.memory.admit(r.Identity.ID)
 }
+
+// own returns the mark of this path, or nil, and the identity that it is of.
+func (m *memory) own() (*local.Mark, objects.ID) {
+	if m.dir == "" {
+		return nil, objects.ID{}
+	}
+	site, err := local.Locate(m.dir)
+	if err != nil {
+		return nil, objects.ID{}
+	}
+	return site.Mark(site.Identity()), site.Identity()
+}

@@ -55,11 +55,16 @@ func (s *Store) Object(rev string) (*Object, error) {
 	if err := unique(rev, len(found.entries)); err != nil {
 		return nil, err
 	}
-	r = found.entries[0]
+	if r, err = verified(found.entries[0]); err != nil {
+		return nil, err
+	}
 	return objectOf(r.ID, "entry", r.Entry.AppendJSON(nil)), nil
 }
 
 func bodyObject(r *objects.Record) (*Object, error) {
+	if _, err := verified(r); err != nil {
+		return nil, err
+	}
 	if r.Erased {
 		return nil, fault.NotFound("the body of %s@%d was erased", r.Shard, r.Seq)
 	}

@@ -53,7 +53,7 @@ func (s *Store) isPruned(shard string) bool {
 }
 
 func prunedError(shard string) error {
-	return fault.NotFound("shard %q was pruned: only its tombstone is here", shard).
+	return fault.NotFound("%w", prunedShard(shard)).
 		WithHint("find its archive with: dsm sealed, and bring it back with: dsm restore ARCHIVE")
 }
 

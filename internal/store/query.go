@@ -38,6 +38,11 @@ type Query struct {
 	sessionAliases, sourceAliases []string
 }
 
+// filters reports whether any entry within the bounds could fail to match.
+func (q *Query) filters() bool {
+	return !q.Since.IsZero() || !q.Until.IsZero() || q.Session+q.Source+q.Grep != "" || len(q.Types) > 0 || q.Match != nil || q.picks != nil
+}
+
 // picksIn returns the picks from first up to, not including, end.
 func (q *Query) picksIn(first, end uint64) []uint64 {
 	from, _ := slices.BinarySearch(q.picks, first)

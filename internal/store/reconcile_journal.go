@@ -118,8 +118,12 @@ func (s *Store) rebuildSnapshot() error {
 	if err := disk.Remove(s.fs, snapshotFile); err != nil {
 		return err
 	}
+	r, err := s.replaySteadily()
+	if err != nil {
+		return err
+	}
 	s.journal.mu.Lock()
-	s.journal.quick = nil
+	s.journal.quick = r
 	s.journal.mu.Unlock()
 	s.saveSnapshot()
 	return nil

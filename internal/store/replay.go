@@ -23,6 +23,11 @@ type replayed struct {
 	stamps [2]disk.Stamp
 	// ids are the hashes of the entries, if the replay began at the first.
 	ids []objects.ID
+	// unproven says that it rests on the snapshot file, which whoever can write the
+	// repository could have forged.
+	unproven bool
+	// kept is the size of the journal in the copy that is kept with this user's mark.
+	kept uint64
 }
 
 // err says why the journal cannot be relied on, if it cannot.
@@ -50,7 +55,16 @@ func (r *replayed) current(stamps [2]disk.Stamp) bool {
 
 // quickJournal returns the journal's state in a time that does not grow with
 // the journal. It keeps no history and must not decide a verdict.
-func (s *Store) quickJournal() (*replayed, error) {
+func (s *Store) quickJournal() (*replayed, error) { return s.resumeJournal(true) }
+
+// provenJournal is quickJournal for a reader, who must know which keys count. It
+// takes up only what this user has worked out, and else replays from the start.
+func (s *Store) provenJournal() (*replayed, error) { return s.resumeJournal(false) }
+
+// keptLag is how many records a handle replays before it renews this user's copy.
+const keptLag = 16
+
+func (s *Store) resumeJournal(mayBeUnproven bool) (*replayed, error) {
 	stamps, err := s.journalStamps()
 	if err != nil {
 		return nil, err
@@ -58,28 +72,58 @@ func (s *Store) quickJournal() (*replayed, error) {
 	cache := &s.journal
 	cache.mu.Lock()
 	defer cache.mu.Unlock()
-	if cache.quick.current(stamps) && cache.quick.err() == nil {
-		return cache.quick, nil
-	}
-	var base *journal.State
-	if cache.quick != nil && cache.quick.err() == nil {
-		base = cache.quick.Clone()
-	} else if snapshot, err := disk.ReadFile(s.fs, snapshotFile, maxSnapshot); err == nil {
-		base = journal.ParseSnapshot(snapshot)
+	base := cache.quick
+	if base == nil || base.err() != nil || base.unproven && !mayBeUnproven {
+		base = s.storedJournal(mayBeUnproven)
+	} else if base.current(stamps) {
+		return base, nil
 	}
 	var r *replayed
 	if base != nil {
-		if r, err = s.replay(base, unbounded); err != nil {
+		if r, err = s.replay(base.Clone(), unbounded); err != nil {
 			return nil, err
 		}
+		r.unproven, r.kept = base.unproven, base.kept
 	}
 	if r == nil || r.err() != nil {
 		if r, err = s.replaySteadily(); err != nil {
 			return nil, err
 		}
 	}
+	if r.kept == 0 || r.At.Size >= r.kept+keptLag {
+		s.keepJournal(r)
+	}
 	r.stamps, cache.quick = stamps, r
 	return r, nil
+}
+
+// storedJournal returns a state from which a replay can go on, or nil.
+func (s *Store) storedJournal(mayBeUnproven bool) *replayed {
+	if mark, _ := s.memory.own(); mark != nil {
+		if state := journal.ParseSnapshot(mark.Journal()); state != nil {
+			return &replayed{State: state, kept: state.At.Size}
+		}
+	}
+	if mayBeUnproven {
+		snapshot, _ := disk.ReadFile(s.fs, snapshotFile, maxSnapshot)
+		if state := journal.ParseSnapshot(snapshot); state != nil {
+			return &replayed{State: state, unproven: true}
+		}
+	}
+	return nil
+}
+
+// keepJournal copies a proven state to this user's mark, if there is one. A failure
+// costs only time. The caller holds the cache's lock.
+func (s *Store) keepJournal(r *replayed) {
+	if r.unproven || r.kept == r.At.Size || r.err() != nil {
+		return
+	}
+	if mark, identity := s.memory.own(); mark != nil && identity == r.Identity.ID {
+		if snapshot, err := r.Snapshot(); err == nil && mark.KeepJournal(snapshot) == nil {
+			r.kept = r.At.Size
+		}
+	}
 }
 
 // fullJournal returns the journal's state and history, replayed from the start
@@ -225,4 +269,7 @@ func (s *Store) saveSnapshot() {
 	if snapshot, err := r.Snapshot(); err == nil {
 		_ = disk.WriteCache(s.fs, snapshotFile, snapshot)
 	}
+	s.journal.mu.Lock()
+	defer s.journal.mu.Unlock()
+	s.keepJournal(r)
 }

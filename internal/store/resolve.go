@@ -22,7 +22,8 @@ const (
 
 // Resolve returns the entry that a revision names: an ID or a unique prefix of
 // one, an imported record's aka, SHARD, SHARD~N or SHARD@SEQ. A shard's name wins
-// over a prefix, and a real ID over an aka.
+// over a prefix, and a real ID over an aka. As from [Store.Log], an unverified record
+// comes with an error.
 func (s *Store) Resolve(rev string) (*objects.Record, error) { return s.ResolveIn("", rev) }
 
 // ResolveIn is [Store.Resolve] that looks for an ID in one shard only.
@@ -40,7 +41,7 @@ func (s *Store) ResolveIn(shard, rev string) (*objects.Record, error) {
 	if err := unique(rev, len(found.entries)); err != nil {
 		return nil, err
 	}
-	return found.entries[0], nil
+	return verified(found.entries[0])
 }
 
 func unique(rev string, matches int) error {
@@ -52,13 +53,13 @@ func unique(rev string, matches int) error {
 
 // lookUp returns the record that rev names by its place, or else what its digits match.
 func (s *Store) lookUp(shard, rev string) (*objects.Record, *search, error) {
-	j, err := s.quickJournal()
+	j, err := s.provenJournal()
 	if err != nil {
 		return nil, nil, err
 	}
 	found := newSearch(rev)
 	if found == nil || found.digits < fullDigits && !strings.HasPrefix(rev, "v1:") {
-		r, err := s.resolvePlace(j.State, rev)
+		r, err := s.resolvePlace(j, rev)
 		if found == nil || !errors.Is(err, fault.ErrNotFound) {
 			return r, nil, err
 		}
@@ -74,14 +75,14 @@ func (s *Store) lookUp(shard, rev string) (*objects.Record, *search, error) {
 		return nil, nil, err
 	}
 	for _, sc := range append(scopes, last) {
-		if err := s.searchShard(sc, found); err != nil || found.settled() {
+		if err := s.searchShard(s.checking(j, sc), found); err != nil || found.settled() {
 			return nil, found, err
 		}
 	}
 	return nil, found, nil
 }
 
-func (s *Store) resolvePlace(state *journal.State, rev string) (*objects.Record, error) {
+func (s *Store) resolvePlace(known *replayed, rev string) (*objects.Record, error) {
 	name, operator, number := rev, byte('~'), uint64(0)
 	if i := strings.IndexAny(rev, "~@"); i >= 0 {
 		var err error
@@ -94,7 +95,7 @@ func (s *Store) resolvePlace(state *journal.State, rev string) (*objects.Record,
 	if objects.CheckShardName(name) != nil {
 		return nil, fault.Invalid("%.80q is not a revision: want an ID, at least %d of its digits, SHARD, SHARD~N or SHARD@SEQ", rev, minDigits)
 	}
-	sc, err := s.scopeOf(state, name)
+	sc, err := s.scopeOf(known.State, name)
 	if err != nil {
 		return nil, err
 	}
@@ -104,19 +105,18 @@ func (s *Store) resolvePlace(state *journal.State, rev string) (*objects.Record,
 	if operator == '~' {
 		number = sc.to - 1 - number
 	}
-	return s.recordAt(sc, number)
+	return s.recordAt(s.checking(known, sc), number)
 }
 
 // recordAt reads the next entry too, whose link vouches for the one asked for.
 func (s *Store) recordAt(sc scope, seq uint64) (*objects.Record, error) {
 	sc.seqRange = seqRange{seq, min(seq+2, sc.to)}
 	var damage error
-	for r, err := range s.readScope(sc, &Query{NewestFirst: true}) {
-		if err != nil {
-			damage = err
-		} else if r.Seq == seq {
-			return r, nil
+	for r, err := range s.readScope(sc, &Query{NewestFirst: true, Match: func(r *objects.Record) bool { return r.Seq == seq }}) {
+		if err == nil {
+			return verified(r)
 		}
+		damage = err
 	}
 	return nil, damage
 }
@@ -208,9 +208,9 @@ func (s *Store) searchShard(sc scope, found *search) error {
 	pick := func(index *pack.Index) ([]pack.Span, error) {
 		return spansMentioning(index, found.prefix, found.digits)
 	}
-	d := &decoding{shard: sc.shard, query: &Query{Match: func(r *objects.Record) bool {
+	d := sc.decoding(&Query{Match: func(r *objects.Record) bool {
 		return found.matches(r.ID) || found.matches(r.BodyID) || found.matchesAka(r)
-	}}}
+	}})
 	// A longer needle would leave the fast path of bytes.Contains.
 	digits := []byte(found.hex()[:min(found.digits, 24)])
 	ranges := s.narrow(sc.shard, sc.seqRange, true, pick)

@@ -23,6 +23,8 @@ type scope struct {
 	unpinned bool
 	// erasedBelow is the journal's word that no later body is erased.
 	erasedBelow uint64
+	// grounds is set for a reader. The engine's own reads follow a check, or repair.
+	grounds *grounds
 }
 
 func noSuchShard(shard string) error {
@@ -94,7 +96,7 @@ func (s *Store) scopes(shard string, q *Query) (scopes []scope, err error) {
 	if err := q.Alias(s); err != nil {
 		return nil, err
 	}
-	r, err := s.quickJournal()
+	r, err := s.provenJournal()
 	if err != nil {
 		return nil, err
 	}
@@ -108,6 +110,7 @@ func (s *Store) scopes(shard string, q *Query) (scopes []scope, err error) {
 		return nil, err
 	}
 	for i := range scopes {
+		scopes[i] = s.checking(r, scopes[i])
 		if scopes[i].from = q.From; q.To > 0 {
 			scopes[i].to = min(scopes[i].to, q.To)
 		}
@@ -139,7 +142,15 @@ type ShardInfo struct {
 
 // Shards describes every shard but the journal, by name.
 func (s *Store) Shards() ([]ShardInfo, error) {
-	r, err := s.quickJournal()
+	for looks := 1; ; looks++ {
+		if infos, err := s.describeShards(); !errors.Is(err, ErrOvertaken) || looks == maxLooks {
+			return infos, err
+		}
+	}
+}
+
+func (s *Store) describeShards() ([]ShardInfo, error) {
+	r, err := s.provenJournal()
 	if err != nil {
 		return nil, err
 	}
@@ -149,12 +160,10 @@ func (s *Store) Shards() ([]ShardInfo, error) {
 	}
 	infos := make([]ShardInfo, len(scopes))
 	for i, sc := range scopes {
-		if infos[i], err = s.describeShard(sc, r.Shard(sc.shard)); errors.Is(err, fault.ErrNotFound) {
-			infos[i] = prunedInfo(r.Shard(sc.shard)) // meanwhile
-		} else if err != nil {
+		if infos[i], err = s.describeShard(s.checking(r, sc), r.Shard(sc.shard)); err != nil {
 			return nil, err
 		}
-		if damage := r.err(); damage != nil && infos[i].Problem == "" {
+		if damage := r.err(); damage != nil {
 			infos[i].Problem = damage.Error()
 		}
 	}
@@ -189,11 +198,11 @@ func (s *Store) describeShard(sc scope, known journal.ShardState) (ShardInfo, er
 		return info, nil
 	}
 	first, firstErr := s.recordAt(sc, 0)
-	if firstErr == nil {
+	if first != nil {
 		info.First = first.Time
 	}
 	last, lastErr := s.recordAt(sc, sc.to-1)
-	if lastErr == nil {
+	if last != nil {
 		info.Tip, info.Last = last.ID, last.Time
 	} else if !sc.unpinned {
 		info.PinStatus = verdict.TipMismatch

@@ -162,8 +162,16 @@ func TestForgeryWithRightChecksumsFails(t *testing.T) {
 			if verifyUnderRoot(t, r).OK() {
 				t.Errorf("%s, %s: verify passes", name, how)
 			}
+			s, failed := r.Open(t), false
+			for record, err := range s.Log("a", store.Query{}) {
+				if failed = failed || err != nil; err == nil && !verifyUnderRoot(t, r).Shards[0].Stands(record.Seq) {
+					t.Errorf("%s, %s: a reader believes entry %d", name, how, record.Seq)
+				}
+			}
+			if !failed {
+				t.Errorf("%s, %s: a reader sees nothing wrong", name, how)
+			}
 			// The forgery must not gain a signature from the next append.
-			s := r.Open(t)
 			if r.Append(s, "a", 1) == nil && verifyUnderRoot(t, r).OK() {
 				t.Errorf("%s, %s: verify passes after an append", name, how)
 			}

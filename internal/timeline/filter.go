@@ -59,7 +59,7 @@ func (f *actionFilter) survey(shard string) error {
 		NewestFirst: true, To: f.rest.To, Session: f.rest.Session, Since: f.rest.Since, Until: f.rest.Until,
 		Types: []string{activity.TypeIntent, activity.TypeResult},
 	}
-	for r, err := range f.reader.Log(shard, within) {
+	for r, err := range new(store.Doubts).Marked(f.reader.Log(shard, within)) {
 		if errors.Is(err, fault.ErrDamaged) || errors.Is(err, fault.ErrNotFound) {
 			continue
 		} else if err != nil {
@@ -72,7 +72,7 @@ func (f *actionFilter) survey(shard string) error {
 	if len(f.pending) == 0 {
 		return nil
 	}
-	for r, err := range f.reader.Log(shard, store.Query{NewestFirst: true, To: f.rest.To, Types: []string{activity.TypeIntent}}) {
+	for r, err := range new(store.Doubts).Marked(f.reader.Log(shard, store.Query{NewestFirst: true, To: f.rest.To, Types: []string{activity.TypeIntent}})) {
 		if errors.Is(err, fault.ErrDamaged) {
 			continue
 		} else if err != nil {

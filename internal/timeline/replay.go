@@ -30,6 +30,10 @@ func Replay(ctx context.Context, r store.Reader, shard, session string, trusted 
 	if err := chosen.Alias(r); err != nil {
 		return err
 	}
+	watch, err := store.Watch(r, shards...)
+	if err != nil {
+		return err
+	}
 	// The verifying pass notes the results that are too far from their intents
 	// for a pairer, so the playing pass can stream.
 	late := map[objects.ID][]*objects.Record{}
@@ -78,13 +82,13 @@ func Replay(ctx context.Context, r store.Reader, shard, session string, trusted 
 				err = played.add(record)
 			}
 			if err != nil {
-				return err
+				return store.Listed(err)
 			}
 		}
 	}
 	if !bytes.Equal(played.ids.Sum(nil), verified.ids.Sum(nil)) {
-		return fault.Damaged("the trail changed after it was verified, so what was played cannot be relied on").
-			WithHint("see what still stands with: dsm verify")
+		return watch.Explain(fault.Damaged("the trail changed after it was verified, so what was played cannot be relied on").
+			WithHint("see what still stands with: dsm verify"))
 	}
 	return played.Flush()
 }

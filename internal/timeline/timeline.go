@@ -36,8 +36,8 @@ func histories(r store.Reader, shard string) (groups [][]string, err error) {
 }
 
 // Orphans yields the intents that no result answers, newest first within each
-// shard. An empty shard or session means all.
-func Orphans(r store.Reader, shard, session string) iter.Seq2[*objects.Record, error] {
+// shard. An empty shard or session means all. Unverified records are noted in doubts.
+func Orphans(r store.Reader, shard, session string, doubts *store.Doubts) iter.Seq2[*objects.Record, error] {
 	return func(yield func(*objects.Record, error) bool) {
 		chosen := store.Query{Session: session}
 		groups, err := histories(r, shard)
@@ -53,16 +53,16 @@ func Orphans(r store.Reader, shard, session string) iter.Seq2[*objects.Record, e
 				if session != "" {
 					// A result need not carry its intent's session, so all that follows is read.
 					first, err := firstOf(r, name, session)
-					if err != nil {
-						yield(nil, err)
+					if first == nil && err != nil {
+						yield(nil, reworded(shard, err))
 						return
 					} else if first == nil {
 						continue
 					}
 					q.From, found = first.Seq, true
 				}
-				for orphan, err := range unanswered(r.Log(name, q), answered) {
-					if (err != nil || chosen.InSession(&orphan.Entry)) && !yield(orphan, err) || err != nil {
+				for orphan, err := range unanswered(doubts.Marked(r.Log(name, q)), answered) {
+					if (err != nil || chosen.InSession(&orphan.Entry)) && !yield(orphan, reworded(shard, err)) || err != nil {
 						return
 					}
 				}
@@ -102,13 +102,21 @@ func firstOf(r store.Reader, shard, session string) (*objects.Record, error) {
 	return nil, nil
 }
 
+// reworded is [store.Listed] for a reader of all shards, who named none.
+func reworded(named string, err error) error {
+	if named != "" {
+		return err
+	}
+	return store.Listed(err)
+}
+
 func noSession(session string) error {
 	return fault.NotFound("there is no session %.80q", session).WithHint("see them with: dsm session list")
 }
 
 // Sessions sums up the sessions of a shard, or of all, the latest first. A limit
-// of zero means none.
-func Sessions(ctx context.Context, r store.Reader, shard string, limit int) ([]*activity.Session, error) {
+// of zero means none. Unverified records are counted as such, and noted in doubts.
+func Sessions(ctx context.Context, r store.Reader, shard string, limit int, doubts *store.Doubts) ([]*activity.Session, error) {
 	groups, err := histories(r, shard)
 	if err != nil {
 		return nil, err
@@ -117,8 +125,8 @@ func Sessions(ctx context.Context, r store.Reader, shard string, limit int) ([]*
 	for _, group := range groups {
 		sessions := activity.Sessions{Limit: limit}
 		for _, name := range group {
-			if err := backwards(ctx, r, name, sessions.Add); err != nil {
-				return nil, err
+			if err := feed(ctx, doubts.Marked(backwards(r, name)), sessions.Add); err != nil {
+				return nil, reworded(shard, err)
 			}
 		}
 		all = append(all, sessions.List...)
@@ -127,15 +135,20 @@ func Sessions(ctx context.Context, r store.Reader, shard string, limit int) ([]*
 	return all[:min(len(all), cmp.Or(limit, len(all)))], nil
 }
 
-// Summarize reads a whole shard and sums it up.
-func Summarize(ctx context.Context, r store.Reader, shard string) (activity.Summary, error) {
+// Summarize reads a whole shard and sums it up. sift is [store.Doubts.Marked] or
+// [store.Doubts.Withheld].
+func Summarize(ctx context.Context, r store.Reader, shard string, sift func(store.Records) store.Records) (activity.Summary, error) {
 	tally := activity.NewTally()
-	err := backwards(ctx, r, shard, tally.Add)
+	err := feed(ctx, sift(backwards(r, shard)), tally.Add)
 	return tally.Summary(), err
 }
 
-func backwards(ctx context.Context, r store.Reader, shard string, add func(*objects.Record)) error {
-	for record, err := range r.Log(shard, store.Query{NewestFirst: true}) {
+func backwards(r store.Reader, shard string) store.Records {
+	return r.Log(shard, store.Query{NewestFirst: true})
+}
+
+func feed(ctx context.Context, records store.Records, add func(*objects.Record)) error {
+	for record, err := range records {
 		if err = cmp.Or(err, ctx.Err()); err != nil {
 			return err
 		}

@@ -100,7 +100,7 @@ func TestAgainstBruteForce(t *testing.T) {
 	for _, session := range []string{"", "s2"} {
 		in := func(r *objects.Record) bool { return session == "" || r.SessionID == session }
 		t.Run("orphans "+session, func(t *testing.T) {
-			sameSeqs(t, Orphans(tr.Store, "", session), tr.seqs(func(r *objects.Record) bool {
+			sameSeqs(t, Orphans(tr.Store, "", session, new(store.Doubts)), tr.seqs(func(r *objects.Record) bool {
 				return in(r) && r.Type == activity.TypeIntent && tr.results[r.ID] == nil
 			}))
 		})
@@ -150,7 +150,7 @@ func (tr *trail) checkSessions(t *testing.T) {
 		want[r.SessionID] = c
 	}
 	for limit, count := range map[int]int{0: 5, 2: 2} {
-		sessions, err := Sessions(t.Context(), tr.Store, "", limit)
+		sessions, err := Sessions(t.Context(), tr.Store, "", limit, new(store.Doubts))
 		if err != nil || len(sessions) != count {
 			t.Fatalf("limit %d: %d sessions, error %v", limit, len(sessions), err)
 		}

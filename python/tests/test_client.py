@@ -98,6 +98,19 @@ def test_verify(repo, client):
     assert (bool(verdict), verdict.status, verdict.findings[0]["seq"]) == (False, "TAMPERED", 0)
 
 
+def test_readers_do_not_take_a_revoked_keys_word(repo, client):
+    client.append("notes", "honest")
+    repo.run("key", "add", "--agent", "bot", "--shard", "notes")
+    repo.run("append", "notes", "forged", "--as", "bot")
+    repo.run("key", "revoke", "bot", "--reason", "stolen", "--after", "notes@0")
+    entries = client.log("notes")
+    assert ["unverified" in next(entries) for _ in range(2)] == [True, False]
+    with pytest.raises(dsm.Error, match="not verified"):
+        next(entries)
+    with pytest.raises(dsm.Error, match="not verified"):
+        client.show("notes@1")
+
+
 def test_a_rollback_fails_verify_and_leaves_one_gap(repo, client, tmp_path):
     client.append("sessions", "kept")
     old = shutil.copytree(repo.path, tmp_path / "old")

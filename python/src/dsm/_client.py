@@ -193,7 +193,11 @@ class Client:
         limit: int | None = None,
         reverse: bool = False,
     ) -> Iterator[Json]:
-        """Yields entries as they are read, newest first unless `reverse`."""
+        """Yields entries as they are read, newest first unless `reverse`.
+
+        One whose signature or signer fails has the key "unverified", and `Error` is
+        raised after the last entry.
+        """
         args = _flags(session=session_id, source=source, type=type, grep=grep, max_count=limit)
         args += _flags(since=since, until=until) + ["--reverse"] * reverse
         for line in self._program.lines("log", "--json", *args, *(["--", shard] if shard else [])):

@@ -1,0 +1,116 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
+
+	"github.com/dsmlog/dsm/internal/store"
+	"github.com/dsmlog/dsm/objects"
+)
+
+func init() {
+	register(suite{name: "readers", title: "Reading, with signatures checked", run: runReaders})
+}
+
+// releaseCommit is the last release, whose readers checked no signature.
+const releaseCommit = "d2d1587"
+
+func runReaders(e *env, t *table) error {
+	large, largeErr := e.large()
+	small, err := e.smallCommits(e.n / 10)
+	if err := errors.Join(largeErr, err); err != nil {
+		return err
+	}
+	journaled, err := e.longJournal(e.n * 3 / 100)
+	if err != nil {
+		return err
+	}
+	inSmall := commas(e.n/10) + " one-entry commits"
+	return errors.Join(
+		e.readRows(t, small, e.n/10, inSmall, atMost(2)),
+		e.readRows(t, journaled, e.n*3/100, commas(e.n*3/100)+" journal records", atMost(2)),
+		e.releaseRows(t, []namedRepository{{large, commas(e.n) + " entries"}, {small, inSmall}}),
+		discard(small.dir, journaled.dir))
+}
+
+type namedRepository struct {
+	repository
+	name string
+}
+
+func (e *env) releaseRows(t *table, repositories []namedRepository) error {
+	if _, err := e.run(program("git", "cat-file", "-e", releaseCommit+"^{commit}")); err != nil {
+		t.note("The rows against the release were skipped: this checkout's history lacks commit %s.", releaseCommit)
+		return nil //nolint:nilerr // a shallow clone or a source archive
+	}
+	release, err := e.buildRelease()
+	if err != nil {
+		return err
+	}
+	for _, r := range repositories {
+		for _, row := range []struct {
+			args []string
+			goal target
+		}{{[]string{"log", "--json"}, atMost(1.15)}, {[]string{"verify", "--quiet"}, atMost(1.05)}} {
+			old := r.dsm(row.args...)
+			old.program = release
+			times, err := medians(readRounds, e.process(r.dsm(row.args...)), e.process(old))
+			if err != nil {
+				return err
+			}
+			t.add("`dsm "+strings.Join(row.args, " ")+"`, "+r.name, took(times[0]), took(times[1]).of("the release"), row.goal)
+		}
+	}
+	t.note("The release is commit %s. It checked no signature in `log` and no attachment in `verify`; these entries have none.", releaseCommit)
+	return nil
+}
+
+func (e *env) buildRelease() (string, error) {
+	source := e.path("release")
+	tarFile := source + ".tar"
+	if err := os.Mkdir(source, 0o700); err != nil {
+		return "", err
+	}
+	for _, c := range []command{program("git", "-C", "..", "archive", "-o", tarFile, releaseCommit), program("tar", "-xf", tarFile, "-C", source)} {
+		if _, err := e.run(c); err != nil {
+			return "", err
+		}
+	}
+	// build names a program after its package.
+	if err := os.Rename(filepath.Join(source, "cmd", "dsm"), filepath.Join(source, "cmd", "release")); err != nil {
+		return "", err
+	}
+	return e.build(source, "./cmd/release")
+}
+
+// smallCommits returns a repository in which each entry was signed by itself.
+func (e *env) smallCommits(count int) (repository, error) {
+	return e.commitEach(count, func(*store.Store) error { return nil })
+}
+
+// longJournal returns a repository with a checkpoint after each entry.
+func (e *env) longJournal(count int) (repository, error) {
+	return e.commitEach(count, func(s *store.Store) error {
+		_, err := s.Checkpoint(e.ctx)
+		return err
+	})
+}
+
+func (e *env) commitEach(count int, after func(*store.Store) error) (repository, error) {
+	r, err := e.emptyRepo()
+	if err != nil {
+		return r, err
+	}
+	return r, e.inProcess(r, func(s *store.Store) error {
+		for event := range events(count) {
+			_, err := s.Append(eventShard, store.Event{Body: objects.Body{Content: event}})
+			if err = errors.Join(err, after(s)); err != nil {
+				return fmt.Errorf("filling %s: %w", r.dir, err)
+			}
+		}
+		return nil
+	})
+}

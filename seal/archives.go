@@ -77,6 +77,9 @@ func atHand(path string) bool {
 	return filepath.IsAbs(path) && !disk.Missing(err)
 }
 
+// canRewrite is false after a truncation, since today's journal contradicts the archive.
+func canRewrite(l store.Lifecycle, path string) bool { return atHand(path) && !l.Cut }
+
 // Finish does what an [Erase] had to leave, after a crash or beside damage: it removes
 // attachments, and rewrites the archives that are where they were written. It does the
 // latter for one shard, or for all if shard is "".
@@ -106,12 +109,15 @@ type Rewritten struct{ Shard, Path string }
 // and those that may still hold an erased body.
 func scrubArchives(ctx context.Context, s *store.Store, l store.Lifecycle) (rewritten, left []string, err error) {
 	for _, path := range l.Archives {
-		if !atHand(path) {
+		if !canRewrite(l, path) {
 			left = append(left, path)
 			continue
 		}
 		var changed bool
-		failure := s.HoldingArchives(func() (err error) { changed, err = scrubArchive(ctx, s, l, path); return err })
+		var failure error
+		if len(l.Erased) > 0 {
+			failure = s.HoldingArchives(func() (err error) { changed, err = scrubArchive(ctx, s, l, path); return err })
+		}
 		if failure != nil {
 			left = append(left, path)
 			err = errors.Join(err, fault.Refused("the erasure is on record, but the archive %s may still hold what was erased: %w", path, failure).
@@ -125,9 +131,6 @@ func scrubArchives(ctx context.Context, s *store.Store, l store.Lifecycle) (rewr
 
 // scrubArchive follows a link, since replacing the link would leave the file.
 func scrubArchive(ctx context.Context, s *store.Store, l store.Lifecycle, path string) (bool, error) {
-	if len(l.Erased) == 0 {
-		return false, nil
-	}
 	path, err := disk.RealPath(path)
 	if err != nil {
 		return false, err

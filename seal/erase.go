@@ -128,7 +128,7 @@ func planErasure(ctx context.Context, s *store.Store, options EraseOptions) (*st
 // foreseeArchives is scrubArchives for a dry run that found so many bodies.
 func foreseeArchives(l store.Lifecycle, bodies uint64) (rewritten, left []string) {
 	for _, path := range l.Archives {
-		if !atHand(path) {
+		if !canRewrite(l, path) {
 			left = append(left, path)
 		} else if bodies > 0 {
 			rewritten = append(rewritten, path)

@@ -60,7 +60,7 @@ func (plan *ErasurePlan) Remains() error {
 	left := plan.left
 	if n := plan.labelled; n > 0 {
 		left = errors.Join(left, fault.Refused("the text stays in a label (session, source or type) of %d of the entries, and a label cannot be erased", n).
-			WithHint("only deleting the whole shard removes it: see docs/lifecycle.md"))
+			WithHint("list them with: dsm log --session TEXT, or --source TEXT; and from now on give labels that name no one"))
 	}
 	if left == nil {
 		return nil

@@ -152,6 +152,8 @@ type Lifecycle struct {
 	// Archives are paths, or only a name where the place is not known.
 	Archives []string
 	Erased   []verdict.Range
+	// Cut means that it was truncated after it was sealed, so an archive holds more.
+	Cut bool
 }
 
 // Sealed returns every sealed shard, by name.
@@ -170,7 +172,7 @@ func (s *Store) Sealed() (sealed []Lifecycle, err error) {
 			if err != nil {
 				return nil, err
 			}
-			sealed = append(sealed, Lifecycle{*history.Tombstone, known.Phase, gone, placesOf(history.Archives, places), history.Erased})
+			sealed = append(sealed, Lifecycle{*history.Tombstone, known.Phase, gone, placesOf(history.Archives, places), history.Erased, known.Final != history.Tombstone.Size})
 		}
 	}
 	return sealed, r.err()

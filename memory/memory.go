@@ -55,7 +55,10 @@ type Claim struct {
 	DependsOn []string
 	// SourceRefs names entries in the same way. An empty Shard means any.
 	SourceRefs []SourceRef
-	// AllowMissing stores a reference that does not resolve as it was given.
+	// Supersedes names, as DependsOn does, the records that this one replaces. Recall
+	// then calls them superseded. They must exist.
+	Supersedes []string
+	// AllowMissing stores a dependency or source that does not resolve as it was given.
 	AllowMissing bool
 	// Evidence holds outside files, from [repo.Repo.Attach].
 	Evidence []objects.Blob
@@ -85,7 +88,11 @@ func Add(r *repo.Repo, shard string, c Claim) (objects.ID, error) {
 	if err != nil {
 		return objects.ID{}, err
 	}
-	content := reasoning.Content{Statement: c.Statement, Confidence: c.Confidence, DependsOn: dependsOn, SourceRefs: sources}
+	replaced, err := c.replaced(s, shard)
+	if err != nil {
+		return objects.ID{}, err
+	}
+	content := reasoning.Content{Statement: c.Statement, Confidence: c.Confidence, DependsOn: dependsOn, SourceRefs: sources, Supersedes: replaced}
 	return r.Append(shard, repo.Event{
 		Type: string(c.Kind), SessionID: c.SessionID, Source: c.Source, Links: links, Content: content, Metadata: c.Metadata, Blobs: c.Evidence,
 	})
@@ -113,8 +120,8 @@ func (c *Claim) check() error {
 		return fault.Invalid("the statement is not valid UTF-8")
 	case c.Confidence != nil && !(*c.Confidence >= 0 && *c.Confidence <= 1):
 		return fault.Invalid("confidence %v is not from 0 to 1", *c.Confidence)
-	case max(len(c.DependsOn), len(c.SourceRefs)) > maxReferences:
-		return fault.Invalid("a record holds at most %d dependencies and %[1]d sources", maxReferences)
+	case max(len(c.DependsOn), len(c.SourceRefs), len(c.Supersedes)) > maxReferences:
+		return fault.Invalid("a record holds at most %d dependencies and %[1]d sources, and supersedes at most %[1]d", maxReferences)
 	}
 	return nil
 }
@@ -139,6 +146,20 @@ func (c *Claim) dependencies(s *store.Store, shard string) (refs []string, links
 		}
 	}
 	return refs, links, nil
+}
+
+func (c *Claim) replaced(s *store.Store, shard string) (ids []string, _ error) {
+	for _, ref := range c.Supersedes {
+		switch found, err := locate(s, shard, ref); {
+		case err != nil:
+			return nil, fmt.Errorf("record to supersede: %w", err)
+		case !reasoning.IsKind(found.Type):
+			return nil, fault.Refused("%s is of type %q, and only a memory record can be superseded", found.ID.Short(), found.Type)
+		case !slices.Contains(ids, found.ID.String()):
+			ids = append(ids, found.ID.String())
+		}
+	}
+	return ids, nil
 }
 
 func (c *Claim) sources(s *store.Store) ([]reasoning.SourceRef, error) {

@@ -46,8 +46,8 @@ type Match struct {
 	// Score compares the matches of one search.
 	Score   float64
 	Snippet string
-	// TimeStatus is "superseded" if a newer match has all of this one's query
-	// words, else "outdated" after 30 days, else "still_relevant".
+	// TimeStatus is "superseded" if a later record names this one in
+	// [Claim.Supersedes], else "outdated" after 30 days, else "still_relevant".
 	TimeStatus string
 	// Unverified says why the entry's signature or signer fails, if it does.
 	Unverified string

@@ -36,6 +36,8 @@ type state struct {
 	source string
 	ended  bool
 	usage
+	// since is the time before which usage has left intents out.
+	since time.Time
 }
 
 type openIntent struct {
@@ -105,14 +107,14 @@ func (s *state) apply(r *objects.Record) {
 	if activity.SetsPhase(r) {
 		s.ended = r.Type == activity.TypeEnd
 	}
-	if s.Limits != (Limits{}) && r.Type == activity.TypeIntent && activity.ParseIntent(r.Content).Refused == "" {
-		s.add(r.Time)
+	if s.Limits != (Limits{}) && r.Type == activity.TypeIntent {
+		s.add(r.Time, activity.ParseIntent(r.Content).Refused == "")
 	}
 }
 
 // session returns the state of a session that has at least one entry.
 func (l *ledger) session(id string, now time.Time) (*state, error) {
-	if s := l.sessions[id]; s != nil {
+	if s := l.sessions[id]; s != nil && (s.since.IsZero() || !s.horizon(now).Before(s.since)) {
 		return s, nil
 	}
 	if id == "" {
@@ -127,11 +129,8 @@ func (l *ledger) session(id string, now time.Time) (*state, error) {
 	}
 	s := newState(first)
 	if s.Limits != (Limits{}) {
-		for r, err := range l.store.Log(l.shard, store.Query{Session: id, From: first.Seq, Since: s.horizon(now), Types: []string{activity.TypeIntent}}) {
-			if err != nil {
-				return nil, err
-			}
-			s.apply(r)
+		if err := l.readUsage(s, first, s.horizon(now), now); err != nil {
+			return nil, err
 		}
 	}
 	last, err := l.find(store.Query{Session: id, From: first.Seq, Match: activity.SetsPhase, NewestFirst: true})
@@ -141,6 +140,21 @@ func (l *ledger) session(id string, now time.Time) (*state, error) {
 	s.ended = last != nil && last.Type == activity.TypeEnd
 	l.sessions[id] = s
 	return s, nil
+}
+
+// readUsage counts the intents that matter at now.
+func (l *ledger) readUsage(s *state, first *objects.Record, since, now time.Time) error {
+	s.usage, s.since = usage{Limits: s.Limits}, since
+	for r, err := range l.store.Log(l.shard, store.Query{Session: first.SessionID, From: first.Seq, Since: since, Types: []string{activity.TypeIntent}}) {
+		if err != nil {
+			return err
+		}
+		if r.Time.After(now) && !since.IsZero() { // what follows it may be dated any time
+			return l.readUsage(s, first, time.Time{}, now)
+		}
+		s.apply(r)
+	}
+	return nil
 }
 
 // openIntent returns the intent that rev names, if it may still take a result.

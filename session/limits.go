@@ -50,27 +50,44 @@ func parseLimits(content []byte) Limits {
 	return Limits{max(c.Limits.ActionsPerDay, 0), time.Duration(cooldown)}
 }
 
-// usage is how much of its limits a session has used.
+// usage is how much of its limits a session has used. The clock may have stepped
+// either way between two intents.
 type usage struct {
 	Limits
-	// last is the time of the latest admitted intent, and today counts those of its day.
-	last  time.Time
-	today int
+	// last is the time of the intent that was admitted last.
+	last time.Time
+	// setBack is the earliest refusal since then that is dated before it. The
+	// cool-down runs from there until the clock has caught up.
+	setBack time.Time
+	// days counts the admitted intents by their day, in Unix time.
+	days map[int64]int
 }
 
-func (u *usage) add(at time.Time) {
-	switch at.Truncate(day).Compare(u.last.Truncate(day)) {
-	case +1:
-		u.today = 1
-	case 0:
-		u.today++
-	}
-	if at.After(u.last) {
-		u.last = at
+func (u *usage) add(at time.Time, admitted bool) {
+	switch {
+	case admitted:
+		if u.days == nil {
+			u.days = map[int64]int{}
+		}
+		u.last, u.setBack = at, time.Time{}
+		u.days[at.Truncate(day).Unix()]++
+	case at.Before(u.last) && (u.setBack.IsZero() || at.Before(u.setBack)):
+		u.setBack = at
 	}
 }
 
-// horizon returns the time before which no intent matters at now.
+// coolingSince returns when the cool-down began, which is never after now.
+func (u *usage) coolingSince(now time.Time) time.Time {
+	switch {
+	case !now.Before(u.last):
+		return u.last
+	case u.setBack.IsZero() || now.Before(u.setBack):
+		return now
+	}
+	return u.setBack
+}
+
+// horizon returns the time before which no intent matters at now, unless one is dated after now.
 func (l Limits) horizon(now time.Time) time.Time {
 	if cooled := now.Add(-l.Cooldown); l.ActionsPerDay == 0 || cooled.Before(now.Truncate(day)) {
 		return cooled
@@ -101,11 +118,12 @@ func (b *breach) denial(intent *store.Event) ([]store.Event, error) {
 // check returns the limit that forbids an action at now, or nil. Of two it
 // returns the one that lasts longer.
 func (u *usage) check(now time.Time) (b *breach) {
-	if cooled := u.last.Add(u.Cooldown); u.Cooldown > 0 && now.Before(cooled) {
+	if cooled := u.coolingSince(now).Add(u.Cooldown); u.Cooldown > 0 && now.Before(cooled) {
 		b = &breach{Limit: "cooldown", RetryAt: cooled, reason: fmt.Sprintf("must wait %s between actions", u.Cooldown)}
 	}
-	midnight := u.last.Truncate(day).Add(day)
-	if u.ActionsPerDay > 0 && u.today >= u.ActionsPerDay && now.Before(midnight) && (b == nil || b.RetryAt.Before(midnight)) {
+	today := now.Truncate(day)
+	midnight := today.Add(day)
+	if u.ActionsPerDay > 0 && u.days[today.Unix()] >= u.ActionsPerDay && (b == nil || b.RetryAt.Before(midnight)) {
 		b = &breach{Limit: "actions_per_day", RetryAt: midnight, reason: fmt.Sprintf("has reached its limit of actions for the day, %d", u.ActionsPerDay)}
 	}
 	if b != nil {

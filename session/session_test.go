@@ -5,11 +5,13 @@ import (
 	"errors"
 	"fmt"
 	"math/rand/v2"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"testing"
 	"time"
 
+	"github.com/dsmlog/dsm/internal/fault"
 	"github.com/dsmlog/dsm/internal/store"
 	"github.com/dsmlog/dsm/internal/storetest"
 	"github.com/dsmlog/dsm/objects"
@@ -188,5 +190,40 @@ func TestRawArgumentsCannotAddMembers(t *testing.T) {
 	name, rec := r.start(Options{}), NewRecorder(r.open(), "")
 	if _, err := rec.Act(name, Intent{Action: "a", Args: json.RawMessage(`1,"action":"b"`)}); !errors.Is(err, repo.ErrInvalid) {
 		t.Errorf("got %v", err)
+	}
+}
+
+func TestLimitsOutlastAClockThatSteps(t *testing.T) {
+	const month = 30 * day
+	type step struct {
+		at time.Duration
+		// wait is "" if the action is admitted.
+		wait string
+	}
+	for name, c := range map[string]struct {
+		limits Limits
+		steps  []step
+	}{
+		"ahead, then right": {Limits{Cooldown: 30 * time.Second}, []step{
+			{month, ""}, {0, "30s"}, {20 * time.Second, "10s"}, {time.Minute, ""}, {61 * time.Second, "29s"}, {time.Hour, ""},
+		}},
+		"back and forth": {Limits{Cooldown: 30 * time.Second}, []step{{0, ""}, {-time.Hour, "30s"}, {time.Second, "29s"}, {30 * time.Second, ""}}},
+		"another day":    {Limits{ActionsPerDay: 1}, []step{{month, ""}, {0, ""}, {0, "1h0m0s"}, {day, ""}, {0, "1h0m0s"}, {month, "1h0m0s"}}},
+	} {
+		for _, fresh := range []bool{false, true} {
+			t.Run(fmt.Sprint(name, ", new processes: ", fresh), func(t *testing.T) {
+				r := newRig(t)
+				start, id, rec := r.now, r.start(Options{Limits: c.limits}), NewRecorder(r.open(), "")
+				for i, s := range c.steps {
+					if r.now = start.Add(s.at); fresh {
+						rec = NewRecorder(r.open(), "")
+					}
+					_, err := rec.Act(id, Intent{Action: "a"})
+					if (err == nil) != (s.wait == "") || strings.TrimPrefix(fault.Hint(err), "try again in ") != s.wait {
+						t.Fatalf("step %d: got %v (%s), want a wait of %q", i, err, fault.Hint(err), s.wait)
+					}
+				}
+			})
+		}
 	}
 }

@@ -36,6 +36,7 @@ type memoryAddCmd struct {
 	Statement    string   `arg:"" help:"The text. - reads it from stdin."`
 	DependsOn    []string `placeholder:"ID" help:"A memory record of this shard that it rests on. Repeatable."`
 	SourceRef    []string `placeholder:"SHARD:ID" help:"An entry that it comes from, as SHARD:ID or any REV. Repeatable."`
+	Supersedes   []string `placeholder:"ID" help:"A memory record of this shard that it replaces. Repeatable."`
 	Confidence   *float64 `placeholder:"F" help:"How sure the agent is, from 0 to 1."`
 	AllowMissing bool     `help:"Store a reference that does not resolve, instead of refusing it."`
 	Shard        string   `default:"agent_memory" placeholder:"SHARD" help:"The shard of memory records."`
@@ -47,7 +48,7 @@ type memoryAddCmd struct {
 func (c *memoryAddCmd) Run(e *env, parsed *kong.Context) error {
 	claim := memory.Claim{
 		Kind: memory.Kind(parsed.Selected().Name), Statement: c.Statement, Confidence: c.Confidence,
-		DependsOn: c.DependsOn, AllowMissing: c.AllowMissing, SessionID: c.SessionID, Source: c.Source,
+		DependsOn: c.DependsOn, Supersedes: c.Supersedes, AllowMissing: c.AllowMissing, SessionID: c.SessionID, Source: c.Source,
 	}
 	if c.Statement == "-" {
 		text, err := e.readStdin()

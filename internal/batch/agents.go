@@ -86,7 +86,7 @@ func (s *server) endSession(r *request) (result, error) {
 func (s *server) addMemory(r *request) (result, error) {
 	c := memory.Claim{
 		Kind: memory.Kind(r.required("kind", "")), Statement: r.required("statement", ""),
-		DependsOn: r.texts("depends_on"), SessionID: r.text("session_id", s.defaults.Labels.SessionID),
+		DependsOn: r.texts("depends_on"), Supersedes: r.texts("supersedes"), SessionID: r.text("session_id", s.defaults.Labels.SessionID),
 	}
 	r.decode("confidence", "a number", &c.Confidence)
 	r.decode("source_refs", "an array of objects with shard and entry_hash", &c.SourceRefs)

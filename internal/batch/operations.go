@@ -52,7 +52,7 @@ var operations = map[string]operation{
 		run:     (*server).endSession,
 	},
 	"memory.add": {
-		members: []string{"shard", "kind", "statement", "confidence", "depends_on", "source_refs", "allow_missing", "session_id", "source", "metadata", "attach", "redact"},
+		members: []string{"shard", "kind", "statement", "confidence", "depends_on", "supersedes", "source_refs", "allow_missing", "session_id", "source", "metadata", "attach", "redact"},
 		run:     (*server).addMemory,
 	},
 

@@ -185,6 +185,7 @@ type rememberArgs struct {
 	Statement  string   `json:"statement" jsonschema:"What to remember, in words that you would search for."`
 	Confidence *float64 `json:"confidence,omitempty" jsonschema:"From 0 to 1."`
 	DependsOn  []string `json:"depends_on,omitempty" jsonschema:"The entry_hash of each memory record that it follows from."`
+	Supersedes []string `json:"supersedes,omitempty" jsonschema:"The entry_hash of each memory record that it corrects or replaces."`
 	SourceRefs []string `json:"source_refs,omitempty" jsonschema:"The entry_hash of each other entry that it cites, such as an action's result."`
 }
 
@@ -192,7 +193,7 @@ func (s *server) remember(in rememberArgs) (reply, error) {
 	statement, secrets := s.Redactor.Apply([]byte(in.Statement))
 	claim := memory.Claim{
 		Kind: memory.Kind(in.Kind), Statement: string(statement), Confidence: in.Confidence, DependsOn: in.DependsOn,
-		SessionID: s.active, Source: s.Source, Redaction: repo.Redaction{Off: true},
+		Supersedes: in.Supersedes, SessionID: s.active, Source: s.Source, Redaction: repo.Redaction{Off: true},
 	}
 	if secrets > 0 {
 		claim.Metadata = map[string]int{"redacted": secrets}

@@ -34,6 +34,8 @@ type Content struct {
 	Confidence *float64    `json:"confidence"`
 	DependsOn  []string    `json:"depends_on"`
 	SourceRefs []SourceRef `json:"source_refs"`
+	// Supersedes holds the IDs of the earlier records of the shard that this one replaces.
+	Supersedes []string `json:"supersedes,omitempty"`
 }
 
 // Parse reads a record's content. It reports false for an entry that is no
@@ -51,6 +53,8 @@ func Parse(r *objects.Record) (c Content, ok bool) {
 			c.Confidence = decodeOrZero[*float64](value)
 		case "depends_on":
 			c.DependsOn = decodeOrZero[[]string](value)
+		case "supersedes":
+			c.Supersedes = decodeOrZero[[]string](value)
 		case "source_refs":
 			c.SourceRefs = nil
 			for _, ref := range decodeOrZero[[]json.RawMessage](value) {

@@ -171,7 +171,7 @@ func BuildPack(ctx context.Context, r store.Reader, query string, o PackOptions,
 
 func (o *PackOptions) section(m *Match, status string) int {
 	switch {
-	case status != verified || m.Type == reasoning.Hypothesis:
+	case status != verified || m.Type == reasoning.Hypothesis || m.TimeStatus == superseded:
 		return sectionUncertain
 	case m.Type == reasoning.Fact && m.TimeStatus == stillRelevant:
 		return sectionFacts

@@ -159,7 +159,6 @@ func (c *corpus) rarities() []float64 {
 type ranked struct {
 	candidate
 	shard string
-	hits  []hit
 	score float64
 }
 
@@ -193,7 +192,7 @@ func (c *corpus) best(limit int, now time.Time) (top []ranked) {
 			if score *= recency(now.Sub(time.UnixMicro(cand.micros))); score < floor {
 				continue
 			}
-			if top = append(top, ranked{cand, s.shard, hits, score}); len(top) >= 2*limit {
+			if top = append(top, ranked{cand, s.shard, score}); len(top) >= 2*limit {
 				trim()
 				floor = top[limit-1].score
 			}

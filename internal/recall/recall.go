@@ -6,6 +6,7 @@
 package recall
 
 import (
+	"bytes"
 	"cmp"
 	"context"
 	"errors"
@@ -14,9 +15,9 @@ import (
 	"slices"
 	"time"
 
-	"github.com/dsmlog/dsm/internal/activity"
 	"github.com/dsmlog/dsm/internal/fault"
 	"github.com/dsmlog/dsm/internal/parallel"
+	"github.com/dsmlog/dsm/internal/reasoning"
 	"github.com/dsmlog/dsm/internal/store"
 	"github.com/dsmlog/dsm/objects"
 )
@@ -59,14 +60,13 @@ type Match struct {
 	// Score compares the matches of one search.
 	Score   float64 `json:"score"`
 	Snippet string  `json:"snippet"`
-	// TimeStatus is superseded if a newer match has all of this one's query words,
-	// else outdated after 30 days, else still_relevant.
+	// TimeStatus is superseded if a later memory record replaces this one, else
+	// outdated after 30 days, else still_relevant.
 	TimeStatus string `json:"time_status"`
+	// SupersededBy is the latest record that does.
+	SupersededBy objects.ID `json:"superseded_by,omitzero"`
 	// Unverified says why the entry's signature or signer fails, if it does.
 	Unverified string `json:"unverified,omitempty"`
-
-	hits    []hit
-	isError bool
 }
 
 // Result is the outcome of a search.
@@ -109,6 +109,7 @@ func search(ctx context.Context, r store.Reader, query string, o Options, defaul
 	}
 	now := cmp.Or(o.Now, time.Now())
 	matches := s.describe(all.best(cmp.Or(o.Limit, defaultLimit), now), all.rarities())
+	s.findReplacements(matches)
 	var pruned []string
 	if len(o.Shards) == 0 && s.err == nil {
 		pruned, s.err = store.PrunedShards(r)
@@ -120,7 +121,7 @@ func search(ctx context.Context, r store.Reader, query string, o Options, defaul
 		return nil, s.err
 	}
 	for i := range matches {
-		matches[i].TimeStatus = timeStatus(&matches[i], matches, now)
+		matches[i].TimeStatus = matches[i].timeStatus(now)
 	}
 	result := &Result{Query: query, Matches: matches, Searched: all.texts, Problems: []string{}, Pruned: pruned, shards: shards}
 	for _, shard := range shards {
@@ -209,37 +210,43 @@ func (s *searcher) describe(best []ranked, rarity []float64) []Match {
 				matches[rank] = Match{
 					ID: r.ID, Shard: shard, Seq: r.Seq, Session: r.SessionID, Source: r.Source, Type: r.Type, Time: r.Time.UTC(),
 					Score: math.Round(best[rank].score*1e4) / 1e4, Snippet: snippet(appendPlain(nil, searched(r), 0), s.width, worth),
-					hits: best[rank].hits, isError: isError(r), Unverified: r.Unverified,
+					Unverified: r.Unverified,
 				}
 			}
 		}
 	}
-	return slices.DeleteFunc(matches, func(m Match) bool { return m.hits == nil })
+	return slices.DeleteFunc(matches, func(m Match) bool { return m.ID.IsZero() })
 }
 
-func isError(r *objects.Record) bool {
-	return r.Type == "error" || r.Type == activity.TypeResult && activity.Failed(activity.ParseResult(r.Content).Outcome)
-}
-
-// timeStatus never calls an error superseded: that it happened stays true.
-func timeStatus(m *Match, all []Match, now time.Time) string {
-	for i := 0; i < len(all) && !m.isError; i++ {
-		other := &all[i]
-		newer := other.Time.After(m.Time) || other.Time.Equal(m.Time) && other.Shard == m.Shard && other.Seq > m.Seq
-		if newer && covers(other.hits, m.hits) {
-			return superseded
+// findReplacements reads all that follows the memory records among the matches, since
+// what replaces one need not have the query's words or pass its filters.
+func (s *searcher) findReplacements(matches []Match) {
+	byID, from := map[string]*Match{}, map[string]uint64{}
+	for i, m := range matches {
+		if reasoning.IsKind(m.Type) {
+			byID[m.ID.String()], from[m.Shard] = &matches[i], min(cmp.Or(from[m.Shard], math.MaxUint64), m.Seq+1)
 		}
 	}
-	if now.Sub(m.Time) > outdatedAfter {
+	mayReplace := func(raw []byte) bool { return bytes.Contains(raw, []byte(`"supersedes"`)) }
+	for shard, seq := range from {
+		later := store.Query{From: seq, NeedsBody: mayReplace, Match: func(r *objects.Record) bool { return r.Content != nil && mayReplace(r.Content) }}
+		for r := range s.readable(shard, s.reader.Log(shard, later)) {
+			content, _ := reasoning.Parse(r)
+			for _, id := range content.Supersedes {
+				if m := byID[id]; m != nil && m.Shard == shard && r.Unverified == "" {
+					m.SupersededBy = r.ID
+				}
+			}
+		}
+	}
+}
+
+func (m *Match) timeStatus(now time.Time) string {
+	switch {
+	case !m.SupersededBy.IsZero():
+		return superseded
+	case now.Sub(m.Time) > outdatedAfter:
 		return outdated
 	}
 	return stillRelevant
-}
-
-func covers(hits, part []hit) bool {
-	var held [maxTerms / 64]uint64
-	for _, h := range hits {
-		held[h.term/64] |= 1 << (h.term % 64)
-	}
-	return !slices.ContainsFunc(part, func(h hit) bool { return held[h.term/64]&(1<<(h.term%64)) == 0 })
 }

@@ -123,7 +123,7 @@ func TestTimeStatusAndSections(t *testing.T) {
 		section             int
 	}{
 		{"alpha", "", "", 40, outdated, sectionUncertain},
-		{"beta", "", "", 9, superseded, sectionUncertain},
+		{"beta", "", "", 9, stillRelevant, sectionPast},
 		{"beta", "error", "", 8, stillRelevant, sectionPast},
 		{"beta gamma", "", "", 0.5, stillRelevant, sectionRecent},
 		{`{"statement":"delta"}`, "fact", "", 3, stillRelevant, sectionFacts},

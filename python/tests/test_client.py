@@ -69,6 +69,9 @@ def test_a_session_keeps_its_limit(client):
 def test_memory(client):
     seen = client.append("notes", "the invoice")
     fact = client.remember("fact", "order 1042 was paid twice", source_refs=[("notes", seen)])
+    draft = client.remember("hypothesis", "a draft")
+    final = client.remember("hypothesis", "the final word", supersedes=draft)
+    assert client.show(final)["content"]["supersedes"] == [draft]
     decision = client.remember("decision", "refund once", depends_on=fact, confidence=0.9)
     entry = client.show(decision)
     assert (entry["type"], entry["links"], entry["content"]["confidence"]) == (

@@ -111,6 +111,7 @@ class Client:
         statement: str,
         *,
         depends_on: Iterable[str] = (),
+        supersedes: Iterable[str] = (),
         source_refs: Iterable[tuple[str, str]] = (),
         confidence: float | None = None,
         allow_missing: bool = False,
@@ -120,11 +121,12 @@ class Client:
         metadata: Metadata = None,
         attach: Iterable[StrPath] | StrPath = (),
     ) -> str:
-        """Records a memory. It depends on earlier ones, and cites (shard, entry) pairs."""
+        """Records a memory. It depends on or replaces others, and cites (shard, entry) pairs."""
         given = {
             "kind": kind,
             "statement": statement,
             "depends_on": _texts(depends_on),
+            "supersedes": _texts(supersedes),
             "source_refs": [{"shard": name, "entry_hash": entry} for name, entry in source_refs],
             "confidence": confidence,
             "allow_missing": allow_missing,

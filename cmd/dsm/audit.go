@@ -12,6 +12,7 @@ import (
 	"github.com/dsmlog/dsm/internal/govern/audit"
 	"github.com/dsmlog/dsm/internal/safetext"
 	"github.com/dsmlog/dsm/internal/store"
+	"github.com/dsmlog/dsm/internal/when"
 	"github.com/dsmlog/dsm/keys"
 	"github.com/dsmlog/dsm/verdict"
 )
@@ -30,23 +31,32 @@ type auditCmd struct {
 }
 
 type auditRunCmd struct {
-	Policy string   `required:"" placeholder:"FILE" help:"The rules, as JSON, or - for stdin. See docs/governance.md."`
-	Shard  []string `placeholder:"SHARD" help:"Audit only this shard. Repeatable."`
-	Key    []string `placeholder:"HEX" help:"A public key that you trust, as for verify. Repeatable."`
-	Output string   `short:"o" placeholder:"FILE" help:"Save the report, signed."`
-	Signer string   `placeholder:"HEX" help:"Sign it with this key from \"dsm key new\", in place of one of the repository's."`
-	JSON   bool     `help:"Print JSON (dsm.audit.v1)."`
+	Policy         string   `required:"" placeholder:"FILE" help:"The rules, as JSON, or - for stdin. See docs/governance.md."`
+	Shard          []string `placeholder:"SHARD" help:"Audit only this shard. Repeatable."`
+	Key            []string `placeholder:"HEX" help:"A public key that you trust, as for verify. Repeatable."`
+	Since          string   `nonempty:"" placeholder:"TIME" help:"Audit only what happened at or after TIME."`
+	AllowUnchecked bool     `help:"Pass a trail of which some was erased, pruned, truncated or lost. The report says that you did."`
+	Output         string   `short:"o" placeholder:"FILE" help:"Save the report, signed."`
+	Signer         string   `placeholder:"HEX" help:"Sign it with this key from \"dsm key new\", in place of one of the repository's."`
+	JSON           bool     `help:"Print JSON (dsm.audit.v1)."`
 	signerFlag
 }
 
 func (c *auditRunCmd) Help() string {
-	return "Exits 0 if the trail verifies and breaks no rule, and 1 otherwise. An unknown rule is a usage error."
+	return "Exits 0 if the trail verifies and breaks no rule, and 1 otherwise. It is INCOMPLETE, with 1, if anything in the audited period " +
+		"was erased, pruned, truncated or lost in a gap, or still waits in the spool. An unknown rule is a usage error."
 }
 
 func (c *auditRunCmd) Run(e *env) error {
 	policy, err := parseFile(e, c.Policy, govern.MaxPolicy, audit.ParsePolicy)
 	if err = cmp.Or(err, export.Spare(c.Output, c.Policy)); err != nil {
 		return err
+	}
+	now, period := time.Now(), audit.Period{AllowUnchecked: c.AllowUnchecked}
+	if c.Since != "" {
+		if period.Since, err = when.Start(c.Since, now); err != nil {
+			return fmt.Errorf("--since: %w", err)
+		}
 	}
 	options, err := (&verdictFlags{Shard: c.Shard, Key: c.Key}).options(e)
 	if err != nil {
@@ -60,7 +70,7 @@ func (c *auditRunCmd) Run(e *env) error {
 	if err != nil {
 		return err
 	}
-	report, err := audit.Run(e.context(), r, policy, options, time.Now())
+	report, err := audit.Run(e.context(), r, policy, period, options, now)
 	if err == nil && key != nil {
 		err = export.ToFile(c.Output, func(w io.Writer) error { return report.Sign(w, key) })
 	}
@@ -111,8 +121,8 @@ func (e *env) printAudit(report *audit.Report) {
 	}
 	for _, s := range report.Shards {
 		printField(e, "shard_id", s.ID)
-		e.printf("total_entries: %d\nactions_checked: %d\nsessions_checked: %d\nunchecked: %d\ntruncations: %d\nviolation_count: %d\n",
-			s.Total, s.Actions, s.Sessions, s.Unchecked, s.Truncations, s.Count)
+		e.printf("total_entries: %d\nactions_checked: %d\nsessions_checked: %d\nunchecked: %d\ntruncations: %d\nlost: %d\nviolation_count: %d\n",
+			s.Total, s.Actions, s.Sessions, s.Unchecked, s.Truncations, s.Lost, s.Count)
 		for _, v := range s.Violations {
 			if v.Outcome != "" {
 				v.Detail += " (outcome: " + v.Outcome + ")"
@@ -123,9 +133,22 @@ func (e *env) printAudit(report *audit.Report) {
 		e.printf("status: %s\n\n", safetext.Line(s.Status))
 	}
 	printFindings(report.Findings)
+	if report.Waiting > 0 {
+		printField(e, "waiting", count(report.Waiting, "event", "events")+" not yet on record; write what waits with: dsm flush")
+	}
+	e.printPeriod(report.Period)
 	printField(e, "trust", string(report.Trust))
 	printField(e, "audit", report.Status)
 	printField(e, "scope", report.Scope)
+}
+
+func (e *env) printPeriod(p audit.Period) {
+	if !p.Since.IsZero() {
+		printField(e, "since", toSecond(p.Since))
+	}
+	if p.AllowUnchecked {
+		printField(e, "allow_unchecked", "true")
+	}
 }
 
 type auditVerifyCmd struct {
@@ -159,6 +182,7 @@ func (c *auditVerifyCmd) Run(e *env) error {
 		printField(e, "status", check.Status)
 		if check.Report != nil {
 			e.printf("signer: %s\ntrust: %s\naudited: %s\n", safetext.Line(check.Key), check.Trust, toSecond(check.Report.Time))
+			e.printPeriod(check.Report.Period)
 			printField(e, "audit", check.Report.Status)
 		}
 	}

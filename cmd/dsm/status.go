@@ -10,6 +10,7 @@ import (
 	"strconv"
 
 	"github.com/dsmlog/dsm/internal/activity"
+	"github.com/dsmlog/dsm/internal/capture"
 	"github.com/dsmlog/dsm/internal/safetext"
 	"github.com/dsmlog/dsm/internal/store"
 	"github.com/dsmlog/dsm/internal/timeline"
@@ -46,6 +47,8 @@ type repositoryStatus struct {
 	Mirror  *store.Mirror     `json:"mirror,omitempty"`
 	Shards  []store.ShardInfo `json:"shards"`
 	Summary *activity.Summary `json:"summary,omitempty"`
+	// Gaps is by shard, for those that have any.
+	Gaps map[string]capture.Losses `json:"gaps,omitempty"`
 	// Findings are those about this user's mark.
 	Findings []verdict.Finding `json:"findings,omitempty"`
 }
@@ -71,6 +74,9 @@ func (c *statusCmd) Run(e *env) error {
 		status.Summary = &summary
 	}
 	if s, ok := r.(*store.Store); ok {
+		if err := status.findGaps(s, c.Shard != ""); err != nil {
+			return err
+		}
 		identity, err := s.Identity()
 		if err != nil {
 			return err
@@ -99,6 +105,27 @@ func (c *statusCmd) Run(e *env) error {
 		return errFailed
 	}
 	return err
+}
+
+// findGaps reads whole shards, or else only the end of each.
+func (s *repositoryStatus) findGaps(r store.Reader, whole bool) error {
+	const end = 4096
+	s.Gaps = map[string]capture.Losses{}
+	for _, shard := range s.Shards {
+		if shard.Pruned || shard.Entries == 0 || objects.Reserved(shard.Name) {
+			continue
+		}
+		var from uint64
+		if !whole && shard.Entries > end {
+			from = shard.Entries - end
+		}
+		if losses, err := capture.LossesOf(r, shard.Name, from); err != nil {
+			return err
+		} else if losses.Gaps > 0 {
+			s.Gaps[shard.Name] = losses
+		}
+	}
+	return nil
 }
 
 func (s *repositoryStatus) print(e *env) error {
@@ -138,6 +165,13 @@ func (s *repositoryStatus) print(e *env) error {
 	for _, shard := range s.Shards {
 		if shard.Truncations > 0 {
 			printField(e, "note", fmt.Sprintf("%s has %s on record", shard.Name, count(shard.Truncations, "truncation", "truncations")))
+		}
+		if l := s.Gaps[shard.Name]; l.Gaps > 0 {
+			text := fmt.Sprintf("%s lost %s in %s", shard.Name, count(l.Lost, "event", "events"), count(l.Gaps, "gap", "gaps"))
+			if l.From > 0 {
+				text += fmt.Sprintf(" among its last %d entries", shard.Entries-l.From)
+			}
+			printField(e, "note", text+"; see when with: dsm log "+shard.Name+" --type gap")
 		}
 		if shard.Lifecycle != "" {
 			printField(e, "note", shard.Name+" is "+lifecycleText(shard.Lifecycle, shard.Pruned))

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"slices"
 	"time"
 
 	"github.com/dsmlog/dsm/internal/disk"
@@ -18,13 +19,13 @@ const retryEvery = 200 * time.Millisecond
 type Backlog = spool.Backlog
 
 // Waiting returns what this user's recorders have yet to write to the repository
-// in dir, which may be missing. It changes nothing.
-func Waiting(dir string) (Backlog, error) {
+// in dir, which may be missing: to the shards named, or else to any. It changes nothing.
+func Waiting(dir string, shards ...string) (Backlog, error) {
 	queues, err := spool.All(dir, store.SessionShard)
 	if err != nil {
 		return Backlog{}, err
 	}
-	return spool.Sum(queues)
+	return spool.Sum(slices.DeleteFunc(queues, func(q *spool.Queue) bool { return len(shards) > 0 && !slices.Contains(shards, q.Shard) }))
 }
 
 // FlushOptions configures [Flush].

@@ -1,6 +1,8 @@
 package capture
 
 import (
+	"cmp"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"sync"
@@ -8,6 +10,7 @@ import (
 
 	"github.com/dsmlog/dsm/internal/spool"
 	"github.com/dsmlog/dsm/internal/store"
+	"github.com/dsmlog/dsm/objects"
 )
 
 // GapType is the type of the entry that says what was lost.
@@ -15,6 +18,14 @@ const GapType = store.GapType
 
 // Gap is its content.
 type Gap = spool.Gap
+
+// GapOf reads an entry of the [GapType]. One that does not say what it lost, as
+// after an erasure, stands for an event at its own time.
+func GapOf(entry *objects.Record) (gap Gap) {
+	_ = json.Unmarshal(entry.Content, &gap) // the defaults follow
+	gap.Lost, gap.Last = max(gap.Lost, 1), cmp.Or(gap.Last, entry.Time)
+	return gap
+}
 
 // Gaps keeps count of the events that one shard has lost, until a gap entry says so.
 // It serves a writer that tells its client of a failure, and so spools nothing. It is

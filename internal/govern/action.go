@@ -1,6 +1,8 @@
 package govern
 
 import (
+	"encoding/json"
+	"fmt"
 	"slices"
 	"strings"
 
@@ -28,11 +30,16 @@ type Action struct {
 	// Name is as the recorder gave it.
 	Name string
 	Tool Tool
+	// Program is the base name of a command that was run under another name.
+	Program string
 }
 
-// ActionOf finds out from an intent's name and metadata which MCP tool it calls, if any.
-func ActionOf(name string, metadata []byte) Action {
+// ActionOf finds out from an intent which MCP tool it calls or program it runs, if any.
+func ActionOf(name string, args, metadata []byte) Action {
 	a := Action{Name: name}
+	if program := programOf(args, metadata); program != name {
+		a.Program = program
+	}
 	gemini := jsonx.Member(jsonx.Member(metadata, "hook"), "mcp_context")
 	if proxy := jsonx.Member(metadata, "mcp"); proxy != nil {
 		a.Tool = Tool{Server: memberText(proxy, "server"), Name: name}
@@ -43,6 +50,29 @@ func ActionOf(name string, metadata []byte) Action {
 		a.Tool.Ambiguous = len(tools) > 1
 	}
 	return a
+}
+
+// programOf knows a command by the arguments that "dsm run" records. Those of a
+// hook's or a proxy's tool mean what the tool likes.
+func programOf(args, metadata []byte) string {
+	if jsonx.Member(metadata, "hook") != nil || jsonx.Member(metadata, "mcp") != nil {
+		return ""
+	}
+	var argv []json.RawMessage
+	if list := jsonx.Member(args, "argv"); list == nil || jsonx.Member(args, "cwd") == nil || json.Unmarshal(list, &argv) != nil || len(argv) == 0 {
+		return ""
+	}
+	program, _ := jsonx.String(argv[0])
+	return program[strings.LastIndexAny(program, `/\`)+1:]
+}
+
+// names returns the action under each name that the rules must allow, so that a
+// label lifts no denial.
+func (a Action) names() []Action {
+	if a.Program == "" {
+		return []Action{a}
+	}
+	return []Action{{Name: a.Name, Tool: a.Tool}, {Name: a.Program}}
 }
 
 func memberText(object []byte, name string) string {
@@ -75,7 +105,7 @@ func spelledTools(name string) (tools []Tool) {
 // A tool's bare name stops it on every server. In doubt about which tool it is, or
 // whose, the rule holds.
 func (a Action) StoppedBy(patterns []string) bool {
-	if stops(patterns, a.Name) {
+	if stops(patterns, a.Name) || a.Program != "" && stops(patterns, a.Program) {
 		return true
 	}
 	if a.Tool.Name == "" {
@@ -119,7 +149,7 @@ func fold(name string) string {
 // AllowedBy reports whether the action passes an allow-list, which may be absent.
 // A tool's bare name does not do: a server's Read is not the agent's own.
 func (a Action) AllowedBy(patterns []string) bool {
-	return Allows(patterns, a.Name) || a.Tool.namedIn(patterns)
+	return (Allows(patterns, a.Name) || a.Tool.namedIn(patterns)) && (a.Program == "" || Allows(patterns, a.Program))
 }
 
 // namedIn reports whether a pattern surely names the tool with its server.
@@ -129,12 +159,15 @@ func (t Tool) namedIn(patterns []string) bool {
 	})
 }
 
-// Doubt returns what to add to a refusal that may rest on a server not being known.
-func (a Action) Doubt() string {
-	if a.Tool.Name == "" || a.Tool.Server != "" {
-		return ""
+// Remark returns what to add to a refusal that the action's name may not explain.
+func (a Action) Remark() string {
+	switch {
+	case a.Program != "":
+		return fmt.Sprintf("; it runs the program %.256q", a.Program)
+	case a.Tool.Name != "" && a.Tool.Server == "":
+		return "; its MCP server is not known, so it could be any"
 	}
-	return "; its MCP server is not known, so it could be any"
+	return ""
 }
 
 // Allows reports whether a name passes an allow-list, which may be absent.

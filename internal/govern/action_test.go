@@ -36,7 +36,7 @@ func TestRulesNameAToolWhateverTheRecorder(t *testing.T) {
 		// It is db's old_drop, or db_old's drop.
 		{"mcp_db_old_drop", "", "drop DROP *op old-drop mcp__db__* mcp__*__drop mcp__* mcp__db__old_drop", "*op"},
 	} {
-		a := ActionOf(c.name, []byte(c.metadata))
+		a := ActionOf(c.name, nil, []byte(c.metadata))
 		var stops, allows []string
 		for _, pattern := range patterns {
 			if a.StoppedBy([]string{pattern}) {

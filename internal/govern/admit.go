@@ -84,7 +84,8 @@ func admit(ctx context.Context, s *store.Store, agent string, entry *objects.Rec
 	if err != nil {
 		return nil, err
 	}
-	r := Request{Agent: agent, Shard: entry.Shard, Entry: entry.ID, Type: entry.Type, Action: actionOf(entry), Tool: recordedTool(entry), Model: modelOf(entry.Metadata)}
+	r := Request{Agent: agent, Shard: entry.Shard, Entry: entry.ID, Type: entry.Type, Model: modelOf(entry.Metadata)}
+	r.setAction(recordedAction(entry))
 	if r.SelfReference, err = refersToSelf(s, agent, entry); err != nil {
 		return nil, err
 	}

@@ -30,8 +30,8 @@ func (r *Rules) standing(agent string) *standing {
 // decide is a pure function, so that a verifier gets the same result. Whatever
 // changes here changes the meaning of stored decisions.
 func (st *standing) decide(r Request, before tally, now time.Time) *Decision {
-	if st.Policy == nil || !st.Policy.Policy.turnsOnTool(r) {
-		r.Tool = Tool{}
+	if st.Policy == nil || !st.Policy.Policy.turnsOnOtherNames(r) {
+		r = r.plain()
 	}
 	d := &Decision{Request: r, Rules: st.Rules, Tally: st.carry(before), Time: now}
 	if d.Trust = st.trust(d.Tally, now); st.Policy != nil {
@@ -130,10 +130,15 @@ func (st *standing) carry(t tally) tally {
 func (t *tally) turnWindow(limit *rateLimit, now time.Time) {
 	switch {
 	case limit == nil:
-		t.Window, t.Used = time.Time{}, 0
+		t.Window, t.SetBackFrom, t.Used = time.Time{}, time.Time{}, 0
+	case !now.Before(t.SetBackFrom) && now.Before(t.SetBackFrom.Add(limit.window())): // the clock is right again
+		t.Window, t.SetBackFrom = t.SetBackFrom, time.Time{}
 	case now.Sub(t.Window) >= limit.window():
-		t.Window, t.Used = now, 0
+		t.Window, t.SetBackFrom, t.Used = now, time.Time{}, 0
 	case now.Before(t.Window): // the clock was set back, which must neither reset nor freeze the count
+		if t.SetBackFrom.IsZero() {
+			t.SetBackFrom = t.Window
+		}
 		t.Window = now
 	}
 }

@@ -84,6 +84,49 @@ func TestRateLimitOutlastsProcessesPoliciesAndClocks(t *testing.T) {
 	g.mustFind()
 }
 
+func TestAClockSetBackAndForthOpensNoWindow(t *testing.T) {
+	g := newRig(t, `{"agents":["*"],"rate_limit":{"calls":2,"seconds":60}}`)
+	start := g.now
+	for _, c := range []struct {
+		at   time.Duration
+		want Reason
+	}{{0, permitted}, {0, permitted}, {-time.Hour, rateLimited}, {-2 * time.Hour, rateLimited}, {time.Second, rateLimited}, {time.Minute, permitted}} {
+		g.now = start.Add(c.at)
+		g.call("read", "{}", c.want)
+	}
+	g.mustFind()
+}
+
+func TestDecisionsOfTheFirstReleaseStand(t *testing.T) {
+	g := newRig(t, `{"agents":["*"]}`)
+	p, err := ParsePolicy([]byte(`{"agents":["*"],"forbidden_actions":["rm"],"rate_limit":{"calls":3,"seconds":60}}`))
+	g.check(err)
+	g.forge("owner", rulesShard, "policy_set", &policySet{Owner: "owner", Policy: p})
+	first := g.call("read", "{}", permitted)
+	g.now = g.now.Add(-time.Hour)
+	g.forgeDecision("ls", `{"argv":["rm"],"cwd":"/"}`, func(_ *standing, _ *Request, before *tally) { before.Window = g.now })
+	if g.last().Tally.Window.Equal(first.Tally.Window) {
+		t.Error("the window did not move")
+	}
+	g.mustFind()
+}
+
+func TestALabelLiftsNoDenial(t *testing.T) {
+	command := func(program string) string { return `{"argv":["` + program + `","a"],"cwd":"/w"}` }
+	g := newRig(t, `{"agents":["*"],"allowed_actions":["ls","rm","tidy","make"],"forbidden_actions":["rm"],"approval_required":["date"]}`)
+	g.call("ls", command("/bin/rm"), actionForbidden)
+	g.call("ls", command("curl"), actionForbidden)
+	g.call("ls", command("date"), approvalRequired)
+	g.call("date", command("curl"), actionForbidden)
+	g.call("ls", command("ghp_"+strings.Repeat("a1B2", 9)), unreadableAction)
+	if d := g.call("tidy", command("make"), permitted); d.Program != "" {
+		t.Errorf("the decision names %q, on which no rule turns", d.Program)
+	}
+	g.mustFind()
+	g.forgeDecision("ls", command("rm"), func(*standing, *Request, *tally) {})
+	g.mustFind("decision_mismatch")
+}
+
 func TestApprovalsExpireAndStayUsed(t *testing.T) {
 	g := newRig(t, `{"agents":["*"],"approval_required":["pay"]}`)
 	g.approve(g.call("pay", "1", approvalRequired))

@@ -68,6 +68,8 @@ type Request struct {
 	// Tool is kept only where a rule turns on it, so that a verifier which does not
 	// know it can check all other decisions.
 	Tool Tool `json:"tool,omitzero"`
+	// Program is kept in the same way.
+	Program string `json:"program,omitempty"`
 	// Model is what the entry says made it, if it says.
 	Model         string `json:"model,omitempty"`
 	SelfReference bool   `json:"self_reference,omitzero"`
@@ -76,7 +78,16 @@ type Request struct {
 	Call objects.ID `json:"call,omitzero"`
 }
 
-func (r *Request) action() Action { return Action{r.Action, r.Tool} }
+func (r *Request) action() Action { return Action{r.Action, r.Tool, r.Program} }
+
+func (r *Request) setAction(a Action) { r.Action, r.Tool, r.Program = a.Name, a.Tool, a.Program }
+
+// plain returns the request with no other name than its action's.
+func (r *Request) plain() Request {
+	plain := *r
+	plain.Tool, plain.Program = Tool{}, ""
+	return plain
+}
 
 // Decision is the content of a decision's entry.
 type Decision struct {
@@ -106,6 +117,8 @@ type tally struct {
 	// Used counts what was allowed in the rate limit's window, which opened then.
 	Window time.Time `json:"window,omitzero"`
 	Used   int64     `json:"used,omitzero"`
+	// SetBackFrom is when the window had opened before the clock went back.
+	SetBackFrom time.Time `json:"set_back_from,omitzero"`
 	// Approvals before Floor in the rules, and those in Spent, serve no more.
 	Floor uint64   `json:"floor"`
 	Spent []uint64 `json:"spent,omitempty"`
@@ -151,7 +164,7 @@ func (d *Decision) Explain() string {
 	case unreadableAction:
 		return "the action has no name that the policy could be applied to"
 	case actionForbidden:
-		return fmt.Sprintf("the policy does not allow the action %q%s", d.Action, d.action().Doubt())
+		return fmt.Sprintf("the policy does not allow the action %q%s", d.Action, d.action().Remark())
 	case crossAIDenied:
 		return fmt.Sprintf("the model %q is not the one registered for %q", d.Model, d.Agent)
 	case lowTrust:

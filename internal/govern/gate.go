@@ -25,9 +25,8 @@ func Gate(c capture.Composer, shard string, a capture.Action, intent objects.ID)
 		return capture.Decision{}, err
 	}
 	r := Request{Agent: agent, Shard: shard, Entry: intent, Type: activity.TypeIntent, Model: modelOf(a.Metadata)}
-	if c.Label(a.Name) == a.Name { // a decision is permanent, so it cannot hold a name with a secret
-		r.Action, r.Tool = a.Name, toolOf(a.Name, a.Metadata, func(name string) bool { return c.Label(name) == name })
-	}
+	// A decision is permanent, so it cannot hold a name with a secret.
+	r.setAction(heldAction(a.Name, a.Args, a.Metadata, func(name string) bool { return c.Label(name) == name }))
 	if c.Label(r.Model) != r.Model {
 		r.Model = unreadableModel
 	}
@@ -67,22 +66,30 @@ func asLabel(text string) string {
 	return text
 }
 
-// toolOf returns an intent's tool as far as a decision can hold its names.
-func toolOf(action string, metadata []byte, holds func(name string) bool) Tool {
-	tool := ActionOf(action, metadata).Tool
-	if !holds(tool.Name) {
-		return ActionOf(action, nil).Tool
+// heldAction returns an intent's action as far as a decision can hold its names.
+// It has no name if a rule could be meant for one that is left out.
+func heldAction(name string, args, metadata []byte, holds func(name string) bool) Action {
+	a := ActionOf(name, args, metadata)
+	switch {
+	case name == "" || !holds(name) || !holds(a.Program):
+		return Action{}
+	case !holds(a.Tool.Name):
+		a.Tool = ActionOf(name, nil, nil).Tool
+	case !holds(a.Tool.Server):
+		a.Tool.Server = ""
 	}
-	if !holds(tool.Server) {
-		tool.Server = ""
-	}
-	return tool
+	return a
 }
 
-// recordedTool is toolOf for an entry.
-func recordedTool(entry *objects.Record) Tool {
-	return toolOf(actionOf(entry), entry.Metadata, func(name string) bool { return asLabel(name) == name && !strings.Contains(name, redact.Mark) })
+// recordedAction is heldAction for an entry.
+func recordedAction(entry *objects.Record) Action {
+	own := actionOf(entry)
+	return heldAction(own, argsOf(entry), entry.Metadata, func(name string) bool {
+		return name == own || asLabel(name) == name && !strings.Contains(name, redact.Mark)
+	})
 }
+
+func argsOf(intent *objects.Record) []byte { return jsonx.Member(intent.Content, "args") }
 
 // unreadableModel stands for a name that a decision cannot hold, which must not pass for none.
 const unreadableModel = "?"

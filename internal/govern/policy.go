@@ -89,15 +89,15 @@ func (p *Policy) needsApproval(r *Request) bool {
 // forbids reports whether an action may not run, even with an approval. One that
 // approval_required names in full need not be in the allow-list too.
 func (p *Policy) forbids(a Action) bool {
-	return a.StoppedBy(p.ForbiddenActions) ||
-		!a.AllowedBy(p.AllowedActions) && !stops(p.ApprovalRequired, a.Name) && !a.Tool.namedIn(p.ApprovalRequired)
+	return a.StoppedBy(p.ForbiddenActions) || slices.ContainsFunc(a.names(), func(a Action) bool {
+		return !a.AllowedBy(p.AllowedActions) && !stops(p.ApprovalRequired, a.Name) && !a.Tool.namedIn(p.ApprovalRequired)
+	})
 }
 
-// turnsOnTool reports whether the policy would treat a request otherwise by its action's name alone.
-func (p *Policy) turnsOnTool(r Request) bool {
-	plain := r
-	plain.Tool = Tool{}
-	return r.Tool != Tool{} && (p.forbids(r.action()) != p.forbids(plain.action()) || p.needsApproval(&r) != p.needsApproval(&plain))
+// turnsOnOtherNames reports whether the policy would treat a request otherwise by its action's name alone.
+func (p *Policy) turnsOnOtherNames(r Request) bool {
+	plain := r.plain()
+	return r != plain && (p.forbids(r.action()) != p.forbids(plain.action()) || p.needsApproval(&r) != p.needsApproval(&plain))
 }
 
 // PolicyEntry is a policy in force, and the entry of the rules that set it.
@@ -126,9 +126,10 @@ func RevokePolicy(ctx context.Context, s *store.Store, owner, reason string) (ob
 	})
 }
 
-// seesTools is a member of a policy's metadata. Every decision under such a policy
-// must take a call's [Tool] into account. Under an older one, it may be from before that.
-const seesTools = "mcp_names"
+// revisionMark is a member of a policy's metadata. Every decision under such a policy must
+// take into account a call's tool and program, and a clock that was set back. Under an older
+// one, it may be the first release's, which did not.
+const revisionMark = "revised"
 
 type policySet struct {
 	Owner  string  `json:"owner"`
@@ -151,8 +152,8 @@ func (p *policySet) apply(r *Rules, entry *objects.Record, signer journal.Key) e
 		return err
 	}
 	r.policies[p.Owner] = &PolicyEntry{ID: entry.ID, Owner: p.Owner, Time: entry.Time, Policy: p.Policy}
-	if jsonx.Member(entry.Metadata, seesTools) != nil {
-		r.seeingTools[entry.ID] = p.Policy
+	if jsonx.Member(entry.Metadata, revisionMark) != nil {
+		r.marked[entry.ID] = p.Policy
 	}
 	return nil
 }

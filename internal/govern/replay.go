@@ -5,6 +5,7 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"time"
 
 	"github.com/dsmlog/dsm/internal/fault"
 	"github.com/dsmlog/dsm/internal/journal"
@@ -148,6 +149,9 @@ func (p *replayer) check(entry *objects.Record, d *Decision) {
 		}
 	}
 	again := p.then.standing(p.agent).decide(d.Request, before, d.Time)
+	if p.then.marked[d.Policy] == nil && d.Tally.SetBackFrom.IsZero() { // the first release did not keep it
+		again.Tally.SetBackFrom = time.Time{}
+	}
 	if again.Verdict != d.Verdict {
 		fail("decision_forged", "it says %s, but the rules give %s (%s)", d.Verdict, again.Verdict, again.Reason)
 	} else if !again.equal(d) {
@@ -161,5 +165,5 @@ func (d *Decision) equal(other *Decision) bool {
 	return d.Verdict == other.Verdict && d.Reason == other.Reason && d.Request == other.Request &&
 		d.Policy == other.Policy && d.Answer == other.Answer && d.Rules == other.Rules && d.Trust == other.Trust &&
 		a.Registration == b.Registration && a.Allowed == b.Allowed && a.Breaches == b.Breaches &&
-		a.Window.Equal(b.Window) && a.Used == b.Used && a.Floor == b.Floor && slices.Equal(a.Spent, b.Spent)
+		a.Window.Equal(b.Window) && a.SetBackFrom.Equal(b.SetBackFrom) && a.Used == b.Used && a.Floor == b.Floor && slices.Equal(a.Spent, b.Spent)
 }

@@ -231,8 +231,8 @@ func (v *review) compare(j *judged, entry *objects.Record) {
 		}
 		j.content = objects.Sum(content)
 	}
-	if !v.rules.Describes(&j.Request, entry) || v.rules.overlooksTool(j.Decision, entry) {
-		v.Findings = append(v.Findings, j.finding("decision_mismatch", "it describes another agent, type, action, tool or model than %s@%d has", entry.Shard, entry.Seq))
+	if !v.rules.Describes(&j.Request, entry) || v.rules.overlooksNames(j.Decision, entry) {
+		v.Findings = append(v.Findings, j.finding("decision_mismatch", "it describes another agent, type, action, tool, program or model than %s@%d has", entry.Shard, entry.Seq))
 	}
 }
 
@@ -246,27 +246,27 @@ func (r *Rules) Describes(q *Request, entry *objects.Record) bool {
 	if strings.Contains(model, redact.Mark) {
 		model = ""
 	}
-	if q.Tool != (Tool{}) && showsTool(entry) && q.Tool != recordedTool(entry) {
+	if *q != q.plain() && showsNames(entry) && q.action() != recordedAction(entry) {
 		return false
 	}
 	return entry.Erased || (q.Action == "" || q.Action == actionOf(entry)) && (model == "" || q.Model == model || q.Model == unreadableModel)
 }
 
-// showsTool reports whether an entry still has the names that its recorder saw.
-func showsTool(entry *objects.Record) bool {
-	tool := ActionOf(actionOf(entry), entry.Metadata).Tool
-	return actionOf(entry) != "" && !strings.Contains(tool.qualified(), redact.Mark) &&
-		jsonx.Member(jsonx.Member(entry.Metadata, "stored"), "metadata") == nil
+// showsNames reports whether an entry still has the names that its recorder saw.
+func showsNames(entry *objects.Record) bool {
+	a, stored := ActionOf(actionOf(entry), argsOf(entry), entry.Metadata), jsonx.Member(entry.Metadata, "stored")
+	return a.Name != "" && !strings.Contains(a.Tool.qualified()+a.Program, redact.Mark) &&
+		jsonx.Member(stored, "metadata") == nil && (a.Tool != Tool{} || jsonx.Member(stored, "args") == nil)
 }
 
-// overlooksTool reports whether a decision gets round a rule by leaving out its entry's tool.
-func (r *Rules) overlooksTool(d *Decision, entry *objects.Record) bool {
-	policy, whole := r.seeingTools[d.Policy], d.Request
-	if policy == nil || d.Verdict == Deny || d.Tool != (Tool{}) || !showsTool(entry) {
+// overlooksNames reports whether a decision gets round a rule by leaving out its entry's tool or program.
+func (r *Rules) overlooksNames(d *Decision, entry *objects.Record) bool {
+	policy, whole := r.marked[d.Policy], d.Request
+	if policy == nil || d.Verdict == Deny || d.Request != d.plain() || !showsNames(entry) {
 		return false
 	}
-	whole.Tool = recordedTool(entry)
-	return policy.turnsOnTool(whole)
+	whole.setAction(recordedAction(entry))
+	return policy.turnsOnOtherNames(whole)
 }
 
 func (v *review) finish(verdicts map[string]*verdict.Shard) {

@@ -58,8 +58,8 @@ type Rules struct {
 
 	identities map[string]*identity
 	policies   map[string]*PolicyEntry
-	// seeingTools holds the policies, in force or not, that have the mark seesTools.
-	seeingTools map[objects.ID]*Policy
+	// marked holds the policies, in force or not, that have the revisionMark.
+	marked map[objects.ID]*Policy
 	// answers holds each agent's latest answer for each call.
 	answers map[string]map[objects.ID]answer
 }
@@ -67,7 +67,7 @@ type Rules struct {
 func newRules(keys map[string]journal.Key) *Rules {
 	return &Rules{
 		keys: keys, identities: map[string]*identity{}, policies: map[string]*PolicyEntry{},
-		seeingTools: map[objects.ID]*Policy{}, answers: map[string]map[objects.ID]answer{},
+		marked: map[objects.ID]*Policy{}, answers: map[string]map[objects.ID]answer{},
 	}
 }
 
@@ -217,7 +217,7 @@ func change(ctx context.Context, s *store.Store, build func(r *Rules, signer jou
 		content.marks().After = after
 		var metadata any
 		if _, isPolicy := content.(*policySet); isPolicy {
-			metadata = map[string]bool{seesTools: true}
+			metadata = map[string]bool{revisionMark: true}
 		}
 		body, err := store.Marshal(content, metadata)
 		return []store.Event{{Type: content.entryType(), Source: signer.Agent, Body: body}}, err

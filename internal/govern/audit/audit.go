@@ -2,13 +2,17 @@ package audit
 
 import (
 	"context"
+	"encoding/json"
 	"fmt"
 	"slices"
 	"time"
 
 	"github.com/dsmlog/dsm/internal/activity"
+	"github.com/dsmlog/dsm/internal/capture"
 	"github.com/dsmlog/dsm/internal/fault"
 	"github.com/dsmlog/dsm/internal/govern"
+	"github.com/dsmlog/dsm/internal/journal"
+	"github.com/dsmlog/dsm/internal/jsonx"
 	"github.com/dsmlog/dsm/internal/store"
 	"github.com/dsmlog/dsm/objects"
 	"github.com/dsmlog/dsm/verdict"
@@ -18,6 +22,8 @@ import (
 const (
 	Compliant       = "COMPLIANT"
 	ViolationsFound = "VIOLATIONS_FOUND"
+	// Incomplete means that what could be checked breaks no rule, and some could not be.
+	Incomplete = "INCOMPLETE"
 )
 
 const schema = "dsm.audit.v1"
@@ -33,11 +39,24 @@ type Report struct {
 	Origin string        `json:"origin,omitempty"`
 	Trust  verdict.Trust `json:"trust"`
 	Policy *Policy       `json:"policy"`
-	Shards []*Shard      `json:"shard_results"`
+	Period
+	Shards []*Shard `json:"shard_results"`
+	// Waiting counts the events that this machine has yet to write, or to report as lost.
+	Waiting int `json:"waiting"`
 	// Findings are the verifier's that concern no audited shard.
 	Findings []verdict.Finding `json:"findings"`
 	Scope    string            `json:"scope"`
 }
+
+// Period says what an audit covers, and what it lets pass.
+type Period struct {
+	// Since leaves out what happened before it.
+	Since time.Time `json:"since,omitzero"`
+	// AllowUnchecked calls a trail compliant that would be incomplete.
+	AllowUnchecked bool `json:"allow_unchecked,omitzero"`
+}
+
+func (p Period) covers(t time.Time) bool { return p.Since.IsZero() || !t.Before(p.Since) }
 
 // Shard is the result for one shard, as far as Tip.
 type Shard struct {
@@ -49,15 +68,29 @@ type Shard struct {
 	Sessions int        `json:"sessions_checked"`
 	// Unchecked counts the entries whose content the rules could not see: erased or pruned
 	// ones, and intents with no readable action.
-	Unchecked   uint64            `json:"unchecked"`
-	Truncations int               `json:"truncations"`
-	Count       int               `json:"violation_count"`
-	Violations  []Violation       `json:"violations"`
-	Findings    []verdict.Finding `json:"findings"`
+	Unchecked   uint64 `json:"unchecked"`
+	Truncations int    `json:"truncations"`
+	// Lost counts the events that gaps say were never recorded.
+	Lost       int               `json:"lost"`
+	Count      int               `json:"violation_count"`
+	Violations []Violation       `json:"violations"`
+	Findings   []verdict.Finding `json:"findings"`
 
-	// actions counts each session's intents, and listed finds an intent's violations.
-	actions map[string]int
-	listed  map[objects.ID][]int
+	period Period
+	// begun says that an entry of the period was seen.
+	begun bool
+	// sealedAt is the time of the last entry, if the shard is sealed.
+	sealedAt time.Time
+	// sessions is by ID, and listed finds an intent's violations.
+	sessions map[string]session
+	listed   map[objects.ID][]int
+}
+
+// session is what is known of one. Its actions count from its start, whatever the period.
+type session struct {
+	actions int
+	// counted and reported say that it is among the shard's Sessions and Violations.
+	counted, reported bool
 }
 
 // Violation is an entry that breaks a rule, which is named by its key in a plain policy file.
@@ -75,27 +108,38 @@ type Violation struct {
 
 // Run verifies the trail and applies the policy in the same pass, so that the
 // bytes that are judged are the bytes that were verified.
-func Run(ctx context.Context, r store.Reader, p *Policy, options store.VerifyOptions, now time.Time) (*Report, error) {
+func Run(ctx context.Context, r store.Reader, p *Policy, period Period, options store.VerifyOptions, now time.Time) (*Report, error) {
 	shards := map[string]*Shard{}
 	shardOf := func(name string) *Shard {
 		if shards[name] == nil {
-			shards[name] = &Shard{ID: name, Violations: []Violation{}, actions: map[string]int{}, listed: map[objects.ID][]int{}}
+			shards[name] = &Shard{ID: name, Violations: []Violation{}, period: period, sessions: map[string]session{}, listed: map[objects.ID][]int{}}
 		}
 		return shards[name]
 	}
-	options.Visit = func(entry *objects.Record) error {
+	options.VisitJournal, options.Visit = true, func(entry *objects.Record) error {
+		var seal journal.Seal
 		if !objects.Reserved(entry.Shard) {
 			shardOf(entry.Shard).take(entry, &p.Rules)
+		} else if entry.Shard == journal.Shard && entry.Type == seal.Type() && json.Unmarshal(entry.Content, &seal) == nil {
+			shardOf(seal.Shard).sealedAt = seal.LastTime
 		}
 		return nil
+	}
+	// The spool comes first, so that what is delivered meanwhile is seen in one place or both.
+	waiting, err := waitingFor(r, options.Shards, period)
+	if err != nil {
+		return nil, err
 	}
 	verified, err := r.Verify(ctx, options)
 	if err != nil {
 		return nil, err
 	}
 	report := &Report{Schema: schema, Status: Compliant, Time: now.UTC().Truncate(time.Second), Origin: verified.Origin, Trust: verified.Trust,
-		Policy: p, Shards: []*Shard{}, Findings: append([]verdict.Finding{}, verified.Findings...),
-		Scope: "COMPLIANT means that no recorded entry breaks these rules. It says nothing of what was not recorded, or of any law."}
+		Policy: p, Period: period, Waiting: waiting, Shards: []*Shard{}, Findings: append([]verdict.Finding{}, verified.Findings...),
+		Scope: "COMPLIANT means that no recorded entry breaks these rules. It says nothing of what no recorder saw, or of any law."}
+	if waiting > 0 && !period.AllowUnchecked {
+		report.Status = Incomplete
+	}
 	if verified.Journal != nil {
 		report.Findings = append(report.Findings, verified.Journal.Findings...)
 	}
@@ -105,17 +149,33 @@ func Run(ctx context.Context, r store.Reader, p *Policy, options store.VerifyOpt
 			continue
 		}
 		shard := shardOf(v.ID)
-		if shard.conclude(v, &p.Rules); shard.Count > 0 {
-			report.Status = ViolationsFound
+		if shard.conclude(v, &p.Rules); shard.Status == ViolationsFound || report.Status == Compliant {
+			report.Status = shard.Status
 		}
 		report.Shards = append(report.Shards, shard)
 	}
 	if !verified.OK() {
 		report.Status = string(verified.Status)
-	} else if len(report.Shards) == 0 {
+	} else if len(report.Shards) == 0 && report.Status == Compliant {
 		return nil, fault.NotFound("there is no ordinary shard to audit").WithHint("list the shards with: dsm status")
 	}
 	return report, nil
+}
+
+// waitingFor counts what this user's recorders owe to the shards, or to any if none is named.
+func waitingFor(r store.Reader, shards []string, period Period) (int, error) {
+	s, hasSpool := r.(*store.Store)
+	if !hasSpool {
+		return 0, nil
+	}
+	if recorded, err := store.SessionShards(s); err == nil && slices.Contains(shards, recorded[len(recorded)-1]) {
+		shards = append(slices.Clip(shards), store.SessionShard) // under which name they wait
+	}
+	backlog, err := capture.Waiting(s.Dir(), shards...)
+	if err != nil || !period.covers(backlog.Newest) {
+		return 0, err
+	}
+	return backlog.Events + backlog.Lost, nil
 }
 
 func (s *Shard) take(entry *objects.Record, r *rules) {
@@ -127,14 +187,27 @@ func (s *Shard) take(entry *objects.Record, r *rules) {
 				Rule: rule, Detail: fmt.Sprintf(format, args...), Action: fmt.Sprintf("%.256s", action), Session: entry.SessionID})
 		}
 	}
+	if entry.Type == capture.GapType {
+		if gap := capture.GapOf(entry); s.period.covers(gap.Last) {
+			s.Lost += gap.Lost
+		}
+	}
+	session := s.sessions[entry.SessionID]
+	defer func() { s.sessions[entry.SessionID] = session }()
+	if entry.Type == activity.TypeIntent {
+		session.actions++
+	}
+	if !s.period.covers(entry.Time) {
+		return
+	}
 	if entry.Erased {
 		s.Unchecked++
 	}
-	if entry.Seq == 0 && !govern.Allows(r.AllowedShards, entry.Shard) {
+	if !s.begun && !govern.Allows(r.AllowedShards, entry.Shard) {
 		violate("allowed_shards", "the shard %q is not allowed", entry.Shard)
 	}
-	if _, known := s.actions[entry.SessionID]; !known && entry.SessionID != "" {
-		s.actions[entry.SessionID] = 0
+	if s.begun = true; !session.counted && entry.SessionID != "" {
+		session.counted = true
 		s.Sessions++
 	}
 	// Labels outlive an erasure, so the rules on sources and counts still apply.
@@ -145,19 +218,20 @@ func (s *Shard) take(entry *objects.Record, r *rules) {
 		}
 	case activity.TypeIntent:
 		action = govern.ActionName(entry.Content)
-		switch named := govern.ActionOf(action, entry.Metadata); {
+		switch named := govern.ActionOf(action, jsonx.Member(entry.Content, "args"), entry.Metadata); {
 		case entry.Erased:
-		case action == "" && r.AllowedActions == nil:
+		case action == "" && r.AllowedActions == nil && len(r.ForbiddenActions) > 0:
 			s.Unchecked++
 		case named.StoppedBy(r.ForbiddenActions):
 			s.Actions++
-			violate("forbidden_actions", "the action %.256q is forbidden%s", action, named.Doubt())
+			violate("forbidden_actions", "the action %.256q is forbidden%s", action, named.Remark())
 		default:
 			if s.Actions++; !named.AllowedBy(r.AllowedActions) {
-				violate("allowed_actions", "the action %.256q is not allowed", action)
+				violate("allowed_actions", "the action %.256q is not allowed%s", action, named.Remark())
 			}
 		}
-		if s.actions[entry.SessionID]++; r.MaxActions != nil && s.actions[entry.SessionID]-1 == *r.MaxActions {
+		if r.MaxActions != nil && session.actions > *r.MaxActions && !session.reported {
+			session.reported = true
 			violate("max_actions_per_session", "the session %q goes past %d actions here", entry.SessionID, *r.MaxActions)
 		}
 	case activity.TypeResult:
@@ -171,7 +245,12 @@ func (s *Shard) take(entry *objects.Record, r *rules) {
 
 func (s *Shard) conclude(v *verdict.Shard, r *rules) {
 	s.Total, s.Tip, s.Truncations, s.Findings = v.Total, v.Tip, v.Truncations, append([]verdict.Finding{}, v.Findings...)
-	if v.Pruned {
+	for _, cut := range v.Cuts {
+		if !s.period.covers(cut.Time) { // what it cut off is older still
+			s.Truncations--
+		}
+	}
+	if v.Pruned && (s.sealedAt.IsZero() || s.period.covers(s.sealedAt)) {
 		// Its name is all that the rules can still see.
 		if s.Unchecked = v.Total; s.Count == 0 && v.Total > 0 && !govern.Allows(r.AllowedShards, s.ID) {
 			s.Count, s.Violations = 1, []Violation{{Entry: v.Tip, Seq: v.Total - 1, Rule: "allowed_shards", Detail: fmt.Sprintf("the pruned shard %q is not allowed", s.ID)}}
@@ -185,5 +264,7 @@ func (s *Shard) conclude(v *verdict.Shard, r *rules) {
 		s.Status, s.Count = string(v.Status), s.Count-listed+len(s.Violations)
 	case s.Count > 0:
 		s.Status = ViolationsFound
+	case !s.period.AllowUnchecked && (s.Unchecked > 0 || s.Truncations > 0 || s.Lost > 0):
+		s.Status = Incomplete
 	}
 }

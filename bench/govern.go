@@ -42,11 +42,11 @@ func runGovern(e *env, t *table) error {
 	hook := func(args ...string) trial {
 		return e.process(r.dsm(append([]string{"hook", "--shard", eventShard}, args...)...).reading(event))
 	}
-	times, err := medians(processRounds, hook("--as", "new"), hook("--as", "new", "--policy"), hook("--as", "busy", "--policy"))
+	times, err := medians(processRounds, hook(), hook("--as", "new"), hook("--as", "busy"))
 	if err != nil {
 		return err
 	}
-	work, without := "`dsm hook --policy`, whole process, at "+commas(e.n)+" entries", took(times[0]).of("without")
+	work, without := "`dsm hook` under a policy, whole process, at "+commas(e.n)+" entries", took(times[0]).of("without")
 	t.add(work, took(times[1]), without, atMost(1.5))
 	t.add("The same, after "+commas(decided)+" decisions", took(times[2]), without, atMost(1.5))
 	return discard(r.dir)

@@ -45,6 +45,8 @@ func (c *hookRecordCmd) Help() string {
 type hookFailure struct {
 	error
 	payload *hook.Payload
+	// enforcing says that a policy binds the signer.
+	enforcing bool
 }
 
 func (f hookFailure) Unwrap() error { return f.error }
@@ -66,19 +68,22 @@ func (c *hookRecordCmd) Run(e *env) (err error) {
 	}
 	payload := hook.Parse(hook.Read(e.stdin, hook.Patience), agent.Name)
 	var decision capture.Decision
-	troubled := false
+	troubled, enforcing := false, false
 	err = recovering(func() error {
 		if e.dataDir = payload.FindTrail(e.dataDir); e.dataDir == "" && c.IfPresent {
 			return nil
 		}
 		recorder, err := c.recorder(e, func(err error) { troubled = true; e.printError(err) })
+		if enforcing = payload.MayAct() && recorder.Enforces(); enforcing {
+			debug.SetTraceback("single")
+		}
 		if err == nil {
 			decision = payload.Record(recorder, c.Source)
 		}
 		return err
 	})
 	if err != nil {
-		return hookFailure{err, payload}
+		return hookFailure{err, payload, enforcing}
 	}
 	return exitCode(e.replyToHook(payload, decision, troubled))
 }
@@ -110,7 +115,7 @@ func (e *env) replyToHook(payload *hook.Payload, decision capture.Decision, trou
 }
 
 // exitAsHook answers the agent even after a usage error or a panic. Those block
-// an action only if the command line asks for no unchecked action to run.
+// an action only under a policy, or if the command line asks for no unchecked action to run.
 func exitAsHook(e *env, args []string, err error) int {
 	if _, replied := errors.AsType[exitCode](err); err == nil || replied || slices.Contains(args, "--catch-up") || subcommand(args) == "install" || subcommand(args) == "uninstall" {
 		return e.report(err)
@@ -123,7 +128,7 @@ func exitAsHook(e *env, args []string, err error) int {
 		failure.payload = hook.Parse(hook.Read(e.stdin, hook.Patience), "")
 	}
 	var decision capture.Decision
-	if failure.payload.MayAct() && slices.ContainsFunc(args, failsClosed) {
+	if failure.payload.MayAct() && (failure.enforcing || slices.ContainsFunc(args, failsClosed)) {
 		decision = capture.Decision{Outcome: activity.Denied, Reason: "the hook has failed"}
 	}
 	return e.replyToHook(failure.payload, decision, true)

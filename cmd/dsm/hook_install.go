@@ -60,7 +60,7 @@ func (c *hookInstallCmd) Run(e *env) error {
 	if err != nil {
 		return err
 	}
-	if _, err := c.redactor(e); err != nil {
+	if _, err := c.check(e); err != nil {
 		return err
 	}
 	recording := install.Recording{Flags: c.args(), Strict: c.Strict || c.Policy}

@@ -80,7 +80,7 @@ type identityRevokeCmd struct {
 }
 
 func (c *identityRevokeCmd) Help() string {
-	return "Its keys can still sign, so that its further attempts are recorded. To end those too, run `dsm key revoke AGENT`."
+	return "Its recorders deny it everything from now on. Its keys can still sign, so that its further attempts are recorded. To end those too, run `dsm key revoke AGENT`."
 }
 
 func (c *identityRevokeCmd) Run(e *env) error {

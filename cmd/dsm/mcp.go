@@ -45,7 +45,9 @@ func (c *mcpProxyCmd) Run(e *env) error {
 
 type mcpServeCmd struct {
 	trailFlags
-	Source string `default:"mcp" placeholder:"NAME" help:"The agent's name in what it records."`
+	Source string   `default:"mcp" placeholder:"NAME" help:"The agent's name in what it records."`
+	Read   []string `placeholder:"GLOB" help:"Also let the agent read these shards, besides those that its key may write. Repeatable."`
+	watchFlag
 }
 
 func (c *mcpServeCmd) Help() string {
@@ -61,7 +63,9 @@ func (c *mcpServeCmd) Run(e *env) error {
 	if err != nil {
 		return err
 	}
-	return mcp.Serve(e.context(), s, e.stdin, e.stdout, mcp.ServeOptions{Shard: c.Shard, Source: c.Source, Redactor: redactor, Version: version()})
+	return mcp.Serve(e.context(), s, e.stdin, e.stdout, mcp.ServeOptions{
+		Shard: c.Shard, Source: c.Source, Redactor: redactor, Version: version(), Read: c.Read, Mode: c.mode(),
+	})
 }
 
 // subcommand returns the word after the command's name and any global flags, or "".

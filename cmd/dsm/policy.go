@@ -172,7 +172,7 @@ func (c *policyRefuseCmd) Run(e *env) error  { return c.reply(e, false) }
 
 type policyVerifyCmd struct {
 	Key      []string `placeholder:"HEX" help:"A public key that you trust, as for verify. Repeatable."`
-	Complete bool     `help:"Also fail if a registered agent recorded an action on which the policy was not asked."`
+	Complete bool     `help:"Fail any action of a registered agent on which the policy was not asked, even one that it would have allowed."`
 	Quiet    bool     `short:"q" xor:"output" help:"Print no verdict: the exit code tells."`
 	JSON     bool     `xor:"output" help:"Print JSON (dsm.policy.verify.v1)."`
 }

@@ -97,6 +97,7 @@ type appendCmd struct {
 	Batch     bool     `xor:"input" help:"Answer a JSON request per line of stdin. Other arguments give the defaults. See docs/scripting.md."`
 	Recorder  bool     `help:"With --batch: take requests of any length, and spool captured events while the repository cannot be opened."`
 	Quiet     bool     `short:"q" help:"Do not print IDs."`
+	watchFlag
 	signerFlag
 }
 
@@ -115,6 +116,8 @@ func (c *appendCmd) Validate() error {
 		return fault.Invalid("content and --attach do not go with --stdin or --batch")
 	case c.Recorder && (!c.Batch || len(c.Link) > 0):
 		return fault.Invalid("--recorder goes with --batch, and not with --link")
+	case c.Watch && !c.Batch:
+		return fault.Invalid("--watch goes with --batch: a plain append asks no policy")
 	case c.Batch && c.Quiet:
 		return fault.Invalid("--quiet does not go with --batch, whose replies carry the errors")
 	case !streamed && c.Content == nil && len(c.Attach) == 0:
@@ -133,7 +136,7 @@ func (c *appendCmd) Run(e *env) error {
 			return err
 		}
 		open := func() (*store.Store, error) { return e.openWith(e.recorderOptions(c.As)) }
-		return batch.ServeRecorder(dir, open, e.stdin, e, batch.Defaults{Shard: c.Shard, Labels: labels, Agent: c.As})
+		return batch.ServeRecorder(dir, open, e.stdin, e, batch.Defaults{Shard: c.Shard, Labels: labels, Agent: c.As, Mode: c.mode()})
 	}
 	s, err := e.openAs(c.As)
 	if err != nil {
@@ -148,7 +151,7 @@ func (c *appendCmd) Run(e *env) error {
 	}
 	switch {
 	case c.Batch:
-		return batch.Serve(s, e.stdin, e, batch.Defaults{Shard: c.Shard, Labels: labels, Agent: c.As})
+		return batch.Serve(s, e.stdin, e, batch.Defaults{Shard: c.Shard, Labels: labels, Agent: c.As, Mode: c.mode()})
 	case c.Stdin:
 		return c.appendLines(e, s, labels)
 	}

@@ -54,11 +54,24 @@ func (f *trailFlags) redactor(e *env) (redact.Redactor, error) {
 	return redactor.WithEnvironment(os.Environ()), err
 }
 
+// watchFlag is for the commands that enforce a policy which binds their signer.
+type watchFlag struct {
+	Watch bool `help:"Record the policy's decisions and stop nothing."`
+}
+
+func (f watchFlag) mode() govern.Mode {
+	if f.Watch {
+		return govern.Watch
+	}
+	return govern.Enforce
+}
+
 // recorderFlags are those of the commands that stand between an agent and its actions.
 type recorderFlags struct {
 	trailFlags
 	Strict bool `help:"Stop an action that cannot be recorded. The default is to warn, go on and write it late."`
-	Policy bool `help:"Run only what the policy in force allows the agent whose key signs. Takes no file: see dsm policy set. Implies --strict."`
+	Policy bool `help:"Run nothing unless a policy is in force for the agent whose key signs. One that is set is enforced anyway. Takes no file. Implies --strict."`
+	watchFlag
 }
 
 // args returns the flags as they would be typed.
@@ -72,6 +85,7 @@ func (f *recorderFlags) args() (args []string) {
 	add(f.As != "", "--as="+f.As)
 	add(f.Strict, "--strict")
 	add(f.Policy, "--policy")
+	add(f.Watch, "--watch")
 	add(f.NoRedact, "--no-redact")
 	for _, pattern := range f.Redact {
 		args = append(args, "--redact="+pattern)
@@ -85,19 +99,26 @@ func (f *recorderFlags) args() (args []string) {
 	return args
 }
 
-// recorder returns a recorder that is closed when the command returns.
+// check finds a mistake in the flags before the agent starts.
+func (f *recorderFlags) check(e *env) (redact.Redactor, error) {
+	if f.Policy && f.Watch {
+		return redact.Redactor{}, fault.Invalid("--watch stops nothing, so it does not go with --policy")
+	}
+	return f.redactor(e)
+}
+
+// recorder returns a recorder that is closed when the command returns. With an
+// error it must record nothing, but can still say whether it enforces.
 func (f *recorderFlags) recorder(e *env, warn func(error)) (*capture.Recorder, error) {
-	redactor, err := f.redactor(e)
-	if err != nil {
-		return nil, err
-	}
+	redactor, err := f.check(e)
 	options := capture.Options{Dir: e.dataDir, Store: e.recorderOptions(f.As), Shard: f.Shard, Redactor: redactor, Strict: f.Strict, Warn: warn}
+	mode := f.mode()
 	if f.Policy {
-		options.Gate = govern.Gate
+		mode = govern.Require
 	}
-	recorder := capture.NewRecorder(options)
+	recorder := capture.NewRecorder(mode.Apply(options))
 	e.atExit(recorder.Close)
-	return recorder, nil
+	return recorder, err
 }
 
 // wrapFlags are those of the commands that run a program.

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/dsmlog/dsm/internal/fault"
+	"github.com/dsmlog/dsm/internal/govern"
 	"github.com/dsmlog/dsm/internal/store"
 	"github.com/dsmlog/dsm/internal/timeline"
 	"github.com/dsmlog/dsm/objects"
@@ -69,16 +70,18 @@ type recordFlags struct {
 	Shard  string `default:"sessions" placeholder:"SHARD" help:"The session's shard."`
 	Source string `placeholder:"NAME" help:"Who acted. Default: the session's source, and for a new session cli."`
 	detailFlags
+
+	mode govern.Mode
 }
 
-func (f *recordFlags) recorder(e *env) (*session.Recorder, session.Details, error) {
+func (f *recordFlags) recorder(e *env) (*govern.Sessions, session.Details, error) {
 	r, d, err := f.open(e)
 	d.Source = f.Source
-	return session.NewRecorder(r, f.Shard), d, err
+	return f.mode.Sessions((*store.Store)(r), f.Shard), d, err
 }
 
 // record prints the ID of the entry that write makes of an optional argument.
-func (f *recordFlags) record(e *env, arg *string, write func(*session.Recorder, json.RawMessage, session.Details) (objects.ID, error)) error {
+func (f *recordFlags) record(e *env, arg *string, write func(*govern.Sessions, json.RawMessage, session.Details) (objects.ID, error)) error {
 	var body objects.Body
 	var err error
 	if arg != nil {
@@ -127,15 +130,17 @@ type sessionActCmd struct {
 	Action  string  `arg:"" help:"The name of the tool or action."`
 	Args    *string `arg:"" optional:"" help:"JSON, or other text, which is stored as a string. - reads it from stdin."`
 	recordFlags
+	watchFlag
 }
 
 func (c *sessionActCmd) Help() string {
-	return "Past one of the session's limits, the intent is recorded as denied, no ID is printed, and the exit code is 1."
+	return "Past one of the session's limits, or against the policy, the intent is recorded as stopped, no ID is printed, and the exit code is 1."
 }
 
 func (c *sessionActCmd) Run(e *env) error {
-	return c.record(e, c.Args, func(rec *session.Recorder, args json.RawMessage, d session.Details) (objects.ID, error) {
-		return rec.Act(c.Session, session.Intent{Action: c.Action, Args: args, Details: d})
+	c.recordFlags.mode = c.watchFlag.mode()
+	return c.record(e, c.Args, func(rec *govern.Sessions, args json.RawMessage, d session.Details) (objects.ID, error) {
+		return rec.Act(c.Session, session.Intent{Action: c.Action, Args: args, Details: d}, args)
 	})
 }
 
@@ -147,7 +152,7 @@ type sessionConfirmCmd struct {
 }
 
 func (c *sessionConfirmCmd) Run(e *env) error {
-	return c.record(e, c.Result, func(rec *session.Recorder, value json.RawMessage, d session.Details) (objects.ID, error) {
+	return c.record(e, c.Result, func(rec *govern.Sessions, value json.RawMessage, d session.Details) (objects.ID, error) {
 		return rec.Confirm(c.Intent, session.Result{Outcome: session.Outcome(c.Outcome), Value: value, Details: d})
 	})
 }
@@ -159,7 +164,7 @@ type sessionSnapshotCmd struct {
 }
 
 func (c *sessionSnapshotCmd) Run(e *env) error {
-	return c.record(e, &c.State, func(rec *session.Recorder, state json.RawMessage, d session.Details) (objects.ID, error) {
+	return c.record(e, &c.State, func(rec *govern.Sessions, state json.RawMessage, d session.Details) (objects.ID, error) {
 		return rec.Snapshot(c.Session, state, d)
 	})
 }
@@ -170,7 +175,7 @@ type sessionEndCmd struct {
 }
 
 func (c *sessionEndCmd) Run(e *env) error {
-	return c.record(e, nil, func(rec *session.Recorder, _ json.RawMessage, d session.Details) (objects.ID, error) {
+	return c.record(e, nil, func(rec *govern.Sessions, _ json.RawMessage, d session.Details) (objects.ID, error) {
 		return rec.End(c.Session, d)
 	})
 }

@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/dsmlog/dsm/internal/fault"
+	"github.com/dsmlog/dsm/internal/govern"
 	"github.com/dsmlog/dsm/internal/jsonx"
 	"github.com/dsmlog/dsm/memory"
 	"github.com/dsmlog/dsm/objects"
@@ -24,13 +25,13 @@ func (s *server) details(r *request, defaultShard, defaultSource string) (shard 
 }
 
 // inSession calls record unless the request has failed.
-func (s *server) inSession(r *request, defaultSource string, record func(*session.Recorder, session.Details) (objects.ID, error)) (result, error) {
+func (s *server) inSession(r *request, defaultSource string, record func(*govern.Sessions, session.Details) (objects.ID, error)) (result, error) {
 	shard, d := s.details(r, session.DefaultShard, defaultSource)
 	if r.err != nil {
 		return result{}, r.err
 	}
 	if s.recorders[shard] == nil {
-		s.recorders[shard] = session.NewRecorder((*repo.Repo)(s.store), shard)
+		s.recorders[shard] = s.defaults.Mode.Sessions(s.store, shard)
 	}
 	id, err := record(s.recorders[shard], d)
 	return result{id: id}, err
@@ -45,7 +46,7 @@ func (s *server) startSession(r *request) (result, error) {
 		r.fail(fault.Invalid("cooldown_seconds must be from 0 to 1e9"))
 	}
 	o.Cooldown = time.Duration(seconds * float64(time.Second))
-	reply, err := s.inSession(r, s.defaults.Labels.Source, func(rec *session.Recorder, d session.Details) (id objects.ID, err error) {
+	reply, err := s.inSession(r, s.defaults.Labels.Source, func(rec *govern.Sessions, d session.Details) (id objects.ID, err error) {
 		o.Details = d
 		o.ID, id, err = rec.Start(o)
 		return id, err
@@ -56,14 +57,14 @@ func (s *server) startSession(r *request) (result, error) {
 
 func (s *server) act(r *request) (result, error) {
 	id, action := r.required("session_id", s.defaults.Labels.SessionID), r.required("action", "")
-	return s.inSession(r, "", func(rec *session.Recorder, d session.Details) (objects.ID, error) {
-		return rec.Act(id, session.Intent{Action: action, Args: json.RawMessage(r.raw("args")), Details: d})
+	return s.inSession(r, "", func(rec *govern.Sessions, d session.Details) (objects.ID, error) {
+		return rec.Act(id, session.Intent{Action: action, Args: json.RawMessage(r.raw("args")), Details: d}, r.raw("args"))
 	})
 }
 
 func (s *server) confirm(r *request) (result, error) {
 	intent, outcome := r.required("intent", ""), session.Outcome(r.text("outcome", ""))
-	return s.inSession(r, "", func(rec *session.Recorder, d session.Details) (objects.ID, error) {
+	return s.inSession(r, "", func(rec *govern.Sessions, d session.Details) (objects.ID, error) {
 		return rec.Confirm(intent, session.Result{Outcome: outcome, Value: json.RawMessage(r.raw("result")), Details: d})
 	})
 }
@@ -73,14 +74,14 @@ func (s *server) snapshot(r *request) (result, error) {
 	if content == nil {
 		r.fail(fault.Invalid("the request has no content"))
 	}
-	return s.inSession(r, "", func(rec *session.Recorder, d session.Details) (objects.ID, error) {
+	return s.inSession(r, "", func(rec *govern.Sessions, d session.Details) (objects.ID, error) {
 		return rec.Snapshot(id, json.RawMessage(content), d)
 	})
 }
 
 func (s *server) endSession(r *request) (result, error) {
 	id := r.required("session_id", s.defaults.Labels.SessionID)
-	return s.inSession(r, "", func(rec *session.Recorder, d session.Details) (objects.ID, error) { return rec.End(id, d) })
+	return s.inSession(r, "", func(rec *govern.Sessions, d session.Details) (objects.ID, error) { return rec.End(id, d) })
 }
 
 func (s *server) addMemory(r *request) (result, error) {

@@ -13,10 +13,10 @@ import (
 
 	"github.com/dsmlog/dsm/internal/capture"
 	"github.com/dsmlog/dsm/internal/fault"
+	"github.com/dsmlog/dsm/internal/govern"
 	"github.com/dsmlog/dsm/internal/lines"
 	"github.com/dsmlog/dsm/internal/store"
 	"github.com/dsmlog/dsm/objects"
-	"github.com/dsmlog/dsm/session"
 )
 
 // maxRequest leaves room for the labels around the largest body.
@@ -28,6 +28,8 @@ type Defaults struct {
 	Labels store.Event
 	// Agent is the one as whom the repository was opened, and whose spool is used.
 	Agent string
+	// Mode says how the policy applies to the actions that requests announce.
+	Mode govern.Mode
 }
 
 type server struct {
@@ -39,7 +41,7 @@ type server struct {
 	out      *bufio.Writer
 	waiting  []*call // read but not yet answered, in order
 	// recorders are kept by shard, for what they remember of its sessions.
-	recorders map[string]*session.Recorder
+	recorders map[string]*govern.Sessions
 	recording recording
 }
 
@@ -65,7 +67,7 @@ func Serve(s *store.Store, in io.Reader, out io.Writer, defaults Defaults) error
 
 func newServer(dir string, out io.Writer, defaults Defaults) *server {
 	return &server{
-		dir: dir, defaults: defaults, out: bufio.NewWriter(out), recorders: map[string]*session.Recorder{},
+		dir: dir, defaults: defaults, out: bufio.NewWriter(out), recorders: map[string]*govern.Sessions{},
 		recording: recording{recorders: map[string]*capture.Recorder{}},
 	}
 }

@@ -46,12 +46,17 @@ type captured struct {
 }
 
 func (s *server) captureIntent(r *request) (string, *captured, error) {
-	action, strict := r.required("action", ""), r.flag("strict")
+	action, strict, ask := r.required("action", ""), r.flag("strict"), true
+	r.decode("ask", "true or false", &ask)
 	shard, labels, err := s.captureLabels(r)
 	if err != nil {
 		return "", nil, err
 	}
-	event, secrets := capture.PrepareIntent(*s.recording.redactor, capture.Action{Labels: labels, Name: action, Args: r.raw("args"), Dir: "."}, strict)
+	a := capture.Action{Labels: labels, Name: action, Args: r.raw("args"), Dir: "."}
+	event, secrets := capture.PrepareIntent(*s.recording.redactor, a, strict)
+	if ask {
+		event = event.Before(a)
+	}
 	return shard, &captured{event, &openCall{rules: s.recording.rules, secrets: secrets}}, nil
 }
 
@@ -79,6 +84,10 @@ func (s *server) captureEvent(r *request) (string, *captured, error) {
 		links = append(links, capture.Ref{})
 		r.fail(links[len(links)-1].UnmarshalText([]byte(name)))
 	}
+	action := r.text("action", "")
+	if action != "" && len(links) == 0 {
+		r.fail(fault.Invalid("an action that goes on needs its intent in links"))
+	}
 	r.fail((&objects.Entry{Type: "event", Links: make([]objects.ID, len(links))}).Check())
 	shard, labels, err := s.captureLabels(r)
 	if err != nil {
@@ -93,7 +102,11 @@ func (s *server) captureEvent(r *request) (string, *captured, error) {
 			s.recording.remember(openCall{intent: links[0], rules: s.recording.rules, secrets: secrets})
 		}
 	}
-	return shard, &captured{event: capture.PrepareEvent(*s.recording.redactor, secrets, kind, labels, r.raw("content"), links, strict)}, nil
+	event := capture.PrepareEvent(*s.recording.redactor, secrets, kind, labels, r.raw("content"), links, strict)
+	if action != "" {
+		event = event.Before(capture.Action{Labels: labels, Name: action, Args: r.raw("args")})
+	}
+	return shard, &captured{event: event}, nil
 }
 
 // captureLabels reads the members that the capture operations share, and comes last.
@@ -134,9 +147,9 @@ func (c *recording) remember(call openCall) {
 // record hands calls to the shard's recorder, which spools what it cannot write.
 func (s *server) record(shard string, calls []*call) {
 	if s.recording.recorders[shard] == nil {
-		s.recording.recorders[shard] = capture.NewRecorder(capture.Options{
+		s.recording.recorders[shard] = capture.NewRecorder(s.defaults.Mode.Apply(capture.Options{
 			Dir: s.dir, Open: s.opened, Store: store.Options{Agent: s.defaults.Agent}, Shard: shard,
-		})
+		}))
 	}
 	events := make([]capture.Prepared, len(calls))
 	for i, c := range calls {
@@ -145,10 +158,10 @@ func (s *server) record(shard string, calls []*call) {
 	s.recording.recorders[shard].WriteAll(events)
 	for _, c := range calls {
 		ref, err := c.captured.event.Outcome()
-		if c.result.id, c.err = ref.ID, err; ref.IsZero() {
+		if c.result.id, c.err = ref.ID, cmp.Or(c.captured.event.Decision().Err(), err); ref.IsZero() {
 			continue
 		} else if ref.ID.IsZero() {
-			c.spooled, c.err = ref.String(), cmp.Or(err, errors.New("the event went through the spool"))
+			c.spooled, c.err = ref.String(), cmp.Or(c.err, errors.New("the event went through the spool"))
 		}
 		if call := c.captured.begins; call != nil {
 			call.intent = ref

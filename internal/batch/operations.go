@@ -57,7 +57,7 @@ var operations = map[string]operation{
 	},
 
 	"capture.intent": {
-		members: []string{"shard", "action", "args", "session_id", "source", "metadata", "redact", "strict"},
+		members: []string{"shard", "action", "args", "session_id", "source", "metadata", "redact", "strict", "ask"},
 		capture: (*server).captureIntent,
 	},
 	"capture.result": {
@@ -65,7 +65,7 @@ var operations = map[string]operation{
 		capture: (*server).captureResult,
 	},
 	"capture.event": {
-		members: []string{"shard", "type", "content", "links", "session_id", "source", "metadata", "redact", "strict"},
+		members: []string{"shard", "type", "content", "links", "session_id", "source", "metadata", "redact", "strict", "action", "args"},
 		capture: (*server).captureEvent,
 	},
 }

@@ -3,6 +3,7 @@ package batch
 import (
 	"errors"
 
+	"github.com/dsmlog/dsm/internal/capture"
 	"github.com/dsmlog/dsm/internal/fault"
 	"github.com/dsmlog/dsm/internal/jsonx"
 	"github.com/dsmlog/dsm/objects"
@@ -36,6 +37,8 @@ func (c *call) appendReply(dst []byte) []byte {
 
 func errorCode(err error) string {
 	switch {
+	case errors.Is(err, capture.ErrStopped):
+		return "denied"
 	case errors.Is(err, fault.ErrInvalid):
 		return "invalid"
 	case errors.Is(err, fault.ErrNotFound):

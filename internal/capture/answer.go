@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/dsmlog/dsm/internal/redact"
+	"github.com/dsmlog/dsm/objects"
 )
 
 // justNow is how old an event may be and still take the time of its recording.
@@ -51,6 +52,9 @@ func (r *Recorder) answering(how rule, given Answered) *operation {
 	a, result, composer := given.Action, given.Result, r.composer()
 	op := r.operationOn(how, a)
 	op.OnlyIfBegun, op.Since, op.Outcome = given.OnlyIfBegun, given.Since, result.Outcome
+	if !given.Since.IsZero() {
+		a.Metadata = Object(a.Metadata).WithText(askedMember, given.Since.UTC().Format(time.RFC3339Nano))
+	}
 	secrets := sync.OnceValue(func() redact.Redactor { return composer.forCall(a) })
 	if !op.OnlyIfBegun {
 		op.intent = ifDue(a.Labels, len(a.Args)+len(a.Metadata), func() *entry { return composer.intent(secrets(), a) })
@@ -59,6 +63,17 @@ func (r *Recorder) answering(how rule, given Answered) *operation {
 		op.entry = ifDue(a.Labels, len(a.Args)+len(result.Value)+len(result.Metadata), func() *entry { return composer.result(secrets(), a.Labels, result) })
 	}
 	return op
+}
+
+// askedMember is the member of a late intent's metadata that says when the model asked for the call.
+const askedMember = "asked_at"
+
+// TimeOf returns when an intent's call was made, which for one from a transcript is before its entry.
+func TimeOf(intent *objects.Record) time.Time {
+	if asked, err := time.Parse(time.RFC3339Nano, textMember(intent.Metadata, askedMember)); err == nil && asked.Before(intent.Time) {
+		return asked
+	}
+	return intent.Time
 }
 
 // CloseOpen gives a result to each recent call of the session that has none. A

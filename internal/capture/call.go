@@ -1,7 +1,6 @@
 package capture
 
 import (
-	"github.com/dsmlog/dsm/internal/activity"
 	"github.com/dsmlog/dsm/internal/redact"
 )
 
@@ -34,21 +33,21 @@ func (r *Recorder) Begin(a Action) (*Call, Decision) {
 	if op.intent = composer.intent(call.secrets, a); !a.KeyRepeats {
 		call.key = op.Key
 	}
-	op.stops = r.isStrict()
+	gated := r.Gated()
+	op.stops = r.options.Strict || gated && !r.options.Watch
 	_ = r.write(op)
-	err := op.failure
-	if call.note(op); err == nil && op.call != nil && op.call.denial != nil {
+	if call.note(op); op.failure == nil && op.call != nil && op.call.denial != nil {
 		return nil, *op.call.denial
 	}
-	decision := r.Require(err)
-	if a.repeated = op.repeated; decision.Allows() {
-		decision = r.ask(a, call.intent)
-	}
+	a.repeated = op.repeated
+	decision := r.vet(op, a, func() bool { gated = gated || r.Gated(); return gated })
 	if decision.Allows() {
-		call.stands = decision.Stands
+		if call.stands = decision.Stands; !gated {
+			call.stands = func() bool { return !r.Gated() }
+		}
 		return call, decision
 	}
-	if err == nil {
+	if !op.hasRefusal() {
 		call.Refuse(decision)
 	}
 	return nil, decision
@@ -56,26 +55,6 @@ func (r *Recorder) Begin(a Action) (*Call, Decision) {
 
 func (r *Recorder) operationOn(how rule, a Action) *operation {
 	return &operation{Rule: how, Session: r.composer().Label(a.SessionID), Key: hashKey(a.Key), KeyRepeats: a.KeyRepeats}
-}
-
-func (r *Recorder) ask(a Action, intent Ref) (decision Decision) {
-	if r.options.Gate == nil {
-		return decision
-	}
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	err := r.open()
-	if err == nil {
-		stall := r.backlog.queue.Stall(gateStall)
-		r.store.WaitAtMost(r.patience(stall))
-		defer r.store.WaitAtMost(0)
-		decision, err = r.options.Gate(Composer{r.store, r.options.Redactor}, intent.shard, a, intent.ID)
-		noteWait(stall, err)
-	}
-	if err != nil {
-		return Decision{Outcome: activity.Denied, Reason: "it cannot be checked: " + err.Error()}
-	}
-	return decision
 }
 
 // follow writes an operation on the call, with the intent if that was lost.
@@ -111,10 +90,7 @@ func (c *Call) Refuse(d Decision) {
 }
 
 func (c Composer) refusal(secrets redact.Redactor, call Labels, d Decision) *operation {
-	e := c.result(secrets, call, Result{
-		Outcome: d.Outcome, Value: Object{}.With("reason", Quote(d.Reason)).With("decision", d.Detail),
-		Metadata: Object{}.With(byMember, []byte(byDsm)),
-	})
+	e := c.result(secrets, call, d.Result())
 	return &operation{Rule: answer, Session: e.SessionID, Outcome: d.Outcome, Refusal: true, entry: e}
 }
 

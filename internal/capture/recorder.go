@@ -15,36 +15,7 @@ import (
 	"github.com/dsmlog/dsm/internal/disk"
 	"github.com/dsmlog/dsm/internal/redact"
 	"github.com/dsmlog/dsm/internal/store"
-	"github.com/dsmlog/dsm/objects"
 )
-
-// A Gate decides whether an action may run. It sees the action with its secrets,
-// once the intent is durable, and may be called from several goroutines. An
-// error denies the action.
-type Gate func(c Composer, shard string, a Action, intent objects.ID) (Decision, error)
-
-// Decision is a gate's answer. The zero Decision allows.
-type Decision struct {
-	// Outcome is empty to allow, activity.Denied, or activity.Paused for an action that awaits approval.
-	Outcome string
-	// Reason is told to the agent and recorded in the result.
-	Reason string
-	// Detail is JSON that the result keeps as its "decision", or nil.
-	Detail []byte
-	// Stands, if set, reports whether the grounds for allowing the action still hold.
-	Stands func() bool
-}
-
-// Allows reports whether the action may run.
-func (d Decision) Allows() bool { return d.Outcome == "" }
-
-// Message is what the agent is told of an action that does not run.
-func (d Decision) Message() string {
-	if d.Outcome == activity.Paused {
-		return "dsm is holding this action for approval: " + d.Reason
-	}
-	return "dsm denied this action: " + d.Reason
-}
 
 // Options configures a [Recorder].
 type Options struct {
@@ -57,8 +28,13 @@ type Options struct {
 	Redactor redact.Redactor
 	// Strict stops an action whose intent cannot be written.
 	Strict bool
-	// Gate, if set, is asked before each action. It implies Strict.
+	// Gate, if set, is asked before each action. It implies Strict, unless Watch is set.
 	Gate Gate
+	// Binds, if set, says whether Gate applies now to whoever signs for the shard. s is
+	// nil if the repository in dir cannot be opened. It must wait for no lock.
+	Binds func(dir string, s *store.Store, shard string) bool
+	// Watch lets an action run whatever the gate says.
+	Watch bool
 	// Warn, if set, is told of each event that could not be written, even if it is spooled.
 	Warn func(error)
 }
@@ -152,8 +128,6 @@ func (r *Recorder) open() (err error) {
 
 func (r *Recorder) composer() Composer { return Composer{Redactor: r.options.Redactor} }
 
-func (r *Recorder) isStrict() bool { return r.options.Strict || r.options.Gate != nil }
-
 // stagingPlaces returns where a long output may wait, the best first.
 func (r *Recorder) stagingPlaces() []string {
 	r.mu.Lock()
@@ -180,7 +154,7 @@ func (r *Recorder) Unparsed(labels Labels, data []byte) Decision {
 
 // Unchecked is [Recorder.Require] for an action on which no gate can be asked.
 func (r *Recorder) Unchecked(why string, err error) Decision {
-	if r.options.Gate != nil {
+	if r.Enforces() {
 		return Decision{Outcome: activity.Denied, Reason: why + ", and so cannot be checked"}
 	}
 	return r.Require(err)

@@ -86,7 +86,7 @@ func (r *Recorder) readOn(s *store.Store, stages []store.Stage, intent *objects.
 	e := &Earlier{Intent: store.Detach(intent)}
 	e.Call = &Call{
 		recorder: r, labels: Labels{SessionID: e.Intent.SessionID, Source: e.Intent.Source}, secrets: r.options.Redactor,
-		intent: Ref{ID: id, shard: stages[0].Shard}, stands: func() bool { return r.options.Gate == nil },
+		intent: Ref{ID: id, shard: stages[0].Shard}, stands: func() bool { return !r.Gated() },
 	}
 	// A person may have settled it with no session, so all that follows is read.
 	linked := store.Query{

@@ -20,11 +20,7 @@ import (
 // Gate is the [capture.Gate] that enforces the policy. The agent is whoever
 // signed the intent, and the decision is durable before the action may run.
 func Gate(c capture.Composer, shard string, a capture.Action, intent objects.ID) (capture.Decision, error) {
-	key, agent, err := c.Store.SignerOf(shard)
-	if err != nil {
-		return capture.Decision{}, err
-	}
-	r := Request{Agent: agent, Shard: shard, Entry: intent, Type: activity.TypeIntent, Model: modelOf(a.Metadata)}
+	r := Request{Shard: shard, Entry: intent, Type: activity.TypeIntent, Model: modelOf(a.Metadata)}
 	// A decision is permanent, so it cannot hold a name with a secret.
 	r.setAction(heldAction(a.Name, a.Args, a.Metadata, func(name string) bool { return c.Label(name) == name }))
 	if c.Label(r.Model) != r.Model {
@@ -34,13 +30,23 @@ func Gate(c capture.Composer, shard string, a capture.Action, intent objects.ID)
 	if err != nil {
 		return capture.Decision{}, err
 	}
-	d, err := decide(context.Background(), c.Store, r, key.Public(), session, func() objects.ID { return callDigest(key, a) }, a.Repeated())
+	return ask(c.Store, r, session, a)
+}
+
+// ask decides on a request, for the agent that signs for its shard.
+func ask(s *store.Store, r Request, session string, a capture.Action) (capture.Decision, error) {
+	key, agent, err := s.SignerOf(r.Shard)
+	if err != nil {
+		return capture.Decision{}, err
+	}
+	r.Agent = agent
+	d, err := decide(context.Background(), s, r, key.Public(), session, func() objects.ID { return callDigest(key, a) }, a.Repeated())
 	if err != nil {
 		return capture.Decision{}, err
 	}
 	if d.Verdict == Allow {
 		return capture.Decision{Stands: func() bool {
-			r, err := Load(context.Background(), c.Store)
+			r, err := Load(context.Background(), s)
 			return err == nil && r.stillGround(d)
 		}}, nil
 	}

@@ -152,7 +152,7 @@ func (p *policySet) apply(r *Rules, entry *objects.Record, signer journal.Key) e
 		return err
 	}
 	r.policies[p.Owner] = &PolicyEntry{ID: entry.ID, Owner: p.Owner, Time: entry.Time, Policy: p.Policy}
-	if jsonx.Member(entry.Metadata, revisionMark) != nil {
+	if r.hasSetPolicy[p.Owner] = true; jsonx.Member(entry.Metadata, revisionMark) != nil {
 		r.marked[entry.ID] = p.Policy
 	}
 	return nil

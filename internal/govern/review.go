@@ -3,11 +3,9 @@ package govern
 import (
 	"cmp"
 	"context"
-	"fmt"
 	"maps"
 	"slices"
 	"strings"
-	"time"
 
 	"github.com/dsmlog/dsm/internal/activity"
 	"github.com/dsmlog/dsm/internal/fault"
@@ -28,7 +26,7 @@ type ReviewReport struct {
 	Allowed int           `json:"allowed"`
 	Denied  int           `json:"denied"`
 	Pending int           `json:"pending"`
-	// Undecided counts registered agents' intents that no decision names, less those that a recorder stopped.
+	// Undecided counts registered agents' intents that no decision names, less those that never ran.
 	Undecided int `json:"undecided"`
 	// Unchecked counts the entries decided on that were erased, pruned or cut off on the record.
 	Unchecked int       `json:"unchecked"`
@@ -38,7 +36,7 @@ type ReviewReport struct {
 // ReviewOptions says what a review demands.
 type ReviewOptions struct {
 	Keys []keys.Public
-	// Complete makes each undecided intent a finding.
+	// Complete makes an undecided intent a finding even if the rules would have allowed it.
 	Complete bool
 }
 
@@ -50,7 +48,7 @@ func Review(ctx context.Context, s *store.Store, options ReviewOptions) (*Review
 		return nil, err
 	}
 	v := &review{rules: r, judged: map[objects.ID]*judged{}, requests: map[objects.ID]objects.ID{},
-		undecided: map[objects.ID]undecided{}, stopped: map[hookCall]*judged{},
+		past: newPast(r), undecided: map[objects.ID]*undecided{}, stopped: map[hookCall]*judged{},
 		ReviewReport: ReviewReport{Schema: "dsm.policy.verify.v1", Status: "OK", Trust: verdict.TrustRepository, Findings: []Finding{}}}
 	if len(options.Keys) > 0 {
 		v.Trust = verdict.TrustPinned
@@ -91,53 +89,20 @@ func Review(ctx context.Context, s *store.Store, options ReviewOptions) (*Review
 	if err != nil {
 		return nil, err
 	}
-	if options.Complete {
-		if err := v.findUndecided(ctx, s); err != nil {
-			return nil, err
-		}
+	if err := v.findUndecided(ctx, s, options.Complete); err != nil {
+		return nil, err
 	}
 	v.finish(verdicts)
 	return &v.ReviewReport, nil
 }
 
-// undecided is an intent that no decision was seen for.
-type undecided struct {
-	agent, shard string
-	seq          uint64
-	// stopped is the decision on the call that it repeats, if it was recorded only after that ran.
-	stopped *judged
-}
-
 type hookCall struct{ agent, session, key string }
-
-// findUndecided looks at the decisions again before it accuses anyone: an agent at
-// work records an intent a moment before the decision on it.
-func (v *review) findUndecided(ctx context.Context, s *store.Store) error {
-	const moment = 2 * time.Second
-	agents := map[string]bool{}
-	for _, intent := range v.undecided {
-		agents[intent.agent] = true
-	}
-	if len(agents) > 0 {
-		time.Sleep(min(moment, v.newest.Add(moment).Sub(s.Now())))
-	}
-	for agent := range agents {
-		if _, err := v.rules.replay(ctx, s, agent, func(d *Decision) { delete(v.undecided, d.Entry) }); err != nil {
-			return err
-		}
-	}
-	for id, intent := range v.undecided {
-		v.Findings = append(v.Findings, Finding{"undecided", intent.shard, intent.seq, id, fmt.Sprintf("%q recorded an action on which the policy was not asked", intent.agent)})
-	}
-	return nil
-}
 
 type review struct {
 	ReviewReport
-	rules *Rules
-	// newest is the latest time that an intent in undecided claims.
-	undecided map[objects.ID]undecided
-	newest    time.Time
+	rules     *Rules
+	past      *past
+	undecided map[objects.ID]*undecided
 	stopped   map[hookCall]*judged
 	// judged is by entry, and requests gives the entry of each held decision.
 	judged   map[objects.ID]*judged
@@ -191,12 +156,9 @@ func (v *review) takeIntent(entry *objects.Record, agent string, j *judged) {
 	call := hookCall{agent, entry.SessionID, string(jsonx.Member(entry.Metadata, "call"))}
 	switch {
 	case j == nil:
-		intent := undecided{agent: agent, shard: entry.Shard, seq: entry.Seq}
-		if jsonx.Member(entry.Metadata, "late") != nil {
+		intent := v.newUndecided(entry, agent)
+		if v.undecided[entry.ID] = intent; intent.late {
 			intent.stopped = v.stopped[call]
-		}
-		if v.undecided[entry.ID] = intent; entry.Time.After(v.newest) {
-			v.newest = entry.Time
 		}
 	case j.Verdict == Allow:
 		delete(v.stopped, call)
@@ -208,12 +170,12 @@ func (v *review) takeIntent(entry *objects.Record, agent string, j *judged) {
 func (v *review) takeResult(entry *objects.Record) {
 	outcome := activity.ParseResult(entry.Content).Outcome
 	for _, link := range entry.Links {
-		j := v.judged[link]
-		if j == nil && outcome == activity.OK { // an agent may report the stop itself as an error
-			j = v.undecided[link].stopped
+		j, intent := v.judged[link], v.undecided[link]
+		if intent != nil && outcome == activity.OK { // an agent may report the stop itself as an error
+			j = intent.stopped
 		}
 		switch {
-		case outcome == activity.Denied: // as when the rules could not be read
+		case intent != nil && intent.take(entry, outcome): // as when the rules could not be read
 			delete(v.undecided, link)
 		case j != nil && j.Verdict != Allow && j.Type == activity.TypeIntent && (outcome == activity.OK || outcome == activity.ToolError):
 			v.Findings = append(v.Findings, findingOn(entry, "ran_without_leave", "the action %q ran, and decision %s says %s", j.Action, j.ID.Short(), j.Verdict))

@@ -58,6 +58,8 @@ type Rules struct {
 
 	identities map[string]*identity
 	policies   map[string]*PolicyEntry
+	// hasSetPolicy is by owner, and outlasts the policy.
+	hasSetPolicy map[string]bool
 	// marked holds the policies, in force or not, that have the revisionMark.
 	marked map[objects.ID]*Policy
 	// answers holds each agent's latest answer for each call.
@@ -67,7 +69,7 @@ type Rules struct {
 func newRules(keys map[string]journal.Key) *Rules {
 	return &Rules{
 		keys: keys, identities: map[string]*identity{}, policies: map[string]*PolicyEntry{},
-		marked: map[objects.ID]*Policy{}, answers: map[string]map[objects.ID]answer{},
+		hasSetPolicy: map[string]bool{}, marked: map[objects.ID]*Policy{}, answers: map[string]map[objects.ID]answer{},
 	}
 }
 
@@ -192,6 +194,7 @@ func (r *Rules) mustHaveKey(owner string) error {
 // change appends the record that build returns, unless it would be void. All
 // other writers wait, so that no decision falls between its marks and itself.
 func change(ctx context.Context, s *store.Store, build func(r *Rules, signer journal.Key) (record, error)) (objects.ID, error) {
+	var noteBindings func()
 	ids, err := s.TransactReserved(rulesShard, true, func(key *keys.Private) ([]store.Event, error) {
 		r, err := Load(ctx, s)
 		if err != nil {
@@ -205,6 +208,7 @@ func change(ctx context.Context, s *store.Store, build func(r *Rules, signer jou
 		if err := content.apply(r, new(objects.Record), signer); err != nil {
 			return nil, err
 		}
+		noteBindings = func() { r.noteBindings(s.Dir(), content.concerns(r)) }
 		after := map[string]journal.Mark{}
 		for _, agent := range content.concerns(r) {
 			// Damage to an agent's shard must not hold up its revocation.
@@ -225,6 +229,7 @@ func change(ctx context.Context, s *store.Store, build func(r *Rules, signer jou
 	if err != nil {
 		return objects.ID{}, err
 	}
+	noteBindings()
 	return ids[0], nil
 }
 

@@ -27,7 +27,7 @@ func (r *recording) action() capture.Action {
 
 func (r *recording) beforeTool() capture.Decision {
 	a := r.action()
-	if parent := r.shellAround(); parent != "" && r.recorder.Options().Gate == nil {
+	if parent := r.shellAround(); parent != "" && !r.recorder.Gated() {
 		_ = r.note(typeHook)
 		return capture.Decision{}
 	} else if parent != "" { // a rule on patches must see it

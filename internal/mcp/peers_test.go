@@ -50,9 +50,14 @@ type client struct {
 }
 
 func connect(t *testing.T, revision string, args ...string) *client {
+	testenv.Binary(t)
+	return connectTo(t, capturetest.New(t), revision, args...)
+}
+
+func connectTo(t *testing.T, trail *capturetest.Trail, revision string, args ...string) *client {
 	cmd := exec.Command(testenv.Binary(t), args...)
 	cmd.Stderr = t.Output()
-	c := &client{Trail: capturetest.New(t), t: t}
+	c := &client{Trail: trail, t: t}
 	var err error
 	// The long wait keeps a loaded machine from ending in a signal.
 	transport := &sdk.CommandTransport{Command: cmd, TerminateDuration: time.Minute}

@@ -12,12 +12,12 @@ import (
 
 	"github.com/dsmlog/dsm/internal/capture"
 	"github.com/dsmlog/dsm/internal/fault"
+	"github.com/dsmlog/dsm/internal/govern"
+	"github.com/dsmlog/dsm/internal/journal"
 	"github.com/dsmlog/dsm/internal/jsonx"
 	"github.com/dsmlog/dsm/internal/redact"
 	"github.com/dsmlog/dsm/internal/store"
 	"github.com/dsmlog/dsm/memory"
-	"github.com/dsmlog/dsm/repo"
-	"github.com/dsmlog/dsm/session"
 )
 
 const instructions = "dsm keeps a signed, append-only record of your work. Call dsm_log_action before an action that matters and " +
@@ -30,6 +30,9 @@ type ServeOptions struct {
 	Shard, Source string
 	Redactor      redact.Redactor
 	Version       string
+	// Read has patterns for the shards that the tools may read besides those that the key may write.
+	Read []string
+	Mode govern.Mode
 }
 
 // server offers a repository to one client. It has no tool that destroys anything.
@@ -37,7 +40,7 @@ type server struct {
 	ServeOptions
 	store    *store.Store
 	composer capture.Composer
-	sessions *session.Recorder
+	sessions *govern.Sessions
 	gaps     map[string]*capture.Gaps
 
 	// mu is held by the tools that write.
@@ -48,9 +51,14 @@ type server struct {
 
 // Serve answers a client until its input or ctx ends, and then ends its session.
 func Serve(ctx context.Context, s *store.Store, in io.Reader, out io.Writer, options ServeOptions) error {
+	for _, pattern := range options.Read {
+		if err := journal.CheckPattern(pattern); err != nil {
+			return err
+		}
+	}
 	srv := &server{
 		ServeOptions: options, store: s, composer: capture.Composer{Store: s, Redactor: options.Redactor},
-		sessions: session.NewRecorder((*repo.Repo)(s), options.Shard), gaps: map[string]*capture.Gaps{},
+		sessions: options.Mode.Sessions(s, options.Shard), gaps: map[string]*capture.Gaps{},
 	}
 	source, err := s.Pseudonym(srv.composer.Label(options.Source))
 	if err != nil {

@@ -1,6 +1,7 @@
 package mcp
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"iter"
@@ -94,8 +95,12 @@ func (s *server) recent(_ context.Context, in recentArgs) (any, error) {
 func (s *server) newest(q store.Query) iter.Seq2[*objects.Record, error] {
 	return func(yield func(*objects.Record, error) bool) {
 		stages, err := s.store.Succession(s.Shard)
+		if err = cmp.Or(err, s.mayRead(s.currentShard())); err == nil {
+			stages, err = readable(s, stages, func(stage store.Stage) string { return stage.Shard })
+		}
 		if q.NewestFirst = true; err != nil {
 			yield(nil, err)
+			return
 		}
 		for _, stage := range slices.Backward(stages) {
 			for r, err := range s.store.Log(stage.Shard, q) {
@@ -172,6 +177,9 @@ func (s *server) search(ctx context.Context, in searchArgs) (any, error) {
 
 func (s *server) summary(ctx context.Context, _ struct{}) (any, error) {
 	shard := s.currentShard()
+	if err := s.mayRead(shard); err != nil {
+		return nil, err
+	}
 	var doubts store.Doubts
 	sum, err := timeline.Summarize(ctx, s.store, shard, doubts.Withheld)
 	return reply{
@@ -183,11 +191,14 @@ func (s *server) summary(ctx context.Context, _ struct{}) (any, error) {
 
 func (s *server) status(context.Context, struct{}) (any, error) {
 	shards, err := s.store.Shards()
+	if err == nil {
+		shards, err = readable(s, shards, func(shard store.ShardInfo) string { return shard.Name })
+	}
 	var total uint64
 	for _, shard := range shards {
 		total += shard.Entries
 	}
-	return reply{"data_dir": s.store.Dir(), "agent_id": s.Source, "shards": append([]store.ShardInfo{}, shards...), "total_entries": total}, err
+	return reply{"data_dir": s.store.Dir(), "agent_id": s.Source, "shards": shards, "total_entries": total}, err
 }
 
 func (s *server) config(context.Context, struct{}) (any, error) {
@@ -201,9 +212,15 @@ type verifyArgs struct {
 func (s *server) verify(ctx context.Context, in verifyArgs) (any, error) {
 	var options store.VerifyOptions
 	if in.Shard != "" {
+		if err := s.mayRead(in.Shard); err != nil {
+			return nil, err
+		}
 		options.Shards = []string{in.Shard}
 	}
 	report, err := s.store.Verify(ctx, options)
+	if err == nil && in.Shard == "" {
+		report.Shards, err = readable(s, report.Shards, func(shard *verdict.Shard) string { return shard.ID })
+	}
 	if err != nil {
 		return nil, err
 	}

@@ -32,6 +32,9 @@ type explainArgs struct {
 }
 
 func (s *server) explain(ctx context.Context, in explainArgs) (any, error) {
+	if err := s.mayRead(memory.DefaultShard); err != nil {
+		return nil, err
+	}
 	query := explain.Query{Decision: in.Entry, Shard: memory.DefaultShard, Depth: or(in.Depth, explain.DefaultDepth)}
 	report, err := explain.Explain(ctx, s.store, query, store.VerifyOptions{})
 	if err == nil && !report.OK() {
@@ -66,6 +69,9 @@ func (s *server) recall(ctx context.Context, in recallArgs) (any, error) {
 	s.mu.Lock()
 	options := recall.PackOptions{Options: recall.Options{Since: start}, Current: s.active, MaxTokens: budget, JSON: true}
 	s.mu.Unlock()
+	options.Narrow = func(shards []string) ([]string, error) {
+		return readable(s, shards, func(shard string) string { return shard })
+	}
 	pack, err := recall.BuildPack(ctx, s.store, in.Query, options, store.VerifyOptions{})
 	if err != nil {
 		return nil, err
@@ -119,11 +125,9 @@ func (s *server) overview(ctx context.Context, start time.Time, budget int) (any
 	now, room := time.Now(), budget-budget/4-minTokens/2
 	var current *digest
 	var doubts store.Doubts
-	for r, err := range doubts.Withheld(s.store.Log(s.Shard, store.Query{NewestFirst: true, Since: start})) {
-		if err = errors.Join(err, ctx.Err()); unlessEmpty(err) != nil {
+	for r, err := range doubts.Withheld(s.newest(store.Query{Since: start})) {
+		if err = errors.Join(err, ctx.Err()); err != nil {
 			return nil, err
-		} else if err != nil {
-			break
 		}
 		if current == nil {
 			entry := excerpt(r)

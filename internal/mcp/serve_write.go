@@ -26,7 +26,7 @@ func (s *server) offerWriting(to *sdk.Server) {
 		false, writing(s, s.Shard, activity.TypeStart, s.startSession))
 	offer(to, "dsm_end_session", "End the session under way.",
 		false, writing(s, s.Shard, activity.TypeEnd, s.endSession))
-	offer(to, "dsm_log_action", "Record an action before you take it. Pass the intent_id to dsm_confirm_action afterwards.",
+	offer(to, "dsm_log_action", "Record an action before you take it, and do not take it if this fails. Pass the intent_id to dsm_confirm_action afterwards.",
 		false, writing(s, s.Shard, activity.TypeIntent, s.logAction))
 	offer(to, "dsm_confirm_action", "Record how a logged action ended.",
 		false, writing(s, s.Shard, activity.TypeResult, s.confirmAction))
@@ -142,7 +142,7 @@ func (s *server) logAction(in actionArgs) (reply, error) {
 		return nil, err
 	}
 	intent := activity.ParseIntent(event.Content)
-	id, err := s.sessions.Act(s.active, session.Intent{Action: intent.Action, Args: intent.Args, Details: s.details(event)})
+	id, err := s.sessions.Act(s.active, session.Intent{Action: intent.Action, Args: intent.Args, Details: s.details(event)}, embedded(in.Params, "raw"))
 	return reply{"status": "logged", "intent_id": id, "action_name": in.Name, "description": in.Description}, err
 }
 

@@ -34,6 +34,8 @@ type PackOptions struct {
 	Options
 	// Current is the session that the prompt is for. Its entries are the working state.
 	Current string
+	// Narrow, if set, returns those of the shards that may be searched.
+	Narrow func(shards []string) ([]string, error)
 	// MaxTokens is the budget, or a default if zero.
 	MaxTokens int
 	// JSON makes the pack's text JSON instead of Markdown.
@@ -121,7 +123,7 @@ func BuildPack(ctx context.Context, r store.Reader, query string, o PackOptions,
 	if err := o.current.Alias(r); err != nil {
 		return nil, err
 	}
-	found, err := search(ctx, r, query, o.Options, defaultItems, itemWidth)
+	found, err := search(ctx, r, query, o.Options, o.Narrow, defaultItems, itemWidth)
 	if err != nil {
 		return nil, err
 	}

@@ -86,10 +86,10 @@ type Result struct {
 // Search ranks entries by BM25 and recency. Damage does not end it, but is noted
 // in the result.
 func Search(ctx context.Context, r store.Reader, query string, o Options) (*Result, error) {
-	return search(ctx, r, query, o, defaultMatches, snippetWidth)
+	return search(ctx, r, query, o, nil, defaultMatches, snippetWidth)
 }
 
-func search(ctx context.Context, r store.Reader, query string, o Options, defaultLimit, width int) (*Result, error) {
+func search(ctx context.Context, r store.Reader, query string, o Options, narrow func([]string) ([]string, error), defaultLimit, width int) (*Result, error) {
 	if o.Limit < 0 || o.Limit > maxMatches {
 		return nil, fault.Invalid("the number of matches must be from 1 to %d", maxMatches)
 	}
@@ -98,6 +98,9 @@ func search(ctx context.Context, r store.Reader, query string, o Options, defaul
 		return nil, err
 	}
 	shards, err := store.ShardNames(r, o.Shards...)
+	if err == nil && narrow != nil {
+		shards, err = narrow(shards)
+	}
 	if err != nil {
 		return nil, err
 	}
@@ -112,7 +115,9 @@ func search(ctx context.Context, r store.Reader, query string, o Options, defaul
 	s.findReplacements(matches)
 	var pruned []string
 	if len(o.Shards) == 0 && s.err == nil {
-		pruned, s.err = store.PrunedShards(r)
+		if pruned, s.err = store.PrunedShards(r); s.err == nil && narrow != nil {
+			pruned, s.err = narrow(pruned)
+		}
 	}
 	if len(o.Shards) == 0 {
 		s.err = store.Listed(s.err)

@@ -42,7 +42,7 @@ func (s *Store) changeKeys(change func(state *journal.State, admin *keys.Private
 			return err
 		}
 		if !state.Identity.Signed {
-			return unsigned()
+			return ErrUnsigned
 		}
 		admin, err := s.admin(state, "changing keys")
 		if err != nil {

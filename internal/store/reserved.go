@@ -27,7 +27,7 @@ func (s *Store) TransactReserved(shard string, alone bool, decide func(signer *k
 	}
 	return w.transact(access(alone), func(Position) ([]Event, error) {
 		if w.key == nil {
-			return nil, unsigned()
+			return nil, ErrUnsigned
 		}
 		return decide(w.key)
 	})
@@ -40,10 +40,16 @@ func (s *Store) SignerOf(shard string) (key *keys.Private, agent string, err err
 		return nil, "", err
 	}
 	if key, err = s.signer(state, shard); key == nil {
-		return nil, "", cmp.Or(err, unsigned())
+		return nil, "", cmp.Or(err, ErrUnsigned)
 	}
 	known, _ := state.Key(key.Public())
 	return key, known.Agent, nil
+}
+
+// HasStarted reports whether the journal knows of a first entry of the shard.
+func (s *Store) HasStarted(shard string) (bool, error) {
+	state, err := s.soundJournal()
+	return err == nil && !state.Shard(shard).First.IsZero(), err
 }
 
 // Now returns the time that a commit would be given.

@@ -130,7 +130,8 @@ func (s *Store) admin(state *journal.State, work string) (*keys.Private, error) 
 	return key, nil
 }
 
-func unsigned() error { return fault.Refused("the repository is not signed, so it has no keys") }
+// ErrUnsigned is the refusal to name a key in a repository that has none.
+var ErrUnsigned error = fault.Refused("the repository is not signed, so it has no keys")
 
 // ownJournal refuses a repository that was swapped in, whose keys are a stranger's.
 func (s *Store) ownJournal() (*journal.State, error) {
@@ -147,7 +148,7 @@ func (s *Store) Signer() (*keys.Private, error) {
 		return nil, err
 	}
 	if !state.Identity.Signed {
-		return nil, unsigned()
+		return nil, ErrUnsigned
 	}
 	return s.signer(state, "")
 }
@@ -164,7 +165,7 @@ func (s *Store) publicKey(agent string) (keys.Public, error) {
 		return keys.Public{}, err
 	}
 	if !state.Identity.Signed {
-		return keys.Public{}, unsigned()
+		return keys.Public{}, ErrUnsigned
 	}
 	if agent != "" {
 		key, err := findKey(state, agent)

@@ -191,6 +191,16 @@ def test_an_unwritable_store(repo, client, script, echo, ran, strict):
     assert [action[2] for action in repo.actions()] == ["denied" if strict else "ok"]
 
 
+def test_a_tool_that_the_policy_denies(repo, script, echo, ran):
+    repo.run("identity", "register", "clerk")
+    repo.run("policy", "set", "-", stdin='{"agents":["*"],"forbidden_actions":["echo"]}')
+    with dsm.Client(repo.path, agent="clerk") as client:
+        run(dsm.Recorder(client), crew(script(("echo", {"text": "hi"})), echo))
+    assert ran == []
+    assert [action[2] for action in repo.actions()] == ["denied"]
+    repo.run("policy", "verify")
+
+
 def test_a_function_that_the_model_object_runs(repo, recorder):
     model = Scripted(model="scripted", native=True, replies=[])
     with Listener(recorder, models=False), llm_call_context():

@@ -7,7 +7,7 @@ alone knows the stored format.
 """
 
 from ._client import Client, Session
-from ._errors import Error, NotInstalled, NotRecorded
+from ._errors import Denied, Error, NotInstalled, NotRecorded, Stopped
 from ._outcome import Outcome
 from ._recorder import Call, Recorder, tool
 from ._verdict import Verdict
@@ -15,12 +15,14 @@ from ._verdict import Verdict
 __all__ = [
     "Call",
     "Client",
+    "Denied",
     "Error",
     "NotInstalled",
     "NotRecorded",
     "Outcome",
     "Recorder",
     "Session",
+    "Stopped",
     "Verdict",
     "tool",
 ]

@@ -23,6 +23,7 @@ class Client:
     `Error` otherwise. Secrets are redacted unless `redact` is false; `redact_keys`
     and `redact_patterns` (RE2) add to the built-in rules. `agent` picks the signing
     key, and the repository is found as by the command line unless `data_dir` is given.
+    With `watch`, a policy's decisions are recorded and no action is stopped.
     """
 
     def __init__(
@@ -30,6 +31,7 @@ class Client:
         data_dir: StrPath | None = None,
         *,
         agent: str | None = None,
+        watch: bool = False,
         redact: bool = True,
         redact_keys: Iterable[str] = (),
         redact_patterns: Iterable[str] = (),
@@ -40,8 +42,9 @@ class Client:
             raise ValueError("redaction is turned off and also given rules")
         self._redact = encode(rules if any(rules.values()) else bool(redact))
         self._program = Program(binary, data_dir)
-        self._pipe = Pipe(self._program, ["append", "--batch", "--recorder", *_flags(as_=agent)])
-        self._settings = (*self._program.identity(), agent, self._redact)
+        flags = [*_flags(as_=agent), *(["--watch"] if watch else [])]
+        self._pipe = Pipe(self._program, ["append", "--batch", "--recorder", *flags])
+        self._settings = (*self._program.identity(), agent, watch, self._redact)
 
     def close(self) -> None:
         """Ends the dsm process. Nothing is lost without this, and a later write starts another."""

@@ -7,9 +7,9 @@ UNAVAILABLE = "unavailable"
 class Error(Exception):
     """dsm could not do what was asked.
 
-    `code` is one of the batch protocol's (invalid, not_found, refused, damaged,
-    unsupported, io), "unavailable" if the program did not answer, or "failed" if
-    a read did. `hint` is the next step, or empty.
+    `code` is one of the batch protocol's (invalid, not_found, refused, denied,
+    damaged, unsupported, io), "unavailable" if the program did not answer, or
+    "failed" if a read did. `hint` is the next step, or empty.
     """
 
     #: The name under which a captured event waits in the spool, if it does.
@@ -29,7 +29,15 @@ class NotInstalled(Error):
     """The dsm program was not found."""
 
 
-class NotRecorded(Error):
+class Stopped(Error):
+    """A recorder did not let an action run."""
+
+
+class Denied(Stopped):
+    """The policy denies an action, holds it for approval, or could not be asked."""
+
+
+class NotRecorded(Stopped):
     """A strict recorder stopped an action, because its intent could not be written."""
 
 

@@ -11,7 +11,7 @@ import weakref
 from collections import deque
 from typing import IO, Any, cast
 
-from ._errors import UNAVAILABLE, Error, from_stderr
+from ._errors import UNAVAILABLE, Denied, Error, from_stderr
 from ._fork import reset_in_children
 from ._program import Program
 
@@ -77,7 +77,8 @@ class Pipe:
             return {"id": request.reply[7:-2].decode()}  # nearly every reply, and quicker so
         reply: dict[str, Any] = json.loads(request.reply)
         if "error" in reply:
-            error = Error(*(reply["error"][part] for part in ("message", "code", "hint")))
+            kind = Denied if reply["error"]["code"] == "denied" else Error
+            error = kind(*(reply["error"][part] for part in ("message", "code", "hint")))
             error.spooled = reply.get("spooled")
             raise error
         return reply

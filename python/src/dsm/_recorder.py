@@ -9,7 +9,7 @@ from typing import Any, TypeVar, overload
 
 from ._client import Client
 from ._decorator import wrap
-from ._errors import UNAVAILABLE, Error, NotRecorded
+from ._errors import UNAVAILABLE, Denied, Error, NotRecorded
 from ._losses import Losses
 from ._outcome import Outcome, of_exception
 from ._values import label, members
@@ -25,7 +25,8 @@ class Recorder:
 
     An event that cannot be written is logged as a warning, and waits in dsm's spool
     until writing works. With `strict`, an action whose intent cannot be written
-    raises `NotRecorded` and does not run. The session ID is made up if not given.
+    raises `NotRecorded` and does not run. One that the agent's policy stops raises
+    `Denied`. The session ID is made up if not given.
     """
 
     def __init__(
@@ -91,6 +92,8 @@ class Recorder:
             given += ',"strict":true'
         try:
             entry: str = self.client._ask(f"capture.{kind}", given)["id"]
+        except Denied as denial:
+            return denial
         except Error as error:
             if error.spooled:
                 log.warning("dsm: %s not recorded yet, and waits in the spool: %s", kind, error)
@@ -138,33 +141,42 @@ class Call:
             if self._over:
                 return
             written = self._write_intent(self._metadata, stops=True)
-            self._stop_if_strict(written)
+            self._stop_if_due(written)
 
     def _write_intent(self, metadata: Metadata, *, stops: bool = False) -> str | Error:
         given = self._labels + self._content + members({"metadata": metadata})
+        if not stops:
+            given += ',"ask":false'
         written = self._recorder._write("intent", self._session, given, stops=stops)
         if isinstance(written, str):
             self.intent, self._content = written, ""
         return written
 
-    def _resume(self, intent: str) -> None:
-        """Takes the place of _begin for an action that was paused, whose intent is on record."""
+    def _resume(self, intent: str, *, runs: bool = True) -> None:
+        """Takes the place of _begin for an action that was paused, whose intent is on record.
+
+        The policy is asked if it `runs`.
+        """
         content = f',"content":{{{self._content[1:]}}}'
         given = members({"type": "resume", "links": [intent], "metadata": self._metadata})
-        self._go_on(content + given)
+        self._go_on(content + given + (self._content if runs else ""))
         self.intent = intent
 
-    def _retry(self, error: object, metadata: Metadata) -> None:
+    def _retry(self, error: object, action: str, args: object, metadata: Metadata) -> None:
         """Takes the place of _begin for another attempt at an action that has just failed."""
         links = [self.intent] if self.intent else None
         given = {"type": "retry", "content": {"after": error}, "links": links, "metadata": metadata}
-        self._go_on(members(given))
+        call = members({"action": label(action or "unnamed"), "args": args}) if links else ""
+        self._go_on(members(given) + call)
 
     def _go_on(self, event: str) -> None:
         written = self._recorder._write("event", self._session, self._labels + event, stops=True)
-        self._stop_if_strict(written)
+        self._stop_if_due(written)
 
-    def _stop_if_strict(self, written: str | Error) -> None:
+    def _stop_if_due(self, written: str | Error) -> None:
+        if isinstance(written, Denied):
+            self._over = True
+            raise written
         if isinstance(written, Error) and self._recorder.strict:
             self._over = True
             message = f"dsm denied this action: it cannot be recorded: {written.message}"

@@ -16,7 +16,7 @@ from crewai.events.types import (
 from crewai.hooks.dispatch import HookAborted
 from crewai.llms.base_llm import BaseLLM
 
-from .._errors import NotRecorded
+from .._errors import Stopped
 from .._recorder import Recorder
 from ._models import ModelCalls
 from ._tools import ToolRun, metadata_of, parent_run_id, passed_no_hook
@@ -101,7 +101,7 @@ class Listener:
         run = self._running[id(context.tool_input)] = ToolRun(self.recorder, context, self._ended)
         try:
             run.call._begin()
-        except NotRecorded as error:  # CrewAI swallows any other exception, and runs the tool
+        except Stopped as error:  # CrewAI swallows any other exception, and runs the tool
             raise HookAborted(str(error)) from error
 
     def _after_tool(self, context: Any) -> None:

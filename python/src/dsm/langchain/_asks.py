@@ -50,7 +50,7 @@ class Ask:
             call.intent = self.intent  # it was never taken up again
         elif self.intent:
             with suppress(NotRecorded):  # there is nothing to stop
-                call._resume(self.intent)
+                call._resume(self.intent, runs=False)
         elif not late:
             call._write_intent(self.metadata)
         call.end(result, outcome)

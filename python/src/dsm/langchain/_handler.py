@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Any
 from langchain_core.callbacks import BaseCallbackHandler
 from langchain_core.messages import AIMessage
 
-from .._errors import NotRecorded
-from .._harmless import harmless
+from .._errors import Stopped
+from .._harmless import harmless, stopping
 from .._outcome import Outcome, of_exception
 from .._recorder import Recorder
 from . import _asks, _chains, _pauses, _tools
@@ -38,22 +38,26 @@ class Handler(Base):
     def __init__(self, recorder: Recorder | None = None, *, models: bool = True) -> None:
         self.recorder = recorder or Recorder(source="langchain")
         # An async handler could not do this: in a sync run its exception is only logged.
-        self.raise_error = self.recorder.strict
+        self.raise_error = True
         self._models = models
         self._trail = (self.recorder._settings(), models)
 
+    @stopping
     def on_tool_start(self, serialized: Event, input_str: str, **event: Any) -> None:
         if run := self._enter("tool", serialized, event):
             run.recorded, run.call_id = True, event.get("tool_call_id")
             args = input_str if event.get("inputs") is None else event["inputs"]
             self._ahead(run, lambda: _tools.begin(run, args))
 
+    @stopping
     def on_chat_model_start(self, serialized: Event, messages: Any, **event: Any) -> None:
         self._begin_model(serialized, {"messages": messages}, event)
 
+    @stopping
     def on_llm_start(self, serialized: Event, prompts: list[str], **event: Any) -> None:
         self._begin_model(serialized, {"prompts": prompts}, event)
 
+    @stopping
     def on_retriever_start(self, serialized: Event, query: str, **event: Any) -> None:
         if run := self._enter("retriever", serialized, event):
             self._begin(run, "retriever:" + run.name, {"query": query})
@@ -160,7 +164,7 @@ class Handler(Base):
         """Writes what must be on record before an action runs."""
         try:
             write()
-        except NotRecorded:
+        except Stopped:
             _runs.take(self._trail, run.id)  # no end follows
             raise
 

@@ -134,7 +134,7 @@ def enter_node(node: Run) -> None:
     if own := take(node, "node:" + node.name, None):
         node.call = node.action(own.action, None, node.metadata() | node.thread.answer)
         with suppress(NotRecorded):  # strict mode stops calls, and a node is none
-            node.call._resume(own.intent)
+            node.call._resume(own.intent, runs=False)
 
 
 def pause_node(node: Run, questions: list[Any]) -> None:

@@ -79,7 +79,7 @@ def _retry(tool: Run, attempt: Attempt, args: object) -> None:
     before = attempt.tool.notes.get("attempts")
     tool.notes = attempt.tool.notes | {"attempts": before + 1 if isinstance(before, int) else 2}
     tool.call = attempt.call
-    tool.call._retry(attempt.result, tool.metadata() | {"args": args})
+    tool.call._retry(attempt.result, tool.name, args, tool.metadata() | {"args": args})
 
 
 def _same_task(a: Run, b: Run) -> bool:

@@ -1,0 +1,120 @@
+package govern
+
+import (
+	"testing"
+	"time"
+
+	"github.com/dsmlog/dsm/internal/activity"
+	"github.com/dsmlog/dsm/internal/capture"
+	"github.com/dsmlog/dsm/internal/store"
+	"github.com/dsmlog/dsm/keys"
+)
+
+const noRemoving = `{"agents":["*"],"forbidden_actions":["rm"],"approval_required":["pay"]}`
+
+// withFreeAgent adds the agent "free", whose owner has set no policy.
+func (g *rig) withFreeAgent() *rig {
+	g.done(Register(g.Context(), g.as("admin"), Enrolment{Agent: "free"}))
+	return g
+}
+
+func (g *rig) recorder(mode Mode, agent string) *capture.Recorder {
+	options := g.options(agent)
+	options.LockTimeout = 50 * time.Millisecond
+	r := capture.NewRecorder(mode.Apply(capture.Options{Dir: g.dir, Store: options, Shard: "sessions"}))
+	g.Cleanup(func() { _ = r.Close() })
+	return r
+}
+
+func allows(r *capture.Recorder, action string) bool {
+	_, decision := r.Begin(capture.Action{Name: action})
+	return decision.Allows()
+}
+
+func TestAStuckLockStopsOnlyAnAgentThatIsBound(t *testing.T) {
+	g := newRig(t, noRemoving).withFreeAgent()
+	_, err := g.as("owner").TransactReserved(rulesShard, true, func(*keys.Private) ([]store.Event, error) {
+		for _, c := range []struct {
+			mode  Mode
+			agent string
+			runs  bool
+		}{{Enforce, "bot", false}, {Watch, "bot", true}, {Enforce, "free", true}, {Enforce, "admin", true}, {Require, "free", false}} {
+			if allows(g.recorder(c.mode, c.agent), "read") != c.runs {
+				t.Errorf("want %+v", c)
+			}
+		}
+		return nil, nil
+	})
+	g.check(err)
+}
+
+func TestAPolicySetWhileAnIntentWaitsDecidesIt(t *testing.T) {
+	g := newRig(t, noRemoving).withFreeAgent()
+	options := Enforce.Apply(capture.Options{Dir: g.dir, Store: g.options("free"), Shard: "sessions"})
+	binds, asked := options.Binds, false
+	options.Binds = func(dir string, s *store.Store, shard string) bool {
+		bound := binds(dir, s, shard)
+		if !asked {
+			asked = true
+			g.done(Revoke(t.Context(), g.as("admin"), "free", ""))
+		}
+		return bound
+	}
+	r := capture.NewRecorder(options)
+	defer r.Close()
+	if allows(r, "read") {
+		t.Error("it runs")
+	}
+}
+
+func TestACallFromBeforeThePolicyDoesNotResume(t *testing.T) {
+	g := newRig(t, noRemoving).withFreeAgent()
+	call, _ := g.recorder(Enforce, "free").Begin(capture.Action{Name: "read"})
+	before := call.MayResume()
+	if g.done(Revoke(t.Context(), g.as("admin"), "free", "")); !before || call.MayResume() {
+		t.Errorf("it may resume: %v before, and %v after", before, call.MayResume())
+	}
+}
+
+func TestReviewOfCallsThatWereRecordedLate(t *testing.T) {
+	for name, c := range map[string]struct {
+		action, outcome string
+		// asked is how long ago the call was made. The policy is a minute old.
+		asked time.Duration
+		found bool
+		text  string
+	}{
+		"ran":                  {"rm", activity.OK, 0, true, ""},
+		"ran and failed":       {"rm", activity.ToolError, 0, true, "Error: Exit code 1"},
+		"turned down":          {"rm", activity.ToolError, 0, false, "File has not been read yet"},
+		"ran with no approval": {"pay", activity.OK, 0, true, ""},
+		"in the background":    {"rm", activity.Paused, 0, true, ""},
+		"allowed":              {"read", activity.OK, 0, false, ""},
+		"denied":               {"rm", activity.Denied, 0, false, ""},
+		"an unknown tool":      {"rm", activity.ProtocolError, 0, false, ""},
+		"called off":           {"rm", activity.Cancelled, 0, false, ""},
+		"not yet ended":        {"rm", "", 0, false, ""},
+		"before the policy":    {"rm", activity.OK, time.Hour, false, ""},
+	} {
+		t.Run(name, func(t *testing.T) {
+			g := newRig(t, noRemoving)
+			g.now = g.now.Add(time.Minute)
+			g.check(g.recorder(Enforce, "bot").Settle([]capture.Answered{{
+				Action: capture.Action{Name: c.action, Key: "k"}, Since: g.now.Add(-c.asked),
+				Result: capture.Result{Outcome: c.outcome, Value: capture.Quote(c.text), Metadata: []byte(`{"transcript":"t.jsonl"}`)},
+			}}))
+			if g.now = g.now.Add(time.Minute); c.found {
+				g.setPolicy(`{"agents":["*"]}`) // a later policy excuses nothing
+				g.mustFind("undecided")
+			} else {
+				g.mustFind()
+			}
+			if c.outcome == activity.Denied || c.outcome == activity.ProtocolError {
+				report, err := Review(t.Context(), g.as(""), ReviewOptions{Complete: true})
+				if g.check(err); len(report.Findings) > 0 {
+					t.Errorf("a complete review finds %+v", report.Findings)
+				}
+			}
+		})
+	}
+}

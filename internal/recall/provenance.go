@@ -126,6 +126,7 @@ func (p *Provenance) judge(report *verdict.Report, seen map[objects.ID]bool) {
 	p.Trust, p.Scope = report.Trust, report.Scope
 	// What fails the journal or the whole fails every shard.
 	grounded := len(report.Findings) == 0 && (report.Journal == nil || report.Journal.Status == verdict.OK)
+	contradicted := !grounded && store.Readable(report)
 	for _, name := range p.Shards {
 		p.Hint += " --shard " + safetext.Shell(name)
 		shard := report.Journal
@@ -139,6 +140,8 @@ func (p *Provenance) judge(report *verdict.Report, seen map[objects.ID]bool) {
 		for i := range p.Entries {
 			switch o := &p.Entries[i]; {
 			case o.Shard != name:
+			case contradicted && seen[o.ID]:
+				o.Status, o.Problem = brokenChain, "the entry stands, but another copy contradicts this mirror"
 			case !grounded || !seen[o.ID] || !shard.Stands(*o.Seq):
 				o.Status, o.Problem = failed, "the entry does not verify: "+string(report.Status)
 			case holds:

@@ -46,11 +46,16 @@ func (l rig) eraseAll(sel Selection) {
 	l.ok(l.Erase(l.t.Context(), plan, "test"))
 }
 
+func holds(stored []byte, text string) bool {
+	decoder, _ := zstd.NewReader(nil, zstd.WithDecoderConcurrency(1))
+	defer decoder.Close()
+	plain, _ := decoder.DecodeAll(stored, nil)
+	return bytes.Contains(append(plain, stored...), []byte(text))
+}
+
 // filesHolding names the files, as a store gives them to another machine or as they are, that hold text.
 func (l rig) filesHolding(text string, served bool) (names []string) {
 	l.t.Helper()
-	decoder, _ := zstd.NewReader(nil, zstd.WithDecoderConcurrency(1))
-	defer decoder.Close()
 	files := l.Files()
 	if served {
 		files = l.Served()
@@ -60,7 +65,7 @@ func (l rig) filesHolding(text string, served bool) (names []string) {
 		if !disk.Missing(err) {
 			l.ok(err)
 		}
-		if plain, _ := decoder.DecodeAll(data, nil); bytes.Contains(append(plain, data...), []byte(text)) {
+		if holds(data, text) {
 			names = append(names, name)
 		}
 	}
@@ -163,6 +168,14 @@ func TestNoReaderGivesOutWhatIsErasedOnTheRecord(t *testing.T) {
 				if !errors.Is(err, fault.ErrRefused) {
 					t.Errorf("a home offers its erased bodies: %v", err)
 				}
+				l.ok(l.Seal(t.Context(), "s", "", nil))
+				l.ok(l.CopySealed("s", func(name string, _ int64, stored io.Reader) error {
+					data, err := io.ReadAll(stored)
+					if holds(data, erasedText) {
+						t.Errorf("an archive has it in %s", name)
+					}
+					return err
+				}))
 				l.eraseAll(erase)
 				if names := l.filesHolding(erasedText, false); len(names) > 0 {
 					t.Errorf("a second erasure left %v", names)

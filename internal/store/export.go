@@ -140,8 +140,12 @@ func (c *heldCopy) addShard(t *tail) error {
 	if t.packSize > 0 {
 		names = append(names, openPackPath(t.shard))
 	}
+	files := c.s.fs
+	if t.shard != journal.Shard {
+		files = c.s.Served()
+	}
 	for _, name := range names {
-		file, size, err := disk.OpenSized(c.s.fs, name)
+		file, size, err := disk.OpenSized(files, name)
 		if err != nil {
 			return err
 		}

@@ -26,7 +26,7 @@ func (s *Store) Fsck(ctx context.Context, options VerifyOptions) (*verdict.Repor
 	v := &verification{s: s, options: options}
 	report, err := v.run(ctx)
 	if err == nil {
-		err = s.judgeConflicts(report)
+		err = s.judgeAsMirror(report)
 	}
 	if err != nil {
 		return nil, err

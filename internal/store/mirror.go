@@ -72,6 +72,22 @@ func (s *Store) refuseMirror() error {
 		WithHint("do this in the repository that it mirrors")
 }
 
+// judgeAsMirror adds to a verdict what holds only of a mirror.
+func (s *Store) judgeAsMirror(report *verdict.Report) error {
+	if s.mirror == nil {
+		return nil
+	}
+	for _, r := range append(slices.Clone(report.Shards), report.Journal) {
+		for i := range r.Findings {
+			// A mirror refuses the commands that mend a home.
+			if f := &r.Findings[i]; strings.Contains(f.Hint, truncationCommand(r.ID)) {
+				f.Hint = "restore the shard's files from another copy, or clone again into another directory"
+			}
+		}
+	}
+	return s.judgeConflicts(report)
+}
+
 // Mirror returns what a mirror remembers, and refuses any other repository.
 func (s *Store) Mirror() (Mirror, error) {
 	if s.mirror == nil {

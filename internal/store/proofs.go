@@ -72,9 +72,6 @@ func (r *receiver) clearRollbacks() error {
 
 // judgeConflicts fails a mirror's verdict on a fork, and on a rollback of its origin.
 func (s *Store) judgeConflicts(report *verdict.Report) error {
-	if s.mirror == nil {
-		return nil
-	}
 	return s.eachProof(func(name string, c *conflict) error {
 		finding := verdict.Finding{Code: conflictCode, File: name, Message: "a transfer was refused, and its proof cannot be read",
 			Hint: "keep this mirror as evidence; to accept the loss, move the file away"}

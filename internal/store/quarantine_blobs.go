@@ -1,11 +1,13 @@
 package store
 
 import (
+	"errors"
 	"io"
 	"path"
 	"strings"
 
 	"github.com/dsmlog/dsm/internal/disk"
+	"github.com/dsmlog/dsm/internal/fault"
 	"github.com/dsmlog/dsm/objects"
 )
 
@@ -28,7 +30,7 @@ func (r *receiver) quarantineBlobs(shard string) error {
 		return err
 	}
 	unused, err := r.view.unusedBlobs(r.state, sortedIDs(bodies.blobs), func(*objects.Record) bool { return false })
-	if err != nil {
+	if err != nil && !errors.Is(err, fault.ErrDamaged) { // which hides who uses them, so they stay
 		return err
 	}
 	for _, id := range unused {

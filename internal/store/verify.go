@@ -51,7 +51,7 @@ func (s *Store) Verify(ctx context.Context, options VerifyOptions) (*verdict.Rep
 	v := &verification{s: s, options: options}
 	report, err := v.run(ctx)
 	if err == nil {
-		err = s.judgeConflicts(report)
+		err = s.judgeAsMirror(report)
 	}
 	if err == nil && len(report.Shards) == 0 && !slices.Contains(options.Shards, journal.Shard) {
 		report.Fail(verdict.Unpinned, verdict.Finding{Code: "nothing_to_verify",

@@ -86,7 +86,7 @@ type erasedBlobs struct {
 	all     map[objects.ID]bool
 }
 
-// refuseErasedBlob fails if an erased body attaches a blob and no other body does.
+// refuseErasedBlob fails if an erased body attached a blob and no other body does.
 func (s *Store) refuseErasedBlob(id objects.ID) error {
 	// After so many questions to the indexes, one pass over the erased entries is cheaper.
 	const maxAsked = 16
@@ -110,7 +110,9 @@ func (s *Store) refuseErasedBlob(id objects.ID) error {
 		suspects, err = s.attachedByErased(known.State)
 		cache.all = suspects
 	}
-	if err != nil || !suspects[id] {
+	// Where damage made an erasure leave a blob, the bodies that named it are gone.
+	owed, _ := s.owedBlobs() // fsck notes them all the same if the list is damaged
+	if err != nil || !suspects[id] && !owed[id] {
 		return err
 	}
 	scopes, err := s.allScopes(known.State, func(string) bool { return true })

@@ -195,6 +195,22 @@ func TestNoReaderGivesOutWhatIsErasedOnTheRecord(t *testing.T) {
 	}
 }
 
+func TestAnAttachmentThatDamageKeptFromErasureIsNotGivenOut(t *testing.T) {
+	l := newRig(t)
+	l.add("s", erasedText, erasedFile)
+	l.add("other", "damaged below")
+	l.edit(openPackPath("other"), func(data []byte) []byte { data[len(data)/2] ^= 1; return data })
+	plan, err := l.PlanErasure(t.Context(), Selection{Revs: []string{"s@0"}})
+	l.ok(err)
+	_ = l.Erase(t.Context(), plan, "test") // it may say that the attachment remains
+	if len(l.filesHolding(erasedFile, false)) != 1 {
+		t.Fatal("the scenario keeps nothing")
+	}
+	if _, _, err := l.OpenBlob(objects.Sum([]byte(erasedFile))); !errors.Is(err, fault.ErrNotFound) {
+		t.Errorf("opening it returned %v", err)
+	}
+}
+
 func TestReadingAwayFromErasuresReplaysNoJournal(t *testing.T) {
 	home := newRig(t)
 	home.add("erased", "old")

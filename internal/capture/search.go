@@ -138,6 +138,7 @@ func (f *search) scan(q store.Query, limit int, chosen func(*operation) bool) er
 	if q.NewestFirst, q.Session, q.To = true, f.session, f.unread; q.From >= q.To || !f.lacking(chosen) {
 		return nil
 	}
+	q.NewestSignature = true
 	for r, err := range f.store.Log(f.shard, q) {
 		if unreadable(err) {
 			continue

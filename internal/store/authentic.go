@@ -80,6 +80,8 @@ func (d *Doubts) Err() error {
 // signed is the entries of a frame that one signature reaches.
 type signed struct {
 	seqRange
+	// first is where the signature's own range starts, which may be in an earlier block.
+	first uint64
 	valid bool
 }
 
@@ -137,7 +139,7 @@ func (d *decoding) queueCovering(f *frame, batch *keys.Batch, answers []*bool) [
 		s := &f.block.Signatures[i]
 		if records[0].Seq <= s.Last {
 			last := f.chain[s.Last-f.first]
-			f.signed = append(f.signed, signed{seqRange: f.runBefore(s.Last+1, max(s.First, floor))})
+			f.signed = append(f.signed, signed{seqRange: f.runBefore(s.Last+1, max(s.First, floor)), first: s.First})
 			if key, err := keys.ParsePublic(last.key); err == nil {
 				batch.Add(key, journal.CommitMessage(d.identity, d.shard, s.First, s.Last, last.id), s.Bytes[:])
 				answers = append(answers, &f.signed[len(f.signed)-1].valid)
@@ -149,6 +151,17 @@ func (d *decoding) queueCovering(f *frame, batch *keys.Batch, answers []*bool) [
 		floor = s.Last + 1
 	}
 	return answers
+}
+
+// vouchesFor reports whether the signature that reaches a frame's first entry also
+// reaches all of the frame that comes before it in the shard.
+func (f *frame) vouchesFor(earlier *frame) bool {
+	if len(f.signed) == 0 || f.signed[0].from != f.first || f.signed[0].to == f.first || f.damage+earlier.damage != "" ||
+		len(earlier.links) == 0 || earlier.end() != f.first || f.signed[0].first > earlier.first {
+		return false
+	}
+	last := earlier.links[len(earlier.links)-1]
+	return last.id == f.prev && last.key == f.links[0].key && earlier.runBefore(earlier.end(), 0).from == earlier.first
 }
 
 // grounds is what a read holds one shard's entries to.

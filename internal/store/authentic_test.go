@@ -93,6 +93,39 @@ func TestReadersMarkWhatNoGoodSignatureCovers(t *testing.T) {
 	}
 }
 
+func TestALaterSignatureStandsOnlyForWhatItCovers(t *testing.T) {
+	start := newRig(t)
+	start.options.PackLimit = 1 << 20
+	for i := range 15 { // read backwards in jobs of 1, 2, 4 and 8 blocks
+		start.add("s", fmt.Sprint("entry ", i))
+	}
+	start.ok(start.Close())
+	spoiled := func(c *pack.Contents) { c.Signatures[0].Bytes[3]++ }
+	for name, c := range map[string]struct {
+		block  int
+		change func(*pack.Contents)
+		want   string
+	}{
+		"an earlier signature": {4, spoiled, "..............."},
+		"the one that is used": {7, spoiled, "xxxxxxxx......."},
+		// It is not given out, and those before it now rest on its signature, which fails.
+		"an edited entry": {4, replaced(`"event"`, `"other"`), "xxxx.........."},
+	} {
+		l, got := openRig(t, start.fs.Clone()), ""
+		l.edit(openPack, reforged(c.block, c.change))
+		for r, err := range l.Log("s", Query{NewestFirst: true, NewestSignature: true}) {
+			if err == nil {
+				got = "." + got
+			} else if r != nil {
+				got = "x" + got
+			}
+		}
+		if got != c.want {
+			t.Errorf("%s: got %s, want %s", name, got, c.want)
+		}
+	}
+}
+
 // Truncations cut signatures off, gc joins blocks, and keys take turns.
 func TestReadersBelieveAnHonestShard(t *testing.T) {
 	for seed := range uint64(12) {

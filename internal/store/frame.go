@@ -54,6 +54,8 @@ type frame struct {
 	// lead on from them to a signature, and what each signature that it needs reaches.
 	chain  []link
 	signed []signed
+	// borrowed says that the signature is that of the frame which was read before.
+	borrowed bool
 }
 
 func (f *frame) end() uint64 { return f.first + uint64(len(f.links)) }
@@ -134,6 +136,8 @@ func (d *decoding) decodeAll(pieces []piece) []frame {
 		if f.piece = pieces[i]; f.block != nil {
 			if d.decode(f, w); !d.reading {
 				answers = d.queueSignatures(f, &w.batch, answers)
+			} else if i > 0 && d.query.NewestSignature && frames[i-1].vouchesFor(f) {
+				f.signed, f.borrowed = []signed{{seqRange: seqRange{f.first, f.end()}, first: frames[i-1].signed[0].first}}, true
 			} else if !d.identity.IsZero() {
 				answers = d.queueCovering(f, &w.batch, answers)
 			}
@@ -141,6 +145,11 @@ func (d *decoding) decodeAll(pieces []piece) []frame {
 	}
 	for i, valid := range w.batch.Verify() {
 		*answers[i] = valid
+	}
+	for i := range frames {
+		if frames[i].borrowed {
+			frames[i].signed[0].valid = frames[i-1].signed[0].valid
+		}
 	}
 	return frames
 }

@@ -31,6 +31,9 @@ type Query struct {
 	// check the body's hash but leave it in RawBody, for [ParseBody]. That saves a
 	// quarter of the work, and does not go with Grep.
 	NeedsBody func(raw []byte) bool
+	// NewestSignature lets a later block's signature stand for the blocks that it covers and
+	// that links tie to it, as gc does. It is for a search that shows nothing to anyone.
+	NewestSignature bool
 
 	// picks, if set, are the only seqs that match, sorted.
 	picks []uint64

@@ -18,7 +18,7 @@ func (s *storeRun) markCost() (err error) {
 	var trials []trial
 	for _, open := range []func(dir string) (*store.Store, error){
 		func(dir string) (*store.Store, error) { return store.Open(dir, options) },
-		func(dir string) (*store.Store, error) { return store.OpenFS(disk.Dir(dir), options) },
+		func(dir string) (*store.Store, error) { return store.OpenFS(disk.Tree(dir, "format"), options) },
 	} {
 		r, failed := s.emptyRepo()
 		if failed != nil {

@@ -2,6 +2,7 @@ package store_test
 
 import (
 	"errors"
+	"fmt"
 	"io/fs"
 	"os"
 	"path/filepath"
@@ -194,6 +195,39 @@ func TestAnOlderOpenPackAcrossATruncation(t *testing.T) {
 			storetest.Check(t, err)
 			m.mustHoldExactly(want)
 		})
+	}
+}
+
+func TestCutEntriesFromABackupDoNotHideThoseWrittenSince(t *testing.T) {
+	leave := store.Truncation{Allow: true, Reason: "test"}
+	for _, part := range []string{"", "packs/s/"} {
+		for _, c := range []struct {
+			before, since int
+			closed        bool
+		}{{10, 3, false}, {10, 3, true}, {40, 3, true}, {10, 20, true}} {
+			t.Run(fmt.Sprint(part, c), func(t *testing.T) {
+				m := newMarked(t)
+				want := m.acknowledged(m.open(), c.before)[:4]
+				m.tidy()
+				copyOver := m.backUp()
+				m.write(m.open(), 2)
+				_, err := m.open().UpdateRef(t.Context(), "s", "s@3", leave)
+				storetest.Check(t, err)
+				if want = append(want, m.acknowledged(m.open(), c.since)...); c.closed {
+					m.tidy()
+				} else {
+					_, err = m.open().Checkpoint(t.Context())
+					storetest.Check(t, err)
+				}
+				copyOver(part)
+				if _, err := m.otherAccount().Append("s", oneEvent); !errors.Is(err, fault.ErrDamaged) {
+					t.Errorf("append: got %v", err)
+				}
+				_, err = m.open().Reconcile(t.Context(), "", leave)
+				storetest.Check(t, err)
+				m.mustHoldExactly(append(want, m.acknowledged(m.open(), 1)...))
+			})
+		}
 	}
 }
 

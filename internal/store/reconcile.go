@@ -83,6 +83,12 @@ func (s *Store) moveTip(ctx context.Context, shard, rev string, leave Truncation
 				return err
 			}
 		}
+		if leave.Allow {
+			moved, err := s.redoTruncations(state, shard)
+			if repairs = append(repairs, moved...); err != nil {
+				return err
+			}
+		}
 		mended, err := s.mendBeforeCheck(shard)
 		if err != nil {
 			return err

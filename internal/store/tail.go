@@ -85,6 +85,9 @@ func (s *Store) loadTail(state *journal.State, shard string) (t *tail, err error
 		t.at = known.Reached
 		return t, err
 	}
+	if err := s.mustHaveOneHistory(shard, known); err != nil {
+		return nil, err
+	}
 	if t.repairs, err = s.mendStalePack(shard); err != nil {
 		return nil, err
 	}

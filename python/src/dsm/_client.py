@@ -182,8 +182,10 @@ class Client:
         return [json.loads(line) for line in output.splitlines()]
 
     def show(self, rev: str) -> Json:
-        """Returns one entry."""
-        return self._report("show", "--", rev)
+        """Returns one entry, or raises `Error` if its signature or signer fails."""
+        (line,) = self._program.lines("show", "--json", "--", rev)
+        entry: Json = json.loads(line)
+        return entry
 
     def log(
         self,

@@ -143,6 +143,16 @@ def test_secrets_are_redacted_in_every_kind_of_entry(repo):
         assert client.show(client.append("notes", secret))["content"] == secret
 
 
+def test_a_file_is_kept_out_by_its_name(repo):
+    with dsm.Client(redact_files=["*.csv"]) as client, client.start_session() as session:
+        session.confirm(session.act("read", {"path": "patients.csv"}), "CANARY,flu")
+        session.confirm(session.act("read", {"path": "notes.txt"}), "in the open")
+    assert b"CANARY" not in repo.plain_bytes()
+    assert b"in the open" in repo.plain_bytes()
+    with pytest.raises(ValueError, match="turned off"):
+        dsm.Client(redact=False, redact_files=["*.csv"])
+
+
 def test_a_writer_key(repo):
     repo.run("key", "add", "--agent", "bot", "--shard", "notes")
     with dsm.Client(agent="bot") as client:

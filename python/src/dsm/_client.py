@@ -20,9 +20,10 @@ class Client:
     """A connection to a repository. Threads may share it, and it survives a fork.
 
     A method that writes returns the entry's ID once that is durable, and raises
-    `Error` otherwise. Secrets are redacted unless `redact` is false; `redact_keys`
-    and `redact_patterns` (RE2) add to the built-in rules. `agent` picks the signing
-    key, and the repository is found as by the command line unless `data_dir` is given.
+    `Error` otherwise. Secrets are redacted unless `redact` is false; `redact_keys`,
+    `redact_patterns` (RE2) and `redact_files` (globs) add to the built-in rules.
+    `agent` picks the signing key, and the repository is found as by the command line
+    unless `data_dir` is given.
     With `watch`, a policy's decisions are recorded and no action is stopped.
     """
 
@@ -35,9 +36,14 @@ class Client:
         redact: bool = True,
         redact_keys: Iterable[str] = (),
         redact_patterns: Iterable[str] = (),
+        redact_files: Iterable[str] = (),
         binary: StrPath = "dsm",
     ) -> None:
-        rules = {"keys": _texts(redact_keys), "patterns": _texts(redact_patterns)}
+        rules = {
+            "keys": _texts(redact_keys),
+            "patterns": _texts(redact_patterns),
+            "files": _texts(redact_files),
+        }
         if any(rules.values()) and not redact:
             raise ValueError("redaction is turned off and also given rules")
         self._redact = encode(rules if any(rules.values()) else bool(redact))

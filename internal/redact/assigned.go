@@ -41,15 +41,15 @@ func (s *scanner) assigned(at int) {
 	default:
 		a.sign = a.sign[:1]
 	}
-	if a.sign == ":" && byteAt(text, a.start-1) == '/' { // a file, as in "/etc/passwd: denied"
-		return
-	}
 	a.value = span(text, after, isBlank)
 	a.isTight = a.end == at && a.value == after
-	if s.cookies(a) || s.literalValue(a) || a.sign == "==" {
+	isFile := a.sign == ":" && byteAt(text, a.start-1) == '/' // as in "/etc/passwd: denied"
+	if s.edited(a) || isFile || s.cookies(a) || s.literalValue(a) || a.sign == "==" {
 		return
 	}
 	switch {
+	case a.sign == ":" && !inLine(byteAt(text, a.value)):
+		s.onNextLine(a)
 	case a.sign == ":" && !a.isTight:
 		s.afterColon(a)
 	case a.isTight:
@@ -224,6 +224,9 @@ func isAddress(value []byte) bool {
 func (s *scanner) afterTightSign(a assignment) {
 	text := s.text
 	end := s.bareWord(a.value)
+	if byteAt(text, a.value) == '(' && byteAt(text, end) == '|' && all(text[a.value+1:end], isLetter) {
+		return // a pattern's alternatives
+	}
 	_, startsLine := margin(text, a.start)
 	if startsLine && a.sign == "=" {
 		// A line of an environment file, whose value may hold any sign.
@@ -234,14 +237,10 @@ func (s *scanner) afterTightSign(a assignment) {
 			end = lineEnd
 		}
 	}
-	if byteAt(text, a.value) == '{' && byteAt(text, end) == '}' {
-		end++
-	}
 	if comma := bytes.IndexByte(text[a.value:end], ','); comma > 0 && !isVariable(a.name) && !startsLine {
 		s.passOver(a.value, end)
 		end = a.value + comma
 	}
-	end = s.withinSed(a, end)
 	value, atLeast := text[a.value:end], max(word, least(a.kind, argument))
 	switch before := byteAt(text, spanBack(text, a.start, isBlank)-1); {
 	case a.kind == chosenName:
@@ -274,22 +273,6 @@ func (s *scanner) afterTightSign(a assignment) {
 		atLeast = odd
 	}
 	s.offer(a.value, end, atLeast)
-}
-
-// withinSed cuts a value short where it stands in s/pattern/replacement/.
-func (s *scanner) withinSed(a assignment, end int) int {
-	before, value := bytes.TrimSuffix(s.text[:a.start], []byte("^")), s.text[a.value:end]
-	slash := bytes.LastIndexByte(value, '/')
-	switch {
-	case slash < 0 || !endsWith(before, "/"):
-		return end
-	case endsWith(before, "s/") && !isAlnum(byteAt(before, len(before)-3)):
-		slash = bytes.IndexByte(value, '/')
-	case !isQuote(byteAt(s.text, end)) || len(value)-slash > 2:
-		return end
-	}
-	s.passOver(a.value, end)
-	return a.value + slash
 }
 
 func closesArgument(text []byte, at int) bool {
@@ -390,7 +373,7 @@ func isCode(value []byte) bool {
 	switch {
 	case len(name) == 0:
 		return start > 0 && (start == len(value) || isQuote(value[start]))
-	case end == len(value)-1 && value[end] == '(':
+	case end == len(value)-1 && value[end] == '(', isMember(name):
 		return true
 	case startsWith(name, "0x") && len(name) <= 18 && end == len(value):
 		return true

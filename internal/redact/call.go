@@ -26,9 +26,10 @@ const (
 )
 
 // ForCall returns the redactor for a tool call's arguments and its result. It knows the
-// secrets of the arguments, and those of the files that the call is about to touch: an
-// edit holds bare values, and a command may print one. It may be called before the
-// call runs and after. A relative path starts at dir; if that is "", it is not read.
+// secrets of the arguments, of the files that the call is about to touch, and of the
+// project's .env files: an edit holds bare values, and a command may take or print one.
+// It may be called before the call runs and after. A relative path starts at dir; if
+// that is "", it is not read.
 func (r Redactor) ForCall(dir string, args []byte) Redactor {
 	if r.off {
 		return r
@@ -37,6 +38,7 @@ func (r Redactor) ForCall(dir string, args []byte) Redactor {
 	t := touch{Redactor: r.learner(&found), globs: r.files, dir: dir}
 	t.find(args, 0)
 	t.follow(readCall(args))
+	t.project(dir, t.dir)
 	r.withholds = r.withholds || t.withheld
 	return r.knowing(found.values)
 }
@@ -129,6 +131,35 @@ func (t *touch) file(name string, changes []change) {
 		if !t.change(content, c.old, c.new) {
 			t.change(content, c.new, c.old) // it has been made
 		}
+		if isSecret && !isPublic(name) {
+			atLeast := word
+			if holds(content, c.old) || holds(content, c.new) {
+				atLeast = random // of the rest, the file has said what it is
+			}
+			t.bareValues(c.old, atLeast)
+			t.bareValues(c.new, atLeast)
+		}
+	}
+}
+
+func holds(content, text []byte) bool { return len(text) > 0 && bytes.Contains(content, text) }
+
+// bareValues learns the lines of an edit that are a value with no name. The edit may
+// have failed, so its file need not hold them.
+func (t *touch) bareValues(text []byte, atLeast look) {
+	if contains(text, dashes) { // a PEM block says itself whether it is secret
+		return
+	}
+	for line := range bytes.Lines(text) {
+		value := bytes.Trim(bytes.TrimLeft(line, " \t="), " \t\r\n\"'")
+		isName := isVariable(value) && contains(value, "_") || endsWith(value, ":") || endsWith(value, "=") && isVariable(value[:len(value)-1])
+		switch {
+		case isName || bytes.ContainsAny(bytes.TrimRight(value, "="), "= \t\"") || startsWith(value, "#") || isCode(value) || lookOf(value) < atLeast:
+		case len(value) < 6:
+			t.found.add(value, alone)
+		default:
+			t.found.add(value, asWord)
+		}
 	}
 }
 
@@ -200,8 +231,7 @@ func within(dir, name string) string {
 // content returns the start of a regular file, or of those that a glob matches.
 func (t *touch) content(name string) (content []byte) {
 	located := t.locate(name)
-	// A path that starts with two separators names another machine on Windows.
-	if located == "" || strings.HasPrefix(filepath.ToSlash(located), "//") {
+	if located == "" || isRemote(located) {
 		return nil
 	}
 	paths := []string{located}
@@ -213,7 +243,7 @@ func (t *touch) content(name string) (content []byte) {
 			content = append(content, '\n')
 		}
 		if t.read < maxFiles {
-			if data := readRegular(path); data != nil {
+			if data := readRegular(path, maxFile); data != nil {
 				content, t.read = append(content, data...), t.read+1
 			}
 		}
@@ -221,9 +251,12 @@ func (t *touch) content(name string) (content []byte) {
 	return content
 }
 
+// isRemote knows a path that starts with two separators, which names another machine on Windows.
+func isRemote(path string) bool { return strings.HasPrefix(filepath.ToSlash(path), "//") }
+
 // readRegular never opens what it knows to be a pipe or a device, and never waits for
 // one that takes the file's place meanwhile. A file of the kernel's has no size.
-func readRegular(path string) []byte {
+func readRegular(path string, limit int) []byte {
 	info, err := os.Stat(path)
 	if err != nil || !info.Mode().IsRegular() || info.Size() == 0 {
 		return nil
@@ -236,7 +269,7 @@ func readRegular(path string) []byte {
 	if opened, err := file.Stat(); err != nil || !os.SameFile(info, opened) {
 		return nil
 	}
-	data := make([]byte, min(info.Size(), maxFile))
+	data := make([]byte, min(info.Size(), int64(limit)))
 	n, _ := io.ReadFull(file, data)
 	return data[:n]
 }
@@ -246,7 +279,8 @@ const (
 		".boto .htpasswd .dev.vars kubeconfig auth.json wp-config.php "
 	secretExtensions wordList = " .env .pem .key .ppk .p8 .tfvars .secret .token "
 	// sourceExtensions tell token.go from token.txt.
-	sourceExtensions wordList = " .go .py .js .jsx .ts .tsx .rs .rb .c .h .java .php .md .html "
+	sourceExtensions wordList = " .go .py .js .jsx .ts .tsx .rs .rb .c .h .java .php .md .html .mjs .cjs .cc .cpp .hpp .cs .kt " +
+		".swift .scala .dart .ex .lua .vue .svelte .css .scss .sql .proto .rst "
 )
 
 // holdsSecrets reports whether files with such a name are made to hold secrets.

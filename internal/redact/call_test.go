@@ -8,7 +8,7 @@ import (
 	"testing"
 )
 
-func project(t *testing.T, files map[string]string) string {
+func project(t testing.TB, files map[string]string) string {
 	dir := t.TempDir()
 	for name, content := range files {
 		path := filepath.Join(dir, name)
@@ -51,6 +51,45 @@ func TestAnEditHoldsBareSecrets(t *testing.T) {
 		for _, content := range []string{c.before, c.after} {
 			checkCall(t, Redactor{}, project(t, map[string]string{c.file: content}), c.args, c.args)
 		}
+	}
+}
+
+func TestAFailedEditHoldsBareSecrets(t *testing.T) {
+	dir := project(t, map[string]string{".env": "PORT=8080\nAPI_TOKEN=v4lue-1\n", "auth.kt": "fun main() {}\n"})
+	for args, result := range map[string]string{
+		`{"file_path":".env","old_string":"«stale-v4lue»","new_string":"«new-v4lue==»"}`:     `{"error":"Not found.\nString: «stale-v4lue»"}`,
+		`{"file_path":"no/.env","old_string":"«swordfish»\n","new_string":"'«tiger»'"}`:      `{"error":"String: «swordfish»"}`,
+		`{"file_path":".env","old_string":"8080","new_string":"«q7Zx1kP9vB3nW8xT2»"}`:        `{}`,
+		`{"file_path":".env","old_string":"S3_HOST","new_string":"LOG=debug2\n3000\n#note"}`: `{}`,
+		`{"file_path":".env","old_string":"localhost","new_string":"https://example.com"}`:   `{}`,
+		`{"file_path":"auth.kt","old_string":"getUser2","new_string":"fetchUser"}`:           `{}`,
+	} {
+		checkCall(t, Redactor{}, dir, args, result)
+	}
+}
+
+func TestAProjectsSecretsGoFromEveryCall(t *testing.T) {
+	outer := project(t, map[string]string{
+		".env": "API_KEY=0uter-v4lue\n", "loose/x": "", "shop2024/.git": "", "shop2024/app/src/x": "",
+		"shop2024/.env": "API_KEY=q7Zx1kP9vB3nW8xT2\nDATABASE_URL=postgres://ann:hunter2024@db/app\nREGION=us-east-1a\nPASSWORD=swordfish\n" +
+			"STORAGE_KEY=app-state-v2\nDB_USER=shopuser1\nDB_PASSWORD=shopuser1\nSECRET=shop2024\nPIN_SECRET=20240101\nTOKEN=sha256\n",
+		"shop2024/app/.env.local": "export TOKEN='Inner-v4lue'\n", "shop2024/.env.example": "TOKEN=Sample-v4lue\n",
+	})
+	root := filepath.Join(outer, "shop2024")
+	const ordinary = "\nswordfish\nus-east-1a app-state-v2 shopuser1 shop2024 20240101 sha256 Sample-v4lue 0uter-v4lue"
+	checkCall(t, Redactor{}, root, `{"command":"./deploy «q7Zx1kP9vB3nW8xT2» Inner-v4lue"}`, "«hunter2024»"+ordinary)
+	checkCall(t, Redactor{}, root, `{"command":"cd app && ./deploy «Inner-v4lue»"}`, ordinary)
+	checkCall(t, Redactor{}, filepath.Join(outer, "loose"), `{"command":"ls"}`, ordinary)
+	t.Chdir(filepath.Join(root, "app", "src"))
+	checkCall(t, Redactor{}, ".", `{"argv":["deploy","«q7Zx1kP9vB3nW8xT2»","«Inner-v4lue»"]}`, ordinary)
+	checkCall(t, Redactor{}, "", `{"argv":["deploy","q7Zx1kP9vB3nW8xT2"]}`, ordinary)
+}
+
+func BenchmarkForCall(b *testing.B) {
+	env := strings.Repeat("LOG_LEVEL=debug\nAPI_KEY=q7Zx1kP9vB3nW8xT2\nDATABASE_URL=postgres://ann:hunter2024@db/app\n", 10)
+	dir := filepath.Join(project(b, map[string]string{".git": "", ".env": env, "app/x": ""}), "app")
+	for b.Loop() {
+		Redactor{}.ForCall(dir, []byte(`{"command":"ls"}`))
 	}
 }
 

@@ -192,8 +192,10 @@ func (s *scanner) flagged(at int) {
 	// Before a sign, it is a name in a line that a diff removes.
 	if rule := s.flagRule(c, text[at:end]); next > end && rule.takesSecret() && !oneOf(byteAt(text, next), "=:") {
 		start, stop := s.argumentAt(next)
-		// In a usage line, the flag's own name stands for its argument.
-		if value := text[start:stop]; !afterFlags.has(value) && (!isVariable(value) || !repeatsName(value, text[at:end])) {
+		// In a usage line, the flag's own name stands for its argument, and --secret may take a name.
+		value := text[start:stop]
+		namesSecret := string(text[at:end]) == "--secret" && s.kindOf(value) != plainName && lookOf(value) <= word
+		if !afterFlags.has(value) && !namesSecret && (!isVariable(value) || !repeatsName(value, text[at:end])) {
 			s.offerArgument(rule, start, stop)
 		}
 	}

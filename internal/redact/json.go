@@ -228,6 +228,7 @@ func (w *walker) placeOf(name []byte, outer place) place {
 func (w *walker) elements(p place) (list item) {
 	var c command
 	var previous item
+	var words []item
 	n, runsScript := 0, false
 	for ; w.err == nil && w.decoder.PeekKind() != ']'; n++ {
 		inner := p
@@ -249,7 +250,11 @@ func (w *walker) elements(p place) (list item) {
 		if previous = it; n < 8 {
 			list.keep(it)
 		}
+		if n < 2*maxSetterWords && it.text != nil {
+			words = append(words, it)
+		}
 	}
+	w.setting(words)
 	return list
 }
 
@@ -266,7 +271,7 @@ func (w *walker) argument(c *command, previous []byte, it item) {
 		if from, atLeast = rule.secretIn(it.text), rule.atLeast; !rule.takesSecret() {
 			from = -1
 		}
-	case isHeader(previous) && w.kindOfLabel(previous) != plainName && !isHeader(it.text):
+	case isHeader(previous) && w.kindOfLabel(previous) != plainName && !isHeader(bytes.TrimSuffix(it.text, []byte("2"))): // Cookie2
 		atLeast = odd
 	default:
 		from = -1

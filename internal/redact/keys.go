@@ -250,6 +250,9 @@ func shortLines(lines []run, data []byte, at, stop int) []run {
 
 // isShortLine tells the end of a key from a number, a word or a sign.
 func isShortLine(text []byte) bool {
+	if len(text) >= 3 && len(bytes.Trim(text, "xX")) == 0 { // a mask
+		return false
+	}
 	if endsWith(text, "=") {
 		return count(text, isAlnum) > 0
 	}

@@ -94,7 +94,7 @@ func (r Redactor) kindOf(name []byte) nameKind {
 		}
 	case passwordWords.has(last):
 		// Alone, PWD is the shell's directory and PASS a test's verdict.
-		if string(name) == "PWD" || string(name) == "PASS" {
+		if string(name) == "PWD" || string(name) == "PASS" || string(last) == "pass" && roundWords.has(previous) {
 			return plainName
 		} else if isVariable(name) || accountWords.has(previous) || string(words) == "_pwd" || string(words) == "_psk" {
 			return passwordName
@@ -110,6 +110,9 @@ func (r Redactor) kindOf(name []byte) nameKind {
 
 // accountWords tell a password from a compiler's pass, and an access token from a pattern.
 const accountWords wordList = " db admin user root smtp mail ssh ftp become mysql redis github gitlab gh git azure devops ado docker hub ext "
+
+// roundWords come before a pass that is one of several over the same thing.
+const roundWords wordList = " first second third last final next single multi render "
 
 func kindOfEnding(joined []byte) nameKind {
 	if len(joined) < len("token") {

@@ -29,6 +29,9 @@ func (s *scanner) inURL(at int) {
 	}
 	rest, _, _ := bytes.Cut(text[at:min(len(text), at+2048)], []byte("://"))
 	rest = rest[:span(rest, 0, func(c byte) bool { return c > ' ' && !oneOf(c, "\"\\<>`") })]
+	database := databases.has(text[spanBack(text, at-len("://"), isAlnum) : at-len("://")])
+	hosts := hostsWithPorts(rest)
+	at, rest = at+hosts, rest[hosts:]
 	authority := rest[:span(rest, 0, func(c byte) bool { return c != '/' })]
 	colon, sign := bytes.IndexByte(authority, ':'), bytes.LastIndexByte(authority, '@')
 	if sign < 0 && colon >= 0 && authority[0] != '[' {
@@ -42,12 +45,33 @@ func (s *scanner) inURL(at int) {
 	}
 	switch {
 	case 0 <= colon && colon < sign:
+		// The host follows the last @ of all, but for one in a query or a path.
+		end := span(rest, sign, func(c byte) bool { return !oneOf(c, "?|;,'()") && (database || c != '/') })
+		sign = bytes.LastIndexByte(rest[:end], '@')
 		if !is(rest[colon+1:sign], "x-oauth-basic") && s.offer(at+colon+1, at+sign, word) || lookOf(rest[:colon]) < random {
 			return
 		}
 		s.offer(at, at+colon, random) // token:x-oauth-basic
 	case sign > 0:
 		s.offer(at, at+sign, random)
+	}
+}
+
+// databases are the schemes whose paths hold no @. "srv" ends mongodb+srv.
+const databases wordList = " postgres postgresql mysql mariadb mssql sqlserver mongodb srv redis rediss amqp amqps " +
+	"asyncpg psycopg psycopg2 pymysql clickhouse nats mqtt smtp smtps "
+
+// hostsWithPorts returns the length of what comes before the user in a:1,b:2,user:password@c.
+func hostsWithPorts(authority []byte) (length int) {
+	for at := 0; ; {
+		colon := span(authority, at, isNameByte)
+		if byteAt(authority, colon) != ':' {
+			return length
+		}
+		length, at = at, span(authority, colon+1, isDigit)+1
+		if at == colon+2 || byteAt(authority, at-1) != ',' {
+			return length
+		}
 	}
 }
 
@@ -225,8 +249,10 @@ func (s *scanner) listed(at int) {
 	name, next := text[open:at-1], span(text, at+1, isSpace)
 	if name[0] == '-' {
 		if rule := s.flagRule(s.commandAt(open), name); rule.takesSecret() {
-			start, end, _ := s.literal(next)
-			s.offerArgument(rule, start, end)
+			// Where an option is declared, its variable's name may follow it.
+			if start, end, _ := s.literal(next); !bytes.Equal(bytes.ReplaceAll(text[start:end], []byte("_"), []byte("-")), bytes.TrimLeft(name, "-")) {
+				s.offerArgument(rule, start, end)
+			}
 		}
 		return
 	}

@@ -2,9 +2,9 @@
 // nothing else: every other byte stays as it was, escapes and broken Unicode included.
 //
 // A value is found by its shape (shapes.go, keys.go), by what stands around it
-// (assigned.go, places.go, commands.go, json.go), or because it is known from
-// elsewhere (known.go, call.go). What stands around it is weighed against how the value
-// looks: the vaguer the name (names.go), the more like a secret it must be (values.go).
+// (assigned.go, places.go, commands.go, settings.go, json.go), or because it is known from
+// elsewhere (known.go, call.go, project.go). What stands around it is weighed against how
+// the value looks: the vaguer the name (names.go), the more like a secret it must be (values.go).
 //
 // The built-in rules are scanners and not regular expressions, because a hook
 // would compile those anew for each tool call.
@@ -43,6 +43,8 @@ type Redactor struct {
 	known    *known
 	// withholds means that the call names a file whose content is to be kept out.
 	withholds bool
+	// isExcerpt means that the text is put together from another's lines, which is done once.
+	isExcerpt bool
 	// found, during one search, collects the values that the rules find.
 	found *findings
 }

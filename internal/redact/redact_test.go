@@ -29,6 +29,8 @@ var texts = []string{
 	"sent Bearer «CANARY-1» twice",
 	"postgres://app:«CAN@ARY»@db.example.com:5432/app",
 	"postgres://ann:«k9/Xq2Lm»@db.example.com:5432/app redis://:«CANARY»@cache",
+	"postgres://app:«Zq1x/SEC21@aa»@db/x mysql://app:«p@ss/w0rd»@db/x?user=a@b https://ann:«Zq/1@x»@example.com/a@b",
+	"git+https://ann:«hunter2»@example.com/a/b@main mongodb://a.example:123,ann:«hunter3»@b.example/x",
 	"https://example.com/?access_token=«CANARY»&page=2",
 	"https://«" + canary + "»@example.com/a?v=1&sig=«" + canary + "»&X-Amz-Signature=«" + canary + "»&key=colour",
 	"https://hooks.slack.com/services/«T0/B0/CANARY» to=a%3Faccess_token%3D«CANARY%2B»%26b",
@@ -64,6 +66,47 @@ var texts = []string{
 	"Server=db;Pwd=«CANARY»;Database=app", "Server=db;UID=ann;PWD=«k9Xq2Lm»",
 	"db.example.com:5432:app:ann:«CANARY»\n*:*:*:ann:«swordfish»\n",
 	"machine example.com login ann password «swordfish»\nmachine b\n  login bob\n  password «hunter2»\n",
+
+	// A name on an earlier line, in a diff or a search.
+	"@@ -1,4 +1,4 @@\n   - name: DB_PASSWORD\n-    value: «old-v4lue»\n+    value: «swordfish»\n   - name: PORT\n-    value: 80a1\n+    value: 81a1\n",
+	"@@ -1,3 +1,3 @@\n secret: |\n-  «old-v4lue»\n+  «new-v4lue»\n-image: app2\n+image: app3\n",
+	"@@ -7 +7 @@ secret: |\n-  «old-v4lue»\n+  «new-v4lue»\n@@ -20 +20 @@ images:\n+  - app-v3\n",
+	"@@@ -1,2 -1,2 +1,2 @@@\n  - name: API_KEY\n-   value: «our-v4lue»\n -  value: «their-v4lue»\n++  value: «new-v4lue»\n",
+	" variable \"db_password\" {\n-  default = \"«old-v4lue»\"\n+  default = \"«new-v4lue»\"\n }\n",
+	" machine a\n   login ann\n-  password «swordfish»\n+  password «marlin»\n", " run --password \\\n-  «old-v4lue»\n+  «new-v4lue»\n",
+	" {\"credentials\": {\n-  \"a\": \"«old-v4lue»\"\n+  \"a\": \"«new-v4lue»\"\n }}\n",
+	"--- a/s\n+++ b/s\n@@ -1 +1 @@\n kind: Secret\n data:\n-  tls: «Q0FOQVJZ»\n+  tls: «TkVXT05F»\n--- a/c\n+++ b/c\n@@ -1 +1 @@\n data:\n+  mode: quick\n",
+	" - name: DB_PASSWORD\n\x1b[31m-  value: «old-v4lue»\x1b[m\n\x1b[32m+\x1b[m\x1b[32m  value: «new-v4lue»\x1b[m\n",
+	"- name: DB_PASSWORD\n<<<<<<< HEAD\n  value: «old-v4lue»\n=======\n  value: «new-v4lue»\n>>>>>>> topic\n",
+	" - name: DB_PASSWORD\n-  value: «old-v4lue»\n\\ No newline at end of file\n+  value: «new-v4lue»\n",
+	"@@ -1 +1 @@\n password:\n-  «old-v4lue»\n+  \"«new-v4lue»\"\n secret:\n+  name2:\n token:\n+  - item2\n",
+	"1,2c1,2\n< password: |\n<   «old-v4lue»\n---\n> secret: |\n>   «new-v4lue»\n",
+	"k8s.yml:2:  - name: DB_PASSWORD\nk8s.yml-3-    value: «swordfish»\n--\nk8s.yml:8:  - name: PORT\nk8s.yml-9-    value: http2\n",
+	"a-1-b/my-2-app.yml-2-  - name: DB_PASSWORD\na-1-b/my-2-app.yml:3:    value: «v4lue-1»\n",
+	"./k8s.yml:  - name: DB_PASSWORD\n./k8s.yml-    value: «v4lue-1»\nc.yml:7:password: «swordfish»\n",
+	"4:secret: |\n5-  «v4lue-1»\n6-  «v4lue-2»\n7-image: app2\n", "     9\tsecret: |\n    10\t  «v4lue-1»\n    11\timage: app2\n",
+	"7: - name: DB_PASSWORD\n8--  value: «old-v4lue»\n9-+  value: «new-v4lue»\n",
+	"a.yml:3:secret: |\nb.go:4:    secret2go\na.yml:3:secret: |\na.yml:9:    secret4all\n",
+
+	// A setting's name and then its value.
+	"aws configure set aws_secret_access_key «wJal/made-up/K7» --profile ci; aws configure set region us-east-1",
+	"npm config set //registry.example.org/:_authToken «swordfish» && npm set _auth '«v4lue 1»'",
+	`git config --global github.token «v4lue-1»; gh config set -h example.com oauth_token «v4lue-2»; gcloud config set proxy/password «marlin»`,
+	`heroku config:set API_KEY=«v4lue-1» -a app; netlify env:set API_KEY «v4lue-2»; dotnet user-secrets set "Db:Password" "«v4lue-3»"`,
+	"pulumi config set --secret dbPassword «v4lue-1»; poetry config pypi-token.pypi \\\n  «v4lue-2»; set -gx API_TOKEN «marlin»; setx API_KEY «v4lue-3»",
+	"git config credential.helper store; git config user.signingkey 3AA5C343; git config --get github.token 2>/dev/null; npm config set always-auth true",
+	"aws configure set aws_secret_access_key $KEY; gh secret set API_KEY < key.txt; we set password rules; use config set password to change it",
+
+	// A pattern is no secret, but what takes its place may be.
+	`sed -i 's/API_KEY=.*/DEBUG=1/' .env; grep -c 'API_KEY=.*' .env; sed 's/^PASSWORD=.*//;s/a/b/'`,
+	`grep -E '^API_KEY=.+|TOKEN=[A-Za-z0-9]{20,}|SECRET=sk-\S+' .env; grep -oP 'API_KEY=\K.*'; grep '^PASSWORD=$'; grep 'API_KEY="[^"]*"'`,
+	`sed '/^API_KEY=.*/d;/^PASSWORD=/!d' .env; sed -n 's/^API_KEY=\(.*\)$/\1/p'; awk '/^API_KEY=/{print}'; sed 's/API_KEY=.*/API_KEY=***/'`,
+	`sed 's/API_KEY=.*/API_KEY=«v4lue-1»/;s/a/b/' .env; sed -e 's|^#* *API_KEY=.*|API_KEY=«v4/lue+2»|g' -e "s#TOKEN=.*#TOKEN=$NEW#"`,
+	`sed 's/password: .*/password: «swordfish»/'; sed 's/API_KEY=.*/API_KEY=«ab/cd\/e4»/'; sed 's/API_KEY=.*/API_KEY="«v4lue-1»"/'`,
+	`sed 's/\(API_KEY=\).*/\1«v4lue-1»/'; sed '/^API_KEY=/s/=.*/=«v4lue-2»/'; perl -pi -e 's/(TOKEN=).*/${1}«v4lue-3»/'`,
+	`sed -n p "/tmp"; docker run -e TOKEN=«ab/cd4» -e HOST=k8s:1 -e API_KEY=«ef:gh5»`, "sed -i \\\n  -e 's|TOKEN=.*|TOKEN=«v4lue-1»|' .env",
+	`sed -E 's/^(API_KEY)=.*/\1=«v4lue-1»/;s/\(PORT\)=.*/\1=port80/'; grep -E 'PASSWORD=(foo|bar)' .env`,
+	"PASSWORD=«.*k3Jd9xQ2»\nsed s/a/b/ f; API_KEY=«ab/cd/e4» ./run",
 
 	// Source code.
 	`{'password': '«CANARY»', 'user': 'ada'}`,
@@ -123,6 +166,10 @@ var texts = []string{
 	`gh pr create --title "secret handling" --body "details2"; gcloud secrets versions access 3 --secret=db-password`,
 	"the password is base64-encoded; sed -i 's/password=old/password=new/' a.conf",
 	"the password is wrong; pass the --password flag; password: the one to use",
+	`export API_KEY="YOUR_API_KEY" TOKEN=your-github-token; data.subject_token = "***REDACTED***"; run --cookies [name] --auth [cyan]`,
+	"[pypi]\npassword = self.password\nclient_secret: this.#auth.clientSecret || x\noption(\"--cookies\", \"cookies\")",
+	`drop(["authorization", "cookie", "cookie2"]); use IsFirstPass 615c19d9e03d4be2049c10db0151edbc3b229246`,
+	begin + "\nXXXX\nXXXX\n" + end,
 	"golang.org/x/oauth2 v0.35.0 h1:Mv2mzuHuZuY2+bkyWXIHMfhNdJAdwW3FuWeCPYN5GVQ=",
 }
 
@@ -135,6 +182,8 @@ var values = []string{
 	`[["authorization","«CANARY»"],["accept","*/*"],["reset the password","today"]]`,
 	`{"argv":["curl","--password","«CANARY»","--token","--verbose","-u","me:«CANARY»"],"b":["sort","-u","a:b"]}`,
 	`{"argv":["/usr/bin/mysql","-uroot","-p«hunter2»"],"b":["sshpass","-p","«CANARY»","ssh","-p","2222"],"c":["mkdir","-p","dir"]}`,
+	`{"argv":["aws","configure","set","aws_secret_access_key","«marlin»"],"b":["git","config","--global","user.name","Ada"]}`,
+	`{"command":"sed -i 's/API_KEY=.*/API_KEY=«v4lue-1»/' .env; grep -c 'API_KEY=.*' .env"}`,
 	`{"raw":["Host","x","Authorization","«CANARY-1»"],"h":[["Cookie",["«CANARY»"]]],"p":{"Name":"/db/password","Value":"«CANARY»"}}`,
 	`{"«sk-` + canary + `»":1}`,
 	`{"kty":"EC","x":"` + canary + `","d":"«CANARY-1»"}`,
@@ -148,6 +197,7 @@ var values = []string{
 	// In a command, a secret is one word or a part of one.
 	`{"command":"TOKEN=«abc123»;rm\tx"}`,
 	`{"command":"TOKEN=«abc123»;reboot"}`,
+	"{\"command\":\"echo 'TOKEN=«abc123»'&0\x8b\xff\"}",
 	`{"command":"TOKEN=«abc123»|sh\nls"}`,
 	"{\"command\":\"PASSWORD=\\\"«abc123»`reboot`\\\" ls\"}",
 	`{"command":"PASSWORD=«deploy2»; deploy2 --now"}`,
@@ -292,6 +342,7 @@ func TestHostileTextTakesLinearTime(t *testing.T) {
 	units := []string{
 		"token=", "password: a ", `password="`, `password=\"`, `password="""`, "a://a:", "mysql -p", "--token ", "sk-", "eyJ.", "-sk-a", "Cookie: a=",
 		"secrets=['a'", "<token>", "password is ", "Bearer ", "password: |\n ", "data:\n ", `{"a":`, `["`, "h:5432:a:b:", "TOKEN=$(", "%3D", "\x1b[",
+		"config set a.token ", "set -a ", "sed s/TOKEN=/", "sed 's/a/TOKEN=", "a.b:1:token: |\n", "\n+secret: |\n+ ", "@@", "a://a:1,",
 		begin + "\n", canary + "\n", `\`, "echo a | ", `login("a", `, "TOKEN=a1b2c3.a1b2c3.", "password = a", "password='a',", "https://a.webhook.office.com/",
 	}
 	r := Redactor{}.Learn([]byte("TOKEN=" + strings.Repeat("a1b2c3.", 500) + "x"))

@@ -55,11 +55,12 @@ func confine(edits []edit, text []byte) []edit {
 // stretchesOf appends the stretches of a script that stands at an offset.
 func stretchesOf(stretches []stretch, script []byte, offset, depth int) []stretch {
 	w := scriptWalker{stretches: stretches, script: script, offset: offset, depth: depth}
-	parsed := 0
+	parsed, failed := 0, false
 	if len(script) <= maxScript {
 		for statement, err := range syntax.NewParser(syntax.KeepComments(true)).StmtsSeq(bytes.NewReader(script)) {
-			if err != nil {
-				break
+			// The parser may yield again after a break, which panics.
+			if failed = failed || err != nil; failed {
+				continue
 			}
 			syntax.Walk(statement, w.visit)
 			parsed = max(parsed, w.end, int(statement.End().Offset()))

@@ -4,14 +4,14 @@ import "bytes"
 
 // inText finds the secrets of text of any kind, but for private keys. The edits are in no order.
 func (r Redactor) inText(text []byte, layer int) []edit {
-	return r.embedded(r.disguised(r.inPlainText(nil, text), text), text, layer)
+	return r.embedded(r.disguised(r.inPlainText(nil, text, layer), text, layer), text, layer)
 }
 
-func (r Redactor) inPlainText(edits []edit, text []byte) []edit {
+func (r Redactor) inPlainText(edits []edit, text []byte, layer int) []edit {
 	s := scanner{Redactor: r, text: text, edits: edits}
 	s.tokens()
 	s.labelled()
-	return r.known.find(r.matches(s.edits, text), text)
+	return r.inExcerpts(r.known.find(r.matches(s.edits, text), text), text, layer)
 }
 
 // scanner finds the secrets of one text, from its start to its end.
@@ -39,6 +39,7 @@ func (s *scanner) labelled() {
 				s.assigned(i)
 			}
 		case '=':
+			s.grouped(i)
 			s.assigned(i)
 		case '-':
 			if !isNameByte(byteAt(text, i-1)) {
@@ -46,6 +47,7 @@ func (s *scanner) labelled() {
 			}
 		case ' ', '\t':
 			if isAlnum(byteAt(text, i-1)) {
+				s.setting(i)
 				s.spaced(i)
 			}
 		case '|', '?':
@@ -200,7 +202,11 @@ func (s *scanner) bareWord(at int) int {
 		s.passOver(at, end)
 		return at + n
 	}
-	return at + len(bytes.TrimRight(s.text[at:end], `,.:)]}\`))
+	end = at + len(bytes.TrimRight(s.text[at:end], `,.:)]}\`))
+	if first, next := byteAt(s.text, at), byteAt(s.text, end); first == '[' && next == ']' || first == '{' && next == '}' {
+		end++ // its own
+	}
+	return end
 }
 
 // argumentAt returns the string or the word at text[at].

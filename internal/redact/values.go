@@ -44,6 +44,8 @@ const (
 	keywords wordList = " true false null nil none undefined str string bytes int bool boolean number any object unknown void "
 	// schemes come before the credentials in an Authorization header.
 	schemes wordList = " bearer basic token digest negotiate ntlm apikey api-key key bot ssws splunk "
+	// masks are what other programs put between stars where a secret was.
+	masks wordList = " redacted hidden masked removed filtered "
 	// extensions end the names of files.
 	extensions wordList = " txt log json yaml yml toml ini conf cfg env pem key crt csv md html xml js ts py go rs rb sh c h java php sql db "
 	// ordinary words are common in programs and in prose about secrets.
@@ -62,7 +64,7 @@ const (
 // lookOf judges a value.
 func lookOf(value []byte) look {
 	switch value = withoutScheme(value); {
-	case isPlaceholder(value), isTemplate(value):
+	case isPlaceholder(value), isTemplate(value), isRegexp(value):
 		return blank
 	case isURL(value), isPattern(value):
 		return common
@@ -208,6 +210,10 @@ func isPlaceholder(value []byte) bool {
 		name := value[1:]
 		return oneOf(name[0], "({") || isVariable(name) || is(name[:min(len(name), 4)], "env:") || len(name) == 1 ||
 			all(name, inIdentifier) && count(name, isDigit) == 0 && !spell(name).isJumbled()
+	case len(value) > len("your_") && is(value[:4], "your") && oneOf(value[4], "_-"): // YOUR_API_KEY
+		return isWords(value) && count(value, isDigit) <= 1
+	case first == last && oneOf(first, "*_") && masks.has(bytes.Trim(value, "*_")):
+		return true
 	case startsWith(value, "{{"), startsWith(value, "<%"), startsWith(value, "#{") && last == '}':
 		return true
 	case first == '<' && last == '>', first == '{' && last == '}', first == '[' && last == ']', first == '%' && last == '%':

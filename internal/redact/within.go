@@ -31,7 +31,7 @@ func (r Redactor) embedded(edits []edit, text []byte, layer int) []edit {
 
 // disguised appends the secrets that show once text has lost its terminal colours
 // and its URL encoding.
-func (r Redactor) disguised(edits []edit, text []byte) []edit {
+func (r Redactor) disguised(edits []edit, text []byte, layer int) []edit {
 	if !bytes.Contains(text, []byte("\x1b[")) && !bytes.Contains(text, []byte("%3")) {
 		return edits
 	}
@@ -55,7 +55,7 @@ func (r Redactor) disguised(edits []edit, text []byte) []edit {
 	locate := func(offset int) int {
 		return offset + shifts[sort.Search(len(shifts), func(i int) bool { return shifts[i].at > offset })-1].by
 	}
-	for _, e := range r.inPlainText(nil, plain) {
+	for _, e := range r.inPlainText(nil, plain, layer) {
 		end := locate(e.end-1) + 1
 		if text[end-1] == '%' {
 			end = min(locate(e.end), len(text))

@@ -25,6 +25,24 @@ func (s *scanner) block(at, column int, atLeast look) {
 	})
 }
 
+// onNextLine finds a value that stands alone in the line below its name.
+func (s *scanner) onNextLine(a assignment) {
+	column, startsLine := margin(s.text, a.start)
+	start := span(s.text[:min(len(s.text), a.value+maxName)], a.value, isSpace)
+	if indent, _ := margin(s.text, start); !startsLine || indent <= column {
+		return
+	}
+	end := span(s.text, start, func(c byte) bool { return c > ' ' })
+	s.passOver(start, end)
+	value := s.text[start:end]
+	if len(value) > 2 && isQuote(value[0]) && value[len(value)-1] == value[0] {
+		value, start = value[1:len(value)-1], start+1
+	}
+	if len(value) > 0 && endsLine(s.text, end) && !oneOf(value[0], "-+") && !oneOf(value[len(value)-1], ":,;") && !isCode(value) && !isSelector(value) && !isTypeOf(value, a.name) {
+		s.offer(start, start+len(value), least(a.kind, mention))
+	}
+}
+
 // manifestCursor knows whether the YAML document that ends at end is a Kubernetes Secret.
 type manifestCursor struct {
 	end      int

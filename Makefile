@@ -3,7 +3,7 @@
 # make dist           static binaries, the Python wheel and checksums, in dist/; PLATFORMS= narrows it
 # make check-install  install from dist/ and from a git URL, outside the checkout, and use both
 # make bench          measure dsm beside its peers; BENCH= passes flags
-# make fuzz           run each fuzz target for FUZZTIME
+# make fuzz           run each fuzz target for FUZZTIME, then the model test for COMMANDS
 # make docs           write docs/commands.md again from the commands' help
 # make tools          install the counterparts only
 #
@@ -12,6 +12,7 @@
 PKG ?= ./...
 BENCH ?=
 FUZZTIME ?= 2m
+COMMANDS ?= 100000
 PLATFORMS := linux/amd64 linux/arm64 darwin/amd64 darwin/arm64 windows/amd64
 
 # Under the race detector these interrupt a sample of operations. Without it, all.
@@ -55,3 +56,6 @@ bench:
 
 fuzz:
 	@bash scripts/fuzz.sh $(FUZZTIME) $(PKG)
+ifeq ($(PKG),./...)
+	go test ./internal/modeltest -count=1 -timeout 0 -v -commands $(COMMANDS)
+endif

@@ -56,7 +56,8 @@ func (w *world) checkHolds(dir string) {
 	for _, s := range w.shards {
 		var want []record
 		for seq, e := range s.entries {
-			if want = append(want, record{e.id, s.name, e.text, seq, e.erased}); e.erased {
+			erased := e.erased || e.unsure && seq < len(held[s.name]) && held[s.name][seq].Erased
+			if want = append(want, record{e.id, s.name, e.text, seq, erased}); erased {
 				want[seq].Content = ""
 			}
 		}

@@ -79,11 +79,10 @@ type verdict struct {
 }
 
 type shardVerdict struct {
-	Name        string `json:"shard_id"`
-	Truncations int
-	Lifecycle   string
-	Pruned      bool
-	Records     []struct{ Reason string } `json:"truncation_records"`
+	Name      string `json:"shard_id"`
+	Lifecycle string
+	Pruned    bool
+	Records   []struct{ Reason string } `json:"truncation_records"`
 }
 
 func (v shardVerdict) admits(reason string) bool {
@@ -182,7 +181,7 @@ func (w *world) startAfresh(journalCut bool, archives []string) {
 		switch {
 		case !e.erased:
 		case at < 0 || w.shards[at].pruned && (journalCut || strings.Contains(found, e.text)):
-			e.erased = false // no command reaches it
+			e.erased, e.unsure = false, true
 		case strings.Contains(found, e.text):
 			w.must("erase", "--shard", e.shard, "--grep", e.text, "--reason", "again")
 		}

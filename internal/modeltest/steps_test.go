@@ -102,7 +102,7 @@ func (w *world) rekey(*shard) {
 
 func (w *world) erase(s *shard) {
 	candidates := slices.DeleteFunc(slices.Clone(w.written), func(e *entry) bool {
-		return e.shard != s.name || e.id == "" || e.erased || s.pruned && !slices.Contains(s.entries, e)
+		return e.shard != s.name || e.id == "" || e.erased || e.unsure || s.pruned && !slices.Contains(s.entries, e)
 	})
 	if len(candidates) > 0 {
 		w.eraseEntry(s, pick(w, candidates))

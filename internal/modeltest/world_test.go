@@ -91,6 +91,8 @@ type entry struct {
 	erased bool
 	// cutFirst says that it was erased only after a truncation had cut it.
 	cutFirst bool
+	// unsure says that a backup may have undone its erasure, where no command can repeat that.
+	unsure bool
 }
 
 func newWorld(t *testing.T, seed uint64, total *counts) *world {

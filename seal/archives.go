@@ -33,6 +33,7 @@ func sealedWith(s *store.Store, named []string) ([]store.Lifecycle, error) {
 			if err != nil {
 				return nil, err
 			}
+			sealed[i].Borrowed = slices.DeleteFunc(sealed[i].Borrowed, func(other string) bool { return other == path })
 			if found = found || path != ""; path != "" && !slices.Contains(sealed[i].Archives, path) {
 				sealed[i].Archives = append(sealed[i].Archives, path)
 			}
@@ -78,7 +79,10 @@ func atHand(path string) bool {
 }
 
 // canRewrite is false after a truncation, since today's journal contradicts the archive.
-func canRewrite(l store.Lifecycle, path string) bool { return atHand(path) && !l.Cut }
+// An erasure that is tried on a copy must not reach the original's archives.
+func canRewrite(l store.Lifecycle, path string) bool {
+	return atHand(path) && !l.Cut && !slices.Contains(l.Borrowed, path)
+}
 
 // Finish does what an [Erase] had to leave, after a crash or beside damage: it removes
 // attachments, and rewrites the archives that are where they were written. It does the

@@ -2,6 +2,7 @@ package store
 
 import (
 	"context"
+	"os"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -9,6 +10,7 @@ import (
 	"github.com/dsmlog/dsm/internal/disk"
 	"github.com/dsmlog/dsm/internal/fault"
 	"github.com/dsmlog/dsm/internal/journal"
+	"github.com/dsmlog/dsm/internal/local"
 	"github.com/dsmlog/dsm/objects"
 	"github.com/dsmlog/dsm/pin"
 	"github.com/dsmlog/dsm/verdict"
@@ -17,6 +19,23 @@ import (
 // placesFile lists the paths at which archives were written. The journal goes
 // into every bundle, so it gets only their names.
 const placesFile = unsharedDir + "/archives"
+
+// place is where an archive was written, and by the repository in which directory.
+type place struct {
+	Path string `json:"path"`
+	Home string `json:"home"`
+}
+
+// borrowed returns the archives of another directory that this one is a copy of.
+func (s *Store) borrowed(places []place) (paths []string) {
+	own, _ := os.Stat(s.Dir()) // nil is the same as no file
+	for _, p := range places {
+		if home, err := os.Stat(p.Home); err == nil && !os.SameFile(own, home) && local.IdentityOf(p.Home) == local.IdentityOf(s.Dir()) {
+			paths = append(paths, p.Path)
+		}
+	}
+	return paths
+}
 
 // HoldingArchives runs work as the only one who writes this repository's
 // archives. Its lock comes before all others.
@@ -36,12 +55,13 @@ func (s *Store) HoldingArchives(work func() error) error {
 // The caller holds the archives.
 func (s *Store) RecordArchive(shard, path string) error {
 	return s.asAdmin(shared, shard, "archiving", func(a adminTail) error {
-		var places []string
+		var places []place
 		if err := s.readUnshared(placesFile, &places); err != nil {
 			return err
 		}
-		if !slices.Contains(places, path) {
-			if err := s.writeUnshared(placesFile, append(places, path)); err != nil {
+		if written := (place{path, s.Dir()}); !slices.Contains(places, written) {
+			places = slices.DeleteFunc(places, func(p place) bool { return p.Path == path })
+			if err := s.writeUnshared(placesFile, append(places, written)); err != nil {
 				return err
 			}
 		}
@@ -56,9 +76,14 @@ func (s *Store) RecordArchive(shard, path string) error {
 
 // placesOf returns the paths of the archives that a journal names, and the bare
 // name of one whose place is not known. The first release journaled whole paths.
-func placesOf(journaled, places []string) (paths []string) {
+func placesOf(journaled []string, places []place) (paths []string) {
 	for _, file := range journaled {
-		found := slices.DeleteFunc(slices.Clone(places), func(path string) bool { return filepath.Base(path) != file })
+		var found []string
+		for _, p := range places {
+			if filepath.Base(p.Path) == file {
+				found = append(found, p.Path)
+			}
+		}
 		if len(found) == 0 || strings.ContainsAny(file, `/\`) {
 			found = []string{file}
 		}

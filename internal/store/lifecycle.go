@@ -151,6 +151,8 @@ type Lifecycle struct {
 	Pruned bool
 	// Archives are paths, or only a name where the place is not known.
 	Archives []string
+	// Borrowed are archives of the repository that this directory is a copy of.
+	Borrowed []string
 	Erased   []verdict.Range
 	// Cut means that it was truncated after it was sealed, so an archive holds more.
 	Cut bool
@@ -162,17 +164,18 @@ func (s *Store) Sealed() (sealed []Lifecycle, err error) {
 	if err != nil {
 		return nil, err
 	}
-	var places []string
+	var places []place
 	if err := s.readUnshared(placesFile, &places); err != nil {
 		return nil, err
 	}
+	borrowed := s.borrowed(places)
 	for _, name := range r.Shards() {
 		if known, history := r.Shard(name), r.History(name); history.Tombstone != nil {
 			gone, err := s.prunedAway(known)
 			if err != nil {
 				return nil, err
 			}
-			sealed = append(sealed, Lifecycle{*history.Tombstone, known.Phase, gone, placesOf(history.Archives, places), history.Erased, known.Final != history.Tombstone.Size})
+			sealed = append(sealed, Lifecycle{*history.Tombstone, known.Phase, gone, placesOf(history.Archives, places), slices.Clone(borrowed), history.Erased, known.Final != history.Tombstone.Size})
 		}
 	}
 	return sealed, r.err()

@@ -31,7 +31,7 @@ func runReaders(e *env, t *table) error {
 	inSmall := commas(e.n/10) + " one-entry commits"
 	return errors.Join(
 		e.readRows(t, small, e.n/10, inSmall, atMost(2)),
-		e.readRows(t, journaled, e.n*3/100, commas(e.n*3/100)+" journal records", atMost(2)),
+		e.readRows(t, journaled, e.n*3/100/headsPerCheckpoint, commas(e.n*3/100)+" journal records", atMost(2)),
 		e.releaseRows(t, []namedRepository{{large, commas(e.n) + " entries"}, {small, inSmall}}),
 		discard(small.dir, journaled.dir))
 }
@@ -88,29 +88,50 @@ func (e *env) buildRelease() (string, error) {
 
 // smallCommits returns a repository in which each entry was signed by itself.
 func (e *env) smallCommits(count int) (repository, error) {
-	return e.commitEach(count, func(*store.Store) error { return nil })
-}
-
-// longJournal returns a repository with a checkpoint after each entry.
-func (e *env) longJournal(count int) (repository, error) {
-	return e.commitEach(count, func(s *store.Store) error {
-		_, err := s.Checkpoint(e.ctx)
-		return err
-	})
-}
-
-func (e *env) commitEach(count int, after func(*store.Store) error) (repository, error) {
 	r, err := e.emptyRepo()
 	if err != nil {
 		return r, err
 	}
 	return r, e.inProcess(r, func(s *store.Store) error {
 		for event := range events(count) {
-			_, err := s.Append(eventShard, store.Event{Body: objects.Body{Content: event}})
-			if err = errors.Join(err, after(s)); err != nil {
-				return fmt.Errorf("filling %s: %w", r.dir, err)
+			if _, err := s.Append(eventShard, store.Event{Body: objects.Body{Content: event}}); err != nil {
+				return err
 			}
 		}
 		return nil
+	})
+}
+
+// headsPerCheckpoint keeps the number of checkpoints down, since each replays the journal.
+const headsPerCheckpoint = 20
+
+// longJournal returns a repository whose journal has so many heads. All shards but
+// eventShard are pruned at the end, so that a row shows the journal's cost alone.
+func (e *env) longJournal(heads int) (repository, error) {
+	r, err := e.emptyRepo()
+	if err != nil {
+		return r, err
+	}
+	shards := []string{eventShard}
+	for len(shards) < headsPerCheckpoint {
+		shards = append(shards, fmt.Sprint("other-", len(shards)))
+	}
+	return r, e.inProcess(r, func(s *store.Store) (err error) {
+		for event := range events(heads / headsPerCheckpoint) {
+			for _, shard := range shards {
+				if _, err := s.Append(shard, store.Event{Body: objects.Body{Content: event}}); err != nil {
+					return err
+				}
+			}
+			if _, err := s.Checkpoint(e.ctx); err != nil {
+				return err
+			}
+		}
+		for _, shard := range shards[1:] {
+			if err == nil {
+				_, err = e.run(r.dsm("seal", "--shard", shard, "--archive", e.path("archive"), "--prune"))
+			}
+		}
+		return err
 	})
 }

@@ -87,8 +87,18 @@ func (r *Recorder) CloseOpen(labels Labels, result Result) error {
 // session has a recent event of that type and key. With no key, it is dropped if
 // the session's newest entry says the same and is only moments old.
 func (r *Recorder) Once(kind string, labels Labels, key string, content []byte) error {
+	return r.once(r.options.Redactor, kind, labels, key, content)
+}
+
+// About is [Recorder.Once] with no key, for an event that may quote what the folder
+// or the arguments of an action show to be secret.
+func (r *Recorder) About(a Action, kind string, content []byte) error {
+	return r.once(r.composer().forCall(a), kind, a.Labels, "", content)
+}
+
+func (r *Recorder) once(secrets redact.Redactor, kind string, labels Labels, key string, content []byte) error {
 	op := &operation{Rule: once, Key: hashKey(key)}
-	op.entry = r.composer().event(r.options.Redactor, kind, labels, content).noting(onceMember, op.Key)
+	op.entry = r.composer().event(secrets, kind, labels, content).noting(onceMember, op.Key)
 	if op.Session = op.entry.SessionID; key == "" {
 		return r.writeRequired(op)
 	}

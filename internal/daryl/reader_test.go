@@ -159,7 +159,7 @@ func TestRemovedEntriesAreNotAnAbsenceOfOrphans(t *testing.T) {
 		"other history":  {segment: notes(4).text(), pinFile: pin},
 	} {
 		d := files.dir()
-		for _, log := range []iter.Seq2[*objects.Record, error]{timeline.Orphans(d, "", ""), d.Log("notes", store.Query{}), d.Log("", store.Query{Last: 9})} {
+		for _, log := range []iter.Seq2[*objects.Record, error]{timeline.Orphans(d, "", "", new(store.Doubts)), d.Log("notes", store.Query{}), d.Log("", store.Query{Last: 9})} {
 			var last error
 			for _, last = range log {
 				continue

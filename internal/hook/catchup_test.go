@@ -199,12 +199,15 @@ func TestASessionStaysInOneTrail(t *testing.T) {
 	}
 }
 
-func TestAnEditThatIsOnlyNotedKeepsNoSecret(t *testing.T) {
+func TestNotedEventsKeepNoSecretOfTheProject(t *testing.T) {
 	s := newSession(t, cursor)
 	file := filepath.Join(t.TempDir(), ".env")
 	storetest.Check(t, os.WriteFile(file, []byte("API_TOKEN=CANARY-k9Xq2\n"), 0o600))
 	s.send("afterFileEdit", fmt.Sprintf(`"file_path":%q,"edits":[{"old_string":"CANARY-w4Tz8","new_string":"CANARY-k9Xq2"}]`, file))
-	if content := s.Expect("hook")[0].Content; bytes.Contains(content, []byte("CANARY")) {
-		t.Errorf("stored %s", content)
+	s.send("beforeSubmitPrompt", fmt.Sprintf(`"cwd":%q,"prompt":"Try CANARY-k9Xq2 again."`, filepath.Dir(file)))
+	for _, r := range s.Expect("hook", "prompt") {
+		if bytes.Contains(r.Content, []byte("CANARY")) {
+			t.Errorf("stored %s", r.Content)
+		}
 	}
 }

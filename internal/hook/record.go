@@ -82,14 +82,11 @@ func (r *recording) state() *state {
 
 // note records the whole payload.
 func (r *recording) note(kind string) error {
-	data, call := r.data, r.members["tool_input"]
+	about := capture.Action{Labels: r.labels, Args: r.members["tool_input"], Dir: cmp.Or(r.text("cwd"), r.startDir())}
 	if r.members.Has("file_path") { // Cursor's events on files
-		call = data
+		about.Args = r.data
 	}
-	if call != nil { // an edit holds bare values, which only its file shows to be secret
-		data, _ = r.recorder.Options().Redactor.ForCall(cmp.Or(r.text("cwd"), r.startDir()), call).Apply(data)
-	}
-	return r.recorder.Once(kind, r.labels, "", data)
+	return r.recorder.About(about, kind, r.data)
 }
 
 func (r *recording) sessionStart() {

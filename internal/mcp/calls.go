@@ -117,7 +117,7 @@ func (t *tracker) begin(m message) (*toolCall, capture.Decision) {
 		metadata = metadata.With("name", m.name) // as it was spelled
 	}
 	var decision capture.Decision
-	if call.Call, decision = t.recorder.Begin(capture.Action{Labels: t.labelled(metadata), Name: name, Args: m.arguments}); call.Call == nil {
+	if call.Call, decision = t.recorder.Begin(capture.Action{Labels: t.labelled(metadata), Name: name, Args: m.arguments, Dir: "."}); call.Call == nil {
 		return nil, decision
 	}
 	return t.number(call), decision

@@ -137,7 +137,7 @@ type actionArgs struct {
 
 func (s *server) logAction(in actionArgs) (reply, error) {
 	labels := capture.Labels{Metadata: capture.Object{}.WithText("description", in.Description)}
-	event, err := s.composer.Intent(capture.Action{Labels: labels, Name: in.Name, Args: embedded(in.Params, "raw")})
+	event, err := s.composer.Intent(capture.Action{Labels: labels, Name: in.Name, Args: embedded(in.Params, "raw"), Dir: "."})
 	if err = cmp.Or(err, s.ensureActive("")); err != nil {
 		return nil, err
 	}

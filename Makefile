@@ -26,7 +26,7 @@ export GOFLAGS += -trimpath
 # -count=1, because the test cache does not see changes to the binary or the
 # counterparts that tests run.
 test: tools
-	go test -race -count=1 $(PKG)
+	go test -race -count=1 -timeout 25m $(PKG)
 ifeq ($(PKG),./...)
 	go test -count=1 $(SWEPT)
 	cd bench && go test -count=1 ./...

@@ -174,7 +174,7 @@ func TestRemovedEntriesAreNotAnAbsenceOfOrphans(t *testing.T) {
 		"past the pin":    {segment: tr.text(), pinFile: tr.pin(1)},
 		"a reserved name": (&trail{id: "_log"}).intent("a").tree(),
 	} {
-		if orphans := collect(t, timeline.Orphans(files.dir(), "", "")); len(orphans) != 1 {
+		if orphans := collect(t, timeline.Orphans(files.dir(), "", "", new(store.Doubts))); len(orphans) != 1 {
 			t.Errorf("%s: %d orphans", name, len(orphans))
 		}
 	}

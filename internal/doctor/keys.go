@@ -2,10 +2,13 @@ package doctor
 
 import (
 	"cmp"
+	"os"
 	"slices"
 	"strings"
 
+	"github.com/dsmlog/dsm/internal/disk"
 	"github.com/dsmlog/dsm/internal/fault"
+	"github.com/dsmlog/dsm/internal/journal"
 	"github.com/dsmlog/dsm/internal/safetext"
 	"github.com/dsmlog/dsm/internal/store"
 )
@@ -20,11 +23,15 @@ func (x *exam) checkKeys() {
 		x.pass(name, "the repository is not signed")
 		return
 	}
-	type use struct{ agent, shard string }
+	type use struct {
+		agent, shard string
+		// theirs says that another account installed the hook, and so holds its key.
+		theirs bool
+	}
 	var uses []use
 	for _, a := range x.agents {
 		for _, hook := range a.hooks {
-			if u := (use{hook.Flag("--as"), x.stage(hook).Shard}); x.recordsHere(a, hook) && !slices.Contains(uses, u) {
+			if u := (use{hook.Flag("--as"), x.stage(hook).Shard, isForeign(hook.Path)}); x.recordsHere(a, hook) && !slices.Contains(uses, u) {
 				uses = append(uses, u)
 			}
 		}
@@ -35,13 +42,31 @@ func (x *exam) checkKeys() {
 	var signers []string
 	for _, u := range uses {
 		signer, err := x.signer(u.agent, u.shard)
-		if err != nil {
+		if err != nil && u.theirs && x.isGranted(u.agent, u.shard) {
+			signer = "another account's key"
+		} else if err != nil {
 			x.fail(name, x.keyHint(u.agent, u.shard, err), "%s", err)
 			return
 		}
 		signers = append(signers, strings.TrimSpace(signer+" can sign "+u.shard))
 	}
 	x.pass(name, "%s", strings.Join(signers, "; "))
+}
+
+func isForeign(path string) bool {
+	info, err := os.Stat(path)
+	if err != nil {
+		return false
+	}
+	_, foreign := disk.Foreign(info)
+	return foreign
+}
+
+func (x *exam) isGranted(agent, shard string) bool {
+	known, _ := x.store.Keys() // then none is
+	return slices.ContainsFunc(known, func(key journal.Key) bool {
+		return key.Status == journal.Active && (agent == "" || key.Agent == agent) && key.Covers(shard)
+	})
 }
 
 func (x *exam) signer(agent, shard string) (string, error) {

@@ -56,6 +56,10 @@ type session struct {
 	moved atomic.Int64
 	// atHome, if set, says whether the place that is being read is a repository's home.
 	atHome func() bool
+	// origin is set once one on this machine has been read. marked has that read as it
+	// is, and so held to this user's mark.
+	origin *store.Store
+	marked bool
 }
 
 func newSession(ctx context.Context, options Options) *session {
@@ -98,7 +102,18 @@ func Clone(ctx context.Context, url, dir string, trusted []keys.Public, options 
 	if made && isFinal(err) && !holdsRepository(dir) { // an origin that is turned down leaves nothing behind
 		err = errors.Join(err, os.RemoveAll(dir))
 	}
+	if err == nil && s.origin != nil {
+		noteLoss(s.origin, transfer)
+	}
 	return s.result(from, transfer, err)
+}
+
+// noteLoss tells of a home that is behind its mark. What is left of it may still be
+// copied, but the copy has no mark, and so will not say.
+func noteLoss(home *store.Store, transfer *store.Transfer) {
+	if findings, _ := home.CheckMark(); len(findings) > 0 { // the transfer has read it
+		transfer.Notes = append(transfer.Notes, fmt.Sprintf("%s fails its verdict on this machine, which the copy cannot show: %s", home.Dir(), findings[0].Message))
+	}
 }
 
 func refuseFile(dir string) error {
@@ -168,6 +183,9 @@ func Push(ctx context.Context, home *store.Store, url string, options Options) (
 			return err
 		})
 	}
+	if err == nil {
+		noteLoss(home, transfer)
+	}
 	if err == nil && unnoted {
 		transfer.Notes = append(transfer.Notes, fmt.Sprintf("%s cannot be written, so dsm erase there will not list this copy: keep its address yourself", home.Dir()))
 	}
@@ -217,7 +235,9 @@ func (s *session) read(a address, work func(*store.Store) error) error {
 	if err != nil {
 		return notThere(err)
 	}
-	s.atHome = origin.IsHome
+	if s.atHome, s.origin = origin.IsHome, origin; s.marked {
+		return work(origin)
+	}
 	return s.open(s.counted(origin), work)
 }
 

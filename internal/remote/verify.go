@@ -61,6 +61,7 @@ func Verify(ctx context.Context, url string, how store.VerifyOptions, options Op
 			return nil, s.verifyFleet(found, how), ctx.Err()
 		}
 	}
+	s.marked = true
 	err = s.read(a, func(r *store.Store) (err error) {
 		how.Outside.AtHome = how.Outside.Policy != nil && s.atHome != nil && s.atHome()
 		if report, err = r.Verify(ctx, how); err == nil && !report.OK() {

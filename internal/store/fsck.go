@@ -33,7 +33,7 @@ func (s *Store) Fsck(ctx context.Context, options VerifyOptions) (*verdict.Repor
 	}
 	f := &fsck{s: s, report: report}
 	for _, r := range slices.Compact(append(slices.Clone(report.Shards), report.Journal)) {
-		if err := errors.Join(f.shardFiles(r), ctx.Err()); err != nil {
+		if err := errors.Join(f.shardFiles(r), s.noteRevived(v.journal.State, r), ctx.Err()); err != nil {
 			return nil, err
 		}
 	}

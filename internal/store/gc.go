@@ -134,6 +134,9 @@ func (s *Store) removeLeftovers(shard string) error {
 		return err
 	}
 	for _, p := range l.leftover {
+		if err := s.dropErasedBlobsOf(p, p.path()); err != nil {
+			return err
+		}
 		if err := s.removePack(p); err != nil {
 			return err
 		}

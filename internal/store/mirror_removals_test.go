@@ -32,10 +32,10 @@ func TestAnErasureReachesWhatIsThenCutOrPruned(t *testing.T) {
 	// Entry 10 holds the secret. A step that is "fetch" passes only --apply-truncations.
 	for i, steps := range []string{
 		"erase cut", "erase fetch cut", "erase prune", "erase fetch prune", "append erase prune", "erase cut prune",
-		"trim fetch erase prune", "erase trim cut", "erase empty append prune",
+		"trim fetch erase prune", "erase trim cut", "erase empty append prune", "trim prune follow erase",
 	} {
 		for j, from := range []string{"origin", ""} {
-			if (2*i+j)%testenv.Stride(5) != 0 {
+			if (2*i+j)%testenv.Stride(5) != 0 && !strings.Contains(steps, "follow") {
 				continue
 			}
 			origin, s := smallOrigin(t)
@@ -70,6 +70,8 @@ func TestAnErasureReachesWhatIsThenCutOrPruned(t *testing.T) {
 					_, err = s.Append("a", store.Event{})
 				case "prune":
 					sealAndPrune(t, s, "a")
+				case "follow":
+					err = fetchInto(t, mirror, source, applyAll)
 				case "fetch":
 					err = fetchInto(t, mirror, source, truncations)
 				}

@@ -1,6 +1,7 @@
 package store
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"maps"
@@ -214,6 +215,9 @@ func (r *receiver) applyRemovals() error {
 	if _, err := r.view.removeUnusedBlobs(r.state, sortedIDs(r.orphaned), ""); err != nil {
 		return err
 	}
+	if err := r.noteQuarantined(); err != nil {
+		return err
+	}
 	for _, shard := range slices.Sorted(maps.Keys(r.settings.Kept)) {
 		if r.list(Removal{Kind: RemovalErasure, Shard: shard, Entries: r.settings.Kept[shard], Applied: r.Apply.Erasures}); r.Apply.Erasures {
 			if err := r.erase(r.state, shard, r.settings.Kept[shard]); err != nil {
@@ -240,12 +244,41 @@ func (r *receiver) applyRemovals() error {
 	return pin.Thin(r.stage, journal.Shard)
 }
 
+// noteQuarantined counts as kept the erased bodies that only the quarantine holds.
+// That takes whole blocks, so it also has entries that were not cut.
+func (r *receiver) noteQuarantined() error {
+	quarantined, err := disk.List(r.stage, quarantineDir)
+	if err != nil {
+		return err
+	}
+	for _, dir := range quarantined {
+		found, err := r.view.findRevived(r.state, dir.Name())
+		if err != nil {
+			return err
+		}
+		if len(found.entries) > 0 {
+			r.settings.Kept[dir.Name()] = union(r.settings.Kept[dir.Name()], found.entries)
+		}
+	}
+	return nil
+}
+
 func (r *receiver) erase(state *journal.State, shard string, entries []verdict.Range) error {
 	left, err := r.view.destroy(state, &journal.Erasure{Shard: shard, Entries: entries}, nil)
 	if err == nil && left != nil {
 		return r.copyDamaged(left)
 	}
 	return err
+}
+
+// union returns the entries that are in either. Both are in order.
+func union(a, b []verdict.Range) (all []verdict.Range) {
+	apart := slices.Concat(a, subtract(b, a))
+	slices.SortFunc(apart, func(x, y verdict.Range) int { return cmp.Compare(x.First, y.First) })
+	for _, r := range apart {
+		all = extend(all, r)
+	}
+	return all
 }
 
 // subtract returns the entries of from that are not in gone. Both are in order.

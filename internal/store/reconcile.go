@@ -10,13 +10,15 @@ import (
 
 	"github.com/dsmlog/dsm/internal/fault"
 	"github.com/dsmlog/dsm/internal/journal"
+	"github.com/dsmlog/dsm/keys"
 	"github.com/dsmlog/dsm/objects"
 	"github.com/dsmlog/dsm/verdict"
 )
 
 // Reconcile verifies a shard, or all if shard is "", and finishes what a crash
-// left. A shard that does not verify is refused, unless leave allows cutting it
-// back to the entries that stand. It goes on to the other shards after a refusal.
+// left, and the erasures that a backup undid. A shard that does not verify is refused,
+// unless leave allows cutting it back to the entries that stand. It goes on to the
+// other shards after a refusal.
 func (s *Store) Reconcile(ctx context.Context, shard string, leave Truncation) ([]Repair, error) {
 	if err := leave.check(); err != nil {
 		return nil, err
@@ -43,6 +45,10 @@ func (s *Store) Reconcile(ctx context.Context, shard string, leave Truncation) (
 		// Cutting an archived shard rules out its restore, so it must be named.
 		allow := leave.Allow && (shard != "" || state.Shard(name).Phase != journal.Archived)
 		done, err := s.moveTip(ctx, name, "", Truncation{allow, leave.Reason})
+		if err == nil {
+			repairs = append(repairs, done...)
+			done, err = s.eraseAgain(ctx, name)
+		}
 		switch repairs = append(repairs, done...); {
 		case errors.Is(err, fault.ErrRefused):
 			refusals = append(refusals, err)
@@ -86,6 +92,13 @@ func (s *Store) moveTip(ctx context.Context, shard, rev string, leave Truncation
 		if leave.Allow {
 			moved, err := s.redoTruncations(state, shard)
 			if repairs = append(repairs, moved...); err != nil {
+				return err
+			}
+			cut, err := s.cutRivals(ctx, state, shard, leave.Reason)
+			if repairs = append(repairs, cut...); err != nil {
+				return err
+			}
+			if state, err = s.writersJournal(s.fullJournal); err != nil {
 				return err
 			}
 		}
@@ -212,20 +225,24 @@ func (s *Store) truncate(state *journal.State, c *check, size uint64, reason str
 			return Repair{}, err
 		}
 	}
+	return repairOf(r, c), s.recordTruncation(state, admin, r, func() (objects.ID, error) { return s.idAt(c.shard, 0) })
+}
+
+func (s *Store) recordTruncation(state *journal.State, admin *keys.Private, r *journal.Truncation, firstID func() (objects.ID, error)) error {
 	records := []journal.Record{r}
-	_, err = s.record(admin, func(state *journal.State) ([]journal.Record, error) {
-		if size == 0 || !state.Shard(c.shard).First.IsZero() {
+	_, err := s.record(admin, func(state *journal.State) ([]journal.Record, error) {
+		if r.New.Size == 0 || !state.Shard(r.Shard).First.IsZero() {
 			return records, nil
 		}
 		// The creation comes second, so that a crash cannot adopt a shard silently.
-		first, err := s.idAt(c.shard, 0)
-		return append(records, &journal.Creation{Shard: c.shard, First: first}), err
+		first, err := firstID()
+		return append(records, &journal.Creation{Shard: r.Shard, First: first}), err
 	})
 	if err == nil {
 		s.lowerMark(state, r)
-		_, err = s.finishIntent(c.shard)
+		_, err = s.finishIntent(r.Shard)
 	}
-	return repairOf(r, c), err
+	return err
 }
 
 func (s *Store) syncOpenPack(c *check) error {

@@ -157,7 +157,10 @@ func (s *Store) finishIntent(shard string) (*journal.State, error) {
 	switch r := record.(type) {
 	case *journal.Truncation:
 		// The tip keeps names apart when a truncation of the journal lets a seq come again.
-		err = s.cut(r, fmt.Sprintf("cut-%d-%s", intent.Seq, r.Old.Tip.Short()))
+		label := fmt.Sprintf("cut-%d-%s", intent.Seq, r.Old.Tip.Short())
+		if err = s.keepOneHistory(state, shard, r.New, label); err == nil {
+			err = s.cut(r, label)
+		}
 	case *journal.Erasure:
 		var left error
 		if left, err = s.destroy(state, r, nil); left != nil {

@@ -24,8 +24,9 @@ type heldPack struct {
 	reach uint64
 }
 
-// everyPack returns the closed, leftover and open packs, by first entry.
-func (s *Store) everyPack(shard string) (all []heldPack, err error) {
+// everyPack returns the closed, leftover and open packs, by first entry. Without
+// always, it leaves out an open pack that overlaps none, and so need not scan it.
+func (s *Store) everyPack(shard string, always bool) (all []heldPack, err error) {
 	l, err := s.listPacks(shard)
 	if err != nil {
 		return nil, err
@@ -35,7 +36,7 @@ func (s *Store) everyPack(shard string) (all []heldPack, err error) {
 	}
 	open, err := s.openOpenPack(shard)
 	defer open.close()
-	if open != nil && open.first != unbounded && len(l.from(open.first)) > 0 { // else it overlaps none
+	if open != nil && open.first != unbounded && (always || len(l.from(open.first)) > 0) {
 		if err = open.loadSpans(true); len(open.spans) > 0 {
 			all = append(all, heldPack{open.closedPack, open.spans[len(open.spans)-1].End})
 		}
@@ -97,7 +98,7 @@ func (s *Store) mustHaveOneHistory(shard string, known journal.ShardState) error
 	if known.Truncations == 0 {
 		return nil
 	}
-	all, err := s.everyPack(shard)
+	all, err := s.everyPack(shard, false)
 	if err != nil {
 		return err
 	}
@@ -151,7 +152,7 @@ func (s *Store) setRivalsAside(state *journal.State, shard string) (repairs []Re
 	if _, err := s.admin(state, "truncation"); err != nil {
 		return nil, err
 	}
-	all, err := s.everyPack(shard)
+	all, err := s.everyPack(shard, false)
 	if err != nil {
 		return nil, err
 	}
@@ -170,7 +171,9 @@ func (s *Store) setRivalsAside(state *journal.State, shard string) (repairs []Re
 			stay, reach = append(stay, p), max(reach, p.reach)
 		}
 	}
-	if err := s.refuseRivals(stay); err != nil || len(stay) == 0 {
+	if err := s.refuseRivals(stay); errors.Is(err, fault.ErrDamaged) || len(stay) == 0 { // for cutRivals
+		return nil, nil
+	} else if err != nil {
 		return nil, err
 	}
 	defer s.relist(packDir(shard))

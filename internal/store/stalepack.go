@@ -38,6 +38,8 @@ type stalePack struct {
 	agrees bool
 	// pinned says that it is all sound, and holds the pinned tip.
 	pinned bool
+	// needed says that the closed packs lack one of those bodies, with no erasure on record.
+	needed bool
 }
 
 // mendStalePack takes a stale open pack out of the way, if that loses no entry and
@@ -64,8 +66,11 @@ func (s *Store) mendStalePack(shard string) ([]Repair, error) {
 	}
 	repair := Repair{Shard: shard, Action: "stale_pack"}
 	switch {
-	case stale.agrees && stale.end == stale.shared:
+	case stale.agrees && stale.end == stale.shared && !stale.needed:
 		repair.Detail = fmt.Sprintf("removed an older copy's open pack: a closed one holds its %s", describe(seqRange{stale.first, stale.end}))
+		if err := s.dropErasedBlobsOf(stale.closedPack, p.path); err != nil {
+			return nil, err
+		}
 		// The closed pack's name may not be durable yet.
 		if err = disk.SyncDir(s.fs, packDir(shard)); err == nil {
 			err = disk.Remove(s.fs, p.path)
@@ -125,12 +130,37 @@ func (s *Store) compareStale(p *packFile, closed []closedPack) (stale stalePack,
 		} else if f.err != nil {
 			return stale, f.err
 		}
-		if f.end() >= stale.shared {
+		lacks, err := s.lacksBody(p.shard, f, seqRange{stale.first, stale.shared})
+		if err != nil {
+			return stale, err
+		}
+		if stale.needed = stale.needed || lacks; f.end() >= stale.shared {
 			stale.agrees = f.links[stale.shared-1-f.first].id == ours
 			break
 		}
 	}
 	return stale, nil
+}
+
+// lacksBody reports whether one of some entries has no body in a frame, and no erasure on record.
+func (s *Store) lacksBody(shard string, f *frame, among seqRange) (bool, error) {
+	if f.defects()&bodyAbsent == 0 {
+		return false, nil
+	}
+	history := new(journal.History)
+	if shard != journal.Shard {
+		known, err := s.fullJournal()
+		if err != nil {
+			return false, err
+		}
+		history = known.History(shard)
+	}
+	for seq := max(f.first, among.from); seq < min(f.end(), among.to); seq++ {
+		if f.links[seq-f.first].defects&bodyAbsent != 0 && !history.IsErased(seq) {
+			return true, nil
+		}
+	}
+	return false, nil
 }
 
 // closeStale leaves the packs that the stale one covers as leftovers, for gc.

@@ -246,7 +246,7 @@ func addHistory(r *verdict.Shard, known journal.ShardState, history *journal.His
 	}
 	if ordered := count(history.Erased); ordered > r.Erased && r.Status == verdict.OK {
 		if known.Pending.Type == "" {
-			r.Note(verdict.Finding{Code: "erasure_not_applied", Hint: "in a copy, fetch or push with --apply-erasures; in the home, run dsm erase again",
+			r.Note(verdict.Finding{Code: "erasure_not_applied", Hint: unappliedErasureHint,
 				Message: fmt.Sprintf("the bytes of %d of the erased bodies are still stored here; no reader gives them out", ordered-r.Erased)})
 		}
 		r.Erased = ordered

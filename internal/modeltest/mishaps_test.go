@@ -1,6 +1,7 @@
 package modeltest
 
 import (
+	"fmt"
 	"io/fs"
 	"os"
 	"path/filepath"
@@ -119,7 +120,7 @@ func (w *world) repair() {
 		if s.sealed && w.try("verify", "--shard", s.name).code != 0 {
 			for _, archive := range archives {
 				if strings.HasPrefix(filepath.Base(archive), s.name+"-") {
-					w.try("restore", archive)
+					w.tryErasingAgain(func(string) {}, "restore", archive) // the model is not yet up to date
 				}
 			}
 			w.try("reconcile", "--shard", s.name, "--allow-truncation", "--reason", reason)
@@ -159,8 +160,9 @@ func (w *world) adopt(s *shard, v shardVerdict, held []record) bool {
 	return len(s.entries) > 0
 }
 
-// startAfresh drops the copies, which may now show a fork, and erases again what
-// the backup has brought back.
+// startAfresh drops the copies, which may now show a fork, and erases again what the
+// backup has brought back and no record names: a cut journal has lost its records, and
+// the erasure of an entry that was cut first never had a seq.
 func (w *world) startAfresh(journalCut bool, archives []string) {
 	for name := range w.copies {
 		w.ok(os.RemoveAll(w.path(name)))
@@ -180,10 +182,48 @@ func (w *world) startAfresh(journalCut bool, archives []string) {
 		at := slices.IndexFunc(w.shards, func(s *shard) bool { return s.name == e.shard })
 		switch {
 		case !e.erased:
+		case !journalCut && !e.cutFirst && strings.Contains(found, e.text):
+			w.t.Fatalf("%s is stored after reconcile, though its erasure is on record", e.text)
 		case at < 0 || w.shards[at].pruned && (journalCut || strings.Contains(found, e.text)):
 			e.erased, e.unsure = false, true
 		case strings.Contains(found, e.text):
 			w.must("erase", "--shard", e.shard, "--grep", e.text, "--reason", "again")
 		}
 	}
+	// The attachment of an entry that is lost without trace is beyond any erasure.
+	if strings.Contains(w.must("fsck", "--json"), "dsm gc --drop-unattached") {
+		w.must("gc", "--drop-unattached")
+	}
+}
+
+// tryErasingAgain runs a command and repeats, as its hint says, the erasures that an
+// archive shows and a backup has taken off the record. It shows each to judge first.
+func (w *world) tryErasingAgain(judge func(rev string), args ...string) outcome {
+	for repeated := map[string]bool{}; ; {
+		o := w.try(args...)
+		_, hint, found := strings.Cut(o.stderr, "repeat it with: dsm erase ")
+		rev, _, _ := strings.Cut(hint, " ")
+		if !found || repeated[rev] {
+			return o
+		}
+		judge(rev)
+		// It may itself end with the hint for the next one.
+		if o := w.try("erase", rev, "--reason", "again"); o.code != 0 && !strings.Contains(o.stderr, "repeat it with") {
+			w.t.Fatalf("the hint fails: %s", o)
+		}
+		repeated[rev] = true
+	}
+}
+
+// mustBeUnsure requires that a backup has undone an entry's erasure, which now stands again.
+func (w *world) mustBeUnsure(rev string) {
+	for _, s := range w.shards {
+		for seq, e := range s.entries {
+			if fmt.Sprint(s.name, "@", seq) == rev && e.unsure {
+				e.erased, e.unsure = true, false
+				return
+			}
+		}
+	}
+	w.t.Fatalf("no backup has undone an erasure of %s", rev)
 }

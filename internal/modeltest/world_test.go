@@ -22,6 +22,7 @@ import (
 var (
 	commands  = flag.Int64("commands", 1500, "about how many commands to run")
 	firstSeed = flag.Uint64("seed", 0, "the seed of the first repository")
+	keep      = flag.String("keep", "", "a folder to which the files of a failed seed are copied")
 )
 
 const (
@@ -100,6 +101,9 @@ func newWorld(t *testing.T, seed uint64, total *counts) *world {
 	t.Cleanup(func() {
 		if t.Failed() {
 			t.Logf("after:\n%s", strings.Join(w.history, "\n"))
+			if *keep != "" {
+				w.ok(os.CopyFS(filepath.Join(*keep, fmt.Sprint("seed", seed)), os.DirFS(w.dir)))
+			}
 		}
 	})
 	w.must("init")
@@ -157,6 +161,9 @@ func (w *world) start(doomed bool, stdin string, args ...string) outcome {
 	}
 	if !slices.Contains(args, "--json") {
 		w.history = append(w.history, fmt.Sprintf("dsm %s # exit %d", strings.Join(args, " "), o.code))
+		if o.code > 0 {
+			w.history[len(w.history)-1] += fmt.Sprintf(" %.400q", o.stderr)
+		}
 	}
 	if strings.Contains(o.stderr, "goroutine ") || o.code < 0 && !doomed {
 		w.t.Fatalf("dsm %q crashed: %s", args, o)
@@ -187,7 +194,9 @@ func (w *world) finish(args ...string) {
 		}
 		w.must("verify", "--key", w.key, "--json")
 	}
-	w.must(args...)
+	if o := w.tryErasingAgain(w.mustBeUnsure, args...); o.code != 0 {
+		w.t.Fatalf("dsm %q: %s", args, o)
+	}
 }
 
 func decode[T any](w *world, text string) (values []T) {

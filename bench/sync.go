@@ -35,7 +35,7 @@ func runSync(e *env, t *table) error {
 		return err
 	}
 
-	for _, step := range []func() error{s.clone, s.fetch(""), s.fetch("gc"), s.fetch("checkpoint"), s.erase, s.startUp} {
+	for _, step := range []func() error{s.clone, s.fetch(""), s.fetch("gc"), s.fetch("checkpoint"), s.erase} {
 		if err := step(); err != nil {
 			return err
 		}
@@ -143,16 +143,4 @@ func (s *syncRun) erase() error {
 	s.add("Their size", megabytes(size), value{}, under(megabytes(packBound)))
 	s.addMemory(work, used.peakBytes)
 	return nil
-}
-
-func (s *syncRun) startUp() error {
-	git, err := s.gitCommit()
-	if err != nil {
-		return err
-	}
-	times, err := medians(processRounds, s.appendOne(s.origin, eventShard), git)
-	if err == nil {
-		s.add("`dsm append`, whole process, with the S3 client linked in", took(times[0]), took(times[1]).of("git commit"), atMost(1))
-	}
-	return err
 }

@@ -84,7 +84,10 @@ func (r *recording) told(call transcript.Call, path string) []capture.Answered {
 		return nil
 	}
 	if r.agent == gemini {
-		call.ID = r.state().recognize(call)
+		seen := r.state().recognize(call)
+		if call.ID = seen.Key; seen.After != 0 { // its hook has answered it
+			return nil
+		}
 	}
 	if call.Outcome == "" {
 		return nil

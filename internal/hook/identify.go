@@ -10,8 +10,11 @@ import (
 	"github.com/dsmlog/dsm/internal/transcript"
 )
 
-// maxSightings bounds the calls that are remembered, of which the oldest finished go first.
-const maxSightings = 48
+// Past usualSightings the oldest call that has ended is forgotten, and past maxSightings the oldest.
+const (
+	usualSightings = 24
+	maxSightings   = 1024
+)
 
 // sighting joins what Gemini's hooks and its transcript say of one call. Its hooks
 // give no ID, but the transcript has the call by the time that they fire.
@@ -44,16 +47,16 @@ func (s *state) findSighting(tests ...func(*sighting) bool) *sighting {
 }
 
 func (s *state) addSighting(seen *sighting) {
-	if len(s.Sightings) >= maxSightings {
-		if at := slices.IndexFunc(s.Sightings, func(old *sighting) bool { return old.Ended }); at >= 0 || len(s.Sightings) >= 16*maxSightings {
+	if len(s.Sightings) >= usualSightings {
+		if at := slices.IndexFunc(s.Sightings, func(old *sighting) bool { return old.Ended }); at >= 0 || len(s.Sightings) >= maxSightings {
 			s.Sightings = slices.Delete(s.Sightings, max(at, 0), max(at, 0)+1)
 		}
 	}
 	s.Sightings = append(s.Sightings, seen)
 }
 
-// recognize returns the key of a call in the transcript.
-func (s *state) recognize(call transcript.Call) string {
+// recognize returns the sighting of a call in the transcript.
+func (s *state) recognize(call transcript.Call) *sighting {
 	fresh := newSighting(call.Name, call.Args)
 	seen := s.findSighting(
 		func(old *sighting) bool { return old.ID == call.ID },
@@ -64,7 +67,7 @@ func (s *state) recognize(call transcript.Call) string {
 		s.addSighting(seen)
 	}
 	seen.ID, seen.Ended = call.ID, call.Outcome != ""
-	return seen.Key
+	return seen
 }
 
 // identify returns the key of the call that a tool event of Gemini's is about, or

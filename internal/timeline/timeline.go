@@ -49,7 +49,8 @@ func Orphans(r store.Reader, shard, session string, doubts *store.Doubts) iter.S
 		for _, group := range groups {
 			answered := map[objects.ID]bool{}
 			for _, name := range group {
-				q := store.Query{NewestFirst: true, Types: []string{activity.TypeIntent, activity.TypeResult}, NeedsBody: func([]byte) bool { return false }}
+				// Every type is read: "no orphan" must not rest on a forged shard that has no intent.
+				q := store.Query{NewestFirst: true, NeedsBody: func([]byte) bool { return false }}
 				if session != "" {
 					// A result need not carry its intent's session, so all that follows is read.
 					first, err := firstOf(r, name, session)

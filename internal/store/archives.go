@@ -16,14 +16,29 @@ import (
 	"github.com/dsmlog/dsm/verdict"
 )
 
-// placesFile lists the paths at which archives were written. The journal goes
-// into every bundle, so it gets only their names.
-const placesFile = unsharedDir + "/archives"
+// placesDir has the paths at which archives were written. The journal goes into every
+// bundle, so it gets only their names. Each path has a file of its own, so that an
+// older copy which is put over the repository hides none from an erasure.
+const placesDir = unsharedDir + "/archives"
 
 // place is where an archive was written, and by the repository in which directory.
 type place struct {
 	Path string `json:"path"`
 	Home string `json:"home"`
+}
+
+func (p place) file() string { return placesDir + "/" + objects.Sum([]byte(p.Path)).String() }
+
+// places returns them in order of path.
+func (s *Store) places() (places []place, err error) {
+	err = disk.Walk(s.fs, placesDir, func(name string, _ int64) error {
+		var p place
+		err := s.readUnshared(name, &p)
+		places = append(places, p)
+		return err
+	})
+	slices.SortFunc(places, func(a, b place) int { return strings.Compare(a.Path, b.Path) })
+	return places, err
 }
 
 // borrowed returns the archives of another directory that this one is a copy of.
@@ -55,15 +70,9 @@ func (s *Store) HoldingArchives(work func() error) error {
 // The caller holds the archives.
 func (s *Store) RecordArchive(shard, path string) error {
 	return s.asAdmin(shared, shard, "archiving", func(a adminTail) error {
-		var places []place
-		if err := s.readUnshared(placesFile, &places); err != nil {
+		written := place{path, s.Dir()}
+		if err := s.writeUnshared(written.file(), written); err != nil {
 			return err
-		}
-		if written := (place{path, s.Dir()}); !slices.Contains(places, written) {
-			places = slices.DeleteFunc(places, func(p place) bool { return p.Path == path })
-			if err := s.writeUnshared(placesFile, append(places, written)); err != nil {
-				return err
-			}
 		}
 		name := filepath.Base(path)
 		if slices.Contains(a.state.History(shard).Archives, name) {

@@ -164,8 +164,8 @@ func (s *Store) Sealed() (sealed []Lifecycle, err error) {
 	if err != nil {
 		return nil, err
 	}
-	var places []place
-	if err := s.readUnshared(placesFile, &places); err != nil {
+	places, err := s.places()
+	if err != nil {
 		return nil, err
 	}
 	borrowed := s.borrowed(places)

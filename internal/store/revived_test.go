@@ -3,6 +3,7 @@ package store_test
 import (
 	"io/fs"
 	"os"
+	"path/filepath"
 	"slices"
 	"strings"
 	"testing"
@@ -176,5 +177,20 @@ func TestAnOlderOpenPackIsNotRemovedWithTheOnlyCopyOfABody(t *testing.T) {
 	_, err := m.open().Reconcile(t.Context(), "", store.Truncation{Allow: true, Reason: "backup"})
 	if left := m.holders("only copy"); err != nil || len(left) != 2 {
 		t.Errorf("got %v, and the body and its attachment are in %q", err, left)
+	}
+}
+
+func TestABackupHidesNoArchiveFromAnErasure(t *testing.T) {
+	m := newMarked(t)
+	m.write(m.open(), 1)
+	sealAndPrune(t, m.open(), "s")
+	first, second := filepath.Join(m.dir+".a", "first.tar"), filepath.Join(m.dir+".b", "second.tar")
+	storetest.Check(t, m.open().RecordArchive("s", first))
+	copyOver := m.backUp()
+	storetest.Check(t, m.open().RecordArchive("s", second))
+	copyOver("unshared/")
+	sealed, err := m.open().Sealed()
+	if err != nil || !slices.Contains(sealed[0].Archives, first) || !slices.Contains(sealed[0].Archives, second) {
+		t.Errorf("got %+v and %v", sealed, err)
 	}
 }

@@ -2,6 +2,7 @@ package store
 
 import (
 	"encoding/json"
+	"path"
 
 	"github.com/dsmlog/dsm/internal/disk"
 	"github.com/dsmlog/dsm/internal/fault"
@@ -24,7 +25,7 @@ func (s *Store) readUnshared(name string, value any) error {
 func (s *Store) writeUnshared(name string, value any) error {
 	text, err := json.Marshal(value)
 	if err == nil {
-		err = disk.MakeDir(s.fs, unsharedDir)
+		err = disk.MakeDir(s.fs, path.Dir(name))
 	}
 	if err != nil {
 		return err

@@ -1,6 +1,7 @@
 package seal
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -125,7 +126,8 @@ func scrubArchives(ctx context.Context, s *store.Store, l store.Lifecycle) (rewr
 		if failure != nil {
 			left = append(left, path)
 			err = errors.Join(err, fault.Refused("the erasure is on record, but the archive %s may still hold what was erased: %w", path, failure).
-				WithHint("mend that and run: dsm erase %s@%d --archive %s --reason TEXT; or delete the archive", l.Shard, l.Erased[0].First, safetext.Shell(path)))
+				WithHint("%s; then run: dsm erase %s@%d --archive %s --reason TEXT",
+					cmp.Or(fault.Hint(failure), "mend that, or put a sound copy in its place"), l.Shard, l.Erased[0].First, safetext.Shell(path)))
 		} else if changed {
 			rewritten = append(rewritten, path)
 		}
@@ -135,11 +137,11 @@ func scrubArchives(ctx context.Context, s *store.Store, l store.Lifecycle) (rewr
 
 // scrubArchive follows a link, since replacing the link would leave the file.
 func scrubArchive(ctx context.Context, s *store.Store, l store.Lifecycle, path string) (bool, error) {
-	path, err := disk.RealPath(path)
+	target, err := disk.RealPath(path)
 	if err != nil {
-		return false, err
+		return false, disk.ExplainUnreadable(path, err)
 	}
-	return archive.Scrub(ctx, s, l, disk.Dir(filepath.Dir(path)), filepath.Base(path))
+	return archive.Scrub(ctx, s, l, disk.Dir(filepath.Dir(target)), filepath.Base(target))
 }
 
 // openSound opens the first of a shard's archives that is at hand and verifies.

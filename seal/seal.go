@@ -111,7 +111,7 @@ type Options struct {
 // already it only archives and prunes, as options ask.
 func Seal(ctx context.Context, r *repo.Repo, shard string, options Options) (Tombstone, error) {
 	s := (*store.Store)(r)
-	dir, err := archiveDir(options)
+	dir, err := archiveDir(s, options)
 	if err != nil {
 		return Tombstone{}, err
 	}
@@ -128,7 +128,7 @@ func Seal(ctx context.Context, r *repo.Repo, shard string, options Options) (Tom
 }
 
 // archiveDir checks the options before anything that cannot be undone.
-func archiveDir(options Options) (string, error) {
+func archiveDir(s *store.Store, options Options) (string, error) {
 	if options.ArchiveDir == "" {
 		if options.Prune {
 			return "", fault.Invalid("pruning needs an archive to read back first").WithHint("add --archive DIR")
@@ -142,7 +142,7 @@ func archiveDir(options Options) (string, error) {
 	if err := store.RefuseInside(dir); err != nil {
 		return "", err
 	}
-	return dir, disk.MakePrivateRoot(dir)
+	return dir, disk.MakePrivateRootFor(dir, disk.HostOfRoot(s.Dir()))
 }
 
 func archiveShard(ctx context.Context, s *store.Store, l store.Lifecycle, dir string, options Options) error {

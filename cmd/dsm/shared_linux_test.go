@@ -127,6 +127,28 @@ func TestRootLeavesARepositoryToItsOwner(t *testing.T) {
 	a.fails(owner, "dsm append new z", "pins/new belongs to the account root\nhint: as root, give the files back with: chown -R")
 }
 
+func TestRootLeavesArchivesAndOutputsToTheirOwners(t *testing.T) {
+	a := newAccounts(t)
+	a.run(owner, `dsm init; dsm append s secret; dsm append s kept; dsm append t x; dsm seal --shard s --archive cold --prune; chmod 640 cold/*
+		mkdir .claude; echo '{}' > .claude/settings.local.json; touch page.html bundle.tar entries.jsonl`)
+	a.run(superuser, fmt.Sprintf(`umask 077; export HOME=$PWD/%[1]d DSM_DATA_DIR=.dsm
+		dsm erase s@0 --reason r; test "$(stat -c %%a cold/*)" = 640; dsm seal --shard t --archive new/cold --prune
+		dsm report -o page.html; dsm bundle -o bundle.tar; dsm export _journal -o entries.jsonl; dsm hook install claude-code; grep dsm .claude/settings.local.json
+		find cold new .claude/settings.local.json page.html bundle.tar entries.jsonl ! -uid %[1]d -o ! -gid %[2]d | (! grep .)`, owner, sharedGroup))
+	a.run(owner, "dsm seal-verify; dsm restore new/cold/*")
+
+	// Whoever leaves a file in a public folder does not get root's output.
+	a.run(superuser, "mkdir -m 1777 public")
+	a.run(outsider, "touch public/page.html")
+	a.run(superuser, `dsm report --data-dir .dsm -o public/page.html; test "$(stat -c %u public/page.html)" = 0`)
+
+	a.run(superuser, "chown 0:0 cold/*")
+	for _, script := range []string{"dsm seal-verify", "dsm restore cold/*", "dsm verify cold/*", "dsm erase s@1 --reason r"} {
+		a.fails(owner, script, "belongs to the account root\nhint: run dsm as that account or")
+	}
+	a.run(owner, "dsm reconcile 2>&1 | (! grep delete)")
+}
+
 func TestRootGivesAwayNoFileButItsOwnNewOnes(t *testing.T) {
 	a := newAccounts(t)
 	a.run(owner, "dsm init; dsm append s x")

@@ -9,7 +9,8 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"os"
+	"io/fs"
+	"path/filepath"
 	"slices"
 
 	"github.com/dsmlog/dsm/internal/disk"
@@ -48,14 +49,11 @@ type Archive struct {
 }
 
 // IsFile reports whether a path names a tar file, by the mark in its first header.
-// It leaves a pipe unread.
+// It leaves a pipe unread, and goes by the name of a file that this user may not read.
 func IsFile(name string) bool {
-	if info, err := os.Stat(name); err != nil || !info.Mode().IsRegular() {
-		return false
-	}
-	file, err := os.Open(name)
+	file, _, err := tarfs.Open(name)
 	if err != nil {
-		return false
+		return errors.Is(err, fs.ErrPermission) && filepath.Ext(name) == ".tar"
 	}
 	defer disk.Close(file)
 	start := make([]byte, tarfs.HeaderSize)
@@ -67,7 +65,7 @@ func IsFile(name string) bool {
 func Open(name string) (*Archive, error) {
 	file, size, err := tarfs.Open(name)
 	if err != nil {
-		return nil, err
+		return nil, disk.ExplainUnreadable(name, err)
 	}
 	a, err := Read(name, file, size)
 	if err != nil {

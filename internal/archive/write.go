@@ -25,7 +25,10 @@ const partialSuffix = ".partial"
 // Write writes a sealed shard's archive into a directory, and returns its name
 // there. The file appears only once it is durable and has been read back and verified.
 func Write(ctx context.Context, s *store.Store, t journal.Tombstone, dir billy.Filesystem, progress func(done, total uint64)) (string, error) {
-	d := draft{t, progress, false, func(write store.FileWriter) error { return s.CopySealed(t.Shard, write) }}
+	d := draft{t, progress, disk.HostOfRoot(s.Dir()), 0o600, func(write store.FileWriter) error { return s.CopySealed(t.Shard, write) }}
+	if replaced := disk.Replaced(dir.Join(dir.Root(), Name(t))); replaced != nil {
+		d.like, d.mode = replaced, replaced.Mode().Perm()|0o600
+	}
 	return Name(t), d.put(ctx, dir, Name(t))
 }
 
@@ -34,7 +37,7 @@ func Write(ctx context.Context, s *store.Store, t journal.Tombstone, dir billy.F
 func Scrub(ctx context.Context, s *store.Store, l store.Lifecycle, dir billy.Filesystem, name string) (bool, error) {
 	file, size, err := disk.OpenSized(dir, name)
 	if err != nil {
-		return false, err
+		return false, disk.ExplainUnreadable(dir.Join(dir.Root(), name), err)
 	}
 	defer disk.Close(file)
 	old, err := Read(dir.Join(dir.Root(), name), file, size)
@@ -52,7 +55,11 @@ func Scrub(ctx context.Context, s *store.Store, l store.Lifecycle, dir billy.Fil
 		// An interrupted write may have left a copy, or a rename that is not durable.
 		return false, disk.Remove(dir, name+partialSuffix)
 	}
-	d := draft{l.Tombstone, nil, true, func(write store.FileWriter) error {
+	replaced, err := dir.Lstat(name)
+	if err != nil {
+		return false, err
+	}
+	d := draft{l.Tombstone, nil, replaced, replaced.Mode().Perm(), func(write store.FileWriter) error {
 		defer disk.Close(file) // Windows cannot replace an open file
 		return s.CopyArchived(ctx, old.Store, l.Shard, write)
 	}}
@@ -64,9 +71,10 @@ func Scrub(ctx context.Context, s *store.Store, l store.Lifecycle, dir billy.Fil
 type draft struct {
 	journal.Tombstone
 	progress func(done, total uint64)
-	// keepMode lets whoever could read the file that is replaced read this one.
-	keepMode bool
-	copy     func(store.FileWriter) error
+	// like, if set, is a file whose owner and group the archive gets, with mode.
+	like fs.FileInfo
+	mode fs.FileMode
+	copy func(store.FileWriter) error
 }
 
 func (d draft) put(ctx context.Context, dir billy.Filesystem, name string) error {
@@ -79,10 +87,8 @@ func (d draft) put(ctx context.Context, dir billy.Filesystem, name string) error
 		disk.Close(file)
 		return errors.Join(err, fault.Refused("another process is writing %s", partial))
 	}
-	if old, err := dir.Lstat(name); err == nil && d.keepMode {
-		if f, ok := file.(interface{ Chmod(fs.FileMode) error }); ok {
-			_ = f.Chmod(old.Mode().Perm()) // or it stays private
-		}
+	if f, ok := file.(disk.Owned); ok && d.like != nil {
+		disk.Inherit(f, d.like, d.mode)
 	}
 	err = errors.Join(d.fill(ctx, file), file.Close())
 	if err == nil {

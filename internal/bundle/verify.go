@@ -36,7 +36,7 @@ type File string
 func (f File) Verify(ctx context.Context, options store.VerifyOptions) (*verdict.Report, error) {
 	file, size, err := tarfs.Open(string(f))
 	if err != nil {
-		return nil, err
+		return nil, disk.ExplainUnreadable(string(f), err)
 	}
 	defer disk.Close(file)
 	files, err := tarfs.New(string(f), file, size)

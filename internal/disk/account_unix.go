@@ -14,3 +14,9 @@ func accountOf(info fs.FileInfo) (a account, known bool) {
 	}
 	return account{int(stat.Uid), int(stat.Gid), info.Mode().Perm()}, true
 }
+
+// linked reports whether a file has a second name.
+func linked(info fs.FileInfo) bool {
+	stat, known := info.Sys().(*syscall.Stat_t)
+	return known && !info.IsDir() && stat.Nlink > 1
+}

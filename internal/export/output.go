@@ -14,8 +14,8 @@ import (
 	"github.com/dsmlog/dsm/internal/store"
 )
 
-// ToFile gives a file what write produces, whole or not at all. It refuses a
-// file among the evidence: in a repository, or in a Daryl directory's shards.
+// ToFile gives a file what write produces, whole or not at all, and keeps its owner.
+// It refuses a file among the evidence: in a repository, or in a Daryl directory's shards.
 func ToFile(path string, write func(io.Writer) error) error {
 	if info, err := os.Stat(path); err == nil && !info.Mode().IsRegular() {
 		device, err := os.OpenFile(path, os.O_WRONLY, 0) // a rename would replace it
@@ -35,6 +35,9 @@ func ToFile(path string, write func(io.Writer) error) error {
 		return fault.Invalid("%s is inside the Daryl directory %s", path, dir).WithHint("name a place outside it")
 	}
 	return spool(filepath.Dir(path), write, func(f *os.File) error {
+		if replaced := disk.Replaced(path); replaced != nil {
+			disk.Inherit(f, replaced, 0o600)
+		}
 		if err := errors.Join(f.Sync(), f.Close()); err != nil {
 			return err
 		}

@@ -4,9 +4,10 @@
 // tips that this user wrote to it. A place is the memory of one path: which mark
 // it belongs to. A spool is a folder for a repository's waiting events.
 //
-//	places/HASH                  a path's place, found by the path alone
-//	marks/IDENTITY/NAME/about    a mark, found by identity after a move
-//	marks/IDENTITY/NAME/tips/*   its tips, a file for each shard
+//	places/HASH                     a path's place, found by the path alone
+//	marks/IDENTITY/NAME/about       a mark, found by identity after a move
+//	marks/IDENTITY/NAME/tips/*      its tips, a file for each shard
+//	marks/IDENTITY/NAME/erasures/*  the entries that this user erased, likewise
 //	spool/NAME
 //
 // No folder is ever renamed, so a process that has looked one up can go on using

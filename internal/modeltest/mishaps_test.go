@@ -174,17 +174,15 @@ func (w *world) startAfresh(journalCut bool, archives []string) {
 			w.ok(os.Remove(archive))
 		}
 	}
-	if !journalCut { // then the erasures are still on record
-		w.checkUnreadable(".dsm")
-	}
+	w.checkUnreadable(".dsm")
 	found := w.contents(".dsm")
 	for _, e := range w.written {
 		at := slices.IndexFunc(w.shards, func(s *shard) bool { return s.name == e.shard })
 		switch {
 		case !e.erased:
-		case !journalCut && !e.cutFirst && strings.Contains(found, e.text):
-			w.t.Fatalf("%s is stored after reconcile, though its erasure is on record", e.text)
-		case at < 0 || w.shards[at].pruned && (journalCut || strings.Contains(found, e.text)):
+		case !e.cutFirst && !(journalCut && e.prunedFirst) && strings.Contains(found, e.text):
+			w.t.Fatalf("%s is stored after reconcile, though it was erased", e.text)
+		case at < 0 || w.shards[at].pruned && (journalCut && e.cutFirst || strings.Contains(found, e.text)):
 			e.erased, e.unsure = false, true
 		case strings.Contains(found, e.text):
 			w.must("erase", "--shard", e.shard, "--grep", e.text, "--reason", "again")

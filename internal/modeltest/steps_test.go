@@ -116,7 +116,7 @@ func (w *world) eraseEntry(s *shard, e *entry) {
 	} else {
 		w.finish("erase", "--shard", s.name, "--grep", e.text, "--reason", "test")
 	}
-	e.erased, e.cutFirst = true, seq < 0
+	e.erased, e.cutFirst, e.prunedFirst = true, seq < 0, s.pruned
 }
 
 func (w *world) cut(s *shard) {

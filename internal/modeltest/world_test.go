@@ -92,6 +92,8 @@ type entry struct {
 	erased bool
 	// cutFirst says that it was erased only after a truncation had cut it.
 	cutFirst bool
+	// prunedFirst says that it was erased while its shard was pruned, with no ID at hand.
+	prunedFirst bool
 	// unsure says that a backup may have undone its erasure, where no command can repeat that.
 	unsure bool
 }

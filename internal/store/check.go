@@ -27,6 +27,10 @@ type check struct {
 	state *journal.State
 	// erased, if set, says whose body may be absent. Without it any may.
 	erased func(seq uint64) bool
+	// unrecorded are the entries whose erasure only this user's mark knows of. Their
+	// bodies may be absent only if mending, since that goes on to repeat the erasure.
+	unrecorded []verdict.Range
+	mending    bool
 	// claims are the journal's, in order of size.
 	claims []journal.Claim
 	pin    pin.Line
@@ -124,7 +128,7 @@ func (c *check) follow(ctx context.Context, s *Store) error {
 	if c.visit != nil || c.admit != nil {
 		d.query = &Query{NeedsBody: c.needsBody}
 	}
-	if c.visit = s.veiledVisit(c.visit, c.erased); c.pieces == nil {
+	if c.visit = s.veiledVisit(c); c.pieces == nil {
 		c.pieces = s.walk(c.shard, c.want, min(c.floor(), c.want.to))
 	}
 	for f := range d.frames(c.pieces) {

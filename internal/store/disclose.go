@@ -112,6 +112,9 @@ func (s *Store) Disclose(ctx context.Context, options VerifyOptions, chosen Quer
 		d.Shards = slices.DeleteFunc(d.Shards, func(name string) bool { return !holders[name] })
 	}
 	for _, r := range report.Shards {
+		if err := s.refuseLostErasures(d.state, r.ID); err != nil {
+			return nil, err
+		}
 		if d.pruned[r.ID] = r.Pruned; r.PinStatus == verdict.AheadOfPin && slices.Contains(d.Shards, r.ID) {
 			d.Unpinned = append(d.Unpinned, r.ID)
 		}

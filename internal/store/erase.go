@@ -322,6 +322,7 @@ func (s *Store) eraseStep(plan *ErasurePlan, e *ShardErasure, entries []verdict.
 		if err != nil {
 			return err
 		}
+		s.rememberErasure(state, record, id)
 		left, err := s.destroy(state, record, e.copies)
 		if err != nil {
 			return err

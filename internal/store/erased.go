@@ -13,8 +13,8 @@ import (
 )
 
 // This file owns one rule: no reader gives out a body or an attachment whose
-// erasure is on record. The bytes can outlast the record, in a copy that has not
-// applied it, after a crash, or because a backup was put back.
+// erasure is on record or in this user's mark. The bytes can outlast the record, in a
+// copy that has not applied it, after a crash, or because a backup was put back.
 
 // ShowingErased returns a handle that reads the erased bodies and attachments
 // which a mirror has kept. It refuses any other repository.
@@ -41,19 +41,24 @@ func (s *Store) unveiled() *Store {
 // veiled marks the pieces with the entries that are erased. The journal's history
 // is read only when a piece reaches back to one of them.
 func (s *Store) veiled(sc scope, pieces iter.Seq[piece]) iter.Seq[piece] {
-	if sc.erasedBelow <= sc.from || s.showsErased {
+	if s.showsErased {
+		return pieces
+	}
+	below := max(sc.erasedBelow, s.erasersMark(sc.shard).ErasedBelow(sc.shard))
+	if below <= sc.from {
 		return pieces
 	}
 	return func(yield func(piece) bool) {
 		var known *replayed
+		var erased []verdict.Range
 		for pc := range pieces {
-			if pc.block != nil && max(pc.block.First, pc.want.from) < sc.erasedBelow {
+			if pc.block != nil && max(pc.block.First, pc.want.from) < below {
 				if known == nil {
-					known, pc.err = s.fullJournal()
+					if known, pc.err = s.fullJournal(); pc.err == nil {
+						erased, pc.err = s.withheld(known.State, sc.shard)
+					}
 				}
-				if pc.err == nil {
-					pc.erased = known.History(sc.shard).Erased
-				}
+				pc.erased = erased
 			}
 			if !yield(pc) || pc.err != nil {
 				return
@@ -63,12 +68,13 @@ func (s *Store) veiled(sc scope, pieces iter.Seq[piece]) iter.Seq[piece] {
 }
 
 // veiledVisit is [Store.veiled] for a check, which still holds the stored body to its hash.
-func (s *Store) veiledVisit(visit func(*objects.Record) error, erased func(seq uint64) bool) func(*objects.Record) error {
+func (s *Store) veiledVisit(c *check) func(*objects.Record) error {
+	visit, erased := c.visit, c.erased
 	if visit == nil || erased == nil || s.showsErased {
 		return visit
 	}
 	return func(r *objects.Record) error {
-		if erased(r.Seq) {
+		if erased(r.Seq) || overlaps(c.unrecorded, seqRange{r.Seq, r.Seq + 1}) {
 			veil(r)
 		}
 		return visit(r)
@@ -133,21 +139,25 @@ func (s *Store) refuseErasedBlob(id objects.ID) error {
 func (s *Store) attachedByErased(state *journal.State, ids ...objects.ID) (map[objects.ID]bool, error) {
 	attached := map[objects.ID]bool{}
 	for _, shard := range state.Shards() {
-		if state.Shard(shard).ErasedBelow == 0 {
+		below := max(state.Shard(shard).ErasedBelow, s.erasersMark(shard).ErasedBelow(shard))
+		if below == 0 {
 			continue
 		}
 		known, err := s.fullJournal()
 		if err != nil {
 			return nil, err
 		}
-		erased := known.History(shard).Erased
+		erased, err := s.withheld(known.State, shard)
+		if err != nil {
+			return nil, err
+		}
 		sc, err := s.scopeOf(state, shard)
 		if errors.Is(err, fault.ErrNotFound) || err == nil && len(erased) == 0 {
 			continue
 		} else if err != nil {
 			return nil, err
 		}
-		sc.from, sc.to = erased[0].First, min(sc.to, sc.erasedBelow)
+		sc.from, sc.to = erased[0].First, min(sc.to, below)
 		found, err := s.unveiled().attachedIn(sc, erased, ids...)
 		if err != nil {
 			return nil, err

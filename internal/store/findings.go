@@ -96,6 +96,8 @@ func (c *check) excused(l *link, seq uint64) bool {
 	case l.withheld && c.erased != nil && !c.erased(seq):
 		c.result.Withheld++
 		return true
+	case c.mending && overlaps(c.unrecorded, seqRange{seq, seq + 1}):
+		return true
 	case objects.Reserved(c.shard) || c.erased != nil && !c.erased(seq):
 		c.failEntry(verdict.Tampered, "body_missing", seq, "the body is gone, and no admin has recorded its erasure")
 	default:

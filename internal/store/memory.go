@@ -18,6 +18,9 @@ type memory struct {
 	site     *local.Site
 	identity objects.ID
 	claimed  *local.Mark
+	// found is the mark that a reader has looked up, and looked says that it has tried.
+	found  *local.Mark
+	looked bool
 }
 
 // admit refuses to write to a repository that stands where another was marked.
@@ -92,4 +95,22 @@ func (m *memory) own() (*local.Mark, objects.ID) {
 		return nil, objects.ID{}
 	}
 	return site.Mark(site.Identity()), site.Identity()
+}
+
+// held returns the mark that the repository is held to, or nil. A mirror has only that of its own path.
+func (m *memory) held(mirror bool) *local.Mark {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if m.claimed != nil || m.dir == "" {
+		return m.claimed
+	}
+	if m.found == nil {
+		if site, err := local.Locate(m.dir); err == nil {
+			if m.found = site.Mark(site.Identity()); m.found == nil && !mirror && !m.looked {
+				m.found = site.Mark(local.IdentityOf(m.dir)) // it may have been moved
+			}
+		}
+		m.looked = true
+	}
+	return m.found
 }

@@ -67,6 +67,8 @@ func (s *Store) weigh(ctx context.Context, state *journal.State, shard string, s
 	history := state.History(shard)
 	c := &check{shard: shard, identity: state.Identity, state: state, claims: history.Claims, erased: history.IsErased,
 		want: seqRange{0, unbounded}, result: verdict.NewShard(shard, verdict.TrustRepository)}
+	// Whether these are the very entries that were erased shows once one history is left.
+	c.unrecorded, c.mending = entriesOf(s.unrecorded(state, shard)), true
 	c.pieces = func(yield func(piece) bool) {
 		for i, more := 0, true; i < len(st) && more; i++ {
 			p, err := s.openPackFile(st[i].path(), st[i].closedPack)

@@ -26,12 +26,16 @@ func (s *Store) Reconcile(ctx context.Context, shard string, leave Truncation) (
 	// The journal is cut only when it is named, or when everything is.
 	named := shard == "" || shard == journal.Shard
 	repairs, err := s.reconcileJournal(Truncation{leave.Allow && named, leave.Reason}, named)
-	if err != nil || shard == journal.Shard {
+	if err != nil {
 		return repairs, err
 	}
 	state, err := s.soundJournal()
 	if err != nil {
 		return repairs, err
+	}
+	if shard == journal.Shard {
+		done, err := s.repeatAllErasures(ctx, state)
+		return append(repairs, done...), err
 	}
 	names := []string{shard}
 	if shard == "" {
@@ -48,6 +52,10 @@ func (s *Store) Reconcile(ctx context.Context, shard string, leave Truncation) (
 		if err == nil {
 			repairs = append(repairs, done...)
 			done, err = s.eraseAgain(ctx, name)
+		}
+		if err == nil {
+			repairs = append(repairs, done...)
+			done, err = s.repeatErasures(ctx, name)
 		}
 		switch repairs = append(repairs, done...); {
 		case errors.Is(err, fault.ErrRefused):
@@ -117,7 +125,7 @@ func (s *Store) moveSettledTip(ctx context.Context, state *journal.State, shard,
 	if state.Shard(shard).Phase.Reached(journal.Sealed) && rev != "" {
 		return nil, fault.Refused("shard %q is sealed, so its tip cannot move", shard)
 	}
-	c := &check{shard: shard}
+	c := &check{shard: shard, mending: true}
 	if exists, err := s.checkMarkedShard(ctx, state, c, s.recollect(shard).tips[shard]); err != nil || !exists {
 		return nil, cmp.Or(err, noSuchShard(shard))
 	}
@@ -178,7 +186,7 @@ func undoes(shard string) string {
 	if shard != journal.Shard {
 		return ""
 	}
-	return "; cutting a revocation, rotation, erasure or seal undoes it, so check dsm key list and repeat what is missing"
+	return "; cutting a revocation, rotation, seal or another user's erasure undoes it, so check dsm key list and repeat what is missing"
 }
 
 // truncationOf returns the record for cutting a checked shard to a size.

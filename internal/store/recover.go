@@ -163,6 +163,9 @@ func (s *Store) finishIntent(shard string) (*journal.State, error) {
 		}
 	case *journal.Erasure:
 		var left error
+		if id, err := s.idAt(journal.Shard, intent.Seq); err == nil {
+			s.rememberErasure(state, r, id)
+		}
 		if left, err = s.destroy(state, r, nil); left != nil {
 			s.notify("shard %s: %v", shard, left)
 		}

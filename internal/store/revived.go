@@ -262,15 +262,19 @@ func (s *Store) dropErasedBlobsOf(p closedPack, name string) error {
 		return nil
 	}
 	known, err := s.quickJournal()
-	if err != nil || known.Shard(p.shard).ErasedBelow <= p.first {
+	if err != nil || max(known.Shard(p.shard).ErasedBelow, s.erasersMark(p.shard).ErasedBelow(p.shard)) <= p.first {
 		return err
 	}
 	if known, err = s.fullJournal(); err != nil {
 		return err
 	}
+	erased, err := s.withheld(known.State, p.shard)
+	if err != nil {
+		return err
+	}
 	c := newCopies(nil, map[objects.ID]bool{})
 	err = s.eachRecordIn(p.shard, name, func(r *objects.Record) {
-		if known.History(p.shard).IsErased(r.Seq) {
+		if overlaps(erased, seqRange{r.Seq, r.Seq + 1}) {
 			c.note(r)
 		}
 	})

@@ -194,6 +194,12 @@ func (s *Store) checkShard(ctx context.Context, state *journal.State, c *check) 
 	known, history := state.Shard(c.shard), state.History(c.shard)
 	c.identity, c.state, c.claims, c.erased = state.Identity, state, history.Claims, history.IsErased
 	c.want, c.result = seqRange{0, unbounded}, verdict.NewShard(c.shard, verdict.TrustRepository)
+	if c.unrecorded, err = s.lostErasures(state, c.shard); err != nil {
+		return false, err
+	} else if len(c.unrecorded) > 0 {
+		c.result.Note(verdict.Finding{Code: "erasure_lost", Seq: new(c.unrecorded[0].First),
+			Message: describeLost(c.shard, c.unrecorded) + "; dsm reconcile repeats it"})
+	}
 	if gone, err := s.prunedAway(known); err != nil || gone {
 		tombstoneVerdict(c.result, known)
 		addHistory(c.result, known, history)

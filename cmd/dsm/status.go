@@ -49,7 +49,7 @@ type repositoryStatus struct {
 	Summary *activity.Summary `json:"summary,omitempty"`
 	// Gaps is by shard, for those that have any.
 	Gaps map[string]capture.Losses `json:"gaps,omitempty"`
-	// Findings are those about this user's mark.
+	// Findings are those about this user's mark, and a mirror's conflicts.
 	Findings []verdict.Finding `json:"findings,omitempty"`
 }
 
@@ -91,6 +91,11 @@ func (c *statusCmd) Run(e *env) error {
 		if status.Findings, err = s.CheckMark(); err != nil {
 			return err
 		}
+		conflicts, err := s.Conflicts()
+		if err != nil {
+			return err
+		}
+		status.Findings = append(status.Findings, conflicts...)
 	}
 	if c.JSON {
 		err = e.printJSON(status)

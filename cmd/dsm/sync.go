@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 
@@ -60,7 +61,7 @@ func (f *transferFlags) print(e *env, consent consentFlags, result *remote.Resul
 	if err != nil {
 		return err
 	} else if f.JSON {
-		return e.printJSON(result)
+		return cmp.Or(e.printJSON(result), result.Err())
 	}
 	if !f.Quiet {
 		printAdvances(e, result)
@@ -75,7 +76,7 @@ func (f *transferFlags) print(e *env, consent consentFlags, result *remote.Resul
 	for _, note := range result.Notes {
 		e.notef("note: %s", safetext.Line(note))
 	}
-	return nil
+	return result.Err()
 }
 
 func printAdvances(e *env, result *remote.Result) {
@@ -85,6 +86,9 @@ func printAdvances(e *env, result *remote.Result) {
 	summary := "up to date"
 	if len(result.Shards)+result.Blobs+result.Anchors > 0 {
 		summary = fmt.Sprintf("verified and copied, with %s and %s", count(result.Blobs, "attachment", "attachments"), count(result.Anchors, "anchor file", "anchor files"))
+	}
+	if len(result.Lacking) > 0 {
+		summary = "incomplete"
 	}
 	e.printf("%s: %s (%s moved)\n", safetext.Line(result.URL), summary, byteSize(result.Bytes))
 }

@@ -298,8 +298,20 @@ func testLosses(t *testing.T, h *home, prefix string) {
 			check(t, h.bucket(url).remove(key))
 		}
 	}
+	if report, _, err := Verify(t.Context(), url, h.trust(), h.options); err != nil || report.OK() || !strings.Contains(store.FirstFinding(report).Hint, "push again") {
+		t.Errorf("with a blob lost, the verdict is %+v, %v", report, err)
+	}
+	if sent := h.mustPush(url).Blobs; sent != 1 {
+		t.Errorf("with a blob lost, the push sent %d", sent)
+	}
+	h.tipAt(url)
+	for key := range h.objectsAt(url) {
+		if strings.Contains(key, "/packs/a/") && strings.Contains(key, ".idx.") {
+			check(t, h.bucket(url).remove(key))
+		}
+	}
 	if _, err := h.push(url); !errors.Is(err, fault.ErrDamaged) {
-		t.Errorf("with a blob lost, the push returned %v", err)
+		t.Errorf("with an index lost, the push returned %v", err)
 	}
 }
 

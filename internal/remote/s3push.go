@@ -32,16 +32,18 @@ func (s *session) pushS3(home *store.Store, a address, accepted func() error) (t
 	if err != nil {
 		return nil, err
 	}
+	lost := map[string]manifestFile{}
 	err = untilSteady(a, func() error {
 		source, err := b.source(true)
 		if err != nil {
 			return err
 		}
+		source.current.Load().forget(lost)
 		transfer, err = home.Push(s.ctx, readfs.New(a.text, source), s.TransferOptions, func(stage *overlay.Stage) error {
 			if err := accepted(); err != nil {
 				return err
 			}
-			return (&upload{bucket: b, stage: stage, base: source.current.Load()}).run()
+			return (&upload{bucket: b, stage: stage, base: source.current.Load(), lost: lost}).run()
 		})
 		return err
 	})
@@ -57,6 +59,8 @@ type upload struct {
 	next  *manifest
 	// stored is what lay under dataFolder beforehand.
 	stored map[string]int64
+	// lost gathers the blobs whose objects are gone, for the next try to send again.
+	lost map[string]manifestFile
 }
 
 func (u *upload) run() (err error) {
@@ -74,6 +78,9 @@ func (u *upload) run() (err error) {
 	}
 	if err := u.checkManifest(); err != nil {
 		return err
+	}
+	if u.findLostBlobs() {
+		return errMoved
 	}
 	isAnchor := func(name string) bool { return strings.HasPrefix(name, anchorsFolder) }
 	files := slices.DeleteFunc(slices.Clone(written), isAnchor)
@@ -196,20 +203,37 @@ func (u *upload) checkManifest() error {
 	return nil
 }
 
+// lostPart returns the first of a file's objects that is missing or has another size, or "".
+func (u *upload) lostPart(name string, f manifestFile) string {
+	for offset := int64(0); isBulk(name) && offset < f.Size; offset += partSize {
+		if key := f.key(name, offset); u.stored[key] != min(partSize, f.Size-offset) {
+			return key
+		}
+	}
+	return ""
+}
+
+func (u *upload) findLostBlobs() (found bool) {
+	for name, f := range u.base.Files {
+		if strings.HasPrefix(name, "objects/") && u.lostPart(name, f) != "" {
+			u.lost[name], found = f, true
+		}
+	}
+	return found
+}
+
 // checkStored keeps a push from calling a copy up to date that has lost an object.
 func (u *upload) checkStored() error {
 	for name, f := range u.next.Files {
-		for offset := int64(0); f == u.base.Files[name] && isBulk(name) && offset < f.Size; offset += partSize {
-			key := f.key(name, offset)
-			if u.stored[key] == min(partSize, f.Size-offset) {
-				continue
-			}
-			if now, err := u.snapshot(nil); err != nil || now.Files[name] != f { // another push has replaced it
-				return err
-			}
-			return fault.Damaged("the copy at %s is damaged: %s is missing or has another size", u.text, dataFolder+key).
-				WithHint("see how with dsm verify, and push to a new prefix")
+		key := u.lostPart(name, f)
+		if key == "" || f != u.base.Files[name] {
+			continue
 		}
+		if now, err := u.snapshot(nil); err != nil || now.Files[name] != f { // another push has replaced it
+			return err
+		}
+		return fault.Damaged("the copy at %s is damaged: %s is missing or has another size", u.text, dataFolder+key).
+			WithHint("see how with dsm verify, and push to a new prefix")
 	}
 	return nil
 }

@@ -7,6 +7,7 @@ import (
 	"io"
 	"io/fs"
 	"path"
+	"slices"
 	"strings"
 	"sync/atomic"
 
@@ -50,6 +51,16 @@ func (b *bucket) snapshot(anchors map[string]int64) (*snapshot, error) {
 		}
 	}
 	return v, nil
+}
+
+// forget takes files out of a snapshot, unless a later push has written them again.
+func (v *snapshot) forget(files map[string]manifestFile) {
+	for name, f := range files {
+		if dir := path.Dir(name); v.Files[name] == f {
+			delete(v.Files, name)
+			v.dirs[dir] = slices.DeleteFunc(v.dirs[dir], func(info fs.FileInfo) bool { return info.Name() == path.Base(name) })
+		}
+	}
 }
 
 // index puts a file or directory in its parent's listing.

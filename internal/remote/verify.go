@@ -65,6 +65,9 @@ func Verify(ctx context.Context, url string, how store.VerifyOptions, options Op
 	err = s.read(a, func(r *store.Store) (err error) {
 		how.Outside.AtHome = how.Outside.Policy != nil && s.atHome != nil && s.atHome()
 		if report, err = r.Verify(ctx, how); err == nil && !report.OK() {
+			if a.scheme == inS3 { // which is never a home
+				store.AdviseCopy(report)
+			}
 			return errSuspect
 		}
 		return err
@@ -83,6 +86,7 @@ func (s *session) verifyFleet(found []*bucket, how store.VerifyOptions) *Fleet {
 			if m.Report, err = r.Verify(s.ctx, how); err != nil {
 				return err
 			}
+			store.AdviseCopy(m.Report)
 			lineage, err := r.Lineage()
 			fleet.UnusedKeys = slices.DeleteFunc(fleet.UnusedKeys, func(key keys.Public) bool { return slices.Contains(lineage, key) })
 			return err

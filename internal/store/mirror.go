@@ -1,9 +1,11 @@
 package store
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
+	"path/filepath"
 	"slices"
 	"strings"
 
@@ -37,6 +39,8 @@ type Mirror struct {
 	// OriginGave has, for each shard that another source has since extended, its size
 	// after the last transfer from the origin. An origin that has that much only lags.
 	OriginGave map[string]uint64 `json:"origin_gave,omitempty"`
+	// Blobs is a digest of the names in objects/, as of a transfer that left none lacking.
+	Blobs string `json:"blobs,omitempty"`
 }
 
 func readMirror(fsys billy.Filesystem) (m Mirror, err error) {
@@ -69,7 +73,45 @@ func (s *Store) refuseMirror() error {
 		return nil
 	}
 	return fault.Refused("%s is a mirror, which changes only by fetch or push", s.Dir()).
-		WithHint("do this in the repository that it mirrors")
+		WithHint("%s", cmp.Or(s.wayHome(), "do this in the repository that it mirrors; if this copy is to take its place, "+s.promotion()))
+}
+
+func (s *Store) promotion() string {
+	return "delete the file " + filepath.Join(s.Dir(), mirrorFile)
+}
+
+// wayHome is the advice for a mirror that stands where its home did, and else "".
+func (s *Store) wayHome() string {
+	settings, _ := readMirror(s.fs) // without them, the mark may still tell
+	_, marked := s.memory.own()
+	identity, _ := s.firstEntry()
+	if settings.Origin != s.Dir() && (marked.IsZero() || marked != identity.ID) {
+		return ""
+	}
+	return "a mirror was put in the place of its home: to make it the home, " + s.promotion() + ", then run: dsm reconcile"
+}
+
+// retakeHint is how a copy mends one of its blobs.
+func retakeHint(file string, damaged bool) string {
+	const again = "fetch or push again, which brings it back"
+	if damaged {
+		return "delete the copy's " + file + ", then " + again
+	}
+	return again
+}
+
+// AdviseCopy replaces the hints that only a home can follow.
+func AdviseCopy(report *verdict.Report) {
+	for _, r := range append(slices.Clone(report.Shards), report.Journal) {
+		for i := range r.Findings {
+			switch f := &r.Findings[i]; {
+			case f.Code == "blob_missing" || f.Code == "blob_damaged":
+				f.Hint = retakeHint(f.File, f.Code == "blob_damaged")
+			case strings.Contains(f.Hint, truncationCommand(r.ID)):
+				f.Hint = "restore the shard's files from another copy, or clone again into another directory"
+			}
+		}
+	}
 }
 
 // judgeAsMirror adds to a verdict what holds only of a mirror.
@@ -77,13 +119,15 @@ func (s *Store) judgeAsMirror(report *verdict.Report) error {
 	if s.mirror == nil {
 		return nil
 	}
-	for _, r := range append(slices.Clone(report.Shards), report.Journal) {
-		for i := range r.Findings {
-			// A mirror refuses the commands that mend a home.
-			if f := &r.Findings[i]; strings.Contains(f.Hint, truncationCommand(r.ID)) {
-				f.Hint = "restore the shard's files from another copy, or clone again into another directory"
+	if way := s.wayHome(); way == "" {
+		AdviseCopy(report)
+	} else {
+		for _, r := range append(slices.Clone(report.Shards), report.Journal) {
+			for i := range r.Findings {
+				r.Findings[i].Hint = way
 			}
 		}
+		report.Notes = append(report.Notes, verdict.Finding{Code: "mirror_at_home", File: mirrorFile, Message: "this mirror stands where its home did, so nothing can be recorded here", Hint: way})
 	}
 	return s.judgeConflicts(report)
 }

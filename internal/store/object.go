@@ -2,6 +2,7 @@ package store
 
 import (
 	"bytes"
+	"errors"
 	"io"
 	"path"
 	"strings"
@@ -166,6 +167,11 @@ func (s *Store) OpenBlob(id objects.ID) (io.ReadCloser, int64, error) {
 }
 
 func (s *Store) checkBlob(id objects.ID) (size int64, err error) {
+	defer func() {
+		if s.mirror != nil && errors.Is(err, fault.ErrDamaged) {
+			err = fault.Damaged("%s", err.Error()).WithHint("%s", retakeHint(objects.BlobPath(id), true))
+		}
+	}()
 	r, _, err := objects.OpenBlob(s.fs, id)
 	if err != nil {
 		return 0, err

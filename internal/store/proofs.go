@@ -96,6 +96,16 @@ func (s *Store) judgeConflicts(report *verdict.Report) error {
 	})
 }
 
+// Conflicts returns the findings that a verdict would have about a mirror's proofs.
+func (s *Store) Conflicts() ([]verdict.Finding, error) {
+	if s.mirror == nil {
+		return nil, nil
+	}
+	report := verdict.New(verdict.TrustRepository, "")
+	err := s.judgeConflicts(report)
+	return report.Findings, err
+}
+
 func (s *Store) originIsBehind(c *conflict) (bool, error) {
 	if c.OfOrigin != nil {
 		return *c.OfOrigin, nil

@@ -52,7 +52,7 @@ type receiver struct {
 	journalSize uint64
 	// spare is what interrupted transfers staged, by shard.
 	spare map[string][]sparePack
-	// attached gives the size of each blob that a new entry names.
+	// attached gives the size of each blob that an entry which was read names.
 	attached map[objects.ID]int64
 	// orphaned are the blobs of entries that were cut or pruned.
 	orphaned    map[objects.ID]bool
@@ -122,7 +122,7 @@ func (r *receiver) run() (err error) {
 	if err != nil {
 		return err
 	}
-	for _, step := range []func() error{r.takeJournal, r.checkTrust, r.takeShards, r.takeBlobs, r.takeAnchors, r.applyRemovals, r.clearRollbacks} {
+	for _, step := range []func() error{r.takeJournal, r.checkTrust, r.takeShards, r.takeBlobs, r.takeAnchors, r.applyRemovals, r.retakeBlobs, r.clearRollbacks} {
 		if err := step(); err != nil {
 			return err
 		}
@@ -311,36 +311,4 @@ func (r *receiver) noteUnpinned(shard string) error {
 			shard, describe(seqRange{have.Size, sc.to}), r.origin.Dir()))
 	}
 	return err
-}
-
-// takeBlobs copies the attachments of the new entries, no larger than those say.
-func (r *receiver) takeBlobs() error {
-	for id, size := range r.attached {
-		stamp, err := disk.StampOf(r.stage, objects.BlobPath(id))
-		if err = errors.Join(err, r.ctx.Err()); err != nil {
-			return err
-		}
-		if stamp.Exists() {
-			continue
-		}
-		if err = r.takeBlob(id, size); errors.Is(err, fault.ErrNotFound) || errors.Is(err, fault.ErrDamaged) {
-			return r.originDamaged(err)
-		} else if err != nil {
-			return err
-		}
-		r.result.Blobs++
-	}
-	return nil
-}
-
-func (r *receiver) takeBlob(id objects.ID, size int64) error {
-	plain, claimed, err := r.openBlob(id)
-	if err != nil {
-		return err
-	}
-	defer disk.Close(plain)
-	if claimed != size {
-		return fault.Damaged("%s claims %d bytes, and its entry says %d", objects.BlobPath(id), claimed, size)
-	}
-	return r.view.writeBlob(id, plain)
 }

@@ -52,6 +52,21 @@ type Transfer struct {
 	Anchors  int       `json:"anchors"`
 	Removals []Removal `json:"removals"`
 	Notes    []string  `json:"notes,omitempty"`
+	// Lacking are the attachments that the copy has lost and the source could not give.
+	Lacking []objects.ID `json:"lacking_blobs,omitempty"`
+}
+
+// Err fails a transfer that was carried out, and yet left the copy incomplete.
+func (t *Transfer) Err() error {
+	if len(t.Lacking) == 0 {
+		return nil
+	}
+	lost := objects.BlobPath(t.Lacking[0])
+	if len(t.Lacking) > 1 {
+		lost += fmt.Sprintf(" and %d more", len(t.Lacking)-1)
+	}
+	return fault.Damaged("the copy has all the entries, but has lost attachments that the source cannot give either: %s", lost).
+		WithHint("run dsm verify in the home, mend what it finds, and run this again")
 }
 
 // Advance is one shard's move.

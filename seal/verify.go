@@ -81,7 +81,7 @@ func (r *Result) check(ctx context.Context, s *store.Store, l store.Lifecycle, t
 	}
 	r.Trust = report.Trust
 	r.take(report, "")
-	if live := report.Shards[0]; !live.Pruned {
+	if live := report.Shards[0]; !live.Pruned && live.PrunedRest == 0 {
 		if r.Checked = append(r.Checked, "live data"); live.Total != l.Size || live.Tip != l.Tip && !live.Tip.IsZero() {
 			r.fail(verdict.Finding{Code: "seal_mismatch", Message: fmt.Sprintf(
 				"the shard was truncated or altered: %d entries were sealed, ending with %s, and it holds %d", l.Size, l.Tip, live.Total)})

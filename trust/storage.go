@@ -143,8 +143,9 @@ func (r *Result) confirm(ctx context.Context, c claim, storage Storage) error {
 		}
 	}
 	r.EntryFound, r.HashMatches = new(found != nil || displacing != nil), new(found != nil && shard.Stands(found.Seq))
+	pruned := shard.Pruned || shard.PrunedRest > 0 && (!*r.EntryFound || *r.HashMatches && !tipFound)
 	switch {
-	case shard.Pruned && c.kept != nil && report.OK():
+	case pruned && c.kept != nil && report.OK():
 		r.Storage = Confirmed
 		r.cannotCheck("the stored entry itself: its shard is pruned, and the journal still vouches for it")
 	case c.shard != "" && shard.Total == 0:
@@ -168,7 +169,7 @@ func (r *Result) confirm(ctx context.Context, c claim, storage Storage) error {
 
 func (r *Result) explainStorage(report *verdict.Report, shard *verdict.Shard, tipFound bool) {
 	switch {
-	case shard.Pruned:
+	case shard.Pruned || shard.PrunedRest > 0 && (!*r.EntryFound || !tipFound):
 		r.explain("the shard is pruned; bring it back with: dsm restore ARCHIVE")
 	case !*r.HashMatches:
 		r.explain("the repository does not hold the entry as it was")

@@ -13,6 +13,7 @@ const (
 	Signer        Subject = "signer" // no key was given, and none is remembered
 	Attachments   Subject = "attachments"
 	PrunedEntries Subject = "pruned entries"
+	Seal          Subject = "seal" // of a pruned shard that is here in part
 )
 
 // Headline is the first line of a verdict of any kind. Whoever reads no further
@@ -55,7 +56,7 @@ func (t Trust) Unchecked() []Subject {
 func (r *Report) Headline() Headline {
 	var verified, total, withheld uint64
 	for _, shard := range r.Shards {
-		verified, total, withheld = verified+shard.Verified, total+shard.Total, withheld+shard.Withheld
+		verified, total, withheld = verified+shard.Verified, total+shard.Total+shard.PrunedRest, withheld+shard.Withheld
 	}
 	h := Headline{Status: string(r.Status), Passed: r.OK(), Unchecked: r.Unchecked}
 	h.Extent = fmt.Sprintf("%d of %s verified in %s", verified, count(total, "entry", "entries"), count(uint64(len(r.Shards)), "shard", "shards"))

@@ -114,8 +114,11 @@ func (r *Report) OK() bool { return r.Status == OK }
 func (r *Report) Add(s *Shard) {
 	r.Shards = append(r.Shards, s)
 	r.Status, r.LostEvents = r.Status.Worse(s.Status), r.LostEvents+s.LostEvents
-	if s.Pruned && !slices.Contains(r.Unchecked, PrunedEntries) {
+	if (s.Pruned || s.PrunedRest > 0) && !slices.Contains(r.Unchecked, PrunedEntries) {
 		r.Unchecked = append(r.Unchecked, PrunedEntries)
+	}
+	if s.PrunedRest > 0 && !slices.Contains(r.Unchecked, Seal) {
+		r.Unchecked = append(r.Unchecked, Seal)
 	}
 }
 
@@ -159,6 +162,9 @@ type Shard struct {
 	Lifecycle string `json:"lifecycle,omitempty"`
 	// Pruned means that only the shard's tombstone was at hand, so none is Verified.
 	Pruned bool `json:"pruned,omitempty"`
+	// PrunedRest counts the entries that follow Total in a pruned shard, of which a
+	// mirror has kept only the start.
+	PrunedRest uint64 `json:"pruned_rest,omitempty"`
 	// Cuts describes each of the truncations.
 	Cuts    []Cut      `json:"truncation_records,omitempty"`
 	Signers []string   `json:"signers,omitempty"`

@@ -242,7 +242,7 @@ func (v *review) finish(verdicts map[string]*verdict.Shard) {
 	for _, j := range v.judged {
 		shard, shown := verdicts[j.Shard], v.judged[asked[j.Answer]]
 		switch {
-		case !j.seen && shard != nil && (shard.Pruned || shard.Truncations > 0):
+		case !j.seen && shard != nil && (shard.Pruned || shard.PrunedRest > 0 || shard.Truncations > 0):
 			v.Unchecked++
 		case !j.seen:
 			v.Findings = append(v.Findings, j.finding("entry_missing", "the entry that it decides on, %s, is not in %q", j.Entry, j.Shard))

@@ -44,7 +44,7 @@ func TestS3(t *testing.T) {
 		"reader beside a push": testReaderBesideAPush, "no conditions": testServerWithoutConditions,
 		"dishonest": testDishonestBucket, "large blob": testLargeBlob, "long listing": testLongListing,
 		"busy server, é+%&=$": testBusyServer, "outside evidence": testOutsideEvidence, "losses": testLosses,
-		"demanding": testDemandingBucket, "read-only source": testReadOnlySource,
+		"demanding": testDemandingBucket, "read-only source": testReadOnlySource, "part": testPart,
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()

@@ -39,6 +39,7 @@ type sums struct {
 func sumsOf(v *verdict.Report) (s sums) {
 	for _, shard := range v.Shards {
 		s.total, s.verified, s.erased, s.withheld = s.total+shard.Total, s.verified+shard.Verified, s.erased+shard.Erased, s.withheld+shard.Withheld
+		s.total, s.pruned = s.total+shard.PrunedRest, s.pruned+shard.PrunedRest
 		if shard.Pruned {
 			s.pruned += shard.Total
 		}

@@ -182,10 +182,10 @@ func (v *journalView) holdToHead(head *journal.Head, report *verdict.Report) err
 	r, history := report.Shards[i], v.History(head.Shard)
 	finding := verdict.Finding{Code: "forked", Seq: new(head.Size - 1), Hint: forkHint}
 	switch {
-	case r.Total < head.Size:
+	case r.Total+r.PrunedRest < head.Size:
 		finding.Code, finding.Seq = "rolled_back", new(r.Total)
 		finding.Message = fmt.Sprintf("the checkpoint covers %d entries of %q, and only %d remain", head.Size, r.ID, r.Total)
-	case r.Pruned:
+	case r.Pruned || r.Total < head.Size:
 		if slices.ContainsFunc(history.Claims, func(c journal.Claim) bool { return c.Mark == head.Mark }) {
 			return nil
 		}

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"strings"
 
 	"github.com/dsmlog/dsm/internal/fault"
 	"github.com/dsmlog/dsm/internal/journal"
@@ -220,7 +221,7 @@ func (s *Store) admitDraining(shard string, d *draft, answered map[objects.ID]bo
 // truncation would leave unable to be restored.
 func preferRestore(r *verdict.Shard, known journal.ShardState) {
 	for i := range r.Findings {
-		if f := &r.Findings[i]; known.Phase == journal.Archived && f.Hint == repairHint(r.ID) {
+		if f := &r.Findings[i]; known.Phase == journal.Archived && strings.HasSuffix(f.Hint, repairHint(r.ID)) {
 			f.Hint = "mend the shard from its archive with: dsm restore ARCHIVE (dsm sealed lists them); only if that is lost too: " + truncationCommand(r.ID)
 		}
 	}

@@ -83,7 +83,7 @@ func Listed(err error) error {
 	return err
 }
 
-// PrunedShards returns the shards that a search of all passes over.
+// PrunedShards returns the shards that a search of all passes over, wholly or in part.
 func PrunedShards(r Reader) (names []string, err error) {
 	s, ours := r.(*Store)
 	if !ours {
@@ -94,9 +94,11 @@ func PrunedShards(r Reader) (names []string, err error) {
 		return nil, err
 	}
 	for _, name := range known.Shards() {
-		if gone, err := s.prunedAway(known.Shard(name)); err != nil {
+		gone, err := s.prunedAway(known.Shard(name))
+		part, partErr := s.keptPart(known.Shard(name))
+		if err = errors.Join(err, partErr); err != nil {
 			return nil, err
-		} else if gone {
+		} else if gone || part > 0 {
 			names = append(names, name)
 		}
 	}

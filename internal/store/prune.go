@@ -25,13 +25,19 @@ func (s *Store) prunedAway(known journal.ShardState) (bool, error) {
 	if !known.Pruned || known.Pruning() {
 		return known.Pruned, nil
 	}
+	// Over HTTP or S3 nothing shows that this is a mirror, so a part counts for nothing.
+	if !s.keepsParts() && !s.IsHome() {
+		if part, err := s.pinnedPart(known); err != nil || part > 0 {
+			return err == nil, err
+		}
+	}
 	first, err := (&packFinder{s: s, shard: known.Name}).open(0, false)
 	defer first.close()
 	return err == nil && (first == nil || first.first != 0), err
 }
 
 // keptShard reports whether a mirror has declined a shard's prune, and so must still
-// hold it all. The first release made no list, so any pack says so too.
+// hold what it had. The first release made no list, so any pack says so too.
 func (s *Store) keptShard(shard string) (bool, error) {
 	l, err := s.listPacks(shard)
 	if err != nil || len(l.closed) > 0 {

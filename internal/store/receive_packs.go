@@ -75,7 +75,7 @@ func (r *receiver) judgeEnd(c *check, o *offer) error {
 	known := r.state.Shard(c.shard)
 	judgeCreation(c, known)
 	judgeSeal(c, known)
-	if gone, err := r.origin.prunedAway(known); err != nil || gone || known.Cutting() {
+	if gone, err := r.originPruned(known); err != nil || gone || known.Cutting() {
 		return err
 	}
 	if !o.whole || c.want.from > 0 {

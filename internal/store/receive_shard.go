@@ -23,6 +23,8 @@ type extension struct {
 	erased []verdict.Range
 	// absent means that the shard will stand on its tombstone alone.
 	absent bool
+	// part means that the shard is pruned, and the copy keeps less than was sealed.
+	part bool
 }
 
 // plan holds the origin to what the copy has of a shard.
@@ -34,7 +36,7 @@ func (r *receiver) plan(shard string) (x extension, err error) {
 	if err := r.planCut(shard, &x); err != nil {
 		return x, err
 	}
-	gone, err := r.origin.prunedAway(known)
+	gone, err := r.originPruned(known)
 	if err != nil {
 		return x, err
 	}
@@ -52,9 +54,9 @@ func (r *receiver) plan(shard string) (x extension, err error) {
 	if !known.Pruned {
 		return x, nil
 	}
-	// Part of a pruned shard cannot be checked against its tombstone, so it cannot stay.
-	x.absent = r.Apply.Prunes || x.to < known.Final || x.keep.Size == 0 && r.old.Shard(shard).Pruned
+	x.absent = r.Apply.Prunes || x.keep.Size == 0 && (x.to < known.Final || r.old.Shard(shard).Pruned)
 	if !x.absent {
+		x.part = x.to < known.Final
 		r.settings.KeptShards = append(r.settings.KeptShards, shard)
 	}
 	if x.keep.Size > 0 {
@@ -111,12 +113,21 @@ func (r *receiver) takeShard(shard string, x extension) error {
 	from, tree := r.recheckFrom(shard, x)
 	c := &check{shard: shard, identity: r.state.Identity, state: r.state, erased: history.IsErased, want: seqRange{from: from}, tree: tree}
 	c.claims = slices.DeleteFunc(slices.Clone(history.Claims), func(claim journal.Claim) bool { return claim.Size <= from })
+	if x.part {
+		c.claims = claimsWithin(c.claims, x.to)
+		if err := r.declarePart(known, x.keep); err != nil {
+			return err
+		}
+	}
 	if x.to == 0 && known.Truncations == 0 || !r.local && x.to == x.have.Size && x.keep == x.have && x.to > 0 {
 		return nil
 	}
 	err := r.extend(c, x)
 	if c.peaks != nil {
 		r.caches[peaksFile(shard)] = c.peaks
+	}
+	if err == nil && x.part { // after a truncation, the pin has moved on
+		err = r.declarePart(known, x.keep)
 	}
 	return err
 }

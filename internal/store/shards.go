@@ -51,6 +51,11 @@ func (s *Store) scopeOf(state *journal.State, shard string) (scope, error) {
 		return scope{}, err
 	}
 	sc := scope{shard: shard, seqRange: seqRange{0, max(line.Size, known.Reached.Size)}, pin: line, unpinned: err != nil, erasedBelow: known.ErasedBelow}
+	if part, err := s.keptPart(known); err != nil {
+		return scope{}, err
+	} else if part > 0 {
+		sc.to = part
+	}
 	for pc := range s.walk(shard, seqRange{max(sc.to, 1) - 1, unbounded}, sc.to) {
 		if pc.err != nil {
 			return scope{}, pc.err

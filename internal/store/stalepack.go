@@ -36,8 +36,9 @@ type stalePack struct {
 	// says that they are the same ones, sound in both.
 	shared uint64
 	agrees bool
-	// pinned says that it is all sound, and holds the pinned tip.
-	pinned bool
+	// current says that it is all sound, and that no truncation cut what it alone holds:
+	// it has the pinned tip, or none is on record there.
+	current bool
 	// needed says that the closed packs lack one of those bodies, with no erasure on record.
 	needed bool
 }
@@ -75,7 +76,7 @@ func (s *Store) mendStalePack(shard string) ([]Repair, error) {
 		if err = disk.SyncDir(s.fs, packDir(shard)); err == nil {
 			err = disk.Remove(s.fs, p.path)
 		}
-	case stale.agrees && stale.pinned && stale.first == l.from(stale.first)[0].first:
+	case stale.agrees && stale.current && stale.first == l.from(stale.first)[0].first:
 		repair.Detail = fmt.Sprintf("closed an older copy's open pack, which alone holds %s", describe(seqRange{stale.shared, stale.end}))
 		err = s.closeStale(stale.closedPack)
 	default:
@@ -116,10 +117,18 @@ func (s *Store) compareStale(p *packFile, closed []closedPack) (stale stalePack,
 			if stale.end++; stale.end <= closedEnd {
 				stale.shared, ours = stale.end, f.links[i].id
 			}
-			stale.pinned = stale.pinned || stale.end > closedEnd && stale.end == line.Size && f.links[i].id == line.Tip
+			stale.current = stale.current || stale.end > closedEnd && stale.end == line.Size && f.links[i].id == line.Tip
 		}
 	}
-	stale.pinned = stale.pinned && sound
+	// An older mirror that is put over its home brings closed packs, and a pin that ends with them.
+	if !stale.current && stale.end > closedEnd && line.Size == closedEnd {
+		known, err := s.fullJournal()
+		if err != nil {
+			return stale, err
+		}
+		stale.current = !slices.ContainsFunc(known.History(p.shard).Cuts, func(cut journal.Cut) bool { return cut.OldSize > closedEnd })
+	}
+	stale.current = stale.current && sound
 	closed = slices.DeleteFunc(slices.Clone(closed), func(c closedPack) bool { return c.first >= stale.shared })
 	if len(closed) == 0 {
 		return stale, nil

@@ -205,6 +205,13 @@ func (s *Store) checkShard(ctx context.Context, state *journal.State, c *check) 
 		addHistory(c.result, known, history)
 		return true, err
 	}
+	part, err := s.keptPart(known)
+	if err != nil {
+		return false, err
+	} else if part > 0 {
+		c.claims = claimsWithin(c.claims, part)
+		partVerdict(c.result, known, part)
+	}
 	var m pinned
 	if known.Cutting() {
 		c.want.to, c.pin = known.Vouched.Size, pin.Line{Size: known.Vouched.Size, Tip: known.Vouched.Tip}
@@ -250,7 +257,11 @@ func addHistory(r *verdict.Shard, known journal.ShardState, history *journal.His
 		r.Note(verdict.Finding{Code: "pending", Hint: "dsm reconcile --shard " + r.ID,
 			Message: fmt.Sprintf("the %s in journal entry %d is not finished; dsm reconcile, run in the home, finishes it", known.Pending.Type, known.Pending.Seq)})
 	}
-	if ordered := count(history.Erased); ordered > r.Erased && r.Status == verdict.OK {
+	erased := history.Erased
+	if r.PrunedRest > 0 {
+		erased = without(slices.Clone(erased), seqRange{r.Total, unbounded})
+	}
+	if ordered := count(erased); ordered > r.Erased && r.Status == verdict.OK {
 		if known.Pending.Type == "" {
 			r.Note(verdict.Finding{Code: "erasure_not_applied", Hint: unappliedErasureHint,
 				Message: fmt.Sprintf("the bytes of %d of the erased bodies are still stored here; no reader gives them out", ordered-r.Erased)})

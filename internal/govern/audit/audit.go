@@ -250,6 +250,9 @@ func (s *Shard) conclude(v *verdict.Shard, r *rules) {
 			s.Truncations--
 		}
 	}
+	if v.PrunedRest > 0 && (s.sealedAt.IsZero() || s.period.covers(s.sealedAt)) {
+		s.Unchecked = v.PrunedRest
+	}
 	if v.Pruned && (s.sealedAt.IsZero() || s.period.covers(s.sealedAt)) {
 		// Its name is all that the rules can still see.
 		if s.Unchecked = v.Total; s.Count == 0 && v.Total > 0 && !govern.Allows(r.AllowedShards, s.ID) {

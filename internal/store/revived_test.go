@@ -172,8 +172,8 @@ func TestAnOlderOpenPackIsNotRemovedWithTheOnlyCopyOfABody(t *testing.T) {
 	m := newMarked(t)
 	m.appendSecret("only copy")
 	copyOver := m.backUp()
-	eraseRev(t, m.open(), "s@0")
-	copyOver("") // and with that, the erasure is off the record
+	eraseRev(t, m.otherAccount(), "s@0") // so that this user's mark does not remember it
+	copyOver("")                         // and with that, the erasure is off the record
 	_, err := m.open().Reconcile(t.Context(), "", store.Truncation{Allow: true, Reason: "backup"})
 	if left := m.holders("only copy"); err != nil || len(left) != 2 {
 		t.Errorf("got %v, and the body and its attachment are in %q", err, left)

@@ -205,9 +205,12 @@ func (w *world) tryErasingAgain(judge func(rev string), args ...string) outcome 
 			return o
 		}
 		judge(rev)
-		// It may itself end with the hint for the next one.
-		if o := w.try("erase", rev, "--reason", "again"); o.code != 0 && !strings.Contains(o.stderr, "repeat it with") {
-			w.t.Fatalf("the hint fails: %s", o)
+		// It may itself end with the hint for the next one, or with that for a damaged shard.
+		if again := w.try("erase", rev, "--reason", "again"); again.code != 0 && !strings.Contains(again.stderr, "repeat it with") {
+			if !strings.Contains(again.stderr, "dsm reconcile --shard") {
+				w.t.Fatalf("the hint fails: %s", again)
+			}
+			return o
 		}
 		repeated[rev] = true
 	}

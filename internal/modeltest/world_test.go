@@ -33,6 +33,7 @@ const (
 func TestMain(m *testing.M) { testenv.Main(m) }
 
 func TestRandomCommandsLoseNothing(t *testing.T) {
+	testenv.Binary(t) // or a failed build would fail seed after seed, for ever
 	var seeds atomic.Uint64
 	var total counts
 	var all sync.WaitGroup

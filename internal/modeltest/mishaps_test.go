@@ -135,6 +135,7 @@ func (w *world) repair() {
 			w.t.Fatalf("%s lacks acknowledged entries, and the verdict does not say so: %+v", s.name, v)
 		}
 		if at >= 0 && w.adopt(s, v.Shards[at], held[s.name]) {
+			s.cutSince = s.sealed && (s.cutSince || v.Shards[at].admits(reason) && w.try("seal-verify", "--shard", s.name).code != 0)
 			left = append(left, s)
 		}
 	}

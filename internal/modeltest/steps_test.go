@@ -15,6 +15,7 @@ func (w *world) step() {
 	s := pick(w, w.shards)
 	steps := []func(*shard){w.tidy, w.rekey, w.erase, w.erase, w.transfer, w.transfer, w.bundle, w.deleteScratch, w.backUp, w.copyBackupOver}
 	switch {
+	case s.cutSince:
 	case s.pruned:
 		steps = append(steps, w.restore, w.restore)
 	case s.sealed:

@@ -84,6 +84,8 @@ type shard struct {
 	name           string
 	entries        []*entry
 	sealed, pruned bool
+	// cutSince says that a repair truncated it after its seal, which rules out its archive.
+	cutSince bool
 }
 
 type entry struct {

@@ -86,7 +86,9 @@ func (s *Store) Seal(ctx context.Context, shard, reason string, progress func(do
 		return err
 	}
 	return s.asAdmin(shared, shard, "sealing", func(a adminTail) error {
-		if a.state.Shard(shard).Phase.Reached(journal.Sealed) {
+		if sealed := a.state.Shard(shard).Phase.Reached(journal.Sealed); sealed && a.packSize > 0 {
+			return a.closePack() // a backup has brought it back, and an archive holds only closed ones
+		} else if sealed {
 			return nil
 		}
 		if a.at.Size == 0 {

@@ -1,6 +1,7 @@
 package store
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -11,6 +12,7 @@ import (
 	"github.com/dsmlog/dsm/internal/disk"
 	"github.com/dsmlog/dsm/internal/fault"
 	"github.com/dsmlog/dsm/internal/journal"
+	"github.com/dsmlog/dsm/keys"
 	"github.com/dsmlog/dsm/objects"
 	"github.com/dsmlog/dsm/verdict"
 )
@@ -103,13 +105,19 @@ func (s *Store) Restore(ctx context.Context, archive *Store, shard string) (rest
 		if err != nil {
 			return err
 		}
-		blobs, err := archive.restorable(state, shard)
-		if err != nil {
-			return err
+		blobs, refusal := archive.restorable(state, shard)
+		if refusal != nil && !errors.Is(refusal, errErasureLost) {
+			return refusal
 		}
 		c := &check{shard: shard}
 		if _, err := s.checkShard(ctx, state, c); err != nil {
 			return err
+		}
+		if refusal != nil {
+			if c.result.Status != verdict.OK && state.Shard(shard).Phase == journal.Archived {
+				err = s.setAsideForArchive(state, key, shard)
+			}
+			return cmp.Or(err, refusal)
 		}
 		// Blobs come first, and stay safe from another shard's erasure until the entries are back.
 		return s.holdingBlobs(shared, func() error {
@@ -128,6 +136,25 @@ func (s *Store) Restore(ctx context.Context, archive *Store, shard string) (rest
 		})
 	})
 	return restored, err
+}
+
+var errErasureLost = errors.New("whose erasure this journal does not record")
+
+// setAsideForArchive turns a damaged shard into a pruned one. Only then can an erasure
+// be recorded, without which its archive cannot be restored.
+func (s *Store) setAsideForArchive(state *journal.State, key *keys.Private, shard string) error {
+	if err := s.cutPacks(shard, 0, "cut-"+s.now().Format(labelTime)); err != nil {
+		return err
+	}
+	if err := s.resetPin(shard, state.History(shard).Tombstone.Mark, "restore", ""); err != nil {
+		return err
+	}
+	if _, err := s.recordOne(key, &journal.Prune{Shard: shard}); err != nil {
+		return err
+	}
+	s.notify("shard %s: moved its damaged copy to quarantine; it stays pruned until it is restored", shard)
+	_, err := s.finishIntent(shard)
+	return err
 }
 
 // restorable checks an archive against the live journal, and returns the blobs
@@ -153,7 +180,7 @@ func (s *Store) restorable(live *journal.State, shard string) ([]objects.ID, err
 			return nil, err
 		case history.IsErased(r.Seq):
 		case r.Erased:
-			return nil, fault.Refused("the archive lacks the body of entry %d, whose erasure this journal does not record", r.Seq).
+			return nil, fault.Refused("the archive lacks the body of entry %d, %w", r.Seq, errErasureLost).
 				WithHint("if the repository is from an older backup, repeat it with: dsm erase %s@%d --reason TEXT", shard, r.Seq)
 		default:
 			for _, blob := range r.Blobs {

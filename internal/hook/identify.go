@@ -71,8 +71,9 @@ func (s *state) recognize(call transcript.Call) *sighting {
 }
 
 // identify returns the key of the call that a tool event of Gemini's is about, or
-// "" if the next event could not find it again.
-func (r *recording) identify(a capture.Action) string {
+// "" if the next event could not find it again. first says that nothing has been
+// recorded of that call, which spares the search for a duplicate.
+func (r *recording) identify(a capture.Action) (key string, first bool) {
 	r.catchUp(ownThread)
 	s, fresh, before := r.state(), newSighting(a.Name, a.Args), r.is("BeforeTool")
 	stamp := crc32.ChecksumIEEE(r.data) | 1
@@ -94,11 +95,12 @@ func (r *recording) identify(a capture.Action) string {
 		},
 	)
 	if seen == nil && s.file == nil {
-		return ""
+		return "", false
 	} else if seen == nil {
 		seen, fresh.Key = fresh, rand.Text()
 		s.addSighting(seen)
 	}
+	first = before && seen.Before == 0 && !seen.Ended && s.file != nil && !s.isNew
 	*stampOf(seen), seen.Call = stamp, fresh.Call
-	return seen.Key
+	return seen.Key, first
 }

@@ -17,7 +17,7 @@ func (r *recording) action() capture.Action {
 		Name:   r.text("tool_name"), Args: r.members["tool_input"], Key: r.text("tool_use_id"), Dir: r.text("cwd"),
 	}
 	if a.Key == "" && r.agent == gemini {
-		a.Key = r.identify(a)
+		a.Key, a.KeyRepeats = r.identify(a)
 	}
 	if a.Key == "" {
 		a.Key, a.KeyRepeats = a.Name+string(r.recorder.Redact(jsonx.Sorted(a.Args))), true

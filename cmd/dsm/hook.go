@@ -134,6 +134,19 @@ func exitAsHook(e *env, args []string, err error) int {
 	return e.replyToHook(failure.payload, decision, true)
 }
 
+// leanHook spares an agent's every event the building of the other subcommands' parsers.
+func leanHook(c command, args []string) *command {
+	next := subcommand(args)
+	if (next == "" || strings.HasPrefix(next, "--")) && !slices.ContainsFunc(args, func(arg string) bool {
+		return arg == "--help" || arg == "-h" || arg == "install" || arg == "uninstall"
+	}) {
+		c.grammar = new(struct {
+			Record hookRecordCmd `cmd:"" default:"withargs"`
+		})
+	}
+	return &c
+}
+
 // misplacedHook returns the hook command if a flag has hidden it, as in "dsm --shard s
 // hook". The exit code of an unknown command would block the agent's every action.
 func misplacedHook(args []string) *command {

@@ -24,6 +24,9 @@ func execute(e *env, args []string) int {
 	if named == nil {
 		named = misplacedHook(args)
 	}
+	if named != nil && named.name == "hook" {
+		named = leanHook(*named, args)
+	}
 	if named == nil || named.exit == nil {
 		return e.report(dispatch(e, named, args))
 	}

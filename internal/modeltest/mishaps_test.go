@@ -181,7 +181,7 @@ func (w *world) startAfresh(journalCut bool, archives []string) {
 		at := slices.IndexFunc(w.shards, func(s *shard) bool { return s.name == e.shard })
 		switch {
 		case !e.erased:
-		case !e.cutFirst && !(journalCut && e.prunedFirst) && strings.Contains(found, e.text):
+		case !e.cutFirst && (!journalCut || !e.prunedFirst) && strings.Contains(found, e.text):
 			w.t.Fatalf("%s is stored after reconcile, though it was erased", e.text)
 		case at < 0 || w.shards[at].pruned && (journalCut && e.cutFirst || strings.Contains(found, e.text)):
 			e.erased, e.unsure = false, true

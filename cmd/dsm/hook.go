@@ -74,6 +74,7 @@ func (c *hookRecordCmd) Run(e *env) (err error) {
 			return nil
 		}
 		recorder, err := c.recorder(e, func(err error) { troubled = true; e.printError(err) })
+		// Asked even after an error, so that a mistyped flag lets nothing past a policy.
 		if enforcing = payload.MayAct() && recorder.Enforces(); enforcing {
 			debug.SetTraceback("single")
 		}

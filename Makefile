@@ -16,7 +16,7 @@ COMMANDS ?= 100000
 PLATFORMS := linux/amd64 linux/arm64 darwin/amd64 darwin/arm64 windows/amd64
 
 # Under the race detector these interrupt a sample of operations. Without it, all.
-SWEPT := ./internal/archive ./internal/crashfs ./internal/store ./internal/witness
+SWEPT := ./internal/engine/archive ./internal/testkit/crashfs ./internal/engine/store ./internal/format/witness
 
 # The same flags for every build, so that they share the build cache.
 export GOFLAGS += -trimpath
@@ -57,5 +57,5 @@ bench:
 fuzz:
 	@bash scripts/fuzz.sh $(FUZZTIME) $(PKG)
 ifeq ($(PKG),./...)
-	go test ./internal/modeltest -count=1 -timeout 0 -v -commands $(COMMANDS)
+	go test ./internal/testkit/modeltest -count=1 -timeout 0 -v -commands $(COMMANDS)
 endif

@@ -14,8 +14,8 @@ package anchor
 import (
 	"context"
 
-	"github.com/dsmlog/dsm/internal/checkpoint"
-	"github.com/dsmlog/dsm/internal/store"
+	"github.com/dsmlog/dsm/internal/engine/store"
+	"github.com/dsmlog/dsm/internal/format/checkpoint"
 	"github.com/dsmlog/dsm/repo"
 )
 

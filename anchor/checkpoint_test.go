@@ -5,7 +5,7 @@ import (
 	"testing"
 
 	"github.com/dsmlog/dsm/anchor"
-	"github.com/dsmlog/dsm/internal/anchortest"
+	"github.com/dsmlog/dsm/internal/testkit/anchortest"
 )
 
 func FuzzParseCheckpoint(f *testing.F) {

@@ -9,11 +9,11 @@ import (
 
 	"github.com/go-json-experiment/json"
 
-	"github.com/dsmlog/dsm/internal/fault"
-	"github.com/dsmlog/dsm/internal/jsonx"
-	"github.com/dsmlog/dsm/internal/pyjson"
-	"github.com/dsmlog/dsm/internal/reasoning"
-	"github.com/dsmlog/dsm/internal/store"
+	"github.com/dsmlog/dsm/internal/base/canon"
+	"github.com/dsmlog/dsm/internal/base/fault"
+	"github.com/dsmlog/dsm/internal/base/jsonx"
+	"github.com/dsmlog/dsm/internal/engine/store"
+	"github.com/dsmlog/dsm/internal/format/reasoning"
 	"github.com/dsmlog/dsm/objects"
 	"github.com/dsmlog/dsm/repo"
 )
@@ -96,7 +96,7 @@ func Export(ctx context.Context, r *repo.Repo, rev string) (*Payload, error) {
 
 // pythonHash is the SHA-256 of json.dumps, sorted and without spaces.
 func pythonHash(text any) objects.ID {
-	spelled, _ := pyjson.ASCII.Marshal(text) // strings, and a struct of them, always encode
+	spelled, _ := canon.ASCII.Marshal(text) // strings, and a struct of them, always encode
 	return objects.Sum(spelled)
 }
 

@@ -6,10 +6,10 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/dsmlog/dsm/internal/endpoint"
-	"github.com/dsmlog/dsm/internal/fault"
-	"github.com/dsmlog/dsm/internal/store"
-	"github.com/dsmlog/dsm/internal/tsa"
+	"github.com/dsmlog/dsm/internal/base/endpoint"
+	"github.com/dsmlog/dsm/internal/base/fault"
+	"github.com/dsmlog/dsm/internal/engine/store"
+	"github.com/dsmlog/dsm/internal/format/tsa"
 	"github.com/dsmlog/dsm/repo"
 )
 

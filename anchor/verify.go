@@ -5,9 +5,9 @@ import (
 	"crypto/x509"
 	"errors"
 
-	"github.com/dsmlog/dsm/internal/checkpoint"
-	"github.com/dsmlog/dsm/internal/fault"
-	"github.com/dsmlog/dsm/internal/store"
+	"github.com/dsmlog/dsm/internal/base/fault"
+	"github.com/dsmlog/dsm/internal/engine/store"
+	"github.com/dsmlog/dsm/internal/format/checkpoint"
 	"github.com/dsmlog/dsm/keys"
 	"github.com/dsmlog/dsm/repo"
 	"github.com/dsmlog/dsm/verdict"

@@ -7,10 +7,10 @@ import (
 	"sync"
 	"time"
 
-	"github.com/dsmlog/dsm/internal/checkpoint"
-	"github.com/dsmlog/dsm/internal/fault"
-	"github.com/dsmlog/dsm/internal/store"
-	"github.com/dsmlog/dsm/internal/witness"
+	"github.com/dsmlog/dsm/internal/base/fault"
+	"github.com/dsmlog/dsm/internal/engine/store"
+	"github.com/dsmlog/dsm/internal/format/checkpoint"
+	"github.com/dsmlog/dsm/internal/format/witness"
 	"github.com/dsmlog/dsm/repo"
 )
 

@@ -12,8 +12,8 @@ import (
 	"testing"
 
 	"github.com/dsmlog/dsm/anchor"
-	"github.com/dsmlog/dsm/internal/anchortest"
-	"github.com/dsmlog/dsm/internal/storetest"
+	"github.com/dsmlog/dsm/internal/testkit/anchortest"
+	"github.com/dsmlog/dsm/internal/testkit/storetest"
 	"github.com/dsmlog/dsm/repo"
 	"github.com/dsmlog/dsm/verdict"
 )

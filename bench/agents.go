@@ -6,10 +6,10 @@ import (
 	"math/rand/v2"
 	"time"
 
-	"github.com/dsmlog/dsm/internal/activity"
-	"github.com/dsmlog/dsm/internal/jsonx"
-	"github.com/dsmlog/dsm/internal/reasoning"
-	"github.com/dsmlog/dsm/internal/store"
+	"github.com/dsmlog/dsm/internal/agent/activity"
+	"github.com/dsmlog/dsm/internal/base/jsonx"
+	"github.com/dsmlog/dsm/internal/engine/store"
+	"github.com/dsmlog/dsm/internal/format/reasoning"
 	"github.com/dsmlog/dsm/objects"
 )
 

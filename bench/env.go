@@ -11,7 +11,7 @@ import (
 	"sync"
 	"syscall"
 
-	"github.com/dsmlog/dsm/internal/testenv"
+	"github.com/dsmlog/dsm/internal/testkit/testenv"
 )
 
 // env holds what suites share. Costly parts are made on first use.

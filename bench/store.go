@@ -8,7 +8,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/dsmlog/dsm/internal/store"
+	"github.com/dsmlog/dsm/internal/engine/store"
 	"github.com/dsmlog/dsm/keys"
 	"github.com/dsmlog/dsm/objects"
 )

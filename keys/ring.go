@@ -6,8 +6,8 @@ import (
 	"os"
 	"path/filepath"
 
-	"github.com/dsmlog/dsm/internal/disk"
-	"github.com/dsmlog/dsm/internal/fault"
+	"github.com/dsmlog/dsm/internal/base/disk"
+	"github.com/dsmlog/dsm/internal/base/fault"
 )
 
 // Ring is a directory of private keys. It lies outside any repository, so that

@@ -12,8 +12,8 @@ import (
 	"github.com/go-git/go-billy/v5"
 	"github.com/klauspost/compress/zstd"
 
-	"github.com/dsmlog/dsm/internal/disk"
-	"github.com/dsmlog/dsm/internal/fault"
+	"github.com/dsmlog/dsm/internal/base/disk"
+	"github.com/dsmlog/dsm/internal/base/fault"
 )
 
 // A blob's file is one zstd frame, then a skippable frame holding the plain

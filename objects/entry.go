@@ -5,8 +5,8 @@ import (
 	"strconv"
 	"time"
 
-	"github.com/dsmlog/dsm/internal/fault"
-	"github.com/dsmlog/dsm/internal/jsonx"
+	"github.com/dsmlog/dsm/internal/base/fault"
+	"github.com/dsmlog/dsm/internal/base/jsonx"
 )
 
 const timeLayout = "2006-01-02T15:04:05.000000Z"

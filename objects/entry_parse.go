@@ -5,7 +5,7 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/dsmlog/dsm/internal/jsonx"
+	"github.com/dsmlog/dsm/internal/base/jsonx"
 )
 
 // Parse sets e from the bytes that [Entry.AppendJSON] writes, and refuses every

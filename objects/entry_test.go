@@ -14,8 +14,8 @@ import (
 
 	"github.com/gowebpki/jcs"
 
-	"github.com/dsmlog/dsm/internal/fault"
-	"github.com/dsmlog/dsm/internal/testenv"
+	"github.com/dsmlog/dsm/internal/base/fault"
+	"github.com/dsmlog/dsm/internal/testkit/testenv"
 	"github.com/dsmlog/dsm/objects"
 )
 

@@ -4,7 +4,7 @@ import (
 	"strings"
 	"unicode/utf8"
 
-	"github.com/dsmlog/dsm/internal/fault"
+	"github.com/dsmlog/dsm/internal/base/fault"
 )
 
 // MaxBody is the size of the largest body, in bytes. Larger data is a blob.

@@ -1,6 +1,6 @@
 package objects
 
-import "github.com/dsmlog/dsm/internal/jsonx"
+import "github.com/dsmlog/dsm/internal/base/jsonx"
 
 // Record is an entry with its body. Readers return it only after checking both
 // against their IDs.

@@ -19,7 +19,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/dsmlog/dsm/internal/jsonx"
+	"github.com/dsmlog/dsm/internal/base/jsonx"
 	"github.com/dsmlog/dsm/objects"
 )
 

@@ -10,8 +10,8 @@ import (
 
 	"github.com/go-git/go-billy/v5"
 
-	"github.com/dsmlog/dsm/internal/disk"
-	"github.com/dsmlog/dsm/internal/fault"
+	"github.com/dsmlog/dsm/internal/base/disk"
+	"github.com/dsmlog/dsm/internal/base/fault"
 )
 
 const (

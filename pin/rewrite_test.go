@@ -6,8 +6,8 @@ import (
 	"testing"
 	"time"
 
-	"github.com/dsmlog/dsm/internal/disk"
-	"github.com/dsmlog/dsm/internal/fault"
+	"github.com/dsmlog/dsm/internal/base/disk"
+	"github.com/dsmlog/dsm/internal/base/fault"
 )
 
 func TestLowerDropsDamageAndCanBeRepeated(t *testing.T) {

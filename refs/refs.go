@@ -13,7 +13,7 @@ import (
 
 	"github.com/go-git/go-billy/v5"
 
-	"github.com/dsmlog/dsm/internal/disk"
+	"github.com/dsmlog/dsm/internal/base/disk"
 	"github.com/dsmlog/dsm/objects"
 )
 

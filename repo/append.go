@@ -3,8 +3,8 @@ package repo
 import (
 	"io"
 
-	"github.com/dsmlog/dsm/internal/redact"
-	"github.com/dsmlog/dsm/internal/store"
+	"github.com/dsmlog/dsm/internal/agent/redact"
+	"github.com/dsmlog/dsm/internal/engine/store"
 	"github.com/dsmlog/dsm/objects"
 )
 

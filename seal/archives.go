@@ -9,11 +9,11 @@ import (
 	"path/filepath"
 	"slices"
 
-	"github.com/dsmlog/dsm/internal/archive"
-	"github.com/dsmlog/dsm/internal/disk"
-	"github.com/dsmlog/dsm/internal/fault"
-	"github.com/dsmlog/dsm/internal/safetext"
-	"github.com/dsmlog/dsm/internal/store"
+	"github.com/dsmlog/dsm/internal/base/disk"
+	"github.com/dsmlog/dsm/internal/base/fault"
+	"github.com/dsmlog/dsm/internal/base/text"
+	"github.com/dsmlog/dsm/internal/engine/archive"
+	"github.com/dsmlog/dsm/internal/engine/store"
 	"github.com/dsmlog/dsm/repo"
 )
 
@@ -127,7 +127,7 @@ func scrubArchives(ctx context.Context, s *store.Store, l store.Lifecycle) (rewr
 			left = append(left, path)
 			err = errors.Join(err, fault.Refused("the erasure is on record, but the archive %s may still hold what was erased: %w", path, failure).
 				WithHint("%s; then run: dsm erase %s@%d --archive %s --reason TEXT",
-					cmp.Or(fault.Hint(failure), "mend that, or put a sound copy in its place"), l.Shard, l.Erased[0].First, safetext.Shell(path)))
+					cmp.Or(fault.Hint(failure), "mend that, or put a sound copy in its place"), l.Shard, l.Erased[0].First, text.Shell(path)))
 		} else if changed {
 			rewritten = append(rewritten, path)
 		}

@@ -19,10 +19,10 @@ import (
 	"slices"
 	"time"
 
-	"github.com/dsmlog/dsm/internal/archive"
-	"github.com/dsmlog/dsm/internal/disk"
-	"github.com/dsmlog/dsm/internal/fault"
-	"github.com/dsmlog/dsm/internal/store"
+	"github.com/dsmlog/dsm/internal/base/disk"
+	"github.com/dsmlog/dsm/internal/base/fault"
+	"github.com/dsmlog/dsm/internal/engine/archive"
+	"github.com/dsmlog/dsm/internal/engine/store"
 	"github.com/dsmlog/dsm/objects"
 	"github.com/dsmlog/dsm/repo"
 )

@@ -6,11 +6,11 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/dsmlog/dsm/internal/archive"
-	"github.com/dsmlog/dsm/internal/disk"
-	"github.com/dsmlog/dsm/internal/fault"
-	"github.com/dsmlog/dsm/internal/safetext"
-	"github.com/dsmlog/dsm/internal/store"
+	"github.com/dsmlog/dsm/internal/base/disk"
+	"github.com/dsmlog/dsm/internal/base/fault"
+	"github.com/dsmlog/dsm/internal/base/text"
+	"github.com/dsmlog/dsm/internal/engine/archive"
+	"github.com/dsmlog/dsm/internal/engine/store"
 	"github.com/dsmlog/dsm/keys"
 	"github.com/dsmlog/dsm/repo"
 	"github.com/dsmlog/dsm/verdict"
@@ -127,7 +127,7 @@ func (r *Result) checkArchive(ctx context.Context, l store.Lifecycle, path strin
 	held, err := a.Store.CountBodies(ctx, l.Shard, l.Erased)
 	if held > 0 {
 		r.fail(verdict.Finding{Code: "erasure_not_applied", File: path, Message: fmt.Sprintf("the archive still holds %d of the erased bodies", held),
-			Hint: fmt.Sprintf("in the home, run: dsm erase %s@%d --archive %s --reason TEXT", l.Shard, l.Erased[0].First, safetext.Shell(path))})
+			Hint: fmt.Sprintf("in the home, run: dsm erase %s@%d --archive %s --reason TEXT", l.Shard, l.Erased[0].First, text.Shell(path))})
 	}
 	return err
 }

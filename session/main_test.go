@@ -3,7 +3,7 @@ package session_test
 import (
 	"testing"
 
-	"github.com/dsmlog/dsm/internal/testenv"
+	"github.com/dsmlog/dsm/internal/testkit/testenv"
 )
 
 func TestMain(m *testing.M) { testenv.Main(m) }

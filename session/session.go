@@ -20,10 +20,10 @@ import (
 	"sync"
 	"unicode/utf8"
 
-	"github.com/dsmlog/dsm/internal/activity"
-	"github.com/dsmlog/dsm/internal/fault"
-	"github.com/dsmlog/dsm/internal/redact"
-	"github.com/dsmlog/dsm/internal/store"
+	"github.com/dsmlog/dsm/internal/agent/activity"
+	"github.com/dsmlog/dsm/internal/agent/redact"
+	"github.com/dsmlog/dsm/internal/base/fault"
+	"github.com/dsmlog/dsm/internal/engine/store"
 	"github.com/dsmlog/dsm/objects"
 	"github.com/dsmlog/dsm/repo"
 )

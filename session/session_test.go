@@ -11,9 +11,9 @@ import (
 	"testing"
 	"time"
 
-	"github.com/dsmlog/dsm/internal/fault"
-	"github.com/dsmlog/dsm/internal/store"
-	"github.com/dsmlog/dsm/internal/storetest"
+	"github.com/dsmlog/dsm/internal/base/fault"
+	"github.com/dsmlog/dsm/internal/engine/store"
+	"github.com/dsmlog/dsm/internal/testkit/storetest"
 	"github.com/dsmlog/dsm/objects"
 	"github.com/dsmlog/dsm/repo"
 )

@@ -8,9 +8,9 @@ import (
 	"crypto/sha256"
 	"io"
 
-	"github.com/dsmlog/dsm/internal/fault"
-	"github.com/dsmlog/dsm/internal/pyjson"
-	"github.com/dsmlog/dsm/internal/store"
+	"github.com/dsmlog/dsm/internal/base/canon"
+	"github.com/dsmlog/dsm/internal/base/fault"
+	"github.com/dsmlog/dsm/internal/engine/store"
 	"github.com/dsmlog/dsm/objects"
 	"github.com/dsmlog/dsm/repo"
 )
@@ -150,7 +150,7 @@ func hashesTo(data io.Reader, stated objects.ID, daryl bool) (bool, error) {
 		if start, err = io.ReadAll(io.LimitReader(data, objects.MaxBody)); err != nil {
 			return false, err
 		}
-		if spelled, err := pyjson.ASCII.Append(nil, start); err == nil && len(start) < objects.MaxBody && objects.Sum(spelled) == stated {
+		if spelled, err := canon.ASCII.Append(nil, start); err == nil && len(start) < objects.MaxBody && objects.Sum(spelled) == stated {
 			return true, nil
 		}
 	}

@@ -8,9 +8,9 @@ import (
 	"github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
 
-	"github.com/dsmlog/dsm/internal/fault"
-	"github.com/dsmlog/dsm/internal/jsonx"
-	"github.com/dsmlog/dsm/internal/pyjson"
+	"github.com/dsmlog/dsm/internal/base/canon"
+	"github.com/dsmlog/dsm/internal/base/fault"
+	"github.com/dsmlog/dsm/internal/base/jsonx"
 	"github.com/dsmlog/dsm/keys"
 	"github.com/dsmlog/dsm/objects"
 )
@@ -46,7 +46,7 @@ func (d document) joined(names []string) (preimage []byte) {
 		if text, isString := jsonx.String(d[name]); isString {
 			preimage = append(preimage, text...)
 		} else {
-			spelled, _ := pyjson.ASCII.Append(nil, d[name]) // what Python cannot spell it has not hashed
+			spelled, _ := canon.ASCII.Append(nil, d[name]) // what Python cannot spell it has not hashed
 			preimage = append(preimage, spelled...)
 		}
 	}
@@ -60,7 +60,7 @@ func darylReceipt(doc document, options VerifyOptions) (*Result, claim, error) {
 	hashed := maps.Clone(doc)
 	maps.DeleteFunc(hashed, func(name string, _ jsontext.Value) bool { return !slices.Contains(covered, name) })
 	text, _ := json.Marshal(hashed) // each member has been parsed
-	preimage, _ := pyjson.UTF8.Append(nil, text)
+	preimage, _ := canon.UTF8.Append(nil, text)
 	r, err := doc.judgeDaryls(receiptKind, covered, preimage)
 	if err != nil {
 		return nil, claim{}, err

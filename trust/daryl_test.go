@@ -6,11 +6,11 @@ import (
 	"slices"
 	"testing"
 
-	"github.com/dsmlog/dsm/internal/anchortest"
-	"github.com/dsmlog/dsm/internal/daryl"
-	"github.com/dsmlog/dsm/internal/store"
-	"github.com/dsmlog/dsm/internal/storetest"
-	"github.com/dsmlog/dsm/internal/testenv"
+	"github.com/dsmlog/dsm/internal/engine/store"
+	"github.com/dsmlog/dsm/internal/foreign/daryl"
+	"github.com/dsmlog/dsm/internal/testkit/anchortest"
+	"github.com/dsmlog/dsm/internal/testkit/storetest"
+	"github.com/dsmlog/dsm/internal/testkit/testenv"
 	"github.com/dsmlog/dsm/keys"
 	"github.com/dsmlog/dsm/trust"
 )

@@ -4,9 +4,9 @@ import (
 	"errors"
 	"testing"
 
-	"github.com/dsmlog/dsm/internal/anchortest"
-	"github.com/dsmlog/dsm/internal/store"
-	"github.com/dsmlog/dsm/internal/storetest"
+	"github.com/dsmlog/dsm/internal/engine/store"
+	"github.com/dsmlog/dsm/internal/testkit/anchortest"
+	"github.com/dsmlog/dsm/internal/testkit/storetest"
 	"github.com/dsmlog/dsm/keys"
 	"github.com/dsmlog/dsm/repo"
 	"github.com/dsmlog/dsm/trust"

@@ -12,8 +12,8 @@ import (
 	"github.com/gowebpki/jcs"
 
 	"github.com/dsmlog/dsm/anchor"
-	"github.com/dsmlog/dsm/internal/anchortest"
-	"github.com/dsmlog/dsm/internal/storetest"
+	"github.com/dsmlog/dsm/internal/testkit/anchortest"
+	"github.com/dsmlog/dsm/internal/testkit/storetest"
 	"github.com/dsmlog/dsm/keys"
 	"github.com/dsmlog/dsm/objects"
 	"github.com/dsmlog/dsm/trust"

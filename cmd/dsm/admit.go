@@ -4,9 +4,9 @@ import (
 	"cmp"
 	"time"
 
+	"github.com/dsmlog/dsm/internal/base/text"
+	"github.com/dsmlog/dsm/internal/engine/store"
 	"github.com/dsmlog/dsm/internal/govern"
-	"github.com/dsmlog/dsm/internal/safetext"
-	"github.com/dsmlog/dsm/internal/store"
 	"github.com/dsmlog/dsm/objects"
 )
 
@@ -55,7 +55,7 @@ func (f *admissionFlags) printDecision(e *env, d *govern.Decision, projection ob
 		}{d.ID, d.Time, d, d.Explain(), projection})
 	}
 	e.printID(cmp.Or(projection, d.ID))
-	e.notef("%s %s (%s): %s", d.Verdict, d.Entry.Short(), d.Reason, safetext.Line(d.Explain()))
+	e.notef("%s %s (%s): %s", d.Verdict, d.Entry.Short(), d.Reason, text.Line(d.Explain()))
 	return nil
 }
 

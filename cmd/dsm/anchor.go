@@ -8,10 +8,10 @@ import (
 	"time"
 
 	"github.com/dsmlog/dsm/anchor"
-	"github.com/dsmlog/dsm/internal/fault"
-	"github.com/dsmlog/dsm/internal/safetext"
-	"github.com/dsmlog/dsm/internal/store"
-	"github.com/dsmlog/dsm/internal/tsa"
+	"github.com/dsmlog/dsm/internal/base/fault"
+	"github.com/dsmlog/dsm/internal/base/text"
+	"github.com/dsmlog/dsm/internal/engine/store"
+	"github.com/dsmlog/dsm/internal/format/tsa"
 	"github.com/dsmlog/dsm/objects"
 	"github.com/dsmlog/dsm/repo"
 )
@@ -73,7 +73,7 @@ func (c *anchorKeyCmd) Run(e *env) error {
 	}
 	key, err := anchor.LogKey((*repo.Repo)(s))
 	if err == nil {
-		e.printf("%s\n", safetext.Line(key))
+		e.printf("%s\n", text.Line(key))
 	}
 	return err
 }
@@ -122,7 +122,7 @@ func (c *anchorWitnessCmd) Run(e *env) error {
 	}
 	for _, reply := range w.Replies {
 		if reply.Outcome != anchor.Cosigned || !c.Quiet {
-			e.notef("%s: %s: %s", reply.Witness, reply.Outcome, safetext.Line(cmp.Or(reply.Message, toSecond(reply.Time))))
+			e.notef("%s: %s: %s", reply.Witness, reply.Outcome, text.Line(cmp.Or(reply.Message, toSecond(reply.Time))))
 		}
 	}
 	if err == nil && !c.Quiet {

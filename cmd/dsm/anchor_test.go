@@ -8,7 +8,7 @@ import (
 
 	"github.com/rogpeppe/go-internal/testscript"
 
-	"github.com/dsmlog/dsm/internal/anchortest"
+	"github.com/dsmlog/dsm/internal/testkit/anchortest"
 )
 
 func init() {

@@ -6,13 +6,13 @@ import (
 	"io"
 	"time"
 
-	"github.com/dsmlog/dsm/internal/export"
-	"github.com/dsmlog/dsm/internal/fault"
+	"github.com/dsmlog/dsm/internal/base/fault"
+	"github.com/dsmlog/dsm/internal/base/text"
+	"github.com/dsmlog/dsm/internal/base/when"
+	"github.com/dsmlog/dsm/internal/engine/store"
 	"github.com/dsmlog/dsm/internal/govern"
 	"github.com/dsmlog/dsm/internal/govern/audit"
-	"github.com/dsmlog/dsm/internal/safetext"
-	"github.com/dsmlog/dsm/internal/store"
-	"github.com/dsmlog/dsm/internal/when"
+	"github.com/dsmlog/dsm/internal/out/export"
 	"github.com/dsmlog/dsm/keys"
 	"github.com/dsmlog/dsm/verdict"
 )
@@ -130,7 +130,7 @@ func (e *env) printAudit(report *audit.Report) {
 			printField(e, "violation", fmt.Sprintf("%s %s@%d %s: %s", v.Entry.Short(), s.ID, v.Seq, v.Rule, v.Detail))
 		}
 		printFindings(s.Findings)
-		e.printf("status: %s\n\n", safetext.Line(s.Status))
+		e.printf("status: %s\n\n", text.Line(s.Status))
 	}
 	printFindings(report.Findings)
 	if report.Waiting > 0 {
@@ -181,7 +181,7 @@ func (c *auditVerifyCmd) Run(e *env) error {
 		printHeadline(e, e.colours(), check.Headline())
 		printField(e, "status", check.Status)
 		if check.Report != nil {
-			e.printf("signer: %s\ntrust: %s\naudited: %s\n", safetext.Line(check.Key), check.Trust, toSecond(check.Report.Time))
+			e.printf("signer: %s\ntrust: %s\naudited: %s\n", text.Line(check.Key), check.Trust, toSecond(check.Report.Time))
 			e.printPeriod(check.Report.Period)
 			printField(e, "audit", check.Report.Status)
 		}

@@ -8,8 +8,8 @@ import (
 	"strings"
 	"time"
 
+	"github.com/dsmlog/dsm/internal/engine/store"
 	"github.com/dsmlog/dsm/internal/govern/collective"
-	"github.com/dsmlog/dsm/internal/store"
 	"github.com/dsmlog/dsm/objects"
 )
 

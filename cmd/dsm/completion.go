@@ -1,6 +1,6 @@
 package main
 
-import "github.com/dsmlog/dsm/internal/completion"
+import "github.com/dsmlog/dsm/internal/cli/completion"
 
 func init() {
 	register(groupAbout, command{

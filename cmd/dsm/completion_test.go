@@ -8,8 +8,8 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/dsmlog/dsm/internal/completion"
-	"github.com/dsmlog/dsm/internal/testenv"
+	"github.com/dsmlog/dsm/internal/cli/completion"
+	"github.com/dsmlog/dsm/internal/testkit/testenv"
 )
 
 func TestCandidates(t *testing.T) {

@@ -1,7 +1,7 @@
 package main
 
 import (
-	"github.com/dsmlog/dsm/internal/demo"
+	"github.com/dsmlog/dsm/internal/cli/demo"
 	"github.com/dsmlog/dsm/memory"
 	"github.com/dsmlog/dsm/objects"
 	"github.com/dsmlog/dsm/verdict"

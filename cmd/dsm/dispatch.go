@@ -3,7 +3,7 @@ package main
 import (
 	"fmt"
 
-	"github.com/dsmlog/dsm/internal/fault"
+	"github.com/dsmlog/dsm/internal/base/fault"
 	"github.com/dsmlog/dsm/keys"
 	"github.com/dsmlog/dsm/repo"
 	"github.com/dsmlog/dsm/trust"

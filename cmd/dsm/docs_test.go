@@ -15,9 +15,9 @@ import (
 	"testing"
 	"time"
 
-	"github.com/dsmlog/dsm/internal/anchortest"
-	"github.com/dsmlog/dsm/internal/storetest"
-	"github.com/dsmlog/dsm/internal/testenv"
+	"github.com/dsmlog/dsm/internal/testkit/anchortest"
+	"github.com/dsmlog/dsm/internal/testkit/storetest"
+	"github.com/dsmlog/dsm/internal/testkit/testenv"
 )
 
 // The fences of the manual's shell examples. One that names another host,

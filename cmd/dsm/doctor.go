@@ -1,9 +1,9 @@
 package main
 
 import (
-	"github.com/dsmlog/dsm/internal/doctor"
-	"github.com/dsmlog/dsm/internal/local"
-	"github.com/dsmlog/dsm/internal/safetext"
+	"github.com/dsmlog/dsm/internal/base/text"
+	"github.com/dsmlog/dsm/internal/engine/local"
+	"github.com/dsmlog/dsm/internal/in/doctor"
 )
 
 func init() {
@@ -56,9 +56,9 @@ func (e *env) printChecks(checks []doctor.Check) {
 		if !check.OK {
 			status = e.colours().red("FAIL")
 		}
-		e.printf("%s %-13s  %s\n", status, check.Name, safetext.Line(check.Message))
+		e.printf("%s %-13s  %s\n", status, check.Name, text.Line(check.Message))
 		if check.Hint != "" {
-			e.printf("     hint: %s\n", safetext.Line(check.Hint))
+			e.printf("     hint: %s\n", text.Line(check.Hint))
 		}
 	}
 }

@@ -9,13 +9,13 @@ import (
 	"time"
 	"unicode/utf8"
 
-	"github.com/dsmlog/dsm/internal/jsonx"
-	"github.com/dsmlog/dsm/internal/safetext"
+	"github.com/dsmlog/dsm/internal/base/jsonx"
+	"github.com/dsmlog/dsm/internal/base/text"
 	"github.com/dsmlog/dsm/objects"
 )
 
 // position returns the REV that names a record by its place.
-func position(r *objects.Record) string { return fmt.Sprintf("%s@%d", safetext.Line(r.Shard), r.Seq) }
+func position(r *objects.Record) string { return fmt.Sprintf("%s@%d", text.Line(r.Shard), r.Seq) }
 
 // unverifiedMark follows an entry's position, where no recorded text can stand.
 func unverifiedMark(p palette, reason string) string {
@@ -28,16 +28,16 @@ func unverifiedMark(p palette, reason string) string {
 // writeOneline writes a record as "log --oneline" shows it.
 func writeOneline(w io.Writer, p palette, r *objects.Record) {
 	const width = 100
-	text := contentText(r, false)
-	if len(text) > width {
+	content := contentText(r, false)
+	if len(content) > width {
 		end := width
-		for end > 0 && !utf8.RuneStart(text[end]) {
+		for end > 0 && !utf8.RuneStart(content[end]) {
 			end--
 		}
-		text = text[:end] + "…"
+		content = content[:end] + "…"
 	}
-	text += attachedText(r)
-	fmt.Fprintf(w, "%s %s%s %s %s %s\n", p.yellow(r.ID.Short()), p.cyan(position(r)), unverifiedMark(p, r.Unverified), toSecond(r.Time), safetext.Line(r.Type), safetext.Line(text))
+	content += attachedText(r)
+	fmt.Fprintf(w, "%s %s%s %s %s %s\n", p.yellow(r.ID.Short()), p.cyan(position(r)), unverifiedMark(p, r.Unverified), toSecond(r.Time), text.Line(r.Type), text.Line(content))
 }
 
 // writeEntry writes a record as "log" shows it, or in full as "show" does. The
@@ -45,7 +45,7 @@ func writeOneline(w io.Writer, p palette, r *objects.Record) {
 func writeEntry(w io.Writer, p palette, r *objects.Record, full bool) {
 	header := func(name, value string) {
 		if value != "" {
-			fmt.Fprintf(w, "%-9s %s\n", name+":", safetext.Line(value))
+			fmt.Fprintf(w, "%-9s %s\n", name+":", text.Line(value))
 		}
 	}
 	fmt.Fprintf(w, "%s (%s)%s\n", p.yellow("entry "+r.ID.String()), p.cyan(position(r)), unverifiedMark(p, r.Unverified))
@@ -70,7 +70,7 @@ func writeEntry(w io.Writer, p palette, r *objects.Record, full bool) {
 		header("Metadata", string(r.Metadata))
 	}
 	fmt.Fprintln(w)
-	for line := range strings.Lines(safetext.Text(contentText(r, full))) {
+	for line := range strings.Lines(text.Text(contentText(r, full))) {
 		fmt.Fprintf(w, "    %s\n", strings.TrimSuffix(line, "\n"))
 	}
 }

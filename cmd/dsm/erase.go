@@ -5,10 +5,10 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/dsmlog/dsm/internal/fault"
-	"github.com/dsmlog/dsm/internal/remote"
-	"github.com/dsmlog/dsm/internal/safetext"
-	"github.com/dsmlog/dsm/internal/when"
+	"github.com/dsmlog/dsm/internal/base/fault"
+	"github.com/dsmlog/dsm/internal/base/text"
+	"github.com/dsmlog/dsm/internal/base/when"
+	"github.com/dsmlog/dsm/internal/engine/remote"
 	"github.com/dsmlog/dsm/repo"
 	"github.com/dsmlog/dsm/seal"
 )
@@ -102,17 +102,17 @@ func printErasure(e *env, erasure *seal.Erasure) {
 			say("%s: %s %s (%s)", shard.Shard, verb, count(shard.Bodies, "body", "bodies"), standingText(shard.Entries))
 		}
 		for _, name := range shard.Quarantined {
-			say("%s: %s copies and unreadable bytes in %s", shard.Shard, verb, safetext.Line(name))
+			say("%s: %s copies and unreadable bytes in %s", shard.Shard, verb, text.Line(name))
 		}
 		for _, path := range shard.Rewritten {
-			say("%s: %s the copies in the archive %s", shard.Shard, verb, safetext.Line(path))
+			say("%s: %s the copies in the archive %s", shard.Shard, verb, text.Line(path))
 		}
 		for _, path := range shard.Archives {
-			say("may still hold a copy: the archive %s", safetext.Line(path))
+			say("may still hold a copy: the archive %s", text.Line(path))
 		}
 	}
 	for _, url := range erasure.Remotes {
-		say("may still hold a copy: the remote %s, until: %s", safetext.Line(url), safetext.Line(remote.ErasureRemedy(url)))
+		say("may still hold a copy: the remote %s, until: %s", text.Line(url), text.Line(remote.ErasureRemedy(url)))
 	}
 	if len(erasure.Blobs) > 0 {
 		say("%s %s", verb, count(len(erasure.Blobs), "attachment", "attachments"))

@@ -7,13 +7,13 @@ import (
 	"io"
 	"os"
 
-	"github.com/dsmlog/dsm/internal/checkpoint"
-	"github.com/dsmlog/dsm/internal/fault"
-	"github.com/dsmlog/dsm/internal/jsonx"
-	"github.com/dsmlog/dsm/internal/lines"
-	"github.com/dsmlog/dsm/internal/store"
-	"github.com/dsmlog/dsm/internal/tsa"
-	"github.com/dsmlog/dsm/internal/userjson"
+	"github.com/dsmlog/dsm/internal/base/fault"
+	"github.com/dsmlog/dsm/internal/base/jsonx"
+	"github.com/dsmlog/dsm/internal/base/lines"
+	"github.com/dsmlog/dsm/internal/base/userjson"
+	"github.com/dsmlog/dsm/internal/engine/store"
+	"github.com/dsmlog/dsm/internal/format/checkpoint"
+	"github.com/dsmlog/dsm/internal/format/tsa"
 	"github.com/dsmlog/dsm/objects"
 )
 

@@ -13,7 +13,7 @@ import (
 	"mvdan.cc/sh/v3/expand"
 	"mvdan.cc/sh/v3/syntax"
 
-	"github.com/dsmlog/dsm/internal/storetest"
+	"github.com/dsmlog/dsm/internal/testkit/storetest"
 )
 
 func TestHelpExamplesParse(t *testing.T) {

@@ -5,8 +5,8 @@ import (
 	"errors"
 	"fmt"
 
-	"github.com/dsmlog/dsm/internal/fault"
-	"github.com/dsmlog/dsm/internal/safetext"
+	"github.com/dsmlog/dsm/internal/base/fault"
+	"github.com/dsmlog/dsm/internal/base/text"
 )
 
 const (
@@ -51,6 +51,6 @@ func (e *env) report(err error) int {
 func (e *env) printError(err error) {
 	e.notef("dsm: %s", err)
 	if hint := fault.Hint(err); hint != "" {
-		e.notef("hint: %s", safetext.Line(hint))
+		e.notef("hint: %s", text.Line(hint))
 	}
 }

@@ -8,10 +8,10 @@ import (
 	"io"
 	"os"
 
-	"github.com/dsmlog/dsm/internal/export"
-	"github.com/dsmlog/dsm/internal/fault"
-	"github.com/dsmlog/dsm/internal/gef"
-	"github.com/dsmlog/dsm/internal/store"
+	"github.com/dsmlog/dsm/internal/base/fault"
+	"github.com/dsmlog/dsm/internal/engine/store"
+	"github.com/dsmlog/dsm/internal/foreign/gef"
+	"github.com/dsmlog/dsm/internal/out/export"
 	"github.com/dsmlog/dsm/keys"
 )
 

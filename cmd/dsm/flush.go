@@ -4,9 +4,9 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/dsmlog/dsm/internal/capture"
-	"github.com/dsmlog/dsm/internal/safetext"
-	"github.com/dsmlog/dsm/internal/store"
+	"github.com/dsmlog/dsm/internal/agent/record"
+	"github.com/dsmlog/dsm/internal/base/text"
+	"github.com/dsmlog/dsm/internal/engine/store"
 )
 
 func init() {
@@ -31,23 +31,23 @@ func (c *flushCmd) Run(e *env) error {
 	if dir == "" {
 		return err
 	}
-	before, err := capture.Waiting(dir)
+	before, err := record.Waiting(dir)
 	if err != nil {
 		return err
 	} else if before.Events+before.Lost == 0 {
 		_, err = e.open() // a mistyped path must not pass for an empty spool
 		return err
 	}
-	if err = capture.Flush(e.context(), dir, capture.FlushOptions{Store: e.storeOptions(""), Wait: c.Wait, Drop: c.Drop}); err == nil {
+	if err = record.Flush(e.context(), dir, record.FlushOptions{Store: e.storeOptions(""), Wait: c.Wait, Drop: c.Drop}); err == nil {
 		e.notef("flushed %s; any that the trail had already counted once", backlogText(before))
 		return nil
 	}
-	left, _ := capture.Waiting(dir) // the first error is the one to tell
+	left, _ := record.Waiting(dir) // the first error is the one to tell
 	e.printError(fmt.Errorf("%s left: %w", backlogText(left), err))
 	return errFailed
 }
 
-func backlogText(b capture.Backlog) string {
+func backlogText(b record.Backlog) string {
 	waiting, lost := count(b.Events, "event", "events"), "a gap of "+count(b.Lost, "lost event", "lost events")
 	switch {
 	case b.Lost == 0:
@@ -60,8 +60,8 @@ func backlogText(b capture.Backlog) string {
 
 // noteBacklog tells a reader that the trail lacks what this machine has yet to write.
 func (e *env) noteBacklog(dir string) {
-	if b, err := capture.Waiting(dir); err == nil && b.Events+b.Lost > 0 {
-		e.notef("note: waiting to be written since %s: %s (%s)\nhint: write what waits with: dsm flush", toSecond(b.Oldest), backlogText(b), safetext.Line(b.Reason))
+	if b, err := record.Waiting(dir); err == nil && b.Events+b.Lost > 0 {
+		e.notef("note: waiting to be written since %s: %s (%s)\nhint: write what waits with: dsm flush", toSecond(b.Oldest), backlogText(b), text.Line(b.Reason))
 	}
 }
 
@@ -74,7 +74,7 @@ func (e *env) noteOwnBacklog() {
 
 // flushFirst comes before a command that closes or erases what spooled events belong to.
 func (e *env) flushFirst(dir string) {
-	if err := capture.Flush(e.context(), dir, capture.FlushOptions{Store: e.storeOptions("")}); err != nil {
+	if err := record.Flush(e.context(), dir, record.FlushOptions{Store: e.storeOptions("")}); err != nil {
 		e.noteBacklog(dir)
 	}
 }

@@ -1,10 +1,10 @@
 package main
 
 import (
-	"github.com/dsmlog/dsm/internal/daryl"
-	"github.com/dsmlog/dsm/internal/fault"
-	"github.com/dsmlog/dsm/internal/gef"
-	"github.com/dsmlog/dsm/internal/safetext"
+	"github.com/dsmlog/dsm/internal/base/fault"
+	"github.com/dsmlog/dsm/internal/base/text"
+	"github.com/dsmlog/dsm/internal/foreign/daryl"
+	"github.com/dsmlog/dsm/internal/foreign/gef"
 )
 
 // isDarylPath tells which tool's files a PATH names. It refuses a directory that
@@ -27,7 +27,7 @@ func explainDarylPart(e *env, command, path string, err error) error {
 		return nil
 	}
 	if dir := daryl.Around(path); dir != "" {
-		e.notef("note: %s was read as a GEF ledger; if it is Daryl's, run: dsm %s %s", path, command, safetext.Shell(dir))
+		e.notef("note: %s was read as a GEF ledger; if it is Daryl's, run: dsm %s %s", path, command, text.Shell(dir))
 	}
 	return err
 }

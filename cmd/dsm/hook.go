@@ -6,12 +6,12 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/dsmlog/dsm/internal/activity"
-	"github.com/dsmlog/dsm/internal/capture"
-	"github.com/dsmlog/dsm/internal/fault"
-	"github.com/dsmlog/dsm/internal/hook"
-	"github.com/dsmlog/dsm/internal/hook/install"
-	"github.com/dsmlog/dsm/internal/store"
+	"github.com/dsmlog/dsm/internal/agent/activity"
+	"github.com/dsmlog/dsm/internal/agent/record"
+	"github.com/dsmlog/dsm/internal/base/fault"
+	"github.com/dsmlog/dsm/internal/engine/store"
+	"github.com/dsmlog/dsm/internal/in/hook"
+	"github.com/dsmlog/dsm/internal/in/hook/install"
 )
 
 func init() {
@@ -67,7 +67,7 @@ func (c *hookRecordCmd) Run(e *env) (err error) {
 		debug.SetTraceback("crash") // a fatal error of the runtime would otherwise exit with 2
 	}
 	payload := hook.Parse(hook.Read(e.stdin, hook.Patience), agent.Name)
-	var decision capture.Decision
+	var decision record.Decision
 	troubled, enforcing := false, false
 	err = recovering(func() error {
 		if e.dataDir = payload.FindTrail(e.dataDir); e.dataDir == "" && c.IfPresent {
@@ -106,7 +106,7 @@ func (c *hookRecordCmd) catchUp(e *env) error {
 	return exitCode(code)
 }
 
-func (e *env) replyToHook(payload *hook.Payload, decision capture.Decision, troubled bool) int {
+func (e *env) replyToHook(payload *hook.Payload, decision record.Decision, troubled bool) int {
 	if !decision.Allows() {
 		e.notef("%s", decision.Message())
 	}
@@ -128,9 +128,9 @@ func exitAsHook(e *env, args []string, err error) int {
 	} else if !wasRead {
 		failure.payload = hook.Parse(hook.Read(e.stdin, hook.Patience), "")
 	}
-	var decision capture.Decision
+	var decision record.Decision
 	if failure.payload.MayAct() && (failure.enforcing || slices.ContainsFunc(args, failsClosed)) {
-		decision = capture.Decision{Outcome: activity.Denied, Reason: "the hook has failed"}
+		decision = record.Decision{Outcome: activity.Denied, Reason: "the hook has failed"}
 	}
 	return e.replyToHook(failure.payload, decision, true)
 }

@@ -3,8 +3,8 @@ package main
 import (
 	"os"
 
-	"github.com/dsmlog/dsm/internal/hook/install"
-	"github.com/dsmlog/dsm/internal/safetext"
+	"github.com/dsmlog/dsm/internal/base/text"
+	"github.com/dsmlog/dsm/internal/in/hook/install"
 )
 
 // settingsFlags name an agent's settings file.
@@ -36,10 +36,10 @@ func (f *settingsFlags) carryOut(e *env, plan *install.Plan) error {
 		return err
 	}
 	for _, line := range plan.Summary() {
-		e.printf("%s\n", safetext.Line(line))
+		e.printf("%s\n", text.Line(line))
 	}
 	for _, line := range plan.Advice() {
-		e.notef("%s", safetext.Line(line))
+		e.notef("%s", text.Line(line))
 	}
 	return nil
 }

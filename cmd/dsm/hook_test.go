@@ -5,7 +5,7 @@ import (
 	"path/filepath"
 	"testing"
 
-	"github.com/dsmlog/dsm/internal/storetest"
+	"github.com/dsmlog/dsm/internal/testkit/storetest"
 )
 
 func TestPanicInTheHookBlocksOnlyWhenAsked(t *testing.T) {

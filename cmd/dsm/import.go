@@ -3,11 +3,11 @@ package main
 import (
 	"cmp"
 
-	"github.com/dsmlog/dsm/internal/daryl"
-	"github.com/dsmlog/dsm/internal/fault"
-	"github.com/dsmlog/dsm/internal/gef"
-	"github.com/dsmlog/dsm/internal/safetext"
-	"github.com/dsmlog/dsm/internal/store"
+	"github.com/dsmlog/dsm/internal/base/fault"
+	"github.com/dsmlog/dsm/internal/base/text"
+	"github.com/dsmlog/dsm/internal/engine/store"
+	"github.com/dsmlog/dsm/internal/foreign/daryl"
+	"github.com/dsmlog/dsm/internal/foreign/gef"
 )
 
 func init() {
@@ -59,7 +59,7 @@ func (c *importCmd) importDaryl(e *env) error {
 		return err
 	}
 	for _, warning := range source.Warnings() {
-		e.notef("warning: %s", safetext.Line(warning))
+		e.notef("warning: %s", text.Line(warning))
 	}
 	shards, err := source.Import(e.context(), s)
 	if c.JSON {
@@ -86,7 +86,7 @@ func (c *importCmd) importLedger(e *env) error {
 	result, err := gef.Import(e.context(), s, c.Path, c.Shard, options)
 	if err != nil {
 		if source := result.Source; source != nil && !source.Valid && source.Dialect == "" {
-			e.notef("note: to record plain JSON Lines, run: dsm append SHARD --stdin < %s", safetext.Shell(c.Path))
+			e.notef("note: to record plain JSON Lines, run: dsm append SHARD --stdin < %s", text.Shell(c.Path))
 		}
 		if result.Added > 0 {
 			e.notef("note: %d records were stored; the same command goes on from there", result.Added)
@@ -97,7 +97,7 @@ func (c *importCmd) importLedger(e *env) error {
 		return e.printJSON(result)
 	}
 	for _, w := range result.Source.Warnings {
-		e.notef("warning: line %d: %s", w.Line, safetext.Line(w.Detail))
+		e.notef("warning: line %d: %s", w.Line, text.Line(w.Detail))
 	}
 	e.printf("shard: %s\nadded: %d\nalready_present: %d\nchain_head: %s\n", result.Shard, result.Added, result.Present, *result.Source.HeadHash)
 	for _, signer := range result.Source.Signers {

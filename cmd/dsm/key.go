@@ -3,8 +3,8 @@ package main
 import (
 	"strings"
 
-	"github.com/dsmlog/dsm/internal/journal"
-	"github.com/dsmlog/dsm/internal/store"
+	"github.com/dsmlog/dsm/internal/engine/store"
+	"github.com/dsmlog/dsm/internal/format/journal"
 	"github.com/dsmlog/dsm/keys"
 	"github.com/dsmlog/dsm/objects"
 )

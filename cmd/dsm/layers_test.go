@@ -1,49 +1,49 @@
 package main
 
 import (
-	"os"
 	"os/exec"
-	"path"
-	"path/filepath"
-	"regexp"
+	"slices"
 	"strings"
 	"testing"
 
-	"github.com/dsmlog/dsm/internal/testenv"
+	"github.com/dsmlog/dsm/internal/testkit/testenv"
 )
 
-// documentedLayers maps each package in the architecture page's table to its row.
-func documentedLayers(t *testing.T) map[string]int {
-	page, err := os.ReadFile(filepath.Join(testenv.Root(t), "docs", "architecture.md"))
-	if err != nil {
-		t.Fatal(err)
+const module = "github.com/dsmlog/dsm/"
+
+// layers lists the folders from the top down, as docs/architecture.md draws them.
+var layers = []string{
+	"internal/testkit testdata",
+	"cmd internal/cli",
+	"internal/in internal/out",
+	"internal/foreign",
+	"internal/govern",
+	"repo session trust memory seal anchor internal/recall internal/explain",
+	"internal/agent",
+	"internal/engine",
+	"objects refs pin pack keys verdict internal/format",
+	"internal/base",
+}
+
+// apart lists imports that would point down or along a row, and still may not be made.
+var apart = [][2]string{
+	{"internal/in", "internal/out"},
+	{"internal/out", "internal/in"},
+}
+
+func within(pkg, folder string) bool { return pkg == folder || strings.HasPrefix(pkg, folder+"/") }
+
+func layerOf(t *testing.T, pkg string) int {
+	row := slices.IndexFunc(layers, func(folders string) bool {
+		return slices.ContainsFunc(strings.Fields(folders), func(folder string) bool { return within(pkg, folder) })
+	})
+	if row < 0 {
+		t.Fatalf("%s is in no layer", pkg)
 	}
-	_, table, _ := strings.Cut(string(page), "| Layer | Packages | Job |\n")
-	table, _, _ = strings.Cut(table, "\n\n")
-	rows := map[string]int{}
-	for row, line := range strings.Split(table, "\n") {
-		for _, name := range regexp.MustCompile("([`*])([a-z/]+)[`*]").FindAllStringSubmatch(line, -1) {
-			if name[1] == "*" {
-				name[2] = "internal/" + name[2]
-			}
-			rows[name[2]] = row
-		}
-	}
-	return rows
+	return row
 }
 
 func TestImportsPointDownTheLayers(t *testing.T) {
-	const module = "github.com/dsmlog/dsm/"
-	rows := documentedLayers(t)
-	rowOf := func(pkg string) int {
-		for name := strings.TrimPrefix(pkg, module); name != "."; name = path.Dir(name) {
-			if row, ok := rows[name]; ok {
-				return row
-			}
-		}
-		t.Fatalf("%s is in no layer of docs/architecture.md", pkg)
-		return 0
-	}
 	list := exec.Command("go", "list", "-f", `{{.ImportPath}} {{join .Imports " "}}`, "./...")
 	list.Dir = testenv.Root(t)
 	out, err := list.Output()
@@ -52,11 +52,27 @@ func TestImportsPointDownTheLayers(t *testing.T) {
 	}
 	for line := range strings.Lines(string(out)) {
 		names := strings.Fields(line)
-		own := rowOf(names[0])
-		for _, imported := range names[1:] {
-			if strings.HasPrefix(imported, module) && rowOf(imported) < own {
-				t.Errorf("%s imports %s, which is above it", names[0], imported)
+		pkg := strings.TrimPrefix(names[0], module)
+		own := layerOf(t, pkg)
+		for _, name := range names[1:] {
+			imported, ours := strings.CutPrefix(name, module)
+			if !ours || slices.Contains(uncut, pkg+" "+imported) {
+				continue
+			}
+			if layerOf(t, imported) < own {
+				t.Errorf("%s imports %s, which is above it", pkg, imported)
+			}
+			for _, pair := range apart {
+				if within(pkg, pair[0]) && within(imported, pair[1]) {
+					t.Errorf("%s imports %s, which it must not know", pkg, imported)
+				}
 			}
 		}
 	}
+}
+
+var uncut = []string{
+	"internal/agent/record internal/foreign/daryl",
+	"internal/foreign/gef internal/out/export",
+	"internal/in/hook/install internal/out/export",
 }

@@ -1,9 +1,9 @@
 package main
 
 import (
-	"github.com/dsmlog/dsm/internal/capture"
-	"github.com/dsmlog/dsm/internal/mcp"
-	"github.com/dsmlog/dsm/internal/wrap"
+	"github.com/dsmlog/dsm/internal/agent/record"
+	"github.com/dsmlog/dsm/internal/in/mcp"
+	"github.com/dsmlog/dsm/internal/in/wrap"
 )
 
 func init() {
@@ -38,7 +38,7 @@ func (c *mcpProxyCmd) Help() string {
 
 func (c *mcpProxyCmd) Run(e *env) error {
 	c.needsTrail = true
-	return c.wrap(e, wrap.Job{Labels: capture.Labels{Source: c.Source}}, func(r *capture.Recorder, job wrap.Job) (int, error) {
+	return c.wrap(e, wrap.Job{Labels: record.Labels{Source: c.Source}}, func(r *record.Recorder, job wrap.Job) (int, error) {
 		return mcp.Proxy(r, job, c.Name)
 	})
 }

@@ -8,9 +8,9 @@ import (
 
 	"github.com/alecthomas/kong"
 
+	"github.com/dsmlog/dsm/internal/base/fault"
+	"github.com/dsmlog/dsm/internal/engine/store"
 	"github.com/dsmlog/dsm/internal/explain"
-	"github.com/dsmlog/dsm/internal/fault"
-	"github.com/dsmlog/dsm/internal/store"
 	"github.com/dsmlog/dsm/memory"
 )
 

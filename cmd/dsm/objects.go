@@ -9,10 +9,10 @@ import (
 	"io"
 	"os"
 
-	"github.com/dsmlog/dsm/internal/fault"
-	"github.com/dsmlog/dsm/internal/lines"
-	"github.com/dsmlog/dsm/internal/safetext"
-	"github.com/dsmlog/dsm/internal/store"
+	"github.com/dsmlog/dsm/internal/base/fault"
+	"github.com/dsmlog/dsm/internal/base/lines"
+	"github.com/dsmlog/dsm/internal/base/text"
+	"github.com/dsmlog/dsm/internal/engine/store"
 	"github.com/dsmlog/dsm/objects"
 )
 
@@ -167,7 +167,7 @@ func catBatch(w *bufio.Writer, s *store.Store, in io.Reader) error {
 		}
 		object, err := s.Object(string(rev))
 		if errors.Is(err, fault.ErrNotFound) || errors.Is(err, fault.ErrInvalid) {
-			fmt.Fprintf(w, "%s missing\n", safetext.Line(string(rev)))
+			fmt.Fprintf(w, "%s missing\n", text.Line(string(rev)))
 			continue
 		}
 		if err != nil {
@@ -231,7 +231,7 @@ func (c *verifyPackCmd) Run(e *env) error {
 		if c.JSON {
 			continue
 		}
-		e.printf("%s: %s, %s from seq %d in %s, %s\n", safetext.Line(p.File), outcome,
+		e.printf("%s: %s, %s from seq %d in %s, %s\n", text.Line(p.File), outcome,
 			count(p.Entries, "entry", "entries"), p.First, count(p.Frames, "frame", "frames"), byteSize(p.Bytes))
 		for _, finding := range p.Findings {
 			printField(e, "finding", findingText(finding))

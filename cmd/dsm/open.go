@@ -7,9 +7,9 @@ import (
 	"os"
 	"strings"
 
-	"github.com/dsmlog/dsm/internal/daryl"
-	"github.com/dsmlog/dsm/internal/fault"
-	"github.com/dsmlog/dsm/internal/store"
+	"github.com/dsmlog/dsm/internal/base/fault"
+	"github.com/dsmlog/dsm/internal/engine/store"
+	"github.com/dsmlog/dsm/internal/foreign/daryl"
 	"github.com/dsmlog/dsm/objects"
 )
 

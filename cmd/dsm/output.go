@@ -10,7 +10,7 @@ import (
 
 	"golang.org/x/term"
 
-	"github.com/dsmlog/dsm/internal/safetext"
+	"github.com/dsmlog/dsm/internal/base/text"
 	"github.com/dsmlog/dsm/objects"
 )
 
@@ -48,7 +48,7 @@ func (e *env) printJSON(value any) error {
 func (e *env) stream(write func(w *bufio.Writer) error) error {
 	var out io.Writer = e
 	if isTerminal(e.stdout) {
-		safe := safetext.NewWriter(e)
+		safe := text.NewWriter(e)
 		defer func() { _ = safe.Close() }() // Write keeps the error
 		out = safe
 	}
@@ -69,7 +69,7 @@ func (e *env) notef(format string, args ...any) {
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	e.clearProgress()
-	_, _ = fmt.Fprintln(e.stderr, safetext.Text(fmt.Sprintf(format, args...)))
+	_, _ = fmt.Fprintln(e.stderr, text.Text(fmt.Sprintf(format, args...)))
 }
 
 func isTerminal(f *os.File) bool { return term.IsTerminal(int(f.Fd())) }

@@ -10,7 +10,7 @@ import (
 
 	"github.com/alecthomas/kong"
 
-	"github.com/dsmlog/dsm/internal/disk"
+	"github.com/dsmlog/dsm/internal/base/disk"
 )
 
 const description = "dsm records what AI agents did as signed, hash-chained entries that anyone can verify offline."

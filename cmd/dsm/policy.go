@@ -9,12 +9,12 @@ import (
 	"strconv"
 	"time"
 
-	"github.com/dsmlog/dsm/internal/fault"
+	"github.com/dsmlog/dsm/internal/base/fault"
+	"github.com/dsmlog/dsm/internal/base/jsonx"
+	"github.com/dsmlog/dsm/internal/base/text"
+	"github.com/dsmlog/dsm/internal/base/userjson"
+	"github.com/dsmlog/dsm/internal/engine/store"
 	"github.com/dsmlog/dsm/internal/govern"
-	"github.com/dsmlog/dsm/internal/jsonx"
-	"github.com/dsmlog/dsm/internal/safetext"
-	"github.com/dsmlog/dsm/internal/store"
-	"github.com/dsmlog/dsm/internal/userjson"
 	"github.com/dsmlog/dsm/objects"
 )
 
@@ -194,7 +194,7 @@ func (c *policyVerifyCmd) Run(e *env) error {
 		err = e.printJSON(report)
 	} else if !c.Quiet {
 		for _, f := range report.Findings {
-			e.printf("%s: %s@%d: %s\n", f.Code, safetext.Line(f.Shard), f.Seq, safetext.Line(f.Message))
+			e.printf("%s: %s@%d: %s\n", f.Code, text.Line(f.Shard), f.Seq, text.Line(f.Message))
 		}
 		e.printf("allowed: %d\ndenied: %d\npending: %d\nundecided: %d\nunchecked: %d\ntrust: %s\nstatus: %s\n",
 			report.Allowed, report.Denied, report.Pending, report.Undecided, report.Unchecked, report.Trust, report.Status)

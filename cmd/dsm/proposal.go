@@ -6,9 +6,9 @@ import (
 	"os"
 	"time"
 
-	"github.com/dsmlog/dsm/internal/fault"
+	"github.com/dsmlog/dsm/internal/base/fault"
+	"github.com/dsmlog/dsm/internal/base/text"
 	"github.com/dsmlog/dsm/internal/govern/proposal"
-	"github.com/dsmlog/dsm/internal/safetext"
 )
 
 func init() {
@@ -70,10 +70,10 @@ func (f *proposalFlags) submit(e *env, answer func(*proposal.Context) (*proposal
 	} else {
 		e.printID(result.Decision)
 		for _, issue := range result.Rejections {
-			e.notef("rejection: %s: %s", issue.Code, safetext.Line(issue.Message))
+			e.notef("rejection: %s: %s", issue.Code, text.Line(issue.Message))
 		}
 		for _, issue := range result.Warnings {
-			e.notef("warning: %s: %s", issue.Code, safetext.Line(issue.Message))
+			e.notef("warning: %s: %s", issue.Code, text.Line(issue.Message))
 		}
 		e.notef("status: %s, which says nothing of whether it is true", result.Status)
 	}
@@ -114,7 +114,7 @@ func (c *proposalAskCmd) Run(e *env) error {
 		return fault.Invalid("the variable that --api-key-env names is empty or not exported").WithHint("give the variable's name, with no $")
 	}
 	endpoint := &proposal.Endpoint{BaseURL: c.BaseURL, Model: c.Model, Key: key, Timeout: c.Timeout, Retries: c.Retries,
-		Temperature: c.Temperature, MaxTokens: c.MaxTokens, Notify: func(note string) { e.notef("note: %s", safetext.Line(note)) }}
+		Temperature: c.Temperature, MaxTokens: c.MaxTokens, Notify: func(note string) { e.notef("note: %s", text.Line(note)) }}
 	return c.submit(e, func(context *proposal.Context) (*proposal.Answer, error) { return endpoint.Ask(e.context(), context) })
 }
 

@@ -8,10 +8,10 @@ import (
 	"strings"
 	"time"
 
-	"github.com/dsmlog/dsm/internal/daryl"
-	"github.com/dsmlog/dsm/internal/fault"
-	"github.com/dsmlog/dsm/internal/safetext"
-	"github.com/dsmlog/dsm/internal/store"
+	"github.com/dsmlog/dsm/internal/base/fault"
+	"github.com/dsmlog/dsm/internal/base/text"
+	"github.com/dsmlog/dsm/internal/engine/store"
+	"github.com/dsmlog/dsm/internal/foreign/daryl"
 	"github.com/dsmlog/dsm/objects"
 )
 
@@ -81,7 +81,7 @@ func (c *tailCmd) print(e *env, records iter.Seq2[*objects.Record, error], live 
 			}
 			line := string(daryl.ReadLine(record))
 			if terminal {
-				line = colourByType(colours, record.Type, safetext.Text(line))
+				line = colourByType(colours, record.Type, text.Text(line))
 			}
 			if _, err = io.WriteString(w, line+"\n"); err == nil && live {
 				err = w.Flush()
@@ -125,17 +125,17 @@ func (c *listShardsCmd) Run(e *env) error {
 		return err
 	}
 	var outcome error
-	var text strings.Builder
+	var lines strings.Builder
 	for _, s := range shards {
 		state := string(s.PinStatus)
 		if s.Problem != "" {
 			state, outcome = "PROBLEM", errFailed
-			e.notef("%s: %s", safetext.Line(s.Name), safetext.Line(s.Problem))
+			e.notef("%s: %s", text.Line(s.Name), text.Line(s.Problem))
 		}
-		fmt.Fprintf(&text, "%s\t%d\t%s\t%s\n", safetext.Line(s.Name), s.Entries, s.Last.UTC().Format("2006-01-02 15:04:05.000000-07:00"), state)
+		fmt.Fprintf(&lines, "%s\t%d\t%s\t%s\n", text.Line(s.Name), s.Entries, s.Last.UTC().Format("2006-01-02 15:04:05.000000-07:00"), state)
 	}
 	if !c.JSON {
-		e.printf("%s", &text)
+		e.printf("%s", &lines)
 	} else if err := e.printJSON(append([]store.ShardInfo{}, shards...)); err != nil {
 		return err
 	}

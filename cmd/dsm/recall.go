@@ -6,9 +6,9 @@ import (
 	"strings"
 	"time"
 
-	"github.com/dsmlog/dsm/internal/fault"
+	"github.com/dsmlog/dsm/internal/base/fault"
+	"github.com/dsmlog/dsm/internal/base/text"
 	"github.com/dsmlog/dsm/internal/recall"
-	"github.com/dsmlog/dsm/internal/safetext"
 )
 
 func init() {
@@ -79,7 +79,7 @@ func (c *recallCmd) Run(e *env) error {
 	}
 	e.noteNotSearched(result.Pruned)
 	for _, problem := range result.Problems {
-		e.notef("dsm: not everything was searched and verified: %s", safetext.Line(problem))
+		e.notef("dsm: not everything was searched and verified: %s", text.Line(problem))
 	}
 	if err == nil && len(result.Problems) > 0 {
 		e.notef("hint: see what still stands with: dsm verify")
@@ -95,12 +95,12 @@ func printMatches(e *env, result *recall.Result) error {
 	p := e.colours()
 	return buffered(e, func(w *bufio.Writer) error {
 		for _, m := range result.Matches {
-			fmt.Fprintf(w, "%s %s%s %s %s", p.yellow(m.ID.Short()), p.cyan(fmt.Sprintf("%s@%d", safetext.Line(m.Shard), m.Seq)),
-				unverifiedMark(p, m.Unverified), toSecond(m.Time), safetext.Line(m.Type))
+			fmt.Fprintf(w, "%s %s%s %s %s", p.yellow(m.ID.Short()), p.cyan(fmt.Sprintf("%s@%d", text.Line(m.Shard), m.Seq)),
+				unverifiedMark(p, m.Unverified), toSecond(m.Time), text.Line(m.Type))
 			if m.Session != "" {
-				fmt.Fprintf(w, " [%s]", safetext.Line(m.Session))
+				fmt.Fprintf(w, " [%s]", text.Line(m.Session))
 			}
-			fmt.Fprintf(w, " %s %.2f\n    %s\n", m.TimeStatus, m.Score, safetext.Line(m.Snippet))
+			fmt.Fprintf(w, " %s %.2f\n    %s\n", m.TimeStatus, m.Score, text.Line(m.Snippet))
 		}
 		return nil
 	})

@@ -4,12 +4,12 @@ import (
 	"fmt"
 	"io"
 
-	"github.com/dsmlog/dsm/internal/batch"
-	"github.com/dsmlog/dsm/internal/daryl"
-	"github.com/dsmlog/dsm/internal/fault"
-	"github.com/dsmlog/dsm/internal/redact"
-	"github.com/dsmlog/dsm/internal/safetext"
-	"github.com/dsmlog/dsm/internal/store"
+	"github.com/dsmlog/dsm/internal/agent/redact"
+	"github.com/dsmlog/dsm/internal/base/fault"
+	"github.com/dsmlog/dsm/internal/base/text"
+	"github.com/dsmlog/dsm/internal/engine/store"
+	"github.com/dsmlog/dsm/internal/foreign/daryl"
+	"github.com/dsmlog/dsm/internal/in/batch"
 	"github.com/dsmlog/dsm/keys"
 	"github.com/dsmlog/dsm/objects"
 )
@@ -73,7 +73,7 @@ func (c *initCmd) Run(e *env) error {
 	if c.JSON {
 		return e.printJSON(created)
 	}
-	e.printf("Initialized empty dsm repository in %s\n", safetext.Line(created.Dir))
+	e.printf("Initialized empty dsm repository in %s\n", text.Line(created.Dir))
 	if !identity.Signed {
 		e.notef("note: entries are not signed, so whoever can write this directory can rewrite them unnoticed")
 		return nil

@@ -6,12 +6,12 @@ import (
 	"os"
 	"time"
 
-	"github.com/dsmlog/dsm/internal/capture"
-	"github.com/dsmlog/dsm/internal/fault"
+	"github.com/dsmlog/dsm/internal/agent/record"
+	"github.com/dsmlog/dsm/internal/agent/redact"
+	"github.com/dsmlog/dsm/internal/base/fault"
+	"github.com/dsmlog/dsm/internal/engine/store"
 	"github.com/dsmlog/dsm/internal/govern"
-	"github.com/dsmlog/dsm/internal/redact"
-	"github.com/dsmlog/dsm/internal/store"
-	"github.com/dsmlog/dsm/internal/wrap"
+	"github.com/dsmlog/dsm/internal/in/wrap"
 	"github.com/dsmlog/dsm/objects"
 )
 
@@ -19,7 +19,7 @@ import (
 func (e *env) recorderOptions(agent string) store.Options {
 	options := e.storeOptions(agent)
 	options.LockTimeout, options.Impatient = 10*time.Second, true
-	options.OnLoss = capture.LossEvent
+	options.OnLoss = record.LossEvent
 	return options
 }
 
@@ -109,14 +109,14 @@ func (f *recorderFlags) check(e *env) (redact.Redactor, error) {
 
 // recorder returns a recorder that is closed when the command returns. With an
 // error it must record nothing, but can still say whether it enforces.
-func (f *recorderFlags) recorder(e *env, warn func(error)) (*capture.Recorder, error) {
+func (f *recorderFlags) recorder(e *env, warn func(error)) (*record.Recorder, error) {
 	redactor, err := f.check(e)
-	options := capture.Options{Dir: e.dataDir, Store: e.recorderOptions(f.As), Shard: f.Shard, Redactor: redactor, Strict: f.Strict, Warn: warn}
+	options := record.Options{Dir: e.dataDir, Store: e.recorderOptions(f.As), Shard: f.Shard, Redactor: redactor, Strict: f.Strict, Warn: warn}
 	mode := f.mode()
 	if f.Policy {
 		mode = govern.Require
 	}
-	recorder := capture.NewRecorder(mode.Apply(options))
+	recorder := record.NewRecorder(mode.Apply(options))
 	e.atExit(recorder.Close)
 	return recorder, err
 }
@@ -140,7 +140,7 @@ func (f *wrapFlags) Validate() error {
 }
 
 // wrap runs the program through run, and ends with its exit code.
-func (f *wrapFlags) wrap(e *env, job wrap.Job, run func(*capture.Recorder, wrap.Job) (int, error)) error {
+func (f *wrapFlags) wrap(e *env, job wrap.Job, run func(*record.Recorder, wrap.Job) (int, error)) error {
 	if len(f.Command) == 0 {
 		return fault.Invalid("name the program to run, after --")
 	}

@@ -7,9 +7,9 @@ import (
 	"maps"
 	"slices"
 
-	"github.com/dsmlog/dsm/internal/fault"
-	"github.com/dsmlog/dsm/internal/safetext"
-	"github.com/dsmlog/dsm/internal/store"
+	"github.com/dsmlog/dsm/internal/base/fault"
+	"github.com/dsmlog/dsm/internal/base/text"
+	"github.com/dsmlog/dsm/internal/engine/store"
 	"github.com/dsmlog/dsm/objects"
 )
 
@@ -132,7 +132,7 @@ func (c *showRefCmd) Run(e *env) error {
 		return cmp.Or(e.printJSON(map[string]any{"refs": tips}), err)
 	}
 	for _, name := range slices.Sorted(maps.Keys(tips)) {
-		e.printf("%s refs/%s\n", tips[name], safetext.Line(name))
+		e.printf("%s refs/%s\n", tips[name], text.Line(name))
 	}
 	return err
 }

@@ -1,9 +1,9 @@
 package main
 
 import (
-	"github.com/dsmlog/dsm/internal/fault"
-	"github.com/dsmlog/dsm/internal/safetext"
-	"github.com/dsmlog/dsm/internal/store"
+	"github.com/dsmlog/dsm/internal/base/fault"
+	"github.com/dsmlog/dsm/internal/base/text"
+	"github.com/dsmlog/dsm/internal/engine/store"
 	"github.com/dsmlog/dsm/repo"
 	"github.com/dsmlog/dsm/seal"
 )
@@ -74,7 +74,7 @@ func (f *truncationFlags) repair(e *env, change func(*store.Store, store.Truncat
 		e.printf("Nothing to change.\n")
 	default:
 		for _, r := range repairs {
-			e.printf("%s\n", safetext.Line(r.Shard+": "+r.Action+": "+r.Detail))
+			e.printf("%s\n", text.Line(r.Shard+": "+r.Action+": "+r.Detail))
 		}
 	}
 	return err

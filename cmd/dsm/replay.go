@@ -5,12 +5,12 @@ import (
 	"fmt"
 	"io"
 
-	"github.com/dsmlog/dsm/internal/activity"
-	"github.com/dsmlog/dsm/internal/capture"
-	"github.com/dsmlog/dsm/internal/jsonx"
-	"github.com/dsmlog/dsm/internal/safetext"
-	"github.com/dsmlog/dsm/internal/store"
-	"github.com/dsmlog/dsm/internal/timeline"
+	"github.com/dsmlog/dsm/internal/agent/activity"
+	"github.com/dsmlog/dsm/internal/agent/record"
+	"github.com/dsmlog/dsm/internal/agent/timeline"
+	"github.com/dsmlog/dsm/internal/base/jsonx"
+	"github.com/dsmlog/dsm/internal/base/text"
+	"github.com/dsmlog/dsm/internal/engine/store"
 	"github.com/dsmlog/dsm/objects"
 )
 
@@ -126,33 +126,33 @@ func (c *replayCmd) Run(e *env) error {
 // writeStep writes an entry's labels on a line and its content, indented, on the next.
 func writeStep(w io.Writer, p palette, s activity.Step) {
 	r := s.Entry
-	kind, text := safetext.Line(r.Type), contentText(r, false)
+	kind, content := text.Line(r.Type), contentText(r, false)
 	if r.Type == activity.TypeError {
-		kind, text = p.red(kind), errorText(r)
+		kind, content = p.red(kind), errorText(r)
 	}
 	fmt.Fprintf(w, "%s %s %s %s", p.yellow(r.ID.Short()), p.cyan(position(r)), toSecond(r.Time), kind)
 	if r.SessionID != "" {
-		fmt.Fprintf(w, " [%s]", safetext.Line(r.SessionID))
+		fmt.Fprintf(w, " [%s]", text.Line(r.SessionID))
 	}
 	if jsonx.FieldsOf(r.Metadata).True("late") {
 		fmt.Fprint(w, " (recorded late)")
 	}
 	if intent := activity.ParseIntent(r.Content); r.Type == activity.TypeIntent && intent.Action != "" {
-		text = intent.Action + valueText(intent.Args)
+		content = intent.Action + valueText(intent.Args)
 	}
-	if fmt.Fprintln(w); text != "{}" || len(r.Blobs) > 0 {
-		fmt.Fprintf(w, "    %s\n", safetext.Line(text+attachedText(r)))
+	if fmt.Fprintln(w); content != "{}" || len(r.Blobs) > 0 {
+		fmt.Fprintf(w, "    %s\n", text.Line(content+attachedText(r)))
 	}
 	for i, result := range s.Results {
 		parsed := activity.ParseResult(result.Content)
-		outcome, text := parsed.Outcome, valueText(parsed.Value)
+		outcome, content := parsed.Outcome, valueText(parsed.Value)
 		if parsed.Value == nil {
-			text = " " + contentText(result, false)
+			content = " " + contentText(result, false)
 		}
 		if activity.Failed(outcome) {
 			outcome = p.red(outcome)
 		}
-		fmt.Fprintf(w, "  → %s after %s (%s)%s\n", outcome, roughly(result.Time.Sub(r.Time)), result.ID.Short(), safetext.Line(text+attachedText(result)))
+		fmt.Fprintf(w, "  → %s after %s (%s)%s\n", outcome, roughly(result.Time.Sub(r.Time)), result.ID.Short(), text.Line(content+attachedText(result)))
 		switch {
 		case i < len(s.Results)-1 || result.Erased:
 		case activity.MayHaveRun(parsed.Outcome):
@@ -172,7 +172,7 @@ func errorText(r *objects.Record) string {
 	if message == "" {
 		return contentText(r, false)
 	}
-	var rest capture.Object
+	var rest record.Object
 	_ = jsonx.Members(r.Content, func(name, value []byte) { // it has parsed before
 		if string(name) != "message" {
 			rest = rest.Add(string(name), value)

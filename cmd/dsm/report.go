@@ -6,12 +6,12 @@ import (
 	"strings"
 	"time"
 
-	"github.com/dsmlog/dsm/internal/archive"
-	"github.com/dsmlog/dsm/internal/bundle"
-	"github.com/dsmlog/dsm/internal/export"
-	"github.com/dsmlog/dsm/internal/fault"
-	"github.com/dsmlog/dsm/internal/report"
-	"github.com/dsmlog/dsm/internal/store"
+	"github.com/dsmlog/dsm/internal/base/fault"
+	"github.com/dsmlog/dsm/internal/engine/archive"
+	"github.com/dsmlog/dsm/internal/engine/store"
+	"github.com/dsmlog/dsm/internal/out/bundle"
+	"github.com/dsmlog/dsm/internal/out/export"
+	"github.com/dsmlog/dsm/internal/out/report"
 	"github.com/dsmlog/dsm/verdict"
 )
 

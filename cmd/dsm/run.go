@@ -1,8 +1,8 @@
 package main
 
 import (
-	"github.com/dsmlog/dsm/internal/capture"
-	"github.com/dsmlog/dsm/internal/wrap"
+	"github.com/dsmlog/dsm/internal/agent/record"
+	"github.com/dsmlog/dsm/internal/in/wrap"
 )
 
 func init() {
@@ -25,5 +25,5 @@ func (c *runCmd) Help() string {
 }
 
 func (c *runCmd) Run(e *env) error {
-	return c.wrap(e, wrap.Job{Action: c.Action, Labels: capture.Labels{Source: c.Source}}, wrap.Run)
+	return c.wrap(e, wrap.Job{Action: c.Action, Labels: record.Labels{Source: c.Source}}, wrap.Run)
 }

@@ -12,7 +12,7 @@ import (
 
 	"github.com/rogpeppe/go-internal/testscript"
 
-	"github.com/dsmlog/dsm/internal/testenv"
+	"github.com/dsmlog/dsm/internal/testkit/testenv"
 )
 
 // Other test files add to these three from an init function.

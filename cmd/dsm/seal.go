@@ -5,7 +5,7 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/dsmlog/dsm/internal/safetext"
+	"github.com/dsmlog/dsm/internal/base/text"
 	"github.com/dsmlog/dsm/repo"
 	"github.com/dsmlog/dsm/seal"
 )
@@ -83,7 +83,7 @@ func (c *sealCmd) Run(e *env) error {
 	e.printID(t.ID)
 	e.notef("%s is %s, with %s", t.Shard, lifecycleText(t.Lifecycle, t.Pruned), count(t.Entries, "entry", "entries"))
 	for _, path := range t.Archives {
-		e.notef("archive: %s", safetext.Line(path))
+		e.notef("archive: %s", text.Line(path))
 	}
 	return nil
 }

@@ -9,8 +9,8 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/dsmlog/dsm/internal/storetest"
-	"github.com/dsmlog/dsm/internal/testenv"
+	"github.com/dsmlog/dsm/internal/testkit/storetest"
+	"github.com/dsmlog/dsm/internal/testkit/testenv"
 )
 
 // accounts runs dsm as users who need no entry in the system's list of them.

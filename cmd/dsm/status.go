@@ -9,11 +9,11 @@ import (
 	"slices"
 	"strconv"
 
-	"github.com/dsmlog/dsm/internal/activity"
-	"github.com/dsmlog/dsm/internal/capture"
-	"github.com/dsmlog/dsm/internal/safetext"
-	"github.com/dsmlog/dsm/internal/store"
-	"github.com/dsmlog/dsm/internal/timeline"
+	"github.com/dsmlog/dsm/internal/agent/activity"
+	"github.com/dsmlog/dsm/internal/agent/record"
+	"github.com/dsmlog/dsm/internal/agent/timeline"
+	"github.com/dsmlog/dsm/internal/base/text"
+	"github.com/dsmlog/dsm/internal/engine/store"
 	"github.com/dsmlog/dsm/objects"
 	"github.com/dsmlog/dsm/pin"
 	"github.com/dsmlog/dsm/verdict"
@@ -48,7 +48,7 @@ type repositoryStatus struct {
 	Shards  []store.ShardInfo `json:"shards"`
 	Summary *activity.Summary `json:"summary,omitempty"`
 	// Gaps is by shard, for those that have any.
-	Gaps map[string]capture.Losses `json:"gaps,omitempty"`
+	Gaps map[string]record.Losses `json:"gaps,omitempty"`
 	// Findings are those about this user's mark, and a mirror's conflicts.
 	Findings []verdict.Finding `json:"findings,omitempty"`
 }
@@ -115,7 +115,7 @@ func (c *statusCmd) Run(e *env) error {
 // findGaps reads whole shards, or else only the end of each.
 func (s *repositoryStatus) findGaps(r store.Reader, whole bool) error {
 	const end = 4096
-	s.Gaps = map[string]capture.Losses{}
+	s.Gaps = map[string]record.Losses{}
 	for _, shard := range s.Shards {
 		if shard.Pruned || shard.Entries == 0 || objects.Reserved(shard.Name) {
 			continue
@@ -124,7 +124,7 @@ func (s *repositoryStatus) findGaps(r store.Reader, whole bool) error {
 		if !whole && shard.Entries > end {
 			from = shard.Entries - end
 		}
-		if losses, err := capture.LossesOf(r, shard.Name, from); err != nil {
+		if losses, err := record.LossesOf(r, shard.Name, from); err != nil {
 			return err
 		} else if losses.Gaps > 0 {
 			s.Gaps[shard.Name] = losses
@@ -140,9 +140,9 @@ func (s *repositoryStatus) print(e *env) error {
 			signing = "unsigned"
 		}
 		if s.Mirror != nil {
-			signing += ", a mirror of " + safetext.Line(cmp.Or(s.Mirror.Origin, "what is pushed to it"))
+			signing += ", a mirror of " + text.Line(cmp.Or(s.Mirror.Origin, "what is pushed to it"))
 		}
-		e.printf("Repository %s (%s, %s)\n\n", safetext.Line(s.Dir), safetext.Line(s.Origin), signing)
+		e.printf("Repository %s (%s, %s)\n\n", text.Line(s.Dir), text.Line(s.Origin), signing)
 	}
 	if len(s.Shards) == 0 && s.Summary == nil {
 		e.printf("No shards yet. `dsm append SHARD CONTENT` starts one.\n")
@@ -259,6 +259,6 @@ func (c *reflogCmd) write(w io.Writer, line pin.Line) error {
 	if line.Reason != "" {
 		action += ": " + line.Reason
 	}
-	_, err := fmt.Fprintf(w, "%s %s size %d %s\n", shortID(line.Tip), toSecond(line.Time), line.Size, safetext.Line(action))
+	_, err := fmt.Fprintf(w, "%s %s size %d %s\n", shortID(line.Tip), toSecond(line.Time), line.Size, text.Line(action))
 	return err
 }

@@ -5,9 +5,9 @@ import (
 	"context"
 	"fmt"
 
-	"github.com/dsmlog/dsm/internal/remote"
-	"github.com/dsmlog/dsm/internal/safetext"
-	"github.com/dsmlog/dsm/internal/store"
+	"github.com/dsmlog/dsm/internal/base/text"
+	"github.com/dsmlog/dsm/internal/engine/remote"
+	"github.com/dsmlog/dsm/internal/engine/store"
 )
 
 func init() {
@@ -68,20 +68,20 @@ func (f *transferFlags) print(e *env, consent consentFlags, result *remote.Resul
 	}
 	for _, removal := range result.Removals {
 		if removal.Applied {
-			e.notef("applied: %s", safetext.Line(removal.String()))
+			e.notef("applied: %s", text.Line(removal.String()))
 		} else {
-			e.notef("not applied: %s; %s", safetext.Line(removal.String()), remote.Remedy(removal, store.Consent(consent)))
+			e.notef("not applied: %s; %s", text.Line(removal.String()), remote.Remedy(removal, store.Consent(consent)))
 		}
 	}
 	for _, note := range result.Notes {
-		e.notef("note: %s", safetext.Line(note))
+		e.notef("note: %s", text.Line(note))
 	}
 	return result.Err()
 }
 
 func printAdvances(e *env, result *remote.Result) {
 	for _, shard := range result.Shards {
-		e.printf("%s: %d -> %s, tip %s\n", safetext.Line(shard.Shard), shard.From, count(shard.To, "entry", "entries"), shortID(shard.Tip))
+		e.printf("%s: %d -> %s, tip %s\n", text.Line(shard.Shard), shard.From, count(shard.To, "entry", "entries"), shortID(shard.Tip))
 	}
 	summary := "up to date"
 	if len(result.Shards)+result.Blobs+result.Anchors > 0 {
@@ -90,7 +90,7 @@ func printAdvances(e *env, result *remote.Result) {
 	if len(result.Lacking) > 0 {
 		summary = "incomplete"
 	}
-	e.printf("%s: %s (%s moved)\n", safetext.Line(result.URL), summary, byteSize(result.Bytes))
+	e.printf("%s: %s (%s moved)\n", text.Line(result.URL), summary, byteSize(result.Bytes))
 }
 
 type cloneCmd struct {

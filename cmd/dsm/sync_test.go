@@ -9,7 +9,7 @@ import (
 
 	"github.com/rogpeppe/go-internal/testscript"
 
-	"github.com/dsmlog/dsm/internal/remote/remotetest"
+	"github.com/dsmlog/dsm/internal/testkit/remotetest"
 )
 
 func init() {

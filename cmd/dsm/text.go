@@ -8,7 +8,7 @@ import (
 	"text/tabwriter"
 	"time"
 
-	"github.com/dsmlog/dsm/internal/safetext"
+	"github.com/dsmlog/dsm/internal/base/text"
 )
 
 // count returns "1 entry" or "2 entries".
@@ -42,7 +42,7 @@ func toSecond(t time.Time) string {
 // printField writes a line of "name: value" unless the value is empty.
 func printField(w io.Writer, name, value string) {
 	if value != "" {
-		fmt.Fprintf(w, "%s: %s\n", name, safetext.Line(value))
+		fmt.Fprintf(w, "%s: %s\n", name, text.Line(value))
 	}
 }
 
@@ -53,7 +53,7 @@ func (e *env) printTable(rows [][]string) error {
 		for _, row := range rows {
 			cells := make([]string, len(row))
 			for i, cell := range row {
-				if cells[i] = safetext.Line(cell); cell == "" {
+				if cells[i] = text.Line(cell); cell == "" {
 					cells[i] = "-"
 				}
 			}

@@ -12,7 +12,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/dsmlog/dsm/internal/testenv"
+	"github.com/dsmlog/dsm/internal/testkit/testenv"
 	"github.com/dsmlog/dsm/verdict"
 )
 

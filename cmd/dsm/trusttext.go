@@ -7,7 +7,7 @@ import (
 	"strings"
 
 	"github.com/dsmlog/dsm/anchor"
-	"github.com/dsmlog/dsm/internal/store"
+	"github.com/dsmlog/dsm/internal/engine/store"
 	"github.com/dsmlog/dsm/trust"
 )
 

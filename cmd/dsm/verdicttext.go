@@ -8,7 +8,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/dsmlog/dsm/internal/safetext"
+	"github.com/dsmlog/dsm/internal/base/text"
 	"github.com/dsmlog/dsm/verdict"
 )
 
@@ -34,7 +34,7 @@ func printHeadline(w io.Writer, p palette, h verdict.Headline) {
 	if h.Passed {
 		paint = p.green
 	}
-	h.Status, h.Extent = paint(safetext.Line(h.Status)), safetext.Line(h.Extent)
+	h.Status, h.Extent = paint(text.Line(h.Status)), text.Line(h.Extent)
 	fmt.Fprintf(w, "verdict: %s\n\n", h)
 }
 
@@ -73,7 +73,7 @@ func (t *verdictText) report(r *verdict.Report) {
 
 func (t *verdictText) shard(s *verdict.Shard) {
 	fmt.Fprintf(t.w, "shard_id: %s\ntotal_entries: %d\nverified: %d\ntampered: %d\nchain_breaks: %d\nstatus: %s\n",
-		safetext.Line(s.ID), s.Total, s.Verified, s.Tampered, s.ChainBreaks, t.status(s.Status))
+		text.Line(s.ID), s.Total, s.Verified, s.Tampered, s.ChainBreaks, t.status(s.Status))
 	printField(t.w, "pin_status", string(s.PinStatus))
 	for _, signer := range s.Signers {
 		printField(t.w, "signer", signer)

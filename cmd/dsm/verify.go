@@ -8,12 +8,12 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/dsmlog/dsm/internal/archive"
-	"github.com/dsmlog/dsm/internal/bundle"
-	"github.com/dsmlog/dsm/internal/fault"
-	"github.com/dsmlog/dsm/internal/remote"
-	"github.com/dsmlog/dsm/internal/safetext"
-	"github.com/dsmlog/dsm/internal/store"
+	"github.com/dsmlog/dsm/internal/base/fault"
+	"github.com/dsmlog/dsm/internal/base/text"
+	"github.com/dsmlog/dsm/internal/engine/archive"
+	"github.com/dsmlog/dsm/internal/engine/remote"
+	"github.com/dsmlog/dsm/internal/engine/store"
+	"github.com/dsmlog/dsm/internal/out/bundle"
 	"github.com/dsmlog/dsm/keys"
 	"github.com/dsmlog/dsm/verdict"
 )
@@ -45,10 +45,10 @@ func (f *verdictFlags) options(e *env) (options store.VerifyOptions, err error) 
 }
 
 func parseKeyFlags(texts []string) (trusted []keys.Public, err error) {
-	for _, text := range texts {
-		key, err := keys.ParsePublic(text)
-		if err != nil && isFile(text) {
-			return nil, fault.Invalid("--key: %w", err).WithHint(`to give the key in that file, write: --key "$(cat %s)"`, safetext.Shell(text))
+	for _, given := range texts {
+		key, err := keys.ParsePublic(given)
+		if err != nil && isFile(given) {
+			return nil, fault.Invalid("--key: %w", err).WithHint(`to give the key in that file, write: --key "$(cat %s)"`, text.Shell(given))
 		} else if err != nil {
 			return nil, fmt.Errorf("--key: %w", err)
 		}

@@ -8,9 +8,9 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/dsmlog/dsm/internal/export"
-	"github.com/dsmlog/dsm/internal/fault"
-	"github.com/dsmlog/dsm/internal/gef"
+	"github.com/dsmlog/dsm/internal/base/fault"
+	"github.com/dsmlog/dsm/internal/foreign/gef"
+	"github.com/dsmlog/dsm/internal/out/export"
 	"github.com/dsmlog/dsm/objects"
 )
 

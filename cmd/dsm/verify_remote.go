@@ -3,8 +3,8 @@ package main
 import (
 	"cmp"
 
-	"github.com/dsmlog/dsm/internal/fault"
-	"github.com/dsmlog/dsm/internal/remote"
+	"github.com/dsmlog/dsm/internal/base/fault"
+	"github.com/dsmlog/dsm/internal/engine/remote"
 	"github.com/dsmlog/dsm/verdict"
 )
 

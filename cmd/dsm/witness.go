@@ -5,9 +5,9 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/dsmlog/dsm/internal/checkpoint"
-	"github.com/dsmlog/dsm/internal/safetext"
-	"github.com/dsmlog/dsm/internal/witness"
+	"github.com/dsmlog/dsm/internal/base/text"
+	"github.com/dsmlog/dsm/internal/format/checkpoint"
+	"github.com/dsmlog/dsm/internal/format/witness"
 )
 
 func init() {
@@ -114,5 +114,5 @@ func (c *witnessServeCmd) Run(e *env) error {
 	}
 	return state.Serve(e.context(), c.Listen,
 		func(address net.Addr) { e.printf("http://%s\n", address) },
-		func(note string) { e.notef("%s", safetext.Line(note)) })
+		func(note string) { e.notef("%s", text.Line(note)) })
 }

@@ -9,10 +9,10 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/dsmlog/dsm/internal/daryl"
-	"github.com/dsmlog/dsm/internal/store"
-	"github.com/dsmlog/dsm/internal/storetest"
-	"github.com/dsmlog/dsm/internal/testenv"
+	"github.com/dsmlog/dsm/internal/engine/store"
+	"github.com/dsmlog/dsm/internal/foreign/daryl"
+	"github.com/dsmlog/dsm/internal/testkit/storetest"
+	"github.com/dsmlog/dsm/internal/testkit/testenv"
 )
 
 type darylCase struct {

@@ -6,10 +6,10 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/dsmlog/dsm/internal/fault"
-	"github.com/dsmlog/dsm/internal/reasoning"
-	"github.com/dsmlog/dsm/internal/safetext"
-	"github.com/dsmlog/dsm/internal/store"
+	"github.com/dsmlog/dsm/internal/base/fault"
+	"github.com/dsmlog/dsm/internal/base/text"
+	"github.com/dsmlog/dsm/internal/engine/store"
+	"github.com/dsmlog/dsm/internal/format/reasoning"
 	"github.com/dsmlog/dsm/objects"
 )
 
@@ -73,7 +73,7 @@ func (g *graph) decision(ctx context.Context, q Query) (root *node, code string,
 		return nil, codeNotDecision, notDecision(entry.ID, "is not a memory record")
 	}
 	return nil, codeNotFound, fault.NotFound("shard %q has no decision %.80q", g.shard, q.Decision).
-		WithHint("list them with: dsm log %s --type decision --oneline", safetext.Shell(g.shard))
+		WithHint("list them with: dsm log %s --type decision --oneline", text.Shell(g.shard))
 }
 
 func notDecision(id objects.ID, what string) error {
@@ -163,7 +163,7 @@ func (g *graph) explain(ctx context.Context, q Query, root *node) (*Report, erro
 	}
 	report := &Report{
 		Schema: schema, Status: statusOK, Query: q, Decision: &root.Record, Support: w.chain(), Sources: w.sources(),
-		Verification: &Verification{g.report.Status, "dsm verify --shard " + safetext.Shell(g.shard), scope},
+		Verification: &Verification{g.report.Status, "dsm verify --shard " + text.Shell(g.shard), scope},
 		root:         root, trust: g.report.Trust,
 	}
 	unresolved, err := unresolvedSources(ctx, g.reader, report.Sources)

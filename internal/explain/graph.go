@@ -6,11 +6,11 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/dsmlog/dsm/internal/fault"
-	"github.com/dsmlog/dsm/internal/pyjson"
-	"github.com/dsmlog/dsm/internal/reasoning"
-	"github.com/dsmlog/dsm/internal/safetext"
-	"github.com/dsmlog/dsm/internal/store"
+	"github.com/dsmlog/dsm/internal/base/canon"
+	"github.com/dsmlog/dsm/internal/base/fault"
+	"github.com/dsmlog/dsm/internal/base/text"
+	"github.com/dsmlog/dsm/internal/engine/store"
+	"github.com/dsmlog/dsm/internal/format/reasoning"
 	"github.com/dsmlog/dsm/objects"
 	"github.com/dsmlog/dsm/verdict"
 )
@@ -113,7 +113,7 @@ func (g *graph) load(ctx context.Context, refs []string, levels int) error {
 func (g *graph) add(r *objects.Record) error {
 	if g.report.OK() && !g.index.holds(r) {
 		return fault.Damaged("shard %q changed while it was being explained", g.shard).
-			WithHint("see what still stands with: dsm verify --shard %s", safetext.Shell(g.shard))
+			WithHint("see what still stands with: dsm verify --shard %s", text.Shell(g.shard))
 	}
 	content, ok := reasoning.Parse(r)
 	if !ok && !r.Erased {
@@ -121,7 +121,7 @@ func (g *graph) add(r *objects.Record) error {
 	}
 	n := &node{id: r.ID, seq: r.Seq, aka: r.Aka, links: r.Links, erased: r.Erased, stands: g.report.Shards[0].Stands(r.Seq)}
 	n.Record = Record{
-		Kind: r.Type, Shard: r.Shard, Statement: content.Statement, Confidence: (*pyjson.Float)(content.Confidence),
+		Kind: r.Type, Shard: r.Shard, Statement: content.Statement, Confidence: (*canon.Float)(content.Confidence),
 		DependsOn: append([]string{}, content.DependsOn...), Sources: []Source{}, Time: r.Time, Evidence: r.Blobs,
 	}
 	for _, ref := range content.SourceRefs {

@@ -5,8 +5,8 @@ import (
 	"math"
 	"slices"
 
-	"github.com/dsmlog/dsm/internal/fault"
-	"github.com/dsmlog/dsm/internal/reasoning"
+	"github.com/dsmlog/dsm/internal/base/fault"
+	"github.com/dsmlog/dsm/internal/format/reasoning"
 	"github.com/dsmlog/dsm/objects"
 )
 

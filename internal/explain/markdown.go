@@ -4,7 +4,7 @@ import (
 	"fmt"
 	"strings"
 
-	"github.com/dsmlog/dsm/internal/safetext"
+	"github.com/dsmlog/dsm/internal/base/text"
 )
 
 const limitations = `
@@ -22,7 +22,7 @@ func (r *Report) Markdown() string {
 	m.line("# Agent Memory Audit Report\n")
 	for _, w := range r.Warnings {
 		if w.Code == codeIntegrity {
-			m.line("**Do not rely on this report: %s**\n", safetext.Markdown(strings.TrimSpace(w.Message)))
+			m.line("**Do not rely on this report: %s**\n", text.Markdown(strings.TrimSpace(w.Message)))
 			for _, hash := range w.Hashes {
 				m.failing[hash] = true
 			}
@@ -31,7 +31,7 @@ func (r *Report) Markdown() string {
 	m.line("- Contract: %s\n- Status: %s", code(r.Schema), code(r.Status))
 	m.line("\n## Query\n- Decision hash: %s\n- Shard: %s\n- Depth: %d", code(r.Query.Decision), code(r.Query.Shard), r.Query.Depth)
 	if r.Error != nil {
-		m.line("\n## Error\n- Error code: %s\n- Error message: %s", code(r.Error.Code), safetext.Markdown(r.Error.Message))
+		m.line("\n## Error\n- Error code: %s\n- Error message: %s", code(r.Error.Code), text.Markdown(r.Error.Message))
 		return m.String() + limitations
 	}
 	m.line("\n## Decision")
@@ -44,14 +44,14 @@ func (r *Report) Markdown() string {
 	}
 	m.section("Source References", len(r.Sources))
 	for _, s := range r.Sources {
-		m.line("- %s %s -> %s", safetext.Markdown(s.OwnerKind), code(s.OwnerHash), sourceText(s.Source))
+		m.line("- %s %s -> %s", text.Markdown(s.OwnerKind), code(s.OwnerHash), sourceText(s.Source))
 	}
 	m.section("Warnings", len(r.Warnings))
 	for _, w := range r.Warnings {
 		m.warning(w)
 	}
 	v := r.Verification
-	m.line("\n## Verification\n- Local status: %s\n- Verification hint: %s\n- Scope: %s", v.Status, code(v.Hint), safetext.Markdown(v.Scope))
+	m.line("\n## Verification\n- Local status: %s\n- Verification hint: %s\n- Scope: %s", v.Status, code(v.Hint), text.Markdown(v.Scope))
 	return m.String() + limitations
 }
 
@@ -112,7 +112,7 @@ func statementLines(statement string) []string {
 		}
 		return r
 	}, strings.ReplaceAll(statement, "\r\n", "\n"))
-	return strings.Split(safetext.Text(strings.TrimSuffix(statement, "\n")), "\n")
+	return strings.Split(text.Text(strings.TrimSuffix(statement, "\n")), "\n")
 }
 
 func sublist[T any](m *markdown, indent, name string, items []T, text func(T) string) {
@@ -125,7 +125,7 @@ func sublist[T any](m *markdown, indent, name string, items []T, text func(T) st
 }
 
 func (m *markdown) warning(w Warning) {
-	m.line("- %s: %s", code(w.Code), safetext.Markdown(w.Message))
+	m.line("- %s: %s", code(w.Code), text.Markdown(w.Message))
 	if w.Hash != "" {
 		m.line("  - entry_hash: %s", code(w.Hash))
 	}
@@ -144,9 +144,9 @@ func sourceText(s Source) string { return "shard=" + code(s.Shard) + " entry_has
 
 // code returns text as a code span, in which a backtick is escaped as a control
 // character would be, so that it cannot end the span.
-func code(text string) string {
-	if text == "" {
+func code(literal string) string {
+	if literal == "" {
 		return "not provided"
 	}
-	return "`" + strings.ReplaceAll(safetext.Line(text), "`", `\u0060`) + "`"
+	return "`" + strings.ReplaceAll(text.Line(literal), "`", `\u0060`) + "`"
 }

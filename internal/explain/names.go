@@ -3,7 +3,7 @@ package explain
 import (
 	"bytes"
 
-	"github.com/dsmlog/dsm/internal/reasoning"
+	"github.com/dsmlog/dsm/internal/format/reasoning"
 	"github.com/dsmlog/dsm/objects"
 )
 

@@ -5,7 +5,7 @@ package explain
 import (
 	"time"
 
-	"github.com/dsmlog/dsm/internal/pyjson"
+	"github.com/dsmlog/dsm/internal/base/canon"
 	"github.com/dsmlog/dsm/objects"
 	"github.com/dsmlog/dsm/verdict"
 )
@@ -73,13 +73,13 @@ type Query struct {
 // Record is a memory record.
 type Record struct {
 	// Hash is the entry's ID or, for an imported record, the hash that is cited.
-	Hash       string        `json:"entry_hash"`
-	Kind       string        `json:"kind"`
-	Shard      string        `json:"shard"`
-	Statement  string        `json:"statement"`
-	Confidence *pyjson.Float `json:"confidence"`
-	DependsOn  []string      `json:"depends_on"`
-	Sources    []Source      `json:"source_refs"`
+	Hash       string       `json:"entry_hash"`
+	Kind       string       `json:"kind"`
+	Shard      string       `json:"shard"`
+	Statement  string       `json:"statement"`
+	Confidence *canon.Float `json:"confidence"`
+	DependsOn  []string     `json:"depends_on"`
+	Sources    []Source     `json:"source_refs"`
 
 	// The contract has no place for these.
 	Time     time.Time      `json:"-"`
@@ -132,6 +132,6 @@ type Problem struct {
 
 // JSON returns the contract's text: sorted keys, indented, in ASCII, with a final newline.
 func (r *Report) JSON() ([]byte, error) {
-	text, err := pyjson.MarshalIndent(r)
+	text, err := canon.MarshalIndent(r)
 	return append(text, '\n'), err
 }

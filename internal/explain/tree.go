@@ -7,7 +7,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/dsmlog/dsm/internal/safetext"
+	"github.com/dsmlog/dsm/internal/base/text"
 	"github.com/dsmlog/dsm/objects"
 	"github.com/dsmlog/dsm/verdict"
 )
@@ -23,7 +23,7 @@ func (r *Report) WriteTree(w io.Writer) {
 	for _, warning := range r.Warnings {
 		switch warning.Code {
 		case codeIntegrity:
-			fmt.Fprintf(w, "DO NOT RELY ON THIS: %s\n\n", safetext.Line(warning.Message))
+			fmt.Fprintf(w, "DO NOT RELY ON THIS: %s\n\n", text.Line(warning.Message))
 		case codeSource:
 			t.unresolved[Source{warning.Shard, normal(warning.Hash)}] = true
 		}
@@ -41,7 +41,7 @@ func (r *Report) WriteTree(w io.Writer) {
 	if r.OK() {
 		fmt.Fprintf(w, "verification: %s (%s)\n", r.Verification.Status, trustText(r.trust))
 	} else {
-		fmt.Fprintf(w, "verification: %s\nnext: %s\n", r.Verification.Status, safetext.Line(r.Verification.Hint))
+		fmt.Fprintf(w, "verification: %s\nnext: %s\n", r.Verification.Status, text.Line(r.Verification.Hint))
 	}
 }
 
@@ -61,7 +61,7 @@ func (w *Warning) subject() string {
 	case w.Ref != nil:
 		return short(*w.Ref)
 	case w.Shard != "":
-		return safetext.Line(w.Shard) + ":" + short(w.Hash)
+		return text.Line(w.Shard) + ":" + short(w.Hash)
 	case len(w.Hashes) > 1:
 		return fmt.Sprintf("%s and %d more", short(w.Hashes[0]), len(w.Hashes)-1)
 	case len(w.Hashes) == 1:
@@ -74,7 +74,7 @@ func short(ref string) string {
 	if id, err := objects.ParseID(ref); err == nil {
 		return id.Short()
 	}
-	return safetext.Line(ref)
+	return text.Line(ref)
 }
 
 type tree struct {
@@ -162,7 +162,7 @@ func (t *tree) details(n *node) (lines []string) {
 	}
 	cited := map[Source]bool{}
 	for _, s := range n.Sources {
-		line := "source: " + safetext.Line(s.Shard) + ":" + short(s.Hash)
+		line := "source: " + text.Line(s.Shard) + ":" + short(s.Hash)
 		if s.Hash = normal(s.Hash); t.unresolved[s] {
 			line += " (not found)"
 		}
@@ -171,7 +171,7 @@ func (t *tree) details(n *node) (lines []string) {
 		}
 	}
 	for _, blob := range n.Evidence {
-		lines = append(lines, fmt.Sprintf("evidence: %s (%s, %d bytes)", safetext.Line(blob.Name), blob.ID.Short(), blob.Size))
+		lines = append(lines, fmt.Sprintf("evidence: %s (%s, %d bytes)", text.Line(blob.Name), blob.ID.Short(), blob.Size))
 	}
 	if n.edges == nil && len(n.DependsOn) > 0 {
 		lines = append(lines, fmt.Sprintf("… and %d beneath it, past --depth", len(n.DependsOn)))

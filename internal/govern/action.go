@@ -6,7 +6,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/dsmlog/dsm/internal/jsonx"
+	"github.com/dsmlog/dsm/internal/base/jsonx"
 )
 
 // A rule names a tool of one MCP server as mcp__SERVER__TOOL, whatever the recorder.

@@ -4,9 +4,9 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/dsmlog/dsm/internal/activity"
-	"github.com/dsmlog/dsm/internal/capture"
-	"github.com/dsmlog/dsm/internal/store"
+	"github.com/dsmlog/dsm/internal/agent/activity"
+	"github.com/dsmlog/dsm/internal/agent/record"
+	"github.com/dsmlog/dsm/internal/engine/store"
 	"github.com/dsmlog/dsm/objects"
 )
 
@@ -55,9 +55,9 @@ func TestRulesNameAToolWhateverTheRecorder(t *testing.T) {
 // callTool is call with metadata.
 func (g *rig) callTool(name, metadata string, want Reason) *Decision {
 	g.Helper()
-	recorder := capture.NewRecorder(capture.Options{Dir: g.dir, Store: g.options("bot"), Shard: "sessions", Gate: Gate})
+	recorder := record.NewRecorder(record.Options{Dir: g.dir, Store: g.options("bot"), Shard: "sessions", Gate: Gate})
 	defer recorder.Close()
-	recorder.Begin(capture.Action{Name: name, Labels: capture.Labels{Metadata: []byte(metadata)}})
+	recorder.Begin(record.Action{Name: name, Labels: record.Labels{Metadata: []byte(metadata)}})
 	d := g.last()
 	if d.Reason != want {
 		g.Fatalf("%s %s: %s, want %s", name, metadata, d.Reason, want)

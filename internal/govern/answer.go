@@ -8,9 +8,9 @@ import (
 	"strings"
 	"time"
 
-	"github.com/dsmlog/dsm/internal/fault"
-	"github.com/dsmlog/dsm/internal/journal"
-	"github.com/dsmlog/dsm/internal/store"
+	"github.com/dsmlog/dsm/internal/base/fault"
+	"github.com/dsmlog/dsm/internal/engine/store"
+	"github.com/dsmlog/dsm/internal/format/journal"
 	"github.com/dsmlog/dsm/objects"
 )
 
@@ -74,7 +74,7 @@ func Answer(ctx context.Context, s *store.Store, rev string, reply Reply) (objec
 		return objects.ID{}, fault.Invalid("approve a request by its ID: %s moves whenever the agent asks for something", rev).
 			WithHint("see the IDs with: dsm policy pending")
 	}
-	return change(ctx, s, func(r *Rules, _ journal.Key) (record, error) {
+	return change(ctx, s, func(r *Rules, _ journal.Key) (amendment, error) {
 		if known := r.identities[held.Agent]; known != nil && held.Rules.Size <= known.Changed {
 			return nil, fault.Refused("request %s lapsed when %q was registered again", held.ID.Short(), held.Agent)
 		}

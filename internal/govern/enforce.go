@@ -5,10 +5,10 @@ import (
 	"errors"
 	"strings"
 
-	"github.com/dsmlog/dsm/internal/activity"
-	"github.com/dsmlog/dsm/internal/capture"
-	"github.com/dsmlog/dsm/internal/redact"
-	"github.com/dsmlog/dsm/internal/store"
+	"github.com/dsmlog/dsm/internal/agent/activity"
+	"github.com/dsmlog/dsm/internal/agent/record"
+	"github.com/dsmlog/dsm/internal/agent/redact"
+	"github.com/dsmlog/dsm/internal/engine/store"
 	"github.com/dsmlog/dsm/objects"
 	"github.com/dsmlog/dsm/repo"
 	"github.com/dsmlog/dsm/session"
@@ -27,7 +27,7 @@ const (
 )
 
 // Apply gives a recorder's options their gate.
-func (m Mode) Apply(o capture.Options) capture.Options {
+func (m Mode) Apply(o record.Options) record.Options {
 	if o.Gate, o.Watch = Gate, m == Watch; m != Require {
 		o.Binds = (&binding{agent: o.Store.Agent}).holds
 	}
@@ -49,7 +49,7 @@ func (m Mode) Sessions(s *store.Store, shard string) *Sessions {
 }
 
 // Act is [session.Recorder.Act], but an action that the policy stops gets its result,
-// and gives [capture.ErrStopped]. args are the intent's as JSON, with their secrets.
+// and gives [record.ErrStopped]. args are the intent's as JSON, with their secrets.
 func (g *Sessions) Act(id string, intent session.Intent, args []byte) (objects.ID, error) {
 	entry, err := g.Recorder.Act(id, intent)
 	if err != nil || !g.binding.holds(g.store.Dir(), g.store, g.shard) {
@@ -57,7 +57,7 @@ func (g *Sessions) Act(id string, intent session.Intent, args []byte) (objects.I
 	}
 	decision, err := g.ask(entry, args)
 	if err != nil {
-		decision = capture.CannotCheck(err)
+		decision = record.CannotCheck(err)
 	}
 	if decision.Allows() || g.watch {
 		return entry, nil
@@ -69,14 +69,14 @@ func (g *Sessions) Act(id string, intent session.Intent, args []byte) (objects.I
 	return objects.ID{}, errors.Join(decision.Err(), err)
 }
 
-func (g *Sessions) ask(intent objects.ID, args []byte) (capture.Decision, error) {
-	entry, err := capture.FindEntry(g.store, g.shard, intent)
+func (g *Sessions) ask(intent objects.ID, args []byte) (record.Decision, error) {
+	entry, err := record.FindEntry(g.store, g.shard, intent)
 	if err != nil {
-		return capture.Decision{}, err
+		return record.Decision{}, err
 	}
 	r := Request{Shard: entry.Shard, Entry: intent, Type: activity.TypeIntent, Model: modelOf(entry.Metadata)}
 	if action := recordedAction(entry); !strings.Contains(action.Name, redact.Mark) {
 		r.setAction(action)
 	}
-	return ask(g.store, r, entry.SessionID, capture.Action{Labels: capture.Labels{Metadata: entry.Metadata}, Name: r.Action, Args: args})
+	return ask(g.store, r, entry.SessionID, record.Action{Labels: record.Labels{Metadata: entry.Metadata}, Name: r.Action, Args: args})
 }

@@ -4,9 +4,9 @@ import (
 	"testing"
 	"time"
 
-	"github.com/dsmlog/dsm/internal/activity"
-	"github.com/dsmlog/dsm/internal/capture"
-	"github.com/dsmlog/dsm/internal/store"
+	"github.com/dsmlog/dsm/internal/agent/activity"
+	"github.com/dsmlog/dsm/internal/agent/record"
+	"github.com/dsmlog/dsm/internal/engine/store"
 	"github.com/dsmlog/dsm/keys"
 )
 
@@ -18,16 +18,16 @@ func (g *rig) withFreeAgent() *rig {
 	return g
 }
 
-func (g *rig) recorder(mode Mode, agent string) *capture.Recorder {
+func (g *rig) recorder(mode Mode, agent string) *record.Recorder {
 	options := g.options(agent)
 	options.LockTimeout = 50 * time.Millisecond
-	r := capture.NewRecorder(mode.Apply(capture.Options{Dir: g.dir, Store: options, Shard: "sessions"}))
+	r := record.NewRecorder(mode.Apply(record.Options{Dir: g.dir, Store: options, Shard: "sessions"}))
 	g.Cleanup(func() { _ = r.Close() })
 	return r
 }
 
-func allows(r *capture.Recorder, action string) bool {
-	_, decision := r.Begin(capture.Action{Name: action})
+func allows(r *record.Recorder, action string) bool {
+	_, decision := r.Begin(record.Action{Name: action})
 	return decision.Allows()
 }
 
@@ -50,7 +50,7 @@ func TestAStuckLockStopsOnlyAnAgentThatIsBound(t *testing.T) {
 
 func TestAPolicySetWhileAnIntentWaitsDecidesIt(t *testing.T) {
 	g := newRig(t, noRemoving).withFreeAgent()
-	options := Enforce.Apply(capture.Options{Dir: g.dir, Store: g.options("free"), Shard: "sessions"})
+	options := Enforce.Apply(record.Options{Dir: g.dir, Store: g.options("free"), Shard: "sessions"})
 	binds, asked := options.Binds, false
 	options.Binds = func(dir string, s *store.Store, shard string) bool {
 		bound := binds(dir, s, shard)
@@ -60,7 +60,7 @@ func TestAPolicySetWhileAnIntentWaitsDecidesIt(t *testing.T) {
 		}
 		return bound
 	}
-	r := capture.NewRecorder(options)
+	r := record.NewRecorder(options)
 	defer r.Close()
 	if allows(r, "read") {
 		t.Error("it runs")
@@ -69,7 +69,7 @@ func TestAPolicySetWhileAnIntentWaitsDecidesIt(t *testing.T) {
 
 func TestACallFromBeforeThePolicyDoesNotResume(t *testing.T) {
 	g := newRig(t, noRemoving).withFreeAgent()
-	call, _ := g.recorder(Enforce, "free").Begin(capture.Action{Name: "read"})
+	call, _ := g.recorder(Enforce, "free").Begin(record.Action{Name: "read"})
 	before := call.MayResume()
 	if g.done(Revoke(t.Context(), g.as("admin"), "free", "")); !before || call.MayResume() {
 		t.Errorf("it may resume: %v before, and %v after", before, call.MayResume())
@@ -99,9 +99,9 @@ func TestReviewOfCallsThatWereRecordedLate(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			g := newRig(t, noRemoving)
 			g.now = g.now.Add(time.Minute)
-			g.check(g.recorder(Enforce, "bot").Settle([]capture.Answered{{
-				Action: capture.Action{Name: c.action, Key: "k"}, Since: g.now.Add(-c.asked),
-				Result: capture.Result{Outcome: c.outcome, Value: capture.Quote(c.text), Metadata: []byte(`{"transcript":"t.jsonl"}`)},
+			g.check(g.recorder(Enforce, "bot").Settle([]record.Answered{{
+				Action: record.Action{Name: c.action, Key: "k"}, Since: g.now.Add(-c.asked),
+				Result: record.Result{Outcome: c.outcome, Value: record.Quote(c.text), Metadata: []byte(`{"transcript":"t.jsonl"}`)},
 			}}))
 			if g.now = g.now.Add(time.Minute); c.found {
 				g.setPolicy(`{"agents":["*"]}`) // a later policy excuses nothing

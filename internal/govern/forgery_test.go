@@ -9,10 +9,10 @@ import (
 	"testing"
 	"time"
 
-	"github.com/dsmlog/dsm/internal/activity"
-	"github.com/dsmlog/dsm/internal/fault"
-	"github.com/dsmlog/dsm/internal/local"
-	"github.com/dsmlog/dsm/internal/store"
+	"github.com/dsmlog/dsm/internal/agent/activity"
+	"github.com/dsmlog/dsm/internal/base/fault"
+	"github.com/dsmlog/dsm/internal/engine/local"
+	"github.com/dsmlog/dsm/internal/engine/store"
 	"github.com/dsmlog/dsm/objects"
 )
 
@@ -27,7 +27,7 @@ func TestOnlyTheOwnerHasASay(t *testing.T) {
 		if _, err := Answer(t.Context(), g.as(name), held.ID.String(), Reply{Approve: true, For: time.Hour}); !errors.Is(err, fault.ErrRefused) {
 			t.Errorf("%s approves: %v", name, err)
 		}
-		for _, forged := range []record{
+		for _, forged := range []amendment{
 			&answerRecord{Agent: "bot", Request: held.ID, Call: held.Call, Approved: true, Expires: g.now.Add(time.Hour)},
 			&policySet{Owner: "owner", Policy: &Policy{Agents: []string{"*"}}},
 			&registration{Agent: "bot", Owner: "stranger"},

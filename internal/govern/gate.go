@@ -7,19 +7,19 @@ import (
 	"strings"
 	"time"
 
-	"github.com/dsmlog/dsm/internal/activity"
-	"github.com/dsmlog/dsm/internal/capture"
-	"github.com/dsmlog/dsm/internal/fault"
-	"github.com/dsmlog/dsm/internal/jsonx"
-	"github.com/dsmlog/dsm/internal/redact"
-	"github.com/dsmlog/dsm/internal/store"
+	"github.com/dsmlog/dsm/internal/agent/activity"
+	"github.com/dsmlog/dsm/internal/agent/record"
+	"github.com/dsmlog/dsm/internal/agent/redact"
+	"github.com/dsmlog/dsm/internal/base/fault"
+	"github.com/dsmlog/dsm/internal/base/jsonx"
+	"github.com/dsmlog/dsm/internal/engine/store"
 	"github.com/dsmlog/dsm/keys"
 	"github.com/dsmlog/dsm/objects"
 )
 
-// Gate is the [capture.Gate] that enforces the policy. The agent is whoever
+// Gate is the [record.Gate] that enforces the policy. The agent is whoever
 // signed the intent, and the decision is durable before the action may run.
-func Gate(c capture.Composer, shard string, a capture.Action, intent objects.ID) (capture.Decision, error) {
+func Gate(c record.Composer, shard string, a record.Action, intent objects.ID) (record.Decision, error) {
 	r := Request{Shard: shard, Entry: intent, Type: activity.TypeIntent, Model: modelOf(a.Metadata)}
 	// A decision is permanent, so it cannot hold a name with a secret.
 	r.setAction(heldAction(a.Name, a.Args, a.Metadata, func(name string) bool { return c.Label(name) == name }))
@@ -28,24 +28,24 @@ func Gate(c capture.Composer, shard string, a capture.Action, intent objects.ID)
 	}
 	session, err := c.Store.Pseudonym(c.Label(a.SessionID))
 	if err != nil {
-		return capture.Decision{}, err
+		return record.Decision{}, err
 	}
 	return ask(c.Store, r, session, a)
 }
 
 // ask decides on a request, for the agent that signs for its shard.
-func ask(s *store.Store, r Request, session string, a capture.Action) (capture.Decision, error) {
+func ask(s *store.Store, r Request, session string, a record.Action) (record.Decision, error) {
 	key, agent, err := s.SignerOf(r.Shard)
 	if err != nil {
-		return capture.Decision{}, err
+		return record.Decision{}, err
 	}
 	r.Agent = agent
 	d, err := decide(context.Background(), s, r, key.Public(), session, func() objects.ID { return callDigest(key, a) }, a.Repeated())
 	if err != nil {
-		return capture.Decision{}, err
+		return record.Decision{}, err
 	}
 	if d.Verdict == Allow {
-		return capture.Decision{Stands: func() bool {
+		return record.Decision{Stands: func() bool {
 			r, err := Load(context.Background(), s)
 			return err == nil && r.stillGround(d)
 		}}, nil
@@ -54,7 +54,7 @@ func ask(s *store.Store, r Request, session string, a capture.Action) (capture.D
 	if d.Verdict == Pending {
 		outcome = activity.Paused
 	}
-	return capture.Decision{Outcome: outcome, Reason: fmt.Sprintf("%s (%s)", d.Explain(), d.Reason), Detail: jsonx.Quote(nil, d.ID.String())}, nil
+	return record.Decision{Outcome: outcome, Reason: fmt.Sprintf("%s (%s)", d.Explain(), d.Reason), Detail: jsonx.Quote(nil, d.ID.String())}, nil
 }
 
 // stillGround reports whether the identity, the policy and the answer on which a decision rests are in force.
@@ -126,10 +126,10 @@ func proxiedServer(metadata []byte) string {
 // callDigest names an action, its arguments in whatever order they are given, and
 // the directory or server that gives them their meaning. It passes through the agent's private
 // key, so that the permanent decision does not let anyone guess what was redacted or erased.
-func callDigest(key *keys.Private, a capture.Action) objects.ID {
-	message := fmt.Appendf(nil, "dsm call v1\n%s\n%s\n%s\n", capture.Quote(a.Name), objects.Sum(jsonx.Sorted(a.Args)), capture.Quote(hookText(a.Metadata, "cwd")))
+func callDigest(key *keys.Private, a record.Action) objects.ID {
+	message := fmt.Appendf(nil, "dsm call v1\n%s\n%s\n%s\n", record.Quote(a.Name), objects.Sum(jsonx.Sorted(a.Args)), record.Quote(hookText(a.Metadata, "cwd")))
 	if server := proxiedServer(a.Metadata); server != "" {
-		message = fmt.Appendf(message, "%s\n", capture.Quote(server))
+		message = fmt.Appendf(message, "%s\n", record.Quote(server))
 	}
 	return objects.Sum(key.Sign(message))
 }

@@ -4,9 +4,9 @@ import (
 	"testing"
 	"time"
 
-	"github.com/dsmlog/dsm/internal/activity"
-	"github.com/dsmlog/dsm/internal/capture"
-	"github.com/dsmlog/dsm/internal/store"
+	"github.com/dsmlog/dsm/internal/agent/activity"
+	"github.com/dsmlog/dsm/internal/agent/record"
+	"github.com/dsmlog/dsm/internal/engine/store"
 	"github.com/dsmlog/dsm/objects"
 )
 
@@ -23,13 +23,13 @@ func TestAnApprovalServesOnlyTheSameNumbers(t *testing.T) {
 func TestTwoHooksShareOneApproval(t *testing.T) {
 	g := newRig(t, payNeedsApproval)
 	g.approve(g.call("pay", "1", approvalRequired))
-	recorder := capture.NewRecorder(capture.Options{Dir: g.dir, Store: g.options("bot"), Shard: "sessions", Gate: Gate})
+	recorder := record.NewRecorder(record.Options{Dir: g.dir, Store: g.options("bot"), Shard: "sessions", Gate: Gate})
 	defer recorder.Close()
 	for i, c := range []struct {
 		key, args string
 		allowed   bool
 	}{{"a", "1", true}, {"a", "1", true}, {"a", "2", false}, {"b", "1", false}} {
-		if _, d := recorder.Begin(capture.Action{Name: "pay", Args: []byte(c.args), Key: c.key}); d.Allows() != c.allowed {
+		if _, d := recorder.Begin(record.Action{Name: "pay", Args: []byte(c.args), Key: c.key}); d.Allows() != c.allowed {
 			t.Errorf("call %d: %+v", i, d)
 		}
 	}
@@ -54,9 +54,9 @@ func TestWhatEndsAPausedCallsLeave(t *testing.T) {
 			g := newRig(t, payNeedsApproval)
 			held := g.call("pay", "1", approvalRequired)
 			g.approve(held)
-			recorder := capture.NewRecorder(capture.Options{Dir: g.dir, Store: g.options("bot"), Shard: "sessions", Gate: Gate})
+			recorder := record.NewRecorder(record.Options{Dir: g.dir, Store: g.options("bot"), Shard: "sessions", Gate: Gate})
 			defer recorder.Close()
-			call, _ := recorder.Begin(capture.Action{Name: "pay", Args: []byte("1")})
+			call, _ := recorder.Begin(record.Action{Name: "pay", Args: []byte("1")})
 			if c.change(g, held); call.MayResume() != c.stands {
 				t.Errorf("want %v", c.stands)
 			}
@@ -78,7 +78,7 @@ func TestCompleteReviewSparesCallsUnderWayOrStopped(t *testing.T) {
 	// The review looks at the clock once it has read the trail, and the decision lands then.
 	options := g.options("")
 	options.Now = func() time.Time {
-		_, err := Gate(capture.Composer{Store: g.as("bot")}, "sessions", capture.Action{Name: "read"}, underWay)
+		_, err := Gate(record.Composer{Store: g.as("bot")}, "sessions", record.Action{Name: "read"}, underWay)
 		g.check(err)
 		return g.now.Add(time.Hour)
 	}

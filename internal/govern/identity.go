@@ -7,9 +7,9 @@ import (
 	"strings"
 	"time"
 
-	"github.com/dsmlog/dsm/internal/fault"
-	"github.com/dsmlog/dsm/internal/journal"
-	"github.com/dsmlog/dsm/internal/store"
+	"github.com/dsmlog/dsm/internal/base/fault"
+	"github.com/dsmlog/dsm/internal/engine/store"
+	"github.com/dsmlog/dsm/internal/format/journal"
 	"github.com/dsmlog/dsm/keys"
 	"github.com/dsmlog/dsm/objects"
 )
@@ -148,7 +148,7 @@ func Register(ctx context.Context, s *store.Store, e Enrolment) (objects.ID, err
 			}
 		}
 	}
-	return change(ctx, s, func(r *Rules, signer journal.Key) (record, error) { return e.record(r, signer) })
+	return change(ctx, s, func(r *Rules, signer journal.Key) (amendment, error) { return e.record(r, signer) })
 }
 
 func (e *Enrolment) record(r *Rules, signer journal.Key) (*registration, error) {
@@ -197,5 +197,5 @@ func (e *Enrolment) grants(r *Rules, owner string) (grants []store.KeyGrant) {
 // Revoke ends an identity. Its keys can still sign, so that what it goes on
 // trying is recorded.
 func Revoke(ctx context.Context, s *store.Store, agent, reason string) (objects.ID, error) {
-	return change(ctx, s, func(*Rules, journal.Key) (record, error) { return &revocation{Agent: agent, Reason: reason}, nil })
+	return change(ctx, s, func(*Rules, journal.Key) (amendment, error) { return &revocation{Agent: agent, Reason: reason}, nil })
 }

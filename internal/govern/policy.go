@@ -7,11 +7,11 @@ import (
 	"strings"
 	"time"
 
-	"github.com/dsmlog/dsm/internal/fault"
-	"github.com/dsmlog/dsm/internal/journal"
-	"github.com/dsmlog/dsm/internal/jsonx"
-	"github.com/dsmlog/dsm/internal/store"
-	"github.com/dsmlog/dsm/internal/userjson"
+	"github.com/dsmlog/dsm/internal/base/fault"
+	"github.com/dsmlog/dsm/internal/base/jsonx"
+	"github.com/dsmlog/dsm/internal/base/userjson"
+	"github.com/dsmlog/dsm/internal/engine/store"
+	"github.com/dsmlog/dsm/internal/format/journal"
 	"github.com/dsmlog/dsm/objects"
 )
 
@@ -113,7 +113,7 @@ func (r *Rules) Policies() []*PolicyEntry { return sortedValues(r.policies) }
 
 // SetPolicy replaces an owner's policy, or the signer's own if owner is "".
 func SetPolicy(ctx context.Context, s *store.Store, owner string, p *Policy) (objects.ID, error) {
-	return change(ctx, s, func(r *Rules, signer journal.Key) (record, error) {
+	return change(ctx, s, func(r *Rules, signer journal.Key) (amendment, error) {
 		owner = cmp.Or(owner, signer.Agent)
 		return &policySet{Owner: owner, Policy: p}, r.mustHaveKey(owner)
 	})
@@ -121,7 +121,7 @@ func SetPolicy(ctx context.Context, s *store.Store, owner string, p *Policy) (ob
 
 // RevokePolicy ends an owner's policy, so that all their agents are denied.
 func RevokePolicy(ctx context.Context, s *store.Store, owner, reason string) (objects.ID, error) {
-	return change(ctx, s, func(_ *Rules, signer journal.Key) (record, error) {
+	return change(ctx, s, func(_ *Rules, signer journal.Key) (amendment, error) {
 		return &policyRevoke{Owner: cmp.Or(owner, signer.Agent), Reason: reason}, nil
 	})
 }

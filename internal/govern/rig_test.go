@@ -8,10 +8,10 @@ import (
 	"testing"
 	"time"
 
-	"github.com/dsmlog/dsm/internal/activity"
-	"github.com/dsmlog/dsm/internal/capture"
-	"github.com/dsmlog/dsm/internal/store"
-	"github.com/dsmlog/dsm/internal/storetest"
+	"github.com/dsmlog/dsm/internal/agent/activity"
+	"github.com/dsmlog/dsm/internal/agent/record"
+	"github.com/dsmlog/dsm/internal/engine/store"
+	"github.com/dsmlog/dsm/internal/testkit/storetest"
 	"github.com/dsmlog/dsm/keys"
 	"github.com/dsmlog/dsm/objects"
 )
@@ -71,10 +71,10 @@ func (g *rig) setPolicy(text string) {
 }
 
 // try makes a call as bot through a recorder.
-func (g *rig) try(action, args string) capture.Decision {
-	recorder := capture.NewRecorder(capture.Options{Dir: g.dir, Store: g.options("bot"), Shard: "sessions", Gate: Gate, Warn: func(error) {}})
+func (g *rig) try(action, args string) record.Decision {
+	recorder := record.NewRecorder(record.Options{Dir: g.dir, Store: g.options("bot"), Shard: "sessions", Gate: Gate, Warn: func(error) {}})
 	defer recorder.Close()
-	_, decision := recorder.Begin(capture.Action{Name: action, Args: []byte(args)})
+	_, decision := recorder.Begin(record.Action{Name: action, Args: []byte(args)})
 	return decision
 }
 

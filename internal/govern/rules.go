@@ -7,16 +7,16 @@ import (
 	"slices"
 	"time"
 
-	"github.com/dsmlog/dsm/internal/fault"
-	"github.com/dsmlog/dsm/internal/journal"
-	"github.com/dsmlog/dsm/internal/store"
+	"github.com/dsmlog/dsm/internal/base/fault"
+	"github.com/dsmlog/dsm/internal/engine/store"
+	"github.com/dsmlog/dsm/internal/format/journal"
 	"github.com/dsmlog/dsm/keys"
 	"github.com/dsmlog/dsm/objects"
 	"github.com/dsmlog/dsm/verdict"
 )
 
-// record is the content of an entry of the rules.
-type record interface {
+// amendment is the content of an entry of the rules.
+type amendment interface {
 	entryType() string
 	// concerns returns the agents whose standing the record changes.
 	concerns(*Rules) []string
@@ -33,8 +33,8 @@ type effect struct {
 
 func (e *effect) marks() *effect { return e }
 
-func decodeRecord(entry *objects.Record) (record, error) {
-	for _, r := range []record{new(registration), new(revocation), new(policySet), new(policyRevoke), new(answerRecord)} {
+func decodeRecord(entry *objects.Record) (amendment, error) {
+	for _, r := range []amendment{new(registration), new(revocation), new(policySet), new(policyRevoke), new(answerRecord)} {
 		if r.entryType() == entry.Type {
 			return r, Decode(entry, r)
 		}
@@ -46,7 +46,7 @@ func decodeRecord(entry *objects.Record) (record, error) {
 // that makes no sense, is void: if it stopped everyone, any owner could.
 type step struct {
 	entry  *objects.Record
-	record record
+	record amendment
 	void   error
 }
 
@@ -134,7 +134,7 @@ func Verified(ctx context.Context, s *store.Store, shards []string, trusted []ke
 	return verdicts, visitErr
 }
 
-func (r *Rules) take(entry *objects.Record, content record) {
+func (r *Rules) take(entry *objects.Record, content amendment) {
 	r.steps = append(r.steps, step{entry, content, content.apply(r, entry, r.keys[entry.Key])})
 }
 
@@ -193,7 +193,7 @@ func (r *Rules) mustHaveKey(owner string) error {
 
 // change appends the record that build returns, unless it would be void. All
 // other writers wait, so that no decision falls between its marks and itself.
-func change(ctx context.Context, s *store.Store, build func(r *Rules, signer journal.Key) (record, error)) (objects.ID, error) {
+func change(ctx context.Context, s *store.Store, build func(r *Rules, signer journal.Key) (amendment, error)) (objects.ID, error) {
 	var noteBindings func()
 	ids, err := s.TransactReserved(rulesShard, true, func(key *keys.Private) ([]store.Event, error) {
 		r, err := Load(ctx, s)

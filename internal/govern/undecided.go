@@ -7,10 +7,10 @@ import (
 	"slices"
 	"time"
 
-	"github.com/dsmlog/dsm/internal/activity"
-	"github.com/dsmlog/dsm/internal/capture"
-	"github.com/dsmlog/dsm/internal/jsonx"
-	"github.com/dsmlog/dsm/internal/store"
+	"github.com/dsmlog/dsm/internal/agent/activity"
+	"github.com/dsmlog/dsm/internal/agent/record"
+	"github.com/dsmlog/dsm/internal/base/jsonx"
+	"github.com/dsmlog/dsm/internal/engine/store"
 	"github.com/dsmlog/dsm/objects"
 )
 
@@ -32,7 +32,7 @@ type undecided struct {
 func (v *review) newUndecided(entry *objects.Record, agent string) *undecided {
 	// An erasure takes the mark with it.
 	u := &undecided{agent: agent, shard: entry.Shard, seq: entry.Seq, time: entry.Time, late: entry.Erased || jsonx.Member(entry.Metadata, "late") != nil}
-	u.objection = v.past.at(capture.TimeOf(entry)).wouldStop(agent, entry)
+	u.objection = v.past.at(record.TimeOf(entry)).wouldStop(agent, entry)
 	return u
 }
 

@@ -7,9 +7,9 @@ import (
 	"slices"
 	"time"
 
-	"github.com/dsmlog/dsm/internal/fault"
-	"github.com/dsmlog/dsm/internal/safetext"
-	"github.com/dsmlog/dsm/internal/store"
+	"github.com/dsmlog/dsm/internal/base/fault"
+	"github.com/dsmlog/dsm/internal/base/text"
+	"github.com/dsmlog/dsm/internal/engine/store"
 	"github.com/dsmlog/dsm/objects"
 	"github.com/dsmlog/dsm/verdict"
 )
@@ -128,7 +128,7 @@ func (p *Provenance) judge(report *verdict.Report, seen map[objects.ID]bool) {
 	grounded := len(report.Findings) == 0 && (report.Journal == nil || report.Journal.Status == verdict.OK)
 	contradicted := !grounded && store.Readable(report)
 	for _, name := range p.Shards {
-		p.Hint += " --shard " + safetext.Shell(name)
+		p.Hint += " --shard " + text.Shell(name)
 		shard := report.Journal
 		if i := slices.IndexFunc(report.Shards, func(s *verdict.Shard) bool { return s.ID == name }); i >= 0 {
 			shard = report.Shards[i]

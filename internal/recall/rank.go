@@ -7,7 +7,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/dsmlog/dsm/internal/fault"
+	"github.com/dsmlog/dsm/internal/base/fault"
 	"github.com/dsmlog/dsm/objects"
 )
 

@@ -15,10 +15,10 @@ import (
 	"slices"
 	"time"
 
-	"github.com/dsmlog/dsm/internal/fault"
-	"github.com/dsmlog/dsm/internal/parallel"
-	"github.com/dsmlog/dsm/internal/reasoning"
-	"github.com/dsmlog/dsm/internal/store"
+	"github.com/dsmlog/dsm/internal/base/fault"
+	"github.com/dsmlog/dsm/internal/base/parallel"
+	"github.com/dsmlog/dsm/internal/engine/store"
+	"github.com/dsmlog/dsm/internal/format/reasoning"
 	"github.com/dsmlog/dsm/objects"
 )
 

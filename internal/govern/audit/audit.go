@@ -7,13 +7,13 @@ import (
 	"slices"
 	"time"
 
-	"github.com/dsmlog/dsm/internal/activity"
-	"github.com/dsmlog/dsm/internal/capture"
-	"github.com/dsmlog/dsm/internal/fault"
+	"github.com/dsmlog/dsm/internal/agent/activity"
+	"github.com/dsmlog/dsm/internal/agent/record"
+	"github.com/dsmlog/dsm/internal/base/fault"
+	"github.com/dsmlog/dsm/internal/base/jsonx"
+	"github.com/dsmlog/dsm/internal/engine/store"
+	"github.com/dsmlog/dsm/internal/format/journal"
 	"github.com/dsmlog/dsm/internal/govern"
-	"github.com/dsmlog/dsm/internal/journal"
-	"github.com/dsmlog/dsm/internal/jsonx"
-	"github.com/dsmlog/dsm/internal/store"
 	"github.com/dsmlog/dsm/objects"
 	"github.com/dsmlog/dsm/verdict"
 )
@@ -171,7 +171,7 @@ func waitingFor(r store.Reader, shards []string, period Period) (int, error) {
 	if recorded, err := store.SessionShards(s); err == nil && slices.Contains(shards, recorded[len(recorded)-1]) {
 		shards = append(slices.Clip(shards), store.SessionShard) // under which name they wait
 	}
-	backlog, err := capture.Waiting(s.Dir(), shards...)
+	backlog, err := record.Waiting(s.Dir(), shards...)
 	if err != nil || !period.covers(backlog.Newest) {
 		return 0, err
 	}
@@ -187,8 +187,8 @@ func (s *Shard) take(entry *objects.Record, r *rules) {
 				Rule: rule, Detail: fmt.Sprintf(format, args...), Action: fmt.Sprintf("%.256s", action), Session: entry.SessionID})
 		}
 	}
-	if entry.Type == capture.GapType {
-		if gap := capture.GapOf(entry); s.period.covers(gap.Last) {
+	if entry.Type == record.GapType {
+		if gap := record.GapOf(entry); s.period.covers(gap.Last) {
 			s.Lost += gap.Lost
 		}
 	}

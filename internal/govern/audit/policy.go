@@ -6,9 +6,9 @@ import (
 	"cmp"
 	"encoding/json"
 
-	"github.com/dsmlog/dsm/internal/fault"
+	"github.com/dsmlog/dsm/internal/base/fault"
+	"github.com/dsmlog/dsm/internal/base/userjson"
 	"github.com/dsmlog/dsm/internal/govern"
-	"github.com/dsmlog/dsm/internal/userjson"
 )
 
 // Policy is the rules of an audit. An absent rule is not applied, and in each

@@ -6,10 +6,10 @@ import (
 	"io"
 	"slices"
 
-	"github.com/dsmlog/dsm/internal/fault"
-	"github.com/dsmlog/dsm/internal/jsonx"
-	"github.com/dsmlog/dsm/internal/pyjson"
-	"github.com/dsmlog/dsm/internal/userjson"
+	"github.com/dsmlog/dsm/internal/base/canon"
+	"github.com/dsmlog/dsm/internal/base/fault"
+	"github.com/dsmlog/dsm/internal/base/jsonx"
+	"github.com/dsmlog/dsm/internal/base/userjson"
 	"github.com/dsmlog/dsm/keys"
 	"github.com/dsmlog/dsm/objects"
 	"github.com/dsmlog/dsm/verdict"
@@ -31,7 +31,7 @@ type Signed struct {
 
 // digest goes by values and not by layout, so a report may be reformatted.
 func digest(report []byte) (objects.ID, error) {
-	sorted, err := pyjson.ASCII.Append(nil, report)
+	sorted, err := canon.ASCII.Append(nil, report)
 	return objects.Sum(sorted), err
 }
 
@@ -47,7 +47,7 @@ func (r *Report) Sign(w io.Writer, key *keys.Private) error {
 	if err != nil {
 		return err
 	}
-	text, err = pyjson.MarshalIndent(Signed{signedSchema, text, hash.String(), key.Public().String(), hex.EncodeToString(key.Sign(message(hash)))})
+	text, err = canon.MarshalIndent(Signed{signedSchema, text, hash.String(), key.Public().String(), hex.EncodeToString(key.Sign(message(hash)))})
 	if err == nil {
 		_, err = w.Write(append(text, '\n'))
 	}

@@ -10,10 +10,10 @@ import (
 	"time"
 	"unicode/utf8"
 
-	"github.com/dsmlog/dsm/internal/fault"
-	"github.com/dsmlog/dsm/internal/jsonx"
+	"github.com/dsmlog/dsm/internal/base/fault"
+	"github.com/dsmlog/dsm/internal/base/jsonx"
+	"github.com/dsmlog/dsm/internal/base/text"
 	"github.com/dsmlog/dsm/internal/recall"
-	"github.com/dsmlog/dsm/internal/safetext"
 	"github.com/dsmlog/dsm/objects"
 )
 
@@ -47,7 +47,7 @@ func (i *Item) Line() string {
 	if i.Gone {
 		words = append(words, "(no longer held)")
 	}
-	return safetext.Line(strings.Join(slices.DeleteFunc(words, func(word string) bool { return word == "" }), " "))
+	return text.Line(strings.Join(slices.DeleteFunc(words, func(word string) bool { return word == "" }), " "))
 }
 
 // Reading says how much to read. Zero Last and MaxTokens set no limit.

@@ -10,13 +10,13 @@ import (
 	"testing"
 	"time"
 
-	"github.com/dsmlog/dsm/internal/fault"
+	"github.com/dsmlog/dsm/internal/base/fault"
+	"github.com/dsmlog/dsm/internal/base/jsonx"
+	"github.com/dsmlog/dsm/internal/engine/local"
+	"github.com/dsmlog/dsm/internal/engine/store"
 	"github.com/dsmlog/dsm/internal/govern"
-	"github.com/dsmlog/dsm/internal/jsonx"
-	"github.com/dsmlog/dsm/internal/local"
 	"github.com/dsmlog/dsm/internal/recall"
-	"github.com/dsmlog/dsm/internal/store"
-	"github.com/dsmlog/dsm/internal/storetest"
+	"github.com/dsmlog/dsm/internal/testkit/storetest"
 	"github.com/dsmlog/dsm/keys"
 	"github.com/dsmlog/dsm/objects"
 )

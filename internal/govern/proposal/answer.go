@@ -10,9 +10,9 @@ import (
 
 	strictjson "github.com/go-json-experiment/json"
 
-	"github.com/dsmlog/dsm/internal/fault"
-	"github.com/dsmlog/dsm/internal/jsonx"
-	"github.com/dsmlog/dsm/internal/pyjson"
+	"github.com/dsmlog/dsm/internal/base/canon"
+	"github.com/dsmlog/dsm/internal/base/fault"
+	"github.com/dsmlog/dsm/internal/base/jsonx"
 )
 
 // Answer is what a provider said.
@@ -35,7 +35,7 @@ func ParseAnswer(text []byte) (*Answer, error) {
 	if !utf8.Valid(text) || bytes.IndexByte(text, 0) >= 0 {
 		return nil, fault.Invalid("it is not UTF-8 text: if it is UTF-16 or Latin-1, save it as UTF-8")
 	}
-	envelope, err := pyjson.UTF8.Append(nil, text)
+	envelope, err := canon.UTF8.Append(nil, text)
 	raw, structured := member(envelope, "raw_output"), member(envelope, "structured_output")
 	if err != nil || raw == nil && structured == nil {
 		return answerFromText(string(text)), nil
@@ -74,7 +74,7 @@ func (a *Answer) search(text string) {
 	for start := objectStart(text); start >= 0; start = objectStart(text) {
 		var found json.RawMessage
 		err := json.NewDecoder(strings.NewReader(text[start:])).Decode(&found)
-		object, ambiguity := pyjson.UTF8.Append(nil, found)
+		object, ambiguity := canon.UTF8.Append(nil, found)
 		if err != nil || ambiguity != nil {
 			a.defects = append(a.defects, malformed())
 			break
@@ -127,7 +127,7 @@ func besideOutput(envelope []byte) []byte {
 
 // preimage returns the bytes whose hash is the raw_output_hash, as Daryl spells them.
 func (a *Answer) preimage(p Provider) ([]byte, error) {
-	return pyjson.ASCII.Marshal(map[string]any{"provider": p, "raw_output": a.raw, "structured_output": json.RawMessage(a.structured)})
+	return canon.ASCII.Marshal(map[string]any{"provider": p, "raw_output": a.raw, "structured_output": json.RawMessage(a.structured)})
 }
 
 // fields is the structured output, as far as its members have the right types.

@@ -15,8 +15,8 @@ import (
 	"strings"
 	"time"
 
-	"github.com/dsmlog/dsm/internal/fault"
-	"github.com/dsmlog/dsm/internal/redact"
+	"github.com/dsmlog/dsm/internal/agent/redact"
+	"github.com/dsmlog/dsm/internal/base/fault"
 )
 
 const (

@@ -12,8 +12,8 @@ import (
 	"testing"
 	"time"
 
-	"github.com/dsmlog/dsm/internal/store"
-	"github.com/dsmlog/dsm/internal/storetest"
+	"github.com/dsmlog/dsm/internal/engine/store"
+	"github.com/dsmlog/dsm/internal/testkit/storetest"
 )
 
 const testKey = "key/made-up-for-this-test"

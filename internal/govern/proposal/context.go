@@ -12,10 +12,10 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/dsmlog/dsm/internal/fault"
-	"github.com/dsmlog/dsm/internal/lines"
-	"github.com/dsmlog/dsm/internal/pyjson"
-	"github.com/dsmlog/dsm/internal/userjson"
+	"github.com/dsmlog/dsm/internal/base/canon"
+	"github.com/dsmlog/dsm/internal/base/fault"
+	"github.com/dsmlog/dsm/internal/base/lines"
+	"github.com/dsmlog/dsm/internal/base/userjson"
 )
 
 // MaxContext and MaxAnswer are the largest inputs, in bytes.
@@ -145,7 +145,7 @@ Stay inside the given scope. Promise no outcome, and give your answer no status.
 // input_context_hash. Nothing from another scope is in them.
 func (c *Context) Prompt() ([]byte, error) {
 	list := func(records []json.RawMessage) []json.RawMessage { return append([]json.RawMessage{}, records...) }
-	text, err := pyjson.UTF8.Marshal(map[string]any{
+	text, err := canon.UTF8.Marshal(map[string]any{
 		"schema_version": "dsm.proposal.context.v1", "instructions": instructions,
 		"scope": c.Scope, "task_type": c.TaskType, "known_inputs": c.KnownInputs, "required_checks": append([]string{}, c.RequiredChecks...),
 		"validated_rules": list(c.validated), "candidate_rules": list(c.candidates), "cases": list(c.cases),

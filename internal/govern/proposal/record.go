@@ -9,9 +9,9 @@ import (
 	"strings"
 	"time"
 
+	"github.com/dsmlog/dsm/internal/engine/store"
+	"github.com/dsmlog/dsm/internal/format/reasoning"
 	"github.com/dsmlog/dsm/internal/govern"
-	"github.com/dsmlog/dsm/internal/reasoning"
-	"github.com/dsmlog/dsm/internal/store"
 	"github.com/dsmlog/dsm/memory"
 	"github.com/dsmlog/dsm/objects"
 	"github.com/dsmlog/dsm/repo"

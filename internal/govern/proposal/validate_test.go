@@ -7,8 +7,8 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/dsmlog/dsm/internal/storetest"
-	"github.com/dsmlog/dsm/internal/testenv"
+	"github.com/dsmlog/dsm/internal/testkit/storetest"
+	"github.com/dsmlog/dsm/internal/testkit/testenv"
 	"github.com/dsmlog/dsm/objects"
 )
 

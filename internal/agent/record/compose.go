@@ -1,0 +1,220 @@
+package record
+
+import (
+	"bytes"
+	"encoding/base64"
+	"encoding/hex"
+	"strconv"
+	"unicode/utf8"
+
+	"github.com/dsmlog/dsm/internal/agent/activity"
+	"github.com/dsmlog/dsm/internal/agent/redact"
+	"github.com/dsmlog/dsm/internal/base/jsonx"
+	"github.com/dsmlog/dsm/internal/engine/store"
+	"github.com/dsmlog/dsm/objects"
+)
+
+// maxInline is the size past which a value is attached. One such value and as
+// much metadata fit a body, even in base64.
+const maxInline = objects.MaxBody / 4
+
+// The members of metadata by which a recorder knows its own entries again.
+const (
+	callMember = "call"
+	onceMember = "key"
+	byMember   = "by"
+	byDsm      = `"dsm"`
+)
+
+// Composer turns what was captured into events that the store accepts and that
+// hold no secret. It fails only if an attachment or the key for labels cannot be stored.
+type Composer struct {
+	Store    *store.Store
+	Redactor redact.Redactor
+}
+
+// Intent returns the event that comes before an action.
+func (c Composer) Intent(a Action) (store.Event, error) {
+	return c.finished(c.intent(c.forCall(a), a))
+}
+
+// Result returns the event that answers an intent.
+func (c Composer) Result(intent objects.ID, sessionID, source string, r Result) (store.Event, error) {
+	event, err := c.finished(c.result(c.Redactor, Labels{SessionID: sessionID, Source: source}, r))
+	event.Links = []objects.ID{intent}
+	return event, err
+}
+
+// Event returns an event of any other type.
+func (c Composer) Event(kind string, labels Labels, content []byte) (store.Event, error) {
+	return c.finished(c.event(c.Redactor, kind, labels, content))
+}
+
+// Unparsed returns the event that keeps data exactly, but for its secrets.
+func (c Composer) Unparsed(labels Labels, data []byte) (store.Event, error) {
+	return c.finished(c.unparsed(labels, data))
+}
+
+func (c Composer) finished(e *entry) (store.Event, error) {
+	if err := e.pseudonymize(c.Store); err != nil {
+		return e.Event, err
+	}
+	return e.Event, e.storeAttachments(c.Store)
+}
+
+// forCall returns the redactor for all that belongs to a call.
+func (c Composer) forCall(a Action) redact.Redactor {
+	return c.Redactor.Learn([]byte(a.Name), a.Metadata).ForCall(a.Dir, a.Args)
+}
+
+func (c Composer) intent(secrets redact.Redactor, a Action) *entry {
+	d := draft{Composer: c, secrets: c.Redactor} // no argument can make the action's name a secret
+	action := d.text("action", a.Name)
+	d.secrets = secrets
+	d.Content = []byte(Object{}.With("action", action).With("args", d.value("args", a.Args)))
+	return d.finish(activity.TypeIntent, a.Labels).noting(callMember, hashKey(a.Key))
+}
+
+// hashKey returns what an entry keeps of a key, or "".
+func hashKey(key string) string {
+	if key == "" {
+		return ""
+	}
+	sum := objects.Sum([]byte(key))
+	return hex.EncodeToString(sum[:12])
+}
+
+func (c Composer) result(secrets redact.Redactor, call Labels, r Result) *entry {
+	return c.learning(secrets, [][]byte{r.Value, r.Metadata}, func(d *draft) *entry {
+		d.stored = r.stored
+		d.attach(r.attachments...)
+		value := d.value("result", r.Value)
+		_ = jsonx.Members(r.streams, func(name, text []byte) { value = Object(value).With(string(name), text) })
+		d.Content = activity.Result{Outcome: r.Outcome, Value: value}.Content()
+		d.redacted += r.redacted
+		return d.finish(activity.TypeResult, Labels{call.SessionID, call.Source, r.Metadata})
+	})
+}
+
+func (c Composer) event(secrets redact.Redactor, kind string, labels Labels, content []byte) *entry {
+	return c.learning(secrets, [][]byte{content, labels.Metadata}, func(d *draft) *entry {
+		if d.Content = d.value("content", content); d.base64 {
+			d.Encoding, d.stored = objects.Base64, nil
+		}
+		return d.finish(kind, labels)
+	})
+}
+
+func (c Composer) unparsed(labels Labels, captured []byte) *entry {
+	return c.learning(c.Redactor, [][]byte{captured, labels.Metadata}, func(d *draft) *entry {
+		var data []byte
+		switch data, d.redacted = d.secrets.Apply(captured); {
+		case len(data) > maxInline/4: // quoting may take six times the room
+			d.attachValue("content", data)
+		case utf8.Valid(data):
+			d.Content = jsonx.Quote(nil, data)
+		default:
+			d.Body = store.Bytes(data)
+		}
+		return d.finish(activity.TypeUnparsed, labels)
+	})
+}
+
+// learning composes an entry from parts. If one held a secret it does so again,
+// to remove that value wherever else it stands.
+func (c Composer) learning(secrets redact.Redactor, parts [][]byte, compose func(*draft) *entry) *entry {
+	d := &draft{Composer: c, secrets: secrets}
+	if e := compose(d); d.redacted == 0 {
+		return e
+	}
+	return compose(&draft{Composer: c, secrets: secrets.Learn(parts...)})
+}
+
+// draft is an entry being put together.
+type draft struct {
+	Composer
+	entry
+	// secrets applies to values. Labels keep to the composer's own redactor, so
+	// that a session has one label in all its entries.
+	secrets  redact.Redactor
+	redacted int
+	// stored says which values are not in their place as JSON.
+	stored Object
+	base64 bool
+}
+
+// value returns the JSON that stands for a captured value.
+func (d *draft) value(name string, captured []byte) []byte {
+	return d.valueBy(d.secrets, name, captured)
+}
+
+// text is value for a name or a label, which is never the content of a secret file.
+func (d *draft) text(name, text string) []byte { return d.valueBy(d.Redactor, name, Quote(text)) }
+
+func (d *draft) valueBy(redactor redact.Redactor, name string, captured []byte) []byte {
+	if captured == nil {
+		return []byte("null")
+	}
+	clean, n := redactor.Apply(captured)
+	d.redacted += n
+	switch {
+	case len(clean) > maxInline:
+		d.attachValue(name, clean)
+		return []byte("null")
+	case !isMemberValue(clean):
+		d.stored, d.base64 = d.stored.WithText(name, objects.Base64), true
+		return append(base64.StdEncoding.AppendEncode([]byte{'"'}, clean), '"')
+	}
+	return clean
+}
+
+func (d *draft) attachValue(name string, data []byte) {
+	d.attach(newAttachment(name, data))
+	d.stored = d.stored.WithText(name, "attachment")
+}
+
+// isMemberValue reports whether the store takes data as the value of a member.
+func isMemberValue(data []byte) bool {
+	compact, err := jsonx.Compact(nil, data)
+	if err == nil && bytes.Count(compact, []byte("["))+bytes.Count(compact, []byte("{")) >= jsonx.MaxDepth {
+		_, err = jsonx.Compact(nil, Object{}.With("", compact))
+	}
+	return err == nil
+}
+
+func (d *draft) finish(kind string, labels Labels) *entry {
+	var metadata Object
+	if len(labels.Metadata) > 0 {
+		if value := bytes.TrimSpace(d.value("metadata", labels.Metadata)); value[0] == '{' {
+			metadata = value
+		} else {
+			metadata = metadata.With("metadata", value)
+		}
+	}
+	label := func(name, text string) string {
+		fit := d.Label(text)
+		if fit != text || store.HoldsAddress(text) {
+			if jsonx.Member(metadata, name) != nil {
+				name = store.ShadowedLabel + name
+			}
+			metadata = metadata.With(name, d.text(name, text))
+		}
+		return fit
+	}
+	d.Type, d.SessionID, d.Source = label("type", kind), label("session_id", labels.SessionID), label("source", labels.Source)
+	if d.redacted > 0 {
+		metadata = metadata.With("redacted", strconv.AppendInt(nil, int64(d.redacted), 10))
+	}
+	d.Metadata = []byte(metadata.With("stored", d.stored))
+	finished := d.entry
+	return &finished
+}
+
+// Label returns text, or its hash if it is too long for a label, is not UTF-8
+// or holds a secret. One with an e-mail address is hashed later, with [store.Store.Pseudonym].
+func (c Composer) Label(text string) string {
+	if _, secrets := c.Redactor.Apply([]byte(text)); secrets == 0 && objects.CheckLabel("", text) == nil {
+		return text
+	}
+	return objects.Sum([]byte(text)).String()
+}

@@ -1,0 +1,131 @@
+package record
+
+import (
+	"cmp"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"sync"
+	"time"
+
+	"github.com/dsmlog/dsm/internal/agent/record/spool"
+	"github.com/dsmlog/dsm/internal/engine/store"
+	"github.com/dsmlog/dsm/objects"
+)
+
+// GapType is the type of the entry that says what was lost.
+const GapType = store.GapType
+
+// Gap is its content.
+type Gap = spool.Gap
+
+// GapOf reads an entry of the [GapType]. One that does not say what it lost, as
+// after an erasure, stands for an event at its own time.
+func GapOf(entry *objects.Record) (gap Gap) {
+	_ = json.Unmarshal(entry.Content, &gap) // the defaults follow
+	gap.Lost, gap.Last = max(gap.Lost, 1), cmp.Or(gap.Last, entry.Time)
+	return gap
+}
+
+// Gaps keeps count of the events that one shard has lost, until a gap entry says so.
+// It serves a writer that tells its client of a failure, and so spools nothing. It is
+// safe for concurrent use.
+type Gaps struct {
+	mu      sync.Mutex
+	backlog backlog
+}
+
+// NewGaps returns the gaps of a shard of the repository in dir.
+func NewGaps(dir, shard string) *Gaps {
+	g := new(Gaps)
+	g.backlog.locate(dir, shard, "")
+	return g
+}
+
+// Note remembers that an event of some type, in a session, was lost.
+func (g *Gaps) Note(kind, session string, cause error) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	g.backlog.file(spool.Loss(time.Now().UTC().Truncate(time.Microsecond), session, lossReason(kind, cause)))
+}
+
+// Report appends a gap if one is due. Call it before each write.
+func (g *Gaps) Report(s *store.Store) error {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	if !g.backlog.due() {
+		return nil
+	}
+	if err := g.backlog.deliver(s, time.Second, onlyTheGap); !errors.Is(err, errSpool) {
+		return err
+	}
+	return nil
+}
+
+func lossReason(kind string, cause error) string { return fmt.Sprintf("%.64s: %s", kind, cause) }
+
+func lossOf(ops []*operation, cause error) (gap Gap) {
+	for _, op := range ops {
+		gap.Join(spool.Loss(op.Time, op.Session, lossReason(op.kind(), cause)))
+	}
+	return gap
+}
+
+// file keeps a gap in the spool, or failing that in memory.
+func (b *backlog) file(gap Gap) {
+	if b.queue == nil || b.queue.Lose(gap) != nil {
+		b.unfiled.Join(gap)
+	}
+}
+
+// reportGap appends the entry for what a listing and this process know to be lost. A
+// shard that will never take it hands it to the default shard.
+func (b *backlog) reportGap(s *store.Store, l spool.Listing) error {
+	gap := l.Gap()
+	if gap.Join(b.unfiled); gap.Lost > 0 {
+		body, err := store.Marshal(gap, nil)
+		if err != nil {
+			return err
+		}
+		op := appending(&entry{Event: store.Event{Type: GapType, Source: "dsm", Body: body}})
+		op.Time, op.tried = gap.Last, true
+		if err := commit(s, b.shard, []*operation{op}); err != nil {
+			return err
+		}
+		if op.refused != nil {
+			if err := b.handOver(gap); err != nil {
+				return err
+			}
+		}
+	}
+	if b.unfiled = (Gap{}); l.HasNotes() {
+		return ofSpool(b.queue.Forget(l))
+	}
+	return nil
+}
+
+func (b *backlog) handOver(gap Gap) error {
+	if b.shard == store.SessionShard {
+		return ofSpool(errors.New("the gap has no shard to go to"))
+	}
+	queue, err := spool.Open(b.dir, store.SessionShard, "")
+	if err == nil {
+		err = queue.Lose(gap)
+	}
+	return ofSpool(err)
+}
+
+// refused counts as lost the operations that the store will never take.
+func (b *backlog) refused(ops []*operation) {
+	var gap Gap
+	for _, op := range ops {
+		if op.refused != nil {
+			op.failure = op.refused
+			gap.Join(lossOf([]*operation{op}, op.refused))
+		}
+	}
+	// Its own shard may be closed, and then has no recorder to report it.
+	if gap.Lost > 0 && b.handOver(gap) != nil {
+		b.file(gap)
+	}
+}

@@ -1,0 +1,93 @@
+package record
+
+import (
+	"errors"
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/dsmlog/dsm/internal/base/fault"
+	"github.com/dsmlog/dsm/internal/engine/store"
+	"github.com/dsmlog/dsm/objects"
+)
+
+// landed has the entries that operations made earlier, by their time in
+// microseconds. An operation's time is its own and outlives an erasure, so the trail
+// itself says whether a spooled event was delivered: no receipt can be out of step.
+type landed map[int64][]landing
+
+type landing struct {
+	at            *place
+	kind, session string
+	// digest is nil if the entry is erased.
+	digest *digest
+}
+
+// findLanded looks up the operations that were tried, and the spooled entries that any links to.
+func findLanded(s *store.Store, stages []store.Stage, ops []*operation) (landed, error) {
+	found := landed{}
+	for _, op := range ops {
+		if op.tried {
+			found[op.Time.UnixMicro()] = nil
+		}
+		for _, link := range op.Links {
+			if link.time != 0 {
+				found[link.time] = nil
+			}
+		}
+	}
+	if len(found) == 0 {
+		return found, nil
+	}
+	times := slices.Sorted(maps.Keys(found))
+	q := store.Query{Since: time.UnixMicro(times[0]), Until: time.UnixMicro(times[len(times)-1])}
+	for _, stage := range stages {
+		for r, err := range s.Log(stage.Shard, q) {
+			if unreadable(err) {
+				continue
+			} else if err != nil {
+				return nil, err
+			}
+			if others, sought := found[r.Time.UnixMicro()]; sought {
+				found[r.Time.UnixMicro()] = append(others, landingOf(r))
+			}
+		}
+	}
+	return found, nil
+}
+
+// unreadable reports old damage, or a shard that is new or pruned. None must cost the event.
+func unreadable(err error) bool {
+	return errors.Is(err, fault.ErrDamaged) || errors.Is(err, fault.ErrNotFound) || errors.Is(err, store.ErrOvertaken)
+}
+
+func landingOf(r *objects.Record) landing {
+	l := landing{at: &place{id: r.ID, shard: r.Shard}, kind: r.Type, session: r.SessionID}
+	if !r.Erased {
+		sum := recordDigest(r)
+		l.digest = &sum
+	}
+	return l
+}
+
+// entry returns where an operation's entry is, or nil.
+func (l landed) entry(op *operation, e *entry) *place {
+	for _, found := range l[op.Time.UnixMicro()] {
+		if e != nil && found.session == op.Session && found.kind == e.composed().Type && (found.digest == nil || *found.digest == e.digest()) {
+			return found.at
+		}
+	}
+	return nil
+}
+
+// named returns the entry that went to the spool under a name, or nil.
+func (l landed) named(ref Ref) (erased *place) {
+	for _, found := range l[ref.time] {
+		if found.digest == nil && erased == nil {
+			erased = found.at
+		} else if found.digest != nil && *found.digest == ref.digest {
+			return found.at
+		}
+	}
+	return erased
+}

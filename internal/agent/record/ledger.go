@@ -1,0 +1,186 @@
+package record
+
+import (
+	"slices"
+	"time"
+
+	"github.com/dsmlog/dsm/internal/agent/activity"
+	"github.com/dsmlog/dsm/internal/base/jsonx"
+	"github.com/dsmlog/dsm/objects"
+)
+
+// callState is what the trail, and the plan so far, say of one call.
+type callState struct {
+	at     *place
+	time   time.Time
+	digest digest
+
+	// ended means that it has its final result.
+	ended bool
+	// pauses are its paused results. held means that dsm made one of them.
+	pauses []digest
+	held   bool
+	// denial is set if dsm denied it.
+	denial *Decision
+	// erased means that it has a result whose outcome can no longer be told.
+	erased bool
+	// claimed means that an answer in a transcript was taken to mean this call.
+	claimed bool
+}
+
+func (c *callState) hasResult() bool { return c.ended || c.erased || len(c.pauses) > 0 }
+
+// take notes a result, in any order.
+func (c *callState) take(body *objects.Body, sum func() digest) {
+	result := activity.ParseResult(body.Content)
+	own := string(jsonx.Member(body.Metadata, byMember)) == byDsm
+	if result.Outcome == activity.Paused {
+		c.pauses, c.held = append(c.pauses, sum()), c.held || own
+		return
+	}
+	if c.ended = true; own {
+		reason, _ := jsonx.String(jsonx.Member(result.Value, "reason"))
+		c.denial = &Decision{Outcome: activity.Denied, Reason: reason}
+	}
+}
+
+// event names an entry that [Recorder.Once] wrote.
+type event struct{ kind, key string }
+
+// ledger is the part of one session that some operations depend on. It is filled
+// from the trail, newest first, and then kept up with what is planned.
+type ledger struct {
+	session string
+	ops     []*operation
+
+	// calls has the newest last, under each key that an operation names.
+	calls map[string][]*callState
+	// open are the calls that had no result, oldest first, if keepsOpen is set.
+	open      []*callState
+	keepsOpen bool
+	// events has a member for each that an operation names.
+	events map[event]bool
+	// newest is the session's latest entry, if it is near the end of the shard.
+	newest *newest
+	// lastErased is the time of the newest intent that can no longer be read.
+	lastErased time.Time
+	// lastPruned is when the newest of the earlier shards that are pruned was sealed.
+	lastPruned time.Time
+
+	// answered are the calls whose intents the search has yet to come to.
+	answered map[objects.ID]*callState
+}
+
+type newest struct {
+	time   time.Time
+	digest func() digest
+}
+
+func newLedger(session string) *ledger {
+	return &ledger{session: session, calls: map[string][]*callState{}, events: map[event]bool{}, answered: map[objects.ID]*callState{}}
+}
+
+// serve makes the ledger keep what an operation depends on.
+func (l *ledger) serve(op *operation) {
+	switch l.ops = append(l.ops, op); {
+	case op.Rule == closeOpen:
+		l.keepsOpen = true
+	case op.Key == "":
+	case op.Rule == once:
+		l.events[event{op.entry.Type, op.Key}] = false
+	default:
+		l.calls[op.Key] = nil
+	}
+}
+
+// read takes the record before the last one that it was given. It reports
+// whether an operation was looking for it.
+func (l *ledger) read(r *objects.Record) (sought bool) {
+	if sought = l.newest == nil; sought {
+		l.newest = &newest{r.Time, func() digest { return recordDigest(r) }}
+	}
+	if intent, ok := activity.IntentOf(r); ok {
+		if l.answered[intent] == nil {
+			l.answered[intent] = new(callState)
+		}
+		if c := l.answered[intent]; r.Erased {
+			c.erased = true
+		} else {
+			c.take(&r.Body, func() digest { return recordDigest(r) })
+		}
+	} else if r.Type == activity.TypeIntent {
+		return l.readIntent(r) || sought
+	} else if len(l.events) > 0 {
+		e := event{r.Type, textMember(r.Metadata, onceMember)}
+		if _, wanted := l.events[e]; wanted {
+			l.events[e], sought = true, true
+		}
+	}
+	return sought
+}
+
+func (l *ledger) readIntent(r *objects.Record) (sought bool) {
+	c := l.answered[r.ID]
+	if delete(l.answered, r.ID); c == nil {
+		c = new(callState)
+	}
+	c.at, c.time = &place{id: r.ID, shard: r.Shard}, r.Time
+	if r.Erased && r.Time.After(l.lastErased) {
+		l.lastErased = r.Time
+	}
+	if l.keepsOpen && !c.hasResult() {
+		l.open = slices.Insert(l.open, 0, c)
+	}
+	key := textMember(r.Metadata, callMember)
+	known, sought := l.calls[key]
+	if sought {
+		c.digest, l.calls[key] = recordDigest(r), slices.Insert(known, 0, c)
+	}
+	return sought
+}
+
+func textMember(object []byte, name string) string {
+	text, _ := jsonx.String(jsonx.Member(object, name))
+	return text
+}
+
+// latest returns the newest call with a key, or nil.
+func (l *ledger) latest(key string) *callState {
+	if calls := l.calls[key]; len(calls) > 0 {
+		return calls[len(calls)-1]
+	}
+	return nil
+}
+
+// latestOpen returns the newest call with a key that has not ended, or nil.
+func (l *ledger) latestOpen(key string) *callState {
+	for _, c := range slices.Backward(l.calls[key]) {
+		if !c.ended && !c.erased {
+			return c
+		}
+	}
+	return nil
+}
+
+// mayHaveLost reports whether a call that was not found could be one that was
+// recorded and then removed on purpose.
+func (l *ledger) mayHaveLost(op *operation) bool {
+	within := func(t time.Time) bool { return !t.IsZero() && !t.Before(op.horizon()) }
+	return within(l.lastErased) || !op.Since.IsZero() && within(l.lastPruned)
+}
+
+// lacks reports whether older entries could change what an operation does.
+func (l *ledger) lacks(op *operation) bool {
+	switch {
+	case op.Rule == closeOpen:
+		return true
+	case op.Rule == once && op.Key == "":
+		return l.newest == nil
+	case op.Rule == once:
+		return !l.events[event{op.entry.Type, op.Key}]
+	case !op.KeyRepeats:
+		return l.latest(op.Key) == nil
+	}
+	// With others of its kind, it cannot be known which is whose until all are read.
+	return op.Rule == settle || len(l.ops) > 1 || l.latestOpen(op.Key) == nil
+}

@@ -1,0 +1,164 @@
+package record
+
+import (
+	"encoding/hex"
+	"fmt"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/dsmlog/dsm/internal/agent/activity"
+	"github.com/dsmlog/dsm/internal/base/fault"
+	"github.com/dsmlog/dsm/objects"
+)
+
+// rule says on what in the trail an operation depends.
+type rule string
+
+const (
+	// always appends the entry, after the intent if there is one.
+	always rule = "always"
+	// begin appends the intent unless the call has one.
+	begin rule = "begin"
+	// answer appends the result unless the call has it, and the intent if that is missing.
+	answer rule = "answer"
+	// settle is answer for what is told after the fact, and perhaps more than once.
+	settle rule = "settle"
+	// closeOpen appends the result once for each call of the session that has none.
+	closeOpen rule = "close"
+	// once appends the entry unless the session has it.
+	once rule = "once"
+)
+
+// operation is one event, as a wish that is weighed under the shard's lock. It
+// holds all that this takes, so it means the same now and later, from the spool.
+type operation struct {
+	Rule rule `json:"rule"`
+	// Time is that of its entries. No other operation of the process has the same.
+	Time time.Time `json:"time"`
+	// Dated says that Time is when it happened, as its source tells.
+	Dated bool `json:"dated,omitempty"`
+	// Session is the label, and Key the hash, that entries have.
+	Session     string    `json:"session,omitempty"`
+	Key         string    `json:"key,omitempty"`
+	KeyRepeats  bool      `json:"key_repeats,omitempty"`
+	OnlyIfBegun bool      `json:"only_if_begun,omitempty"`
+	Since       time.Time `json:"since,omitzero"`
+	// Outcome is that of the entry, if it is a result.
+	Outcome string `json:"outcome,omitempty"`
+	// Refusal says that the result is dsm's own, for a call that it stopped.
+	Refusal bool  `json:"refusal,omitempty"`
+	Links   []Ref `json:"links,omitempty"`
+
+	// Either may be nil.
+	intent, entry *entry
+
+	// stops says that the action does not run unless this is written.
+	stops bool
+	// late is set on one that comes from the spool, and tried on any whose entries
+	// may be in the trail already, because a commit failed halfway or a process died.
+	late, tried bool
+	// done says that nothing more is due. With refused set, the store will never take it.
+	done    bool
+	refused error
+	// failure is why it was not written, and spooled whether it waits all the same.
+	failure error
+	spooled bool
+
+	effect
+}
+
+// effect is what came of weighing an operation.
+type effect struct {
+	// call is the one that it began or belongs to, and written is its entry, if that was due.
+	call    *callState
+	written *place
+	// repeated says that a call was open already.
+	repeated bool
+	// elsewhere says that a result is due in an earlier shard, which is draining.
+	elsewhere bool
+}
+
+// place is where an entry is. One that is only planned has an index and no ID yet.
+type place struct {
+	id    objects.ID
+	shard string
+	index int
+}
+
+func (p *place) is(other *place) bool { return p == other || !p.id.IsZero() && p.id == other.id }
+
+// kind names the operation in a warning.
+func (op *operation) kind() string {
+	switch {
+	case op.Outcome != "":
+		return activity.TypeResult
+	case op.entry == nil:
+		return activity.TypeIntent
+	}
+	return op.entry.Type
+}
+
+// ref returns the name of an operation's intent, or if it has none of its entry.
+// It is zero if that is neither written nor spooled.
+func (op *operation) ref() Ref {
+	at, e := op.written, op.entry
+	if op.intent != nil {
+		if e = op.intent; op.call != nil {
+			at = op.call.at
+		}
+	}
+	switch {
+	case op.spooled:
+		return op.spooledRef(e)
+	case op.failure != nil || at == nil:
+		return Ref{}
+	}
+	return Ref{ID: at.id, shard: at.shard}
+}
+
+func (op *operation) spooledRef(e *entry) Ref {
+	return Ref{time: op.Time.UnixMicro(), digest: e.digest()}
+}
+
+// Ref names an entry by its ID or, if it went to the spool and so had none, by the
+// time and the content that it has once it is written.
+type Ref struct {
+	ID objects.ID
+	// shard is where the ID is, if that is known.
+	shard string
+
+	time   int64
+	digest digest
+}
+
+const spooledPrefix = "spooled:"
+
+// IsZero reports whether the ref names nothing.
+func (r Ref) IsZero() bool { return r.ID.IsZero() && r.time == 0 }
+
+func (r Ref) String() string {
+	if r.time == 0 {
+		return r.ID.String()
+	}
+	return fmt.Sprintf("%s%d:%x", spooledPrefix, r.time, r.digest)
+}
+
+// MarshalText returns what String does.
+func (r Ref) MarshalText() ([]byte, error) { return []byte(r.String()), nil }
+
+// UnmarshalText reads what String returns.
+func (r *Ref) UnmarshalText(text []byte) (err error) {
+	rest, spooled := strings.CutPrefix(string(text), spooledPrefix)
+	if !spooled {
+		r.ID, err = objects.ParseID(rest)
+		return err
+	}
+	micros, digits, _ := strings.Cut(rest, ":")
+	sum, notHex := hex.DecodeString(digits)
+	if r.time, err = strconv.ParseInt(micros, 10, 64); err != nil || r.time <= 0 || notHex != nil || len(sum) != len(r.digest) {
+		return fault.Invalid("%.80q is not the name of a spooled event", text)
+	}
+	r.digest = digest(sum)
+	return nil
+}

@@ -1,0 +1,139 @@
+package record
+
+import (
+	"bufio"
+	"bytes"
+	"encoding/json"
+	"io"
+
+	"github.com/dsmlog/dsm/internal/base/fault"
+	"github.com/dsmlog/dsm/objects"
+)
+
+// In the spool, operations are one line of JSON and then the bytes of their entries,
+// in order: content, metadata and attachments.
+type spooledOperation struct {
+	*operation
+	Intent *spooledEntry `json:"intent,omitempty"`
+	Entry  *spooledEntry `json:"entry,omitempty"`
+}
+
+type spooledEntry struct {
+	Type        string              `json:"type"`
+	Source      string              `json:"source,omitempty"`
+	Encoding    string              `json:"encoding,omitempty"`
+	Content     int64               `json:"content"`
+	Metadata    int64               `json:"metadata"`
+	Attachments []spooledAttachment `json:"attachments,omitempty"`
+}
+
+type spooledAttachment struct {
+	objects.Blob
+	Encoded int64 `json:"encoded"`
+}
+
+func section(data []byte) *io.SectionReader {
+	return io.NewSectionReader(bytes.NewReader(data), 0, int64(len(data)))
+}
+
+func encodePayload(ops []*operation) ([]*io.SectionReader, error) {
+	parts := make([]*io.SectionReader, 1)
+	describe := func(e *entry) *spooledEntry {
+		if e == nil {
+			return nil
+		}
+		e.composed()
+		s := &spooledEntry{Type: e.Type, Source: e.Source, Encoding: e.Encoding, Content: int64(len(e.Content)), Metadata: int64(len(e.Metadata))}
+		parts = append(parts, section(e.Content), section(e.Metadata))
+		for _, a := range e.attachments {
+			described := spooledAttachment{Blob: a.Blob}
+			for _, part := range a.parts {
+				parts, described.Encoded = append(parts, part), described.Encoded+part.Size()
+			}
+			s.Attachments = append(s.Attachments, described)
+		}
+		return s
+	}
+	header := make([]spooledOperation, len(ops))
+	for i, op := range ops {
+		header[i] = spooledOperation{op, describe(op.intent), describe(op.entry)}
+	}
+	line, err := json.Marshal(header)
+	parts[0] = section(append(line, '\n'))
+	return parts, err
+}
+
+// decodePayload returns operations whose attachments are still read from the payload.
+func decodePayload(payload *io.SectionReader) ([]*operation, error) {
+	line, err := bufio.NewReader(payload).ReadBytes('\n')
+	var header []json.RawMessage
+	if err != nil || json.Unmarshal(line, &header) != nil {
+		return nil, errPayload()
+	}
+	d := payloadDecoder{payload: payload, offset: int64(len(line))}
+	ops := make([]*operation, len(header))
+	for i, text := range header {
+		s := spooledOperation{operation: &operation{late: true, tried: true}}
+		if json.Unmarshal(text, &s) != nil {
+			return nil, errPayload()
+		}
+		s.intent, s.entry = d.entry(s.Intent, s.Session), d.entry(s.Entry, s.Session)
+		if ops[i] = s.operation; !s.isWhole() {
+			return nil, errPayload()
+		}
+	}
+	return ops, d.err
+}
+
+func errPayload() error {
+	return fault.Damaged("this version of dsm cannot read its file in the spool")
+}
+
+// isWhole reports whether an operation has the entries that its rule needs.
+func (op *operation) isWhole() bool {
+	switch op.Rule {
+	case begin:
+		return op.intent != nil
+	case answer, settle:
+		return op.intent != nil || op.entry != nil || op.OnlyIfBegun
+	case always, closeOpen, once:
+		return op.entry != nil
+	}
+	return false
+}
+
+type payloadDecoder struct {
+	payload *io.SectionReader
+	offset  int64
+	err     error
+}
+
+func (d *payloadDecoder) next(size int64) *io.SectionReader {
+	if size < 0 || size > d.payload.Size()-d.offset {
+		size, d.err = 0, errPayload()
+	}
+	d.offset += size
+	return io.NewSectionReader(d.payload, d.offset-size, size)
+}
+
+func (d *payloadDecoder) bytes(size int64) []byte {
+	part := d.next(size)
+	data := make([]byte, part.Size())
+	if _, err := io.ReadFull(part, data); err != nil {
+		d.err = err
+	}
+	return data
+}
+
+func (d *payloadDecoder) entry(s *spooledEntry, session string) *entry {
+	if s == nil {
+		return nil
+	}
+	e := new(entry)
+	e.Type, e.SessionID, e.Source, e.Encoding = s.Type, session, s.Source, s.Encoding
+	e.Content, e.Metadata = d.bytes(s.Content), d.bytes(s.Metadata)
+	for _, a := range s.Attachments {
+		e.attach(&attachment{Blob: a.Blob, parts: []*io.SectionReader{d.next(a.Encoded)}})
+	}
+	return e
+}

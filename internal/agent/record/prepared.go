@@ -1,0 +1,86 @@
+package record
+
+import (
+	"sync"
+
+	"github.com/dsmlog/dsm/internal/agent/redact"
+)
+
+// Prepared is an event of a client that pairs its own calls. What it stores has no secrets.
+type Prepared struct {
+	op *operation
+	// asking is set if an action waits for it.
+	asking *asking
+}
+
+type asking struct {
+	Action
+	decision Decision
+}
+
+// Before returns the event as one after which an action begins or goes on, if the gate allows it.
+func (p Prepared) Before(a Action) Prepared { return Prepared{p.op, &asking{Action: a}} }
+
+// Decision is the one on that action, once the event has been written.
+func (p Prepared) Decision() Decision {
+	if p.asking == nil {
+		return Decision{}
+	}
+	return p.asking.decision
+}
+
+// PrepareIntent also returns the redactor for the rest of the call. If strict is set
+// the client stops the action unless the intent is written.
+func PrepareIntent(redactor redact.Redactor, a Action, strict bool) (Prepared, redact.Redactor) {
+	c := Composer{Redactor: redactor}
+	secrets := c.forCall(a)
+	e := c.intent(secrets, a)
+	return Prepared{op: &operation{Rule: begin, Session: e.SessionID, intent: e, stops: strict}}, secrets
+}
+
+// PrepareResult takes the redactor for labels, and the one that came with the intent.
+func PrepareResult(redactor, secrets redact.Redactor, intent Ref, call Labels, result Result) Prepared {
+	e := Composer{Redactor: redactor}.result(secrets, call, result)
+	return Prepared{op: &operation{Rule: answer, Session: e.SessionID, Outcome: result.Outcome, Links: []Ref{intent}, entry: e}}
+}
+
+// PrepareEvent is [PrepareResult] for an event of any other type.
+func PrepareEvent(redactor, secrets redact.Redactor, kind string, labels Labels, content []byte, links []Ref, strict bool) Prepared {
+	op := appending(Composer{Redactor: redactor}.event(secrets, kind, labels, content))
+	op.Links, op.stops = links, strict
+	return Prepared{op: op}
+}
+
+// WriteAll writes events in one commit, or spools them together. It then asks the gate
+// about the actions that wait for them, and gives a result to each that is stopped.
+func (r *Recorder) WriteAll(events []Prepared) {
+	ops, before, after := make([]*operation, len(events)), sync.OnceValue(r.Gated), sync.OnceValue(r.Gated)
+	for i, event := range events {
+		if ops[i] = event.op; event.asking != nil && !r.options.Watch && before() {
+			event.op.stops = true
+		}
+	}
+	r.record(ops, false)
+	gated := func() bool { return before() || after() }
+	for _, event := range events {
+		if event.asking == nil || !gated() {
+			continue
+		}
+		op, a := event.op, event.asking
+		if a.decision = r.vet(op, a.Action, gated); a.decision.Allows() || op.hasRefusal() {
+			continue
+		}
+		call := &Call{recorder: r, labels: Labels{SessionID: a.SessionID, Source: a.Source}, secrets: r.options.Redactor}
+		if op.intent != nil {
+			call.note(op)
+		} else {
+			call.intent = op.Links[0]
+		}
+		call.Refuse(a.decision)
+	}
+}
+
+// Outcome says what [Recorder.WriteAll] made of an event. The ref has an ID if the
+// entry is durable in the trail, is zero if the event is lost, and otherwise names
+// it in the spool. With an error it has not reached the trail.
+func (p Prepared) Outcome() (Ref, error) { return p.op.ref(), p.op.failure }

@@ -1,0 +1,131 @@
+package timeline
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"crypto/sha256"
+	"errors"
+	"hash"
+
+	"github.com/dsmlog/dsm/internal/agent/activity"
+	"github.com/dsmlog/dsm/internal/base/fault"
+	"github.com/dsmlog/dsm/internal/engine/store"
+	"github.com/dsmlog/dsm/keys"
+	"github.com/dsmlog/dsm/objects"
+)
+
+// Replay verifies a shard, then plays it, or one session of it, with each result
+// beside its intent. A shard that fails is not played. With shard "" it plays the
+// default shard and its successors as one.
+func Replay(ctx context.Context, r store.Reader, shard, session string, trusted []keys.Public, play func(activity.Step) error) error {
+	shards := []string{shard}
+	if shard == "" {
+		var err error
+		if shards, err = store.SessionShards(r); err != nil {
+			return err
+		}
+	}
+	chosen := store.Query{Session: session}
+	if err := chosen.Alias(r); err != nil {
+		return err
+	}
+	watch, err := store.Watch(r, shards...)
+	if err != nil {
+		return err
+	}
+	// The verifying pass notes the results that are too far from their intents
+	// for a pairer, so the playing pass can stream.
+	late := map[objects.ID][]*objects.Record{}
+	verified := newPass(chosen, func(s activity.Step) error {
+		if intent, ok := activity.IntentOf(s.Entry); ok {
+			late[intent] = append(late[intent], store.Detach(s.Entry))
+		}
+		return nil
+	})
+	var absent error
+	for _, shard := range shards {
+		report, err := r.Verify(ctx, store.VerifyOptions{Shards: []string{shard}, Keys: trusted, Visit: verified.add})
+		if err == nil {
+			if err = store.Failure(report, shard); errors.Is(err, fault.ErrDamaged) && store.Readable(report) {
+				err = nil
+			}
+		}
+		if errors.Is(err, fault.ErrNotFound) {
+			absent = cmp.Or(absent, err)
+		} else if err != nil {
+			return err
+		}
+	}
+	if err := verified.Flush(); err != nil {
+		return err
+	}
+	if len(verified.taken) == 0 && session != "" {
+		return cmp.Or(absent, noSession(session))
+	} else if len(verified.taken) == 0 {
+		return absent
+	}
+
+	moved := map[objects.ID]bool{}
+	played := newPass(chosen, func(s activity.Step) error {
+		if intent, ok := activity.IntentOf(s.Entry); ok && moved[intent] {
+			return nil
+		}
+		if results := late[s.Entry.ID]; results != nil && s.Entry.Type == activity.TypeIntent {
+			s.Results, moved[s.Entry.ID] = append(s.Results, results...), true
+		}
+		return play(s)
+	})
+	for _, taken := range verified.taken {
+		for record, err := range r.Log(taken.shard, store.Query{From: taken.from, To: taken.to}) {
+			if err = cmp.Or(err, ctx.Err()); err == nil {
+				err = played.add(record)
+			}
+			if err != nil {
+				return store.Listed(err)
+			}
+		}
+	}
+	if !bytes.Equal(played.ids.Sum(nil), verified.ids.Sum(nil)) {
+		return watch.Explain(fault.Damaged("the trail changed after it was verified, so what was played cannot be relied on").
+			WithHint("see what still stands with: dsm verify"))
+	}
+	return played.Flush()
+}
+
+// pass pairs the records that belong to a session, or all of them.
+type pass struct {
+	*activity.Pairer
+	chosen store.Query
+	// intents are the session's. Their results need not carry its ID.
+	intents map[objects.ID]bool
+	// taken and ids describe what was added.
+	taken []span
+	ids   hash.Hash
+}
+
+type span struct {
+	shard    string
+	from, to uint64
+}
+
+func newPass(chosen store.Query, emit func(activity.Step) error) *pass {
+	return &pass{Pairer: activity.NewPairer(emit), chosen: chosen, intents: map[objects.ID]bool{}, ids: sha256.New()}
+}
+
+func (p *pass) add(r *objects.Record) error {
+	if p.chosen.Session != "" {
+		if intent, _ := activity.IntentOf(r); !p.chosen.InSession(&r.Entry) && !p.intents[intent] {
+			return nil
+		}
+		if r = store.Detach(r); r.Type == activity.TypeIntent {
+			p.intents[r.ID] = true
+		}
+	}
+	if n := len(p.taken); n == 0 || p.taken[n-1].shard != r.Shard {
+		p.taken = append(p.taken, span{shard: r.Shard, from: r.Seq})
+	}
+	p.taken[len(p.taken)-1].to = r.Seq + 1
+	p.ids.Write(r.ID[:])
+	return p.Add(r)
+}

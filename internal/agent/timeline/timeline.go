@@ -1,0 +1,159 @@
+// Package timeline answers what an agent did. It feeds the folds of package
+// activity from a repository, or from any other [store.Reader].
+package timeline
+
+import (
+	"cmp"
+	"context"
+	"iter"
+	"slices"
+
+	"github.com/dsmlog/dsm/internal/agent/activity"
+	"github.com/dsmlog/dsm/internal/base/fault"
+	"github.com/dsmlog/dsm/internal/engine/store"
+	"github.com/dsmlog/dsm/objects"
+)
+
+// histories returns the named shard, or all, in groups that are each read as one,
+// newest first. A call that is open when the default shard is sealed gets its result
+// in the successor, so those form a group.
+func histories(r store.Reader, shard string) (groups [][]string, err error) {
+	names, err := store.ShardNames(r, shard)
+	if err != nil {
+		return nil, err
+	}
+	succession, err := store.SessionShards(r)
+	succession = slices.DeleteFunc(succession, func(name string) bool { return !slices.Contains(names, name) })
+	slices.Reverse(succession)
+	for _, name := range names {
+		if at := slices.Index(succession, name); at < 0 {
+			groups = append(groups, []string{name})
+		} else if at == 0 {
+			groups = append(groups, succession)
+		}
+	}
+	return groups, err
+}
+
+// Orphans yields the intents that no result answers, newest first within each
+// shard. An empty shard or session means all. Unverified records are noted in doubts.
+func Orphans(r store.Reader, shard, session string, doubts *store.Doubts) iter.Seq2[*objects.Record, error] {
+	return func(yield func(*objects.Record, error) bool) {
+		chosen := store.Query{Session: session}
+		groups, err := histories(r, shard)
+		if err = cmp.Or(err, chosen.Alias(r)); err != nil {
+			yield(nil, err)
+			return
+		}
+		found := session == ""
+		for _, group := range groups {
+			answered := map[objects.ID]bool{}
+			for _, name := range group {
+				// Every type is read: "no orphan" must not rest on a forged shard that has no intent.
+				q := store.Query{NewestFirst: true, NeedsBody: func([]byte) bool { return false }}
+				if session != "" {
+					// A result need not carry its intent's session, so all that follows is read.
+					first, err := firstOf(r, name, session)
+					if first == nil && err != nil {
+						yield(nil, reworded(shard, err))
+						return
+					} else if first == nil {
+						continue
+					}
+					q.From, found = first.Seq, true
+				}
+				for orphan, err := range unanswered(doubts.Marked(r.Log(name, q)), answered) {
+					if (err != nil || chosen.InSession(&orphan.Entry)) && !yield(orphan, reworded(shard, err)) || err != nil {
+						return
+					}
+				}
+			}
+		}
+		if !found {
+			yield(nil, noSession(session))
+		}
+	}
+}
+
+// unanswered takes records newest first, so it holds only the results of actions
+// that were under way together.
+func unanswered(records iter.Seq2[*objects.Record, error], answered map[objects.ID]bool) iter.Seq2[*objects.Record, error] {
+	return func(yield func(*objects.Record, error) bool) {
+		for r, err := range records {
+			if err != nil {
+				// An unreadable result would make an orphan of its intent.
+				yield(nil, err)
+				return
+			}
+			if intent, ok := activity.IntentOf(r); ok {
+				answered[intent] = true
+			} else if answered[r.ID] {
+				delete(answered, r.ID)
+			} else if r.Type == activity.TypeIntent && !yield(r, store.ParseBody(r)) {
+				return
+			}
+		}
+	}
+}
+
+func firstOf(r store.Reader, shard, session string) (*objects.Record, error) {
+	for record, err := range r.Log(shard, store.Query{Session: session}) {
+		return record, err
+	}
+	return nil, nil
+}
+
+// reworded is [store.Listed] for a reader of all shards, who named none.
+func reworded(named string, err error) error {
+	if named != "" {
+		return err
+	}
+	return store.Listed(err)
+}
+
+func noSession(session string) error {
+	return fault.NotFound("there is no session %.80q", session).WithHint("see them with: dsm session list")
+}
+
+// Sessions sums up the sessions of a shard, or of all, the latest first. A limit
+// of zero means none. Unverified records are counted as such, and noted in doubts.
+func Sessions(ctx context.Context, r store.Reader, shard string, limit int, doubts *store.Doubts) ([]*activity.Session, error) {
+	groups, err := histories(r, shard)
+	if err != nil {
+		return nil, err
+	}
+	all := []*activity.Session{}
+	for _, group := range groups {
+		sessions := activity.Sessions{Limit: limit}
+		for _, name := range group {
+			if err := feed(ctx, doubts.Marked(backwards(r, name)), sessions.Add); err != nil {
+				return nil, reworded(shard, err)
+			}
+		}
+		all = append(all, sessions.List...)
+	}
+	slices.SortStableFunc(all, func(a, b *activity.Session) int { return b.Last.Compare(a.Last) })
+	return all[:min(len(all), cmp.Or(limit, len(all)))], nil
+}
+
+// Summarize reads a whole shard and sums it up. sift is [store.Doubts.Marked] or
+// [store.Doubts.Withheld].
+func Summarize(ctx context.Context, r store.Reader, shard string, sift func(store.Records) store.Records) (activity.Summary, error) {
+	tally := activity.NewTally()
+	err := feed(ctx, sift(backwards(r, shard)), tally.Add)
+	return tally.Summary(), err
+}
+
+func backwards(r store.Reader, shard string) store.Records {
+	return r.Log(shard, store.Query{NewestFirst: true})
+}
+
+func feed(ctx context.Context, records store.Records, add func(*objects.Record)) error {
+	for record, err := range records {
+		if err = cmp.Or(err, ctx.Err()); err != nil {
+			return err
+		}
+		add(record)
+	}
+	return nil
+}

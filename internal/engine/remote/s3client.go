@@ -1,0 +1,171 @@
+package remote
+
+import (
+	"cmp"
+	"context"
+	"crypto/md5"
+	"crypto/sha256"
+	"encoding/base64"
+	"encoding/hex"
+	"errors"
+	"io"
+	"maps"
+	"math/rand/v2"
+	"net/http"
+	"net/url"
+	"strings"
+	"time"
+
+	"github.com/aws/aws-sdk-go-v2/aws"
+	v4 "github.com/aws/aws-sdk-go-v2/aws/signer/v4"
+	"github.com/aws/smithy-go/encoding/httpbinding"
+
+	"github.com/dsmlog/dsm/internal/base/fault"
+)
+
+// s3Client sends signed requests to one bucket. It uses the AWS SDK's signer and not
+// its S3 client: kong's use of reflection makes the linker keep that client's every
+// operation, which slows each start of dsm. Nor is the SDK's search for credentials
+// linked in, since that asks a metadata address.
+type s3Client struct {
+	http        *http.Client
+	signer      *v4.Signer
+	credentials aws.Credentials
+	region      string
+	// root is the bucket's URL, with no final slash.
+	root string
+	// encryption holds the headers that ask the server to encrypt an object.
+	encryption http.Header
+}
+
+const (
+	sseVariable    = "DSM_S3_SSE"
+	sseKeyVariable = "DSM_S3_SSE_KMS_KEY_ID"
+)
+
+func encryptionHeaders(algorithm, key string) (http.Header, error) {
+	header := http.Header{}
+	if key != "" {
+		algorithm = cmp.Or(algorithm, "aws:kms")
+		header.Set("X-Amz-Server-Side-Encryption-Aws-Kms-Key-Id", key)
+	}
+	switch {
+	case algorithm == "":
+	case algorithm == "aws:kms" || algorithm == "aws:kms:dsse" || algorithm == "AES256" && key == "":
+		header.Set("X-Amz-Server-Side-Encryption", algorithm)
+	default:
+		return nil, fault.Invalid("%s is %q: want aws:kms, aws:kms:dsse or, without %s, AES256", sseVariable, algorithm, sseKeyVariable)
+	}
+	return header, nil
+}
+
+func newS3Client(bucket string, getenv func(string) string) (*s3Client, error) {
+	c := &s3Client{
+		http:        newHTTPClient(),
+		signer:      v4.NewSigner(func(o *v4.SignerOptions) { o.DisableURIPathEscaping = true }), // S3 escapes a path once
+		credentials: aws.Credentials{AccessKeyID: getenv("AWS_ACCESS_KEY_ID"), SecretAccessKey: getenv("AWS_SECRET_ACCESS_KEY"), SessionToken: getenv("AWS_SESSION_TOKEN")},
+		region:      cmp.Or(getenv("AWS_REGION"), getenv("AWS_DEFAULT_REGION"), "us-east-1"),
+	}
+	c.http.CheckRedirect = func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse }
+	if !c.credentials.HasKeys() {
+		return nil, fault.Invalid("s3://%s needs AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY", bucket).
+			WithHint(`to use a profile or a role, run: eval "$(aws configure export-credentials --format env)"`)
+	}
+	var err error
+	if c.encryption, err = encryptionHeaders(getenv(sseVariable), getenv(sseKeyVariable)); err != nil {
+		return nil, err
+	}
+	endpoint := cmp.Or(getenv("AWS_ENDPOINT_URL_S3"), getenv("AWS_ENDPOINT_URL"))
+	switch u, err := url.Parse(endpoint); {
+	case endpoint == "" && !isHostLabel(c.region):
+		return nil, fault.Invalid("AWS_REGION is %q, which is no region", c.region)
+	case endpoint == "":
+		c.root = amazonURL(bucket, c.region)
+	case err != nil || u.Scheme != "http" && u.Scheme != "https" || u.Host == "" || u.User != nil || u.RawQuery+u.Fragment != "":
+		return nil, fault.Invalid("AWS_ENDPOINT_URL must be http://HOST[:PORT] or https://HOST[:PORT]")
+	default:
+		c.root = strings.TrimRight(endpoint, "/") + "/" + httpbinding.EscapePath(bucket, true)
+	}
+	return c, nil
+}
+
+func isHostLabel(text string) bool {
+	return text != "" && len(text) < 64 && text[0] != '-' && strings.Trim(text, "abcdefghijklmnopqrstuvwxyz0123456789-") == ""
+}
+
+// amazonURL puts the bucket in the host, unless Amazon's certificate could not cover that.
+func amazonURL(bucket, region string) string {
+	host := "s3." + region + ".amazonaws.com"
+	if strings.HasPrefix(region, "cn-") {
+		host += ".cn"
+	}
+	if isHostLabel(bucket) {
+		return "https://" + bucket + "." + host
+	}
+	return "https://" + host + "/" + httpbinding.EscapePath(bucket, true)
+}
+
+type s3Request struct {
+	method, key string
+	query       url.Values
+	header      http.Header
+	body        *io.SectionReader
+}
+
+// do gives read a successful response. Like the SDK, it tries three times if the
+// connection fails or the server is busy.
+func (c *s3Client) do(ctx context.Context, r s3Request, read func(*http.Response) error) error {
+	const tries, firstWait = 3, 250 * time.Millisecond
+	digest := sha256.New()
+	if r.body != nil {
+		// A bucket with Object Lock takes no write without a checksum, and this is the one that every server knows.
+		checksum := md5.New()
+		if _, err := io.Copy(io.MultiWriter(digest, checksum), io.NewSectionReader(r.body, 0, r.body.Size())); err != nil {
+			return err
+		}
+		r.header.Set("Content-MD5", base64.StdEncoding.EncodeToString(checksum.Sum(nil)))
+		maps.Copy(r.header, c.encryption)
+	}
+	for try, wait := 1, firstWait; ; try, wait = try+1, 4*wait {
+		err := c.once(ctx, r, hex.EncodeToString(digest.Sum(nil)), read)
+		if refusal, answered := errors.AsType[*s3Error](err); err == nil || try == tries || isFinal(err) || answered && !refusal.mayPass() {
+			return err
+		}
+		select {
+		case <-ctx.Done():
+			return ctx.Err()
+		case <-time.After(wait/2 + rand.N(wait)):
+		}
+	}
+}
+
+func (c *s3Client) once(ctx context.Context, r s3Request, digest string, read func(*http.Response) error) error {
+	request, err := http.NewRequestWithContext(ctx, r.method, c.root+"/"+httpbinding.EscapePath(r.key, false), nil)
+	if err != nil {
+		return err
+	}
+	if request.URL.RawQuery = r.query.Encode(); r.body != nil && r.body.Size() > 0 {
+		request.Body, request.ContentLength = io.NopCloser(io.NewSectionReader(r.body, 0, r.body.Size())), r.body.Size()
+	}
+	maps.Copy(request.Header, r.header)
+	request.Header.Set("X-Amz-Content-Sha256", digest)
+	if err := c.signer.SignHTTP(ctx, c.credentials, request, digest, "s3", c.region, time.Now()); err != nil {
+		return err
+	}
+	response, err := c.http.Do(request)
+	if cause, ok := errors.AsType[*url.Error](err); ok {
+		return cause.Err
+	} else if err != nil {
+		return err
+	}
+	defer response.Body.Close()
+	const drained = 64 << 10
+	rest := io.LimitReader(response.Body, drained)
+	defer func() { _, _ = io.Copy(io.Discard, rest) }() // so that the connection can be used again
+	if response.StatusCode >= http.StatusMultipleChoices {
+		return c.refusal(response, rest)
+	} else if read == nil {
+		return nil
+	}
+	return read(response)
+}

@@ -1,0 +1,63 @@
+package store
+
+import (
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/dsmlog/dsm/internal/base/disk"
+	"github.com/dsmlog/dsm/internal/base/git"
+)
+
+const (
+	ignoreFile     = ".gitignore"
+	attributesFile = ".gitattributes"
+)
+
+var gitFiles = []string{ignoreFile, attributesFile}
+
+// ownName reports whether dsm makes a file of this name at the top of a repository.
+func ownName(name string) bool {
+	return slices.Contains(topLevel, name) || slices.Contains(syncFiles, name) || slices.Contains(gitFiles, name)
+}
+
+// shieldFromGit writes, where they are missing, the files that keep git from
+// rolling the repository back and from changing its line ends. A handle tries
+// once, and failing fails nothing.
+func (s *Store) shieldFromGit() {
+	dir := s.memory.dir
+	if dir == "" || s.shielded.Swap(true) {
+		return
+	}
+	for _, name := range gitFiles {
+		if _, err := os.Lstat(filepath.Join(dir, name)); !disk.Missing(err) {
+			continue
+		}
+		patterns := ownPatterns(dir)
+		text := strings.Join(patterns, " -text\n") + " -text\n"
+		if name == ignoreFile {
+			text = strings.Join(patterns, "\n") + "\n"
+			// Git would go on committing the old files and leave out each new pack.
+			if _, err := os.Lstat(filepath.Join(dir, formatFile)); err == nil && git.Tracks(dir, formatFile) {
+				text = ""
+				s.notify("git tracks %s, and so can roll it back; to end that, run `git rm -r --cached` on it and remove its %s", dir, ignoreFile)
+			}
+		}
+		_ = disk.WriteFile(onDisk(dir), name, []byte(text))
+	}
+}
+
+// ownPatterns match all of dir, unless it is also a project's folder.
+func ownPatterns(dir string) (patterns []string) {
+	entries, _ := os.ReadDir(dir)
+	working, _ := os.Getwd()
+	foreign := slices.ContainsFunc(entries, func(e os.DirEntry) bool { return !ownName(e.Name()) && e.Name() != "lost+found" })
+	if filepath.Base(dir) == defaultDir || !foreign && dir != working {
+		return []string{"*"}
+	}
+	for _, name := range slices.Concat(topLevel, syncFiles) {
+		patterns = append(patterns, "/"+name, "/"+name+"/**")
+	}
+	return patterns
+}

@@ -1,0 +1,97 @@
+package store_test
+
+import (
+	"bytes"
+	"context"
+	"strings"
+	"testing"
+
+	"github.com/dsmlog/dsm/internal/engine/store"
+	"github.com/dsmlog/dsm/internal/format/journal"
+	"github.com/dsmlog/dsm/internal/testkit/storetest"
+	"github.com/dsmlog/dsm/keys"
+)
+
+func sweptRepo(t *testing.T, commits ...int) *storetest.Repo {
+	t.Parallel()
+	r := storetest.New(t)
+	r.Fill(t, "a", commits...)
+	return r
+}
+
+func appendTwice(r *storetest.Repo, s *store.Store) error {
+	if err := r.Append(s, "a", 2); err != nil {
+		return err
+	}
+	return r.Append(s, "a", 1)
+}
+
+func TestCrashInNewShard(t *testing.T) { sweptRepo(t).Sweep(t, "a", appendTwice) }
+
+func TestCrashInAppend(t *testing.T) { sweptRepo(t, 1).Sweep(t, "a", appendTwice) }
+
+func TestCrashInPackClosing(t *testing.T) {
+	sweptRepo(t, 1, 1, 1, 1).Sweep(t, "a", appendTwice)
+}
+
+func TestCrashInAttachment(t *testing.T) {
+	sweptRepo(t, 1).Sweep(t, "a", func(r *storetest.Repo, s *store.Store) error {
+		blob, err := s.PutBlob("note.txt", strings.NewReader("attached"))
+		if err != nil {
+			return err
+		}
+		return r.Append(s, "a", 1, blob)
+	})
+}
+
+func TestCrashInGC(t *testing.T) {
+	sweptRepo(t, 1, 1, 1, 1, 1, 1, 1).Sweep(t, "a", func(_ *storetest.Repo, s *store.Store) error {
+		_, err := s.GC(context.Background(), nil)
+		return err
+	})
+}
+
+func TestCrashInTruncation(t *testing.T) {
+	r := sweptRepo(t, 1, 1, 1, 1, 1, 1, 1)
+	r.Acked["a"] = r.Acked["a"][:2]
+	r.Sweep(t, "a", func(_ *storetest.Repo, s *store.Store) error {
+		_, err := s.UpdateRef(context.Background(), "a", "a@1", store.Truncation{Allow: true, Reason: "test"})
+		return err
+	})
+}
+
+func TestCrashInRecovery(t *testing.T) {
+	r := sweptRepo(t, 1)
+	before := r.FS.Files()
+	r.Fill(t, "a", 1)
+	// One whole commit past the pin, and then a torn one.
+	const name = "packs/a/open.pack"
+	pack := r.FS.Files()[name]
+	storetest.Overwrite(t, r.FS, name, append(bytes.Clone(pack), pack[len(before[name]):][:100]...))
+	storetest.Overwrite(t, r.FS, "pins/a", before["pins/a"])
+	storetest.Overwrite(t, r.FS, "refs/a", before["refs/a"])
+	r.On(r.FS.PowerCut(1, 0)).Sweep(t, "a", func(r *storetest.Repo, s *store.Store) error { return r.Append(s, "a", 1) })
+}
+
+func TestCrashInRotation(t *testing.T) {
+	sweptRepo(t, 1).Sweep(t, "a", func(_ *storetest.Repo, s *store.Store) error {
+		_, _, err := s.RotateKey(context.Background(), "", "test")
+		return err
+	})
+}
+
+func TestCrashInRevocation(t *testing.T) {
+	r := sweptRepo(t)
+	admin, key := r.Open(t), keys.Generate()
+	_, _, err := admin.AddKey(store.KeyGrant{Key: key.Public(), Agent: "bot", Role: journal.Writer, Shards: []string{"a"}})
+	storetest.Check(t, err)
+	storetest.Check(t, admin.Close())
+	writer := r.On(r.FS)
+	writer.Options.Key = key
+	writer.Fill(t, "a", 2)
+	r.Acked = writer.Acked
+	r.Sweep(t, "a", func(_ *storetest.Repo, s *store.Store) error {
+		_, err := s.RevokeKey(context.Background(), "bot", "test")
+		return err
+	})
+}

@@ -1,0 +1,334 @@
+package store
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"iter"
+	"maps"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/dsmlog/dsm/internal/base/fault"
+	"github.com/dsmlog/dsm/internal/format/journal"
+	"github.com/dsmlog/dsm/objects"
+	"github.com/dsmlog/dsm/verdict"
+)
+
+// eraseSpan is how many seqs one journal record covers. All writers wait while
+// its packs are rewritten, so a large erasure goes in steps.
+const eraseSpan = 1 << 16
+
+// Selection picks bodies: by Revs, or in Shard by all of the filters that are set.
+type Selection struct {
+	Revs  []string
+	Shard string
+	// Before is not included.
+	Before        time.Time
+	Session, Grep string
+	// Archive, if set, is a verified archive in which to search the pruned Shard.
+	Archive *Store
+}
+
+func (sel *Selection) query(s *Store) (*Query, error) {
+	filtered := !sel.Before.IsZero() || sel.Session != "" || sel.Grep != ""
+	switch {
+	case len(sel.Revs) > 0 && !filtered && sel.Shard == "":
+		return nil, nil
+	case len(sel.Revs) > 0 || !filtered || sel.Shard == "":
+		return nil, fault.Invalid("name the entries to erase, or else one shard and a time, session or text").
+			WithHint("give each as a REV, or give --shard with --before, --session or --grep")
+	}
+	q := new(Query)
+	if !HoldsAddress(sel.Session) {
+		q.Session = sel.Session
+	}
+	if !sel.Before.IsZero() {
+		q.Until = sel.Before.Add(-time.Nanosecond)
+	}
+	// The body tells what a pseudonym stands for even if the key was lost.
+	session, labelled := Query{Session: sel.Session}, Query{Session: sel.Grep}
+	q.Match = func(r *objects.Record) bool {
+		return (session.InSession(&r.Entry) || isPseudonymOf(r, r.SessionID, "session_id", sel.Session)) &&
+			(sel.Grep == "" || bodyHolds(r, sel.Grep) || slices.Contains(labelled.sessionAliases, r.SessionID))
+	}
+	return q, errors.Join(session.Alias(s), labelled.Alias(s))
+}
+
+// ErasurePlan is what an erasure destroys.
+type ErasurePlan struct {
+	Shards []*ShardErasure
+	// Blobs are the attachments that nothing else uses, and Kept those that something does.
+	Blobs, Kept []objects.ID
+	// sought is the text that a reason must not give away.
+	sought []string
+	// labelled counts the entries with the searched text in a label, and left is what damage kept.
+	labelled int
+	left     error
+}
+
+// ShardErasure is one shard's part of an [ErasurePlan].
+type ShardErasure struct {
+	Shard   string
+	Entries []verdict.Range
+	// Quarantined names the files of cut or torn data that lose something.
+	Quarantined []string
+	// Records are the journal's, once the plan is carried out.
+	Records []objects.ID
+	// truncations guards the seqs, which a later truncation would give to other entries.
+	truncations int
+	copies      *copies
+}
+
+// Count returns the number of bodies.
+func (e *ShardErasure) Count() uint64 { return count(e.Entries) }
+
+// PlanErasure finds the bodies that are still there. It changes nothing.
+func (s *Store) PlanErasure(ctx context.Context, sel Selection) (plan *ErasurePlan, err error) {
+	plan = &ErasurePlan{sought: []string{sel.Grep}}
+	if HoldsAddress(sel.Session) {
+		plan.sought = append(plan.sought, sel.Session)
+	}
+	query, err := sel.query(s)
+	if err != nil {
+		return nil, err
+	}
+	j, err := s.fullJournal()
+	if err == nil {
+		err = j.err()
+	}
+	if err != nil {
+		return nil, err
+	}
+	p := &planner{s: s.unveiled(), state: j.State, query: query, shards: map[string]*ShardErasure{}, blobs: map[objects.ID]bool{}}
+	if query == nil {
+		err = p.takeRevs(sel.Revs)
+	} else {
+		err = p.takeMatches(ctx, sel, query)
+	}
+	if err != nil {
+		return nil, err
+	}
+	for _, name := range slices.Sorted(maps.Keys(p.shards)) {
+		e := p.shards[name]
+		if e.Quarantined, err = s.scrubQuarantine(name, e.copies, false); err != nil {
+			return nil, err
+		}
+		plan.Shards = append(plan.Shards, e)
+	}
+	plan.labelled = p.labelled
+	return plan, p.sortBlobs(plan)
+}
+
+type planner struct {
+	s        *Store
+	state    *journal.State
+	query    *Query
+	shards   map[string]*ShardErasure
+	blobs    map[objects.ID]bool
+	labelled int
+}
+
+func (p *planner) shard(name string) (*ShardErasure, error) {
+	if objects.Reserved(name) {
+		return nil, fault.Refused("nothing can be erased from the reserved shard %q, where a missing body could undo a revocation", name)
+	}
+	if p.shards[name] == nil {
+		p.shards[name] = &ShardErasure{Shard: name, truncations: p.state.Shard(name).Truncations, copies: newCopies(p.query, p.blobs)}
+	}
+	return p.shards[name], nil
+}
+
+// take expects each shard's records in order.
+func (p *planner) take(r *objects.Record) error {
+	e, err := p.shard(r.Shard)
+	if err != nil {
+		return err
+	}
+	if e.copies.note(r); !r.Erased {
+		e.Entries = extend(e.Entries, verdict.Range{First: r.Seq, Last: r.Seq})
+	}
+	return nil
+}
+
+func (p *planner) takeRevs(revs []string) error {
+	var records []*objects.Record
+	for _, rev := range revs {
+		r, err := p.resolve(rev)
+		if err != nil {
+			return err
+		}
+		records = append(records, Detach(r))
+	}
+	order := func(a, b *objects.Record) int {
+		return cmp.Or(strings.Compare(a.Shard, b.Shard), cmp.Compare(a.Seq, b.Seq))
+	}
+	slices.SortFunc(records, order)
+	for _, r := range slices.CompactFunc(records, func(a, b *objects.Record) bool { return order(a, b) == 0 }) {
+		if err := p.take(r); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// resolve also takes SHARD@SEQ of a pruned shard, whose erasure a restore will apply.
+func (p *planner) resolve(rev string) (*objects.Record, error) {
+	r, err := p.s.Resolve(rev)
+	err = new(Doubts).Note(r, err) // a body must go whoever signed it
+	shard, number, _ := strings.Cut(rev, "@")
+	seq, notSeq := strconv.ParseUint(number, 10, 63)
+	if known := p.state.Shard(shard); errors.Is(err, fault.ErrNotFound) && notSeq == nil && known.Pruned && seq < known.Final {
+		return &objects.Record{Entry: objects.Entry{Shard: shard, Seq: seq}, Erased: p.state.History(shard).IsErased(seq)}, nil
+	}
+	return r, err
+}
+
+func (p *planner) takeMatches(ctx context.Context, sel Selection, q *Query) error {
+	if _, err := p.shard(sel.Shard); err != nil {
+		return err
+	}
+	source := cmp.Or(sel.Archive, p.s)
+	sc, err := source.scopeOf(p.state, sel.Shard)
+	if err != nil {
+		return err
+	}
+	wider := *q
+	if sel.Grep != "" {
+		wider.Match = func(r *objects.Record) bool { return labelHolds(&r.Entry, sel.Grep) || q.Match(r) }
+	}
+	// No index is asked: a wrong one would leave a body behind unnoticed.
+	for r, err := range source.readRanges(sc, whole(sc.seqRange), &wider) {
+		if err = cmp.Or(err, ctx.Err()); err != nil {
+			return err
+		}
+		if sel.Grep != "" && labelHolds(&r.Entry, sel.Grep) {
+			if p.labelled++; !q.Match(r) {
+				continue
+			}
+		}
+		if sel.Archive != nil { // its own journal may be older
+			r.Erased = p.state.History(r.Shard).IsErased(r.Seq)
+		}
+		if err := p.take(r); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (p *planner) sortBlobs(plan *ErasurePlan) (err error) {
+	if len(p.blobs) == 0 {
+		return nil
+	}
+	plan.Blobs, err = p.s.unusedBlobs(p.state, sortedIDs(p.blobs), func(r *objects.Record) bool {
+		e := p.shards[r.Shard]
+		return e != nil && (&journal.History{Erased: e.Entries}).IsErased(r.Seq) || p.state.History(r.Shard).IsErased(r.Seq)
+	})
+	if errors.Is(err, fault.ErrDamaged) { // any may be in use
+		err = nil
+	}
+	for _, id := range plan.Blobs {
+		delete(p.blobs, id)
+	}
+	plan.Kept = sortedIDs(p.blobs)
+	return err
+}
+
+// Erase carries out a plan, on the record. After a failure, plan and erase again.
+// It goes on past what it must leave, and then returns a [Remainder].
+func (s *Store) Erase(ctx context.Context, plan *ErasurePlan, reason string) error {
+	if strings.TrimSpace(reason) == "" {
+		return fault.Invalid("an erasure needs a reason, which stays on record").WithHint("add --reason TEXT")
+	}
+	if err := checkReason(reason); err != nil {
+		return err
+	}
+	if slices.ContainsFunc(plan.sought, func(text string) bool { return reveals(reason, text) }) {
+		return fault.Invalid("the reason holds the text that is being erased, and a reason can never be erased").
+			WithHint("give one without it, such as a ticket's number")
+	}
+	for _, e := range plan.Shards {
+		for step := range erasureSteps(e.Entries) {
+			if err := ctx.Err(); err != nil {
+				return err
+			}
+			if err := s.eraseStep(plan, e, step, reason); err != nil {
+				return err
+			}
+		}
+	}
+	if _, err := s.RemoveOwedBlobs(); errors.Is(err, fault.ErrDamaged) {
+		plan.left = errors.Join(plan.left, err)
+	} else if err != nil {
+		return err
+	}
+	return plan.Remains()
+}
+
+// erasureSteps splits entries into runs of at most eraseSpan seqs. It yields one
+// step even for none, to finish or scrub what an earlier erasure left.
+func erasureSteps(entries []verdict.Range) iter.Seq[[]verdict.Range] {
+	return func(yield func([]verdict.Range) bool) {
+		var step []verdict.Range
+		for _, r := range entries {
+			for r.First <= r.Last {
+				if len(step) > 0 && r.First >= step[0].First+eraseSpan {
+					if !yield(step) {
+						return
+					}
+					step = nil
+				}
+				step = append(step, r)
+				part := &step[len(step)-1]
+				part.Last = min(r.Last, step[0].First+eraseSpan-1)
+				r.First = part.Last + 1
+			}
+		}
+		yield(step)
+	}
+}
+
+func (s *Store) eraseStep(plan *ErasurePlan, e *ShardErasure, entries []verdict.Range, reason string) error {
+	return s.asAdmin(exclusive, e.Shard, "erasure", func(a adminTail) error {
+		if a.state.Shard(e.Shard).Truncations != e.truncations {
+			return fault.Refused("shard %q was truncated meanwhile", e.Shard).WithHint("run the erasure again")
+		}
+		// A rewrite that crashed may have left a copy.
+		if err := s.sweepTemp(); err != nil {
+			return err
+		}
+		// Recovering the shard may have put a torn write into quarantine since the plan.
+		files, err := s.scrubQuarantine(e.Shard, e.copies, false)
+		if err != nil || len(entries) == 0 && len(files) == 0 {
+			return err
+		}
+		e.Quarantined = slices.Compact(slices.Sorted(slices.Values(append(files, e.Quarantined...))))
+		if n := len(entries); n > 0 && a.packSize > 0 && entries[n-1].Last >= a.packFirst {
+			if err := a.closePack(); err != nil {
+				return err
+			}
+		}
+		a.close()
+		record := &journal.Erasure{Shard: e.Shard, Mark: a.at, Entries: append([]verdict.Range{}, entries...), Reason: reason}
+		id, err := s.recordOne(a.key, record)
+		if err != nil {
+			return err
+		}
+		e.Records = append(e.Records, id)
+		state, err := s.writersJournal(s.fullJournal)
+		if err != nil {
+			return err
+		}
+		s.rememberErasure(state, record, id)
+		left, err := s.destroy(state, record, e.copies)
+		if err != nil {
+			return err
+		}
+		_, err = s.recordOne(a.key, &journal.Done{Shard: e.Shard, Intent: state.Shard(e.Shard).Pending.Seq})
+		plan.left = cmp.Or(plan.left, left)
+		return err
+	})
+}

@@ -1,0 +1,107 @@
+package store
+
+import (
+	"errors"
+	"os"
+	"strings"
+	"time"
+
+	"github.com/dsmlog/dsm/internal/base/disk"
+)
+
+// access is how the repository's own lock is held. Exclusive access keeps every
+// other writer out, so it needs no shard's lock.
+type access bool
+
+const (
+	shared    access = false
+	exclusive access = true
+)
+
+// lockSet is the locks that come before the journal's, in their order.
+type lockSet struct {
+	s *Store
+	// Everyone passes through the gate on the way to the repository's lock. An
+	// exclusive holder waits inside it, so busy writers cannot starve a revocation.
+	gate, repository *disk.Lock
+	shard            *disk.Lock
+}
+
+func (s *Store) newLockSet(shard string) *lockSet {
+	l := &lockSet{s: s, gate: disk.NewGate(s.fs, locksDir+"/gate"), repository: disk.NewLock(s.fs, locksDir+"/repository")}
+	if shard != "" {
+		l.shard = s.shardLock(shard)
+	}
+	return l
+}
+
+// shardLock folds case, so that two names for one directory share a lock.
+func (s *Store) shardLock(shard string) *disk.Lock {
+	return disk.NewLock(s.fs, locksDir+"/shard-"+strings.ToLower(shard))
+}
+
+// WaitAtMost sets how long writers wait for each lock from now on. With 0 the
+// options decide again.
+func (s *Store) WaitAtMost(wait time.Duration) { s.wait.Store(int64(wait)) }
+
+func (s *Store) patience() time.Duration {
+	if wait := s.wait.Load(); wait != 0 {
+		return time.Duration(wait)
+	} else if s.options.Impatient && s.stuck.Load() {
+		return disk.Brief
+	}
+	return s.options.LockTimeout
+}
+
+// acquire takes one lock of the set.
+func (l *lockSet) acquire(lock *disk.Lock, how access) error {
+	err := lock.Acquire(bool(how), l.s.patience())
+	if errors.Is(err, os.ErrDeadlineExceeded) {
+		l.s.stuck.Store(true)
+	} else if dir := l.s.memory.dir; disk.Missing(err) && dir != "" {
+		return gone(dir)
+	}
+	return err
+}
+
+func (l *lockSet) hold(how access, work func() error) error {
+	if err := l.s.refuseMirror(); err != nil {
+		return err
+	}
+	if err := l.acquire(l.gate, exclusive); err != nil {
+		return err
+	}
+	err := l.acquire(l.repository, how)
+	l.gate.Release()
+	if err != nil {
+		return err
+	}
+	defer l.repository.Release()
+	if l.shard != nil {
+		if err := l.acquire(l.shard, exclusive); err != nil {
+			return err
+		}
+		defer l.shard.Release()
+	}
+	l.s.stuck.Store(false)
+	return work()
+}
+
+func (l *lockSet) close() {
+	l.gate.Close()
+	l.repository.Close()
+	if l.shard != nil {
+		l.shard.Close()
+	}
+}
+
+// locked runs work under the repository's lock and, if one is named, a shard's.
+// The shard is never the journal, whose lock record takes.
+func (s *Store) locked(how access, shard string, work func() error) error {
+	if err := s.refuseSwapped(); err != nil {
+		return err
+	}
+	l := s.newLockSet(shard)
+	defer l.close()
+	return l.hold(how, work)
+}

@@ -1,0 +1,139 @@
+package store
+
+import (
+	"bytes"
+	"iter"
+	"slices"
+	"time"
+
+	"github.com/dsmlog/dsm/internal/base/fault"
+	"github.com/dsmlog/dsm/internal/base/jsonx"
+	"github.com/dsmlog/dsm/objects"
+	"github.com/dsmlog/dsm/pack"
+)
+
+// Query picks records. The zero Query picks all, oldest first.
+type Query struct {
+	NewestFirst bool
+	// Last keeps only the newest so many matches, in either order.
+	Last int
+	// From and To bound seq. To is not included, and 0 means the end.
+	From, To uint64
+	// Since and Until bound the timestamp, and are both included.
+	Since, Until    time.Time
+	Session, Source string
+	Types           []string
+	// Grep is text that a name, string or number of the content or metadata holds.
+	Grep string
+	// Match is asked last, and from several goroutines at once. It must not keep the record.
+	Match func(*objects.Record) bool
+	// NeedsBody, if set, is shown each stored body. Where it says no, a reader may
+	// check the body's hash but leave it in RawBody, for [ParseBody]. That saves a
+	// quarter of the work, and does not go with Grep.
+	NeedsBody func(raw []byte) bool
+	// NewestSignature lets a later block's signature stand for the blocks that it covers and
+	// that links tie to it, as gc does. It is for a search that shows nothing to anyone.
+	NewestSignature bool
+
+	// picks, if set, are the only seqs that match, sorted.
+	picks []uint64
+	// The pseudonyms of Session and Source, from [Query.Alias].
+	sessionAliases, sourceAliases []string
+}
+
+// filters reports whether any entry within the bounds could fail to match.
+func (q *Query) filters() bool {
+	return !q.Since.IsZero() || !q.Until.IsZero() || q.Session+q.Source+q.Grep != "" || len(q.Types) > 0 || q.Match != nil || q.picks != nil
+}
+
+// picksIn returns the picks from first up to, not including, end.
+func (q *Query) picksIn(first, end uint64) []uint64 {
+	from, _ := slices.BinarySearch(q.picks, first)
+	to, _ := slices.BinarySearch(q.picks[from:], end)
+	return q.picks[from : from+to]
+}
+
+// picked narrows sound blocks to their picks and the entry after, which vouches
+// for the last. It leaves out those that have none.
+func (q *Query) picked(pieces iter.Seq[piece]) iter.Seq[piece] {
+	if q.picks == nil {
+		return pieces
+	}
+	return func(yield func(piece) bool) {
+		for pc := range pieces {
+			if pc.block != nil && pc.damage == "" && pc.err == nil {
+				picks := q.picksIn(max(pc.block.First, pc.want.from), min(pc.block.End(), pc.want.to))
+				if len(picks) == 0 {
+					continue
+				}
+				pc.want = seqRange{picks[0], min(picks[len(picks)-1]+2, pc.want.to)}
+			}
+			if !yield(pc) {
+				return
+			}
+		}
+	}
+}
+
+// ParseBody fills in a record's body, if [Query.NeedsBody] left it out.
+func ParseBody(r *objects.Record) error {
+	if r.Erased || r.Content != nil {
+		return nil
+	}
+	if err := r.Body.Parse(r.RawBody); err != nil {
+		return fault.Damaged("shard %q: entry %d: %w", r.Shard, r.Seq, err).WithHint("find out why with: dsm fsck --shard %s", r.Shard)
+	}
+	return nil
+}
+
+// Matches reports whether a record passes the query's filters.
+func (q *Query) Matches(r *objects.Record) bool {
+	return r.Seq >= q.From && (q.To == 0 || r.Seq < q.To) && q.matchesEntry(&r.Entry) && q.matchesBody(r)
+}
+
+func (q *Query) matchesEntry(e *objects.Entry) bool {
+	return (q.picks == nil || len(q.picksIn(e.Seq, e.Seq+1)) > 0) &&
+		q.InSession(e) && (q.Source == "" || q.Source == e.Source || slices.Contains(q.sourceAliases, e.Source)) &&
+		(len(q.Types) == 0 || slices.Contains(q.Types, e.Type)) &&
+		(q.Since.IsZero() || !e.Time.Before(q.Since)) && (q.Until.IsZero() || !e.Time.After(q.Until))
+}
+
+func (q *Query) matchesBody(r *objects.Record) bool {
+	return (q.Grep == "" || holdsText(r.Content, q.Grep) || holdsText(r.Metadata, q.Grep)) && (q.Match == nil || q.Match(r))
+}
+
+// holdsText looks in the JSON as it is written and then, if that has escapes, in what they stand for.
+func holdsText(value []byte, text string) bool {
+	if bytes.Contains(value, []byte(text)) {
+		return true
+	}
+	if bytes.IndexByte(value, '\\') >= 0 {
+		for decoded := range jsonx.Texts(value) {
+			if bytes.Contains(decoded, []byte(text)) {
+				return true
+			}
+		}
+	}
+	return false
+}
+
+// picker returns how an index narrows the query, or nil if it cannot.
+func (q *Query) picker() spanPicker {
+	if q.Session == "" && q.Since.IsZero() && q.Until.IsZero() {
+		return nil
+	}
+	return func(index *pack.Index) (spans []pack.Span, err error) {
+		if q.Session != "" {
+			digests := []objects.ID{sessionDigest(q.Session)}
+			for _, alias := range q.sessionAliases {
+				digests = append(digests, sessionDigest(alias))
+			}
+			spans, err = mentioningAny(digests)(index)
+		} else {
+			spans, err = index.Spans()
+		}
+		return slices.DeleteFunc(spans, func(s pack.Span) bool {
+			return !q.Since.IsZero() && s.Latest < q.Since.UnixMicro() || !q.Until.IsZero() && s.Earliest > q.Until.UnixMicro()
+		}), err
+	}
+}

@@ -1,0 +1,89 @@
+package store
+
+import (
+	"cmp"
+	"fmt"
+	"path"
+	"time"
+
+	"github.com/dsmlog/dsm/internal/base/disk"
+	"github.com/dsmlog/dsm/internal/base/fault"
+	"github.com/dsmlog/dsm/internal/format/journal"
+	"github.com/dsmlog/dsm/keys"
+	"github.com/dsmlog/dsm/objects"
+	"github.com/dsmlog/dsm/pin"
+)
+
+// TransactReserved is [Store.Transact] for a reserved shard other than the
+// journal. decide is told which key will sign. If alone is set, the writers of
+// all other shards wait too, so what decide reads of them still holds.
+func (s *Store) TransactReserved(shard string, alone bool, decide func(signer *keys.Private) ([]Event, error)) ([]objects.ID, error) {
+	if shard == journal.Shard || !objects.Reserved(shard) {
+		return nil, fault.Invalid("%q is not a reserved shard that takes events", shard)
+	}
+	w, err := s.anyWriterOf(shard)
+	if err != nil {
+		return nil, err
+	}
+	return w.transact(access(alone), func(Position) ([]Event, error) {
+		if w.key == nil {
+			return nil, ErrUnsigned
+		}
+		return decide(w.key)
+	})
+}
+
+// SignerOf returns the key with which this handle appends to a shard, and its agent.
+func (s *Store) SignerOf(shard string) (key *keys.Private, agent string, err error) {
+	state, err := s.soundJournal()
+	if err != nil {
+		return nil, "", err
+	}
+	if key, err = s.signer(state, shard); key == nil {
+		return nil, "", cmp.Or(err, ErrUnsigned)
+	}
+	known, _ := state.Key(key.Public())
+	return key, known.Agent, nil
+}
+
+// HasStarted reports whether the journal knows of a first entry of the shard.
+func (s *Store) HasStarted(shard string) (bool, error) {
+	state, err := s.soundJournal()
+	return err == nil && !state.Shard(shard).First.IsZero(), err
+}
+
+// Now returns the time that a commit would be given.
+func (s *Store) Now() time.Time { return s.now() }
+
+// Fingerprint changes whenever a pin or a pack of the shards is written to. It
+// reads names, sizes and times, and no content.
+func (s *Store) Fingerprint(shards ...string) (objects.ID, error) {
+	var text []byte
+	for _, shard := range shards {
+		files, err := disk.List(s.fs, packDir(shard))
+		if err != nil {
+			return objects.ID{}, err
+		}
+		if info, err := s.fs.Lstat(pin.Path(shard)); err == nil {
+			files = append(files, info)
+		} else if !disk.Missing(err) {
+			return objects.ID{}, err
+		}
+		for _, file := range files {
+			text = fmt.Appendf(text, "%s %q %d %d\n", shard, file.Name(), file.Size(), file.ModTime().UnixNano())
+		}
+	}
+	return objects.Sum(text), nil
+}
+
+// ReadCache returns what [Store.WriteCache] kept, or nil. Anyone who can write
+// the directory may have put it there.
+func (s *Store) ReadCache(name string) []byte {
+	data, _ := disk.ReadFile(s.fs, path.Join(cacheDir, name), maxSnapshot)
+	return data
+}
+
+// WriteCache keeps data that can be made again, so a failure costs only time.
+func (s *Store) WriteCache(name string, data []byte) {
+	_ = disk.WriteCache(s.fs, path.Join(cacheDir, name), data)
+}

@@ -1,0 +1,176 @@
+package store
+
+import (
+	"cmp"
+	"slices"
+
+	"github.com/dsmlog/dsm/internal/base/disk"
+	"github.com/dsmlog/dsm/internal/base/fault"
+	"github.com/dsmlog/dsm/internal/format/journal"
+	"github.com/dsmlog/dsm/keys"
+)
+
+func (s *Store) ring() (keys.Ring, error) {
+	if s.options.KeyDir != "" {
+		return keys.NewRing(s.options.KeyDir), nil
+	}
+	return keys.DefaultRing()
+}
+
+// newKey saves a key before anything names it.
+func (s *Store) newKey() (*keys.Private, error) {
+	ring, err := s.ring()
+	if err != nil {
+		return nil, err
+	}
+	key := keys.Generate()
+	return key, ring.Save(key)
+}
+
+// privateKey returns nil if this handle does not have the key.
+func (s *Store) privateKey(public keys.Public) (*keys.Private, error) {
+	if given := s.options.Key; given != nil && given.Public() == public {
+		return given, nil
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if key := s.private[public]; key != nil {
+		return key, nil
+	}
+	ring, err := s.ring()
+	if err != nil {
+		return nil, err
+	}
+	key, err := ring.Load(public)
+	if disk.Missing(err) {
+		return nil, nil
+	}
+	s.private[public] = key
+	return key, err
+}
+
+// candidates returns the keys that this handle may sign with: active ones first,
+// admins before writers, and otherwise in the order of their lines of rotation.
+func (s *Store) candidates(state *journal.State) []journal.Key {
+	found := slices.DeleteFunc(slices.Clone(state.Keys), func(k journal.Key) bool {
+		if s.options.Key != nil {
+			return k.Public != s.options.Key.Public()
+		}
+		return s.options.Agent != "" && k.Agent != s.options.Agent
+	})
+	lineage := state.Lineage()
+	rank := func(k journal.Key) int {
+		switch {
+		case k.Status != journal.Active:
+			return 3
+		case slices.Contains(lineage, k.Public):
+			return 0
+		case k.Role == journal.Admin:
+			return 1
+		}
+		return 2
+	}
+	slices.SortStableFunc(found, func(a, b journal.Key) int { return cmp.Compare(rank(a), rank(b)) })
+	return found
+}
+
+// signer returns the first key at hand that may write to a shard, or to any if
+// shard is "" or the journal. It is nil in an unsigned repository, and never
+// otherwise: a missing key is an error.
+func (s *Store) signer(state *journal.State, shard string) (*keys.Private, error) {
+	if err := s.memory.admit(state.Identity.ID); err != nil || !state.Identity.Signed {
+		return nil, err
+	}
+	candidates := s.candidates(state)
+	var refusal error
+	for _, candidate := range candidates {
+		key, err := s.privateKey(candidate.Public)
+		if err != nil {
+			return nil, err
+		}
+		if key == nil {
+			continue
+		}
+		_, why := state.Authority(candidate.Public, shard)
+		if candidate.Status == journal.Active && (why == nil || shard == "" || shard == journal.Shard) {
+			return key, nil
+		}
+		refusal = cmp.Or(refusal, why)
+	}
+	if refusal != nil {
+		return nil, refusal
+	}
+	if len(candidates) == 0 {
+		return nil, s.unknownSigner()
+	}
+	ring, err := s.ring()
+	if err != nil {
+		return nil, err
+	}
+	return nil, fault.Refused("cannot sign: the private key of %q is not at %s", candidates[0].Agent, ring.Path(candidates[0].Public)).
+		WithHint("put the file there, set DSM_KEY_DIR to its directory, or have an admin add the key from: dsm key new")
+}
+
+func (s *Store) unknownSigner() error {
+	if s.options.Key != nil {
+		return fault.Refused("the key %s was never added to this repository", s.options.Key.Public())
+	}
+	return fault.Refused("no key belongs to the agent %q", s.options.Agent).WithHint("list the keys with: dsm key list")
+}
+
+// admin returns the key for an admin's work, which is nil in an unsigned repository.
+func (s *Store) admin(state *journal.State, work string) (*keys.Private, error) {
+	key, err := s.signer(state, "")
+	if key == nil {
+		return nil, err
+	}
+	if known, _ := state.Key(key.Public()); known.Role != journal.Admin {
+		return nil, fault.Refused("%s takes an admin key, and the key of %q is a writer's", work, known.Agent)
+	}
+	return key, nil
+}
+
+// ErrUnsigned is the refusal to name a key in a repository that has none.
+var ErrUnsigned error = fault.Refused("the repository is not signed, so it has no keys")
+
+// ownJournal refuses a repository that was swapped in, whose keys are a stranger's.
+func (s *Store) ownJournal() (*journal.State, error) {
+	if err := s.refuseSwapped(); err != nil {
+		return nil, err
+	}
+	return s.soundJournal()
+}
+
+// Signer returns the key that this handle signs with.
+func (s *Store) Signer() (*keys.Private, error) {
+	state, err := s.ownJournal()
+	if err != nil {
+		return nil, err
+	}
+	if !state.Identity.Signed {
+		return nil, ErrUnsigned
+	}
+	return s.signer(state, "")
+}
+
+// RootKey returns the key to give a verifier: the first key's latest successor.
+func (s *Store) RootKey() (keys.Public, error) { return s.publicKey("") }
+
+// CurrentKey is [Store.RootKey], or with Options.Agent set that agent's key.
+func (s *Store) CurrentKey() (keys.Public, error) { return s.publicKey(s.options.Agent) }
+
+func (s *Store) publicKey(agent string) (keys.Public, error) {
+	state, err := s.ownJournal()
+	if err != nil {
+		return keys.Public{}, err
+	}
+	if !state.Identity.Signed {
+		return keys.Public{}, ErrUnsigned
+	}
+	if agent != "" {
+		key, err := findKey(state, agent)
+		return key.Public, err
+	}
+	lineage := state.Lineage()
+	return lineage[len(lineage)-1], nil
+}

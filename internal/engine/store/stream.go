@@ -1,0 +1,154 @@
+package store
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"iter"
+	"sync"
+
+	"github.com/dsmlog/dsm/internal/base/lines"
+	"github.com/dsmlog/dsm/objects"
+)
+
+// backlogBytes bounds what waits for the next commit.
+const backlogBytes = 4 << 20
+
+// AppendSeq appends events as they come, and calls ack, if set, with the IDs of
+// each durable commit. A commit takes whatever is waiting, so a fast source gets
+// large commits and a slow one prompt answers. At a bad event it stores those
+// before and stops.
+//
+// events runs on another goroutine. If a commit fails or ctx ends, AppendSeq
+// returns without waiting for a source that is blocked.
+func (s *Store) AppendSeq(ctx context.Context, shard string, events iter.Seq2[Event, error], ack func([]objects.ID) error) (stored int, err error) {
+	return s.appendDrafts(ctx, shard, ack, func(b *backlog) error {
+		var a arena
+		number := 0
+		for event, err := range events {
+			if err != nil {
+				return err
+			}
+			number++
+			d, err := a.prepare(&event, 0)
+			if err != nil {
+				return fmt.Errorf("event %d: %w", number, err)
+			}
+			if !b.push(&d) {
+				break
+			}
+		}
+		return nil
+	})
+}
+
+// AppendLines is [Store.AppendSeq] for JSON Lines. Each line becomes the content
+// of an event that is otherwise like labels.
+func (s *Store) AppendLines(ctx context.Context, shard string, r io.Reader, labels Event, ack func([]objects.ID) error) (stored int, err error) {
+	if _, err := new(arena).prepare(&labels, 0); err != nil {
+		return 0, err
+	}
+	return s.appendDrafts(ctx, shard, ack, func(b *backlog) (err error) {
+		var a arena
+		for in := lines.NewReader(r, objects.MaxBody); ; {
+			if labels.Content, err = in.Next(); errors.Is(err, io.EOF) {
+				return nil
+			} else if err != nil {
+				return err
+			}
+			d, err := a.prepare(&labels, 0)
+			if err != nil {
+				return fmt.Errorf("line %d: %w", in.Number(), err)
+			}
+			if !b.push(&d) {
+				return nil
+			}
+		}
+	})
+}
+
+func (s *Store) appendDrafts(ctx context.Context, shard string, ack func([]objects.ID) error, produce func(*backlog) error) (stored int, err error) {
+	w, err := s.writerOf(shard)
+	if err != nil {
+		return 0, err
+	}
+	b := new(backlog)
+	b.changed.L = &b.mu
+	go func() { b.end(produce(b)) }()
+	defer b.end(nil)
+	defer context.AfterFunc(ctx, func() { b.end(ctx.Err()) })()
+	for drafts := b.take(nil); len(drafts) > 0; drafts = b.take(drafts) {
+		var ids []objects.ID
+		err := w.withTail(func() (err error) {
+			if err = w.admit(drafts); err == nil {
+				ids, err = w.commit(drafts, len(drafts) > 64)
+			}
+			return err
+		})
+		if stored += len(ids); err == nil && ack != nil {
+			err = ack(ids)
+		}
+		if err != nil {
+			return stored, err
+		}
+	}
+	if stored > 0 {
+		err = w.withTail(func() error {
+			if w.tail.full(false) {
+				return w.tail.closePack()
+			}
+			return nil
+		})
+	}
+	return stored, errors.Join(b.err, err)
+}
+
+// backlog carries drafts from their source to the committer.
+type backlog struct {
+	mu      sync.Mutex
+	changed sync.Cond
+	drafts  []draft
+	bytes   int
+	ended   bool
+	err     error
+}
+
+// push waits for room, and reports whether the committer is still there.
+func (b *backlog) push(d *draft) bool {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if b.ended {
+		return false
+	}
+	if b.drafts, b.bytes = append(b.drafts, *d), b.bytes+d.size(); len(b.drafts) == 1 {
+		b.changed.Broadcast()
+	}
+	for b.bytes >= backlogBytes && !b.ended {
+		b.changed.Wait()
+	}
+	return !b.ended
+}
+
+// take waits for drafts and returns them all, or none at the end. It reuses spent.
+func (b *backlog) take(spent []draft) []draft {
+	clear(spent)
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	for len(b.drafts) == 0 && !b.ended {
+		b.changed.Wait()
+	}
+	drafts := b.drafts
+	b.drafts, b.bytes = spent[:0], 0
+	b.changed.Broadcast()
+	return drafts
+}
+
+func (b *backlog) end(err error) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if !b.ended {
+		b.ended, b.err = true, err
+		b.changed.Broadcast()
+	}
+}

@@ -1,0 +1,266 @@
+package store
+
+import (
+	"errors"
+	"fmt"
+	"path/filepath"
+	"runtime"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/dsmlog/dsm/internal/base/disk"
+	"github.com/dsmlog/dsm/internal/base/fault"
+	"github.com/dsmlog/dsm/internal/format/journal"
+	"github.com/dsmlog/dsm/keys"
+	"github.com/dsmlog/dsm/objects"
+)
+
+// maxOpenWriters bounds the files that a handle keeps open between commits.
+const maxOpenWriters = 64
+
+// Append records events in one durable commit and returns their IDs. Callers
+// that append to a shard at the same time share an fsync.
+func (s *Store) Append(shard string, events ...Event) ([]objects.ID, error) {
+	w, err := s.writerOf(shard)
+	if err != nil {
+		return nil, err
+	}
+	drafts, err := prepareAll(events)
+	if err != nil || len(drafts) == 0 {
+		return nil, err
+	}
+	return w.submit(drafts)
+}
+
+// Transact appends what decide returns. decide runs under the shard's lock, so
+// what it reads of the shard still holds when the events are appended. It must
+// not write.
+func (s *Store) Transact(shard string, decide func() ([]Event, error)) (ids []objects.ID, err error) {
+	return s.TransactAt(shard, func(Position) ([]Event, error) { return decide() })
+}
+
+// Position is where and when a commit is about to be made.
+type Position struct {
+	journal.Mark
+	Now time.Time
+}
+
+// TransactAt is [Store.Transact] that tells decide where the shard ends, so a
+// caller that remembers its own last commit need read only what came since.
+func (s *Store) TransactAt(shard string, decide func(Position) ([]Event, error)) (ids []objects.ID, err error) {
+	w, err := s.writerOf(shard)
+	if err != nil {
+		return nil, err
+	}
+	return w.transact(shared, decide)
+}
+
+// writer is a handle's way into one shard.
+type writer struct {
+	s     *Store
+	shard string
+	group
+
+	// committing guards the rest.
+	committing sync.Mutex
+	locks      *lockSet
+	tail       *tail
+	// state is what the tail was checked against and the key chosen from.
+	state    *journal.State
+	key      *keys.Private
+	draining bool
+	closed   bool
+
+	// These two last for one commit: the lock on blobs, once a draft attaches
+	// one, and the intents that drafts have closed in a draining shard.
+	blobs    *disk.Lock
+	answered map[objects.ID]bool
+}
+
+func (s *Store) writerOf(shard string) (*writer, error) {
+	if objects.Reserved(shard) {
+		return nil, fault.Invalid("illegal shard name %q: names that start with '_' are reserved for dsm", shard)
+	}
+	return s.anyWriterOf(shard)
+}
+
+func (s *Store) anyWriterOf(shard string) (*writer, error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if w := s.writers[shard]; w != nil {
+		return w, nil
+	}
+	if s.closed {
+		return nil, errClosed
+	}
+	if err := objects.CheckShardName(shard); err != nil {
+		return nil, err
+	}
+	if runtime.GOOS == "windows" && (!filepath.IsLocal(shard) || strings.HasSuffix(shard, ".")) {
+		return nil, fault.Invalid("illegal shard name %q: Windows cannot give a file that name", shard)
+	}
+	w := &writer{s: s, shard: shard, locks: s.newLockSet(shard)}
+	s.writers[shard] = w
+	return w, nil
+}
+
+// trimWriters releases the files of idle writers once too many hold some.
+func (s *Store) trimWriters() {
+	if s.opened.Add(1)%maxOpenWriters != 0 {
+		return
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for _, w := range s.writers {
+		if w.committing.TryLock() {
+			w.release()
+			w.committing.Unlock()
+		}
+	}
+}
+
+func (w *writer) dropTail() {
+	if w.tail != nil {
+		w.tail.close()
+		w.tail = nil
+	}
+}
+
+func (w *writer) release() {
+	w.dropTail()
+	w.locks.close()
+}
+
+// withTail runs work under the locks, with a tail and a key that are known to be
+// good under them.
+func (w *writer) withTail(work func() error) error { return w.holding(shared, work) }
+
+func (w *writer) holding(how access, work func() error) error {
+	w.committing.Lock()
+	defer w.committing.Unlock()
+	if w.closed {
+		return errClosed
+	}
+	return w.locks.hold(how, func() error {
+		err := w.refresh()
+		if err == nil {
+			err = work()
+		}
+		if w.answered = nil; w.blobs != nil {
+			w.blobs.Close()
+			w.blobs = nil
+		}
+		// On Windows an open file cannot be renamed by whoever closes the pack.
+		if err != nil || runtime.GOOS == "windows" {
+			w.dropTail()
+		}
+		return err
+	})
+}
+
+func (w *writer) refresh() error {
+	state, err := w.s.writersJournal(w.s.quickJournal)
+	if err != nil {
+		return err
+	}
+	if w.tail != nil && state == w.state && w.tail.current() {
+		return nil
+	}
+	if w.tail == nil {
+		w.s.trimWriters()
+	}
+	w.dropTail()
+	if err := state.CheckName(w.shard); err != nil {
+		return err
+	}
+	if err := w.s.refuseNewName(w.shard); err != nil && state.Shard(w.shard).First.IsZero() {
+		return err
+	}
+	known := state.Shard(w.shard)
+	if err := refuseIfSealed(known); err != nil {
+		return err
+	}
+	w.draining = known.Phase == journal.Draining
+	if w.key, err = w.s.signer(state, w.shard); err != nil {
+		return err
+	}
+	w.state = state
+	if w.tail, err = w.s.loadTail(state, w.shard); err != nil {
+		return err
+	}
+	if w.s.options.OnLoss == nil || w.draining || objects.Reserved(w.shard) { // those take only their own kinds of entry
+		return nil
+	}
+	return w.reportLoss()
+}
+
+// admit refuses drafts that the shard cannot take as things stand under the lock.
+func (w *writer) admit(drafts []draft) error {
+	for i := range drafts {
+		for _, blob := range drafts[i].blobs {
+			if err := w.admitBlob(blob); err != nil {
+				return err
+			}
+		}
+		if !w.draining {
+			continue
+		}
+		if w.answered == nil {
+			w.answered = map[objects.ID]bool{}
+		}
+		if err := w.s.admitDraining(w.shard, &drafts[i], w.answered); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (w *writer) admitBlob(blob objects.Blob) (err error) {
+	if w.blobs == nil {
+		if w.blobs, err = w.s.lockBlobs(shared); err != nil {
+			return err
+		}
+	}
+	stored, size, err := objects.OpenBlob(w.s.fs, blob.ID)
+	if errors.Is(err, fault.ErrNotFound) {
+		return fault.NotFound("the attachment %q (%s) is not in the repository", blob.Name, blob.ID)
+	} else if err != nil {
+		return err
+	}
+	if disk.Close(stored); size != blob.Size { // no mirror would take it
+		return fault.Invalid("the attachment %q has %d bytes, not %d", blob.Name, size, blob.Size)
+	}
+	w.s.awaited.attached(blob.ID)
+	return nil
+}
+
+func (w *writer) commit(drafts []draft, busy bool) ([]objects.ID, error) {
+	ids, err := w.tail.commit(w.key, drafts, busy)
+	if err != nil {
+		return nil, fmt.Errorf("appending to shard %q: %w", w.shard, err)
+	}
+	return ids, nil
+}
+
+func (w *writer) transact(how access, decide func(Position) ([]Event, error)) (ids []objects.ID, err error) {
+	var refusal error
+	err = w.holding(how, func() (err error) {
+		var events []Event
+		var drafts []draft
+		if events, refusal = decide(Position{w.tail.at, w.s.now()}); refusal == nil {
+			drafts, refusal = prepareAll(events)
+		}
+		if refusal == nil {
+			refusal = w.admit(drafts)
+		}
+		if refusal == nil && len(drafts) > 0 {
+			ids, err = w.commit(drafts, false)
+		}
+		return err
+	})
+	if err == nil {
+		err = refusal
+	}
+	return ids, err
+}

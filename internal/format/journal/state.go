@@ -1,0 +1,221 @@
+package journal
+
+import (
+	"encoding/json"
+	"maps"
+	"slices"
+	"strings"
+	"time"
+
+	strictjson "github.com/go-json-experiment/json"
+
+	"github.com/dsmlog/dsm/internal/base/fault"
+	"github.com/dsmlog/dsm/keys"
+	"github.com/dsmlog/dsm/objects"
+)
+
+// State is what the journal says, up to some entry. Once shared it is not
+// changed: a newer state is a Clone with more records applied.
+type State struct {
+	// At is the part of the journal that has been applied.
+	At       Mark     `json:"at"`
+	Identity Identity `json:"identity"`
+	Keys     []Key    `json:"keys"`
+	// shards is keyed by lower-case name, since names must differ by more than case.
+	shards map[string]slot
+	// history is nil unless the state is replayed from the start.
+	history map[string]*History
+}
+
+// Identity is what the journal's first entry fixes for ever.
+type Identity struct {
+	ID     objects.ID  `json:"id"`
+	Origin string      `json:"origin"`
+	Signed bool        `json:"signed"`
+	Key    keys.Public `json:"key,omitzero"`
+	Time   time.Time   `json:"created"`
+}
+
+// ShardState is what a writer must know of a shard. Its size does not grow with
+// the journal.
+type ShardState struct {
+	Name string `json:"name"`
+	// First is zero if the shard was never journaled, or has been cut to nothing.
+	First objects.ID `json:"first,omitzero"`
+	// Reached is the longest prefix that any record names.
+	Reached Mark `json:"reached,omitzero"`
+	// Vouched is what the last truncation left.
+	Vouched Mark `json:"vouched,omitzero"`
+	// Anchored is the size at the last checkpoint.
+	Anchored uint64 `json:"anchored,omitzero"`
+	// Cutoffs gives the number of entries for which an ended key still counts.
+	Cutoffs     map[keys.Public]uint64 `json:"cutoffs,omitzero"`
+	Truncations int                    `json:"truncations,omitzero"`
+	Phase       Phase                  `json:"phase,omitzero"`
+	// Final is the size past which a sealed shard may not go.
+	Final  uint64 `json:"final,omitzero"`
+	Pruned bool   `json:"pruned,omitzero"`
+	// ErasedBelow is a seq from which on no body is erased.
+	ErasedBelow uint64 `json:"erased_below,omitzero"`
+	// Pending is the intent that is not yet done, if any.
+	Pending Intent `json:"pending,omitzero"`
+}
+
+// Intent names a journal record whose work must be finished before any other.
+type Intent struct {
+	Seq  uint64 `json:"seq"`
+	Type string `json:"type"`
+}
+
+// slot holds a shard's state, or the text of it when read from a snapshot. Most
+// processes touch one shard, so the others are never decoded.
+type slot struct {
+	state   *ShardState
+	encoded []byte
+}
+
+// NewState returns the state before the first record. It keeps a [History].
+func NewState() *State {
+	return &State{shards: map[string]slot{}, history: map[string]*History{}}
+}
+
+// Clone returns a state to which records can be applied. It keeps no history.
+func (s *State) Clone() *State {
+	return &State{At: s.At, Identity: s.Identity, Keys: slices.Clone(s.Keys), shards: maps.Clone(s.shards)}
+}
+
+// Shard returns what is known of a shard, which may be nothing but its name.
+func (s *State) Shard(name string) ShardState {
+	if shard := s.folded(name); shard.Name == name {
+		return shard
+	}
+	return ShardState{Name: name}
+}
+
+func (s *State) folded(name string) (shard ShardState) {
+	found := s.shards[strings.ToLower(name)]
+	if found.state != nil {
+		return *found.state
+	}
+	if found.encoded == nil || json.Unmarshal(found.encoded, &shard) != nil {
+		return ShardState{}
+	}
+	return shard
+}
+
+// Shards returns the names of the shards that any record mentions, sorted.
+func (s *State) Shards() (names []string) {
+	for folded := range s.shards {
+		if name := s.folded(folded).Name; name != Shard && objects.CheckShardName(name) == nil {
+			names = append(names, name)
+		}
+	}
+	slices.Sort(names)
+	return names
+}
+
+// CheckName refuses a shard name that is illegal, or that differs from another
+// only by case, since some filesystems would take the two for one.
+func (s *State) CheckName(name string) error {
+	if err := objects.CheckShardName(name); err != nil {
+		return err
+	}
+	other := s.folded(name).Name
+	if strings.EqualFold(name, Shard) {
+		other = Shard
+	}
+	if other != "" && other != name {
+		return fault.Invalid("shard name %q differs only by case from the shard %q", name, other)
+	}
+	return nil
+}
+
+// update changes a copy of a shard's state, and keeps it unless change fails.
+func (s *State) update(name string, change func(*ShardState, *History) error) error {
+	if err := s.CheckName(name); err != nil {
+		return fault.Damaged("%s", err.Error())
+	}
+	shard := s.Shard(name)
+	shard.Cutoffs = maps.Clone(shard.Cutoffs)
+	history := s.history[name]
+	if history == nil {
+		history = new(History)
+	}
+	if err := change(&shard, history); err != nil {
+		return err
+	}
+	s.shards[strings.ToLower(name)] = slot{state: &shard}
+	if s.history != nil {
+		s.history[name] = history
+	}
+	return nil
+}
+
+// Apply takes the next verified entry of the journal. The error is ErrRefused if
+// its signer lacked the authority, ErrUnsupported if this version cannot tell
+// what it means, and otherwise ErrDamaged.
+func (s *State) Apply(entry *objects.Record) error {
+	s.At = Mark{entry.Seq + 1, entry.ID}
+	record, err := Decode(entry)
+	if err != nil {
+		return err
+	}
+	if _, genesis := record.(*Genesis); genesis != (entry.Seq == 0) {
+		return fault.Damaged("the repository's identity must be the journal's first entry, and only that")
+	}
+	signer := Key{Role: Admin}
+	if s.Identity.Signed {
+		public, _ := keys.ParsePublic(entry.Key)
+		if signer, err = s.activeKey(public); err != nil {
+			return err
+		}
+	}
+	return record.apply(s, entry, signer)
+}
+
+// Decode returns the record that a journal entry holds. An unknown member is as
+// unsupported as an unknown type: it might narrow what the record allows.
+func Decode(entry *objects.Record) (Record, error) {
+	record := newRecord(entry.Type)
+	if record == nil {
+		return nil, fault.Unsupported("this version of dsm does not know the journal record %q", entry.Type)
+	}
+	// Unlike encoding/json, this matches names exactly and refuses duplicates, so
+	// no other verifier can read the record differently.
+	if err := strictjson.Unmarshal(entry.Content, record, strictjson.RejectUnknownMembers(true)); err != nil {
+		// Not wrapped: the class of a failed ID or key is not this error's.
+		return nil, fault.Unsupported("this version of dsm cannot read the %s record: %s", entry.Type, err.Error())
+	}
+	return record, nil
+}
+
+// Genesis is the journal's first record.
+type Genesis struct {
+	Format int    `json:"format"`
+	Nonce  string `json:"nonce"`
+	Origin string `json:"origin"`
+	Signed bool   `json:"signed"`
+	// These three are absent from an unsigned repository.
+	Key       keys.Public `json:"key,omitzero"`
+	Algorithm string      `json:"algorithm,omitempty"`
+	Agent     string      `json:"agent,omitempty"`
+}
+
+// Type implements [Record].
+func (*Genesis) Type() string { return "identity" }
+
+func (g *Genesis) apply(s *State, entry *objects.Record, _ Key) error {
+	switch {
+	case g.Format != Format:
+		return fault.Unsupported("the repository has format %d, and this version of dsm reads format %d", g.Format, Format)
+	case g.Signed && g.Algorithm != Algorithm:
+		return unknownAlgorithm(g.Algorithm)
+	case g.Signed == g.Key.IsZero() || g.Signed && entry.Key != g.Key.String() || !g.Signed && entry.Key != "":
+		return fault.Damaged("the repository's identity is not signed by the key that it names")
+	}
+	s.Identity = Identity{entry.ID, g.Origin, g.Signed, g.Key, entry.Time}
+	if g.Signed {
+		s.Keys = []Key{{Public: g.Key, Agent: g.Agent, Role: Admin, Status: Active, Added: entry.Time}}
+	}
+	return nil
+}

@@ -1,0 +1,91 @@
+// Package reasoning knows the stored shape of memory records.
+package reasoning
+
+import (
+	"encoding/json"
+	"strings"
+
+	"github.com/dsmlog/dsm/internal/base/jsonx"
+	"github.com/dsmlog/dsm/objects"
+)
+
+// The kinds of memory record, which are their entries' types.
+const (
+	Fact       = "fact"
+	Hypothesis = "hypothesis"
+	Inference  = "inference"
+	Decision   = "decision"
+)
+
+// IsKind reports whether an entry's type is that of a memory record.
+func IsKind(entryType string) bool {
+	return entryType == Fact || entryType == Hypothesis || entryType == Inference || entryType == Decision
+}
+
+// SourceRef names an entry of any shard.
+type SourceRef struct {
+	Shard string `json:"shard"`
+	Entry string `json:"entry_hash"`
+}
+
+// Content is the content of a memory record.
+type Content struct {
+	Statement  string      `json:"statement"`
+	Confidence *float64    `json:"confidence"`
+	DependsOn  []string    `json:"depends_on"`
+	SourceRefs []SourceRef `json:"source_refs"`
+	// Supersedes holds the IDs of the earlier records of the shard that this one replaces.
+	Supersedes []string `json:"supersedes,omitempty"`
+}
+
+// Parse reads a record's content. It reports false for an entry that is no
+// memory record, or is erased.
+func Parse(r *objects.Record) (c Content, ok bool) {
+	if !IsKind(r.Type) {
+		return c, false
+	}
+	// Members are picked by exact name, as jq would. encoding/json ignores case.
+	err := jsonx.Members(r.Content, func(name, value []byte) {
+		switch string(name) {
+		case "statement":
+			c.Statement, ok = jsonx.String(value)
+		case "confidence":
+			c.Confidence = decodeOrZero[*float64](value)
+		case "depends_on":
+			c.DependsOn = decodeOrZero[[]string](value)
+		case "supersedes":
+			c.Supersedes = decodeOrZero[[]string](value)
+		case "source_refs":
+			c.SourceRefs = nil
+			for _, ref := range decodeOrZero[[]json.RawMessage](value) {
+				shard, _ := jsonx.String(jsonx.Member(ref, "shard"))
+				entry, _ := jsonx.String(jsonx.Member(ref, "entry_hash"))
+				c.SourceRefs = append(c.SourceRefs, SourceRef{shard, entry})
+			}
+		}
+	})
+	return c, ok && err == nil
+}
+
+func decodeOrZero[T any](value []byte) (zero T) {
+	var decoded T
+	if json.Unmarshal(value, &decoded) != nil {
+		return zero
+	}
+	return decoded
+}
+
+// SourceID returns the ID that an imported record had beside its hash, or "".
+func SourceID(r *objects.Record) string {
+	if len(r.Metadata) <= len("{}") {
+		return ""
+	}
+	id, _ := jsonx.String(jsonx.Member(r.Metadata, "source_id"))
+	return id
+}
+
+// LooksLikeHash reports whether a reference is spelled as a hash or the start of one.
+func LooksLikeHash(ref string) bool {
+	digits := strings.TrimPrefix(ref, "v1:")
+	return len(digits) >= 4 && len(digits) <= 64 && strings.Trim(digits, "0123456789abcdefABCDEF") == ""
+}

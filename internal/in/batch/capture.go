@@ -1,0 +1,202 @@
+package batch
+
+import (
+	"bytes"
+	"cmp"
+	"encoding/json"
+	"errors"
+
+	"github.com/dsmlog/dsm/internal/agent/activity"
+	"github.com/dsmlog/dsm/internal/agent/record"
+	"github.com/dsmlog/dsm/internal/agent/redact"
+	"github.com/dsmlog/dsm/internal/base/fault"
+	"github.com/dsmlog/dsm/internal/engine/store"
+	"github.com/dsmlog/dsm/objects"
+	"github.com/dsmlog/dsm/session"
+)
+
+// maxOpenCalls bounds the calls whose secrets are remembered for their results.
+const maxOpenCalls = 4096
+
+// recording is what the capture operations keep between requests.
+type recording struct {
+	// redactor was made from rules, which a client repeats in each request.
+	rules    string
+	parsed   redact.Rules
+	redactor *redact.Redactor
+	// recorders are by shard.
+	recorders map[string]*record.Recorder
+	// open and older have the calls that await a result, by their intent's name.
+	// When open is full it becomes older, and the oldest are forgotten.
+	open, older map[string]openCall
+}
+
+type openCall struct {
+	intent record.Ref
+	rules  string
+	// secrets knows the values that the call's arguments gave away.
+	secrets redact.Redactor
+}
+
+// captured is a capture request on its way to the recorder.
+type captured struct {
+	event record.Prepared
+	// begins is set for an intent.
+	begins *openCall
+}
+
+func (s *server) captureIntent(r *request) (string, *captured, error) {
+	action, strict, ask := r.required("action", ""), r.flag("strict"), true
+	r.decode("ask", "true or false", &ask)
+	shard, labels, err := s.captureLabels(r)
+	if err != nil {
+		return "", nil, err
+	}
+	a := record.Action{Labels: labels, Name: action, Args: r.raw("args"), Dir: "."}
+	event, secrets := record.PrepareIntent(*s.recording.redactor, a, strict)
+	if ask {
+		event = event.Before(a)
+	}
+	return shard, &captured{event, &openCall{rules: s.recording.rules, secrets: secrets}}, nil
+}
+
+func (s *server) captureResult(r *request) (string, *captured, error) {
+	var intent record.Ref
+	name, outcome := r.required("intent", ""), r.text("outcome", activity.OK)
+	r.fail(intent.UnmarshalText([]byte(name)))
+	r.fail(activity.CheckOutcome(outcome))
+	shard, labels, err := s.captureLabels(r)
+	if err != nil {
+		return "", nil, err
+	}
+	intent, secrets := s.recording.recall(intent)
+	if outcome != activity.Paused {
+		delete(s.recording.open, name)
+	}
+	result := record.Result{Outcome: outcome, Value: r.raw("result"), Metadata: labels.Metadata}
+	return shard, &captured{event: record.PrepareResult(*s.recording.redactor, secrets, intent, labels, result)}, nil
+}
+
+func (s *server) captureEvent(r *request) (string, *captured, error) {
+	kind, strict := r.required("type", ""), r.flag("strict")
+	var links []record.Ref
+	for _, name := range r.texts("links") {
+		links = append(links, record.Ref{})
+		r.fail(links[len(links)-1].UnmarshalText([]byte(name)))
+	}
+	action := r.text("action", "")
+	if action != "" && len(links) == 0 {
+		r.fail(fault.Invalid("an action that goes on needs its intent in links"))
+	}
+	r.fail((&objects.Entry{Type: "event", Links: make([]objects.ID, len(links))}).Check())
+	shard, labels, err := s.captureLabels(r)
+	if err != nil {
+		return "", nil, err
+	}
+	secrets := *s.recording.redactor
+	if len(links) > 0 {
+		links[0], secrets = s.recording.recall(links[0])
+		if kind == "resume" && !links[0].ID.IsZero() {
+			// It repeats the call, whose intent another process may have written.
+			secrets = secrets.Learn(r.raw("content"))
+			s.recording.remember(openCall{intent: links[0], rules: s.recording.rules, secrets: secrets})
+		}
+	}
+	event := record.PrepareEvent(*s.recording.redactor, secrets, kind, labels, r.raw("content"), links, strict)
+	if action != "" {
+		event = event.Before(record.Action{Labels: labels, Name: action, Args: r.raw("args")})
+	}
+	return shard, &captured{event: event}, nil
+}
+
+// captureLabels reads the members that the capture operations share, and comes last.
+func (s *server) captureLabels(r *request) (shard string, labels record.Labels, _ error) {
+	shard = r.text("shard", session.DefaultShard)
+	labels = record.Labels{
+		SessionID: r.text("session_id", s.defaults.Labels.SessionID), Source: r.text("source", s.defaults.Labels.Source),
+		Metadata: r.optional("metadata"),
+	}
+	if r.fail(store.CheckShardIn(s.dir, shard)); objects.Reserved(shard) {
+		r.fail(fault.Invalid("shard %q is reserved for dsm", shard))
+	}
+	r.fail(s.recording.setRules(r.optional("redact")))
+	return shard, labels, r.err
+}
+
+// recall returns what is known of an intent, and the redactor for what follows it.
+func (c *recording) recall(intent record.Ref) (record.Ref, redact.Redactor) {
+	call, known := c.open[intent.String()]
+	if !known {
+		call, known = c.older[intent.String()]
+	}
+	if !known {
+		return intent, *c.redactor
+	} else if call.rules != c.rules {
+		return call.intent, *c.redactor
+	}
+	return call.intent, call.secrets
+}
+
+func (c *recording) remember(call openCall) {
+	if c.open == nil || len(c.open) == maxOpenCalls {
+		c.open, c.older = map[string]openCall{}, c.open
+	}
+	c.open[call.intent.String()] = call
+}
+
+// record hands calls to the shard's recorder, which spools what it cannot write.
+func (s *server) record(shard string, calls []*call) {
+	if s.recording.recorders[shard] == nil {
+		s.recording.recorders[shard] = record.NewRecorder(s.defaults.Mode.Apply(record.Options{
+			Dir: s.dir, Open: s.opened, Store: store.Options{Agent: s.defaults.Agent}, Shard: shard,
+		}))
+	}
+	events := make([]record.Prepared, len(calls))
+	for i, c := range calls {
+		events[i] = c.captured.event
+	}
+	s.recording.recorders[shard].WriteAll(events)
+	for _, c := range calls {
+		ref, err := c.captured.event.Outcome()
+		if c.result.id, c.err = ref.ID, cmp.Or(c.captured.event.Decision().Err(), err); ref.IsZero() {
+			continue
+		} else if ref.ID.IsZero() {
+			c.spooled, c.err = ref.String(), cmp.Or(c.err, errors.New("the event went through the spool"))
+		}
+		if call := c.captured.begins; call != nil {
+			call.intent = ref
+			s.recording.remember(*call)
+		}
+	}
+}
+
+func (c *recording) close() {
+	for _, recorder := range c.recorders {
+		_ = recorder.Close() // the handle is not its own
+	}
+}
+
+// setRules takes a request's "redact": absent or true, false, or an object.
+func (c *recording) setRules(given []byte) error {
+	if c.redactor != nil && string(given) == c.rules {
+		return nil
+	}
+	var more struct {
+		Keys     []string `json:"keys"`
+		Patterns []string `json:"patterns"`
+		Files    []string `json:"files"`
+	}
+	off := string(given) == "false"
+	if given != nil && !off && string(given) != "true" {
+		decoder := json.NewDecoder(bytes.NewReader(given))
+		if decoder.DisallowUnknownFields(); decoder.Decode(&more) != nil {
+			return fault.Invalid("redact must be true, false, or an object with the arrays of strings keys, patterns and files")
+		}
+	}
+	parsed := redact.Rules{Off: off, Keys: more.Keys, Patterns: more.Patterns, Files: more.Files}
+	redactor, err := redact.ForProcess(parsed)
+	if err == nil {
+		c.rules, c.parsed, c.redactor = string(given), parsed, &redactor
+	}
+	return err
+}

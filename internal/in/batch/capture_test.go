@@ -1,0 +1,47 @@
+package batch
+
+import (
+	"bytes"
+	"strings"
+	"testing"
+
+	"github.com/dsmlog/dsm/internal/base/jsonx"
+	"github.com/dsmlog/dsm/internal/engine/store"
+	"github.com/dsmlog/dsm/internal/testkit/storetest"
+)
+
+func TestCaptureOperationsRedact(t *testing.T) {
+	s := storetest.New(t).Open(t)
+	defer s.Close()
+	send := func(request string) []byte {
+		var reply bytes.Buffer
+		storetest.Check(t, Serve(s, strings.NewReader(request), &reply, Defaults{}))
+		return reply.Bytes()
+	}
+	intent := jsonx.Member(send(`{"op":"capture.intent","action":"login","args":{"password":"a","ssn":"b"},"session_id":"s"}`), "id")
+	send(`{"op":"capture.result","intent":` + string(intent) + `,"result":{"password":"a","ssn":"b"},"redact":{"keys":["ssn"]},"metadata":{"n":1}}
+		{"op":"capture.event","type":"note","content":{"password":"a"},"redact":false}
+		{"op":"capture.event","type":"note","content":{"password":"a"}}`)
+	for _, bad := range []string{
+		`{"op":"capture.intent"}`, `{"op":"capture.result","intent":"sessions"}`,
+		`{"op":"capture.result","intent":` + string(intent) + `,"outcome":"fine"}`,
+		`{"op":"capture.event","type":"note","redact":{"key":["ssn"]}}`, `{"op":"capture.event","type":"note","redact":{"patterns":["("]}}`,
+	} {
+		if reply := send(bad); !bytes.Contains(reply, []byte(`"code":"invalid"`)) {
+			t.Errorf("%s gave %s", bad, reply)
+		}
+	}
+	var got string
+	for r, err := range s.Log("sessions", store.Query{}) {
+		storetest.Check(t, err)
+		got += r.Type + " " + string(r.Content) + " " + string(r.Metadata) + "\n"
+	}
+	want := `intent {"action":"login","args":{"password":"[REDACTED]","ssn":"b"}} {"redacted":1}
+result {"outcome":"ok","result":{"password":"[REDACTED]","ssn":"[REDACTED]"}} {"n":1,"redacted":2}
+note {"password":"a"} {}
+note {"password":"[REDACTED]"} {"redacted":1}
+`
+	if got != want {
+		t.Errorf("got\n%swant\n%s", got, want)
+	}
+}

@@ -1,0 +1,57 @@
+package mcp
+
+import (
+	"github.com/dsmlog/dsm/internal/agent/activity"
+	"github.com/dsmlog/dsm/internal/agent/record"
+	"github.com/dsmlog/dsm/internal/base/jsonx"
+)
+
+// toolResult is what the result of a tools/call says of the call.
+type toolResult struct {
+	outcome string
+	// task is the ID of the task in which a paused call goes on. A paused call
+	// without one waits to be repeated with input.
+	task string
+	// status describes that task.
+	status []byte
+}
+
+// readResult gives ok only to a result that every client would take for a success.
+func readResult(result []byte) toolResult {
+	var f frame
+	var kind, isError, content, taskID, task []byte
+	f.pick(result, false, []string{"resultType", "isError", "content", "taskId", "task"}, &kind, &isError, &content, &taskID, &task)
+	kind, isError = unlessNull(kind), unlessNull(isError)
+	kindName, _ := jsonx.String(kind)
+	id, _ := jsonx.String(taskID)
+	switch {
+	case f.doubtful:
+	case kindName == "input_required":
+		return toolResult{outcome: activity.Paused}
+	case id != "" && (kindName == "task" || kind == nil && content == nil):
+		return toolResult{activity.Paused, id, result}
+	case text(task, "taskId") != "": // as in 2025-11-25
+		return toolResult{activity.Paused, text(task, "taskId"), task}
+	case kind != nil && kindName != "complete":
+	case string(isError) == "true":
+		return toolResult{outcome: activity.ToolError}
+	case isError == nil || string(isError) == "false":
+		return toolResult{outcome: activity.OK}
+	}
+	return toolResult{outcome: activity.Unknown}
+}
+
+// finalOutcome is for a result that nothing can follow.
+func finalOutcome(result []byte) string {
+	if outcome := readResult(result).outcome; outcome != activity.Paused {
+		return outcome
+	}
+	return activity.Unknown
+}
+
+func reason(why string) record.Object { return record.Object{}.WithText("reason", why) }
+
+// mayHaveRun adds to the notice of a cancellation that a server is free to ignore it.
+func mayHaveRun(notice []byte) []byte {
+	return record.Object(notice).With("may_have_run", []byte("true"))
+}

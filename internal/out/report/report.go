@@ -1,0 +1,68 @@
+// Package report writes a trail and the verdict on it as one HTML page that
+// needs no network.
+//
+// All that the page shows comes from the one pass that reached the verdict. It
+// keeps what the page lists, the intents that are open, and counts for each session.
+//
+// A step is a row of a timeline: an intent with its results, or any other entry.
+package report
+
+import (
+	"cmp"
+	"context"
+	"io"
+	"time"
+
+	"github.com/dsmlog/dsm/internal/base/fault"
+	"github.com/dsmlog/dsm/internal/engine/store"
+	"github.com/dsmlog/dsm/verdict"
+)
+
+// DefaultMaxEntries is how many entries a page lists.
+const DefaultMaxEntries = 20_000
+
+// Source is a repository or a file that holds one.
+type Source interface {
+	Verify(context.Context, store.VerifyOptions) (*verdict.Report, error)
+}
+
+// Options says what to verify, whom to trust and what to show.
+type Options struct {
+	store.VerifyOptions
+	// Session, Since and Until pick the entries to show. Whole shards are verified.
+	Session      string
+	Since, Until time.Time
+	// MaxEntries is [DefaultMaxEntries] if zero.
+	MaxEntries int
+	Now        time.Time
+	// Enclosed means that the page goes into the bundle that it describes.
+	Enclosed bool
+}
+
+func (o *Options) filtered() bool { return o.Session != "" || !o.Since.IsZero() || !o.Until.IsZero() }
+
+// Write verifies a trail and writes its page, whether or not the verdict passes.
+func Write(ctx context.Context, w io.Writer, source Source, options Options) (*verdict.Report, error) {
+	options.MaxEntries = cmp.Or(options.MaxEntries, DefaultMaxEntries)
+	t := newTrail(options)
+	if err := t.chosen.Alias(source); err != nil {
+		return nil, err
+	}
+	verify := options.VerifyOptions
+	verify.Visit, verify.Withheld, verify.VisitJournal = t.visit, t.passOver, true
+	v, err := source.Verify(ctx, verify)
+	if err != nil {
+		return nil, err
+	}
+	t.finish()
+	for _, shard := range v.Shards {
+		if len(shard.Findings) > 0 && shard.Findings[0].Code == "shard_not_found" {
+			return nil, fault.NotFound("there is no shard %q", shard.ID).WithHint("list the shards with: dsm status")
+		}
+	}
+	if v.OK() && t.totals.Entries == 0 && options.filtered() {
+		return nil, fault.NotFound("there is no entry %s", selection(options.Session, options.Since, options.Until)).
+			WithHint("see what there is with: dsm log --oneline")
+	}
+	return v, newPage(t, v).write(w)
+}

@@ -1,7 +1,9 @@
 package disk
 
 import (
+	"errors"
 	"fmt"
+	"io/fs"
 	"os"
 	"time"
 
@@ -51,7 +53,8 @@ func (l *Lock) Acquire(exclusive bool, timeout time.Duration) error {
 		if err := l.keystone.open(); err != nil {
 			return err
 		}
-		if err := l.open(); Missing(err) && tries < maxReopens {
+		// A folder that one process makes and another removes, while a third makes it, "exists".
+		if err := l.open(); (Missing(err) || errors.Is(err, fs.ErrExist)) && tries < maxReopens {
 			continue
 		} else if err != nil {
 			return err

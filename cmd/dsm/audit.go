@@ -7,8 +7,8 @@ import (
 	"time"
 
 	"github.com/dsmlog/dsm/internal/base/fault"
+	"github.com/dsmlog/dsm/internal/base/input"
 	"github.com/dsmlog/dsm/internal/base/text"
-	"github.com/dsmlog/dsm/internal/base/when"
 	"github.com/dsmlog/dsm/internal/engine/store"
 	"github.com/dsmlog/dsm/internal/govern"
 	"github.com/dsmlog/dsm/internal/govern/audit"
@@ -54,7 +54,7 @@ func (c *auditRunCmd) Run(e *env) error {
 	}
 	now, period := time.Now(), audit.Period{AllowUnchecked: c.AllowUnchecked}
 	if c.Since != "" {
-		if period.Since, err = when.Start(c.Since, now); err != nil {
+		if period.Since, err = input.StartOf(c.Since, now); err != nil {
 			return fmt.Errorf("--since: %w", err)
 		}
 	}

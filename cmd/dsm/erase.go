@@ -6,8 +6,8 @@ import (
 	"time"
 
 	"github.com/dsmlog/dsm/internal/base/fault"
+	"github.com/dsmlog/dsm/internal/base/input"
 	"github.com/dsmlog/dsm/internal/base/text"
-	"github.com/dsmlog/dsm/internal/base/when"
 	"github.com/dsmlog/dsm/internal/engine/remote"
 	"github.com/dsmlog/dsm/repo"
 	"github.com/dsmlog/dsm/seal"
@@ -54,7 +54,7 @@ func (c *eraseCmd) options() (options seal.EraseOptions, err error) {
 		}
 	}
 	if before != "" {
-		if options.Before, err = when.Start(before, time.Now()); err != nil {
+		if options.Before, err = input.StartOf(before, time.Now()); err != nil {
 			return options, fmt.Errorf("--before: %w", err)
 		}
 	}

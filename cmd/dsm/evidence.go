@@ -8,9 +8,8 @@ import (
 	"os"
 
 	"github.com/dsmlog/dsm/internal/base/fault"
+	"github.com/dsmlog/dsm/internal/base/input"
 	"github.com/dsmlog/dsm/internal/base/jsonx"
-	"github.com/dsmlog/dsm/internal/base/lines"
-	"github.com/dsmlog/dsm/internal/base/userjson"
 	"github.com/dsmlog/dsm/internal/engine/store"
 	"github.com/dsmlog/dsm/internal/format/checkpoint"
 	"github.com/dsmlog/dsm/internal/format/tsa"
@@ -46,7 +45,7 @@ func readEvidence[T any](e *env, path *string, parse func([]byte) (T, error)) (v
 	if err != nil {
 		return value, err
 	}
-	text, err := userjson.Read(file, maxEvidence)
+	text, err := input.Read(file, maxEvidence)
 	if err == nil {
 		if value, err = parse(text); err == nil {
 			return value, nil
@@ -54,7 +53,7 @@ func readEvidence[T any](e *env, path *string, parse func([]byte) (T, error)) (v
 	}
 	if len(text) == 0 && errors.Is(err, fault.ErrInvalid) {
 		err = fault.Invalid("the file is empty")
-	} else if savedAs := lines.Explain(text, nil); savedAs != nil {
+	} else if savedAs := input.Explain(text, nil); savedAs != nil {
 		err = fault.Invalid("%w", savedAs)
 	}
 	return value, fmt.Errorf("%s: %w", *path, err)

@@ -10,7 +10,7 @@ import (
 
 	"github.com/dsmlog/dsm/internal/agent/timeline"
 	"github.com/dsmlog/dsm/internal/base/fault"
-	"github.com/dsmlog/dsm/internal/base/when"
+	"github.com/dsmlog/dsm/internal/base/input"
 	"github.com/dsmlog/dsm/internal/engine/store"
 	"github.com/dsmlog/dsm/objects"
 )
@@ -66,12 +66,12 @@ type periodFlags struct {
 
 func (f *periodFlags) period(now time.Time) (since, until time.Time, err error) {
 	if f.Since != "" {
-		if since, err = when.Start(f.Since, now); err != nil {
+		if since, err = input.StartOf(f.Since, now); err != nil {
 			return since, until, fmt.Errorf("--since: %w", err)
 		}
 	}
 	if f.Until != "" {
-		if until, err = when.End(f.Until, now); err != nil {
+		if until, err = input.EndOf(f.Until, now); err != nil {
 			return since, until, fmt.Errorf("--until: %w", err)
 		}
 	}

@@ -10,7 +10,7 @@ import (
 	"os"
 
 	"github.com/dsmlog/dsm/internal/base/fault"
-	"github.com/dsmlog/dsm/internal/base/lines"
+	"github.com/dsmlog/dsm/internal/base/input"
 	"github.com/dsmlog/dsm/internal/base/text"
 	"github.com/dsmlog/dsm/internal/engine/store"
 	"github.com/dsmlog/dsm/objects"
@@ -151,7 +151,7 @@ func copyObject(w io.Writer, object *store.Object) error {
 }
 
 func catBatch(w *bufio.Writer, s *store.Store, in io.Reader) error {
-	revs := lines.NewReader(in, 4096)
+	revs := input.NewLines(in, 4096)
 	for {
 		if !revs.Ready() { // the caller may be waiting for the last answer
 			if err := w.Flush(); err != nil {

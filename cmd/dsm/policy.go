@@ -10,9 +10,9 @@ import (
 	"time"
 
 	"github.com/dsmlog/dsm/internal/base/fault"
+	"github.com/dsmlog/dsm/internal/base/input"
 	"github.com/dsmlog/dsm/internal/base/jsonx"
 	"github.com/dsmlog/dsm/internal/base/text"
-	"github.com/dsmlog/dsm/internal/base/userjson"
 	"github.com/dsmlog/dsm/internal/engine/store"
 	"github.com/dsmlog/dsm/internal/govern"
 	"github.com/dsmlog/dsm/objects"
@@ -49,7 +49,7 @@ func parseFile[T any](e *env, path string, limit int, parse func([]byte) (T, err
 		defer file.Close()
 		from = file
 	}
-	text, err := userjson.Read(from, limit)
+	text, err := input.Read(from, limit)
 	if err == nil {
 		parsed, err = parse(text)
 	}

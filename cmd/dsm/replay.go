@@ -6,7 +6,6 @@ import (
 	"io"
 
 	"github.com/dsmlog/dsm/internal/agent/activity"
-	"github.com/dsmlog/dsm/internal/agent/record"
 	"github.com/dsmlog/dsm/internal/agent/timeline"
 	"github.com/dsmlog/dsm/internal/base/jsonx"
 	"github.com/dsmlog/dsm/internal/base/text"
@@ -172,7 +171,7 @@ func errorText(r *objects.Record) string {
 	if message == "" {
 		return contentText(r, false)
 	}
-	var rest record.Object
+	var rest jsonx.Object
 	_ = jsonx.Members(r.Content, func(name, value []byte) { // it has parsed before
 		if string(name) != "message" {
 			rest = rest.Add(string(name), value)

@@ -6,6 +6,7 @@ import (
 
 	"github.com/dsmlog/dsm/internal/agent/activity"
 	"github.com/dsmlog/dsm/internal/agent/record"
+	"github.com/dsmlog/dsm/internal/base/jsonx"
 	"github.com/dsmlog/dsm/internal/engine/store"
 	"github.com/dsmlog/dsm/keys"
 )
@@ -101,7 +102,7 @@ func TestReviewOfCallsThatWereRecordedLate(t *testing.T) {
 			g.now = g.now.Add(time.Minute)
 			g.check(g.recorder(Enforce, "bot").Settle([]record.Answered{{
 				Action: record.Action{Name: c.action, Key: "k"}, Since: g.now.Add(-c.asked),
-				Result: record.Result{Outcome: c.outcome, Value: record.Quote(c.text), Metadata: []byte(`{"transcript":"t.jsonl"}`)},
+				Result: record.Result{Outcome: c.outcome, Value: jsonx.Verbatim(c.text), Metadata: []byte(`{"transcript":"t.jsonl"}`)},
 			}}))
 			if g.now = g.now.Add(time.Minute); c.found {
 				g.setPolicy(`{"agents":["*"]}`) // a later policy excuses nothing

@@ -127,9 +127,9 @@ func proxiedServer(metadata []byte) string {
 // the directory or server that gives them their meaning. It passes through the agent's private
 // key, so that the permanent decision does not let anyone guess what was redacted or erased.
 func callDigest(key *keys.Private, a record.Action) objects.ID {
-	message := fmt.Appendf(nil, "dsm call v1\n%s\n%s\n%s\n", record.Quote(a.Name), objects.Sum(jsonx.Sorted(a.Args)), record.Quote(hookText(a.Metadata, "cwd")))
+	message := fmt.Appendf(nil, "dsm call v1\n%s\n%s\n%s\n", jsonx.Verbatim(a.Name), objects.Sum(jsonx.Sorted(a.Args)), jsonx.Verbatim(hookText(a.Metadata, "cwd")))
 	if server := proxiedServer(a.Metadata); server != "" {
-		message = fmt.Appendf(message, "%s\n", record.Quote(server))
+		message = fmt.Appendf(message, "%s\n", jsonx.Verbatim(server))
 	}
 	return objects.Sum(key.Sign(message))
 }

@@ -8,8 +8,8 @@ import (
 	"time"
 
 	"github.com/dsmlog/dsm/internal/base/fault"
+	"github.com/dsmlog/dsm/internal/base/input"
 	"github.com/dsmlog/dsm/internal/base/jsonx"
-	"github.com/dsmlog/dsm/internal/base/userjson"
 	"github.com/dsmlog/dsm/internal/engine/store"
 	"github.com/dsmlog/dsm/internal/format/journal"
 	"github.com/dsmlog/dsm/objects"
@@ -49,7 +49,7 @@ const (
 // ParsePolicy reads a policy as its owner wrote it, and fills in the defaults.
 func ParsePolicy(text []byte) (*Policy, error) {
 	p := &Policy{MinTrust: defaultMinTrust, TrustBaseline: defaultBaseline}
-	if err := userjson.Decode(text, p); err != nil {
+	if err := input.Decode(text, p); err != nil {
 		return nil, err
 	}
 	for _, name := range []string{"min_trust_score", "trust_baseline"} {

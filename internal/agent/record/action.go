@@ -1,6 +1,10 @@
 package record
 
-import "time"
+import (
+	"time"
+
+	"github.com/dsmlog/dsm/internal/base/jsonx"
+)
 
 // Labels say whose event it is.
 type Labels struct {
@@ -38,7 +42,7 @@ type Result struct {
 	Value, Metadata []byte
 
 	// The rest comes from [Stream.End]. The streams are redacted already.
-	streams, stored Object
+	streams, stored jsonx.Object
 	attachments     []*attachment
 	redacted        int
 }

@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/dsmlog/dsm/internal/agent/redact"
+	"github.com/dsmlog/dsm/internal/base/jsonx"
 	"github.com/dsmlog/dsm/objects"
 )
 
@@ -53,7 +54,7 @@ func (r *Recorder) answering(how rule, given Answered) *operation {
 	op := r.operationOn(how, a)
 	op.OnlyIfBegun, op.Since, op.Outcome = given.OnlyIfBegun, given.Since, result.Outcome
 	if !given.Since.IsZero() {
-		a.Metadata = Object(a.Metadata).WithText(askedMember, given.Since.UTC().Format(time.RFC3339Nano))
+		a.Metadata = jsonx.Object(a.Metadata).WithText(askedMember, given.Since.UTC().Format(time.RFC3339Nano))
 	}
 	secrets := sync.OnceValue(func() redact.Redactor { return composer.forCall(a) })
 	if !op.OnlyIfBegun {

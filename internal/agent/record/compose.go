@@ -71,7 +71,7 @@ func (c Composer) intent(secrets redact.Redactor, a Action) *entry {
 	d := draft{Composer: c, secrets: c.Redactor} // no argument can make the action's name a secret
 	action := d.text("action", a.Name)
 	d.secrets = secrets
-	d.Content = []byte(Object{}.With("action", action).With("args", d.value("args", a.Args)))
+	d.Content = []byte(jsonx.Object{}.With("action", action).With("args", d.value("args", a.Args)))
 	return d.finish(activity.TypeIntent, a.Labels).noting(callMember, hashKey(a.Key))
 }
 
@@ -89,7 +89,7 @@ func (c Composer) result(secrets redact.Redactor, call Labels, r Result) *entry 
 		d.stored = r.stored
 		d.attach(r.attachments...)
 		value := d.value("result", r.Value)
-		_ = jsonx.Members(r.streams, func(name, text []byte) { value = Object(value).With(string(name), text) })
+		_ = jsonx.Members(r.streams, func(name, text []byte) { value = jsonx.Object(value).With(string(name), text) })
 		d.Content = activity.Result{Outcome: r.Outcome, Value: value}.Content()
 		d.redacted += r.redacted
 		return d.finish(activity.TypeResult, Labels{call.SessionID, call.Source, r.Metadata})
@@ -139,7 +139,7 @@ type draft struct {
 	secrets  redact.Redactor
 	redacted int
 	// stored says which values are not in their place as JSON.
-	stored Object
+	stored jsonx.Object
 	base64 bool
 }
 
@@ -149,7 +149,9 @@ func (d *draft) value(name string, captured []byte) []byte {
 }
 
 // text is value for a name or a label, which is never the content of a secret file.
-func (d *draft) text(name, text string) []byte { return d.valueBy(d.Redactor, name, Quote(text)) }
+func (d *draft) text(name, text string) []byte {
+	return d.valueBy(d.Redactor, name, jsonx.Verbatim(text))
+}
 
 func (d *draft) valueBy(redactor redact.Redactor, name string, captured []byte) []byte {
 	if captured == nil {
@@ -177,13 +179,13 @@ func (d *draft) attachValue(name string, data []byte) {
 func isMemberValue(data []byte) bool {
 	compact, err := jsonx.Compact(nil, data)
 	if err == nil && bytes.Count(compact, []byte("["))+bytes.Count(compact, []byte("{")) >= jsonx.MaxDepth {
-		_, err = jsonx.Compact(nil, Object{}.With("", compact))
+		_, err = jsonx.Compact(nil, jsonx.Object{}.With("", compact))
 	}
 	return err == nil
 }
 
 func (d *draft) finish(kind string, labels Labels) *entry {
-	var metadata Object
+	var metadata jsonx.Object
 	if len(labels.Metadata) > 0 {
 		if value := bytes.TrimSpace(d.value("metadata", labels.Metadata)); value[0] == '{' {
 			metadata = value

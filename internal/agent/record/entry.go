@@ -43,7 +43,7 @@ func (e *entry) composed() *entry {
 
 // noting adds text to the metadata, unless it is empty.
 func (e *entry) noting(name, text string) *entry {
-	e.Metadata = []byte(Object(e.Metadata).WithText(name, text))
+	e.Metadata = []byte(jsonx.Object(e.Metadata).WithText(name, text))
 	return e
 }
 

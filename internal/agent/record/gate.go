@@ -7,6 +7,7 @@ import (
 
 	"github.com/dsmlog/dsm/internal/agent/activity"
 	"github.com/dsmlog/dsm/internal/base/fault"
+	"github.com/dsmlog/dsm/internal/base/jsonx"
 	"github.com/dsmlog/dsm/internal/engine/store"
 	"github.com/dsmlog/dsm/objects"
 )
@@ -42,8 +43,8 @@ func (d Decision) Message() string {
 // Result is the one that an action which does not run is given.
 func (d Decision) Result() Result {
 	return Result{
-		Outcome: d.Outcome, Value: Object{}.With("reason", Quote(d.Reason)).With("decision", d.Detail),
-		Metadata: Object{}.With(byMember, []byte(byDsm)),
+		Outcome: d.Outcome, Value: jsonx.Object{}.With("reason", jsonx.Verbatim(d.Reason)).With("decision", d.Detail),
+		Metadata: jsonx.Object{}.With(byMember, []byte(byDsm)),
 	}
 }
 

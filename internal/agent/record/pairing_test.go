@@ -28,7 +28,7 @@ var session = record.Labels{SessionID: "s"}
 func keyed(name string) record.Action { return record.Action{Labels: session, Name: name, Key: name} }
 
 func outcome(word, value string) record.Result {
-	return record.Result{Outcome: word, Value: record.Quote(value)}
+	return record.Result{Outcome: word, Value: jsonx.Verbatim(value)}
 }
 
 func isLate(r *objects.Record) bool { return string(jsonx.Member(r.Metadata, "late")) == "true" }

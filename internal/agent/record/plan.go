@@ -261,7 +261,7 @@ func (p *plan) add(op *operation, e *entry, late bool, links ...*place) *place {
 	}
 	event, at := e.Event, &place{shard: p.shard, index: len(p.events)}
 	if event.Time = op.Time; (late || op.late || op.Dated) && jsonx.Member(event.Metadata, "late") == nil {
-		event.Metadata = []byte(Object(event.Metadata).With("late", []byte("true")))
+		event.Metadata = []byte(jsonx.Object(event.Metadata).With("late", []byte("true")))
 	}
 	event.Links, event.LinksBack = make([]objects.ID, len(links)), make([]int, len(links))
 	for i, link := range links {

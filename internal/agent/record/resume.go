@@ -9,6 +9,7 @@ import (
 
 	"github.com/dsmlog/dsm/internal/agent/activity"
 	"github.com/dsmlog/dsm/internal/base/fault"
+	"github.com/dsmlog/dsm/internal/base/jsonx"
 	"github.com/dsmlog/dsm/internal/engine/store"
 	"github.com/dsmlog/dsm/objects"
 )
@@ -19,7 +20,7 @@ const handleMember = "handle"
 // Pause records that a call goes on later, perhaps in another process and another
 // session, which can find it by the handle. That must hold no secret.
 func (c *Call) Pause(value []byte, handle string) {
-	c.End(Result{Outcome: activity.Paused, Value: value, Metadata: Object{}.WithText(handleMember, handle)})
+	c.End(Result{Outcome: activity.Paused, Value: value, Metadata: jsonx.Object{}.WithText(handleMember, handle)})
 }
 
 // Earlier is a call that was read back from the trail.

@@ -69,19 +69,17 @@ func (*file) Lock() error               { return billy.ErrReadOnly }
 func (*file) Unlock() error             { return billy.ErrReadOnly }
 
 // ReadOnly is embedded by a filesystem for the calls that it refuses.
-type ReadOnly = readOnly
+type ReadOnly struct{}
 
-type readOnly struct{}
-
-func (readOnly) Join(parts ...string) string              { return path.Join(parts...) }
-func (readOnly) Create(string) (billy.File, error)        { return nil, billy.ErrReadOnly }
-func (readOnly) TempFile(_, _ string) (billy.File, error) { return nil, billy.ErrReadOnly }
-func (readOnly) Rename(_, _ string) error                 { return billy.ErrReadOnly }
-func (readOnly) Remove(string) error                      { return billy.ErrReadOnly }
-func (readOnly) MkdirAll(string, fs.FileMode) error       { return billy.ErrReadOnly }
-func (readOnly) Symlink(_, _ string) error                { return billy.ErrReadOnly }
-func (readOnly) Readlink(string) (string, error)          { return "", billy.ErrNotSupported }
-func (readOnly) Chroot(string) (billy.Filesystem, error)  { return nil, billy.ErrNotSupported }
+func (ReadOnly) Join(parts ...string) string              { return path.Join(parts...) }
+func (ReadOnly) Create(string) (billy.File, error)        { return nil, billy.ErrReadOnly }
+func (ReadOnly) TempFile(_, _ string) (billy.File, error) { return nil, billy.ErrReadOnly }
+func (ReadOnly) Rename(_, _ string) error                 { return billy.ErrReadOnly }
+func (ReadOnly) Remove(string) error                      { return billy.ErrReadOnly }
+func (ReadOnly) MkdirAll(string, fs.FileMode) error       { return billy.ErrReadOnly }
+func (ReadOnly) Symlink(_, _ string) error                { return billy.ErrReadOnly }
+func (ReadOnly) Readlink(string) (string, error)          { return "", billy.ErrNotSupported }
+func (ReadOnly) Chroot(string) (billy.Filesystem, error)  { return nil, billy.ErrNotSupported }
 
 // Entry describes a file or a directory.
 type Entry struct {

@@ -15,7 +15,7 @@ import (
 
 	"github.com/dsmlog/dsm/internal/base/disk"
 	"github.com/dsmlog/dsm/internal/base/fault"
-	"github.com/dsmlog/dsm/internal/base/tarfs"
+	"github.com/dsmlog/dsm/internal/base/readfs"
 	"github.com/dsmlog/dsm/internal/base/text"
 	"github.com/dsmlog/dsm/internal/engine/store"
 	"github.com/dsmlog/dsm/internal/format/journal"
@@ -43,7 +43,7 @@ type Archive struct {
 	Store *store.Store
 	// Shard is the one that the manifest names.
 	Shard    string
-	files    *tarfs.FS
+	files    *readfs.Tar
 	manifest []byte
 	closer   io.Closer
 }
@@ -51,19 +51,19 @@ type Archive struct {
 // IsFile reports whether a path names a tar file, by the mark in its first header.
 // It leaves a pipe unread, and goes by the name of a file that this user may not read.
 func IsFile(name string) bool {
-	file, _, err := tarfs.Open(name)
+	file, _, err := readfs.OpenRegular(name)
 	if err != nil {
 		return errors.Is(err, fs.ErrPermission) && filepath.Ext(name) == ".tar"
 	}
 	defer disk.Close(file)
-	start := make([]byte, tarfs.HeaderSize)
+	start := make([]byte, readfs.TarHeaderSize)
 	n, _ := io.ReadFull(file, start) // whoever reads it next reports an error
-	return tarfs.IsTar(start[:n])
+	return readfs.IsTar(start[:n])
 }
 
 // Open opens the archive at a path.
 func Open(name string) (*Archive, error) {
-	file, size, err := tarfs.Open(name)
+	file, size, err := readfs.OpenRegular(name)
 	if err != nil {
 		return nil, disk.ExplainUnreadable(name, err)
 	}
@@ -77,7 +77,7 @@ func Open(name string) (*Archive, error) {
 
 // Read opens the archive in file. It checks only its outline.
 func Read(name string, file io.ReaderAt, size int64) (*Archive, error) {
-	files, err := tarfs.New(name, file, size)
+	files, err := readfs.NewTar(name, file, size)
 	if err != nil {
 		return nil, err
 	}

@@ -14,7 +14,7 @@ import (
 
 	"github.com/dsmlog/dsm/internal/base/disk"
 	"github.com/dsmlog/dsm/internal/base/fault"
-	"github.com/dsmlog/dsm/internal/base/tarfs"
+	"github.com/dsmlog/dsm/internal/base/readfs"
 	"github.com/dsmlog/dsm/internal/engine/store"
 	"github.com/dsmlog/dsm/internal/format/journal"
 )
@@ -106,7 +106,7 @@ func (d draft) fill(ctx context.Context, file billy.File) error {
 	if err = errors.Join(err, file.Truncate(0)); err != nil {
 		return err
 	}
-	out := tarfs.NewWriter(file, d.Time)
+	out := readfs.NewTarWriter(file, d.Time)
 	if err := out.Add(manifestFile, int64(len(text)), bytes.NewReader(text)); err != nil {
 		return err
 	}

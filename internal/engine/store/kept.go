@@ -6,7 +6,7 @@ import (
 	"github.com/go-json-experiment/json"
 
 	"github.com/dsmlog/dsm/internal/base/fault"
-	"github.com/dsmlog/dsm/internal/base/userjson"
+	"github.com/dsmlog/dsm/internal/base/input"
 	"github.com/dsmlog/dsm/internal/format/checkpoint"
 	"github.com/dsmlog/dsm/internal/format/journal"
 )
@@ -63,7 +63,7 @@ func ParseKept(saved []byte) (*Kept, error) {
 	isJSON := bytes.HasPrefix(bytes.TrimSpace(saved), []byte("{"))
 	if !isJSON {
 		file.Note = string(saved)
-	} else if err := userjson.DecodeKnown(saved, &file); err != nil {
+	} else if err := input.DecodeKnown(saved, &file); err != nil {
 		return nil, fault.Invalid("not a checkpoint: %w", err)
 	} else if file.Schema != keptSchema {
 		return nil, fault.Invalid("not a checkpoint: want what `dsm checkpoint` prints, with or without --json")

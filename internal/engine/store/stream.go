@@ -8,7 +8,7 @@ import (
 	"iter"
 	"sync"
 
-	"github.com/dsmlog/dsm/internal/base/lines"
+	"github.com/dsmlog/dsm/internal/base/input"
 	"github.com/dsmlog/dsm/objects"
 )
 
@@ -51,7 +51,7 @@ func (s *Store) AppendLines(ctx context.Context, shard string, r io.Reader, labe
 	}
 	return s.appendDrafts(ctx, shard, ack, func(b *backlog) (err error) {
 		var a arena
-		for in := lines.NewReader(r, objects.MaxBody); ; {
+		for in := input.NewLines(r, objects.MaxBody); ; {
 			if labels.Content, err = in.Next(); errors.Is(err, io.EOF) {
 				return nil
 			} else if err != nil {

@@ -8,7 +8,7 @@ import (
 	"slices"
 
 	"github.com/dsmlog/dsm/internal/base/canon"
-	"github.com/dsmlog/dsm/internal/base/lines"
+	"github.com/dsmlog/dsm/internal/base/input"
 	"github.com/dsmlog/dsm/objects"
 	"github.com/dsmlog/dsm/verdict"
 )
@@ -91,7 +91,7 @@ func malformed(line []byte, err error) *defect {
 	if errors.Is(err, canon.ErrTooDeep) {
 		return &defect{verdict.Unsupported, "past_limit", "the line holds " + err.Error()}
 	}
-	return altered("malformed_line", "the line is not an entry: %v", lines.Explain(line, err))
+	return altered("malformed_line", "the line is not an entry: %v", input.Explain(line, err))
 }
 
 // check returns what is wrong with the line just parsed, or nil.

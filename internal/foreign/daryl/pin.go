@@ -11,7 +11,7 @@ import (
 	"strings"
 
 	"github.com/dsmlog/dsm/internal/base/canon"
-	"github.com/dsmlog/dsm/internal/base/lines"
+	"github.com/dsmlog/dsm/internal/base/input"
 	"github.com/dsmlog/dsm/verdict"
 )
 
@@ -107,7 +107,7 @@ func (d *Dir) seals(report *verdict.Report) (map[string]*mark, error) {
 		return nil, err
 	}
 	defer func() { _ = file.Close() }()
-	for reader, noted := lines.NewReader(file, maxMarkSize), false; ; {
+	for reader, noted := input.NewLines(file, maxMarkSize), false; ; {
 		line, err := reader.Next()
 		if errors.Is(err, io.EOF) {
 			return seals, nil

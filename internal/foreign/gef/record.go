@@ -10,8 +10,8 @@ import (
 	"strconv"
 	"time"
 
+	"github.com/dsmlog/dsm/internal/base/input"
 	"github.com/dsmlog/dsm/internal/base/jsonx"
-	"github.com/dsmlog/dsm/internal/base/lines"
 	"github.com/dsmlog/dsm/keys"
 )
 
@@ -97,7 +97,7 @@ func (p *parser) parse(r *record) (signed []byte) {
 	}
 	switch {
 	case err != nil:
-		r.flaw = flawf(malformedJSON, "%v", lines.Explain(r.text, err))
+		r.flaw = flawf(malformedJSON, "%v", input.Explain(r.text, err))
 	case r.text[0] != '{':
 		r.flaw = flawf(malformedJSON, "not a JSON object")
 	default:

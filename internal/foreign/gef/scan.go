@@ -91,7 +91,7 @@ func scan(ctx context.Context, in io.Reader, prepare func(*chunk, *worker), visi
 	return group.Wait()
 }
 
-// splitter cuts a ledger into chunks. Unlike lines.Reader it keeps every byte,
+// splitter cuts a ledger into chunks. Unlike input.Lines it keeps every byte,
 // which an import needs.
 type splitter struct {
 	in io.Reader

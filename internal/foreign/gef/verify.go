@@ -15,7 +15,7 @@ import (
 	"time"
 
 	"github.com/dsmlog/dsm/internal/base/fault"
-	"github.com/dsmlog/dsm/internal/base/tarfs"
+	"github.com/dsmlog/dsm/internal/base/readfs"
 	"github.com/dsmlog/dsm/internal/base/text"
 	"github.com/dsmlog/dsm/keys"
 )
@@ -74,9 +74,9 @@ func verifyPath(ctx context.Context, path string, o Options, witness io.Writer) 
 
 // refuseOtherKinds keeps a sound file of another kind from being called an invalid ledger.
 func refuseOtherKinds(name string, in *bufio.Reader) error {
-	start, _ := in.Peek(tarfs.HeaderSize) // a shorter file has been peeked at whole
+	start, _ := in.Peek(readfs.TarHeaderSize) // a shorter file has been peeked at whole
 	switch kind := http.DetectContentType(start); {
-	case tarfs.IsTar(start):
+	case readfs.IsTar(start):
 		return fault.Invalid("%s is a tar file, which must be read in place", name).WithHint("save it, and name the file")
 	case kind == "application/x-gzip" || kind == "application/zip":
 		return fault.Invalid("%s is compressed", name).WithHint("decompress it, and name the ledger, bundle or archive inside")

@@ -7,7 +7,7 @@ import (
 	"encoding/json"
 
 	"github.com/dsmlog/dsm/internal/base/fault"
-	"github.com/dsmlog/dsm/internal/base/userjson"
+	"github.com/dsmlog/dsm/internal/base/input"
 	"github.com/dsmlog/dsm/internal/govern"
 )
 
@@ -59,20 +59,20 @@ func ParsePolicy(text []byte) (*Policy, error) {
 	var shape struct {
 		Engine string `json:"engine"`
 	}
-	err := userjson.DecodeKnown(text, &shape)
+	err := input.DecodeKnown(text, &shape)
 	p := &Policy{Engine: shape.Engine}
 	switch {
 	case err != nil:
 	case p.Engine == "":
-		p.Engine, err = "dsm", userjson.Decode(text, &p.Rules)
+		p.Engine, err = "dsm", input.Decode(text, &p.Rules)
 	case p.Engine == "inkog":
 		var file adapted[inkogRules]
-		err = userjson.Decode(text, &file)
+		err = input.Decode(text, &file)
 		r := file.Rules
 		p.Rules = rules{r.Allow, r.Deny, r.Sources, r.Limits.MaxActions, r.Limits.Shards}
 	case p.Engine == "opa":
 		var file adapted[opaRules]
-		err = userjson.Decode(text, &file)
+		err = input.Decode(text, &file)
 		p.Rules = rules(file.Rules)
 	default:
 		err = fault.Invalid("unknown engine %.40q: want inkog or opa, or no engine for plain rules", p.Engine)

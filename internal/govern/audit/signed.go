@@ -8,8 +8,8 @@ import (
 
 	"github.com/dsmlog/dsm/internal/base/canon"
 	"github.com/dsmlog/dsm/internal/base/fault"
+	"github.com/dsmlog/dsm/internal/base/input"
 	"github.com/dsmlog/dsm/internal/base/jsonx"
-	"github.com/dsmlog/dsm/internal/base/userjson"
 	"github.com/dsmlog/dsm/keys"
 	"github.com/dsmlog/dsm/objects"
 	"github.com/dsmlog/dsm/verdict"
@@ -57,7 +57,7 @@ func (r *Report) Sign(w io.Writer, key *keys.Private) error {
 // ParseSigned reads a saved report without judging it.
 func ParseSigned(text []byte) (*Signed, error) {
 	var s Signed
-	if err := userjson.Decode(text, &s); err != nil {
+	if err := input.Decode(text, &s); err != nil {
 		return nil, err
 	}
 	if s.Schema != signedSchema {
@@ -93,7 +93,7 @@ func (s *Signed) Verify(trusted []keys.Public) (*Check, error) {
 		return c, nil
 	}
 	c.Status, c.Report = Intact, new(Report)
-	return c, userjson.DecodeKnown(s.Report, c.Report)
+	return c, input.DecodeKnown(s.Report, c.Report)
 }
 
 // Headline sums the check up. An intact report may well be of a failed audit.

@@ -14,8 +14,7 @@ import (
 
 	"github.com/dsmlog/dsm/internal/base/canon"
 	"github.com/dsmlog/dsm/internal/base/fault"
-	"github.com/dsmlog/dsm/internal/base/lines"
-	"github.com/dsmlog/dsm/internal/base/userjson"
+	"github.com/dsmlog/dsm/internal/base/input"
 )
 
 // MaxContext and MaxAnswer are the largest inputs, in bytes.
@@ -61,7 +60,7 @@ type Context struct {
 // ParseContext reads a context file.
 func ParseContext(text []byte) (*Context, error) {
 	c := &Context{Provider: Provider{Kind: "file", Name: "submitted", Endpoint: "none"}}
-	if err := userjson.Decode(text, c); err != nil {
+	if err := input.Decode(text, c); err != nil {
 		return nil, err
 	}
 	if !c.Scope.whole() {
@@ -77,7 +76,7 @@ func ParseContext(text []byte) (*Context, error) {
 
 // AddRecords takes in more records, from JSON Lines.
 func (c *Context) AddRecords(text []byte) (*Context, error) {
-	for reader := lines.NewReader(bytes.NewReader(text), MaxContext); ; {
+	for reader := input.NewLines(bytes.NewReader(text), MaxContext); ; {
 		line, err := reader.Next()
 		if errors.Is(err, io.EOF) {
 			return c, c.settle()
@@ -99,7 +98,7 @@ func (c *Context) add(text []byte) error {
 		Checks   []string `json:"required_checks"`
 		scope
 	}
-	if err := userjson.DecodeKnown(text, &r); err != nil {
+	if err := input.DecodeKnown(text, &r); err != nil {
 		return err
 	}
 	switch {

@@ -13,7 +13,7 @@ import (
 
 	"github.com/dsmlog/dsm/internal/agent/record"
 	"github.com/dsmlog/dsm/internal/base/fault"
-	"github.com/dsmlog/dsm/internal/base/lines"
+	"github.com/dsmlog/dsm/internal/base/input"
 	"github.com/dsmlog/dsm/internal/engine/store"
 	"github.com/dsmlog/dsm/internal/govern"
 	"github.com/dsmlog/dsm/objects"
@@ -62,7 +62,7 @@ type call struct {
 func Serve(s *store.Store, in io.Reader, out io.Writer, defaults Defaults) error {
 	srv := newServer(s.Dir(), out, defaults)
 	srv.store = s
-	return srv.serve(lines.NewReader(in, maxRequest))
+	return srv.serve(input.NewLines(in, maxRequest))
 }
 
 func newServer(dir string, out io.Writer, defaults Defaults) *server {
@@ -72,7 +72,7 @@ func newServer(dir string, out io.Writer, defaults Defaults) *server {
 	}
 }
 
-func (s *server) serve(requests *lines.Reader) error {
+func (s *server) serve(requests *input.Lines) error {
 	defer s.recording.close()
 	for {
 		line, err := requests.Next()

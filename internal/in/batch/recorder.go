@@ -4,7 +4,7 @@ import (
 	"io"
 	"math"
 
-	"github.com/dsmlog/dsm/internal/base/lines"
+	"github.com/dsmlog/dsm/internal/base/input"
 	"github.com/dsmlog/dsm/internal/engine/store"
 )
 
@@ -14,7 +14,7 @@ import (
 func ServeRecorder(dir string, open func() (*store.Store, error), in io.Reader, out io.Writer, defaults Defaults) error {
 	srv := newServer(dir, out, defaults)
 	srv.open = open
-	return srv.serve(lines.NewReader(in, math.MaxInt/2))
+	return srv.serve(input.NewLines(in, math.MaxInt/2))
 }
 
 // opened returns the repository, which it tries to open if need be.

@@ -10,6 +10,7 @@ import (
 
 	"github.com/dsmlog/dsm/internal/agent/activity"
 	"github.com/dsmlog/dsm/internal/agent/record"
+	"github.com/dsmlog/dsm/internal/base/jsonx"
 	"github.com/dsmlog/dsm/internal/in/transcript"
 )
 
@@ -75,7 +76,7 @@ func (r *recording) catchUpWith(how reach, inspect func(*transcript.Call)) (foun
 	return found
 }
 
-func fromTranscript(path string) record.Object { return record.Object{}.WithText("transcript", path) }
+func fromTranscript(path string) jsonx.Object { return jsonx.Object{}.WithText("transcript", path) }
 
 // told returns what is to be recorded of a call in a transcript. One that is still
 // open is left to its hook, which may be on its way.
@@ -96,7 +97,7 @@ func (r *recording) told(call transcript.Call, path string) []record.Answered {
 }
 
 // ended returns the answer for a call that has paused or ended, if that is news.
-func (r *recording) ended(call transcript.Call, metadata record.Object) []record.Answered {
+func (r *recording) ended(call transcript.Call, metadata jsonx.Object) []record.Answered {
 	s := r.state()
 	paused, isPaused := s.Paused[call.ID]
 	if isPaused && (paused.Held || !call.Conclusive) {
@@ -126,7 +127,7 @@ func (r *recording) ended(call transcript.Call, metadata record.Object) []record
 }
 
 // withDetails adds what only a transcript tells of a call.
-func withDetails(metadata record.Object, call transcript.Call) record.Object {
+func withDetails(metadata jsonx.Object, call transcript.Call) jsonx.Object {
 	return metadata.With("exit_code", call.ExitCode).With("options", call.Options)
 }
 

@@ -4,6 +4,7 @@ import (
 	"time"
 
 	"github.com/dsmlog/dsm/internal/agent/record"
+	"github.com/dsmlog/dsm/internal/base/jsonx"
 	"github.com/dsmlog/dsm/internal/in/transcript"
 )
 
@@ -15,7 +16,7 @@ func CatchUp(recorder *record.Recorder, agent, source string) {
 		if !left.hasUnread() {
 			continue
 		}
-		members := record.Object{}.WithText("session_id", left.Session).WithText("transcript_path", left.Main).WithText("cwd", left.Dir)
+		members := jsonx.Object{}.WithText("session_id", left.Session).WithText("transcript_path", left.Main).WithText("cwd", left.Dir)
 		p := Parse(members, agent)
 		p.visiting = left.Visiting
 		r := p.recording(recorder, source)

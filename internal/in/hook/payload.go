@@ -11,7 +11,6 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/dsmlog/dsm/internal/agent/record"
 	"github.com/dsmlog/dsm/internal/base/jsonx"
 	"github.com/dsmlog/dsm/internal/engine/store"
 )
@@ -74,14 +73,14 @@ func (p *Payload) MayAct() bool {
 }
 
 // rest returns the metadata that keeps the members which have no place of their own.
-func (p *Payload) rest(placed ...string) record.Object {
-	var rest record.Object
+func (p *Payload) rest(placed ...string) jsonx.Object {
+	var rest jsonx.Object
 	_ = jsonx.Members(p.data, func(name, value []byte) { // it has parsed before
 		if !slices.Contains(placed, string(name)) {
 			rest = rest.Add(string(name), value)
 		}
 	})
-	return record.Object{}.With("hook", rest)
+	return jsonx.Object{}.With("hook", rest)
 }
 
 // FindTrail returns the repository that the user has named, else that of the project

@@ -142,7 +142,7 @@ func (r *recording) turnEnd() {
 }
 
 func (r *recording) failed(failure transcript.Failure, metadata []byte) {
-	_ = r.recorder.Once(activity.TypeError, r.with(metadata), failure.Turn, record.Object{}.With("message", jsonx.Quote(nil, failure.Message)))
+	_ = r.recorder.Once(activity.TypeError, r.with(metadata), failure.Turn, jsonx.Object{}.With("message", jsonx.Quote(nil, failure.Message)))
 }
 
 func (r *recording) with(metadata []byte) record.Labels {
@@ -155,4 +155,4 @@ func unreported(why string) record.Result {
 	return record.Result{Outcome: activity.Unknown, Value: because(why)}
 }
 
-func because(why string) []byte { return record.Object{}.WithText("reason", why) }
+func because(why string) []byte { return jsonx.Object{}.WithText("reason", why) }

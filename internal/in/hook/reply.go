@@ -1,6 +1,10 @@
 package hook
 
-import "github.com/dsmlog/dsm/internal/agent/record"
+import (
+	"github.com/dsmlog/dsm/internal/agent/record"
+
+	"github.com/dsmlog/dsm/internal/base/jsonx"
+)
 
 // Every agent takes exit code 2 as a block, and 1 as a warning.
 const (
@@ -12,7 +16,7 @@ const (
 // troubled means that a warning has gone to stderr. A block's reason goes there too.
 func (p *Payload) Reply(decision record.Decision, troubled bool) (stdout string, code int) {
 	if !decision.Allows() {
-		why := string(record.Quote(decision.Message()))
+		why := string(jsonx.Verbatim(decision.Message()))
 		switch p.agent {
 		case cursor:
 			stdout = `{"permission":"deny","user_message":` + why + `,"agent_message":` + why + "}\n"

@@ -59,7 +59,7 @@ func newTracker(recorder *record.Recorder, labels record.Labels, server identity
 	}
 }
 
-func (t *tracker) labelled(metadata record.Object) record.Labels {
+func (t *tracker) labelled(metadata jsonx.Object) record.Labels {
 	return record.Labels{SessionID: t.labels.SessionID, Source: t.labels.Source, Metadata: metadata}
 }
 
@@ -74,7 +74,7 @@ func (t *tracker) fromClient(line []byte) (forward bool, refusal []byte) {
 	}
 	var decision record.Decision
 	if f.doubtful {
-		decision = t.recorder.Unparsed(t.labelled(record.Object{}.WithText("from", "client")), line)
+		decision = t.recorder.Unparsed(t.labelled(jsonx.Object{}.WithText("from", "client")), line)
 	}
 	calls := make([]*toolCall, len(f.messages))
 	if decision.Allows() {
@@ -112,8 +112,8 @@ func (t *tracker) begin(m message) (*toolCall, record.Decision) {
 		return t.number(paused), record.Decision{}
 	}
 	name, _ := jsonx.String(m.name)
-	metadata := record.Object{}.With("mcp", t.server.json()).With("request_id", m.id).With("params", m.extra)
-	if m.name != nil && string(record.Quote(name)) != string(m.name) {
+	metadata := jsonx.Object{}.With("mcp", t.server.json()).With("request_id", m.id).With("params", m.extra)
+	if m.name != nil && string(jsonx.Verbatim(name)) != string(m.name) {
 		metadata = metadata.With("name", m.name) // as it was spelled
 	}
 	var decision record.Decision
@@ -171,7 +171,7 @@ func (t *tracker) fromServer(line []byte) {
 		t.takeNotices()
 	}
 	if f.doubtful {
-		t.recorder.Unparsed(t.labelled(record.Object{}.WithText("from", "server")), line)
+		t.recorder.Unparsed(t.labelled(jsonx.Object{}.WithText("from", "server")), line)
 	}
 }
 
@@ -179,7 +179,7 @@ func (t *tracker) answered(r *request, reply message) {
 	handshake := r.method == "initialize" || r.method == "server/discover"
 	switch t.server.learn(reply.result, handshake); {
 	case handshake:
-		content := record.Object{}.WithText("method", r.method).With("params", r.params).With("result", reply.result).With("error", reply.error)
+		content := jsonx.Object{}.WithText("method", r.method).With("params", r.params).With("result", reply.result).With("error", reply.error)
 		_ = t.recorder.Event("handshake", t.labels, content) // it has warned
 	case r.method == "tasks/list":
 		t.takeList(reply.result)

@@ -43,7 +43,7 @@ func (id *identity) learn(result []byte, handshake bool) {
 
 // json is the member "mcp" of an intent's metadata.
 func (id identity) json() []byte {
-	return record.Object{}.WithText("server", id.name).WithText("command", id.command)
+	return jsonx.Object{}.WithText("server", id.name).WithText("command", id.command)
 }
 
 // recall returns the call of an earlier run of this server that paused under a handle,

@@ -7,7 +7,6 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/dsmlog/dsm/internal/agent/record"
 	"github.com/dsmlog/dsm/internal/base/jsonx"
 )
 
@@ -18,7 +17,7 @@ type message struct {
 	id, params, result, error []byte
 	// name and arguments are those of a tools/call, and extra its other params.
 	name, arguments []byte
-	extra           record.Object
+	extra           jsonx.Object
 	// doubtful means that a peer might read its own members otherwise.
 	doubtful bool
 }
@@ -68,7 +67,7 @@ func parseFrame(line []byte) (f frame) {
 // pick sets values from the members with those names, and returns the others if
 // asked to. Of two with one name it takes the last. Some parsers take the first
 // and some ignore case, so either makes the frame doubtful.
-func (f *frame) pick(object []byte, keep bool, names []string, values ...*[]byte) (others record.Object, ok bool) {
+func (f *frame) pick(object []byte, keep bool, names []string, values ...*[]byte) (others jsonx.Object, ok bool) {
 	err := jsonx.Members(object, func(name, value []byte) {
 		i := slices.IndexFunc(names, func(known string) bool { return strings.EqualFold(known, string(name)) })
 		f.doubtful = f.doubtful || i >= 0 && (names[i] != string(name) || *values[i] != nil)

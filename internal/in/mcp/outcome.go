@@ -2,7 +2,6 @@ package mcp
 
 import (
 	"github.com/dsmlog/dsm/internal/agent/activity"
-	"github.com/dsmlog/dsm/internal/agent/record"
 	"github.com/dsmlog/dsm/internal/base/jsonx"
 )
 
@@ -49,9 +48,9 @@ func finalOutcome(result []byte) string {
 	return activity.Unknown
 }
 
-func reason(why string) record.Object { return record.Object{}.WithText("reason", why) }
+func reason(why string) jsonx.Object { return jsonx.Object{}.WithText("reason", why) }
 
 // mayHaveRun adds to the notice of a cancellation that a server is free to ignore it.
 func mayHaveRun(notice []byte) []byte {
-	return record.Object(notice).With("may_have_run", []byte("true"))
+	return jsonx.Object(notice).With("may_have_run", []byte("true"))
 }

@@ -29,7 +29,7 @@ func (t *tracker) repetition(call *toolCall, holder []byte) (key, handle string)
 	if err != nil {
 		arguments = call.arguments
 	}
-	state := record.Quote(text(holder, "requestState"))
+	state := jsonx.Verbatim(text(holder, "requestState"))
 	return shortHash(slices.Concat(state, call.name, arguments)), shortHash(slices.Concat(state, call.name, t.recorder.Redact(arguments)))
 }
 
@@ -61,7 +61,7 @@ func (t *tracker) asked(m message) {
 	}
 	call := t.asker(m)
 	t.questions[idKey(m.id)] = call
-	question := record.Object{}.With("id", m.id).WithText("method", m.method).With("params", m.params)
+	question := jsonx.Object{}.With("id", m.id).WithText("method", m.method).With("params", m.params)
 	if call != nil {
 		call.End(record.Result{Outcome: activity.Paused, Value: question})
 	} else {
@@ -99,7 +99,7 @@ func (t *tracker) replied(m message) {
 		return
 	}
 	delete(t.questions, idKey(m.id))
-	t.note(call, typeInput, record.Object{}.With("id", m.id).With("result", m.result).With("error", m.error))
+	t.note(call, typeInput, jsonx.Object{}.With("id", m.id).With("result", m.result).With("error", m.error))
 }
 
 // note records something that belongs to a call, or to the session if call is nil.

@@ -76,7 +76,7 @@ func embedded(text, member string) []byte {
 	if value, err := jsonx.Compact(nil, []byte(text)); err == nil {
 		return value
 	}
-	return record.Object{}.WithText(member, text)
+	return jsonx.Object{}.WithText(member, text)
 }
 
 type startArgs struct {
@@ -98,7 +98,7 @@ func (s *server) ensureActive(label string) error {
 	} else if err := s.endActive(); err != nil {
 		return err
 	}
-	event, err := s.composer.Event(activity.TypeStart, record.Labels{Metadata: record.Object{}.WithText("label", label)}, nil)
+	event, err := s.composer.Event(activity.TypeStart, record.Labels{Metadata: jsonx.Object{}.WithText("label", label)}, nil)
 	if err != nil {
 		return err
 	}
@@ -136,7 +136,7 @@ type actionArgs struct {
 }
 
 func (s *server) logAction(in actionArgs) (reply, error) {
-	labels := record.Labels{Metadata: record.Object{}.WithText("description", in.Description)}
+	labels := record.Labels{Metadata: jsonx.Object{}.WithText("description", in.Description)}
 	event, err := s.composer.Intent(record.Action{Labels: labels, Name: in.Name, Args: embedded(in.Params, "raw"), Dir: "."})
 	if err = cmp.Or(err, s.ensureActive("")); err != nil {
 		return nil, err

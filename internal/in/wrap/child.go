@@ -11,7 +11,7 @@ import (
 	"strconv"
 	"syscall"
 
-	"github.com/dsmlog/dsm/internal/agent/record"
+	"github.com/dsmlog/dsm/internal/base/jsonx"
 )
 
 // The exit codes of a program that never ran, as env and the shells give them.
@@ -40,14 +40,14 @@ func Command(argv []string) *exec.Cmd {
 }
 
 // Describe returns the JSON that records a command line.
-func Describe(argv []string) record.Object {
+func Describe(argv []string) jsonx.Object {
 	list := []byte{'['}
 	for _, arg := range argv {
-		list = append(append(list, record.Quote(arg)...), ',')
+		list = append(append(list, jsonx.Verbatim(arg)...), ',')
 	}
 	list[len(list)-1] = ']'
 	dir, _ := os.Getwd()
-	return record.Object{}.With("argv", list).WithText("cwd", dir)
+	return jsonx.Object{}.With("argv", list).WithText("cwd", dir)
 }
 
 // Exit is how a program ended.
@@ -70,8 +70,8 @@ func Wait(cmd *exec.Cmd) Exit {
 }
 
 // JSON returns the exit as it is recorded.
-func (e Exit) JSON() record.Object {
-	o := record.Object{}.With("exit_code", strconv.AppendInt(nil, int64(e.Code), 10))
+func (e Exit) JSON() jsonx.Object {
+	o := jsonx.Object{}.With("exit_code", strconv.AppendInt(nil, int64(e.Code), 10))
 	if e.Signal != 0 {
 		o = o.WithText("signal", e.Signal.String())
 	}

@@ -17,6 +17,7 @@ import (
 	"github.com/dsmlog/dsm/internal/agent/record"
 	"github.com/dsmlog/dsm/internal/base/disk"
 	"github.com/dsmlog/dsm/internal/base/fault"
+	"github.com/dsmlog/dsm/internal/base/jsonx"
 )
 
 // lastOutput is how long a stopped program's output is waited for, since a
@@ -58,7 +59,7 @@ func Run(recorder *record.Recorder, job Job) (int, error) {
 	}
 	result := record.Result{
 		Outcome: activity.ToolError, Value: exit.JSON(),
-		Metadata: record.Object{}.With("duration_ms", strconv.AppendInt(nil, time.Since(started).Milliseconds(), 10)),
+		Metadata: jsonx.Object{}.With("duration_ms", strconv.AppendInt(nil, time.Since(started).Milliseconds(), 10)),
 	}
 	if exit.Code == 0 {
 		result.Outcome = activity.OK

@@ -17,7 +17,7 @@ import (
 	"github.com/klauspost/compress/zstd"
 
 	"github.com/dsmlog/dsm/internal/base/fault"
-	"github.com/dsmlog/dsm/internal/base/tarfs"
+	"github.com/dsmlog/dsm/internal/base/readfs"
 	"github.com/dsmlog/dsm/internal/engine/store"
 	"github.com/dsmlog/dsm/internal/format/checkpoint"
 	"github.com/dsmlog/dsm/internal/format/journal"
@@ -129,7 +129,7 @@ func TestChangedBytes(t *testing.T) {
 		changed := slices.Clone(data)
 		at := random.IntN(len(data))
 		changed[at] ^= 1 << random.IntN(8)
-		files, err := tarfs.New("test", bytes.NewReader(changed), int64(len(changed)))
+		files, err := readfs.NewTar("test", bytes.NewReader(changed), int64(len(changed)))
 		if err != nil {
 			continue
 		}

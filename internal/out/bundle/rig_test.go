@@ -14,7 +14,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/dsmlog/dsm/internal/base/tarfs"
+	"github.com/dsmlog/dsm/internal/base/readfs"
 	"github.com/dsmlog/dsm/internal/engine/store"
 	"github.com/dsmlog/dsm/internal/out/report"
 	"github.com/dsmlog/dsm/internal/testkit/storetest"
@@ -109,7 +109,7 @@ func (m members) names() []string { return slices.Sorted(maps.Keys(m)) }
 
 func (m members) pack() []byte {
 	var data bytes.Buffer
-	out := tarfs.NewWriter(&data, start)
+	out := readfs.NewTarWriter(&data, start)
 	for _, name := range m.names() {
 		must(0, store.FileWriter(out.Add).Bytes(name, m[name]))
 	}

@@ -11,7 +11,7 @@ import (
 
 	"github.com/dsmlog/dsm/internal/base/disk"
 	"github.com/dsmlog/dsm/internal/base/fault"
-	"github.com/dsmlog/dsm/internal/base/tarfs"
+	"github.com/dsmlog/dsm/internal/base/readfs"
 	"github.com/dsmlog/dsm/internal/engine/archive"
 	"github.com/dsmlog/dsm/internal/engine/store"
 	"github.com/dsmlog/dsm/internal/format/journal"
@@ -34,12 +34,12 @@ type File string
 // Verify checks the file with nothing else at hand. One that is too damaged to
 // open gets a verdict too.
 func (f File) Verify(ctx context.Context, options store.VerifyOptions) (*verdict.Report, error) {
-	file, size, err := tarfs.Open(string(f))
+	file, size, err := readfs.OpenRegular(string(f))
 	if err != nil {
 		return nil, disk.ExplainUnreadable(string(f), err)
 	}
 	defer disk.Close(file)
-	files, err := tarfs.New(string(f), file, size)
+	files, err := readfs.NewTar(string(f), file, size)
 	if err != nil || !slices.ContainsFunc(files.Names(), func(name string) bool { return slices.Contains(kind.Own, name) }) {
 		return archive.VerifyFile(ctx, string(f), options)
 	}
@@ -48,7 +48,7 @@ func (f File) Verify(ctx context.Context, options store.VerifyOptions) (*verdict
 
 // verify checks the list and its signature before it believes anything that the
 // bundle says of itself, such as which bodies may be absent.
-func verify(ctx context.Context, files *tarfs.FS, options store.VerifyOptions) (*verdict.Report, error) {
+func verify(ctx context.Context, files *readfs.Tar, options store.VerifyOptions) (*verdict.Report, error) {
 	b := &bundle{files: files}
 	if f, err := b.authenticate(); err != nil {
 		return nil, err
@@ -78,7 +78,7 @@ func verify(ctx context.Context, files *tarfs.FS, options store.VerifyOptions) (
 // bundle is an open one.
 type bundle struct {
 	manifest
-	files *tarfs.FS
+	files *readfs.Tar
 	list  list
 }
 

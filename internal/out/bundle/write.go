@@ -14,7 +14,7 @@ import (
 
 	"github.com/dsmlog/dsm/internal/base/disk"
 	"github.com/dsmlog/dsm/internal/base/fault"
-	"github.com/dsmlog/dsm/internal/base/tarfs"
+	"github.com/dsmlog/dsm/internal/base/readfs"
 	"github.com/dsmlog/dsm/internal/engine/store"
 	"github.com/dsmlog/dsm/internal/format/journal"
 	"github.com/dsmlog/dsm/internal/out/report"
@@ -98,7 +98,7 @@ func scratchFile() (file *os.File, discard func(), err error) {
 // draft is a bundle being written.
 type draft struct {
 	file *os.File
-	out  *tarfs.Writer
+	out  *readfs.TarWriter
 	list list
 }
 
@@ -114,7 +114,7 @@ func (d *draft) fill(ctx context.Context, s *store.Store, options report.Options
 	if _, err := d.file.Seek(0, io.SeekStart); err != nil {
 		return Result{}, err
 	}
-	m.Signer, d.out = source.Key.Public(), tarfs.NewWriter(d.file, m.Created)
+	m.Signer, d.out = source.Key.Public(), readfs.NewTarWriter(d.file, m.Created)
 	add := store.FileWriter(d.add)
 	if err := errors.Join(d.file.Truncate(0), add.Bytes(readmeFile, []byte(strings.ReplaceAll(readme, "{signer}", m.Signer.String())))); err != nil {
 		return Result{}, err
@@ -200,10 +200,10 @@ func (d *draft) add(name string, size int64, data io.Reader) error {
 	return err
 }
 
-func (d *draft) read() (*tarfs.FS, error) {
+func (d *draft) read() (*readfs.Tar, error) {
 	size, err := d.file.Seek(0, io.SeekCurrent)
 	if err != nil {
 		return nil, err
 	}
-	return tarfs.New("the new bundle", d.file, size)
+	return readfs.NewTar("the new bundle", d.file, size)
 }

@@ -8,8 +8,8 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/dsmlog/dsm/internal/agent/record"
 	"github.com/dsmlog/dsm/internal/base/fault"
+	"github.com/dsmlog/dsm/internal/base/jsonx"
 )
 
 // The agents, by the names that are their entries' source.
@@ -115,7 +115,7 @@ func (a Agent) timeout(event string) int {
 // registrations returns what makes the agent run a command for each event.
 func (a Agent) registrations(command string, strict bool) (wanted []registration) {
 	for i, event := range a.Events() {
-		handler := `"command":` + string(record.Quote(command))
+		handler := `"command":` + string(jsonx.Verbatim(command))
 		if i == 0 && strict && a.failClosed != "" {
 			handler += "," + a.failClosed
 		}

@@ -1,5 +1,4 @@
-// Package lines reads JSON Lines as people save them.
-package lines
+package input
 
 import (
 	"bufio"
@@ -11,11 +10,9 @@ import (
 	"github.com/dsmlog/dsm/internal/base/fault"
 )
 
-const byteOrderMark = "\xef\xbb\xbf"
-
-// Reader splits on LF. It drops a leading UTF-8 byte order mark, white space
-// around a line and blank lines, and needs no newline at the end.
-type Reader struct {
+// Lines reads JSON Lines as people save them. It splits on LF, drops a leading
+// UTF-8 byte order mark, white space around a line and blank lines, and needs no newline at the end.
+type Lines struct {
 	in       *bufio.Reader
 	limit    int
 	number   int
@@ -23,23 +20,23 @@ type Reader struct {
 	skipping bool
 }
 
-// NewReader returns a reader that refuses lines over limit bytes.
-func NewReader(r io.Reader, limit int) *Reader {
-	return &Reader{in: bufio.NewReaderSize(r, 256<<10), limit: limit}
+// NewLines returns a reader that refuses lines over limit bytes.
+func NewLines(r io.Reader, limit int) *Lines {
+	return &Lines{in: bufio.NewReaderSize(r, 256<<10), limit: limit}
 }
 
 // Number returns the physical number, from 1, of the line last returned or refused.
-func (r *Reader) Number() int { return r.number }
+func (r *Lines) Number() int { return r.number }
 
 // Ready reports whether Next has a line to return without reading.
-func (r *Reader) Ready() bool {
+func (r *Lines) Ready() bool {
 	buffered, _ := r.in.Peek(r.in.Buffered())
 	return !r.skipping && bytes.IndexByte(bytes.TrimLeft(buffered, " \t\r\n"), '\n') >= 0
 }
 
 // Next returns the next line that is not blank, valid until the following call,
 // or io.EOF. After a line past the limit, reading can go on with the next one.
-func (r *Reader) Next() ([]byte, error) {
+func (r *Lines) Next() ([]byte, error) {
 	for {
 		line, err := r.physical()
 		if err != nil {
@@ -51,7 +48,7 @@ func (r *Reader) Next() ([]byte, error) {
 	}
 }
 
-func (r *Reader) physical() ([]byte, error) {
+func (r *Lines) physical() ([]byte, error) {
 	for r.skipping {
 		_, err := r.in.ReadSlice('\n')
 		if r.skipping = errors.Is(err, bufio.ErrBufferFull); !r.skipping && err != nil {
@@ -62,14 +59,14 @@ func (r *Reader) physical() ([]byte, error) {
 	line, err := r.in.ReadSlice('\n')
 	if errors.Is(err, bufio.ErrBufferFull) {
 		r.long = append(r.long[:0], line...)
-		for errors.Is(err, bufio.ErrBufferFull) && len(r.long) <= r.limit+len(byteOrderMark+"\r") {
+		for errors.Is(err, bufio.ErrBufferFull) && len(r.long) <= r.limit+len(Mark+"\r") {
 			line, err = r.in.ReadSlice('\n')
 			r.long = append(r.long, line...)
 		}
 		line, r.skipping = r.long, errors.Is(err, bufio.ErrBufferFull)
 	}
 	if r.number == 1 {
-		line = bytes.TrimPrefix(line, []byte(byteOrderMark))
+		line = TrimMark(line)
 	}
 	switch {
 	case r.skipping || len(bytes.TrimRight(line, "\r\n")) > r.limit:

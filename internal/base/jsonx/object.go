@@ -1,10 +1,8 @@
-package record
+package jsonx
 
 import (
 	"bytes"
 	"unicode/utf8"
-
-	"github.com/dsmlog/dsm/internal/base/jsonx"
 )
 
 // Object is a JSON object under construction. Nil is one with no members.
@@ -25,7 +23,7 @@ func (o Object) Add(name string, value []byte) Object {
 	} else {
 		o = append(o[:0], '{')
 	}
-	return append(append(append(jsonx.Quote(o, name), ':'), value...), '}')
+	return append(append(append(Quote(o, name), ':'), value...), '}')
 }
 
 // WithText is With for a string. An empty one adds no member.
@@ -33,19 +31,19 @@ func (o Object) WithText(name, text string) Object {
 	if text == "" {
 		return o
 	}
-	return o.With(name, Quote(text))
+	return o.With(name, Verbatim(text))
 }
 
-// Quote returns text as a JSON string. Bytes that are not UTF-8 stay in it, so
+// Verbatim returns text as a JSON string. Bytes that are not UTF-8 stay in it, so
 // that the value it is part of is stored in base64 and not repaired.
-func Quote(text string) []byte {
+func Verbatim(text string) []byte {
 	if utf8.ValidString(text) {
-		return jsonx.Quote(nil, text)
+		return Quote(nil, text)
 	}
 	out := []byte{'"'}
 	for _, c := range []byte(text) {
 		if c < utf8.RuneSelf {
-			quoted := jsonx.Quote(nil, []byte{c})
+			quoted := Quote(nil, []byte{c})
 			out = append(out, quoted[1:len(quoted)-1]...)
 		} else {
 			out = append(out, c)

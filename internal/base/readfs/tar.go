@@ -1,7 +1,4 @@
-// Package tarfs writes tar files, and reads one in place as a read-only
-// billy.Filesystem, so that the one verifier can check an archive with nothing
-// unpacked.
-package tarfs
+package readfs
 
 import (
 	"archive/tar"
@@ -17,15 +14,21 @@ import (
 	"github.com/go-git/go-billy/v5"
 
 	"github.com/dsmlog/dsm/internal/base/fault"
-	"github.com/dsmlog/dsm/internal/base/readfs"
 )
 
 // maxMembers bounds the table of contents, which is held in memory.
 const maxMembers = 1 << 20
 
-// FS is a tar file's members. Whatever would change it fails with billy.ErrReadOnly.
-type FS struct {
-	readfs.ReadOnly
+// Tar is a tar file read in place, so that an archive is checked with nothing unpacked.
+type Tar struct {
+	billy.Filesystem
+	members *members
+}
+
+// Names returns the paths of all files, sorted.
+func (t *Tar) Names() []string { return slices.Sorted(maps.Keys(t.members.files)) }
+
+type members struct {
 	name  string
 	files map[string]member
 	dirs  map[string]map[string]bool
@@ -36,8 +39,8 @@ type member struct {
 	data *io.SectionReader
 }
 
-// HeaderSize is how much of a file's start [IsTar] wants.
-const HeaderSize = 512
+// TarHeaderSize is how much of a file's start [IsTar] wants.
+const TarHeaderSize = 512
 
 // IsTar reports whether a file starts with a tar header.
 func IsTar(start []byte) bool {
@@ -46,8 +49,8 @@ func IsTar(start []byte) bool {
 	return len(start) > markOffset && bytes.HasPrefix(start[markOffset:], []byte("ustar")) && bytes.IndexByte(start[:markOffset], 0) >= 0
 }
 
-// Open opens the file at a path for [New], and returns its size.
-func Open(name string) (*os.File, int64, error) {
+// OpenRegular opens the file at a path for [NewTar], and returns its size.
+func OpenRegular(name string) (*os.File, int64, error) {
 	info, err := os.Stat(name)
 	if err == nil && !info.Mode().IsRegular() {
 		err = fault.Invalid("%s is not a file", name)
@@ -59,17 +62,17 @@ func Open(name string) (*os.File, int64, error) {
 	return file, info.Size(), err
 }
 
-// New reads the table of contents. It refuses anything that tar would unpack
+// NewTar reads the table of contents. It refuses anything that tar would unpack
 // differently from how it is read here: links, sparse files, repeated names,
 // names that leave the directory, and data after the end.
-func New(name string, file io.ReaderAt, size int64) (*FS, error) {
-	f := &FS{name: name, files: map[string]member{}, dirs: map[string]map[string]bool{".": {}}}
+func NewTar(name string, file io.ReaderAt, size int64) (*Tar, error) {
+	f := &members{name: name, files: map[string]member{}, dirs: map[string]map[string]bool{".": {}}}
 	stream := io.NewSectionReader(file, 0, size)
 	for in := tar.NewReader(stream); ; {
 		header, err := in.Next()
 		switch {
 		case errors.Is(err, io.EOF):
-			return f, f.checkEnd(stream)
+			return &Tar{New(name, f), f}, f.checkEnd(stream)
 		case errors.Is(err, tar.ErrHeader), errors.Is(err, io.ErrUnexpectedEOF), errors.Is(err, tar.ErrFieldTooLong):
 			return nil, fault.Damaged("%s is not a whole tar file: %w", name, err)
 		case err != nil:
@@ -82,7 +85,7 @@ func New(name string, file io.ReaderAt, size int64) (*FS, error) {
 	}
 }
 
-func (f *FS) add(header *tar.Header, data *io.SectionReader) error {
+func (f *members) add(header *tar.Header, data *io.SectionReader) error {
 	name := path.Clean(header.Name)
 	_, repeated := f.files[name]
 	_, sparse := header.PAXRecords["GNU.sparse.major"]
@@ -111,7 +114,7 @@ func (f *FS) add(header *tar.Header, data *io.SectionReader) error {
 }
 
 // checkEnd allows the zeros with which tar pads a file.
-func (f *FS) checkEnd(rest io.Reader) error {
+func (f *members) checkEnd(rest io.Reader) error {
 	for buffer := make([]byte, 32<<10); ; {
 		n, err := rest.Read(buffer)
 		switch {
@@ -125,29 +128,15 @@ func (f *FS) checkEnd(rest io.Reader) error {
 	}
 }
 
-// Names returns the paths of all files, sorted.
-func (f *FS) Names() []string { return slices.Sorted(maps.Keys(f.files)) }
-
-// Root returns the tar file's name.
-func (f *FS) Root() string { return f.name }
-
-// Open opens a file for reading.
-func (f *FS) Open(name string) (billy.File, error) { return f.OpenFile(name, os.O_RDONLY, 0) }
-
-// OpenFile is Open, for the flag os.O_RDONLY.
-func (f *FS) OpenFile(name string, flag int, _ fs.FileMode) (billy.File, error) {
-	if flag != os.O_RDONLY {
-		return nil, billy.ErrReadOnly
-	}
+func (f *members) Open(name string) (io.ReaderAt, int64, error) {
 	m, ok := f.files[name]
 	if !ok {
-		return nil, &fs.PathError{Op: "open", Path: name, Err: fs.ErrNotExist}
+		return nil, 0, NotExist(name)
 	}
-	return readfs.NewFile(name, m.data, m.data.Size()), nil
+	return m.data, m.data.Size(), nil
 }
 
-// Stat describes a file or a directory.
-func (f *FS) Stat(name string) (fs.FileInfo, error) {
+func (f *members) Stat(name string) (fs.FileInfo, error) {
 	if m, ok := f.files[name]; ok {
 		return m.info, nil
 	}
@@ -157,11 +146,7 @@ func (f *FS) Stat(name string) (fs.FileInfo, error) {
 	return nil, &fs.PathError{Op: "stat", Path: name, Err: fs.ErrNotExist}
 }
 
-// Lstat is Stat, since there are no links.
-func (f *FS) Lstat(name string) (fs.FileInfo, error) { return f.Stat(name) }
-
-// ReadDir lists a directory by name.
-func (f *FS) ReadDir(dir string) (infos []fs.FileInfo, err error) {
+func (f *members) ReadDir(dir string) (infos []fs.FileInfo, err error) {
 	if f.dirs[dir] == nil {
 		return nil, &fs.PathError{Op: "readdir", Path: dir, Err: fs.ErrNotExist}
 	}

@@ -1,4 +1,4 @@
-package when
+package input
 
 import (
 	"errors"
@@ -29,8 +29,8 @@ func TestStartAndEnd(t *testing.T) {
 		if c.end == "" {
 			c.end = c.start
 		}
-		start, err1 := Start(c.text, now)
-		end, err2 := End(c.text, now)
+		start, err1 := StartOf(c.text, now)
+		end, err2 := EndOf(c.text, now)
 		got := [2]string{start.UTC().Format(time.RFC3339Nano), end.UTC().Format(time.RFC3339Nano)}
 		if err := errors.Join(err1, err2); err != nil || got != [2]string{c.start, c.end} {
 			t.Errorf("%s: got %v, %v; want %s to %s", c.text, got, err, c.start, c.end)
@@ -40,7 +40,7 @@ func TestStartAndEnd(t *testing.T) {
 
 func TestRefusesWhatItWouldHaveToGuess(t *testing.T) {
 	for _, text := range []string{"", "01/02/2026", "2026", "0", "-2h", "2026-02-30", "soon", "99999999999 hours"} {
-		if got, err := End(text, now); !errors.Is(err, fault.ErrInvalid) {
+		if got, err := EndOf(text, now); !errors.Is(err, fault.ErrInvalid) {
 			t.Errorf("%q: got %v, %v", text, got, err)
 		}
 	}

@@ -1,11 +1,9 @@
-// Package userjson reads a JSON file that a person wrote, and says where it is wrong.
-package userjson
+package input
 
 import (
 	"bytes"
 	"errors"
 	"fmt"
-	"io"
 	"reflect"
 
 	"github.com/go-json-experiment/json"
@@ -13,15 +11,6 @@ import (
 
 	"github.com/dsmlog/dsm/internal/base/fault"
 )
-
-// Read returns all of r, without a byte order mark, unless it is past the limit.
-func Read(r io.Reader, limit int) ([]byte, error) {
-	text, err := io.ReadAll(io.LimitReader(r, int64(limit)+1))
-	if err == nil && len(text) > limit {
-		err = fault.Invalid("it is larger than the limit of %d bytes", limit)
-	}
-	return bytes.TrimPrefix(text, []byte("\ufeff")), err
-}
 
 // Decode reads one object into a struct. A name that is unknown or repeated is
 // an error: a misspelt rule must not pass for no rule.

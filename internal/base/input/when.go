@@ -1,6 +1,4 @@
-// Package when reads the times that people type on a command line: an age such
-// as "2h" or "3 days ago", "today", a date or time in the local zone, or RFC 3339.
-package when
+package input
 
 import (
 	"math"
@@ -13,18 +11,19 @@ import (
 
 const day = 24 * time.Hour
 
-// Start returns the first instant of what text names. Ages count back from now,
+// StartOf returns the first instant of what text names: an age such as "2h" or
+// "3 days ago", "today", a date or time, or RFC 3339. Ages count back from now,
 // whose zone is that of any text without one.
-func Start(text string, now time.Time) (time.Time, error) {
-	start, _, err := parse(text, now)
+func StartOf(text string, now time.Time) (time.Time, error) {
+	start, _, err := parseTime(text, now)
 	return start, err
 }
 
-// End returns the last instant of what text names. A date lasts all day, and a
+// EndOf returns the last instant of what text names. A date lasts all day, and a
 // time without a fraction lasts its whole second or minute, so that a time
 // copied from a listing includes the entry it was copied from.
-func End(text string, now time.Time) (time.Time, error) {
-	start, length, err := parse(text, now)
+func EndOf(text string, now time.Time) (time.Time, error) {
+	start, length, err := parseTime(text, now)
 	switch length {
 	case 0:
 		return start, err
@@ -34,7 +33,7 @@ func End(text string, now time.Time) (time.Time, error) {
 	return start.Add(length - 1), nil
 }
 
-func parse(text string, now time.Time) (start time.Time, length time.Duration, err error) {
+func parseTime(text string, now time.Time) (start time.Time, length time.Duration, err error) {
 	words := strings.ToLower(strings.TrimSpace(text))
 	year, month, date := now.Date()
 	switch words {

@@ -53,6 +53,8 @@ type Options struct {
 // number of handles and processes may share the repository.
 type Store struct {
 	fs billy.Filesystem
+	// over is set, and nothing else, in a handle from [Over].
+	over Reader
 	// mirror is set in a mirror. It is the directory itself, of which fs is a view.
 	mirror  billy.Filesystem
 	options Options

@@ -3,16 +3,48 @@ package memory
 import (
 	"cmp"
 	"context"
-	"io"
+	"errors"
 	"time"
 
-	"github.com/dsmlog/dsm/internal/engine/store"
-	"github.com/dsmlog/dsm/internal/explain"
 	"github.com/dsmlog/dsm/keys"
 	"github.com/dsmlog/dsm/objects"
 	"github.com/dsmlog/dsm/repo"
 	"github.com/dsmlog/dsm/verdict"
 )
+
+const defaultDepth = 2
+
+// The codes of errors.
+const (
+	codeNotFound    = "decision_not_found"
+	codeNotDecision = "not_a_decision"
+	codeFailed      = "explain_failed"
+)
+
+// The codes of warnings, in the order in which they are listed.
+const (
+	codeIntegrity = "integrity_failure"
+	codeMissing   = "missing_dependency"
+	codeErased    = "erased_dependency"
+	codeSource    = "unresolved_source_ref"
+	codeCycle     = "cycle_detected"
+	codeDepth     = "depth_limit_reached"
+)
+
+// ExplainOptions says where to look, how far, and whom to trust.
+type ExplainOptions struct {
+	// Shard is DefaultShard if empty.
+	Shard string
+	// Depth is how many levels of dependencies to follow, and 2 if zero. The direct
+	// ones are always listed, and a negative depth is reported as 0.
+	Depth int
+	// Keys is as in [repo.VerifyOptions].
+	Keys []keys.Public
+}
+
+func (o ExplainOptions) question(decision string) question {
+	return question{decision, cmp.Or(o.Shard, DefaultShard), max(cmp.Or(o.Depth, defaultDepth), 0)}
+}
 
 // Explanation is a decision with what it rests on. Ask OK before relying on it.
 type Explanation struct {
@@ -23,86 +55,77 @@ type Explanation struct {
 	// Status is the verdict on the shard.
 	Status verdict.Status
 
-	report *explain.Report
-}
-
-// Record is a stored claim.
-type Record struct {
-	// Hash is the entry's ID or, for an imported record, the hash that is cited.
-	Hash       string
-	Kind       Kind
-	Statement  string
-	Confidence *float64
-	DependsOn  []string
-	SourceRefs []SourceRef
-	Evidence   []objects.Blob
-	Time       time.Time
-}
-
-// Warning is a gap in an explanation. docs/memory.md lists the codes, and the
-// fields that each sets. Code is stable; Message is not.
-type Warning struct {
-	Code, Message string
-	// Ref is a dependency as it was cited.
-	Ref         string
-	Shard, Hash string
-	Hashes      []string
+	asked   question
+	problem *problem
+	sources []ownedSource
+	// root is the graph behind the lists, and trust the ground of the verdict.
+	root  *node
+	trust verdict.Trust
 }
 
 // OK reports whether the shard verifies.
 func (e *Explanation) OK() bool { return e.Status == verdict.OK }
 
-// JSON returns what [Explain] found in the contract agent_memory.explain.v1.
-func (e *Explanation) JSON() ([]byte, error) { return e.report.JSON() }
-
-// Markdown returns the same as an audit report.
-func (e *Explanation) Markdown() string { return e.report.Markdown() }
-
-// WriteTree writes the same for a terminal.
-func (e *Explanation) WriteTree(w io.Writer) { e.report.WriteTree(w) }
-
-// ExplainOptions says where to look, how far, and whom to trust.
-type ExplainOptions struct {
-	// Shard is DefaultShard if empty.
-	Shard string
-	// Depth is how many levels of dependencies to follow, and 2 if zero.
-	Depth int
-	// Keys is as in [repo.VerifyOptions].
-	Keys []keys.Public
+// Record is a stored claim.
+type Record struct {
+	// Hash is the entry's ID or, for an imported record, the hash that is cited.
+	Hash       string         `json:"entry_hash"`
+	Kind       Kind           `json:"kind"`
+	Shard      string         `json:"shard"`
+	Statement  string         `json:"statement"`
+	Confidence *float64       `json:"confidence"`
+	DependsOn  []string       `json:"depends_on"`
+	SourceRefs []SourceRef    `json:"source_refs"`
+	Evidence   []objects.Blob `json:"-"`
+	Time       time.Time      `json:"-"`
 }
+
+// Warning is a gap in an explanation. docs/memory.md lists the codes, and the
+// fields that each sets. Code is stable; Message is not.
+type Warning struct {
+	Code    string `json:"code"`
+	Message string `json:"message"`
+	// Ref is a dependency as it was cited.
+	Ref    string   `json:"ref,omitzero"`
+	Shard  string   `json:"shard,omitzero"`
+	Hash   string   `json:"entry_hash,omitzero"`
+	Hashes []string `json:"entry_hashes,omitzero"`
+}
+
+// hasRef is true also of a dependency that was cited as the empty string.
+func (w *Warning) hasRef() bool { return w.Ref != "" || w.Code == codeMissing || w.Code == codeErased }
 
 // Explain verifies a shard and traces a decision back to what it rests on. A
 // shard that fails is explained as far as it can be read, and the explanation is
 // then not OK. An unknown decision gives [repo.ErrNotFound], and another kind of
 // entry [repo.ErrRefused].
 func Explain(ctx context.Context, r *repo.Repo, decision string, o ExplainOptions) (*Explanation, error) {
-	q := explain.Query{Decision: decision, Shard: cmp.Or(o.Shard, DefaultShard), Depth: cmp.Or(o.Depth, explain.DefaultDepth)}
-	report, err := explain.Explain(ctx, (*store.Store)(r), q, store.VerifyOptions{Keys: o.Keys})
+	q := o.question(decision)
+	g, err := verifyGraph(ctx, sourceOf(r), q.Shard, verifying(ctx, o.Keys))
 	if err != nil {
 		return nil, err
 	}
-	chain := report.Support
-	return &Explanation{
-		Decision: newRecord(report.Decision), Facts: convert(chain.Facts, newRecord), Hypotheses: convert(chain.Hypotheses, newRecord),
-		Inferences: convert(chain.Inferences, newRecord), Decisions: convert(chain.Decisions, newRecord),
-		Warnings: convert(report.Warnings, newWarning), Status: report.Verification.Status, report: report,
-	}, nil
-}
-
-func newRecord(r *explain.Record) Record {
-	return Record{
-		Hash: r.Hash, Kind: Kind(r.Kind), Statement: r.Statement, Confidence: (*float64)(r.Confidence), DependsOn: r.DependsOn, Evidence: r.Evidence, Time: r.Time,
-		SourceRefs: convert(r.Sources, func(s explain.Source) SourceRef { return SourceRef{Entry: s.Hash, Shard: s.Shard} }),
+	root, err := g.decision(ctx, q)
+	if err != nil {
+		return nil, err
 	}
+	return g.explain(ctx, q, root)
 }
 
-func newWarning(w explain.Warning) Warning {
-	return Warning{Code: w.Code, Message: w.Message, Ref: *cmp.Or(w.Ref, new("")), Shard: w.Shard, Hash: w.Hash, Hashes: w.Hashes}
-}
-
-func convert[From, To any](list []From, one func(From) To) (converted []To) {
-	for _, item := range list {
-		converted = append(converted, one(item))
+// Unexplained returns an explanation whose JSON and Markdown give an error, from
+// [Explain] or from opening the repository, as the reason that there is none.
+func Unexplained(decision string, o ExplainOptions, err error) *Explanation {
+	why := &problem{Code: codeFailed, Message: err.Error()}
+	if coded := (codedError{}); errors.As(err, &coded) {
+		why.Code = coded.code
 	}
-	return converted
+	return &Explanation{asked: o.question(decision), problem: why}
 }
+
+// codedError is an error that the contract has a code of its own for.
+type codedError struct {
+	error
+	code string
+}
+
+func (e codedError) Unwrap() error { return e.error }

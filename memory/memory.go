@@ -7,6 +7,7 @@ package memory
 
 import (
 	"cmp"
+	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -18,6 +19,7 @@ import (
 	"github.com/dsmlog/dsm/internal/base/fault"
 	"github.com/dsmlog/dsm/internal/engine/store"
 	"github.com/dsmlog/dsm/internal/format/reasoning"
+	"github.com/dsmlog/dsm/keys"
 	"github.com/dsmlog/dsm/objects"
 	"github.com/dsmlog/dsm/repo"
 )
@@ -44,6 +46,30 @@ type SourceRef struct {
 	Entry string `json:"entry_hash"`
 	Shard string `json:"shard"`
 }
+
+// ParseSourceRef reads SHARD:ID, or any other name of an entry.
+func ParseSourceRef(ref string) SourceRef {
+	shard, entry, found := strings.Cut(ref, ":")
+	if !found || shard == "v1" && !strings.HasPrefix(entry, "v1:") {
+		return SourceRef{Entry: ref}
+	}
+	return SourceRef{Shard: shard, Entry: entry}
+}
+
+type progressKey struct{}
+
+// WithProgress returns a context under which [Explain], [Context] and [Provenance]
+// report how many entries they have verified.
+func WithProgress(ctx context.Context, report func(done, total uint64)) context.Context {
+	return context.WithValue(ctx, progressKey{}, report)
+}
+
+func verifying(ctx context.Context, trusted []keys.Public) store.VerifyOptions {
+	progress, _ := ctx.Value(progressKey{}).(func(done, total uint64))
+	return store.VerifyOptions{Keys: trusted, Progress: progress}
+}
+
+func sourceOf(r *repo.Repo) store.Reader { return (*store.Store)(r).Source() }
 
 // Claim is something to remember.
 type Claim struct {

@@ -1,17 +1,35 @@
 package memory
 
 import (
+	"bytes"
 	"cmp"
 	"context"
+	"errors"
+	"iter"
+	"math"
 	"slices"
 	"time"
 
+	"github.com/dsmlog/dsm/internal/base/fault"
+	"github.com/dsmlog/dsm/internal/base/parallel"
 	"github.com/dsmlog/dsm/internal/engine/store"
-	"github.com/dsmlog/dsm/internal/recall"
-	"github.com/dsmlog/dsm/keys"
+	"github.com/dsmlog/dsm/internal/format/reasoning"
 	"github.com/dsmlog/dsm/objects"
 	"github.com/dsmlog/dsm/repo"
-	"github.com/dsmlog/dsm/verdict"
+)
+
+const (
+	defaultMatches = 10
+	maxMatches     = 1000
+	snippetWidth   = 200
+	outdatedAfter  = 30 * 24 * time.Hour
+)
+
+// The time statuses.
+const (
+	stillRelevant = "still_relevant"
+	superseded    = "superseded"
+	outdated      = "outdated"
 )
 
 // RecallOptions narrows a search. The zero value searches every entry of every shard.
@@ -21,135 +39,219 @@ type RecallOptions struct {
 	Types   []string
 	// Since and Until bound the timestamp, and are both included.
 	Since, Until time.Time
+	// Narrow, if set, returns those of the shards that may be searched or named.
+	Narrow func(shards []string) ([]string, error)
 	// Limit is the most matches, up to 1,000. Zero means 10, or for [Context] 50.
 	Limit int
 	// Now is what ages are counted from. Zero means the clock's time.
 	Now time.Time
 }
 
-// Recalled is the outcome of a search.
-type Recalled struct {
-	// Matches has the best first.
-	Matches []Match
-	// Problems names any damage that was passed over.
-	Problems []string
-	// Pruned names the shards that a search of all could not look at.
-	Pruned []string
-}
-
 // Match is an entry that holds words of a query.
 type Match struct {
-	ID                           objects.ID
-	Shard, Session, Source, Type string
-	Seq                          uint64
-	Time                         time.Time
+	ID      objects.ID `json:"id"`
+	Shard   string     `json:"shard"`
+	Seq     uint64     `json:"seq"`
+	Session string     `json:"session_id"`
+	Source  string     `json:"source"`
+	Type    string     `json:"type"`
+	Time    time.Time  `json:"timestamp"`
 	// Score compares the matches of one search.
-	Score   float64
-	Snippet string
+	Score   float64 `json:"score"`
+	Snippet string  `json:"snippet"`
 	// TimeStatus is "superseded" if a later record names this one in
 	// [Claim.Supersedes], else "outdated" after 30 days, else "still_relevant".
-	TimeStatus string
+	TimeStatus string `json:"time_status"`
+	// SupersededBy is the latest record that does.
+	SupersededBy objects.ID `json:"superseded_by,omitzero"`
 	// Unverified says why the entry's signature or signer fails, if it does.
-	Unverified string
+	Unverified string `json:"unverified,omitempty"`
+}
+
+// Recalled is the outcome of a search.
+type Recalled struct {
+	Query string `json:"query"`
+	// Matches has the best first.
+	Matches []Match `json:"matches"`
+	// Searched counts the entries that were looked at.
+	Searched uint64 `json:"searched"`
+	// Problems names, for each shard that could not be read or verified in full, the first damage.
+	Problems []string `json:"problems"`
+	// Pruned names the shards that a search of all could not look at.
+	Pruned []string `json:"pruned_shards,omitempty"`
+
+	shards []string
 }
 
 // Recall ranks the entries that hold words of a query, in any script, by BM25 and
 // recency. A match whose signature or signer fails is marked, and is among the Problems.
 func Recall(ctx context.Context, r *repo.Repo, query string, o RecallOptions) (*Recalled, error) {
-	found, err := recall.Search(ctx, (*store.Store)(r), query, recall.Options(o))
+	return search(ctx, sourceOf(r), query, o, defaultMatches, snippetWidth)
+}
+
+func search(ctx context.Context, r store.Reader, query string, o RecallOptions, defaultLimit, width int) (*Recalled, error) {
+	if o.Limit < 0 || o.Limit > maxMatches {
+		return nil, fault.Invalid("the number of matches must be from 1 to %d", maxMatches)
+	}
+	t, err := parseQuery(query)
 	if err != nil {
 		return nil, err
 	}
-	return &Recalled{Problems: found.Problems, Pruned: found.Pruned, Matches: convert(found.Matches, func(m recall.Match) Match {
-		return Match{
-			ID: m.ID, Shard: m.Shard, Session: m.Session, Source: m.Source, Type: m.Type, Seq: m.Seq, Time: m.Time,
-			Score: m.Score, Snippet: m.Snippet, TimeStatus: m.TimeStatus, Unverified: m.Unverified,
+	shards, err := store.ShardNames(r, o.Shards...)
+	if err == nil && o.Narrow != nil {
+		shards, err = o.Narrow(shards)
+	}
+	if err != nil {
+		return nil, err
+	}
+	s := &searcher{reader: r, terms: t, width: width, damage: map[string]error{}}
+	all := corpus{holding: make([]uint64, len(t.number))}
+	q := store.Query{Session: o.Session, Types: o.Types, Since: o.Since, Until: o.Until}
+	for survey := range parallel.Map(s.batches(ctx, shards, q), func(b batch) int { return b.bytes }, func(b batch) *survey { return t.survey(b.records) }) {
+		all.add(survey)
+	}
+	now := cmp.Or(o.Now, time.Now())
+	matches := s.describe(all.best(cmp.Or(o.Limit, defaultLimit), now), all.rarities())
+	s.findReplacements(matches)
+	var pruned []string
+	if len(o.Shards) == 0 && s.err == nil {
+		if pruned, s.err = store.PrunedShards(r); s.err == nil && o.Narrow != nil {
+			pruned, s.err = o.Narrow(pruned)
 		}
-	})}, nil
-}
-
-// ContextOptions says what goes into a pack, and how much.
-type ContextOptions struct {
-	RecallOptions
-	// CurrentSession is the one that the prompt is for. Its entries are the working state.
-	CurrentSession string
-	// MaxTokens is the budget, at four bytes a token. Zero means 4,000.
-	MaxTokens int
-	// JSON makes the pack's text JSON instead of Markdown.
-	JSON bool
-	// Keys is as in [repo.VerifyOptions].
-	Keys []keys.Public
-}
-
-// Pack is recalled entries, fitted to a budget.
-type Pack struct {
-	// Text goes into the prompt. Tokens is its estimate, and is within the budget.
-	Text   string
-	Tokens int
-	// Cited are the entries in Text, in its order.
-	Cited []objects.ID
-	// Dropped counts the matches that did not fit, and Withheld those that do not verify.
-	Dropped, Withheld int
-
-	ok bool
-}
-
-// OK reports whether everything was read and the matches' shards verify.
-func (p *Pack) OK() bool { return p.ok }
-
-// Context recalls, verifies the shards of the matches, and packs what fits for a
-// prompt. A match that does not verify is left out.
-func Context(ctx context.Context, r *repo.Repo, query string, o ContextOptions) (*Pack, error) {
-	options := recall.PackOptions{Options: recall.Options(o.RecallOptions), Current: o.CurrentSession, MaxTokens: o.MaxTokens, JSON: o.JSON}
-	p, err := recall.BuildPack(ctx, (*store.Store)(r), query, options, store.VerifyOptions{Keys: o.Keys})
-	if err != nil {
-		return nil, err
 	}
-	items := slices.Concat(p.Sections.Facts, p.Sections.Working, p.Sections.Recent, p.Sections.Past, p.Sections.Uncertain)
-	cited := convert(items, func(item recall.Item) objects.ID { return item.ID })
-	return &Pack{Text: p.Text, Tokens: p.Tokens, Cited: cited, Dropped: p.Dropped, Withheld: p.Grounds.Withheld, ok: p.OK()}, nil
-}
-
-// Origins is the checked origin of some entries.
-type Origins struct {
-	// Entries are in the order in which they were named.
-	Entries []Origin
-	// Trust is the ground of the verdict.
-	Trust verdict.Trust
-
-	ok bool
-}
-
-// OK reports whether every entry exists and its chain holds.
-func (o *Origins) OK() bool { return o.ok }
-
-// Origin is where one entry came from.
-type Origin struct {
-	// Status is "verified", "broken_chain" for an entry that stands in a shard
-	// that fails, "failed" or "not_found". Problem says why it is not the first.
-	Status, Problem string
-	// The rest is zero for an entry that could not be read.
-	ID                           objects.ID
-	Shard, Session, Source, Type string
-	Seq                          uint64
-	Time                         time.Time
-	// Key is the signer's, in hex.
-	Key    string
-	Erased bool
-}
-
-// Provenance looks up entries, named as for [repo.Repo.Get], and verifies their
-// shards under the trusted keys, if any. An unknown entry is no error, but the
-// answer is then not OK.
-func Provenance(ctx context.Context, r *repo.Repo, entries []string, trusted ...keys.Public) (*Origins, error) {
-	p, err := recall.Trace(ctx, (*store.Store)(r), entries, store.VerifyOptions{Keys: trusted})
-	if err != nil {
-		return nil, err
+	if len(o.Shards) == 0 {
+		s.err = store.Listed(s.err)
 	}
-	return &Origins{Trust: p.Trust, ok: p.OK(), Entries: convert(p.Entries, func(o recall.Origin) Origin {
-		return Origin{
-			Status: o.Status, Problem: o.Problem, ID: o.ID, Shard: o.Shard, Session: o.Session, Source: o.Source, Type: o.Type,
-			Seq: *cmp.Or(o.Seq, new(uint64)), Time: o.Time, Key: o.Key, Erased: o.Erased,
+	if s.err != nil {
+		return nil, s.err
+	}
+	for i := range matches {
+		matches[i].TimeStatus = matches[i].timeStatus(now)
+	}
+	result := &Recalled{Query: query, Matches: matches, Searched: all.texts, Problems: []string{}, Pruned: pruned, shards: shards}
+	for _, shard := range shards {
+		if err := s.damage[shard]; err != nil {
+			result.Problems = append(result.Problems, err.Error())
 		}
-	})}, nil
+	}
+	return result, nil
+}
+
+type searcher struct {
+	reader store.Reader
+	terms  *terms
+	width  int
+	damage map[string]error
+	err    error
+}
+
+// readable passes on a shard's records, and keeps the errors.
+func (s *searcher) readable(shard string, records iter.Seq2[*objects.Record, error]) iter.Seq[*objects.Record] {
+	return func(yield func(*objects.Record) bool) {
+		for r, err := range records {
+			if errors.Is(err, fault.ErrDamaged) {
+				if s.damage[shard] = cmp.Or(s.damage[shard], err); r != nil && r.Unverified != "" && !yield(r) {
+					return
+				}
+			} else if s.err = cmp.Or(s.err, err); s.err != nil || !yield(r) {
+				return
+			}
+		}
+	}
+}
+
+type batch struct {
+	records []*objects.Record
+	bytes   int
+}
+
+func (s *searcher) batches(ctx context.Context, shards []string, q store.Query) iter.Seq[batch] {
+	// A record keeps its block in memory, so a batch is bounded by the stretch of
+	// the shard that it spans and not by the records picked from it.
+	const span, maxBytes = 1024, 1 << 20
+	return func(yield func(batch) bool) {
+		for _, shard := range shards {
+			var b batch
+			for r := range s.readable(shard, s.reader.Log(shard, q)) {
+				if len(b.records) > 0 && (r.Seq-b.records[0].Seq >= span || b.bytes >= maxBytes) {
+					if s.err = ctx.Err(); s.err != nil || !yield(b) {
+						return
+					}
+					b = batch{records: make([]*objects.Record, 0, len(b.records))}
+				}
+				b.records, b.bytes = append(b.records, r), b.bytes+len(r.Content)
+			}
+			if s.err != nil || len(b.records) > 0 && !yield(b) {
+				return
+			}
+		}
+	}
+}
+
+// describe reads the best candidates again, to make matches of them.
+func (s *searcher) describe(best []ranked, rarity []float64) []Match {
+	type place struct {
+		shard string
+		seq   uint64
+	}
+	seqs, ranks := map[string][]uint64{}, map[place]int{}
+	for rank, b := range best {
+		seqs[b.shard], ranks[place{b.shard, b.seq}] = append(seqs[b.shard], b.seq), rank
+	}
+	c := newCounter(s.terms)
+	worth := func(text []byte) (sum float64) {
+		hits, _ := c.count(nil, text)
+		slices.SortFunc(hits, func(a, b hit) int { return cmp.Compare(a.term, b.term) }) // equal sets must give equal sums
+		for _, h := range hits {
+			sum += rarity[h.term]
+		}
+		return sum
+	}
+	matches := make([]Match, len(best))
+	for shard, list := range seqs {
+		slices.Sort(list)
+		for r := range s.readable(shard, store.Pick(s.reader, shard, list)) {
+			if rank := ranks[place{shard, r.Seq}]; !r.Erased {
+				matches[rank] = Match{
+					ID: r.ID, Shard: shard, Seq: r.Seq, Session: r.SessionID, Source: r.Source, Type: r.Type, Time: r.Time.UTC(),
+					Score: math.Round(best[rank].score*1e4) / 1e4, Snippet: snippet(appendPlain(nil, searched(r), 0), s.width, worth),
+					Unverified: r.Unverified,
+				}
+			}
+		}
+	}
+	return slices.DeleteFunc(matches, func(m Match) bool { return m.ID.IsZero() })
+}
+
+// findReplacements reads all that follows the memory records among the matches, since
+// what replaces one need not have the query's words or pass its filters.
+func (s *searcher) findReplacements(matches []Match) {
+	byID, from := map[string]*Match{}, map[string]uint64{}
+	for i, m := range matches {
+		if reasoning.IsKind(m.Type) {
+			byID[m.ID.String()], from[m.Shard] = &matches[i], min(cmp.Or(from[m.Shard], math.MaxUint64), m.Seq+1)
+		}
+	}
+	mayReplace := func(raw []byte) bool { return bytes.Contains(raw, []byte(`"supersedes"`)) }
+	for shard, seq := range from {
+		later := store.Query{From: seq, NeedsBody: mayReplace, Match: func(r *objects.Record) bool { return r.Content != nil && mayReplace(r.Content) }}
+		for r := range s.readable(shard, s.reader.Log(shard, later)) {
+			content, _ := reasoning.Parse(r)
+			for _, id := range content.Supersedes {
+				if m := byID[id]; m != nil && m.Shard == shard && r.Unverified == "" {
+					m.SupersededBy = r.ID
+				}
+			}
+		}
+	}
+}
+
+func (m *Match) timeStatus(now time.Time) string {
+	switch {
+	case !m.SupersededBy.IsZero():
+		return superseded
+	case now.Sub(m.Time) > outdatedAfter:
+		return outdated
+	}
+	return stillRelevant
 }

@@ -18,7 +18,7 @@ var layers = []string{
 	"internal/in internal/out",
 	"internal/foreign",
 	"internal/govern",
-	"repo session trust memory seal anchor internal/recall internal/explain",
+	"repo session trust memory seal anchor",
 	"internal/agent",
 	"internal/engine",
 	"objects refs pin pack keys verdict internal/format",

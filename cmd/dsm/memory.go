@@ -3,6 +3,7 @@ package main
 import (
 	"bufio"
 	"cmp"
+	"context"
 	"runtime/debug"
 	"strings"
 
@@ -10,8 +11,9 @@ import (
 
 	"github.com/dsmlog/dsm/internal/base/fault"
 	"github.com/dsmlog/dsm/internal/engine/store"
-	"github.com/dsmlog/dsm/internal/explain"
+	"github.com/dsmlog/dsm/keys"
 	"github.com/dsmlog/dsm/memory"
+	"github.com/dsmlog/dsm/repo"
 )
 
 func init() {
@@ -58,11 +60,7 @@ func (c *memoryAddCmd) Run(e *env, parsed *kong.Context) error {
 		claim.Statement = strings.TrimRight(strings.TrimPrefix(string(text), "\ufeff"), "\r\n")
 	}
 	for _, ref := range c.SourceRef {
-		shard, entry, found := strings.Cut(ref, ":")
-		if !found || shard == "v1" && !strings.HasPrefix(entry, "v1:") {
-			shard, entry = "", ref
-		}
-		claim.SourceRefs = append(claim.SourceRefs, memory.SourceRef{Shard: shard, Entry: entry})
+		claim.SourceRefs = append(claim.SourceRefs, memory.ParseSourceRef(ref))
 	}
 	r, d, err := c.open(e)
 	if err != nil {
@@ -99,7 +97,15 @@ func (c *memoryExplainCmd) Validate() error {
 func (c *memoryExplainCmd) Run(e *env) error {
 	// Most of the heap is an index with no pointers, so collecting sooner costs little.
 	debug.SetGCPercent(50)
-	report, err := c.explain(e, explain.Query{Decision: c.Decision, Shard: c.Shard, Depth: c.Depth})
+	ctx, r, trusted, err := c.verifying(e)
+	options := memory.ExplainOptions{Shard: c.Shard, Depth: cmp.Or(c.Depth, -1), Keys: trusted}
+	var report *memory.Explanation
+	if err == nil {
+		report, err = memory.Explain(ctx, r, c.Decision, options)
+	}
+	if err != nil {
+		report = memory.Unexplained(c.Decision, options, err)
+	}
 	printErr := e.stream(func(w *bufio.Writer) (err error) {
 		var text []byte
 		switch {
@@ -107,7 +113,7 @@ func (c *memoryExplainCmd) Run(e *env) error {
 			text, err = report.JSON()
 		case c.Markdown:
 			text = []byte(report.Markdown())
-		case report.Error == nil:
+		default:
 			report.WriteTree(w)
 		}
 		_, _ = w.Write(text) // Flush reports it
@@ -119,19 +125,16 @@ func (c *memoryExplainCmd) Run(e *env) error {
 	return err
 }
 
-func (c *memoryExplainCmd) explain(e *env, q explain.Query) (*explain.Report, error) {
-	r, options, err := c.verifying(e)
-	if err != nil {
-		return explain.Failed(q, err), err
-	}
-	return explain.Explain(e.context(), r, q, options)
+// remembering opens the repository, or Daryl's data, for package memory.
+func (e *env) remembering() (*repo.Repo, error) {
+	source, err := e.reader()
+	return (*repo.Repo)(store.Over(source)), err
 }
 
-// verifying returns the reader, and the options with which to verify it.
-func (f *trustFlag) verifying(e *env) (r store.Reader, options store.VerifyOptions, err error) {
-	if options.Keys, err = parseKeyFlags(f.Key); err == nil {
-		options.Progress = e.progress("Verifying")
-		r, err = e.reader()
+// verifying is remembering for a command that verifies, with progress, under the keys given.
+func (f *trustFlag) verifying(e *env) (ctx context.Context, r *repo.Repo, trusted []keys.Public, err error) {
+	if trusted, err = parseKeyFlags(f.Key); err == nil {
+		r, err = e.remembering()
 	}
-	return r, options, err
+	return memory.WithProgress(e.context(), e.progress("Verifying")), r, trusted, err
 }

@@ -8,7 +8,7 @@ import (
 
 	"github.com/dsmlog/dsm/internal/base/fault"
 	"github.com/dsmlog/dsm/internal/base/text"
-	"github.com/dsmlog/dsm/internal/recall"
+	"github.com/dsmlog/dsm/memory"
 )
 
 func init() {
@@ -37,8 +37,8 @@ type searchFlags struct {
 	JSON     bool `help:"Print JSON."`
 }
 
-func (f *searchFlags) query() (query string, o recall.Options, err error) {
-	o = recall.Options{Shards: f.Shard, Types: f.Type, Now: time.Now()}
+func (f *searchFlags) query() (query string, o memory.RecallOptions, err error) {
+	o = memory.RecallOptions{Shards: f.Shard, Types: f.Type, Now: time.Now()}
 	if f.MaxCount != nil {
 		if o.Limit = *f.MaxCount; o.Limit == 0 {
 			return "", o, fault.Invalid("-n must be at least 1")
@@ -63,12 +63,12 @@ func (c *recallCmd) Run(e *env) error {
 	if err != nil {
 		return err
 	}
-	r, err := e.reader()
+	r, err := e.remembering()
 	if err != nil {
 		return err
 	}
 	options.Session = c.Session
-	result, err := recall.Search(e.context(), r, query, options)
+	result, err := memory.Recall(e.context(), r, query, options)
 	if err != nil {
 		return err
 	}
@@ -88,7 +88,7 @@ func (c *recallCmd) Run(e *env) error {
 	return err
 }
 
-func printMatches(e *env, result *recall.Result) error {
+func printMatches(e *env, result *memory.Recalled) error {
 	if len(result.Matches) == 0 {
 		e.notef("no match in %s", count(result.Searched, "entry", "entries"))
 	}
@@ -129,11 +129,11 @@ func (c *contextCmd) Run(e *env) error {
 	if err != nil {
 		return err
 	}
-	r, verify, err := c.verifying(e)
+	ctx, r, trusted, err := c.verifying(e)
 	if err != nil {
 		return err
 	}
-	pack, err := recall.BuildPack(e.context(), r, query, recall.PackOptions{Options: options, Current: c.Session, MaxTokens: c.MaxTokens, JSON: c.JSON}, verify)
+	pack, err := memory.Context(ctx, r, query, memory.ContextOptions{RecallOptions: options, CurrentSession: c.Session, MaxTokens: c.MaxTokens, JSON: c.JSON, Keys: trusted})
 	if err != nil {
 		return err
 	}
@@ -141,7 +141,7 @@ func (c *contextCmd) Run(e *env) error {
 		_, err := w.WriteString(pack.Text)
 		return err
 	})
-	if e.noteNotSearched(pack.Grounds.Pruned); err == nil && !pack.OK() {
+	if e.noteNotSearched(pack.Pruned); err == nil && !pack.OK() {
 		return fault.Damaged("the trail fails verification, so the pack may lack entries").WithHint("see what still stands with: dsm verify")
 	}
 	return err
@@ -158,11 +158,11 @@ func (c *provenanceCmd) Help() string {
 }
 
 func (c *provenanceCmd) Run(e *env) error {
-	r, options, err := c.verifying(e)
+	ctx, r, trusted, err := c.verifying(e)
 	if err != nil {
 		return err
 	}
-	p, err := recall.Trace(e.context(), r, c.IDs, options)
+	p, err := memory.Provenance(ctx, r, c.IDs, trusted...)
 	if err != nil {
 		return err
 	}
@@ -177,12 +177,12 @@ func (c *provenanceCmd) Run(e *env) error {
 	return err
 }
 
-func printProvenance(e *env, p *recall.Provenance) error {
+func printProvenance(e *env, p *memory.Origins) error {
 	rows := [][]string{{"ENTRY", "STATUS", "PLACE", "TIME", "TYPE", "SOURCE", "SESSION"}}
 	for _, o := range p.Entries {
 		name, place, kind := o.Ref, "", o.Type
-		if o.Seq != nil {
-			name, place = o.ID.Short(), fmt.Sprintf("%s@%d", o.Shard, *o.Seq)
+		if !o.ID.IsZero() {
+			name, place = o.ID.Short(), fmt.Sprintf("%s@%d", o.Shard, o.Seq)
 		}
 		if o.Erased {
 			kind += " (erased)"

@@ -13,7 +13,6 @@ import (
 	"github.com/dsmlog/dsm/internal/base/fault"
 	"github.com/dsmlog/dsm/internal/base/jsonx"
 	"github.com/dsmlog/dsm/internal/base/text"
-	"github.com/dsmlog/dsm/internal/recall"
 	"github.com/dsmlog/dsm/objects"
 )
 
@@ -94,7 +93,7 @@ func (v *View) fill(picked []*shared, tier int, r *Reading) (items []Item, fits 
 				return nil, false, err
 			}
 		}
-		if used += recall.Tokens(string(line) + "\n"); r.MaxTokens > 0 && used > r.MaxTokens {
+		if used += text.Tokens(string(line) + "\n"); r.MaxTokens > 0 && used > r.MaxTokens {
 			return items, false, nil
 		}
 		items = append(items, item)

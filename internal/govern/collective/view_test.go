@@ -12,10 +12,10 @@ import (
 
 	"github.com/dsmlog/dsm/internal/base/fault"
 	"github.com/dsmlog/dsm/internal/base/jsonx"
+	"github.com/dsmlog/dsm/internal/base/text"
 	"github.com/dsmlog/dsm/internal/engine/local"
 	"github.com/dsmlog/dsm/internal/engine/store"
 	"github.com/dsmlog/dsm/internal/govern"
-	"github.com/dsmlog/dsm/internal/recall"
 	"github.com/dsmlog/dsm/internal/testkit/storetest"
 	"github.com/dsmlog/dsm/keys"
 	"github.com/dsmlog/dsm/objects"
@@ -119,8 +119,8 @@ func TestReadsFitTheirBudget(t *testing.T) {
 				}
 				output += string(line) + "\n"
 			}
-			if recall.Tokens(output) > budget || len(items) > 0 && items[0].Tier > 0 && len(items) < 4 {
-				t.Fatalf("a budget of %d gives %d items of %d tokens", budget, len(items), recall.Tokens(output))
+			if text.Tokens(output) > budget || len(items) > 0 && items[0].Tier > 0 && len(items) < 4 {
+				t.Fatalf("a budget of %d gives %d items of %d tokens", budget, len(items), text.Tokens(output))
 			}
 		}
 	}

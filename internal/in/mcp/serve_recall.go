@@ -1,20 +1,22 @@
 package mcp
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
 	"strings"
 	"time"
 
+	"github.com/go-json-experiment/json/jsontext"
+
 	"github.com/dsmlog/dsm/internal/agent/activity"
 	"github.com/dsmlog/dsm/internal/base/fault"
 	"github.com/dsmlog/dsm/internal/base/jsonx"
 	"github.com/dsmlog/dsm/internal/engine/store"
-	"github.com/dsmlog/dsm/internal/explain"
-	"github.com/dsmlog/dsm/internal/recall"
 	"github.com/dsmlog/dsm/memory"
 	"github.com/dsmlog/dsm/objects"
+	"github.com/dsmlog/dsm/repo"
 )
 
 const (
@@ -35,13 +37,19 @@ func (s *server) explain(ctx context.Context, in explainArgs) (any, error) {
 	if err := s.mayRead(memory.DefaultShard); err != nil {
 		return nil, err
 	}
-	query := explain.Query{Decision: in.Entry, Shard: memory.DefaultShard, Depth: or(in.Depth, explain.DefaultDepth)}
-	report, err := explain.Explain(ctx, s.store, query, store.VerifyOptions{})
-	if err == nil && !report.OK() {
-		text, _ := asText(report, nil)
-		err = errors.New("the explanation cannot be relied on: " + text)
+	why, err := memory.Explain(ctx, (*repo.Repo)(s.store), in.Entry, memory.ExplainOptions{Depth: cmp.Or(or(in.Depth, 2), -1)})
+	if err != nil {
+		return nil, err
 	}
-	return report, err
+	indented, err := why.JSON()
+	if err != nil {
+		return nil, err
+	}
+	report := jsontext.Value(indented)
+	if err = report.Format(); err == nil && !why.OK() {
+		err = errors.New("the explanation cannot be relied on: " + string(report))
+	}
+	return json.RawMessage(report), err
 }
 
 type recallArgs struct {
@@ -67,12 +75,12 @@ func (s *server) recall(ctx context.Context, in recallArgs) (any, error) {
 		return s.overview(ctx, start, budget)
 	}
 	s.mu.Lock()
-	options := recall.PackOptions{Options: recall.Options{Since: start}, Current: s.active, MaxTokens: budget, JSON: true}
+	options := memory.ContextOptions{RecallOptions: memory.RecallOptions{Since: start}, CurrentSession: s.active, MaxTokens: budget, JSON: true}
 	s.mu.Unlock()
 	options.Narrow = func(shards []string) ([]string, error) {
 		return readable(s, shards, func(shard string) string { return shard })
 	}
-	pack, err := recall.BuildPack(ctx, s.store, in.Query, options, store.VerifyOptions{})
+	pack, err := memory.Context(ctx, (*repo.Repo)(s.store), in.Query, options)
 	if err != nil {
 		return nil, err
 	}

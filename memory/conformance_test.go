@@ -1,6 +1,7 @@
-package explain
+package memory
 
 import (
+	"cmp"
 	"encoding/json"
 	"os"
 	"path/filepath"
@@ -13,6 +14,7 @@ import (
 	"github.com/dsmlog/dsm/internal/foreign/daryl"
 	"github.com/dsmlog/dsm/internal/testkit/storetest"
 	"github.com/dsmlog/dsm/internal/testkit/testenv"
+	"github.com/dsmlog/dsm/repo"
 )
 
 type darylCase struct {
@@ -41,7 +43,11 @@ func TestDarylsAnswers(t *testing.T) {
 			readers[c.Dir] = inPlaceAndImported(t, filepath.Join(root, c.Dir))
 		}
 		for _, r := range readers[c.Dir] {
-			report, _ := Explain(t.Context(), r, Query{c.Hash, c.Shard, c.Depth}, store.VerifyOptions{})
+			options := ExplainOptions{Shard: c.Shard, Depth: cmp.Or(c.Depth, -1)}
+			report, err := Explain(t.Context(), (*repo.Repo)(store.Over(r)), c.Hash, options)
+			if err != nil {
+				report = Unexplained(c.Hash, options, err)
+			}
 			text, err := report.JSON()
 			storetest.Check(t, err)
 			got, added := common(t, text)
@@ -51,9 +57,7 @@ func TestDarylsAnswers(t *testing.T) {
 			if report.OK() != (c.Exit == 0 && c.Name != "tampered") {
 				t.Errorf("%s in %T: OK is %v", c.Name, r, report.OK())
 			}
-			if report.Support != nil {
-				report.Support.Decisions = nil
-			}
+			report.Decisions = nil
 			if got, want := fields(report.Markdown()), fields(string(read(c.Markdown))); !slices.Equal(got, want) {
 				t.Errorf("%s in %T:\n%q\nwant\n%q", c.Name, r, got, want)
 			}

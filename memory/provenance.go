@@ -1,4 +1,4 @@
-package recall
+package memory
 
 import (
 	"context"
@@ -8,9 +8,12 @@ import (
 	"time"
 
 	"github.com/dsmlog/dsm/internal/base/fault"
+	"github.com/dsmlog/dsm/internal/base/jsonx"
 	"github.com/dsmlog/dsm/internal/base/text"
 	"github.com/dsmlog/dsm/internal/engine/store"
+	"github.com/dsmlog/dsm/keys"
 	"github.com/dsmlog/dsm/objects"
+	"github.com/dsmlog/dsm/repo"
 	"github.com/dsmlog/dsm/verdict"
 )
 
@@ -31,51 +34,71 @@ const broken = "broken"
 type Origin struct {
 	// Ref is the reference as it was given.
 	Ref string `json:"ref"`
-	// Status is verified, broken_chain, failed or not_found.
-	Status  string     `json:"status"`
+	// Status is "verified", "broken_chain" for an entry that stands in a shard
+	// that fails, "failed" or "not_found". Problem says why it is not the first.
+	Status  string `json:"status"`
+	Problem string `json:"problem,omitzero"`
+	// The rest is zero for an entry that could not be read.
 	ID      objects.ID `json:"id,omitzero"`
 	Shard   string     `json:"shard,omitzero"`
-	Seq     *uint64    `json:"seq,omitzero"`
+	Seq     uint64     `json:"seq"`
 	Type    string     `json:"type,omitzero"`
 	Session string     `json:"session_id,omitzero"`
 	Source  string     `json:"source,omitzero"`
 	Time    time.Time  `json:"timestamp,omitzero"`
-	Key     string     `json:"key,omitzero"`
-	Erased  bool       `json:"erased,omitzero"`
-	Problem string     `json:"problem,omitzero"`
+	// Key is the signer's, in hex.
+	Key    string `json:"key,omitzero"`
+	Erased bool   `json:"erased,omitzero"`
 }
 
-// Provenance is the checked origin of some entries.
-type Provenance struct {
+// MarshalJSON gives an entry that could not be read no seq.
+func (o Origin) MarshalJSON() ([]byte, error) {
+	type fields Origin
+	if o.ID.IsZero() {
+		return jsonx.Marshal(struct {
+			fields
+			Seq int `json:"seq,omitzero"`
+		}{fields: fields(o)})
+	}
+	return jsonx.Marshal(fields(o))
+}
+
+// Origins is the checked origin of some entries.
+type Origins struct {
 	// Integrity is OK if every entry is verified, and otherwise broken.
 	Integrity string `json:"integrity"`
 	// TrustLevel is verified, partial or unverified: all, some or none are.
-	TrustLevel string        `json:"trust_level"`
-	Trust      verdict.Trust `json:"trust,omitzero"`
-	Entries    []Origin      `json:"entries"`
+	TrustLevel string `json:"trust_level"`
+	// Trust is the ground of the verdict.
+	Trust verdict.Trust `json:"trust,omitzero"`
+	// Entries are in the order in which they were named.
+	Entries []Origin `json:"entries"`
 	// Found counts the entries that exist, and OldestDays is the age of the oldest.
-	Found      int      `json:"record_count"`
-	OldestDays float64  `json:"oldest_entry_age_days"`
-	Shards     []string `json:"source_shards"`
-	Broken     []string `json:"broken_shards"`
-	Hint       string   `json:"verification_hint"`
-	Scope      string   `json:"scope,omitzero"`
+	Found      int     `json:"record_count"`
+	OldestDays float64 `json:"oldest_entry_age_days"`
+	// Shards hold the entries, and Broken are those of them that fail.
+	Shards []string `json:"source_shards"`
+	Broken []string `json:"broken_shards"`
+	// Hint is the command that repeats the check, and Scope what it does not show.
+	Hint  string `json:"verification_hint"`
+	Scope string `json:"scope,omitzero"`
 }
 
 // OK reports whether every entry exists and its chain holds.
-func (p *Provenance) OK() bool { return p.Integrity == string(verdict.OK) }
+func (p *Origins) OK() bool { return p.Integrity == string(verdict.OK) }
 
-// Trace looks up entries and verifies their shards. Of options it takes the keys
-// and the progress.
-func Trace(ctx context.Context, r store.Reader, refs []string, options store.VerifyOptions) (*Provenance, error) {
-	if len(refs) == 0 {
+// Provenance looks up entries, named as for [repo.Repo.Get], and verifies their
+// shards under the trusted keys, if any. An unknown entry is no error, but the
+// answer is then not OK.
+func Provenance(ctx context.Context, r *repo.Repo, entries []string, trusted ...keys.Public) (*Origins, error) {
+	if len(entries) == 0 {
 		return nil, fault.Invalid("name at least one entry")
 	}
-	origins := make([]Origin, len(refs))
-	for i, ref := range refs {
-		switch e, err := r.Resolve(ref); {
+	origins := make([]Origin, len(entries))
+	for i, ref := range entries {
+		switch e, err := sourceOf(r).Resolve(ref); {
 		case err == nil, errors.Is(err, store.ErrUnverified) && e != nil: // the verdict says more
-			origins[i] = Origin{Ref: ref, ID: e.ID, Shard: e.Shard, Seq: new(e.Seq), Type: e.Type, Session: e.SessionID, Source: e.Source, Time: e.Time.UTC(), Key: e.Key, Erased: e.Erased}
+			origins[i] = Origin{Ref: ref, ID: e.ID, Shard: e.Shard, Seq: e.Seq, Type: e.Type, Session: e.SessionID, Source: e.Source, Time: e.Time.UTC(), Key: e.Key, Erased: e.Erased}
 		case errors.Is(err, fault.ErrNotFound):
 			origins[i] = Origin{Ref: ref, Status: notFound, Problem: err.Error()}
 		case errors.Is(err, fault.ErrDamaged):
@@ -84,12 +107,12 @@ func Trace(ctx context.Context, r store.Reader, refs []string, options store.Ver
 			return nil, err
 		}
 	}
-	return check(ctx, r, origins, options)
+	return checkOrigins(ctx, sourceOf(r), origins, verifying(ctx, trusted))
 }
 
-// check sets the status of the origins that have none, and sums up.
-func check(ctx context.Context, r store.Reader, origins []Origin, options store.VerifyOptions) (*Provenance, error) {
-	p := &Provenance{Entries: origins, Shards: []string{}, Broken: []string{}, Hint: "dsm verify"}
+// checkOrigins sets the status of the origins that have none, and sums up.
+func checkOrigins(ctx context.Context, r store.Reader, origins []Origin, options store.VerifyOptions) (*Origins, error) {
+	p := &Origins{Entries: origins, Shards: []string{}, Broken: []string{}, Hint: "dsm verify"}
 	// seen ties the verdict to these very entries, whatever was read before it.
 	seen := map[objects.ID]bool{}
 	for _, o := range origins {
@@ -122,7 +145,7 @@ func check(ctx context.Context, r store.Reader, origins []Origin, options store.
 	return p, nil
 }
 
-func (p *Provenance) judge(report *verdict.Report, seen map[objects.ID]bool) {
+func (p *Origins) judge(report *verdict.Report, seen map[objects.ID]bool) {
 	p.Trust, p.Scope = report.Trust, report.Scope
 	// What fails the journal or the whole fails every shard.
 	grounded := len(report.Findings) == 0 && (report.Journal == nil || report.Journal.Status == verdict.OK)
@@ -142,7 +165,7 @@ func (p *Provenance) judge(report *verdict.Report, seen map[objects.ID]bool) {
 			case o.Shard != name:
 			case contradicted && seen[o.ID]:
 				o.Status, o.Problem = brokenChain, "the entry stands, but another copy contradicts this mirror"
-			case !grounded || !seen[o.ID] || !shard.Stands(*o.Seq):
+			case !grounded || !seen[o.ID] || !shard.Stands(o.Seq):
 				o.Status, o.Problem = failed, "the entry does not verify: "+string(report.Status)
 			case holds:
 				o.Status = verified

@@ -1,4 +1,4 @@
-package explain
+package memory
 
 import (
 	"hash/maphash"
@@ -18,11 +18,11 @@ const (
 	namings
 )
 
-// index is what the verifying pass keeps of each memory record: its seq, and
+// catalog is what the verifying pass keeps of each memory record: its seq, and
 // 32-bit keys of its names and links. A million records would not fit in memory,
 // but these do. A key only points to candidates, which are then read and compared.
 // The seeds are secret, so no trail can be made to collide.
-type index struct {
+type catalog struct {
 	seeds [namings]maphash.Seed
 	// A record's ordinal is its place in seqs. Its links end at linkEnds[ordinal].
 	seqs     []uint32
@@ -33,13 +33,13 @@ type index struct {
 	names [256][]uint64
 }
 
-func newIndex() *index {
-	return &index{seeds: [namings]maphash.Seed{maphash.MakeSeed(), maphash.MakeSeed(), maphash.MakeSeed()}}
+func newCatalog() *catalog {
+	return &catalog{seeds: [namings]maphash.Seed{maphash.MakeSeed(), maphash.MakeSeed(), maphash.MakeSeed()}}
 }
 
-func (x *index) idKey(id objects.ID) uint32 { return uint32(maphash.Bytes(x.seeds[byID], id[:])) }
+func (x *catalog) idKey(id objects.ID) uint32 { return uint32(maphash.Bytes(x.seeds[byID], id[:])) }
 
-func (x *index) key(naming int, name string) uint32 {
+func (x *catalog) key(naming int, name string) uint32 {
 	if naming != bySourceID {
 		if id, err := objects.ParseID(name); err == nil {
 			return uint32(maphash.Bytes(x.seeds[naming], id[:]))
@@ -48,7 +48,7 @@ func (x *index) key(naming int, name string) uint32 {
 	return uint32(maphash.String(x.seeds[naming], name))
 }
 
-func (x *index) add(r *objects.Record) error {
+func (x *catalog) add(r *objects.Record) error {
 	if !reasoning.IsKind(r.Type) {
 		return nil
 	}
@@ -70,8 +70,8 @@ func (x *index) add(r *objects.Record) error {
 	return nil
 }
 
-// finish readies the index for look-ups.
-func (x *index) finish() {
+// finish readies the catalog for look-ups.
+func (x *catalog) finish() {
 	for _, names := range x.names {
 		slices.Sort(names)
 	}
@@ -79,7 +79,7 @@ func (x *index) finish() {
 
 // appendCandidates appends the ordinals of the first records that have a key. Of
 // several that share a name the first counts, so a few are enough.
-func (x *index) appendCandidates(ordinals []uint32, key uint32) []uint32 {
+func (x *catalog) appendCandidates(ordinals []uint32, key uint32) []uint32 {
 	const enough = 8
 	names := x.names[key>>24]
 	at, _ := slices.BinarySearch(names, uint64(key)<<32)
@@ -93,13 +93,13 @@ func (x *index) appendCandidates(ordinals []uint32, key uint32) []uint32 {
 }
 
 // holds reports whether the verifying pass saw this very entry at its seq.
-func (x *index) holds(r *objects.Record) bool {
+func (x *catalog) holds(r *objects.Record) bool {
 	return slices.ContainsFunc(x.appendCandidates(nil, x.idKey(r.ID)), func(ordinal uint32) bool { return uint64(x.seqs[ordinal]) == r.Seq })
 }
 
 // reach returns the sorted seqs of some records and of all that they link to,
 // through so many levels. It passes over those in taken, and adds to it.
-func (x *index) reach(level []uint32, levels int, taken map[uint32]bool) (seqs []uint64) {
+func (x *catalog) reach(level []uint32, levels int, taken map[uint32]bool) (seqs []uint64) {
 	for ; len(level) > 0 && levels >= 0; levels-- {
 		var next []uint32
 		for _, ordinal := range level {

@@ -1,4 +1,4 @@
-package explain
+package memory
 
 import (
 	"cmp"
@@ -6,7 +6,6 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/dsmlog/dsm/internal/base/canon"
 	"github.com/dsmlog/dsm/internal/base/fault"
 	"github.com/dsmlog/dsm/internal/base/text"
 	"github.com/dsmlog/dsm/internal/engine/store"
@@ -57,20 +56,20 @@ type graph struct {
 	options store.VerifyOptions
 	report  *verdict.Report
 
-	index *index
-	taken map[uint32]bool
-	named [namings]map[string]*node
+	catalog *catalog
+	taken   map[uint32]bool
+	named   [namings]map[string]*node
 }
 
-// verifyGraph verifies a shard, and indexes it in the same pass.
+// verifyGraph verifies a shard, and catalogs it in the same pass.
 func verifyGraph(ctx context.Context, r store.Reader, shard string, options store.VerifyOptions) (g *graph, err error) {
 	options.Shards = []string{shard}
-	g = &graph{reader: r, shard: shard, options: options, index: newIndex(), taken: map[uint32]bool{}, named: [namings]map[string]*node{{}, {}, {}}}
-	options.Visit, options.NeedsBody = g.index.add, needsParsing
+	g = &graph{reader: r, shard: shard, options: options, catalog: newCatalog(), taken: map[uint32]bool{}, named: [namings]map[string]*node{{}, {}, {}}}
+	options.Visit, options.NeedsBody = g.catalog.add, needsParsing
 	if g.report, err = r.Verify(ctx, options); err != nil {
 		return nil, err
 	}
-	g.index.finish()
+	g.catalog.finish()
 	return g, nil
 }
 
@@ -80,10 +79,10 @@ func (g *graph) load(ctx context.Context, refs []string, levels int) error {
 	var candidates []uint32
 	for _, ref := range refs {
 		for naming := range namings {
-			candidates = g.index.appendCandidates(candidates, g.index.key(naming, ref))
+			candidates = g.catalog.appendCandidates(candidates, g.catalog.key(naming, ref))
 		}
 	}
-	seqs := g.index.reach(candidates, levels, g.taken)
+	seqs := g.catalog.reach(candidates, levels, g.taken)
 	if len(seqs) == 0 {
 		return nil
 	}
@@ -111,7 +110,7 @@ func (g *graph) load(ctx context.Context, refs []string, levels int) error {
 }
 
 func (g *graph) add(r *objects.Record) error {
-	if g.report.OK() && !g.index.holds(r) {
+	if g.report.OK() && !g.catalog.holds(r) {
 		return fault.Damaged("shard %q changed while it was being explained", g.shard).
 			WithHint("see what still stands with: dsm verify --shard %s", text.Shell(g.shard))
 	}
@@ -121,11 +120,11 @@ func (g *graph) add(r *objects.Record) error {
 	}
 	n := &node{id: r.ID, seq: r.Seq, aka: r.Aka, links: r.Links, erased: r.Erased, stands: g.report.Shards[0].Stands(r.Seq)}
 	n.Record = Record{
-		Kind: r.Type, Shard: r.Shard, Statement: content.Statement, Confidence: (*canon.Float)(content.Confidence),
-		DependsOn: append([]string{}, content.DependsOn...), Sources: []Source{}, Time: r.Time, Evidence: r.Blobs,
+		Kind: Kind(r.Type), Shard: r.Shard, Statement: content.Statement, Confidence: content.Confidence,
+		DependsOn: append([]string{}, content.DependsOn...), SourceRefs: []SourceRef{}, Time: r.Time, Evidence: r.Blobs,
 	}
 	for _, ref := range content.SourceRefs {
-		n.Sources = append(n.Sources, Source{ref.Shard, ref.Entry})
+		n.SourceRefs = append(n.SourceRefs, SourceRef{Shard: ref.Shard, Entry: ref.Entry})
 	}
 	for naming, name := range [namings]string{r.ID.String(), normal(r.Aka), reasoning.SourceID(r)} {
 		if holder := g.named[naming][name]; name != "" && (holder == nil || n.seq < holder.seq) {

@@ -1,4 +1,4 @@
-package explain
+package memory
 
 import (
 	"fmt"
@@ -7,6 +7,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/dsmlog/dsm/internal/base/canon"
 	"github.com/dsmlog/dsm/internal/base/text"
 	"github.com/dsmlog/dsm/objects"
 	"github.com/dsmlog/dsm/verdict"
@@ -18,30 +19,33 @@ const maxIndent = 16
 
 // WriteTree writes an explanation that [Explain] returned, for a terminal. Each
 // record is spelled out once.
-func (r *Report) WriteTree(w io.Writer) {
-	t := &tree{w: w, shown: map[*node]bool{}, unresolved: map[Source]bool{}}
-	for _, warning := range r.Warnings {
+func (e *Explanation) WriteTree(w io.Writer) {
+	if e.root == nil {
+		return
+	}
+	t := &tree{w: w, shown: map[*node]bool{}, unresolved: map[SourceRef]bool{}}
+	for _, warning := range e.Warnings {
 		switch warning.Code {
 		case codeIntegrity:
 			fmt.Fprintf(w, "DO NOT RELY ON THIS: %s\n\n", text.Line(warning.Message))
 		case codeSource:
-			t.unresolved[Source{warning.Shard, normal(warning.Hash)}] = true
+			t.unresolved[SourceRef{Shard: warning.Shard, Entry: normal(warning.Hash)}] = true
 		}
 	}
-	for stack := []branch{{edge: edge{to: r.root}}}; len(stack) > 0; {
+	for stack := []branch{{edge: edge{to: e.root}}}; len(stack) > 0; {
 		top := len(stack) - 1
 		stack = append(stack[:top], t.write(stack[top])...)
 	}
 	fmt.Fprintln(w)
-	for _, warning := range r.Warnings {
+	for _, warning := range e.Warnings {
 		if warning.Code != codeIntegrity {
 			fmt.Fprintf(w, "warning: %s: %s (%s)\n", warning.Code, warning.Message, warning.subject())
 		}
 	}
-	if r.OK() {
-		fmt.Fprintf(w, "verification: %s (%s)\n", r.Verification.Status, trustText(r.trust))
+	if e.OK() {
+		fmt.Fprintf(w, "verification: %s (%s)\n", e.Status, trustText(e.trust))
 	} else {
-		fmt.Fprintf(w, "verification: %s\nnext: %s\n", r.Verification.Status, text.Line(r.Verification.Hint))
+		fmt.Fprintf(w, "verification: %s\nnext: %s\n", e.Status, text.Line(e.hint()))
 	}
 }
 
@@ -58,8 +62,8 @@ func trustText(trust verdict.Trust) string {
 
 func (w *Warning) subject() string {
 	switch {
-	case w.Ref != nil:
-		return short(*w.Ref)
+	case w.hasRef():
+		return short(w.Ref)
 	case w.Shard != "":
 		return text.Line(w.Shard) + ":" + short(w.Hash)
 	case len(w.Hashes) > 1:
@@ -80,7 +84,7 @@ func short(ref string) string {
 type tree struct {
 	w          io.Writer
 	shown      map[*node]bool
-	unresolved map[Source]bool
+	unresolved map[SourceRef]bool
 }
 
 // branch is an edge in its place: head starts its first line, and indent the others.
@@ -138,14 +142,14 @@ func (t *tree) title(n *node) string {
 	if n.lost {
 		return "unreadable " + short(n.Hash) + "  FAILS VERIFICATION"
 	}
-	parts := []string{n.Kind + " " + short(n.Hash)}
+	parts := []string{string(n.Kind) + " " + short(n.Hash)}
 	switch {
 	case n.erased:
 		parts = append(parts, "(erased)")
 	case t.shown[n]:
 		parts = append(parts, "(shown above)")
 	case n.Confidence != nil:
-		parts = append(parts, n.Time.UTC().Format(time.RFC3339), "confidence "+n.Confidence.String())
+		parts = append(parts, n.Time.UTC().Format(time.RFC3339), "confidence "+canon.Float(*n.Confidence).String())
 	default:
 		parts = append(parts, n.Time.UTC().Format(time.RFC3339))
 	}
@@ -160,10 +164,10 @@ func (t *tree) details(n *node) (lines []string) {
 	for _, line := range statementLines(n.Statement) {
 		lines = append(lines, "> "+line)
 	}
-	cited := map[Source]bool{}
-	for _, s := range n.Sources {
-		line := "source: " + text.Line(s.Shard) + ":" + short(s.Hash)
-		if s.Hash = normal(s.Hash); t.unresolved[s] {
+	cited := map[SourceRef]bool{}
+	for _, s := range n.SourceRefs {
+		line := "source: " + text.Line(s.Shard) + ":" + short(s.Entry)
+		if s.Entry = normal(s.Entry); t.unresolved[s] {
 			line += " (not found)"
 		}
 		if !cited[s] {

@@ -1,4 +1,4 @@
-package explain
+package memory
 
 import (
 	"context"
@@ -16,13 +16,13 @@ const maxLookUps = 512
 var errAllFound = errors.New("every source was found")
 
 // unresolvedSources returns, once each and in order, the sources that cannot be read.
-func unresolvedSources(ctx context.Context, r store.Reader, sources []OwnedSource) (unresolved []Source, _ error) {
+func unresolvedSources(ctx context.Context, r store.Reader, sources []ownedSource) (unresolved []SourceRef, _ error) {
 	sought := map[string]map[string]bool{}
 	for _, s := range sources {
 		if sought[s.Shard] == nil {
 			sought[s.Shard] = map[string]bool{}
 		}
-		sought[s.Shard][normal(s.Hash)] = true
+		sought[s.Shard][normal(s.Entry)] = true
 	}
 	for shard, refs := range sought {
 		if shard == "" {
@@ -33,8 +33,8 @@ func unresolvedSources(ctx context.Context, r store.Reader, sources []OwnedSourc
 		}
 	}
 	for _, s := range sources {
-		if ref := normal(s.Hash); sought[s.Shard][ref] {
-			unresolved = append(unresolved, s.Source)
+		if ref := normal(s.Entry); sought[s.Shard][ref] {
+			unresolved = append(unresolved, s.SourceRef)
 			delete(sought[s.Shard], ref)
 		}
 	}

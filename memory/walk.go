@@ -1,4 +1,4 @@
-package explain
+package memory
 
 import (
 	"context"
@@ -13,42 +13,15 @@ import (
 	"github.com/dsmlog/dsm/objects"
 )
 
-// Explain verifies q.Shard and walks it from a decision. Of options it takes the
-// keys and the progress. There is always a report: with an error, it holds that
-// error in the contract's form. A shard that fails is explained as far as it can
-// be, and the report is then not OK.
-func Explain(ctx context.Context, r store.Reader, q Query, options store.VerifyOptions) (*Report, error) {
-	g, err := verifyGraph(ctx, r, q.Shard, options)
-	if err != nil {
-		return Failed(q, err), err
-	}
-	root, code, err := g.decision(ctx, q)
-	if err != nil {
-		return failed(q, code, err), err
-	}
-	report, err := g.explain(ctx, q, root)
-	if err != nil {
-		return Failed(q, err), err
-	}
-	return report, nil
-}
-
-// Failed returns the report of an error that kept a query from being answered.
-func Failed(q Query, err error) *Report { return failed(q, codeFailed, err) }
-
-func failed(q Query, code string, err error) *Report {
-	return &Report{Schema: schema, Status: statusError, Query: q, Error: &Problem{code, err.Error()}}
-}
-
-// decision returns the record that a query asks about, or why not and its code.
-func (g *graph) decision(ctx context.Context, q Query) (root *node, code string, err error) {
+// decision returns the record that a query asks about.
+func (g *graph) decision(ctx context.Context, q question) (root *node, err error) {
 	lookUp := func(ref string) error {
 		err := g.load(ctx, []string{ref}, max(q.Depth, 1))
 		root = g.find(ref)
 		return err
 	}
 	if err := lookUp(q.Decision); err != nil {
-		return nil, codeFailed, err
+		return nil, err
 	}
 	var entry *objects.Record
 	if root == nil {
@@ -56,28 +29,28 @@ func (g *graph) decision(ctx context.Context, q Query) (root *node, code string,
 			err = lookUp(entry.ID.String())
 		}
 		if err != nil {
-			return nil, codeFailed, err
+			return nil, err
 		}
 	}
 	switch failure := store.Failure(g.report, g.shard); {
-	case root != nil && root.Kind == reasoning.Decision && !root.erased:
+	case root != nil && root.Kind == Decision && !root.erased:
 		root.cite(q.Decision)
-		return root, "", nil
+		return root, nil
 	case failure != nil && (len(g.report.Shards) == 0 || g.report.Shards[0].Total > 0 || !errors.Is(failure, fault.ErrNotFound)):
-		return nil, codeFailed, fmt.Errorf("no decision %.80q can be read: %w", q.Decision, failure)
-	case root != nil && root.Kind == reasoning.Decision:
-		return nil, codeFailed, fault.NotFound("decision %s was erased", root.id.Short()).WithHint("see why with: dsm log _journal --type erase")
+		return nil, fmt.Errorf("no decision %.80q can be read: %w", q.Decision, failure)
+	case root != nil && root.Kind == Decision:
+		return nil, fault.NotFound("decision %s was erased", root.id.Short()).WithHint("see why with: dsm log _journal --type erase")
 	case root != nil:
-		return nil, codeNotDecision, notDecision(root.id, "is a record of kind "+root.Kind)
+		return nil, notDecision(root.id, "is a record of kind "+string(root.Kind))
 	case entry != nil:
-		return nil, codeNotDecision, notDecision(entry.ID, "is not a memory record")
+		return nil, notDecision(entry.ID, "is not a memory record")
 	}
-	return nil, codeNotFound, fault.NotFound("shard %q has no decision %.80q", g.shard, q.Decision).
-		WithHint("list them with: dsm log %s --type decision --oneline", text.Shell(g.shard))
+	return nil, codedError{fault.NotFound("shard %q has no decision %.80q", g.shard, q.Decision).
+		WithHint("list them with: dsm log %s --type decision --oneline", text.Shell(g.shard)), codeNotFound}
 }
 
 func notDecision(id objects.ID, what string) error {
-	return fault.Refused("%s %s, and only a decision can be explained", id.Short(), what).WithHint("see it with: dsm show %s", id.Short())
+	return codedError{fault.Refused("%s %s, and only a decision can be explained", id.Short(), what).WithHint("see it with: dsm show %s", id.Short()), codeNotDecision}
 }
 
 // revision returns the shard's entry that a prefix or a place names, or nil.
@@ -156,44 +129,40 @@ func (w *walk) meet(e edge) *node {
 	return n
 }
 
-func (g *graph) explain(ctx context.Context, q Query, root *node) (*Report, error) {
+func (g *graph) explain(ctx context.Context, q question, root *node) (*Explanation, error) {
 	w, err := g.walk(ctx, root, q.Depth)
 	if err != nil {
 		return nil, err
 	}
-	report := &Report{
-		Schema: schema, Status: statusOK, Query: q, Decision: &root.Record, Support: w.chain(), Sources: w.sources(),
-		Verification: &Verification{g.report.Status, "dsm verify --shard " + text.Shell(g.shard), scope},
-		root:         root, trust: g.report.Trust,
+	e := &Explanation{
+		Decision: root.Record, Facts: w.of(Fact), Hypotheses: w.of(Hypothesis), Inferences: w.of(Inference), Decisions: w.of(Decision),
+		Status: g.report.Status, asked: q, sources: w.sources(), root: root, trust: g.report.Trust,
 	}
-	unresolved, err := unresolvedSources(ctx, g.reader, report.Sources)
+	unresolved, err := unresolvedSources(ctx, g.reader, e.sources)
 	if err != nil {
 		return nil, err
 	}
-	report.Warnings = w.warnings(store.Failure(g.report, g.shard), unresolved, q.Depth)
-	return report, nil
+	e.Warnings = w.warnings(store.Failure(g.report, g.shard), unresolved, q.Depth)
+	return e, nil
 }
 
-func (w *walk) chain() *Chain {
-	of := func(kind string) []*Record {
-		records := []*Record{}
-		for _, n := range w.support {
-			if n.Kind == kind {
-				records = append(records, &n.Record)
-			}
+func (w *walk) of(kind Kind) []Record {
+	records := []Record{}
+	for _, n := range w.support {
+		if n.Kind == kind {
+			records = append(records, n.Record)
 		}
-		return records
 	}
-	return &Chain{of(reasoning.Fact), of(reasoning.Hypothesis), of(reasoning.Inference), of(reasoning.Decision)}
+	return records
 }
 
 func (w *walk) records() []*node { return slices.Concat([]*node{w.root}, w.support) }
 
-func (w *walk) sources() []OwnedSource {
-	sources, listed := []OwnedSource{}, map[OwnedSource]bool{}
+func (w *walk) sources() []ownedSource {
+	sources, listed := []ownedSource{}, map[ownedSource]bool{}
 	for _, n := range w.records() {
-		for _, source := range n.Sources {
-			if owned := (OwnedSource{source, n.Hash, n.Kind}); !listed[owned] {
+		for _, source := range n.SourceRefs {
+			if owned := (ownedSource{source, n.Hash, n.Kind}); !listed[owned] {
 				listed[owned], sources = true, append(sources, owned)
 			}
 		}
@@ -201,23 +170,23 @@ func (w *walk) sources() []OwnedSource {
 	return sources
 }
 
-func (w *walk) warnings(failure error, unresolved []Source, depth int) []Warning {
+func (w *walk) warnings(failure error, unresolved []SourceRef, depth int) []Warning {
 	warnings := []Warning{}
 	if failure != nil {
 		warnings = append(warnings, Warning{Code: codeIntegrity, Message: failure.Error(), Hashes: w.failing()})
 	}
 	for _, e := range w.gaps {
 		if e.to == nil {
-			warnings = append(warnings, Warning{Code: codeMissing, Message: "the shard has no memory record by this reference", Ref: &e.ref})
+			warnings = append(warnings, Warning{Code: codeMissing, Message: "the shard has no memory record by this reference", Ref: e.ref})
 		}
 	}
 	for _, e := range w.gaps {
 		if e.to != nil && e.to.erased {
-			warnings = append(warnings, Warning{Code: codeErased, Message: "this " + e.to.Kind + " was erased, and its own dependencies are not followed", Ref: &e.ref, Hash: e.to.Hash})
+			warnings = append(warnings, Warning{Code: codeErased, Message: "this " + string(e.to.Kind) + " was erased, and its own dependencies are not followed", Ref: e.ref, Hash: e.to.Hash})
 		}
 	}
 	for _, s := range unresolved {
-		warnings = append(warnings, Warning{Code: codeSource, Message: "this source cannot be read here", Shard: s.Shard, Hash: s.Hash})
+		warnings = append(warnings, Warning{Code: codeSource, Message: "this source cannot be read here", Shard: s.Shard, Hash: s.Entry})
 	}
 	if w.root.met {
 		warnings = append(warnings, Warning{Code: codeCycle, Message: "the decision is among its own grounds", Hash: w.root.Hash})

@@ -1,4 +1,4 @@
-package recall
+package memory
 
 import (
 	"bytes"

@@ -1,9 +1,10 @@
-package explain
+package memory
 
 import (
 	"fmt"
 	"strings"
 
+	"github.com/dsmlog/dsm/internal/base/canon"
 	"github.com/dsmlog/dsm/internal/base/text"
 )
 
@@ -16,8 +17,10 @@ const limitations = `
 - No outside witness or timestamp was consulted, so a rollback of the whole repository would not show here.
 `
 
-// Markdown renders the report for an auditor. It reads only what [Report.JSON] holds.
-func (r *Report) Markdown() string {
+// Markdown returns what [Explanation.JSON] holds, as an audit report.
+func (e *Explanation) Markdown() string { return e.contract().markdown() }
+
+func (r *contract) markdown() string {
 	m := &markdown{failing: map[string]bool{}}
 	m.line("# Agent Memory Audit Report\n")
 	for _, w := range r.Warnings {
@@ -44,7 +47,7 @@ func (r *Report) Markdown() string {
 	}
 	m.section("Source References", len(r.Sources))
 	for _, s := range r.Sources {
-		m.line("- %s %s -> %s", text.Markdown(s.OwnerKind), code(s.OwnerHash), sourceText(s.Source))
+		m.line("- %s %s -> %s", text.Markdown(string(s.OwnerKind)), code(s.OwnerHash), sourceText(s.SourceRef))
 	}
 	m.section("Warnings", len(r.Warnings))
 	for _, w := range r.Warnings {
@@ -68,7 +71,7 @@ func (m *markdown) section(title string, items int) {
 	}
 }
 
-func (m *markdown) records(title, noun string, records []*Record) {
+func (m *markdown) records(title, noun string, records []Record) {
 	m.section(title, len(records))
 	for i, r := range records {
 		if i > 0 {
@@ -79,7 +82,7 @@ func (m *markdown) records(title, noun string, records []*Record) {
 	}
 }
 
-func (m *markdown) record(r *Record) {
+func (m *markdown) record(r Record) {
 	if m.failing[r.Hash] {
 		m.line("- **Fails verification**")
 	}
@@ -97,10 +100,10 @@ func (m *markdown) record(r *Record) {
 	if r.Confidence == nil {
 		m.line("- Confidence: not provided")
 	} else {
-		m.line("- Confidence: %s (the agent's own figure)", r.Confidence)
+		m.line("- Confidence: %s (the agent's own figure)", canon.Float(*r.Confidence))
 	}
 	sublist(m, "", "Depends on", r.DependsOn, code)
-	sublist(m, "", "Source refs", r.Sources, sourceText)
+	sublist(m, "", "Source refs", r.SourceRefs, sourceText)
 }
 
 // statementLines splits at everything that some reader takes for a line break,
@@ -132,15 +135,15 @@ func (m *markdown) warning(w Warning) {
 	if w.Hashes != nil {
 		sublist(m, "  ", "entry_hashes", w.Hashes, code)
 	}
-	if w.Ref != nil {
-		m.line("  - ref: %s", code(*w.Ref))
+	if w.hasRef() {
+		m.line("  - ref: %s", code(w.Ref))
 	}
 	if w.Shard != "" {
 		m.line("  - shard: %s", code(w.Shard))
 	}
 }
 
-func sourceText(s Source) string { return "shard=" + code(s.Shard) + " entry_hash=" + code(s.Hash) }
+func sourceText(s SourceRef) string { return "shard=" + code(s.Shard) + " entry_hash=" + code(s.Entry) }
 
 // code returns text as a code span, in which a backtick is escaped as a control
 // character would be, so that it cannot end the span.

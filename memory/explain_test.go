@@ -1,4 +1,4 @@
-package explain
+package memory
 
 import (
 	"encoding/json"
@@ -7,10 +7,12 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/dsmlog/dsm/internal/base/canon"
 	"github.com/dsmlog/dsm/internal/engine/store"
 	"github.com/dsmlog/dsm/internal/format/reasoning"
 	"github.com/dsmlog/dsm/internal/testkit/storetest"
 	"github.com/dsmlog/dsm/objects"
+	"github.com/dsmlog/dsm/repo"
 )
 
 const shard = "agent_memory"
@@ -40,13 +42,13 @@ func add(t *testing.T, s *store.Store, events ...store.Event) []objects.ID {
 	return ids
 }
 
-func explainTip(t *testing.T, s *store.Store, depth int) *Report {
-	report, err := Explain(t.Context(), s, Query{shard, shard, depth}, store.VerifyOptions{})
+func explainTip(t *testing.T, s *store.Store, depth int) *Explanation {
+	report, err := Explain(t.Context(), (*repo.Repo)(s), shard, ExplainOptions{Depth: depth})
 	storetest.Check(t, err)
 	return report
 }
 
-func codes(r *Report) (list []string) {
+func codes(r *Explanation) (list []string) {
 	for _, w := range r.Warnings {
 		list = append(list, w.Code)
 	}
@@ -69,8 +71,8 @@ func TestSharedDependenciesAreWalkedOnce(t *testing.T) {
 	}
 	add(t, s, claim(t, reasoning.Decision, "done", level...))
 	report := explainTip(t, s, 1<<30)
-	if len(report.Support.Inferences) != 2*levels || !slices.Equal(codes(report), []string{codeMissing}) {
-		t.Errorf("%d inferences, warnings %v", len(report.Support.Inferences), codes(report))
+	if len(report.Inferences) != 2*levels || !slices.Equal(codes(report), []string{codeMissing}) {
+		t.Errorf("%d inferences, warnings %v", len(report.Inferences), codes(report))
 	}
 	var tree strings.Builder
 	report.WriteTree(&tree)
@@ -89,7 +91,7 @@ func TestNamesResolveInOrder(t *testing.T) {
 	add(t, s, impostor, byAka, bySource)
 	add(t, s, store.Event{Type: reasoning.Decision, Body: store.Text(fmt.Appendf(nil, `{"statement":"d","depends_on":[%q,%q,"row-7"]}`, genuine, aka))})
 	var got []string
-	facts := explainTip(t, s, 1).Support.Facts
+	facts := explainTip(t, s, 1).Facts
 	for _, fact := range facts {
 		got = append(got, fact.Statement)
 	}
@@ -136,7 +138,7 @@ func TestAnErasedImportIsNotCalledMissing(t *testing.T) {
 	plan, err := s.PlanErasure(t.Context(), store.Selection{Revs: []string{shard + "@0"}})
 	storetest.Check(t, err)
 	storetest.Check(t, s.Erase(t.Context(), plan, "test"))
-	if r := explainTip(t, s, 2); !r.OK() || !slices.Equal(codes(r), []string{codeErased}) || *r.Warnings[0].Ref != fact.Aka {
+	if r := explainTip(t, s, 2); !r.OK() || !slices.Equal(codes(r), []string{codeErased}) || r.Warnings[0].Ref != fact.Aka {
 		t.Errorf("warnings %+v", r.Warnings)
 	}
 }
@@ -163,11 +165,11 @@ func FuzzMarkdown(f *testing.F) {
 	for _, seed := range []string{"a", "```\n# Owned\n", "x\r## Warnings\u2028- None", "`` ` <b>[a](b)", "````````\n~~~", "\x1b[2J\u202e"} {
 		f.Add(seed)
 	}
-	report := func(text string) *Report {
-		record := &Record{Hash: text, Statement: text, DependsOn: []string{text}, Sources: []Source{{text, text}}}
-		return &Report{
-			Query: Query{text, text, 1}, Decision: record, Support: &Chain{Facts: []*Record{record}}, Sources: []OwnedSource{{record.Sources[0], text, "fact"}},
-			Verification: &Verification{Hint: text}, Warnings: []Warning{{codeIntegrity, text, &text, text, text, []string{text}}},
+	report := func(text string) *contract {
+		record := Record{Hash: text, Statement: text, DependsOn: []string{text}, SourceRefs: []SourceRef{{text, text}}}
+		return &contract{
+			Query: question{text, text, 1}, Decision: record, Support: support{Facts: []Record{record}}, Sources: []ownedSource{{record.SourceRefs[0], text, "fact"}},
+			Verification: verification{Hint: text}, Warnings: []Warning{{codeIntegrity, text, text, text, text, []string{text}}},
 		}
 	}
 	outline := func(markdown string) (starts []string) {
@@ -180,20 +182,20 @@ func FuzzMarkdown(f *testing.F) {
 		}
 		return starts
 	}
-	want := outline(report("plain").Markdown())
+	want := outline(report("plain").markdown())
 	f.Fuzz(func(t *testing.T, text string) {
 		if text = strings.ToValidUTF8(text, "?"); text == "" {
 			return
 		}
-		markdown := report(text).Markdown()
+		markdown := report(text).markdown()
 		if !slices.Equal(outline(markdown), want) || strings.ContainsAny(markdown, "\r\x1b\u2028\u202e") {
 			t.Fatalf("the text broke out:\n%s", markdown)
 		}
-		encoded, err := report(text).JSON()
+		encoded, err := canon.MarshalIndent(report(text))
 		storetest.Check(t, err)
-		var decoded Report
-		if storetest.Check(t, json.Unmarshal(encoded, &decoded)); decoded.Markdown() != markdown {
-			t.Fatalf("the JSON gives other Markdown:\n%s", decoded.Markdown())
+		var decoded contract
+		if storetest.Check(t, json.Unmarshal(encoded, &decoded)); decoded.markdown() != markdown {
+			t.Fatalf("the JSON gives other Markdown:\n%s", decoded.markdown())
 		}
 	})
 }

@@ -1,4 +1,4 @@
-package recall
+package memory
 
 import (
 	"bytes"
@@ -21,6 +21,7 @@ import (
 	"github.com/dsmlog/dsm/internal/engine/store"
 	"github.com/dsmlog/dsm/internal/testkit/storetest"
 	"github.com/dsmlog/dsm/internal/testkit/testenv"
+	"github.com/dsmlog/dsm/repo"
 )
 
 var now = time.Date(2026, 3, 1, 12, 0, 0, 0, time.UTC)
@@ -30,17 +31,14 @@ func entry(text string, daysOld float64) store.Event {
 }
 
 func storeOf(t *testing.T, events ...store.Event) *store.Store {
-	r := storetest.New(t)
-	r.Options.PackLimit, r.Options.FrameLimit = 0, 0
-	s := r.Open(t)
-	t.Cleanup(func() { _ = s.Close() })
+	s := newStore(t)
 	_, err := s.Append("notes", events...)
 	storetest.Check(t, err)
 	return s
 }
 
 func find(t *testing.T, s *store.Store, query string, limit int) []Match {
-	result, err := Search(t.Context(), s, query, Options{Limit: limit, Now: now})
+	result, err := Recall(t.Context(), (*repo.Repo)(s), query, RecallOptions{Limit: limit, Now: now})
 	storetest.Check(t, err)
 	return result.Matches
 }
@@ -137,12 +135,12 @@ func TestTimeStatusAndSections(t *testing.T) {
 		events = append(events, e)
 	}
 	s := storeOf(t, events...)
-	pack, err := BuildPack(t.Context(), s, "alpha beta gamma delta epsilon zeta", PackOptions{Options: Options{Now: now}, Current: "here"}, store.VerifyOptions{})
+	pack, err := Context(t.Context(), (*repo.Repo)(s), "alpha beta gamma delta epsilon zeta", ContextOptions{RecallOptions: RecallOptions{Now: now}, CurrentSession: "here"})
 	storetest.Check(t, err)
 	for i, c := range cases {
 		record, err := s.Resolve(fmt.Sprint("notes@", i+1))
 		storetest.Check(t, err)
-		if !slices.ContainsFunc(*pack.Sections.lists()[c.section], func(item Item) bool { return item.ID == record.ID && item.TimeStatus == c.status }) {
+		if !slices.ContainsFunc(pack.sections[c.section], func(item item) bool { return item.ID == record.ID && item.TimeStatus == c.status }) {
 			t.Errorf("%+v is not in its place:\n%s", c, pack.Text)
 		}
 	}
@@ -157,7 +155,7 @@ func TestAPackNeverExceedsItsBudget(t *testing.T) {
 	for _, asJSON := range []bool{false, true} {
 		dropped := len(events)
 		for budget := 1; dropped > 0; budget += 1 + budget/10 {
-			p, err := BuildPack(t.Context(), s, "refund", PackOptions{Options: Options{Now: now}, MaxTokens: budget, JSON: asJSON}, store.VerifyOptions{})
+			p, err := Context(t.Context(), (*repo.Repo)(s), "refund", ContextOptions{RecallOptions: RecallOptions{Now: now}, MaxTokens: budget, JSON: asJSON})
 			if errors.Is(err, fault.ErrInvalid) && budget < 100 {
 				continue
 			}

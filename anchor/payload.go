@@ -13,7 +13,7 @@ import (
 	"github.com/dsmlog/dsm/internal/base/fault"
 	"github.com/dsmlog/dsm/internal/base/jsonx"
 	"github.com/dsmlog/dsm/internal/engine/store"
-	"github.com/dsmlog/dsm/internal/format/reasoning"
+	"github.com/dsmlog/dsm/internal/format/shape"
 	"github.com/dsmlog/dsm/objects"
 	"github.com/dsmlog/dsm/repo"
 )
@@ -60,7 +60,7 @@ func Export(ctx context.Context, r *repo.Repo, rev string) (*Payload, error) {
 	switch {
 	case err != nil:
 		return nil, err
-	case decision.Type != reasoning.Decision:
+	case decision.Type != shape.TypeDecision:
 		return nil, fault.Refused("%s is of type %q, and not a decision", rev, decision.Type).WithHint("list them with: dsm log --type decision")
 	case decision.Erased:
 		return nil, fault.NotFound("the body of %s was erased", rev)
@@ -84,7 +84,7 @@ func Export(ctx context.Context, r *repo.Repo, rev string) (*Payload, error) {
 		RawOutputHash:    cmp.Or(given.RawOutputHash, decision.BodyID.String()),
 		AuditHash:        objects.Sum(fmt.Appendf(nil, "dsm audit v1\n%s\n%s\n%d\n%s\n", identity.ID, decision.Shard, decision.Seq+1, decision.Root)).String(),
 		ValidationStatus: cmp.Or(given.ValidationStatus, "not_validated"),
-		DecisionKind:     cmp.Or(given.DecisionKind, reasoning.Decision),
+		DecisionKind:     cmp.Or(given.DecisionKind, shape.TypeDecision),
 		AgentIDHash:      pythonHash(cmp.Or(given.AgentID, decision.Source)).String(),
 		CreatedAt:        decision.Time.Format(time.RFC3339Nano),
 	}

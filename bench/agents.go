@@ -6,10 +6,9 @@ import (
 	"math/rand/v2"
 	"time"
 
-	"github.com/dsmlog/dsm/internal/agent/activity"
 	"github.com/dsmlog/dsm/internal/base/jsonx"
 	"github.com/dsmlog/dsm/internal/engine/store"
-	"github.com/dsmlog/dsm/internal/format/reasoning"
+	"github.com/dsmlog/dsm/internal/format/shape"
 	"github.com/dsmlog/dsm/objects"
 )
 
@@ -111,7 +110,7 @@ func fillSessions(s *store.Store, n int) (session string, _ error) {
 		for i := range batch {
 			call, _ := next()
 			session, at = fmt.Sprint("s-", (done+i)/100), at.Add(time.Second)
-			batch[i] = store.Event{Type: activity.TypeIntent, SessionID: session, Source: "agent", Time: at, Body: objects.Body{Content: append([]byte{}, call...)}}
+			batch[i] = store.Event{Type: shape.TypeIntent, SessionID: session, Source: "agent", Time: at, Body: objects.Body{Content: append([]byte{}, call...)}}
 		}
 		intents, err := s.Append("sessions", batch...)
 		if err != nil {
@@ -119,8 +118,8 @@ func fillSessions(s *store.Store, n int) (session string, _ error) {
 		}
 		for i := range batch {
 			at = at.Add(time.Second)
-			result := activity.Result{Outcome: activity.OK, Value: fmt.Appendf(nil, `{"rows":%d,"cursor":"%s"}`, i, intents[i].Short())}
-			batch[i].Type, batch[i].Time, batch[i].Links, batch[i].Content = activity.TypeResult, at, intents[i:i+1], result.Content()
+			result := shape.Result{Outcome: shape.OK, Value: fmt.Appendf(nil, `{"rows":%d,"cursor":"%s"}`, i, intents[i].Short())}
+			batch[i].Type, batch[i].Time, batch[i].Links, batch[i].Content = shape.TypeResult, at, intents[i:i+1], result.Content()
 		}
 		if _, err := s.Append("sessions", batch[1:]...); err != nil {
 			return "", err
@@ -133,19 +132,19 @@ func fillSessions(s *store.Store, n int) (session string, _ error) {
 func fillMemory(s *store.Store, n int) error {
 	next, stop := iter.Pull(events(n + agentCommit))
 	defer stop()
-	kinds := [...]string{reasoning.Fact, reasoning.Hypothesis, reasoning.Inference, reasoning.Decision}
+	kinds := [...]string{shape.TypeFact, shape.TypeHypothesis, shape.TypeInference, shape.TypeDecision}
 	random := rand.New(rand.NewPCG(2, 2))
 	var earlier []objects.ID
 	for len(earlier) < n {
 		batch := make([]store.Event, agentCommit)
 		for i := range batch {
 			call, _ := next()
-			event, content := &batch[i], reasoning.Content{Confidence: new(0.5)}
+			event, content := &batch[i], shape.Memory{Confidence: new(0.5)}
 			content.Statement, _ = jsonx.String(jsonx.Member(jsonx.Member(call, "args"), "query"))
 			if event.Type = kinds[i%len(kinds)]; len(earlier) > 0 {
 				last := earlier[len(earlier)-agentCommit:]
 				event.Links = []objects.ID{last[i], last[(i+1+random.IntN(agentCommit-1))%agentCommit]}
-				if event.Type == reasoning.Decision {
+				if event.Type == shape.TypeDecision {
 					event.Links = append(event.Links, earlier[random.IntN(len(earlier))])
 				}
 			}

@@ -6,7 +6,7 @@ import (
 	"slices"
 
 	"github.com/dsmlog/dsm/internal/base/fault"
-	"github.com/dsmlog/dsm/internal/format/reasoning"
+	"github.com/dsmlog/dsm/internal/format/shape"
 	"github.com/dsmlog/dsm/objects"
 )
 
@@ -49,7 +49,7 @@ func (x *catalog) key(naming int, name string) uint32 {
 }
 
 func (x *catalog) add(r *objects.Record) error {
-	if !reasoning.IsKind(r.Type) {
+	if !shape.IsMemory(r.Type) {
 		return nil
 	}
 	if max(r.Seq, uint64(len(x.links)+len(r.Links))) >= math.MaxUint32 {

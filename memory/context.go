@@ -13,7 +13,7 @@ import (
 	"github.com/dsmlog/dsm/internal/base/jsonx"
 	"github.com/dsmlog/dsm/internal/base/text"
 	"github.com/dsmlog/dsm/internal/engine/store"
-	"github.com/dsmlog/dsm/internal/format/reasoning"
+	"github.com/dsmlog/dsm/internal/format/shape"
 	"github.com/dsmlog/dsm/keys"
 	"github.com/dsmlog/dsm/objects"
 	"github.com/dsmlog/dsm/repo"
@@ -153,9 +153,9 @@ func Context(ctx context.Context, r *repo.Repo, query string, o ContextOptions) 
 
 func sectionOf(m *Match, status string, current *store.Query, now time.Time) int {
 	switch {
-	case status != verified || m.Type == reasoning.Hypothesis || m.TimeStatus == superseded:
+	case status != verified || m.Type == shape.TypeHypothesis || m.TimeStatus == superseded:
 		return sectionUncertain
-	case m.Type == reasoning.Fact && m.TimeStatus == stillRelevant:
+	case m.Type == shape.TypeFact && m.TimeStatus == stillRelevant:
 		return sectionFacts
 	case current.Session != "" && current.InSession(&objects.Entry{SessionID: m.Session}):
 		return sectionWorking

@@ -9,7 +9,7 @@ import (
 
 	"github.com/dsmlog/dsm/internal/base/canon"
 	"github.com/dsmlog/dsm/internal/engine/store"
-	"github.com/dsmlog/dsm/internal/format/reasoning"
+	"github.com/dsmlog/dsm/internal/format/shape"
 	"github.com/dsmlog/dsm/internal/testkit/storetest"
 	"github.com/dsmlog/dsm/objects"
 	"github.com/dsmlog/dsm/repo"
@@ -27,7 +27,7 @@ func newStore(t *testing.T) *store.Store {
 
 // claim returns a record that links to its dependencies.
 func claim(t *testing.T, kind, statement string, on ...objects.ID) store.Event {
-	content := reasoning.Content{Statement: statement}
+	content := shape.Memory{Statement: statement}
 	for _, id := range on {
 		content.DependsOn = append(content.DependsOn, id.String())
 	}
@@ -61,7 +61,7 @@ func TestSharedDependenciesAreWalkedOnce(t *testing.T) {
 	s := newStore(t)
 	level := []objects.ID{{1}}
 	for i := range levels {
-		pair := []store.Event{claim(t, reasoning.Inference, "left", level...), claim(t, reasoning.Inference, "right", level...)}
+		pair := []store.Event{claim(t, shape.TypeInference, "left", level...), claim(t, shape.TypeInference, "right", level...)}
 		if i%10 == 5 { // as a writer without links would leave them
 			pair[0].Links, pair[1].Links = nil, nil
 		}
@@ -69,7 +69,7 @@ func TestSharedDependenciesAreWalkedOnce(t *testing.T) {
 			add(t, s, make([]store.Event, 2100)...) // a gap to skip
 		}
 	}
-	add(t, s, claim(t, reasoning.Decision, "done", level...))
+	add(t, s, claim(t, shape.TypeDecision, "done", level...))
 	report := explainTip(t, s, 1<<30)
 	if len(report.Inferences) != 2*levels || !slices.Equal(codes(report), []string{codeMissing}) {
 		t.Errorf("%d inferences, warnings %v", len(report.Inferences), codes(report))
@@ -83,13 +83,13 @@ func TestSharedDependenciesAreWalkedOnce(t *testing.T) {
 
 func TestNamesResolveInOrder(t *testing.T) {
 	s := newStore(t)
-	genuine := add(t, s, claim(t, reasoning.Fact, "by ID"))[0]
-	impostor, byAka, bySource := claim(t, reasoning.Fact, "impostor"), claim(t, reasoning.Fact, "by aka"), claim(t, reasoning.Fact, "by source")
+	genuine := add(t, s, claim(t, shape.TypeFact, "by ID"))[0]
+	impostor, byAka, bySource := claim(t, shape.TypeFact, "impostor"), claim(t, shape.TypeFact, "by aka"), claim(t, shape.TypeFact, "by source")
 	aka := objects.Sum([]byte("elsewhere")).String()
 	impostor.Aka, impostor.Metadata = genuine.String(), fmt.Appendf(nil, `{"source_id":%q}`, aka)
 	byAka.Aka, bySource.Metadata = aka, []byte(`{"source_id":"row-7"}`)
 	add(t, s, impostor, byAka, bySource)
-	add(t, s, store.Event{Type: reasoning.Decision, Body: store.Text(fmt.Appendf(nil, `{"statement":"d","depends_on":[%q,%q,"row-7"]}`, genuine, aka))})
+	add(t, s, store.Event{Type: shape.TypeDecision, Body: store.Text(fmt.Appendf(nil, `{"statement":"d","depends_on":[%q,%q,"row-7"]}`, genuine, aka))})
 	var got []string
 	facts := explainTip(t, s, 1).Facts
 	for _, fact := range facts {
@@ -109,7 +109,7 @@ func TestImportedNamesAreThoseThatParsingGives(t *testing.T) {
 		raw, err := body.AppendSalted(nil)
 		storetest.Check(t, err)
 		aka, id, ok := importedNames(raw)
-		if ok != quick || needsParsing(raw) == quick || ok && (string(aka) != "old" || string(id) != reasoning.SourceID(&objects.Record{Body: body})) {
+		if ok != quick || needsParsing(raw) == quick || ok && (string(aka) != "old" || string(id) != shape.SourceID(&objects.Record{Body: body})) {
 			t.Errorf("%s gave %q, %q, %v", metadata, aka, id, ok)
 		}
 	}
@@ -117,9 +117,9 @@ func TestImportedNamesAreThoseThatParsingGives(t *testing.T) {
 
 func TestTheTreeMarksAReferenceThatNoHashCovered(t *testing.T) {
 	s := newStore(t)
-	fact := claim(t, reasoning.Fact, "f")
+	fact := claim(t, shape.TypeFact, "f")
 	fact.Aka, fact.Metadata, fact.Original = objects.Sum(nil).String(), []byte(`{"source_id":"row-7"}`), "{}"
-	add(t, s, fact, store.Event{Type: reasoning.Decision, Body: store.Text(fmt.Appendf(nil, `{"statement":"d","depends_on":[%q,"row-7"]}`, fact.Aka))})
+	add(t, s, fact, store.Event{Type: shape.TypeDecision, Body: store.Text(fmt.Appendf(nil, `{"statement":"d","depends_on":[%q,"row-7"]}`, fact.Aka))})
 	var tree strings.Builder
 	explainTip(t, s, 1).WriteTree(&tree)
 	if text := tree.String(); strings.Count(text, "did not hash") != 1 || !strings.Contains(text, "(shown above)  (cited by an id") {
@@ -131,7 +131,7 @@ func TestTheTreeMarksAReferenceThatNoHashCovered(t *testing.T) {
 func TestAnErasedImportIsNotCalledMissing(t *testing.T) {
 	s := newStore(t)
 	aka := objects.Sum([]byte("elsewhere"))
-	fact, decision := claim(t, reasoning.Fact, "secret"), claim(t, reasoning.Decision, "d", aka)
+	fact, decision := claim(t, shape.TypeFact, "secret"), claim(t, shape.TypeDecision, "d", aka)
 	fact.Aka = aka.String()
 	decision.Links = add(t, s, fact)
 	add(t, s, decision)
@@ -147,13 +147,13 @@ func TestManySourcesAreFoundInOnePass(t *testing.T) {
 	s := newStore(t)
 	ids, err := s.Append("log", make([]store.Event, maxLookUps)...)
 	storetest.Check(t, err)
-	content := reasoning.Content{Statement: "d"}
+	content := shape.Memory{Statement: "d"}
 	for _, id := range append(ids, objects.ID{1}) {
-		content.SourceRefs = append(content.SourceRefs, reasoning.SourceRef{Shard: "log", Entry: id.String()})
+		content.SourceRefs = append(content.SourceRefs, shape.SourceRef{Shard: "log", Entry: id.String()})
 	}
 	body, err := store.Marshal(content, nil)
 	storetest.Check(t, err)
-	add(t, s, store.Event{Type: reasoning.Decision, Body: body})
+	add(t, s, store.Event{Type: shape.TypeDecision, Body: body})
 	if r := explainTip(t, s, 1); len(r.Warnings) != 1 || r.Warnings[0].Hash != (objects.ID{1}).String() {
 		t.Errorf("warnings %v", codes(r))
 	}

@@ -9,7 +9,7 @@ import (
 	"github.com/dsmlog/dsm/internal/base/fault"
 	"github.com/dsmlog/dsm/internal/base/text"
 	"github.com/dsmlog/dsm/internal/engine/store"
-	"github.com/dsmlog/dsm/internal/format/reasoning"
+	"github.com/dsmlog/dsm/internal/format/shape"
 	"github.com/dsmlog/dsm/objects"
 	"github.com/dsmlog/dsm/verdict"
 )
@@ -114,7 +114,7 @@ func (g *graph) add(r *objects.Record) error {
 		return fault.Damaged("shard %q changed while it was being explained", g.shard).
 			WithHint("see what still stands with: dsm verify --shard %s", text.Shell(g.shard))
 	}
-	content, ok := reasoning.Parse(r)
+	content, ok := shape.ParseMemory(r)
 	if !ok && !r.Erased {
 		return nil
 	}
@@ -126,7 +126,7 @@ func (g *graph) add(r *objects.Record) error {
 	for _, ref := range content.SourceRefs {
 		n.SourceRefs = append(n.SourceRefs, SourceRef{Shard: ref.Shard, Entry: ref.Entry})
 	}
-	for naming, name := range [namings]string{r.ID.String(), normal(r.Aka), reasoning.SourceID(r)} {
+	for naming, name := range [namings]string{r.ID.String(), normal(r.Aka), shape.SourceID(r)} {
 		if holder := g.named[naming][name]; name != "" && (holder == nil || n.seq < holder.seq) {
 			g.named[naming][name] = n
 		}

@@ -18,7 +18,7 @@ import (
 	"github.com/dsmlog/dsm/internal/agent/redact"
 	"github.com/dsmlog/dsm/internal/base/fault"
 	"github.com/dsmlog/dsm/internal/engine/store"
-	"github.com/dsmlog/dsm/internal/format/reasoning"
+	"github.com/dsmlog/dsm/internal/format/shape"
 	"github.com/dsmlog/dsm/keys"
 	"github.com/dsmlog/dsm/objects"
 	"github.com/dsmlog/dsm/repo"
@@ -35,10 +35,10 @@ type Kind string
 
 // The kinds.
 const (
-	Fact       Kind = reasoning.Fact       // observed
-	Hypothesis Kind = reasoning.Hypothesis // supposed
-	Inference  Kind = reasoning.Inference  // concluded from other records
-	Decision   Kind = reasoning.Decision   // chosen
+	Fact       Kind = shape.TypeFact       // observed
+	Hypothesis Kind = shape.TypeHypothesis // supposed
+	Inference  Kind = shape.TypeInference  // concluded from other records
+	Decision   Kind = shape.TypeDecision   // chosen
 )
 
 // SourceRef names an entry of any shard.
@@ -118,7 +118,7 @@ func Add(r *repo.Repo, shard string, c Claim) (objects.ID, error) {
 	if err != nil {
 		return objects.ID{}, err
 	}
-	content := reasoning.Content{Statement: c.Statement, Confidence: c.Confidence, DependsOn: dependsOn, SourceRefs: sources, Supersedes: replaced}
+	content := shape.Memory{Statement: c.Statement, Confidence: c.Confidence, DependsOn: dependsOn, SourceRefs: sources, Supersedes: replaced}
 	return r.Append(shard, repo.Event{
 		Type: string(c.Kind), SessionID: c.SessionID, Source: c.Source, Links: links, Content: content, Metadata: c.Metadata, Blobs: c.Evidence,
 	})
@@ -138,7 +138,7 @@ func (c *Claim) redact() error {
 
 func (c *Claim) check() error {
 	switch {
-	case !reasoning.IsKind(string(c.Kind)):
+	case !shape.IsMemory(string(c.Kind)):
 		return fault.Invalid("unknown kind %.80q", c.Kind).WithHint("use one of: fact, hypothesis, inference, decision")
 	case strings.TrimSpace(c.Statement) == "":
 		return fault.Invalid("the statement is blank")
@@ -157,7 +157,7 @@ func (c *Claim) dependencies(s *store.Store, shard string) (refs []string, links
 	for _, ref := range c.DependsOn {
 		found, err := locate(s, shard, ref)
 		switch {
-		case err == nil && !reasoning.IsKind(found.Type):
+		case err == nil && !shape.IsMemory(found.Type):
 			return nil, nil, fault.Refused("dependency %s is of type %q, not a memory record", found.ID.Short(), found.Type).
 				WithHint("cite it as a source: --source-ref %s:%s", shard, found.ID.Short())
 		case err == nil && !slices.Contains(links, found.ID):
@@ -179,7 +179,7 @@ func (c *Claim) replaced(s *store.Store, shard string) (ids []string, _ error) {
 		switch found, err := locate(s, shard, ref); {
 		case err != nil:
 			return nil, fmt.Errorf("record to supersede: %w", err)
-		case !reasoning.IsKind(found.Type):
+		case !shape.IsMemory(found.Type):
 			return nil, fault.Refused("%s is of type %q, and only a memory record can be superseded", found.ID.Short(), found.Type)
 		case !slices.Contains(ids, found.ID.String()):
 			ids = append(ids, found.ID.String())
@@ -188,8 +188,8 @@ func (c *Claim) replaced(s *store.Store, shard string) (ids []string, _ error) {
 	return ids, nil
 }
 
-func (c *Claim) sources(s *store.Store) ([]reasoning.SourceRef, error) {
-	refs := []reasoning.SourceRef{}
+func (c *Claim) sources(s *store.Store) ([]shape.SourceRef, error) {
+	refs := []shape.SourceRef{}
 	for _, ref := range c.SourceRefs {
 		found, err := locate(s, ref.Shard, ref.Entry)
 		switch {
@@ -200,7 +200,7 @@ func (c *Claim) sources(s *store.Store) ([]reasoning.SourceRef, error) {
 		case !c.AllowMissing || ref.Shard == "":
 			return nil, fault.NotFound("source: %w", err).WithHint("to store the reference as it is, give SHARD:ID and --allow-missing")
 		}
-		if stored := (reasoning.SourceRef{Shard: ref.Shard, Entry: ref.Entry}); !slices.Contains(refs, stored) {
+		if stored := (shape.SourceRef{Shard: ref.Shard, Entry: ref.Entry}); !slices.Contains(refs, stored) {
 			refs = append(refs, stored)
 		}
 	}
@@ -217,11 +217,11 @@ func locate(s *store.Store, shard, ref string) (*objects.Record, error) {
 	if err == nil && (shard == "" || found.Shard == shard) {
 		return found, nil
 	}
-	if err != nil && !errors.Is(err, fault.ErrNotFound) && (reasoning.LooksLikeHash(ref) || !errors.Is(err, fault.ErrInvalid)) {
+	if err != nil && !errors.Is(err, fault.ErrNotFound) && (shape.LooksLikeHash(ref) || !errors.Is(err, fault.ErrInvalid)) {
 		return nil, err
 	}
 	if !strings.HasPrefix(ref, "v1:") {
-		for r, err := range s.Log(shard, store.Query{Grep: ref, Match: func(r *objects.Record) bool { return reasoning.SourceID(r) == ref }}) {
+		for r, err := range s.Log(shard, store.Query{Grep: ref, Match: func(r *objects.Record) bool { return shape.SourceID(r) == ref }}) {
 			if !errors.Is(err, fault.ErrNotFound) {
 				return r, err
 			}

@@ -3,7 +3,7 @@ package memory
 import (
 	"bytes"
 
-	"github.com/dsmlog/dsm/internal/format/reasoning"
+	"github.com/dsmlog/dsm/internal/format/shape"
 	"github.com/dsmlog/dsm/objects"
 )
 
@@ -42,5 +42,5 @@ func otherNames(r *objects.Record) (aka, sourceID string) {
 			return string(aka), string(sourceID)
 		}
 	}
-	return r.Aka, reasoning.SourceID(r)
+	return r.Aka, shape.SourceID(r)
 }

@@ -13,7 +13,7 @@ import (
 	"github.com/dsmlog/dsm/internal/base/fault"
 	"github.com/dsmlog/dsm/internal/base/parallel"
 	"github.com/dsmlog/dsm/internal/engine/store"
-	"github.com/dsmlog/dsm/internal/format/reasoning"
+	"github.com/dsmlog/dsm/internal/format/shape"
 	"github.com/dsmlog/dsm/objects"
 	"github.com/dsmlog/dsm/repo"
 )
@@ -228,7 +228,7 @@ func (s *searcher) describe(best []ranked, rarity []float64) []Match {
 func (s *searcher) findReplacements(matches []Match) {
 	byID, from := map[string]*Match{}, map[string]uint64{}
 	for i, m := range matches {
-		if reasoning.IsKind(m.Type) {
+		if shape.IsMemory(m.Type) {
 			byID[m.ID.String()], from[m.Shard] = &matches[i], min(cmp.Or(from[m.Shard], math.MaxUint64), m.Seq+1)
 		}
 	}
@@ -236,7 +236,7 @@ func (s *searcher) findReplacements(matches []Match) {
 	for shard, seq := range from {
 		later := store.Query{From: seq, NeedsBody: mayReplace, Match: func(r *objects.Record) bool { return r.Content != nil && mayReplace(r.Content) }}
 		for r := range s.readable(shard, s.reader.Log(shard, later)) {
-			content, _ := reasoning.Parse(r)
+			content, _ := shape.ParseMemory(r)
 			for _, id := range content.Supersedes {
 				if m := byID[id]; m != nil && m.Shard == shard && r.Unverified == "" {
 					m.SupersededBy = r.ID

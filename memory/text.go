@@ -8,18 +8,17 @@ import (
 
 	"github.com/go-json-experiment/json/jsontext"
 
-	"github.com/dsmlog/dsm/internal/agent/activity"
 	"github.com/dsmlog/dsm/internal/base/jsonx"
-	"github.com/dsmlog/dsm/internal/format/reasoning"
+	"github.com/dsmlog/dsm/internal/format/shape"
 	"github.com/dsmlog/dsm/objects"
 )
 
 // searched returns the JSON of a record that recall looks at, or nil.
 func searched(r *objects.Record) []byte {
 	switch {
-	case r.Encoding != "" || r.Type == activity.TypeStart || r.Type == activity.TypeEnd:
+	case r.Encoding != "" || r.Type == shape.TypeStart || r.Type == shape.TypeEnd:
 		return nil
-	case reasoning.IsKind(r.Type):
+	case shape.IsMemory(r.Type):
 		if statement := jsonx.Member(r.Content, "statement"); statement != nil {
 			return statement
 		}

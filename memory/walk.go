@@ -9,7 +9,7 @@ import (
 	"github.com/dsmlog/dsm/internal/base/fault"
 	"github.com/dsmlog/dsm/internal/base/text"
 	"github.com/dsmlog/dsm/internal/engine/store"
-	"github.com/dsmlog/dsm/internal/format/reasoning"
+	"github.com/dsmlog/dsm/internal/format/shape"
 	"github.com/dsmlog/dsm/objects"
 )
 
@@ -63,7 +63,7 @@ func (g *graph) revision(rev string) (entry *objects.Record, err error) {
 	switch {
 	case entry != nil && entry.Shard == g.shard: // the verdict says whether it stands
 		return entry, nil
-	case errors.Is(err, fault.ErrNotFound), errors.Is(err, fault.ErrDamaged) && !g.report.OK(), errors.Is(err, fault.ErrInvalid) && !reasoning.LooksLikeHash(rev):
+	case errors.Is(err, fault.ErrNotFound), errors.Is(err, fault.ErrDamaged) && !g.report.OK(), errors.Is(err, fault.ErrInvalid) && !shape.LooksLikeHash(rev):
 		return nil, nil
 	}
 	return nil, err

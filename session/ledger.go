@@ -5,10 +5,10 @@ import (
 	"strings"
 	"time"
 
-	"github.com/dsmlog/dsm/internal/agent/activity"
 	"github.com/dsmlog/dsm/internal/base/fault"
 	"github.com/dsmlog/dsm/internal/engine/store"
 	"github.com/dsmlog/dsm/internal/format/journal"
+	"github.com/dsmlog/dsm/internal/format/shape"
 	"github.com/dsmlog/dsm/objects"
 )
 
@@ -72,43 +72,35 @@ func (l *ledger) apply(r *objects.Record) {
 	if s := l.sessions[r.SessionID]; s != nil {
 		s.apply(r)
 	}
-	delete(l.open, closed(r))
+	delete(l.open, shape.Closed(r))
 }
 
 // applyOwn is apply for the recorder's own commit, which it is likely to follow up.
 func (l *ledger) applyOwn(id objects.ID, e *store.Event) {
 	r := &objects.Record{ID: id, Entry: objects.Entry{Type: e.Type, SessionID: e.SessionID, Source: e.Source, Links: e.Links, Time: e.Time}, Body: e.Body}
 	switch e.Type {
-	case activity.TypeStart:
+	case shape.TypeStart:
 		l.sessions[e.SessionID] = newState(r)
-	case activity.TypeIntent:
+	case shape.TypeIntent:
 		l.open[id] = openIntent{id, e.SessionID, e.Source}
 	}
 	l.apply(r)
 }
 
-// closed returns the intent of which r is the final result, or else the zero ID.
-func closed(r *objects.Record) objects.ID {
-	if intent, ok := activity.IntentOf(r); ok && activity.ParseResult(r.Content).Outcome != activity.Paused {
-		return intent
-	}
-	return objects.ID{}
-}
-
 func newState(first *objects.Record) *state {
 	s := &state{source: strings.Clone(first.Source)}
-	if first.Type == activity.TypeStart {
+	if first.Type == shape.TypeStart {
 		s.Limits = parseLimits(first.Content)
 	}
 	return s
 }
 
 func (s *state) apply(r *objects.Record) {
-	if activity.SetsPhase(r) {
-		s.ended = r.Type == activity.TypeEnd
+	if shape.SetsPhase(r) {
+		s.ended = r.Type == shape.TypeEnd
 	}
-	if s.Limits != (Limits{}) && r.Type == activity.TypeIntent {
-		s.add(r.Time, activity.ParseIntent(r.Content).Refused == "")
+	if s.Limits != (Limits{}) && r.Type == shape.TypeIntent {
+		s.add(r.Time, shape.ParseIntent(r.Content).Refused == "")
 	}
 }
 
@@ -133,11 +125,11 @@ func (l *ledger) session(id string, now time.Time) (*state, error) {
 			return nil, err
 		}
 	}
-	last, err := l.find(store.Query{Session: id, From: first.Seq, Match: activity.SetsPhase, NewestFirst: true})
+	last, err := l.find(store.Query{Session: id, From: first.Seq, Match: shape.SetsPhase, NewestFirst: true})
 	if err != nil {
 		return nil, err
 	}
-	s.ended = last != nil && last.Type == activity.TypeEnd
+	s.ended = last != nil && last.Type == shape.TypeEnd
 	l.sessions[id] = s
 	return s, nil
 }
@@ -145,7 +137,7 @@ func (l *ledger) session(id string, now time.Time) (*state, error) {
 // readUsage counts the intents that matter at now.
 func (l *ledger) readUsage(s *state, first *objects.Record, since, now time.Time) error {
 	s.usage, s.since = usage{Limits: s.Limits}, since
-	for r, err := range l.store.Log(l.shard, store.Query{Session: first.SessionID, From: first.Seq, Since: since, Types: []string{activity.TypeIntent}}) {
+	for r, err := range l.store.Log(l.shard, store.Query{Session: first.SessionID, From: first.Seq, Since: since, Types: []string{shape.TypeIntent}}) {
 		if err != nil {
 			return err
 		}
@@ -170,10 +162,10 @@ func (l *ledger) openIntent(rev string) (none openIntent, _ error) {
 	} else if err != nil {
 		return none, err
 	}
-	if intent.Type != activity.TypeIntent {
+	if intent.Type != shape.TypeIntent {
 		return none, fault.Refused("%s is of type %q, and only an intent takes a result", intent.ID.Short(), intent.Type)
 	}
-	final, err := l.find(store.Query{Session: intent.SessionID, From: intent.Seq, Match: func(r *objects.Record) bool { return closed(r) == intent.ID }})
+	final, err := l.find(store.Query{Session: intent.SessionID, From: intent.Seq, Match: func(r *objects.Record) bool { return shape.Closed(r) == intent.ID }})
 	if final != nil {
 		err = fault.Refused("intent %s already has its result", intent.ID.Short()).WithHint("see it with: dsm show %s", final.ID.Short())
 	}

@@ -6,9 +6,9 @@ import (
 	"math"
 	"time"
 
-	"github.com/dsmlog/dsm/internal/agent/activity"
 	"github.com/dsmlog/dsm/internal/base/fault"
 	"github.com/dsmlog/dsm/internal/engine/store"
+	"github.com/dsmlog/dsm/internal/format/shape"
 	"github.com/dsmlog/dsm/objects"
 )
 
@@ -109,9 +109,9 @@ type breach struct {
 func (b *breach) denial(intent *store.Event) ([]store.Event, error) {
 	value, err := json.Marshal(b)
 	return []store.Event{{
-		Type: activity.TypeResult, SessionID: intent.SessionID, Source: intent.Source, Time: intent.Time,
+		Type: shape.TypeResult, SessionID: intent.SessionID, Source: intent.Source, Time: intent.Time,
 		Links: make([]objects.ID, 1), LinksBack: []int{1},
-		Body: objects.Body{Content: activity.Result{Outcome: activity.Denied, Value: value}.Content()},
+		Body: objects.Body{Content: shape.Result{Outcome: shape.Denied, Value: value}.Content()},
 	}}, err
 }
 

@@ -6,8 +6,7 @@ import (
 	"iter"
 	"time"
 
-	"github.com/dsmlog/dsm/internal/agent/activity"
-	"github.com/dsmlog/dsm/internal/agent/timeline"
+	"github.com/dsmlog/dsm/internal/agent/trail"
 	"github.com/dsmlog/dsm/internal/engine/store"
 	"github.com/dsmlog/dsm/keys"
 	"github.com/dsmlog/dsm/objects"
@@ -43,7 +42,7 @@ type Step struct {
 // entry is unverified, it returns the list together with a [repo.ErrDamaged].
 func List(ctx context.Context, r *repo.Repo, shard string) ([]Summary, error) {
 	var doubts store.Doubts
-	sessions, err := timeline.Sessions(ctx, (*store.Store)(r), shard, 0, &doubts)
+	sessions, err := trail.Sessions(ctx, (*store.Store)(r), shard, 0, &doubts)
 	var list []Summary
 	for _, s := range sessions {
 		list = append(list, Summary{
@@ -60,7 +59,7 @@ func List(ctx context.Context, r *repo.Repo, shard string) ([]Summary, error) {
 func Orphans(r *repo.Repo, shard string) iter.Seq2[*objects.Record, error] {
 	return func(yield func(*objects.Record, error) bool) {
 		var doubts store.Doubts
-		for orphan, err := range timeline.Orphans((*store.Store)(r), shard, "", &doubts) {
+		for orphan, err := range trail.Orphans((*store.Store)(r), shard, "", &doubts) {
 			if err = cmp.Or(err, doubts.Err()); err != nil {
 				yield(nil, err)
 				return
@@ -86,5 +85,5 @@ type ReplayOptions struct {
 // Replay verifies a shard and then calls play with each step, in order. A shard
 // that fails gives [repo.ErrDamaged] and is not played. No action is run again.
 func Replay(ctx context.Context, r *repo.Repo, o ReplayOptions, play func(Step) error) error {
-	return timeline.Replay(ctx, (*store.Store)(r), o.Shard, o.Session, o.Keys, func(s activity.Step) error { return play(Step(s)) })
+	return trail.Replay(ctx, (*store.Store)(r), o.Shard, o.Session, o.Keys, func(s trail.Step) error { return play(Step(s)) })
 }

@@ -20,10 +20,11 @@ import (
 	"sync"
 	"unicode/utf8"
 
-	"github.com/dsmlog/dsm/internal/agent/activity"
+	"github.com/dsmlog/dsm/internal/agent/record"
 	"github.com/dsmlog/dsm/internal/agent/redact"
 	"github.com/dsmlog/dsm/internal/base/fault"
 	"github.com/dsmlog/dsm/internal/engine/store"
+	"github.com/dsmlog/dsm/internal/format/shape"
 	"github.com/dsmlog/dsm/objects"
 	"github.com/dsmlog/dsm/repo"
 )
@@ -37,13 +38,13 @@ type Outcome string
 
 // The outcomes. Only Paused leaves an intent open for another result.
 const (
-	OK            Outcome = activity.OK
-	ToolError     Outcome = activity.ToolError     // the tool ran and failed
-	ProtocolError Outcome = activity.ProtocolError // the call was malformed or never reached the tool
-	Denied        Outcome = activity.Denied        // a person or a rule refused it
-	Cancelled     Outcome = activity.Cancelled
-	Paused        Outcome = activity.Paused // it waits for input or approval
-	Unknown       Outcome = activity.Unknown
+	OK            Outcome = shape.OK
+	ToolError     Outcome = shape.ToolError     // the tool ran and failed
+	ProtocolError Outcome = shape.ProtocolError // the call was malformed or never reached the tool
+	Denied        Outcome = shape.Denied        // a person or a rule refused it
+	Cancelled     Outcome = shape.Cancelled
+	Paused        Outcome = shape.Paused // it waits for input or approval
+	Unknown       Outcome = shape.Unknown
 )
 
 // Details are what any entry of a session may carry besides its content.
@@ -112,13 +113,13 @@ func (r *Recorder) Start(o Options) (session string, entry objects.ID, err error
 	}
 	entry, err = r.record(d.redacted(), func(e *store.Event) ([]store.Event, error) {
 		if session = o.ID; session == "" {
-			session = activity.NewSessionID(e.Time)
+			session = record.NewSessionID(e.Time)
 		} else if _, err := r.session(session, e.Time); err == nil {
 			return nil, fault.Refused("shard %q already has a session %q", r.shard, session).WithHint("choose another ID, or give none")
 		} else if !errors.Is(err, fault.ErrNotFound) {
 			return nil, err
 		}
-		e.Type, e.SessionID, e.Content = activity.TypeStart, session, content
+		e.Type, e.SessionID, e.Content = shape.TypeStart, session, content
 		return nil, nil
 	})
 	if err != nil {
@@ -149,11 +150,11 @@ func (r *Recorder) Act(session string, intent Intent) (objects.ID, error) {
 		if err != nil {
 			return nil, err
 		}
-		content := activity.Intent{Action: string(action), Args: args}
+		content := shape.Intent{Action: string(action), Args: args}
 		if hit = s.check(e.Time); hit != nil {
 			content.Refused = hit.Limit
 		}
-		if e.Type, e.Content = activity.TypeIntent, content.Content(); hit == nil {
+		if e.Type, e.Content = shape.TypeIntent, content.Content(); hit == nil {
 			return nil, nil
 		}
 		return hit.denial(e)
@@ -185,7 +186,7 @@ func (r *Recorder) Confirm(intent string, result Result) (objects.ID, error) {
 	outcome := string(cmp.Or(result.Outcome, OK))
 	value, err := marshal("result", result.Value)
 	d, draftErr := newDraft(result.Details)
-	if err = cmp.Or(err, activity.CheckOutcome(outcome), draftErr); err != nil {
+	if err = cmp.Or(err, shape.CheckOutcome(outcome), draftErr); err != nil {
 		return objects.ID{}, err
 	}
 	clean := []byte(value)
@@ -198,12 +199,12 @@ func (r *Recorder) Confirm(intent string, result Result) (objects.ID, error) {
 			clean, d.secrets = value, d.secrets.Joined(secrets)
 			e.Metadata = d.redacted(&clean).Metadata
 		}
-		content := activity.Result{Outcome: outcome, Value: clean}.Content()
-		e.Type, e.Content, e.Links = activity.TypeResult, content, []objects.ID{open.id}
+		content := shape.Result{Outcome: outcome, Value: clean}.Content()
+		e.Type, e.Content, e.Links = shape.TypeResult, content, []objects.ID{open.id}
 		e.SessionID, e.Source = open.session, cmp.Or(e.Source, open.source)
 		return nil, nil
 	})
-	if err == nil && outcome != activity.Paused {
+	if err == nil && shape.Closes(outcome) {
 		r.mu.Lock()
 		defer r.mu.Unlock()
 		delete(r.calls, open.id)
@@ -217,12 +218,12 @@ func (r *Recorder) Snapshot(session string, data any, d Details) (objects.ID, er
 	if err != nil {
 		return objects.ID{}, err
 	}
-	return r.recordIn(session, d, activity.TypeSnapshot, content)
+	return r.recordIn(session, d, shape.TypeSnapshot, content)
 }
 
 // End closes a session. It then takes only the results of its open intents.
 func (r *Recorder) End(session string, d Details) (objects.ID, error) {
-	return r.recordIn(session, d, activity.TypeEnd, []byte("{}"))
+	return r.recordIn(session, d, shape.TypeEnd, []byte("{}"))
 }
 
 // recordIn appends an event to a session that is open.

@@ -6,10 +6,10 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/dsmlog/dsm/internal/agent/activity"
 	"github.com/dsmlog/dsm/internal/agent/record"
 	"github.com/dsmlog/dsm/internal/base/fault"
 	"github.com/dsmlog/dsm/internal/engine/store"
+	"github.com/dsmlog/dsm/internal/format/shape"
 	"github.com/dsmlog/dsm/internal/in/hook"
 	"github.com/dsmlog/dsm/internal/in/hook/install"
 )
@@ -130,7 +130,7 @@ func exitAsHook(e *env, args []string, err error) int {
 	}
 	var decision record.Decision
 	if failure.payload.MayAct() && (failure.enforcing || slices.ContainsFunc(args, failsClosed)) {
-		decision = record.Decision{Outcome: activity.Denied, Reason: "the hook has failed"}
+		decision = record.Decision{Outcome: shape.Denied, Reason: "the hook has failed"}
 	}
 	return e.replyToHook(failure.payload, decision, true)
 }

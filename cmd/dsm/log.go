@@ -8,7 +8,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/dsmlog/dsm/internal/agent/timeline"
+	"github.com/dsmlog/dsm/internal/agent/trail"
 	"github.com/dsmlog/dsm/internal/base/fault"
 	"github.com/dsmlog/dsm/internal/base/input"
 	"github.com/dsmlog/dsm/internal/engine/store"
@@ -122,7 +122,7 @@ func (c *logCmd) Run(e *env) error {
 	if err := c.filter(&q, time.Now()); err != nil {
 		return err
 	}
-	if err := timeline.Narrow(r, shard, &q, c.Action, c.Outcome); err != nil {
+	if err := trail.Narrow(r, shard, &q, c.Action, c.Outcome); err != nil {
 		return err
 	}
 	if shard == "" {

@@ -5,11 +5,11 @@ import (
 	"fmt"
 	"io"
 
-	"github.com/dsmlog/dsm/internal/agent/activity"
-	"github.com/dsmlog/dsm/internal/agent/timeline"
+	"github.com/dsmlog/dsm/internal/agent/trail"
 	"github.com/dsmlog/dsm/internal/base/jsonx"
 	"github.com/dsmlog/dsm/internal/base/text"
 	"github.com/dsmlog/dsm/internal/engine/store"
+	"github.com/dsmlog/dsm/internal/format/shape"
 	"github.com/dsmlog/dsm/objects"
 )
 
@@ -49,7 +49,7 @@ func (c *orphansCmd) Run(e *env) error {
 	var doubts store.Doubts
 	found, colours := 0, e.colours()
 	write := func(w *bufio.Writer) error {
-		for orphan, err := range timeline.Orphans(r, c.Shard, c.Session, &doubts) {
+		for orphan, err := range trail.Orphans(r, c.Shard, c.Session, &doubts) {
 			if err != nil {
 				return err
 			}
@@ -102,7 +102,7 @@ func (c *replayCmd) Run(e *env) error {
 	}
 	colours := e.colours()
 	write := func(w *bufio.Writer) error {
-		return timeline.Replay(e.context(), r, c.Shard, c.Session, trusted, func(s activity.Step) error {
+		return trail.Replay(e.context(), r, c.Shard, c.Session, trusted, func(s trail.Step) error {
 			var line []byte
 			if c.JSON {
 				line = append(s.AppendJSON(w.AvailableBuffer()), '\n')
@@ -123,10 +123,10 @@ func (c *replayCmd) Run(e *env) error {
 }
 
 // writeStep writes an entry's labels on a line and its content, indented, on the next.
-func writeStep(w io.Writer, p palette, s activity.Step) {
+func writeStep(w io.Writer, p palette, s trail.Step) {
 	r := s.Entry
 	kind, content := text.Line(r.Type), contentText(r, false)
-	if r.Type == activity.TypeError {
+	if r.Type == shape.TypeError {
 		kind, content = p.red(kind), errorText(r)
 	}
 	fmt.Fprintf(w, "%s %s %s %s", p.yellow(r.ID.Short()), p.cyan(position(r)), toSecond(r.Time), kind)
@@ -136,38 +136,38 @@ func writeStep(w io.Writer, p palette, s activity.Step) {
 	if jsonx.FieldsOf(r.Metadata).True("late") {
 		fmt.Fprint(w, " (recorded late)")
 	}
-	if intent := activity.ParseIntent(r.Content); r.Type == activity.TypeIntent && intent.Action != "" {
+	if intent := shape.ParseIntent(r.Content); r.Type == shape.TypeIntent && intent.Action != "" {
 		content = intent.Action + valueText(intent.Args)
 	}
 	if fmt.Fprintln(w); content != "{}" || len(r.Blobs) > 0 {
 		fmt.Fprintf(w, "    %s\n", text.Line(content+attachedText(r)))
 	}
 	for i, result := range s.Results {
-		parsed := activity.ParseResult(result.Content)
+		parsed := shape.ParseResult(result.Content)
 		outcome, content := parsed.Outcome, valueText(parsed.Value)
 		if parsed.Value == nil {
 			content = " " + contentText(result, false)
 		}
-		if activity.Failed(outcome) {
+		if shape.Failed(outcome) {
 			outcome = p.red(outcome)
 		}
 		fmt.Fprintf(w, "  → %s after %s (%s)%s\n", outcome, roughly(result.Time.Sub(r.Time)), result.ID.Short(), text.Line(content+attachedText(result)))
 		switch {
 		case i < len(s.Results)-1 || result.Erased:
-		case activity.MayHaveRun(parsed.Outcome):
+		case shape.MayHaveRun(parsed.Outcome):
 			fmt.Fprintf(w, "    %s\n", p.yellow("it may have run"))
-		case parsed.Outcome == activity.Paused:
+		case parsed.Outcome == shape.Paused:
 			fmt.Fprintf(w, "    %s\n", p.yellow("still paused"))
 		}
 	}
-	if r.Type == activity.TypeIntent && len(s.Results) == 0 {
+	if r.Type == shape.TypeIntent && len(s.Results) == 0 {
 		fmt.Fprintf(w, "  → %s\n", p.red("no result"))
 	}
 }
 
 // errorText returns an error's message, and then the rest of its content.
 func errorText(r *objects.Record) string {
-	message := activity.ErrorMessage(r.Content)
+	message := shape.ErrorMessage(r.Content)
 	if message == "" {
 		return contentText(r, false)
 	}

@@ -6,7 +6,7 @@ import (
 	"strconv"
 	"time"
 
-	"github.com/dsmlog/dsm/internal/agent/timeline"
+	"github.com/dsmlog/dsm/internal/agent/trail"
 	"github.com/dsmlog/dsm/internal/base/fault"
 	"github.com/dsmlog/dsm/internal/engine/store"
 	"github.com/dsmlog/dsm/internal/govern"
@@ -197,7 +197,7 @@ func (c *sessionListCmd) Run(e *env) error {
 		limit = int(min(*c.MaxCount, uint(limit)))
 	}
 	var doubts store.Doubts
-	sessions, err := timeline.Sessions(e.context(), r, c.Shard, limit, &doubts)
+	sessions, err := trail.Sessions(e.context(), r, c.Shard, limit, &doubts)
 	if err == nil && c.Shard == "" {
 		err = e.notePruned(r)
 	}

@@ -9,9 +9,8 @@ import (
 	"slices"
 	"strconv"
 
-	"github.com/dsmlog/dsm/internal/agent/activity"
 	"github.com/dsmlog/dsm/internal/agent/record"
-	"github.com/dsmlog/dsm/internal/agent/timeline"
+	"github.com/dsmlog/dsm/internal/agent/trail"
 	"github.com/dsmlog/dsm/internal/base/text"
 	"github.com/dsmlog/dsm/internal/engine/store"
 	"github.com/dsmlog/dsm/objects"
@@ -46,7 +45,7 @@ type repositoryStatus struct {
 	Signed  bool              `json:"signed"`
 	Mirror  *store.Mirror     `json:"mirror,omitempty"`
 	Shards  []store.ShardInfo `json:"shards"`
-	Summary *activity.Summary `json:"summary,omitempty"`
+	Summary *trail.Summary    `json:"summary,omitempty"`
 	// Gaps is by shard, for those that have any.
 	Gaps map[string]record.Losses `json:"gaps,omitempty"`
 	// Findings are those about this user's mark, and a mirror's conflicts.
@@ -67,7 +66,7 @@ func (c *statusCmd) Run(e *env) error {
 	var doubts store.Doubts
 	if c.Shard != "" {
 		status.Shards = slices.DeleteFunc(status.Shards, func(s store.ShardInfo) bool { return s.Name != c.Shard })
-		summary, err := timeline.Summarize(e.context(), r, c.Shard, doubts.Marked)
+		summary, err := trail.Summarize(e.context(), r, c.Shard, doubts.Marked)
 		if err != nil {
 			return err
 		}
@@ -191,7 +190,7 @@ func (s *repositoryStatus) print(e *env) error {
 	return err
 }
 
-func printSummary(e *env, s *activity.Summary) error {
+func printSummary(e *env, s *trail.Summary) error {
 	if s == nil {
 		return nil
 	}

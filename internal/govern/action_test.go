@@ -4,9 +4,9 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/dsmlog/dsm/internal/agent/activity"
 	"github.com/dsmlog/dsm/internal/agent/record"
 	"github.com/dsmlog/dsm/internal/engine/store"
+	"github.com/dsmlog/dsm/internal/format/shape"
 	"github.com/dsmlog/dsm/objects"
 )
 
@@ -114,8 +114,8 @@ func TestADecisionMustTellOfItsTool(t *testing.T) {
 
 func TestAdmitSeesTheTool(t *testing.T) {
 	g := newRig(t, `{"agents":["*"],"forbidden_actions":["mcp__db__drop"]}`)
-	body := objects.Body{Content: activity.Intent{Action: "drop"}.Content(), Metadata: []byte(proxied("db"))}
-	_, err := g.as("bot").Append("sessions", store.Event{Type: activity.TypeIntent, Body: body})
+	body := objects.Body{Content: shape.Intent{Action: "drop"}.Content(), Metadata: []byte(proxied("db"))}
+	_, err := g.as("bot").Append("sessions", store.Event{Type: shape.TypeIntent, Body: body})
 	g.check(err)
 	g.check(Admit(t.Context(), g.as("bot"), []string{"sessions"}, func(*objects.Record, *Decision) error { return nil }))
 	if d := g.last(); d.Reason != actionForbidden {

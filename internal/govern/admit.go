@@ -4,10 +4,10 @@ import (
 	"context"
 	"errors"
 
-	"github.com/dsmlog/dsm/internal/agent/activity"
 	"github.com/dsmlog/dsm/internal/base/fault"
 	"github.com/dsmlog/dsm/internal/base/jsonx"
 	"github.com/dsmlog/dsm/internal/engine/store"
+	"github.com/dsmlog/dsm/internal/format/shape"
 	"github.com/dsmlog/dsm/keys"
 	"github.com/dsmlog/dsm/objects"
 )
@@ -93,7 +93,7 @@ func admit(ctx context.Context, s *store.Store, agent string, entry *objects.Rec
 }
 
 func actionOf(entry *objects.Record) string {
-	if entry.Type != activity.TypeIntent {
+	if entry.Type != shape.TypeIntent {
 		return ""
 	}
 	return asLabel(ActionName(entry.Content))
@@ -111,7 +111,7 @@ func ActionName(content []byte) string {
 	if named != 1 {
 		return ""
 	}
-	return activity.ParseIntent(content).Action
+	return shape.ParseIntent(content).Action
 }
 
 // refersToSelf reports whether an entry is one of governance's own, or links to

@@ -5,8 +5,8 @@ import (
 	"slices"
 	"time"
 
-	"github.com/dsmlog/dsm/internal/agent/activity"
 	"github.com/dsmlog/dsm/internal/format/journal"
+	"github.com/dsmlog/dsm/internal/format/shape"
 	"github.com/dsmlog/dsm/objects"
 )
 
@@ -74,9 +74,9 @@ func (st *standing) objection(d *Decision) Reason {
 		return notWhitelisted
 	case !Allows(p.AllowedTypes, d.Type):
 		return typeForbidden
-	case d.Type == activity.TypeIntent && d.Action == "":
+	case d.Type == shape.TypeIntent && d.Action == "":
 		return unreadableAction
-	case d.Type == activity.TypeIntent && p.forbids(d.action()):
+	case d.Type == shape.TypeIntent && p.forbids(d.action()):
 		return actionForbidden
 	case !p.CrossAI && d.Model != "" && st.Identity.Model != "" && d.Model != st.Identity.Model:
 		return crossAIDenied

@@ -5,10 +5,10 @@ import (
 	"errors"
 	"strings"
 
-	"github.com/dsmlog/dsm/internal/agent/activity"
 	"github.com/dsmlog/dsm/internal/agent/record"
 	"github.com/dsmlog/dsm/internal/agent/redact"
 	"github.com/dsmlog/dsm/internal/engine/store"
+	"github.com/dsmlog/dsm/internal/format/shape"
 	"github.com/dsmlog/dsm/objects"
 	"github.com/dsmlog/dsm/repo"
 	"github.com/dsmlog/dsm/session"
@@ -74,7 +74,7 @@ func (g *Sessions) ask(intent objects.ID, args []byte) (record.Decision, error) 
 	if err != nil {
 		return record.Decision{}, err
 	}
-	r := Request{Shard: entry.Shard, Entry: intent, Type: activity.TypeIntent, Model: modelOf(entry.Metadata)}
+	r := Request{Shard: entry.Shard, Entry: intent, Type: shape.TypeIntent, Model: modelOf(entry.Metadata)}
 	if action := recordedAction(entry); !strings.Contains(action.Name, redact.Mark) {
 		r.setAction(action)
 	}

@@ -4,10 +4,10 @@ import (
 	"testing"
 	"time"
 
-	"github.com/dsmlog/dsm/internal/agent/activity"
 	"github.com/dsmlog/dsm/internal/agent/record"
 	"github.com/dsmlog/dsm/internal/base/jsonx"
 	"github.com/dsmlog/dsm/internal/engine/store"
+	"github.com/dsmlog/dsm/internal/format/shape"
 	"github.com/dsmlog/dsm/keys"
 )
 
@@ -85,17 +85,17 @@ func TestReviewOfCallsThatWereRecordedLate(t *testing.T) {
 		found bool
 		text  string
 	}{
-		"ran":                  {"rm", activity.OK, 0, true, ""},
-		"ran and failed":       {"rm", activity.ToolError, 0, true, "Error: Exit code 1"},
-		"turned down":          {"rm", activity.ToolError, 0, false, "File has not been read yet"},
-		"ran with no approval": {"pay", activity.OK, 0, true, ""},
-		"in the background":    {"rm", activity.Paused, 0, true, ""},
-		"allowed":              {"read", activity.OK, 0, false, ""},
-		"denied":               {"rm", activity.Denied, 0, false, ""},
-		"an unknown tool":      {"rm", activity.ProtocolError, 0, false, ""},
-		"called off":           {"rm", activity.Cancelled, 0, false, ""},
+		"ran":                  {"rm", shape.OK, 0, true, ""},
+		"ran and failed":       {"rm", shape.ToolError, 0, true, "Error: Exit code 1"},
+		"turned down":          {"rm", shape.ToolError, 0, false, "File has not been read yet"},
+		"ran with no approval": {"pay", shape.OK, 0, true, ""},
+		"in the background":    {"rm", shape.Paused, 0, true, ""},
+		"allowed":              {"read", shape.OK, 0, false, ""},
+		"denied":               {"rm", shape.Denied, 0, false, ""},
+		"an unknown tool":      {"rm", shape.ProtocolError, 0, false, ""},
+		"called off":           {"rm", shape.Cancelled, 0, false, ""},
 		"not yet ended":        {"rm", "", 0, false, ""},
-		"before the policy":    {"rm", activity.OK, time.Hour, false, ""},
+		"before the policy":    {"rm", shape.OK, time.Hour, false, ""},
 	} {
 		t.Run(name, func(t *testing.T) {
 			g := newRig(t, noRemoving)
@@ -110,7 +110,7 @@ func TestReviewOfCallsThatWereRecordedLate(t *testing.T) {
 			} else {
 				g.mustFind()
 			}
-			if c.outcome == activity.Denied || c.outcome == activity.ProtocolError {
+			if c.outcome == shape.Denied || c.outcome == shape.ProtocolError {
 				report, err := Review(t.Context(), g.as(""), ReviewOptions{Complete: true})
 				if g.check(err); len(report.Findings) > 0 {
 					t.Errorf("a complete review finds %+v", report.Findings)

@@ -9,10 +9,10 @@ import (
 	"testing"
 	"time"
 
-	"github.com/dsmlog/dsm/internal/agent/activity"
 	"github.com/dsmlog/dsm/internal/base/fault"
 	"github.com/dsmlog/dsm/internal/engine/local"
 	"github.com/dsmlog/dsm/internal/engine/store"
+	"github.com/dsmlog/dsm/internal/format/shape"
 	"github.com/dsmlog/dsm/objects"
 )
 
@@ -89,8 +89,8 @@ func TestReviewShowsWhatAKeyHolderForged(t *testing.T) {
 			g.forgeDecision("read", "{}", func(st *standing, _ *Request, _ *tally) { st.Rules, st.Identity.Revoked = old, false })
 		}, "stale_rules"},
 		"a run of what was denied": {func(g *rig) {
-			_, err := g.as("bot").Append("sessions", store.Event{Type: activity.TypeResult, Links: []objects.ID{g.call("rm", "{}", actionForbidden).Entry},
-				Body: objects.Body{Content: activity.Result{Outcome: activity.OK}.Content()}})
+			_, err := g.as("bot").Append("sessions", store.Event{Type: shape.TypeResult, Links: []objects.ID{g.call("rm", "{}", actionForbidden).Entry},
+				Body: objects.Body{Content: shape.Result{Outcome: shape.OK}.Content()}})
 			g.check(err)
 		}, "ran_without_leave"},
 		"a shorter history": {func(g *rig) {

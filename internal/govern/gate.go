@@ -7,12 +7,12 @@ import (
 	"strings"
 	"time"
 
-	"github.com/dsmlog/dsm/internal/agent/activity"
 	"github.com/dsmlog/dsm/internal/agent/record"
 	"github.com/dsmlog/dsm/internal/agent/redact"
 	"github.com/dsmlog/dsm/internal/base/fault"
 	"github.com/dsmlog/dsm/internal/base/jsonx"
 	"github.com/dsmlog/dsm/internal/engine/store"
+	"github.com/dsmlog/dsm/internal/format/shape"
 	"github.com/dsmlog/dsm/keys"
 	"github.com/dsmlog/dsm/objects"
 )
@@ -20,7 +20,7 @@ import (
 // Gate is the [record.Gate] that enforces the policy. The agent is whoever
 // signed the intent, and the decision is durable before the action may run.
 func Gate(c record.Composer, shard string, a record.Action, intent objects.ID) (record.Decision, error) {
-	r := Request{Shard: shard, Entry: intent, Type: activity.TypeIntent, Model: modelOf(a.Metadata)}
+	r := Request{Shard: shard, Entry: intent, Type: shape.TypeIntent, Model: modelOf(a.Metadata)}
 	// A decision is permanent, so it cannot hold a name with a secret.
 	r.setAction(heldAction(a.Name, a.Args, a.Metadata, func(name string) bool { return c.Label(name) == name }))
 	if c.Label(r.Model) != r.Model {
@@ -50,9 +50,9 @@ func ask(s *store.Store, r Request, session string, a record.Action) (record.Dec
 			return err == nil && r.stillGround(d)
 		}}, nil
 	}
-	outcome := activity.Denied
+	outcome := shape.Denied
 	if d.Verdict == Pending {
-		outcome = activity.Paused
+		outcome = shape.Paused
 	}
 	return record.Decision{Outcome: outcome, Reason: fmt.Sprintf("%s (%s)", d.Explain(), d.Reason), Detail: jsonx.Quote(nil, d.ID.String())}, nil
 }

@@ -4,9 +4,9 @@ import (
 	"testing"
 	"time"
 
-	"github.com/dsmlog/dsm/internal/agent/activity"
 	"github.com/dsmlog/dsm/internal/agent/record"
 	"github.com/dsmlog/dsm/internal/engine/store"
+	"github.com/dsmlog/dsm/internal/format/shape"
 	"github.com/dsmlog/dsm/objects"
 )
 
@@ -71,9 +71,9 @@ func TestCompleteReviewSparesCallsUnderWayOrStopped(t *testing.T) {
 		g.check(err)
 		return ids[0]
 	}
-	read := activity.Intent{Action: "read"}.Content()
-	add(activity.TypeResult, activity.Result{Outcome: activity.Denied}.Content(), add(activity.TypeIntent, read))
-	underWay, unasked := add(activity.TypeIntent, read), add(activity.TypeIntent, read)
+	read := shape.Intent{Action: "read"}.Content()
+	add(shape.TypeResult, shape.Result{Outcome: shape.Denied}.Content(), add(shape.TypeIntent, read))
+	underWay, unasked := add(shape.TypeIntent, read), add(shape.TypeIntent, read)
 
 	// The review looks at the clock once it has read the trail, and the decision lands then.
 	options := g.options("")

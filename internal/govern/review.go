@@ -7,11 +7,11 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/dsmlog/dsm/internal/agent/activity"
 	"github.com/dsmlog/dsm/internal/agent/redact"
 	"github.com/dsmlog/dsm/internal/base/fault"
 	"github.com/dsmlog/dsm/internal/base/jsonx"
 	"github.com/dsmlog/dsm/internal/engine/store"
+	"github.com/dsmlog/dsm/internal/format/shape"
 	"github.com/dsmlog/dsm/keys"
 	"github.com/dsmlog/dsm/objects"
 	"github.com/dsmlog/dsm/verdict"
@@ -142,9 +142,9 @@ func (v *review) takeEntry(entry *objects.Record) error {
 		v.compare(j, entry)
 	}
 	switch {
-	case entry.Type == activity.TypeResult:
+	case entry.Type == shape.TypeResult:
 		v.takeResult(entry)
-	case entry.Type == activity.TypeIntent && v.rules.identities[agent] != nil:
+	case entry.Type == shape.TypeIntent && v.rules.identities[agent] != nil:
 		v.takeIntent(entry, agent, j)
 	}
 	return nil
@@ -168,16 +168,16 @@ func (v *review) takeIntent(entry *objects.Record, agent string, j *judged) {
 }
 
 func (v *review) takeResult(entry *objects.Record) {
-	outcome := activity.ParseResult(entry.Content).Outcome
-	for _, link := range entry.Links {
+	outcome := shape.ParseResult(entry.Content).Outcome
+	if link, ok := shape.IntentOf(entry); ok {
 		j, intent := v.judged[link], v.undecided[link]
-		if intent != nil && outcome == activity.OK { // an agent may report the stop itself as an error
+		if intent != nil && outcome == shape.OK { // an agent may report the stop itself as an error
 			j = intent.stopped
 		}
 		switch {
 		case intent != nil && intent.take(entry, outcome): // as when the rules could not be read
 			delete(v.undecided, link)
-		case j != nil && j.Verdict != Allow && j.Type == activity.TypeIntent && (outcome == activity.OK || outcome == activity.ToolError):
+		case j != nil && j.Verdict != Allow && j.Type == shape.TypeIntent && (outcome == shape.OK || outcome == shape.ToolError):
 			v.Findings = append(v.Findings, findingOn(entry, "ran_without_leave", "the action %q ran, and decision %s says %s", j.Action, j.ID.Short(), j.Verdict))
 		}
 	}

@@ -8,9 +8,9 @@ import (
 	"testing"
 	"time"
 
-	"github.com/dsmlog/dsm/internal/agent/activity"
 	"github.com/dsmlog/dsm/internal/agent/record"
 	"github.com/dsmlog/dsm/internal/engine/store"
+	"github.com/dsmlog/dsm/internal/format/shape"
 	"github.com/dsmlog/dsm/internal/testkit/storetest"
 	"github.com/dsmlog/dsm/keys"
 	"github.com/dsmlog/dsm/objects"
@@ -121,13 +121,13 @@ func (g *rig) forge(signer, shard, kind string, content any) {
 // the rules and the tally as edit leaves them.
 func (g *rig) forgeDecision(action, args string, edit func(*standing, *Request, *tally)) {
 	g.Helper()
-	ids, err := g.as("bot").Append("sessions", store.Event{Type: activity.TypeIntent,
-		Body: objects.Body{Content: activity.Intent{Action: action, Args: []byte(args)}.Content()}})
+	ids, err := g.as("bot").Append("sessions", store.Event{Type: shape.TypeIntent,
+		Body: objects.Body{Content: shape.Intent{Action: action, Args: []byte(args)}.Content()}})
 	g.check(err)
 	r, err := Load(g.Context(), g.as(""))
 	g.check(err)
 	st, before := r.standing("bot"), g.last().Tally
-	request := Request{Agent: "bot", Shard: "sessions", Entry: ids[0], Type: activity.TypeIntent, Action: action}
+	request := Request{Agent: "bot", Shard: "sessions", Entry: ids[0], Type: shape.TypeIntent, Action: action}
 	edit(st, &request, &before)
 	d := st.decide(request, before, g.now)
 	if d.Verdict != Allow {

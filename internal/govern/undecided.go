@@ -7,10 +7,9 @@ import (
 	"slices"
 	"time"
 
-	"github.com/dsmlog/dsm/internal/agent/activity"
-	"github.com/dsmlog/dsm/internal/agent/record"
 	"github.com/dsmlog/dsm/internal/base/jsonx"
 	"github.com/dsmlog/dsm/internal/engine/store"
+	"github.com/dsmlog/dsm/internal/format/shape"
 	"github.com/dsmlog/dsm/objects"
 )
 
@@ -32,7 +31,7 @@ type undecided struct {
 func (v *review) newUndecided(entry *objects.Record, agent string) *undecided {
 	// An erasure takes the mark with it.
 	u := &undecided{agent: agent, shard: entry.Shard, seq: entry.Seq, time: entry.Time, late: entry.Erased || jsonx.Member(entry.Metadata, "late") != nil}
-	u.objection = v.past.at(record.TimeOf(entry)).wouldStop(agent, entry)
+	u.objection = v.past.at(shape.TimeOf(entry)).wouldStop(agent, entry)
 	return u
 }
 
@@ -40,9 +39,9 @@ func (v *review) newUndecided(entry *objects.Record, agent string) *undecided {
 func (u *undecided) take(result *objects.Record, outcome string) (neverRan bool) {
 	u.answered = true
 	// What a transcript calls paused went on in the background.
-	u.ran = u.ran || outcome == activity.OK || u.late && outcome == activity.Paused ||
-		outcome == activity.ToolError && (!u.late || failedRunning(result))
-	return !u.ran && (outcome == activity.Denied || u.late && outcome == activity.ProtocolError)
+	u.ran = u.ran || outcome == shape.OK || u.late && outcome == shape.Paused ||
+		outcome == shape.ToolError && (!u.late || failedRunning(result))
+	return !u.ran && (outcome == shape.Denied || u.late && outcome == shape.ProtocolError)
 }
 
 // failedRunning reports whether a late call's error shows that it ran. A coding agent also

@@ -6,7 +6,7 @@ import (
 
 	"github.com/dsmlog/dsm/internal/agent/redact"
 	"github.com/dsmlog/dsm/internal/base/jsonx"
-	"github.com/dsmlog/dsm/objects"
+	"github.com/dsmlog/dsm/internal/format/shape"
 )
 
 // justNow is how old an event may be and still take the time of its recording.
@@ -54,7 +54,7 @@ func (r *Recorder) answering(how rule, given Answered) *operation {
 	op := r.operationOn(how, a)
 	op.OnlyIfBegun, op.Since, op.Outcome = given.OnlyIfBegun, given.Since, result.Outcome
 	if !given.Since.IsZero() {
-		a.Metadata = jsonx.Object(a.Metadata).WithText(askedMember, given.Since.UTC().Format(time.RFC3339Nano))
+		a.Metadata = jsonx.Object(a.Metadata).WithText(shape.AskedMember, given.Since.UTC().Format(time.RFC3339Nano))
 	}
 	secrets := sync.OnceValue(func() redact.Redactor { return composer.forCall(a) })
 	if !op.OnlyIfBegun {
@@ -64,17 +64,6 @@ func (r *Recorder) answering(how rule, given Answered) *operation {
 		op.entry = ifDue(a.Labels, len(a.Args)+len(result.Value)+len(result.Metadata), func() *entry { return composer.result(secrets(), a.Labels, result) })
 	}
 	return op
-}
-
-// askedMember is the member of a late intent's metadata that says when the model asked for the call.
-const askedMember = "asked_at"
-
-// TimeOf returns when an intent's call was made, which for one from a transcript is before its entry.
-func TimeOf(intent *objects.Record) time.Time {
-	if asked, err := time.Parse(time.RFC3339Nano, textMember(intent.Metadata, askedMember)); err == nil && asked.Before(intent.Time) {
-		return asked
-	}
-	return intent.Time
 }
 
 // CloseOpen gives a result to each recent call of the session that has none. A

@@ -12,6 +12,7 @@ import (
 	"github.com/dsmlog/dsm/internal/base/disk"
 	"github.com/dsmlog/dsm/internal/base/fault"
 	"github.com/dsmlog/dsm/internal/engine/store"
+	"github.com/dsmlog/dsm/internal/format/shape"
 )
 
 // A batch is what one commit takes from the spool.
@@ -47,7 +48,7 @@ type backlog struct {
 	queue   *spool.Queue
 	noQueue error
 	// unfiled are the losses of which not even a note could be left.
-	unfiled Gap
+	unfiled shape.Gap
 }
 
 func (b *backlog) locate(dir, shard, agent string) {
@@ -142,7 +143,7 @@ func (b *backlog) deliverLocked(s *store.Store, batches int) error {
 
 func (b *backlog) deliverItems(s *store.Store, items []spool.Item) error {
 	var ops []*operation
-	var unread Gap
+	var unread shape.Gap
 	var files []io.Closer
 	closeAll := func() {
 		for _, file := range files {
@@ -183,8 +184,8 @@ func readItem(item spool.Item) ([]*operation, io.Closer, error) {
 }
 
 // itemLoss is the gap for an item that cannot be read.
-func itemLoss(item spool.Item, cause error) Gap {
-	gap := spool.Loss(item.Time, "", lossReason("event", cause))
+func itemLoss(item spool.Item, cause error) shape.Gap {
+	gap := shape.Loss(item.Time, "", lossReason("event", cause))
 	gap.Lost = item.Events
 	return gap
 }

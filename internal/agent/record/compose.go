@@ -7,10 +7,10 @@ import (
 	"strconv"
 	"unicode/utf8"
 
-	"github.com/dsmlog/dsm/internal/agent/activity"
 	"github.com/dsmlog/dsm/internal/agent/redact"
 	"github.com/dsmlog/dsm/internal/base/jsonx"
 	"github.com/dsmlog/dsm/internal/engine/store"
+	"github.com/dsmlog/dsm/internal/format/shape"
 	"github.com/dsmlog/dsm/objects"
 )
 
@@ -72,7 +72,7 @@ func (c Composer) intent(secrets redact.Redactor, a Action) *entry {
 	action := d.text("action", a.Name)
 	d.secrets = secrets
 	d.Content = []byte(jsonx.Object{}.With("action", action).With("args", d.value("args", a.Args)))
-	return d.finish(activity.TypeIntent, a.Labels).noting(callMember, hashKey(a.Key))
+	return d.finish(shape.TypeIntent, a.Labels).noting(callMember, hashKey(a.Key))
 }
 
 // hashKey returns what an entry keeps of a key, or "".
@@ -90,9 +90,9 @@ func (c Composer) result(secrets redact.Redactor, call Labels, r Result) *entry 
 		d.attach(r.attachments...)
 		value := d.value("result", r.Value)
 		_ = jsonx.Members(r.streams, func(name, text []byte) { value = jsonx.Object(value).With(string(name), text) })
-		d.Content = activity.Result{Outcome: r.Outcome, Value: value}.Content()
+		d.Content = shape.Result{Outcome: r.Outcome, Value: value}.Content()
 		d.redacted += r.redacted
-		return d.finish(activity.TypeResult, Labels{call.SessionID, call.Source, r.Metadata})
+		return d.finish(shape.TypeResult, Labels{call.SessionID, call.Source, r.Metadata})
 	})
 }
 
@@ -116,7 +116,7 @@ func (c Composer) unparsed(labels Labels, captured []byte) *entry {
 		default:
 			d.Body = store.Bytes(data)
 		}
-		return d.finish(activity.TypeUnparsed, labels)
+		return d.finish(shape.TypeUnparsed, labels)
 	})
 }
 

@@ -1,8 +1,6 @@
 package record
 
 import (
-	"cmp"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"sync"
@@ -10,22 +8,8 @@ import (
 
 	"github.com/dsmlog/dsm/internal/agent/record/spool"
 	"github.com/dsmlog/dsm/internal/engine/store"
-	"github.com/dsmlog/dsm/objects"
+	"github.com/dsmlog/dsm/internal/format/shape"
 )
-
-// GapType is the type of the entry that says what was lost.
-const GapType = store.GapType
-
-// Gap is its content.
-type Gap = spool.Gap
-
-// GapOf reads an entry of the [GapType]. One that does not say what it lost, as
-// after an erasure, stands for an event at its own time.
-func GapOf(entry *objects.Record) (gap Gap) {
-	_ = json.Unmarshal(entry.Content, &gap) // the defaults follow
-	gap.Lost, gap.Last = max(gap.Lost, 1), cmp.Or(gap.Last, entry.Time)
-	return gap
-}
 
 // Gaps keeps count of the events that one shard has lost, until a gap entry says so.
 // It serves a writer that tells its client of a failure, and so spools nothing. It is
@@ -46,7 +30,7 @@ func NewGaps(dir, shard string) *Gaps {
 func (g *Gaps) Note(kind, session string, cause error) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	g.backlog.file(spool.Loss(time.Now().UTC().Truncate(time.Microsecond), session, lossReason(kind, cause)))
+	g.backlog.file(shape.Loss(time.Now().UTC().Truncate(time.Microsecond), session, lossReason(kind, cause)))
 }
 
 // Report appends a gap if one is due. Call it before each write.
@@ -64,15 +48,15 @@ func (g *Gaps) Report(s *store.Store) error {
 
 func lossReason(kind string, cause error) string { return fmt.Sprintf("%.64s: %s", kind, cause) }
 
-func lossOf(ops []*operation, cause error) (gap Gap) {
+func lossOf(ops []*operation, cause error) (gap shape.Gap) {
 	for _, op := range ops {
-		gap.Join(spool.Loss(op.Time, op.Session, lossReason(op.kind(), cause)))
+		gap.Join(shape.Loss(op.Time, op.Session, lossReason(op.kind(), cause)))
 	}
 	return gap
 }
 
 // file keeps a gap in the spool, or failing that in memory.
-func (b *backlog) file(gap Gap) {
+func (b *backlog) file(gap shape.Gap) {
 	if b.queue == nil || b.queue.Lose(gap) != nil {
 		b.unfiled.Join(gap)
 	}
@@ -87,7 +71,7 @@ func (b *backlog) reportGap(s *store.Store, l spool.Listing) error {
 		if err != nil {
 			return err
 		}
-		op := appending(&entry{Event: store.Event{Type: GapType, Source: "dsm", Body: body}})
+		op := appending(&entry{Event: store.Event{Type: shape.TypeGap, Source: "dsm", Body: body}})
 		op.Time, op.tried = gap.Last, true
 		if err := commit(s, b.shard, []*operation{op}); err != nil {
 			return err
@@ -98,13 +82,13 @@ func (b *backlog) reportGap(s *store.Store, l spool.Listing) error {
 			}
 		}
 	}
-	if b.unfiled = (Gap{}); l.HasNotes() {
+	if b.unfiled = (shape.Gap{}); l.HasNotes() {
 		return ofSpool(b.queue.Forget(l))
 	}
 	return nil
 }
 
-func (b *backlog) handOver(gap Gap) error {
+func (b *backlog) handOver(gap shape.Gap) error {
 	if b.shard == store.SessionShard {
 		return ofSpool(errors.New("the gap has no shard to go to"))
 	}
@@ -117,7 +101,7 @@ func (b *backlog) handOver(gap Gap) error {
 
 // refused counts as lost the operations that the store will never take.
 func (b *backlog) refused(ops []*operation) {
-	var gap Gap
+	var gap shape.Gap
 	for _, op := range ops {
 		if op.refused != nil {
 			op.failure = op.refused

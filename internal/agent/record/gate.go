@@ -5,10 +5,10 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/dsmlog/dsm/internal/agent/activity"
 	"github.com/dsmlog/dsm/internal/base/fault"
 	"github.com/dsmlog/dsm/internal/base/jsonx"
 	"github.com/dsmlog/dsm/internal/engine/store"
+	"github.com/dsmlog/dsm/internal/format/shape"
 	"github.com/dsmlog/dsm/objects"
 )
 
@@ -19,7 +19,7 @@ type Gate func(c Composer, shard string, a Action, intent objects.ID) (Decision,
 
 // Decision is a gate's answer. The zero Decision allows.
 type Decision struct {
-	// Outcome is empty to allow, activity.Denied, or activity.Paused for an action that awaits approval.
+	// Outcome is empty to allow, shape.Denied, or shape.Paused for an action that awaits approval.
 	Outcome string
 	// Reason is told to the agent and recorded in the result.
 	Reason string
@@ -34,7 +34,7 @@ func (d Decision) Allows() bool { return d.Outcome == "" }
 
 // Message is what the agent is told of an action that does not run.
 func (d Decision) Message() string {
-	if d.Outcome == activity.Paused {
+	if d.Outcome == shape.Paused {
 		return "dsm is holding this action for approval: " + d.Reason
 	}
 	return "dsm denied this action: " + d.Reason
@@ -65,7 +65,7 @@ func (d Decision) Err() error {
 
 // CannotCheck is the decision when a gate fails.
 func CannotCheck(err error) Decision {
-	return Decision{Outcome: activity.Denied, Reason: "it cannot be checked: " + err.Error()}
+	return Decision{Outcome: shape.Denied, Reason: "it cannot be checked: " + err.Error()}
 }
 
 // Gated reports whether the gate would be asked about an action now.

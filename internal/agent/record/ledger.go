@@ -4,8 +4,8 @@ import (
 	"slices"
 	"time"
 
-	"github.com/dsmlog/dsm/internal/agent/activity"
 	"github.com/dsmlog/dsm/internal/base/jsonx"
+	"github.com/dsmlog/dsm/internal/format/shape"
 	"github.com/dsmlog/dsm/objects"
 )
 
@@ -32,15 +32,15 @@ func (c *callState) hasResult() bool { return c.ended || c.erased || len(c.pause
 
 // take notes a result, in any order.
 func (c *callState) take(body *objects.Body, sum func() digest) {
-	result := activity.ParseResult(body.Content)
+	result := shape.ParseResult(body.Content)
 	own := string(jsonx.Member(body.Metadata, byMember)) == byDsm
-	if result.Outcome == activity.Paused {
+	if !shape.Closes(result.Outcome) {
 		c.pauses, c.held = append(c.pauses, sum()), c.held || own
 		return
 	}
 	if c.ended = true; own {
 		reason, _ := jsonx.String(jsonx.Member(result.Value, "reason"))
-		c.denial = &Decision{Outcome: activity.Denied, Reason: reason}
+		c.denial = &Decision{Outcome: shape.Denied, Reason: reason}
 	}
 }
 
@@ -99,7 +99,7 @@ func (l *ledger) read(r *objects.Record) (sought bool) {
 	if sought = l.newest == nil; sought {
 		l.newest = &newest{r.Time, func() digest { return recordDigest(r) }}
 	}
-	if intent, ok := activity.IntentOf(r); ok {
+	if intent, ok := shape.IntentOf(r); ok {
 		if l.answered[intent] == nil {
 			l.answered[intent] = new(callState)
 		}
@@ -108,7 +108,7 @@ func (l *ledger) read(r *objects.Record) (sought bool) {
 		} else {
 			c.take(&r.Body, func() digest { return recordDigest(r) })
 		}
-	} else if r.Type == activity.TypeIntent {
+	} else if r.Type == shape.TypeIntent {
 		return l.readIntent(r) || sought
 	} else if len(l.events) > 0 {
 		e := event{r.Type, textMember(r.Metadata, onceMember)}

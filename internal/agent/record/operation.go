@@ -7,8 +7,8 @@ import (
 	"strings"
 	"time"
 
-	"github.com/dsmlog/dsm/internal/agent/activity"
 	"github.com/dsmlog/dsm/internal/base/fault"
+	"github.com/dsmlog/dsm/internal/format/shape"
 	"github.com/dsmlog/dsm/objects"
 )
 
@@ -92,9 +92,9 @@ func (p *place) is(other *place) bool { return p == other || !p.id.IsZero() && p
 func (op *operation) kind() string {
 	switch {
 	case op.Outcome != "":
-		return activity.TypeResult
+		return shape.TypeResult
 	case op.entry == nil:
-		return activity.TypeIntent
+		return shape.TypeIntent
 	}
 	return op.entry.Type
 }

@@ -10,11 +10,11 @@ import (
 	"testing"
 	"time"
 
-	"github.com/dsmlog/dsm/internal/agent/activity"
 	"github.com/dsmlog/dsm/internal/agent/record"
 	"github.com/dsmlog/dsm/internal/agent/redact"
 	"github.com/dsmlog/dsm/internal/base/jsonx"
 	"github.com/dsmlog/dsm/internal/engine/store"
+	"github.com/dsmlog/dsm/internal/format/shape"
 	"github.com/dsmlog/dsm/internal/testkit/recordtest"
 	"github.com/dsmlog/dsm/internal/testkit/storetest"
 	"github.com/dsmlog/dsm/objects"
@@ -40,11 +40,11 @@ func TestHooksThatRaceRecordOneAction(t *testing.T) {
 		func(r *record.Recorder) { r.Begin(keyed("ls")) },
 		func(r *record.Recorder) { _ = r.Answer(keyed("ls"), ok) },
 		func(r *record.Recorder) {
-			if _, d := r.Begin(keyed("rm")); d.Outcome != activity.Denied || d.Reason != "no removing" {
+			if _, d := r.Begin(keyed("rm")); d.Outcome != shape.Denied || d.Reason != "no removing" {
 				t.Errorf("got %+v", d)
 			}
 		},
-		func(r *record.Recorder) { _ = r.Answer(keyed("rm"), outcome(activity.Denied, "by a hook")) },
+		func(r *record.Recorder) { _ = r.Answer(keyed("rm"), outcome(shape.Denied, "by a hook")) },
 		func(r *record.Recorder) { r.Begin(keyed("pay")) },
 		func(r *record.Recorder) { _ = r.Answer(keyed("unseen"), ok) },
 	} {
@@ -70,7 +70,7 @@ func TestAHeldCallRunsOnceApproved(t *testing.T) {
 	for _, agentReportsIt := range []bool{false, true} {
 		pay := record.Action{Labels: session, Name: "pay", Key: fmt.Sprint(agentReportsIt)}
 		if held.Begin(pay); agentReportsIt {
-			_ = held.Answer(pay, outcome(activity.Denied, "by a hook"))
+			_ = held.Answer(pay, outcome(shape.Denied, "by a hook"))
 		}
 		call, _ := approved.Begin(pay)
 		call.End(ok)
@@ -97,13 +97,13 @@ func TestPausesAndOpenCalls(t *testing.T) {
 	recorder.Begin(keyed("cut"))
 	recorder.Begin(record.Action{Labels: record.Labels{SessionID: "other"}, Name: "other"})
 	for _, why := range []string{"1", "1", "2"} {
-		_ = recorder.Answer(keyed("job"), outcome(activity.Paused, why))
+		_ = recorder.Answer(keyed("job"), outcome(shape.Paused, why))
 	}
 	for range 2 {
-		_ = recorder.CloseOpen(session, outcome(activity.Cancelled, ""))
+		_ = recorder.CloseOpen(session, outcome(shape.Cancelled, ""))
 	}
 	_ = recorder.Answer(keyed("job"), ok)
-	_ = recorder.Answer(keyed("job"), outcome(activity.Paused, "3"))
+	_ = recorder.Answer(keyed("job"), outcome(shape.Paused, "3"))
 	trail.Expect("intent job", "intent cut", "intent other", "paused<0", "paused<0", "cancelled<1", "ok<0")
 }
 
@@ -128,11 +128,11 @@ func TestSettleAddsOnlyWhatIsDue(t *testing.T) {
 		recorder.Begin(keyed(name))
 	}
 	_ = recorder.Answer(keyed("closed"), ok)
-	_ = recorder.Answer(keyed("job"), outcome(activity.Paused, "as the hook says"))
+	_ = recorder.Answer(keyed("job"), outcome(shape.Paused, "as the hook says"))
 	answers := []record.Answered{
-		{Action: keyed("closed"), Result: outcome(activity.ToolError, strings.Repeat("x", objects.MaxBody/3))},
-		{Action: keyed("open"), Result: outcome(activity.Cancelled, strings.Repeat("x", 1<<20)), OnlyIfBegun: true},
-		{Action: keyed("job"), Result: outcome(activity.Paused, "as the transcript says")},
+		{Action: keyed("closed"), Result: outcome(shape.ToolError, strings.Repeat("x", objects.MaxBody/3))},
+		{Action: keyed("open"), Result: outcome(shape.Cancelled, strings.Repeat("x", 1<<20)), OnlyIfBegun: true},
+		{Action: keyed("job"), Result: outcome(shape.Paused, "as the transcript says")},
 		{Action: keyed("never"), Result: ok, OnlyIfBegun: true},
 		{Action: keyed("asked")},
 		{Action: keyed("unseen"), Result: ok},
@@ -155,7 +155,7 @@ func TestSettleTellsEqualCallsApartByOrder(t *testing.T) {
 	recorder.Begin(same)
 	_ = recorder.Answer(same, ok)
 	recorder.Begin(same)
-	answers := []record.Answered{{Action: same, Result: ok}, {Action: same, Result: outcome(activity.Cancelled, "")}, {Action: same, Result: outcome(activity.Denied, "")}}
+	answers := []record.Answered{{Action: same, Result: ok}, {Action: same, Result: outcome(shape.Cancelled, "")}, {Action: same, Result: outcome(shape.Denied, "")}}
 	for range 2 {
 		storetest.Check(t, recorder.Settle(answers))
 	}
@@ -165,7 +165,7 @@ func TestSettleTellsEqualCallsApartByOrder(t *testing.T) {
 func TestSettleBringsNothingErasedBack(t *testing.T) {
 	trail := recordtest.New(t)
 	recorder := trail.Recorder(record.Options{})
-	told := []record.Answered{{Action: keyed("a"), Result: outcome(activity.OK, "CANARY")}, {Action: keyed("CANARY"), Result: ok}}
+	told := []record.Answered{{Action: keyed("a"), Result: outcome(shape.OK, "CANARY")}, {Action: keyed("CANARY"), Result: ok}}
 	storetest.Check(t, recorder.Settle(told))
 	_, err := seal.Erase(t.Context(), (*repo.Repo)(trail.Store), seal.EraseOptions{Shard: recordtest.Shard, Grep: "CANARY", Reason: "test"})
 	storetest.Check(t, err)
@@ -210,7 +210,7 @@ func TestAValueKnownInOnePlaceGoesFromTheWholeCall(t *testing.T) {
 	recorder := trail.Recorder(record.Options{})
 	a := keyed("login")
 	a.Args, a.Metadata = []byte(`{"password":"CANARY-1","note":"CANARY-2"}`), []byte(`{"token":"CANARY-2","echo":"CANARY-1"}`)
-	result := record.Result{Outcome: activity.OK, Value: []byte(`["CANARY-1","CANARY-2","CANARY-3"]`), Metadata: []byte(`{"secret":"CANARY-3"}`)}
+	result := record.Result{Outcome: shape.OK, Value: []byte(`["CANARY-1","CANARY-2","CANARY-3"]`), Metadata: []byte(`{"secret":"CANARY-3"}`)}
 	call, _ := recorder.Begin(a)
 	_ = call.Note("progress", []byte(`"CANARY-1"`))
 	call.End(result)

@@ -5,9 +5,9 @@ import (
 	"slices"
 	"time"
 
-	"github.com/dsmlog/dsm/internal/agent/activity"
 	"github.com/dsmlog/dsm/internal/base/jsonx"
 	"github.com/dsmlog/dsm/internal/engine/store"
+	"github.com/dsmlog/dsm/internal/format/shape"
 	"github.com/dsmlog/dsm/objects"
 )
 
@@ -180,7 +180,7 @@ func (p *plan) answer(op *operation, l *ledger, later []*operation) {
 	c := op.call
 	switch {
 	case op.entry == nil, c.ended, c.erased && op.Rule == settle:
-	case op.Outcome == activity.Paused && len(c.pauses) > 0 &&
+	case op.Outcome == shape.Paused && len(c.pauses) > 0 &&
 		(op.Rule == settle || op.Refusal || slices.Contains(c.pauses, op.entry.digest())):
 	default:
 		p.addResult(op, c)
@@ -245,10 +245,10 @@ func (p *plan) addResult(op *operation, c *callState) {
 	} else {
 		op.written = p.add(op, op.entry, false, c.at)
 	}
-	if op.entry.compose == nil && (op.Refusal || op.Outcome == activity.Paused) {
+	if op.entry.compose == nil && (op.Refusal || op.Outcome == shape.Paused) {
 		c.take(&op.entry.Body, op.entry.digest)
 	} else {
-		c.ended = op.Outcome != activity.Paused
+		c.ended = op.Outcome != shape.Paused
 	}
 }
 

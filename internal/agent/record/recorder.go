@@ -10,11 +10,11 @@ import (
 	"sync"
 	"time"
 
-	"github.com/dsmlog/dsm/internal/agent/activity"
 	"github.com/dsmlog/dsm/internal/agent/redact"
 	"github.com/dsmlog/dsm/internal/base/disk"
 	"github.com/dsmlog/dsm/internal/engine/store"
 	"github.com/dsmlog/dsm/internal/foreign/daryl"
+	"github.com/dsmlog/dsm/internal/format/shape"
 )
 
 // Options configures a [Recorder].
@@ -155,7 +155,7 @@ func (r *Recorder) Unparsed(labels Labels, data []byte) Decision {
 // Unchecked is [Recorder.Require] for an action on which no gate can be asked.
 func (r *Recorder) Unchecked(why string, err error) Decision {
 	if r.Enforces() {
-		return Decision{Outcome: activity.Denied, Reason: why + ", and so cannot be checked"}
+		return Decision{Outcome: shape.Denied, Reason: why + ", and so cannot be checked"}
 	}
 	return r.Require(err)
 }
@@ -169,7 +169,7 @@ func (r *Recorder) Require(err error) Decision {
 }
 
 func unrecordable(err error) Decision {
-	return Decision{Outcome: activity.Denied, Reason: "it cannot be recorded: " + err.Error()}
+	return Decision{Outcome: shape.Denied, Reason: "it cannot be recorded: " + err.Error()}
 }
 
 // Redact returns data without its secrets.

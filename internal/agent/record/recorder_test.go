@@ -8,16 +8,16 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/dsmlog/dsm/internal/agent/activity"
 	"github.com/dsmlog/dsm/internal/agent/record"
 	"github.com/dsmlog/dsm/internal/agent/redact"
 	"github.com/dsmlog/dsm/internal/base/jsonx"
+	"github.com/dsmlog/dsm/internal/format/shape"
 	"github.com/dsmlog/dsm/internal/testkit/recordtest"
 	"github.com/dsmlog/dsm/internal/testkit/storetest"
 	"github.com/dsmlog/dsm/objects"
 )
 
-var ok = record.Result{Outcome: activity.OK}
+var ok = record.Result{Outcome: shape.OK}
 
 // stored returns the bytes of an intent's args, however they are kept.
 func stored(t *testing.T, trail *recordtest.Trail, r *objects.Record) (args []byte, how string) {
@@ -76,7 +76,7 @@ func TestSecretsAreInNoPartOfAnEntry(t *testing.T) {
 	labels := record.Labels{SessionID: "token=CANARY", Source: strings.Repeat("s", 300), Metadata: []byte(`{"cookie":"CANARY"}`)}
 	args := []byte("{\"password\":\"CANARY\",\"odd\":\"\xff\"}")
 	call, _ := recorder.Begin(record.Action{Labels: labels, Name: "login --password CANARY", Args: args})
-	call.End(record.Result{Outcome: activity.OK, Value: []byte(`"Bearer CANARY-1"`)})
+	call.End(record.Result{Outcome: shape.OK, Value: []byte(`"Bearer CANARY-1"`)})
 	recorder.Unparsed(labels, []byte(`{"secret":"CANARY", oops`))
 
 	records := trail.Expect("intent login --password [REDACTED]", "ok<0", "unparsed")

@@ -7,10 +7,10 @@ import (
 	"iter"
 	"slices"
 
-	"github.com/dsmlog/dsm/internal/agent/activity"
 	"github.com/dsmlog/dsm/internal/base/fault"
 	"github.com/dsmlog/dsm/internal/base/jsonx"
 	"github.com/dsmlog/dsm/internal/engine/store"
+	"github.com/dsmlog/dsm/internal/format/shape"
 	"github.com/dsmlog/dsm/objects"
 )
 
@@ -20,7 +20,7 @@ const handleMember = "handle"
 // Pause records that a call goes on later, perhaps in another process and another
 // session, which can find it by the handle. That must hold no secret.
 func (c *Call) Pause(value []byte, handle string) {
-	c.End(Result{Outcome: activity.Paused, Value: value, Metadata: jsonx.Object{}.WithText(handleMember, handle)})
+	c.End(Result{Outcome: shape.Paused, Value: value, Metadata: jsonx.Object{}.WithText(handleMember, handle)})
 }
 
 // Earlier is a call that was read back from the trail.
@@ -42,15 +42,15 @@ func (r *Recorder) PausedUnder(handle string) iter.Seq[*Earlier] {
 	return func(yield func(*Earlier) bool) {
 		s, stages := r.upToDate()
 		pauses := store.Query{
-			NewestFirst: true, Types: []string{activity.TypeResult},
+			NewestFirst: true, Types: []string{shape.TypeResult},
 			NeedsBody: func(raw []byte) bool { return bytes.Contains(raw, []byte(handle)) },
-			Match: func(result *objects.Record) bool {
-				return len(result.Links) > 0 && textMember(result.Metadata, handleMember) == handle
-			},
+			Match:     func(result *objects.Record) bool { return textMember(result.Metadata, handleMember) == handle },
 		}
 		for _, stage := range slices.Backward(stages) {
 			for pause := range r.readable(s, stage.Shard, pauses) {
-				if earlier := r.readBack(s, stages, pause.Links[0]); earlier != nil && !yield(earlier) {
+				if intent, ok := shape.IntentOf(pause); !ok {
+					continue
+				} else if earlier := r.readBack(s, stages, intent); earlier != nil && !yield(earlier) {
 					return
 				}
 			}

@@ -5,8 +5,8 @@ import (
 	"slices"
 	"time"
 
-	"github.com/dsmlog/dsm/internal/agent/activity"
 	"github.com/dsmlog/dsm/internal/engine/store"
+	"github.com/dsmlog/dsm/internal/format/shape"
 	"github.com/dsmlog/dsm/objects"
 )
 
@@ -120,7 +120,7 @@ func (f *search) lacking(chosen func(*operation) bool) bool {
 
 // anyBegun spares the usual call, which is no duplicate, the reading of results.
 func (f *search) anyBegun(q store.Query) bool {
-	q.NewestFirst, q.Session, q.Types = true, f.session, []string{activity.TypeIntent}
+	q.NewestFirst, q.Session, q.Types = true, f.session, []string{shape.TypeIntent}
 	q.Match = func(r *objects.Record) bool {
 		key := textMember(r.Metadata, callMember)
 		_, sought := f.calls[key]

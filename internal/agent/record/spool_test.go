@@ -17,11 +17,11 @@ import (
 	"testing"
 	"time"
 
-	"github.com/dsmlog/dsm/internal/agent/activity"
 	"github.com/dsmlog/dsm/internal/agent/record"
 	"github.com/dsmlog/dsm/internal/agent/record/spool"
 	"github.com/dsmlog/dsm/internal/engine/local"
 	"github.com/dsmlog/dsm/internal/engine/store"
+	"github.com/dsmlog/dsm/internal/format/shape"
 	"github.com/dsmlog/dsm/internal/testkit/recordtest"
 	"github.com/dsmlog/dsm/internal/testkit/storetest"
 	"github.com/dsmlog/dsm/objects"
@@ -52,7 +52,7 @@ func flush(t *testing.T, trail *recordtest.Trail) {
 	}
 }
 
-func gapIn(t *testing.T, r *objects.Record) (gap record.Gap) {
+func gapIn(t *testing.T, r *objects.Record) (gap shape.Gap) {
 	storetest.Check(t, json.Unmarshal(r.Content, &gap))
 	return gap
 }
@@ -115,7 +115,7 @@ func TestLongOutputWaitsToo(t *testing.T) {
 	mend := trail.Break()
 	call, _ := trail.Recorder(quiet()).Begin(record.Action{Name: "make"})
 	output := bytes.Repeat([]byte("a line of output\n"), 200_000)
-	stream, result := call.NewStream("stdout"), record.Result{Outcome: activity.OK, Value: []byte("{}")}
+	stream, result := call.NewStream("stdout"), record.Result{Outcome: shape.OK, Value: []byte("{}")}
 	_, _ = stream.Write(output)
 	stream.End(&result)
 	call.End(result)
@@ -142,7 +142,7 @@ func TestADeliveryThatIsCutShortIsNotRepeated(t *testing.T) {
 		_ = recorder.Event("note", session, []byte(`"CANARY"`))
 		recorder.Begin(same)
 		_ = recorder.Answer(same, ok)
-		_ = recorder.CloseOpen(session, outcome(activity.Cancelled, ""))
+		_ = recorder.CloseOpen(session, outcome(shape.Cancelled, ""))
 		recorder.Begin(record.Action{Labels: session, Name: "open"})
 	}
 	_ = recorder.Answer(keyed("CANARY"), ok)
@@ -348,7 +348,7 @@ func TestARecorderGoesOnInTheSuccessor(t *testing.T) {
 	held.End(ok)
 	recorder.Begin(keyed("new"))
 	_ = recorder.Answer(keyed("hooked"), ok)
-	_ = recorder.CloseOpen(session, outcome(activity.Cancelled, ""))
+	_ = recorder.CloseOpen(session, outcome(shape.Cancelled, ""))
 	trail.Expect("intent held", "intent hooked", "intent cut", "intent closed", "ok<3", "ok<0", "ok<1", "cancelled<2")
 
 	told := []record.Answered{{Action: keyed("closed"), Result: ok, Since: time.Now()}}

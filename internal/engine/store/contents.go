@@ -11,12 +11,10 @@ import (
 
 	"github.com/dsmlog/dsm/internal/base/fault"
 	"github.com/dsmlog/dsm/internal/base/parallel"
+	"github.com/dsmlog/dsm/internal/format/shape"
 	"github.com/dsmlog/dsm/objects"
 	"github.com/dsmlog/dsm/verdict"
 )
-
-// GapType is the type of the entry that counts the events that a recorder lost.
-const GapType = "gap"
 
 // contents is what a verdict needs of bodies, besides their hashes.
 type contents struct {
@@ -35,7 +33,7 @@ type gap struct{ seq, lost uint64 }
 func (c *contents) add(r *objects.Record) {
 	body := &r.Body
 	if r.Content == nil && !r.Erased {
-		if r.Type != GapType && !mayAttach(r.RawBody) {
+		if r.Type != shape.TypeGap && !mayAttach(r.RawBody) {
 			return
 		}
 		if body = new(objects.Body); body.Parse(r.RawBody) != nil {
@@ -45,7 +43,7 @@ func (c *contents) add(r *objects.Record) {
 	for _, blob := range body.Blobs {
 		c.attachments = append(c.attachments, attachment{blob, r.Seq})
 	}
-	if r.Type == GapType {
+	if r.Type == shape.TypeGap {
 		var content struct {
 			Lost uint32 `json:"lost"`
 		}

@@ -13,6 +13,7 @@ import (
 	"github.com/dsmlog/dsm/internal/base/jsonx"
 	"github.com/dsmlog/dsm/internal/format/journal"
 	"github.com/dsmlog/dsm/internal/format/merkle"
+	"github.com/dsmlog/dsm/internal/format/shape"
 	"github.com/dsmlog/dsm/keys"
 	"github.com/dsmlog/dsm/objects"
 	"github.com/dsmlog/dsm/verdict"
@@ -197,25 +198,24 @@ func refuseIfSealed(known journal.ShardState) error {
 func (s *Store) admitDraining(shard string, d *draft, answered map[objects.ID]bool) error {
 	refusal := fault.Refused("shard %q is draining: it takes only results of open intents, and session ends", shard).
 		WithHint("append to a new shard")
-	if d.entry.Type == "session_end" {
+	if d.entry.Type == shape.TypeEnd {
 		return nil
 	}
-	if d.entry.Type != "result" || len(d.entry.Links) == 0 || answered[d.entry.Links[0]] {
+	result := &objects.Record{Entry: d.entry, Body: objects.Body{Content: jsonx.Member(d.body, "content")}}
+	id, ok := shape.IntentOf(result)
+	if !ok || answered[id] {
 		return refusal
 	}
-	intent, err := s.ResolveIn(shard, d.entry.Links[0].String())
-	if errors.Is(err, fault.ErrNotFound) || err == nil && intent.Type != "intent" {
+	intent, err := s.ResolveIn(shard, id.String())
+	if errors.Is(err, fault.ErrNotFound) || err == nil && intent.Type != shape.TypeIntent {
 		return refusal
 	} else if err != nil {
 		return err
 	}
-	closes := func(content []byte) bool { return string(jsonx.Member(content, "outcome")) != `"paused"` }
-	for _, err := range s.Log(shard, Query{From: intent.Seq, Types: []string{"result"}, Match: func(r *objects.Record) bool {
-		return slices.Contains(r.Links, intent.ID) && closes(r.Content)
-	}}) {
+	for _, err := range s.Log(shard, Query{From: intent.Seq, Types: []string{shape.TypeResult}, Match: func(r *objects.Record) bool { return shape.Closed(r) == id }}) {
 		return cmp.Or(err, error(refusal))
 	}
-	answered[intent.ID] = closes(jsonx.Member(d.body, "content"))
+	answered[id] = shape.Closed(result) == id
 	return nil
 }
 

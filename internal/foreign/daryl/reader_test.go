@@ -12,7 +12,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/dsmlog/dsm/internal/agent/timeline"
+	model "github.com/dsmlog/dsm/internal/agent/trail"
 	"github.com/dsmlog/dsm/internal/base/fault"
 	"github.com/dsmlog/dsm/internal/engine/store"
 	"github.com/dsmlog/dsm/objects"
@@ -159,7 +159,7 @@ func TestRemovedEntriesAreNotAnAbsenceOfOrphans(t *testing.T) {
 		"other history":  {segment: notes(4).text(), pinFile: pin},
 	} {
 		d := files.dir()
-		for _, log := range []iter.Seq2[*objects.Record, error]{timeline.Orphans(d, "", "", new(store.Doubts)), d.Log("notes", store.Query{}), d.Log("", store.Query{Last: 9})} {
+		for _, log := range []iter.Seq2[*objects.Record, error]{model.Orphans(d, "", "", new(store.Doubts)), d.Log("notes", store.Query{}), d.Log("", store.Query{Last: 9})} {
 			var last error
 			for _, last = range log {
 				continue
@@ -174,7 +174,7 @@ func TestRemovedEntriesAreNotAnAbsenceOfOrphans(t *testing.T) {
 		"past the pin":    {segment: tr.text(), pinFile: tr.pin(1)},
 		"a reserved name": (&trail{id: "_log"}).intent("a").tree(),
 	} {
-		if orphans := collect(t, timeline.Orphans(files.dir(), "", "", new(store.Doubts))); len(orphans) != 1 {
+		if orphans := collect(t, model.Orphans(files.dir(), "", "", new(store.Doubts))); len(orphans) != 1 {
 			t.Errorf("%s: %d orphans", name, len(orphans))
 		}
 	}

@@ -7,12 +7,12 @@ import (
 	"slices"
 	"time"
 
-	"github.com/dsmlog/dsm/internal/agent/activity"
 	"github.com/dsmlog/dsm/internal/agent/record"
 	"github.com/dsmlog/dsm/internal/base/fault"
 	"github.com/dsmlog/dsm/internal/base/jsonx"
 	"github.com/dsmlog/dsm/internal/engine/store"
 	"github.com/dsmlog/dsm/internal/format/journal"
+	"github.com/dsmlog/dsm/internal/format/shape"
 	"github.com/dsmlog/dsm/internal/govern"
 	"github.com/dsmlog/dsm/objects"
 	"github.com/dsmlog/dsm/verdict"
@@ -187,14 +187,14 @@ func (s *Shard) take(entry *objects.Record, r *rules) {
 				Rule: rule, Detail: fmt.Sprintf(format, args...), Action: fmt.Sprintf("%.256s", action), Session: entry.SessionID})
 		}
 	}
-	if entry.Type == record.GapType {
-		if gap := record.GapOf(entry); s.period.covers(gap.Last) {
+	if entry.Type == shape.TypeGap {
+		if gap := shape.GapOf(entry); s.period.covers(gap.Last) {
 			s.Lost += gap.Lost
 		}
 	}
 	session := s.sessions[entry.SessionID]
 	defer func() { s.sessions[entry.SessionID] = session }()
-	if entry.Type == activity.TypeIntent {
+	if entry.Type == shape.TypeIntent {
 		session.actions++
 	}
 	if !s.period.covers(entry.Time) {
@@ -212,11 +212,11 @@ func (s *Shard) take(entry *objects.Record, r *rules) {
 	}
 	// Labels outlive an erasure, so the rules on sources and counts still apply.
 	switch entry.Type {
-	case activity.TypeStart:
+	case shape.TypeStart:
 		if !govern.Allows(r.AllowedSources, entry.Source) {
 			violate("allowed_sources", "the source %q is not allowed", entry.Source)
 		}
-	case activity.TypeIntent:
+	case shape.TypeIntent:
 		action = govern.ActionName(entry.Content)
 		switch named := govern.ActionOf(action, jsonx.Member(entry.Content, "args"), entry.Metadata); {
 		case entry.Erased:
@@ -234,10 +234,10 @@ func (s *Shard) take(entry *objects.Record, r *rules) {
 			session.reported = true
 			violate("max_actions_per_session", "the session %q goes past %d actions here", entry.SessionID, *r.MaxActions)
 		}
-	case activity.TypeResult:
-		for _, link := range entry.Links {
-			for _, i := range s.listed[link] {
-				s.Violations[i].Outcome = activity.ParseResult(entry.Content).Outcome
+	case shape.TypeResult:
+		if intent, ok := shape.IntentOf(entry); ok {
+			for _, i := range s.listed[intent] {
+				s.Violations[i].Outcome = shape.ParseResult(entry.Content).Outcome
 			}
 		}
 	}

@@ -56,11 +56,11 @@ type adapted[Rules any] struct {
 
 // ParsePolicy reads a policy file of any of the three shapes.
 func ParsePolicy(text []byte) (*Policy, error) {
-	var shape struct {
+	var file struct {
 		Engine string `json:"engine"`
 	}
-	err := input.DecodeKnown(text, &shape)
-	p := &Policy{Engine: shape.Engine}
+	err := input.DecodeKnown(text, &file)
+	p := &Policy{Engine: file.Engine}
 	switch {
 	case err != nil:
 	case p.Engine == "":

@@ -10,7 +10,7 @@ import (
 	"time"
 
 	"github.com/dsmlog/dsm/internal/engine/store"
-	"github.com/dsmlog/dsm/internal/format/reasoning"
+	"github.com/dsmlog/dsm/internal/format/shape"
 	"github.com/dsmlog/dsm/internal/govern"
 	"github.com/dsmlog/dsm/memory"
 	"github.com/dsmlog/dsm/objects"
@@ -173,10 +173,10 @@ func List(ctx context.Context, s *store.Store, shard string, status Status) ([]L
 			return nil
 		}
 		item := Listed{Decision: r.ID, Time: r.Time}
-		if content, ok := reasoning.Parse(r); ok && r.Type == reasoning.Hypothesis {
+		if content, ok := shape.ParseMemory(r); ok && r.Type == shape.TypeHypothesis {
 			candidates[r.ID] = strings.TrimPrefix(content.Statement, candidatePrefix)
 		}
-		if r.Type != reasoning.Decision || json.Unmarshal(r.Metadata, &item.metadata) != nil || item.Status == "" {
+		if r.Type != shape.TypeDecision || json.Unmarshal(r.Metadata, &item.metadata) != nil || item.Status == "" {
 			return nil
 		}
 		for _, link := range r.Links {

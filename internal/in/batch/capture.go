@@ -6,11 +6,11 @@ import (
 	"encoding/json"
 	"errors"
 
-	"github.com/dsmlog/dsm/internal/agent/activity"
 	"github.com/dsmlog/dsm/internal/agent/record"
 	"github.com/dsmlog/dsm/internal/agent/redact"
 	"github.com/dsmlog/dsm/internal/base/fault"
 	"github.com/dsmlog/dsm/internal/engine/store"
+	"github.com/dsmlog/dsm/internal/format/shape"
 	"github.com/dsmlog/dsm/objects"
 	"github.com/dsmlog/dsm/session"
 )
@@ -62,15 +62,15 @@ func (s *server) captureIntent(r *request) (string, *captured, error) {
 
 func (s *server) captureResult(r *request) (string, *captured, error) {
 	var intent record.Ref
-	name, outcome := r.required("intent", ""), r.text("outcome", activity.OK)
+	name, outcome := r.required("intent", ""), r.text("outcome", shape.OK)
 	r.fail(intent.UnmarshalText([]byte(name)))
-	r.fail(activity.CheckOutcome(outcome))
+	r.fail(shape.CheckOutcome(outcome))
 	shard, labels, err := s.captureLabels(r)
 	if err != nil {
 		return "", nil, err
 	}
 	intent, secrets := s.recording.recall(intent)
-	if outcome != activity.Paused {
+	if outcome != shape.Paused {
 		delete(s.recording.open, name)
 	}
 	result := record.Result{Outcome: outcome, Value: r.raw("result"), Metadata: labels.Metadata}

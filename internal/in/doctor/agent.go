@@ -6,10 +6,10 @@ import (
 	"slices"
 	"time"
 
-	"github.com/dsmlog/dsm/internal/agent/record"
 	"github.com/dsmlog/dsm/internal/base/fault"
 	"github.com/dsmlog/dsm/internal/base/text"
 	"github.com/dsmlog/dsm/internal/engine/store"
+	"github.com/dsmlog/dsm/internal/format/shape"
 	"github.com/dsmlog/dsm/internal/in/hook"
 	"github.com/dsmlog/dsm/internal/in/hook/install"
 )
@@ -182,10 +182,10 @@ func (x *exam) lapseOf(a *agent) (hook.Lapse, *install.Hook) {
 
 // gapLine returns the command that records the loss of sessions, each as at least one event.
 func (x *exam) gapLine(a *agent, missed []session) string {
-	content, _ := json.Marshal(record.Gap{ // it has no member that can fail
+	content, _ := json.Marshal(shape.Gap{ // it has no member that can fail
 		Lost: len(missed), First: missed[0].start, Last: missed[len(missed)-1].start, Reasons: []string{a.Title + " ran without the hook"},
 	})
-	line := "dsm append " + text.Shell(x.stage(a.hooks[0]).Shard) + " " + text.Shell(string(content)) + " --type " + record.GapType
+	line := "dsm append " + text.Shell(x.stage(a.hooks[0]).Shard) + " " + text.Shell(string(content)) + " --type " + shape.TypeGap
 	if signer := a.hooks[0].Flag("--as"); signer != "" {
 		line += " --as " + text.Shell(signer)
 	}

@@ -10,6 +10,7 @@ import (
 	"github.com/dsmlog/dsm/internal/agent/record"
 	"github.com/dsmlog/dsm/internal/engine/store"
 	"github.com/dsmlog/dsm/internal/format/journal"
+	"github.com/dsmlog/dsm/internal/format/shape"
 	"github.com/dsmlog/dsm/objects"
 )
 
@@ -27,7 +28,7 @@ type past struct {
 	hooked map[string]hookEvent
 	// last is the time of the last entry, and others that of the last which is no coding agent's and no gap.
 	last, others time.Time
-	gaps         []record.Gap
+	gaps         []shape.Gap
 }
 
 // hookEvent is when a hook ran, and in which folder if the agent said.
@@ -64,8 +65,8 @@ func readPast(s *store.Store, agents []*agent) *past {
 func (p *past) note(r *objects.Record, byAgent bool) {
 	p.sessions[r.SessionID], p.last = true, later(p.last, r.Time)
 	switch {
-	case r.Type == record.GapType:
-		var g record.Gap
+	case r.Type == shape.TypeGap:
+		var g shape.Gap
 		if store.ParseBody(r) == nil && json.Unmarshal(r.Content, &g) == nil {
 			p.gaps = append(p.gaps, g)
 		}
@@ -90,7 +91,7 @@ func folderOf(r *objects.Record) string {
 
 // lacks reports whether a session is neither in the trail nor known there to be lost.
 func (p *past) lacks(s session) bool {
-	return s.start.After(p.since) && !p.sessions[s.id] && !slices.ContainsFunc(p.gaps, func(g record.Gap) bool {
+	return s.start.After(p.since) && !p.sessions[s.id] && !slices.ContainsFunc(p.gaps, func(g shape.Gap) bool {
 		return slices.Contains(g.Sessions, s.id) || !s.start.Before(g.First) && !s.start.After(g.Last)
 	})
 }

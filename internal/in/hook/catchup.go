@@ -8,9 +8,9 @@ import (
 	"slices"
 	"time"
 
-	"github.com/dsmlog/dsm/internal/agent/activity"
 	"github.com/dsmlog/dsm/internal/agent/record"
 	"github.com/dsmlog/dsm/internal/base/jsonx"
+	"github.com/dsmlog/dsm/internal/format/shape"
 	"github.com/dsmlog/dsm/internal/in/transcript"
 )
 
@@ -108,7 +108,7 @@ func (r *recording) ended(call transcript.Call, metadata jsonx.Object) []record.
 	} else if now := time.Now(); call.Asked.After(now) {
 		call.Asked = now
 	}
-	if delete(s.Paused, call.ID); call.Outcome == activity.Paused {
+	if delete(s.Paused, call.ID); call.Outcome == shape.Paused {
 		s.pause(call.ID, pause{Since: call.Asked})
 	}
 	answers := []record.Answered{{
@@ -136,14 +136,14 @@ func (r *recording) settle(answers []record.Answered) { _ = r.recorder.Settle(an
 // completeFromTranscript records a result of Codex, whose hook gives no exit code.
 func (r *recording) completeFromTranscript(a record.Action, result record.Result) {
 	r.catchUpWith(ownThread, func(call *transcript.Call) {
-		if call.ID == a.Key && call.Outcome != "" && call.Outcome != activity.Paused {
-			if call.Outcome != activity.Unknown {
+		if call.ID == a.Key && call.Outcome != "" && call.Outcome != shape.Paused {
+			if call.Outcome != shape.Unknown {
 				result.Outcome, result.Metadata = call.Outcome, withDetails(result.Metadata, *call)
 			}
 			call.End = transcript.End{}
 		}
 	})
-	if path := r.text("transcript_path"); result.Outcome == activity.Unknown && r.state().awaits(path, a.Key) {
+	if path := r.text("transcript_path"); result.Outcome == shape.Unknown && r.state().awaits(path, a.Key) {
 		return // the transcript has yet to say
 	}
 	_ = r.recorder.Answer(a, result)
@@ -159,16 +159,16 @@ func (r *recording) endUnfinished() {
 	var answers []record.Answered
 	for _, path := range slices.Sorted(maps.Keys(s.Cursors)) {
 		for _, call := range r.format.OpenCalls(path, s.Cursors[path]) {
-			call.End = transcript.End{Outcome: activity.Unknown, Result: because(sessionOver)}
+			call.End = transcript.End{Outcome: shape.Unknown, Result: because(sessionOver)}
 			if r.agent == gemini { // it ends its calls as it exits, and writes nothing of that
-				call.End = transcript.End{Outcome: activity.Cancelled, Result: because(sessionCut)}
+				call.End = transcript.End{Outcome: shape.Cancelled, Result: because(sessionCut)}
 			}
 			answers = append(answers, r.told(call, path)...)
 		}
 		s.Cursors[path].Open = nil
 	}
 	for _, id := range slices.Sorted(maps.Keys(s.Paused)) {
-		end := transcript.End{Outcome: activity.Unknown, Result: because(sessionOver), Conclusive: true}
+		end := transcript.End{Outcome: shape.Unknown, Result: because(sessionOver), Conclusive: true}
 		answers = append(answers, r.ended(transcript.Call{ID: id, End: end}, nil)...)
 	}
 	s.Paused, s.Inner = nil, nil
@@ -182,7 +182,7 @@ func (r *recording) reportTrouble(path string, news transcript.News, err error, 
 	report := func(offset int64, format string, args ...any) {
 		reason := fmt.Sprintf(format, args...)
 		content := fromTranscript(path).With("offset", fmt.Append(nil, offset)).WithText("reason", reason)
-		_ = r.recorder.Once(activity.TypeUnparsed, r.labels, fmt.Sprint(path, offset, reason), content)
+		_ = r.recorder.Once(shape.TypeUnparsed, r.labels, fmt.Sprint(path, offset, reason), content)
 	}
 	if news.Unreadable > 0 {
 		report(news.UnreadableAt, "lines that are not JSON objects, or are longer than %d MiB: %d", transcript.MaxLine>>20, news.Unreadable)

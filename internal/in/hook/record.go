@@ -4,9 +4,9 @@ import (
 	"cmp"
 	"time"
 
-	"github.com/dsmlog/dsm/internal/agent/activity"
 	"github.com/dsmlog/dsm/internal/agent/record"
 	"github.com/dsmlog/dsm/internal/base/jsonx"
+	"github.com/dsmlog/dsm/internal/format/shape"
 	"github.com/dsmlog/dsm/internal/in/transcript"
 )
 
@@ -98,14 +98,14 @@ func (r *recording) sessionStart() {
 			seen.Ended = true
 		}
 	}
-	_ = r.note(activity.TypeStart)
+	_ = r.note(shape.TypeStart)
 }
 
 func (r *recording) sessionEnd() {
 	r.catchUp(wholeSession)
 	r.endUnfinished()
 	_ = r.recorder.CloseOpen(r.labels, unreported(sessionOver))
-	_ = r.note(activity.TypeEnd)
+	_ = r.note(shape.TypeEnd)
 }
 
 // prompt records as a prompt only what a person sent.
@@ -120,7 +120,7 @@ func (r *recording) prompt() {
 	case r.text("agent_id") != "": // from the agent that started this one
 		_ = r.note(typeHook)
 	default:
-		_ = r.note(activity.TypePrompt)
+		_ = r.note(shape.TypePrompt)
 	}
 }
 
@@ -142,7 +142,7 @@ func (r *recording) turnEnd() {
 }
 
 func (r *recording) failed(failure transcript.Failure, metadata []byte) {
-	_ = r.recorder.Once(activity.TypeError, r.with(metadata), failure.Turn, jsonx.Object{}.With("message", jsonx.Quote(nil, failure.Message)))
+	_ = r.recorder.Once(shape.TypeError, r.with(metadata), failure.Turn, jsonx.Object{}.With("message", jsonx.Quote(nil, failure.Message)))
 }
 
 func (r *recording) with(metadata []byte) record.Labels {
@@ -152,7 +152,7 @@ func (r *recording) with(metadata []byte) record.Labels {
 }
 
 func unreported(why string) record.Result {
-	return record.Result{Outcome: activity.Unknown, Value: because(why)}
+	return record.Result{Outcome: shape.Unknown, Value: because(why)}
 }
 
 func because(why string) []byte { return jsonx.Object{}.WithText("reason", why) }

@@ -5,9 +5,9 @@ import (
 	"slices"
 	"time"
 
-	"github.com/dsmlog/dsm/internal/agent/activity"
 	"github.com/dsmlog/dsm/internal/agent/record"
 	"github.com/dsmlog/dsm/internal/base/jsonx"
+	"github.com/dsmlog/dsm/internal/format/shape"
 	"github.com/dsmlog/dsm/internal/in/transcript"
 )
 
@@ -34,7 +34,7 @@ func (r *recording) beforeTool() record.Decision {
 		r.state().Inner = withEntry(r.state().Inner, parent, a.Key)
 	}
 	_, decision := r.recorder.Begin(a)
-	if decision.Outcome == activity.Paused && r.format != nil {
+	if decision.Outcome == shape.Paused && r.format != nil {
 		r.state().pause(a.Key, pause{Held: true})
 	}
 	return decision
@@ -71,9 +71,9 @@ func (r *recording) afterTool() {
 		return
 	}
 	_ = r.recorder.Answer(a, result)
-	if result.Outcome == activity.Paused && !a.KeyRepeats {
+	if result.Outcome == shape.Paused && !a.KeyRepeats {
 		r.state().pause(a.Key, pause{Task: task, Since: time.Now()})
-	} else if a.Name == "TaskStop" && result.Outcome == activity.OK {
+	} else if a.Name == "TaskStop" && result.Outcome == shape.OK {
 		r.taskStopped(result.Value)
 	}
 }
@@ -91,11 +91,11 @@ func (p *Payload) resultMember() string {
 func (p *Payload) outcome(response []byte) (outcome, task string) {
 	switch tool := p.text("tool_name"); {
 	case p.is("PermissionDenied") || p.text("failure_type") == "permission_denied":
-		return activity.Denied, ""
+		return shape.Denied, ""
 	case p.members.True("is_interrupt"):
-		return activity.Cancelled, ""
+		return shape.Cancelled, ""
 	case p.is("PostToolUseFailure"):
-		return activity.ToolError, ""
+		return shape.ToolError, ""
 	case p.agent == codex:
 		return transcript.CodexResponse(tool, response), ""
 	case p.agent == gemini:
@@ -106,7 +106,7 @@ func (p *Payload) outcome(response []byte) (outcome, task string) {
 	if text, isText := jsonx.String(response); isText { // Cursor puts JSON in a string
 		response = []byte(text)
 	}
-	return cmp.Or(transcript.Admitted(jsonx.FieldsOf(response)), activity.OK), ""
+	return cmp.Or(transcript.Admitted(jsonx.FieldsOf(response)), shape.OK), ""
 }
 
 // taskStopped ends the background call that the model has stopped.
@@ -114,7 +114,7 @@ func (r *recording) taskStopped(response []byte) {
 	task := jsonx.FieldsOf(response).Text("task_id")
 	for id, paused := range r.state().Paused {
 		if paused.Task == task && task != "" {
-			end := transcript.End{Outcome: activity.Cancelled, Result: response, Conclusive: true}
+			end := transcript.End{Outcome: shape.Cancelled, Result: response, Conclusive: true}
 			r.settle(r.ended(transcript.Call{ID: id, End: end}, r.rest("tool_response")))
 		}
 	}
@@ -132,7 +132,7 @@ func (r *recording) afterBatch() {
 			Name:   call.Text("tool_name"), Args: call["tool_input"], Key: call.Text("tool_use_id"), Dir: r.text("cwd"),
 		}
 		result := record.Result{Outcome: transcript.ClaudeRefusal(call["tool_response"]), Value: call["tool_response"], Metadata: a.Metadata}
-		if _, paused := r.state().Paused[a.Key]; paused || hasTranscript && result.Outcome == activity.ToolError {
+		if _, paused := r.state().Paused[a.Key]; paused || hasTranscript && result.Outcome == shape.ToolError {
 			result.Outcome = ""
 		}
 		if a.Key != "" {

@@ -6,9 +6,9 @@ import (
 	"slices"
 	"sync"
 
-	"github.com/dsmlog/dsm/internal/agent/activity"
 	"github.com/dsmlog/dsm/internal/agent/record"
 	"github.com/dsmlog/dsm/internal/base/jsonx"
+	"github.com/dsmlog/dsm/internal/format/shape"
 )
 
 const (
@@ -91,7 +91,7 @@ func (t *tracker) fromClient(line []byte) (forward bool, refusal []byte) {
 	if !decision.Allows() {
 		for _, call := range calls {
 			if call != nil {
-				call.Refuse(record.Decision{Outcome: activity.Denied, Reason: "its batch was refused: " + decision.Reason})
+				call.Refuse(record.Decision{Outcome: shape.Denied, Reason: "its batch was refused: " + decision.Reason})
 			}
 		}
 		return false, f.refusal(decision.Message())
@@ -136,11 +136,11 @@ func (t *tracker) sent(m message, call *toolCall) {
 	case m.method == "notifications/cancelled":
 		for _, r := range t.requests[idKey(jsonx.Member(m.params, "requestId"))] {
 			if r.cancelled = true; r.call != nil && !r.call.ended {
-				r.call.end(activity.Cancelled, mayHaveRun(m.params))
+				r.call.end(shape.Cancelled, mayHaveRun(m.params))
 			}
 		}
 	case m.id == nil && call != nil:
-		call.end(activity.Unknown, reason("the call has no ID, so no reply will come"))
+		call.end(shape.Unknown, reason("the call has no ID, so no reply will come"))
 	case m.id == nil:
 	case m.method == "":
 		t.replied(m)
@@ -189,11 +189,11 @@ func (t *tracker) answered(r *request, reply message) {
 	case r.call.ended:
 		t.note(r.call, typeLateReply, reply.raw)
 	case r.shared:
-		r.call.end(activity.Unknown, sharedID(reply))
+		r.call.end(shape.Unknown, sharedID(reply))
 	case reply.doubtful:
-		r.call.end(activity.Unknown, twoReadings(reply))
+		r.call.end(shape.Unknown, twoReadings(reply))
 	case reply.error != nil:
-		r.call.end(activity.ProtocolError, reply.error)
+		r.call.end(shape.ProtocolError, reply.error)
 	default:
 		t.finished(r.call, reply.result)
 	}
@@ -212,7 +212,7 @@ func (t *tracker) finished(call *toolCall, result []byte) {
 	switch read := readResult(result); {
 	case read.task != "":
 		t.startTask(call, result, read)
-	case read.outcome == activity.Paused:
+	case read.outcome == shape.Paused:
 		t.awaitRepetition(call, result)
 	default:
 		call.end(read.outcome, result)
@@ -231,7 +231,7 @@ func (t *tracker) close(why string) {
 	}
 	for _, r := range slices.SortedFunc(t.unanswered, func(a, b *request) int { return inOrder(a.call, b.call) }) {
 		if r.call != nil && !r.call.ended {
-			r.call.end(activity.Unknown, reason(why))
+			r.call.end(shape.Unknown, reason(why))
 		}
 	}
 	clear(t.requests)

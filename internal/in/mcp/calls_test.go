@@ -9,9 +9,9 @@ import (
 	"testing"
 	"time"
 
-	"github.com/dsmlog/dsm/internal/agent/activity"
 	"github.com/dsmlog/dsm/internal/agent/record"
 	"github.com/dsmlog/dsm/internal/engine/store"
+	"github.com/dsmlog/dsm/internal/format/shape"
 	"github.com/dsmlog/dsm/internal/testkit/recordtest"
 	"github.com/dsmlog/dsm/internal/testkit/storetest"
 	"github.com/dsmlog/dsm/objects"
@@ -242,8 +242,8 @@ func TestInputAfterARestartIsDecidedAnew(t *testing.T) {
 func TestATaskThatAPersonSettledGetsNoSecondResult(t *testing.T) {
 	trail := recordtest.New(t)
 	converse(t, trail, record.Options{}, callLine("1", "a"), taskStarted).close("the end")
-	settled := objects.Body{Content: activity.Result{Outcome: activity.Unknown}.Content()}
-	_, err := trail.Append(recordtest.Shard, store.Event{Type: activity.TypeResult, Links: []objects.ID{trail.Records()[0].ID}, Body: settled})
+	settled := objects.Body{Content: shape.Result{Outcome: shape.Unknown}.Content()}
+	_, err := trail.Append(recordtest.Shard, store.Event{Type: shape.TypeResult, Links: []objects.ID{trail.Records()[0].ID}, Body: settled})
 	storetest.Check(t, err)
 	converse(t, trail, record.Options{}, poll, taskDone)
 	trail.Expect("intent a", "paused<0", "unknown<0", "late_reply<0")

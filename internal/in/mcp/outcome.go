@@ -1,8 +1,8 @@
 package mcp
 
 import (
-	"github.com/dsmlog/dsm/internal/agent/activity"
 	"github.com/dsmlog/dsm/internal/base/jsonx"
+	"github.com/dsmlog/dsm/internal/format/shape"
 )
 
 // toolResult is what the result of a tools/call says of the call.
@@ -26,26 +26,26 @@ func readResult(result []byte) toolResult {
 	switch {
 	case f.doubtful:
 	case kindName == "input_required":
-		return toolResult{outcome: activity.Paused}
+		return toolResult{outcome: shape.Paused}
 	case id != "" && (kindName == "task" || kind == nil && content == nil):
-		return toolResult{activity.Paused, id, result}
+		return toolResult{shape.Paused, id, result}
 	case text(task, "taskId") != "": // as in 2025-11-25
-		return toolResult{activity.Paused, text(task, "taskId"), task}
+		return toolResult{shape.Paused, text(task, "taskId"), task}
 	case kind != nil && kindName != "complete":
 	case string(isError) == "true":
-		return toolResult{outcome: activity.ToolError}
+		return toolResult{outcome: shape.ToolError}
 	case isError == nil || string(isError) == "false":
-		return toolResult{outcome: activity.OK}
+		return toolResult{outcome: shape.OK}
 	}
-	return toolResult{outcome: activity.Unknown}
+	return toolResult{outcome: shape.Unknown}
 }
 
 // finalOutcome is for a result that nothing can follow.
 func finalOutcome(result []byte) string {
-	if outcome := readResult(result).outcome; outcome != activity.Paused {
+	if outcome := readResult(result).outcome; outcome != shape.Paused {
 		return outcome
 	}
-	return activity.Unknown
+	return shape.Unknown
 }
 
 func reason(why string) jsonx.Object { return jsonx.Object{}.WithText("reason", why) }

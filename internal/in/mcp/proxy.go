@@ -14,9 +14,9 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/dsmlog/dsm/internal/agent/activity"
 	"github.com/dsmlog/dsm/internal/agent/record"
 	"github.com/dsmlog/dsm/internal/base/disk"
+	"github.com/dsmlog/dsm/internal/format/shape"
 	"github.com/dsmlog/dsm/internal/in/wrap"
 )
 
@@ -53,7 +53,7 @@ func Proxy(recorder *record.Recorder, job wrap.Job, name string) (int, error) {
 	}
 	began, ended := "server_start", "server_exit"
 	if job.Labels.SessionID == "" {
-		job.Labels.SessionID, began, ended = activity.NewSessionID(time.Now()), activity.TypeStart, activity.TypeEnd
+		job.Labels.SessionID, began, ended = record.NewSessionID(time.Now()), shape.TypeStart, shape.TypeEnd
 	}
 	_ = recorder.Event(began, job.Labels, wrap.Describe(job.Argv)) // it has warned
 

@@ -14,7 +14,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/dsmlog/dsm/internal/agent/activity"
+	"github.com/dsmlog/dsm/internal/format/shape"
 	"github.com/dsmlog/dsm/internal/testkit/recordtest"
 	"github.com/dsmlog/dsm/internal/testkit/storetest"
 	"github.com/dsmlog/dsm/internal/testkit/testenv"
@@ -94,7 +94,7 @@ func TestBytesPassUnchanged(t *testing.T) {
 	}
 	records := p.Expect("session_start", "unparsed", "intent read", "ok<2", "intent read", "ok<4", "unparsed", "session_end")
 	for i, want := range results {
-		if string(activity.ParseResult(records[3+2*i].Content).Value) != want || bytes.Contains(records[2+2*i].Content, []byte("CANARY")) {
+		if string(shape.ParseResult(records[3+2*i].Content).Value) != want || bytes.Contains(records[2+2*i].Content, []byte("CANARY")) {
 			t.Errorf("call %d was recorded as %s and %.200s", i, records[2+2*i].Content, records[3+2*i].Content)
 		}
 	}

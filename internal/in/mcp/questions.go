@@ -3,9 +3,9 @@ package mcp
 import (
 	"slices"
 
-	"github.com/dsmlog/dsm/internal/agent/activity"
 	"github.com/dsmlog/dsm/internal/agent/record"
 	"github.com/dsmlog/dsm/internal/base/jsonx"
+	"github.com/dsmlog/dsm/internal/format/shape"
 )
 
 // The types of entry for what a server asks of a person or a model, and the answer.
@@ -63,7 +63,7 @@ func (t *tracker) asked(m message) {
 	t.questions[idKey(m.id)] = call
 	question := jsonx.Object{}.With("id", m.id).WithText("method", m.method).With("params", m.params)
 	if call != nil {
-		call.End(record.Result{Outcome: activity.Paused, Value: question})
+		call.End(record.Result{Outcome: shape.Paused, Value: question})
 	} else {
 		_ = t.recorder.Event(typeQuestion, t.labels, question) // it has warned
 	}

@@ -11,10 +11,10 @@ import (
 
 	sdk "github.com/modelcontextprotocol/go-sdk/mcp"
 
-	"github.com/dsmlog/dsm/internal/agent/activity"
-	"github.com/dsmlog/dsm/internal/agent/timeline"
+	"github.com/dsmlog/dsm/internal/agent/trail"
 	"github.com/dsmlog/dsm/internal/base/fault"
 	"github.com/dsmlog/dsm/internal/engine/store"
+	"github.com/dsmlog/dsm/internal/format/shape"
 	"github.com/dsmlog/dsm/memory"
 	"github.com/dsmlog/dsm/objects"
 	"github.com/dsmlog/dsm/verdict"
@@ -121,8 +121,8 @@ func excerpt(r *objects.Record) reply {
 	if r.Seq > 0 {
 		entry["prev_hash"] = r.Prev
 	}
-	if r.Type == activity.TypeIntent {
-		entry["action_name"] = activity.ParseIntent(r.Content).Action
+	if r.Type == shape.TypeIntent {
+		entry["action_name"] = shape.ParseIntent(r.Content).Action
 	}
 	return entry
 }
@@ -142,19 +142,17 @@ func (s *server) search(ctx context.Context, in searchArgs) (any, error) {
 	// Going backwards, an intent's latest result is the first that is met.
 	outcomes := map[objects.ID]string{}
 	var doubts store.Doubts
-	for r, err := range doubts.Withheld(s.newest(store.Query{Since: start, Types: []string{activity.TypeIntent, activity.TypeResult}})) {
+	for r, err := range doubts.Withheld(s.newest(store.Query{Since: start, Types: []string{shape.TypeIntent, shape.TypeResult}})) {
 		if err != nil || ctx.Err() != nil {
 			return list, errors.Join(err, ctx.Err())
 		}
-		if r.Type == activity.TypeResult {
-			for _, intent := range r.Links {
-				if outcomes[intent] == "" {
-					outcomes[intent] = activity.ParseResult(r.Content).Outcome
-				}
+		if r.Type == shape.TypeResult {
+			if intent, ok := shape.IntentOf(r); ok && outcomes[intent] == "" {
+				outcomes[intent] = shape.ParseResult(r.Content).Outcome
 			}
 			continue
 		}
-		action, outcome := activity.ParseIntent(r.Content).Action, outcomes[r.ID]
+		action, outcome := shape.ParseIntent(r.Content).Action, outcomes[r.ID]
 		if delete(outcomes, r.ID); in.Action != "" && action != in.Action {
 			continue
 		}
@@ -165,8 +163,8 @@ func (s *server) search(ctx context.Context, in searchArgs) (any, error) {
 		if outcome != "" {
 			found["outcome"] = outcome
 		}
-		if outcome != "" && outcome != activity.Paused && !activity.MayHaveRun(outcome) {
-			found["success"] = outcome == activity.OK
+		if outcome != "" && outcome != shape.Paused && !shape.MayHaveRun(outcome) {
+			found["success"] = outcome == shape.OK
 		}
 		if list = append(list, found); len(list) == limit {
 			break
@@ -181,10 +179,10 @@ func (s *server) summary(ctx context.Context, _ struct{}) (any, error) {
 		return nil, err
 	}
 	var doubts store.Doubts
-	sum, err := timeline.Summarize(ctx, s.store, shard, doubts.Withheld)
+	sum, err := trail.Summarize(ctx, s.store, shard, doubts.Withheld)
 	return reply{
 		"shard_id": shard, "entry_count": sum.Entries, "unique_sessions": sum.Sessions, "actions": sum.Actions,
-		"errors": sum.Failures, "denied": sum.Denied, "orphans": sum.Orphans, "top_actions": append([]activity.ActionCount{}, sum.TopActions...),
+		"errors": sum.Failures, "denied": sum.Denied, "orphans": sum.Orphans, "top_actions": append([]trail.ActionCount{}, sum.TopActions...),
 		"cancelled": sum.Cancelled, "paused": sum.Paused, "unknown": sum.Unknown, "withheld": doubts.Count,
 	}, unlessEmpty(err)
 }

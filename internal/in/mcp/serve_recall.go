@@ -10,10 +10,10 @@ import (
 
 	"github.com/go-json-experiment/json/jsontext"
 
-	"github.com/dsmlog/dsm/internal/agent/activity"
 	"github.com/dsmlog/dsm/internal/base/fault"
 	"github.com/dsmlog/dsm/internal/base/jsonx"
 	"github.com/dsmlog/dsm/internal/engine/store"
+	"github.com/dsmlog/dsm/internal/format/shape"
 	"github.com/dsmlog/dsm/memory"
 	"github.com/dsmlog/dsm/objects"
 	"github.com/dsmlog/dsm/repo"
@@ -109,12 +109,12 @@ type digest struct {
 func (d *digest) add(r *objects.Record) {
 	d.Entries++
 	switch r.Type {
-	case activity.TypeResult:
-		if activity.Failed(activity.ParseResult(r.Content).Outcome) {
+	case shape.TypeResult:
+		if shape.Failed(shape.ParseResult(r.Content).Outcome) {
 			d.Errors++
 		}
-	case activity.TypeIntent:
-		action := activity.ParseIntent(r.Content).Action
+	case shape.TypeIntent:
+		action := shape.ParseIntent(r.Content).Action
 		if d.Actions[action] == 0 && len(d.Actions) >= maxDigestActions {
 			action = "(others)"
 		}

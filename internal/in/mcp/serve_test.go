@@ -13,8 +13,8 @@ import (
 
 	sdk "github.com/modelcontextprotocol/go-sdk/mcp"
 
-	"github.com/dsmlog/dsm/internal/agent/activity"
 	"github.com/dsmlog/dsm/internal/engine/store"
+	"github.com/dsmlog/dsm/internal/format/shape"
 	"github.com/dsmlog/dsm/internal/testkit/recordtest"
 	"github.com/dsmlog/dsm/internal/testkit/storetest"
 	"github.com/dsmlog/dsm/objects"
@@ -160,7 +160,7 @@ func TestRecallKeepsToItsBudget(t *testing.T) {
 	var events []store.Event
 	for i := entries; i > 0; i-- {
 		at := time.Now().Add(-time.Duration(i*i) * 10 * time.Minute)
-		events = append(events, store.Event{Type: activity.TypeIntent, Time: at, Body: objects.Body{Content: activity.Intent{Action: "a"}.Content()}})
+		events = append(events, store.Event{Type: shape.TypeIntent, Time: at, Body: objects.Body{Content: shape.Intent{Action: "a"}.Content()}})
 	}
 	_, err := c.Append("sessions", events...)
 	storetest.Check(t, err)

@@ -8,11 +8,11 @@ import (
 
 	sdk "github.com/modelcontextprotocol/go-sdk/mcp"
 
-	"github.com/dsmlog/dsm/internal/agent/activity"
 	"github.com/dsmlog/dsm/internal/agent/record"
 	"github.com/dsmlog/dsm/internal/base/fault"
 	"github.com/dsmlog/dsm/internal/base/jsonx"
 	"github.com/dsmlog/dsm/internal/engine/store"
+	"github.com/dsmlog/dsm/internal/format/shape"
 	"github.com/dsmlog/dsm/memory"
 	"github.com/dsmlog/dsm/objects"
 	"github.com/dsmlog/dsm/repo"
@@ -23,15 +23,15 @@ type reply = map[string]any
 
 func (s *server) offerWriting(to *sdk.Server) {
 	offer(to, "dsm_start_session", "Start a session, ending any that is under way. The other tools start one if need be.",
-		false, writing(s, s.Shard, activity.TypeStart, s.startSession))
+		false, writing(s, s.Shard, shape.TypeStart, s.startSession))
 	offer(to, "dsm_end_session", "End the session under way.",
-		false, writing(s, s.Shard, activity.TypeEnd, s.endSession))
+		false, writing(s, s.Shard, shape.TypeEnd, s.endSession))
 	offer(to, "dsm_log_action", "Record an action before you take it, and do not take it if this fails. Pass the intent_id to dsm_confirm_action afterwards.",
-		false, writing(s, s.Shard, activity.TypeIntent, s.logAction))
+		false, writing(s, s.Shard, shape.TypeIntent, s.logAction))
 	offer(to, "dsm_confirm_action", "Record how a logged action ended.",
-		false, writing(s, s.Shard, activity.TypeResult, s.confirmAction))
+		false, writing(s, s.Shard, shape.TypeResult, s.confirmAction))
 	offer(to, "dsm_snapshot", "Record your present state.",
-		false, writing(s, s.Shard, activity.TypeSnapshot, s.snapshot))
+		false, writing(s, s.Shard, shape.TypeSnapshot, s.snapshot))
 	offer(to, "dsm_remember", "Record a fact, hypothesis, inference or decision, with the records that it rests on.",
 		false, writing(s, memory.DefaultShard, "memory", s.remember))
 }
@@ -98,7 +98,7 @@ func (s *server) ensureActive(label string) error {
 	} else if err := s.endActive(); err != nil {
 		return err
 	}
-	event, err := s.composer.Event(activity.TypeStart, record.Labels{Metadata: jsonx.Object{}.WithText("label", label)}, nil)
+	event, err := s.composer.Event(shape.TypeStart, record.Labels{Metadata: jsonx.Object{}.WithText("label", label)}, nil)
 	if err != nil {
 		return err
 	}
@@ -141,7 +141,7 @@ func (s *server) logAction(in actionArgs) (reply, error) {
 	if err = cmp.Or(err, s.ensureActive("")); err != nil {
 		return nil, err
 	}
-	intent := activity.ParseIntent(event.Content)
+	intent := shape.ParseIntent(event.Content)
 	id, err := s.sessions.Act(s.active, session.Intent{Action: intent.Action, Args: intent.Args, Details: s.details(event)}, embedded(in.Params, "raw"))
 	return reply{"status": "logged", "intent_id": id, "action_name": in.Name, "description": in.Description}, err
 }
@@ -163,7 +163,7 @@ func (s *server) confirmAction(in confirmArgs) (reply, error) {
 	if err != nil {
 		return nil, err
 	}
-	id, err := s.sessions.Confirm(in.Intent, session.Result{Outcome: outcome, Value: activity.ParseResult(event.Content).Value, Details: s.details(event)})
+	id, err := s.sessions.Confirm(in.Intent, session.Result{Outcome: outcome, Value: shape.ParseResult(event.Content).Value, Details: s.details(event)})
 	return reply{"status": "confirmed", "intent_id": in.Intent, "entry_id": id, "entry_hash": id, "success": in.Success, "outcome": outcome}, err
 }
 
@@ -172,7 +172,7 @@ type snapshotArgs struct {
 }
 
 func (s *server) snapshot(in snapshotArgs) (reply, error) {
-	event, err := s.composer.Event(activity.TypeSnapshot, record.Labels{}, embedded(in.Data, "raw"))
+	event, err := s.composer.Event(shape.TypeSnapshot, record.Labels{}, embedded(in.Data, "raw"))
 	if err = cmp.Or(err, s.ensureActive("")); err != nil {
 		return nil, err
 	}

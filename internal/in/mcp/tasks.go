@@ -4,9 +4,9 @@ import (
 	"encoding/json"
 	"slices"
 
-	"github.com/dsmlog/dsm/internal/agent/activity"
 	"github.com/dsmlog/dsm/internal/agent/record"
 	"github.com/dsmlog/dsm/internal/base/jsonx"
+	"github.com/dsmlog/dsm/internal/format/shape"
 )
 
 // task is work that goes on after its tools/call is answered. It may outlive the
@@ -36,7 +36,7 @@ func taskHandle(id string) string { return shortHash([]byte("task " + id)) }
 // startTask notes that a call goes on as a task.
 func (t *tracker) startTask(call *toolCall, result []byte, read toolResult) {
 	if other := t.tasks[read.task]; other != nil && other.openCall() != nil && other.call != call {
-		other.suppose(activity.Unknown, reason("the server gave its task's ID to another call"))
+		other.suppose(shape.Unknown, reason("the server gave its task's ID to another call"))
 		other.conclude()
 	}
 	call.Pause(result, taskHandle(read.task))
@@ -65,11 +65,11 @@ func (t *tracker) task(id string) *task {
 			k.isNews(r.Content, "inputResponses")
 		case typeLateReply:
 			k.delivered = true
-		case activity.TypeResult:
-			result := activity.ParseResult(r.Content)
+		case shape.TypeResult:
+			result := shape.ParseResult(r.Content)
 			k.isNews(result.Value, "inputRequests")
-			k.call.ended = result.Outcome != activity.Paused
-			k.delivered = k.call.ended && !activity.MayHaveRun(result.Outcome) && !isBareStatus(result.Value)
+			k.call.ended = result.Outcome != shape.Paused
+			k.delivered = k.call.ended && !shape.MayHaveRun(result.Outcome) && !isBareStatus(result.Value)
 		}
 	}
 	return k
@@ -102,7 +102,7 @@ func (t *tracker) taskStatus(k *task, status []byte) {
 			return
 		}
 		if call := k.openCall(); call != nil {
-			call.End(record.Result{Outcome: activity.Paused, Value: status})
+			call.End(record.Result{Outcome: shape.Paused, Value: status})
 		} else {
 			t.note(k.call, typeQuestion, status)
 		}
@@ -110,21 +110,21 @@ func (t *tracker) taskStatus(k *task, status []byte) {
 		if result != nil {
 			t.deliver(k, finalOutcome(result), result, status)
 		} else if k.call == nil {
-			t.endTask(k, activity.OK, status)
+			t.endTask(k, shape.OK, status)
 		} else { // in 2025-11-25 the result comes only if the client asks for it
-			k.likely = &record.Result{Outcome: activity.OK, Value: status}
+			k.likely = &record.Result{Outcome: shape.OK, Value: status}
 		}
 	case "failed":
 		switch {
 		case isBareStatus(status):
-			t.endTask(k, activity.ToolError, status)
+			t.endTask(k, shape.ToolError, status)
 		case result != nil:
-			t.deliver(k, activity.ToolError, status, status)
+			t.deliver(k, shape.ToolError, status, status)
 		default:
-			t.deliver(k, activity.ProtocolError, status, status)
+			t.deliver(k, shape.ProtocolError, status, status)
 		}
 	case "cancelled":
-		t.endTask(k, activity.Cancelled, mayHaveRun(status))
+		t.endTask(k, shape.Cancelled, mayHaveRun(status))
 	}
 }
 
@@ -154,17 +154,17 @@ func (t *tracker) taskReply(r *request, reply message) {
 	const invalidParams = "-32602"
 	switch k := r.task; {
 	case r.shared:
-		k.suppose(activity.Unknown, sharedID(reply))
+		k.suppose(shape.Unknown, sharedID(reply))
 	case reply.doubtful:
-		k.suppose(activity.Unknown, twoReadings(reply))
+		k.suppose(shape.Unknown, twoReadings(reply))
 	case string(jsonx.Member(reply.error, "code")) == invalidParams:
 		if r.method == "tasks/get" || r.method == methodTaskResult {
-			k.suppose(activity.Unknown, reason("the server did not know its task").With("error", reply.error))
+			k.suppose(shape.Unknown, reason("the server did not know its task").With("error", reply.error))
 		}
 	case r.method != methodTaskResult:
 		t.taskStatus(k, reply.result)
 	case reply.error != nil:
-		t.deliver(k, activity.ProtocolError, reply.error, reply.raw)
+		t.deliver(k, shape.ProtocolError, reply.error, reply.raw)
 	default:
 		t.deliver(k, finalOutcome(reply.result), reply.result, reply.raw)
 	}

@@ -3,8 +3,8 @@ package transcript
 import (
 	"strings"
 
-	"github.com/dsmlog/dsm/internal/agent/activity"
 	"github.com/dsmlog/dsm/internal/base/jsonx"
+	"github.com/dsmlog/dsm/internal/format/shape"
 )
 
 func parseClaude(line jsonx.Fields, r *record) bool {
@@ -44,21 +44,21 @@ func (r *record) notified(text string) {
 func claudeOutcome(line, result jsonx.Fields) string {
 	switch ended, denial := line.Text("toolCallEnded"), line.Text("toolDenialKind"); {
 	case ended == "stopped_during_run" || denial == "cancelled" || denial == "interrupted":
-		return activity.Cancelled // it also says that the user rejected it, though it ran
+		return shape.Cancelled // it also says that the user rejected it, though it ran
 	case denial != "":
-		return activity.Denied
+		return shape.Denied
 	case result.True("is_error"):
 		if outcome := ClaudeRefusal(result["content"]); outcome != "" {
 			return outcome
 		}
-		return activity.ToolError
+		return shape.ToolError
 	case line.Has("toolUseResult"):
 		outcome, _ := ClaudeResponse(line["toolUseResult"])
 		return outcome
 	case hasAnyPrefix(textOf(result["content"]), "Command running in background with ID: ", "Async agent launched"):
-		return activity.Paused // a sub-agent's records have only the text
+		return shape.Paused // a sub-agent's records have only the text
 	}
-	return activity.OK
+	return shape.OK
 }
 
 // ClaudeRefusal returns the outcome of a call that Claude Code did not run, from
@@ -68,11 +68,11 @@ func ClaudeRefusal(content []byte) string {
 	case !refused:
 		return ""
 	case hasAnyPrefix(text, "Error: No such tool available", "InputValidationError"):
-		return activity.ProtocolError
+		return shape.ProtocolError
 	case hasAnyPrefix(text, "Cancelled", "Error: Streaming fallback"):
-		return activity.Cancelled
+		return shape.Cancelled
 	}
-	return activity.ToolError
+	return shape.ToolError
 }
 
 // ClaudeResponse returns the outcome of a call that Claude Code reports as having
@@ -81,23 +81,23 @@ func ClaudeResponse(response []byte) (outcome, task string) {
 	fields := jsonx.FieldsOf(response)
 	switch status := fields.Text("status"); {
 	case fields.Has("backgroundTaskId"):
-		return activity.Paused, fields.Text("backgroundTaskId")
+		return shape.Paused, fields.Text("backgroundTaskId")
 	case status == "async_launched" || status == "remote_launched":
-		return activity.Paused, textOf(orElse(fields, "agentId", "taskId"))
+		return shape.Paused, textOf(orElse(fields, "agentId", "taskId"))
 	}
 	if outcome := Admitted(fields); outcome != "" {
 		return outcome, ""
 	}
-	return activity.OK, ""
+	return shape.OK, ""
 }
 
 // Admitted returns the failure that a tool's response admits to, or "".
 func Admitted(response jsonx.Fields) string {
 	switch code := orElse(response, "exit_code", "exitCode"); {
 	case response.True("interrupted"):
-		return activity.Cancelled
+		return shape.Cancelled
 	case response.True("isError"), response.True("is_error"), string(response["success"]) == "false", code != nil && string(code) != "0":
-		return activity.ToolError
+		return shape.ToolError
 	}
 	return ""
 }
@@ -118,11 +118,11 @@ func ClaudeNotice(text string) (call Call, isNotice bool) {
 	call = Call{ID: element("tool-use-id"), End: End{Result: jsonx.Quote(nil, text), Conclusive: true}}
 	switch element("status") {
 	case "completed":
-		call.Outcome = activity.OK
+		call.Outcome = shape.OK
 	case "failed":
-		call.Outcome = activity.ToolError
+		call.Outcome = shape.ToolError
 	case "killed", "stopped":
-		call.Outcome = activity.Cancelled
+		call.Outcome = shape.Cancelled
 	}
 	return call, true
 }

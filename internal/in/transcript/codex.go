@@ -7,8 +7,8 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/dsmlog/dsm/internal/agent/activity"
 	"github.com/dsmlog/dsm/internal/base/jsonx"
+	"github.com/dsmlog/dsm/internal/format/shape"
 )
 
 // CodexShell is the name that Codex's hooks give its shell tool.
@@ -86,17 +86,17 @@ func asCommand(text []byte) []byte {
 
 func codexEnd(item jsonx.Fields) End {
 	end := End{Outcome: codexStatus(item), ExitCode: orElse(item, "exit_code"), Conclusive: true}
-	if end.Result = orElse(item, "aggregated_output", "result", "error"); end.Outcome != activity.OK && item.Text("stderr") != "" && end.Result == nil {
+	if end.Result = orElse(item, "aggregated_output", "result", "error"); end.Outcome != shape.OK && item.Text("stderr") != "" && end.Result == nil {
 		end.Result = item["stderr"]
 	} else if end.Result == nil {
 		end.Result = item["stdout"]
 	}
 	switch code := string(end.ExitCode); {
-	case end.Outcome == activity.Denied || code == "" || code == "0":
+	case end.Outcome == shape.Denied || code == "" || code == "0":
 	case code == "-1" && !strings.HasPrefix(textOf(end.Result), "Failed to create"): // Codex itself ended the process
-		end.Outcome = activity.Cancelled
+		end.Outcome = shape.Cancelled
 	default:
-		end.Outcome = activity.ToolError
+		end.Outcome = shape.ToolError
 	}
 	return end
 }
@@ -104,16 +104,16 @@ func codexEnd(item jsonx.Fields) End {
 func codexStatus(item jsonx.Fields) string {
 	switch item.Text("status") {
 	case "completed":
-		return activity.OK
+		return shape.OK
 	case "declined":
-		return activity.Denied
+		return shape.Denied
 	case "failed":
 		if hasAnyPrefix(item.Object("error").Text("message"), "user rejected MCP tool call", "user cancelled MCP tool call") {
-			return activity.Denied
+			return shape.Denied
 		}
-		return activity.ToolError
+		return shape.ToolError
 	}
-	return activity.Unknown
+	return shape.Unknown
 }
 
 // codexOutput judges a call that has no item by the text that the model got.
@@ -125,13 +125,13 @@ func codexOutput(tool, text string) string {
 	case hasAnyPrefix(head, "Command blocked by PreToolUse hook", "Tool call blocked by PreToolUse hook", "patch rejected", "exec command rejected"),
 		first == "exec_command failed" && strings.Contains(head, "Rejected("),
 		strings.HasPrefix(head, "approval policy is ") && strings.Contains(head, "; reject command"):
-		return activity.Denied
+		return shape.Denied
 	case hasAnyPrefix(head, "unsupported call", "unsupported custom tool call", "failed to parse function arguments"):
-		return activity.ProtocolError
+		return shape.ProtocolError
 	case strings.HasSuffix(first, " failed") || hasAnyPrefix(head, "failed to ", "unable to "):
-		return activity.ToolError
+		return shape.ToolError
 	case strings.HasPrefix(head, "aborted by user") || strings.HasSuffix(head, "\naborted by user"):
-		return activity.Cancelled
+		return shape.Cancelled
 	}
 	_, code, exited := strings.Cut(head, "\nProcess exited with code ")
 	if !exited {
@@ -139,15 +139,15 @@ func codexOutput(tool, text string) string {
 	}
 	switch running := strings.Contains(head, "\nProcess running with session ID "); {
 	case tool == "write_stdin" && (running || exited): // how the process ends belongs to the call that started it
-		return activity.OK
+		return shape.OK
 	case running:
-		return activity.Paused
+		return shape.Paused
 	case exited && (code == "0" || strings.HasPrefix(code, "0\n")):
-		return activity.OK
+		return shape.OK
 	case exited:
-		return activity.ToolError
+		return shape.ToolError
 	}
-	return activity.Unknown
+	return shape.Unknown
 }
 
 // CodexResponse returns the outcome that Codex's PostToolUse shows. That event
@@ -156,11 +156,11 @@ func CodexResponse(tool string, response []byte) string {
 	text, isText := jsonx.String(response)
 	switch {
 	case !isText:
-		return cmp.Or(Admitted(jsonx.FieldsOf(response)), activity.OK)
+		return cmp.Or(Admitted(jsonx.FieldsOf(response)), shape.OK)
 	case tool == CodexShell || tool == "":
-		return activity.Unknown
+		return shape.Unknown
 	case tool == "apply_patch":
 		return codexOutput(tool, text)
 	}
-	return activity.OK
+	return shape.OK
 }

@@ -4,8 +4,8 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/dsmlog/dsm/internal/agent/activity"
 	"github.com/dsmlog/dsm/internal/base/jsonx"
+	"github.com/dsmlog/dsm/internal/format/shape"
 )
 
 const geminiShell = "run_shell_command"
@@ -45,13 +45,13 @@ func geminiEnding(id, status string, response jsonx.Fields, display []byte) endi
 			return geminiReply(tool, text, display)
 		case hasAnyPrefix(text, "Tool execution denied", "Tool execution blocked:", `Tool execution for "`, "Agent execution stopped by hook"),
 			strings.HasPrefix(text, "[Operation Cancelled]") && strings.Contains(text, "User denied execution"):
-			return activity.Denied
+			return shape.Denied
 		case status == "cancelled" || strings.HasPrefix(text, "[Operation Cancelled]"):
-			return activity.Cancelled
+			return shape.Cancelled
 		case strings.HasPrefix(text, "Unauthorized tool call"), strings.HasPrefix(text, `Tool "`+tool+`" not found`), strings.HasPrefix(text, "params"):
-			return activity.ProtocolError
+			return shape.ProtocolError
 		}
-		return activity.ToolError
+		return shape.ToolError
 	}}
 }
 
@@ -59,9 +59,9 @@ func geminiEnding(id, status string, response jsonx.Fields, display []byte) endi
 func GeminiResponse(tool string, response []byte) string {
 	fields := jsonx.FieldsOf(response)
 	if fields.Has("error") {
-		return activity.ToolError
+		return shape.ToolError
 	} else if fields == nil {
-		return activity.Unknown
+		return shape.Unknown
 	}
 	return geminiReply(tool, textOf(fields["llmContent"]), fields["returnDisplay"])
 }
@@ -71,11 +71,11 @@ func geminiReply(tool, content string, display []byte) string {
 	if tool != geminiShell {
 		switch progress := jsonx.FieldsOf(display); progress.Text("terminateReason") {
 		case "", "GOAL":
-			return activity.OK
+			return shape.OK
 		case "ABORTED":
-			return activity.Cancelled
+			return shape.Cancelled
 		}
-		return activity.ToolError
+		return shape.ToolError
 	}
 	if strings.HasPrefix(content, "<untrusted_context") {
 		_, content, _ = strings.Cut(content, "\n")
@@ -83,13 +83,13 @@ func geminiReply(tool, content string, display []byte) string {
 	}
 	switch {
 	case hasAnyPrefix(content, "Command moved to background", "Command is running in background"):
-		return activity.Paused
+		return shape.Paused
 	case strings.HasPrefix(content, "Command was cancelled by user"):
-		return activity.Cancelled
+		return shape.Cancelled
 	case strings.HasPrefix(content, "Command was automatically cancelled"):
-		return activity.ToolError
+		return shape.ToolError
 	case strings.HasPrefix(content, "Command injection detected"):
-		return activity.Denied
+		return shape.Denied
 	}
 	output, whole := strings.CutPrefix(content, "Output: ")
 	shown := displayed(display)
@@ -98,11 +98,11 @@ func geminiReply(tool, content string, display []byte) string {
 	}
 	// A command may print what looks like the status, and then it is displayed too.
 	if failureLines(output) > failureLines(shown) {
-		return activity.ToolError
+		return shape.ToolError
 	} else if !whole { // a model has summed it up
-		return activity.Unknown
+		return shape.Unknown
 	}
-	return activity.OK
+	return shape.OK
 }
 
 // displayed returns the text of a display, which from a terminal is rows of styled runs.

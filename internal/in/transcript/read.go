@@ -13,8 +13,8 @@ import (
 	"strings"
 	"time"
 
-	"github.com/dsmlog/dsm/internal/agent/activity"
 	"github.com/dsmlog/dsm/internal/base/jsonx"
+	"github.com/dsmlog/dsm/internal/format/shape"
 )
 
 const (
@@ -188,7 +188,7 @@ func (r *reading) end(e ending) {
 		e.Outcome = e.judge(call.Name)
 	}
 	e.Result, e.ExitCode = bytes.Clone(e.Result), bytes.Clone(e.ExitCode)
-	if call.End, r.held = e.End, r.held+len(e.Result); open >= 0 && e.Outcome != activity.Paused {
+	if call.End, r.held = e.End, r.held+len(e.Result); open >= 0 && e.Outcome != shape.Paused {
 		r.cursor.Open = slices.Delete(r.cursor.Open, open, open+1)
 	}
 }

@@ -8,7 +8,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/dsmlog/dsm/internal/agent/activity"
+	"github.com/dsmlog/dsm/internal/format/shape"
 	"github.com/dsmlog/dsm/internal/testkit/storetest"
 )
 
@@ -41,7 +41,7 @@ func readInParts(t *testing.T, format *Format, path, text string, sizes ...int) 
 }
 
 func TestAReadingMayStopAnywhere(t *testing.T) {
-	want := map[string]string{"a": activity.ToolError, "b": activity.OK, "c": activity.ToolError, "d": activity.Denied, "e": activity.Unknown}
+	want := map[string]string{"a": shape.ToolError, "b": shape.OK, "c": shape.ToolError, "d": shape.Denied, "e": shape.Unknown}
 	for id, outcome := range want {
 		want[id] = `Bash {"command":"ls"} ` + outcome
 	}
@@ -76,7 +76,7 @@ func FuzzRead(f *testing.F) {
 	f.Fuzz(func(t *testing.T, text string) {
 		for _, format := range formats {
 			for id, call := range readInParts(t, format, path, text, len(text)/2, len(text)) {
-				if outcome := call[strings.LastIndexByte(call, ' ')+1:]; id == "" || outcome != "" && activity.CheckOutcome(outcome) != nil {
+				if outcome := call[strings.LastIndexByte(call, ' ')+1:]; id == "" || outcome != "" && shape.CheckOutcome(outcome) != nil {
 					t.Fatalf("call %q: %s", id, call)
 				}
 			}

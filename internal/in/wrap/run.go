@@ -13,11 +13,11 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/dsmlog/dsm/internal/agent/activity"
 	"github.com/dsmlog/dsm/internal/agent/record"
 	"github.com/dsmlog/dsm/internal/base/disk"
 	"github.com/dsmlog/dsm/internal/base/fault"
 	"github.com/dsmlog/dsm/internal/base/jsonx"
+	"github.com/dsmlog/dsm/internal/format/shape"
 )
 
 // lastOutput is how long a stopped program's output is waited for, since a
@@ -54,21 +54,21 @@ func Run(recorder *record.Recorder, job Job) (int, error) {
 	exit, stopped, err := job.run(signals, streams, lost)
 	if err != nil {
 		exit.Code = StartFailure(err)
-		call.End(record.Result{Outcome: activity.ProtocolError, Value: exit.JSON().WithText("error", err.Error())})
+		call.End(record.Result{Outcome: shape.ProtocolError, Value: exit.JSON().WithText("error", err.Error())})
 		return exit.Code, err
 	}
 	result := record.Result{
-		Outcome: activity.ToolError, Value: exit.JSON(),
+		Outcome: shape.ToolError, Value: exit.JSON(),
 		Metadata: jsonx.Object{}.With("duration_ms", strconv.AppendInt(nil, time.Since(started).Milliseconds(), 10)),
 	}
 	if exit.Code == 0 {
-		result.Outcome = activity.OK
+		result.Outcome = shape.OK
 	} else if stopped || Stops(exit.Signal) {
-		result.Outcome = activity.Cancelled
+		result.Outcome = shape.Cancelled
 	}
 	if len(lost) > 0 { // on its own the program would have seen this fail
 		err = fmt.Errorf("the output of %s was not passed on: %w", job.Argv[0], <-lost)
-		result.Outcome, result.Value = activity.ProtocolError, exit.JSON().WithText("error", err.Error())
+		result.Outcome, result.Value = shape.ProtocolError, exit.JSON().WithText("error", err.Error())
 		exit.Code = cmp.Or(exit.Code, ExitOwn)
 	}
 	for _, stream := range streams {

@@ -6,7 +6,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/dsmlog/dsm/internal/format/reasoning"
+	"github.com/dsmlog/dsm/internal/format/shape"
 	"github.com/dsmlog/dsm/objects"
 )
 
@@ -18,7 +18,7 @@ const (
 )
 
 func (t *trail) remember(s *step) {
-	if s.Type == reasoning.Decision {
+	if s.Type == shape.TypeDecision {
 		t.decisions++
 	}
 	if len(t.reasons) < maxReasons {
@@ -61,7 +61,7 @@ func (n *node) RestsOn() string {
 
 // graphs draws the newest decisions, oldest first. rows has the listed step of each entry.
 func (t *trail) graphs(rows map[objects.ID]*step) (graphs []*graph) {
-	decisions := slices.DeleteFunc(slices.SortedFunc(maps.Values(t.reasons), inOrder), func(s *step) bool { return s.Type != reasoning.Decision })
+	decisions := slices.DeleteFunc(slices.SortedFunc(maps.Values(t.reasons), inOrder), func(s *step) bool { return s.Type != shape.TypeDecision })
 	for _, decision := range decisions[max(len(decisions)-maxGraphs, 0):] {
 		tracing := tracing{graph: &graph{step: decision}, reasons: t.reasons, rows: rows, nodes: map[string]*node{}}
 		tracing.trace()
@@ -117,7 +117,7 @@ func (t *tracing) node(name string, build func() *node) *node {
 func (t *tracing) record(id objects.ID) *node {
 	s := t.reasons[id]
 	if s == nil {
-		return t.source(reasoning.SourceRef{Entry: id.String()})
+		return t.source(shape.SourceRef{Entry: id.String()})
 	}
 	t.queue = append(t.queue, s)
 	n := t.nodeOf(s)
@@ -132,7 +132,7 @@ func (t *tracing) record(id objects.ID) *node {
 }
 
 // source returns a node that is not followed further.
-func (t *tracing) source(ref reasoning.SourceRef) *node {
+func (t *tracing) source(ref shape.SourceRef) *node {
 	id, _ := objects.ParseID(ref.Entry) // no row has the zero ID
 	s := t.rows[id]
 	if s == nil {

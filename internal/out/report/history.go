@@ -7,8 +7,8 @@ import (
 	"strings"
 	"time"
 
-	"github.com/dsmlog/dsm/internal/agent/record"
 	"github.com/dsmlog/dsm/internal/format/journal"
+	"github.com/dsmlog/dsm/internal/format/shape"
 	"github.com/dsmlog/dsm/objects"
 	"github.com/dsmlog/dsm/verdict"
 )
@@ -50,7 +50,7 @@ func (h *history) addJournal(r *objects.Record) {
 
 func (h *history) addGap(r *objects.Record) {
 	row := loss{"Gap", r.Shard, r.Time, fmt.Sprintf("A recorder missed events before entry %d. The details are not here", r.Seq), "", r.Seq, nil}
-	var gap record.Gap
+	var gap shape.Gap
 	if json.Unmarshal(r.Content, &gap) == nil && gap.Lost > 0 {
 		h.missed += gap.Lost
 		row.What = fmt.Sprintf("A recorder missed %s, %s", count(gap.Lost, "event", "events"), period(gap.First, gap.Last))

@@ -10,9 +10,8 @@ import (
 	"testing"
 	"time"
 
-	"github.com/dsmlog/dsm/internal/agent/activity"
 	"github.com/dsmlog/dsm/internal/engine/store"
-	"github.com/dsmlog/dsm/internal/format/reasoning"
+	"github.com/dsmlog/dsm/internal/format/shape"
 	"github.com/dsmlog/dsm/internal/testkit/storetest"
 	"github.com/dsmlog/dsm/internal/testkit/testenv"
 	"github.com/dsmlog/dsm/keys"
@@ -102,13 +101,13 @@ func testMarkup(t *testing.T, b *browser) {
 	r.session, r.source = markup("session"), markup("source")
 	cited := r.ask(markup("action"), markup("args"), nil)
 	r.intend("named", object{markup("name"): 1})
-	r.act("reordered", "safe\u202eelif\x1b[2J\x00", activity.ToolError, markup("result"))
+	r.act("reordered", "safe\u202eelif\x1b[2J\x00", shape.ToolError, markup("result"))
 	e := r.event(markup("type"), markup("content"))
 	e.Metadata, e.Blobs = must(store.Marshal(nil, object{"k": "<b>metadata</b>"})).Metadata, []objects.Blob{must(r.agent.PutBlob(markup("blob"), strings.NewReader("x")))}
 	r.add("sessions", e)
-	fact := r.think(reasoning.Fact, markup("fact"), 1, cited)
-	r.think(reasoning.Decision, markup("decision"), 1, objects.ID{}, fact)
-	r.add("agent_memory", r.event(reasoning.Decision, reasoning.Content{SourceRefs: []reasoning.SourceRef{{Shard: "<i>shard</i>", Entry: "javascript:1"}}}))
+	fact := r.think(shape.TypeFact, markup("fact"), 1, cited)
+	r.think(shape.TypeDecision, markup("decision"), 1, objects.ID{}, fact)
+	r.add("agent_memory", r.event(shape.TypeDecision, shape.Memory{SourceRefs: []shape.SourceRef{{Shard: "<i>shard</i>", Entry: "javascript:1"}}}))
 	r.gap(1, markup("gap"))
 	r.erase(r.intend("erased", nil), markup("erasure"))
 	r.intend("cut", nil)
@@ -160,11 +159,11 @@ func testLarge(t *testing.T, b *browser) {
 	var intents, results []store.Event
 	for i := range 5000 {
 		r.session = fmt.Sprint("s-", i/20)
-		intents = append(intents, r.event(activity.TypeIntent, activity.Intent{Action: "find_order", Args: fmt.Appendf(nil, `{"order":"o-%d."}`, i)}.Content()))
+		intents = append(intents, r.event(shape.TypeIntent, shape.Intent{Action: "find_order", Args: fmt.Appendf(nil, `{"order":"o-%d."}`, i)}.Content()))
 	}
 	for i, id := range must(r.agent.Append("sessions", intents...)) {
-		outcome := map[bool]string{true: activity.ToolError, false: activity.OK}[i%50 == 0]
-		results = append(results, r.event(activity.TypeResult, activity.Result{Outcome: outcome, Value: []byte(`{"total":84.5}`)}.Content(), id))
+		outcome := map[bool]string{true: shape.ToolError, false: shape.OK}[i%50 == 0]
+		results = append(results, r.event(shape.TypeResult, shape.Result{Outcome: outcome, Value: []byte(`{"total":84.5}`)}.Content(), id))
 	}
 	must(r.agent.Append("sessions", results...))
 	page := r.page()

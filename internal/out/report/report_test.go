@@ -12,9 +12,8 @@ import (
 	"testing"
 	"time"
 
-	"github.com/dsmlog/dsm/internal/agent/activity"
 	"github.com/dsmlog/dsm/internal/engine/store"
-	"github.com/dsmlog/dsm/internal/format/reasoning"
+	"github.com/dsmlog/dsm/internal/format/shape"
 	"github.com/dsmlog/dsm/internal/govern"
 	"github.com/dsmlog/dsm/internal/out/report"
 	"github.com/dsmlog/dsm/internal/testkit/crashfs"
@@ -38,7 +37,7 @@ func says(t *testing.T, page string, phrases ...string) {
 
 func TestSaysWhomItTrusts(t *testing.T) {
 	r := newTrail(t, "example.com/a", "operations")
-	r.act("ping", nil, activity.OK, nil)
+	r.act("ping", nil, shape.OK, nil)
 	says(t, r.page(), "The record is intact 2 of 2 entries verified", "Signed by operations; key pinned", r.options.Keys[0].String(),
 		"Not witnessed", "Not timestamped", "Nothing on record", "or that any law or standard is met", "!not verified .")
 
@@ -73,7 +72,7 @@ func (s timestamped) Verify(ctx context.Context, options store.VerifyOptions) (*
 
 func TestSaysHowFarItIsTimestamped(t *testing.T) {
 	r := newTrail(t, "example.com/a", "operations")
-	r.act("ping", nil, activity.OK, nil)
+	r.act("ping", nil, shape.OK, nil)
 	var page strings.Builder
 	must(report.Write(t.Context(), &page, timestamped{r.admin}, r.options))
 	says(t, page.String(), "Timestamped by <b>Authority</b>: 1 of 2 entries Those entries existed by 2026-03-02 08:00:00 UTC", "Not witnessed", "OK 2 2 0 1")
@@ -86,7 +85,7 @@ func TestSaysWhatIsMissing(t *testing.T) {
 	r, ctx := newTrail(t, "example.com/a", "operations"), t.Context()
 	r.session = "s-1"
 	intent := r.intend("read", "SECRET")
-	r.erase(r.confirm(intent, activity.ToolError, "SECRET"), "first reason")
+	r.erase(r.confirm(intent, shape.ToolError, "SECRET"), "first reason")
 	r.erase(intent, "second reason")
 	r.gap(3, "disk full")
 	r.intend("cut", "SECRET")
@@ -135,14 +134,14 @@ func TestShowsWhereItBreaks(t *testing.T) {
 func TestPairsIntentsWithResults(t *testing.T) {
 	r := newTrail(t, "example.com/a", "operations")
 	slow, approved := r.intend("slow", 1), r.intend("approved", 2)
-	r.confirm(approved, activity.Paused, nil)
-	r.confirm(r.intend("waiting", 3), activity.Paused, nil)
+	r.confirm(approved, shape.Paused, nil)
+	r.confirm(r.intend("waiting", 3), shape.Paused, nil)
 	r.intend("orphan", 4)
-	r.act("broken", 5, activity.ProtocolError, "no such tool")
-	r.confirm(approved, activity.OK, nil)
+	r.act("broken", 5, shape.ProtocolError, "no such tool")
+	r.confirm(approved, shape.OK, nil)
 	r.options.Until = r.now
 	r.now = r.now.Add(time.Hour)
-	r.confirm(slow, activity.ToolError, "LATE")
+	r.confirm(slow, shape.ToolError, "LATE")
 	// A result after the period does not make an orphan, and is not shown.
 	says(t, r.page(), "Actions 5 Failed 1 Denied 0 No result 1 Unknown 0 Cancelled 0 Paused 1", "result not in this report", "orphan 4 no result", "!LATE")
 	r.options.Until = time.Time{}
@@ -151,18 +150,18 @@ func TestPairsIntentsWithResults(t *testing.T) {
 
 func TestFlagsWhatDidNotEndWell(t *testing.T) {
 	r := newTrail(t, "example.com/a", "operations")
-	r.act("fine", 1, activity.OK, nil)
+	r.act("fine", 1, shape.OK, nil)
 	resumed := r.intend("resumed", 2)
-	r.confirm(resumed, activity.Paused, nil)
-	r.confirm(resumed, activity.OK, nil)
+	r.confirm(resumed, shape.Paused, nil)
+	r.confirm(resumed, shape.OK, nil)
 	if page := r.page(); strings.Contains(page, ` notable"`) || strings.Contains(page, "may have run") {
 		t.Error("a quiet trail needs a look")
 	}
-	r.act("stopped", 3, activity.Cancelled, nil)
-	r.act("lost", 4, activity.Unknown, nil)
-	r.act("waiting", 5, activity.Paused, nil)
-	r.act("refused", 6, activity.Denied, nil)
-	r.add("sessions", r.event(activity.TypeError, object{"message": "API overloaded", "status": 529}))
+	r.act("stopped", 3, shape.Cancelled, nil)
+	r.act("lost", 4, shape.Unknown, nil)
+	r.act("waiting", 5, shape.Paused, nil)
+	r.act("refused", 6, shape.Denied, nil)
+	r.add("sessions", r.event(shape.TypeError, object{"message": "API overloaded", "status": 529}))
 	page := r.page()
 	says(t, page, "Actions 6 Failed 1 Denied 1 No result 0 Unknown 1 Cancelled 1 Paused 1", "error API overloaded failed", "stopped 3 may have run", "lost 4 may have run")
 	if flagged, unsure := strings.Count(page, ` notable"`), strings.Count(page, "may have run"); flagged != 5 || unsure != 2 {
@@ -191,10 +190,10 @@ func TestKeepsToSeqWhenTheClockGoesBack(t *testing.T) {
 func TestSummarizesPastItsLimits(t *testing.T) {
 	r := newTrail(t, "example.com/a", "operations")
 	r.session = "old"
-	r.act("ancient", nil, activity.ToolError, nil)
+	r.act("ancient", nil, shape.ToolError, nil)
 	for i := range 20 {
 		r.session = fmt.Sprint("s-", i/2)
-		r.act(fmt.Sprint("action-", i), strings.Repeat("é", 1500), activity.OK, nil)
+		r.act(fmt.Sprint("action-", i), strings.Repeat("é", 1500), shape.OK, nil)
 	}
 	r.options.MaxEntries = 8
 	says(t, r.page(), "Entries 42 Sessions 11 Actions 21 Failed 1", "This page lists 8 entries", "It leaves out 34 entries, and with them 8 whole timelines",
@@ -209,13 +208,13 @@ func TestDrawsReasoningAndPolicy(t *testing.T) {
 	r.enrol("bot", `{"agents":["bot"],"forbidden_actions":["wipe"],"approval_required":["pay"]}`)
 	var none objects.ID
 	r.session = "other"
-	private := r.think(reasoning.Fact, "PRIVATE", 0, none)
+	private := r.think(shape.TypeFact, "PRIVATE", 0, none)
 	r.session = "s-1"
-	gone := r.think(reasoning.Hypothesis, "SECRET", 0, none)
+	gone := r.think(shape.TypeHypothesis, "SECRET", 0, none)
 	r.erase(gone, "asked to")
-	seen := r.think(reasoning.Fact, "It is paid.", 0.75, r.ask("look", nil, "paid"))
-	r.think(reasoning.Decision, "Refund it.", 0, none, seen, gone, private)
-	r.add("agent_memory", r.event(reasoning.Decision, reasoning.Content{Statement: "Guess.", DependsOn: []string{"nowhere"}}))
+	seen := r.think(shape.TypeFact, "It is paid.", 0.75, r.ask("look", nil, "paid"))
+	r.think(shape.TypeDecision, "Refund it.", 0, none, seen, gone, private)
+	r.add("agent_memory", r.event(shape.TypeDecision, shape.Memory{Statement: "Guess.", DependsOn: []string{"nowhere"}}))
 	r.ask("wipe", nil, nil)
 	r.ask("pay", nil, nil)
 	// Any writer can put such an entry in its own shard.

@@ -10,10 +10,8 @@ import (
 
 	"github.com/go-json-experiment/json/jsontext"
 
-	"github.com/dsmlog/dsm/internal/agent/activity"
-	"github.com/dsmlog/dsm/internal/agent/record"
 	"github.com/dsmlog/dsm/internal/base/jsonx"
-	"github.com/dsmlog/dsm/internal/format/reasoning"
+	"github.com/dsmlog/dsm/internal/format/shape"
 	"github.com/dsmlog/dsm/objects"
 )
 
@@ -215,30 +213,30 @@ type memory struct {
 	dependsOn  []objects.ID
 	// unresolved counts the dependencies that were given and are no links.
 	unresolved int
-	sources    []reasoning.SourceRef
+	sources    []shape.SourceRef
 }
 
 func stepOf(r *objects.Record) *step {
 	s := &step{Session: r.SessionID, Source: r.Source, Title: strings.ReplaceAll(r.Type, "_", " ")}
 	switch {
-	case r.Type == activity.TypeIntent:
-		intent := activity.ParseIntent(r.Content)
+	case r.Type == shape.TypeIntent:
+		intent := shape.ParseIntent(r.Content)
 		s.entry, s.Class, s.Outcome = entryOf(r, "Arguments", intent.Args), orphaned, "no result"
 		if s.Title = strings.Clone(shorten(intent.Action, maxPreview)); s.Title == "" {
 			s.entry, s.Title = entryOf(r, "Content", r.Content), "(unnamed action)"
 		}
-	case r.Type == activity.TypeResult: // of an intent that is not shown, or has had one
-		result := activity.ParseResult(r.Content)
+	case r.Type == shape.TypeResult: // of an intent that is not shown, or has had one
+		result := shape.ParseResult(r.Content)
 		s.entry = entryOf(r, "Content", r.Content)
 		if !r.Erased {
 			s.Class, s.Outcome = judge(result.Outcome)
 		}
-	case r.Type == activity.TypeError:
+	case r.Type == shape.TypeError:
 		s.entry, s.Class, s.Outcome = entryOf(r, "Content", r.Content), failed, "failed"
-		s.message = excerptOfText(activity.ErrorMessage(r.Content))
-	case reasoning.IsKind(r.Type):
+		s.message = excerptOfText(shape.ErrorMessage(r.Content))
+	case shape.IsMemory(r.Type):
 		s.entry, s.memory = entryOf(r, "Content", nil), &memory{dependsOn: slices.Clone(r.Links)}
-		if content, ok := reasoning.Parse(r); ok {
+		if content, ok := shape.ParseMemory(r); ok {
 			s.Label, s.Value = "Statement", excerptOfText(content.Statement)
 			s.memory.confidence, s.memory.sources = content.Confidence, content.SourceRefs[:min(len(content.SourceRefs), maxNodes)]
 			s.memory.unresolved = max(len(content.DependsOn)-len(r.Links), 0)
@@ -254,15 +252,15 @@ func stepOf(r *objects.Record) *step {
 func judge(outcome string) (class, string) {
 	words := strings.ReplaceAll(outcome, "_", " ")
 	switch {
-	case outcome == activity.OK:
+	case outcome == shape.OK:
 		return succeeded, words
-	case activity.Failed(outcome):
+	case shape.Failed(outcome):
 		return failed, words
-	case outcome == activity.Denied:
+	case outcome == shape.Denied:
 		return refused, words
-	case outcome == activity.Paused:
+	case outcome == shape.Paused:
 		return paused, words
-	case outcome == activity.Cancelled:
+	case outcome == shape.Cancelled:
 		return cancelled, words
 	}
 	return unknown, words
@@ -271,10 +269,10 @@ func judge(outcome string) (class, string) {
 // answer adds a result, and reports whether that is the last. Of one that is not
 // chosen it keeps only what the entry itself says.
 func (s *step) answer(r *objects.Record, chosen bool) (final bool) {
-	var result activity.Result
+	var result shape.Result
 	e := entry{ID: r.ID, Shard: r.Shard, Seq: r.Seq, Time: r.Time, Type: r.Type, Absent: unchosen}
 	if s.Class = unseen; chosen {
-		result = activity.ParseResult(r.Content)
+		result = shape.ParseResult(r.Content)
 		s.Class, s.Outcome = judge(result.Outcome)
 		if e = entryOf(r, "Result: "+s.Outcome, result.Value); result.Value == nil {
 			e.Value = excerptOf(r.Content)
@@ -284,14 +282,14 @@ func (s *step) answer(r *objects.Record, chosen bool) (final bool) {
 		s.Results, s.MoreResults = slices.Delete(s.Results, 0, 1), s.MoreResults+1
 	}
 	s.Results = append(s.Results, e)
-	return result.Outcome != activity.Paused
+	return result.Outcome != shape.Paused
 }
 
 // size returns how many entries the step stands for.
 func (s *step) size() int { return 1 + len(s.Results) + s.MoreResults }
 
 // IsGap reports whether a recorder says here that it missed events.
-func (s *step) IsGap() bool { return s.Type == record.GapType }
+func (s *step) IsGap() bool { return s.Type == shape.TypeGap }
 
 // Unverified reports whether any of its entries is doubtful.
 func (s *step) Unverified() bool {

@@ -7,10 +7,9 @@ import (
 	"slices"
 	"time"
 
-	"github.com/dsmlog/dsm/internal/agent/activity"
-	"github.com/dsmlog/dsm/internal/agent/record"
 	"github.com/dsmlog/dsm/internal/engine/store"
 	"github.com/dsmlog/dsm/internal/format/journal"
+	"github.com/dsmlog/dsm/internal/format/shape"
 	"github.com/dsmlog/dsm/objects"
 )
 
@@ -34,7 +33,7 @@ func (t *tally) add(s *step) {
 		t.Last = last
 	}
 	t.Entries += s.size()
-	if t.By[s.Class]++; s.Class != plain && s.Type != activity.TypeError {
+	if t.By[s.Class]++; s.Class != plain && s.Type != shape.TypeError {
 		t.Actions++
 	}
 }
@@ -130,7 +129,7 @@ func (t *trail) visit(r *objects.Record) error {
 	if line.Shard != s.Shard || s.Time.After(line.latest) {
 		line.Shard, line.latest = s.Shard, s.Time
 	}
-	if s.order = line.latest; r.Type == activity.TypeIntent {
+	if s.order = line.latest; r.Type == shape.TypeIntent {
 		t.open[r.ID] = s
 	} else {
 		t.close(s)
@@ -155,14 +154,14 @@ func (t *trail) covers(r *objects.Record) bool {
 
 func (t *trail) note(r *objects.Record) {
 	t.hole, t.next = t.hole || r.Seq > 0 && r.Seq != t.next, r.Seq+1
-	if t.signed[r.Key]++; r.Type == record.GapType {
+	if t.signed[r.Key]++; r.Type == shape.TypeGap {
 		t.history.addGap(r)
 	}
 }
 
 // answer gives a result to its intent, and reports whether that was open.
 func (t *trail) answer(r *objects.Record, chosen bool) bool {
-	intent, _ := activity.IntentOf(r) // no step has the zero ID
+	intent, _ := shape.IntentOf(r) // no step has the zero ID
 	s := t.open[intent]
 	if s == nil || s.Shard != r.Shard {
 		return false
@@ -181,7 +180,7 @@ func (t *trail) close(s *step) {
 	t.totals.add(s)
 	t.timelines[keyOf(s)].add(s)
 	t.chart.add(s.Time, s.Class)
-	if s.Type == activity.TypeIntent {
+	if s.Type == shape.TypeIntent {
 		if t.actions[s.Title] == nil && len(t.actions) < maxActionNames {
 			t.actions[s.Title] = new(tally)
 		}

@@ -9,11 +9,10 @@ import (
 	"testing"
 	"time"
 
-	"github.com/dsmlog/dsm/internal/agent/activity"
 	"github.com/dsmlog/dsm/internal/agent/record"
 	"github.com/dsmlog/dsm/internal/engine/store"
 	"github.com/dsmlog/dsm/internal/format/checkpoint"
-	"github.com/dsmlog/dsm/internal/format/reasoning"
+	"github.com/dsmlog/dsm/internal/format/shape"
 	"github.com/dsmlog/dsm/internal/govern"
 	"github.com/dsmlog/dsm/internal/out/report"
 	"github.com/dsmlog/dsm/internal/testkit/crashfs"
@@ -67,11 +66,11 @@ func (r *trail) add(shard string, e store.Event) objects.ID { return must(r.agen
 
 func (r *trail) intend(action string, args any) objects.ID {
 	r.now = r.now.Add(4 * time.Second)
-	return r.add("sessions", r.event(activity.TypeIntent, activity.Intent{Action: action, Args: must(json.Marshal(args))}.Content()))
+	return r.add("sessions", r.event(shape.TypeIntent, shape.Intent{Action: action, Args: must(json.Marshal(args))}.Content()))
 }
 
 func (r *trail) confirm(intent objects.ID, outcome string, value any) objects.ID {
-	return r.add("sessions", r.event(activity.TypeResult, activity.Result{Outcome: outcome, Value: must(json.Marshal(value))}.Content(), intent))
+	return r.add("sessions", r.event(shape.TypeResult, shape.Result{Outcome: outcome, Value: must(json.Marshal(value))}.Content(), intent))
 }
 
 func (r *trail) act(action string, args any, outcome string, value any) objects.ID {
@@ -83,14 +82,14 @@ func (r *trail) ask(action string, args, value any) objects.ID {
 	intent := r.intend(action, args)
 	d := must(govern.Gate(record.Composer{Store: r.agent}, "sessions", record.Action{Name: action, Labels: record.Labels{SessionID: r.session}}, intent))
 	if d.Allows() {
-		return r.confirm(intent, activity.OK, value)
+		return r.confirm(intent, shape.OK, value)
 	}
 	return r.confirm(intent, d.Outcome, object{"reason": d.Reason})
 }
 
 // think records a memory record that cites source, unless that is zero.
 func (r *trail) think(kind, statement string, confidence float64, source objects.ID, dependsOn ...objects.ID) objects.ID {
-	content := reasoning.Content{Statement: statement}
+	content := shape.Memory{Statement: statement}
 	if confidence > 0 {
 		content.Confidence = &confidence
 	}
@@ -98,7 +97,7 @@ func (r *trail) think(kind, statement string, confidence float64, source objects
 		content.DependsOn = append(content.DependsOn, id.String())
 	}
 	if !source.IsZero() {
-		content.SourceRefs = []reasoning.SourceRef{{Shard: "sessions", Entry: source.String()}}
+		content.SourceRefs = []shape.SourceRef{{Shard: "sessions", Entry: source.String()}}
 	}
 	return r.add("agent_memory", r.event(kind, content, dependsOn...))
 }
@@ -146,26 +145,26 @@ func supportDay(t testing.TB) *trail {
 	for i := range 40 {
 		order := 1000 + 7*i
 		r.session, r.now = fmt.Sprintf("ticket-%d", 4100+i), r.now.Add(time.Duration(1+random.IntN(24))*time.Minute)
-		r.add("sessions", r.event(activity.TypeStart, object{}))
-		found := r.act("find_order", object{"order": order}, activity.OK, object{"total": 84.5, "paid": true})
+		r.add("sessions", r.event(shape.TypeStart, object{}))
+		found := r.act("find_order", object{"order": order}, shape.OK, object{"total": 84.5, "paid": true})
 		for range random.IntN(4) {
-			r.act("search_help", object{"query": "late delivery"}, activity.OK, []string{"delivery-times", "refunds"})
+			r.act("search_help", object{"query": "late delivery"}, shape.OK, []string{"delivery-times", "refunds"})
 		}
 		switch i {
 		case 6:
-			tracked := r.act("track_parcel", object{"order": order}, activity.OK, object{"state": "in depot", "days_late": 12})
-			paid := r.think(reasoning.Fact, "Order 1042 was paid in full.", 1, found)
-			late := r.think(reasoning.Fact, "The parcel is 12 days late and still in the depot.", 1, tracked)
-			lost := r.think(reasoning.Inference, "The terms treat a parcel as lost after 10 days.", 0.9, none, late)
-			r.think(reasoning.Decision, "Refund order 1042 in full.", 0.9, none, paid, lost)
-			r.act("refund", object{"order": order, "amount": 84.5}, activity.ToolError, "the payment service timed out")
+			tracked := r.act("track_parcel", object{"order": order}, shape.OK, object{"state": "in depot", "days_late": 12})
+			paid := r.think(shape.TypeFact, "Order 1042 was paid in full.", 1, found)
+			late := r.think(shape.TypeFact, "The parcel is 12 days late and still in the depot.", 1, tracked)
+			lost := r.think(shape.TypeInference, "The terms treat a parcel as lost after 10 days.", 0.9, none, late)
+			r.think(shape.TypeDecision, "Refund order 1042 in full.", 0.9, none, paid, lost)
+			r.act("refund", object{"order": order, "amount": 84.5}, shape.ToolError, "the payment service timed out")
 			r.ask("refund", object{"order": order, "amount": 84.5}, object{"refund": "rf-2291"})
 		case 11, 27:
-			r.act("track_parcel", object{"order": order}, activity.ToolError, "the carrier does not know this number")
+			r.act("track_parcel", object{"order": order}, shape.ToolError, "the carrier does not know this number")
 		case 15:
 			r.ask("delete_account", object{"customer": "c-5521"}, nil)
 		case 19:
-			r.erase(r.act("read_message", object{"message": 1}, activity.OK, "my card number is 4111 1111 1111 1111"), "a customer pasted a card number")
+			r.erase(r.act("read_message", object{"message": 1}, shape.OK, "my card number is 4111 1111 1111 1111"), "a customer pasted a card number")
 		case 23:
 			r.intend("send_email", object{"template": "refund-confirmed"})
 			continue
@@ -174,14 +173,14 @@ func supportDay(t testing.TB) *trail {
 		case 35:
 			r.options.Outside.Policy = r.witness("witness.example.org")
 		}
-		r.act("send_reply", object{"template": "order-status"}, activity.OK, nil)
-		r.add("sessions", r.event(activity.TypeEnd, object{}))
+		r.act("send_reply", object{"template": "order-status"}, shape.OK, nil)
+		r.add("sessions", r.event(shape.TypeEnd, object{}))
 	}
 	return r
 }
 
 func (r *trail) gap(lost int, reason string) {
-	e := r.event(record.GapType, record.Gap{Lost: lost, First: r.now.Add(-time.Minute), Last: r.now, Reasons: []string{reason}})
+	e := r.event(shape.TypeGap, shape.Gap{Lost: lost, First: r.now.Add(-time.Minute), Last: r.now, Reasons: []string{reason}})
 	e.SessionID = ""
 	r.add("sessions", e)
 }

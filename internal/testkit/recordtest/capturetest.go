@@ -9,9 +9,9 @@ import (
 	"slices"
 	"testing"
 
-	"github.com/dsmlog/dsm/internal/agent/activity"
 	"github.com/dsmlog/dsm/internal/agent/record"
 	"github.com/dsmlog/dsm/internal/engine/store"
+	"github.com/dsmlog/dsm/internal/format/shape"
 	"github.com/dsmlog/dsm/internal/testkit/storetest"
 	"github.com/dsmlog/dsm/objects"
 	"github.com/dsmlog/dsm/verdict"
@@ -88,10 +88,10 @@ func (tr *Trail) Expect(steps ...string) []*objects.Record {
 	for _, r := range records {
 		step := r.Type
 		switch r.Type {
-		case activity.TypeIntent:
-			step += " " + activity.ParseIntent(r.Content).Action
-		case activity.TypeResult:
-			step = activity.ParseResult(r.Content).Outcome
+		case shape.TypeIntent:
+			step += " " + shape.ParseIntent(r.Content).Action
+		case shape.TypeResult:
+			step = shape.ParseResult(r.Content).Outcome
 		}
 		for _, link := range r.Links {
 			step += fmt.Sprintf("<%d", slices.IndexFunc(records, func(r *objects.Record) bool { return r.ID == link }))
@@ -108,9 +108,9 @@ func (tr *Trail) Expect(steps ...string) []*objects.Record {
 func ByName(_ record.Composer, _ string, a record.Action, _ objects.ID) (record.Decision, error) {
 	switch a.Name {
 	case "rm":
-		return record.Decision{Outcome: activity.Denied, Reason: "no removing", Detail: []byte(`{"rule":1}`)}, nil
+		return record.Decision{Outcome: shape.Denied, Reason: "no removing", Detail: []byte(`{"rule":1}`)}, nil
 	case "pay":
-		return record.Decision{Outcome: activity.Paused, Reason: "ask first"}, nil
+		return record.Decision{Outcome: shape.Paused, Reason: "ask first"}, nil
 	}
 	return record.Decision{}, nil
 }

@@ -1,7 +1,6 @@
 package spool
 
 import (
-	"cmp"
 	"crypto/rand"
 	"encoding/hex"
 	"encoding/json"
@@ -9,12 +8,12 @@ import (
 	"io"
 	"os"
 	"path/filepath"
-	"slices"
 	"strings"
 	"time"
 
 	"github.com/dsmlog/dsm/internal/base/disk"
 	"github.com/dsmlog/dsm/internal/engine/local"
+	"github.com/dsmlog/dsm/internal/format/shape"
 	"github.com/dsmlog/dsm/objects"
 )
 
@@ -25,57 +24,11 @@ const (
 	maxNotes = 32
 	// maxNamedSession is the longest session ID that fits a file's name.
 	maxNamedSession = 80
-
-	maxReasons  = 8
-	maxSessions = 1024
 )
-
-// Gap counts events that are lost for good. It holds nothing that was captured.
-type Gap struct {
-	Lost    int       `json:"lost"`
-	First   time.Time `json:"first"`
-	Last    time.Time `json:"last"`
-	Reasons []string  `json:"reasons"`
-	// Sessions are those to which the events belonged, as far as that is known.
-	Sessions []string `json:"sessions,omitempty"`
-}
-
-// Loss returns the gap that one event leaves.
-func Loss(at time.Time, session, reason string) Gap {
-	g := Gap{Lost: 1, First: at, Last: at, Reasons: []string{cmp.Or(oneLine(reason), "unknown")}}
-	if session != "" {
-		g.Sessions = []string{session}
-	}
-	return g
-}
-
-// Join adds another gap.
-func (g *Gap) Join(other Gap) {
-	if other.Lost == 0 {
-		return
-	}
-	if g.Lost == 0 || other.First.Before(g.First) {
-		g.First = other.First
-	}
-	if other.Last.After(g.Last) {
-		g.Last = other.Last
-	}
-	g.Lost += other.Lost
-	g.Reasons, g.Sessions = union(g.Reasons, other.Reasons, maxReasons), union(g.Sessions, other.Sessions, maxSessions)
-}
-
-func union(list, more []string, limit int) []string {
-	for _, text := range more {
-		if len(list) < limit && !slices.Contains(list, text) {
-			list = append(slices.Clip(list), text)
-		}
-	}
-	return list
-}
 
 // Lose leaves a note of a gap. The note's name has the time, the count and a
 // session, since a full disk may still take an empty file.
-func (q *Queue) Lose(g Gap) error {
+func (q *Queue) Lose(g shape.Gap) error {
 	name := noteName(g)
 	if q.create(name, func(w io.Writer) error { return json.NewEncoder(w).Encode(g) }) != nil {
 		return os.WriteFile(filepath.Join(q.dir, name), nil, 0o600)
@@ -84,7 +37,7 @@ func (q *Queue) Lose(g Gap) error {
 	return nil
 }
 
-func noteName(g Gap) string {
+func noteName(g shape.Gap) string {
 	var session []byte
 	if len(g.Sessions) > 0 && len(g.Sessions[0]) <= maxNamedSession {
 		session = []byte(g.Sessions[0])
@@ -109,14 +62,14 @@ func (q *Queue) fold() {
 }
 
 // Gap sums up the notes.
-func (l Listing) Gap() (all Gap) {
+func (l Listing) Gap() (all shape.Gap) {
 	for _, path := range l.notes {
 		all.Join(readNote(path))
 	}
 	return all
 }
 
-func readNote(path string) (g Gap) {
+func readNote(path string) (g shape.Gap) {
 	text, _ := os.ReadFile(path) // the name alone will do
 	if json.Unmarshal(text, &g) == nil && g.Lost > 0 {
 		return g
@@ -124,12 +77,12 @@ func readNote(path string) (g Gap) {
 	fields := strings.Split(strings.TrimSuffix(filepath.Base(path), noteSuffix), "-")
 	at, err := time.Parse(noteTime, fields[0])
 	if err != nil {
-		return Gap{}
+		return shape.Gap{}
 	} else if len(fields) < 4 { // the first release's, which holds the reason
-		return Loss(at, "", string(text))
+		return shape.Loss(at, "", string(text))
 	}
 	session, _ := hex.DecodeString(fields[3])
-	g = Loss(at, string(session), "")
+	g = shape.Loss(at, string(session), "")
 	_, _ = fmt.Sscan(fields[2], &g.Lost)
 	return g
 }

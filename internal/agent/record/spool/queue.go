@@ -3,7 +3,7 @@
 // A queue is a folder for one shard and one signer, since nobody else's key may
 // sign what an agent did. Each failed write is one file, an item, whose name gives
 // its place in the order. Adding takes no lock, so nothing can hold it up. Whoever
-// delivers holds the queue's lock. What does not fit is counted as a [Gap].
+// delivers holds the queue's lock. What does not fit is counted as a [shape.Gap].
 package spool
 
 import (

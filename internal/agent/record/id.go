@@ -1,4 +1,4 @@
-package activity
+package record
 
 import (
 	"crypto/rand"

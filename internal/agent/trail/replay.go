@@ -1,4 +1,4 @@
-package timeline
+package trail
 
 import (
 	"bytes"
@@ -8,9 +8,9 @@ import (
 	"errors"
 	"hash"
 
-	"github.com/dsmlog/dsm/internal/agent/activity"
 	"github.com/dsmlog/dsm/internal/base/fault"
 	"github.com/dsmlog/dsm/internal/engine/store"
+	"github.com/dsmlog/dsm/internal/format/shape"
 	"github.com/dsmlog/dsm/keys"
 	"github.com/dsmlog/dsm/objects"
 )
@@ -18,7 +18,7 @@ import (
 // Replay verifies a shard, then plays it, or one session of it, with each result
 // beside its intent. A shard that fails is not played. With shard "" it plays the
 // default shard and its successors as one.
-func Replay(ctx context.Context, r store.Reader, shard, session string, trusted []keys.Public, play func(activity.Step) error) error {
+func Replay(ctx context.Context, r store.Reader, shard, session string, trusted []keys.Public, play func(Step) error) error {
 	shards := []string{shard}
 	if shard == "" {
 		var err error
@@ -37,8 +37,8 @@ func Replay(ctx context.Context, r store.Reader, shard, session string, trusted 
 	// The verifying pass notes the results that are too far from their intents
 	// for a pairer, so the playing pass can stream.
 	late := map[objects.ID][]*objects.Record{}
-	verified := newPass(chosen, func(s activity.Step) error {
-		if intent, ok := activity.IntentOf(s.Entry); ok {
+	verified := newPass(chosen, func(s Step) error {
+		if intent, ok := shape.IntentOf(s.Entry); ok {
 			late[intent] = append(late[intent], store.Detach(s.Entry))
 		}
 		return nil
@@ -67,11 +67,11 @@ func Replay(ctx context.Context, r store.Reader, shard, session string, trusted 
 	}
 
 	moved := map[objects.ID]bool{}
-	played := newPass(chosen, func(s activity.Step) error {
-		if intent, ok := activity.IntentOf(s.Entry); ok && moved[intent] {
+	played := newPass(chosen, func(s Step) error {
+		if intent, ok := shape.IntentOf(s.Entry); ok && moved[intent] {
 			return nil
 		}
-		if results := late[s.Entry.ID]; results != nil && s.Entry.Type == activity.TypeIntent {
+		if results := late[s.Entry.ID]; results != nil && s.Entry.Type == shape.TypeIntent {
 			s.Results, moved[s.Entry.ID] = append(s.Results, results...), true
 		}
 		return play(s)
@@ -95,7 +95,7 @@ func Replay(ctx context.Context, r store.Reader, shard, session string, trusted 
 
 // pass pairs the records that belong to a session, or all of them.
 type pass struct {
-	*activity.Pairer
+	*Pairer
 	chosen store.Query
 	// intents are the session's. Their results need not carry its ID.
 	intents map[objects.ID]bool
@@ -109,16 +109,16 @@ type span struct {
 	from, to uint64
 }
 
-func newPass(chosen store.Query, emit func(activity.Step) error) *pass {
-	return &pass{Pairer: activity.NewPairer(emit), chosen: chosen, intents: map[objects.ID]bool{}, ids: sha256.New()}
+func newPass(chosen store.Query, emit func(Step) error) *pass {
+	return &pass{Pairer: NewPairer(emit), chosen: chosen, intents: map[objects.ID]bool{}, ids: sha256.New()}
 }
 
 func (p *pass) add(r *objects.Record) error {
 	if p.chosen.Session != "" {
-		if intent, _ := activity.IntentOf(r); !p.chosen.InSession(&r.Entry) && !p.intents[intent] {
+		if intent, _ := shape.IntentOf(r); !p.chosen.InSession(&r.Entry) && !p.intents[intent] {
 			return nil
 		}
-		if r = store.Detach(r); r.Type == activity.TypeIntent {
+		if r = store.Detach(r); r.Type == shape.TypeIntent {
 			p.intents[r.ID] = true
 		}
 	}

@@ -1,5 +1,4 @@
-// Package reasoning knows the stored shape of memory records.
-package reasoning
+package shape
 
 import (
 	"encoding/json"
@@ -11,15 +10,15 @@ import (
 
 // The kinds of memory record, which are their entries' types.
 const (
-	Fact       = "fact"
-	Hypothesis = "hypothesis"
-	Inference  = "inference"
-	Decision   = "decision"
+	TypeFact       = "fact"
+	TypeHypothesis = "hypothesis"
+	TypeInference  = "inference"
+	TypeDecision   = "decision"
 )
 
-// IsKind reports whether an entry's type is that of a memory record.
-func IsKind(entryType string) bool {
-	return entryType == Fact || entryType == Hypothesis || entryType == Inference || entryType == Decision
+// IsMemory reports whether an entry's type is that of a memory record.
+func IsMemory(entryType string) bool {
+	return entryType == TypeFact || entryType == TypeHypothesis || entryType == TypeInference || entryType == TypeDecision
 }
 
 // SourceRef names an entry of any shard.
@@ -28,8 +27,8 @@ type SourceRef struct {
 	Entry string `json:"entry_hash"`
 }
 
-// Content is the content of a memory record.
-type Content struct {
+// Memory is the content of a memory record.
+type Memory struct {
 	Statement  string      `json:"statement"`
 	Confidence *float64    `json:"confidence"`
 	DependsOn  []string    `json:"depends_on"`
@@ -38,10 +37,10 @@ type Content struct {
 	Supersedes []string `json:"supersedes,omitempty"`
 }
 
-// Parse reads a record's content. It reports false for an entry that is no
+// ParseMemory reads a record's content. It reports false for an entry that is no
 // memory record, or is erased.
-func Parse(r *objects.Record) (c Content, ok bool) {
-	if !IsKind(r.Type) {
+func ParseMemory(r *objects.Record) (c Memory, ok bool) {
+	if !IsMemory(r.Type) {
 		return c, false
 	}
 	// Members are picked by exact name, as jq would. encoding/json ignores case.

@@ -1,12 +1,12 @@
-package timeline
+package trail
 
 import (
 	"errors"
 	"slices"
 
-	"github.com/dsmlog/dsm/internal/agent/activity"
 	"github.com/dsmlog/dsm/internal/base/fault"
 	"github.com/dsmlog/dsm/internal/engine/store"
+	"github.com/dsmlog/dsm/internal/format/shape"
 	"github.com/dsmlog/dsm/objects"
 )
 
@@ -15,13 +15,13 @@ import (
 // only results that have one.
 func Narrow(r store.Reader, shard string, q *store.Query, actions, outcomes []string) error {
 	for _, outcome := range outcomes {
-		if err := activity.CheckOutcome(outcome); err != nil {
+		if err := shape.CheckOutcome(outcome); err != nil {
 			return err
 		}
 	}
 	if len(outcomes) > 0 {
 		q.Match = func(r *objects.Record) bool {
-			return r.Type == activity.TypeResult && slices.Contains(outcomes, activity.ParseResult(r.Content).Outcome)
+			return r.Type == shape.TypeResult && slices.Contains(outcomes, shape.ParseResult(r.Content).Outcome)
 		}
 	}
 	if len(actions) == 0 {
@@ -49,7 +49,7 @@ type actionFilter struct {
 }
 
 func (f *actionFilter) isChosen(r *objects.Record) bool {
-	return r.Type == activity.TypeIntent && slices.Contains(f.actions, activity.ParseIntent(r.Content).Action)
+	return r.Type == shape.TypeIntent && slices.Contains(f.actions, shape.ParseIntent(r.Content).Action)
 }
 
 // survey reads, newest first, no further than the query will. Damage is left for
@@ -57,7 +57,7 @@ func (f *actionFilter) isChosen(r *objects.Record) bool {
 func (f *actionFilter) survey(shard string) error {
 	within := store.Query{
 		NewestFirst: true, To: f.rest.To, Session: f.rest.Session, Since: f.rest.Since, Until: f.rest.Until,
-		Types: []string{activity.TypeIntent, activity.TypeResult},
+		Types: []string{shape.TypeIntent, shape.TypeResult},
 	}
 	for r, err := range new(store.Doubts).Marked(f.reader.Log(shard, within)) {
 		if errors.Is(err, fault.ErrDamaged) || errors.Is(err, fault.ErrNotFound) {
@@ -72,7 +72,7 @@ func (f *actionFilter) survey(shard string) error {
 	if len(f.pending) == 0 {
 		return nil
 	}
-	for r, err := range new(store.Doubts).Marked(f.reader.Log(shard, store.Query{NewestFirst: true, To: f.rest.To, Types: []string{activity.TypeIntent}})) {
+	for r, err := range new(store.Doubts).Marked(f.reader.Log(shard, store.Query{NewestFirst: true, To: f.rest.To, Types: []string{shape.TypeIntent}})) {
 		if errors.Is(err, fault.ErrDamaged) {
 			continue
 		} else if err != nil {
@@ -91,7 +91,7 @@ func (f *actionFilter) take(r *objects.Record) {
 	if !f.rest.Matches(r) {
 		return
 	}
-	if intent, ok := activity.IntentOf(r); ok {
+	if intent, ok := shape.IntentOf(r); ok {
 		f.pending[intent]++
 	} else if f.rest.Last > 0 && f.isChosen(r) {
 		f.matches++
@@ -109,7 +109,7 @@ func (f *actionFilter) match(r *objects.Record) bool {
 	if f.rest.Match != nil && !f.rest.Match(r) {
 		return false
 	}
-	intent, ok := activity.IntentOf(r)
+	intent, ok := shape.IntentOf(r)
 	switch {
 	case !ok:
 		return f.isChosen(r)

@@ -1,12 +1,12 @@
-// Package activity knows the stored shapes of sessions and actions, and folds a
-// stream of records into actions and sessions. It does no I/O, so one verifying
-// pass over a shard can feed any number of its folds.
-package activity
+// Package shape knows what each type of entry holds, which intent a result
+// answers, and whether it closes it. It does no I/O.
+package shape
 
 import (
 	"encoding/json"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/dsmlog/dsm/internal/base/fault"
 	"github.com/dsmlog/dsm/internal/base/jsonx"
@@ -139,10 +139,39 @@ func appendValue(dst, value []byte) []byte {
 }
 
 // IntentOf returns the ID of the intent that a record answers, if it is a result
-// that names one.
+// that names one. Only its first link counts.
 func IntentOf(r *objects.Record) (intent objects.ID, ok bool) {
 	if r.Type != TypeResult || len(r.Links) == 0 {
 		return intent, false
 	}
 	return r.Links[0], true
+}
+
+// Closes reports whether a result with an outcome is final. After a pause another is due.
+func Closes(outcome string) bool { return outcome != Paused }
+
+// Closed returns the intent of which a record is a final result, or else the zero ID.
+func Closed(r *objects.Record) objects.ID {
+	if intent, ok := IntentOf(r); ok && Closes(ParseResult(r.Content).Outcome) {
+		return intent
+	}
+	return objects.ID{}
+}
+
+// SetsPhase reports whether an entry's type shows if its session is open. A
+// recorder that resumes a session writes one of these after its end.
+func SetsPhase(r *objects.Record) bool {
+	return r.Type == TypeIntent || r.Type == TypeStart || r.Type == TypeSnapshot || r.Type == TypeEnd
+}
+
+// AskedMember is the member of a late intent's metadata that says when the model asked for the call.
+const AskedMember = "asked_at"
+
+// TimeOf returns when an intent's call was made, which for one from a transcript is before its entry.
+func TimeOf(intent *objects.Record) time.Time {
+	text, _ := jsonx.String(jsonx.Member(intent.Metadata, AskedMember))
+	if asked, err := time.Parse(time.RFC3339Nano, text); err == nil && asked.Before(intent.Time) {
+		return asked
+	}
+	return intent.Time
 }

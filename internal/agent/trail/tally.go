@@ -1,4 +1,4 @@
-package activity
+package trail
 
 import (
 	"cmp"
@@ -6,6 +6,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/dsmlog/dsm/internal/format/shape"
 	"github.com/dsmlog/dsm/objects"
 )
 
@@ -32,23 +33,23 @@ func (c *Counts) add(r *objects.Record, outcome string) {
 		c.Unverified++
 	}
 	switch c.Entries++; r.Type {
-	case TypeSnapshot:
+	case shape.TypeSnapshot:
 		c.Snapshots++
-	case TypeError:
+	case shape.TypeError:
 		c.Failures++
-	case TypeIntent:
+	case shape.TypeIntent:
 		switch c.Actions++; {
 		case outcome == "":
 			c.Orphans++
-		case outcome == Denied:
+		case outcome == shape.Denied:
 			c.Denied++
-		case outcome == Cancelled:
+		case outcome == shape.Cancelled:
 			c.Cancelled++
-		case outcome == Paused:
+		case outcome == shape.Paused:
 			c.Paused++
-		case outcome == Unknown:
+		case outcome == shape.Unknown:
 			c.Unknown++
-		case Failed(outcome):
+		case shape.Failed(outcome):
 			c.Failures++
 		}
 	}
@@ -70,12 +71,6 @@ type Session struct {
 	phaseKnown bool
 }
 
-// SetsPhase reports whether an entry's type shows if its session is open. A
-// recorder that resumes a session writes one of these after its end.
-func SetsPhase(r *objects.Record) bool {
-	return r.Type == TypeIntent || r.Type == TypeStart || r.Type == TypeSnapshot || r.Type == TypeEnd
-}
-
 func (s *Session) add(r *objects.Record, outcome string) {
 	s.Counts.add(r, outcome)
 	if s.Source = r.Source; r.Time.Before(s.First) {
@@ -84,8 +79,8 @@ func (s *Session) add(r *objects.Record, outcome string) {
 		s.Last = r.Time
 	}
 	s.Seconds = s.Last.Sub(s.First).Seconds()
-	if !s.phaseKnown && SetsPhase(r) {
-		s.phaseKnown, s.Ended = true, r.Type == TypeEnd
+	if !s.phaseKnown && shape.SetsPhase(r) {
+		s.phaseKnown, s.Ended = true, r.Type == shape.TypeEnd
 	}
 }
 
@@ -95,17 +90,17 @@ type answers map[objects.ID]string
 
 // take returns the outcome of an intent, and "" for an orphan or any other record.
 func (a answers) take(r *objects.Record) (outcome string) {
-	if intent, ok := IntentOf(r); ok && a[intent] == "" {
-		a[intent] = ParseResult(r.Content).Outcome
-	} else if r.Type == TypeIntent {
+	if intent, ok := shape.IntentOf(r); ok && a[intent] == "" {
+		a[intent] = shape.ParseResult(r.Content).Outcome
+	} else if r.Type == shape.TypeIntent {
 		outcome = a[r.ID]
 		delete(a, r.ID)
 	}
 	return outcome
 }
 
-// Sessions folds one shard's records, newest first, into its sessions.
-type Sessions struct {
+// sessionFold folds one shard's records, newest first, into its sessions.
+type sessionFold struct {
 	// Limit, if not zero, keeps only so many sessions: those with the newest entries.
 	Limit int
 	// List has the session with the newest entry first.
@@ -116,7 +111,7 @@ type Sessions struct {
 }
 
 // Add takes the record before the last one added.
-func (t *Sessions) Add(r *objects.Record) {
+func (t *sessionFold) Add(r *objects.Record) {
 	if t.byID == nil {
 		t.byID, t.answers = map[string]*Session{}, answers{}
 	}
@@ -177,10 +172,10 @@ func (t *Tally) Add(r *objects.Record) {
 	}
 	if r.Erased {
 		t.summary.Erased++
-	} else if r.Type == TypeIntent {
-		name := ParseIntent(r.Content).Action
+	} else if r.Type == shape.TypeIntent {
+		name := shape.ParseIntent(r.Content).Action
 		a := t.actions[name]
-		if a.Action, a.Count = name, a.Count+1; Failed(outcome) {
+		if a.Action, a.Count = name, a.Count+1; shape.Failed(outcome) {
 			a.Failures++
 		}
 		t.actions[name] = a

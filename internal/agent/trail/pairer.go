@@ -1,6 +1,9 @@
-package activity
+package trail
 
-import "github.com/dsmlog/dsm/objects"
+import (
+	"github.com/dsmlog/dsm/internal/format/shape"
+	"github.com/dsmlog/dsm/objects"
+)
 
 // How far a Pairer looks ahead of an intent.
 const (
@@ -53,14 +56,14 @@ func NewPairer(emit func(Step) error) *Pairer {
 // Add takes the next record, and keeps it for a while.
 func (p *Pairer) Add(r *objects.Record) error {
 	var w *waiting
-	if intent, ok := IntentOf(r); ok {
+	if intent, ok := shape.IntentOf(r); ok {
 		w = p.intents[intent]
 	}
 	if w != nil {
 		w.Results = append(w.Results, r)
 	} else {
 		w = &waiting{Step: Step{Entry: r}}
-		if p.queue = append(p.queue, w); r.Type == TypeIntent {
+		if p.queue = append(p.queue, w); r.Type == shape.TypeIntent {
 			p.intents[r.ID] = w
 		}
 	}

@@ -1,6 +1,6 @@
-// Package timeline answers what an agent did. It feeds the folds of package
-// activity from a repository, or from any other [store.Reader].
-package timeline
+// Package trail is the one way out: the model of what an agent did, from which every
+// reader takes its pairing and its counts.
+package trail
 
 import (
 	"cmp"
@@ -8,9 +8,9 @@ import (
 	"iter"
 	"slices"
 
-	"github.com/dsmlog/dsm/internal/agent/activity"
 	"github.com/dsmlog/dsm/internal/base/fault"
 	"github.com/dsmlog/dsm/internal/engine/store"
+	"github.com/dsmlog/dsm/internal/format/shape"
 	"github.com/dsmlog/dsm/objects"
 )
 
@@ -85,11 +85,11 @@ func unanswered(records iter.Seq2[*objects.Record, error], answered map[objects.
 				yield(nil, err)
 				return
 			}
-			if intent, ok := activity.IntentOf(r); ok {
+			if intent, ok := shape.IntentOf(r); ok {
 				answered[intent] = true
 			} else if answered[r.ID] {
 				delete(answered, r.ID)
-			} else if r.Type == activity.TypeIntent && !yield(r, store.ParseBody(r)) {
+			} else if r.Type == shape.TypeIntent && !yield(r, store.ParseBody(r)) {
 				return
 			}
 		}
@@ -117,14 +117,14 @@ func noSession(session string) error {
 
 // Sessions sums up the sessions of a shard, or of all, the latest first. A limit
 // of zero means none. Unverified records are counted as such, and noted in doubts.
-func Sessions(ctx context.Context, r store.Reader, shard string, limit int, doubts *store.Doubts) ([]*activity.Session, error) {
+func Sessions(ctx context.Context, r store.Reader, shard string, limit int, doubts *store.Doubts) ([]*Session, error) {
 	groups, err := histories(r, shard)
 	if err != nil {
 		return nil, err
 	}
-	all := []*activity.Session{}
+	all := []*Session{}
 	for _, group := range groups {
-		sessions := activity.Sessions{Limit: limit}
+		sessions := sessionFold{Limit: limit}
 		for _, name := range group {
 			if err := feed(ctx, doubts.Marked(backwards(r, name)), sessions.Add); err != nil {
 				return nil, reworded(shard, err)
@@ -132,14 +132,14 @@ func Sessions(ctx context.Context, r store.Reader, shard string, limit int, doub
 		}
 		all = append(all, sessions.List...)
 	}
-	slices.SortStableFunc(all, func(a, b *activity.Session) int { return b.Last.Compare(a.Last) })
+	slices.SortStableFunc(all, func(a, b *Session) int { return b.Last.Compare(a.Last) })
 	return all[:min(len(all), cmp.Or(limit, len(all)))], nil
 }
 
 // Summarize reads a whole shard and sums it up. sift is [store.Doubts.Marked] or
 // [store.Doubts.Withheld].
-func Summarize(ctx context.Context, r store.Reader, shard string, sift func(store.Records) store.Records) (activity.Summary, error) {
-	tally := activity.NewTally()
+func Summarize(ctx context.Context, r store.Reader, shard string, sift func(store.Records) store.Records) (Summary, error) {
+	tally := NewTally()
 	err := feed(ctx, sift(backwards(r, shard)), tally.Add)
 	return tally.Summary(), err
 }

@@ -1,4 +1,4 @@
-package timeline
+package trail
 
 import (
 	"encoding/json"
@@ -8,8 +8,8 @@ import (
 	"testing"
 	"time"
 
-	"github.com/dsmlog/dsm/internal/agent/activity"
 	"github.com/dsmlog/dsm/internal/engine/store"
+	"github.com/dsmlog/dsm/internal/format/shape"
 	"github.com/dsmlog/dsm/internal/testkit/storetest"
 	"github.com/dsmlog/dsm/objects"
 )
@@ -18,8 +18,8 @@ const shard = "sessions"
 
 var epoch = time.Date(2026, 3, 1, 0, 0, 0, 0, time.UTC)
 
-// trail is a shard held in memory too, so that tests can answer by brute force.
-type trail struct {
+// history is a shard held in memory too, so that tests can answer by brute force.
+type history struct {
 	*store.Store
 	records []*objects.Record
 	byID    map[objects.ID]*objects.Record
@@ -28,29 +28,29 @@ type trail struct {
 
 // newTrail is longer than a pairer's window. Its results come soon or very late,
 // twice or never, and some lack their intent's session or any intent.
-func newTrail(t *testing.T) *trail {
+func newTrail(t *testing.T) *history {
 	r := storetest.New(t)
 	r.Options.PackLimit, r.Options.FrameLimit = 0, 0
-	tr := &trail{Store: r.Open(t), byID: map[objects.ID]*objects.Record{}, results: map[objects.ID][]*objects.Record{}}
+	tr := &history{Store: r.Open(t), byID: map[objects.ID]*objects.Record{}, results: map[objects.ID][]*objects.Record{}}
 	t.Cleanup(func() { _ = tr.Close() })
 	random := rand.New(rand.NewPCG(4, 4))
 	intents := []store.Event{{Links: []objects.ID{{1}}}}
 	for commit := range 50 {
 		events := make([]store.Event, 100)
 		for i := range events {
-			e := store.Event{Type: activity.TypeIntent, SessionID: fmt.Sprint("s", random.IntN(5))}
-			e.Content = activity.Intent{Action: fmt.Sprint("a", random.IntN(3))}.Content()
+			e := store.Event{Type: shape.TypeIntent, SessionID: fmt.Sprint("s", random.IntN(5))}
+			e.Content = shape.Intent{Action: fmt.Sprint("a", random.IntN(3))}.Content()
 			if roll := random.IntN(20); roll < 9 {
 				if e = intents[len(intents)-1-random.IntN(min(len(intents), 60))]; roll == 0 {
 					e = intents[random.IntN(min(len(intents), 100))]
 				} else if roll == 1 {
 					e.SessionID = ""
 				}
-				e.Type, e.Content = activity.TypeResult, activity.Result{Outcome: []string{"ok", "paused", "tool_error", "cancelled", "unknown", "denied"}[random.IntN(6)]}.Content()
+				e.Type, e.Content = shape.TypeResult, shape.Result{Outcome: []string{"ok", "paused", "tool_error", "cancelled", "unknown", "denied"}[random.IntN(6)]}.Content()
 			} else if roll == 9 {
-				e.Type = activity.TypeSnapshot
+				e.Type = shape.TypeSnapshot
 			} else if roll == 10 {
-				e.Type = activity.TypeError
+				e.Type = shape.TypeError
 			}
 			e.Time = epoch.Add(time.Duration(100*commit+i) * time.Second)
 			events[i] = e
@@ -58,21 +58,21 @@ func newTrail(t *testing.T) *trail {
 		ids, err := tr.Append(shard, events...)
 		storetest.Check(t, err)
 		for i, e := range events {
-			if e.Type == activity.TypeIntent {
+			if e.Type == shape.TypeIntent {
 				intents = append(intents, store.Event{SessionID: e.SessionID, Links: ids[i : i+1]})
 			}
 		}
 	}
 	for r, err := range tr.Log(shard, store.Query{}) {
 		storetest.Check(t, err)
-		if tr.records, tr.byID[r.ID] = append(tr.records, r), r; r.Type == activity.TypeResult {
+		if tr.records, tr.byID[r.ID] = append(tr.records, r), r; r.Type == shape.TypeResult {
 			tr.results[r.Links[0]] = append(tr.results[r.Links[0]], r)
 		}
 	}
 	return tr
 }
 
-func (tr *trail) seqs(keep func(*objects.Record) bool) (seqs []uint64) {
+func (tr *history) seqs(keep func(*objects.Record) bool) (seqs []uint64) {
 	for _, r := range slices.Backward(tr.records) {
 		if keep(r) {
 			seqs = append(seqs, r.Seq)
@@ -101,7 +101,7 @@ func TestAgainstBruteForce(t *testing.T) {
 		in := func(r *objects.Record) bool { return session == "" || r.SessionID == session }
 		t.Run("orphans "+session, func(t *testing.T) {
 			sameSeqs(t, Orphans(tr.Store, "", session, new(store.Doubts)), tr.seqs(func(r *objects.Record) bool {
-				return in(r) && r.Type == activity.TypeIntent && tr.results[r.ID] == nil
+				return in(r) && r.Type == shape.TypeIntent && tr.results[r.ID] == nil
 			}))
 		})
 		t.Run("replay "+session, func(t *testing.T) { tr.checkReplay(t, session, in) })
@@ -110,16 +110,16 @@ func TestAgainstBruteForce(t *testing.T) {
 	t.Run("filters", tr.checkFilters)
 }
 
-func (tr *trail) checkReplay(t *testing.T, session string, in func(*objects.Record) bool) {
+func (tr *history) checkReplay(t *testing.T, session string, in func(*objects.Record) bool) {
 	var got, want []string
 	for _, r := range tr.records {
-		if in(r) && (r.Type != activity.TypeResult || tr.byID[r.Links[0]] == nil) {
-			text, err := json.Marshal(activity.Step{Entry: r, Results: tr.results[r.ID]})
+		if in(r) && (r.Type != shape.TypeResult || tr.byID[r.Links[0]] == nil) {
+			text, err := json.Marshal(Step{Entry: r, Results: tr.results[r.ID]})
 			storetest.Check(t, err)
 			want = append(want, string(text))
 		}
 	}
-	storetest.Check(t, Replay(t.Context(), tr.Store, shard, session, nil, func(s activity.Step) error {
+	storetest.Check(t, Replay(t.Context(), tr.Store, shard, session, nil, func(s Step) error {
 		got = append(got, string(s.AppendJSON(nil)))
 		return nil
 	}))
@@ -128,23 +128,23 @@ func (tr *trail) checkReplay(t *testing.T, session string, in func(*objects.Reco
 	}
 }
 
-func (tr *trail) checkSessions(t *testing.T) {
-	want := map[string]activity.Counts{}
+func (tr *history) checkSessions(t *testing.T) {
+	want := map[string]Counts{}
 	for _, r := range tr.records {
 		c, results := want[r.SessionID], tr.results[r.ID]
 		switch c.Entries++; r.Type {
-		case activity.TypeSnapshot:
+		case shape.TypeSnapshot:
 			c.Snapshots++
-		case activity.TypeIntent:
+		case shape.TypeIntent:
 			if c.Actions++; results == nil {
 				c.Orphans++
 				break
 			}
 			counts := map[string]*uint64{"tool_error": &c.Failures, "denied": &c.Denied, "cancelled": &c.Cancelled, "paused": &c.Paused, "unknown": &c.Unknown}
-			if n := counts[activity.ParseResult(results[len(results)-1].Content).Outcome]; n != nil {
+			if n := counts[shape.ParseResult(results[len(results)-1].Content).Outcome]; n != nil {
 				*n++
 			}
-		case activity.TypeError:
+		case shape.TypeError:
 			c.Failures++
 		}
 		want[r.SessionID] = c
@@ -162,7 +162,7 @@ func (tr *trail) checkSessions(t *testing.T) {
 	}
 }
 
-func (tr *trail) checkFilters(t *testing.T) {
+func (tr *history) checkFilters(t *testing.T) {
 	for _, c := range []struct {
 		q        store.Query
 		outcomes []string
@@ -175,11 +175,11 @@ func (tr *trail) checkFilters(t *testing.T) {
 		c.q.NewestFirst = true
 		want := tr.seqs(func(r *objects.Record) bool {
 			intent := r
-			if r.Type == activity.TypeResult {
+			if r.Type == shape.TypeResult {
 				intent = tr.byID[r.Links[0]]
 			}
-			return c.q.Matches(r) && intent != nil && intent.Type == activity.TypeIntent && activity.ParseIntent(intent.Content).Action == "a1" &&
-				(c.outcomes == nil || activity.ParseResult(r.Content).Outcome == c.outcomes[0])
+			return c.q.Matches(r) && intent != nil && intent.Type == shape.TypeIntent && shape.ParseIntent(intent.Content).Action == "a1" &&
+				(c.outcomes == nil || shape.ParseResult(r.Content).Outcome == c.outcomes[0])
 		})
 		if c.q.Last > 0 {
 			want = want[:c.q.Last]
@@ -193,13 +193,13 @@ func TestAFilterTakesResultsWrittenAfterItWasMade(t *testing.T) {
 	s := storetest.New(t).Open(t)
 	defer s.Close()
 	intent := func(action string) store.Event {
-		return store.Event{Type: activity.TypeIntent, Body: objects.Body{Content: activity.Intent{Action: action}.Content()}}
+		return store.Event{Type: shape.TypeIntent, Body: objects.Body{Content: shape.Intent{Action: action}.Content()}}
 	}
 	ids, err := s.Append(shard, intent("a"), intent("b"))
 	storetest.Check(t, err)
 	var q store.Query
 	storetest.Check(t, Narrow(s, shard, &q, []string{"b"}, nil))
-	_, err = s.Append(shard, store.Event{Type: activity.TypeResult, Links: ids[:1]}, store.Event{Type: activity.TypeResult, Links: ids[1:]})
+	_, err = s.Append(shard, store.Event{Type: shape.TypeResult, Links: ids[:1]}, store.Event{Type: shape.TypeResult, Links: ids[1:]})
 	storetest.Check(t, err)
 	sameSeqs(t, s.Log(shard, q), []uint64{1, 3})
 }

@@ -10,7 +10,6 @@ import (
 	"io"
 	"net/http"
 	"net/url"
-	"strconv"
 	"time"
 
 	"github.com/dsmlog/dsm/internal/base/fault"
@@ -18,8 +17,6 @@ import (
 
 const (
 	defaultTimeout = 10 * time.Second
-	attempts       = 3
-	firstPause     = 200 * time.Millisecond
 	maxAnswer      = 1 << 20
 )
 
@@ -27,6 +24,7 @@ const (
 type Answer struct {
 	Status int
 	Body   []byte
+	header http.Header
 }
 
 // Unexpected describes an answer that the protocol has no place for.
@@ -47,65 +45,42 @@ func CheckURL(address string) error {
 
 // Post sends a request that is safe to repeat. It tries three times while the
 // server is unreachable, busy or failing, each within timeout (0 is 10 seconds).
-func Post(ctx context.Context, address, contentType string, body []byte, timeout time.Duration) (*Answer, error) {
-	client := newClient(timeout)
-	for attempt := 1; ; attempt++ {
-		answer, wait, err := send(ctx, client, http.MethodPost, address, contentType, body)
-		if err == nil && answer.Status < 500 && answer.Status != http.StatusTooManyRequests {
-			return answer, nil
+func Post(ctx context.Context, address, contentType string, body []byte, timeout time.Duration) (answer *Answer, err error) {
+	err = Retry{Tries: 3, Pause: 250 * time.Millisecond, Patience: cmp.Or(timeout, defaultTimeout)}.Do(ctx, func() error {
+		switch got, err := Once(ctx, http.MethodPost, address, contentType, body, timeout); {
+		case err != nil:
+			return Transient(err, nil)
+		case got.Status >= 500 || got.Status == http.StatusTooManyRequests:
+			return Transient(got.Unexpected(), got.header)
+		default:
+			answer = got
+			return nil
 		}
-		if err == nil {
-			err = answer.Unexpected()
-		}
-		if attempt == attempts || wait > client.Timeout {
-			return nil, err
-		}
-		select {
-		case <-time.After(max(wait, firstPause<<(attempt-1))):
-		case <-ctx.Done():
-			return nil, ctx.Err()
-		}
-	}
-}
-
-// Once sends a request a single time, for a caller that can do without the answer.
-func Once(ctx context.Context, method, address, contentType string, body []byte, timeout time.Duration) (*Answer, error) {
-	answer, _, err := send(ctx, newClient(timeout), method, address, contentType, body)
+	})
 	return answer, err
 }
 
-func newClient(timeout time.Duration) *http.Client {
-	return &http.Client{
-		Timeout:       cmp.Or(timeout, defaultTimeout),
-		CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
-	}
-}
+// NoRedirect is the CheckRedirect of a client that follows none.
+func NoRedirect(*http.Request, []*http.Request) error { return http.ErrUseLastResponse }
 
-// send also returns how long the server asked to be left alone.
-func send(ctx context.Context, client *http.Client, method, address, contentType string, body []byte) (*Answer, time.Duration, error) {
+// Once sends a request a single time, for a caller that can do without the answer.
+func Once(ctx context.Context, method, address, contentType string, body []byte, timeout time.Duration) (*Answer, error) {
 	request, err := http.NewRequestWithContext(ctx, method, address, bytes.NewReader(body))
 	if err != nil {
-		return nil, 0, err
+		return nil, err
 	}
 	if contentType != "" {
 		request.Header.Set("Content-Type", contentType)
 	}
+	client := http.Client{Timeout: cmp.Or(timeout, defaultTimeout), CheckRedirect: NoRedirect}
 	response, err := client.Do(request)
 	if err != nil {
-		return nil, 0, err
+		return nil, err
 	}
 	defer response.Body.Close()
-	answer := &Answer{Status: response.StatusCode}
+	answer := &Answer{Status: response.StatusCode, header: response.Header}
 	if answer.Body, err = io.ReadAll(io.LimitReader(response.Body, maxAnswer+1)); err == nil && len(answer.Body) > maxAnswer {
 		err = fmt.Errorf("the server's answer is past the limit of %d MiB", maxAnswer>>20)
 	}
-	return answer, retryAfter(response.Header.Get("Retry-After")), err
-}
-
-func retryAfter(header string) time.Duration {
-	if date, err := http.ParseTime(header); err == nil {
-		return time.Until(date)
-	}
-	seconds, _ := strconv.ParseUint(header, 10, 31)
-	return time.Duration(seconds) * time.Second
+	return answer, err
 }

@@ -34,7 +34,7 @@ import (
 	"github.com/dsmlog/dsm/verdict"
 )
 
-const endpoint = "AWS_ENDPOINT_URL"
+const endpointVariable = "AWS_ENDPOINT_URL"
 
 func TestS3(t *testing.T) {
 	t.Parallel()
@@ -55,13 +55,13 @@ func TestS3(t *testing.T) {
 
 // through returns h with its requests to S3 passing a handler.
 func (h *home) through(around func(http.ResponseWriter, *http.Request, http.Handler)) *home {
-	target, err := url.Parse(h.options.Getenv(endpoint))
+	target, err := url.Parse(h.options.Getenv(endpointVariable))
 	check(h.t, err)
 	proxy := httputil.NewSingleHostReverseProxy(target)
 	proxy.ErrorLog = log.New(io.Discard, "", 0)
 	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) { around(w, r, proxy) }))
 	h.t.Cleanup(server.Close)
-	return h.with(endpoint, server.URL)
+	return h.with(endpointVariable, server.URL)
 }
 
 func (h *home) bucket(url string) *bucket {
@@ -98,15 +98,15 @@ func isManifestWrite(r *http.Request) bool {
 }
 
 func testTransfers(t *testing.T, h *home, url string) {
-	c := newCable(t, h.options.Getenv(endpoint))
+	c := newCable(t, h.options.Getenv(endpointVariable))
 	var pushed []int64
-	exercise(t, h.with(endpoint, "http://"+c.address), place{url, c, func() { pushed = append(pushed, h.mustPush(url).Bytes) }})
+	exercise(t, h.with(endpointVariable, "http://"+c.address), place{url, c, func() { pushed = append(pushed, h.mustPush(url).Bytes) }})
 	if pushed[1] > pushed[0]/3 {
 		t.Errorf("the pushes moved %d bytes", pushed)
 	}
 
 	c.left.Store(pushed[0] * 3 / 4)
-	if _, err := h.with(endpoint, "http://"+c.address).push(url + "-2"); err == nil || isFinal(err) {
+	if _, err := h.with(endpointVariable, "http://"+c.address).push(url + "-2"); err == nil || isFinal(err) {
 		t.Fatalf("a cut push returned %v", err)
 	}
 	if rest := h.mustPush(url + "-2").Bytes; rest > pushed[0]*4/5 || h.tipAt(url+"-2") != h.tipAt(h.Dir()) {

@@ -10,7 +10,6 @@ import (
 	"errors"
 	"io"
 	"maps"
-	"math/rand/v2"
 	"net/http"
 	"net/url"
 	"strings"
@@ -20,6 +19,7 @@ import (
 	v4 "github.com/aws/aws-sdk-go-v2/aws/signer/v4"
 	"github.com/aws/smithy-go/encoding/httpbinding"
 
+	"github.com/dsmlog/dsm/internal/base/endpoint"
 	"github.com/dsmlog/dsm/internal/base/fault"
 )
 
@@ -66,7 +66,7 @@ func newS3Client(bucket string, getenv func(string) string) (*s3Client, error) {
 		credentials: aws.Credentials{AccessKeyID: getenv("AWS_ACCESS_KEY_ID"), SecretAccessKey: getenv("AWS_SECRET_ACCESS_KEY"), SessionToken: getenv("AWS_SESSION_TOKEN")},
 		region:      cmp.Or(getenv("AWS_REGION"), getenv("AWS_DEFAULT_REGION"), "us-east-1"),
 	}
-	c.http.CheckRedirect = func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse }
+	c.http.CheckRedirect = endpoint.NoRedirect
 	if !c.credentials.HasKeys() {
 		return nil, fault.Invalid("s3://%s needs AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY", bucket).
 			WithHint(`to use a profile or a role, run: eval "$(aws configure export-credentials --format env)"`)
@@ -75,16 +75,16 @@ func newS3Client(bucket string, getenv func(string) string) (*s3Client, error) {
 	if c.encryption, err = encryptionHeaders(getenv(sseVariable), getenv(sseKeyVariable)); err != nil {
 		return nil, err
 	}
-	endpoint := cmp.Or(getenv("AWS_ENDPOINT_URL_S3"), getenv("AWS_ENDPOINT_URL"))
-	switch u, err := url.Parse(endpoint); {
-	case endpoint == "" && !isHostLabel(c.region):
+	address := cmp.Or(getenv("AWS_ENDPOINT_URL_S3"), getenv("AWS_ENDPOINT_URL"))
+	switch u, err := url.Parse(address); {
+	case address == "" && !isHostLabel(c.region):
 		return nil, fault.Invalid("AWS_REGION is %q, which is no region", c.region)
-	case endpoint == "":
+	case address == "":
 		c.root = amazonURL(bucket, c.region)
 	case err != nil || u.Scheme != "http" && u.Scheme != "https" || u.Host == "" || u.User != nil || u.RawQuery+u.Fragment != "":
 		return nil, fault.Invalid("AWS_ENDPOINT_URL must be http://HOST[:PORT] or https://HOST[:PORT]")
 	default:
-		c.root = strings.TrimRight(endpoint, "/") + "/" + httpbinding.EscapePath(bucket, true)
+		c.root = strings.TrimRight(address, "/") + "/" + httpbinding.EscapePath(bucket, true)
 	}
 	return c, nil
 }
@@ -115,7 +115,6 @@ type s3Request struct {
 // do gives read a successful response. Like the SDK, it tries three times if the
 // connection fails or the server is busy.
 func (c *s3Client) do(ctx context.Context, r s3Request, read func(*http.Response) error) error {
-	const tries, firstWait = 3, 250 * time.Millisecond
 	digest := sha256.New()
 	if r.body != nil {
 		// A bucket with Object Lock takes no write without a checksum, and this is the one that every server knows.
@@ -126,17 +125,16 @@ func (c *s3Client) do(ctx context.Context, r s3Request, read func(*http.Response
 		r.header.Set("Content-MD5", base64.StdEncoding.EncodeToString(checksum.Sum(nil)))
 		maps.Copy(r.header, c.encryption)
 	}
-	for try, wait := 1, firstWait; ; try, wait = try+1, 4*wait {
+	return endpoint.Retry{Tries: 3, Pause: 500 * time.Millisecond, Patience: time.Minute}.Do(ctx, func() error {
 		err := c.once(ctx, r, hex.EncodeToString(digest.Sum(nil)), read)
-		if refusal, answered := errors.AsType[*s3Error](err); err == nil || try == tries || isFinal(err) || answered && !refusal.mayPass() {
+		switch refusal, answered := errors.AsType[*s3Error](err); {
+		case err == nil || isFinal(err) || answered && !refusal.mayPass():
 			return err
+		case answered:
+			return endpoint.Transient(err, refusal.header)
 		}
-		select {
-		case <-ctx.Done():
-			return ctx.Err()
-		case <-time.After(wait/2 + rand.N(wait)):
-		}
-	}
+		return endpoint.Transient(err, nil)
+	})
 }
 
 func (c *s3Client) once(ctx context.Context, r s3Request, digest string, read func(*http.Response) error) error {

@@ -16,6 +16,7 @@ import (
 type s3Error struct {
 	status                int
 	code, message, region string
+	header                http.Header
 }
 
 func (e *s3Error) Error() string {
@@ -35,7 +36,7 @@ func (e *s3Error) mayPass() bool {
 func (c *s3Client) refusal(response *http.Response, body io.Reader) *s3Error {
 	var said struct{ Code, Message string }
 	_ = xml.NewDecoder(body).Decode(&said) // a proxy's error has neither
-	return &s3Error{response.StatusCode, c.printable(said.Code), c.printable(said.Message), c.printable(response.Header.Get("X-Amz-Bucket-Region"))}
+	return &s3Error{response.StatusCode, c.printable(said.Code), c.printable(said.Message), c.printable(response.Header.Get("X-Amz-Bucket-Region")), response.Header}
 }
 
 // printable masks the credentials, which a server may repeat.

@@ -123,7 +123,7 @@ func TestABucketsRefusalIsRepeatedSafely(t *testing.T) {
 			remotetest.AccessKey, remotetest.SecretKey, token, strings.Repeat("long ", 5000))
 	}))
 	defer server.Close()
-	b := newHome(t, map[string]string{endpoint: server.URL, "AWS_ACCESS_KEY_ID": remotetest.AccessKey,
+	b := newHome(t, map[string]string{endpointVariable: server.URL, "AWS_ACCESS_KEY_ID": remotetest.AccessKey,
 		"AWS_SECRET_ACCESS_KEY": remotetest.SecretKey, "AWS_SESSION_TOKEN": token}).bucket("s3://trails/a")
 	_, listErr := b.list("", false)
 	_, _, getErr := b.get("x", 1)

@@ -8,24 +8,17 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"math/rand/v2"
 	"net/http"
 	"net/url"
-	"strconv"
 	"strings"
 	"time"
 
 	"github.com/dsmlog/dsm/internal/agent/redact"
+	"github.com/dsmlog/dsm/internal/base/endpoint"
 	"github.com/dsmlog/dsm/internal/base/fault"
 )
 
-const (
-	maxRetries   = 10
-	firstBackoff = 500 * time.Millisecond
-	maxBackoff   = 8 * time.Second
-	// maxWait is the longest Retry-After that is waited for.
-	maxWait = time.Minute
-)
+const maxRetries = 10
 
 // Endpoint is a server that speaks OpenAI's chat completions.
 type Endpoint struct {
@@ -42,13 +35,6 @@ type Endpoint struct {
 	Notify func(string)
 
 	scrub func(string) string
-}
-
-// transient is a failure that another attempt may not meet.
-type transient struct {
-	error
-	// wait is what the server asked for, or negative if it did not say.
-	wait time.Duration
 }
 
 var errTokenLimitName = errors.New("the model wants max_completion_tokens")
@@ -119,33 +105,22 @@ func (e *Endpoint) findSecrets(base *url.URL) {
 	e.scrub = strings.NewReplacer(pairs...).Replace
 }
 
-func (e *Endpoint) persist(ctx context.Context, target string, request map[string]any) (*Answer, error) {
-	for retries := 0; ; retries++ {
-		answer, err := e.attempt(ctx, target, request)
-		if errors.Is(err, errTokenLimitName) {
+func (e *Endpoint) persist(ctx context.Context, target string, request map[string]any) (answer *Answer, err error) {
+	notify := func(failure error, pause time.Duration) {
+		e.Notify(e.scrub(fmt.Sprintf("%v; trying again in %s", failure, pause.Round(time.Millisecond))))
+	}
+	err = endpoint.Retry{Tries: 1 + e.Retries, Pause: 500 * time.Millisecond, Patience: time.Minute, Notify: notify}.Do(ctx, func() (err error) {
+		if answer, err = e.attempt(ctx, target, request); errors.Is(err, errTokenLimitName) {
 			request["max_completion_tokens"] = request["max_tokens"]
 			delete(request, "max_tokens")
 			answer, err = e.attempt(ctx, target, request)
 		}
-		failure, again := errors.AsType[transient](err)
-		switch {
-		case ctx.Err() != nil:
-			return nil, ctx.Err()
-		case !again || retries == e.Retries:
-			return answer, err
-		case failure.wait > maxWait:
-			return nil, fmt.Errorf("%w; it asks for a wait of %s", err, failure.wait.Round(time.Second))
-		case failure.wait < 0:
-			backoff := min(firstBackoff<<retries, maxBackoff)
-			failure.wait = backoff - rand.N(backoff/4)
-		}
-		e.Notify(e.scrub(fmt.Sprintf("%v; trying again in %s", err, failure.wait.Round(time.Millisecond))))
-		select {
-		case <-time.After(failure.wait):
-		case <-ctx.Done():
-			return nil, ctx.Err()
-		}
+		return err
+	})
+	if ctx.Err() != nil {
+		return nil, ctx.Err()
 	}
+	return answer, err
 }
 
 func (e *Endpoint) attempt(ctx context.Context, target string, request map[string]any) (*Answer, error) {
@@ -161,10 +136,10 @@ func (e *Endpoint) attempt(ctx context.Context, target string, request map[strin
 		post.Header.Set("Authorization", "Bearer "+e.Key)
 	}
 	// The context goes only where the user sent it.
-	client := http.Client{Timeout: e.Timeout, CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse }}
+	client := http.Client{Timeout: e.Timeout, CheckRedirect: endpoint.NoRedirect}
 	response, err := client.Do(post)
 	if err != nil {
-		return nil, transient{cmp.Or(errors.Unwrap(err), err), -1} // unwrapped, since it quotes the URL
+		return nil, endpoint.Transient(cmp.Or(errors.Unwrap(err), err), nil) // unwrapped, since it quotes the URL
 	}
 	defer response.Body.Close()
 	reply, err := io.ReadAll(io.LimitReader(response.Body, MaxAnswer+1))
@@ -172,7 +147,7 @@ func (e *Endpoint) attempt(ctx context.Context, target string, request map[strin
 	case response.StatusCode != http.StatusOK:
 		return nil, e.refusal(response, reply, request["max_tokens"] != nil)
 	case err != nil:
-		return nil, transient{fmt.Errorf("the reply broke off: %w", err), -1}
+		return nil, endpoint.Transient(fmt.Errorf("the reply broke off: %w", err), nil)
 	case len(reply) > MaxAnswer:
 		return nil, fmt.Errorf("the reply is larger than the limit of %d bytes", MaxAnswer)
 	}
@@ -196,19 +171,9 @@ func (e *Endpoint) refusal(response *http.Response, reply []byte, sentMaxTokens 
 	case body.Error.Code == "insufficient_quota":
 		return err
 	case code == http.StatusRequestTimeout || code == http.StatusConflict || code == http.StatusTooManyRequests || code >= http.StatusInternalServerError:
-		return transient{err, retryAfter(response.Header.Get("Retry-After"))}
+		return endpoint.Transient(err, response.Header)
 	}
 	return err
-}
-
-func retryAfter(header string) time.Duration {
-	if seconds, err := strconv.ParseUint(header, 10, 32); err == nil {
-		return time.Duration(seconds) * time.Second
-	}
-	if at, err := http.ParseTime(header); err == nil {
-		return max(time.Until(at), 0)
-	}
-	return -1
 }
 
 func (e *Endpoint) read(reply []byte) (*Answer, error) {
@@ -219,7 +184,7 @@ func (e *Endpoint) read(reply []byte) (*Answer, error) {
 		}
 	}
 	if err := json.Unmarshal(reply, &completion); err != nil || len(completion.Choices) == 0 {
-		return nil, transient{fmt.Errorf("the reply is not a chat completion: %.100q", e.scrub(string(reply))), -1}
+		return nil, endpoint.Transient(fmt.Errorf("the reply is not a chat completion: %.100q", e.scrub(string(reply))), nil)
 	}
 	choice := completion.Choices[0]
 	answer := answerFromText(e.scrub(cmp.Or(choice.Message.Content, choice.Message.Refusal)))

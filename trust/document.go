@@ -10,6 +10,7 @@ import (
 
 	"github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
+	"github.com/gowebpki/jcs"
 
 	"github.com/dsmlog/dsm/internal/base/fault"
 	"github.com/dsmlog/dsm/internal/base/jsonx"
@@ -125,9 +126,9 @@ func (d document) covered(k kind) jsontext.Value {
 }
 
 func (d document) hash(k kind) objects.ID {
-	canonical := d.covered(k)
-	if canonical.Canonicalize() != nil {
-		return objects.ID{}
+	canonical, err := jcs.Transform(d.covered(k))
+	if err != nil {
+		return objects.ID{} // a number past any double, which no field of a document holds
 	}
 	return objects.Sum(append([]byte(k.schema()+"\n"), canonical...))
 }

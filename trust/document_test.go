@@ -9,7 +9,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/gowebpki/jcs"
+	"github.com/go-json-experiment/json/jsontext"
 
 	"github.com/dsmlog/dsm/anchor"
 	"github.com/dsmlog/dsm/internal/testkit/anchortest"
@@ -125,7 +125,11 @@ func resign(doc object, hashMember string, key *keys.Private) []byte {
 	delete(doc, "signature")
 	doc["public_key"] = key.Public()
 	tag := fmt.Sprint(doc["schema_version"], "\n")
-	hash := objects.Sum(append([]byte(tag), must(jcs.Transform(must(json.Marshal(doc))))...))
+	canonical := jsontext.Value(must(json.Marshal(doc)))
+	if err := canonical.Canonicalize(); err != nil {
+		panic(err)
+	}
+	hash := objects.Sum(append([]byte(tag), canonical...))
 	doc[hashMember], doc["signature"] = hash, fmt.Sprintf("%x", key.Sign(fmt.Append(nil, tag, hash.String(), "\n")))
 	return must(json.Marshal(doc))
 }

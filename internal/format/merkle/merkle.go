@@ -6,6 +6,8 @@ import (
 	"math/bits"
 	"slices"
 
+	"golang.org/x/mod/sumdb/tlog"
+
 	"github.com/dsmlog/dsm/objects"
 )
 
@@ -13,19 +15,10 @@ import (
 type Hash = objects.ID
 
 // Leaf hashes an entry's 32-byte digest (RFC 6962, section 2.1).
-func Leaf(id objects.ID) Hash {
-	var in [1 + sha256.Size]byte
-	copy(in[1:], id[:])
-	return sha256.Sum256(in[:])
-}
+func Leaf(id objects.ID) Hash { return Hash(tlog.RecordHash(id[:])) }
 
 // Node hashes two children.
-func Node(left, right Hash) Hash {
-	in := [1 + 2*sha256.Size]byte{1}
-	copy(in[1:], left[:])
-	copy(in[1+sha256.Size:], right[:])
-	return sha256.Sum256(in[:])
-}
+func Node(left, right Hash) Hash { return Hash(tlog.NodeHash(tlog.Hash(left), tlog.Hash(right))) }
 
 // Tree keeps only the roots of its perfect subtrees, largest first.
 type Tree struct {

@@ -7,7 +7,6 @@
 package keys
 
 import (
-	"bytes"
 	"crypto/rand"
 	"encoding/asn1"
 	"encoding/hex"
@@ -17,6 +16,7 @@ import (
 	"github.com/oasisprotocol/curve25519-voi/primitives/ed25519"
 
 	"github.com/dsmlog/dsm/internal/base/fault"
+	"github.com/dsmlog/dsm/internal/base/input"
 )
 
 // SignatureSize is the length of a signature in bytes.
@@ -96,7 +96,7 @@ var ed25519OID = asn1.ObjectIdentifier{1, 3, 101, 112}
 func ParsePEM(text []byte) (*Private, error) {
 	var outer pkcs8
 	var seed []byte
-	if block, _ := pem.Decode(bytes.TrimPrefix(text, []byte("\ufeff"))); block != nil && block.Type == pemLabel {
+	if block, _ := pem.Decode(input.TrimMark(text)); block != nil && block.Type == pemLabel {
 		if _, err := asn1.Unmarshal(block.Bytes, &outer); err == nil && outer.Algorithm.ID.Equal(ed25519OID) {
 			if _, err := asn1.Unmarshal(outer.Key, &seed); err == nil && len(seed) == ed25519.SeedSize {
 				return FromSeed([32]byte(seed)), nil

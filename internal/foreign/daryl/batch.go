@@ -10,6 +10,7 @@ import (
 	"sync"
 
 	"github.com/dsmlog/dsm/internal/base/fault"
+	"github.com/dsmlog/dsm/internal/base/input"
 	"github.com/dsmlog/dsm/objects"
 )
 
@@ -17,8 +18,6 @@ const (
 	batchSize = 128 << 10
 	maxLine   = objects.MaxBody
 )
-
-var byteOrderMark = []byte("\ufeff")
 
 // place is a point between two lines of a file.
 type place struct {
@@ -69,7 +68,7 @@ func (b *batch) lines() iter.Seq2[int64, []byte] {
 	return func(yield func(int64, []byte) bool) {
 		data, number := b.data, b.line
 		if b.offset == 0 {
-			data = bytes.TrimPrefix(data, byteOrderMark)
+			data = input.TrimMark(data)
 		}
 		for line := range bytes.Lines(data) {
 			number++

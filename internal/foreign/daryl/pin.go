@@ -37,7 +37,7 @@ type mark struct {
 
 func parseMark(file string, text []byte) (m *mark, shard string) {
 	m = &mark{file: file}
-	members, err := new(canon.Encoder).Members(bytes.TrimPrefix(text, byteOrderMark))
+	members, err := new(canon.Encoder).Members(input.TrimMark(text))
 	if err != nil {
 		m.unreadable = err
 		return m, ""

@@ -15,6 +15,7 @@ import (
 	"golang.org/x/mod/sumdb/note"
 
 	"github.com/dsmlog/dsm/internal/base/fault"
+	"github.com/dsmlog/dsm/internal/base/input"
 	"github.com/dsmlog/dsm/internal/base/text"
 	"github.com/dsmlog/dsm/keys"
 	"github.com/dsmlog/dsm/objects"
@@ -83,7 +84,7 @@ func ParseSize(text string) (uint64, error) {
 // which may add a byte order mark, carriage returns or white space around lines.
 func ParseSaved(saved []byte) (*Checkpoint, error) {
 	var clean []byte
-	for line := range bytes.Lines(bytes.TrimSpace(bytes.TrimPrefix(saved, []byte("\ufeff")))) {
+	for line := range bytes.Lines(bytes.TrimSpace(input.TrimMark(saved))) {
 		clean = append(append(clean, bytes.TrimSpace(line)...), '\n')
 	}
 	return Parse(clean)

@@ -9,6 +9,7 @@ import (
 
 	"github.com/dsmlog/dsm/internal/base/endpoint"
 	"github.com/dsmlog/dsm/internal/base/fault"
+	"github.com/dsmlog/dsm/internal/base/input"
 	"github.com/dsmlog/dsm/keys"
 )
 
@@ -42,7 +43,7 @@ type group struct {
 // ParsePolicy reads a policy file.
 func ParsePolicy(text []byte) (*Policy, error) {
 	p, number := &Policy{used: map[string]bool{}}, 0
-	for line := range strings.Lines(strings.TrimPrefix(string(text), "\ufeff")) {
+	for line := range strings.Lines(string(input.TrimMark(text))) {
 		number++
 		if words := strings.Fields(line); len(words) > 0 && !strings.HasPrefix(words[0], "#") {
 			if err := p.take(words[0], words[1:]); err != nil {

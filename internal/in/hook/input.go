@@ -7,10 +7,11 @@ import (
 	"time"
 
 	"github.com/go-json-experiment/json/jsontext"
+
+	"github.com/dsmlog/dsm/internal/base/input"
 )
 
 const (
-	byteOrderMark = "\ufeff"
 	// Patience is how long input that is not yet a whole object may stand still.
 	Patience = 3 * time.Second
 )
@@ -20,7 +21,7 @@ const (
 func Read(in io.Reader, patience time.Duration) []byte {
 	var all bytes.Buffer
 	source := bufio.NewReader(io.TeeReader(untilIdle(in, patience), &all))
-	if mark, _ := source.Peek(len(byteOrderMark)); string(mark) == byteOrderMark {
+	if mark, _ := source.Peek(len(input.Mark)); string(mark) == input.Mark {
 		_, _ = source.Discard(len(mark)) // it is buffered
 	}
 	decoder := jsontext.NewDecoder(source, jsontext.AllowInvalidUTF8(true), jsontext.AllowDuplicateNames(true))

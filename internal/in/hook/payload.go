@@ -5,12 +5,12 @@
 package hook
 
 import (
-	"bytes"
 	"cmp"
 	"os"
 	"slices"
 	"strings"
 
+	"github.com/dsmlog/dsm/internal/base/input"
 	"github.com/dsmlog/dsm/internal/base/jsonx"
 	"github.com/dsmlog/dsm/internal/engine/store"
 )
@@ -36,7 +36,7 @@ type Payload struct {
 // Parse reads a payload. One agent may run another's hooks, so the sender is taken
 // from the payload, and is assumed only where that does not show it.
 func Parse(data []byte, assumed string) *Payload {
-	p := &Payload{data: bytes.TrimPrefix(data, []byte(byteOrderMark))}
+	p := &Payload{data: input.TrimMark(data)}
 	if p.members = jsonx.FieldsOf(p.data); p.members == nil {
 		p.data = data
 	}

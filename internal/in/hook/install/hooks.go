@@ -15,6 +15,7 @@ import (
 	"github.com/tailscale/hujson"
 
 	"github.com/dsmlog/dsm/internal/base/fault"
+	"github.com/dsmlog/dsm/internal/base/input"
 )
 
 // Hook is one dsm command in one settings file.
@@ -148,7 +149,7 @@ func hooksIn(data []byte) (hooks []Hook, err error) {
 
 // decodeSettings reads JSON with comments, and skips members of an unexpected type.
 func decodeSettings(data []byte, into any) error {
-	plain, err := hujson.Standardize(slices.Clone(bytes.TrimPrefix(data, []byte("\ufeff"))))
+	plain, err := hujson.Standardize(slices.Clone(input.TrimMark(data)))
 	if err == nil {
 		err = json.Unmarshal(plain, into)
 	}

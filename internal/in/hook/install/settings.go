@@ -10,6 +10,8 @@ import (
 	"unicode/utf8"
 
 	"github.com/tailscale/hujson"
+
+	"github.com/dsmlog/dsm/internal/base/input"
 )
 
 // registration is an element for an event's list, as compact JSON.
@@ -26,7 +28,7 @@ type settings struct {
 // rewrite returns the settings with the wanted hooks and no others of dsm's, or
 // nil if that leaves nothing. versioned says that the format needs "version":1.
 func rewrite(before []byte, wanted []registration, versioned bool, isOurs func(string) bool) ([]byte, error) {
-	text, marked := bytes.CutPrefix(before, []byte("\ufeff"))
+	text, marked := bytes.CutPrefix(before, []byte(input.Mark))
 	if !utf8.Valid(text) {
 		return nil, errors.New("the file is not UTF-8")
 	}
@@ -63,7 +65,7 @@ func rewrite(before []byte, wanted []registration, versioned bool, isOurs func(s
 		return nil, nil
 	}
 	if marked {
-		after = append([]byte("\ufeff"), after...)
+		after = append([]byte(input.Mark), after...)
 	}
 	return after, nil
 }

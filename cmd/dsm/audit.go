@@ -6,13 +6,14 @@ import (
 	"io"
 	"time"
 
+	"github.com/dsmlog/dsm/internal/base/disk"
 	"github.com/dsmlog/dsm/internal/base/fault"
 	"github.com/dsmlog/dsm/internal/base/input"
 	"github.com/dsmlog/dsm/internal/base/text"
 	"github.com/dsmlog/dsm/internal/engine/store"
 	"github.com/dsmlog/dsm/internal/govern"
 	"github.com/dsmlog/dsm/internal/govern/audit"
-	"github.com/dsmlog/dsm/internal/out/export"
+	"github.com/dsmlog/dsm/internal/out/source"
 	"github.com/dsmlog/dsm/keys"
 	"github.com/dsmlog/dsm/verdict"
 )
@@ -49,7 +50,7 @@ func (c *auditRunCmd) Help() string {
 
 func (c *auditRunCmd) Run(e *env) error {
 	policy, err := parseFile(e, c.Policy, govern.MaxPolicy, audit.ParsePolicy)
-	if err = cmp.Or(err, export.Spare(c.Output, c.Policy)); err != nil {
+	if err = cmp.Or(err, disk.Spare(c.Output, c.Policy)); err != nil {
 		return err
 	}
 	now, period := time.Now(), audit.Period{AllowUnchecked: c.AllowUnchecked}
@@ -72,7 +73,7 @@ func (c *auditRunCmd) Run(e *env) error {
 	}
 	report, err := audit.Run(e.context(), r, policy, period, options, now)
 	if err == nil && key != nil {
-		err = export.ToFile(c.Output, func(w io.Writer) error { return report.Sign(w, key) })
+		err = source.WriteOutput(c.Output, func(w io.Writer) error { return report.Sign(w, key) })
 	}
 	if err != nil {
 		return err

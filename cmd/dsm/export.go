@@ -8,10 +8,12 @@ import (
 	"io"
 	"os"
 
+	"github.com/dsmlog/dsm/internal/base/disk"
 	"github.com/dsmlog/dsm/internal/base/fault"
 	"github.com/dsmlog/dsm/internal/engine/store"
 	"github.com/dsmlog/dsm/internal/foreign/gef"
 	"github.com/dsmlog/dsm/internal/out/export"
+	"github.com/dsmlog/dsm/internal/out/source"
 	"github.com/dsmlog/dsm/keys"
 )
 
@@ -43,7 +45,7 @@ func (c *exportCmd) Run(e *env) error {
 	if c.Format != "gef" && c.signsAnew() {
 		return fault.Invalid("--dialect, --key-file and --as go with --format gef")
 	}
-	if err := export.Spare(c.Output, c.KeyFile); err != nil {
+	if err := disk.Spare(c.Output, c.KeyFile); err != nil {
 		return err
 	}
 	r, err := e.reader()
@@ -64,9 +66,9 @@ func (c *exportCmd) Run(e *env) error {
 		return err
 	}
 	if c.Output == "" || c.Output == "-" {
-		err = e.stream(func(w *bufio.Writer) error { return export.ToStream(w, write) })
+		err = e.stream(func(w *bufio.Writer) error { return disk.ToStream(w, write) })
 	} else {
-		err = export.ToFile(c.Output, write)
+		err = source.WriteOutput(c.Output, write)
 	}
 	if err == nil && n.Erased > 0 {
 		e.notef("note: erased entries (%d) have their labels and no content, and are marked as erased", n.Erased)
@@ -75,22 +77,12 @@ func (c *exportCmd) Run(e *env) error {
 }
 
 func (c *exportCmd) ledger(e *env, r store.Reader, w io.Writer) (export.Counts, error) {
-	if !c.signsAnew() {
-		if whole, err := gef.Restorable(r, c.Shard); err != nil {
-			return export.Counts{}, err
-		} else if whole {
-			return gef.Restore(e.context(), r, c.Shard, w)
-		}
-	}
-	key, err := c.key(e)
-	if err != nil {
-		return export.Counts{}, err
-	}
-	signed, err := gef.Sign(e.context(), r, c.Shard, key, cmp.Or(gef.Dialect(c.Dialect), gef.Spec), w)
-	if err != nil {
+	key := func() (*keys.Private, error) { return c.key(e) }
+	signed, err := gef.Export(e.context(), r, c.Shard, gef.Signing{Anew: c.signsAnew(), Dialect: gef.Dialect(c.Dialect), Key: key}, w)
+	if err != nil || signed.Restored {
 		return signed.Counts, err
 	}
-	e.notef("note: a new ledger, signed by %s, with chain head %x", key.Public(), signed.Head)
+	e.notef("note: a new ledger, signed by %s, with chain head %x", signed.Key, signed.Head)
 	if c.Dialect == "" {
 		e.notef("note: GuardClaw 0.6 and 0.7 read it; for its 0.8 packages pass --dialect 0.8")
 	}

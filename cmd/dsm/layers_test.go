@@ -74,5 +74,4 @@ func TestImportsPointDownTheLayers(t *testing.T) {
 var uncut = []string{
 	"internal/agent/record internal/foreign/daryl",
 	"internal/foreign/gef internal/out/export",
-	"internal/in/hook/install internal/out/export",
 }

@@ -6,12 +6,13 @@ import (
 	"strings"
 	"time"
 
+	"github.com/dsmlog/dsm/internal/base/disk"
 	"github.com/dsmlog/dsm/internal/base/fault"
 	"github.com/dsmlog/dsm/internal/engine/archive"
 	"github.com/dsmlog/dsm/internal/engine/store"
 	"github.com/dsmlog/dsm/internal/out/bundle"
-	"github.com/dsmlog/dsm/internal/out/export"
 	"github.com/dsmlog/dsm/internal/out/report"
+	"github.com/dsmlog/dsm/internal/out/source"
 	"github.com/dsmlog/dsm/verdict"
 )
 
@@ -57,7 +58,7 @@ func (f *pageFlags) deliver(e *env, write func(io.Writer) error) error {
 	if f.Output == "" {
 		return fault.Invalid("--output names no file")
 	} else if f.Output != "-" {
-		return export.ToFile(f.Output, write)
+		return source.WriteOutput(f.Output, write)
 	}
 	if isTerminal(e.stdout) {
 		return fault.Invalid("stdout is a terminal").WithHint("name a file with: -o FILE")
@@ -124,7 +125,7 @@ func (c *reportCmd) source(e *env) (report.Source, error) {
 	if !archive.IsFile(*c.Path) {
 		return nil, fault.Invalid("%s is not a bundle or an archive", *c.Path).WithHint("name a shard with --shard, or a repository with --data-dir")
 	}
-	return bundle.File(*c.Path), export.Spare(c.Output, *c.Path)
+	return bundle.File(*c.Path), disk.Spare(c.Output, *c.Path)
 }
 
 type bundleCmd struct {

@@ -8,9 +8,10 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/dsmlog/dsm/internal/base/disk"
 	"github.com/dsmlog/dsm/internal/base/fault"
 	"github.com/dsmlog/dsm/internal/foreign/gef"
-	"github.com/dsmlog/dsm/internal/out/export"
+	"github.com/dsmlog/dsm/internal/out/source"
 	"github.com/dsmlog/dsm/objects"
 )
 
@@ -106,11 +107,11 @@ func (c *verifyCmd) ledgerReport(e *env, path string) (*gef.Report, error) {
 	if err != nil || c.Export == "" {
 		return report, err
 	}
-	if err := export.Spare(c.Export, report.Ledger); err != nil {
+	if err := disk.Spare(c.Export, report.Ledger); err != nil {
 		return nil, err
 	}
 	report.ExportPath = &c.Export
-	return report, export.ToFile(c.Export, func(w io.Writer) error {
+	return report, source.WriteOutput(c.Export, func(w io.Writer) error {
 		return json.NewEncoder(w).Encode(map[string]any{"gef_replay_report": struct {
 			Version string `json:"version"`
 			*gef.Report

@@ -2,8 +2,10 @@ package canon
 
 import (
 	"bytes"
+	"cmp"
 	"errors"
 	"fmt"
+	"iter"
 	"slices"
 	"strconv"
 )
@@ -16,6 +18,10 @@ type Encoder struct {
 	// KeepNumberOrder leaves an object whose keys are all numbers in the order
 	// given. Python sorts such keys by value before it turns them into text.
 	KeepNumberOrder bool
+	// MaxDepth is how many objects and arrays may nest. Zero is 1,000.
+	MaxDepth int
+	// Rounded is set to the first number of a text whose exact value the output does not fix.
+	Rounded []byte
 
 	src     []byte
 	pos     int
@@ -32,13 +38,14 @@ type Member struct{ Name, Value []byte }
 type span struct {
 	name              []byte
 	start, value, end int
+	// from and to place the value in the source.
+	from, to int
 }
 
 // Members respells an object and returns its members, sorted. They are valid
 // until the next call.
 func (e *Encoder) Members(object []byte) ([]Member, error) {
-	e.out = e.out[:0]
-	if err := e.document(object); err != nil {
+	if _, err := e.Append(e.out[:0], object); err != nil {
 		return nil, err
 	}
 	if e.out[0] != '{' {
@@ -51,15 +58,45 @@ func (e *Encoder) Members(object []byte) ([]Member, error) {
 	return e.members, nil
 }
 
-func (e *Encoder) document(src []byte) error {
-	e.src, e.pos, e.open = src, 0, e.open[:0]
+// Append appends the JSON text src to dst, respelled.
+func (e *Encoder) Append(dst, src []byte) ([]byte, error) {
+	e.src, e.pos, e.out, e.open, e.Rounded = src, 0, dst, e.open[:0], nil
 	if err := e.value(0); err != nil {
-		return err
+		return nil, err
 	}
 	if e.peek(); e.pos < len(src) {
-		return e.unexpected()
+		return nil, e.unexpected()
 	}
-	return nil
+	return e.out, nil
+}
+
+// Written yields the members of the object last appended, sorted: each one's
+// decoded name, and its value as the source has it.
+func (e *Encoder) Written() iter.Seq2[[]byte, []byte] {
+	return func(yield func(name, value []byte) bool) {
+		for i := range e.open {
+			if m := &e.open[i]; !yield(m.name, e.src[m.from:m.to]) {
+				return
+			}
+		}
+	}
+}
+
+// Without cuts a member out of what Append last returned, once, and returns the
+// rest. It is for an object that holds its own signature, and not for Spaced.
+func (e *Encoder) Without(name string) []byte {
+	for i, m := range e.open {
+		switch {
+		case string(m.name) != name:
+			continue
+		case i > 0:
+			m.start-- // the comma before it
+		case len(e.open) > 1:
+			m.end++
+		}
+		return append(e.out[:m.start], e.out[m.end:]...)
+	}
+	return e.out
 }
 
 // peek skips white space and returns the next byte, or 0 at the end.
@@ -104,7 +141,7 @@ func (e *Encoder) value(depth int) error {
 	case '"':
 		return e.text()
 	case '{', '[':
-		if depth == maxDepth {
+		if depth == cmp.Or(e.MaxDepth, maxDepth) {
 			return ErrTooDeep
 		}
 		e.take(c)
@@ -118,6 +155,13 @@ func (e *Encoder) value(depth int) error {
 		return e.literal("false")
 	case 'n':
 		return e.literal("null")
+	}
+	if e.Style == NonFinite {
+		for _, word := range [...]string{"NaN", "Infinity", "-Infinity"} {
+			if bytes.HasPrefix(e.src[e.pos:], []byte(word)) {
+				return e.literal(word)
+			}
+		}
 	}
 	return e.number()
 }
@@ -157,7 +201,7 @@ func (e *Encoder) object(depth int) error {
 		if err := e.member(depth); err != nil {
 			return err
 		}
-		if last := len(e.open) - 1; last > base && byName(e.open[last-1], e.open[last]) >= 0 {
+		if last := len(e.open) - 1; last > base && e.byName(e.open[last-1], e.open[last]) >= 0 {
 			sorted = false
 		}
 	}
@@ -183,22 +227,38 @@ func (e *Encoder) member(depth int) error {
 	if err := e.separator(':'); err != nil {
 		return err
 	}
-	value := len(e.out)
+	e.peek()
+	value, from := len(e.out), e.pos
 	if err := e.value(depth); err != nil {
 		return err
 	}
-	e.open = append(e.open, span{name, start, value, len(e.out)})
+	e.open = append(e.open, span{name, start, value, len(e.out), from, e.pos})
 	return nil
 }
 
-func byName(a, b span) int { return bytes.Compare(a.name, b.name) }
+// byName orders by code point, which is the order of UTF-8 bytes. RFC 8785 orders
+// by UTF-16 unit instead, which differs only in putting U+E000 to U+FFFF (first
+// byte 0xEE or 0xEF) after the characters past them.
+func (e *Encoder) byName(a, b span) int {
+	for i := range min(len(a.name), len(b.name)) {
+		x, y := int(a.name[i]), int(b.name[i])
+		if x == y {
+			continue
+		}
+		if e.Style == RFC8785 && min(x, y) >= 0xEE && (x < 0xF0) != (y < 0xF0) {
+			return y - x
+		}
+		return x - y
+	}
+	return len(a.name) - len(b.name)
+}
 
 // sort reorders the members of the object that was just written.
 func (e *Encoder) sort(members []span) error {
 	start, comma := members[0].start, members[1].start-members[0].end
-	slices.SortFunc(members, byName)
+	slices.SortFunc(members, e.byName)
 	for i := 1; i < len(members); i++ {
-		if byName(members[i-1], members[i]) == 0 {
+		if bytes.Equal(members[i-1].name, members[i].name) {
 			return fmt.Errorf("the key %.40q appears twice in one object", members[i].name)
 		}
 	}
@@ -211,7 +271,7 @@ func (e *Encoder) sort(members []span) error {
 			e.scratch = append(e.scratch, ", "[:comma]...)
 		}
 		shift := start + len(e.scratch) - m.start
-		members[i] = span{m.name, m.start + shift, m.value + shift, m.end + shift}
+		members[i] = span{m.name, m.start + shift, m.value + shift, m.end + shift, m.from, m.to}
 		e.scratch = append(e.scratch, e.out[m.start:m.end]...)
 	}
 	copy(e.out[start:], e.scratch)
@@ -229,45 +289,4 @@ func (e *Encoder) skip(c byte) bool {
 		return true
 	}
 	return false
-}
-
-func (e *Encoder) skipDigits() bool {
-	start := e.pos
-	for e.pos < len(e.src) && e.src[e.pos]-'0' <= 9 {
-		e.pos++
-	}
-	return e.pos > start
-}
-
-func (e *Encoder) number() error {
-	start := e.pos
-	e.skip('-')
-	if !e.skip('0') && !e.skipDigits() {
-		return e.unexpected()
-	}
-	whole := e.pos
-	if e.skip('.') && !e.skipDigits() {
-		return e.unexpected()
-	}
-	if e.skip('e') || e.skip('E') {
-		if !e.skip('+') {
-			e.skip('-')
-		}
-		if !e.skipDigits() {
-			return e.unexpected()
-		}
-	}
-	switch digits := e.src[start:e.pos]; {
-	case e.pos > whole:
-		f, err := strconv.ParseFloat(string(digits), 64)
-		if err != nil {
-			return fmt.Errorf("the number %.40s is too large for a float", digits)
-		}
-		e.out = appendFloat(e.out, f)
-	case string(digits) == "-0":
-		e.out = append(e.out, '0')
-	default:
-		e.out = append(e.out, digits...)
-	}
-	return nil
 }

@@ -31,6 +31,11 @@ func (e *Encoder) text() error {
 		case src[i] == '\\' && i+1 < len(src) && (src[i+1] == '"' || src[i+1] == '\\' || src[i+1] == 'n'):
 			i += 2
 			continue
+		case src[i] >= utf8.RuneSelf && e.Style != ASCII:
+			if end := skipWide(src, i); end > i {
+				i = end
+				continue
+			}
 		}
 		e.pos = i
 		r, err := e.character()
@@ -58,6 +63,17 @@ func skipPlain(src []byte, i int) int {
 		i++
 	}
 	return i
+}
+
+// skipWide returns the end of the valid characters outside ASCII that start at i.
+func skipWide(src []byte, i int) int {
+	for {
+		_, size := utf8.DecodeRune(src[i:])
+		if size < 2 {
+			return i
+		}
+		i += size
+	}
 }
 
 // character reads one character of a string, raw or escaped.

@@ -9,7 +9,9 @@ import (
 	"slices"
 	"strconv"
 
+	"github.com/dsmlog/dsm/internal/base/canon"
 	"github.com/dsmlog/dsm/internal/base/disk"
+	"github.com/dsmlog/dsm/internal/base/input"
 	"github.com/dsmlog/dsm/internal/base/jsonx"
 )
 
@@ -103,13 +105,13 @@ func checkClaims(dir, file string, r *Report, claims []claim) error {
 	} else if err != nil {
 		return err
 	}
-	strict := canonicalizer{dialect: Spec, maxDepth: jsonx.MaxDepth}
-	if err := strict.transform(bytes.TrimPrefix(text, []byte(byteOrderMark)), ""); err != nil {
+	strict, err := canon.RFC8785.Append(nil, input.TrimMark(text))
+	if err != nil {
 		r.violate(nil, flawf(bundleMismatch, "%s: %v", file, err))
 		return nil
 	}
 	for _, c := range claims {
-		switch value := string(jsonx.Member(strict.out, c.name)); {
+		switch value := string(jsonx.Member(strict, c.name)); {
 		case value == "" || value == "null":
 			if c.required {
 				r.violate(nil, flawf(bundleMismatch, "%s has no %s", file, c.name))

@@ -10,12 +10,12 @@ import (
 	"testing"
 
 	"github.com/gowebpki/jcs"
+
+	"github.com/dsmlog/dsm/internal/base/canon"
 )
 
 func canonical(dialect Dialect, text []byte) ([]byte, error) {
-	c := canonicalizer{dialect: dialect, maxDepth: 10_000}
-	err := c.transform(text, "")
-	return c.out, err
+	return (&canon.Encoder{Style: dialect.style(), MaxDepth: 10_000}).Append(nil, text)
 }
 
 func agreeWithJCS(t *testing.T, text []byte) {

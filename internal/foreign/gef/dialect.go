@@ -6,7 +6,11 @@
 // "causal_hash". The last chain hash is the ledger's head.
 package gef
 
-import "slices"
+import (
+	"slices"
+
+	"github.com/dsmlog/dsm/internal/base/canon"
+)
 
 // Dialect is one of the two envelopes that GuardClaw writes. Both claim
 // gef_version 1.0, and a release that reads one rejects the other.
@@ -45,6 +49,13 @@ func (d Dialect) recordType(name []byte) string {
 		return types[i]
 	}
 	return ""
+}
+
+func (d Dialect) style() canon.Style {
+	if d == Release08 {
+		return canon.NonFinite
+	}
+	return canon.RFC8785
 }
 
 func (d Dialect) other() Dialect {

@@ -11,6 +11,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/dsmlog/dsm/internal/base/canon"
 	"github.com/dsmlog/dsm/internal/base/fault"
 	"github.com/dsmlog/dsm/internal/base/jsonx"
 	"github.com/dsmlog/dsm/internal/engine/store"
@@ -19,8 +20,47 @@ import (
 	"github.com/dsmlog/dsm/objects"
 )
 
-// Restorable reports whether a shard is an imported ledger, whole, and nothing else.
-func Restorable(r store.Reader, shard string) (whole bool, err error) {
+// Signing says how [Export] signs a new ledger.
+type Signing struct {
+	// Anew asks for one even if the shard is an imported ledger.
+	Anew bool
+	// Dialect is Spec if empty.
+	Dialect Dialect
+	// Key is called only if there is something to sign.
+	Key func() (*keys.Private, error)
+}
+
+// Exported is the outcome of [Export].
+type Exported struct {
+	export.Counts
+	// Restored means that nothing was signed, and the rest is not set.
+	Restored bool
+	// AsText counts the values that went out as JSON text, to stay exact.
+	AsText uint64
+	Key    keys.Public
+	Head   [sha256.Size]byte
+}
+
+// Export writes a shard as a ledger: the one that it was imported from if it is
+// that and nothing else, or a new one. The output is void if it fails.
+func Export(ctx context.Context, r store.Reader, shard string, signing Signing, w io.Writer) (Exported, error) {
+	if !signing.Anew {
+		if whole, err := restorable(r, shard); err != nil {
+			return Exported{}, err
+		} else if whole {
+			n, err := restore(ctx, r, shard, w)
+			return Exported{Counts: n, Restored: true}, err
+		}
+	}
+	key, err := signing.Key()
+	if err != nil {
+		return Exported{}, err
+	}
+	return sign(ctx, r, shard, key, cmp.Or(signing.Dialect, Spec), w)
+}
+
+// restorable reports whether a shard is an imported ledger, whole, and nothing else.
+func restorable(r store.Reader, shard string) (whole bool, err error) {
 	for record, err := range r.Log(shard, store.Query{NewestFirst: true}) {
 		if whole = err == nil && isImported(record); !whole {
 			return false, err
@@ -29,9 +69,8 @@ func Restorable(r store.Reader, shard string) (whole bool, err error) {
 	return whole, nil
 }
 
-// Restore writes the ledger that a [Restorable] shard was imported from, byte
-// for byte, and verifies both. The output is void if it fails.
-func Restore(ctx context.Context, r store.Reader, shard string, w io.Writer) (n export.Counts, err error) {
+// restore writes the ledger that a shard was imported from, byte for byte, and verifies both.
+func restore(ctx context.Context, r store.Reader, shard string, w io.Writer) (n export.Counts, err error) {
 	in, out := io.Pipe()
 	var writing sync.WaitGroup
 	var writeErr error
@@ -53,36 +92,28 @@ func Restore(ctx context.Context, r store.Reader, shard string, w io.Writer) (n 
 	return n, err
 }
 
-// Signed is the outcome of [Sign].
-type Signed struct {
-	export.Counts
-	// AsText counts the values that went out as JSON text, to stay exact.
-	AsText uint64
-	Head   [sha256.Size]byte
-}
-
-// Sign writes a shard as a new ledger: a genesis record, then a record for each
+// sign writes a shard as a new ledger: a genesis record, then a record for each
 // entry. The bytes depend only on the entries and the key, so a later export
-// extends an earlier one. The output is void if it fails.
-func Sign(ctx context.Context, r store.Reader, shard string, key *keys.Private, dialect Dialect, w io.Writer) (Signed, error) {
+// extends an earlier one.
+func sign(ctx context.Context, r store.Reader, shard string, key *keys.Private, dialect Dialect, w io.Writer) (Exported, error) {
 	// GuardClaw's parser recurses, and Python's stack is short.
 	const safeDepth = 200
-	e := emitter{w: w, key: key, dialect: dialect, parser: newParser(), probe: canonicalizer{dialect: dialect, maxDepth: safeDepth}}
+	e := emitter{w: w, key: key, dialect: dialect, parser: newParser(), probe: canon.Encoder{Style: dialect.style(), MaxDepth: safeDepth}}
 	n, err := export.Each(ctx, r, shard, e.entry)
 	if err == nil && n.Entries == 0 {
 		err = fault.NotFound("shard %s has no entry to export", shard)
 	}
-	e.Counts = n
-	return e.Signed, err
+	e.Counts, e.Key = n, key.Public()
+	return e.Exported, err
 }
 
 type emitter struct {
-	Signed
+	Exported
 	w        io.Writer
 	key      *keys.Private
 	dialect  Dialect
 	parser   *parser
-	probe    canonicalizer
+	probe    canon.Encoder
 	session  string
 	sequence uint64
 }
@@ -133,7 +164,7 @@ func (e *emitter) appendExact(dst []byte, name string, value []byte) []byte {
 	if len(value) == 0 {
 		return dst
 	}
-	if e.probe.out = e.probe.out[:0]; e.probe.transform(value, "") == nil && e.probe.rounded == nil {
+	if _, err := e.probe.Append(dst, value); err == nil && e.probe.Rounded == nil {
 		return fmt.Appendf(dst, `,"%s":%s`, name, value)
 	}
 	e.AsText++
@@ -149,17 +180,17 @@ func (e *emitter) emit(kind string, r *objects.Record, payload []byte) error {
 		`"record_id":"gef-%x-%x-%x-%x-%x","record_type":"%s","sequence":%d,%s,"signer_public_key":"%s"}`,
 		jsonx.Quote(nil, r.Shard), e.Head, version, nonce, payload,
 		id[:4], id[4:6], id[6:8], id[8:10], id[10:], e.spell(kind), e.sequence, e.sessionAndTime(r.Time.UTC()), e.key.Public())
-	p := e.parser
-	p.dialect, p.out = e.dialect, p.out[:0]
-	if err := p.transform(line, ""); err != nil {
+	signed, err := e.parser.spell(e.dialect, line)
+	if err != nil {
 		return fmt.Errorf("entry %s: %w", r.ID, err)
 	}
-	line = fmt.Appendf(line[:len(line)-1], `,"signature":"%s"}`+"\n", base64.RawURLEncoding.EncodeToString(e.key.Sign(p.out)))
+	line = fmt.Appendf(line[:len(line)-1], `,"signature":"%s"}`+"\n", base64.RawURLEncoding.EncodeToString(e.key.Sign(signed)))
 	if len(line) > maxLine {
 		return fault.Invalid("entry %s makes a line past the limit of %d MiB", r.ID, maxLine>>20).WithHint("use --format jsonl")
 	}
-	e.Head, e.sequence = sha256.Sum256(p.out), e.sequence+1
-	_, err := e.w.Write(line)
+	e.Head, e.sequence = sha256.Sum256(signed), e.sequence+1
+	e.parser.out = signed[:0]
+	_, err = e.w.Write(line)
 	return err
 }
 

@@ -56,7 +56,7 @@ func TestRealGuardClaw(t *testing.T) {
 				must(s.Append("ours", store.Event{Type: "genesis", Body: store.Text([]byte(content))}))
 			}
 			var out strings.Builder
-			signed := must(Sign(t.Context(), s, "ours", key, dialect, &out))
+			signed := must(sign(t.Context(), s, "ours", key, dialect, &out))
 			if want := map[Dialect]uint64{Spec: 6, Release08: 5}[dialect]; signed.AsText != want {
 				t.Errorf("%d values as text, want %d", signed.AsText, want)
 			}

@@ -11,11 +11,11 @@ import (
 	"strings"
 	"time"
 
+	"github.com/dsmlog/dsm/internal/base/disk"
 	"github.com/dsmlog/dsm/internal/base/fault"
 	"github.com/dsmlog/dsm/internal/base/jsonx"
 	"github.com/dsmlog/dsm/internal/base/text"
 	"github.com/dsmlog/dsm/internal/engine/store"
-	"github.com/dsmlog/dsm/internal/out/export"
 	"github.com/dsmlog/dsm/objects"
 )
 
@@ -39,7 +39,7 @@ func Import(ctx context.Context, s *store.Store, path, shard string, o Options) 
 	im := importer{store: s, Imported: Imported{Shard: shard}}
 	// The records come from a copy of the bytes that were verified, whatever
 	// happens to the file in between.
-	err := export.Spool(func(verified io.Writer) (err error) {
+	err := disk.Spool(func(verified io.Writer) (err error) {
 		if im.Source, err = verifyPath(ctx, path, o, verified); err == nil && !im.Source.Valid {
 			return fault.Damaged("%s is not valid, so nothing was imported: %s", path, im.Source.Violations[0]).
 				WithHint("see why with: dsm verify %s", text.Shell(path))

@@ -9,6 +9,7 @@ import (
 	"testing"
 
 	"github.com/dsmlog/dsm/internal/base/fault"
+	"github.com/dsmlog/dsm/internal/base/input"
 	"github.com/dsmlog/dsm/internal/engine/store"
 	"github.com/dsmlog/dsm/keys"
 	"github.com/dsmlog/dsm/objects"
@@ -24,7 +25,7 @@ func newStore(t *testing.T) *store.Store {
 func restored(t *testing.T, s *store.Store, shard string) string {
 	t.Helper()
 	var out strings.Builder
-	if _, err := Restore(t.Context(), s, shard, &out); err != nil || !must(Restorable(s, shard)) {
+	if _, err := restore(t.Context(), s, shard, &out); err != nil || !must(restorable(s, shard)) {
 		t.Fatalf("%s cannot be restored: %v", shard, err)
 	}
 	return out.String()
@@ -32,7 +33,7 @@ func restored(t *testing.T, s *store.Store, shard string) string {
 
 func TestImportOfAGrowingLedger(t *testing.T) {
 	s, l := newStore(t), newLedger(3)
-	spaced := byteOrderMark + "\n " + l[0] + " \r\n\r\n" + l[1] + "\r\n\t\n"
+	spaced := input.Mark + "\n " + l[0] + " \r\n\r\n" + l[1] + "\r\n\t\n"
 	for shard, c := range map[string]struct{ first, second, want string }{
 		"plain":      {l[:2].String(), l.String(), l.String()},
 		"no-newline": {l[0] + "\n" + l[1], l.String(), l.String()},

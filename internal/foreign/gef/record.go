@@ -10,6 +10,7 @@ import (
 	"strconv"
 	"time"
 
+	"github.com/dsmlog/dsm/internal/base/canon"
 	"github.com/dsmlog/dsm/internal/base/input"
 	"github.com/dsmlog/dsm/internal/base/jsonx"
 	"github.com/dsmlog/dsm/keys"
@@ -57,11 +58,11 @@ const (
 )
 
 var fields = [...]field{
-	{"gef_version", `"1.0"`, func(_ *record, v []byte) bool { return string(unquote(v)) == version }},
+	{"gef_version", `"1.0"`, func(_ *record, v []byte) bool { return string(canon.Unquote(v)) == version }},
 	{"record_id", "a string that is not empty", func(r *record, v []byte) bool { return readName(&r.id, v) }},
 	{"sequence", "a plain whole number", (*record).readSequence},
 	{"record_type", "a known record type", func(r *record, v []byte) bool {
-		r.kind = r.dialect.recordType(unquote(v))
+		r.kind = r.dialect.recordType(canon.Unquote(v))
 		return r.kind != ""
 	}},
 	{"agent_id", "a string that is not empty", func(r *record, v []byte) bool { return readName(&r.agent, v) }},
@@ -80,70 +81,77 @@ var fields = [...]field{
 }
 
 // parser reads records, and collects their signed bytes in out.
-type parser struct{ canonicalizer }
+type parser struct {
+	encoder canon.Encoder
+	dialect Dialect
+	out     []byte
+}
 
 func newParser() *parser {
 	// A payload may nest as deeply as any content, inside the envelope.
-	return &parser{canonicalizer{dialect: Spec, maxDepth: jsonx.MaxDepth + 1}}
+	return &parser{encoder: canon.Encoder{MaxDepth: jsonx.MaxDepth + 1}, dialect: Spec}
 }
 
 // parse fills r from r.text and returns its signed bytes, unless it sets r.flaw.
-// Only a parse shows the dialect, so it starts with that of the record before.
 func (p *parser) parse(r *record) (signed []byte) {
-	start := len(p.out)
-	err := p.transform(r.text, "signature")
-	if err != nil || p.dialect != dialectOf(p.members) {
-		err = p.reparse(r.text, start)
-	}
-	switch {
+	switch err := p.spellInOwnDialect(r.text); {
 	case err != nil:
 		r.flaw = flawf(malformedJSON, "%v", input.Explain(r.text, err))
 	case r.text[0] != '{':
 		r.flaw = flawf(malformedJSON, "not a JSON object")
 	default:
-		r.dialect, r.rounded = p.dialect, p.rounded
-		r.flaw = r.readMembers(p.members)
+		r.dialect, r.rounded = p.dialect, p.encoder.Rounded
+		r.flaw = r.readMembers(&p.encoder)
 	}
 	if r.flaw != nil {
-		p.out = p.out[:start]
 		return nil
 	}
-	signed = p.out[start:]
-	r.hash = sha256.Sum256(signed)
-	return signed
+	start := len(p.out)
+	p.out = p.encoder.Without("signature")
+	r.hash = sha256.Sum256(p.out[start:])
+	return p.out[start:]
 }
 
-// reparse starts from Release08, which takes all that Spec takes.
-func (p *parser) reparse(text []byte, start int) error {
-	p.dialect, p.out = Release08, p.out[:start]
-	if err := p.transform(text, "signature"); err != nil || dialectOf(p.members) == Release08 {
+// spellInOwnDialect starts with the dialect of the record before, since only a
+// parse shows it. Next is Release08, which takes all that Spec takes.
+func (p *parser) spellInOwnDialect(text []byte) error {
+	if _, err := p.spell(p.dialect, text); err == nil && p.dialectSeen() == p.dialect {
+		return nil
+	}
+	if _, err := p.spell(Release08, text); err != nil || p.dialectSeen() == Release08 {
 		return err
 	}
-	p.dialect, p.out = Spec, p.out[:start]
-	return p.transform(text, "signature")
+	_, err := p.spell(Spec, text)
+	return err
 }
 
-func dialectOf(members []member) Dialect {
-	for i := range members {
-		if string(members[i].name) == "session_id" {
+// spell returns out with the canonical form of text after it.
+func (p *parser) spell(dialect Dialect, text []byte) ([]byte, error) {
+	p.dialect, p.encoder.Style = dialect, dialect.style()
+	return p.encoder.Append(p.out, text)
+}
+
+func (p *parser) dialectSeen() Dialect {
+	for name := range p.encoder.Written() {
+		if string(name) == "session_id" {
 			return Release08
 		}
 	}
 	return Spec
 }
 
-func (r *record) readMembers(members []member) *flaw {
+func (r *record) readMembers(parsed *canon.Encoder) *flaw {
 	known, required := fields[:specFields], specFields
 	if r.dialect == Release08 {
 		known, required = fields[:], release08Fields
 	}
 	var values [len(fields)][]byte
 	var unknown *flaw
-	for _, m := range members {
-		if i := slices.IndexFunc(known, func(f field) bool { return f.name == string(m.name) }); i >= 0 {
-			values[i] = m.value
+	for name, value := range parsed.Written() {
+		if i := slices.IndexFunc(known, func(f field) bool { return f.name == string(name) }); i >= 0 {
+			values[i] = value
 		} else if unknown == nil {
-			unknown = flawf(schema, "unknown member %.60q", m.name)
+			unknown = flawf(schema, "unknown member %.60q", name)
 		}
 	}
 	for i, f := range known[:required] {
@@ -164,32 +172,20 @@ func (f field) flaw(value []byte, dialect Dialect) *flaw {
 		return flawf(signatureEncoding, "the signature is not %s", f.want)
 	case f.name == "gef_version":
 		return flawf(unsupportedVersion, "gef_version is %.80s, and only %s is supported", value, f.want)
-	case f.name == "record_type" && dialect.other().recordType(unquote(value)) != "":
+	case f.name == "record_type" && dialect.other().recordType(canon.Unquote(value)) != "":
 		return flawf(schema, "record_type %s belongs to the other dialect: session_id was added or removed", value)
 	}
 	return flawf(schema, "%s is %.80s, not %s", f.name, value, f.want)
 }
 
-// unquote returns the text of a checked JSON value, or nil if it is no string.
-func unquote(value []byte) []byte {
-	switch {
-	case value[0] != '"':
-		return nil
-	case bytes.IndexByte(value, '\\') < 0:
-		return value[1 : len(value)-1]
-	}
-	text, _ := jsonx.String(value)
-	return []byte(text)
-}
-
 func readName(dst *[]byte, value []byte) bool {
-	*dst = unquote(value)
+	*dst = canon.Unquote(value)
 	return len(*dst) > 0
 }
 
 // readHex and readSignature take only the one spelling that encodes back the same.
 func readHex(dst, value []byte) bool {
-	text := unquote(value)
+	text := canon.Unquote(value)
 	if len(text) != hex.EncodedLen(len(dst)) {
 		return false
 	}
@@ -200,7 +196,7 @@ func readHex(dst, value []byte) bool {
 
 func (r *record) readSignature(value []byte) bool {
 	var again [86]byte
-	text := unquote(value)
+	text := canon.Unquote(value)
 	if len(text) != len(again) {
 		return false
 	}
@@ -217,7 +213,7 @@ func (r *record) readSequence(value []byte) bool {
 }
 
 func (r *record) readTime(value []byte) bool {
-	text := unquote(value)
+	text := canon.Unquote(value)
 	r.timestamp = text
 	if r.dialect == Spec && (len(text) != len(specTime) || text[19] != '.' || text[23] != 'Z') {
 		return false

@@ -13,6 +13,7 @@ import (
 	"golang.org/x/sync/semaphore"
 
 	"github.com/dsmlog/dsm/internal/base/fault"
+	"github.com/dsmlog/dsm/internal/base/input"
 	"github.com/dsmlog/dsm/keys"
 	"github.com/dsmlog/dsm/objects"
 )
@@ -26,8 +27,7 @@ const (
 	// maxChunkLines bounds the records in a chunk of very short lines.
 	maxChunkLines = 2048
 
-	byteOrderMark = "\xef\xbb\xbf"
-	whiteSpace    = " \t\r\n"
+	whiteSpace = " \t\r\n"
 )
 
 // chunk is a run of whole lines: the unit that one core parses and checks.
@@ -174,7 +174,7 @@ func (c *chunk) split() {
 	for line := range bytes.Lines(c.text) {
 		offset += len(line)
 		if number == 1 {
-			line = bytes.TrimPrefix(line, []byte(byteOrderMark))
+			line = input.TrimMark(line)
 		}
 		if line = bytes.TrimLeft(line, whiteSpace); len(line) > 0 {
 			start, text := offset-len(line), bytes.TrimRight(line, whiteSpace)

@@ -16,6 +16,7 @@ import (
 	"testing/iotest"
 
 	"github.com/dsmlog/dsm/internal/base/fault"
+	"github.com/dsmlog/dsm/internal/base/input"
 	"github.com/dsmlog/dsm/keys"
 )
 
@@ -61,7 +62,7 @@ func TestGuardClawsWrongAnswers(t *testing.T) {
 		{"agent filter keeps nothing", tampered.String(), Options{Filter: Filter{Agent: "nobody"}}, "invalid_signature@2", 1},
 		{"range keeps nothing", tampered.String(), Options{Filter: Filter{Start: 50, End: 60}}, "invalid_signature@2", 1},
 		{"range of a clean ledger", base.String(), Options{Filter: Filter{Start: 2, End: 4}}, "", 6},
-		{"byte order mark", byteOrderMark + base.String(), Options{}, "", 6},
+		{"byte order mark", input.Mark + base.String(), Options{}, "", 6},
 		{"bare record id", base.grow(1, 1, members{"record_id": "79bac5a3"}).String(), Options{}, "", 7},
 		{"torn tail", base[:5].String() + base[5][:100], Options{}, "malformed_json@6", 5},
 		{"bad UTF-8", base.edit(3, "120", "\"\xff\"").String(), Options{}, "malformed_json@3", 2},
@@ -186,7 +187,7 @@ func TestBundles(t *testing.T) {
 		ledger, manifest, key string
 		want                  string
 	}{
-		"sound":       {base.String(), byteOrderMark + manifest, key, ""},
+		"sound":       {base.String(), input.Mark + manifest, key, ""},
 		"CRLF":        {strings.ReplaceAll(base.String(), "\n", "\r\n"), manifest, key, ""},
 		"cut":         {base[:3].String(), manifest, key, "ledger_sha256"},
 		"re-signed":   {ledger{}.grow(4, 2, nil).String(), manifest, key, "ledger_sha256"},
@@ -223,7 +224,7 @@ func TestBundles(t *testing.T) {
 func FuzzVerify(f *testing.F) {
 	base := ledger{}.grow(3, 1, members{"payload": members{"é": []any{1.5, "\n", nil}}})
 	f.Add(base.String())
-	f.Add(byteOrderMark + strings.Join(base, "\r\n\n"))
+	f.Add(input.Mark + strings.Join(base, "\r\n\n"))
 	f.Add(base.edit(2, "{", `{"session_id":"s","iv":NaN,`).String())
 	f.Fuzz(func(t *testing.T, text string) {
 		r := verifyText(t, text, Options{Keys: []keys.Public{publicOf(1)}})
@@ -233,7 +234,7 @@ func FuzzVerify(f *testing.F) {
 		if !r.Valid {
 			return
 		}
-		got := ledger(slices.DeleteFunc(strings.Split(strings.TrimPrefix(text, byteOrderMark), "\n"),
+		got := ledger(slices.DeleteFunc(strings.Split(strings.TrimPrefix(text, input.Mark), "\n"),
 			func(line string) bool { return strings.Trim(line, whiteSpace) == "" }))
 		for n := 1; n <= len(got); n++ {
 			if *got[:n].head() != *base[:n].head() {

@@ -1,0 +1,30 @@
+package source
+
+import (
+	"io"
+
+	"github.com/dsmlog/dsm/internal/base/disk"
+	"github.com/dsmlog/dsm/internal/base/fault"
+	"github.com/dsmlog/dsm/internal/engine/store"
+	"github.com/dsmlog/dsm/internal/foreign/daryl"
+)
+
+// WriteOutput gives a file what write produces, whole or not at all. It refuses
+// a file among the evidence: in a repository, or in a Daryl directory's shards.
+func WriteOutput(path string, write func(io.Writer) error) error {
+	return disk.ToFile(path, refuseAmongEvidence, write)
+}
+
+func refuseAmongEvidence(path string) error {
+	if err := store.RefuseInside(path); err != nil {
+		return err
+	}
+	path, err := disk.RealPath(path)
+	if err != nil {
+		return err
+	}
+	if dir := daryl.Around(path); dir != "" {
+		return fault.Invalid("%s is inside the Daryl directory %s", path, dir).WithHint("name a place outside it")
+	}
+	return nil
+}

@@ -52,7 +52,7 @@ func (c *exportCmd) Run(e *env) error {
 	if err != nil {
 		return err
 	}
-	var n export.Counts
+	var n store.Visited
 	format := export.JSONL
 	if c.Format == "csv" {
 		format = export.CSV
@@ -76,11 +76,11 @@ func (c *exportCmd) Run(e *env) error {
 	return err
 }
 
-func (c *exportCmd) ledger(e *env, r store.Reader, w io.Writer) (export.Counts, error) {
+func (c *exportCmd) ledger(e *env, r store.Reader, w io.Writer) (store.Visited, error) {
 	key := func() (*keys.Private, error) { return c.key(e) }
 	signed, err := gef.Export(e.context(), r, c.Shard, gef.Signing{Anew: c.signsAnew(), Dialect: gef.Dialect(c.Dialect), Key: key}, w)
 	if err != nil || signed.Restored {
-		return signed.Counts, err
+		return signed.Visited, err
 	}
 	e.notef("note: a new ledger, signed by %s, with chain head %x", signed.Key, signed.Head)
 	if c.Dialect == "" {
@@ -89,7 +89,7 @@ func (c *exportCmd) ledger(e *env, r store.Reader, w io.Writer) (export.Counts, 
 	if signed.AsText > 0 {
 		e.notef("note: values that GEF cannot sign exactly (%d) are JSON text, in content_json or metadata_json", signed.AsText)
 	}
-	return signed.Counts, nil
+	return signed.Visited, nil
 }
 
 func (c *exportCmd) key(e *env) (*keys.Private, error) {

@@ -73,5 +73,4 @@ func TestImportsPointDownTheLayers(t *testing.T) {
 
 var uncut = []string{
 	"internal/agent/record internal/foreign/daryl",
-	"internal/foreign/gef internal/out/export",
 }

@@ -1,6 +1,8 @@
 package store
 
 import (
+	"context"
+	"errors"
 	"iter"
 	"slices"
 
@@ -81,4 +83,29 @@ func Failure(report *verdict.Report, shard string) error {
 	}
 	return fault.Damaged("shard %q fails verification (%s)%s", shard, report.Status, cause).
 		WithHint("see what still stands with: dsm verify --shard %s", text.Shell(shard))
+}
+
+// Visited says what [Each] covered.
+type Visited struct{ Entries, Erased uint64 }
+
+// Each verifies a shard and visits its records in the same pass, so whatever
+// visit wrote must be thrown away if Each fails.
+func Each(ctx context.Context, r Reader, shard string, visit func(*objects.Record) error) (Visited, error) {
+	var n Visited
+	report, err := r.Verify(ctx, VerifyOptions{Shards: []string{shard}, Visit: func(record *objects.Record) error {
+		if record.Shard != shard {
+			return nil
+		}
+		if n.Entries++; record.Erased {
+			n.Erased++
+		}
+		return visit(record)
+	}})
+	if err != nil {
+		return n, err
+	}
+	if err = Failure(report, shard); errors.Is(err, fault.ErrDamaged) && Readable(report) {
+		return n, nil
+	}
+	return n, err
 }

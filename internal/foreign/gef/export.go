@@ -15,7 +15,6 @@ import (
 	"github.com/dsmlog/dsm/internal/base/fault"
 	"github.com/dsmlog/dsm/internal/base/jsonx"
 	"github.com/dsmlog/dsm/internal/engine/store"
-	"github.com/dsmlog/dsm/internal/out/export"
 	"github.com/dsmlog/dsm/keys"
 	"github.com/dsmlog/dsm/objects"
 )
@@ -32,7 +31,7 @@ type Signing struct {
 
 // Exported is the outcome of [Export].
 type Exported struct {
-	export.Counts
+	store.Visited
 	// Restored means that nothing was signed, and the rest is not set.
 	Restored bool
 	// AsText counts the values that went out as JSON text, to stay exact.
@@ -49,7 +48,7 @@ func Export(ctx context.Context, r store.Reader, shard string, signing Signing, 
 			return Exported{}, err
 		} else if whole {
 			n, err := restore(ctx, r, shard, w)
-			return Exported{Counts: n, Restored: true}, err
+			return Exported{Visited: n, Restored: true}, err
 		}
 	}
 	key, err := signing.Key()
@@ -70,13 +69,13 @@ func restorable(r store.Reader, shard string) (whole bool, err error) {
 }
 
 // restore writes the ledger that a shard was imported from, byte for byte, and verifies both.
-func restore(ctx context.Context, r store.Reader, shard string, w io.Writer) (n export.Counts, err error) {
+func restore(ctx context.Context, r store.Reader, shard string, w io.Writer) (n store.Visited, err error) {
 	in, out := io.Pipe()
 	var writing sync.WaitGroup
 	var writeErr error
 	writing.Go(func() {
 		both := io.MultiWriter(w, out)
-		n, writeErr = export.Each(ctx, r, shard, func(record *objects.Record) error {
+		n, writeErr = store.Each(ctx, r, shard, func(record *objects.Record) error {
 			_, err := io.WriteString(both, record.Original)
 			return err
 		})
@@ -99,11 +98,11 @@ func sign(ctx context.Context, r store.Reader, shard string, key *keys.Private, 
 	// GuardClaw's parser recurses, and Python's stack is short.
 	const safeDepth = 200
 	e := emitter{w: w, key: key, dialect: dialect, parser: newParser(), probe: canon.Encoder{Style: dialect.style(), MaxDepth: safeDepth}}
-	n, err := export.Each(ctx, r, shard, e.entry)
+	n, err := store.Each(ctx, r, shard, e.entry)
 	if err == nil && n.Entries == 0 {
 		err = fault.NotFound("shard %s has no entry to export", shard)
 	}
-	e.Counts, e.Key = n, key.Public()
+	e.Visited, e.Key = n, key.Public()
 	return e.Exported, err
 }
 

@@ -5,61 +5,19 @@ import (
 	"context"
 	"encoding/csv"
 	"io"
-	"slices"
 	"strconv"
 	"strings"
 	"time"
 	"unicode"
 
-	"github.com/dsmlog/dsm/internal/base/fault"
-	"github.com/dsmlog/dsm/internal/base/text"
 	"github.com/dsmlog/dsm/internal/engine/store"
 	"github.com/dsmlog/dsm/objects"
-	"github.com/dsmlog/dsm/verdict"
 )
 
-// Counts says what an export covered.
-type Counts struct{ Entries, Erased uint64 }
-
-// Each verifies a shard and visits its records in the same pass, so whatever
-// visit wrote must be thrown away if Each fails.
-func Each(ctx context.Context, r store.Reader, shard string, visit func(*objects.Record) error) (Counts, error) {
-	var n Counts
-	report, err := r.Verify(ctx, store.VerifyOptions{Shards: []string{shard}, Visit: func(record *objects.Record) error {
-		if record.Shard != shard {
-			return nil
-		}
-		if n.Entries++; record.Erased {
-			n.Erased++
-		}
-		return visit(record)
-	}})
-	if err != nil {
-		return n, err
-	}
-	if !store.Readable(report) {
-		return n, fault.Damaged("shard %s is %s, so nothing was exported%s", shard, report.Status, cause(report)).
-			WithHint("see why with: dsm verify --shard %s", text.Shell(shard))
-	}
-	return n, nil
-}
-
-// cause returns a report's first finding, to end a sentence.
-func cause(report *verdict.Report) string {
-	findings := slices.Clone(report.Findings)
-	for _, s := range report.Shards {
-		findings = append(findings, s.Findings...)
-	}
-	if len(findings) == 0 {
-		return ""
-	}
-	return ": " + findings[0].Message
-}
-
 // JSONL writes a line for each entry, as `dsm log --json --reverse` does.
-func JSONL(ctx context.Context, r store.Reader, shard string, w io.Writer) (Counts, error) {
+func JSONL(ctx context.Context, r store.Reader, shard string, w io.Writer) (store.Visited, error) {
 	var line []byte
-	return Each(ctx, r, shard, func(record *objects.Record) error {
+	return store.Each(ctx, r, shard, func(record *objects.Record) error {
 		line = append(record.AppendJSON(line[:0]), '\n')
 		_, err := w.Write(line)
 		return err
@@ -67,13 +25,13 @@ func JSONL(ctx context.Context, r store.Reader, shard string, w io.Writer) (Coun
 }
 
 // CSV writes a header and a row for each entry. Content and metadata are JSON.
-func CSV(ctx context.Context, r store.Reader, shard string, w io.Writer) (Counts, error) {
+func CSV(ctx context.Context, r store.Reader, shard string, w io.Writer) (store.Visited, error) {
 	out := csv.NewWriter(w)
 	err := out.Write([]string{"seq", "id", "timestamp", "type", "session_id", "source", "links", "content", "encoding", "metadata", "blobs", "erased"})
 	if err != nil {
-		return Counts{}, err
+		return store.Visited{}, err
 	}
-	n, err := Each(ctx, r, shard, func(record *objects.Record) error { return out.Write(row(record)) })
+	n, err := store.Each(ctx, r, shard, func(record *objects.Record) error { return out.Write(row(record)) })
 	if err != nil {
 		return n, err
 	}

@@ -3,6 +3,8 @@ package redact
 import (
 	"bytes"
 	"slices"
+
+	"github.com/dsmlog/dsm/internal/base/text"
 )
 
 // assignment is a name with the sign that gives it a value.
@@ -60,7 +62,7 @@ func (s *scanner) assigned(at int) {
 }
 
 // sentenceEnds come between a secret's name and the colon, as in "the password is: …".
-const sentenceEnds wordList = " is was to provided given used received "
+const sentenceEnds text.WordList = " is was to provided given used received "
 
 // namedOtherwise gives a kind to a name that is secret only where it stands.
 func (s *scanner) namedOtherwise(a *assignment, at int) bool {
@@ -76,7 +78,7 @@ func (s *scanner) namedOtherwise(a *assignment, at int) bool {
 		}
 	case is(a.name, "key") && before == ' ': // API Key: …
 		a.kind = s.kindOf(text[spanBack(text, a.start-1, isAlnum):a.end])
-	case text[at] == ':' && before == ' ' && sentenceEnds.has(a.name):
+	case text[at] == ':' && before == ' ' && sentenceEnds.Has(a.name):
 		a.kind = s.kindInSentence(wordBefore(text, a.start))
 	case is(a.name, "value") || is(a.name, "default"):
 		a.kind = s.kindBeforeValue(a.start)
@@ -126,7 +128,7 @@ func (s *scanner) declared(a *assignment) {
 }
 
 // conversions make a value of a literal, and do not look one up by it.
-const conversions wordList = " byte bytes string str secretstr secretbytes secretstring some from new of ptr b64decode fromhex "
+const conversions text.WordList = " byte bytes string str secretstr secretbytes secretstring some from new of ptr b64decode fromhex "
 
 // minLiteral is the length from which a plain word in source code may be a password.
 // Shorter ones are nearly all a test's.
@@ -148,7 +150,7 @@ func (s *scanner) literalValue(a assignment) bool {
 		at += len("new ")
 	}
 	if open := span(text[:min(len(text), at+maxName)], at, func(c byte) bool { return inIdentifier(c) || oneOf(c, "[]:") }); open > at && byteAt(text, open) == '(' {
-		if !conversions.has(text[spanBack(text, open, isAlnum):open]) {
+		if !conversions.Has(text[spanBack(text, open, isAlnum):open]) {
 			atLeast = random
 		}
 		at = open + 1
@@ -207,7 +209,7 @@ func (s *scanner) bracketed(at int) {
 		}
 		s.passOver(i, end+maxName) // judging a string costs more than reading it
 		if i = end; oneOf(byteAt(text, span(text, end+1, isBlank)), ":=") {
-			isDescribed = descriptive.has(text[start:end])
+			isDescribed = descriptive.Has(text[start:end])
 		} else if next := s.next; !isDescribed && !bytes.ContainsAny(bytes.TrimRight(text[start:end], "="), `=\`) && !isAddress(text[start:end]) {
 			s.offer(start, end, odd)
 			s.next = next // the names in it have rules of their own
@@ -245,7 +247,7 @@ func (s *scanner) afterTightSign(a assignment) {
 	switch before := byteAt(text, spanBack(text, a.start, isBlank)-1); {
 	case a.kind == chosenName:
 		atLeast = plain
-	case schemes.has(value) && byteAt(text, end) == ' ':
+	case schemes.Has(value) && byteAt(text, end) == ' ':
 		s.credentials(end + 1)
 		return
 	case a.sign == ":-" && byteAt(text, a.start-1) == '{': // ${NAME:-default}
@@ -320,7 +322,7 @@ func (s *scanner) isInSection(at int) bool {
 func (s *scanner) afterColon(a assignment) {
 	text := s.text
 	end := s.bareWord(a.value)
-	if schemes.has(text[a.value:end]) && byteAt(text, end) == ' ' {
+	if schemes.Has(text[a.value:end]) && byteAt(text, end) == ' ' {
 		s.credentials(end + 1)
 		return
 	}
@@ -425,7 +427,7 @@ func (s *scanner) credentials(at int) {
 }
 
 // cookieAttributes stand among a header's cookies, and are none.
-const cookieAttributes wordList = " path domain expires max-age samesite version comment port "
+const cookieAttributes text.WordList = " path domain expires max-age samesite version comment port "
 
 // cookies finds the values in a Cookie header, and reports whether it is one.
 func (s *scanner) cookies(a assignment) (found bool) {
@@ -446,7 +448,7 @@ func (s *scanner) cookieValues(at int) (found bool) {
 			return found
 		}
 		end := s.bareWord(sign + 1)
-		if name := text[at:sign]; !cookieAttributes.has(name) {
+		if name := text[at:sign]; !cookieAttributes.Has(name) {
 			atLeast := random
 			if s.kindOf(name) != plainName || contains(bytes.ToLower(name), "sess") || endsWith(bytes.ToLower(name), "sid") {
 				atLeast = odd

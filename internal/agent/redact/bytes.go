@@ -111,22 +111,3 @@ func is(text []byte, word string) bool {
 	}
 	return true
 }
-
-// wordList holds words in lower case, each between two spaces. Unlike a map, it costs
-// nothing when the program starts.
-type wordList string
-
-func (l wordList) has(word []byte) bool {
-	var buffer [32]byte
-	if len(word) == 0 || len(word) > len(buffer)-2 {
-		return false
-	}
-	key := append(buffer[:0], ' ')
-	for _, c := range word {
-		if c == ' ' {
-			return false
-		}
-		key = append(key, lower(c))
-	}
-	return strings.Contains(string(l), string(append(key, ' ')))
-}

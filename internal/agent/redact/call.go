@@ -9,6 +9,9 @@ import (
 	"slices"
 	"strings"
 	"syscall"
+
+	"github.com/dsmlog/dsm/internal/agent/redact/toolcall"
+	"github.com/dsmlog/dsm/internal/base/text"
 )
 
 const (
@@ -37,7 +40,7 @@ func (r Redactor) ForCall(dir string, args []byte) Redactor {
 	var found findings
 	t := touch{Redactor: r.learner(&found), globs: r.files, dir: dir}
 	t.find(args, 0)
-	t.follow(readCall(args))
+	t.follow(toolcall.Read(args))
 	t.project(dir, t.dir)
 	r.withholds = r.withholds || t.withheld
 	return r.knowing(found.values)
@@ -52,20 +55,20 @@ type touch struct {
 	withheld     bool
 }
 
-func (t *touch) follow(c call) {
-	if c.dir != "" {
-		t.dir = t.locate(c.dir)
+func (t *touch) follow(c toolcall.Call) {
+	if c.Dir != "" {
+		t.dir = t.locate(c.Dir)
 	}
-	for _, name := range c.files {
-		t.file(name, c.changes)
+	for _, name := range c.Files {
+		t.file(name, c.Changes)
 	}
-	for _, script := range c.scripts {
+	for _, script := range c.Scripts {
 		if !contains(script, "*** Begin Patch") {
 			t.script(script)
 			continue
 		}
-		for _, p := range readPatch(script) {
-			t.file(p.file, p.changes)
+		for _, p := range toolcall.ReadPatch(script) {
+			t.file(p.File, p.Changes)
 		}
 	}
 }
@@ -75,7 +78,7 @@ func (t *touch) script(script []byte) {
 	inPath := func(c byte) bool { return c > ' ' && !oneOf(c, "\"'`;&|<>()=@,") }
 	var previous []byte
 	seen := map[string]bool{}
-	for start := 0; start < min(len(script), maxScript); start++ {
+	for start := 0; start < min(len(script), toolcall.MaxScript); start++ {
 		end := span(script, start, inPath)
 		if word := script[start:end]; string(previous) == "cd" && len(word) > 0 {
 			t.dir = t.locate(string(word))
@@ -107,7 +110,7 @@ func hereDocument(script []byte, at int) []byte {
 }
 
 // file learns from a file that a call reads, or makes changes to.
-func (t *touch) file(name string, changes []change) {
+func (t *touch) file(name string, changes []toolcall.Change) {
 	isWithheld, isSecret := t.isWithheld(name), holdsSecrets(name)
 	if !isWithheld && !isSecret && len(changes) == 0 {
 		return
@@ -116,8 +119,8 @@ func (t *touch) file(name string, changes []change) {
 	if isWithheld {
 		t.withheld = true
 		for _, c := range changes {
-			t.addLines(c.old)
-			t.addLines(c.new)
+			t.addLines(c.Old)
+			t.addLines(c.New)
 		}
 		t.addLines(content)
 	}
@@ -128,16 +131,16 @@ func (t *touch) file(name string, changes []change) {
 		}
 	}
 	for _, c := range changes {
-		if !t.change(content, c.old, c.new) {
-			t.change(content, c.new, c.old) // it has been made
+		if !t.change(content, c.Old, c.New) {
+			t.change(content, c.New, c.Old) // it has been made
 		}
 		if isSecret && !isPublic(name) {
 			atLeast := word
-			if holds(content, c.old) || holds(content, c.new) {
+			if holds(content, c.Old) || holds(content, c.New) {
 				atLeast = random // of the rest, the file has said what it is
 			}
-			t.bareValues(c.old, atLeast)
-			t.bareValues(c.new, atLeast)
+			t.bareValues(c.Old, atLeast)
+			t.bareValues(c.New, atLeast)
 		}
 	}
 }
@@ -275,11 +278,11 @@ func readRegular(path string, limit int) []byte {
 }
 
 const (
-	secretFiles wordList = " .envrc .netrc _netrc .pgpass .npmrc .yarnrc.yml .pypirc .my.cnf .git-credentials .dockercfg .s3cfg " +
+	secretFiles text.WordList = " .envrc .netrc _netrc .pgpass .npmrc .yarnrc.yml .pypirc .my.cnf .git-credentials .dockercfg .s3cfg " +
 		".boto .htpasswd .dev.vars kubeconfig auth.json wp-config.php "
-	secretExtensions wordList = " .env .pem .key .ppk .p8 .tfvars .secret .token "
+	secretExtensions text.WordList = " .env .pem .key .ppk .p8 .tfvars .secret .token "
 	// sourceExtensions tell token.go from token.txt.
-	sourceExtensions wordList = " .go .py .js .jsx .ts .tsx .rs .rb .c .h .java .php .md .html .mjs .cjs .cc .cpp .hpp .cs .kt " +
+	sourceExtensions text.WordList = " .go .py .js .jsx .ts .tsx .rs .rb .c .h .java .php .md .html .mjs .cjs .cc .cpp .hpp .cs .kt " +
 		".swift .scala .dart .ex .lua .vue .svelte .css .scss .sql .proto .rst "
 )
 
@@ -288,9 +291,9 @@ func holdsSecrets(name string) bool {
 	name = filepath.ToSlash(name)
 	base, extension := path.Base(name), path.Ext(name)
 	switch {
-	case sourceExtensions.has([]byte(extension)) && base != "wp-config.php":
+	case sourceExtensions.Has([]byte(extension)) && base != "wp-config.php":
 		return false
-	case strings.HasPrefix(base, ".env"), strings.HasPrefix(base, "id_"), secretFiles.has([]byte(base)), secretExtensions.has([]byte(extension)):
+	case strings.HasPrefix(base, ".env"), strings.HasPrefix(base, "id_"), secretFiles.Has([]byte(base)), secretExtensions.Has([]byte(extension)):
 		return true
 	}
 	for _, part := range [...]string{".kube/config", ".docker/config.json", "gh/hosts.yml", "/secrets/", ".ssh/"} {

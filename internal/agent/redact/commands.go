@@ -4,11 +4,13 @@ import (
 	"bytes"
 	"slices"
 	"strings"
+
+	"github.com/dsmlog/dsm/internal/base/text"
 )
 
 // program says which short flags of a program take a secret. Long ones go by their names.
 type program struct {
-	names wordList
+	names text.WordList
 	// verb, if any, is the subcommand that has these flags.
 	verb string
 	// isVerbFirst means that no other word comes before the verb.
@@ -17,7 +19,7 @@ type program struct {
 	// pairs takes a name, a separator and the secret.
 	flags, joined, pairs, separator string
 	// before holds the words whose next one is a secret.
-	before wordList
+	before text.WordList
 	// isWrapper means that another program may follow among its words.
 	isWrapper bool
 }
@@ -65,10 +67,10 @@ func (c *command) see(word []byte) {
 	c.words++
 	for i := range programs {
 		switch p := &programs[i]; {
-		case c.awaitsVerb && p.verb == string(word) && p.names.has(c.name) && (c.words == 1 || !p.isVerbFirst):
+		case c.awaitsVerb && p.verb == string(word) && p.names.Has(c.name) && (c.words == 1 || !p.isVerbFirst):
 			c.program, c.awaitsVerb = p, false
 			return
-		case p.names.has(word) && (c.program == nil || c.program.isWrapper):
+		case p.names.Has(word) && (c.program == nil || c.program.isWrapper):
 			if *c = (command{name: word, awaitsVerb: p.verb != ""}); p.verb == "" {
 				c.program = p
 			}
@@ -159,7 +161,7 @@ func (c *command) joinedAt(word []byte) int {
 }
 
 // afterFlags are what follows a flag in prose about it.
-const afterFlags wordList = " a an the is are was to or and if in on for with when must can will flag flags option options argument instead "
+const afterFlags text.WordList = " a an the is are was to or and if in on for with when must can will flag flags option options argument instead "
 
 // flagged finds the argument of the flag at text[at], if it is a secret.
 func (s *scanner) flagged(at int) {
@@ -195,7 +197,7 @@ func (s *scanner) flagged(at int) {
 		// In a usage line, the flag's own name stands for its argument, and --secret may take a name.
 		value := text[start:stop]
 		namesSecret := string(text[at:end]) == "--secret" && s.kindOf(value) != plainName && lookOf(value) <= word
-		if !afterFlags.has(value) && !namesSecret && (!isVariable(value) || !repeatsName(value, text[at:end])) {
+		if !afterFlags.Has(value) && !namesSecret && (!isVariable(value) || !repeatsName(value, text[at:end])) {
 			s.offerArgument(rule, start, stop)
 		}
 	}
@@ -214,18 +216,18 @@ func (s *scanner) offerArgument(rule flagRule, start, end int) {
 }
 
 // verbs are the words that some program takes a secret after.
-const verbs wordList = " login unseal auth password "
+const verbs text.WordList = " login unseal auth password "
 
 // positional finds the secret at text[at] that a program takes after a verb.
 func (s *scanner) positional(verb []byte, at int) bool {
-	if len(verb) < len("auth") || !verbs.has(verb) {
+	if len(verb) < len("auth") || !verbs.Has(verb) {
 		return false
 	}
-	if p := s.commandAt(at - 1).program; p == nil || !p.before.has(verb) {
+	if p := s.commandAt(at - 1).program; p == nil || !p.before.Has(verb) {
 		return false
 	}
 	start, end := s.argumentAt(at)
-	return !afterFlags.has(s.text[start:end]) && s.offer(start, end, word)
+	return !afterFlags.Has(s.text[start:end]) && s.offer(start, end, word)
 }
 
 // lastArgument finds the secret that ends the command around text[at].

@@ -8,6 +8,10 @@ import (
 	"sync"
 
 	"github.com/go-json-experiment/json/jsontext"
+
+	"github.com/dsmlog/dsm/internal/agent/redact/toolcall"
+	"github.com/dsmlog/dsm/internal/base/jsonx"
+	"github.com/dsmlog/dsm/internal/base/text"
 )
 
 // maxLayers bounds how often JSON is looked for inside a string of JSON.
@@ -115,7 +119,7 @@ func (w *walker) value(p place) item {
 		return item{}
 	case '"':
 		if it.text = it.text[1 : len(raw)-1]; bytes.IndexByte(it.text, '\\') >= 0 {
-			it.text, _ = unescape(make([]byte, 0, len(raw)), it.text, len(raw))
+			it.text, _ = jsonx.Unescape(make([]byte, 0, len(raw)), it.text, len(raw))
 		}
 	}
 	switch {
@@ -162,7 +166,7 @@ func (w *walker) offerAll(it item, p place) {
 }
 
 // privateParts are the members of a JSON Web Key that must not be published.
-const privateParts wordList = " d p q dp dq qi k "
+const privateParts text.WordList = " d p q dp dq qi k "
 
 // members also knows {"name":"Authorization","value":…}, a JSON Web Key and a Kubernetes Secret.
 func (w *walker) members(outer place) (object item) {
@@ -181,7 +185,7 @@ func (w *walker) members(outer place) (object item) {
 			values = append(values, value)
 		case isLabelName(name):
 			labelled = max(labelled, w.kindOfLabel(value.text))
-		case len(name) <= 2 && privateParts.has(name):
+		case len(name) <= 2 && privateParts.Has(name):
 			keyParts = append(keyParts, value)
 		case p.isData:
 			data = append(data, value)
@@ -215,12 +219,12 @@ func (w *walker) placeOf(name []byte, outer place) place {
 		p = place{}
 	case string(name) == "$bytes": // as the Python client writes them
 		p = outer
-	case p.kind == plainName && outer.kind != plainName && !descriptive.has(name):
+	case p.kind == plainName && outer.kind != plainName && !descriptive.Has(name):
 		p = place{kind: vagueName, atLeast: max(outer.atLeast, word)}
 	}
 	p.isData = is(name, "data") || is(name, "stringdata")
-	p.isScript = len(name) >= 3 && oneOf(name[0], "cs") && commandNames.has(name)
-	p.isContent = w.withholds && (contentMembers.has(name) || outer.isContent && !descriptive.has(name))
+	p.isScript = len(name) >= 3 && oneOf(name[0], "cs") && toolcall.CommandMembers.Has(name)
+	p.isContent = w.withholds && (toolcall.ContentMembers.Has(name) || outer.isContent && !descriptive.Has(name))
 	return p
 }
 
@@ -240,7 +244,7 @@ func (w *walker) elements(p place) (list item) {
 		}
 		if n < maxElements {
 			w.argument(&c, previous.text, it)
-			runsScript = runsScript || n < 3 && len(it.text) < 32 && isShell(it.text)
+			runsScript = runsScript || n < 3 && len(it.text) < 32 && toolcall.IsShell(it.text)
 		}
 		if n == 1 && !w.amidText && w.decoder.PeekKind() == ']' && len(previous.text) > 0 && previous.text[0] != '-' {
 			if kind := w.kindOfLabel(previous.text); w.kindOfLabel(it.text) == plainName && (it.text != nil || isHeader(previous.text)) {
@@ -315,7 +319,7 @@ func (w *walker) within(it item, edits []edit) {
 	read := 0
 	locate := func(offset int) int {
 		var n int
-		spelled, n = unescape(spelled, raw[read:], offset)
+		spelled, n = jsonx.Unescape(spelled, raw[read:], offset)
 		read += n
 		return it.start + 1 + read
 	}

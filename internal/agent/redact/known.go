@@ -65,7 +65,7 @@ func (r Redactor) note(value []byte) {
 	case word:
 		r.found.add(value, alone)
 	case common:
-		if len(value) >= 12 && !ordinary.has(value) && !isLocation(value) {
+		if len(value) >= 12 && !ordinary.Has(value) && !isLocation(value) {
 			r.found.add(value, alone)
 		}
 	case blank, plain:
@@ -86,7 +86,7 @@ func (r Redactor) WithEnvironment(environ []string) Redactor {
 			r.noting(&found).find(value, 1)
 		}
 		switch {
-		case !isSecret || isLocation(value) || ordinary.has(value):
+		case !isSecret || isLocation(value) || ordinary.Has(value):
 		case lookOf(value) == random:
 			found.add(value, anywhere)
 		case lookOf(value) >= common:

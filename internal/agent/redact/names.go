@@ -1,6 +1,10 @@
 package redact
 
-import "bytes"
+import (
+	"bytes"
+
+	"github.com/dsmlog/dsm/internal/base/text"
+)
 
 // maxName is the length of the longest name that is looked at.
 const maxName = 128
@@ -46,15 +50,15 @@ var endings = [...]struct {
 
 const (
 	// These count only as a last word of their own, or "bypass" would be one.
-	passwordWords wordList = " pass pwd pw psk "
-	vagueWords    wordList = " auth jwt bearer creds "
-	codeWords     wordList = " otp cvv cvc "
+	passwordWords text.WordList = " pass pwd pw psk "
+	vagueWords    text.WordList = " auth jwt bearer creds "
+	codeWords     text.WordList = " otp cvv cvc "
 	// qualifiers are last words that only say which copy of a value this is.
-	qualifiers wordList = " prod production staging dev test live old new b64 base64 confirmation "
+	qualifiers text.WordList = " prod production staging dev test live old new b64 base64 confirmation "
 	// A variable such as STRIPE_KEY holds a secret, unless one of these comes before KEY.
-	harmlessKeys wordList = " public pub publishable primary foreign sort partition cache idempotency "
+	harmlessKeys text.WordList = " public pub publishable primary foreign sort partition cache idempotency "
 	// questions begin the names of what is true or false, as in hasPassword.
-	questions wordList = " is has no "
+	questions text.WordList = " is has no "
 )
 
 // kindOf returns what a name says of its value.
@@ -71,7 +75,7 @@ func (r Redactor) kindOf(name []byte) nameKind {
 		}
 	}
 	rest, last := cutLastWord(words)
-	if len(rest) > 0 && (qualifiers.has(last) || all(last, isDigit) && !contains(name, "-")) {
+	if len(rest) > 0 && (qualifiers.Has(last) || all(last, isDigit) && !contains(name, "-")) {
 		words = rest
 		rest, last = cutLastWord(words)
 	}
@@ -84,35 +88,35 @@ func (r Redactor) kindOf(name []byte) nameKind {
 	kind := kindOfEnding(joined[:spanBack(joined, len(joined), isDigit)])
 	switch _, previous := cutLastWord(rest); {
 	case kind != plainName:
-		if questions.has(previous) {
+		if questions.Has(previous) {
 			return plainName
 		}
 	case len(last) > 6:
 	case string(last) == "key":
-		if contains(name, "_KEY") && !harmlessKeys.has(previous) {
+		if contains(name, "_KEY") && !harmlessKeys.Has(previous) {
 			return vagueName
 		}
-	case passwordWords.has(last):
+	case passwordWords.Has(last):
 		// Alone, PWD is the shell's directory and PASS a test's verdict.
-		if string(name) == "PWD" || string(name) == "PASS" || string(last) == "pass" && roundWords.has(previous) {
+		if string(name) == "PWD" || string(name) == "PASS" || string(last) == "pass" && roundWords.Has(previous) {
 			return plainName
-		} else if isVariable(name) || accountWords.has(previous) || string(words) == "_pwd" || string(words) == "_psk" {
+		} else if isVariable(name) || accountWords.Has(previous) || string(words) == "_pwd" || string(words) == "_psk" {
 			return passwordName
 		}
 		return vagueName
-	case codeWords.has(last):
+	case codeWords.Has(last):
 		return keyName
-	case vagueWords.has(last), string(last) == "pat" && accountWords.has(previous):
+	case vagueWords.Has(last), string(last) == "pat" && accountWords.Has(previous):
 		return vagueName
 	}
 	return kind
 }
 
 // accountWords tell a password from a compiler's pass, and an access token from a pattern.
-const accountWords wordList = " db admin user root smtp mail ssh ftp become mysql redis github gitlab gh git azure devops ado docker hub ext "
+const accountWords text.WordList = " db admin user root smtp mail ssh ftp become mysql redis github gitlab gh git azure devops ado docker hub ext "
 
 // roundWords come before a pass that is one of several over the same thing.
-const roundWords wordList = " first second third last final next single multi render "
+const roundWords text.WordList = " first second third last final next single multi render "
 
 func kindOfEnding(joined []byte) nameKind {
 	if len(joined) < len("token") {
@@ -173,6 +177,6 @@ func isHeader(name []byte) bool {
 }
 
 // descriptive members say what a secret is, whose or where, and are not the secret.
-const descriptive wordList = " type kind name id title description format pattern $ref required version resolved " +
+const descriptive text.WordList = " type kind name id title description format pattern $ref required version resolved " +
 	"integrity license url uri host port path file user username login email method scheme provider region scope scopes " +
 	"domain expires expiry engines funding dependencies requires client_id clientid project_id "

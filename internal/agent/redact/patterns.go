@@ -1,6 +1,10 @@
 package redact
 
-import "bytes"
+import (
+	"bytes"
+
+	"github.com/dsmlog/dsm/internal/base/text"
+)
 
 // isRegexp reports whether a value is a pattern that matches secrets, such as .* or
 // sk-[a-z]+, and spells out no more of one than its prefix. It may be cut short.
@@ -39,8 +43,8 @@ const (
 )
 
 const (
-	editors       wordList = " sed gsed perl awk gawk "
-	sedDelimiters string   = "/|#,@:!~%"
+	editors       text.WordList = " sed gsed perl awk gawk "
+	sedDelimiters string        = "/|#,@:!~%"
 )
 
 // sedPartAt returns the part of an editing command that text[at] is in, and its delimiter.
@@ -64,7 +68,7 @@ func sedPartAt(text []byte, at int) (part sedPart, delimiter byte) {
 			}
 		case c == ' ':
 			program, _ := wordBefore(before, i)
-			hasProgram = hasProgram || editors.has(program)
+			hasProgram = hasProgram || editors.Has(program)
 		case c == 's' && startsCommand && oneOf(byteAt(before, i+1), sedDelimiters):
 			part, delimiter, i = inPattern, before[i+1], i+1
 		case c == '/' && hasProgram && oneOf(previous, `'";`):
@@ -120,7 +124,7 @@ func (s *scanner) edited(a assignment) bool {
 	}
 	inValue := func(c byte) bool { return c > ' ' && !isQuote(c) }
 	start, end := a.value, span(text[:stop], a.value, inValue)
-	if schemes.has(text[start:end]) && text[end] == ' ' {
+	if schemes.Has(text[start:end]) && text[end] == ' ' {
 		start, end = end+1, span(text[:stop], end+1, inValue)
 	}
 	if n := bytes.Index(text[start:end], []byte(`\n`)); n >= 0 {

@@ -3,6 +3,8 @@ package redact
 import (
 	"bytes"
 	"slices"
+
+	"github.com/dsmlog/dsm/internal/base/text"
 )
 
 // webhooks begin the URLs whose path is a secret.
@@ -29,7 +31,7 @@ func (s *scanner) inURL(at int) {
 	}
 	rest, _, _ := bytes.Cut(text[at:min(len(text), at+2048)], []byte("://"))
 	rest = rest[:span(rest, 0, func(c byte) bool { return c > ' ' && !oneOf(c, "\"\\<>`") })]
-	database := databases.has(text[spanBack(text, at-len("://"), isAlnum) : at-len("://")])
+	database := databases.Has(text[spanBack(text, at-len("://"), isAlnum) : at-len("://")])
 	hosts := hostsWithPorts(rest)
 	at, rest = at+hosts, rest[hosts:]
 	authority := rest[:span(rest, 0, func(c byte) bool { return c != '/' })]
@@ -58,7 +60,7 @@ func (s *scanner) inURL(at int) {
 }
 
 // databases are the schemes whose paths hold no @. "srv" ends mongodb+srv.
-const databases wordList = " postgres postgresql mysql mariadb mssql sqlserver mongodb srv redis rediss amqp amqps " +
+const databases text.WordList = " postgres postgresql mysql mariadb mssql sqlserver mongodb srv redis rediss amqp amqps " +
 	"asyncpg psycopg psycopg2 pymysql clickhouse nats mqtt smtp smtps "
 
 // hostsWithPorts returns the length of what comes before the user in a:1,b:2,user:password@c.
@@ -116,7 +118,7 @@ func (s *scanner) pgpass(at int) bool {
 }
 
 // links stand between a secret's name and its value in a sentence.
-const links wordList = " is was to as be now "
+const links text.WordList = " is was to as be now "
 
 // spaced finds the value after the blank at text[at], if the words before it name one:
 // "ENV API_KEY value", "the password is value", "IDENTIFIED BY 'value'", or a netrc file's.
@@ -145,7 +147,7 @@ func (s *scanner) spaced(at int) {
 	case is(name, "or") && isQuoted:
 		s.fallback(start)
 		return
-	case len(name) <= 3 && links.has(name):
+	case len(name) <= 3 && links.Has(name):
 		kind = s.kindInSentence(previous, previousStart)
 	case is(name, "key"):
 		kind = s.kindOf(text[previousStart:at])
@@ -174,14 +176,14 @@ func (s *scanner) spaced(at int) {
 		atLeast = least(kind, setting)
 	case isJoinedWords(value):
 		atLeast = never
-	case links.has(name), kind == passwordName && (introductions.has(previous) || byteAt(text, start-2) == ',' && is(name, "password")):
+	case links.Has(name), kind == passwordName && (introductions.Has(previous) || byteAt(text, start-2) == ',' && is(name, "password")):
 		atLeast = least(kind, mention)
 	}
 	s.offer(next, end, atLeast)
 }
 
 // introductions come before "password" when the password itself follows.
-const introductions wordList = " with and the my using use temporary new default "
+const introductions text.WordList = " with and the my using use temporary new default "
 
 // isJoinedWords knows base64-encoded, src/v2/handlers and the name of a Kubernetes object.
 func isJoinedWords(value []byte) bool {
@@ -277,7 +279,7 @@ func (s *scanner) listed(at int) {
 }
 
 // logins take a user's name and then the password.
-const logins wordList = " login authenticate setbasicauth httpbasicauth basicauth httpdigestauth userpassword plainauth " +
+const logins text.WordList = " login authenticate setbasicauth httpbasicauth basicauth httpdigestauth userpassword plainauth " +
 	"networkcredential usernamepasswordcredentials getconnection "
 
 // called finds the secret among the arguments that open at text[at], by the function's
@@ -285,10 +287,10 @@ const logins wordList = " login authenticate setbasicauth httpbasicauth basicaut
 func (s *scanner) called(at int) {
 	text := s.text
 	name := text[spanBack(text, at, func(c byte) bool { return isAlnum(c) || c == '_' }):at]
-	if len(name) < len("login") || !isQuote(byteAt(text, at+1)) && !logins.has(name) {
+	if len(name) < len("login") || !isQuote(byteAt(text, at+1)) && !logins.Has(name) {
 		return
 	}
-	if logins.has(name) {
+	if logins.Has(name) {
 		arguments := text[at:span(text[:min(len(text), at+256)], at, func(c byte) bool { return c != ')' && inLine(c) })]
 		if comma := bytes.LastIndex(arguments, []byte(", ")); comma >= 0 {
 			start, end, _ := s.literal(at + comma + 2)

@@ -4,6 +4,8 @@ import (
 	"bytes"
 	"path/filepath"
 	"slices"
+
+	"github.com/dsmlog/dsm/internal/base/text"
 )
 
 // environmentFiles are where a project keeps its live secrets. They are tried by name,
@@ -95,7 +97,7 @@ func isAlsoAccount(content, value []byte) bool {
 }
 
 func isAccountName(name []byte) bool {
-	const accountNames wordList = " user username login name db database schema host bucket "
+	const accountNames text.WordList = " user username login name db database schema host bucket "
 	_, last := cutLastWord(name)
-	return accountNames.has(last)
+	return accountNames.Has(last)
 }

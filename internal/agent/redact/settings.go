@@ -1,12 +1,16 @@
 package redact
 
-import "bytes"
+import (
+	"bytes"
+
+	"github.com/dsmlog/dsm/internal/base/text"
+)
 
 const (
 	// setterVerbs come before the name and the value of a setting.
-	setterVerbs wordList = " set config setenv setx "
+	setterVerbs text.WordList = " set config setenv setx "
 	// setterTopics come before a "set" that is a command's, and not a sentence's.
-	setterTopics wordList = " config configure conf configuration settings env environment secret secrets user-secrets " +
+	setterTopics text.WordList = " config configure conf configuration settings env environment secret secrets user-secrets " +
 		"variable variables var vars npm pnpm yarn dotenv dotenvx "
 	// maxSetterWords bounds the words that are read after the verb.
 	maxSetterWords = 8
@@ -22,8 +26,8 @@ func (r Redactor) settingAmong(topic, verb []byte, words [][]byte) int {
 		case !isFlag && r.isSecretSetting(name):
 			isCommand := len(verb) > len("set") && !is(verb, "config") || // setenv, setx
 				is(verb, "config") && bytes.ContainsAny(name, ".:") ||
-				is(verb, "set") && (setterTopics.has(topic) || afterFlag && isVariable(name)) // fish: set -x
-			if isCommand && !startsWith(value, "-") && !afterFlags.has(value) && lookOf(value) >= word {
+				is(verb, "set") && (setterTopics.Has(topic) || afterFlag && isVariable(name)) // fish: set -x
+			if isCommand && !startsWith(value, "-") && !afterFlags.Has(value) && lookOf(value) >= word {
 				return i + 1
 			}
 			return -1
@@ -52,7 +56,7 @@ func (s *scanner) setting(at int) {
 	}
 	start := spanBack(text, at, isAlnum)
 	verb := text[start:at]
-	if !setterVerbs.has(verb) {
+	if !setterVerbs.Has(verb) {
 		return
 	}
 	if byteAt(text, start-1) == ':' { // env:set
@@ -88,7 +92,7 @@ func (w *walker) setting(command []item) {
 		if before, after, found := bytes.Cut(verb, []byte(":")); found {
 			topic, verb = before, after
 		}
-		if !setterVerbs.has(verb) {
+		if !setterVerbs.Has(verb) {
 			continue
 		}
 		var words [][]byte

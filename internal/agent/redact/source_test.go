@@ -11,6 +11,7 @@ import (
 	"testing"
 
 	"github.com/dsmlog/dsm/internal/base/jsonx"
+	"github.com/dsmlog/dsm/internal/base/text"
 )
 
 var (
@@ -18,7 +19,7 @@ var (
 	show   = flag.Int("show", 0, "print this many of the hidden values of each changed file")
 )
 
-const sourceFiles wordList = " .go .py .js .mjs .cjs .ts .mts .cts .jsx .tsx .json .md .yml .yaml .toml .cfg .sh .c .h .s .mod .sum "
+const sourceFiles text.WordList = " .go .py .js .mjs .cjs .ts .mts .cts .jsx .tsx .json .md .yml .yaml .toml .cfg .sh .c .h .s .mod .sum "
 
 // TestOrdinarySourceStays sends each file as the arguments of a Write.
 func TestOrdinarySourceStays(t *testing.T) {
@@ -29,7 +30,7 @@ func TestOrdinarySourceStays(t *testing.T) {
 	for _, folder := range folders {
 		var files, changed, withKeys int
 		err := filepath.WalkDir(folder+string(filepath.Separator), func(path string, entry fs.DirEntry, err error) error {
-			if err != nil || !entry.Type().IsRegular() || !sourceFiles.has([]byte(filepath.Ext(path))) {
+			if err != nil || !entry.Type().IsRegular() || !sourceFiles.Has([]byte(filepath.Ext(path))) {
 				return err
 			}
 			content, err := os.ReadFile(path)

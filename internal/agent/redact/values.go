@@ -3,6 +3,8 @@ package redact
 import (
 	"bytes"
 	"strings"
+
+	"github.com/dsmlog/dsm/internal/base/text"
 )
 
 // look is how much a value, taken alone, looks like a secret.
@@ -41,15 +43,15 @@ func least(kind nameKind, f form) look {
 
 const (
 	// keywords are values of programming languages, or their types.
-	keywords wordList = " true false null nil none undefined str string bytes int bool boolean number any object unknown void "
+	keywords text.WordList = " true false null nil none undefined str string bytes int bool boolean number any object unknown void "
 	// schemes come before the credentials in an Authorization header.
-	schemes wordList = " bearer basic token digest negotiate ntlm apikey api-key key bot ssws splunk "
+	schemes text.WordList = " bearer basic token digest negotiate ntlm apikey api-key key bot ssws splunk "
 	// masks are what other programs put between stars where a secret was.
-	masks wordList = " redacted hidden masked removed filtered "
+	masks text.WordList = " redacted hidden masked removed filtered "
 	// extensions end the names of files.
-	extensions wordList = " txt log json yaml yml toml ini conf cfg env pem key crt csv md html xml js ts py go rs rb sh c h java php sql db "
+	extensions text.WordList = " txt log json yaml yml toml ini conf cfg env pem key crt csv md html xml js ts py go rs rb sh c h java php sql db "
 	// ordinary words are common in programs and in prose about secrets.
-	ordinary wordList = " the an and or not no yes on off is are was be to of for in if it as at by with from this that must can " +
+	ordinary text.WordList = " the an and or not no yes on off is are was be to of for in if it as at by with from this that must can " +
 		"should will your my our some other new old here use used set get enter read write none empty missing invalid valid wrong " +
 		"bad good required optional failed denied error expired unset hidden masked redacted secret secrets password passwords " +
 		"passwd pass pwd pw passphrase token tokens key keys api apikey access auth authorization authentication bearer basic " +
@@ -102,7 +104,7 @@ func lookOf(value []byte) look {
 }
 
 func withoutScheme(value []byte) []byte {
-	if space := bytes.IndexByte(value[:min(len(value), 12)], ' '); space > 0 && schemes.has(value[:space]) && !contains(value[space+1:], " ") {
+	if space := bytes.IndexByte(value[:min(len(value), 12)], ' '); space > 0 && schemes.Has(value[:space]) && !contains(value[space+1:], " ") {
 		return value[space+1:]
 	}
 	return value
@@ -151,11 +153,11 @@ func spell(value []byte) (s spelling) {
 func isOrdinary(piece []byte) bool {
 	if len(piece) < 2 || len(piece) > 20 {
 		return false
-	} else if ordinary.has(piece) {
+	} else if ordinary.Has(piece) {
 		return true
 	}
 	for n := 2; n <= len(piece)-3; n++ {
-		if ordinary.has(piece[:n]) && isOrdinary(piece[n:]) {
+		if ordinary.Has(piece[:n]) && isOrdinary(piece[n:]) {
 			return true
 		}
 	}
@@ -197,7 +199,7 @@ func (s spelling) isJumbled() bool { return s.letters >= 8 && s.spoken*2 < s.let
 
 // isPlaceholder reports whether a value stands in for a secret.
 func isPlaceholder(value []byte) bool {
-	if len(value) == 0 || keywords.has(value) || startsWith(value, Mark[:len(Mark)-1]) {
+	if len(value) == 0 || keywords.Has(value) || startsWith(value, Mark[:len(Mark)-1]) {
 		return true
 	}
 	first, last := value[0], value[len(value)-1]
@@ -212,7 +214,7 @@ func isPlaceholder(value []byte) bool {
 			all(name, inIdentifier) && count(name, isDigit) == 0 && !spell(name).isJumbled()
 	case len(value) > len("your_") && is(value[:4], "your") && oneOf(value[4], "_-"): // YOUR_API_KEY
 		return isWords(value) && count(value, isDigit) <= 1
-	case first == last && oneOf(first, "*_") && masks.has(bytes.Trim(value, "*_")):
+	case first == last && oneOf(first, "*_") && masks.Has(bytes.Trim(value, "*_")):
 		return true
 	case startsWith(value, "{{"), startsWith(value, "<%"), startsWith(value, "#{") && last == '}':
 		return true
@@ -271,7 +273,7 @@ func isLocation(value []byte) bool {
 	if len(value) == 0 || !all(value, func(c byte) bool { return isNameByte(c) || oneOf(c, `/\~:*`) }) || isURL(value) {
 		return isURL(value)
 	}
-	if dot := bytes.LastIndexByte(value, '.'); dot >= 0 && len(value)-dot > 2 && extensions.has(value[dot+1:]) {
+	if dot := bytes.LastIndexByte(value, '.'); dot >= 0 && len(value)-dot > 2 && extensions.Has(value[dot+1:]) {
 		return true
 	}
 	switch {

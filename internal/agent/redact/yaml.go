@@ -70,7 +70,7 @@ func (s *scanner) manifestData(name, sign int) {
 	}
 	s.indented(sign+1, column, func(start, end int) {
 		colon := span(text, start, isNameByte)
-		if startsWith(text[colon:end], ": ") && !descriptive.has(text[start:colon]) {
+		if startsWith(text[colon:end], ": ") && !descriptive.Has(text[start:colon]) {
 			next := s.next
 			start, end = s.argumentAt(colon + 2)
 			s.offer(start, end, word)

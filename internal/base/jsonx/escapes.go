@@ -1,4 +1,4 @@
-package redact
+package jsonx
 
 import (
 	"bytes"
@@ -8,9 +8,9 @@ import (
 	"unicode/utf8"
 )
 
-// unescape appends what the inside of a valid string spells until dst holds
+// Unescape appends what the inside of a valid string spells until dst holds
 // size bytes, and returns how much of raw that took.
-func unescape(dst, raw []byte, size int) ([]byte, int) {
+func Unescape(dst, raw []byte, size int) ([]byte, int) {
 	i := 0
 	for i < len(raw) && len(dst) < size {
 		switch {

@@ -67,7 +67,9 @@ func (r *recording) catchUpWith(how reach, inspect func(*transcript.Call)) (foun
 			}
 			r.settle(answers)
 			for _, failure := range news.Failures {
-				r.failed(failure, fromTranscript(path))
+				if !failure.Time.Before(r.state().NotBefore) {
+					r.failed(failure, fromTranscript(path))
+				}
 			}
 			r.reportTrouble(path, news, err, how == wholeSession && !news.More)
 			found, more = true, news.More && err == nil

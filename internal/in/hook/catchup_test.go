@@ -79,6 +79,24 @@ func TestWhatATranscriptHidesIsOnRecord(t *testing.T) {
 	s.Expect("unparsed", "hook", "hook", "unparsed", "hook")
 }
 
+func TestAnErrorIsRecordedOnceWhicheverHookGetsToRun(t *testing.T) {
+	const failed = `{"type":"user","promptId":"p"}` + "\n" + `{"type":"assistant","isApiErrorMessage":true,"message":{"content":"API Error"}}` + "\n"
+	for _, order := range []string{"write end", "write failure end", "failure write end", "write end failure"} {
+		s := newSession(t, claude)
+		for step := range strings.FieldsSeq(order) {
+			switch step {
+			case "write":
+				s.write(failed)
+			case "failure":
+				s.send("StopFailure", `"prompt_id":"p","last_assistant_message":"API Error"`)
+			case "end":
+				s.send("SessionEnd")
+			}
+		}
+		s.Expect("error", "session_end")
+	}
+}
+
 func TestStateHoldsNoContentAndMayBeLost(t *testing.T) {
 	s := newSession(t, claude)
 	s.write(asks("a"), ends("a", denial), asks("b"))

@@ -127,7 +127,7 @@ func (r *recording) prompt() {
 func (r *recording) turnEnd() {
 	r.catchUp(ownThread)
 	switch {
-	case r.is("StopFailure"):
+	case r.is("StopFailure"): // Claude Code kills this hook as it exits, so the transcript's error counts too
 		message := cmp.Or(r.text("last_assistant_message"), r.text("error_details"), r.text("error"))
 		r.failed(transcript.Failure{Turn: r.text("prompt_id"), Message: message}, r.rest())
 		return

@@ -10,6 +10,9 @@ import (
 func parseClaude(line jsonx.Fields, r *record) bool {
 	switch line.Text("type") {
 	case "assistant":
+		if line.True("isApiErrorMessage") && !line.True("isSidechain") { // a sub-agent's is its call's result
+			r.failure = &Failure{Message: textOf(line.Object("message")["content"])}
+		}
 		for _, block := range line.Object("message").Objects("content") {
 			if block.Text("type") == "tool_use" {
 				r.asked = append(r.asked, Call{ID: block.Text("id"), Name: block.Text("name"), Args: block["input"]})
@@ -17,6 +20,7 @@ func parseClaude(line jsonx.Fields, r *record) bool {
 		}
 	case "user":
 		message := line.Object("message")
+		r.turn = line.Text("promptId")
 		for _, block := range message.Objects("content") {
 			if block.Text("type") == "tool_result" {
 				r.ends = append(r.ends, ending{id: block.Text("tool_use_id"), End: End{Outcome: claudeOutcome(line, block), Result: block["content"]}})

@@ -26,7 +26,7 @@ func parseCodex(line jsonx.Fields, r *record) bool {
 			}
 		case "task_complete":
 			if event.Has("error") {
-				r.failure = &Failure{event.Text("turn_id"), cmp.Or(event.Object("error").Text("message"), string(event["error"]))}
+				r.failure = &Failure{Turn: event.Text("turn_id"), Message: cmp.Or(event.Object("error").Text("message"), string(event["error"]))}
 			}
 		}
 	default:

@@ -3,6 +3,7 @@ package transcript
 import (
 	"bufio"
 	"bytes"
+	"cmp"
 	"errors"
 	"fmt"
 	"hash/crc32"
@@ -36,6 +37,8 @@ type Cursor struct {
 	// Known says that some record was of a known kind.
 	Known bool       `json:"known,omitempty"`
 	Open  []OpenCall `json:"open,omitempty"`
+	// Turn is the ID of the latest, where an error's own record lacks it.
+	Turn string `json:"turn,omitempty"`
 }
 
 // OpenCall is a call that has not ended, and where the line is that asks for it.
@@ -159,8 +162,9 @@ func (r *reading) take(line []byte, size int64) {
 		end.Ended = said.time
 		r.end(end)
 	}
-	if said.failure != nil {
-		r.Failures = append(r.Failures, *said.failure)
+	r.cursor.Turn = cmp.Or(said.turn, r.cursor.Turn)
+	if failure := said.failure; failure != nil {
+		r.Failures = append(r.Failures, Failure{cmp.Or(failure.Turn, r.cursor.Turn), failure.Message, said.time})
 	}
 }
 

@@ -39,7 +39,10 @@ type End struct {
 }
 
 // Failure is an error that ended a turn.
-type Failure struct{ Turn, Message string }
+type Failure struct {
+	Turn, Message string
+	Time          time.Time
+}
 
 // Format is one agent's way of writing.
 type Format struct {
@@ -64,7 +67,9 @@ func FormatOf(agent string) *Format { return formats[agent] }
 
 // record is what one line says.
 type record struct {
-	time    time.Time
+	time time.Time
+	// turn is set where one begins or goes on.
+	turn    string
 	asked   []Call
 	ends    []ending
 	failure *Failure

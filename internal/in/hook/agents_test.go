@@ -127,7 +127,7 @@ func TestEveryCallHasItsTrueOutcome(t *testing.T) {
 func TestBackgroundCallsAndSubagents(t *testing.T) {
 	forEachAgent(t, func(t *testing.T, r *run) {
 		a := r.agent
-		const job = "until test -e go; do sleep 0.1; done; touch gone; exit 7"
+		const job = "until test -e go; do sleep 0.1; done; exit 7"
 		if a == kit.Gemini { // it never says how one ends
 			r.call(a.Background(job), job, "paused unknown")
 		} else {
@@ -140,18 +140,24 @@ func TestBackgroundCallsAndSubagents(t *testing.T) {
 		if a == kit.Gemini {
 			r.expect("complete_task", "ok")
 		}
-		r.shell("until test -e gone; do sleep 0.1; done; sleep 1", "ok")
+		switch a { // the turn must not end before the agent knows of the others' ends
+		case kit.Claude:
+			r.shell(a.Await("<status>failed"), "ok")
+		case kit.Codex:
+			r.shell(a.Await(`"exit_code":7`)+"; "+a.Await("task_complete"), "ok")
+		}
 		if a == kit.Claude {
 			behind := a.Subagent("Help from behind.", kit.Calls(a.Shell("exit 8"))...)
 			delete(behind.Args, "run_in_background")
 			r.tool(behind, "paused ok")
 			r.expect("exit 8", "tool_error")
-			slow := a.Shell("echo slow; sleep 3")
+			slow := a.Shell("echo slow; until test -e woken; do sleep 0.1; done; echo woke")
 			slow.Args["timeout"] = 1000
 			r.call(slow, slow.Args["command"].(string), "paused ok")
+			r.shell("touch woken; "+a.Await("completed (exit code 0)"), "ok")
 		}
 		if a == kit.Codex {
-			r.call(a.Background("sleep 60"), "sleep 60", "paused cancelled")
+			r.call(a.Background("sleep 170"), "sleep 170", "paused cancelled")
 			r.shell("echo last", "ok")
 		}
 		r.take(kit.Turn{})
@@ -180,6 +186,7 @@ func TestTurnsThatEndBadlyAndResume(t *testing.T) {
 		if r.agent != kit.Gemini {
 			r.shell("echo forked", "ok")
 			r.take(kit.Turn{Resume: session, Fork: true, Prompt: "Try another way."})
+			r.count(t, "error", 1)
 		}
 	})
 }
@@ -202,8 +209,10 @@ func TestTwoHooksAndAPolicy(t *testing.T) {
 				r.tool(edit, "denied")
 				r.replies = r.replies[:len(r.replies)-1] // the command's own patch is that action
 			}
-			r.take(kit.Turn{})
-			p.Sh("test ! -e new.txt; dsm policy verify")
+			p.Run(agent, kit.Turn{Replies: r.replies})
+			p.Sh("dsm flush") // one hook may have waited for the other in vain
+			p.ExpectActions(r.want...)
+			p.Sh("dsm orphans; dsm verify; test ! -e new.txt; dsm policy verify")
 			for _, kind := range []string{"session_start", "prompt", "session_end"} {
 				r.count(t, kind, 1)
 			}

@@ -105,12 +105,20 @@ func TestCallsAfterTheHookWasTakenAwayArriveLate(t *testing.T) {
 			t.Parallel()
 			r := recorded(t, kit.Claude, "")
 			r.shell("git stash --all", "ok")
-			r.shell("true; sleep 8", "ok") // it takes some seconds to notice
+			// It takes some seconds to notice. Until then events go to the spool, since the trail is stashed too.
+			const wait = "true; sleep 1"
+			spooled := ""
+			r.replies = append(r.replies, kit.Reply{Calls: []kit.Call{r.agent.Shell(wait)}, While: func() bool {
+				before := spooled
+				if spooled = r.Try("find ~/.config/dsm -type f | wc -l").Stdout; spooled != before {
+					r.expect(wait, "ok")
+				}
+				return spooled != before
+			}})
 			r.shell("exit 3", "tool_error")
-			r.shell("git stash pop", "ok")
 			r.Run(r.agent, kit.Turn{Replies: r.replies})
 			r.replies = nil
-			r.Sh("dsm flush; sleep 1")
+			r.Sh("git stash pop; dsm flush; sleep 1") // what is recorded within a second takes the time of its recording
 			ended := time.Now()
 			doctor := r.Try("dsm doctor")
 			_, hint, _ := strings.Cut(doctor.Stdout, "dsm hook --agent")

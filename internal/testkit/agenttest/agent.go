@@ -1,10 +1,14 @@
 package agenttest
 
+import "fmt"
+
 // Agent is a coding agent: how to start it, how its model speaks, and its tools.
 // Paths given to the tools are full ones.
 type Agent struct {
 	// Name is the one that "dsm hook install" takes.
 	Name string
+	// Transcripts is the folder that it writes them under, in shell text.
+	Transcripts string
 
 	Shell func(command string) Call
 	// Background starts a command and does not wait for it.
@@ -22,6 +26,12 @@ type Agent struct {
 	prepare func(*Project, Turn) (argv, env []string)
 	answers func(path string) bool
 	events  func(reply Reply, newID func(prefix string) string) []Object
+}
+
+// Await returns a command that runs until one of the agent's transcripts holds a text.
+func (a *Agent) Await(text string) string {
+	// The command is in a transcript too, so it must not hold the text whole.
+	return fmt.Sprintf("until grep -rqF '%s''%s' %s; do sleep 0.1; done", text[:1], text[1:], a.Transcripts)
 }
 
 // All are the agents that run on this kit.

@@ -4,8 +4,9 @@ import "strings"
 
 // Claude is Claude Code.
 var Claude = &Agent{
-	Name:  "claude",
-	Shell: func(command string) Call { return Call{Name: "Bash", Args: Object{"command": command}} },
+	Name:        "claude",
+	Transcripts: "~/.claude/projects",
+	Shell:       func(command string) Call { return Call{Name: "Bash", Args: Object{"command": command}} },
 	Background: func(command string) Call {
 		return Call{Name: "Bash", Args: Object{"command": command, "run_in_background": true}}
 	},

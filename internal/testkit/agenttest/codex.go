@@ -10,8 +10,9 @@ import (
 
 // Codex is OpenAI's Codex CLI.
 var Codex = &Agent{
-	Name:  "codex",
-	Shell: codexShell,
+	Name:        "codex",
+	Transcripts: "~/.codex/sessions",
+	Shell:       codexShell,
 	Background: func(command string) Call {
 		return Call{Name: "exec_command", Args: Object{"cmd": command, "yield_time_ms": 250}}
 	},

@@ -12,8 +12,9 @@ import (
 
 // Gemini is Gemini CLI.
 var Gemini = &Agent{
-	Name:  "gemini",
-	Shell: func(command string) Call { return Call{Name: "run_shell_command", Args: Object{"command": command}} },
+	Name:        "gemini",
+	Transcripts: "~/.gemini/tmp",
+	Shell:       func(command string) Call { return Call{Name: "run_shell_command", Args: Object{"command": command}} },
 	Background: func(command string) Call {
 		return Call{Name: "run_shell_command", Args: Object{"command": command, "is_background": true}}
 	},

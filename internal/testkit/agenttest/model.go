@@ -36,6 +36,8 @@ type Reply struct {
 	Calls []Call
 	// Refuse answers this request and all later ones with HTTP 400 and this message.
 	Refuse string
+	// While, if set, has the reply given for as long as it returns true.
+	While func() bool
 }
 
 // Calls returns a reply for each call.
@@ -98,11 +100,14 @@ func (m *model) next(request []byte, done Reply) Reply {
 		if quoted := marshal(s.prompt); !bytes.Contains(request, []byte(quoted[1:len(quoted)-1])) {
 			continue
 		}
+		for len(s.replies) > 0 && s.replies[0].While != nil && !s.replies[0].While() {
+			s.replies = s.replies[1:]
+		}
 		if len(s.replies) == 0 {
 			break
 		}
 		reply := s.replies[0]
-		if reply.Refuse == "" { // else the agent's next try is refused too
+		if reply.Refuse == "" && reply.While == nil { // else the agent's next try is refused too
 			s.replies = s.replies[1:]
 		}
 		for _, call := range reply.Calls {

@@ -154,12 +154,31 @@ func (p *Project) Run(agent *Agent, turn Turn) Output {
 		if turn.InterruptAt != "" {
 			go interruptAt(ctx, cmd.Process, p.Path(turn.InterruptAt))
 		}
+		defer awaitHooks(ctx, p.Home)
 		return cmd.Wait()
 	})
 	if left := model.unused(); left > 0 && turn.InterruptAt == "" && !turn.Untrusted {
 		p.t.Fatalf("%s exited with %d before %d of the model's replies\n%s%s", agent.Name, out.Code, left, out.Stdout, out.Stderr)
 	}
 	return out
+}
+
+// awaitHooks waits for the user's hooks that outlive their agent.
+func awaitHooks(ctx context.Context, home string) {
+	isHook := func(process string) bool {
+		line, _ := os.ReadFile(filepath.Join(process, "cmdline")) // it may have exited
+		if !bytes.Contains(bytes.ReplaceAll(line, []byte{0}, []byte(" ")), []byte("/dsm hook")) {
+			return false
+		}
+		env, _ := os.ReadFile(filepath.Join(process, "environ"))
+		return slices.Contains(strings.Split(string(env), "\x00"), "HOME="+home)
+	}
+	for ctx.Err() == nil {
+		if processes, _ := filepath.Glob("/proc/[0-9]*"); !slices.ContainsFunc(processes, isHook) {
+			return
+		}
+		time.Sleep(20 * time.Millisecond)
+	}
 }
 
 func interruptAt(ctx context.Context, agent *os.Process, file string) {

@@ -160,7 +160,11 @@ func TestDoctorSeesAnAgentThatHasNoHook(t *testing.T) {
 func TestDoctorTakesNoSubagentOrForkForAMissedSession(t *testing.T) {
 	forEachAgent(t, func(t *testing.T, p *agenttest.Project, agent *agenttest.Agent) {
 		p.Sh("dsm hook install " + agent.Name)
-		p.Run(agent, agenttest.Turn{Replies: agenttest.Calls(agent.Subagent("Look around.", agenttest.Reply{Text: "Nothing."}), agent.Shell("sleep 2"))})
+		calls := []agenttest.Call{agent.Subagent("Look around.", agenttest.Reply{Text: "Nothing."})}
+		if agent == agenttest.Codex {
+			calls = append(calls, agent.Shell(agent.Await("task_complete")))
+		}
+		p.Run(agent, agenttest.Turn{Replies: agenttest.Calls(calls...)})
 		id := p.Sh(`dsm log --type session_start --json | grep -o '"session_id":"[^"]*' | head -1 | cut -d'"' -f4`)
 		p.Run(agent, agenttest.Turn{Resume: id, Fork: agent != agenttest.Gemini})
 		wantDoctor(t, p, "")

@@ -12,6 +12,7 @@ import (
 	"github.com/dsmlog/dsm/internal/base/text"
 	"github.com/dsmlog/dsm/internal/engine/store"
 	"github.com/dsmlog/dsm/internal/format/tsa"
+	"github.com/dsmlog/dsm/internal/out/show"
 	"github.com/dsmlog/dsm/objects"
 	"github.com/dsmlog/dsm/repo"
 )
@@ -122,7 +123,7 @@ func (c *anchorWitnessCmd) Run(e *env) error {
 	}
 	for _, reply := range w.Replies {
 		if reply.Outcome != anchor.Cosigned || !c.Quiet {
-			e.notef("%s: %s: %s", reply.Witness, reply.Outcome, text.Line(cmp.Or(reply.Message, toSecond(reply.Time))))
+			e.notef("%s: %s: %s", reply.Witness, reply.Outcome, text.Line(cmp.Or(reply.Message, show.Time(reply.Time))))
 		}
 	}
 	if err == nil && !c.Quiet {
@@ -153,10 +154,10 @@ func (c *anchorTimestampCmd) Run(e *env) error {
 	case c.JSON:
 		return e.printJSON(stamp)
 	}
-	printField(e, "checkpoint", strconv.FormatUint(stamp.Checkpoint.Size(), 10))
-	printField(e, "timestamp", toSecond(stamp.Time))
-	printField(e, "authority", stamp.Authority)
-	printField(e, "unchecked", "whether the authority's certificate was revoked")
+	show.Field(e, "checkpoint", strconv.FormatUint(stamp.Checkpoint.Size(), 10))
+	show.Field(e, "timestamp", show.Time(stamp.Time))
+	show.Field(e, "authority", stamp.Authority)
+	show.Field(e, "unchecked", "whether the authority's certificate was revoked")
 	if !stamp.New {
 		e.notef("note: nothing has changed since this timestamp, so the authority was not asked")
 	}
@@ -192,11 +193,11 @@ func (c *anchorListCmd) Run(e *env) error {
 	}
 	rows := [][]string{{"SIZE", "STATE", "WITNESSES", "TIMESTAMP", "FILE"}}
 	for _, info := range list {
-		rows = append(rows, []string{strconv.FormatUint(info.Size, 10), info.State, strings.Join(info.Witnesses, ", "), toSecond(info.Time), info.File})
+		rows = append(rows, []string{strconv.FormatUint(info.Size, 10), info.State, strings.Join(info.Witnesses, ", "), show.Time(info.Time), info.File})
 	}
-	err = e.printTable(rows)
+	err = show.Table(e, rows)
 	if slices.ContainsFunc(list, func(info store.AnchorInfo) bool { return info.Witnesses != nil || !info.Time.IsZero() }) {
-		printField(e, "note", unbelievedNote)
+		show.Field(e, "note", unbelievedNote)
 	}
 	return err
 }

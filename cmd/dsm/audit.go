@@ -13,9 +13,9 @@ import (
 	"github.com/dsmlog/dsm/internal/engine/store"
 	"github.com/dsmlog/dsm/internal/govern"
 	"github.com/dsmlog/dsm/internal/govern/audit"
+	"github.com/dsmlog/dsm/internal/out/show"
 	"github.com/dsmlog/dsm/internal/out/source"
 	"github.com/dsmlog/dsm/keys"
-	"github.com/dsmlog/dsm/verdict"
 )
 
 func init() {
@@ -81,7 +81,7 @@ func (c *auditRunCmd) Run(e *env) error {
 	if c.JSON {
 		err = e.printJSON(report)
 	} else {
-		e.printAudit(report)
+		show.Audit(e, report)
 	}
 	if err == nil && report.Status != audit.Compliant {
 		return errFailed
@@ -114,44 +114,6 @@ func (c *auditRunCmd) signingKey(e *env) (key *keys.Private, err error) {
 	return key, nil
 }
 
-func (e *env) printAudit(report *audit.Report) {
-	printFindings := func(findings []verdict.Finding) {
-		for _, f := range findings {
-			printField(e, "finding", f.Code+": "+f.Message)
-		}
-	}
-	for _, s := range report.Shards {
-		printField(e, "shard_id", s.ID)
-		e.printf("total_entries: %d\nactions_checked: %d\nsessions_checked: %d\nunchecked: %d\ntruncations: %d\nlost: %d\nviolation_count: %d\n",
-			s.Total, s.Actions, s.Sessions, s.Unchecked, s.Truncations, s.Lost, s.Count)
-		for _, v := range s.Violations {
-			if v.Outcome != "" {
-				v.Detail += " (outcome: " + v.Outcome + ")"
-			}
-			printField(e, "violation", fmt.Sprintf("%s %s@%d %s: %s", v.Entry.Short(), s.ID, v.Seq, v.Rule, v.Detail))
-		}
-		printFindings(s.Findings)
-		e.printf("status: %s\n\n", text.Line(s.Status))
-	}
-	printFindings(report.Findings)
-	if report.Waiting > 0 {
-		printField(e, "waiting", count(report.Waiting, "event", "events")+" not yet on record; write what waits with: dsm flush")
-	}
-	e.printPeriod(report.Period)
-	printField(e, "trust", string(report.Trust))
-	printField(e, "audit", report.Status)
-	printField(e, "scope", report.Scope)
-}
-
-func (e *env) printPeriod(p audit.Period) {
-	if !p.Since.IsZero() {
-		printField(e, "since", toSecond(p.Since))
-	}
-	if p.AllowUnchecked {
-		printField(e, "allow_unchecked", "true")
-	}
-}
-
 type auditVerifyCmd struct {
 	File  string   `arg:"" help:"The saved report, or - for stdin."`
 	Key   []string `placeholder:"HEX" help:"A public key that may have signed it. Repeatable. Without it, anyone's signature passes."`
@@ -179,12 +141,12 @@ func (c *auditVerifyCmd) Run(e *env) error {
 	if c.JSON {
 		err = e.printJSON(check)
 	} else if !c.Quiet {
-		printHeadline(e, e.colours(), check.Headline())
-		printField(e, "status", check.Status)
+		show.Headline(e, e.colours(), check.Headline())
+		show.Field(e, "status", check.Status)
 		if check.Report != nil {
-			e.printf("signer: %s\ntrust: %s\naudited: %s\n", text.Line(check.Key), check.Trust, toSecond(check.Report.Time))
-			e.printPeriod(check.Report.Period)
-			printField(e, "audit", check.Report.Status)
+			e.printf("signer: %s\ntrust: %s\naudited: %s\n", text.Line(check.Key), check.Trust, show.Time(check.Report.Time))
+			show.AuditPeriod(e, check.Report.Period)
+			show.Field(e, "audit", check.Report.Status)
 		}
 	}
 	if check.Status != audit.Intact {

@@ -10,6 +10,7 @@ import (
 
 	"github.com/dsmlog/dsm/internal/engine/store"
 	"github.com/dsmlog/dsm/internal/govern/collective"
+	"github.com/dsmlog/dsm/internal/out/show"
 	"github.com/dsmlog/dsm/objects"
 )
 
@@ -124,13 +125,13 @@ func (c *collectiveDigestCmd) Run(e *env) error {
 			if d := digests[i]; c.JSON {
 				err = e.printJSON(d)
 			} else {
-				rows = append(rows, []string{toSecond(d.Start), strconv.Itoa(d.Entries), d.Hash.Short(), namedCounts(d.Agents), namedCounts(d.Kinds)})
+				rows = append(rows, []string{show.Time(d.Start), strconv.Itoa(d.Entries), d.Hash.Short(), namedCounts(d.Agents), namedCounts(d.Kinds)})
 			}
 		}
 		if c.JSON || err != nil {
 			return err
 		}
-		return e.printTable(rows)
+		return show.Table(e, rows)
 	})
 }
 

@@ -2,6 +2,7 @@ package main
 
 import (
 	"github.com/dsmlog/dsm/internal/cli/demo"
+	"github.com/dsmlog/dsm/internal/out/show"
 	"github.com/dsmlog/dsm/memory"
 	"github.com/dsmlog/dsm/objects"
 	"github.com/dsmlog/dsm/verdict"
@@ -26,8 +27,8 @@ type demoScreen struct{ *env }
 
 func (s demoScreen) Say(format string, args ...any) { s.printf(format+"\n", args...) }
 
-func (s demoScreen) Entry(r *objects.Record) { writeOneline(s, s.colours(), r) }
+func (s demoScreen) Entry(r *objects.Record) { show.Oneline(s, s.colours(), r) }
 
-func (s demoScreen) Verdict(r *verdict.Report) error { return s.printVerdict(r) }
+func (s demoScreen) Verdict(r *verdict.Report) error { return show.Verdict(s, s.colours(), r) }
 
 func (s demoScreen) Explanation(why *memory.Explanation) { why.WriteTree(s) }

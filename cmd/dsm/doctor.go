@@ -52,9 +52,9 @@ func (c *doctorCmd) Run(e *env) error {
 
 func (e *env) printChecks(checks []doctor.Check) {
 	for _, check := range checks {
-		status := e.colours().green("ok  ")
+		status := e.colours().Green("ok  ")
 		if !check.OK {
-			status = e.colours().red("FAIL")
+			status = e.colours().Red("FAIL")
 		}
 		e.printf("%s %-13s  %s\n", status, check.Name, text.Line(check.Message))
 		if check.Hint != "" {

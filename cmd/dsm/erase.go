@@ -9,6 +9,7 @@ import (
 	"github.com/dsmlog/dsm/internal/base/input"
 	"github.com/dsmlog/dsm/internal/base/text"
 	"github.com/dsmlog/dsm/internal/engine/remote"
+	"github.com/dsmlog/dsm/internal/out/show"
 	"github.com/dsmlog/dsm/repo"
 	"github.com/dsmlog/dsm/seal"
 )
@@ -99,7 +100,7 @@ func printErasure(e *env, erasure *seal.Erasure) {
 		if shard.Bodies == 0 {
 			say("%s: no body matches that is not erased already", shard.Shard)
 		} else {
-			say("%s: %s %s (%s)", shard.Shard, verb, count(shard.Bodies, "body", "bodies"), standingText(shard.Entries))
+			say("%s: %s %s (%s)", shard.Shard, verb, text.Count(shard.Bodies, "body", "bodies"), show.RangesText(shard.Entries))
 		}
 		for _, name := range shard.Quarantined {
 			say("%s: %s copies and unreadable bytes in %s", shard.Shard, verb, text.Line(name))
@@ -115,7 +116,7 @@ func printErasure(e *env, erasure *seal.Erasure) {
 		say("may still hold a copy: the remote %s, until: %s", text.Line(url), text.Line(remote.ErasureRemedy(url)))
 	}
 	if len(erasure.Blobs) > 0 {
-		say("%s %s", verb, count(len(erasure.Blobs), "attachment", "attachments"))
+		say("%s %s", verb, text.Count(len(erasure.Blobs), "attachment", "attachments"))
 	}
 	for _, id := range erasure.KeptBlobs {
 		say("kept the attachment %s, which another entry may use", id)

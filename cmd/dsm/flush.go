@@ -7,6 +7,7 @@ import (
 	"github.com/dsmlog/dsm/internal/agent/record"
 	"github.com/dsmlog/dsm/internal/base/text"
 	"github.com/dsmlog/dsm/internal/engine/store"
+	"github.com/dsmlog/dsm/internal/out/show"
 )
 
 func init() {
@@ -48,7 +49,7 @@ func (c *flushCmd) Run(e *env) error {
 }
 
 func backlogText(b record.Backlog) string {
-	waiting, lost := count(b.Events, "event", "events"), "a gap of "+count(b.Lost, "lost event", "lost events")
+	waiting, lost := text.Count(b.Events, "event", "events"), "a gap of "+text.Count(b.Lost, "lost event", "lost events")
 	switch {
 	case b.Lost == 0:
 		return waiting
@@ -61,7 +62,7 @@ func backlogText(b record.Backlog) string {
 // noteBacklog tells a reader that the trail lacks what this machine has yet to write.
 func (e *env) noteBacklog(dir string) {
 	if b, err := record.Waiting(dir); err == nil && b.Events+b.Lost > 0 {
-		e.notef("note: waiting to be written since %s: %s (%s)\nhint: write what waits with: dsm flush", toSecond(b.Oldest), backlogText(b), text.Line(b.Reason))
+		e.notef("note: waiting to be written since %s: %s (%s)\nhint: write what waits with: dsm flush", show.Time(b.Oldest), backlogText(b), text.Line(b.Reason))
 	}
 }
 

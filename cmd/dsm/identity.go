@@ -7,6 +7,7 @@ import (
 	"github.com/dsmlog/dsm/internal/base/fault"
 	"github.com/dsmlog/dsm/internal/engine/store"
 	"github.com/dsmlog/dsm/internal/govern"
+	"github.com/dsmlog/dsm/internal/out/show"
 	"github.com/dsmlog/dsm/keys"
 	"github.com/dsmlog/dsm/objects"
 )
@@ -102,12 +103,12 @@ func (c *identityListCmd) Run(e *env) error {
 		if err != nil {
 			return err
 		}
-		profiles, rows = append(profiles, p), append(rows, []string{p.Agent, p.Owner, p.Model, p.Status, fmt.Sprintf("%.3f", p.Trust), toSecond(p.Since)})
+		profiles, rows = append(profiles, p), append(rows, []string{p.Agent, p.Owner, p.Model, p.Status, fmt.Sprintf("%.3f", p.Trust), show.Time(p.Since)})
 	}
 	if c.JSON {
 		return cmp.Or(e.printJSON(map[string]any{"identities": profiles}), profileProblem(profiles...))
 	}
-	return cmp.Or(e.printTable(rows), profileProblem(profiles...))
+	return cmp.Or(show.Table(e, rows), profileProblem(profiles...))
 }
 
 func profileProblem(profiles ...*govern.Profile) error {
@@ -136,8 +137,8 @@ func (c *identityShowCmd) Run(e *env) error {
 	if c.JSON {
 		return cmp.Or(e.printJSON(p), profileProblem(p))
 	}
-	for _, field := range [][2]string{{"agent", p.Agent}, {"owner", p.Owner}, {"model", p.Model}, {"status", p.Status}, {"since", toSecond(p.Since)}} {
-		printField(e, field[0], field[1])
+	for _, field := range [][2]string{{"agent", p.Agent}, {"owner", p.Owner}, {"model", p.Model}, {"status", p.Status}, {"since", show.Time(p.Since)}} {
+		show.Field(e, field[0], field[1])
 	}
 	e.printf("trust: %.3f\nallowed: %d\nbreaches: %d\n", p.Trust, p.Allowed, p.Breaches)
 	for _, key := range p.Keys {
@@ -168,7 +169,7 @@ func (c *identityHistoryCmd) Run(e *env) error {
 		if change.Void != "" {
 			change.Void = "void: " + change.Void
 		}
-		rows = append(rows, []string{change.ID.Short(), toSecond(change.Time), change.Type, change.By, change.Owner, change.Model, cmp.Or(change.Void, change.Reason)})
+		rows = append(rows, []string{change.ID.Short(), show.Time(change.Time), change.Type, change.By, change.Owner, change.Model, cmp.Or(change.Void, change.Reason)})
 	}
-	return e.printTable(rows)
+	return show.Table(e, rows)
 }

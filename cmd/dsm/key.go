@@ -5,6 +5,7 @@ import (
 
 	"github.com/dsmlog/dsm/internal/engine/store"
 	"github.com/dsmlog/dsm/internal/format/journal"
+	"github.com/dsmlog/dsm/internal/out/show"
 	"github.com/dsmlog/dsm/keys"
 	"github.com/dsmlog/dsm/objects"
 )
@@ -90,7 +91,7 @@ func (c *keyListCmd) Run(e *env) error {
 	for _, key := range list {
 		rows = append(rows, []string{key.Public.String(), key.Agent, string(key.Role), string(key.Status), strings.Join(key.Shards, ",")})
 	}
-	return e.printTable(rows)
+	return show.Table(e, rows)
 }
 
 // keyEventFlags are shared by the commands that journal a key event.

@@ -12,6 +12,7 @@ import (
 	"github.com/dsmlog/dsm/internal/base/fault"
 	"github.com/dsmlog/dsm/internal/base/input"
 	"github.com/dsmlog/dsm/internal/engine/store"
+	"github.com/dsmlog/dsm/internal/out/show"
 	"github.com/dsmlog/dsm/objects"
 )
 
@@ -174,7 +175,7 @@ func (c *logCmd) follow(e *env, r store.Reader, shard string, q store.Query) err
 	return cmp.Or(c.print(e, s.Follow(ctx, shard, q)), ctx.Err())
 }
 
-func (c *logCmd) write(w *bufio.Writer, p palette, records iter.Seq2[*objects.Record, error]) error {
+func (c *logCmd) write(w *bufio.Writer, p show.Palette, records iter.Seq2[*objects.Record, error]) error {
 	var line []byte
 	separator := ""
 	for record, err := range records {
@@ -185,10 +186,10 @@ func (c *logCmd) write(w *bufio.Writer, p palette, records iter.Seq2[*objects.Re
 		case c.JSON:
 			line = append(record.AppendJSON(line), '\n')
 		case c.Oneline:
-			writeOneline(w, p, record)
+			show.Oneline(w, p, record)
 		default:
 			fmt.Fprint(w, separator)
-			writeEntry(w, p, record, c.full)
+			show.Entry(w, p, record, c.full)
 			separator = "\n"
 		}
 		// A buffered writer keeps its first error, so even an empty write reports it.
@@ -215,11 +216,11 @@ func (c *showCmd) Run(e *env) error {
 	if err != nil {
 		return err
 	}
-	show := e.paged
+	output := e.paged
 	if c.JSON {
-		show = e.stream
+		output = e.stream
 	}
-	return show(func(w *bufio.Writer) error {
+	return output(func(w *bufio.Writer) error {
 		var doubts store.Doubts
 		for i, rev := range c.Revs {
 			record, err := r.Resolve(rev)
@@ -233,7 +234,7 @@ func (c *showCmd) Run(e *env) error {
 			if i > 0 {
 				fmt.Fprintln(w)
 			}
-			writeEntry(w, e.colours(), record, true)
+			show.Entry(w, e.colours(), record, true)
 		}
 		return doubts.Err()
 	})

@@ -13,6 +13,7 @@ import (
 	"github.com/dsmlog/dsm/internal/base/input"
 	"github.com/dsmlog/dsm/internal/base/text"
 	"github.com/dsmlog/dsm/internal/engine/store"
+	"github.com/dsmlog/dsm/internal/out/show"
 	"github.com/dsmlog/dsm/objects"
 )
 
@@ -131,7 +132,7 @@ func (c *catFileCmd) Run(e *env) error {
 		case c.Pretty && object.Kind != "blob":
 			var raw bytes.Buffer
 			if err = copyObject(&raw, object); err == nil {
-				fmt.Fprintf(w, "%s\n", indented(raw.Bytes()))
+				fmt.Fprintf(w, "%s\n", show.Indented(raw.Bytes()))
 			}
 		default:
 			err = copyObject(w, object)
@@ -232,9 +233,9 @@ func (c *verifyPackCmd) Run(e *env) error {
 			continue
 		}
 		e.printf("%s: %s, %s from seq %d in %s, %s\n", text.Line(p.File), outcome,
-			count(p.Entries, "entry", "entries"), p.First, count(p.Frames, "frame", "frames"), byteSize(p.Bytes))
+			text.Count(p.Entries, "entry", "entries"), p.First, text.Count(p.Frames, "frame", "frames"), show.Size(p.Bytes))
 		for _, finding := range p.Findings {
-			printField(e, "finding", findingText(finding))
+			show.Field(e, "finding", show.FindingText(finding))
 		}
 	}
 	return err

@@ -11,6 +11,7 @@ import (
 	"golang.org/x/term"
 
 	"github.com/dsmlog/dsm/internal/base/text"
+	"github.com/dsmlog/dsm/internal/out/show"
 	"github.com/dsmlog/dsm/objects"
 )
 
@@ -77,22 +78,9 @@ func isTerminal(f *os.File) bool { return term.IsTerminal(int(f.Fd())) }
 // isScreen reports whether f is a terminal that understands escape sequences.
 func isScreen(f *os.File) bool { return isTerminal(f) && os.Getenv("TERM") != "dumb" }
 
-// palette colours text, or leaves it alone.
-type palette bool
-
 // colours returns the palette for stdout.
-func (e *env) colours() palette { return palette(os.Getenv("NO_COLOR") == "" && isScreen(e.stdout)) }
-
-func (p palette) red(s string) string    { return p.paint("1;31", s) }
-func (p palette) green(s string) string  { return p.paint("32", s) }
-func (p palette) yellow(s string) string { return p.paint("33", s) }
-func (p palette) cyan(s string) string   { return p.paint("36", s) }
-
-func (p palette) paint(code, s string) string {
-	if !p {
-		return s
-	}
-	return "\x1b[" + code + "m" + s + "\x1b[m"
+func (e *env) colours() show.Palette {
+	return show.Palette(os.Getenv("NO_COLOR") == "" && isScreen(e.stdout))
 }
 
 // progress returns a callback that draws "label: 42% (420/1000)" on stderr, if

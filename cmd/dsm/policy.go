@@ -15,6 +15,7 @@ import (
 	"github.com/dsmlog/dsm/internal/base/text"
 	"github.com/dsmlog/dsm/internal/engine/store"
 	"github.com/dsmlog/dsm/internal/govern"
+	"github.com/dsmlog/dsm/internal/out/show"
 	"github.com/dsmlog/dsm/objects"
 )
 
@@ -95,9 +96,9 @@ func (c *policyShowCmd) Run(e *env) error {
 		if err != nil {
 			return err
 		}
-		printField(e, "owner", p.Owner)
-		e.printf("id: %s\nset: %s\n", p.ID, toSecond(p.Time))
-		printField(e, "policy", string(text))
+		show.Field(e, "owner", p.Owner)
+		e.printf("id: %s\nset: %s\n", p.ID, show.Time(p.Time))
+		show.Field(e, "policy", string(text))
 	}
 	return nil
 }
@@ -144,9 +145,9 @@ func (c *policyPendingCmd) Run(e *env) error {
 		for _, id := range h.Attachments {
 			content += " with the attachment " + id.Short()
 		}
-		rows = append(rows, []string{h.ID.Short(), toSecond(h.Time), h.Agent, h.Owner, strconv.Itoa(h.Attempts), h.Type, content})
+		rows = append(rows, []string{h.ID.Short(), show.Time(h.Time), h.Agent, h.Owner, strconv.Itoa(h.Attempts), h.Type, content})
 	}
-	return cmp.Or(e.printTable(rows), err)
+	return cmp.Or(show.Table(e, rows), err)
 }
 
 type replyFlags struct {

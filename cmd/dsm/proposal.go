@@ -9,6 +9,7 @@ import (
 	"github.com/dsmlog/dsm/internal/base/fault"
 	"github.com/dsmlog/dsm/internal/base/text"
 	"github.com/dsmlog/dsm/internal/govern/proposal"
+	"github.com/dsmlog/dsm/internal/out/show"
 )
 
 func init() {
@@ -152,7 +153,7 @@ func (c *proposalListCmd) Run(e *env) error {
 	}
 	rows := [][]string{{"DECISION", "TIME", "STATUS", "ANSWER", "SKILL", "PROPOSAL"}}
 	for _, p := range listed {
-		rows = append(rows, []string{p.Decision.Short(), toSecond(p.Time), string(p.Status), p.OutputHash.Short(), p.Scope.Skill, p.Proposal})
+		rows = append(rows, []string{p.Decision.Short(), show.Time(p.Time), string(p.Status), p.OutputHash.Short(), p.Scope.Skill, p.Proposal})
 	}
-	return e.printTable(rows)
+	return show.Table(e, rows)
 }

@@ -12,6 +12,7 @@ import (
 	"github.com/dsmlog/dsm/internal/base/text"
 	"github.com/dsmlog/dsm/internal/engine/store"
 	"github.com/dsmlog/dsm/internal/foreign/daryl"
+	"github.com/dsmlog/dsm/internal/out/show"
 	"github.com/dsmlog/dsm/objects"
 )
 
@@ -72,7 +73,7 @@ func (c *tailCmd) run(e *env, follow bool) error {
 }
 
 func (c *tailCmd) print(e *env, records iter.Seq2[*objects.Record, error], live bool) error {
-	terminal, colours := isTerminal(e.stdout), e.colours() && palette(c.Color)
+	terminal, colours := isTerminal(e.stdout), e.colours() && show.Palette(c.Color)
 	return buffered(e, func(w *bufio.Writer) error {
 		var doubts store.Doubts
 		for record, err := range doubts.Marked(records) {
@@ -94,14 +95,14 @@ func (c *tailCmd) print(e *env, records iter.Seq2[*objects.Record, error], live 
 	})
 }
 
-func colourByType(p palette, kind, line string) string {
+func colourByType(p show.Palette, kind, line string) string {
 	switch {
 	case kind == "error":
-		return p.red(line)
+		return p.Red(line)
 	case strings.HasPrefix(kind, "session_"):
-		return p.cyan(line)
+		return p.Cyan(line)
 	case kind == "intent" || kind == "result" || kind == "tool_call":
-		return p.yellow(line)
+		return p.Yellow(line)
 	}
 	return line
 }

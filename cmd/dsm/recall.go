@@ -8,6 +8,7 @@ import (
 
 	"github.com/dsmlog/dsm/internal/base/fault"
 	"github.com/dsmlog/dsm/internal/base/text"
+	"github.com/dsmlog/dsm/internal/out/show"
 	"github.com/dsmlog/dsm/memory"
 )
 
@@ -90,13 +91,13 @@ func (c *recallCmd) Run(e *env) error {
 
 func printMatches(e *env, result *memory.Recalled) error {
 	if len(result.Matches) == 0 {
-		e.notef("no match in %s", count(result.Searched, "entry", "entries"))
+		e.notef("no match in %s", text.Count(result.Searched, "entry", "entries"))
 	}
 	p := e.colours()
 	return buffered(e, func(w *bufio.Writer) error {
 		for _, m := range result.Matches {
-			fmt.Fprintf(w, "%s %s%s %s %s", p.yellow(m.ID.Short()), p.cyan(fmt.Sprintf("%s@%d", text.Line(m.Shard), m.Seq)),
-				unverifiedMark(p, m.Unverified), toSecond(m.Time), text.Line(m.Type))
+			fmt.Fprintf(w, "%s %s%s %s %s", p.Yellow(m.ID.Short()), p.Cyan(fmt.Sprintf("%s@%d", text.Line(m.Shard), m.Seq)),
+				show.UnverifiedMark(p, m.Unverified), show.Time(m.Time), text.Line(m.Type))
 			if m.Session != "" {
 				fmt.Fprintf(w, " [%s]", text.Line(m.Session))
 			}
@@ -187,20 +188,20 @@ func printProvenance(e *env, p *memory.Origins) error {
 		if o.Erased {
 			kind += " (erased)"
 		}
-		rows = append(rows, []string{name, o.Status, place, toSecond(o.Time), kind, o.Source, o.Session})
+		rows = append(rows, []string{name, o.Status, place, show.Time(o.Time), kind, o.Source, o.Session})
 	}
-	err := e.printTable(rows)
+	err := show.Table(e, rows)
 	e.printf("\n")
 	for i, o := range p.Entries {
 		if o.Problem != "" {
-			printField(e, "problem", rows[i+1][0]+": "+o.Problem)
+			show.Field(e, "problem", rows[i+1][0]+": "+o.Problem)
 		}
 	}
-	printField(e, "integrity", p.Integrity)
-	printField(e, "trust", trustText(p.Trust))
-	printField(e, "scope", p.Scope)
+	show.Field(e, "integrity", p.Integrity)
+	show.Field(e, "trust", show.TrustText(p.Trust))
+	show.Field(e, "scope", p.Scope)
 	if len(p.Broken) > 0 {
-		printField(e, "next", p.Hint)
+		show.Field(e, "next", p.Hint)
 	}
 	return err
 }

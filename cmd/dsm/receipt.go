@@ -3,6 +3,7 @@ package main
 import (
 	"slices"
 
+	"github.com/dsmlog/dsm/internal/out/show"
 	"github.com/dsmlog/dsm/repo"
 	"github.com/dsmlog/dsm/trust"
 )
@@ -127,7 +128,7 @@ func (c *receiptListCmd) Run(e *env) error {
 			return err
 		}
 		list = append(list, received)
-		rows = append(rows, []string{shortID(received.ID), string(received.Status), received.Issuer, received.Origin, string(received.Trust), received.Time, received.Task})
+		rows = append(rows, []string{show.ShortID(received.ID), string(received.Status), received.Issuer, received.Origin, string(received.Trust), received.Time, received.Task})
 	}
 	switch {
 	case c.JSON:
@@ -135,7 +136,7 @@ func (c *receiptListCmd) Run(e *env) error {
 	case len(list) == 0:
 		e.printf("No receipt is recorded. `dsm receipt record FILE` keeps one.\n")
 	default:
-		err = e.printTable(rows)
+		err = show.Table(e, rows)
 	}
 	if err == nil && slices.ContainsFunc(list, func(r trust.Received) bool { return !r.OK }) {
 		return errFailed

@@ -204,11 +204,11 @@ func (c *appendCmd) appendLines(e *env, s *store.Store, labels store.Event) erro
 		return err
 	})
 	if err != nil && e.interruption() != 0 {
-		e.notef("interrupted; %s stored", count(stored, "entry", "entries"))
+		e.notef("interrupted; %s stored", text.Count(stored, "entry", "entries"))
 		return e.interruption()
 	}
 	if err != nil {
-		return fmt.Errorf("%w; %s stored", err, count(stored, "entry", "entries"))
+		return fmt.Errorf("%w; %s stored", err, text.Count(stored, "entry", "entries"))
 	}
 	return nil
 }

@@ -4,6 +4,7 @@ import (
 	"github.com/dsmlog/dsm/internal/base/fault"
 	"github.com/dsmlog/dsm/internal/base/text"
 	"github.com/dsmlog/dsm/internal/engine/store"
+	"github.com/dsmlog/dsm/internal/out/show"
 	"github.com/dsmlog/dsm/repo"
 	"github.com/dsmlog/dsm/seal"
 )
@@ -143,10 +144,10 @@ func (c *gcCmd) Run(e *env) error {
 		return e.printJSON(stats)
 	}
 	e.printf("%s of %s before, %s of %s now\n",
-		count(stats.PacksBefore, "pack", "packs"), byteSize(stats.BytesBefore),
-		count(stats.PacksAfter, "pack", "packs"), byteSize(stats.BytesAfter))
+		text.Count(stats.PacksBefore, "pack", "packs"), show.Size(stats.BytesBefore),
+		text.Count(stats.PacksAfter, "pack", "packs"), show.Size(stats.BytesAfter))
 	if stats.BlobsRemoved > 0 {
-		e.printf("removed %s\n", count(stats.BlobsRemoved, "unattached blob", "unattached blobs"))
+		e.printf("removed %s\n", text.Count(stats.BlobsRemoved, "unattached blob", "unattached blobs"))
 	}
 	return nil
 }

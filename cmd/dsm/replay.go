@@ -2,15 +2,11 @@ package main
 
 import (
 	"bufio"
-	"fmt"
-	"io"
 
 	"github.com/dsmlog/dsm/internal/agent/trail"
-	"github.com/dsmlog/dsm/internal/base/jsonx"
 	"github.com/dsmlog/dsm/internal/base/text"
 	"github.com/dsmlog/dsm/internal/engine/store"
-	"github.com/dsmlog/dsm/internal/format/shape"
-	"github.com/dsmlog/dsm/objects"
+	"github.com/dsmlog/dsm/internal/out/show"
 )
 
 func init() {
@@ -54,7 +50,7 @@ func (c *orphansCmd) Run(e *env) error {
 				return err
 			}
 			if found++; !c.JSON {
-				writeOneline(w, colours, orphan)
+				show.Oneline(w, colours, orphan)
 			} else if _, err := w.Write(append(orphan.AppendJSON(w.AvailableBuffer()), '\n')); err != nil {
 				return err
 			}
@@ -69,7 +65,7 @@ func (c *orphansCmd) Run(e *env) error {
 	if err != nil || found == 0 {
 		return err
 	}
-	e.notef("%s with no result\nhint: once you know how one ended: dsm session confirm ID --outcome OUTCOME", count(found, "intent", "intents"))
+	e.notef("%s with no result\nhint: once you know how one ended: dsm session confirm ID --outcome OUTCOME", text.Count(found, "intent", "intents"))
 	return errFailed
 }
 
@@ -107,7 +103,7 @@ func (c *replayCmd) Run(e *env) error {
 			if c.JSON {
 				line = append(s.AppendJSON(w.AvailableBuffer()), '\n')
 			} else {
-				writeStep(w, colours, s)
+				show.Step(w, colours, s)
 			}
 			_, err := w.Write(line) // even an empty write reports the writer's first error
 			return err
@@ -120,76 +116,4 @@ func (c *replayCmd) Run(e *env) error {
 		return buffered(e, write)
 	}
 	return e.paged(write)
-}
-
-// writeStep writes an entry's labels on a line and its content, indented, on the next.
-func writeStep(w io.Writer, p palette, s trail.Step) {
-	r := s.Entry
-	kind, content := text.Line(r.Type), contentText(r, false)
-	if r.Type == shape.TypeError {
-		kind, content = p.red(kind), errorText(r)
-	}
-	fmt.Fprintf(w, "%s %s %s %s", p.yellow(r.ID.Short()), p.cyan(position(r)), toSecond(r.Time), kind)
-	if r.SessionID != "" {
-		fmt.Fprintf(w, " [%s]", text.Line(r.SessionID))
-	}
-	if jsonx.FieldsOf(r.Metadata).True("late") {
-		fmt.Fprint(w, " (recorded late)")
-	}
-	if intent := shape.ParseIntent(r.Content); r.Type == shape.TypeIntent && intent.Action != "" {
-		content = intent.Action + valueText(intent.Args)
-	}
-	if fmt.Fprintln(w); content != "{}" || len(r.Blobs) > 0 {
-		fmt.Fprintf(w, "    %s\n", text.Line(content+attachedText(r)))
-	}
-	for i, result := range s.Results {
-		parsed := shape.ParseResult(result.Content)
-		outcome, content := parsed.Outcome, valueText(parsed.Value)
-		if parsed.Value == nil {
-			content = " " + contentText(result, false)
-		}
-		if shape.Failed(outcome) {
-			outcome = p.red(outcome)
-		}
-		fmt.Fprintf(w, "  → %s after %s (%s)%s\n", outcome, roughly(result.Time.Sub(r.Time)), result.ID.Short(), text.Line(content+attachedText(result)))
-		switch {
-		case i < len(s.Results)-1 || result.Erased:
-		case shape.MayHaveRun(parsed.Outcome):
-			fmt.Fprintf(w, "    %s\n", p.yellow("it may have run"))
-		case parsed.Outcome == shape.Paused:
-			fmt.Fprintf(w, "    %s\n", p.yellow("still paused"))
-		}
-	}
-	if r.Type == shape.TypeIntent && len(s.Results) == 0 {
-		fmt.Fprintf(w, "  → %s\n", p.red("no result"))
-	}
-}
-
-// errorText returns an error's message, and then the rest of its content.
-func errorText(r *objects.Record) string {
-	message := shape.ErrorMessage(r.Content)
-	if message == "" {
-		return contentText(r, false)
-	}
-	var rest jsonx.Object
-	_ = jsonx.Members(r.Content, func(name, value []byte) { // it has parsed before
-		if string(name) != "message" {
-			rest = rest.Add(string(name), value)
-		}
-	})
-	return message + valueText(rest)
-}
-
-func valueText(value []byte) string {
-	if len(value) == 0 || string(value) == "null" {
-		return ""
-	}
-	return " " + string(value)
-}
-
-func attachedText(r *objects.Record) (text string) {
-	for _, blob := range r.Blobs {
-		text += " [" + blob.Name + "]"
-	}
-	return text
 }

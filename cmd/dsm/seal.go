@@ -6,6 +6,7 @@ import (
 	"strings"
 
 	"github.com/dsmlog/dsm/internal/base/text"
+	"github.com/dsmlog/dsm/internal/out/show"
 	"github.com/dsmlog/dsm/repo"
 	"github.com/dsmlog/dsm/seal"
 )
@@ -81,18 +82,11 @@ func (c *sealCmd) Run(e *env) error {
 		return e.printJSON(t)
 	}
 	e.printID(t.ID)
-	e.notef("%s is %s, with %s", t.Shard, lifecycleText(t.Lifecycle, t.Pruned), count(t.Entries, "entry", "entries"))
+	e.notef("%s is %s, with %s", t.Shard, show.LifecycleText(t.Lifecycle, t.Pruned), text.Count(t.Entries, "entry", "entries"))
 	for _, path := range t.Archives {
 		e.notef("archive: %s", text.Line(path))
 	}
 	return nil
-}
-
-func lifecycleText(lifecycle string, pruned bool) string {
-	if pruned {
-		return lifecycle + " and pruned"
-	}
-	return lifecycle
 }
 
 // archiveFlag finds archives that are no longer where they were written.
@@ -138,24 +132,24 @@ func (c *sealVerifyCmd) Run(e *env) error {
 }
 
 func printSealResult(e *env, r seal.Result) {
-	printField(e, "shard_id", r.Shard)
-	if printField(e, "status", string(r.Status)); r.Tombstone == nil {
+	show.Field(e, "shard_id", r.Shard)
+	if show.Field(e, "status", string(r.Status)); r.Tombstone == nil {
 		return
 	}
-	printField(e, "entry_count", strconv.FormatUint(r.Tombstone.Entries, 10))
-	printField(e, "sealed_at", toSecond(r.Tombstone.SealedAt))
+	show.Field(e, "entry_count", strconv.FormatUint(r.Tombstone.Entries, 10))
+	show.Field(e, "sealed_at", show.Time(r.Tombstone.SealedAt))
 	if len(r.Checked) == 1 {
-		printField(e, "checked", "the tombstone alone: no entry was at hand")
+		show.Field(e, "checked", "the tombstone alone: no entry was at hand")
 	} else {
-		printField(e, "checked", strings.Join(r.Checked, ", "))
+		show.Field(e, "checked", strings.Join(r.Checked, ", "))
 	}
 	for _, path := range r.Missing {
-		printField(e, "missing_archive", path)
+		show.Field(e, "missing_archive", path)
 	}
 	for _, f := range r.Findings {
-		printField(e, "finding", findingText(f))
+		show.Field(e, "finding", show.FindingText(f))
 	}
-	printField(e, "trust", trustText(r.Trust))
+	show.Field(e, "trust", show.TrustText(r.Trust))
 }
 
 type sealedCmd struct {
@@ -180,11 +174,11 @@ func (c *sealedCmd) Run(e *env) error {
 	rows := [][]string{{"SHARD", "ENTRIES", "TIP", "SEALED", "STATE", "ARCHIVES"}}
 	for _, t := range tombstones {
 		rows = append(rows, []string{
-			t.Shard, strconv.FormatUint(t.Entries, 10), shortID(t.Last), toSecond(t.SealedAt),
-			lifecycleText(t.Lifecycle, t.Pruned), strings.Join(t.Archives, ", "),
+			t.Shard, strconv.FormatUint(t.Entries, 10), show.ShortID(t.Last), show.Time(t.SealedAt),
+			show.LifecycleText(t.Lifecycle, t.Pruned), strings.Join(t.Archives, ", "),
 		})
 	}
-	return e.printTable(rows)
+	return show.Table(e, rows)
 }
 
 type restoreCmd struct {
@@ -208,7 +202,7 @@ func (c *restoreCmd) Run(e *env) error {
 	case c.JSON:
 		err = e.printJSON(map[string]any{"restored": changed, "tombstone": t})
 	case changed:
-		e.printf("Restored %s: %s.\n", t.Shard, count(t.Entries, "entry", "entries"))
+		e.printf("Restored %s: %s.\n", t.Shard, text.Count(t.Entries, "entry", "entries"))
 	default:
 		e.printf("%s is whole. Nothing to restore.\n", t.Shard)
 	}

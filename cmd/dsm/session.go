@@ -10,6 +10,7 @@ import (
 	"github.com/dsmlog/dsm/internal/base/fault"
 	"github.com/dsmlog/dsm/internal/engine/store"
 	"github.com/dsmlog/dsm/internal/govern"
+	"github.com/dsmlog/dsm/internal/out/show"
 	"github.com/dsmlog/dsm/objects"
 	"github.com/dsmlog/dsm/repo"
 	"github.com/dsmlog/dsm/session"
@@ -209,7 +210,7 @@ func (c *sessionListCmd) Run(e *env) error {
 	}
 	rows := [][]string{{"SESSION", "SHARD", "SOURCE", "STARTED", "DURATION", "STATE", "ENTRIES", "ACTIONS", "FAILURES", "DENIED", "ORPHANS", "CANCELLED", "PAUSED", "UNKNOWN"}}
 	for _, s := range sessions {
-		row := []string{s.ID, s.Shard, s.Source, toSecond(s.First), roughly(s.Last.Sub(s.First)), "open"}
+		row := []string{s.ID, s.Shard, s.Source, show.Time(s.First), show.Duration(s.Last.Sub(s.First)), "open"}
 		if s.Unverified > 0 {
 			row[len(row)-1] = "UNVERIFIED"
 		} else if s.Ended {
@@ -220,13 +221,5 @@ func (c *sessionListCmd) Run(e *env) error {
 		}
 		rows = append(rows, row)
 	}
-	return cmp.Or(e.printTable(rows), doubts.Err())
-}
-
-// roughly returns a duration to the millisecond, or from a minute on to the second.
-func roughly(d time.Duration) string {
-	if d.Abs() < time.Minute {
-		return d.Round(time.Millisecond).String()
-	}
-	return d.Round(time.Second).String()
+	return cmp.Or(show.Table(e, rows), doubts.Err())
 }

@@ -13,6 +13,7 @@ import (
 	"github.com/dsmlog/dsm/internal/agent/trail"
 	"github.com/dsmlog/dsm/internal/base/text"
 	"github.com/dsmlog/dsm/internal/engine/store"
+	"github.com/dsmlog/dsm/internal/out/show"
 	"github.com/dsmlog/dsm/objects"
 	"github.com/dsmlog/dsm/pin"
 	"github.com/dsmlog/dsm/verdict"
@@ -101,7 +102,7 @@ func (c *statusCmd) Run(e *env) error {
 	} else {
 		err = cmp.Or(status.print(e), printSummary(e, status.Summary))
 		for _, f := range status.Findings {
-			printField(e, "finding", findingText(f))
+			show.Field(e, "finding", show.FindingText(f))
 		}
 	}
 	if err = cmp.Or(err, doubts.Err()); err == nil && (len(status.Findings) > 0 || slices.ContainsFunc(status.Shards, func(s store.ShardInfo) bool { return s.Problem != "" })) {
@@ -154,37 +155,37 @@ func (s *repositoryStatus) print(e *env) error {
 	}
 	for _, shard := range s.Shards {
 		row := []string{
-			shard.Name, strconv.FormatUint(shard.Entries, 10), shortID(shard.Tip),
-			toSecond(shard.Last), byteSize(shard.Bytes), string(shard.PinStatus),
+			shard.Name, strconv.FormatUint(shard.Entries, 10), show.ShortID(shard.Tip),
+			show.Time(shard.Last), show.Size(shard.Bytes), string(shard.PinStatus),
 		}
 		if anchored {
 			row = append(row, strconv.FormatUint(shard.Checkpointed, 10), reachText(shard.Witnessed), reachText(shard.Timestamped))
 		}
 		rows = append(rows, row)
 	}
-	err := e.printTable(rows)
+	err := show.Table(e, rows)
 	if slices.ContainsFunc(s.Shards, func(shard store.ShardInfo) bool { return shard.Witnessed != nil || shard.Timestamped != nil }) {
-		printField(e, "note", unbelievedNote)
+		show.Field(e, "note", unbelievedNote)
 	}
 	for _, shard := range s.Shards {
 		if shard.Truncations > 0 {
-			printField(e, "note", fmt.Sprintf("%s has %s on record", shard.Name, count(shard.Truncations, "truncation", "truncations")))
+			show.Field(e, "note", fmt.Sprintf("%s has %s on record", shard.Name, text.Count(shard.Truncations, "truncation", "truncations")))
 		}
 		if l := s.Gaps[shard.Name]; l.Gaps > 0 {
-			text := fmt.Sprintf("%s lost %s in %s", shard.Name, count(l.Lost, "event", "events"), count(l.Gaps, "gap", "gaps"))
+			note := fmt.Sprintf("%s lost %s in %s", shard.Name, text.Count(l.Lost, "event", "events"), text.Count(l.Gaps, "gap", "gaps"))
 			if l.From > 0 {
-				text += fmt.Sprintf(" among its last %d entries", shard.Entries-l.From)
+				note += fmt.Sprintf(" among its last %d entries", shard.Entries-l.From)
 			}
-			printField(e, "note", text+"; see when with: dsm log "+shard.Name+" --type gap")
+			show.Field(e, "note", note+"; see when with: dsm log "+shard.Name+" --type gap")
 		}
 		if shard.Lifecycle != "" {
-			printField(e, "note", shard.Name+" is "+lifecycleText(shard.Lifecycle, shard.Pruned))
+			show.Field(e, "note", shard.Name+" is "+show.LifecycleText(shard.Lifecycle, shard.Pruned))
 		}
 		if shard.Pending != "" {
-			printField(e, "pending", shard.Name+": "+shard.Pending)
+			show.Field(e, "pending", shard.Name+": "+shard.Pending)
 		}
 		if shard.Problem != "" {
-			printField(e, "problem", shard.Name+": "+shard.Problem)
+			show.Field(e, "problem", shard.Name+": "+shard.Problem)
 		}
 	}
 	return err
@@ -207,7 +208,7 @@ func printSummary(e *env, s *trail.Summary) error {
 	for _, a := range s.TopActions {
 		rows = append(rows, []string{a.Action, strconv.FormatUint(a.Count, 10), strconv.FormatUint(a.Failures, 10)})
 	}
-	return e.printTable(rows)
+	return show.Table(e, rows)
 }
 
 func reachText(x *verdict.Extent) string {
@@ -215,13 +216,6 @@ func reachText(x *verdict.Extent) string {
 		return "0"
 	}
 	return strconv.FormatUint(x.Entries, 10)
-}
-
-func shortID(id objects.ID) string {
-	if id.IsZero() {
-		return "-"
-	}
-	return id.Short()
 }
 
 type reflogCmd struct {
@@ -258,6 +252,6 @@ func (c *reflogCmd) write(w io.Writer, line pin.Line) error {
 	if line.Reason != "" {
 		action += ": " + line.Reason
 	}
-	_, err := fmt.Fprintf(w, "%s %s size %d %s\n", shortID(line.Tip), toSecond(line.Time), line.Size, text.Line(action))
+	_, err := fmt.Fprintf(w, "%s %s size %d %s\n", show.ShortID(line.Tip), show.Time(line.Time), line.Size, text.Line(action))
 	return err
 }

@@ -8,6 +8,7 @@ import (
 	"github.com/dsmlog/dsm/internal/base/text"
 	"github.com/dsmlog/dsm/internal/engine/remote"
 	"github.com/dsmlog/dsm/internal/engine/store"
+	"github.com/dsmlog/dsm/internal/out/show"
 )
 
 func init() {
@@ -81,16 +82,16 @@ func (f *transferFlags) print(e *env, consent consentFlags, result *remote.Resul
 
 func printAdvances(e *env, result *remote.Result) {
 	for _, shard := range result.Shards {
-		e.printf("%s: %d -> %s, tip %s\n", text.Line(shard.Shard), shard.From, count(shard.To, "entry", "entries"), shortID(shard.Tip))
+		e.printf("%s: %d -> %s, tip %s\n", text.Line(shard.Shard), shard.From, text.Count(shard.To, "entry", "entries"), show.ShortID(shard.Tip))
 	}
 	summary := "up to date"
 	if len(result.Shards)+result.Blobs+result.Anchors > 0 {
-		summary = fmt.Sprintf("verified and copied, with %s and %s", count(result.Blobs, "attachment", "attachments"), count(result.Anchors, "anchor file", "anchor files"))
+		summary = fmt.Sprintf("verified and copied, with %s and %s", text.Count(result.Blobs, "attachment", "attachments"), text.Count(result.Anchors, "anchor file", "anchor files"))
 	}
 	if len(result.Lacking) > 0 {
 		summary = "incomplete"
 	}
-	e.printf("%s: %s (%s moved)\n", text.Line(result.URL), summary, byteSize(result.Bytes))
+	e.printf("%s: %s (%s moved)\n", text.Line(result.URL), summary, show.Size(result.Bytes))
 }
 
 type cloneCmd struct {

@@ -2,12 +2,10 @@ package main
 
 import (
 	"bufio"
-	"fmt"
-	"io"
-	"strings"
 
 	"github.com/dsmlog/dsm/anchor"
 	"github.com/dsmlog/dsm/internal/engine/store"
+	"github.com/dsmlog/dsm/internal/out/show"
 	"github.com/dsmlog/dsm/trust"
 )
 
@@ -76,8 +74,8 @@ func (f *documentFlags) conclude(e *env, result *trust.Result, err error) error 
 		err = e.printJSON(result)
 	case !f.Quiet:
 		err = buffered(e, func(w *bufio.Writer) error {
-			printHeadline(w, e.colours(), result.Headline())
-			printDocument(w, result)
+			show.Headline(w, e.colours(), result.Headline())
+			show.Document(w, result)
 			return nil
 		})
 	}
@@ -85,48 +83,6 @@ func (f *documentFlags) conclude(e *env, result *trust.Result, err error) error 
 		return errFailed
 	}
 	return err
-}
-
-func printDocument(w io.Writer, r *trust.Result) {
-	var key string
-	if !r.Key.IsZero() {
-		key = r.Key.String()
-	}
-	for _, field := range [][2]string{
-		{r.Kind, r.Hash}, {"status", string(r.Status)}, {"format", r.Format}, {"receipt_id", r.ReceiptID}, {"issuer", r.Issuer},
-		{"target", r.Target}, {"task", r.Task}, {"model_id", r.Model}, {"origin", r.Origin}, {"shard_id", r.Shard},
-		{"entry_hash", r.EntryHash}, {"timestamp", r.Time}, {"signer", key}, {"trust", documentTrustText(r)},
-		{"witnessed", outsideText(r.Witnessed, "receipt")}, {"timestamped", outsideText(r.Timestamped, "receipt")},
-		{"storage", string(r.Storage)}, {"data", string(r.Data)}, {"chain", string(r.Chain)}, {"unbound", strings.Join(r.Unbound, ", ")},
-	} {
-		printField(w, field[0], field[1])
-	}
-	for _, detail := range r.Details {
-		printField(w, "finding", detail)
-	}
-	for _, open := range r.Unchecked {
-		printField(w, "unchecked", open)
-	}
-	fmt.Fprintln(w)
-	for _, hop := range r.Routes {
-		printDocument(w, hop)
-	}
-	if r.Receipt != nil {
-		printDocument(w, r.Receipt)
-	}
-}
-
-func documentTrustText(r *trust.Result) string {
-	switch r.Trust {
-	case trust.TrustPinned:
-		return "pinned (the signer was checked against a key that you gave, now or to receipt record)"
-	case trust.TrustDocument:
-		if !r.OK { // a key may well have been given
-			return "document (the signer was taken from the file)"
-		}
-		return "document (the signer was taken from the file; --key checks it)"
-	}
-	return "unsigned (anyone could have made it)"
 }
 
 // printSigned writes a document to stdout.

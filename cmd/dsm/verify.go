@@ -14,6 +14,7 @@ import (
 	"github.com/dsmlog/dsm/internal/engine/remote"
 	"github.com/dsmlog/dsm/internal/engine/store"
 	"github.com/dsmlog/dsm/internal/out/bundle"
+	"github.com/dsmlog/dsm/internal/out/show"
 	"github.com/dsmlog/dsm/keys"
 	"github.com/dsmlog/dsm/verdict"
 )
@@ -63,7 +64,7 @@ func (f *verdictFlags) conclude(e *env, report *verdict.Report) (err error) {
 	case f.JSON:
 		err = e.printJSON(report)
 	case !f.Quiet:
-		err = e.printVerdict(report)
+		err = show.Verdict(e, e.colours(), report)
 	}
 	if err == nil && !report.OK() {
 		return errFailed

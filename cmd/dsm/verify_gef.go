@@ -11,6 +11,7 @@ import (
 	"github.com/dsmlog/dsm/internal/base/disk"
 	"github.com/dsmlog/dsm/internal/base/fault"
 	"github.com/dsmlog/dsm/internal/foreign/gef"
+	"github.com/dsmlog/dsm/internal/out/show"
 	"github.com/dsmlog/dsm/internal/out/source"
 	"github.com/dsmlog/dsm/objects"
 )
@@ -74,13 +75,13 @@ func (c *verifyCmd) verifyLedger(e *env, path string) error {
 	case c.Format == "compact":
 		e.printf("%s\n", report.Compact())
 	default:
-		colours := e.colours() && !palette(c.NoColor)
-		paint := colours.red
+		colours := e.colours() && !show.Palette(c.NoColor)
+		paint := colours.Alarm
 		if report.Valid {
-			paint = colours.green
+			paint = colours.Green
 		}
 		err = buffered(e, func(w *bufio.Writer) error {
-			printHeadline(w, colours, report.Headline())
+			show.Headline(w, colours, report.Headline())
 			report.WriteText(w)
 			_, err := fmt.Fprintf(w, "status: %s\n", paint(report.Verdict()))
 			return err

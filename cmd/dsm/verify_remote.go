@@ -5,6 +5,7 @@ import (
 
 	"github.com/dsmlog/dsm/internal/base/fault"
 	"github.com/dsmlog/dsm/internal/engine/remote"
+	"github.com/dsmlog/dsm/internal/out/show"
 	"github.com/dsmlog/dsm/verdict"
 )
 
@@ -25,7 +26,7 @@ func (c *verifyCmd) verifyRemote(e *env, url string) error {
 	case c.JSON:
 		err = e.printJSON(fleet)
 	case !c.Quiet:
-		err = printFleet(e, fleet)
+		err = show.Fleet(e, e.colours(), fleet)
 	}
 	switch {
 	case err != nil:
@@ -36,27 +37,4 @@ func (c *verifyCmd) verifyRemote(e *env, url string) error {
 		return errFailed
 	}
 	return nil
-}
-
-func printFleet(e *env, fleet *remote.Fleet) error {
-	for _, member := range fleet.Repositories {
-		printField(e, "repository", member.URL)
-		if printField(e, "error", member.Error); member.Report != nil {
-			if err := e.printVerdict(member.Report); err != nil {
-				return err
-			}
-		}
-		e.printf("\n")
-	}
-	rows := [][]string{{"REPOSITORY", "STATUS"}}
-	for _, member := range fleet.Repositories {
-		rows = append(rows, []string{member.URL, string(member.Status)})
-	}
-	err := e.printTable(rows)
-	for _, key := range fleet.UnusedKeys {
-		e.printf("missing: no repository that was read rests on the key %s\n", key)
-	}
-	e.printf("fleet: %s (%d of %s OK)\n", fleet.Status, len(fleet.Repositories)-fleet.Failed-fleet.Unreached,
-		count(len(fleet.Repositories), "repository", "repositories"))
-	return err
 }

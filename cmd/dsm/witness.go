@@ -8,6 +8,7 @@ import (
 	"github.com/dsmlog/dsm/internal/base/text"
 	"github.com/dsmlog/dsm/internal/format/checkpoint"
 	"github.com/dsmlog/dsm/internal/format/witness"
+	"github.com/dsmlog/dsm/internal/out/show"
 )
 
 func init() {
@@ -95,7 +96,7 @@ func (c *witnessListCmd) Run(e *env) error {
 		return e.printJSON(map[string]any{"key": state.Key(), "logs": listed})
 	}
 	e.printf("Witness %s\n\n", state.Key())
-	return e.printTable(rows)
+	return show.Table(e, rows)
 }
 
 type witnessServeCmd struct {

@@ -1,4 +1,4 @@
-package main
+package show
 
 import (
 	"bufio"
@@ -9,37 +9,36 @@ import (
 	"strings"
 
 	"github.com/dsmlog/dsm/internal/base/text"
+	"github.com/dsmlog/dsm/internal/engine/remote"
 	"github.com/dsmlog/dsm/verdict"
 )
 
-// printVerdict prints a report as lines of "key: value": the headline, a block
+// Verdict writes a report as lines of "key: value": the headline, a block
 // for each shard, then one for the whole.
-func (e *env) printVerdict(report *verdict.Report) error {
-	return buffered(e, func(w *bufio.Writer) error {
-		text := verdictText{w: w, colours: e.colours()}
-		text.report(report)
-		return nil
-	})
+func Verdict(w io.Writer, p Palette, report *verdict.Report) error {
+	buffer := bufio.NewWriter(w)
+	(&verdictText{w: buffer, colours: p}).report(report)
+	return buffer.Flush()
 }
 
 type verdictText struct {
 	w       io.Writer
-	colours palette
+	colours Palette
 	hints   []string // each is given once, at the end
 }
 
-// printHeadline prints the line with which every verdict starts.
-func printHeadline(w io.Writer, p palette, h verdict.Headline) {
-	paint := p.red
+// Headline prints the line with which every verdict starts.
+func Headline(w io.Writer, p Palette, h verdict.Headline) {
+	paint := p.Alarm
 	if h.Passed {
-		paint = p.green
+		paint = p.Green
 	}
 	h.Status, h.Extent = paint(text.Line(h.Status)), text.Line(h.Extent)
 	fmt.Fprintf(w, "verdict: %s\n\n", h)
 }
 
 func (t *verdictText) report(r *verdict.Report) {
-	printHeadline(t.w, t.colours, r.Headline())
+	Headline(t.w, t.colours, r.Headline())
 	for _, shard := range r.Shards {
 		t.shard(shard)
 	}
@@ -54,32 +53,32 @@ func (t *verdictText) report(r *verdict.Report) {
 	t.findings("finding", r.Findings)
 	t.findings("note", r.Notes)
 	for _, answer := range cmp.Or(r.Witnesses, new(verdict.Witnesses)).Answers {
-		printField(t.w, "witness", witnessText(answer))
+		Field(t.w, "witness", witnessText(answer))
 	}
 	if r.Bundle != nil {
 		t.bundle(r.Bundle)
 	}
-	printField(t.w, "repository", r.Repository)
+	Field(t.w, "repository", r.Repository)
 	if r.Trust == verdict.TrustRepository && !slices.Contains(r.Unchecked, verdict.Signer) {
-		printField(t.w, "trust", "repository (it is the one that this user wrote at this path)")
+		Field(t.w, "trust", "repository (it is the one that this user wrote at this path)")
 	} else {
-		printField(t.w, "trust", trustText(r.Trust))
+		Field(t.w, "trust", TrustText(r.Trust))
 	}
-	printField(t.w, "scope", r.Scope)
+	Field(t.w, "scope", r.Scope)
 	for _, hint := range t.hints {
-		printField(t.w, "next", hint)
+		Field(t.w, "next", hint)
 	}
 }
 
 func (t *verdictText) shard(s *verdict.Shard) {
 	fmt.Fprintf(t.w, "shard_id: %s\ntotal_entries: %d\nverified: %d\ntampered: %d\nchain_breaks: %d\nstatus: %s\n",
 		text.Line(s.ID), s.Total, s.Verified, s.Tampered, s.ChainBreaks, t.status(s.Status))
-	printField(t.w, "pin_status", string(s.PinStatus))
+	Field(t.w, "pin_status", string(s.PinStatus))
 	for _, signer := range s.Signers {
-		printField(t.w, "signer", signer)
+		Field(t.w, "signer", signer)
 	}
 	if s.Lifecycle != "" {
-		printField(t.w, "lifecycle", lifecycleText(s.Lifecycle, s.Pruned))
+		Field(t.w, "lifecycle", LifecycleText(s.Lifecycle, s.Pruned))
 	}
 	if s.Erased > 0 {
 		fmt.Fprintf(t.w, "erased: %d\n", s.Erased)
@@ -96,8 +95,8 @@ func (t *verdictText) shard(s *verdict.Shard) {
 	if s.Unanchored > 0 {
 		fmt.Fprintf(t.w, "unanchored_entries: %d\n", s.Unanchored)
 	}
-	printField(t.w, "witnessed", outsideText(s.Witnessed, "repository"))
-	printField(t.w, "timestamped", outsideText(s.Timestamped, "repository"))
+	Field(t.w, "witnessed", outsideText(s.Witnessed, "repository"))
+	Field(t.w, "timestamped", outsideText(s.Timestamped, "repository"))
 	if s.Truncations > 0 {
 		fmt.Fprintf(t.w, "truncations: %d\n", s.Truncations)
 	}
@@ -105,7 +104,7 @@ func (t *verdictText) shard(s *verdict.Shard) {
 	t.findings("finding", s.Findings)
 	t.findings("note", s.Notes)
 	if s.Status != verdict.OK {
-		printField(t.w, "standing", standingText(s.Standing))
+		Field(t.w, "standing", RangesText(s.Standing))
 	}
 	fmt.Fprintln(t.w)
 }
@@ -120,22 +119,22 @@ func (t *verdictText) cuts(prefix string, cuts []verdict.Cut) {
 		if cut.OldSize < cut.NewSize { // the shard had grown again since the loss
 			what = fmt.Sprintf("from %d entries to a fork of %d", cut.OldSize, cut.NewSize)
 		}
-		printField(t.w, prefix+name, fmt.Sprintf("%s at %s: %s", what, toSecond(cut.Time), cut.Reason))
+		Field(t.w, prefix+name, fmt.Sprintf("%s at %s: %s", what, Time(cut.Time), cut.Reason))
 	}
 }
 
 func (t *verdictText) bundle(b *verdict.Bundle) {
-	printField(t.w, "bundle_signer", b.Signer)
-	printField(t.w, "bundle_created", toSecond(b.Created))
-	printField(t.w, "bodies_of_session", b.Session)
-	printField(t.w, "bodies_since", toSecond(b.Since))
-	printField(t.w, "bodies_until", toSecond(b.Until))
-	printField(t.w, "shards_left_out", strings.Join(b.LeftOut, ", "))
+	Field(t.w, "bundle_signer", b.Signer)
+	Field(t.w, "bundle_created", Time(b.Created))
+	Field(t.w, "bodies_of_session", b.Session)
+	Field(t.w, "bodies_since", Time(b.Since))
+	Field(t.w, "bodies_until", Time(b.Until))
+	Field(t.w, "shards_left_out", strings.Join(b.LeftOut, ", "))
 }
 
 func (t *verdictText) findings(name string, list []verdict.Finding) {
 	for _, f := range list {
-		printField(t.w, name, findingText(f))
+		Field(t.w, name, FindingText(f))
 		if f.Hint != "" && !slices.Contains(t.hints, f.Hint) {
 			t.hints = append(t.hints, f.Hint)
 		}
@@ -144,13 +143,13 @@ func (t *verdictText) findings(name string, list []verdict.Finding) {
 
 func (t *verdictText) status(s verdict.Status) string {
 	if s == verdict.OK {
-		return t.colours.green(string(s))
+		return t.colours.Green(string(s))
 	}
-	return t.colours.red(string(s))
+	return t.colours.Alarm(string(s))
 }
 
-// findingText returns "code: message (seq 4, file, line 9)".
-func findingText(f verdict.Finding) string {
+// FindingText returns "code: message (seq 4, file, line 9)".
+func FindingText(f verdict.Finding) string {
 	var place []string
 	if f.Seq != nil {
 		place = append(place, fmt.Sprintf("seq %d", *f.Seq))
@@ -168,7 +167,8 @@ func findingText(f verdict.Finding) string {
 	return text
 }
 
-func standingText(ranges []verdict.Range) string {
+// RangesText returns "seq 1-4, 9".
+func RangesText(ranges []verdict.Range) string {
 	const listed = 20
 	if len(ranges) == 0 {
 		return "no entry"
@@ -187,7 +187,8 @@ func standingText(ranges []verdict.Range) string {
 	return "seq " + strings.Join(parts, ", ")
 }
 
-func trustText(trust verdict.Trust) string {
+// TrustText says on whose word the signers were taken.
+func TrustText(trust verdict.Trust) string {
 	switch trust {
 	case verdict.TrustPinned:
 		return "pinned (signers were checked against the key you gave)"
@@ -215,5 +216,37 @@ func outsideText(x *verdict.Extent, source string) string {
 	if x.Trust != verdict.TrustPinned {
 		by += ", on the " + source + "'s word"
 	}
-	return fmt.Sprintf("%s as of %s (%s)", count(x.Entries, "entry", "entries"), toSecond(x.Time), by)
+	return fmt.Sprintf("%s as of %s (%s)", text.Count(x.Entries, "entry", "entries"), Time(x.Time), by)
+}
+
+// LifecycleText returns "sealed", or "sealed and pruned".
+func LifecycleText(lifecycle string, pruned bool) string {
+	if pruned {
+		return lifecycle + " and pruned"
+	}
+	return lifecycle
+}
+
+// Fleet writes the verdict on each repository, then a table of them all.
+func Fleet(w io.Writer, p Palette, fleet *remote.Fleet) error {
+	for _, member := range fleet.Repositories {
+		Field(w, "repository", member.URL)
+		if Field(w, "error", member.Error); member.Report != nil {
+			if err := Verdict(w, p, member.Report); err != nil {
+				return err
+			}
+		}
+		fmt.Fprintf(w, "\n")
+	}
+	rows := [][]string{{"REPOSITORY", "STATUS"}}
+	for _, member := range fleet.Repositories {
+		rows = append(rows, []string{member.URL, string(member.Status)})
+	}
+	err := Table(w, rows)
+	for _, key := range fleet.UnusedKeys {
+		fmt.Fprintf(w, "missing: no repository that was read rests on the key %s\n", key)
+	}
+	fmt.Fprintf(w, "fleet: %s (%d of %s OK)\n", fleet.Status, len(fleet.Repositories)-fleet.Failed-fleet.Unreached,
+		text.Count(len(fleet.Repositories), "repository", "repositories"))
+	return err
 }

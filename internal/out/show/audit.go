@@ -1,0 +1,50 @@
+package show
+
+import (
+	"fmt"
+	"io"
+
+	"github.com/dsmlog/dsm/internal/base/text"
+	"github.com/dsmlog/dsm/internal/govern/audit"
+	"github.com/dsmlog/dsm/verdict"
+)
+
+// Audit writes what an audit found.
+func Audit(w io.Writer, report *audit.Report) {
+	printFindings := func(findings []verdict.Finding) {
+		for _, f := range findings {
+			Field(w, "finding", f.Code+": "+f.Message)
+		}
+	}
+	for _, s := range report.Shards {
+		Field(w, "shard_id", s.ID)
+		fmt.Fprintf(w, "total_entries: %d\nactions_checked: %d\nsessions_checked: %d\nunchecked: %d\ntruncations: %d\nlost: %d\nviolation_count: %d\n",
+			s.Total, s.Actions, s.Sessions, s.Unchecked, s.Truncations, s.Lost, s.Count)
+		for _, v := range s.Violations {
+			if v.Outcome != "" {
+				v.Detail += " (outcome: " + v.Outcome + ")"
+			}
+			Field(w, "violation", fmt.Sprintf("%s %s@%d %s: %s", v.Entry.Short(), s.ID, v.Seq, v.Rule, v.Detail))
+		}
+		printFindings(s.Findings)
+		fmt.Fprintf(w, "status: %s\n\n", text.Line(s.Status))
+	}
+	printFindings(report.Findings)
+	if report.Waiting > 0 {
+		Field(w, "waiting", text.Count(report.Waiting, "event", "events")+" not yet on record; write what waits with: dsm flush")
+	}
+	AuditPeriod(w, report.Period)
+	Field(w, "trust", string(report.Trust))
+	Field(w, "audit", report.Status)
+	Field(w, "scope", report.Scope)
+}
+
+// AuditPeriod writes what an audit covered.
+func AuditPeriod(w io.Writer, p audit.Period) {
+	if !p.Since.IsZero() {
+		Field(w, "since", Time(p.Since))
+	}
+	if p.AllowUnchecked {
+		Field(w, "allow_unchecked", "true")
+	}
+}

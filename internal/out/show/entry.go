@@ -1,0 +1,106 @@
+package show
+
+import (
+	"bytes"
+	"encoding/json"
+	"fmt"
+	"io"
+	"strings"
+	"time"
+
+	"github.com/dsmlog/dsm/internal/base/jsonx"
+	"github.com/dsmlog/dsm/internal/base/text"
+	"github.com/dsmlog/dsm/objects"
+)
+
+// Position returns the REV that names a record by its place.
+func Position(r *objects.Record) string { return fmt.Sprintf("%s@%d", text.Line(r.Shard), r.Seq) }
+
+// UnverifiedMark follows an entry's position, where no recorded text can stand.
+func UnverifiedMark(p Palette, reason string) string {
+	if reason == "" {
+		return ""
+	}
+	return " " + p.Alarm("UNVERIFIED")
+}
+
+// Oneline writes a record as "log --oneline" shows it.
+func Oneline(w io.Writer, p Palette, r *objects.Record) {
+	content := text.Shorten(Content(r, false), 100) + attachedText(r)
+	fmt.Fprintf(w, "%s %s%s %s %s %s\n", p.Yellow(r.ID.Short()), p.Cyan(Position(r)), UnverifiedMark(p, r.Unverified), Time(r.Time), text.Line(r.Type), text.Line(content))
+}
+
+// Entry writes a record as "log" shows it, or in full as "show" does. The
+// content is indented, so that it cannot pass for a header or another entry.
+func Entry(w io.Writer, p Palette, r *objects.Record, full bool) {
+	header := func(name, value string) {
+		if value != "" {
+			fmt.Fprintf(w, "%-9s %s\n", name+":", text.Line(value))
+		}
+	}
+	fmt.Fprintf(w, "%s (%s)%s\n", p.Yellow("entry "+r.ID.String()), p.Cyan(Position(r)), UnverifiedMark(p, r.Unverified))
+	header("Problem", r.Unverified)
+	header("Date", r.Time.UTC().Format(time.RFC3339Nano))
+	header("Type", r.Type)
+	header("Source", r.Source)
+	header("Session", r.SessionID)
+	if full {
+		header("Key", r.Key)
+		header("Parent", idText(r.Prev))
+		header("Body", idText(r.BodyID))
+		header("Aka", r.Aka)
+	}
+	for _, link := range r.Links {
+		header("Link", link.String())
+	}
+	for _, blob := range r.Blobs {
+		header("Attached", fmt.Sprintf("%s %s (%s)", blob.ID, blob.Name, Size(blob.Size)))
+	}
+	if string(r.Metadata) != "{}" {
+		header("Metadata", string(r.Metadata))
+	}
+	fmt.Fprintln(w)
+	for line := range strings.Lines(text.Text(Content(r, full))) {
+		fmt.Fprintf(w, "    %s\n", strings.TrimSuffix(line, "\n"))
+	}
+}
+
+func idText(id objects.ID) string {
+	if id.IsZero() {
+		return ""
+	}
+	return id.String()
+}
+
+// Content returns a string's text, and any other content as JSON.
+func Content(r *objects.Record, indent bool) string {
+	text, isString := jsonx.String(r.Content)
+	switch {
+	case r.Erased:
+		return "(erased)"
+	case r.Encoding != "":
+		return "(" + r.Encoding + ") " + text
+	case isString:
+		return text
+	case indent:
+		return string(Indented(r.Content))
+	}
+	return string(r.Content)
+}
+
+// Indented lays JSON out for reading. Indentation multiplies the size by the
+// depth, so a value too large to read anyway stays as it is.
+func Indented(value []byte) []byte {
+	var out bytes.Buffer
+	if len(value) > 64<<10 || json.Indent(&out, value, "", "  ") != nil {
+		return value
+	}
+	return out.Bytes()
+}
+
+func attachedText(r *objects.Record) (text string) {
+	for _, blob := range r.Blobs {
+		text += " [" + blob.Name + "]"
+	}
+	return text
+}

@@ -15,6 +15,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/dsmlog/dsm/internal/base/disk"
 	"github.com/dsmlog/dsm/internal/testkit/anchortest"
 	"github.com/dsmlog/dsm/internal/testkit/storetest"
 	"github.com/dsmlog/dsm/internal/testkit/testenv"
@@ -99,7 +100,7 @@ func TestDocsRun(t *testing.T) {
 			t.Parallel()
 			setUp := filepath.Join(testenv.Root(t), "testdata", "docs", p.name()+".sh")
 			script[0] = `trap 'echo "failed at ${BASH_SOURCE##*/}:$LINENO: $BASH_COMMAND"' ERR`
-			if isFile(setUp) {
+			if disk.IsFile(setUp) {
 				script[0] += `; source "$SET_UP"`
 			}
 			for i := 1; i < len(script); i++ {

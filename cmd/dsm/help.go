@@ -9,6 +9,7 @@ import (
 
 	"github.com/alecthomas/kong"
 
+	"github.com/dsmlog/dsm/internal/base/disk"
 	"github.com/dsmlog/dsm/internal/base/fault"
 )
 
@@ -89,7 +90,7 @@ func usageError(parsed *kong.Context, err error) error {
 		err = errors.New("missing " + strings.Trim(strings.TrimPrefix(err.Error(), "expected "), `"`))
 	case strings.HasPrefix(err.Error(), "unknown flag --shard") && len(node.Positional) > 0 && node.Positional[0].Name == "shard":
 		return fault.Invalid("%w", err).WithHint("name the shard as an argument: %s SHARD", path)
-	case unexpected && !isFile(word) && len(node.Positional) == 0 && slices.ContainsFunc(node.Flags, func(f *kong.Flag) bool { return f.Name == "shard" }):
+	case unexpected && !disk.IsFile(word) && len(node.Positional) == 0 && slices.ContainsFunc(node.Flags, func(f *kong.Flag) bool { return f.Name == "shard" }):
 		return fault.Invalid("%w", err).WithHint("it takes only flags; name a shard with: %s --shard SHARD", path)
 	}
 	return fault.Invalid("%w", err).WithHint("see the usage with: dsm help%s", strings.TrimPrefix(path, "dsm"))

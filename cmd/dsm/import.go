@@ -8,6 +8,7 @@ import (
 	"github.com/dsmlog/dsm/internal/engine/store"
 	"github.com/dsmlog/dsm/internal/foreign/daryl"
 	"github.com/dsmlog/dsm/internal/foreign/gef"
+	"github.com/dsmlog/dsm/internal/out/source"
 )
 
 func init() {
@@ -30,12 +31,12 @@ type importCmd struct {
 }
 
 func (c *importCmd) Run(e *env) error {
-	switch isDaryl, err := isDarylPath(c.Path); {
+	switch kind, err := source.KindOf(c.Path); {
 	case err != nil:
 		return err
-	case isDaryl && (len(c.Key) > 0 || c.Head != nil || c.AllowMixedAgents):
+	case kind == source.Daryl && (len(c.Key) > 0 || c.Head != nil || c.AllowMixedAgents):
 		return fault.Invalid("--key, --head and --allow-mixed-agents apply to a GEF ledger, and %s is a Daryl directory", c.Path)
-	case isDaryl:
+	case kind == source.Daryl:
 		return c.importDaryl(e)
 	}
 	return explainDarylPart(e, "import", c.Path, c.importLedger(e))
@@ -104,4 +105,16 @@ func (c *importCmd) importLedger(e *env) error {
 		e.printf("signer: %s\n", signer)
 	}
 	return nil
+}
+
+// explainDarylPart follows the failure of a PATH that was read as GEF, if it is
+// only a part of a Daryl directory.
+func explainDarylPart(e *env, command, path string, err error) error {
+	if err == nil {
+		return nil
+	}
+	if dir := daryl.Around(path); dir != "" {
+		e.notef("note: %s was read as a GEF ledger; if it is Daryl's, run: dsm %s %s", path, command, text.Shell(dir))
+	}
+	return err
 }

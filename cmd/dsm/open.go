@@ -4,12 +4,10 @@ import (
 	"context"
 	"fmt"
 	"iter"
-	"os"
 	"strings"
 
-	"github.com/dsmlog/dsm/internal/base/fault"
 	"github.com/dsmlog/dsm/internal/engine/store"
-	"github.com/dsmlog/dsm/internal/foreign/daryl"
+	"github.com/dsmlog/dsm/internal/out/source"
 	"github.com/dsmlog/dsm/objects"
 )
 
@@ -28,43 +26,6 @@ func (e *env) open() (*store.Store, error) { return e.openAs("") }
 
 // openAs is open for a command that signs as the given agent.
 func (e *env) openAs(agent string) (*store.Store, error) { return e.openWith(e.storeOptions(agent)) }
-
-func (e *env) openWith(options store.Options) (*store.Store, error) {
-	dir, err := store.Discover(e.dataDir)
-	if err != nil {
-		return nil, err
-	}
-	s, err := store.Open(dir, options)
-	if store.IsGone(err) { // whatever has taken its place
-		return nil, err
-	} else if err != nil && daryl.IsDir(dir) {
-		return nil, daryl.RefuseWrite(dir)
-	} else if err != nil && isFile(dir) {
-		return nil, fault.NotFound("%s is not a dsm repository", dir).
-			WithHint("a bundle or an archive is read with: dsm verify FILE, or dsm report FILE -o report.html")
-	} else if err != nil {
-		return nil, err
-	}
-	e.atExit(s.Close)
-	return s, nil
-}
-
-func isFile(path string) bool {
-	info, err := os.Stat(path)
-	return err == nil && info.Mode().IsRegular()
-}
-
-// reader opens the repository, or a Daryl directory, for a command that only reads.
-func (e *env) reader() (store.Reader, error) {
-	s, err := e.open()
-	if err == nil {
-		return s, nil
-	}
-	if dir, _ := store.Discover(e.dataDir); dir != "" && !store.IsGone(err) && daryl.IsDir(dir) {
-		return daryl.Open(dir)
-	}
-	return nil, err
-}
 
 // erasedFlag is embedded by the commands with which a mirror's owner reads what it has kept.
 type erasedFlag struct {
@@ -107,4 +68,22 @@ func (e *env) noteNotSearched(pruned []string) {
 // follower is a reader that can wait for new entries. Both kinds are.
 type follower interface {
 	Follow(ctx context.Context, shard string, q store.Query) iter.Seq2[*objects.Record, error]
+}
+
+func (e *env) openWith(options store.Options) (*store.Store, error) {
+	s, err := source.Open(e.dataDir, options)
+	if err == nil {
+		e.atExit(s.Close)
+	}
+	return s, err
+}
+
+// reader opens the repository, or a Daryl directory, for a command that only reads.
+func (e *env) reader() (store.Reader, error) {
+	r, release, err := source.Read(e.dataDir, e.storeOptions(""))
+	if err != nil {
+		return nil, err
+	}
+	e.atExit(release)
+	return r, nil
 }

@@ -5,6 +5,7 @@ import (
 	"io"
 
 	"github.com/dsmlog/dsm/internal/agent/redact"
+	"github.com/dsmlog/dsm/internal/base/disk"
 	"github.com/dsmlog/dsm/internal/base/fault"
 	"github.com/dsmlog/dsm/internal/base/text"
 	"github.com/dsmlog/dsm/internal/engine/store"
@@ -176,7 +177,7 @@ func (c *appendCmd) appendOne(e *env, s *store.Store, event store.Event) error {
 	ids, err := s.Append(c.Shard, event)
 	if err == nil && !c.Quiet {
 		e.printID(ids[0])
-		if c.Content != nil && len(c.Attach) == 0 && isFile(*c.Content) {
+		if c.Content != nil && len(c.Attach) == 0 && disk.IsFile(*c.Content) {
 			e.notef("note: this recorded the file's name; to record what it holds, use --attach, or --stdin for JSON Lines")
 		}
 	}

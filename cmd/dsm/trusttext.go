@@ -4,8 +4,8 @@ import (
 	"bufio"
 
 	"github.com/dsmlog/dsm/anchor"
-	"github.com/dsmlog/dsm/internal/engine/store"
 	"github.com/dsmlog/dsm/internal/out/show"
+	"github.com/dsmlog/dsm/internal/out/source"
 	"github.com/dsmlog/dsm/trust"
 )
 
@@ -17,27 +17,18 @@ type documentFlags struct {
 }
 
 func (f *documentFlags) options(e *env, document []byte, believe believeFlags) (options trust.VerifyOptions, err error) {
-	if options, err = believe.trusting(e, f.Key); err == nil {
-		options.Storage, err = e.signersStorage(document)
+	if options, err = believe.trusting(e, f.Key); err != nil {
+		return options, err
 	}
-	if err == nil && len(f.Key) == 0 {
-		options.Pins, err = e.ownPins()
+	storage, release, err := source.OfSigner(document, e.dataDir, e.storeOptions(""))
+	if err != nil {
+		return options, err
+	}
+	e.atExit(release)
+	if options.Storage = storage; len(f.Key) == 0 {
+		options.Pins, err = source.OwnPins(e.storeOptions(""))
 	}
 	return options, err
-}
-
-// ownPins are those of the repository at hand, and never those of --data-dir, which is the signer's.
-func (e *env) ownPins() (trust.Pins, error) {
-	dir, err := store.Discover("")
-	if err != nil {
-		return trust.Pins{}, nil
-	}
-	own, err := store.Open(dir, e.storeOptions(""))
-	if err != nil {
-		return trust.Pins{}, nil
-	}
-	defer own.Close()
-	return trust.PinsOf(own)
 }
 
 func (f believeFlags) trusting(e *env, trusted []string) (options trust.VerifyOptions, err error) {
@@ -48,22 +39,6 @@ func (f believeFlags) trusting(e *env, trusted []string) (options trust.VerifyOp
 	options.Policy, options.Roots = (*anchor.Policy)(policy), roots
 	options.Keys, err = parseKeyFlags(trusted)
 	return options, err
-}
-
-// signersStorage returns --data-dir, or else the repository at hand if a document
-// names its origin. Any other is the verifier's own, and says nothing of it.
-func (e *env) signersStorage(document []byte) (trust.Storage, error) {
-	if e.dataDir != "" {
-		return e.reader()
-	}
-	s, err := e.open()
-	if err != nil {
-		return nil, nil
-	}
-	if identity, err := s.Identity(); err != nil || identity.Origin != trust.Origin(document) {
-		return nil, nil
-	}
-	return s, nil
 }
 
 // conclude prints a result as the flags ask, and fails unless it is OK.

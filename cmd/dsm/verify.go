@@ -8,13 +8,13 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/dsmlog/dsm/internal/base/disk"
 	"github.com/dsmlog/dsm/internal/base/fault"
 	"github.com/dsmlog/dsm/internal/base/text"
-	"github.com/dsmlog/dsm/internal/engine/archive"
-	"github.com/dsmlog/dsm/internal/engine/remote"
 	"github.com/dsmlog/dsm/internal/engine/store"
 	"github.com/dsmlog/dsm/internal/out/bundle"
 	"github.com/dsmlog/dsm/internal/out/show"
+	"github.com/dsmlog/dsm/internal/out/source"
 	"github.com/dsmlog/dsm/keys"
 	"github.com/dsmlog/dsm/verdict"
 )
@@ -48,7 +48,7 @@ func (f *verdictFlags) options(e *env) (options store.VerifyOptions, err error) 
 func parseKeyFlags(texts []string) (trusted []keys.Public, err error) {
 	for _, given := range texts {
 		key, err := keys.ParsePublic(given)
-		if err != nil && isFile(given) {
+		if err != nil && disk.IsFile(given) {
 			return nil, fault.Invalid("--key: %w", err).WithHint(`to give the key in that file, write: --key "$(cat %s)"`, text.Shell(given))
 		} else if err != nil {
 			return nil, fmt.Errorf("--key: %w", err)
@@ -88,16 +88,15 @@ func (c *verifyCmd) Help() string {
 
 // verifyPath picks the verifier for a PATH.
 func (c *verifyCmd) verifyPath(e *env, path string) error {
-	if remote.IsRepository(path) {
-		return c.verifyRemote(e, path)
-	}
-	if isDaryl, err := isDarylPath(path); err != nil {
+	switch kind, err := source.KindOf(path); {
+	case err != nil:
 		return err
-	} else if isDaryl {
+	case kind == source.Repository:
+		return c.verifyRemote(e, path)
+	case kind == source.Daryl:
 		e.dataDir = path
 		return c.verifyDataDir(e)
-	}
-	if !archive.IsFile(path) {
+	case kind == source.Ledger:
 		if err := c.refuseOutsideFlags(); err != nil {
 			return err
 		}

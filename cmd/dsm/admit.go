@@ -5,18 +5,11 @@ import (
 	"time"
 
 	"github.com/dsmlog/dsm/internal/base/text"
+	"github.com/dsmlog/dsm/internal/cli"
 	"github.com/dsmlog/dsm/internal/engine/store"
 	"github.com/dsmlog/dsm/internal/govern"
 	"github.com/dsmlog/dsm/objects"
 )
-
-func init() {
-	register(groupGovernance, command{
-		name: "admit", grammar: new(admitCmd),
-		summary: "Apply the owner's policy to entries that agents signed, and record each decision.",
-		example: "dsm admit sessions@4 agent_memory",
-	})
-}
 
 // admissionFlags are shared by the commands that decide on entries.
 type admissionFlags struct {
@@ -37,7 +30,7 @@ func (f *admissionFlags) run(e *env, decide func(*store.Store, decisionReport) e
 	var refusal error
 	err = decide(s, func(d *govern.Decision, projection objects.ID) error {
 		if d.Verdict != govern.Allow {
-			refusal = errFailed
+			refusal = cli.ErrFailed
 		}
 		return f.printDecision(e, d, projection)
 	})
@@ -46,7 +39,7 @@ func (f *admissionFlags) run(e *env, decide func(*store.Store, decisionReport) e
 
 func (f *admissionFlags) printDecision(e *env, d *govern.Decision, projection objects.ID) error {
 	if f.JSON {
-		return e.printJSON(struct {
+		return e.PrintJSON(struct {
 			ID   objects.ID `json:"id"`
 			Time time.Time  `json:"timestamp"`
 			*govern.Decision
@@ -54,8 +47,8 @@ func (f *admissionFlags) printDecision(e *env, d *govern.Decision, projection ob
 			Projection objects.ID `json:"projection,omitzero"`
 		}{d.ID, d.Time, d, d.Explain(), projection})
 	}
-	e.printID(cmp.Or(projection, d.ID))
-	e.notef("%s %s (%s): %s", d.Verdict, d.Entry.Short(), d.Reason, text.Line(d.Explain()))
+	e.PrintID(cmp.Or(projection, d.ID))
+	e.Notef("%s %s (%s): %s", d.Verdict, d.Entry.Short(), d.Reason, text.Line(d.Explain()))
 	return nil
 }
 
@@ -67,6 +60,6 @@ func (c *admitCmd) Help() string {
 
 func (c *admitCmd) Run(e *env) error {
 	return c.run(e, func(s *store.Store, report decisionReport) error {
-		return govern.Admit(e.context(), s, c.Revs, func(_ *objects.Record, d *govern.Decision) error { return report(d, objects.ID{}) })
+		return govern.Admit(e.Context(), s, c.Revs, func(_ *objects.Record, d *govern.Decision) error { return report(d, objects.ID{}) })
 	})
 }

@@ -10,24 +10,13 @@ import (
 	"github.com/dsmlog/dsm/anchor"
 	"github.com/dsmlog/dsm/internal/base/fault"
 	"github.com/dsmlog/dsm/internal/base/text"
+	"github.com/dsmlog/dsm/internal/cli"
 	"github.com/dsmlog/dsm/internal/engine/store"
 	"github.com/dsmlog/dsm/internal/format/tsa"
 	"github.com/dsmlog/dsm/internal/out/show"
 	"github.com/dsmlog/dsm/objects"
 	"github.com/dsmlog/dsm/repo"
 )
-
-func init() {
-	register(groupProofs, command{
-		name: "checkpoint", grammar: new(checkpointCmd),
-		summary: "Sign a few lines that commit to every shard, to keep somewhere else.",
-		example: "dsm checkpoint > kept.note\ndsm verify --against kept.note",
-	}, command{
-		name: "anchor", grammar: new(anchorCmd),
-		summary: "Have checkpoints cosigned and timestamped, and check that evidence.",
-		example: "dsm anchor witness --policy witnesses.policy\ndsm anchor verify --policy witnesses.policy",
-	})
-}
 
 type checkpointCmd struct {
 	JSON bool `help:"Print JSON with each shard's head, so that --against can tell which shards were rewritten."`
@@ -43,12 +32,12 @@ func (c *checkpointCmd) Run(e *env) error {
 	if err != nil {
 		return err
 	}
-	created, err := anchor.Create(e.context(), (*repo.Repo)(s))
+	created, err := anchor.Create(e.Context(), (*repo.Repo)(s))
 	switch {
 	case err != nil:
 		return err
 	case c.JSON:
-		return e.printJSON(created)
+		return e.PrintJSON(created)
 	}
 	_, err = e.Write(created.Note())
 	return err
@@ -74,7 +63,7 @@ func (c *anchorKeyCmd) Run(e *env) error {
 	}
 	key, err := anchor.LogKey((*repo.Repo)(s))
 	if err == nil {
-		e.printf("%s\n", text.Line(key))
+		e.Printf("%s\n", text.Line(key))
 	}
 	return err
 }
@@ -106,7 +95,7 @@ func (c *anchorWitnessCmd) Help() string {
 }
 
 func (c *anchorWitnessCmd) Run(e *env) error {
-	policy, err := readEvidence(e, &c.Policy, anchor.ParsePolicy)
+	policy, err := cli.ReadEvidence(e.Env, &c.Policy, anchor.ParsePolicy)
 	if err != nil {
 		return err
 	}
@@ -114,16 +103,16 @@ func (c *anchorWitnessCmd) Run(e *env) error {
 	if err != nil {
 		return err
 	}
-	w, err := anchor.Witness(e.context(), r, anchor.WitnessOptions{Policy: policy, CheckOnly: c.Check, Timeout: c.Timeout})
+	w, err := anchor.Witness(e.Context(), r, anchor.WitnessOptions{Policy: policy, CheckOnly: c.Check, Timeout: c.Timeout})
 	if w == nil {
 		return err
 	}
 	if c.JSON {
-		return cmp.Or(err, e.printJSON(w))
+		return cmp.Or(err, e.PrintJSON(w))
 	}
 	for _, reply := range w.Replies {
 		if reply.Outcome != anchor.Cosigned || !c.Quiet {
-			e.notef("%s: %s: %s", reply.Witness, reply.Outcome, text.Line(cmp.Or(reply.Message, show.Time(reply.Time))))
+			e.Notef("%s: %s: %s", reply.Witness, reply.Outcome, text.Line(cmp.Or(reply.Message, show.Time(reply.Time))))
 		}
 	}
 	if err == nil && !c.Quiet {
@@ -139,7 +128,7 @@ type anchorTimestampCmd struct {
 }
 
 func (c *anchorTimestampCmd) Run(e *env) error {
-	roots, err := readEvidence(e, &c.Roots, tsa.ParseRoots)
+	roots, err := cli.ReadEvidence(e.Env, &c.Roots, tsa.ParseRoots)
 	if err != nil {
 		return err
 	}
@@ -147,19 +136,19 @@ func (c *anchorTimestampCmd) Run(e *env) error {
 	if err != nil {
 		return err
 	}
-	stamp, err := anchor.Timestamp(e.context(), r, anchor.TimestampOptions{URL: c.URL, Roots: roots, Timeout: c.Timeout})
+	stamp, err := anchor.Timestamp(e.Context(), r, anchor.TimestampOptions{URL: c.URL, Roots: roots, Timeout: c.Timeout})
 	switch {
 	case err != nil || c.Quiet:
 		return err
 	case c.JSON:
-		return e.printJSON(stamp)
+		return e.PrintJSON(stamp)
 	}
 	show.Field(e, "checkpoint", strconv.FormatUint(stamp.Checkpoint.Size(), 10))
 	show.Field(e, "timestamp", show.Time(stamp.Time))
 	show.Field(e, "authority", stamp.Authority)
 	show.Field(e, "unchecked", "whether the authority's certificate was revoked")
 	if !stamp.New {
-		e.notef("note: nothing has changed since this timestamp, so the authority was not asked")
+		e.Notef("note: nothing has changed since this timestamp, so the authority was not asked")
 	}
 	return nil
 }
@@ -186,9 +175,9 @@ func (c *anchorListCmd) Run(e *env) error {
 	}
 	switch {
 	case c.JSON:
-		return e.printJSON(map[string]any{"checkpoints": list})
+		return e.PrintJSON(map[string]any{"checkpoints": list})
 	case len(list) == 0:
-		e.printf("No checkpoint is stored. `dsm checkpoint` makes one.\n")
+		e.Printf("No checkpoint is stored. `dsm checkpoint` makes one.\n")
 		return nil
 	}
 	rows := [][]string{{"SIZE", "STATE", "WITNESSES", "TIMESTAMP", "FILE"}}
@@ -222,7 +211,7 @@ func (c *anchorVerifyCmd) Run(e *env) error {
 	if err != nil {
 		return err
 	}
-	against, err := readEvidence(e, c.Against, anchor.ParseCheckpoint)
+	against, err := cli.ReadEvidence(e.Env, c.Against, anchor.ParseCheckpoint)
 	if err != nil {
 		return err
 	}
@@ -234,7 +223,7 @@ func (c *anchorVerifyCmd) Run(e *env) error {
 	if err != nil {
 		return err
 	}
-	report, err := anchor.Verify(e.context(), (*repo.Repo)(s),
+	report, err := anchor.Verify(e.Context(), (*repo.Repo)(s),
 		anchor.VerifyOptions{Shards: c.Shard, Keys: trusted, Against: against, Policy: (*anchor.Policy)(policy), Roots: roots})
 	if err != nil {
 		return err
@@ -246,7 +235,7 @@ func (c *anchorVerifyCmd) verifyPayload(e *env) error {
 	if len(c.Shard)+len(c.Key) > 0 || c.outsideFlags != (outsideFlags{}) {
 		return fault.Invalid("only --hash, --data-dir, --json and --quiet go with a payload")
 	}
-	payload, err := readEvidence(e, c.Payload, anchor.ParsePayload)
+	payload, err := cli.ReadEvidence(e.Env, c.Payload, anchor.ParsePayload)
 	if err != nil {
 		return err
 	}
@@ -260,20 +249,20 @@ func (c *anchorVerifyCmd) verifyPayload(e *env) error {
 			return fault.Damaged("the payload's hash is %s, and not the one given", payload.Hash())
 		}
 	}
-	if e.dataDir != "" {
+	if e.DataDir != "" {
 		s, err := e.open()
 		if err != nil {
 			return err
 		}
-		if checked, err = append(checked, "repository"), payload.Confirm(e.context(), (*repo.Repo)(s)); err != nil {
+		if checked, err = append(checked, "repository"), payload.Confirm(e.Context(), (*repo.Repo)(s)); err != nil {
 			return err
 		}
 	}
 	if c.JSON {
-		return e.printJSON(map[string]any{"status": "OK", "anchor_hash": payload.Hash(), "checked": checked})
+		return e.PrintJSON(map[string]any{"status": "OK", "anchor_hash": payload.Hash(), "checked": checked})
 	}
 	if !c.Quiet {
-		e.printf("status: OK\nanchor_hash: %s\nchecked: %s\n", payload.Hash(), strings.Join(checked, ", "))
+		e.Printf("status: OK\nanchor_hash: %s\nchecked: %s\n", payload.Hash(), strings.Join(checked, ", "))
 	}
 	return nil
 }
@@ -288,13 +277,13 @@ func (c *anchorExportCmd) Run(e *env) error {
 	if err != nil {
 		return err
 	}
-	payload, err := anchor.Export(e.context(), (*repo.Repo)(s), c.Rev)
+	payload, err := anchor.Export(e.Context(), (*repo.Repo)(s), c.Rev)
 	switch {
 	case err != nil:
 		return err
 	case c.Hash:
-		e.printID(payload.Hash())
+		e.PrintID(payload.Hash())
 		return nil
 	}
-	return e.printJSON(payload)
+	return e.PrintJSON(payload)
 }

@@ -4,17 +4,10 @@ import (
 	"io"
 	"strings"
 
+	"github.com/dsmlog/dsm/internal/cli"
 	"github.com/dsmlog/dsm/repo"
 	"github.com/dsmlog/dsm/trust"
 )
-
-func init() {
-	register(groupProofs, command{
-		name: "attest", grammar: new(attestCmd),
-		summary: "Bind an input, an output, a model and an agent under one signature.",
-		example: "dsm attest create --input prompt.txt --output answer.txt --model small-1 > attestation.json",
-	})
-}
 
 type attestCmd struct {
 	Create attestCreateCmd `cmd:"" help:"Print a signed attestation. It holds hashes, and not the data." example:"dsm attest create --input prompt.txt --output answer.txt --model small-1 > attestation.json"`
@@ -32,7 +25,7 @@ func (f *attestedFlags) data(e *env) (data trust.Data, err error) {
 	open := func(path, text *string) (io.Reader, error) {
 		switch {
 		case path != nil:
-			return e.openEvidence(*path)
+			return e.OpenEvidence(*path)
 		case text != nil:
 			return strings.NewReader(*text), nil
 		}
@@ -53,7 +46,7 @@ type attestCreateCmd struct {
 }
 
 func (c *attestCreateCmd) Run(e *env) error {
-	dispatch, err := readEvidence(e, c.Dispatch, jsonEvidence)
+	dispatch, err := cli.ReadEvidence(e.Env, c.Dispatch, cli.JSONEvidence)
 	if err != nil {
 		return err
 	}
@@ -65,7 +58,7 @@ func (c *attestCreateCmd) Run(e *env) error {
 	if err != nil {
 		return err
 	}
-	return e.printSigned(trust.Attest(e.context(), (*repo.Repo)(s), data, trust.AttestOptions{Model: c.Model, Entry: c.Entry, Dispatch: dispatch}))
+	return e.printSigned(trust.Attest(e.Context(), (*repo.Repo)(s), data, trust.AttestOptions{Model: c.Model, Entry: c.Entry, Dispatch: dispatch}))
 }
 
 type attestVerifyCmd struct {
@@ -75,7 +68,7 @@ type attestVerifyCmd struct {
 }
 
 func (c *attestVerifyCmd) Run(e *env) error {
-	file, err := readEvidence(e, &c.File, jsonEvidence)
+	file, err := cli.ReadEvidence(e.Env, &c.File, cli.JSONEvidence)
 	if err != nil {
 		return err
 	}
@@ -87,6 +80,6 @@ func (c *attestVerifyCmd) Run(e *env) error {
 	if err != nil {
 		return err
 	}
-	result, err := trust.VerifyAttestation(e.context(), file, data, options)
+	result, err := trust.VerifyAttestation(e.Context(), file, data, options)
 	return c.conclude(e, result, err)
 }

@@ -10,6 +10,7 @@ import (
 	"github.com/dsmlog/dsm/internal/base/fault"
 	"github.com/dsmlog/dsm/internal/base/input"
 	"github.com/dsmlog/dsm/internal/base/text"
+	"github.com/dsmlog/dsm/internal/cli"
 	"github.com/dsmlog/dsm/internal/engine/store"
 	"github.com/dsmlog/dsm/internal/govern"
 	"github.com/dsmlog/dsm/internal/govern/audit"
@@ -17,14 +18,6 @@ import (
 	"github.com/dsmlog/dsm/internal/out/source"
 	"github.com/dsmlog/dsm/keys"
 )
-
-func init() {
-	register(groupGovernance, command{
-		name: "audit", grammar: new(auditCmd),
-		summary: "Verify the trail, then check the recorded actions against a policy file.",
-		example: "dsm audit --policy rules.json -o report.json\ndsm audit verify report.json --key \"$(cat trusted.key)\"",
-	})
-}
 
 type auditCmd struct {
 	Run    auditRunCmd    `cmd:"" default:"withargs" help:"Check the trail against a policy file. The word \"run\" may be left out." example:"dsm audit --policy rules.json --shard sessions -o report.json"`
@@ -49,7 +42,7 @@ func (c *auditRunCmd) Help() string {
 }
 
 func (c *auditRunCmd) Run(e *env) error {
-	policy, err := parseFile(e, c.Policy, govern.MaxPolicy, audit.ParsePolicy)
+	policy, err := input.ParseFile(e.Stdin, c.Policy, govern.MaxPolicy, audit.ParsePolicy)
 	if err = cmp.Or(err, disk.Spare(c.Output, c.Policy)); err != nil {
 		return err
 	}
@@ -71,7 +64,7 @@ func (c *auditRunCmd) Run(e *env) error {
 	if err != nil {
 		return err
 	}
-	report, err := audit.Run(e.context(), r, policy, period, options, now)
+	report, err := audit.Run(e.Context(), r, policy, period, options, now)
 	if err == nil && key != nil {
 		err = source.WriteOutput(c.Output, func(w io.Writer) error { return report.Sign(w, key) })
 	}
@@ -79,12 +72,12 @@ func (c *auditRunCmd) Run(e *env) error {
 		return err
 	}
 	if c.JSON {
-		err = e.printJSON(report)
+		err = e.PrintJSON(report)
 	} else {
 		show.Audit(e, report)
 	}
 	if err == nil && report.Status != audit.Compliant {
-		return errFailed
+		return cli.ErrFailed
 	}
 	return err
 }
@@ -130,7 +123,7 @@ func (c *auditVerifyCmd) Run(e *env) error {
 	if err != nil {
 		return err
 	}
-	signed, err := parseFile(e, c.File, audit.MaxSigned, audit.ParseSigned)
+	signed, err := input.ParseFile(e.Stdin, c.File, audit.MaxSigned, audit.ParseSigned)
 	if err != nil {
 		return err
 	}
@@ -139,18 +132,18 @@ func (c *auditVerifyCmd) Run(e *env) error {
 		return err
 	}
 	if c.JSON {
-		err = e.printJSON(check)
+		err = e.PrintJSON(check)
 	} else if !c.Quiet {
-		show.Headline(e, e.colours(), check.Headline())
+		show.Headline(e, e.Colours(), check.Headline())
 		show.Field(e, "status", check.Status)
 		if check.Report != nil {
-			e.printf("signer: %s\ntrust: %s\naudited: %s\n", text.Line(check.Key), check.Trust, show.Time(check.Report.Time))
+			e.Printf("signer: %s\ntrust: %s\naudited: %s\n", text.Line(check.Key), check.Trust, show.Time(check.Report.Time))
 			show.AuditPeriod(e, check.Report.Period)
 			show.Field(e, "audit", check.Report.Status)
 		}
 	}
 	if check.Status != audit.Intact {
-		return cmp.Or(err, error(errFailed))
+		return cmp.Or(err, error(cli.ErrFailed))
 	}
 	return err
 }

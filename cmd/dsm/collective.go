@@ -8,19 +8,12 @@ import (
 	"strings"
 	"time"
 
+	"github.com/dsmlog/dsm/internal/cli"
 	"github.com/dsmlog/dsm/internal/engine/store"
 	"github.com/dsmlog/dsm/internal/govern/collective"
 	"github.com/dsmlog/dsm/internal/out/show"
 	"github.com/dsmlog/dsm/objects"
 )
-
-func init() {
-	register(groupGovernance, command{
-		name: "collective", grammar: new(collectiveCmd),
-		summary: "Share admitted entries between agents, and read what all have shared.",
-		example: "dsm collective push sessions --as billing-bot\ndsm collective read --max-tokens 2000",
-	})
-}
 
 type collectiveCmd struct {
 	Push   collectivePushCmd   `cmd:"" help:"Admit entries, and put those allowed into their agents' lanes." example:"dsm collective push sessions@4 --as billing-bot"`
@@ -34,14 +27,14 @@ type collectivePushCmd struct{ admissionFlags }
 
 func (c *collectivePushCmd) Run(e *env) error {
 	return c.run(e, func(s *store.Store, report decisionReport) error {
-		return collective.Push(e.context(), s, c.Revs, report)
+		return collective.Push(e.Context(), s, c.Revs, report)
 	})
 }
 
 type collectiveMergeCmd struct{ signerFlag }
 
 func (c *collectiveMergeCmd) Run(e *env) error {
-	return c.create(e, func(s *store.Store) (objects.ID, error) { return collective.Merge(e.context(), s) })
+	return c.create(e, func(s *store.Store) (objects.ID, error) { return collective.Merge(e.Context(), s) })
 }
 
 // laneFlags are shared by the commands that read the collective.
@@ -61,17 +54,17 @@ func (f *laneFlags) view(e *env, use func(*collective.View, collective.Filter) e
 	if err != nil {
 		return err
 	}
-	v, err := collective.Open(e.context(), s)
+	v, err := collective.Open(e.Context(), s)
 	if err != nil {
 		return err
 	}
 	for _, note := range v.LeftOut {
-		e.notef("warning: %s", note)
+		e.Notef("warning: %s", note)
 	}
 	if err := use(v, collective.Filter{Agent: f.Agent, Since: since, Until: until}); err != nil || !v.Suspect {
 		return err
 	}
-	return errFailed
+	return cli.ErrFailed
 }
 
 type itemFlags struct {
@@ -86,13 +79,13 @@ func (f *itemFlags) print(e *env, after string, last int) error {
 		items, matched, err := v.Read(collective.Reading{Filter: filter, Last: last, Tier: f.Tier, MaxTokens: f.MaxTokens, JSON: f.JSON})
 		for i := 0; i < len(items) && err == nil; i++ {
 			if f.JSON {
-				err = e.printJSON(items[i])
+				err = e.PrintJSON(items[i])
 			} else {
-				e.printf("%s\n", items[i].Line())
+				e.Printf("%s\n", items[i].Line())
 			}
 		}
 		if err == nil && len(items) < matched {
-			e.notef("note: the oldest %d of %d entries are not shown", matched-len(items), matched)
+			e.Notef("note: the oldest %d of %d entries are not shown", matched-len(items), matched)
 		}
 		return err
 	})
@@ -123,7 +116,7 @@ func (c *collectiveDigestCmd) Run(e *env) error {
 		rows := [][]string{{"START", "ENTRIES", "HASH", "AGENTS", "KINDS"}}
 		for i := 0; i < len(digests) && err == nil; i++ {
 			if d := digests[i]; c.JSON {
-				err = e.printJSON(d)
+				err = e.PrintJSON(d)
 			} else {
 				rows = append(rows, []string{show.Time(d.Start), strconv.Itoa(d.Entries), d.Hash.Short(), namedCounts(d.Agents), namedCounts(d.Kinds)})
 			}

@@ -13,10 +13,7 @@ import (
 )
 
 func TestCandidates(t *testing.T) {
-	parser, err := newParser(new(globalFlags), nil)
-	if err != nil {
-		t.Fatal(err)
-	}
+	model := commandModel(t)
 	shards := func(dataDir string) []string { return []string{"billing" + dataDir, "notes"} }
 	for line, want := range map[string]string{
 		"rev-":                       "rev-list rev-parse",
@@ -35,7 +32,7 @@ func TestCandidates(t *testing.T) {
 		"import ":                    "",
 		"append -- --ty":             "",
 	} {
-		got := completion.Candidates(parser.Model.Node, strings.Split(line, " "), shards)
+		got := completion.Candidates(model, strings.Split(line, " "), shards)
 		if !slices.Equal(got, strings.Fields(want)) {
 			t.Errorf("%q: got %q, want %q", line, got, want)
 		}

@@ -8,27 +8,19 @@ import (
 	"github.com/dsmlog/dsm/verdict"
 )
 
-func init() {
-	register(groupAbout, command{
-		name: "demo", grammar: new(demoCmd),
-		summary: "Record a trail in a temporary directory, see a changed byte caught, and explain a decision.",
-		example: "dsm demo",
-	})
-}
-
 type demoCmd struct {
 	Keep bool `help:"Keep the temporary directory, to try other commands on it."`
 }
 
-func (c *demoCmd) Run(e *env) error { return demo.Run(e.context(), demoScreen{e}, c.Keep) }
+func (c *demoCmd) Run(e *env) error { return demo.Run(e.Context(), demoScreen{e}, c.Keep) }
 
 // demoScreen shows the demo's results as the real commands would.
 type demoScreen struct{ *env }
 
-func (s demoScreen) Say(format string, args ...any) { s.printf(format+"\n", args...) }
+func (s demoScreen) Say(format string, args ...any) { s.Printf(format+"\n", args...) }
 
-func (s demoScreen) Entry(r *objects.Record) { show.Oneline(s, s.colours(), r) }
+func (s demoScreen) Entry(r *objects.Record) { show.Oneline(s, s.Colours(), r) }
 
-func (s demoScreen) Verdict(r *verdict.Report) error { return show.Verdict(s, s.colours(), r) }
+func (s demoScreen) Verdict(r *verdict.Report) error { return show.Verdict(s, s.Colours(), r) }
 
 func (s demoScreen) Explanation(why *memory.Explanation) { why.WriteTree(s) }

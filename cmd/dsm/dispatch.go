@@ -4,18 +4,11 @@ import (
 	"fmt"
 
 	"github.com/dsmlog/dsm/internal/base/fault"
+	"github.com/dsmlog/dsm/internal/cli"
 	"github.com/dsmlog/dsm/keys"
 	"github.com/dsmlog/dsm/repo"
 	"github.com/dsmlog/dsm/trust"
 )
-
-func init() {
-	register(groupProofs, command{
-		name: "dispatch", grammar: new(dispatchCmd),
-		summary: "Bind one agent's request to another's work, across repositories.",
-		example: "dsm dispatch create plans --target worker --task 'refund 1042' > dispatch.json\ndsm dispatch verify dispatch.json --receipt receipt.json",
-	})
-}
 
 type dispatchCmd struct {
 	Create dispatchCreateCmd `cmd:"" help:"Print a signed request that rests on an entry." example:"dsm dispatch create plans --target worker --task '{\"order\":1042}' > dispatch.json"`
@@ -42,7 +35,7 @@ func (c *dispatchCreateCmd) Run(e *env) (err error) {
 	if err != nil {
 		return err
 	}
-	return e.printSigned(trust.Dispatch(e.context(), (*repo.Repo)(s), c.Rev, options))
+	return e.printSigned(trust.Dispatch(e.Context(), (*repo.Repo)(s), c.Rev, options))
 }
 
 type dispatchRouteCmd struct {
@@ -51,7 +44,7 @@ type dispatchRouteCmd struct {
 }
 
 func (c *dispatchRouteCmd) Run(e *env) error {
-	file, err := readEvidence(e, &c.File, jsonEvidence)
+	file, err := cli.ReadEvidence(e.Env, &c.File, cli.JSONEvidence)
 	if err != nil {
 		return err
 	}
@@ -59,7 +52,7 @@ func (c *dispatchRouteCmd) Run(e *env) error {
 	if err != nil {
 		return err
 	}
-	return e.printSigned(trust.Route(e.context(), (*repo.Repo)(s), file))
+	return e.printSigned(trust.Route(e.Context(), (*repo.Repo)(s), file))
 }
 
 type dispatchVerifyCmd struct {
@@ -74,7 +67,7 @@ type dispatchVerifyCmd struct {
 }
 
 func (c *dispatchVerifyCmd) Run(e *env) error {
-	file, err := readEvidence(e, &c.File, jsonEvidence)
+	file, err := cli.ReadEvidence(e.Env, &c.File, cli.JSONEvidence)
 	if err != nil {
 		return err
 	}
@@ -88,7 +81,7 @@ func (c *dispatchVerifyCmd) Run(e *env) error {
 	if err := c.addReceipt(e, &options); err != nil {
 		return err
 	}
-	result, err := trust.VerifyDispatch(e.context(), file, options)
+	result, err := trust.VerifyDispatch(e.Context(), file, options)
 	return c.conclude(e, result, err)
 }
 
@@ -96,13 +89,13 @@ func (c *dispatchVerifyCmd) addReceipt(e *env, options *trust.ChainOptions) (err
 	if c.Receipt == nil && (c.ReceiptKey != nil || c.ReceiptDir != nil || c.believeFlags != believeFlags{}) {
 		return fault.Invalid("--receipt-key, --receipt-dir, --policy and --roots need --receipt")
 	}
-	if options.Receipt, err = readEvidence(e, c.Receipt, jsonEvidence); err != nil {
+	if options.Receipt, err = cli.ReadEvidence(e.Env, c.Receipt, cli.JSONEvidence); err != nil {
 		return err
 	}
 	if options.Target, err = c.trusting(e, c.ReceiptKey); err != nil || c.ReceiptDir == nil {
 		return err
 	}
-	if e.dataDir = *c.ReceiptDir; e.dataDir == "" {
+	if e.DataDir = *c.ReceiptDir; e.DataDir == "" {
 		return fault.Invalid("--receipt-dir is empty")
 	}
 	options.Target.Storage, err = e.reader()

@@ -2,17 +2,10 @@ package main
 
 import (
 	"github.com/dsmlog/dsm/internal/base/text"
+	"github.com/dsmlog/dsm/internal/cli"
 	"github.com/dsmlog/dsm/internal/engine/local"
 	"github.com/dsmlog/dsm/internal/in/doctor"
 )
-
-func init() {
-	register(groupAgents, command{
-		name: "doctor", grammar: new(doctorCmd),
-		summary: "Say whether this project is being recorded, and if not, what to run.",
-		example: "dsm doctor\ndsm doctor --json",
-	})
-}
 
 type doctorCmd struct {
 	JSON   bool `help:"Print JSON."`
@@ -26,39 +19,39 @@ func (c *doctorCmd) Help() string {
 
 func (c *doctorCmd) Run(e *env) error {
 	if c.Forget {
-		dir, err := doctor.Trail(e.dataDir)
+		dir, err := doctor.Trail(e.DataDir)
 		if err == nil {
 			err = local.Forget(dir)
 		}
 		if err != nil {
 			return err
 		}
-		e.notef("note: this machine no longer has a mark for %s", dir)
+		e.Notef("note: this machine no longer has a mark for %s", dir)
 	}
-	report, err := doctor.Examine(e.dataDir)
+	report, err := doctor.Examine(e.DataDir)
 	if err != nil {
 		return err
 	}
 	if c.JSON {
-		err = e.printJSON(report)
+		err = e.PrintJSON(report)
 	} else {
 		e.printChecks(report.Checks)
 	}
 	if err == nil && !report.OK {
-		return errFailed
+		return cli.ErrFailed
 	}
 	return err
 }
 
 func (e *env) printChecks(checks []doctor.Check) {
 	for _, check := range checks {
-		status := e.colours().Green("ok  ")
+		status := e.Colours().Green("ok  ")
 		if !check.OK {
-			status = e.colours().Red("FAIL")
+			status = e.Colours().Red("FAIL")
 		}
-		e.printf("%s %-13s  %s\n", status, check.Name, text.Line(check.Message))
+		e.Printf("%s %-13s  %s\n", status, check.Name, text.Line(check.Message))
 		if check.Hint != "" {
-			e.printf("     hint: %s\n", text.Line(check.Hint))
+			e.Printf("     hint: %s\n", text.Line(check.Hint))
 		}
 	}
 }

@@ -14,16 +14,6 @@ import (
 	"github.com/dsmlog/dsm/seal"
 )
 
-func init() {
-	register(groupLifecycle, command{
-		name: "erase", grammar: new(eraseCmd),
-		summary: "Destroy bodies, on the record. The chain still verifies.",
-		example: "dsm erase billing@0 --reason 'held a card number'\n" +
-			"dsm erase --shard billing --grep sk-live- --reason 'leaked key' --dry-run\n" +
-			"dsm erase --shard billing --before 2025-01-01 --reason retention",
-	})
-}
-
 type eraseCmd struct {
 	Revs    []string `arg:"" optional:"" name:"rev" help:"The entries whose bodies to destroy."`
 	Shard   string   `placeholder:"SHARD" help:"The shard to pick from, with one or more of the next three."`
@@ -76,11 +66,11 @@ func (c *eraseCmd) Run(e *env) error {
 	} else {
 		e.flushFirst(s.Dir())
 	}
-	erasure, err := seal.Erase(e.context(), (*repo.Repo)(s), options)
+	erasure, err := seal.Erase(e.Context(), (*repo.Repo)(s), options)
 	switch {
 	case erasure == nil:
 	case c.JSON:
-		return cmp.Or(e.printJSON(erasure), err)
+		return cmp.Or(e.PrintJSON(erasure), err)
 	default:
 		printErasure(e, erasure)
 	}
@@ -89,13 +79,13 @@ func (c *eraseCmd) Run(e *env) error {
 
 // printErasure keeps stdout for the new records' IDs, unless there are none to be made.
 func printErasure(e *env, erasure *seal.Erasure) {
-	say, verb := e.notef, "erased"
+	say, verb := e.Notef, "erased"
 	if erasure.DryRun {
-		say, verb = func(format string, args ...any) { e.printf(format+"\n", args...) }, "would erase"
+		say, verb = func(format string, args ...any) { e.Printf(format+"\n", args...) }, "would erase"
 	}
 	for _, shard := range erasure.Shards {
 		for _, id := range shard.Records {
-			e.printID(id)
+			e.PrintID(id)
 		}
 		if shard.Bodies == 0 {
 			say("%s: no body matches that is not erased already", shard.Shard)

@@ -13,14 +13,15 @@ import (
 	"mvdan.cc/sh/v3/expand"
 	"mvdan.cc/sh/v3/syntax"
 
+	"github.com/dsmlog/dsm/internal/cli"
 	"github.com/dsmlog/dsm/internal/testkit/storetest"
 )
 
 func TestHelpExamplesParse(t *testing.T) {
 	storetest.Check(t, kong.Visit(commandModel(t), func(visited kong.Visitable, next kong.Next) error {
 		if node, ok := visited.(*kong.Node); ok && node.Parent != nil {
-			if checkCalls(t, "the example of "+commandPath(node), node.Tag.Get("example")) == 0 {
-				t.Errorf("the example of %s does not call dsm", commandPath(node))
+			if checkCalls(t, "the example of "+cli.CommandPath(node), node.Tag.Get("example")) == 0 {
+				t.Errorf("the example of %s does not call dsm", cli.CommandPath(node))
 			}
 		}
 		return next(nil)
@@ -45,7 +46,7 @@ func TestDocsNameOnlyRealCommands(t *testing.T) {
 					continue // "dsm audit v1" and the like are stored text
 				}
 				words := strings.Fields(strings.NewReplacer("[", "", "]", "").Replace(match[1]))
-				if err := parseOnly(e, words); err != nil && strings.HasPrefix(err.Error(), "unknown ") && !strings.Contains(match[1], "|") {
+				if err := commands.Check(e, words); err != nil && strings.HasPrefix(err.Error(), "unknown ") && !strings.Contains(match[1], "|") {
 					t.Errorf("%s.md:%d: %s: %v", p.name(), i+1, match[0], err)
 				}
 			}
@@ -75,19 +76,11 @@ func checkCalls(t *testing.T, name, script string) (calls int) {
 		if call, ok := node.(*syntax.CallExpr); ok && len(call.Args) > 0 && call.Args[0].Lit() == "dsm" {
 			calls++
 			args, err := expand.Fields(config, call.Args[1:]...)
-			if err = errors.Join(err, parseOnly(e, args)); err != nil {
+			if err = errors.Join(err, commands.Check(e, args)); err != nil {
 				t.Errorf("%s, line %d: dsm %q: %v", name, call.Pos().Line(), args, err)
 			}
 		}
 		return true
 	})
 	return calls
-}
-
-func parseOnly(e *env, args []string) error {
-	args = expandAliases(args)
-	if _, err := parse(e, findCommand(args), args); !errors.Is(err, errHelpShown) {
-		return err
-	}
-	return nil
 }

@@ -17,14 +17,6 @@ import (
 	"github.com/dsmlog/dsm/keys"
 )
 
-func init() {
-	register(groupFormats, command{
-		name: "export", grammar: new(exportCmd),
-		summary: "Verify a shard and write it as a GEF ledger, JSON Lines or CSV.",
-		example: "dsm export sessions --format csv -o sessions.csv\ndsm export sessions --format gef --key-file guardclaw.pem",
-	})
-}
-
 type exportCmd struct {
 	Shard   string `arg:"" help:"The shard to export."`
 	Format  string `enum:"gef,jsonl,csv" default:"jsonl" placeholder:"FORMAT" help:"gef, jsonl or csv."`
@@ -61,33 +53,33 @@ func (c *exportCmd) Run(e *env) error {
 		if c.Format == "gef" {
 			n, err = c.ledger(e, r, w)
 		} else {
-			n, err = format(e.context(), r, c.Shard, w)
+			n, err = format(e.Context(), r, c.Shard, w)
 		}
 		return err
 	}
 	if c.Output == "" || c.Output == "-" {
-		err = e.stream(func(w *bufio.Writer) error { return disk.ToStream(w, write) })
+		err = e.Stream(func(w *bufio.Writer) error { return disk.ToStream(w, write) })
 	} else {
 		err = source.WriteOutput(c.Output, write)
 	}
 	if err == nil && n.Erased > 0 {
-		e.notef("note: erased entries (%d) have their labels and no content, and are marked as erased", n.Erased)
+		e.Notef("note: erased entries (%d) have their labels and no content, and are marked as erased", n.Erased)
 	}
 	return err
 }
 
 func (c *exportCmd) ledger(e *env, r store.Reader, w io.Writer) (store.Visited, error) {
 	key := func() (*keys.Private, error) { return c.key(e) }
-	signed, err := gef.Export(e.context(), r, c.Shard, gef.Signing{Anew: c.signsAnew(), Dialect: gef.Dialect(c.Dialect), Key: key}, w)
+	signed, err := gef.Export(e.Context(), r, c.Shard, gef.Signing{Anew: c.signsAnew(), Dialect: gef.Dialect(c.Dialect), Key: key}, w)
 	if err != nil || signed.Restored {
 		return signed.Visited, err
 	}
-	e.notef("note: a new ledger, signed by %s, with chain head %x", signed.Key, signed.Head)
+	e.Notef("note: a new ledger, signed by %s, with chain head %x", signed.Key, signed.Head)
 	if c.Dialect == "" {
-		e.notef("note: GuardClaw 0.6 and 0.7 read it; for its 0.8 packages pass --dialect 0.8")
+		e.Notef("note: GuardClaw 0.6 and 0.7 read it; for its 0.8 packages pass --dialect 0.8")
 	}
 	if signed.AsText > 0 {
-		e.notef("note: values that GEF cannot sign exactly (%d) are JSON text, in content_json or metadata_json", signed.AsText)
+		e.Notef("note: values that GEF cannot sign exactly (%d) are JSON text, in content_json or metadata_json", signed.AsText)
 	}
 	return signed.Visited, nil
 }

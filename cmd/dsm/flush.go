@@ -6,17 +6,10 @@ import (
 
 	"github.com/dsmlog/dsm/internal/agent/record"
 	"github.com/dsmlog/dsm/internal/base/text"
+	"github.com/dsmlog/dsm/internal/cli"
 	"github.com/dsmlog/dsm/internal/engine/store"
 	"github.com/dsmlog/dsm/internal/out/show"
 )
-
-func init() {
-	register(groupAgents, command{
-		name: "flush", grammar: new(flushCmd),
-		summary: "Write the events that recorders have spooled.",
-		example: "dsm flush\ndsm flush --wait 1m",
-	})
-}
 
 type flushCmd struct {
 	Wait time.Duration `placeholder:"DURATION" help:"Keep trying for this long, as in 30s or 2m."`
@@ -28,7 +21,7 @@ func (c *flushCmd) Help() string {
 }
 
 func (c *flushCmd) Run(e *env) error {
-	dir, err := store.Discover(e.dataDir)
+	dir, err := store.Discover(e.DataDir)
 	if dir == "" {
 		return err
 	}
@@ -39,13 +32,13 @@ func (c *flushCmd) Run(e *env) error {
 		_, err = e.open() // a mistyped path must not pass for an empty spool
 		return err
 	}
-	if err = record.Flush(e.context(), dir, record.FlushOptions{Store: e.storeOptions(""), Wait: c.Wait, Drop: c.Drop}); err == nil {
-		e.notef("flushed %s; any that the trail had already counted once", backlogText(before))
+	if err = record.Flush(e.Context(), dir, record.FlushOptions{Store: e.storeOptions(""), Wait: c.Wait, Drop: c.Drop}); err == nil {
+		e.Notef("flushed %s; any that the trail had already counted once", backlogText(before))
 		return nil
 	}
 	left, _ := record.Waiting(dir) // the first error is the one to tell
-	e.printError(fmt.Errorf("%s left: %w", backlogText(left), err))
-	return errFailed
+	e.PrintError(fmt.Errorf("%s left: %w", backlogText(left), err))
+	return cli.ErrFailed
 }
 
 func backlogText(b record.Backlog) string {
@@ -62,20 +55,20 @@ func backlogText(b record.Backlog) string {
 // noteBacklog tells a reader that the trail lacks what this machine has yet to write.
 func (e *env) noteBacklog(dir string) {
 	if b, err := record.Waiting(dir); err == nil && b.Events+b.Lost > 0 {
-		e.notef("note: waiting to be written since %s: %s (%s)\nhint: write what waits with: dsm flush", show.Time(b.Oldest), backlogText(b), text.Line(b.Reason))
+		e.Notef("note: waiting to be written since %s: %s (%s)\nhint: write what waits with: dsm flush", show.Time(b.Oldest), backlogText(b), text.Line(b.Reason))
 	}
 }
 
 // noteOwnBacklog is noteBacklog for the repository that the command works on.
 func (e *env) noteOwnBacklog() {
-	if dir, _ := store.Discover(e.dataDir); dir != "" {
+	if dir, _ := store.Discover(e.DataDir); dir != "" {
 		e.noteBacklog(dir)
 	}
 }
 
 // flushFirst comes before a command that closes or erases what spooled events belong to.
 func (e *env) flushFirst(dir string) {
-	if err := record.Flush(e.context(), dir, record.FlushOptions{Store: e.storeOptions("")}); err != nil {
+	if err := record.Flush(e.Context(), dir, record.FlushOptions{Store: e.storeOptions("")}); err != nil {
 		e.noteBacklog(dir)
 	}
 }

@@ -8,19 +8,12 @@ import (
 
 	"github.com/dsmlog/dsm/internal/agent/record"
 	"github.com/dsmlog/dsm/internal/base/fault"
+	"github.com/dsmlog/dsm/internal/cli"
 	"github.com/dsmlog/dsm/internal/engine/store"
 	"github.com/dsmlog/dsm/internal/format/shape"
 	"github.com/dsmlog/dsm/internal/in/hook"
 	"github.com/dsmlog/dsm/internal/in/hook/install"
 )
-
-func init() {
-	register(groupAgents, command{
-		name: "hook", grammar: new(hookCmd), exit: exitAsHook,
-		summary: "Record a coding agent through its hooks.",
-		example: "dsm hook install claude\ndsm hook uninstall claude",
-	})
-}
 
 type hookCmd struct {
 	Record    hookRecordCmd    `cmd:"" default:"withargs" help:"Record the event on stdin. This is what the agent runs, as plain \"dsm hook\"." example:"dsm hook < event.json"`
@@ -54,7 +47,7 @@ func (f hookFailure) Unwrap() error { return f.error }
 func (c *hookRecordCmd) Run(e *env) (err error) {
 	if c.CatchUp {
 		return c.catchUp(e)
-	} else if isTerminal(e.stdin) {
+	} else if cli.IsTerminal(e.Stdin) {
 		return fault.Invalid("an agent runs this command, with an event on stdin").WithHint("set that up with: dsm hook install AGENT")
 	}
 	var agent install.Agent
@@ -66,14 +59,14 @@ func (c *hookRecordCmd) Run(e *env) (err error) {
 	if !c.Strict && !c.Policy {
 		debug.SetTraceback("crash") // a fatal error of the runtime would otherwise exit with 2
 	}
-	payload := hook.Parse(hook.Read(e.stdin, hook.Patience), agent.Name)
+	payload := hook.Parse(hook.Read(e.Stdin, hook.Patience), agent.Name)
 	var decision record.Decision
 	troubled, enforcing := false, false
-	err = recovering(func() error {
-		if e.dataDir = payload.FindTrail(e.dataDir); e.dataDir == "" && c.IfPresent {
+	err = cli.Recovering(func() error {
+		if e.DataDir = payload.FindTrail(e.DataDir); e.DataDir == "" && c.IfPresent {
 			return nil
 		}
-		recorder, err := c.recorder(e, func(err error) { troubled = true; e.printError(err) })
+		recorder, err := c.recorder(e, func(err error) { troubled = true; e.PrintError(err) })
 		// Asked even after an error, so that a mistyped flag lets nothing past a policy.
 		if enforcing = payload.MayAct() && recorder.Enforces(); enforcing {
 			debug.SetTraceback("single")
@@ -86,7 +79,7 @@ func (c *hookRecordCmd) Run(e *env) (err error) {
 	if err != nil {
 		return hookFailure{err, payload, enforcing}
 	}
-	return exitCode(e.replyToHook(payload, decision, troubled))
+	return cli.ExitCode(replyToHook(e.Env, payload, decision, troubled))
 }
 
 func (c *hookRecordCmd) catchUp(e *env) error {
@@ -94,67 +87,45 @@ func (c *hookRecordCmd) catchUp(e *env) error {
 	if err != nil {
 		return err
 	}
-	if e.dataDir, err = store.Discover(e.dataDir); err != nil {
+	if e.DataDir, err = store.Discover(e.DataDir); err != nil {
 		return err
 	}
-	code := exitOK
-	recorder, err := c.recorder(e, func(err error) { code = exitFailed; e.printError(err) })
+	code := cli.ExitOK
+	recorder, err := c.recorder(e, func(err error) { code = cli.ExitFailed; e.PrintError(err) })
 	if err != nil {
 		return err
 	}
 	hook.CatchUp(recorder, agent.Name, c.Source)
-	return exitCode(code)
+	return cli.ExitCode(code)
 }
 
-func (e *env) replyToHook(payload *hook.Payload, decision record.Decision, troubled bool) int {
+func replyToHook(e *cli.Env, payload *hook.Payload, decision record.Decision, troubled bool) int {
 	if !decision.Allows() {
-		e.notef("%s", decision.Message())
+		e.Notef("%s", decision.Message())
 	}
 	stdout, code := payload.Reply(decision, troubled)
-	e.printf("%s", stdout)
+	e.Printf("%s", stdout)
 	return code
 }
 
-// exitAsHook answers the agent even after a usage error or a panic. Those block
+// Exit answers the agent even after a usage error or a panic. Those block
 // an action only under a policy, or if the command line asks for no unchecked action to run.
-func exitAsHook(e *env, args []string, err error) int {
-	if _, replied := errors.AsType[exitCode](err); err == nil || replied || slices.Contains(args, "--catch-up") || subcommand(args) == "install" || subcommand(args) == "uninstall" {
-		return e.report(err)
+func (*hookRecordCmd) Exit(e *cli.Env, args []string, err error) int {
+	if _, replied := errors.AsType[cli.ExitCode](err); err == nil || replied || slices.Contains(args, "--catch-up") {
+		return e.Report(err)
 	}
-	e.printError(err)
+	e.PrintError(err)
 	failure, wasRead := errors.AsType[hookFailure](err)
-	if !wasRead && isTerminal(e.stdin) {
-		return exitFailed
+	if !wasRead && cli.IsTerminal(e.Stdin) {
+		return cli.ExitFailed
 	} else if !wasRead {
-		failure.payload = hook.Parse(hook.Read(e.stdin, hook.Patience), "")
+		failure.payload = hook.Parse(hook.Read(e.Stdin, hook.Patience), "")
 	}
 	var decision record.Decision
 	if failure.payload.MayAct() && (failure.enforcing || slices.ContainsFunc(args, failsClosed)) {
 		decision = record.Decision{Outcome: shape.Denied, Reason: "the hook has failed"}
 	}
-	return e.replyToHook(failure.payload, decision, true)
-}
-
-// leanHook spares an agent's every event the building of the other subcommands' parsers.
-func leanHook(c command, args []string) *command {
-	next := subcommand(args)
-	if (next == "" || strings.HasPrefix(next, "--")) && !slices.ContainsFunc(args, func(arg string) bool {
-		return arg == "--help" || arg == "-h" || arg == "install" || arg == "uninstall"
-	}) {
-		c.grammar = new(struct {
-			Record hookRecordCmd `cmd:"" default:"withargs"`
-		})
-	}
-	return &c
-}
-
-// misplacedHook returns the hook command if a flag has hidden it, as in "dsm --shard s
-// hook". The exit code of an unknown command would block the agent's every action.
-func misplacedHook(args []string) *command {
-	if slices.Contains(args, "hook") && strings.HasPrefix(args[0], "-") && !slices.Contains(args, "--") {
-		return findCommand([]string{"hook"})
-	}
-	return nil
+	return replyToHook(e, failure.payload, decision, true)
 }
 
 func failsClosed(arg string) bool {

@@ -27,7 +27,7 @@ func (f *settingsFlags) place() (at install.Place, err error) {
 func (f *settingsFlags) carryOut(e *env, plan *install.Plan) error {
 	if f.DryRun {
 		for _, change := range plan.Changes() {
-			e.notef("note: %s is unchanged, since this is a dry run", install.Shown(change.Path))
+			e.Notef("note: %s is unchanged, since this is a dry run", install.Shown(change.Path))
 		}
 		_, err := e.Write(plan.Changes()[0].After)
 		return err
@@ -36,10 +36,10 @@ func (f *settingsFlags) carryOut(e *env, plan *install.Plan) error {
 		return err
 	}
 	for _, line := range plan.Summary() {
-		e.printf("%s\n", text.Line(line))
+		e.Printf("%s\n", text.Line(line))
 	}
 	for _, line := range plan.Advice() {
-		e.notef("%s", text.Line(line))
+		e.Notef("%s", text.Line(line))
 	}
 	return nil
 }
@@ -64,7 +64,7 @@ func (c *hookInstallCmd) Run(e *env) error {
 		return err
 	}
 	recording := install.Recording{Flags: c.args(), Strict: c.Strict || c.Policy}
-	if !c.Global || e.dataDir != "" || os.Getenv("DSM_DATA_DIR") != "" {
+	if !c.Global || e.DataDir != "" || os.Getenv("DSM_DATA_DIR") != "" {
 		s, err := e.openAs(c.As)
 		if err != nil {
 			return err

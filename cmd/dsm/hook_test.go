@@ -5,6 +5,7 @@ import (
 	"path/filepath"
 	"testing"
 
+	"github.com/dsmlog/dsm/internal/cli"
 	"github.com/dsmlog/dsm/internal/testkit/storetest"
 )
 
@@ -27,9 +28,9 @@ func TestPanicInTheHookBlocksOnlyWhenAsked(t *testing.T) {
 			t.Cleanup(func() { _ = f.Close() })
 			return f
 		}
-		e := &env{stdin: file("in", `{"hook_event_name":"`+c.event+`"}`), stdout: file("out", ""), stderr: file("err", "")}
-		code := exitAsHook(e, []string{"hook", c.flag}, recovering(func() error { panic("a fault of ours") }))
-		if stdout, err := os.ReadFile(e.stdout.Name()); err != nil || string(stdout) != c.stdout || code != c.code {
+		e := &cli.Env{Stdin: file("in", `{"hook_event_name":"`+c.event+`"}`), Stdout: file("out", ""), Stderr: file("err", "")}
+		code := new(hookRecordCmd).Exit(e, []string{"hook", c.flag}, cli.Recovering(func() error { panic("a fault of ours") }))
+		if stdout, err := os.ReadFile(e.Stdout.Name()); err != nil || string(stdout) != c.stdout || code != c.code {
 			t.Errorf("%s %s: exit %d and %q, %v", c.flag, c.event, code, stdout, err)
 		}
 	}

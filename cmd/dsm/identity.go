@@ -12,14 +12,6 @@ import (
 	"github.com/dsmlog/dsm/objects"
 )
 
-func init() {
-	register(groupGovernance, command{
-		name: "identity", grammar: new(identityCmd),
-		summary: "Register and revoke agents, and show their owners, keys and trust.",
-		example: "dsm identity register billing-bot --model toy-1\ndsm identity list",
-	})
-}
-
 type identityCmd struct {
 	Register identityRegisterCmd `cmd:"" help:"Register an agent and give it a key, or change its owner or model." example:"dsm identity register billing-bot --model toy-1\ndsm identity register ci-bot --owner finance --key \"$(cat ci.key)\" --shard 'ci-*'"`
 	Revoke   identityRevokeCmd   `cmd:"" help:"Deny an agent everything from now on." example:"dsm identity revoke billing-bot --reason retired"`
@@ -36,7 +28,7 @@ func (f signerFlag) create(e *env, change func(*store.Store) (objects.ID, error)
 	}
 	id, err := change(s)
 	if err == nil {
-		e.printID(id)
+		e.PrintID(id)
 	}
 	return err
 }
@@ -47,7 +39,7 @@ func (e *env) rules() (*store.Store, *govern.Rules, error) {
 	if err != nil {
 		return nil, nil, err
 	}
-	r, err := govern.Load(e.context(), s)
+	r, err := govern.Load(e.Context(), s)
 	return s, r, err
 }
 
@@ -71,7 +63,7 @@ func (c *identityRegisterCmd) Run(e *env) (err error) {
 			return fmt.Errorf("--key: %w", err)
 		}
 	}
-	return c.create(e, func(s *store.Store) (objects.ID, error) { return govern.Register(e.context(), s, enrolment) })
+	return c.create(e, func(s *store.Store) (objects.ID, error) { return govern.Register(e.Context(), s, enrolment) })
 }
 
 type identityRevokeCmd struct {
@@ -85,7 +77,7 @@ func (c *identityRevokeCmd) Help() string {
 }
 
 func (c *identityRevokeCmd) Run(e *env) error {
-	return c.create(e, func(s *store.Store) (objects.ID, error) { return govern.Revoke(e.context(), s, c.Agent, c.Reason) })
+	return c.create(e, func(s *store.Store) (objects.ID, error) { return govern.Revoke(e.Context(), s, c.Agent, c.Reason) })
 }
 
 type identityListCmd struct {
@@ -99,14 +91,14 @@ func (c *identityListCmd) Run(e *env) error {
 	}
 	profiles, rows := []*govern.Profile{}, [][]string{{"AGENT", "OWNER", "MODEL", "STATUS", "TRUST", "SINCE"}}
 	for _, agent := range r.Agents() {
-		p, err := r.Profile(e.context(), s, agent)
+		p, err := r.Profile(e.Context(), s, agent)
 		if err != nil {
 			return err
 		}
 		profiles, rows = append(profiles, p), append(rows, []string{p.Agent, p.Owner, p.Model, p.Status, fmt.Sprintf("%.3f", p.Trust), show.Time(p.Since)})
 	}
 	if c.JSON {
-		return cmp.Or(e.printJSON(map[string]any{"identities": profiles}), profileProblem(profiles...))
+		return cmp.Or(e.PrintJSON(map[string]any{"identities": profiles}), profileProblem(profiles...))
 	}
 	return cmp.Or(show.Table(e, rows), profileProblem(profiles...))
 }
@@ -130,19 +122,19 @@ func (c *identityShowCmd) Run(e *env) error {
 	if err != nil {
 		return err
 	}
-	p, err := r.Profile(e.context(), s, c.Agent)
+	p, err := r.Profile(e.Context(), s, c.Agent)
 	if err != nil {
 		return err
 	}
 	if c.JSON {
-		return cmp.Or(e.printJSON(p), profileProblem(p))
+		return cmp.Or(e.PrintJSON(p), profileProblem(p))
 	}
 	for _, field := range [][2]string{{"agent", p.Agent}, {"owner", p.Owner}, {"model", p.Model}, {"status", p.Status}, {"since", show.Time(p.Since)}} {
 		show.Field(e, field[0], field[1])
 	}
-	e.printf("trust: %.3f\nallowed: %d\nbreaches: %d\n", p.Trust, p.Allowed, p.Breaches)
+	e.Printf("trust: %.3f\nallowed: %d\nbreaches: %d\n", p.Trust, p.Allowed, p.Breaches)
 	for _, key := range p.Keys {
-		e.printf("key: %s (%s)\n", key.Public, key.Status)
+		e.Printf("key: %s (%s)\n", key.Public, key.Status)
 	}
 	return profileProblem(p)
 }
@@ -162,7 +154,7 @@ func (c *identityHistoryCmd) Run(e *env) error {
 		return err
 	}
 	if c.JSON {
-		return e.printJSON(map[string]any{"agent": c.Agent, "history": changes})
+		return e.PrintJSON(map[string]any{"agent": c.Agent, "history": changes})
 	}
 	rows := [][]string{{"ID", "TIME", "EVENT", "BY", "OWNER", "MODEL", "NOTE"}}
 	for _, change := range changes {

@@ -11,14 +11,6 @@ import (
 	"github.com/dsmlog/dsm/internal/out/source"
 )
 
-func init() {
-	register(groupFormats, command{
-		name: "import", grammar: new(importCmd),
-		summary: "Verify another tool's records and store those that are new.",
-		example: "dsm import ../agent/data\ndsm import ledger.jsonl --shard billing",
-	})
-}
-
 type importCmd struct {
 	Path  string   `arg:"" help:"A Daryl directory, or a GEF ledger or bundle."`
 	Shard string   `placeholder:"SHARD" help:"Daryl: the one shard to import. GEF: the shard to fill, by default named after the agent."`
@@ -51,26 +43,26 @@ func (c *importCmd) importDaryl(e *env) error {
 	if err != nil {
 		return err
 	}
-	options := store.VerifyOptions{Progress: e.progress("Verifying")}
+	options := store.VerifyOptions{Progress: e.Progress("Verifying")}
 	if c.Shard != "" {
 		options.Shards = []string{c.Shard}
 	}
-	source, err := dir.Source(e.context(), options, c.AllowUnpinned)
+	source, err := dir.Source(e.Context(), options, c.AllowUnpinned)
 	if err != nil {
 		return err
 	}
 	for _, warning := range source.Warnings() {
-		e.notef("warning: %s", text.Line(warning))
+		e.Notef("warning: %s", text.Line(warning))
 	}
-	shards, err := source.Import(e.context(), s)
+	shards, err := source.Import(e.Context(), s)
 	if c.JSON {
-		return cmp.Or(err, e.printJSON(map[string]any{"shards": shards}))
+		return cmp.Or(err, e.PrintJSON(map[string]any{"shards": shards}))
 	}
 	for _, shard := range shards {
 		if shard.Shard != shard.From {
-			e.notef("note: Daryl's shard %q is called %s here", shard.From, shard.Shard)
+			e.Notef("note: Daryl's shard %q is called %s here", shard.From, shard.Shard)
 		}
-		e.printf("%s: %d added, %d already present\n", shard.Shard, shard.Added, shard.Present)
+		e.Printf("%s: %d added, %d already present\n", shard.Shard, shard.Added, shard.Present)
 	}
 	return err
 }
@@ -84,25 +76,25 @@ func (c *importCmd) importLedger(e *env) error {
 	if err != nil {
 		return err
 	}
-	result, err := gef.Import(e.context(), s, c.Path, c.Shard, options)
+	result, err := gef.Import(e.Context(), s, c.Path, c.Shard, options)
 	if err != nil {
 		if source := result.Source; source != nil && !source.Valid && source.Dialect == "" {
-			e.notef("note: to record plain JSON Lines, run: dsm append SHARD --stdin < %s", text.Shell(c.Path))
+			e.Notef("note: to record plain JSON Lines, run: dsm append SHARD --stdin < %s", text.Shell(c.Path))
 		}
 		if result.Added > 0 {
-			e.notef("note: %d records were stored; the same command goes on from there", result.Added)
+			e.Notef("note: %d records were stored; the same command goes on from there", result.Added)
 		}
 		return err
 	}
 	if c.JSON {
-		return e.printJSON(result)
+		return e.PrintJSON(result)
 	}
 	for _, w := range result.Source.Warnings {
-		e.notef("warning: line %d: %s", w.Line, text.Line(w.Detail))
+		e.Notef("warning: line %d: %s", w.Line, text.Line(w.Detail))
 	}
-	e.printf("shard: %s\nadded: %d\nalready_present: %d\nchain_head: %s\n", result.Shard, result.Added, result.Present, *result.Source.HeadHash)
+	e.Printf("shard: %s\nadded: %d\nalready_present: %d\nchain_head: %s\n", result.Shard, result.Added, result.Present, *result.Source.HeadHash)
 	for _, signer := range result.Source.Signers {
-		e.printf("signer: %s\n", signer)
+		e.Printf("signer: %s\n", signer)
 	}
 	return nil
 }
@@ -114,7 +106,7 @@ func explainDarylPart(e *env, command, path string, err error) error {
 		return nil
 	}
 	if dir := daryl.Around(path); dir != "" {
-		e.notef("note: %s was read as a GEF ledger; if it is Daryl's, run: dsm %s %s", path, command, text.Shell(dir))
+		e.Notef("note: %s was read as a GEF ledger; if it is Daryl's, run: dsm %s %s", path, command, text.Shell(dir))
 	}
 	return err
 }

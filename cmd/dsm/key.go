@@ -10,14 +10,6 @@ import (
 	"github.com/dsmlog/dsm/objects"
 )
 
-func init() {
-	register(groupCheck, command{
-		name: "key", grammar: new(keyCmd),
-		summary: "Make, list, add, rotate and revoke signing keys.",
-		example: "dsm key add --agent billing-bot --shard billing\ndsm append billing hello --as billing-bot",
-	})
-}
-
 type keyCmd struct {
 	New     keyNewCmd     `cmd:"" help:"Make a key on this machine and print its public half, for an admin to add." example:"dsm key new"`
 	Show    keyShowCmd    `cmd:"" help:"Print the current public key." example:"dsm key show > trusted.key"`
@@ -43,10 +35,10 @@ func (c *keyNewCmd) Run(e *env) error {
 	}
 	public := key.Public()
 	if c.JSON {
-		return e.printJSON(map[string]any{"key": public, "key_file": ring.Path(public)})
+		return e.PrintJSON(map[string]any{"key": public, "key_file": ring.Path(public)})
 	}
-	e.printf("%s\n", public)
-	e.notef("note: the private key is %s\nhint: an admin lets it sign with: dsm key add %s --agent NAME --shard SHARD", ring.Path(public), public)
+	e.Printf("%s\n", public)
+	e.Notef("note: the private key is %s\nhint: an admin lets it sign with: dsm key add %s --agent NAME --shard SHARD", ring.Path(public), public)
 	return nil
 }
 
@@ -65,9 +57,9 @@ func (c *keyShowCmd) Run(e *env) error {
 		return err
 	}
 	if c.JSON {
-		return e.printJSON(map[string]any{"key": key})
+		return e.PrintJSON(map[string]any{"key": key})
 	}
-	e.printf("%s\n", key)
+	e.Printf("%s\n", key)
 	return nil
 }
 
@@ -85,7 +77,7 @@ func (c *keyListCmd) Run(e *env) error {
 		return err
 	}
 	if c.JSON {
-		return e.printJSON(map[string]any{"keys": append([]journal.Key{}, list...)})
+		return e.PrintJSON(map[string]any{"keys": append([]journal.Key{}, list...)})
 	}
 	rows := [][]string{{"KEY", "AGENT", "ROLE", "STATUS", "SHARDS"}}
 	for _, key := range list {
@@ -111,13 +103,13 @@ func (f *keyEventFlags) record(e *env, change func(*store.Store) (keys.Public, o
 		return err
 	}
 	if f.JSON {
-		return e.printJSON(struct {
+		return e.PrintJSON(struct {
 			ID  objects.ID  `json:"id"`
 			Key keys.Public `json:"key,omitzero"`
 		}{id, key})
 	}
-	if e.printID(id); !key.IsZero() {
-		e.notef("note: key %s may now sign", key)
+	if e.PrintID(id); !key.IsZero() {
+		e.Notef("note: key %s may now sign", key)
 	}
 	return nil
 }
@@ -148,7 +140,7 @@ type keyRotateCmd struct {
 
 func (c *keyRotateCmd) Run(e *env) error {
 	return c.record(e, func(s *store.Store) (keys.Public, objects.ID, error) {
-		return s.RotateKey(e.context(), c.Who, c.Reason)
+		return s.RotateKey(e.Context(), c.Who, c.Reason)
 	})
 }
 
@@ -161,7 +153,7 @@ type keyRevokeCmd struct {
 
 func (c *keyRevokeCmd) Run(e *env) error {
 	return c.record(e, func(s *store.Store) (keys.Public, objects.ID, error) {
-		id, err := s.RevokeKey(e.context(), c.Who, c.Reason, c.After...)
+		id, err := s.RevokeKey(e.Context(), c.Who, c.Reason, c.After...)
 		return keys.Public{}, id, err
 	})
 }

@@ -16,18 +16,6 @@ import (
 	"github.com/dsmlog/dsm/objects"
 )
 
-func init() {
-	register(groupRecord, command{
-		name: "log", grammar: new(logCmd),
-		summary: "List entries, newest first.",
-		example: "dsm log billing --oneline -n 20\ndsm log --since 2h --type intent --grep refund\ndsm log sessions --action refund --outcome tool_error\ndsm log trace --reverse --json | jq .content",
-	}, command{
-		name: "show", grammar: new(showCmd),
-		summary: "Show an entry in full.",
-		example: "dsm show 3f9a1c\ndsm show billing~2 --json",
-	})
-}
-
 const revHelp = "A REV is an ID or a unique prefix of one, SHARD for a shard's newest entry, " +
 	"SHARD~N for the Nth before that, or SHARD@SEQ for the entry at a position, counted from 0."
 
@@ -143,15 +131,15 @@ func (c *logCmd) Run(e *env) error {
 func (c *logCmd) print(e *env, records iter.Seq2[*objects.Record, error]) error {
 	var doubts store.Doubts
 	write := func(w *bufio.Writer) error {
-		return cmp.Or(c.write(w, e.colours(), doubts.Marked(records)), doubts.Err())
+		return cmp.Or(c.write(w, e.Colours(), doubts.Marked(records)), doubts.Err())
 	}
 	switch {
 	case c.JSON:
-		return e.stream(write)
+		return e.Stream(write)
 	case c.NoPager || c.Follow:
-		return buffered(e, write)
+		return e.Buffered(write)
 	}
-	return e.paged(write)
+	return e.Paged(write)
 }
 
 func (c *selectionFlags) filter(q *store.Query, now time.Time) (err error) {
@@ -171,7 +159,7 @@ func (c *logCmd) follow(e *env, r store.Reader, shard string, q store.Query) err
 	} else if c.MaxCount == nil && c.Since == "" {
 		q.Last = 10
 	}
-	ctx := e.context()
+	ctx := e.Context()
 	return cmp.Or(c.print(e, s.Follow(ctx, shard, q)), ctx.Err())
 }
 
@@ -216,9 +204,9 @@ func (c *showCmd) Run(e *env) error {
 	if err != nil {
 		return err
 	}
-	output := e.paged
+	output := e.Paged
 	if c.JSON {
-		output = e.stream
+		output = e.Stream
 	}
 	return output(func(w *bufio.Writer) error {
 		var doubts store.Doubts
@@ -234,7 +222,7 @@ func (c *showCmd) Run(e *env) error {
 			if i > 0 {
 				fmt.Fprintln(w)
 			}
-			show.Entry(w, e.colours(), record, true)
+			show.Entry(w, e.Colours(), record, true)
 		}
 		return doubts.Err()
 	})

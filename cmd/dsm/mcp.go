@@ -6,24 +6,9 @@ import (
 	"github.com/dsmlog/dsm/internal/in/wrap"
 )
 
-func init() {
-	register(groupAgents, command{
-		name: "mcp", grammar: new(mcpCmd), exit: exitAsMCP,
-		summary: "Record the tool calls of an MCP server, or be one.",
-		example: "dsm mcp proxy -- npx -y @modelcontextprotocol/server-filesystem .\ndsm mcp serve",
-	})
-}
-
 type mcpCmd struct {
 	Proxy mcpProxyCmd `cmd:"" help:"Run a stdio MCP server, and record each tool call sent to it." example:"dsm mcp proxy --data-dir /srv/trail -- npx -y @modelcontextprotocol/server-filesystem ."`
 	Serve mcpServeCmd `cmd:"" help:"Offer the trail and the memory to an agent as MCP tools, over stdio." example:"dsm mcp serve --data-dir /srv/trail --source goose"`
-}
-
-func exitAsMCP(e *env, args []string, err error) int {
-	if subcommand(args) == "proxy" {
-		return exitAsWrapper(e, args, err)
-	}
-	return e.report(err)
 }
 
 type mcpProxyCmd struct {
@@ -63,16 +48,7 @@ func (c *mcpServeCmd) Run(e *env) error {
 	if err != nil {
 		return err
 	}
-	return mcp.Serve(e.context(), s, e.stdin, e.stdout, mcp.ServeOptions{
+	return mcp.Serve(e.Context(), s, e.Stdin, e.Stdout, mcp.ServeOptions{
 		Shard: c.Shard, Source: c.Source, Redactor: redactor, Version: version(), Read: c.Read, Mode: c.mode(),
 	})
-}
-
-// subcommand returns the word after the command's name and any global flags, or "".
-func subcommand(args []string) string {
-	rest := args[min(commandIndex(args)+1, len(args)):]
-	if at := commandIndex(rest); at < len(rest) {
-		return rest[at]
-	}
-	return ""
 }

@@ -10,21 +10,12 @@ import (
 	"github.com/alecthomas/kong"
 
 	"github.com/dsmlog/dsm/internal/base/fault"
+	"github.com/dsmlog/dsm/internal/cli"
 	"github.com/dsmlog/dsm/internal/engine/store"
 	"github.com/dsmlog/dsm/keys"
 	"github.com/dsmlog/dsm/memory"
 	"github.com/dsmlog/dsm/repo"
 )
-
-func init() {
-	register(groupMemory, command{
-		name: "memory", grammar: new(memoryCmd),
-		summary: "Record what an agent knew and decided, and explain a decision.",
-		example: `F=$(dsm memory fact 'Order 1042 arrived broken.' --attach photo.jpg)
-D=$(dsm memory decision 'Refund order 1042.' --depends-on "$F" --confidence 0.9)
-dsm memory explain "$D"`,
-	})
-}
 
 type memoryCmd struct {
 	Fact       memoryAddCmd     `cmd:"" help:"Record something observed." example:"dsm memory fact 'The parcel weighs 2 kg.' --source-ref sessions:3f9a1c"`
@@ -69,7 +60,7 @@ func (c *memoryAddCmd) Run(e *env, parsed *kong.Context) error {
 	claim.Metadata, claim.Evidence, claim.Redaction = d.Metadata, d.Blobs, d.Redaction
 	id, err := memory.Add(r, c.Shard, claim)
 	if err == nil {
-		e.printID(id)
+		e.PrintID(id)
 	}
 	return err
 }
@@ -106,7 +97,7 @@ func (c *memoryExplainCmd) Run(e *env) error {
 	if err != nil {
 		report = memory.Unexplained(c.Decision, options, err)
 	}
-	printErr := e.stream(func(w *bufio.Writer) (err error) {
+	printErr := e.Stream(func(w *bufio.Writer) (err error) {
 		var text []byte
 		switch {
 		case c.JSON:
@@ -120,7 +111,7 @@ func (c *memoryExplainCmd) Run(e *env) error {
 		return err
 	})
 	if err = cmp.Or(err, printErr); err == nil && !report.OK() {
-		return errFailed
+		return cli.ErrFailed
 	}
 	return err
 }
@@ -136,5 +127,5 @@ func (f *trustFlag) verifying(e *env) (ctx context.Context, r *repo.Repo, truste
 	if trusted, err = parseKeyFlags(f.Key); err == nil {
 		r, err = e.remembering()
 	}
-	return memory.WithProgress(e.context(), e.progress("Verifying")), r, trusted, err
+	return memory.WithProgress(e.Context(), e.Progress("Verifying")), r, trusted, err
 }

@@ -7,35 +7,15 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"os"
 
 	"github.com/dsmlog/dsm/internal/base/fault"
 	"github.com/dsmlog/dsm/internal/base/input"
 	"github.com/dsmlog/dsm/internal/base/text"
+	"github.com/dsmlog/dsm/internal/cli"
 	"github.com/dsmlog/dsm/internal/engine/store"
 	"github.com/dsmlog/dsm/internal/out/show"
 	"github.com/dsmlog/dsm/objects"
 )
-
-func init() {
-	register(groupPlumbing, command{
-		name: "hash-object", grammar: new(hashObjectCmd),
-		summary: "Print a file's ID, and with -w store it as a blob.",
-		example: "dsm hash-object -w invoice.pdf",
-	}, command{
-		name: "cat-file", grammar: new(catFileCmd),
-		summary: "Write the exact bytes of an entry, a body or a blob.",
-		example: "dsm cat-file billing@0 | sha256sum\ndsm rev-list billing | dsm cat-file --batch",
-	}, command{
-		name: "count-objects", grammar: new(countObjectsCmd),
-		summary: "Count entries, packs and blobs, and the bytes they take.",
-		example: "dsm count-objects",
-	}, command{
-		name: "verify-pack", grammar: new(verifyPackCmd),
-		summary: "Check pack files, each by itself.",
-		example: "dsm verify-pack .dsm/packs/billing/*.pack",
-	})
-}
 
 type hashObjectCmd struct {
 	Files []string `arg:"" name:"file" optional:"" help:"The files; - is stdin."`
@@ -70,7 +50,7 @@ func (c *hashObjectCmd) Run(e *env) error {
 		c.Files = append([]string{"-"}, c.Files...)
 	}
 	for _, path := range c.Files {
-		in, err := e.openInput(path)
+		in, err := input.Open(e.Stdin, path)
 		if err != nil {
 			return err
 		}
@@ -78,17 +58,9 @@ func (c *hashObjectCmd) Run(e *env) error {
 		if err := errors.Join(err, in.Close()); err != nil {
 			return err
 		}
-		e.printID(id)
+		e.PrintID(id)
 	}
 	return nil
-}
-
-// openInput opens a file, or stdin for "-".
-func (e *env) openInput(path string) (io.ReadCloser, error) {
-	if path == "-" {
-		return io.NopCloser(e.stdin), nil
-	}
-	return os.Open(path)
 }
 
 type catFileCmd struct {
@@ -117,13 +89,13 @@ func (c *catFileCmd) Run(e *env) error {
 		return err
 	}
 	if c.Batch {
-		return e.stream(func(w *bufio.Writer) error { return catBatch(w, s, e.stdin) })
+		return e.Stream(func(w *bufio.Writer) error { return catBatch(w, s, e.Stdin) })
 	}
 	object, err := s.Object(c.Rev)
 	if err != nil {
 		return err
 	}
-	return e.stream(func(w *bufio.Writer) (err error) {
+	return e.Stream(func(w *bufio.Writer) (err error) {
 		switch {
 		case c.Type:
 			fmt.Fprintln(w, object.Kind)
@@ -196,10 +168,10 @@ func (c *countObjectsCmd) Run(e *env) error {
 		return err
 	}
 	if c.JSON {
-		return e.printJSON(n)
+		return e.PrintJSON(n)
 	}
-	e.printf("shards: %d\nentries: %d\npacks: %d\nblobs: %d\n", n.Shards, n.Entries, n.Packs, n.Blobs)
-	e.printf("pack_bytes: %d\nindex_bytes: %d\nblob_bytes: %d\nquarantine_bytes: %d\n", n.PackBytes, n.IndexBytes, n.BlobBytes, n.QuarantineBytes)
+	e.Printf("shards: %d\nentries: %d\npacks: %d\nblobs: %d\n", n.Shards, n.Entries, n.Packs, n.Blobs)
+	e.Printf("pack_bytes: %d\nindex_bytes: %d\nblob_bytes: %d\nquarantine_bytes: %d\n", n.PackBytes, n.IndexBytes, n.BlobBytes, n.QuarantineBytes)
 	return nil
 }
 
@@ -217,22 +189,22 @@ func (c *verifyPackCmd) Run(e *env) error {
 	if err != nil {
 		return err
 	}
-	packs, err := s.VerifyPacks(e.context(), c.Files...)
+	packs, err := s.VerifyPacks(e.Context(), c.Files...)
 	if err != nil {
 		return err
 	}
 	if c.JSON {
-		err = e.printJSON(map[string]any{"packs": append([]store.PackReport{}, packs...)})
+		err = e.PrintJSON(map[string]any{"packs": append([]store.PackReport{}, packs...)})
 	}
 	for _, p := range packs {
 		outcome := "ok"
 		if len(p.Findings) > 0 {
-			outcome, err = "bad", errFailed
+			outcome, err = "bad", cli.ErrFailed
 		}
 		if c.JSON {
 			continue
 		}
-		e.printf("%s: %s, %s from seq %d in %s, %s\n", text.Line(p.File), outcome,
+		e.Printf("%s: %s, %s from seq %d in %s, %s\n", text.Line(p.File), outcome,
 			text.Count(p.Entries, "entry", "entries"), p.First, text.Count(p.Frames, "frame", "frames"), show.Size(p.Bytes))
 		for _, finding := range p.Findings {
 			show.Field(e, "finding", show.FindingText(finding))

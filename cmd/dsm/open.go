@@ -18,7 +18,7 @@ type signerFlag struct {
 
 // storeOptions returns the options with which commands open a repository.
 func (e *env) storeOptions(agent string) store.Options {
-	return store.Options{Agent: agent, Notify: func(note string) { e.notef("note: %s", note) }}
+	return store.Options{Agent: agent, Notify: func(note string) { e.Notef("note: %s", note) }}
 }
 
 // open opens the repository. It is closed when the command returns.
@@ -61,7 +61,7 @@ func (e *env) noteNotSearched(pruned []string) {
 		names += fmt.Sprintf(" and %d more", len(pruned)-listed)
 	}
 	if names != "" {
-		e.notef("note: pruned, and so not searched: %s (dsm sealed lists the archives)", names)
+		e.Notef("note: pruned, and so not searched: %s (dsm sealed lists the archives)", names)
 	}
 }
 
@@ -71,19 +71,19 @@ type follower interface {
 }
 
 func (e *env) openWith(options store.Options) (*store.Store, error) {
-	s, err := source.Open(e.dataDir, options)
+	s, err := source.Open(e.DataDir, options)
 	if err == nil {
-		e.atExit(s.Close)
+		e.AtExit(s.Close)
 	}
 	return s, err
 }
 
 // reader opens the repository, or a Daryl directory, for a command that only reads.
 func (e *env) reader() (store.Reader, error) {
-	r, release, err := source.Read(e.dataDir, e.storeOptions(""))
+	r, release, err := source.Read(e.DataDir, e.storeOptions(""))
 	if err != nil {
 		return nil, err
 	}
-	e.atExit(release)
+	e.AtExit(release)
 	return r, nil
 }

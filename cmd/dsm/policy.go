@@ -3,8 +3,6 @@ package main
 import (
 	"cmp"
 	"fmt"
-	"io"
-	"os"
 	"slices"
 	"strconv"
 	"time"
@@ -13,19 +11,12 @@ import (
 	"github.com/dsmlog/dsm/internal/base/input"
 	"github.com/dsmlog/dsm/internal/base/jsonx"
 	"github.com/dsmlog/dsm/internal/base/text"
+	"github.com/dsmlog/dsm/internal/cli"
 	"github.com/dsmlog/dsm/internal/engine/store"
 	"github.com/dsmlog/dsm/internal/govern"
 	"github.com/dsmlog/dsm/internal/out/show"
 	"github.com/dsmlog/dsm/objects"
 )
-
-func init() {
-	register(groupGovernance, command{
-		name: "policy", grammar: new(policyCmd),
-		summary: "Say what your agents may do, and answer the calls that wait for you.",
-		example: "dsm policy set policy.json\ndsm policy pending\ndsm policy approve 3f2a9c1b7d40",
-	})
-}
 
 type policyCmd struct {
 	Set     policySetCmd     `cmd:"" help:"Put a policy in force for an owner's agents." example:"echo '{\"agents\":[\"*\"],\"approval_required\":[\"refund\"]}' | dsm policy set -"`
@@ -37,29 +28,6 @@ type policyCmd struct {
 	Verify  policyVerifyCmd  `cmd:"" help:"Recompute every decision from the rules, and compare it with the trail." example:"dsm policy verify --key \"$(cat trusted.key)\""`
 }
 
-// parseFile reads a file that the user wrote, or stdin for "-", and names it in any error.
-func parseFile[T any](e *env, path string, limit int, parse func([]byte) (T, error)) (parsed T, err error) {
-	var from io.Reader = e.stdin
-	if path == "-" {
-		path = "stdin"
-	} else {
-		file, err := os.Open(path)
-		if err != nil {
-			return parsed, err
-		}
-		defer file.Close()
-		from = file
-	}
-	text, err := input.Read(from, limit)
-	if err == nil {
-		parsed, err = parse(text)
-	}
-	if err != nil {
-		err = fmt.Errorf("%s: %w", path, err)
-	}
-	return parsed, err
-}
-
 type policySetCmd struct {
 	File  string `arg:"" help:"The policy, as JSON, or - for stdin. See docs/governance.md."`
 	Owner string `placeholder:"NAME" help:"Whose policy it is. Default: yours. Another's takes an admin."`
@@ -67,11 +35,11 @@ type policySetCmd struct {
 }
 
 func (c *policySetCmd) Run(e *env) error {
-	policy, err := parseFile(e, c.File, govern.MaxPolicy, govern.ParsePolicy)
+	policy, err := input.ParseFile(e.Stdin, c.File, govern.MaxPolicy, govern.ParsePolicy)
 	if err != nil {
 		return err
 	}
-	return c.create(e, func(s *store.Store) (objects.ID, error) { return govern.SetPolicy(e.context(), s, c.Owner, policy) })
+	return c.create(e, func(s *store.Store) (objects.ID, error) { return govern.SetPolicy(e.Context(), s, c.Owner, policy) })
 }
 
 type policyShowCmd struct {
@@ -89,7 +57,7 @@ func (c *policyShowCmd) Run(e *env) error {
 		return fault.NotFound("no policy is in force, so every agent concerned is denied").WithHint("set one with: dsm policy set FILE")
 	}
 	if c.JSON {
-		return e.printJSON(map[string]any{"policies": policies})
+		return e.PrintJSON(map[string]any{"policies": policies})
 	}
 	for _, p := range policies {
 		text, err := jsonx.Marshal(p.Policy)
@@ -97,7 +65,7 @@ func (c *policyShowCmd) Run(e *env) error {
 			return err
 		}
 		show.Field(e, "owner", p.Owner)
-		e.printf("id: %s\nset: %s\n", p.ID, show.Time(p.Time))
+		e.Printf("id: %s\nset: %s\n", p.ID, show.Time(p.Time))
 		show.Field(e, "policy", string(text))
 	}
 	return nil
@@ -111,7 +79,7 @@ type policyRevokeCmd struct {
 
 func (c *policyRevokeCmd) Run(e *env) error {
 	return c.create(e, func(s *store.Store) (objects.ID, error) {
-		return govern.RevokePolicy(e.context(), s, c.Owner, c.Reason)
+		return govern.RevokePolicy(e.Context(), s, c.Owner, c.Reason)
 	})
 }
 
@@ -125,12 +93,12 @@ func (c *policyPendingCmd) Run(e *env) error {
 	if err != nil {
 		return err
 	}
-	waiting, err := r.Waiting(e.context(), s, c.Owner)
+	waiting, err := r.Waiting(e.Context(), s, c.Owner)
 	if waiting == nil {
 		return err
 	}
 	if c.JSON {
-		return cmp.Or(e.printJSON(map[string]any{"pending": waiting}), err)
+		return cmp.Or(e.PrintJSON(map[string]any{"pending": waiting}), err)
 	}
 	// The content is never shortened: the part left out could be the one that matters.
 	rows := [][]string{{"REQUEST", "TIME", "AGENT", "OWNER", "ATTEMPTS", "TYPE", "CONTENT"}}
@@ -159,7 +127,7 @@ type replyFlags struct {
 
 func (f *replyFlags) reply(e *env, approve bool) error {
 	return f.create(e, func(s *store.Store) (objects.ID, error) {
-		return govern.Answer(e.context(), s, f.Request, govern.Reply{Approve: approve, Reason: f.Reason, For: f.For})
+		return govern.Answer(e.Context(), s, f.Request, govern.Reply{Approve: approve, Reason: f.Reason, For: f.For})
 	})
 }
 
@@ -187,21 +155,21 @@ func (c *policyVerifyCmd) Run(e *env) error {
 	if err != nil {
 		return err
 	}
-	report, err := govern.Review(e.context(), s, govern.ReviewOptions{Keys: trusted, Complete: c.Complete})
+	report, err := govern.Review(e.Context(), s, govern.ReviewOptions{Keys: trusted, Complete: c.Complete})
 	if err != nil {
 		return err
 	}
 	if c.JSON {
-		err = e.printJSON(report)
+		err = e.PrintJSON(report)
 	} else if !c.Quiet {
 		for _, f := range report.Findings {
-			e.printf("%s: %s@%d: %s\n", f.Code, text.Line(f.Shard), f.Seq, text.Line(f.Message))
+			e.Printf("%s: %s@%d: %s\n", f.Code, text.Line(f.Shard), f.Seq, text.Line(f.Message))
 		}
-		e.printf("allowed: %d\ndenied: %d\npending: %d\nundecided: %d\nunchecked: %d\ntrust: %s\nstatus: %s\n",
+		e.Printf("allowed: %d\ndenied: %d\npending: %d\nundecided: %d\nunchecked: %d\ntrust: %s\nstatus: %s\n",
 			report.Allowed, report.Denied, report.Pending, report.Undecided, report.Unchecked, report.Trust, report.Status)
 	}
 	if err == nil && len(report.Findings) > 0 {
-		return errFailed
+		return cli.ErrFailed
 	}
 	return err
 }

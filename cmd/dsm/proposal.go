@@ -7,18 +7,12 @@ import (
 	"time"
 
 	"github.com/dsmlog/dsm/internal/base/fault"
+	"github.com/dsmlog/dsm/internal/base/input"
 	"github.com/dsmlog/dsm/internal/base/text"
+	"github.com/dsmlog/dsm/internal/cli"
 	"github.com/dsmlog/dsm/internal/govern/proposal"
 	"github.com/dsmlog/dsm/internal/out/show"
 )
-
-func init() {
-	register(groupGovernance, command{
-		name: "proposal", grammar: new(proposalCmd),
-		summary: "Check a model's proposal for form, honesty and boundaries, and record it.",
-		example: "dsm proposal submit answer.json --context context.json",
-	})
-}
 
 type proposalCmd struct {
 	Submit proposalSubmitCmd `cmd:"" help:"Check and record an answer that you have." example:"dsm proposal submit answer.json --context context.json"`
@@ -33,11 +27,11 @@ type proposalContextFlags struct {
 }
 
 func (f *proposalContextFlags) read(e *env) (*proposal.Context, error) {
-	c, err := parseFile(e, f.Context, proposal.MaxContext, proposal.ParseContext)
+	c, err := input.ParseFile(e.Stdin, f.Context, proposal.MaxContext, proposal.ParseContext)
 	if err != nil || f.Records == "" {
 		return c, err
 	}
-	return parseFile(e, f.Records, proposal.MaxContext, c.AddRecords)
+	return input.ParseFile(e.Stdin, f.Records, proposal.MaxContext, c.AddRecords)
 }
 
 type proposalFlags struct {
@@ -67,19 +61,19 @@ func (f *proposalFlags) submit(e *env, answer func(*proposal.Context) (*proposal
 		return err
 	}
 	if f.JSON {
-		err = e.printJSON(result)
+		err = e.PrintJSON(result)
 	} else {
-		e.printID(result.Decision)
+		e.PrintID(result.Decision)
 		for _, issue := range result.Rejections {
-			e.notef("rejection: %s: %s", issue.Code, text.Line(issue.Message))
+			e.Notef("rejection: %s: %s", issue.Code, text.Line(issue.Message))
 		}
 		for _, issue := range result.Warnings {
-			e.notef("warning: %s: %s", issue.Code, text.Line(issue.Message))
+			e.Notef("warning: %s: %s", issue.Code, text.Line(issue.Message))
 		}
-		e.notef("status: %s, which says nothing of whether it is true", result.Status)
+		e.Notef("status: %s, which says nothing of whether it is true", result.Status)
 	}
 	if err == nil && result.Status != proposal.Accepted {
-		return errFailed
+		return cli.ErrFailed
 	}
 	return err
 }
@@ -94,7 +88,7 @@ func (c *proposalSubmitCmd) Run(e *env) error {
 		return fault.Invalid("only one input can come from stdin")
 	}
 	return c.submit(e, func(*proposal.Context) (*proposal.Answer, error) {
-		return parseFile(e, c.File, proposal.MaxAnswer, proposal.ParseAnswer)
+		return input.ParseFile(e.Stdin, c.File, proposal.MaxAnswer, proposal.ParseAnswer)
 	})
 }
 
@@ -115,8 +109,8 @@ func (c *proposalAskCmd) Run(e *env) error {
 		return fault.Invalid("the variable that --api-key-env names is empty or not exported").WithHint("give the variable's name, with no $")
 	}
 	endpoint := &proposal.Endpoint{BaseURL: c.BaseURL, Model: c.Model, Key: key, Timeout: c.Timeout, Retries: c.Retries,
-		Temperature: c.Temperature, MaxTokens: c.MaxTokens, Notify: func(note string) { e.notef("note: %s", text.Line(note)) }}
-	return c.submit(e, func(context *proposal.Context) (*proposal.Answer, error) { return endpoint.Ask(e.context(), context) })
+		Temperature: c.Temperature, MaxTokens: c.MaxTokens, Notify: func(note string) { e.Notef("note: %s", text.Line(note)) }}
+	return c.submit(e, func(context *proposal.Context) (*proposal.Answer, error) { return endpoint.Ask(e.Context(), context) })
 }
 
 type proposalPromptCmd struct{ proposalContextFlags }
@@ -130,7 +124,7 @@ func (c *proposalPromptCmd) Run(e *env) error {
 	if err != nil {
 		return err
 	}
-	return e.printJSON(json.RawMessage(prompt))
+	return e.PrintJSON(json.RawMessage(prompt))
 }
 
 type proposalListCmd struct {
@@ -144,12 +138,12 @@ func (c *proposalListCmd) Run(e *env) error {
 	if err != nil {
 		return err
 	}
-	listed, err := proposal.List(e.context(), s, c.Shard, proposal.Status(c.Status))
+	listed, err := proposal.List(e.Context(), s, c.Shard, proposal.Status(c.Status))
 	if err != nil {
 		return err
 	}
 	if c.JSON {
-		return e.printJSON(map[string]any{"proposals": listed})
+		return e.PrintJSON(map[string]any{"proposals": listed})
 	}
 	rows := [][]string{{"DECISION", "TIME", "STATUS", "ANSWER", "SKILL", "PROPOSAL"}}
 	for _, p := range listed {

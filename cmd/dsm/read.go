@@ -10,27 +10,12 @@ import (
 
 	"github.com/dsmlog/dsm/internal/base/fault"
 	"github.com/dsmlog/dsm/internal/base/text"
+	"github.com/dsmlog/dsm/internal/cli"
 	"github.com/dsmlog/dsm/internal/engine/store"
 	"github.com/dsmlog/dsm/internal/foreign/daryl"
 	"github.com/dsmlog/dsm/internal/out/show"
 	"github.com/dsmlog/dsm/objects"
 )
-
-func init() {
-	register(groupFormats, command{
-		name: "read", grammar: new(readCmd),
-		summary: "Print the newest entries as Daryl does, newest first.",
-		example: "dsm read sessions --limit 20",
-	}, command{
-		name: "tail", grammar: new(tailCmd),
-		summary: "Print the newest entries as Daryl does, then each new one.",
-		example: "dsm tail sessions --color",
-	}, command{
-		name: "list-shards", grammar: new(listShardsCmd),
-		summary: "List the shards as Daryl does, one a line.",
-		example: "dsm list-shards --data-dir data",
-	})
-}
 
 type tailCmd struct {
 	Shard    string  `arg:"" help:"The shard to read."`
@@ -65,7 +50,7 @@ func (c *tailCmd) run(e *env, follow bool) error {
 	}
 	switch {
 	case follow:
-		return c.print(e, r.(follower).Follow(e.context(), c.Shard, q), true)
+		return c.print(e, r.(follower).Follow(e.Context(), c.Shard, q), true)
 	case c.Limit == 0:
 		return nil
 	}
@@ -73,8 +58,8 @@ func (c *tailCmd) run(e *env, follow bool) error {
 }
 
 func (c *tailCmd) print(e *env, records iter.Seq2[*objects.Record, error], live bool) error {
-	terminal, colours := isTerminal(e.stdout), e.colours() && show.Palette(c.Color)
-	return buffered(e, func(w *bufio.Writer) error {
+	terminal, colours := cli.IsTerminal(e.Stdout), e.Colours() && show.Palette(c.Color)
+	return e.Buffered(func(w *bufio.Writer) error {
 		var doubts store.Doubts
 		for record, err := range doubts.Marked(records) {
 			if err != nil {
@@ -130,14 +115,14 @@ func (c *listShardsCmd) Run(e *env) error {
 	for _, s := range shards {
 		state := string(s.PinStatus)
 		if s.Problem != "" {
-			state, outcome = "PROBLEM", errFailed
-			e.notef("%s: %s", text.Line(s.Name), text.Line(s.Problem))
+			state, outcome = "PROBLEM", cli.ErrFailed
+			e.Notef("%s: %s", text.Line(s.Name), text.Line(s.Problem))
 		}
 		fmt.Fprintf(&lines, "%s\t%d\t%s\t%s\n", text.Line(s.Name), s.Entries, s.Last.UTC().Format("2006-01-02 15:04:05.000000-07:00"), state)
 	}
 	if !c.JSON {
-		e.printf("%s", &lines)
-	} else if err := e.printJSON(append([]store.ShardInfo{}, shards...)); err != nil {
+		e.Printf("%s", &lines)
+	} else if err := e.PrintJSON(append([]store.ShardInfo{}, shards...)); err != nil {
 		return err
 	}
 	return outcome

@@ -8,25 +8,10 @@ import (
 
 	"github.com/dsmlog/dsm/internal/base/fault"
 	"github.com/dsmlog/dsm/internal/base/text"
+	"github.com/dsmlog/dsm/internal/cli"
 	"github.com/dsmlog/dsm/internal/out/show"
 	"github.com/dsmlog/dsm/memory"
 )
-
-func init() {
-	register(groupMemory, command{
-		name: "recall", grammar: new(recallCmd),
-		summary: "Search all entries by their words, the best match first.",
-		example: "dsm recall refund order 1042\ndsm recall 退款 --since 7d --json",
-	}, command{
-		name: "context", grammar: new(contextCmd),
-		summary: "Pack what is recalled and verified for a prompt, within a token budget.",
-		example: "dsm context 'order 1042' --max-tokens 1500 --session s-12",
-	}, command{
-		name: "provenance", grammar: new(provenanceCmd),
-		summary: "Check that entries exist and that their chains hold.",
-		example: "dsm provenance 3f9a1c 77b2e0 --key \"$(cat trusted.key)\"",
-	})
-}
 
 // searchFlags are shared by recall and context.
 type searchFlags struct {
@@ -69,32 +54,32 @@ func (c *recallCmd) Run(e *env) error {
 		return err
 	}
 	options.Session = c.Session
-	result, err := memory.Recall(e.context(), r, query, options)
+	result, err := memory.Recall(e.Context(), r, query, options)
 	if err != nil {
 		return err
 	}
 	if c.JSON {
-		err = e.printJSON(result)
+		err = e.PrintJSON(result)
 	} else {
 		err = printMatches(e, result)
 	}
 	e.noteNotSearched(result.Pruned)
 	for _, problem := range result.Problems {
-		e.notef("dsm: not everything was searched and verified: %s", text.Line(problem))
+		e.Notef("dsm: not everything was searched and verified: %s", text.Line(problem))
 	}
 	if err == nil && len(result.Problems) > 0 {
-		e.notef("hint: see what still stands with: dsm verify")
-		return errFailed
+		e.Notef("hint: see what still stands with: dsm verify")
+		return cli.ErrFailed
 	}
 	return err
 }
 
 func printMatches(e *env, result *memory.Recalled) error {
 	if len(result.Matches) == 0 {
-		e.notef("no match in %s", text.Count(result.Searched, "entry", "entries"))
+		e.Notef("no match in %s", text.Count(result.Searched, "entry", "entries"))
 	}
-	p := e.colours()
-	return buffered(e, func(w *bufio.Writer) error {
+	p := e.Colours()
+	return e.Buffered(func(w *bufio.Writer) error {
 		for _, m := range result.Matches {
 			fmt.Fprintf(w, "%s %s%s %s %s", p.Yellow(m.ID.Short()), p.Cyan(fmt.Sprintf("%s@%d", text.Line(m.Shard), m.Seq)),
 				show.UnverifiedMark(p, m.Unverified), show.Time(m.Time), text.Line(m.Type))
@@ -138,7 +123,7 @@ func (c *contextCmd) Run(e *env) error {
 	if err != nil {
 		return err
 	}
-	err = e.stream(func(w *bufio.Writer) error {
+	err = e.Stream(func(w *bufio.Writer) error {
 		_, err := w.WriteString(pack.Text)
 		return err
 	})
@@ -168,12 +153,12 @@ func (c *provenanceCmd) Run(e *env) error {
 		return err
 	}
 	if c.JSON {
-		err = e.printJSON(p)
+		err = e.PrintJSON(p)
 	} else {
 		err = printProvenance(e, p)
 	}
 	if err == nil && !p.OK() {
-		return errFailed
+		return cli.ErrFailed
 	}
 	return err
 }
@@ -191,7 +176,7 @@ func printProvenance(e *env, p *memory.Origins) error {
 		rows = append(rows, []string{name, o.Status, place, show.Time(o.Time), kind, o.Source, o.Session})
 	}
 	err := show.Table(e, rows)
-	e.printf("\n")
+	e.Printf("\n")
 	for i, o := range p.Entries {
 		if o.Problem != "" {
 			show.Field(e, "problem", rows[i+1][0]+": "+o.Problem)

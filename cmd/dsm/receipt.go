@@ -3,18 +3,11 @@ package main
 import (
 	"slices"
 
+	"github.com/dsmlog/dsm/internal/cli"
 	"github.com/dsmlog/dsm/internal/out/show"
 	"github.com/dsmlog/dsm/repo"
 	"github.com/dsmlog/dsm/trust"
 )
-
-func init() {
-	register(groupProofs, command{
-		name: "receipt", grammar: new(receiptCmd),
-		summary: "Prove one entry to someone who has no copy of the repository.",
-		example: "dsm receipt issue billing --task 'refund 1042' > receipt.json\ndsm receipt verify receipt.json --key \"$(cat trusted.key)\"",
-	})
-}
 
 type receiptCmd struct {
 	Issue  receiptIssueCmd  `cmd:"" help:"Print a signed receipt for an entry." example:"dsm receipt issue billing --task 'refund 1042' > receipt.json"`
@@ -43,7 +36,7 @@ func (c *receiptIssueCmd) Help() string {
 }
 
 func (c *receiptIssueCmd) Run(e *env) error {
-	dispatch, err := readEvidence(e, c.Dispatch, jsonEvidence)
+	dispatch, err := cli.ReadEvidence(e.Env, c.Dispatch, cli.JSONEvidence)
 	if err != nil {
 		return err
 	}
@@ -56,7 +49,7 @@ func (c *receiptIssueCmd) Run(e *env) error {
 		return err
 	}
 	options := trust.ReceiptOptions{Task: c.Task, WithBody: c.Body, Dispatch: dispatch, Policy: wanted.Policy, Roots: wanted.Roots}
-	return e.printSigned(trust.IssueReceipt(e.context(), (*repo.Repo)(s), c.Rev, options))
+	return e.printSigned(trust.IssueReceipt(e.Context(), (*repo.Repo)(s), c.Rev, options))
 }
 
 type receiptVerifyCmd struct {
@@ -70,7 +63,7 @@ func (c *receiptVerifyCmd) Help() string {
 }
 
 func (c *receiptVerifyCmd) Run(e *env) error {
-	file, err := readEvidence(e, &c.File, jsonEvidence)
+	file, err := cli.ReadEvidence(e.Env, &c.File, cli.JSONEvidence)
 	if err != nil {
 		return err
 	}
@@ -78,7 +71,7 @@ func (c *receiptVerifyCmd) Run(e *env) error {
 	if err != nil {
 		return err
 	}
-	result, err := trust.VerifyReceipt(e.context(), file, options)
+	result, err := trust.VerifyReceipt(e.Context(), file, options)
 	return c.conclude(e, result, err)
 }
 
@@ -90,7 +83,7 @@ type receiptRecordCmd struct {
 }
 
 func (c *receiptRecordCmd) Run(e *env) error {
-	file, err := readEvidence(e, &c.File, jsonEvidence)
+	file, err := cli.ReadEvidence(e.Env, &c.File, cli.JSONEvidence)
 	if err != nil {
 		return err
 	}
@@ -102,9 +95,9 @@ func (c *receiptRecordCmd) Run(e *env) error {
 	if err != nil {
 		return err
 	}
-	id, err := trust.RecordReceipt(e.context(), (*repo.Repo)(s), file, options)
+	id, err := trust.RecordReceipt(e.Context(), (*repo.Repo)(s), file, options)
 	if err == nil {
-		e.printID(id)
+		e.PrintID(id)
 	}
 	return err
 }
@@ -123,7 +116,7 @@ func (c *receiptListCmd) Run(e *env) error {
 		return err
 	}
 	list, rows := []trust.Received{}, [][]string{{"ID", "STATUS", "ISSUER", "ORIGIN", "TRUST", "ISSUED", "TASK"}}
-	for received, err := range trust.ReceivedReceipts(e.context(), r) {
+	for received, err := range trust.ReceivedReceipts(e.Context(), r) {
 		if err != nil {
 			return err
 		}
@@ -132,14 +125,14 @@ func (c *receiptListCmd) Run(e *env) error {
 	}
 	switch {
 	case c.JSON:
-		err = e.printJSON(map[string]any{"receipts": list})
+		err = e.PrintJSON(map[string]any{"receipts": list})
 	case len(list) == 0:
-		e.printf("No receipt is recorded. `dsm receipt record FILE` keeps one.\n")
+		e.Printf("No receipt is recorded. `dsm receipt record FILE` keeps one.\n")
 	default:
 		err = show.Table(e, rows)
 	}
 	if err == nil && slices.ContainsFunc(list, func(r trust.Received) bool { return !r.OK }) {
-		return errFailed
+		return cli.ErrFailed
 	}
 	return err
 }

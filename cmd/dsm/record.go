@@ -8,26 +8,13 @@ import (
 	"github.com/dsmlog/dsm/internal/base/disk"
 	"github.com/dsmlog/dsm/internal/base/fault"
 	"github.com/dsmlog/dsm/internal/base/text"
+	"github.com/dsmlog/dsm/internal/cli"
 	"github.com/dsmlog/dsm/internal/engine/store"
 	"github.com/dsmlog/dsm/internal/foreign/daryl"
 	"github.com/dsmlog/dsm/internal/in/batch"
 	"github.com/dsmlog/dsm/keys"
 	"github.com/dsmlog/dsm/objects"
 )
-
-func init() {
-	register(groupRecord, command{
-		name: "init", grammar: new(initCmd),
-		summary: "Create a repository and its signing key.",
-		example: "dsm init --origin billing.example.com",
-	}, command{
-		name: "append", grammar: new(appendCmd),
-		summary: "Record an entry, and print its ID once it is durable.",
-		example: `dsm append billing '{"action":"refund","order":1042}' --type intent --session-id s-12
-dsm append billing 'invoice sent' --attach invoice.pdf
-my-agent | dsm append trace --stdin`,
-	})
-}
 
 type initCmd struct {
 	Origin string `placeholder:"NAME" help:"The repository's name in checkpoints. It cannot be changed later."`
@@ -43,7 +30,7 @@ func (c *initCmd) Help() string {
 }
 
 func (c *initCmd) Run(e *env) error {
-	dir := store.InitDir(e.dataDir)
+	dir := store.InitDir(e.DataDir)
 	if daryl.IsDir(dir) {
 		return daryl.RefuseWrite(dir)
 	}
@@ -51,7 +38,7 @@ func (c *initCmd) Run(e *env) error {
 	if err != nil {
 		return err
 	}
-	e.atExit(s.Close)
+	e.AtExit(s.Close)
 	identity, err := s.Identity()
 	if err != nil {
 		return err
@@ -72,15 +59,15 @@ func (c *initCmd) Run(e *env) error {
 		created.KeyFile = ring.Path(identity.Key)
 	}
 	if c.JSON {
-		return e.printJSON(created)
+		return e.PrintJSON(created)
 	}
-	e.printf("Initialized empty dsm repository in %s\n", text.Line(created.Dir))
+	e.Printf("Initialized empty dsm repository in %s\n", text.Line(created.Dir))
 	if !identity.Signed {
-		e.notef("note: entries are not signed, so whoever can write this directory can rewrite them unnoticed")
+		e.Notef("note: entries are not signed, so whoever can write this directory can rewrite them unnoticed")
 		return nil
 	}
-	e.printf("Public key: %s\n", identity.Key)
-	e.notef("note: the private key is %s; back it up, and give verifiers the public key", created.KeyFile)
+	e.Printf("Public key: %s\n", identity.Key)
+	e.Notef("note: the private key is %s; back it up, and give verifiers the public key", created.KeyFile)
 	return nil
 }
 
@@ -132,12 +119,12 @@ func (c *appendCmd) Validate() error {
 func (c *appendCmd) Run(e *env) error {
 	labels := store.Event{Type: c.Type, SessionID: c.SessionID, Source: c.Source, Body: objects.Body{Metadata: []byte(c.Metadata)}}
 	if c.Recorder {
-		dir, err := store.Discover(e.dataDir)
+		dir, err := store.Discover(e.DataDir)
 		if dir == "" {
 			return err
 		}
 		open := func() (*store.Store, error) { return e.openWith(e.recorderOptions(c.As)) }
-		return batch.ServeRecorder(dir, open, e.stdin, e, batch.Defaults{Shard: c.Shard, Labels: labels, Agent: c.As, Mode: c.mode()})
+		return batch.ServeRecorder(dir, open, e.Stdin, e, batch.Defaults{Shard: c.Shard, Labels: labels, Agent: c.As, Mode: c.mode()})
 	}
 	s, err := e.openAs(c.As)
 	if err != nil {
@@ -152,7 +139,7 @@ func (c *appendCmd) Run(e *env) error {
 	}
 	switch {
 	case c.Batch:
-		return batch.Serve(s, e.stdin, e, batch.Defaults{Shard: c.Shard, Labels: labels, Agent: c.As, Mode: c.mode()})
+		return batch.Serve(s, e.Stdin, e, batch.Defaults{Shard: c.Shard, Labels: labels, Agent: c.As, Mode: c.mode()})
 	case c.Stdin:
 		return c.appendLines(e, s, labels)
 	}
@@ -176,23 +163,23 @@ func (c *appendCmd) appendOne(e *env, s *store.Store, event store.Event) error {
 	}
 	ids, err := s.Append(c.Shard, event)
 	if err == nil && !c.Quiet {
-		e.printID(ids[0])
+		e.PrintID(ids[0])
 		if c.Content != nil && len(c.Attach) == 0 && disk.IsFile(*c.Content) {
-			e.notef("note: this recorded the file's name; to record what it holds, use --attach, or --stdin for JSON Lines")
+			e.Notef("note: this recorded the file's name; to record what it holds, use --attach, or --stdin for JSON Lines")
 		}
 	}
 	return err
 }
 
 func (c *appendCmd) appendLines(e *env, s *store.Store, labels store.Event) error {
-	catchClosedPipe() // to say how much of the input was stored
-	if isTerminal(e.stdin) {
-		e.notef("note: reading a JSON value per line from the terminal, until Ctrl-D")
+	cli.CatchClosedPipe() // to say how much of the input was stored
+	if cli.IsTerminal(e.Stdin) {
+		e.Notef("note: reading a JSON value per line from the terminal, until Ctrl-D")
 	}
 	var out []byte
 	var done uint64
-	progress := e.progress("Appending")
-	stored, err := s.AppendLines(e.context(), c.Shard, e.stdin, labels, func(ids []objects.ID) error {
+	progress := e.Progress("Appending")
+	stored, err := s.AppendLines(e.Context(), c.Shard, e.Stdin, labels, func(ids []objects.ID) error {
 		if done += uint64(len(ids)); c.Quiet {
 			progress(done, 0)
 			return nil
@@ -204,9 +191,9 @@ func (c *appendCmd) appendLines(e *env, s *store.Store, labels store.Event) erro
 		_, err := e.Write(out)
 		return err
 	})
-	if err != nil && e.interruption() != 0 {
-		e.notef("interrupted; %s stored", text.Count(stored, "entry", "entries"))
-		return e.interruption()
+	if err != nil && e.Interruption() != 0 {
+		e.Notef("interrupted; %s stored", text.Count(stored, "entry", "entries"))
+		return e.Interruption()
 	}
 	if err != nil {
 		return fmt.Errorf("%w; %s stored", err, text.Count(stored, "entry", "entries"))
@@ -228,7 +215,7 @@ func (e *env) content(arg string) (objects.Body, error) {
 
 // readStdin reads all of stdin, for one entry.
 func (e *env) readStdin() ([]byte, error) {
-	data, err := io.ReadAll(io.LimitReader(e.stdin, objects.MaxBody+1))
+	data, err := io.ReadAll(io.LimitReader(e.Stdin, objects.MaxBody+1))
 	if len(data) > objects.MaxBody {
 		return nil, fault.Invalid("stdin is longer than the limit of %d MiB for one entry", objects.MaxBody>>20).
 			WithHint("use --attach FILE for a large file, or --stdin for JSON Lines")

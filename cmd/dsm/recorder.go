@@ -9,6 +9,7 @@ import (
 	"github.com/dsmlog/dsm/internal/agent/record"
 	"github.com/dsmlog/dsm/internal/agent/redact"
 	"github.com/dsmlog/dsm/internal/base/fault"
+	"github.com/dsmlog/dsm/internal/cli"
 	"github.com/dsmlog/dsm/internal/engine/store"
 	"github.com/dsmlog/dsm/internal/govern"
 	"github.com/dsmlog/dsm/internal/in/wrap"
@@ -44,7 +45,7 @@ type trailFlags struct {
 
 // redactor also checks the shard, so that a mistake shows before the agent starts.
 func (f *trailFlags) redactor(e *env) (redact.Redactor, error) {
-	if err := store.CheckShardIn(e.dataDir, f.Shard); err != nil {
+	if err := store.CheckShardIn(e.DataDir, f.Shard); err != nil {
 		return redact.Redactor{}, err
 	}
 	if objects.Reserved(f.Shard) {
@@ -111,13 +112,13 @@ func (f *recorderFlags) check(e *env) (redact.Redactor, error) {
 // error it must record nothing, but can still say whether it enforces.
 func (f *recorderFlags) recorder(e *env, warn func(error)) (*record.Recorder, error) {
 	redactor, err := f.check(e)
-	options := record.Options{Dir: e.dataDir, Store: e.recorderOptions(f.As), Shard: f.Shard, Redactor: redactor, Strict: f.Strict, Warn: warn}
+	options := record.Options{Dir: e.DataDir, Store: e.recorderOptions(f.As), Shard: f.Shard, Redactor: redactor, Strict: f.Strict, Warn: warn}
 	mode := f.mode()
 	if f.Policy {
 		mode = govern.Require
 	}
 	recorder := record.NewRecorder(mode.Apply(options))
-	e.atExit(recorder.Close)
+	e.AtExit(recorder.Close)
 	return recorder, err
 }
 
@@ -144,7 +145,7 @@ func (f *wrapFlags) wrap(e *env, job wrap.Job, run func(*record.Recorder, wrap.J
 	if len(f.Command) == 0 {
 		return fault.Invalid("name the program to run, after --")
 	}
-	recorder, err := f.recorder(e, e.printError)
+	recorder, err := f.recorder(e, e.PrintError)
 	if err != nil {
 		return err
 	}
@@ -153,20 +154,20 @@ func (f *wrapFlags) wrap(e *env, job wrap.Job, run func(*record.Recorder, wrap.J
 			return err
 		}
 	}
-	job.Argv, job.Labels.SessionID, job.Stdin, job.Stdout, job.Stderr = f.Command, f.SessionID, e.stdin, e.stdout, e.stderr
+	job.Argv, job.Labels.SessionID, job.Stdin, job.Stdout, job.Stderr = f.Command, f.SessionID, e.Stdin, e.Stdout, e.Stderr
 	code, err := run(recorder, job)
 	if errors.Is(err, fault.ErrRefused) {
-		e.notef("%s", err)
+		e.Notef("%s", err)
 	} else if err != nil {
-		e.printError(err)
+		e.PrintError(err)
 	}
-	return exitCode(code)
+	return cli.ExitCode(code)
 }
 
-// exitAsWrapper keeps dsm's own failures apart from the program's exit codes.
-func exitAsWrapper(e *env, _ []string, err error) int {
-	code := e.report(err)
-	if _, isProgram := errors.AsType[exitCode](err); err != nil && !isProgram {
+// Exit keeps dsm's own failures apart from the program's exit codes.
+func (*wrapFlags) Exit(e *cli.Env, _ []string, err error) int {
+	code := e.Report(err)
+	if _, isProgram := errors.AsType[cli.ExitCode](err); err != nil && !isProgram {
 		return wrap.ExitOwn
 	}
 	return code

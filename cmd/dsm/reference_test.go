@@ -12,6 +12,7 @@ import (
 
 	"github.com/alecthomas/kong"
 
+	"github.com/dsmlog/dsm/internal/cli"
 	"github.com/dsmlog/dsm/internal/testkit/testenv"
 )
 
@@ -39,11 +40,11 @@ func TestReferenceIsCurrent(t *testing.T) {
 
 func commandModel(t *testing.T) *kong.Node {
 	t.Helper()
-	parser, err := newParser(new(globalFlags), nil)
+	model, err := commands.Model()
 	if err != nil {
 		t.Fatal(err)
 	}
-	return parser.Model.Node
+	return model
 }
 
 // reference renders a table of contents for each group, then every command.
@@ -63,7 +64,7 @@ func reference(root *kong.Node) string {
 }
 
 func describe(w *strings.Builder, node *kong.Node) {
-	fmt.Fprintf(w, "\n%s %s\n\n%s\n", strings.Repeat("#", 2+strings.Count(node.Path(), " ")), commandPath(node), markdown(strings.TrimSpace(node.Help+" "+node.Detail)))
+	fmt.Fprintf(w, "\n%s %s\n\n%s\n", strings.Repeat("#", 2+strings.Count(node.Path(), " ")), cli.CommandPath(node), markdown(strings.TrimSpace(node.Help+" "+node.Detail)))
 	if len(node.Children) == 0 {
 		fmt.Fprintf(w, "\n```text\n%s\n```\n", synopsis(node))
 	}
@@ -90,7 +91,7 @@ func describe(w *strings.Builder, node *kong.Node) {
 }
 
 func synopsis(node *kong.Node) string {
-	words := []string{commandPath(node)}
+	words := []string{cli.CommandPath(node)}
 	for _, f := range node.Flags {
 		if f.Required {
 			words = append(words, "--"+f.Name+" "+f.PlaceHolder)
@@ -127,7 +128,7 @@ func flagName(f *kong.Flag) string {
 	return name
 }
 
-func valueHelp(value *kong.Value) string { return cell(helpText(value)) }
+func valueHelp(value *kong.Value) string { return cell(cli.HelpText(value)) }
 
 func cell(help string) string {
 	return strings.NewReplacer("|", `\|`, "\n", " ").Replace(markdown(help))

@@ -13,26 +13,6 @@ import (
 	"github.com/dsmlog/dsm/objects"
 )
 
-func init() {
-	register(groupPlumbing, command{
-		name: "rev-parse", grammar: new(revParseCmd),
-		summary: "Print the full ID that a REV names.",
-		example: "dsm rev-parse billing~1",
-	}, command{
-		name: "rev-list", grammar: new(revListCmd),
-		summary: "List a shard's IDs, newest first.",
-		example: "dsm rev-list billing -n 10",
-	}, command{
-		name: "show-ref", grammar: new(showRefCmd),
-		summary: "List the tip of each shard.",
-		example: "dsm show-ref",
-	}, command{
-		name: "update-ref", grammar: new(updateRefCmd),
-		summary: "Move a shard's tip. Moving it back is a truncation, on the record.",
-		example: "dsm update-ref billing billing@41 --allow-truncation --reason 'written with a stolen key'",
-	})
-}
-
 type revParseCmd struct {
 	Revs  []string `arg:"" name:"rev" help:"What to resolve."`
 	Short bool     `help:"Print the first 12 hex digits only."`
@@ -51,9 +31,9 @@ func (c *revParseCmd) Run(e *env) error {
 			return err
 		}
 		if c.Short {
-			e.printf("%s\n", object.ID.Short())
+			e.Printf("%s\n", object.ID.Short())
 		} else {
-			e.printID(object.ID)
+			e.PrintID(object.ID)
 		}
 	}
 	return nil
@@ -74,7 +54,7 @@ func (c *revListCmd) Run(e *env) error {
 	if err != nil {
 		return err
 	}
-	return buffered(e, func(w *bufio.Writer) error {
+	return e.Buffered(func(w *bufio.Writer) error {
 		var listed uint64
 		var doubts store.Doubts
 		for record, err := range doubts.Marked(r.Log(shard, q)) {
@@ -129,10 +109,10 @@ func (c *showRefCmd) Run(e *env) error {
 		}
 	}
 	if c.JSON {
-		return cmp.Or(e.printJSON(map[string]any{"refs": tips}), err)
+		return cmp.Or(e.PrintJSON(map[string]any{"refs": tips}), err)
 	}
 	for _, name := range slices.Sorted(maps.Keys(tips)) {
-		e.printf("%s refs/%s\n", tips[name], text.Line(name))
+		e.Printf("%s refs/%s\n", tips[name], text.Line(name))
 	}
 	return err
 }
@@ -145,6 +125,6 @@ type updateRefCmd struct {
 
 func (c *updateRefCmd) Run(e *env) error {
 	return c.repair(e, func(s *store.Store, t store.Truncation) ([]store.Repair, error) {
-		return s.UpdateRef(e.context(), c.Shard, c.Rev, t)
+		return s.UpdateRef(e.Context(), c.Shard, c.Rev, t)
 	})
 }

@@ -9,22 +9,6 @@ import (
 	"github.com/dsmlog/dsm/seal"
 )
 
-func init() {
-	register(groupCheck, command{
-		name: "fsck", grammar: new(fsckCmd),
-		summary: "Verify, and also check attachments, indexes, refs and stray files.",
-		example: "dsm fsck",
-	}, command{
-		name: "reconcile", grammar: new(reconcileCmd),
-		summary: "Repair shards after a crash, or put a loss on record.",
-		example: "dsm reconcile\ndsm reconcile --shard billing --allow-truncation --reason 'disk failed; no backup'",
-	}, command{
-		name: "gc", grammar: new(gcCmd),
-		summary: "Repack, so that the repository is smaller and verifies faster.",
-		example: "dsm gc",
-	})
-}
-
 type fsckCmd struct {
 	verdictFlags
 }
@@ -38,7 +22,7 @@ func (c *fsckCmd) Run(e *env) error {
 	if err != nil {
 		return err
 	}
-	report, err := s.Fsck(e.context(), options)
+	report, err := s.Fsck(e.Context(), options)
 	if err != nil {
 		return err
 	}
@@ -70,12 +54,12 @@ func (f *truncationFlags) repair(e *env, change func(*store.Store, store.Truncat
 	switch {
 	case err != nil && len(repairs) == 0:
 	case f.JSON:
-		_ = e.printJSON(map[string]any{"repairs": append([]store.Repair{}, repairs...)}) // finish reports a failed write
+		_ = e.PrintJSON(map[string]any{"repairs": append([]store.Repair{}, repairs...)}) // finish reports a failed write
 	case len(repairs) == 0:
-		e.printf("Nothing to change.\n")
+		e.Printf("Nothing to change.\n")
 	default:
 		for _, r := range repairs {
-			e.printf("%s\n", text.Line(r.Shard+": "+r.Action+": "+r.Detail))
+			e.Printf("%s\n", text.Line(r.Shard+": "+r.Action+": "+r.Detail))
 		}
 	}
 	return err
@@ -100,11 +84,11 @@ func (c *reconcileCmd) Run(e *env) error {
 		}
 	}
 	return c.repair(e, func(s *store.Store, t store.Truncation) ([]store.Repair, error) {
-		repairs, err := s.Reconcile(e.context(), shard, t)
+		repairs, err := s.Reconcile(e.Context(), shard, t)
 		if err != nil {
 			return repairs, err
 		}
-		rewritten, err := seal.Finish(e.context(), (*repo.Repo)(s), shard)
+		rewritten, err := seal.Finish(e.Context(), (*repo.Repo)(s), shard)
 		for _, a := range rewritten {
 			repairs = append(repairs, store.Repair{Shard: a.Shard, Action: "finished", Detail: "took erased bodies out of the archive " + a.Path})
 		}
@@ -129,25 +113,25 @@ func (c *gcCmd) Run(e *env) error {
 	}
 	var progress func(done, total uint64)
 	if !c.Quiet {
-		progress = e.progress("Repacking")
+		progress = e.Progress("Repacking")
 	}
-	stats, err := s.GC(e.context(), progress)
+	stats, err := s.GC(e.Context(), progress)
 	if err == nil && c.DropUnattached {
 		var dropped int
-		dropped, err = s.DropUnattached(e.context())
+		dropped, err = s.DropUnattached(e.Context())
 		stats.BlobsRemoved += dropped
 	}
 	switch {
 	case err != nil || c.Quiet:
 		return err
 	case c.JSON:
-		return e.printJSON(stats)
+		return e.PrintJSON(stats)
 	}
-	e.printf("%s of %s before, %s of %s now\n",
+	e.Printf("%s of %s before, %s of %s now\n",
 		text.Count(stats.PacksBefore, "pack", "packs"), show.Size(stats.BytesBefore),
 		text.Count(stats.PacksAfter, "pack", "packs"), show.Size(stats.BytesAfter))
 	if stats.BlobsRemoved > 0 {
-		e.printf("removed %s\n", text.Count(stats.BlobsRemoved, "unattached blob", "unattached blobs"))
+		e.Printf("removed %s\n", text.Count(stats.BlobsRemoved, "unattached blob", "unattached blobs"))
 	}
 	return nil
 }

@@ -5,21 +5,10 @@ import (
 
 	"github.com/dsmlog/dsm/internal/agent/trail"
 	"github.com/dsmlog/dsm/internal/base/text"
+	"github.com/dsmlog/dsm/internal/cli"
 	"github.com/dsmlog/dsm/internal/engine/store"
 	"github.com/dsmlog/dsm/internal/out/show"
 )
-
-func init() {
-	register(groupAgents, command{
-		name: "orphans", grammar: new(orphansCmd),
-		summary: "List the intents that have no result.",
-		example: "dsm orphans\ndsm orphans --shard sessions --json",
-	}, command{
-		name: "replay", grammar: new(replayCmd),
-		summary: "Verify a shard, then show it in order with each intent beside its result.",
-		example: "dsm replay sessions\ndsm replay sessions --session s-12 --json",
-	})
-}
 
 type orphansCmd struct {
 	Shard   string `placeholder:"SHARD" help:"Only this shard. Default: all."`
@@ -43,7 +32,7 @@ func (c *orphansCmd) Run(e *env) error {
 		}
 	}
 	var doubts store.Doubts
-	found, colours := 0, e.colours()
+	found, colours := 0, e.Colours()
 	write := func(w *bufio.Writer) error {
 		for orphan, err := range trail.Orphans(r, c.Shard, c.Session, &doubts) {
 			if err != nil {
@@ -58,15 +47,15 @@ func (c *orphansCmd) Run(e *env) error {
 		return doubts.Err()
 	}
 	if c.JSON {
-		err = e.stream(write)
+		err = e.Stream(write)
 	} else {
-		err = buffered(e, write)
+		err = e.Buffered(write)
 	}
 	if err != nil || found == 0 {
 		return err
 	}
-	e.notef("%s with no result\nhint: once you know how one ended: dsm session confirm ID --outcome OUTCOME", text.Count(found, "intent", "intents"))
-	return errFailed
+	e.Notef("%s with no result\nhint: once you know how one ended: dsm session confirm ID --outcome OUTCOME", text.Count(found, "intent", "intents"))
+	return cli.ErrFailed
 }
 
 // trustFlag is embedded by commands that verify on the way to another answer.
@@ -96,9 +85,9 @@ func (c *replayCmd) Run(e *env) error {
 	if err != nil {
 		return err
 	}
-	colours := e.colours()
+	colours := e.Colours()
 	write := func(w *bufio.Writer) error {
-		return trail.Replay(e.context(), r, c.Shard, c.Session, trusted, func(s trail.Step) error {
+		return trail.Replay(e.Context(), r, c.Shard, c.Session, trusted, func(s trail.Step) error {
 			var line []byte
 			if c.JSON {
 				line = append(s.AppendJSON(w.AvailableBuffer()), '\n')
@@ -111,9 +100,9 @@ func (c *replayCmd) Run(e *env) error {
 	}
 	switch {
 	case c.JSON:
-		return e.stream(write)
+		return e.Stream(write)
 	case c.NoPager:
-		return buffered(e, write)
+		return e.Buffered(write)
 	}
-	return e.paged(write)
+	return e.Paged(write)
 }

@@ -8,6 +8,7 @@ import (
 
 	"github.com/dsmlog/dsm/internal/base/disk"
 	"github.com/dsmlog/dsm/internal/base/fault"
+	"github.com/dsmlog/dsm/internal/cli"
 	"github.com/dsmlog/dsm/internal/engine/archive"
 	"github.com/dsmlog/dsm/internal/engine/store"
 	"github.com/dsmlog/dsm/internal/out/bundle"
@@ -15,19 +16,6 @@ import (
 	"github.com/dsmlog/dsm/internal/out/source"
 	"github.com/dsmlog/dsm/verdict"
 )
-
-func init() {
-	register(groupProofs, command{
-		name: "report", grammar: new(reportCmd),
-		summary: "Verify the trail and write it as one HTML page for an auditor.",
-		example: "dsm report -o report.html\ndsm report --shard sessions --since 7d --key \"$(cat trusted.key)\" -o week.html\n" +
-			"dsm report audit.tar --key \"$(cat trusted.key)\" -o mine.html",
-	}, command{
-		name: "bundle", grammar: new(bundleCmd),
-		summary: "Write one signed tar file that an auditor can check with the public key alone.",
-		example: "dsm bundle -o audit.tar\ndsm bundle --session s-12 -o s-12.tar\ndsm bundle --shard billing --since 2026-03-01 --until 2026-03-31 -o march.tar",
-	})
-}
 
 // pageFlags say what a report shows, alone or in a bundle.
 type pageFlags struct {
@@ -49,7 +37,7 @@ func (f *pageFlags) options(e *env) (report.Options, error) {
 		}
 	}
 	options.Session, options.Since, options.Until = q.Session, q.Since, q.Until
-	options.Shards, options.Progress = f.Shard, e.progress("Verifying")
+	options.Shards, options.Progress = f.Shard, e.Progress("Verifying")
 	return options, nil
 }
 
@@ -60,16 +48,16 @@ func (f *pageFlags) deliver(e *env, write func(io.Writer) error) error {
 	} else if f.Output != "-" {
 		return source.WriteOutput(f.Output, write)
 	}
-	if isTerminal(e.stdout) {
+	if cli.IsTerminal(e.Stdout) {
 		return fault.Invalid("stdout is a terminal").WithHint("name a file with: -o FILE")
 	}
-	return buffered(e, func(w *bufio.Writer) error { return write(w) })
+	return e.Buffered(func(w *bufio.Writer) error { return write(w) })
 }
 
 // wrote tells what the output holds.
 func (f *pageFlags) wrote(e *env, v *verdict.Report) {
 	if f.Output != "-" {
-		e.notef("wrote %s: %s", f.Output, v.Headline())
+		e.Notef("wrote %s: %s", f.Output, v.Headline())
 	}
 }
 
@@ -102,14 +90,14 @@ func (c *reportCmd) Run(e *env) error {
 	}
 	var v *verdict.Report
 	err = c.deliver(e, func(w io.Writer) (err error) {
-		v, err = report.Write(e.context(), w, source, options)
+		v, err = report.Write(e.Context(), w, source, options)
 		return err
 	})
 	if err != nil {
 		return err
 	}
 	if c.wrote(e, v); !v.OK() {
-		return errFailed
+		return cli.ErrFailed
 	}
 	return nil
 }
@@ -150,17 +138,17 @@ func (c *bundleCmd) Run(e *env) error {
 	}
 	var result bundle.Result
 	err = c.deliver(e, func(w io.Writer) (err error) {
-		result, err = bundle.Write(e.context(), w, s, options)
+		result, err = bundle.Write(e.Context(), w, s, options)
 		return err
 	})
 	if err != nil {
 		return err
 	}
 	if len(result.Unpinned) > 0 {
-		e.notef("note: entries past the pin of %s were left out; after a crash, run dsm reconcile and bundle again", strings.Join(result.Unpinned, ", "))
+		e.Notef("note: entries past the pin of %s were left out; after a crash, run dsm reconcile and bundle again", strings.Join(result.Unpinned, ", "))
 	}
 	if c.wrote(e, result.Verdict); c.Output != "-" {
-		e.notef("hint: send the key by another route; the auditor runs: dsm verify %s --key %s", c.Output, result.Key)
+		e.Notef("hint: send the key by another route; the auditor runs: dsm verify %s --key %s", c.Output, result.Key)
 	}
 	return nil
 }

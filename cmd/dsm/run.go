@@ -5,14 +5,6 @@ import (
 	"github.com/dsmlog/dsm/internal/in/wrap"
 )
 
-func init() {
-	register(groupAgents, command{
-		name: "run", grammar: new(runCmd), exit: exitAsWrapper,
-		summary: "Run a command, and record it with its output and exit code.",
-		example: "dsm run -- make deploy\ndsm run --strict --session-id s-12 -- ./migrate.sh --all",
-	})
-}
-
 type runCmd struct {
 	wrapFlags
 	Action string `placeholder:"NAME" help:"The action's name. Default: the program's."`

@@ -6,34 +6,11 @@ import (
 	"strings"
 
 	"github.com/dsmlog/dsm/internal/base/text"
+	"github.com/dsmlog/dsm/internal/cli"
 	"github.com/dsmlog/dsm/internal/out/show"
 	"github.com/dsmlog/dsm/repo"
 	"github.com/dsmlog/dsm/seal"
 )
-
-func init() {
-	register(groupLifecycle, command{
-		name: "drain", grammar: new(drainCmd),
-		summary: "Let a shard take only results of open intents and session ends.",
-		example: "dsm drain sessions",
-	}, command{
-		name: "seal", grammar: new(sealCmd),
-		summary: "Verify a shard, close it for good, and archive it.",
-		example: "dsm seal --shard billing\ndsm seal --shard billing --archive archives --prune",
-	}, command{
-		name: "seal-verify", grammar: new(sealVerifyCmd),
-		summary: "Recompute seals from the live data and the archives at hand.",
-		example: "dsm seal-verify --shard billing\ndsm seal-verify --archive /mnt/cold/archives",
-	}, command{
-		name: "sealed", grammar: new(sealedCmd),
-		summary: "List the sealed shards and their archives.",
-		example: "dsm sealed",
-	}, command{
-		name: "restore", grammar: new(restoreCmd),
-		summary: "Bring a pruned or damaged shard back from its archive.",
-		example: "dsm restore archives/billing-*.tar",
-	})
-}
 
 type drainCmd struct {
 	Shard  string `arg:"" help:"The shard to drain. This cannot be undone."`
@@ -49,7 +26,7 @@ func (c *drainCmd) Run(e *env) error {
 	e.flushFirst(s.Dir())
 	id, err := seal.Drain((*repo.Repo)(s), c.Shard, c.Reason)
 	if err == nil {
-		e.printID(id)
+		e.PrintID(id)
 	}
 	return err
 }
@@ -73,18 +50,18 @@ func (c *sealCmd) Run(e *env) error {
 		return err
 	}
 	e.flushFirst(s.Dir())
-	t, err := seal.Seal(e.context(), (*repo.Repo)(s), c.Shard,
-		seal.Options{ArchiveDir: c.Archive, Prune: c.Prune, Reason: c.Reason, Progress: e.progress("Verifying")})
+	t, err := seal.Seal(e.Context(), (*repo.Repo)(s), c.Shard,
+		seal.Options{ArchiveDir: c.Archive, Prune: c.Prune, Reason: c.Reason, Progress: e.Progress("Verifying")})
 	switch {
 	case err != nil:
 		return err
 	case c.JSON:
-		return e.printJSON(t)
+		return e.PrintJSON(t)
 	}
-	e.printID(t.ID)
-	e.notef("%s is %s, with %s", t.Shard, show.LifecycleText(t.Lifecycle, t.Pruned), text.Count(t.Entries, "entry", "entries"))
+	e.PrintID(t.ID)
+	e.Notef("%s is %s, with %s", t.Shard, show.LifecycleText(t.Lifecycle, t.Pruned), text.Count(t.Entries, "entry", "entries"))
 	for _, path := range t.Archives {
-		e.notef("archive: %s", text.Line(path))
+		e.Notef("archive: %s", text.Line(path))
 	}
 	return nil
 }
@@ -112,21 +89,21 @@ func (c *sealVerifyCmd) Run(e *env) error {
 	if err != nil {
 		return err
 	}
-	results, err := seal.Verify(e.context(), (*repo.Repo)(s), repo.VerifyOptions{Shards: options.Shards, Keys: options.Keys}, c.Archive...)
+	results, err := seal.Verify(e.Context(), (*repo.Repo)(s), repo.VerifyOptions{Shards: options.Shards, Keys: options.Keys}, c.Archive...)
 	switch {
 	case err != nil:
 	case c.JSON:
-		err = e.printJSON(map[string]any{"seals": results})
+		err = e.PrintJSON(map[string]any{"seals": results})
 	case !c.Quiet:
 		for i, result := range results {
 			if i > 0 {
-				e.printf("\n")
+				e.Printf("\n")
 			}
 			printSealResult(e, result)
 		}
 	}
 	if err == nil && slices.ContainsFunc(results, func(r seal.Result) bool { return r.Status != seal.Valid }) {
-		return errFailed
+		return cli.ErrFailed
 	}
 	return err
 }
@@ -166,9 +143,9 @@ func (c *sealedCmd) Run(e *env) error {
 	case err != nil:
 		return err
 	case c.JSON:
-		return e.printJSON(map[string]any{"sealed": tombstones})
+		return e.PrintJSON(map[string]any{"sealed": tombstones})
 	case len(tombstones) == 0:
-		e.printf("No shard is sealed.\n")
+		e.Printf("No shard is sealed.\n")
 		return nil
 	}
 	rows := [][]string{{"SHARD", "ENTRIES", "TIP", "SEALED", "STATE", "ARCHIVES"}}
@@ -196,15 +173,15 @@ func (c *restoreCmd) Run(e *env) error {
 	if err != nil {
 		return err
 	}
-	t, changed, err := seal.Restore(e.context(), (*repo.Repo)(s), c.Archive)
+	t, changed, err := seal.Restore(e.Context(), (*repo.Repo)(s), c.Archive)
 	switch {
 	case err != nil:
 	case c.JSON:
-		err = e.printJSON(map[string]any{"restored": changed, "tombstone": t})
+		err = e.PrintJSON(map[string]any{"restored": changed, "tombstone": t})
 	case changed:
-		e.printf("Restored %s: %s.\n", t.Shard, text.Count(t.Entries, "entry", "entries"))
+		e.Printf("Restored %s: %s.\n", t.Shard, text.Count(t.Entries, "entry", "entries"))
 	default:
-		e.printf("%s is whole. Nothing to restore.\n", t.Shard)
+		e.Printf("%s is whole. Nothing to restore.\n", t.Shard)
 	}
 	return err
 }

@@ -16,17 +16,6 @@ import (
 	"github.com/dsmlog/dsm/session"
 )
 
-func init() {
-	register(groupAgents, command{
-		name: "session", grammar: new(sessionCmd),
-		summary: "Record an agent's actions, each as an intent and its result.",
-		example: `S=$(dsm session start --source billing-agent)
-I=$(dsm session act "$S" refund '{"order":1042}')
-dsm session confirm "$I" '{"amount":49}'
-dsm session end "$S"`,
-	})
-}
-
 type sessionCmd struct {
 	Start    sessionStartCmd    `cmd:"" help:"Begin a session and print its ID." example:"dsm session start --source billing-agent --actions-per-day 100"`
 	Act      sessionActCmd      `cmd:"" help:"Record an intent. Run the action once its ID is printed." example:"dsm session act \"$S\" refund '{\"order\":1042}'"`
@@ -99,7 +88,7 @@ func (f *recordFlags) record(e *env, arg *string, write func(*govern.Sessions, j
 	}
 	id, err := write(rec, body.Content, d)
 	if err == nil {
-		e.printID(id)
+		e.PrintID(id)
 	}
 	return err
 }
@@ -121,7 +110,7 @@ func (c *sessionStartCmd) Run(e *env) error {
 	}
 	id, _, err := rec.Start(session.Options{ID: c.ID, Limits: session.Limits{ActionsPerDay: c.ActionsPerDay, Cooldown: c.Cooldown}, Details: d})
 	if err == nil {
-		e.printf("%s\n", id)
+		e.Printf("%s\n", id)
 	}
 	return err
 }
@@ -198,7 +187,7 @@ func (c *sessionListCmd) Run(e *env) error {
 		limit = int(min(*c.MaxCount, uint(limit)))
 	}
 	var doubts store.Doubts
-	sessions, err := trail.Sessions(e.context(), r, c.Shard, limit, &doubts)
+	sessions, err := trail.Sessions(e.Context(), r, c.Shard, limit, &doubts)
 	if err == nil && c.Shard == "" {
 		err = e.notePruned(r)
 	}
@@ -206,7 +195,7 @@ func (c *sessionListCmd) Run(e *env) error {
 		return err
 	}
 	if sessions = sessions[:min(len(sessions), limit)]; c.JSON {
-		return cmp.Or(e.printJSON(map[string]any{"sessions": sessions}), doubts.Err())
+		return cmp.Or(e.PrintJSON(map[string]any{"sessions": sessions}), doubts.Err())
 	}
 	rows := [][]string{{"SESSION", "SHARD", "SOURCE", "STARTED", "DURATION", "STATE", "ENTRIES", "ACTIONS", "FAILURES", "DENIED", "ORPHANS", "CANCELLED", "PAUSED", "UNKNOWN"}}
 	for _, s := range sessions {

@@ -12,24 +12,13 @@ import (
 	"github.com/dsmlog/dsm/internal/agent/record"
 	"github.com/dsmlog/dsm/internal/agent/trail"
 	"github.com/dsmlog/dsm/internal/base/text"
+	"github.com/dsmlog/dsm/internal/cli"
 	"github.com/dsmlog/dsm/internal/engine/store"
 	"github.com/dsmlog/dsm/internal/out/show"
 	"github.com/dsmlog/dsm/objects"
 	"github.com/dsmlog/dsm/pin"
 	"github.com/dsmlog/dsm/verdict"
 )
-
-func init() {
-	register(groupRecord, command{
-		name: "status", grammar: new(statusCmd),
-		summary: "List the shards with their sizes and tips, or sum one up.",
-		example: "dsm status\ndsm status sessions --json",
-	}, command{
-		name: "reflog", grammar: new(reflogCmd),
-		summary: "List the sizes and tips that a shard has reached.",
-		example: "dsm reflog billing -n 5",
-	})
-}
 
 type statusCmd struct {
 	Shard string `arg:"" optional:"" help:"Read this whole shard, and count its sessions, actions and outcomes."`
@@ -67,7 +56,7 @@ func (c *statusCmd) Run(e *env) error {
 	var doubts store.Doubts
 	if c.Shard != "" {
 		status.Shards = slices.DeleteFunc(status.Shards, func(s store.ShardInfo) bool { return s.Name != c.Shard })
-		summary, err := trail.Summarize(e.context(), r, c.Shard, doubts.Marked)
+		summary, err := trail.Summarize(e.Context(), r, c.Shard, doubts.Marked)
 		if err != nil {
 			return err
 		}
@@ -98,7 +87,7 @@ func (c *statusCmd) Run(e *env) error {
 		status.Findings = append(status.Findings, conflicts...)
 	}
 	if c.JSON {
-		err = e.printJSON(status)
+		err = e.PrintJSON(status)
 	} else {
 		err = cmp.Or(status.print(e), printSummary(e, status.Summary))
 		for _, f := range status.Findings {
@@ -106,8 +95,8 @@ func (c *statusCmd) Run(e *env) error {
 		}
 	}
 	if err = cmp.Or(err, doubts.Err()); err == nil && (len(status.Findings) > 0 || slices.ContainsFunc(status.Shards, func(s store.ShardInfo) bool { return s.Problem != "" })) {
-		e.notef("hint: see what still stands with: dsm verify")
-		return errFailed
+		e.Notef("hint: see what still stands with: dsm verify")
+		return cli.ErrFailed
 	}
 	return err
 }
@@ -142,10 +131,10 @@ func (s *repositoryStatus) print(e *env) error {
 		if s.Mirror != nil {
 			signing += ", a mirror of " + text.Line(cmp.Or(s.Mirror.Origin, "what is pushed to it"))
 		}
-		e.printf("Repository %s (%s, %s)\n\n", text.Line(s.Dir), text.Line(s.Origin), signing)
+		e.Printf("Repository %s (%s, %s)\n\n", text.Line(s.Dir), text.Line(s.Origin), signing)
 	}
 	if len(s.Shards) == 0 && s.Summary == nil {
-		e.printf("No shards yet. `dsm append SHARD CONTENT` starts one.\n")
+		e.Printf("No shards yet. `dsm append SHARD CONTENT` starts one.\n")
 		return nil
 	}
 	rows := [][]string{{"SHARD", "ENTRIES", "TIP", "LAST ENTRY", "SIZE", "PIN"}}
@@ -195,15 +184,15 @@ func printSummary(e *env, s *trail.Summary) error {
 	if s == nil {
 		return nil
 	}
-	e.printf("\nsessions: %d\nactions: %d\nfailures: %d\ndenied: %d\norphans: %d\n", s.Sessions, s.Actions, s.Failures, s.Denied, s.Orphans)
-	e.printf("cancelled: %d\npaused: %d\nunknown: %d\n", s.Cancelled, s.Paused, s.Unknown)
+	e.Printf("\nsessions: %d\nactions: %d\nfailures: %d\ndenied: %d\norphans: %d\n", s.Sessions, s.Actions, s.Failures, s.Denied, s.Orphans)
+	e.Printf("cancelled: %d\npaused: %d\nunknown: %d\n", s.Cancelled, s.Paused, s.Unknown)
 	if s.Unverified > 0 {
-		e.printf("unverified: %d\n", s.Unverified)
+		e.Printf("unverified: %d\n", s.Unverified)
 	}
 	if len(s.TopActions) == 0 {
 		return nil
 	}
-	e.printf("\n")
+	e.Printf("\n")
 	rows := [][]string{{"ACTION", "COUNT", "FAILURES"}}
 	for _, a := range s.TopActions {
 		rows = append(rows, []string{a.Action, strconv.FormatUint(a.Count, 10), strconv.FormatUint(a.Failures, 10)})
@@ -229,7 +218,7 @@ func (c *reflogCmd) Run(e *env) error {
 	if err != nil {
 		return err
 	}
-	return e.stream(func(w *bufio.Writer) error {
+	return e.Stream(func(w *bufio.Writer) error {
 		var written uint
 		for line, err := range s.Reflog(c.Shard) {
 			if err != nil || c.MaxCount != nil && written == *c.MaxCount {

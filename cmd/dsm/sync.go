@@ -11,31 +11,6 @@ import (
 	"github.com/dsmlog/dsm/internal/out/show"
 )
 
-func init() {
-	register(groupSync, command{
-		name: "clone", grammar: new(cloneCmd),
-		summary: "Make a mirror of a repository, verifying all of it.",
-		example: "dsm clone /srv/agent/.dsm mirror --key \"$(cat trusted.key)\"",
-	}, command{
-		name: "fetch", grammar: new(fetchCmd),
-		summary: "Bring a mirror up to date. Fails if its origin was rolled back or has forked.",
-		example: "dsm fetch --data-dir mirror\ndsm fetch --data-dir mirror --apply-erasures",
-	}, command{
-		name: "push", grammar: new(pushCmd),
-		summary: "Send new entries to a copy in a directory, on an SSH host or in S3.",
-		example: "dsm push /mnt/backup/agent\ndsm push /mnt/backup/agent --apply-erasures",
-	})
-	register(groupPlumbing, command{
-		name: "upload-pack", grammar: new(uploadPackCmd),
-		summary: "Serve a clone or fetch. ssh runs this on the other host.",
-		example: "dsm upload-pack /srv/agent/.dsm",
-	}, command{
-		name: "receive-pack", grammar: new(receivePackCmd),
-		summary: "Take a push. ssh runs this on the other host.",
-		example: "dsm receive-pack /srv/mirrors/agent",
-	})
-}
-
 const addressHelp = "URL is a path, ssh://[USER@]HOST[:PORT]/PATH, HOST:PATH, http(s)://HOST/PATH (read only) or s3://BUCKET/PREFIX. See docs/sync.md."
 
 // consentFlags has the fields of store.Consent.
@@ -51,9 +26,9 @@ type transferFlags struct {
 }
 
 func (f *transferFlags) options(e *env, consent consentFlags) remote.Options {
-	options := remote.Options{Store: e.storeOptions(""), Stderr: e.stderr}
+	options := remote.Options{Store: e.storeOptions(""), Stderr: e.Stderr}
 	if options.Apply = store.Consent(consent); !f.Quiet {
-		options.Progress, options.Uploading = e.progress("Verifying and copying"), e.progress("Uploading files")
+		options.Progress, options.Uploading = e.Progress("Verifying and copying"), e.Progress("Uploading files")
 	}
 	return options
 }
@@ -62,27 +37,27 @@ func (f *transferFlags) print(e *env, consent consentFlags, result *remote.Resul
 	if err != nil {
 		return err
 	} else if f.JSON {
-		return cmp.Or(e.printJSON(result), result.Err())
+		return cmp.Or(e.PrintJSON(result), result.Err())
 	}
 	if !f.Quiet {
 		printAdvances(e, result)
 	}
 	for _, removal := range result.Removals {
 		if removal.Applied {
-			e.notef("applied: %s", text.Line(removal.String()))
+			e.Notef("applied: %s", text.Line(removal.String()))
 		} else {
-			e.notef("not applied: %s; %s", text.Line(removal.String()), remote.Remedy(removal, store.Consent(consent)))
+			e.Notef("not applied: %s; %s", text.Line(removal.String()), remote.Remedy(removal, store.Consent(consent)))
 		}
 	}
 	for _, note := range result.Notes {
-		e.notef("note: %s", text.Line(note))
+		e.Notef("note: %s", text.Line(note))
 	}
 	return result.Err()
 }
 
 func printAdvances(e *env, result *remote.Result) {
 	for _, shard := range result.Shards {
-		e.printf("%s: %d -> %s, tip %s\n", text.Line(shard.Shard), shard.From, text.Count(shard.To, "entry", "entries"), show.ShortID(shard.Tip))
+		e.Printf("%s: %d -> %s, tip %s\n", text.Line(shard.Shard), shard.From, text.Count(shard.To, "entry", "entries"), show.ShortID(shard.Tip))
 	}
 	summary := "up to date"
 	if len(result.Shards)+result.Blobs+result.Anchors > 0 {
@@ -91,7 +66,7 @@ func printAdvances(e *env, result *remote.Result) {
 	if len(result.Lacking) > 0 {
 		summary = "incomplete"
 	}
-	e.printf("%s: %s (%s moved)\n", text.Line(result.URL), summary, show.Size(result.Bytes))
+	e.Printf("%s: %s (%s moved)\n", text.Line(result.URL), summary, show.Size(result.Bytes))
 }
 
 type cloneCmd struct {
@@ -110,12 +85,12 @@ func (c *cloneCmd) Run(e *env) error {
 	if err != nil {
 		return err
 	}
-	result, err := remote.Clone(e.context(), c.URL, c.Dir, trusted, c.options(e, consentFlags{}))
+	result, err := remote.Clone(e.Context(), c.URL, c.Dir, trusted, c.options(e, consentFlags{}))
 	if err == nil && len(trusted) == 0 && !c.Quiet {
 		if result.Key.IsZero() {
-			e.notef("note: the repository is not signed")
+			e.Notef("note: the repository is not signed")
 		} else {
-			e.notef("note: no --key was given, so the mirror trusts the key that it found: %s", result.Key)
+			e.Notef("note: no --key was given, so the mirror trusts the key that it found: %s", result.Key)
 		}
 	}
 	return c.print(e, consentFlags{}, result, err)
@@ -137,7 +112,7 @@ func (c *fetchCmd) Run(e *env) error {
 	if err != nil {
 		return err
 	}
-	result, err := remote.Fetch(e.context(), s, c.URL, c.options(e, c.consentFlags))
+	result, err := remote.Fetch(e.Context(), s, c.URL, c.options(e, c.consentFlags))
 	return c.print(e, c.consentFlags, result, err)
 }
 
@@ -156,7 +131,7 @@ func (c *pushCmd) Run(e *env) error {
 	if err != nil {
 		return err
 	}
-	result, err := remote.Push(e.context(), s, c.URL, c.options(e, c.consentFlags))
+	result, err := remote.Push(e.Context(), s, c.URL, c.options(e, c.consentFlags))
 	return c.print(e, c.consentFlags, result, err)
 }
 
@@ -165,7 +140,7 @@ type uploadPackCmd struct {
 }
 
 func (c *uploadPackCmd) Run(e *env) error {
-	return remote.UploadPack(context.Background(), c.Dir, e.stdin, e.stdout)
+	return remote.UploadPack(context.Background(), c.Dir, e.Stdin, e.Stdout)
 }
 
 type receivePackCmd struct {
@@ -174,5 +149,5 @@ type receivePackCmd struct {
 }
 
 func (c *receivePackCmd) Run(e *env) error {
-	return remote.ReceivePack(context.Background(), c.Dir, store.Consent(c.consentFlags), e.stdin, e.stdout)
+	return remote.ReceivePack(context.Background(), c.Dir, store.Consent(c.consentFlags), e.Stdin, e.Stdout)
 }

@@ -11,6 +11,8 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/dsmlog/dsm/internal/cli"
 )
 
 // newTerminal returns the two ends of a pseudo-terminal.
@@ -44,16 +46,16 @@ func TestProgressShowsOnlyOnLongWork(t *testing.T) {
 	sh := &shell{t: t}
 	terminal, screen := sh.newTerminal()
 	synctest.Test(t, func(*testing.T) {
-		e := &env{stderr: terminal}
-		report := e.progress("Verifying")
+		e := &cli.Env{Stderr: terminal}
+		report := e.Progress("Verifying")
 		report(1, 200)
 		time.Sleep(time.Second)
 		report(100, 200)
 		report(101, 200)
-		e.clearProgress()
+		e.Notef("done")
 	})
 	sh.check(terminal.Close())
-	if out, _ := io.ReadAll(screen); string(out) != "\rVerifying: 50% (100/200)\x1b[K\r\x1b[K" {
+	if out, _ := io.ReadAll(screen); string(out) != "\rVerifying: 50% (100/200)\x1b[K\r\x1b[Kdone\r\n" {
 		t.Errorf("wrote %q", out)
 	}
 }

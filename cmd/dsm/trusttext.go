@@ -4,6 +4,7 @@ import (
 	"bufio"
 
 	"github.com/dsmlog/dsm/anchor"
+	"github.com/dsmlog/dsm/internal/cli"
 	"github.com/dsmlog/dsm/internal/out/show"
 	"github.com/dsmlog/dsm/internal/out/source"
 	"github.com/dsmlog/dsm/trust"
@@ -20,11 +21,11 @@ func (f *documentFlags) options(e *env, document []byte, believe believeFlags) (
 	if options, err = believe.trusting(e, f.Key); err != nil {
 		return options, err
 	}
-	storage, release, err := source.OfSigner(document, e.dataDir, e.storeOptions(""))
+	storage, release, err := source.OfSigner(document, e.DataDir, e.storeOptions(""))
 	if err != nil {
 		return options, err
 	}
-	e.atExit(release)
+	e.AtExit(release)
 	if options.Storage = storage; len(f.Key) == 0 {
 		options.Pins, err = source.OwnPins(e.storeOptions(""))
 	}
@@ -46,16 +47,16 @@ func (f *documentFlags) conclude(e *env, result *trust.Result, err error) error 
 	switch {
 	case err != nil:
 	case f.JSON:
-		err = e.printJSON(result)
+		err = e.PrintJSON(result)
 	case !f.Quiet:
-		err = buffered(e, func(w *bufio.Writer) error {
-			show.Headline(w, e.colours(), result.Headline())
+		err = e.Buffered(func(w *bufio.Writer) error {
+			show.Headline(w, e.Colours(), result.Headline())
 			show.Document(w, result)
 			return nil
 		})
 	}
 	if err == nil && !result.OK {
-		return errFailed
+		return cli.ErrFailed
 	}
 	return err
 }
@@ -65,7 +66,7 @@ func (e *env) printSigned(document []byte, err error) error {
 	if err != nil {
 		return err
 	}
-	return e.stream(func(w *bufio.Writer) error {
+	return e.Stream(func(w *bufio.Writer) error {
 		_, err := w.Write(document)
 		return err
 	})

@@ -11,6 +11,7 @@ import (
 	"github.com/dsmlog/dsm/internal/base/disk"
 	"github.com/dsmlog/dsm/internal/base/fault"
 	"github.com/dsmlog/dsm/internal/base/text"
+	"github.com/dsmlog/dsm/internal/cli"
 	"github.com/dsmlog/dsm/internal/engine/store"
 	"github.com/dsmlog/dsm/internal/out/bundle"
 	"github.com/dsmlog/dsm/internal/out/show"
@@ -18,14 +19,6 @@ import (
 	"github.com/dsmlog/dsm/keys"
 	"github.com/dsmlog/dsm/verdict"
 )
-
-func init() {
-	register(groupCheck, command{
-		name: "verify", grammar: new(verifyCmd),
-		summary: "Check that no entry or attachment was altered, reordered or lost, and who signed.",
-		example: "dsm verify\ndsm verify --shard billing --key \"$(cat trusted.key)\" --json\ndsm verify audit.tar --key \"$(cat trusted.key)\"",
-	})
-}
 
 // verdictFlags are shared by the commands that give a verdict.
 type verdictFlags struct {
@@ -39,7 +32,7 @@ type verdictFlags struct {
 func (f *verdictFlags) options(e *env) (options store.VerifyOptions, err error) {
 	options.Shards = f.Shard
 	if !f.Quiet {
-		options.Progress = e.progress("Verifying")
+		options.Progress = e.Progress("Verifying")
 	}
 	options.Keys, err = parseKeyFlags(f.Key)
 	return options, err
@@ -62,12 +55,12 @@ func parseKeyFlags(texts []string) (trusted []keys.Public, err error) {
 func (f *verdictFlags) conclude(e *env, report *verdict.Report) (err error) {
 	switch {
 	case f.JSON:
-		err = e.printJSON(report)
+		err = e.PrintJSON(report)
 	case !f.Quiet:
-		err = show.Verdict(e, e.colours(), report)
+		err = show.Verdict(e, e.Colours(), report)
 	}
 	if err == nil && !report.OK() {
-		return errFailed
+		return cli.ErrFailed
 	}
 	return err
 }
@@ -94,7 +87,7 @@ func (c *verifyCmd) verifyPath(e *env, path string) error {
 	case kind == source.Repository:
 		return c.verifyRemote(e, path)
 	case kind == source.Daryl:
-		e.dataDir = path
+		e.DataDir = path
 		return c.verifyDataDir(e)
 	case kind == source.Ledger:
 		if err := c.refuseOutsideFlags(); err != nil {
@@ -106,7 +99,7 @@ func (c *verifyCmd) verifyPath(e *env, path string) error {
 	if err = cmp.Or(err, c.refuseLedgerFlags()); err != nil {
 		return err
 	}
-	report, err := bundle.File(path).Verify(e.context(), options)
+	report, err := bundle.File(path).Verify(e.Context(), options)
 	if err != nil {
 		return err
 	}
@@ -132,7 +125,7 @@ func (c *verifyCmd) Run(e *env) error {
 		return c.verifyDataDir(e)
 	}
 	err := c.verifyPath(e, *c.Path)
-	if errors.Is(err, fs.ErrNotExist) && slices.Contains(e.shardNames(e.dataDir), *c.Path) {
+	if errors.Is(err, fs.ErrNotExist) && slices.Contains(e.shardNames(e.DataDir), *c.Path) {
 		return fault.Invalid("%w", err).WithHint("to check the shard, run: dsm verify --shard %s", *c.Path)
 	}
 	return err
@@ -156,12 +149,12 @@ func (c *verifyCmd) verifyDataDir(e *env) error {
 			return err
 		}
 	}
-	report, err := r.Verify(e.context(), options)
+	report, err := r.Verify(e.Context(), options)
 	if err != nil {
 		return err
 	}
 	if report.Repository == "" { // a Daryl directory
-		report.Repository, _ = store.Discover(e.dataDir)
+		report.Repository, _ = store.Discover(e.DataDir)
 	}
 	return c.conclude(e, report)
 }

@@ -10,6 +10,7 @@ import (
 
 	"github.com/dsmlog/dsm/internal/base/disk"
 	"github.com/dsmlog/dsm/internal/base/fault"
+	"github.com/dsmlog/dsm/internal/cli"
 	"github.com/dsmlog/dsm/internal/foreign/gef"
 	"github.com/dsmlog/dsm/internal/out/show"
 	"github.com/dsmlog/dsm/internal/out/source"
@@ -66,21 +67,21 @@ func (c *verifyCmd) verifyLedger(e *env, path string) error {
 	switch {
 	case err != nil:
 		if c.JSON {
-			_ = e.printJSON(map[string]any{key: map[string]any{"error": err.Error(), "chain_valid": false, "ledger_valid": false}})
+			_ = e.PrintJSON(map[string]any{key: map[string]any{"error": err.Error(), "chain_valid": false, "ledger_valid": false}})
 		}
 		return err
 	case c.Quiet:
 	case c.JSON:
-		err = e.printJSON(map[string]any{key: report})
+		err = e.PrintJSON(map[string]any{key: report})
 	case c.Format == "compact":
-		e.printf("%s\n", report.Compact())
+		e.Printf("%s\n", report.Compact())
 	default:
-		colours := e.colours() && !show.Palette(c.NoColor)
+		colours := e.Colours() && !show.Palette(c.NoColor)
 		paint := colours.Alarm
 		if report.Valid {
 			paint = colours.Green
 		}
-		err = buffered(e, func(w *bufio.Writer) error {
+		err = e.Buffered(func(w *bufio.Writer) error {
 			show.Headline(w, colours, report.Headline())
 			report.WriteText(w)
 			_, err := fmt.Fprintf(w, "status: %s\n", paint(report.Verdict()))
@@ -88,7 +89,7 @@ func (c *verifyCmd) verifyLedger(e *env, path string) error {
 		})
 	}
 	if err == nil && !report.Valid {
-		return errFailed
+		return cli.ErrFailed
 	}
 	return err
 }
@@ -104,7 +105,7 @@ func (c *verifyCmd) ledgerReport(e *env, path string) (*gef.Report, error) {
 	if options.Filter, err = c.filter(); err != nil {
 		return nil, err
 	}
-	report, err := gef.Verify(e.context(), path, options)
+	report, err := gef.Verify(e.Context(), path, options)
 	if err != nil || c.Export == "" {
 		return report, err
 	}

@@ -4,6 +4,7 @@ import (
 	"cmp"
 
 	"github.com/dsmlog/dsm/internal/base/fault"
+	"github.com/dsmlog/dsm/internal/cli"
 	"github.com/dsmlog/dsm/internal/engine/remote"
 	"github.com/dsmlog/dsm/internal/out/show"
 	"github.com/dsmlog/dsm/verdict"
@@ -14,7 +15,7 @@ func (c *verifyCmd) verifyRemote(e *env, url string) error {
 	if err = cmp.Or(err, c.refuseLedgerFlags()); err != nil {
 		return err
 	}
-	report, fleet, err := remote.Verify(e.context(), url, options, remote.Options{Stderr: e.stderr})
+	report, fleet, err := remote.Verify(e.Context(), url, options, remote.Options{Stderr: e.Stderr})
 	switch {
 	case err != nil:
 		return err
@@ -24,17 +25,17 @@ func (c *verifyCmd) verifyRemote(e *env, url string) error {
 	case c.Against != nil:
 		return fault.Invalid("--against needs the URL of one repository, and this one holds %d", len(fleet.Repositories))
 	case c.JSON:
-		err = e.printJSON(fleet)
+		err = e.PrintJSON(fleet)
 	case !c.Quiet:
-		err = show.Fleet(e, e.colours(), fleet)
+		err = show.Fleet(e, e.Colours(), fleet)
 	}
 	switch {
 	case err != nil:
 		return err
 	case fleet.Status == remote.Unreached:
-		return exitCode(exitTrouble)
+		return cli.ExitCode(cli.ExitTrouble)
 	case fleet.Status != verdict.OK:
-		return errFailed
+		return cli.ErrFailed
 	}
 	return nil
 }

@@ -5,14 +5,6 @@ import (
 	"runtime/debug"
 )
 
-func init() {
-	register(groupAbout, command{
-		name: "version", grammar: new(versionCmd),
-		summary: "Print the version.",
-		example: "dsm version",
-	})
-}
-
 type versionCmd struct {
 	JSON bool `help:"Print JSON."`
 }
@@ -20,9 +12,9 @@ type versionCmd struct {
 func (c *versionCmd) Run(e *env) error {
 	platform := runtime.GOOS + "/" + runtime.GOARCH
 	if c.JSON {
-		return e.printJSON(map[string]string{"version": version(), "go": runtime.Version(), "platform": platform})
+		return e.PrintJSON(map[string]string{"version": version(), "go": runtime.Version(), "platform": platform})
 	}
-	e.printf("dsm %s (%s, %s)\n", version(), runtime.Version(), platform)
+	e.Printf("dsm %s (%s, %s)\n", version(), runtime.Version(), platform)
 	return nil
 }
 

@@ -11,14 +11,6 @@ import (
 	"github.com/dsmlog/dsm/internal/out/show"
 )
 
-func init() {
-	register(groupProofs, command{
-		name: "witness", grammar: new(witnessCmd),
-		summary: "Run a witness, which cosigns only one history of each repository.",
-		example: "dsm witness init example.com/witness\ndsm witness add \"$(cat billing.vkey)\"\ndsm witness serve",
-	})
-}
-
 type witnessCmd struct {
 	Init   witnessInitCmd   `cmd:"" help:"Make the witness's key, and print it as a policy file takes it." example:"dsm witness init example.com/witness"`
 	Add    witnessAddCmd    `cmd:"" help:"Take checkpoints from a repository's key." example:"dsm witness add \"$(cat billing.vkey)\""`
@@ -39,7 +31,7 @@ type witnessInitCmd struct {
 func (c *witnessInitCmd) Run(e *env) error {
 	state, err := witness.Init(c.State, c.Name)
 	if err == nil {
-		e.printf("%s\n", state.Key())
+		e.Printf("%s\n", state.Key())
 	}
 	return err
 }
@@ -93,9 +85,9 @@ func (c *witnessListCmd) Run(e *env) error {
 		rows = append(rows, []string{log.Origin, strconv.FormatUint(log.Size(), 10), strings.Join(vkeys, " ")})
 	}
 	if c.JSON {
-		return e.printJSON(map[string]any{"key": state.Key(), "logs": listed})
+		return e.PrintJSON(map[string]any{"key": state.Key(), "logs": listed})
 	}
-	e.printf("Witness %s\n\n", state.Key())
+	e.Printf("Witness %s\n\n", state.Key())
 	return show.Table(e, rows)
 }
 
@@ -113,7 +105,7 @@ func (c *witnessServeCmd) Run(e *env) error {
 	if err != nil {
 		return err
 	}
-	return state.Serve(e.context(), c.Listen,
-		func(address net.Addr) { e.printf("http://%s\n", address) },
-		func(note string) { e.notef("%s", text.Line(note)) })
+	return state.Serve(e.Context(), c.Listen,
+		func(address net.Addr) { e.Printf("http://%s\n", address) },
+		func(note string) { e.Notef("%s", text.Line(note)) })
 }

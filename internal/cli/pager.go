@@ -1,4 +1,4 @@
-package main
+package cli
 
 import (
 	"bufio"
@@ -9,17 +9,17 @@ import (
 	"runtime"
 )
 
-// paged gives write a buffered stdout, through the user's pager if stdout is a
+// Paged gives write a buffered stdout, through the user's pager if stdout is a
 // terminal. Recorded text must already be safe, since colours pass through.
-func (e *env) paged(write func(w *bufio.Writer) error) error {
-	if !isScreen(e.stdout) {
+func (e *Env) Paged(write func(w *bufio.Writer) error) error {
+	if !isScreen(e.Stdout) {
 		return buffered(e, write)
 	}
 	pager := pagerCommand()
 	if pager == nil {
 		return buffered(e, write)
 	}
-	pager.Stdout, pager.Stderr = e.stdout, e.stderr
+	pager.Stdout, pager.Stderr = e.Stdout, e.Stderr
 	in, err := pager.StdinPipe()
 	if err != nil {
 		return err

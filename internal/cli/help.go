@@ -1,7 +1,6 @@
-package main
+package cli
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
 	"slices"
@@ -12,26 +11,6 @@ import (
 	"github.com/dsmlog/dsm/internal/base/disk"
 	"github.com/dsmlog/dsm/internal/base/fault"
 )
-
-// listedFirst are the commands that open their groups, in this order.
-var listedFirst = []string{
-	"init", "append", "log", "show", "verify", "fsck", "reconcile", "gc",
-	"hook", "mcp", "run", "session", "import", "report", "bundle", "checkpoint", "anchor", "witness", "receipt",
-	"identity", "policy", "audit", "demo", "version",
-}
-
-// commandsInOrder returns the commands as "dsm help" lists them.
-func commandsInOrder() []command {
-	rank := func(c command) int {
-		if i := slices.Index(listedFirst, c.name); i >= 0 {
-			return i
-		}
-		return len(listedFirst)
-	}
-	return slices.SortedStableFunc(slices.Values(commands), func(a, b command) int {
-		return cmp.Or(cmp.Compare(a.group, b.group), cmp.Compare(rank(a), rank(b)))
-	})
-}
 
 func printHelp(options kong.HelpOptions, parsed *kong.Context) error {
 	if err := kong.DefaultHelpPrinter(options, parsed); err != nil {
@@ -48,20 +27,20 @@ func printHelp(options kong.HelpOptions, parsed *kong.Context) error {
 	return err
 }
 
-// helpText is the help of a flag or an argument, with its default.
-func helpText(value *kong.Value) string {
+// HelpText is the help of a flag or an argument, with its default.
+func HelpText(value *kong.Value) string {
 	if value.Default == "" {
 		return value.Help
 	}
 	return value.Help + " Default: " + value.Default + "."
 }
 
-// commandPath returns the words that run a command, such as "dsm key add".
-func commandPath(node *kong.Node) string {
+// CommandPath returns the words that run a command, such as "dsm key add".
+func CommandPath(node *kong.Node) string {
 	if node.Parent == nil {
 		return node.Name
 	}
-	return commandPath(node.Parent) + " " + node.Name
+	return CommandPath(node.Parent) + " " + node.Name
 }
 
 // usageError words kong's error for a user. Kong's errors have no types, so
@@ -78,7 +57,7 @@ func usageError(parsed *kong.Context, err error) error {
 	if node == nil {
 		return fault.Invalid("%w", err).WithHint("list the commands with: dsm help")
 	}
-	path := commandPath(node)
+	path := CommandPath(node)
 	switch {
 	case len(node.Children) > 0 && strings.HasPrefix(err.Error(), "expected "):
 		var names []string
@@ -94,4 +73,16 @@ func usageError(parsed *kong.Context, err error) error {
 		return fault.Invalid("%w", err).WithHint("it takes only flags; name a shard with: %s --shard SHARD", path)
 	}
 	return fault.Invalid("%w", err).WithHint("see the usage with: dsm help%s", strings.TrimPrefix(path, "dsm"))
+}
+
+// groupCommands puts each command under the last heading before it.
+func groupCommands(parser *kong.Kong) error {
+	var group *kong.Group
+	for _, node := range parser.Model.Children {
+		if title := node.Tag.Get("heading"); title != "" {
+			group = &kong.Group{Key: title, Title: title + ":"}
+		}
+		node.Group = group
+	}
+	return nil
 }

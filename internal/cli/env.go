@@ -1,4 +1,4 @@
-package main
+package cli
 
 import (
 	"context"
@@ -10,10 +10,10 @@ import (
 	"syscall"
 )
 
-// env is what a command runs in.
-type env struct {
-	stdin, stdout, stderr *os.File
-	dataDir               string // from --data-dir, or ""
+// Env is what a command runs in.
+type Env struct {
+	Stdin, Stdout, Stderr *os.File
+	DataDir               string // from --data-dir, or ""
 	stdinTaken            bool   // by a file named "-"
 
 	ctx      context.Context
@@ -24,9 +24,9 @@ type env struct {
 	progressing bool       // a progress line is on the screen
 }
 
-// context returns a context that Ctrl-C or SIGTERM cancels; a second signal
+// Context returns a context that Ctrl-C or SIGTERM cancels; a second signal
 // ends the process. Until a command asks for it, the first one does.
-func (e *env) context() context.Context {
+func (e *Env) Context() context.Context {
 	if e.ctx != nil {
 		return e.ctx
 	}
@@ -37,31 +37,31 @@ func (e *env) context() context.Context {
 	go func() {
 		number, _ := (<-signals).(syscall.Signal)
 		signal.Stop(signals)
-		cancel(errors.Join(context.Canceled, exitCode(128+int(number))))
+		cancel(errors.Join(context.Canceled, ExitCode(128+int(number))))
 	}()
 	return ctx
 }
 
-// interruption returns the shell's code for the signal that cancelled the
+// Interruption returns the shell's code for the signal that cancelled the
 // context, or 0.
-func (e *env) interruption() (code exitCode) {
+func (e *Env) Interruption() (code ExitCode) {
 	if e.ctx != nil && errors.As(context.Cause(e.ctx), &code) {
 		return code
 	}
 	return 0
 }
 
-// catchClosedPipe makes a write to a closed stdout an error. Otherwise it ends
+// CatchClosedPipe makes a write to a closed stdout an error. Otherwise it ends
 // the process quietly, which is what "dsm log | head" wants. The signal is
 // caught, not ignored, because child processes would inherit the latter.
-func catchClosedPipe() { signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE) }
+func CatchClosedPipe() { signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE) }
 
-// atExit has cleanup run when the command returns.
-func (e *env) atExit(cleanup func() error) { e.cleanups = append(e.cleanups, cleanup) }
+// AtExit has cleanup run when the command returns.
+func (e *Env) AtExit(cleanup func() error) { e.cleanups = append(e.cleanups, cleanup) }
 
 // finish releases what the command opened and returns the first error, so
 // that output which could not be written never passes for success.
-func (e *env) finish(err error) error {
+func (e *Env) finish(err error) error {
 	e.mu.Lock()
 	e.clearProgress()
 	if err == nil {

@@ -1,4 +1,4 @@
-package main
+package cli
 
 import (
 	"cmp"
@@ -50,21 +50,20 @@ func sameFolder(a, b string) bool {
 
 var errHelpShown = errors.New("help was shown")
 
-// parse fills in the named command's struct. With none named it builds them
-// all, to list them or to suggest one.
-func parse(e *env, named *command, args []string) (*kong.Context, error) {
+// parse fills in the named command's struct.
+func (l commandLine) parse(e *Env) (*kong.Context, error) {
 	var globals globalFlags
 	helpShown := false
-	parser, err := newParser(&globals, named, kong.Writers(e.stdout, e.stderr), kong.Exit(func(int) { helpShown = true }))
+	parser, err := l.parser(&globals, kong.Bind(e), kong.Writers(e.Stdout, e.Stderr), kong.Exit(func(int) { helpShown = true }))
 	if err != nil {
 		return nil, fmt.Errorf("internal error: %w", err)
 	}
-	if len(args) == 0 {
-		parser.Stdout = e.stderr
+	if len(l.args) == 0 {
+		parser.Stdout = e.Stderr
 		_, _ = parser.Parse([]string{"--help"})
-		return nil, exitCode(exitTrouble)
+		return nil, ExitCode(ExitTrouble)
 	}
-	parsed, err := parser.Parse(args)
+	parsed, err := parser.Parse(l.args)
 	if helpShown { // kong goes on parsing after the help
 		return nil, errHelpShown
 	}
@@ -72,7 +71,7 @@ func parse(e *env, named *command, args []string) (*kong.Context, error) {
 		parsed = failure.Context
 	}
 	if dir, dirErr := globals.DataDir.one(); dir != "" || dirErr != nil {
-		e.dataDir, err = dir, cmp.Or(dirErr, err)
+		e.DataDir, err = dir, cmp.Or(dirErr, err)
 	}
 	if err == nil {
 		err = cmp.Or(refuseRepeats(parsed), refuseEmpty(parsed))
@@ -84,30 +83,19 @@ func parse(e *env, named *command, args []string) (*kong.Context, error) {
 	return parsed, nil
 }
 
-func newParser(globals *globalFlags, named *command, options ...kong.Option) (*kong.Kong, error) {
+func (l commandLine) parser(globals *globalFlags, options ...kong.Option) (*kong.Kong, error) {
 	options = append(options,
-		kong.Name("dsm"), kong.Description(description),
-		kong.Help(printHelp), kong.ValueFormatter(helpText),
-		kong.HelpOptions{Compact: true, NoExpandSubcommands: named == nil, WrapUpperBound: 100},
+		kong.Name("dsm"), kong.Description(description), kong.Embed(reflect.New(l.grammar).Interface()),
+		kong.Help(printHelp), kong.ValueFormatter(HelpText),
+		kong.HelpOptions{Compact: true, NoExpandSubcommands: !l.named, WrapUpperBound: 100},
 		kong.KindMapper(reflect.String, kong.MapperFunc(decodeString)),
 		kong.PostBuild(keepCommas), kong.PostBuild(aliasSession),
 	)
 	for _, kind := range []reflect.Kind{reflect.Int, reflect.Int64, reflect.Uint, reflect.Uint64} {
 		options = append(options, kong.KindMapper(kind, kong.MapperFunc(decodeDecimal)))
 	}
-	var list []command
-	if named != nil {
-		list = append(list, *named)
-	} else {
-		list = commandsInOrder()
-	}
-	for _, c := range list {
-		grammar := reflect.New(reflect.TypeOf(c.grammar).Elem()).Interface()
-		heading := "Commands:" // over the named command's subcommands
-		if named == nil {
-			heading = groupTitles[c.group] + ":"
-		}
-		options = append(options, kong.DynamicCommand(c.name, c.summary, heading, grammar, "example:"+strconv.Quote(c.example)))
+	if !l.named {
+		options = append(options, kong.PostBuild(groupCommands))
 	}
 	return kong.New(globals, options...)
 }

@@ -23,17 +23,3 @@ func (c *completionCmd) Run(e *env) error {
 	}
 	return nil
 }
-
-// shardNames gives none where it cannot read them, since nobody would see an error.
-func (e *env) shardNames(dataDir string) (names []string) {
-	e.DataDir = dataDir
-	s, err := e.open()
-	if err != nil {
-		return nil
-	}
-	shards, _ := s.Shards()
-	for _, shard := range shards {
-		names = append(names, shard.Name)
-	}
-	return names
-}

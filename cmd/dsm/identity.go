@@ -20,19 +20,6 @@ type identityCmd struct {
 	History  identityHistoryCmd  `cmd:"" help:"List an agent's registrations and revocations, oldest first." example:"dsm identity history billing-bot"`
 }
 
-// create opens the repository, runs change and prints the ID of the entry that it made.
-func (f signerFlag) create(e *env, change func(*store.Store) (objects.ID, error)) error {
-	s, err := e.openAs(f.As)
-	if err != nil {
-		return err
-	}
-	id, err := change(s)
-	if err == nil {
-		e.PrintID(id)
-	}
-	return err
-}
-
 // rules opens the repository and replays its governance.
 func (e *env) rules() (*store.Store, *govern.Rules, error) {
 	s, err := e.open()

@@ -16,9 +16,6 @@ import (
 	"github.com/dsmlog/dsm/objects"
 )
 
-const revHelp = "A REV is an ID or a unique prefix of one, SHARD for a shard's newest entry, " +
-	"SHARD~N for the Nth before that, or SHARD@SEQ for the entry at a position, counted from 0."
-
 // rangeFlags choose the end and the order of a listing.
 type rangeFlags struct {
 	MaxCount *uint `short:"n" placeholder:"N" help:"Only the newest N."`
@@ -189,41 +186,4 @@ func (c *logCmd) write(w *bufio.Writer, p show.Palette, records iter.Seq2[*objec
 		}
 	}
 	return nil
-}
-
-type showCmd struct {
-	Revs []string `arg:"" name:"rev" help:"The entries to show."`
-	JSON bool     `help:"Print a line of JSON per entry, as log does."`
-	erasedFlag
-}
-
-func (c *showCmd) Help() string { return revHelp }
-
-func (c *showCmd) Run(e *env) error {
-	r, err := c.reader(e)
-	if err != nil {
-		return err
-	}
-	output := e.Paged
-	if c.JSON {
-		output = e.Stream
-	}
-	return output(func(w *bufio.Writer) error {
-		var doubts store.Doubts
-		for i, rev := range c.Revs {
-			record, err := r.Resolve(rev)
-			if err := doubts.Note(record, err); err != nil {
-				return err
-			}
-			if c.JSON {
-				fmt.Fprintf(w, "%s\n", record.AppendJSON(nil))
-				continue
-			}
-			if i > 0 {
-				fmt.Fprintln(w)
-			}
-			show.Entry(w, e.Colours(), record, true)
-		}
-		return doubts.Err()
-	})
 }

@@ -3,7 +3,6 @@ package main
 import (
 	"bufio"
 	"cmp"
-	"context"
 	"runtime/debug"
 	"strings"
 
@@ -12,7 +11,6 @@ import (
 	"github.com/dsmlog/dsm/internal/base/fault"
 	"github.com/dsmlog/dsm/internal/cli"
 	"github.com/dsmlog/dsm/internal/engine/store"
-	"github.com/dsmlog/dsm/keys"
 	"github.com/dsmlog/dsm/memory"
 	"github.com/dsmlog/dsm/repo"
 )
@@ -120,12 +118,4 @@ func (c *memoryExplainCmd) Run(e *env) error {
 func (e *env) remembering() (*repo.Repo, error) {
 	source, err := e.reader()
 	return (*repo.Repo)(store.Over(source)), err
-}
-
-// verifying is remembering for a command that verifies, with progress, under the keys given.
-func (f *trustFlag) verifying(e *env) (ctx context.Context, r *repo.Repo, trusted []keys.Public, err error) {
-	if trusted, err = parseKeyFlags(f.Key); err == nil {
-		r, err = e.remembering()
-	}
-	return memory.WithProgress(e.Context(), e.Progress("Verifying")), r, trusted, err
 }

@@ -87,3 +87,30 @@ func (e *env) reader() (store.Reader, error) {
 	e.AtExit(release)
 	return r, nil
 }
+
+// create opens the repository, runs change and prints the ID of the entry that it made.
+func (f signerFlag) create(e *env, change func(*store.Store) (objects.ID, error)) error {
+	s, err := e.openAs(f.As)
+	if err != nil {
+		return err
+	}
+	id, err := change(s)
+	if err == nil {
+		e.PrintID(id)
+	}
+	return err
+}
+
+// shardNames gives none where it cannot read them, since nobody would see an error.
+func (e *env) shardNames(dataDir string) (names []string) {
+	e.DataDir = dataDir
+	s, err := e.open()
+	if err != nil {
+		return nil
+	}
+	shards, _ := s.Shards()
+	for _, shard := range shards {
+		names = append(names, shard.Name)
+	}
+	return names
+}

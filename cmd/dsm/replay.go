@@ -4,64 +4,8 @@ import (
 	"bufio"
 
 	"github.com/dsmlog/dsm/internal/agent/trail"
-	"github.com/dsmlog/dsm/internal/base/text"
-	"github.com/dsmlog/dsm/internal/cli"
-	"github.com/dsmlog/dsm/internal/engine/store"
 	"github.com/dsmlog/dsm/internal/out/show"
 )
-
-type orphansCmd struct {
-	Shard   string `placeholder:"SHARD" help:"Only this shard. Default: all."`
-	Session string `nonempty:"" placeholder:"ID" help:"Only this session."`
-	JSON    bool   `help:"Print a line of JSON per intent, as log does."`
-}
-
-func (c *orphansCmd) Help() string {
-	return "Exits 1 if there is any. An orphan's action may be under way, may have run, or may never have started."
-}
-
-func (c *orphansCmd) Run(e *env) error {
-	defer e.noteOwnBacklog()
-	r, err := e.reader()
-	if err != nil {
-		return err
-	}
-	if c.Shard == "" {
-		if err := e.notePruned(r); err != nil {
-			return err
-		}
-	}
-	var doubts store.Doubts
-	found, colours := 0, e.Colours()
-	write := func(w *bufio.Writer) error {
-		for orphan, err := range trail.Orphans(r, c.Shard, c.Session, &doubts) {
-			if err != nil {
-				return err
-			}
-			if found++; !c.JSON {
-				show.Oneline(w, colours, orphan)
-			} else if _, err := w.Write(append(orphan.AppendJSON(w.AvailableBuffer()), '\n')); err != nil {
-				return err
-			}
-		}
-		return doubts.Err()
-	}
-	if c.JSON {
-		err = e.Stream(write)
-	} else {
-		err = e.Buffered(write)
-	}
-	if err != nil || found == 0 {
-		return err
-	}
-	e.Notef("%s with no result\nhint: once you know how one ended: dsm session confirm ID --outcome OUTCOME", text.Count(found, "intent", "intents"))
-	return cli.ErrFailed
-}
-
-// trustFlag is embedded by commands that verify on the way to another answer.
-type trustFlag struct {
-	Key []string `placeholder:"HEX" help:"A public key that you trust, as for verify. Repeatable."`
-}
 
 type replayCmd struct {
 	Shard   string `arg:"" optional:"" help:"The shard to play. Default: sessions and its successors."`

@@ -3,7 +3,6 @@ package main
 import (
 	"bufio"
 	"io"
-	"strings"
 	"time"
 
 	"github.com/dsmlog/dsm/internal/base/disk"
@@ -114,41 +113,4 @@ func (c *reportCmd) source(e *env) (report.Source, error) {
 		return nil, fault.Invalid("%s is not a bundle or an archive", *c.Path).WithHint("name a shard with --shard, or a repository with --data-dir")
 	}
 	return bundle.File(*c.Path), disk.Spare(c.Output, *c.Path)
-}
-
-type bundleCmd struct {
-	pageFlags
-	signerFlag
-}
-
-func (c *bundleCmd) Help() string {
-	return "It holds the journal, every entry of the shards, checkpoints, a report and a text on how to check it. " +
-		"With --session, --since or --until, which take the values that log does, all other bodies are withheld, and --session leaves out the shards that do not hold it. " +
-		"Their entries' times, types, sources and session IDs are not. It takes an admin key, and a trail that verifies."
-}
-
-func (c *bundleCmd) Run(e *env) error {
-	options, err := c.options(e)
-	if err != nil {
-		return err
-	}
-	s, err := e.openAs(c.As)
-	if err != nil {
-		return err
-	}
-	var result bundle.Result
-	err = c.deliver(e, func(w io.Writer) (err error) {
-		result, err = bundle.Write(e.Context(), w, s, options)
-		return err
-	})
-	if err != nil {
-		return err
-	}
-	if len(result.Unpinned) > 0 {
-		e.Notef("note: entries past the pin of %s were left out; after a crash, run dsm reconcile and bundle again", strings.Join(result.Unpinned, ", "))
-	}
-	if c.wrote(e, result.Verdict); c.Output != "-" {
-		e.Notef("hint: send the key by another route; the auditor runs: dsm verify %s --key %s", c.Output, result.Key)
-	}
-	return nil
 }

@@ -12,25 +12,6 @@ import (
 	"github.com/dsmlog/dsm/seal"
 )
 
-type drainCmd struct {
-	Shard  string `arg:"" help:"The shard to drain. This cannot be undone."`
-	Reason string `placeholder:"TEXT" help:"Why. This text is kept for ever."`
-	signerFlag
-}
-
-func (c *drainCmd) Run(e *env) error {
-	s, err := e.openAs(c.As)
-	if err != nil {
-		return err
-	}
-	e.flushFirst(s.Dir())
-	id, err := seal.Drain((*repo.Repo)(s), c.Shard, c.Reason)
-	if err == nil {
-		e.PrintID(id)
-	}
-	return err
-}
-
 type sealCmd struct {
 	Shard   string `required:"" placeholder:"SHARD" help:"The shard to seal. This cannot be undone."`
 	Archive string `placeholder:"DIR" help:"Write the shard's archive, one tar file, into DIR."`
@@ -156,32 +137,4 @@ func (c *sealedCmd) Run(e *env) error {
 		})
 	}
 	return show.Table(e, rows)
-}
-
-type restoreCmd struct {
-	Archive string `arg:"" help:"An archive of one of this repository's shards."`
-	JSON    bool   `help:"Print JSON."`
-	signerFlag
-}
-
-func (c *restoreCmd) Help() string {
-	return "The entries come back with the same IDs, less the bodies erased since. The shard stays sealed."
-}
-
-func (c *restoreCmd) Run(e *env) error {
-	s, err := e.openAs(c.As)
-	if err != nil {
-		return err
-	}
-	t, changed, err := seal.Restore(e.Context(), (*repo.Repo)(s), c.Archive)
-	switch {
-	case err != nil:
-	case c.JSON:
-		err = e.PrintJSON(map[string]any{"restored": changed, "tombstone": t})
-	case changed:
-		e.Printf("Restored %s: %s.\n", t.Shard, text.Count(t.Entries, "entry", "entries"))
-	default:
-		e.Printf("%s is whole. Nothing to restore.\n", t.Shard)
-	}
-	return err
 }

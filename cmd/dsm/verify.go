@@ -3,67 +3,19 @@ package main
 import (
 	"cmp"
 	"errors"
-	"fmt"
 	"io/fs"
 	"slices"
 	"strings"
 
-	"github.com/dsmlog/dsm/internal/base/disk"
 	"github.com/dsmlog/dsm/internal/base/fault"
-	"github.com/dsmlog/dsm/internal/base/text"
 	"github.com/dsmlog/dsm/internal/cli"
+	"github.com/dsmlog/dsm/internal/engine/remote"
 	"github.com/dsmlog/dsm/internal/engine/store"
 	"github.com/dsmlog/dsm/internal/out/bundle"
 	"github.com/dsmlog/dsm/internal/out/show"
 	"github.com/dsmlog/dsm/internal/out/source"
-	"github.com/dsmlog/dsm/keys"
 	"github.com/dsmlog/dsm/verdict"
 )
-
-// verdictFlags are shared by the commands that give a verdict.
-type verdictFlags struct {
-	Shard []string `xor:"shards" placeholder:"SHARD" help:"Check only this shard. Repeatable."`
-	All   bool     `xor:"shards" help:"Check every shard. This is the default."`
-	Key   []string `placeholder:"HEX" help:"A public key that you trust. Repeatable. Without it, the repository's word is taken for who may sign."`
-	Quiet bool     `short:"q" xor:"output" help:"Print no verdict: the exit code tells."`
-	JSON  bool     `xor:"output" help:"Print the verdict as JSON."`
-}
-
-func (f *verdictFlags) options(e *env) (options store.VerifyOptions, err error) {
-	options.Shards = f.Shard
-	if !f.Quiet {
-		options.Progress = e.Progress("Verifying")
-	}
-	options.Keys, err = parseKeyFlags(f.Key)
-	return options, err
-}
-
-func parseKeyFlags(texts []string) (trusted []keys.Public, err error) {
-	for _, given := range texts {
-		key, err := keys.ParsePublic(given)
-		if err != nil && disk.IsFile(given) {
-			return nil, fault.Invalid("--key: %w", err).WithHint(`to give the key in that file, write: --key "$(cat %s)"`, text.Shell(given))
-		} else if err != nil {
-			return nil, fmt.Errorf("--key: %w", err)
-		}
-		trusted = append(trusted, key)
-	}
-	return trusted, nil
-}
-
-// conclude prints a verdict as the flags ask, and fails unless it is OK.
-func (f *verdictFlags) conclude(e *env, report *verdict.Report) (err error) {
-	switch {
-	case f.JSON:
-		err = e.PrintJSON(report)
-	case !f.Quiet:
-		err = show.Verdict(e, e.Colours(), report)
-	}
-	if err == nil && !report.OK() {
-		return cli.ErrFailed
-	}
-	return err
-}
 
 type verifyCmd struct {
 	Path   *string `arg:"" optional:"" help:"What to check in place of the repository: a bundle, an archive, another repository's URL or directory, a Daryl directory, or a GEF ledger or bundle."`
@@ -157,4 +109,44 @@ func (c *verifyCmd) verifyDataDir(e *env) error {
 		report.Repository, _ = store.Discover(e.DataDir)
 	}
 	return c.conclude(e, report)
+}
+
+// options hides that of verdictFlags, so that no path of verify drops these flags.
+func (c *verifyCmd) options(e *env) (options store.VerifyOptions, err error) {
+	if options, err = c.verdictFlags.options(e); err != nil {
+		return options, err
+	}
+	options.SkipAttachments = c.SkipAttachments
+	err = c.readOutside(e, &options)
+	return options, err
+}
+
+func (c *verifyCmd) verifyRemote(e *env, url string) error {
+	options, err := c.options(e)
+	if err = cmp.Or(err, c.refuseLedgerFlags()); err != nil {
+		return err
+	}
+	report, fleet, err := remote.Verify(e.Context(), url, options, remote.Options{Stderr: e.Stderr})
+	switch {
+	case err != nil:
+		return err
+	case fleet == nil:
+		report.Repository = cmp.Or(report.Repository, url)
+		return c.conclude(e, report)
+	case c.Against != nil:
+		return fault.Invalid("--against needs the URL of one repository, and this one holds %d", len(fleet.Repositories))
+	case c.JSON:
+		err = e.PrintJSON(fleet)
+	case !c.Quiet:
+		err = show.Fleet(e, e.Colours(), fleet)
+	}
+	switch {
+	case err != nil:
+		return err
+	case fleet.Status == remote.Unreached:
+		return cli.ExitCode(cli.ExitTrouble)
+	case fleet.Status != verdict.OK:
+		return cli.ErrFailed
+	}
+	return nil
 }

@@ -2,7 +2,6 @@ package main
 
 import (
 	"cmp"
-	"context"
 	"fmt"
 
 	"github.com/dsmlog/dsm/internal/base/text"
@@ -94,60 +93,4 @@ func (c *cloneCmd) Run(e *env) error {
 		}
 	}
 	return c.print(e, consentFlags{}, result, err)
-}
-
-type fetchCmd struct {
-	URL string `arg:"" optional:"" name:"url" help:"Another place that holds the same repository. The default is where it was cloned from."`
-	consentFlags
-	transferFlags
-}
-
-func (c *fetchCmd) Help() string {
-	return "Exits 1, and changes no entry, if the origin does not verify, is behind the mirror or has forked from it. " +
-		"It deletes nothing without an --apply flag. " + addressHelp
-}
-
-func (c *fetchCmd) Run(e *env) error {
-	s, err := e.open()
-	if err != nil {
-		return err
-	}
-	result, err := remote.Fetch(e.Context(), s, c.URL, c.options(e, c.consentFlags))
-	return c.print(e, c.consentFlags, result, err)
-}
-
-type pushCmd struct {
-	URL string `arg:"" name:"url" help:"The copy. The first push makes it."`
-	consentFlags
-	transferFlags
-}
-
-func (c *pushCmd) Help() string {
-	return "Readers of the copy see all of a push or none. Exits 1 if the copy holds entries that this repository does not. " + addressHelp
-}
-
-func (c *pushCmd) Run(e *env) error {
-	s, err := e.open()
-	if err != nil {
-		return err
-	}
-	result, err := remote.Push(e.Context(), s, c.URL, c.options(e, c.consentFlags))
-	return c.print(e, c.consentFlags, result, err)
-}
-
-type uploadPackCmd struct {
-	Dir string `arg:"" help:"The repository to serve, read only."`
-}
-
-func (c *uploadPackCmd) Run(e *env) error {
-	return remote.UploadPack(context.Background(), c.Dir, e.Stdin, e.Stdout)
-}
-
-type receivePackCmd struct {
-	Dir string `arg:"" help:"The mirror to update or make."`
-	consentFlags
-}
-
-func (c *receivePackCmd) Run(e *env) error {
-	return remote.ReceivePack(context.Background(), c.Dir, store.Consent(c.consentFlags), e.Stdin, e.Stdout)
 }

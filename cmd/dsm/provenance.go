@@ -1,0 +1,67 @@
+package main
+
+import (
+	"fmt"
+
+	"github.com/dsmlog/dsm/internal/cli"
+	"github.com/dsmlog/dsm/internal/out/show"
+	"github.com/dsmlog/dsm/memory"
+)
+
+type provenanceCmd struct {
+	IDs  []string `arg:"" name:"id" help:"The entries, by ID or another REV."`
+	JSON bool     `help:"Print JSON."`
+	trustFlag
+}
+
+func (c *provenanceCmd) Help() string {
+	return "Exits 0 only if every entry exists and its whole shard verifies. That shows integrity, not that the content is true."
+}
+
+func (c *provenanceCmd) Run(e *env) error {
+	ctx, r, trusted, err := c.verifying(e)
+	if err != nil {
+		return err
+	}
+	p, err := memory.Provenance(ctx, r, c.IDs, trusted...)
+	if err != nil {
+		return err
+	}
+	if c.JSON {
+		err = e.PrintJSON(p)
+	} else {
+		err = printProvenance(e, p)
+	}
+	if err == nil && !p.OK() {
+		return cli.ErrFailed
+	}
+	return err
+}
+
+func printProvenance(e *env, p *memory.Origins) error {
+	rows := [][]string{{"ENTRY", "STATUS", "PLACE", "TIME", "TYPE", "SOURCE", "SESSION"}}
+	for _, o := range p.Entries {
+		name, place, kind := o.Ref, "", o.Type
+		if !o.ID.IsZero() {
+			name, place = o.ID.Short(), fmt.Sprintf("%s@%d", o.Shard, o.Seq)
+		}
+		if o.Erased {
+			kind += " (erased)"
+		}
+		rows = append(rows, []string{name, o.Status, place, show.Time(o.Time), kind, o.Source, o.Session})
+	}
+	err := show.Table(e, rows)
+	e.Printf("\n")
+	for i, o := range p.Entries {
+		if o.Problem != "" {
+			show.Field(e, "problem", rows[i+1][0]+": "+o.Problem)
+		}
+	}
+	show.Field(e, "integrity", p.Integrity)
+	show.Field(e, "trust", show.TrustText(p.Trust))
+	show.Field(e, "scope", p.Scope)
+	if len(p.Broken) > 0 {
+		show.Field(e, "next", p.Hint)
+	}
+	return err
+}

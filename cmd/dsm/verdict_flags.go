@@ -1,0 +1,112 @@
+package main
+
+import (
+	"context"
+	"crypto/x509"
+	"fmt"
+
+	"github.com/dsmlog/dsm/internal/base/disk"
+	"github.com/dsmlog/dsm/internal/base/fault"
+	"github.com/dsmlog/dsm/internal/base/text"
+	"github.com/dsmlog/dsm/internal/cli"
+	"github.com/dsmlog/dsm/internal/engine/store"
+	"github.com/dsmlog/dsm/internal/format/checkpoint"
+	"github.com/dsmlog/dsm/internal/format/tsa"
+	"github.com/dsmlog/dsm/internal/out/show"
+	"github.com/dsmlog/dsm/keys"
+	"github.com/dsmlog/dsm/memory"
+	"github.com/dsmlog/dsm/repo"
+	"github.com/dsmlog/dsm/verdict"
+)
+
+// believeFlags say whose cosignatures and timestamps count.
+type believeFlags struct {
+	Policy *string `placeholder:"FILE" help:"A witness policy, whose quorum must have cosigned. For a repository, its URLs are asked what they have seen since."`
+	Roots  *string `placeholder:"FILE" help:"Certificates (PEM) to which a timestamp must chain."`
+}
+
+func (f *believeFlags) believed(e *env) (policy *checkpoint.Policy, roots *x509.CertPool, err error) {
+	if policy, err = cli.ReadEvidence(e.Env, f.Policy, checkpoint.ParsePolicy); err == nil {
+		roots, err = cli.ReadEvidence(e.Env, f.Roots, tsa.ParseRoots)
+	}
+	return policy, roots, err
+}
+
+// outsideFlags bring evidence from outside a repository to its verdict.
+type outsideFlags struct {
+	Against *string `placeholder:"FILE" help:"A checkpoint that you kept. The repository must extend it."`
+	believeFlags
+}
+
+// refuseOutsideFlags keeps a check that was asked for from being skipped.
+func (f *outsideFlags) refuseOutsideFlags() error {
+	if *f != (outsideFlags{}) {
+		return fault.Invalid("--against, --policy and --roots need a dsm repository, archive or bundle")
+	}
+	return nil
+}
+
+func (f *outsideFlags) readOutside(e *env, options *store.VerifyOptions) (err error) {
+	if options.Against, err = cli.ReadEvidence(e.Env, f.Against, store.ParseKept); err == nil {
+		options.Outside.Policy, options.Outside.Roots, err = f.believed(e)
+	}
+	return err
+}
+
+// verdictFlags are shared by the commands that give a verdict.
+type verdictFlags struct {
+	Shard []string `xor:"shards" placeholder:"SHARD" help:"Check only this shard. Repeatable."`
+	All   bool     `xor:"shards" help:"Check every shard. This is the default."`
+	Key   []string `placeholder:"HEX" help:"A public key that you trust. Repeatable. Without it, the repository's word is taken for who may sign."`
+	Quiet bool     `short:"q" xor:"output" help:"Print no verdict: the exit code tells."`
+	JSON  bool     `xor:"output" help:"Print the verdict as JSON."`
+}
+
+func (f *verdictFlags) options(e *env) (options store.VerifyOptions, err error) {
+	options.Shards = f.Shard
+	if !f.Quiet {
+		options.Progress = e.Progress("Verifying")
+	}
+	options.Keys, err = parseKeyFlags(f.Key)
+	return options, err
+}
+
+// conclude prints a verdict as the flags ask, and fails unless it is OK.
+func (f *verdictFlags) conclude(e *env, report *verdict.Report) (err error) {
+	switch {
+	case f.JSON:
+		err = e.PrintJSON(report)
+	case !f.Quiet:
+		err = show.Verdict(e, e.Colours(), report)
+	}
+	if err == nil && !report.OK() {
+		return cli.ErrFailed
+	}
+	return err
+}
+
+func parseKeyFlags(texts []string) (trusted []keys.Public, err error) {
+	for _, given := range texts {
+		key, err := keys.ParsePublic(given)
+		if err != nil && disk.IsFile(given) {
+			return nil, fault.Invalid("--key: %w", err).WithHint(`to give the key in that file, write: --key "$(cat %s)"`, text.Shell(given))
+		} else if err != nil {
+			return nil, fmt.Errorf("--key: %w", err)
+		}
+		trusted = append(trusted, key)
+	}
+	return trusted, nil
+}
+
+// trustFlag is embedded by commands that verify on the way to another answer.
+type trustFlag struct {
+	Key []string `placeholder:"HEX" help:"A public key that you trust, as for verify. Repeatable."`
+}
+
+// verifying is remembering for a command that verifies, with progress, under the keys given.
+func (f *trustFlag) verifying(e *env) (ctx context.Context, r *repo.Repo, trusted []keys.Public, err error) {
+	if trusted, err = parseKeyFlags(f.Key); err == nil {
+		r, err = e.remembering()
+	}
+	return memory.WithProgress(e.Context(), e.Progress("Verifying")), r, trusted, err
+}

@@ -182,10 +182,6 @@ func (c *anchorVerifyCmd) Run(e *env) error {
 	if c.Hash != nil {
 		return fault.Invalid("--hash needs the file of a payload")
 	}
-	trusted, err := parseKeyFlags(c.Key)
-	if err != nil {
-		return err
-	}
 	against, err := cli.ReadEvidence(e.Env, c.Against, anchor.ParseCheckpoint)
 	if err != nil {
 		return err
@@ -199,7 +195,7 @@ func (c *anchorVerifyCmd) Run(e *env) error {
 		return err
 	}
 	report, err := anchor.Verify(e.Context(), (*repo.Repo)(s),
-		anchor.VerifyOptions{Shards: c.Shard, Keys: trusted, Against: against, Policy: (*anchor.Policy)(policy), Roots: roots})
+		anchor.VerifyOptions{Shards: c.Shard, Keys: c.Key, Against: against, Policy: (*anchor.Policy)(policy), Roots: roots})
 	if err != nil {
 		return err
 	}

@@ -25,14 +25,14 @@ type auditCmd struct {
 }
 
 type auditRunCmd struct {
-	Policy         string   `required:"" placeholder:"FILE" help:"The rules, as JSON, or - for stdin. See docs/governance.md."`
-	Shard          []string `placeholder:"SHARD" help:"Audit only this shard. Repeatable."`
-	Key            []string `placeholder:"HEX" help:"A public key that you trust, as for verify. Repeatable."`
-	Since          string   `nonempty:"" placeholder:"TIME" help:"Audit only what happened at or after TIME."`
-	AllowUnchecked bool     `help:"Pass a trail of which some was erased, pruned, truncated or lost. The report says that you did."`
-	Output         string   `short:"o" placeholder:"FILE" help:"Save the report, signed."`
-	Signer         string   `placeholder:"HEX" help:"Sign it with this key from \"dsm key new\", in place of one of the repository's."`
-	JSON           bool     `help:"Print JSON (dsm.audit.v1)."`
+	Policy         string        `required:"" placeholder:"FILE" help:"The rules, as JSON, or - for stdin. See docs/governance.md."`
+	Shard          []string      `placeholder:"SHARD" help:"Audit only this shard. Repeatable."`
+	Key            []keys.Public `placeholder:"HEX" help:"A public key that you trust, as for verify. Repeatable."`
+	Since          string        `nonempty:"" placeholder:"TIME" help:"Audit only what happened at or after TIME."`
+	AllowUnchecked bool          `help:"Pass a trail of which some was erased, pruned, truncated or lost. The report says that you did."`
+	Output         string        `short:"o" placeholder:"FILE" help:"Save the report, signed."`
+	Signer         keys.Public   `placeholder:"HEX" help:"Sign it with this key from \"dsm key new\", in place of one of the repository's."`
+	JSON           bool          `help:"Print JSON (dsm.audit.v1)."`
 	signerFlag
 }
 
@@ -52,10 +52,7 @@ func (c *auditRunCmd) Run(e *env) error {
 			return fmt.Errorf("--since: %w", err)
 		}
 	}
-	options, err := (&verdictFlags{Shard: c.Shard, Key: c.Key}).options(e)
-	if err != nil {
-		return err
-	}
+	options := (&verdictFlags{Shard: c.Shard, Key: c.Key}).options(e)
 	r, err := e.reader()
 	if err != nil {
 		return err
@@ -85,17 +82,16 @@ func (c *auditRunCmd) Run(e *env) error {
 // signingKey returns nil if no report is to be saved.
 func (c *auditRunCmd) signingKey(e *env) (key *keys.Private, err error) {
 	switch {
-	case c.Output == "" && c.Signer+c.As != "":
+	case c.Output == "" && (!c.Signer.IsZero() || c.As != ""):
 		return nil, fault.Invalid("--signer and --as need -o, since only a saved report is signed")
 	case c.Output == "":
 		return nil, nil
-	case c.Signer != "":
-		public, err := keys.ParsePublic(c.Signer)
-		ring, ringErr := keys.DefaultRing()
-		if err = cmp.Or(err, ringErr); err != nil {
-			return nil, fmt.Errorf("--signer: %w", err)
+	case !c.Signer.IsZero():
+		ring, err := keys.DefaultRing()
+		if err != nil {
+			return nil, err
 		}
-		return ring.Load(public)
+		return ring.Load(c.Signer)
 	}
 	var s *store.Store
 	if s, err = e.openAs(c.As); err == nil {
@@ -108,10 +104,10 @@ func (c *auditRunCmd) signingKey(e *env) (key *keys.Private, err error) {
 }
 
 type auditVerifyCmd struct {
-	File  string   `arg:"" help:"The saved report, or - for stdin."`
-	Key   []string `placeholder:"HEX" help:"A public key that may have signed it. Repeatable. Without it, anyone's signature passes."`
-	Quiet bool     `short:"q" xor:"output" help:"Print no verdict: the exit code tells."`
-	JSON  bool     `xor:"output" help:"Print JSON."`
+	File  string        `arg:"" help:"The saved report, or - for stdin."`
+	Key   []keys.Public `placeholder:"HEX" help:"A public key that may have signed it. Repeatable. Without it, anyone's signature passes."`
+	Quiet bool          `short:"q" xor:"output" help:"Print no verdict: the exit code tells."`
+	JSON  bool          `xor:"output" help:"Print JSON."`
 }
 
 func (c *auditVerifyCmd) Help() string {
@@ -119,15 +115,11 @@ func (c *auditVerifyCmd) Help() string {
 }
 
 func (c *auditVerifyCmd) Run(e *env) error {
-	trusted, err := parseKeyFlags(c.Key)
-	if err != nil {
-		return err
-	}
 	signed, err := input.ParseFile(e.Stdin, c.File, audit.MaxSigned, audit.ParseSigned)
 	if err != nil {
 		return err
 	}
-	check, err := signed.Verify(trusted)
+	check, err := signed.Verify(c.Key)
 	if err != nil {
 		return err
 	}

@@ -8,6 +8,7 @@ import (
 	"github.com/dsmlog/dsm/internal/engine/remote"
 	"github.com/dsmlog/dsm/internal/engine/store"
 	"github.com/dsmlog/dsm/internal/out/show"
+	"github.com/dsmlog/dsm/keys"
 )
 
 const addressHelp = "URL is a path, ssh://[USER@]HOST[:PORT]/PATH, HOST:PATH, http(s)://HOST/PATH (read only) or s3://BUCKET/PREFIX. See docs/sync.md."
@@ -69,9 +70,9 @@ func printAdvances(e *env, result *remote.Result) {
 }
 
 type cloneCmd struct {
-	URL string   `arg:"" name:"url" help:"The repository to copy."`
-	Dir string   `arg:"" help:"The mirror's data directory, which must be missing or empty."`
-	Key []string `placeholder:"HEX" help:"The public key that the repository must rest on. Repeatable. Without it, the first key seen is trusted."`
+	URL string        `arg:"" name:"url" help:"The repository to copy."`
+	Dir string        `arg:"" help:"The mirror's data directory, which must be missing or empty."`
+	Key []keys.Public `placeholder:"HEX" help:"The public key that the repository must rest on. Repeatable. Without it, the first key seen is trusted."`
 	transferFlags
 }
 
@@ -80,12 +81,8 @@ func (c *cloneCmd) Help() string {
 }
 
 func (c *cloneCmd) Run(e *env) error {
-	trusted, err := parseKeyFlags(c.Key)
-	if err != nil {
-		return err
-	}
-	result, err := remote.Clone(e.Context(), c.URL, c.Dir, trusted, c.options(e, consentFlags{}))
-	if err == nil && len(trusted) == 0 && !c.Quiet {
+	result, err := remote.Clone(e.Context(), c.URL, c.Dir, c.Key, c.options(e, consentFlags{}))
+	if err == nil && len(c.Key) == 0 && !c.Quiet {
 		if result.Key.IsZero() {
 			e.Notef("note: the repository is not signed")
 		} else {

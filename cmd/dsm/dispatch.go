@@ -1,8 +1,6 @@
 package main
 
 import (
-	"fmt"
-
 	"github.com/dsmlog/dsm/internal/base/fault"
 	"github.com/dsmlog/dsm/internal/cli"
 	"github.com/dsmlog/dsm/keys"
@@ -17,20 +15,15 @@ type dispatchCmd struct {
 }
 
 type dispatchCreateCmd struct {
-	Rev       string  `arg:"" help:"The entry that gives rise to the request."`
-	Target    string  `required:"" placeholder:"AGENT" help:"The agent that is to do the work, by its key's name."`
-	TargetKey *string `placeholder:"HEX" help:"The key that its receipt must be under."`
-	Task      string  `placeholder:"TEXT" help:"What is asked: text or JSON, kept exactly."`
+	Rev       string      `arg:"" help:"The entry that gives rise to the request."`
+	Target    string      `required:"" placeholder:"AGENT" help:"The agent that is to do the work, by its key's name."`
+	TargetKey keys.Public `placeholder:"HEX" help:"The key that its receipt must be under."`
+	Task      string      `placeholder:"TEXT" help:"What is asked: text or JSON, kept exactly."`
 	signerFlag
 }
 
-func (c *dispatchCreateCmd) Run(e *env) (err error) {
-	options := trust.DispatchOptions{Target: c.Target, Task: c.Task}
-	if c.TargetKey != nil {
-		if options.TargetKey, err = keys.ParsePublic(*c.TargetKey); err != nil {
-			return fmt.Errorf("--target-key: %w", err)
-		}
-	}
+func (c *dispatchCreateCmd) Run(e *env) error {
+	options := trust.DispatchOptions{Target: c.Target, Task: c.Task, TargetKey: c.TargetKey}
 	s, err := e.openAs(c.As)
 	if err != nil {
 		return err
@@ -58,10 +51,10 @@ func (c *dispatchRouteCmd) Run(e *env) error {
 type dispatchVerifyCmd struct {
 	File string `arg:"" help:"The dispatch, or - for stdin."`
 	documentFlags
-	RouterKey  []string `placeholder:"HEX" help:"Trust this key for the hops, in place of --key. Repeatable."`
-	Receipt    *string  `placeholder:"FILE" help:"The receipt that must answer the dispatch."`
-	ReceiptKey []string `placeholder:"HEX" help:"Trust this key for the receipt, in place of --key. Repeatable."`
-	ReceiptDir *string  `placeholder:"DIR" help:"The target's repository, to confirm the receipt against. --data-dir is the dispatcher's."`
+	RouterKey  []keys.Public `placeholder:"HEX" help:"Trust this key for the hops, in place of --key. Repeatable."`
+	Receipt    *string       `placeholder:"FILE" help:"The receipt that must answer the dispatch."`
+	ReceiptKey []keys.Public `placeholder:"HEX" help:"Trust this key for the receipt, in place of --key. Repeatable."`
+	ReceiptDir string        `nonempty:"" placeholder:"DIR" help:"The target's repository, to confirm the receipt against. --data-dir is the dispatcher's."`
 	believeFlags
 	RouteTime string `nonempty:"" placeholder:"TIME" help:"Daryl: the time that its routing hash covers."`
 }
@@ -75,9 +68,7 @@ func (c *dispatchVerifyCmd) Run(e *env) error {
 	if options.Dispatcher, err = c.options(e, file, believeFlags{}); err != nil {
 		return err
 	}
-	if options.RouterKeys, err = parseKeyFlags(c.RouterKey); err != nil {
-		return err
-	}
+	options.RouterKeys = c.RouterKey
 	if err := c.addReceipt(e, &options); err != nil {
 		return err
 	}
@@ -86,18 +77,16 @@ func (c *dispatchVerifyCmd) Run(e *env) error {
 }
 
 func (c *dispatchVerifyCmd) addReceipt(e *env, options *trust.ChainOptions) (err error) {
-	if c.Receipt == nil && (c.ReceiptKey != nil || c.ReceiptDir != nil || c.believeFlags != believeFlags{}) {
+	if c.Receipt == nil && (c.ReceiptKey != nil || c.ReceiptDir != "" || c.believeFlags != believeFlags{}) {
 		return fault.Invalid("--receipt-key, --receipt-dir, --policy and --roots need --receipt")
 	}
 	if options.Receipt, err = cli.ReadEvidence(e.Env, c.Receipt, cli.JSONEvidence); err != nil {
 		return err
 	}
-	if options.Target, err = c.trusting(e, c.ReceiptKey); err != nil || c.ReceiptDir == nil {
+	if options.Target, err = c.trusting(e, c.ReceiptKey); err != nil || c.ReceiptDir == "" {
 		return err
 	}
-	if e.DataDir = *c.ReceiptDir; e.DataDir == "" {
-		return fault.Invalid("--receipt-dir is empty")
-	}
+	e.DataDir = c.ReceiptDir
 	options.Target.Storage, err = e.reader()
 	return err
 }

@@ -7,14 +7,15 @@ import (
 	"github.com/dsmlog/dsm/internal/cli"
 	"github.com/dsmlog/dsm/internal/out/show"
 	"github.com/dsmlog/dsm/internal/out/source"
+	"github.com/dsmlog/dsm/keys"
 	"github.com/dsmlog/dsm/trust"
 )
 
 // documentFlags are shared by the commands that check a signed document.
 type documentFlags struct {
-	Key   []string `placeholder:"HEX" help:"A public key that you trust. Repeatable. Without it, the key is the one that receipt record was given for that origin, or else the document's word is taken."`
-	Quiet bool     `short:"q" xor:"output" help:"Print no verdict: the exit code tells."`
-	JSON  bool     `xor:"output" help:"Print JSON."`
+	Key   []keys.Public `placeholder:"HEX" help:"A public key that you trust. Repeatable. Without it, the key is the one that receipt record was given for that origin, or else the document's word is taken."`
+	Quiet bool          `short:"q" xor:"output" help:"Print no verdict: the exit code tells."`
+	JSON  bool          `xor:"output" help:"Print JSON."`
 }
 
 func (f *documentFlags) options(e *env, document []byte, believe believeFlags) (options trust.VerifyOptions, err error) {
@@ -32,13 +33,9 @@ func (f *documentFlags) options(e *env, document []byte, believe believeFlags) (
 	return options, err
 }
 
-func (f believeFlags) trusting(e *env, trusted []string) (options trust.VerifyOptions, err error) {
+func (f believeFlags) trusting(e *env, trusted []keys.Public) (options trust.VerifyOptions, err error) {
 	policy, roots, err := f.believed(e)
-	if err != nil {
-		return options, err
-	}
-	options.Policy, options.Roots = (*anchor.Policy)(policy), roots
-	options.Keys, err = parseKeyFlags(trusted)
+	options.Keys, options.Policy, options.Roots = trusted, (*anchor.Policy)(policy), roots
 	return options, err
 }
 

@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/dsmlog/dsm/internal/base/fault"
 	"github.com/dsmlog/dsm/internal/base/input"
 	"github.com/dsmlog/dsm/internal/base/text"
 	"github.com/dsmlog/dsm/internal/engine/remote"
@@ -17,9 +16,9 @@ import (
 type eraseCmd struct {
 	Revs    []string `arg:"" optional:"" name:"rev" help:"The entries whose bodies to destroy."`
 	Shard   string   `placeholder:"SHARD" help:"The shard to pick from, with one or more of the next three."`
-	Before  *string  `placeholder:"TIME" help:"Entries before TIME, such as 2025-01-01 or 90d."`
-	Session *string  `placeholder:"ID" help:"Entries of this session."`
-	Grep    *string  `placeholder:"TEXT" help:"Bodies that hold this literal text. Attachments are not searched."`
+	Before  string   `nonempty:"" placeholder:"TIME" help:"Entries before TIME, such as 2025-01-01 or 90d."`
+	Session string   `nonempty:"" placeholder:"ID" help:"Entries of this session."`
+	Grep    string   `nonempty:"" placeholder:"TEXT" help:"Bodies that hold this literal text. Attachments are not searched."`
 	Reason  string   `placeholder:"TEXT" help:"Why. This text is kept for ever, so leave the secret out of it."`
 	DryRun  bool     `short:"n" help:"Say what would be destroyed, and change nothing."`
 	JSON    bool     `help:"Print JSON."`
@@ -32,30 +31,12 @@ func (c *eraseCmd) Help() string {
 		"It cannot reach backups or mirrors, and exits 1 if something else that should have gone remains. See docs/lifecycle.md."
 }
 
-func (c *eraseCmd) options() (options seal.EraseOptions, err error) {
-	options = seal.EraseOptions{Revs: c.Revs, Shard: c.Shard, Archives: c.Archive, Reason: c.Reason, DryRun: c.DryRun}
-	var before string
-	for given, value := range map[**string]*string{&c.Before: &before, &c.Session: &options.Session, &c.Grep: &options.Grep} {
-		if *given == nil {
-			continue
+func (c *eraseCmd) Run(e *env) (err error) {
+	options := seal.EraseOptions{Revs: c.Revs, Shard: c.Shard, Session: c.Session, Grep: c.Grep, Archives: c.Archive, Reason: c.Reason, DryRun: c.DryRun}
+	if c.Before != "" {
+		if options.Before, err = input.StartOf(c.Before, time.Now()); err != nil {
+			return fmt.Errorf("--before: %w", err)
 		}
-		// An unset shell variable must not widen what is destroyed.
-		if *value = **given; *value == "" {
-			return options, fault.Invalid("--before, --session and --grep cannot be empty")
-		}
-	}
-	if before != "" {
-		if options.Before, err = input.StartOf(before, time.Now()); err != nil {
-			return options, fmt.Errorf("--before: %w", err)
-		}
-	}
-	return options, nil
-}
-
-func (c *eraseCmd) Run(e *env) error {
-	options, err := c.options()
-	if err != nil {
-		return err
 	}
 	s, err := e.openAs(c.As)
 	if err != nil {

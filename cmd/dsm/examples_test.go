@@ -60,15 +60,16 @@ func checkCalls(t *testing.T, name, script string) (calls int) {
 	file, err := syntax.NewParser().Parse(strings.NewReader(script), name)
 	storetest.Check(t, err)
 	e := fileEnv(t)
+	value := strings.Repeat("ab", 32) // it passes for a key too
 	config := &expand.Config{
 		Env: expand.FuncEnviron(func(name string) string {
 			if name == "IFS" {
 				return ""
 			}
-			return "value"
+			return value
 		}),
 		CmdSubst: func(w io.Writer, _ *syntax.CmdSubst) error {
-			_, err := io.WriteString(w, "output")
+			_, err := io.WriteString(w, value)
 			return err
 		},
 	}

@@ -5,10 +5,7 @@ type fsckCmd struct {
 }
 
 func (c *fsckCmd) Run(e *env) error {
-	options, err := c.options(e)
-	if err != nil {
-		return err
-	}
+	options := c.options(e)
 	s, err := e.open()
 	if err != nil {
 		return err

@@ -31,11 +31,11 @@ func (e *env) rules() (*store.Store, *govern.Rules, error) {
 }
 
 type identityRegisterCmd struct {
-	Agent string   `arg:"" help:"The agent's name, which its keys bear."`
-	Owner string   `placeholder:"NAME" help:"The name on the key of the person who answers for it. Default: yours."`
-	Model string   `placeholder:"NAME" help:"The model that it runs on."`
-	Key   *string  `placeholder:"HEX" help:"Its public key, from \"dsm key new\". Default: the keys it has, or else a new one on this machine."`
-	Shard []string `placeholder:"SHARD" help:"A shard that it may append to; * matches any text. Repeatable. Default for a new key: sessions."`
+	Agent string      `arg:"" help:"The agent's name, which its keys bear."`
+	Owner string      `placeholder:"NAME" help:"The name on the key of the person who answers for it. Default: yours."`
+	Model string      `placeholder:"NAME" help:"The model that it runs on."`
+	Key   keys.Public `placeholder:"HEX" help:"Its public key, from \"dsm key new\". Default: the keys it has, or else a new one on this machine."`
+	Shard []string    `placeholder:"SHARD" help:"A shard that it may append to; * matches any text. Repeatable. Default for a new key: sessions."`
 	signerFlag
 }
 
@@ -43,13 +43,8 @@ func (c *identityRegisterCmd) Help() string {
 	return "A new agent, a key or a shard takes an admin. Other changes take the agent's owner or an admin."
 }
 
-func (c *identityRegisterCmd) Run(e *env) (err error) {
-	enrolment := govern.Enrolment{Agent: c.Agent, Owner: c.Owner, Model: c.Model, Shards: c.Shard}
-	if c.Key != nil {
-		if enrolment.Key, err = keys.ParsePublic(*c.Key); err != nil {
-			return fmt.Errorf("--key: %w", err)
-		}
-	}
+func (c *identityRegisterCmd) Run(e *env) error {
+	enrolment := govern.Enrolment{Agent: c.Agent, Owner: c.Owner, Model: c.Model, Shards: c.Shard, Key: c.Key}
 	return c.create(e, func(s *store.Store) (objects.ID, error) { return govern.Register(e.Context(), s, enrolment) })
 }
 

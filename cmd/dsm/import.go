@@ -9,13 +9,14 @@ import (
 	"github.com/dsmlog/dsm/internal/foreign/daryl"
 	"github.com/dsmlog/dsm/internal/foreign/gef"
 	"github.com/dsmlog/dsm/internal/out/source"
+	"github.com/dsmlog/dsm/keys"
 )
 
 type importCmd struct {
-	Path  string   `arg:"" help:"A Daryl directory, or a GEF ledger or bundle."`
-	Shard string   `placeholder:"SHARD" help:"Daryl: the one shard to import. GEF: the shard to fill, by default named after the agent."`
-	Key   []string `placeholder:"HEX" help:"GEF: a public key that may have signed. Repeatable."`
-	JSON  bool     `help:"Print JSON."`
+	Path  string        `arg:"" help:"A Daryl directory, or a GEF ledger or bundle."`
+	Shard string        `placeholder:"SHARD" help:"Daryl: the one shard to import. GEF: the shard to fill, by default named after the agent."`
+	Key   []keys.Public `placeholder:"HEX" help:"GEF: a public key that may have signed. Repeatable."`
+	JSON  bool          `help:"Print JSON."`
 
 	AllowUnpinned bool `help:"Daryl: take a sound chain that has no pin, and so may have lost its end."`
 	ledgerTrustFlags

@@ -115,20 +115,15 @@ func (f *keyEventFlags) record(e *env, change func(*store.Store) (keys.Public, o
 }
 
 type keyAddCmd struct {
-	Key   *string  `arg:"" optional:"" help:"The public key, from \"dsm key new\". Default: make one on this machine."`
-	Agent string   `required:"" placeholder:"NAME" help:"Whose key it is."`
-	Role  string   `enum:"writer,admin" default:"writer" placeholder:"ROLE" help:"A writer appends to its shards. An admin may do everything."`
-	Shard []string `placeholder:"SHARD" help:"A shard that a writer may append to; * matches any text. Repeatable."`
+	Key   keys.Public `arg:"" optional:"" help:"The public key, from \"dsm key new\". Default: make one on this machine."`
+	Agent string      `required:"" placeholder:"NAME" help:"Whose key it is."`
+	Role  string      `enum:"writer,admin" default:"writer" placeholder:"ROLE" help:"A writer appends to its shards. An admin may do everything."`
+	Shard []string    `placeholder:"SHARD" help:"A shard that a writer may append to; * matches any text. Repeatable."`
 	keyEventFlags
 }
 
-func (c *keyAddCmd) Run(e *env) (err error) {
-	grant := store.KeyGrant{Agent: c.Agent, Role: journal.Role(c.Role), Shards: c.Shard}
-	if c.Key != nil {
-		if grant.Key, err = keys.ParsePublic(*c.Key); err != nil {
-			return err
-		}
-	}
+func (c *keyAddCmd) Run(e *env) error {
+	grant := store.KeyGrant{Agent: c.Agent, Role: journal.Role(c.Role), Shards: c.Shard, Key: c.Key}
 	return c.record(e, func(s *store.Store) (keys.Public, objects.ID, error) { return s.AddKey(grant) })
 }
 

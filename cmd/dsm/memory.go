@@ -3,14 +3,17 @@ package main
 import (
 	"bufio"
 	"cmp"
+	"context"
 	"runtime/debug"
 	"strings"
 
 	"github.com/alecthomas/kong"
 
 	"github.com/dsmlog/dsm/internal/base/fault"
+	"github.com/dsmlog/dsm/internal/base/input"
 	"github.com/dsmlog/dsm/internal/cli"
 	"github.com/dsmlog/dsm/internal/engine/store"
+	"github.com/dsmlog/dsm/keys"
 	"github.com/dsmlog/dsm/memory"
 	"github.com/dsmlog/dsm/repo"
 )
@@ -46,7 +49,7 @@ func (c *memoryAddCmd) Run(e *env, parsed *kong.Context) error {
 		if err != nil {
 			return err
 		}
-		claim.Statement = strings.TrimRight(strings.TrimPrefix(string(text), "\ufeff"), "\r\n")
+		claim.Statement = strings.TrimRight(string(input.TrimMark(text)), "\r\n")
 	}
 	for _, ref := range c.SourceRef {
 		claim.SourceRefs = append(claim.SourceRefs, memory.ParseSourceRef(ref))
@@ -118,4 +121,10 @@ func (c *memoryExplainCmd) Run(e *env) error {
 func (e *env) remembering() (*repo.Repo, error) {
 	source, err := e.reader()
 	return (*repo.Repo)(store.Over(source)), err
+}
+
+// verifying is remembering for a command that verifies, with progress, under the keys given.
+func (f *trustFlag) verifying(e *env) (ctx context.Context, r *repo.Repo, trusted []keys.Public, err error) {
+	r, err = e.remembering()
+	return memory.WithProgress(e.Context(), e.Progress("Verifying")), r, f.Key, err
 }

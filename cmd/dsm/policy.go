@@ -15,6 +15,7 @@ import (
 	"github.com/dsmlog/dsm/internal/engine/store"
 	"github.com/dsmlog/dsm/internal/govern"
 	"github.com/dsmlog/dsm/internal/out/show"
+	"github.com/dsmlog/dsm/keys"
 	"github.com/dsmlog/dsm/objects"
 )
 
@@ -140,22 +141,18 @@ func (c *policyApproveCmd) Run(e *env) error { return c.reply(e, true) }
 func (c *policyRefuseCmd) Run(e *env) error  { return c.reply(e, false) }
 
 type policyVerifyCmd struct {
-	Key      []string `placeholder:"HEX" help:"A public key that you trust, as for verify. Repeatable."`
-	Complete bool     `help:"Fail any action of a registered agent on which the policy was not asked, even one that it would have allowed."`
-	Quiet    bool     `short:"q" xor:"output" help:"Print no verdict: the exit code tells."`
-	JSON     bool     `xor:"output" help:"Print JSON (dsm.policy.verify.v1)."`
+	Key      []keys.Public `placeholder:"HEX" help:"A public key that you trust, as for verify. Repeatable."`
+	Complete bool          `help:"Fail any action of a registered agent on which the policy was not asked, even one that it would have allowed."`
+	Quiet    bool          `short:"q" xor:"output" help:"Print no verdict: the exit code tells."`
+	JSON     bool          `xor:"output" help:"Print JSON (dsm.policy.verify.v1)."`
 }
 
 func (c *policyVerifyCmd) Run(e *env) error {
-	trusted, err := parseKeyFlags(c.Key)
-	if err != nil {
-		return err
-	}
 	s, err := e.open()
 	if err != nil {
 		return err
 	}
-	report, err := govern.Review(e.Context(), s, govern.ReviewOptions{Keys: trusted, Complete: c.Complete})
+	report, err := govern.Review(e.Context(), s, govern.ReviewOptions{Keys: c.Key, Complete: c.Complete})
 	if err != nil {
 		return err
 	}

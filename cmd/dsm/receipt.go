@@ -5,6 +5,7 @@ import (
 
 	"github.com/dsmlog/dsm/internal/cli"
 	"github.com/dsmlog/dsm/internal/out/show"
+	"github.com/dsmlog/dsm/keys"
 	"github.com/dsmlog/dsm/repo"
 	"github.com/dsmlog/dsm/trust"
 )
@@ -76,8 +77,8 @@ func (c *receiptVerifyCmd) Run(e *env) error {
 }
 
 type receiptRecordCmd struct {
-	File string   `arg:"" help:"The receipt, or - for stdin."`
-	Key  []string `placeholder:"HEX" help:"A public key of the issuer's that you trust. Repeatable. Its first receipt needs one, which is then remembered."`
+	File string        `arg:"" help:"The receipt, or - for stdin."`
+	Key  []keys.Public `placeholder:"HEX" help:"A public key of the issuer's that you trust. Repeatable. Its first receipt needs one, which is then remembered."`
 	believeFlags
 	signerFlag
 }

@@ -45,7 +45,7 @@ func (f *truncationFlags) repair(e *env, change func(*store.Store, store.Truncat
 }
 
 type reconcileCmd struct {
-	Shard *string `placeholder:"SHARD" help:"Only this shard."`
+	Shard string `nonempty:"" placeholder:"SHARD" help:"Only this shard."`
 	truncationFlags
 }
 
@@ -55,19 +55,12 @@ func (c *reconcileCmd) Help() string {
 }
 
 func (c *reconcileCmd) Run(e *env) error {
-	var shard string
-	if c.Shard != nil {
-		// An unset shell variable must not widen what is cut.
-		if shard = *c.Shard; shard == "" {
-			return fault.Invalid("--shard cannot be empty")
-		}
-	}
 	return c.repair(e, func(s *store.Store, t store.Truncation) ([]store.Repair, error) {
-		repairs, err := s.Reconcile(e.Context(), shard, t)
+		repairs, err := s.Reconcile(e.Context(), c.Shard, t)
 		if err != nil {
 			return repairs, err
 		}
-		rewritten, err := seal.Finish(e.Context(), (*repo.Repo)(s), shard)
+		rewritten, err := seal.Finish(e.Context(), (*repo.Repo)(s), c.Shard)
 		for _, a := range rewritten {
 			repairs = append(repairs, store.Repair{Shard: a.Shard, Action: "finished", Detail: "took erased bodies out of the archive " + a.Path})
 		}

@@ -21,17 +21,13 @@ func (c *replayCmd) Help() string {
 
 func (c *replayCmd) Run(e *env) error {
 	defer e.noteOwnBacklog()
-	trusted, err := parseKeyFlags(c.Key)
-	if err != nil {
-		return err
-	}
 	r, err := e.reader()
 	if err != nil {
 		return err
 	}
 	colours := e.Colours()
 	write := func(w *bufio.Writer) error {
-		return trail.Replay(e.Context(), r, c.Shard, c.Session, trusted, func(s trail.Step) error {
+		return trail.Replay(e.Context(), r, c.Shard, c.Session, c.Key, func(s trail.Step) error {
 			var line []byte
 			if c.JSON {
 				line = append(s.AppendJSON(w.AvailableBuffer()), '\n')

@@ -13,12 +13,13 @@ import (
 	"github.com/dsmlog/dsm/internal/out/bundle"
 	"github.com/dsmlog/dsm/internal/out/report"
 	"github.com/dsmlog/dsm/internal/out/source"
+	"github.com/dsmlog/dsm/keys"
 	"github.com/dsmlog/dsm/verdict"
 )
 
 // pageFlags say what a report shows, alone or in a bundle.
 type pageFlags struct {
-	Output string   `short:"o" required:"" placeholder:"FILE" help:"The file to write, whole or not at all, or - for stdout."`
+	Output string   `short:"o" required:"" nonempty:"" placeholder:"FILE" help:"The file to write, whole or not at all, or - for stdout."`
 	Shard  []string `placeholder:"SHARD" help:"Only this shard. Repeatable. Default: all."`
 	selectionFlags
 	MaxEntries *int `placeholder:"N" help:"How many entries the page lists before it summarizes. Default: 20000."`
@@ -42,9 +43,7 @@ func (f *pageFlags) options(e *env) (report.Options, error) {
 
 // deliver gives the output what write produces.
 func (f *pageFlags) deliver(e *env, write func(io.Writer) error) error {
-	if f.Output == "" {
-		return fault.Invalid("--output names no file")
-	} else if f.Output != "-" {
+	if f.Output != "-" {
 		return source.WriteOutput(f.Output, write)
 	}
 	if cli.IsTerminal(e.Stdout) {
@@ -63,7 +62,7 @@ func (f *pageFlags) wrote(e *env, v *verdict.Report) {
 type reportCmd struct {
 	Path *string `arg:"" optional:"" help:"A bundle or an archive, to report on in place of the repository."`
 	pageFlags
-	Key []string `placeholder:"HEX" help:"A public key that you trust. Repeatable. Without it, the page says that the signer was not checked."`
+	Key []keys.Public `placeholder:"HEX" help:"A public key that you trust. Repeatable. Without it, the page says that the signer was not checked."`
 	outsideFlags
 }
 
@@ -77,9 +76,7 @@ func (c *reportCmd) Run(e *env) error {
 	if err != nil {
 		return err
 	}
-	if options.Keys, err = parseKeyFlags(c.Key); err != nil {
-		return err
-	}
+	options.Keys = c.Key
 	if err := c.readOutside(e, &options.VerifyOptions); err != nil {
 		return err
 	}

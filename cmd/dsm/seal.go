@@ -62,10 +62,7 @@ func (c *sealVerifyCmd) Help() string {
 }
 
 func (c *sealVerifyCmd) Run(e *env) error {
-	options, err := c.options(e)
-	if err != nil {
-		return err
-	}
+	options := c.options(e)
 	s, err := e.open()
 	if err != nil {
 		return err

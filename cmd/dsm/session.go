@@ -172,7 +172,7 @@ func (c *sessionEndCmd) Run(e *env) error {
 
 type sessionListCmd struct {
 	Shard    string `placeholder:"SHARD" help:"Only this shard. Default: all."`
-	MaxCount *uint  `short:"n" aliases:"limit" placeholder:"N" help:"Only the latest N."`
+	MaxCount *uint  `short:"n" placeholder:"N" help:"Only the latest N."`
 	JSON     bool   `help:"Print JSON."`
 }
 

@@ -1,21 +1,15 @@
 package main
 
 import (
-	"context"
 	"crypto/x509"
-	"fmt"
 
-	"github.com/dsmlog/dsm/internal/base/disk"
 	"github.com/dsmlog/dsm/internal/base/fault"
-	"github.com/dsmlog/dsm/internal/base/text"
 	"github.com/dsmlog/dsm/internal/cli"
 	"github.com/dsmlog/dsm/internal/engine/store"
 	"github.com/dsmlog/dsm/internal/format/checkpoint"
 	"github.com/dsmlog/dsm/internal/format/tsa"
 	"github.com/dsmlog/dsm/internal/out/show"
 	"github.com/dsmlog/dsm/keys"
-	"github.com/dsmlog/dsm/memory"
-	"github.com/dsmlog/dsm/repo"
 	"github.com/dsmlog/dsm/verdict"
 )
 
@@ -55,20 +49,19 @@ func (f *outsideFlags) readOutside(e *env, options *store.VerifyOptions) (err er
 
 // verdictFlags are shared by the commands that give a verdict.
 type verdictFlags struct {
-	Shard []string `xor:"shards" placeholder:"SHARD" help:"Check only this shard. Repeatable."`
-	All   bool     `xor:"shards" help:"Check every shard. This is the default."`
-	Key   []string `placeholder:"HEX" help:"A public key that you trust. Repeatable. Without it, the repository's word is taken for who may sign."`
-	Quiet bool     `short:"q" xor:"output" help:"Print no verdict: the exit code tells."`
-	JSON  bool     `xor:"output" help:"Print the verdict as JSON."`
+	Shard []string      `xor:"shards" placeholder:"SHARD" help:"Check only this shard. Repeatable."`
+	All   bool          `xor:"shards" help:"Check every shard. This is the default."`
+	Key   []keys.Public `placeholder:"HEX" help:"A public key that you trust. Repeatable. Without it, the repository's word is taken for who may sign."`
+	Quiet bool          `short:"q" xor:"output" help:"Print no verdict: the exit code tells."`
+	JSON  bool          `xor:"output" help:"Print the verdict as JSON."`
 }
 
-func (f *verdictFlags) options(e *env) (options store.VerifyOptions, err error) {
-	options.Shards = f.Shard
+func (f *verdictFlags) options(e *env) (options store.VerifyOptions) {
+	options.Shards, options.Keys = f.Shard, f.Key
 	if !f.Quiet {
 		options.Progress = e.Progress("Verifying")
 	}
-	options.Keys, err = parseKeyFlags(f.Key)
-	return options, err
+	return options
 }
 
 // conclude prints a verdict as the flags ask, and fails unless it is OK.
@@ -85,28 +78,7 @@ func (f *verdictFlags) conclude(e *env, report *verdict.Report) (err error) {
 	return err
 }
 
-func parseKeyFlags(texts []string) (trusted []keys.Public, err error) {
-	for _, given := range texts {
-		key, err := keys.ParsePublic(given)
-		if err != nil && disk.IsFile(given) {
-			return nil, fault.Invalid("--key: %w", err).WithHint(`to give the key in that file, write: --key "$(cat %s)"`, text.Shell(given))
-		} else if err != nil {
-			return nil, fmt.Errorf("--key: %w", err)
-		}
-		trusted = append(trusted, key)
-	}
-	return trusted, nil
-}
-
 // trustFlag is embedded by commands that verify on the way to another answer.
 type trustFlag struct {
-	Key []string `placeholder:"HEX" help:"A public key that you trust, as for verify. Repeatable."`
-}
-
-// verifying is remembering for a command that verifies, with progress, under the keys given.
-func (f *trustFlag) verifying(e *env) (ctx context.Context, r *repo.Repo, trusted []keys.Public, err error) {
-	if trusted, err = parseKeyFlags(f.Key); err == nil {
-		r, err = e.remembering()
-	}
-	return memory.WithProgress(e.Context(), e.Progress("Verifying")), r, trusted, err
+	Key []keys.Public `placeholder:"HEX" help:"A public key that you trust, as for verify. Repeatable."`
 }

@@ -113,9 +113,7 @@ func (c *verifyCmd) verifyDataDir(e *env) error {
 
 // options hides that of verdictFlags, so that no path of verify drops these flags.
 func (c *verifyCmd) options(e *env) (options store.VerifyOptions, err error) {
-	if options, err = c.verdictFlags.options(e); err != nil {
-		return options, err
-	}
+	options = c.verdictFlags.options(e)
 	options.SkipAttachments = c.SkipAttachments
 	err = c.readOutside(e, &options)
 	return options, err

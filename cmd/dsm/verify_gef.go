@@ -14,6 +14,7 @@ import (
 	"github.com/dsmlog/dsm/internal/foreign/gef"
 	"github.com/dsmlog/dsm/internal/out/show"
 	"github.com/dsmlog/dsm/internal/out/source"
+	"github.com/dsmlog/dsm/keys"
 	"github.com/dsmlog/dsm/objects"
 )
 
@@ -23,11 +24,8 @@ type ledgerTrustFlags struct {
 	AllowMixedAgents bool    `help:"GEF: let agent_id change within the ledger."`
 }
 
-func (f *ledgerTrustFlags) ledgerOptions(trusted []string) (o gef.Options, err error) {
-	o.MixedAgents = f.AllowMixedAgents
-	if o.Keys, err = parseKeyFlags(trusted); err != nil {
-		return o, err
-	}
+func (f *ledgerTrustFlags) ledgerOptions(trusted []keys.Public) (o gef.Options, err error) {
+	o.MixedAgents, o.Keys = f.AllowMixedAgents, trusted
 	if f.Head != nil {
 		head, err := objects.ParseID(*f.Head)
 		if err != nil {

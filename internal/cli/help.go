@@ -46,6 +46,9 @@ func CommandPath(node *kong.Node) string {
 // usageError words kong's error for a user. Kong's errors have no types, so
 // their text is all there is to go by.
 func usageError(parsed *kong.Context, err error) error {
+	if fault.Hint(err) != "" {
+		return err
+	}
 	var node *kong.Node
 	if parsed != nil {
 		node = parsed.Selected()

@@ -11,6 +11,9 @@ import (
 	"github.com/alecthomas/kong"
 
 	"github.com/dsmlog/dsm/internal/base/disk"
+	"github.com/dsmlog/dsm/internal/base/fault"
+	"github.com/dsmlog/dsm/internal/base/text"
+	"github.com/dsmlog/dsm/keys"
 )
 
 const description = "dsm records what AI agents did as signed, hash-chained entries that anyone can verify offline."
@@ -89,6 +92,7 @@ func (l commandLine) parser(globals *globalFlags, options ...kong.Option) (*kong
 		kong.Help(printHelp), kong.ValueFormatter(HelpText),
 		kong.HelpOptions{Compact: true, NoExpandSubcommands: !l.named, WrapUpperBound: 100},
 		kong.KindMapper(reflect.String, kong.MapperFunc(decodeString)),
+		kong.TypeMapper(reflect.TypeFor[keys.Public](), kong.MapperFunc(decodeKey)),
 		kong.PostBuild(keepCommas), kong.PostBuild(aliasSession),
 	)
 	for _, kind := range []reflect.Kind{reflect.Int, reflect.Int64, reflect.Uint, reflect.Uint64} {
@@ -132,6 +136,21 @@ func decodeDecimal(ctx *kong.DecodeContext, target reflect.Value) error {
 	}
 	target.SetInt(n)
 	return nil
+}
+
+// decodeKey makes keys.Public the type of every flag that takes a public key.
+func decodeKey(ctx *kong.DecodeContext, target reflect.Value) error {
+	token, err := ctx.Scan.PopValue("key")
+	if err != nil {
+		return err
+	}
+	given := fmt.Sprint(token.Value)
+	key, err := keys.ParsePublic(given)
+	if err != nil && disk.IsFile(given) {
+		return fault.Wrap(err).WithHint(`to give the key in that file, write: %s "$(cat %s)"`, ctx.Value.ShortSummary(), text.Shell(given))
+	}
+	target.Set(reflect.ValueOf(key))
+	return err
 }
 
 // keepCommas stops repeatable flags from splitting their values at commas.

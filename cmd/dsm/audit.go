@@ -73,10 +73,7 @@ func (c *auditRunCmd) Run(e *env) error {
 	} else {
 		show.Audit(e, report)
 	}
-	if err == nil && report.Status != audit.Compliant {
-		return cli.ErrFailed
-	}
-	return err
+	return cli.Conclude(report.Status == audit.Compliant, err)
 }
 
 // signingKey returns nil if no report is to be saved.
@@ -134,8 +131,5 @@ func (c *auditVerifyCmd) Run(e *env) error {
 			show.Field(e, "audit", check.Report.Status)
 		}
 	}
-	if check.Status != audit.Intact {
-		return cmp.Or(err, error(cli.ErrFailed))
-	}
-	return err
+	return cli.Conclude(check.Status == audit.Intact, err)
 }

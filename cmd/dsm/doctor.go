@@ -37,10 +37,7 @@ func (c *doctorCmd) Run(e *env) error {
 	} else {
 		e.printChecks(report.Checks)
 	}
-	if err == nil && !report.OK {
-		return cli.ErrFailed
-	}
-	return err
+	return cli.Conclude(report.OK, err)
 }
 
 func (e *env) printChecks(checks []doctor.Check) {

@@ -43,6 +43,7 @@ func (f believeFlags) trusting(e *env, trusted []keys.Public) (options trust.Ver
 func (f *documentFlags) conclude(e *env, result *trust.Result, err error) error {
 	switch {
 	case err != nil:
+		return err
 	case f.JSON:
 		err = e.PrintJSON(result)
 	case !f.Quiet:
@@ -52,10 +53,7 @@ func (f *documentFlags) conclude(e *env, result *trust.Result, err error) error 
 			return nil
 		})
 	}
-	if err == nil && !result.OK {
-		return cli.ErrFailed
-	}
-	return err
+	return cli.Conclude(result.OK, err)
 }
 
 // printSigned writes a document to stdout.

@@ -4,13 +4,11 @@ import (
 	"errors"
 	"runtime/debug"
 	"slices"
-	"strings"
 
 	"github.com/dsmlog/dsm/internal/agent/record"
 	"github.com/dsmlog/dsm/internal/base/fault"
 	"github.com/dsmlog/dsm/internal/cli"
 	"github.com/dsmlog/dsm/internal/engine/store"
-	"github.com/dsmlog/dsm/internal/format/shape"
 	"github.com/dsmlog/dsm/internal/in/hook"
 	"github.com/dsmlog/dsm/internal/in/hook/install"
 )
@@ -108,8 +106,7 @@ func replyToHook(e *cli.Env, payload *hook.Payload, decision record.Decision, tr
 	return code
 }
 
-// Exit answers the agent even after a usage error or a panic. Those block
-// an action only under a policy, or if the command line asks for no unchecked action to run.
+// Exit answers the agent even after a usage error or a panic.
 func (*hookRecordCmd) Exit(e *cli.Env, args []string, err error) int {
 	if _, replied := errors.AsType[cli.ExitCode](err); err == nil || replied || slices.Contains(args, "--catch-up") {
 		return e.Report(err)
@@ -121,14 +118,5 @@ func (*hookRecordCmd) Exit(e *cli.Env, args []string, err error) int {
 	} else if !wasRead {
 		failure.payload = hook.Parse(hook.Read(e.Stdin, hook.Patience), "")
 	}
-	var decision record.Decision
-	if failure.payload.MayAct() && (failure.enforcing || slices.ContainsFunc(args, failsClosed)) {
-		decision = record.Decision{Outcome: shape.Denied, Reason: "the hook has failed"}
-	}
-	return replyToHook(e, failure.payload, decision, true)
-}
-
-func failsClosed(arg string) bool {
-	flag, value, _ := strings.Cut(arg, "=")
-	return (flag == "--strict" || flag == "--policy") && value != "false"
+	return replyToHook(e, failure.payload, failure.payload.AfterFailure(failure.enforcing, args), true)
 }

@@ -165,8 +165,5 @@ func (c *policyVerifyCmd) Run(e *env) error {
 		e.Printf("allowed: %d\ndenied: %d\npending: %d\nundecided: %d\nunchecked: %d\ntrust: %s\nstatus: %s\n",
 			report.Allowed, report.Denied, report.Pending, report.Undecided, report.Unchecked, report.Trust, report.Status)
 	}
-	if err == nil && len(report.Findings) > 0 {
-		return cli.ErrFailed
-	}
-	return err
+	return cli.Conclude(len(report.Findings) == 0, err)
 }

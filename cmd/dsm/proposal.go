@@ -72,10 +72,7 @@ func (f *proposalFlags) submit(e *env, answer func(*proposal.Context) (*proposal
 		}
 		e.Notef("status: %s, which says nothing of whether it is true", result.Status)
 	}
-	if err == nil && result.Status != proposal.Accepted {
-		return cli.ErrFailed
-	}
-	return err
+	return cli.Conclude(result.Status == proposal.Accepted, err)
 }
 
 type proposalSubmitCmd struct {

@@ -32,10 +32,7 @@ func (c *provenanceCmd) Run(e *env) error {
 	} else {
 		err = printProvenance(e, p)
 	}
-	if err == nil && !p.OK() {
-		return cli.ErrFailed
-	}
-	return err
+	return cli.Conclude(p.OK(), err)
 }
 
 func printProvenance(e *env, p *memory.Origins) error {

@@ -132,8 +132,5 @@ func (c *receiptListCmd) Run(e *env) error {
 	default:
 		err = show.Table(e, rows)
 	}
-	if err == nil && slices.ContainsFunc(list, func(r trust.Received) bool { return !r.OK }) {
-		return cli.ErrFailed
-	}
-	return err
+	return cli.Conclude(!slices.ContainsFunc(list, func(r trust.Received) bool { return !r.OK }), err)
 }

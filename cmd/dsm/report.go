@@ -92,10 +92,8 @@ func (c *reportCmd) Run(e *env) error {
 	if err != nil {
 		return err
 	}
-	if c.wrote(e, v); !v.OK() {
-		return cli.ErrFailed
-	}
-	return nil
+	c.wrote(e, v)
+	return cli.Conclude(v.OK(), nil)
 }
 
 func (c *reportCmd) source(e *env) (report.Source, error) {

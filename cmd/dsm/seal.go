@@ -80,10 +80,7 @@ func (c *sealVerifyCmd) Run(e *env) error {
 			printSealResult(e, result)
 		}
 	}
-	if err == nil && slices.ContainsFunc(results, func(r seal.Result) bool { return r.Status != seal.Valid }) {
-		return cli.ErrFailed
-	}
-	return err
+	return cli.Conclude(!slices.ContainsFunc(results, func(r seal.Result) bool { return r.Status != seal.Valid }), err)
 }
 
 func printSealResult(e *env, r seal.Result) {

@@ -72,10 +72,7 @@ func (f *verdictFlags) conclude(e *env, report *verdict.Report) (err error) {
 	case !f.Quiet:
 		err = show.Verdict(e, e.Colours(), report)
 	}
-	if err == nil && !report.OK() {
-		return cli.ErrFailed
-	}
-	return err
+	return cli.Conclude(report.OK(), err)
 }
 
 // trustFlag is embedded by commands that verify on the way to another answer.

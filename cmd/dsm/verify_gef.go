@@ -86,10 +86,7 @@ func (c *verifyCmd) verifyLedger(e *env, path string) error {
 			return err
 		})
 	}
-	if err == nil && !report.Valid {
-		return cli.ErrFailed
-	}
-	return err
+	return cli.Conclude(report.Valid, err)
 }
 
 func (c *verifyCmd) ledgerReport(e *env, path string) (*gef.Report, error) {

@@ -24,6 +24,14 @@ func (c ExitCode) Error() string { return fmt.Sprintf("exit code %d", int(c)) }
 // ErrFailed ends a command that has printed a failing verdict.
 const ErrFailed = ExitCode(ExitFailed)
 
+// Conclude returns the error of a command that has printed a verdict, with the error of doing so.
+func Conclude(passed bool, err error) error {
+	if err == nil && !passed {
+		return ErrFailed
+	}
+	return err
+}
+
 // Report prints a command's error and returns its exit code. It is the one
 // place where errors become codes.
 func (e *Env) Report(err error) int {

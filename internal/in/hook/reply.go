@@ -1,9 +1,12 @@
 package hook
 
 import (
-	"github.com/dsmlog/dsm/internal/agent/record"
+	"slices"
+	"strings"
 
+	"github.com/dsmlog/dsm/internal/agent/record"
 	"github.com/dsmlog/dsm/internal/base/jsonx"
+	"github.com/dsmlog/dsm/internal/format/shape"
 )
 
 // Every agent takes exit code 2 as a block, and 1 as a warning.
@@ -37,4 +40,17 @@ func (p *Payload) Reply(decision record.Decision, troubled bool) (stdout string,
 		code = exitWarn
 	}
 	return stdout, code
+}
+
+// AfterFailure decides on an event that the hook could not handle. That blocks an action only
+// under a policy, or if the command line, which may not have parsed, lets nothing run unchecked.
+func (p *Payload) AfterFailure(enforcing bool, args []string) record.Decision {
+	failsClosed := func(arg string) bool {
+		flag, value, _ := strings.Cut(arg, "=")
+		return (flag == "--strict" || flag == "--policy") && value != "false"
+	}
+	if p.MayAct() && (enforcing || slices.ContainsFunc(args, failsClosed)) {
+		return record.Decision{Outcome: shape.Denied, Reason: "the hook has failed"}
+	}
+	return record.Decision{}
 }

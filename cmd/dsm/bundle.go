@@ -4,6 +4,7 @@ import (
 	"io"
 	"strings"
 
+	"github.com/dsmlog/dsm/internal/base/text"
 	"github.com/dsmlog/dsm/internal/out/bundle"
 )
 
@@ -39,7 +40,7 @@ func (c *bundleCmd) Run(e *env) error {
 		e.Notef("note: entries past the pin of %s were left out; after a crash, run dsm reconcile and bundle again", strings.Join(result.Unpinned, ", "))
 	}
 	if c.wrote(e, result.Verdict); c.Output != "-" {
-		e.Notef("hint: send the key by another route; the auditor runs: dsm verify %s --key %s", c.Output, result.Key)
+		e.Notef("hint: send the key by another route; the auditor runs: dsm verify %s --key %s", text.Shell(c.Output), result.Key)
 	}
 	return nil
 }

@@ -161,12 +161,10 @@ func (c *anchorListCmd) Run(e *env) error {
 	}
 	err = show.Table(e, rows)
 	if slices.ContainsFunc(list, func(info store.AnchorInfo) bool { return info.Witnesses != nil || !info.Time.IsZero() }) {
-		show.Field(e, "note", unbelievedNote)
+		show.Field(e, "note", show.Unbelieved)
 	}
 	return err
 }
-
-const unbelievedNote = "witnesses and timestamps are on the repository's word; check them with: dsm anchor verify --policy FILE --roots FILE"
 
 type anchorVerifyCmd struct {
 	Payload *string `arg:"" optional:"" help:"What anchor export printed, to check in place of the repository. With --data-dir it is also made again and compared."`

@@ -1,0 +1,96 @@
+package source
+
+import (
+	"context"
+	"slices"
+
+	"github.com/dsmlog/dsm/internal/agent/record"
+	"github.com/dsmlog/dsm/internal/agent/trail"
+	"github.com/dsmlog/dsm/internal/engine/store"
+	"github.com/dsmlog/dsm/objects"
+	"github.com/dsmlog/dsm/verdict"
+)
+
+// Status is what a look at the end of each shard shows. It is no verdict.
+type Status struct {
+	Dir     string            `json:"directory,omitempty"`
+	Origin  string            `json:"origin,omitempty"`
+	Signed  bool              `json:"signed"`
+	Mirror  *store.Mirror     `json:"mirror,omitempty"`
+	Shards  []store.ShardInfo `json:"shards"`
+	Summary *trail.Summary    `json:"summary,omitempty"`
+	// Gaps is by shard, for those that have any.
+	Gaps map[string]record.Losses `json:"gaps,omitempty"`
+	// Findings are those about this user's mark, and a mirror's conflicts.
+	Findings []verdict.Finding `json:"findings,omitempty"`
+
+	doubts store.Doubts
+}
+
+// StatusOf describes every shard, or reads all of the one named and sums it up.
+func StatusOf(ctx context.Context, r store.Reader, shard string) (*Status, error) {
+	shards, err := r.Shards()
+	if err != nil {
+		return nil, err
+	}
+	status := &Status{Shards: append([]store.ShardInfo{}, shards...)}
+	if shard != "" {
+		status.Shards = slices.DeleteFunc(status.Shards, func(s store.ShardInfo) bool { return s.Name != shard })
+		summary, err := trail.Summarize(ctx, r, shard, status.doubts.Marked)
+		if err != nil {
+			return nil, err
+		}
+		status.Summary = &summary
+	}
+	if s, ok := r.(*store.Store); ok {
+		if err := status.findGaps(s, shard != ""); err != nil {
+			return nil, err
+		}
+		identity, err := s.Identity()
+		if err != nil {
+			return nil, err
+		}
+		status.Dir, status.Origin, status.Signed = s.Dir(), identity.Origin, identity.Signed
+		if mirror, err := s.Mirror(); err == nil {
+			status.Mirror = &mirror
+		}
+		if err := s.AddExtents(status.Shards); err != nil {
+			return nil, err
+		}
+		if status.Findings, err = s.CheckMark(); err != nil {
+			return nil, err
+		}
+		conflicts, err := s.Conflicts()
+		if err != nil {
+			return nil, err
+		}
+		status.Findings = append(status.Findings, conflicts...)
+	}
+	return status, nil
+}
+
+// Sound reports whether no problem was seen. The error is that of an entry which is not verified.
+func (s *Status) Sound() (bool, error) {
+	return len(s.Findings) == 0 && !slices.ContainsFunc(s.Shards, func(s store.ShardInfo) bool { return s.Problem != "" }), s.doubts.Err()
+}
+
+// findGaps reads whole shards, or else only the end of each.
+func (s *Status) findGaps(r store.Reader, whole bool) error {
+	const end = 4096
+	s.Gaps = map[string]record.Losses{}
+	for _, shard := range s.Shards {
+		if shard.Pruned || shard.Entries == 0 || objects.Reserved(shard.Name) {
+			continue
+		}
+		var from uint64
+		if !whole && shard.Entries > end {
+			from = shard.Entries - end
+		}
+		if losses, err := record.LossesOf(r, shard.Name, from); err != nil {
+			return err
+		} else if losses.Gaps > 0 {
+			s.Gaps[shard.Name] = losses
+		}
+	}
+	return nil
+}

@@ -35,6 +35,7 @@ type batch struct {
 	// overlong means that the line here is past maxLine. It ends the scan.
 	overlong bool
 
+	parser  *parser
 	entries []entry
 	kept    []byte // backs the entries' hash, prev and id
 	sum     objects.ID
@@ -42,11 +43,11 @@ type batch struct {
 	torn int
 }
 
-var batchPool = sync.Pool{New: func() any { return &batch{data: make([]byte, 0, batchSize)} }}
+var batchPool = sync.Pool{New: func() any { return &batch{data: make([]byte, 0, batchSize), parser: new(parser)} }}
 
 func newBatch(at place) *batch {
 	b, _ := batchPool.Get().(*batch)
-	*b = batch{place: at, data: b.data[:0], entries: b.entries[:0], kept: b.kept[:0]}
+	*b = batch{place: at, data: b.data[:0], parser: b.parser, entries: b.entries[:0], kept: b.kept[:0]}
 	return b
 }
 

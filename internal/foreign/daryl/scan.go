@@ -6,12 +6,11 @@ import (
 	"errors"
 	"fmt"
 	"iter"
-	"runtime"
 	"slices"
-	"sync"
 	"time"
 
 	"github.com/dsmlog/dsm/internal/base/canon"
+	"github.com/dsmlog/dsm/internal/base/parallel"
 	"github.com/dsmlog/dsm/objects"
 	"github.com/dsmlog/dsm/verdict"
 )
@@ -41,62 +40,33 @@ const (
 // scan checks batches on every core and passes them to use in order. A batch
 // is valid until use returns. Nothing of the scan is running once it returns.
 func (s *shard) scan(ctx context.Context, batches iter.Seq2[*batch, error], want detail, use func(*batch) error) error {
-	type job struct {
-		batch *batch
-		err   error
-		done  chan struct{}
-	}
-	var running sync.WaitGroup
-	defer running.Wait()
-	stop := make(chan struct{})
-	defer close(stop)
-
-	workers := runtime.GOMAXPROCS(0)
-	ordered, work := make(chan *job, 2*workers), make(chan *job, 2*workers)
-	running.Go(func() {
-		defer close(ordered)
-		defer close(work)
+	var readErr error
+	read := func(yield func(*batch) bool) {
 		for b, err := range batches {
-			j := &job{batch: b, err: err, done: make(chan struct{})}
-			// Long lines go through one at a time, to bound memory.
-			long := b != nil && len(b.data) > 8*batchSize
-			select {
-			case ordered <- j:
-				work <- j
-			case <-stop:
+			if readErr = err; err != nil || !yield(b) {
 				return
 			}
-			if long {
-				<-j.done
-			}
 		}
-	})
-	for range workers {
-		running.Go(func() {
-			var p parser
-			for j := range work {
-				if j.err == nil {
-					s.examine(&p, j.batch, want)
-				}
-				close(j.done)
-			}
-		})
 	}
-	for j := range ordered {
-		<-j.done
-		if err := errors.Join(j.err, ctx.Err()); err != nil {
+	examine := func(b *batch) *batch {
+		s.examine(b, want)
+		return b
+	}
+	for b := range parallel.Map(read, func(b *batch) int { return len(b.data) }, examine) {
+		if err := ctx.Err(); err != nil {
 			return err
 		}
-		if err := use(j.batch); err != nil {
+		if err := use(b); err != nil {
 			return err
 		}
-		j.batch.release()
+		b.release()
 	}
-	return nil
+	return readErr
 }
 
 // examine fills in a batch's entries.
-func (s *shard) examine(p *parser, b *batch, want detail) {
+func (s *shard) examine(b *batch, want detail) {
+	p := b.parser
 	if b.overlong {
 		message := fmt.Sprintf("the line is longer than the limit of %d MiB, and nothing after it was read", maxLine>>20)
 		b.entries = append(b.entries, entry{line: b.line + 1, defect: &defect{verdict.Unsupported, "past_limit", message}})

@@ -5,15 +5,12 @@ import (
 	"context"
 	"errors"
 	"io"
-	"runtime"
 	"slices"
 	"sync"
 
-	"golang.org/x/sync/errgroup"
-	"golang.org/x/sync/semaphore"
-
 	"github.com/dsmlog/dsm/internal/base/fault"
 	"github.com/dsmlog/dsm/internal/base/input"
+	"github.com/dsmlog/dsm/internal/base/parallel"
 	"github.com/dsmlog/dsm/keys"
 	"github.com/dsmlog/dsm/objects"
 )
@@ -22,8 +19,6 @@ const (
 	maxLine = objects.MaxBody
 	// chunkSize holds about a thousand records, enough for an efficient batch.
 	chunkSize = 512 << 10
-	// maxPending bounds the text being worked on, whatever the number of cores.
-	maxPending = 16 << 20
 	// maxChunkLines bounds the records in a chunk of very short lines.
 	maxChunkLines = 2048
 
@@ -37,58 +32,30 @@ type chunk struct {
 	records   []record
 	// tail is the white space after the last record.
 	tail []byte
-	done chan struct{}
-}
 
-func (c *chunk) weight() int64 { return int64(min(len(c.text), maxPending)) }
+	parser *parser
+	batch  keys.Batch
+}
 
 // scan runs prepare on a ledger's chunks on all cores, and then visit on each in
 // order. A chunk is reused once visit returns.
-func scan(ctx context.Context, in io.Reader, prepare func(*chunk, *worker), visit func(*chunk) error) error {
-	group, ctx := errgroup.WithContext(ctx)
-	workers := runtime.GOMAXPROCS(0)
-	work, ordered := make(chan *chunk, 2*workers), make(chan *chunk, 2*workers)
-	pending := semaphore.NewWeighted(maxPending)
+func scan(ctx context.Context, in io.Reader, prepare func(*chunk), visit func(*chunk) error) error {
 	source := &splitter{in: in, line: 1}
-	group.Go(func() error {
-		defer close(work)
-		defer close(ordered)
-		return source.each(func(c *chunk) error {
-			if err := pending.Acquire(ctx, c.weight()); err != nil {
-				return err
-			}
-			select {
-			case ordered <- c:
-				work <- c
-				return nil
-			case <-ctx.Done():
-				return ctx.Err()
-			}
-		})
-	})
-	for range workers {
-		group.Go(func() error {
-			w := &worker{parser: newParser()}
-			for c := range work {
-				c.split()
-				prepare(c, w)
-				close(c.done)
-			}
-			return nil
-		})
+	work := func(c *chunk) *chunk {
+		c.split()
+		prepare(c)
+		return c
 	}
-	group.Go(func() error {
-		for c := range ordered {
-			<-c.done
-			if err := visit(c); err != nil {
-				return err
-			}
-			pending.Release(c.weight())
-			source.spare.Put(c)
+	for c := range parallel.Map(source.chunks, func(c *chunk) int { return len(c.text) }, work) {
+		if err := ctx.Err(); err != nil {
+			return err
 		}
-		return nil
-	})
-	return group.Wait()
+		if err := visit(c); err != nil {
+			return err
+		}
+		source.spare.Put(c)
+	}
+	return source.err
 }
 
 // splitter cuts a ledger into chunks. Unlike input.Lines it keeps every byte,
@@ -99,28 +66,24 @@ type splitter struct {
 	rest  []byte
 	line  int64
 	ended bool
+	err   error
 	spare sync.Pool
 }
 
-func (s *splitter) each(emit func(*chunk) error) error {
+// chunks ends early if it sets s.err.
+func (s *splitter) chunks(yield func(*chunk) bool) {
 	var buffer []byte
 	for !s.ended {
-		buffer = append(buffer[:0], s.rest...)
-		var err error
-		if buffer, err = s.fill(buffer); err != nil {
-			return err
+		if buffer, s.err = s.fill(append(buffer[:0], s.rest...)); s.err != nil {
+			return
 		}
-		for s.rest = buffer; len(s.rest) > 0; {
-			c := s.cut()
-			if c == nil {
-				break
-			}
-			if err := emit(c); err != nil {
-				return err
+		s.rest = buffer
+		for c := s.cut(); c != nil; c = s.cut() {
+			if !yield(c) {
+				return
 			}
 		}
 	}
-	return nil
 }
 
 // fill reads on from an unfinished line until that line ends.
@@ -161,9 +124,9 @@ func (s *splitter) cut() *chunk {
 	}
 	c, reused := s.spare.Get().(*chunk)
 	if !reused {
-		c = new(chunk)
+		c = &chunk{parser: newParser()}
 	}
-	*c = chunk{text: append(c.text[:0], s.rest[:size]...), firstLine: s.line, records: c.records[:0], done: make(chan struct{})}
+	c.text, c.firstLine, c.records = append(c.text[:0], s.rest[:size]...), s.line, c.records[:0]
 	s.rest, s.line = s.rest[size:], s.line+lines
 	return c
 }
@@ -186,23 +149,17 @@ func (c *chunk) split() {
 	c.tail = c.text[gapStart:]
 }
 
-// worker is what one core keeps between chunks.
-type worker struct {
-	parser *parser
-	batch  keys.Batch
-}
-
 // parse reads the records of a chunk whose signatures are known to hold.
-func (c *chunk) parse(w *worker) {
+func (c *chunk) parse() {
 	for i := range c.records {
-		w.parser.out = w.parser.out[:0]
-		w.parser.parse(&c.records[i])
+		c.parser.out = c.parser.out[:0]
+		c.parser.parse(&c.records[i])
 	}
 }
 
 // check reads the records and checks their signatures.
-func (c *chunk) check(w *worker) {
-	p, batch := w.parser, &w.batch
+func (c *chunk) check() {
+	p, batch := c.parser, &c.batch
 	p.out = slices.Grow(p.out[:0], len(c.text))
 	for i := range c.records {
 		r := &c.records[i]

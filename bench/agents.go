@@ -67,11 +67,7 @@ func measureQueries(e *env, t *table, r repository, queries []agentQuery) error 
 	for i, q := range queries {
 		c := r.dsm(q.args...)
 		c.exitCode = q.exitCode
-		trials = append(trials, func() (time.Duration, error) {
-			u, err := e.run(c)
-			peaks[i] = max(peaks[i], u.peakBytes)
-			return u.wall, err
-		})
+		trials = append(trials, e.peaking(c, &peaks[i]))
 	}
 	times, err := medians(3, trials...)
 	if err != nil {
@@ -82,21 +78,6 @@ func measureQueries(e *env, t *table, r repository, queries []agentQuery) error 
 		t.add("Peak memory of "+q.work, megabytes(peaks[i]), value{}, under(megabytes(150e6)))
 	}
 	return discard(r.dir)
-}
-
-// generatedRepo fills a repository through the engine, since links need the IDs
-// of earlier entries and the periods need times in the past.
-func (e *env) generatedRepo(fill func(*store.Store) error) (repository, error) {
-	r, err := e.emptyRepo()
-	if err != nil {
-		return r, err
-	}
-	s, err := store.Open(r.dir, store.Options{KeyDir: e.keyDir})
-	if err != nil {
-		return r, err
-	}
-	defer s.Close()
-	return r, fill(s)
 }
 
 // fillSessions records about n entries, and returns the latest session. The first

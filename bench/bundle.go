@@ -19,17 +19,14 @@ func runBundle(e *env, t *table) error {
 		{"bundle", r.dsm("bundle", "-o", file)},
 		{"verify BUNDLE", r.dsm("verify", file, "--key", r.key, "--quiet")},
 	} {
-		times, err := medians(3, e.process(c.command), e.process(r.dsm("verify", "--key", r.key, "--quiet")))
-		if err != nil {
-			return err
-		}
-		used, err := e.run(c.command)
+		var peak int64
+		times, err := medians(3, e.peaking(c.command, &peak), e.process(r.dsm("verify", "--key", r.key, "--quiet")))
 		if err != nil {
 			return err
 		}
 		work := "`dsm " + c.name + "`, " + commas(e.n) + " entries"
 		t.add(work, took(times[0]), took(times[1]).of("dsm verify"), target{})
-		t.add("Peak memory of "+work, megabytes(used.peakBytes), value{}, target{})
+		t.add("Peak memory of "+work, megabytes(peak), value{}, target{})
 	}
 	t.note("Whole processes. A bundle verifies the source, the copy for its report, and the finished file.")
 	return errors.Join(discard(page), discard(file), discard(r.dir))

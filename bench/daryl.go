@@ -2,7 +2,6 @@ package main
 
 import (
 	"bytes"
-	"cmp"
 	"crypto/sha256"
 	"errors"
 	"fmt"
@@ -24,16 +23,11 @@ func darylSuite(e *env, t *table) error {
 	}
 	verify := []string{"verify", "--shard", "events", "--data-dir", dir}
 	var peak int64
-	ours := func() (time.Duration, error) {
-		u, err := e.run(command{args: verify})
-		peak = max(peak, u.peakBytes)
-		return u.wall, err
-	}
 	peer, name, err := darylPeer(e, dir, count, verify)
 	if err != nil {
 		return err
 	}
-	times, err := medians(3, ours, peer)
+	times, err := medians(3, e.peaking(command{args: verify}, &peak), peer)
 	if err != nil {
 		return err
 	}
@@ -73,11 +67,7 @@ print(f"verified: {good} ")
 func darylPeer(e *env, dir string, count int, verify []string) (trial, string, error) {
 	name, work, idle := "Python loop", program("python3", "-c", darylLoop, dir), program("python3", "-c", "import hashlib, json")
 	if exec.CommandContext(e.ctx, "bash", "../scripts/tools/daryl.sh").Run() == nil {
-		tools := cmp.Or(os.Getenv("DSM_TOOLS_DIR"), ".tools")
-		if !filepath.IsAbs(tools) {
-			tools = filepath.Join("..", tools)
-		}
-		daryl, err := filepath.Abs(filepath.Join(tools, "daryl", "bin", "dsm"))
+		daryl, err := filepath.Abs(tool("daryl", "dsm"))
 		if err != nil {
 			return nil, "", err
 		}

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -94,4 +95,13 @@ func diskBytes(path string) (int64, error) {
 		return err
 	})
 	return total, err
+}
+
+// tool returns where scripts/tools installs a program of a counterpart.
+func tool(counterpart, program string) string {
+	tools := cmp.Or(os.Getenv("DSM_TOOLS_DIR"), ".tools")
+	if !filepath.IsAbs(tools) {
+		tools = filepath.Join("..", tools)
+	}
+	return filepath.Join(tools, counterpart, "bin", program)
 }

@@ -1,11 +1,8 @@
 package main
 
 import (
-	"cmp"
 	"fmt"
-	"os"
 	"os/exec"
-	"path/filepath"
 )
 
 func init() { register(suite{name: "gef", title: "GEF ledgers", run: runGEF}) }
@@ -37,23 +34,15 @@ func runGEF(e *env, t *table) error {
 }
 
 func verifyGEF(e *env, t *table, ledger string, count int, dialect, release string) error {
-	ours := program("", "verify", ledger, "--quiet")
-	times, err := medians(3, e.process(ours))
-	if err != nil {
-		return err
-	}
-	used, err := e.run(ours)
+	var peak int64
+	times, err := medians(3, e.peaking(program("", "verify", ledger, "--quiet"), &peak))
 	if err != nil {
 		return err
 	}
 	var peerRate, peerMemory value
 	var goal target
 	name := "GuardClaw " + release
-	tools := cmp.Or(os.Getenv("DSM_TOOLS_DIR"), ".tools")
-	if !filepath.IsAbs(tools) {
-		tools = filepath.Join("..", tools)
-	}
-	if peer, err := exec.LookPath(filepath.Join(tools, "guardclaw-"+release, "bin", "guardclaw")); err == nil {
+	if peer, err := exec.LookPath(tool("guardclaw-"+release, "guardclaw")); err == nil {
 		theirs, err := e.run(program(peer, "verify", ledger, "--quiet"))
 		if err != nil {
 			return err
@@ -62,6 +51,6 @@ func verifyGEF(e *env, t *table, ledger string, count int, dialect, release stri
 	}
 	work := fmt.Sprintf("`dsm verify`, %s records, dialect %s", commas(count), dialect)
 	t.add(work, rate(count, times[0]), peerRate, goal)
-	t.add("Peak memory of "+work, megabytes(used.peakBytes), peerMemory, under(megabytes(100e6)))
+	t.add("Peak memory of "+work, megabytes(peak), peerMemory, under(megabytes(100e6)))
 	return nil
 }

@@ -6,7 +6,6 @@ import (
 
 	"github.com/dsmlog/dsm/internal/base/disk"
 	"github.com/dsmlog/dsm/internal/engine/store"
-	"github.com/dsmlog/dsm/objects"
 )
 
 // markCost compares a writer that keeps the mark with one that does not, as none
@@ -31,10 +30,7 @@ func (s *storeRun) markCost() (err error) {
 		defer func() { err = errors.Join(err, handle.Close()) }()
 		trials = append(trials, func() (time.Duration, error) {
 			start := time.Now()
-			err := writeAll(records, 1, func(record []byte) error {
-				_, err := handle.Append(eventShard, store.Event{Body: objects.Body{Content: record}})
-				return err
-			})
+			err := appendEach(handle, records, 1)
 			return time.Since(start), err
 		})
 	}

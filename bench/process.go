@@ -100,9 +100,13 @@ func (e *env) output(c command) (string, error) {
 }
 
 // process returns a trial that times the command as a whole process.
-func (e *env) process(c command) trial {
+func (e *env) process(c command) trial { return e.peaking(c, new(int64)) }
+
+// peaking is process that raises peak to the most memory that a run has taken.
+func (e *env) peaking(c command, peak *int64) trial {
 	return func() (time.Duration, error) {
 		u, err := e.run(c)
+		*peak = max(*peak, u.peakBytes)
 		return u.wall, err
 	}
 }

@@ -88,18 +88,7 @@ func (e *env) buildRelease() (string, error) {
 
 // smallCommits returns a repository in which each entry was signed by itself.
 func (e *env) smallCommits(count int) (repository, error) {
-	r, err := e.emptyRepo()
-	if err != nil {
-		return r, err
-	}
-	return r, e.inProcess(r, func(s *store.Store) error {
-		for event := range events(count) {
-			if _, err := s.Append(eventShard, store.Event{Body: objects.Body{Content: event}}); err != nil {
-				return err
-			}
-		}
-		return nil
-	})
+	return e.generatedRepo(func(s *store.Store) error { return appendEach(s, eventList(count, nil), 1) })
 }
 
 // headsPerCheckpoint keeps the number of checkpoints down, since each replays the journal.

@@ -4,6 +4,8 @@ import (
 	"os"
 	"strings"
 	"syscall"
+
+	"github.com/dsmlog/dsm/internal/engine/store"
 )
 
 // eventShard holds the corpus in a filled repository.
@@ -50,4 +52,14 @@ func (e *env) copyRepo(r repository) (repository, error) {
 	r.dir = e.path("copy")
 	defer syscall.Sync()
 	return r, os.CopyFS(r.dir, source)
+}
+
+// generatedRepo fills a new repository through the engine, which gives the IDs of
+// earlier entries and takes times in the past.
+func (e *env) generatedRepo(fill func(*store.Store) error) (repository, error) {
+	r, err := e.emptyRepo()
+	if err != nil {
+		return r, err
+	}
+	return r, e.inProcess(r, fill)
 }

@@ -41,28 +41,21 @@ func manyShards(e *env, t *table) error {
 		if args[0] == "append" {
 			rounds = processRounds
 		}
-		times, err := medians(rounds, e.process(many.dsm(args...)), e.process(one.dsm(args...)))
-		if err != nil {
-			return err
-		}
-		u, err := e.run(many.dsm(args...))
+		var peak int64
+		times, err := medians(rounds, e.peaking(many.dsm(args...), &peak), e.process(one.dsm(args...)))
 		if err != nil {
 			return err
 		}
 		name := "`dsm " + strings.Join(args, " ") + "`" + across
 		t.add(name, took(times[0]), took(times[1]).of("one shard"), target{})
-		t.add("Peak memory of "+name, megabytes(u.peakBytes), value{}, under(megabytes(memoryLimit)))
+		t.add("Peak memory of "+name, megabytes(peak), value{}, under(megabytes(memoryLimit)))
 	}
 	return discard(many.dir, one.dir)
 }
 
 func (e *env) shardedRepo(shards, perShard int) (repository, error) {
-	r, err := e.emptyRepo()
-	if err != nil {
-		return r, err
-	}
 	contents := eventList(shards*perShard, nil)
-	return r, e.inProcess(r, func(s *store.Store) error {
+	return e.generatedRepo(func(s *store.Store) error {
 		for shard := range shards {
 			batch := make([]store.Event, perShard)
 			for i := range batch {

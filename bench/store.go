@@ -183,11 +183,8 @@ func appendEach(s *store.Store, contents [][]byte, writers int) error {
 func (s *storeRun) verifyAfterGC() error {
 	count := s.n / 10
 	bulk, bulkErr := s.filledRepo(count)
-	single, err := s.emptyRepo()
+	single, err := s.smallCommits(count)
 	if err := errors.Join(bulkErr, err); err != nil {
-		return err
-	}
-	if err := s.inProcess(single, func(st *store.Store) error { return appendEach(st, eventList(count, nil), 1) }); err != nil {
 		return err
 	}
 	if _, err := s.run(single.dsm("gc")); err != nil {

@@ -57,9 +57,7 @@ func (s *syncRun) clone() error {
 		if err := discard(s.mirror.dir); err != nil {
 			return 0, err
 		}
-		used, err := s.run(program("", "clone", s.origin.dir, s.mirror.dir, "--key", s.origin.key))
-		peak = max(peak, used.peakBytes)
-		return used.wall, err
+		return s.peaking(program("", "clone", s.origin.dir, s.mirror.dir, "--key", s.origin.key), &peak)()
 	})
 	if err == nil {
 		s.add("`dsm clone`, "+commas(s.n)+" entries", took(times[1]), took(times[0]).of("verify"), atMost(2))

@@ -3,6 +3,8 @@ package verdict
 import (
 	"fmt"
 	"strings"
+
+	"github.com/dsmlog/dsm/internal/base/text"
 )
 
 // Subject is something that a verdict may leave unchecked.
@@ -59,20 +61,13 @@ func (r *Report) Headline() Headline {
 		verified, total, withheld = verified+shard.Verified, total+shard.Total+shard.PrunedRest, withheld+shard.Withheld
 	}
 	h := Headline{Status: string(r.Status), Passed: r.OK(), Unchecked: r.Unchecked}
-	h.Extent = fmt.Sprintf("%d of %s verified in %s", verified, count(total, "entry", "entries"), count(uint64(len(r.Shards)), "shard", "shards"))
+	h.Extent = fmt.Sprintf("%d of %s verified in %s", verified, text.Count(total, "entry", "entries"), text.Count(uint64(len(r.Shards)), "shard", "shards"))
 	if r.Bundle != nil {
-		h.Extent += ", " + count(withheld, "body", "bodies") + " withheld"
+		h.Extent += ", " + text.Count(withheld, "body", "bodies") + " withheld"
 	}
 	if r.LostEvents > 0 {
-		h.Remarks = append(h.Remarks, count(r.LostEvents, "event", "events")+" lost in gaps")
+		h.Remarks = append(h.Remarks, text.Count(r.LostEvents, "event", "events")+" lost in gaps")
 	}
 	h.Remarks = append(h.Remarks, r.Witnesses.Remarks()...)
 	return h
-}
-
-func count(n uint64, one, many string) string {
-	if n == 1 {
-		return "1 " + one
-	}
-	return fmt.Sprintf("%d %s", n, many)
 }

@@ -9,23 +9,20 @@ import (
 	"github.com/alecthomas/kong"
 
 	"github.com/dsmlog/dsm/internal/cli"
+	"github.com/dsmlog/dsm/internal/testkit/storetest"
 )
 
 func fileEnv(t *testing.T) *cli.Env {
 	t.Helper()
 	out, err := os.Create(filepath.Join(t.TempDir(), "out"))
-	if err != nil {
-		t.Fatal(err)
-	}
+	storetest.Check(t, err)
 	t.Cleanup(func() { _ = out.Close() })
 	return &cli.Env{Stdout: out, Stderr: out}
 }
 
 func TestLostOutputIsAnError(t *testing.T) {
 	e := fileEnv(t)
-	if err := e.Stdout.Close(); err != nil {
-		t.Fatal(err)
-	}
+	storetest.Check(t, e.Stdout.Close())
 	if code := commands.Execute(e, []string{"version"}); code != cli.ExitTrouble {
 		t.Errorf("exit %d, want %d", code, cli.ExitTrouble)
 	}

@@ -8,12 +8,13 @@ import (
 	"fmt"
 	"math"
 	"os"
-	"path/filepath"
 	"reflect"
 	"strings"
 	"testing"
 
 	"github.com/go-json-experiment/json/jsontext"
+
+	"github.com/dsmlog/dsm/internal/testkit/testenv"
 )
 
 const sample = `{"😀": 1, "～": [3.00, 1E-7, -0, -0.0, 1e15, 1e16, 0.0001, 0.00001, 9007199254740993, 1e-400],
@@ -81,11 +82,7 @@ func TestMarshalIndent(t *testing.T) {
 }
 
 func TestHashVectors(t *testing.T) {
-	dir := os.Getenv("DSM_CONFORMANCE_DIR")
-	if dir == "" {
-		t.Skip("DSM_CONFORMANCE_DIR is not set")
-	}
-	data, err := os.ReadFile(filepath.Join(dir, "daryl", "hash_vectors_v1.json"))
+	data, err := os.ReadFile(testenv.Conformance(t, "daryl", "hash_vectors_v1.json"))
 	if err != nil {
 		t.Fatal(err)
 	}

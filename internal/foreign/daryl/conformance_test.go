@@ -6,6 +6,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/dsmlog/dsm/internal/testkit/storetest"
 	"github.com/dsmlog/dsm/internal/testkit/testenv"
 	"github.com/dsmlog/dsm/verdict"
 )
@@ -24,9 +25,7 @@ type conformanceCase struct {
 
 func eachCase(t *testing.T, run func(*testing.T, conformanceCase, *Dir)) {
 	data, err := os.ReadFile(testenv.Conformance(t, "daryl", "cases.json"))
-	if err != nil {
-		t.Fatal(err)
-	}
+	storetest.Check(t, err)
 	var cases []conformanceCase
 	if err := json.Unmarshal(data, &cases); err != nil || len(cases) == 0 {
 		t.Fatalf("%d cases, %v", len(cases), err)
@@ -34,9 +33,7 @@ func eachCase(t *testing.T, run func(*testing.T, conformanceCase, *Dir)) {
 	for _, c := range cases {
 		t.Run(c.Dir+"/"+c.Shard, func(t *testing.T) {
 			d, err := Open(testenv.Conformance(t, "daryl", c.Dir))
-			if err != nil {
-				t.Fatal(err)
-			}
+			storetest.Check(t, err)
 			run(t, c, d)
 		})
 	}

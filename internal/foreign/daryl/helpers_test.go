@@ -8,6 +8,7 @@ import (
 	"testing/fstest"
 
 	"github.com/dsmlog/dsm/internal/engine/store"
+	"github.com/dsmlog/dsm/internal/testkit/storetest"
 	"github.com/dsmlog/dsm/verdict"
 )
 
@@ -90,9 +91,7 @@ func (files tree) dir() *Dir {
 func mustVerify(t *testing.T, d *Dir, shards ...string) *verdict.Report {
 	t.Helper()
 	report, err := d.Verify(t.Context(), store.VerifyOptions{Shards: shards})
-	if err != nil {
-		t.Fatal(err)
-	}
+	storetest.Check(t, err)
 	return report
 }
 

@@ -4,7 +4,6 @@ import (
 	"errors"
 	"fmt"
 	"os/exec"
-	"path/filepath"
 	"slices"
 	"strings"
 	"sync"
@@ -12,19 +11,10 @@ import (
 
 	"github.com/dsmlog/dsm/internal/base/fault"
 	"github.com/dsmlog/dsm/internal/engine/store"
+	"github.com/dsmlog/dsm/internal/testkit/storetest"
 	"github.com/dsmlog/dsm/internal/testkit/testenv"
 	"github.com/dsmlog/dsm/objects"
 )
-
-func newStore(t *testing.T) *store.Store {
-	t.Helper()
-	s, err := store.Init(filepath.Join(t.TempDir(), "repo"), store.InitOptions{Options: store.Options{KeyDir: t.TempDir()}})
-	if err != nil {
-		t.Fatal(err)
-	}
-	t.Cleanup(func() { _ = s.Close() })
-	return s
-}
 
 func importAll(t *testing.T, d *Dir, s *store.Store, shards ...string) ([]Imported, error) {
 	source, err := d.Source(t.Context(), store.VerifyOptions{Shards: shards}, false)
@@ -56,7 +46,7 @@ func requireSame(t *testing.T, d *Dir, s *store.Store, shard string) {
 
 func TestImportConformance(t *testing.T) {
 	eachCase(t, func(t *testing.T, c conformanceCase, d *Dir) {
-		s := newStore(t)
+		s := storetest.OnDisk(t)
 		_, err := importAll(t, d, s, c.Shard)
 		if c.Right == "ok" && err == nil {
 			requireSame(t, d, s, c.Shard)
@@ -68,7 +58,7 @@ func TestImportConformance(t *testing.T) {
 }
 
 func TestImportAddsOnlyWhatIsNew(t *testing.T) {
-	s, tr := newStore(t), notes(0).intent("early").memory("f", "fact").intent("late")
+	s, tr := storetest.OnDisk(t), notes(0).intent("early").memory("f", "fact").intent("late")
 	step := func(want string) {
 		t.Helper()
 		if done, err := importAll(t, tr.tree().dir(), s); err != nil || fmt.Sprint(done) != want {
@@ -94,7 +84,7 @@ func TestImportAddsOnlyWhatIsNew(t *testing.T) {
 }
 
 func TestImportRefusesAnotherHistory(t *testing.T) {
-	s := newStore(t)
+	s := storetest.OnDisk(t)
 	if _, err := importAll(t, notes(3).tree().dir(), s); err != nil {
 		t.Fatal(err)
 	}
@@ -107,11 +97,9 @@ func TestImportRefusesAnotherHistory(t *testing.T) {
 }
 
 func TestImportStoresOnlyWhatItVerified(t *testing.T) {
-	root, s := t.TempDir(), newStore(t)
+	root, s := t.TempDir(), storetest.OnDisk(t)
 	source, err := notes(3).tree().write(t, root).Source(t.Context(), store.VerifyOptions{}, false)
-	if err != nil {
-		t.Fatal(err)
-	}
+	storetest.Check(t, err)
 	notes(0).fill("fake", 3).tree().write(t, root)
 	if _, err := source.Import(t.Context(), s); !errors.Is(err, fault.ErrDamaged) {
 		t.Fatalf("a source swapped after its check gave %v", err)
@@ -124,7 +112,7 @@ func TestImportStoresOnlyWhatItVerified(t *testing.T) {
 }
 
 func TestConcurrentImportsStoreEachEntryOnce(t *testing.T) {
-	s, d := newStore(t), notes(50).tree().dir()
+	s, d := storetest.OnDisk(t), notes(50).tree().dir()
 	var imports sync.WaitGroup
 	for range 4 {
 		imports.Go(func() {
@@ -160,10 +148,8 @@ func TestAgainstDaryl(t *testing.T) {
 	daryl("append", "shard_notes", `{"text":"温室 🌱"}`, "--metadata", `{"f":[1e22,1e-5,3.0,-0.0],"n":12345678901234567890123,"～":1,"😀":2}`)
 	daryl("append", "shard_notes", "tab\t del\x7f \"quoted\" \u2028")
 	d, err := Open(root)
-	if err != nil {
-		t.Fatal(err)
-	}
-	s := newStore(t)
+	storetest.Check(t, err)
+	s := storetest.OnDisk(t)
 	if _, err := importAll(t, d, s); err != nil {
 		t.Fatal(err)
 	}

@@ -15,6 +15,7 @@ import (
 	model "github.com/dsmlog/dsm/internal/agent/trail"
 	"github.com/dsmlog/dsm/internal/base/fault"
 	"github.com/dsmlog/dsm/internal/engine/store"
+	"github.com/dsmlog/dsm/internal/testkit/storetest"
 	"github.com/dsmlog/dsm/objects"
 )
 
@@ -22,9 +23,7 @@ func collect(t *testing.T, log iter.Seq2[*objects.Record, error]) []*objects.Rec
 	t.Helper()
 	var records []*objects.Record
 	for r, err := range log {
-		if err != nil {
-			t.Fatal(err)
-		}
+		storetest.Check(t, err)
 		records = append(records, r)
 	}
 	return records
@@ -52,14 +51,10 @@ func (files tree) write(t *testing.T, root string) *Dir {
 	t.Helper()
 	for name, text := range files {
 		path := filepath.Join(root, name)
-		if err := errors.Join(os.MkdirAll(filepath.Dir(path), 0o700), os.WriteFile(path, []byte(text), 0o600)); err != nil {
-			t.Fatal(err)
-		}
+		storetest.Check(t, errors.Join(os.MkdirAll(filepath.Dir(path), 0o700), os.WriteFile(path, []byte(text), 0o600)))
 	}
 	d, err := Open(root)
-	if err != nil {
-		t.Fatal(err)
-	}
+	storetest.Check(t, err)
 	return d
 }
 

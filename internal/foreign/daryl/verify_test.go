@@ -10,6 +10,7 @@ import (
 	"testing"
 
 	"github.com/dsmlog/dsm/internal/engine/store"
+	"github.com/dsmlog/dsm/internal/testkit/storetest"
 	"github.com/dsmlog/dsm/keys"
 	"github.com/dsmlog/dsm/objects"
 	"github.com/dsmlog/dsm/verdict"
@@ -188,9 +189,7 @@ func FuzzVerify(f *testing.F) {
 			values = append(values, fmt.Sprintf("%s %s %s %s %s %v", r.ID, r.Type, r.SessionID, r.Source, r.Content, r.Time))
 			return nil
 		}})
-		if err != nil {
-			t.Fatal(err)
-		}
+		storetest.Check(t, err)
 		return values, report.Status
 	}
 	f.Fuzz(func(t *testing.T, text string) {

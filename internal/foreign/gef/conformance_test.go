@@ -9,15 +9,14 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/dsmlog/dsm/internal/testkit/storetest"
 	"github.com/dsmlog/dsm/internal/testkit/testenv"
 	"github.com/dsmlog/dsm/keys"
 )
 
 func readJSON[T any](t *testing.T, elem ...string) (value T) {
 	t.Helper()
-	if err := json.Unmarshal(must(os.ReadFile(filepath.Join(elem...))), &value); err != nil {
-		t.Fatal(err)
-	}
+	storetest.Check(t, json.Unmarshal(must(os.ReadFile(filepath.Join(elem...))), &value))
 	return value
 }
 
@@ -57,9 +56,7 @@ func TestConformanceCases(t *testing.T) {
 func sameAsGolden(t *testing.T, r *Report, dir, name string) {
 	t.Helper()
 	var got members
-	if err := json.Unmarshal(must(json.Marshal(r)), &got); err != nil {
-		t.Fatal(err)
-	}
+	storetest.Check(t, json.Unmarshal(must(json.Marshal(r)), &got))
 	for key, want := range readJSON[map[string]members](t, dir, "golden", name)["guardclaw_verify"] {
 		varies := key == "ledger" || key == "elapsed_seconds" || key == "envelopes_per_second" || key == "extension_advisory"
 		if value, ok := got[key]; !ok || !varies && !reflect.DeepEqual(value, want) {

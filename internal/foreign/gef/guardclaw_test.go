@@ -8,6 +8,7 @@ import (
 	"testing"
 
 	"github.com/dsmlog/dsm/internal/engine/store"
+	"github.com/dsmlog/dsm/internal/testkit/storetest"
 	"github.com/dsmlog/dsm/internal/testkit/testenv"
 	"github.com/dsmlog/dsm/keys"
 )
@@ -28,7 +29,7 @@ func TestRealGuardClaw(t *testing.T) {
 	for release, dialect := range map[string]Dialect{"0.7.1": Spec, "0.8.2": Release08} {
 		t.Run(release, func(t *testing.T) {
 			t.Parallel()
-			dir, s := t.TempDir(), newStore(t)
+			dir, s := t.TempDir(), storetest.OnDisk(t)
 			run := func(program string, args ...string) {
 				t.Helper()
 				cmd := exec.Command(testenv.Tool(t, "guardclaw-"+release+"/bin/"+program), args...)

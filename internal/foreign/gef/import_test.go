@@ -11,16 +11,10 @@ import (
 	"github.com/dsmlog/dsm/internal/base/fault"
 	"github.com/dsmlog/dsm/internal/base/input"
 	"github.com/dsmlog/dsm/internal/engine/store"
+	"github.com/dsmlog/dsm/internal/testkit/storetest"
 	"github.com/dsmlog/dsm/keys"
 	"github.com/dsmlog/dsm/objects"
 )
-
-func newStore(t *testing.T) *store.Store {
-	t.Helper()
-	s := must(store.Init(filepath.Join(t.TempDir(), "repo"), store.InitOptions{Options: store.Options{KeyDir: t.TempDir()}}))
-	t.Cleanup(func() { _ = s.Close() })
-	return s
-}
 
 func restored(t *testing.T, s *store.Store, shard string) string {
 	t.Helper()
@@ -32,7 +26,7 @@ func restored(t *testing.T, s *store.Store, shard string) string {
 }
 
 func TestImportOfAGrowingLedger(t *testing.T) {
-	s, l := newStore(t), newLedger(3)
+	s, l := storetest.OnDisk(t), newLedger(3)
 	spaced := input.Mark + "\n " + l[0] + " \r\n\r\n" + l[1] + "\r\n\t\n"
 	for shard, c := range map[string]struct{ first, second, want string }{
 		"plain":      {l[:2].String(), l.String(), l.String()},
@@ -61,7 +55,7 @@ func TestImportOfAGrowingLedger(t *testing.T) {
 }
 
 func TestOverlappingImportsStoreEachRecordOnce(t *testing.T) {
-	s := newStore(t)
+	s := storetest.OnDisk(t)
 	text := ledger{}.grow(60, 1, members{"payload": members{"text": strings.Repeat("x", chunkSize/20)}}).String()
 	path := tempLedger(t, text)
 	var imports sync.WaitGroup
@@ -80,7 +74,7 @@ func TestOverlappingImportsStoreEachRecordOnce(t *testing.T) {
 
 func TestConformanceRoundTrips(t *testing.T) {
 	dir, cases := fixtures(t)
-	s := newStore(t)
+	s := storetest.OnDisk(t)
 	for _, c := range cases {
 		shard := shardFor(c.File)
 		result, err := Import(t.Context(), s, filepath.Join(dir, c.File), shard, Options{})
@@ -98,7 +92,7 @@ func TestConformanceRoundTrips(t *testing.T) {
 }
 
 func TestErasedEntries(t *testing.T) {
-	s := newStore(t)
+	s := storetest.OnDisk(t)
 	must(Import(t.Context(), s, tempLedger(t, newLedger(1).String()), "work", Options{}))
 	r := must(s.Resolve("work"))
 	event := store.Event{Type: r.Type, Source: r.Source, Time: r.Time, Body: r.Body}

@@ -7,6 +7,7 @@ import (
 	"encoding/hex"
 	"encoding/json"
 	"fmt"
+	"maps"
 	"os"
 	"path/filepath"
 	"slices"
@@ -15,6 +16,7 @@ import (
 
 	"github.com/gowebpki/jcs"
 
+	"github.com/dsmlog/dsm/internal/testkit/storetest"
 	"github.com/dsmlog/dsm/keys"
 )
 
@@ -51,9 +53,7 @@ func (l ledger) grow(records int, signer byte, change members) ledger {
 			"signer_public_key": hex.EncodeToString(key[32:]), "sequence": n, "nonce": fmt.Sprintf("abcdef%026x", n),
 			"timestamp": "2026-03-01T10:00:00.000Z", "causal_hash": hex.EncodeToString(previous[:]), "payload": members{"amount": 120},
 		}
-		for name, value := range change {
-			r[name] = value
-		}
+		maps.Copy(r, change)
 		signed := must(jcs.Transform(must(json.Marshal(r))))
 		previous, r["signature"] = sha256.Sum256(signed), base64.RawURLEncoding.EncodeToString(ed25519.Sign(key, signed))
 		l = append(l, string(must(json.Marshal(r))))
@@ -84,9 +84,7 @@ func (l ledger) String() string { return strings.Join(l, "\n") + "\n" }
 
 func save(t testing.TB, path, text string) string {
 	t.Helper()
-	if err := os.WriteFile(path, []byte(text), 0o600); err != nil {
-		t.Fatal(err)
-	}
+	storetest.Check(t, os.WriteFile(path, []byte(text), 0o600))
 	return path
 }
 

@@ -17,6 +17,7 @@ import (
 
 	"github.com/dsmlog/dsm/internal/base/fault"
 	"github.com/dsmlog/dsm/internal/base/input"
+	"github.com/dsmlog/dsm/internal/testkit/storetest"
 	"github.com/dsmlog/dsm/keys"
 )
 
@@ -210,9 +211,7 @@ func TestBundles(t *testing.T) {
 		}
 	}
 	renamed := filepath.Join(t.TempDir(), "case.gcbundle")
-	if err := os.Mkdir(renamed, 0o700); err != nil {
-		t.Fatal(err)
-	}
+	storetest.Check(t, os.Mkdir(renamed, 0o700))
 	save(t, filepath.Join(renamed, "ledger.jsonl"), base[:3].String())
 	if _, err := Verify(t.Context(), renamed, Options{}); !errors.Is(err, fault.ErrInvalid) {
 		t.Errorf("a bundle passed for a writer's directory: %v", err)

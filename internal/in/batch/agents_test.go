@@ -5,10 +5,11 @@ import (
 	"testing"
 
 	"github.com/dsmlog/dsm/internal/engine/store"
+	"github.com/dsmlog/dsm/internal/testkit/storetest"
 )
 
 func TestSessionsAndMemory(t *testing.T) {
-	s := newStore(t)
+	s := storetest.OnDisk(t)
 	steps := []struct{ request, want string }{
 		{`"session.start","session_id":"s","actions_per_day":5,"cooldown_seconds":3600.5`, `{"limits":{"actions_per_day":5,"cooldown_seconds":3600.5}}`},
 		{`"session.act","session_id":"s","action":"pay","args":9007199254740993`, `{"action":"pay","args":9007199254740993}`},

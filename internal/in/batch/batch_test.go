@@ -11,6 +11,7 @@ import (
 	"testing"
 
 	"github.com/dsmlog/dsm/internal/engine/store"
+	"github.com/dsmlog/dsm/internal/testkit/storetest"
 	"github.com/dsmlog/dsm/objects"
 )
 
@@ -21,23 +22,10 @@ type reply struct {
 	Error     struct{ Code, Message, Hint string }
 }
 
-func newStore(t testing.TB) *store.Store {
-	t.Helper()
-	dir := t.TempDir()
-	s, err := store.Init(filepath.Join(dir, ".dsm"), store.InitOptions{Options: store.Options{KeyDir: filepath.Join(dir, "keys")}})
-	if err != nil {
-		t.Fatal(err)
-	}
-	t.Cleanup(func() { _ = s.Close() })
-	return s
-}
-
 func serve(t *testing.T, s *store.Store, defaults Defaults, requests ...string) []reply {
 	t.Helper()
 	var out strings.Builder
-	if err := Serve(s, strings.NewReader(strings.Join(requests, "\n")+"\n"), &out, defaults); err != nil {
-		t.Fatal(err)
-	}
+	storetest.Check(t, Serve(s, strings.NewReader(strings.Join(requests, "\n")+"\n"), &out, defaults))
 	var replies []reply
 	for line := range strings.Lines(out.String()) {
 		var r reply
@@ -62,11 +50,9 @@ func resolve(t *testing.T, s *store.Store, r reply) *objects.Record {
 }
 
 func TestRequestBecomesItsEntry(t *testing.T) {
-	s := newStore(t)
+	s := storetest.OnDisk(t)
 	file := filepath.Join(t.TempDir(), "note.txt")
-	if err := os.WriteFile(file, []byte("hello"), 0o600); err != nil {
-		t.Fatal(err)
-	}
+	storetest.Check(t, os.WriteFile(file, []byte("hello"), 0o600))
 	link := objects.Sum([]byte("elsewhere"))
 	replies := serve(t, s, Defaults{Shard: "usual", Labels: store.Event{Source: "default"}},
 		fmt.Sprintf(`{"id":{"n":1},"shard":"a","content":{"n": 12345678901234567890},"type":"t","session_id":"s","source":"me","metadata":{"m":1.0},"links":[%q],"attach":[%q]}`, link, file),
@@ -113,7 +99,7 @@ func TestBadRequestSparesItsNeighbours(t *testing.T) {
 	for i, c := range cases {
 		requests = append(requests, c.request, fmt.Sprintf(`{"shard":"a","content":%d}`, i))
 	}
-	s := newStore(t)
+	s := storetest.OnDisk(t)
 	replies := serve(t, s, Defaults{}, requests...)
 	for i, c := range cases {
 		if bad := replies[2*i]; bad.ID != "" || bad.Error.Code != c.code || !strings.Contains(bad.Error.Message, c.message) {
@@ -126,7 +112,7 @@ func TestBadRequestSparesItsNeighbours(t *testing.T) {
 }
 
 func TestWaitingRequestsShareACommit(t *testing.T) {
-	s := newStore(t)
+	s := storetest.OnDisk(t)
 	serve(t, s, Defaults{}, `{"shard":"a","content":0}`)
 	pinned := func() (n int) {
 		for _, err := range s.Reflog("a") {
@@ -152,14 +138,14 @@ func TestWaitingRequestsShareACommit(t *testing.T) {
 }
 
 func TestLaterOperationSeesEarlierAppends(t *testing.T) {
-	replies := serve(t, newStore(t), Defaults{}, `{"shard":"a","content":"first"}`, `{"op":"show","rev":"a"}`)
+	replies := serve(t, storetest.OnDisk(t), Defaults{}, `{"shard":"a","content":"first"}`, `{"op":"show","rev":"a"}`)
 	if replies[1].ID != replies[0].ID || !strings.Contains(string(replies[1].Entry), `"content":"first"`) {
 		t.Errorf("got %+v", replies)
 	}
 }
 
 func TestCallerThatWaitsIsAnswered(t *testing.T) {
-	s := newStore(t)
+	s := storetest.OnDisk(t)
 	in, requests := io.Pipe()
 	replies, out := io.Pipe()
 	done := make(chan error)

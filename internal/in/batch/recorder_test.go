@@ -17,7 +17,7 @@ import (
 )
 
 func TestRedactOnRequest(t *testing.T) {
-	s := newStore(t)
+	s := storetest.OnDisk(t)
 	const secret = `{"password":"CANARY"}`
 	replies := serve(t, s, Defaults{},
 		`{"shard":"a","content":`+secret+`}`,
@@ -45,7 +45,7 @@ func TestRedactOnRequest(t *testing.T) {
 }
 
 func TestRecorderSpoolsWhileItsRepositoryIsAway(t *testing.T) {
-	s := newStore(t)
+	s := storetest.OnDisk(t)
 	ask := func(away bool, request string) (reply struct{ ID, Spooled string }) {
 		open := func() (*store.Store, error) {
 			if away {
@@ -84,7 +84,7 @@ func TestRecorderSpoolsWhileItsRepositoryIsAway(t *testing.T) {
 
 func TestAValueRedactedInAnIntentGoesFromItsResult(t *testing.T) {
 	t.Setenv("SERVICE_TOKEN", "CANARY-of-the-environment-1")
-	s := newStore(t)
+	s := storetest.OnDisk(t)
 	requests, send := io.Pipe()
 	replies, out := io.Pipe()
 	go func() { _ = Serve(s, requests, out, Defaults{}) }()

@@ -150,7 +150,7 @@ func (x *exam) checkEvents(a *agent, last time.Time, missed []session) {
 		x.fail(name, via.CatchUpLine(a.Name, x.installFlags(*via)), "session %s made calls until %s that the trail lacks: its hook had stopped", lapse.Session, stamp(lapse.Asked))
 	case len(missed) > 0:
 		s := missed[len(missed)-1]
-		message := "the trail lacks " + count(len(missed), "session", "sessions") + " since the install; the last, %s, began at %s in %s"
+		message := "the trail lacks " + text.Count(len(missed), "session", "sessions") + " since the install; the last, %s, began at %s in %s"
 		if hooks, _ := x.project.At(s.dir).Hooks(a.Agent); len(hooks) == 0 {
 			x.fail(name, x.gapLine(a, missed)+" && "+a.GoGlobalLine(x.installFlags(a.hooks[0])...), message+", where the hook is not loaded", s.id, stamp(s.start), s.dir)
 		} else {

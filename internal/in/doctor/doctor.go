@@ -100,10 +100,3 @@ func (x *exam) aimed(hint string) string {
 	}
 	return hint + " --data-dir " + text.Shell(x.dir)
 }
-
-func count(n int, one, many string) string {
-	if n == 1 {
-		return "1 " + one
-	}
-	return fmt.Sprintf("%d %s", n, many)
-}

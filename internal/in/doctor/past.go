@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/dsmlog/dsm/internal/agent/record"
+	"github.com/dsmlog/dsm/internal/base/text"
 	"github.com/dsmlog/dsm/internal/engine/store"
 	"github.com/dsmlog/dsm/internal/format/journal"
 	"github.com/dsmlog/dsm/internal/format/shape"
@@ -99,13 +100,13 @@ func (p *past) lacks(s session) bool {
 func (x *exam) checkGaps() {
 	where := ""
 	if x.past.cut {
-		where = " in the latest " + count(recentEntries, "entry", "entries")
+		where = " in the latest " + text.Count(recentEntries, "entry", "entries")
 	}
 	if len(x.past.gaps) == 0 {
 		x.pass("gaps", "none%s", where)
 		return
 	}
-	x.pass("gaps", "%s on the record%s; see them with: dsm log --type gap", count(len(x.past.gaps), "gap", "gaps"), where)
+	x.pass("gaps", "%s on the record%s; see them with: dsm log --type gap", text.Count(len(x.past.gaps), "gap", "gaps"), where)
 }
 
 func (x *exam) checkSpool() {
@@ -120,7 +121,7 @@ func (x *exam) checkSpool() {
 		if x.failed("repository") || x.failed("key") {
 			hint = "mend what fails above, and then run: " + hint
 		}
-		x.fail(name, x.aimed(hint), "the trail lacks %s since %s: %s", count(b.Events+b.Lost, "event", "events"), stamp(b.Oldest), b.Reason)
+		x.fail(name, x.aimed(hint), "the trail lacks %s since %s: %s", text.Count(b.Events+b.Lost, "event", "events"), stamp(b.Oldest), b.Reason)
 	}
 }
 

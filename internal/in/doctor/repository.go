@@ -97,7 +97,7 @@ func (x *exam) checkWritable(name string) {
 		entries += shard.Entries
 	}
 	x.entries = entries
-	x.pass(name, "%s has %s", install.Shown(x.dir), count(int(entries), "entry", "entries"))
+	x.pass(name, "%s has %s", install.Shown(x.dir), text.Count(int(entries), "entry", "entries"))
 }
 
 // permitHint gives the user back a repository, of which path is closed.

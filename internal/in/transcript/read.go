@@ -14,6 +14,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/dsmlog/dsm/internal/base/input"
 	"github.com/dsmlog/dsm/internal/base/jsonx"
 	"github.com/dsmlog/dsm/internal/format/shape"
 )
@@ -135,7 +136,7 @@ func readLine(in *bufio.Reader, buffer []byte) (line []byte, size int64, err err
 }
 
 func (r *reading) parse(line []byte) (said record, readable bool) {
-	fields := jsonx.FieldsOf(bytes.TrimPrefix(line, []byte("\ufeff")))
+	fields := jsonx.FieldsOf(input.TrimMark(line))
 	if r.format.parse(fields, &said) {
 		r.cursor.Known = true
 	}

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/dsmlog/dsm/internal/base/text"
 	"github.com/dsmlog/dsm/internal/format/shape"
 	"github.com/dsmlog/dsm/objects"
 )
@@ -54,7 +55,7 @@ type node struct {
 func (n *node) RestsOn() string {
 	var texts []string
 	for _, support := range n.supports {
-		texts = append(texts, shorten(support.Text, 60))
+		texts = append(texts, text.Shorten(support.Text, 60))
 	}
 	return strings.Join(texts, "; ")
 }
@@ -121,7 +122,7 @@ func (t *tracing) record(id objects.ID) *node {
 	}
 	t.queue = append(t.queue, s)
 	n := t.nodeOf(s)
-	n.Kind, n.Text = s.Type, shorten(s.Value.Text, 2*maxPreview)
+	n.Kind, n.Text = s.Type, text.Shorten(s.Value.Text, 2*maxPreview)
 	if c := s.memory.confidence; c != nil && n.Note == "" {
 		n.Note = fmt.Sprintf("confidence %.4g", *c)
 	}
@@ -136,7 +137,7 @@ func (t *tracing) source(ref shape.SourceRef) *node {
 	id, _ := objects.ParseID(ref.Entry) // no row has the zero ID
 	s := t.rows[id]
 	if s == nil {
-		return &node{box: box{CSS: "absent"}, Kind: "Not in this report", Text: strings.TrimSpace(shorten(ref.Shard, 40) + " " + shorten(ref.Entry, 15))}
+		return &node{box: box{CSS: "absent"}, Kind: "Not in this report", Text: strings.TrimSpace(text.Shorten(ref.Shard, 40) + " " + text.Shorten(ref.Entry, 15))}
 	}
 	n := t.nodeOf(s)
 	cited := &s.entry

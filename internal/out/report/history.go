@@ -7,6 +7,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/dsmlog/dsm/internal/base/text"
 	"github.com/dsmlog/dsm/internal/format/journal"
 	"github.com/dsmlog/dsm/internal/format/shape"
 	"github.com/dsmlog/dsm/objects"
@@ -44,7 +45,7 @@ func (h *history) addJournal(r *objects.Record) {
 	}
 	record, _ := journal.Decode(r) // Apply has
 	if erasure, ok := record.(*journal.Erasure); ok {
-		h.erasures = append(h.erasures, loss{"Erasure", erasure.Shard, r.Time, "The content of " + ranges(erasure.Entries), shorten(erasure.Reason, maxText), r.Seq, erasure.Entries})
+		h.erasures = append(h.erasures, loss{"Erasure", erasure.Shard, r.Time, "The content of " + ranges(erasure.Entries), text.Shorten(erasure.Reason, maxText), r.Seq, erasure.Entries})
 	}
 }
 
@@ -54,7 +55,7 @@ func (h *history) addGap(r *objects.Record) {
 	if json.Unmarshal(r.Content, &gap) == nil && gap.Lost > 0 {
 		h.missed += gap.Lost
 		row.What = fmt.Sprintf("A recorder missed %s, %s", count(gap.Lost, "event", "events"), period(gap.First, gap.Last))
-		row.Reason = strings.Clone(shorten(strings.Join(gap.Reasons, "; "), maxText))
+		row.Reason = strings.Clone(text.Shorten(strings.Join(gap.Reasons, "; "), maxText))
 	}
 	if h.gapCount++; len(h.gaps) < maxRows {
 		h.gaps = append(h.gaps, row)
@@ -72,7 +73,7 @@ func (h *history) losses(v *verdict.Report, e *exposure) []loss {
 			}
 			row := loss{Kind: "Truncation", Shard: shard.ID, Time: cut.Time, What: what, Reason: notShown}
 			if e.explainsCut(cut) {
-				row.Reason = shorten(cut.Reason, maxText)
+				row.Reason = text.Shorten(cut.Reason, maxText)
 			}
 			rows = append(rows, row)
 		}

@@ -4,6 +4,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/dsmlog/dsm/internal/base/text"
 	"github.com/dsmlog/dsm/internal/govern"
 	"github.com/dsmlog/dsm/objects"
 )
@@ -42,7 +43,7 @@ func (p *rulings) add(r *objects.Record) bool {
 	if s.Title == "" {
 		s.Title = d.Type
 	}
-	s.Title, s.Why, s.subject = shorten(s.Title, maxPreview), shorten(d.Explain(), maxText), d.Entry
+	s.Title, s.Why, s.subject = text.Shorten(s.Title, maxPreview), text.Shorten(d.Explain(), maxText), d.Entry
 	if d.Verdict == govern.Pending {
 		s.Why = "it needs the owner's approval" // Explain speaks to the agent
 	}

@@ -6,11 +6,11 @@ import (
 	"slices"
 	"strings"
 	"time"
-	"unicode/utf8"
 
 	"github.com/go-json-experiment/json/jsontext"
 
 	"github.com/dsmlog/dsm/internal/base/jsonx"
+	"github.com/dsmlog/dsm/internal/base/text"
 	"github.com/dsmlog/dsm/internal/format/shape"
 	"github.com/dsmlog/dsm/objects"
 )
@@ -80,32 +80,13 @@ func excerptOf(value []byte) excerpt {
 	if string(value) == "null" {
 		return excerpt{}
 	}
-	kept := clip(value, maxText)
+	kept := text.Clip(value, maxText)
 	return excerpt{string(kept), len(value) - len(kept), true}
 }
 
-func excerptOfText(text string) excerpt {
-	kept := clip(text, maxText)
-	return excerpt{Text: strings.Clone(kept), Cut: len(text) - len(kept)}
-}
-
-// clip cuts text to at most limit bytes, between characters.
-func clip[Text string | []byte](text Text, limit int) Text {
-	if len(text) <= limit {
-		return text
-	}
-	end := limit
-	for end > limit-utf8.UTFMax && !utf8.RuneStart(text[end]) {
-		end--
-	}
-	return text[:end]
-}
-
-func shorten(text string, limit int) string {
-	if kept := clip(text, limit); kept != text {
-		return kept + "…"
-	}
-	return text
+func excerptOfText(s string) excerpt {
+	kept := text.Clip(s, maxText)
+	return excerpt{Text: strings.Clone(kept), Cut: len(s) - len(kept)}
 }
 
 // Pretty indents JSON and spells out its escapes, so that it can be read and
@@ -131,9 +112,9 @@ func (x excerpt) Preview() string {
 		})
 	}
 	if len(parts) == 0 && x.Text != "{}" {
-		return shorten(x.Text, maxPreview)
+		return text.Shorten(x.Text, maxPreview)
 	}
-	return shorten(strings.Join(parts, " · "), maxPreview)
+	return text.Shorten(strings.Join(parts, " · "), maxPreview)
 }
 
 // entry is what a page shows of a record.
@@ -222,7 +203,7 @@ func stepOf(r *objects.Record) *step {
 	case r.Type == shape.TypeIntent:
 		intent := shape.ParseIntent(r.Content)
 		s.entry, s.Class, s.Outcome = entryOf(r, "Arguments", intent.Args), orphaned, "no result"
-		if s.Title = strings.Clone(shorten(intent.Action, maxPreview)); s.Title == "" {
+		if s.Title = strings.Clone(text.Shorten(intent.Action, maxPreview)); s.Title == "" {
 			s.entry, s.Title = entryOf(r, "Content", r.Content), "(unnamed action)"
 		}
 	case r.Type == shape.TypeResult: // of an intent that is not shown, or has had one

@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/dsmlog/dsm/internal/base/text"
 	"github.com/dsmlog/dsm/internal/engine/store"
 	"github.com/dsmlog/dsm/internal/format/journal"
 	"github.com/dsmlog/dsm/keys"
@@ -254,7 +255,7 @@ func (p *page) keyRows() (rows []keyRow) {
 			row.Status += " " + moment(key.Ended)
 		}
 		if key.Reason != "" {
-			row.Status += ": " + shorten(key.Reason, maxPreview)
+			row.Status += ": " + text.Shorten(key.Reason, maxPreview)
 		}
 		if p.Verdict.Journal.Status != verdict.OK {
 			row.Status = "not verified"

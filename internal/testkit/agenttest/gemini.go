@@ -7,6 +7,7 @@ import (
 	"path/filepath"
 	"strings"
 
+	"github.com/dsmlog/dsm/internal/testkit/storetest"
 	"github.com/dsmlog/dsm/internal/testkit/testenv"
 )
 
@@ -40,9 +41,7 @@ var Gemini = &Agent{
 func prepareGemini(p *Project, turn Turn) (argv, env []string) {
 	file, settings, servers := filepath.Join(p.Home, ".gemini", "settings.json"), Object{}, Object{}
 	if text, err := os.ReadFile(file); err == nil { // it may hold a global hook
-		if err := json.Unmarshal(text, &settings); err != nil {
-			p.t.Fatal(err)
-		}
+		storetest.Check(p.t, json.Unmarshal(text, &settings))
 	}
 	for name, server := range turn.Servers {
 		servers[name] = Object{"command": server[0], "args": server[1:]}

@@ -22,6 +22,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/dsmlog/dsm/internal/testkit/storetest"
 	"github.com/dsmlog/dsm/internal/testkit/testenv"
 )
 
@@ -44,9 +45,7 @@ type Project struct {
 func NewProject(t *testing.T) *Project {
 	t.Helper()
 	root, err := filepath.EvalSymlinks(t.TempDir())
-	if err != nil {
-		t.Fatal(err)
-	}
+	storetest.Check(t, err)
 	p := &Project{Dir: filepath.Join(root, "project"), Home: filepath.Join(root, "home"), t: t}
 	p.path = filepath.Dir(testenv.Binary(t)) + string(os.PathListSeparator) + os.Getenv("PATH")
 	testenv.Tool(t, "git")
@@ -68,9 +67,7 @@ func (p *Project) Path(name string) string {
 func (p *Project) WriteFile(name, content string) {
 	p.t.Helper()
 	name = p.Path(name)
-	if err := errors.Join(os.MkdirAll(filepath.Dir(name), 0o700), os.WriteFile(name, []byte(content), 0o600)); err != nil {
-		p.t.Fatal(err)
-	}
+	storetest.Check(p.t, errors.Join(os.MkdirAll(filepath.Dir(name), 0o700), os.WriteFile(name, []byte(content), 0o600)))
 }
 
 func (p *Project) environment() []string {

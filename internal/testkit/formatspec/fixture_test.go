@@ -13,6 +13,7 @@ import (
 	"github.com/klauspost/compress/zstd"
 
 	"github.com/dsmlog/dsm/internal/engine/store"
+	"github.com/dsmlog/dsm/internal/testkit/storetest"
 	"github.com/dsmlog/dsm/internal/testkit/testenv"
 	"github.com/dsmlog/dsm/keys"
 	"github.com/dsmlog/dsm/verdict"
@@ -111,15 +112,11 @@ func TestShellCheckFailsAnAlteredChain(t *testing.T) {
 		"the chain ends at 9":             {"open.pack", func(string) string { return "" }},
 	} {
 		repo := t.TempDir()
-		if err := os.CopyFS(repo, os.DirFS(fixture(t, "repo"))); err != nil {
-			t.Fatal(err)
-		}
+		storetest.Check(t, os.CopyFS(repo, os.DirFS(fixture(t, "repo"))))
 		path := must(filepath.Glob(filepath.Join(repo, "packs", "sessions", c.pack)))[0]
 		lines := must(must(zstd.NewReader(nil)).DecodeAll(must(os.ReadFile(path)), nil))
 		altered := must(zstd.NewWriter(nil, zstd.WithZeroFrames(true))).EncodeAll([]byte(c.alter(string(lines))), nil)
-		if err := os.WriteFile(path, altered, 0o600); err != nil {
-			t.Fatal(err)
-		}
+		storetest.Check(t, os.WriteFile(path, altered, 0o600))
 		if out, err := runCheck(t, repo, "sessions"); err == nil || !strings.Contains(out, want) {
 			t.Errorf("got %q, %v; want %q", out, err, want)
 		}

@@ -3,6 +3,7 @@ package storetest
 
 import (
 	"fmt"
+	"path/filepath"
 	"slices"
 	"testing"
 
@@ -20,6 +21,15 @@ func Check(t testing.TB, err error) {
 	if err != nil {
 		t.Fatal(err)
 	}
+}
+
+// OnDisk returns an empty repository on the real disk, open as long as the test runs.
+func OnDisk(t testing.TB) *store.Store {
+	t.Helper()
+	s, err := store.Init(filepath.Join(t.TempDir(), ".dsm"), store.InitOptions{Options: store.Options{KeyDir: t.TempDir()}})
+	Check(t, err)
+	t.Cleanup(func() { _ = s.Close() })
+	return s
 }
 
 // A Repo is a repository on a filesystem that can crash. Its packs close after

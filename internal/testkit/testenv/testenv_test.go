@@ -10,7 +10,7 @@ import (
 )
 
 func TestPackagesThatCreateRepositoriesKeepOutOfTheUsersConfiguration(t *testing.T) {
-	creates := regexp.MustCompile(`\b((store|repo)\.Init|anchortest\.NewRepo)\(`)
+	creates := regexp.MustCompile(`\b((store|repo)\.Init|anchortest\.NewRepo|storetest\.OnDisk)\(`)
 	isolates := regexp.MustCompile(`\btestenv\.(Main|Isolated)\(`)
 	needs, has := map[string]string{}, map[string]bool{}
 	root := Root(t)
@@ -22,7 +22,7 @@ func TestPackagesThatCreateRepositoriesKeepOutOfTheUsersConfiguration(t *testing
 			return err
 		}
 		text, err := os.ReadFile(name)
-		if creates.Match(text) && !strings.Contains(string(text), "capturetest.New(") { // which moves the home itself
+		if creates.Match(text) && !strings.Contains(string(text), "recordtest.New(") { // which moves the home itself
 			needs[filepath.Dir(name)] = name
 		}
 		has[filepath.Dir(name)] = has[filepath.Dir(name)] || isolates.Match(text)

@@ -7,6 +7,7 @@ import (
 	"github.com/dsmlog/dsm/internal/agent/record"
 	"github.com/dsmlog/dsm/internal/engine/store"
 	"github.com/dsmlog/dsm/internal/format/shape"
+	"github.com/dsmlog/dsm/internal/govern/rule"
 	"github.com/dsmlog/dsm/objects"
 )
 
@@ -14,42 +15,6 @@ func proxied(server string) string { return `{"mcp":{"server":"` + server + `","
 
 func byGemini(server, tool string) string {
 	return `{"hook":{"mcp_context":{"server_name":"` + server + `","tool_name":"` + tool + `"}}}`
-}
-
-func TestRulesNameAToolWhateverTheRecorder(t *testing.T) {
-	// Each of stops and allows lists those of the patterns that have that effect.
-	patterns := strings.Fields("drop DROP *op old-drop Read mcp__db__drop mcp__db__* mcp__web__drop mcp__*__drop mcp__* mcp__db__old_drop")
-	const dbDrop = "mcp__db__drop mcp__db__* mcp__*__drop mcp__*"
-	for _, c := range []struct{ name, metadata, stops, allows string }{
-		{"mcp__db__drop", "", "drop DROP *op " + dbDrop, "*op " + dbDrop},
-		{"mcp_db_drop", "", "drop DROP *op " + dbDrop, "*op " + dbDrop},
-		{"mcp_db_d...", byGemini("db", "drop"), "drop DROP *op " + dbDrop, dbDrop},
-		{"drop", proxied("db"), "drop DROP *op " + dbDrop, "drop *op " + dbDrop},
-		{"drop", proxied("web"), "drop DROP *op mcp__web__drop mcp__*__drop mcp__*", "drop *op mcp__web__drop mcp__*__drop mcp__*"},
-		{"MCP:drop", "", "drop DROP *op mcp__db__drop mcp__db__* mcp__web__drop mcp__*__drop mcp__*", "*op mcp__*__drop mcp__*"},
-		{"drop", "", "drop DROP *op", "drop *op"},
-		{"mcp__web__Read", "", "Read mcp__*", "mcp__*"},
-		{"MCP:Read", "", "Read mcp__db__* mcp__*", "mcp__*"},
-		{"Read", "", "Read", "Read"},
-		{"mcp__web__dropped", "", "mcp__*", "mcp__*"},
-		{"mcp_db_old_drop", byGemini("db", "old.drop"), "*op old-drop mcp__db__* mcp__* mcp__db__old_drop", "*op mcp__db__* mcp__*"},
-		// It is db's old_drop, or db_old's drop.
-		{"mcp_db_old_drop", "", "drop DROP *op old-drop mcp__db__* mcp__*__drop mcp__* mcp__db__old_drop", "*op"},
-	} {
-		a := ActionOf(c.name, nil, []byte(c.metadata))
-		var stops, allows []string
-		for _, pattern := range patterns {
-			if a.StoppedBy([]string{pattern}) {
-				stops = append(stops, pattern)
-			}
-			if a.AllowedBy([]string{pattern}) {
-				allows = append(allows, pattern)
-			}
-		}
-		if stops, allows := strings.Join(stops, " "), strings.Join(allows, " "); stops != c.stops || allows != c.allows {
-			t.Errorf("%s %s is stopped by %q and allowed by %q", c.name, c.metadata, stops, allows)
-		}
-	}
 }
 
 // callTool is call with metadata.
@@ -74,7 +39,7 @@ func TestDecisionsOnToolsVerify(t *testing.T) {
 	g.callTool("search", proxied("web"), actionForbidden)
 	g.callTool("search", proxied("db"), permitted)
 	g.callTool("search", `{"mcp":{"server":"db"},"params":"`+"\xff"+`"}`, permitted)
-	if d := g.callTool("mcp__db__search", "", permitted); d.Tool != (Tool{}) {
+	if d := g.callTool("mcp__db__search", "", permitted); d.Tool != (rule.Tool{}) {
 		t.Errorf("no rule turned on %+v", d.Tool)
 	}
 	if d := g.callTool("pay", proxied("ghp_"+strings.Repeat("aB3x9Zq7L", 4)), actionForbidden); d.Tool.Server != "" {
@@ -97,7 +62,7 @@ func TestADecisionMustTellOfItsTool(t *testing.T) {
 	t.Run("another", func(t *testing.T) {
 		g := newRig(t, banned)
 		g.call("Read", "{}", permitted)
-		g.forgeDecision("mcp__web__search", "{}", func(_ *standing, r *Request, _ *tally) { r.Tool = Tool{Server: "db", Name: "search"} })
+		g.forgeDecision("mcp__web__search", "{}", func(_ *standing, r *Request, _ *tally) { r.Tool = rule.Tool{Server: "db", Name: "search"} })
 		g.mustFind("decision_mismatch")
 	})
 	t.Run("unless its policy is older than that", func(t *testing.T) {

@@ -5,9 +5,9 @@ import (
 	"errors"
 
 	"github.com/dsmlog/dsm/internal/base/fault"
-	"github.com/dsmlog/dsm/internal/base/jsonx"
 	"github.com/dsmlog/dsm/internal/engine/store"
 	"github.com/dsmlog/dsm/internal/format/shape"
+	"github.com/dsmlog/dsm/internal/govern/rule"
 	"github.com/dsmlog/dsm/keys"
 	"github.com/dsmlog/dsm/objects"
 )
@@ -96,22 +96,7 @@ func actionOf(entry *objects.Record) string {
 	if entry.Type != shape.TypeIntent {
 		return ""
 	}
-	return asLabel(ActionName(entry.Content))
-}
-
-// ActionName returns the action of an intent's content, or "" if it names none
-// or several, of which readers would each take another.
-func ActionName(content []byte) string {
-	named := 0
-	_ = jsonx.Members(content, func(name, _ []byte) { // what is no object names none
-		if string(name) == "action" {
-			named++
-		}
-	})
-	if named != 1 {
-		return ""
-	}
-	return shape.ParseIntent(content).Action
+	return asLabel(rule.ActionName(entry.Content))
 }
 
 // refersToSelf reports whether an entry is one of governance's own, or links to

@@ -7,6 +7,7 @@ import (
 
 	"github.com/dsmlog/dsm/internal/format/journal"
 	"github.com/dsmlog/dsm/internal/format/shape"
+	"github.com/dsmlog/dsm/internal/govern/rule"
 	"github.com/dsmlog/dsm/objects"
 )
 
@@ -70,9 +71,9 @@ func (st *standing) objection(d *Decision) Reason {
 		return noPolicy
 	}
 	switch p := st.Policy.Policy; {
-	case !matches(p.Agents, d.Agent):
+	case !rule.Matches(p.Agents, d.Agent):
 		return notWhitelisted
-	case !Allows(p.AllowedTypes, d.Type):
+	case !rule.Allows(p.AllowedTypes, d.Type):
 		return typeForbidden
 	case d.Type == shape.TypeIntent && d.Action == "":
 		return unreadableAction

@@ -4,7 +4,6 @@ import (
 	"errors"
 	"fmt"
 	"math/rand/v2"
-	"regexp"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -237,21 +236,6 @@ func TestDecisionsHoldNoArguments(t *testing.T) {
 	}
 	g.call(strings.Repeat("x", 300), "{}", unreadableAction)
 	g.mustFind()
-}
-
-func FuzzMatches(f *testing.F) {
-	for _, seed := range [][2]string{{"a*a", "a"}, {"*", ""}, {"mcp__*__read", "mcp__fs/x__read"}, {"a*b*b", "abb"}, {"[a]?", "[a]?"}, {"ab", "abc"}} {
-		f.Add(seed[0], seed[1])
-	}
-	f.Fuzz(func(t *testing.T, pattern, name string) {
-		oracle, err := regexp.Compile(`(?s)\A` + strings.ReplaceAll(regexp.QuoteMeta(pattern), `\*`, ".*") + `\z`)
-		if err != nil || strings.ContainsRune(pattern, '\ufffd') {
-			t.Skip()
-		}
-		if got := matches([]string{pattern}, name); got != oracle.MatchString(name) {
-			t.Errorf("matches(%q, %q) = %v", pattern, name, got)
-		}
-	})
 }
 
 func TestBadPoliciesAreNamed(t *testing.T) {

@@ -8,6 +8,7 @@ import (
 
 	"github.com/dsmlog/dsm/internal/base/fault"
 	"github.com/dsmlog/dsm/internal/format/journal"
+	"github.com/dsmlog/dsm/internal/govern/rule"
 	"github.com/dsmlog/dsm/objects"
 )
 
@@ -67,7 +68,7 @@ type Request struct {
 	Action string `json:"action,omitempty"`
 	// Tool is kept only where a rule turns on it, so that a verifier which does not
 	// know it can check all other decisions.
-	Tool Tool `json:"tool,omitzero"`
+	Tool rule.Tool `json:"tool,omitzero"`
 	// Program is kept in the same way.
 	Program string `json:"program,omitempty"`
 	// Model is what the entry says made it, if it says.
@@ -78,14 +79,14 @@ type Request struct {
 	Call objects.ID `json:"call,omitzero"`
 }
 
-func (r *Request) action() Action { return Action{r.Action, r.Tool, r.Program} }
+func (r *Request) action() rule.Action { return rule.Action{Name: r.Action, Tool: r.Tool, Program: r.Program} }
 
-func (r *Request) setAction(a Action) { r.Action, r.Tool, r.Program = a.Name, a.Tool, a.Program }
+func (r *Request) setAction(a rule.Action) { r.Action, r.Tool, r.Program = a.Name, a.Tool, a.Program }
 
 // plain returns the request with no other name than its action's.
 func (r *Request) plain() Request {
 	plain := *r
-	plain.Tool, plain.Program = Tool{}, ""
+	plain.Tool, plain.Program = rule.Tool{}, ""
 	return plain
 }
 

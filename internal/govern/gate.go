@@ -13,6 +13,7 @@ import (
 	"github.com/dsmlog/dsm/internal/base/jsonx"
 	"github.com/dsmlog/dsm/internal/engine/store"
 	"github.com/dsmlog/dsm/internal/format/shape"
+	"github.com/dsmlog/dsm/internal/govern/rule"
 	"github.com/dsmlog/dsm/keys"
 	"github.com/dsmlog/dsm/objects"
 )
@@ -74,13 +75,13 @@ func asLabel(text string) string {
 
 // heldAction returns an intent's action as far as a decision can hold its names.
 // It has no name if a rule could be meant for one that is left out.
-func heldAction(name string, args, metadata []byte, holds func(name string) bool) Action {
-	a := ActionOf(name, args, metadata)
+func heldAction(name string, args, metadata []byte, holds func(name string) bool) rule.Action {
+	a := rule.ActionOf(name, args, metadata)
 	switch {
 	case name == "" || !holds(name) || !holds(a.Program):
-		return Action{}
+		return rule.Action{}
 	case !holds(a.Tool.Name):
-		a.Tool = ActionOf(name, nil, nil).Tool
+		a.Tool = rule.ActionOf(name, nil, nil).Tool
 	case !holds(a.Tool.Server):
 		a.Tool.Server = ""
 	}
@@ -88,7 +89,7 @@ func heldAction(name string, args, metadata []byte, holds func(name string) bool
 }
 
 // recordedAction is heldAction for an entry.
-func recordedAction(entry *objects.Record) Action {
+func recordedAction(entry *objects.Record) rule.Action {
 	own := actionOf(entry)
 	return heldAction(own, argsOf(entry), entry.Metadata, func(name string) bool {
 		return name == own || asLabel(name) == name && !strings.Contains(name, redact.Mark)
@@ -113,14 +114,14 @@ func modelOf(metadata []byte) string {
 }
 
 func hookText(metadata []byte, name string) string {
-	return memberText(jsonx.Member(metadata, "hook"), name)
+	return jsonx.Text(jsonx.Member(metadata, "hook"), name)
 }
 
 // proxiedServer returns the name of the server behind the MCP proxy, or else the
 // hash of its command line, or "" for another recorder's intent.
 func proxiedServer(metadata []byte) string {
 	server := jsonx.Member(metadata, "mcp")
-	return cmp.Or(memberText(server, "server"), memberText(server, "command"))
+	return cmp.Or(jsonx.Text(server, "server"), jsonx.Text(server, "command"))
 }
 
 // callDigest names an action, its arguments in whatever order they are given, and

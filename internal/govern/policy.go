@@ -3,8 +3,6 @@ package govern
 import (
 	"cmp"
 	"context"
-	"slices"
-	"strings"
 	"time"
 
 	"github.com/dsmlog/dsm/internal/base/fault"
@@ -12,6 +10,7 @@ import (
 	"github.com/dsmlog/dsm/internal/base/jsonx"
 	"github.com/dsmlog/dsm/internal/engine/store"
 	"github.com/dsmlog/dsm/internal/format/journal"
+	"github.com/dsmlog/dsm/internal/govern/rule"
 	"github.com/dsmlog/dsm/objects"
 )
 
@@ -69,30 +68,16 @@ func (p *Policy) check() error {
 	case l != nil && (l.Calls < 1 || l.Seconds < 1 || l.Seconds > longestWindow):
 		return fault.Invalid(`"rate_limit" needs "calls" of 1 or more, and "seconds" from 1 to %d`, longestWindow)
 	}
-	return CheckNames(p.Agents, p.AllowedTypes, p.AllowedActions, p.ForbiddenActions, p.ApprovalRequired)
+	return rule.CheckNames(p.Agents, p.AllowedTypes, p.AllowedActions, p.ForbiddenActions, p.ApprovalRequired)
 }
 
-// CheckNames refuses a name that looks like a rule and would match nothing.
-func CheckNames(lists ...[]string) error {
-	for _, pattern := range slices.Concat(lists...) {
-		if pattern == "" || pattern != strings.TrimSpace(pattern) {
-			return fault.Invalid("the name %q is empty, or starts or ends with white space", pattern)
-		}
-	}
-	return nil
+func (p *Policy) actions() rule.Actions {
+	return rule.Actions{Allowed: p.AllowedActions, Forbidden: p.ForbiddenActions, Held: p.ApprovalRequired}
 }
 
-func (p *Policy) needsApproval(r *Request) bool {
-	return stops(p.ApprovalRequired, r.Type) || r.Action != "" && r.action().StoppedBy(p.ApprovalRequired)
-}
+func (p *Policy) needsApproval(r *Request) bool { return p.actions().Holds(r.Type, r.action()) }
 
-// forbids reports whether an action may not run, even with an approval. One that
-// approval_required names in full need not be in the allow-list too.
-func (p *Policy) forbids(a Action) bool {
-	return a.StoppedBy(p.ForbiddenActions) || slices.ContainsFunc(a.names(), func(a Action) bool {
-		return !a.AllowedBy(p.AllowedActions) && !stops(p.ApprovalRequired, a.Name) && !a.Tool.namedIn(p.ApprovalRequired)
-	})
-}
+func (p *Policy) forbids(a rule.Action) bool { return p.actions().Objection(a) != "" }
 
 // turnsOnOtherNames reports whether the policy would treat a request otherwise by its action's name alone.
 func (p *Policy) turnsOnOtherNames(r Request) bool {

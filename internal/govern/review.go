@@ -12,6 +12,7 @@ import (
 	"github.com/dsmlog/dsm/internal/base/jsonx"
 	"github.com/dsmlog/dsm/internal/engine/store"
 	"github.com/dsmlog/dsm/internal/format/shape"
+	"github.com/dsmlog/dsm/internal/govern/rule"
 	"github.com/dsmlog/dsm/keys"
 	"github.com/dsmlog/dsm/objects"
 	"github.com/dsmlog/dsm/verdict"
@@ -216,9 +217,9 @@ func (r *Rules) Describes(q *Request, entry *objects.Record) bool {
 
 // showsNames reports whether an entry still has the names that its recorder saw.
 func showsNames(entry *objects.Record) bool {
-	a, stored := ActionOf(actionOf(entry), argsOf(entry), entry.Metadata), jsonx.Member(entry.Metadata, "stored")
-	return a.Name != "" && !strings.Contains(a.Tool.qualified()+a.Program, redact.Mark) &&
-		jsonx.Member(stored, "metadata") == nil && (a.Tool != Tool{} || jsonx.Member(stored, "args") == nil)
+	a, stored := rule.ActionOf(actionOf(entry), argsOf(entry), entry.Metadata), jsonx.Member(entry.Metadata, "stored")
+	return a.Name != "" && !strings.Contains(a.Tool.Qualified()+a.Program, redact.Mark) &&
+		jsonx.Member(stored, "metadata") == nil && (a.Tool != rule.Tool{} || jsonx.Member(stored, "args") == nil)
 }
 
 // overlooksNames reports whether a decision gets round a rule by leaving out its entry's tool or program.

@@ -51,3 +51,9 @@ func Verbatim(text string) []byte {
 	}
 	return append(out, '"')
 }
+
+// Text returns the member of an object that is a string, or else "".
+func Text(object []byte, name string) string {
+	text, _ := String(Member(object, name))
+	return text
+}

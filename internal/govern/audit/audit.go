@@ -13,7 +13,7 @@ import (
 	"github.com/dsmlog/dsm/internal/engine/store"
 	"github.com/dsmlog/dsm/internal/format/journal"
 	"github.com/dsmlog/dsm/internal/format/shape"
-	"github.com/dsmlog/dsm/internal/govern"
+	"github.com/dsmlog/dsm/internal/govern/rule"
 	"github.com/dsmlog/dsm/objects"
 	"github.com/dsmlog/dsm/verdict"
 )
@@ -180,11 +180,11 @@ func waitingFor(r store.Reader, shards []string, period Period) (int, error) {
 
 func (s *Shard) take(entry *objects.Record, r *rules) {
 	var action string
-	violate := func(rule, format string, args ...any) {
+	violate := func(key, format string, args ...any) {
 		if s.Count++; s.Count <= maxListed {
 			s.listed[entry.ID] = append(s.listed[entry.ID], len(s.Violations))
 			s.Violations = append(s.Violations, Violation{Entry: entry.ID, Seq: entry.Seq, Time: entry.Time,
-				Rule: rule, Detail: fmt.Sprintf(format, args...), Action: fmt.Sprintf("%.256s", action), Session: entry.SessionID})
+				Rule: key, Detail: fmt.Sprintf(format, args...), Action: fmt.Sprintf("%.256s", action), Session: entry.SessionID})
 		}
 	}
 	if entry.Type == shape.TypeGap {
@@ -203,7 +203,7 @@ func (s *Shard) take(entry *objects.Record, r *rules) {
 	if entry.Erased {
 		s.Unchecked++
 	}
-	if !s.begun && !govern.Allows(r.AllowedShards, entry.Shard) {
+	if !s.begun && !rule.Allows(r.AllowedShards, entry.Shard) {
 		violate("allowed_shards", "the shard %q is not allowed", entry.Shard)
 	}
 	if s.begun = true; !session.counted && entry.SessionID != "" {
@@ -213,21 +213,21 @@ func (s *Shard) take(entry *objects.Record, r *rules) {
 	// Labels outlive an erasure, so the rules on sources and counts still apply.
 	switch entry.Type {
 	case shape.TypeStart:
-		if !govern.Allows(r.AllowedSources, entry.Source) {
+		if !rule.Allows(r.AllowedSources, entry.Source) {
 			violate("allowed_sources", "the source %q is not allowed", entry.Source)
 		}
 	case shape.TypeIntent:
-		action = govern.ActionName(entry.Content)
-		switch named := govern.ActionOf(action, jsonx.Member(entry.Content, "args"), entry.Metadata); {
+		action = rule.ActionName(entry.Content)
+		switch named := rule.ActionOf(action, jsonx.Member(entry.Content, "args"), entry.Metadata); {
 		case entry.Erased:
 		case action == "" && r.AllowedActions == nil && len(r.ForbiddenActions) > 0:
 			s.Unchecked++
-		case named.StoppedBy(r.ForbiddenActions):
-			s.Actions++
-			violate("forbidden_actions", "the action %.256q is forbidden%s", action, named.Remark())
 		default:
-			if s.Actions++; !named.AllowedBy(r.AllowedActions) {
-				violate("allowed_actions", "the action %.256q is not allowed%s", action, named.Remark())
+			s.Actions++
+			if list := (rule.Actions{Allowed: r.AllowedActions, Forbidden: r.ForbiddenActions}).Objection(named); list == rule.Forbidden {
+				violate(list, "the action %.256q is forbidden%s", action, named.Remark())
+			} else if list != "" {
+				violate(list, "the action %.256q is not allowed%s", action, named.Remark())
 			}
 		}
 		if r.MaxActions != nil && session.actions > *r.MaxActions && !session.reported {
@@ -255,7 +255,7 @@ func (s *Shard) conclude(v *verdict.Shard, r *rules) {
 	}
 	if v.Pruned && (s.sealedAt.IsZero() || s.period.covers(s.sealedAt)) {
 		// Its name is all that the rules can still see.
-		if s.Unchecked = v.Total; s.Count == 0 && v.Total > 0 && !govern.Allows(r.AllowedShards, s.ID) {
+		if s.Unchecked = v.Total; s.Count == 0 && v.Total > 0 && !rule.Allows(r.AllowedShards, s.ID) {
 			s.Count, s.Violations = 1, []Violation{{Entry: v.Tip, Seq: v.Total - 1, Rule: "allowed_shards", Detail: fmt.Sprintf("the pruned shard %q is not allowed", s.ID)}}
 		}
 	}

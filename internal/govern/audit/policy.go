@@ -8,7 +8,7 @@ import (
 
 	"github.com/dsmlog/dsm/internal/base/fault"
 	"github.com/dsmlog/dsm/internal/base/input"
-	"github.com/dsmlog/dsm/internal/govern"
+	"github.com/dsmlog/dsm/internal/govern/rule"
 )
 
 // Policy is the rules of an audit. An absent rule is not applied, and in each
@@ -81,5 +81,5 @@ func ParsePolicy(text []byte) (*Policy, error) {
 		err = fault.Invalid("the limit on a session's actions cannot be negative")
 	}
 	r := p.Rules
-	return p, cmp.Or(err, govern.CheckNames(r.AllowedActions, r.ForbiddenActions, r.AllowedSources, r.AllowedShards))
+	return p, cmp.Or(err, rule.CheckNames(r.AllowedActions, r.ForbiddenActions, r.AllowedSources, r.AllowedShards))
 }

@@ -1,4 +1,6 @@
-package govern
+// Package rule is the one evaluator of what a policy says of names. Enforcement, review
+// and audit all ask it, so whatever changes here changes the meaning of stored decisions.
+package rule
 
 import (
 	"encoding/json"
@@ -24,8 +26,7 @@ type Tool struct {
 	Ambiguous bool `json:"ambiguous,omitzero"`
 }
 
-// Action is what a rule on actions sees. Enforcement, review and audit all match
-// through it, so whatever changes here changes the meaning of stored decisions.
+// Action is what a rule on actions sees.
 type Action struct {
 	// Name is as the recorder gave it.
 	Name string
@@ -42,9 +43,9 @@ func ActionOf(name string, args, metadata []byte) Action {
 	}
 	gemini := jsonx.Member(jsonx.Member(metadata, "hook"), "mcp_context")
 	if proxy := jsonx.Member(metadata, "mcp"); proxy != nil {
-		a.Tool = Tool{Server: memberText(proxy, "server"), Name: name}
-	} else if tool := memberText(gemini, "tool_name"); tool != "" {
-		a.Tool = Tool{Server: memberText(gemini, "server_name"), Name: tool}
+		a.Tool = Tool{Server: jsonx.Text(proxy, "server"), Name: name}
+	} else if tool := jsonx.Text(gemini, "tool_name"); tool != "" {
+		a.Tool = Tool{Server: jsonx.Text(gemini, "server_name"), Name: tool}
 	} else if tools := spelledTools(name); len(tools) > 0 {
 		a.Tool = tools[0]
 		a.Tool.Ambiguous = len(tools) > 1
@@ -75,11 +76,6 @@ func (a Action) names() []Action {
 	return []Action{{Name: a.Name, Tool: a.Tool}, {Name: a.Program}}
 }
 
-func memberText(object []byte, name string) string {
-	text, _ := jsonx.String(jsonx.Member(object, name))
-	return text
-}
-
 // spelledTools returns each tool that a coding agent's name for one could mean.
 func spelledTools(name string) (tools []Tool) {
 	// maxSplits is more than a name has that fits a decision. It keeps an audit linear.
@@ -101,10 +97,10 @@ func spelledTools(name string) (tools []Tool) {
 	return tools
 }
 
-// StoppedBy reports whether the action is on a list of what is forbidden or held.
+// stoppedBy reports whether the action is on a list of what is forbidden or held.
 // A tool's bare name stops it on every server. In doubt about which tool it is, or
 // whose, the rule holds.
-func (a Action) StoppedBy(patterns []string) bool {
+func (a Action) stoppedBy(patterns []string) bool {
 	if stops(patterns, a.Name) || a.Program != "" && stops(patterns, a.Program) {
 		return true
 	}
@@ -127,14 +123,15 @@ func (t Tool) stoppedBy(pattern string) bool {
 	case !qualified:
 		return fits(pattern, t.Name)
 	case t.Server != "":
-		return fits(pattern, t.qualified())
+		return fits(pattern, t.Qualified())
 	}
 	tools := spelledTools(pattern)
 	return len(tools) == 0 && strings.HasSuffix(rest, "*") ||
 		slices.ContainsFunc(tools, func(named Tool) bool { return fits(named.Name, t.Name) })
 }
 
-func (t Tool) qualified() string { return toolPrefix + t.Server + toolSeparator + t.Name }
+// Qualified returns the name by which a rule means this server's tool alone.
+func (t Tool) Qualified() string { return toolPrefix + t.Server + toolSeparator + t.Name }
 
 // fold drops what agents do not keep of a name: they turn punctuation into _.
 func fold(name string) string {
@@ -146,16 +143,16 @@ func fold(name string) string {
 	}, strings.ToLower(name))
 }
 
-// AllowedBy reports whether the action passes an allow-list, which may be absent.
+// allowedBy reports whether the action passes an allow-list, which may be absent.
 // A tool's bare name does not do: a server's Read is not the agent's own.
-func (a Action) AllowedBy(patterns []string) bool {
+func (a Action) allowedBy(patterns []string) bool {
 	return (Allows(patterns, a.Name) || a.Tool.namedIn(patterns)) && (a.Program == "" || Allows(patterns, a.Program))
 }
 
 // namedIn reports whether a pattern surely names the tool with its server.
 func (t Tool) namedIn(patterns []string) bool {
 	return t.Name != "" && !t.Ambiguous && slices.ContainsFunc(patterns, func(pattern string) bool {
-		return strings.HasPrefix(pattern, toolPrefix) && fits(pattern, t.qualified())
+		return strings.HasPrefix(pattern, toolPrefix) && fits(pattern, t.Qualified())
 	})
 }
 
@@ -171,7 +168,7 @@ func (a Action) Remark() string {
 }
 
 // Allows reports whether a name passes an allow-list, which may be absent.
-func Allows(patterns []string, name string) bool { return patterns == nil || matches(patterns, name) }
+func Allows(patterns []string, name string) bool { return patterns == nil || Matches(patterns, name) }
 
 // stops reports whether a name is on a list of what is forbidden or held. Case does
 // not count: an owner who writes bash means Bash too, and some systems run RM as rm.
@@ -180,7 +177,8 @@ func stops(patterns []string, name string) bool {
 	return slices.ContainsFunc(patterns, func(pattern string) bool { return fits(strings.ToLower(pattern), name) })
 }
 
-func matches(patterns []string, name string) bool {
+// Matches reports whether a name fits one of the patterns.
+func Matches(patterns []string, name string) bool {
 	return slices.ContainsFunc(patterns, func(pattern string) bool { return fits(pattern, name) })
 }
 

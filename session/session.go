@@ -13,16 +13,12 @@ package session
 
 import (
 	"cmp"
-	"errors"
-	"os"
-	"slices"
-	"strings"
-	"sync"
-	"unicode/utf8"
+	"time"
 
 	"github.com/dsmlog/dsm/internal/agent/record"
 	"github.com/dsmlog/dsm/internal/agent/redact"
 	"github.com/dsmlog/dsm/internal/base/fault"
+	"github.com/dsmlog/dsm/internal/base/jsonx"
 	"github.com/dsmlog/dsm/internal/engine/store"
 	"github.com/dsmlog/dsm/internal/format/shape"
 	"github.com/dsmlog/dsm/objects"
@@ -61,6 +57,15 @@ type Details struct {
 	Redaction repo.Redaction
 }
 
+// Limits bound a session's actions. They are stored in its first entry, so they
+// hold for every process. Zero means no limit, and refused actions do not count.
+type Limits struct {
+	// ActionsPerDay counts the intents of one UTC day.
+	ActionsPerDay int
+	// Cooldown is the least time from one intent to the next.
+	Cooldown time.Duration
+}
+
 // Options describes a new session.
 type Options struct {
 	// ID is made up if empty. It can never be erased.
@@ -88,95 +93,33 @@ type Result struct {
 
 // Recorder writes sessions to one shard. It is safe for concurrent use. Keep one
 // for as long as you record, because it remembers what it need not read again.
-type Recorder struct {
-	name string
-
-	mu sync.Mutex
-	// ledger is of the shard that was last written.
-	ledger
-	// calls has the redactors of the open intents that gave a secret away.
-	calls map[objects.ID]redact.Redactor
-}
+type Recorder record.Sessions
 
 // NewRecorder returns a recorder for a shard.
 func NewRecorder(r *repo.Repo, shard string) *Recorder {
-	return &Recorder{name: cmp.Or(shard, DefaultShard), ledger: ledger{store: (*store.Store)(r)}, calls: map[objects.ID]redact.Redactor{}}
+	return (*Recorder)(record.NewSessions((*store.Store)(r), cmp.Or(shard, DefaultShard)))
 }
 
 // Start begins a session, and returns its ID with that of the entry. An ID that
 // the shard has seen before gives [repo.ErrRefused].
 func (r *Recorder) Start(o Options) (session string, entry objects.ID, err error) {
-	content, err := o.content()
-	d, draftErr := newDraft(o.Details)
-	if err = cmp.Or(err, draftErr, redact.CheckLabels("", o.ID, "")); err != nil {
+	c, labels, err := o.composer(o.ID)
+	if err = cmp.Or(err, redact.CheckLabels("", o.ID, "")); err != nil {
 		return "", entry, err
 	}
-	entry, err = r.record(d.redacted(), func(e *store.Event) ([]store.Event, error) {
-		if session = o.ID; session == "" {
-			session = record.NewSessionID(e.Time)
-		} else if _, err := r.session(session, e.Time); err == nil {
-			return nil, fault.Refused("shard %q already has a session %q", r.shard, session).WithHint("choose another ID, or give none")
-		} else if !errors.Is(err, fault.ErrNotFound) {
-			return nil, err
-		}
-		e.Type, e.SessionID, e.Content = shape.TypeStart, session, content
-		return nil, nil
-	})
-	if err != nil {
-		return "", entry, err
-	}
-	return session, entry, nil
+	return (*record.Sessions)(r).Start(c, labels, record.Limits(o.Limits))
 }
 
 // Act records an intent and returns its ID once it is durable. Run the action
 // only then. Past one of the session's [Limits], Act records the intent as
 // denied and returns [repo.ErrRefused].
 func (r *Recorder) Act(session string, intent Intent) (objects.ID, error) {
-	if strings.TrimSpace(intent.Action) == "" || !utf8.ValidString(intent.Action) {
-		return objects.ID{}, fault.Invalid("%.80q is not the name of an action", intent.Action)
-	}
 	args, err := marshal("args", intent.Args)
-	d, draftErr := newDraft(intent.Details)
-	if err = cmp.Or(err, draftErr); err != nil {
+	c, labels, badDetails := intent.composer(session)
+	if err = cmp.Or(err, badDetails); err != nil {
 		return objects.ID{}, err
 	}
-	own := d.secrets
-	action, _ := own.Apply([]byte(intent.Action)) // no argument can make its name a secret
-	dir, _ := os.Getwd()                          // without it, no file is read for its secrets
-	d.secrets = own.ForCall(dir, args)
-	var hit *breach
-	id, err := r.record(d.redacted((*[]byte)(&args)), func(e *store.Event) ([]store.Event, error) {
-		s, err := r.join(session, e)
-		if err != nil {
-			return nil, err
-		}
-		content := shape.Intent{Action: string(action), Args: args}
-		if hit = s.check(e.Time); hit != nil {
-			content.Refused = hit.Limit
-		}
-		if e.Type, e.Content = shape.TypeIntent, content.Content(); hit == nil {
-			return nil, nil
-		}
-		return hit.denial(e)
-	})
-	if err == nil && hit == nil && d.secrets.KnowsMore(own) {
-		r.remember(id, d.secrets)
-	}
-	if err != nil || hit == nil {
-		return id, err
-	}
-	return objects.ID{}, fault.Refused("session %q %s; the refusal is recorded as %s", session, hit.reason, id.Short()).
-		WithHint("try again in %s", hit.wait)
-}
-
-// remember keeps the redactor of an intent for its result.
-func (r *Recorder) remember(intent objects.ID, secrets redact.Redactor) {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	if len(r.calls) >= maxRemembered {
-		clear(r.calls)
-	}
-	r.calls[intent] = secrets
+	return (*record.Sessions)(r).Act(c, record.Action{Labels: labels, Name: intent.Action, Args: args, Dir: "."})
 }
 
 // Confirm records the result of an intent, which is named as for [repo.Repo.Get].
@@ -185,108 +128,56 @@ func (r *Recorder) remember(intent objects.ID, secrets redact.Redactor) {
 func (r *Recorder) Confirm(intent string, result Result) (objects.ID, error) {
 	outcome := string(cmp.Or(result.Outcome, OK))
 	value, err := marshal("result", result.Value)
-	d, draftErr := newDraft(result.Details)
-	if err = cmp.Or(err, shape.CheckOutcome(outcome), draftErr); err != nil {
+	c, labels, badDetails := result.composer("")
+	if err = cmp.Or(err, shape.CheckOutcome(outcome), badDetails); err != nil {
 		return objects.ID{}, err
 	}
-	clean := []byte(value)
-	var open openIntent
-	id, err := r.record(d.redacted(&clean), func(e *store.Event) (_ []store.Event, err error) {
-		if open, err = r.openIntent(intent); err != nil {
-			return nil, err
-		}
-		if secrets, known := r.calls[open.id]; known {
-			clean, d.secrets = value, d.secrets.Joined(secrets)
-			e.Metadata = d.redacted(&clean).Metadata
-		}
-		content := shape.Result{Outcome: outcome, Value: clean}.Content()
-		e.Type, e.Content, e.Links = shape.TypeResult, content, []objects.ID{open.id}
-		e.SessionID, e.Source = open.session, cmp.Or(e.Source, open.source)
-		return nil, nil
-	})
-	if err == nil && shape.Closes(outcome) {
-		r.mu.Lock()
-		defer r.mu.Unlock()
-		delete(r.calls, open.id)
-	}
-	return id, err
+	return (*record.Sessions)(r).Confirm(c, intent, labels.Source, record.Result{Outcome: outcome, Value: value, Metadata: labels.Metadata})
 }
 
 // Snapshot records an agent's state: anything that encoding/json can marshal.
 func (r *Recorder) Snapshot(session string, data any, d Details) (objects.ID, error) {
-	content, err := marshal("snapshot", data)
-	if err != nil {
-		return objects.ID{}, err
-	}
-	return r.recordIn(session, d, shape.TypeSnapshot, content)
+	return r.add(shape.TypeSnapshot, session, data, d)
 }
 
 // End closes a session. It then takes only the results of its open intents.
 func (r *Recorder) End(session string, d Details) (objects.ID, error) {
-	return r.recordIn(session, d, shape.TypeEnd, []byte("{}"))
+	return r.add(shape.TypeEnd, session, struct{}{}, d)
 }
 
-// recordIn appends an event to a session that is open.
-func (r *Recorder) recordIn(session string, details Details, entryType string, content []byte) (objects.ID, error) {
-	d, err := newDraft(details)
-	if err != nil {
+func (r *Recorder) add(entryType, session string, data any, d Details) (objects.ID, error) {
+	content, err := marshal(entryType, data)
+	c, labels, badDetails := d.composer(session)
+	if err = cmp.Or(err, badDetails); err != nil {
 		return objects.ID{}, err
 	}
-	return r.record(d.redacted(&content), func(e *store.Event) ([]store.Event, error) {
-		e.Type, e.Content = entryType, content
-		_, err := r.join(session, e)
-		return nil, err
-	})
+	return (*record.Sessions)(r).Add(c, entryType, labels, content)
 }
 
-// join labels an event as a session's, if that is open.
-func (r *Recorder) join(session string, e *store.Event) (*state, error) {
-	s, err := r.session(session, e.Time)
-	if err != nil {
-		return nil, err
+// composer refuses what a recorder would make fit, since this caller can be told.
+func (d Details) composer(session string) (record.Composer, record.Labels, error) {
+	metadata, err := marshal("metadata", d.Metadata)
+	if string(metadata) == "null" {
+		metadata = nil
+	} else if len(metadata) > 0 && metadata[0] != '{' {
+		err = fault.Invalid("metadata must be a JSON object")
 	}
-	if s.ended {
-		return nil, fault.Refused("session %q has ended", session).WithHint("begin another with: dsm session start")
-	}
-	e.SessionID, e.Source = session, cmp.Or(e.Source, s.source)
-	return s, nil
+	redactor, badRules := redact.ForProcess(redact.Rules(d.Redaction))
+	return record.Composer{Redactor: redactor, Evidence: d.Blobs, Inline: true}, record.Labels{SessionID: session, Source: d.Source, Metadata: metadata},
+		cmp.Or(err, badRules, redact.CheckLabels("", "", d.Source))
 }
 
-// record appends the event that decide completes, under the shard's lock and
-// with the ledger up to date. Any that decide returns follow it in one commit.
-func (r *Recorder) record(event store.Event, decide func(e *store.Event) ([]store.Event, error)) (objects.ID, error) {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	stages, err := r.store.Succession(r.name)
+// marshal checks even a json.RawMessage.
+func marshal(what string, value any) ([]byte, error) {
+	text, err := jsonx.Marshal(value)
 	if err != nil {
-		return objects.ID{}, err
+		return nil, fault.Invalid("%s: %w", what, err)
 	}
-	id, err := r.recordTo(stages[len(stages)-1].Shard, event, decide)
-	// What began in a shard that is now draining ends there.
-	for _, stage := range slices.Backward(stages[:len(stages)-1]) {
-		if stage.Draining && errors.Is(err, fault.ErrNotFound) {
-			if id, older := r.recordTo(stage.Shard, event, decide); !errors.Is(older, fault.ErrNotFound) {
-				return id, older
-			}
-		}
+	if len(text) == 0 {
+		return nil, nil
 	}
-	return id, err
-}
-
-func (r *Recorder) recordTo(shard string, event store.Event, decide func(e *store.Event) ([]store.Event, error)) (objects.ID, error) {
-	if shard != r.shard {
-		r.ledger = ledger{store: r.store, shard: shard}
-		r.forget()
+	if text, err = jsonx.Compact(nil, text); err != nil {
+		return nil, fault.Invalid("%s is %w", what, err)
 	}
-	ids, err := r.store.TransactAt(r.shard, func(at store.Position) ([]store.Event, error) {
-		r.catchUp(at.Mark)
-		event.Time = at.Now
-		following, err := decide(&event)
-		return append([]store.Event{event}, following...), err
-	})
-	if err != nil {
-		return objects.ID{}, err
-	}
-	r.applyOwn(ids[0], &event) // catchUp reads the others
-	return ids[0], nil
+	return text, nil
 }

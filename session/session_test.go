@@ -25,6 +25,8 @@ type rig struct {
 	now time.Time
 }
 
+const day = 24 * time.Hour
+
 func newRig(t *testing.T) *rig {
 	t.Parallel()
 	r := &rig{Repo: storetest.New(t), t: t, now: time.Date(2026, 3, 1, 23, 0, 0, 0, time.UTC)}

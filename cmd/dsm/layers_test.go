@@ -56,7 +56,7 @@ func TestImportsPointDownTheLayers(t *testing.T) {
 		own := layerOf(t, pkg)
 		for _, name := range names[1:] {
 			imported, ours := strings.CutPrefix(name, module)
-			if !ours || slices.Contains(uncut, pkg+" "+imported) {
+			if !ours {
 				continue
 			}
 			if layerOf(t, imported) < own {
@@ -69,8 +69,4 @@ func TestImportsPointDownTheLayers(t *testing.T) {
 			}
 		}
 	}
-}
-
-var uncut = []string{
-	"internal/agent/record internal/foreign/daryl",
 }

@@ -1,7 +1,6 @@
 package govern
 
 import (
-	"encoding/json"
 	"errors"
 	"strings"
 
@@ -52,8 +51,16 @@ func (m Mode) Sessions(s *store.Store, shard string) *Sessions {
 // and gives [record.ErrStopped]. args are the intent's as JSON, with their secrets.
 func (g *Sessions) Act(id string, intent session.Intent, args []byte) (objects.ID, error) {
 	entry, err := g.Recorder.Act(id, intent)
-	if err != nil || !g.binding.holds(g.store.Dir(), g.store, g.shard) {
+	if err != nil {
 		return entry, err
+	}
+	return g.Permit(entry, args)
+}
+
+// Permit is the part of Act that follows the intent's entry.
+func (g *Sessions) Permit(entry objects.ID, args []byte) (objects.ID, error) {
+	if !g.binding.holds(g.store.Dir(), g.store, g.shard) {
+		return entry, nil
 	}
 	decision, err := g.ask(entry, args)
 	if err != nil {
@@ -62,15 +69,13 @@ func (g *Sessions) Act(id string, intent session.Intent, args []byte) (objects.I
 	if decision.Allows() || g.watch {
 		return entry, nil
 	}
-	result := decision.Result()
-	_, err = g.Confirm(entry.String(), session.Result{
-		Outcome: session.Outcome(result.Outcome), Value: json.RawMessage(result.Value), Details: session.Details{Metadata: json.RawMessage(result.Metadata)},
-	})
+	redactor, _ := redact.ForProcess(redact.Rules{}) // only a user's rule can be wrong
+	_, err = (*record.Sessions)(g.Recorder).Confirm(record.Composer{Redactor: redactor}, entry.String(), "", decision.Result())
 	return objects.ID{}, errors.Join(decision.Err(), err)
 }
 
 func (g *Sessions) ask(intent objects.ID, args []byte) (record.Decision, error) {
-	entry, err := record.FindEntry(g.store, g.shard, intent)
+	entry, err := record.FindEntry(g.store, g.shard, intent.String())
 	if err != nil {
 		return record.Decision{}, err
 	}

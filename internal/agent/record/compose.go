@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"encoding/base64"
 	"encoding/hex"
-	"strconv"
 	"unicode/utf8"
 
 	"github.com/dsmlog/dsm/internal/agent/redact"
@@ -27,39 +26,14 @@ const (
 )
 
 // Composer turns what was captured into events that the store accepts and that
-// hold no secret. It fails only if an attachment or the key for labels cannot be stored.
+// hold no secret.
 type Composer struct {
 	Store    *store.Store
 	Redactor redact.Redactor
-}
-
-// Intent returns the event that comes before an action.
-func (c Composer) Intent(a Action) (store.Event, error) {
-	return c.finished(c.intent(c.forCall(a), a))
-}
-
-// Result returns the event that answers an intent.
-func (c Composer) Result(intent objects.ID, sessionID, source string, r Result) (store.Event, error) {
-	event, err := c.finished(c.result(c.Redactor, Labels{SessionID: sessionID, Source: source}, r))
-	event.Links = []objects.ID{intent}
-	return event, err
-}
-
-// Event returns an event of any other type.
-func (c Composer) Event(kind string, labels Labels, content []byte) (store.Event, error) {
-	return c.finished(c.event(c.Redactor, kind, labels, content))
-}
-
-// Unparsed returns the event that keeps data exactly, but for its secrets.
-func (c Composer) Unparsed(labels Labels, data []byte) (store.Event, error) {
-	return c.finished(c.unparsed(labels, data))
-}
-
-func (c Composer) finished(e *entry) (store.Event, error) {
-	if err := e.pseudonymize(c.Store); err != nil {
-		return e.Event, err
-	}
-	return e.Event, e.storeAttachments(c.Store)
+	// Inline never attaches a value, so the store refuses one that is too large.
+	Inline bool
+	// Evidence is stored already, and goes with the entry that [Sessions] writes.
+	Evidence []objects.Blob
 }
 
 // forCall returns the redactor for all that belongs to a call.
@@ -160,7 +134,7 @@ func (d *draft) valueBy(redactor redact.Redactor, name string, captured []byte) 
 	clean, n := redactor.Apply(captured)
 	d.redacted += n
 	switch {
-	case len(clean) > maxInline:
+	case len(clean) > maxInline && !d.Inline:
 		d.attachValue(name, clean)
 		return []byte("null")
 	case !isMemberValue(clean):
@@ -205,7 +179,7 @@ func (d *draft) finish(kind string, labels Labels) *entry {
 	}
 	d.Type, d.SessionID, d.Source = label("type", kind), label("session_id", labels.SessionID), label("source", labels.Source)
 	if d.redacted > 0 {
-		metadata = metadata.With("redacted", strconv.AppendInt(nil, int64(d.redacted), 10))
+		metadata = redact.Counted(metadata, d.redacted)
 	}
 	d.Metadata = []byte(metadata.With("stored", d.stored))
 	finished := d.entry

@@ -3,21 +3,18 @@ package record
 import (
 	"errors"
 	"fmt"
-	"sync"
 	"time"
 
 	"github.com/dsmlog/dsm/internal/agent/record/spool"
+	"github.com/dsmlog/dsm/internal/base/fault"
 	"github.com/dsmlog/dsm/internal/engine/store"
 	"github.com/dsmlog/dsm/internal/format/shape"
 )
 
 // Gaps keeps count of the events that one shard has lost, until a gap entry says so.
-// It serves a writer that tells its client of a failure, and so spools nothing. It is
-// safe for concurrent use.
-type Gaps struct {
-	mu      sync.Mutex
-	backlog backlog
-}
+// It serves a writer that tells its client of a failure, and so spools nothing. One goroutine
+// uses it at a time.
+type Gaps struct{ backlog backlog }
 
 // NewGaps returns the gaps of a shard of the repository in dir.
 func NewGaps(dir, shard string) *Gaps {
@@ -26,24 +23,19 @@ func NewGaps(dir, shard string) *Gaps {
 	return g
 }
 
-// Note remembers that an event of some type, in a session, was lost.
-func (g *Gaps) Note(kind, session string, cause error) {
-	g.mu.Lock()
-	defer g.mu.Unlock()
-	g.backlog.file(shape.Loss(time.Now().UTC().Truncate(time.Microsecond), session, lossReason(kind, cause)))
-}
-
-// Report appends a gap if one is due. Call it before each write.
-func (g *Gaps) Report(s *store.Store) error {
-	g.mu.Lock()
-	defer g.mu.Unlock()
-	if !g.backlog.due() {
-		return nil
+// Write reports any gap that is due, and then calls write. If that fails through no
+// fault of the caller's, an event of the type is noted as lost to the session.
+func (g *Gaps) Write(s *store.Store, kind string, session *string, write func() error) (err error) {
+	if g.backlog.due() {
+		err = g.backlog.deliver(s, time.Second, onlyTheGap)
 	}
-	if err := g.backlog.deliver(s, time.Second, onlyTheGap); !errors.Is(err, errSpool) {
-		return err
+	if err == nil || errors.Is(err, errSpool) {
+		err = write()
 	}
-	return nil
+	if err != nil && !errors.Is(err, fault.ErrInvalid) && !errors.Is(err, fault.ErrNotFound) && !errors.Is(err, fault.ErrRefused) {
+		g.backlog.file(shape.Loss(time.Now().UTC().Truncate(time.Microsecond), *session, lossReason(kind, err)))
+	}
+	return err
 }
 
 func lossReason(kind string, cause error) string { return fmt.Sprintf("%.64s: %s", kind, cause) }

@@ -126,7 +126,7 @@ func (r *Recorder) ask(op *operation, a Action) (Decision, error) {
 	}
 	r.store.WaitAtMost(wait)
 	defer r.store.WaitAtMost(0)
-	decision, err := r.options.Gate(Composer{r.store, r.options.Redactor}, intent.shard, a, intent.ID)
+	decision, err := r.options.Gate(Composer{Store: r.store, Redactor: r.options.Redactor}, intent.shard, a, intent.ID)
 	if !r.options.Watch {
 		noteWait(stall, err)
 	}
@@ -147,7 +147,7 @@ func (r *Recorder) intentOf(op *operation) (Ref, error) {
 	} else if len(entry.Links) == 0 {
 		return Ref{}, errors.New("its intent was lost")
 	}
-	intent, err := FindEntry(r.store, r.options.Shard, entry.Links[0])
+	intent, err := FindEntry(r.store, r.options.Shard, entry.Links[0].String())
 	if err != nil {
 		return Ref{}, err
 	}
@@ -155,10 +155,10 @@ func (r *Recorder) intentOf(op *operation) (Ref, error) {
 }
 
 // FindEntry looks in a shard and in its successors, the latest first.
-func FindEntry(s *store.Store, shard string, id objects.ID) (entry *objects.Record, err error) {
+func FindEntry(s *store.Store, shard, rev string) (entry *objects.Record, err error) {
 	stages, err := s.Succession(shard)
 	for _, stage := range slices.Backward(stages) {
-		if entry, err = s.ResolveIn(stage.Shard, id.String()); !errors.Is(err, fault.ErrNotFound) {
+		if entry, err = s.ResolveIn(stage.Shard, rev); !errors.Is(err, fault.ErrNotFound) {
 			break
 		}
 	}

@@ -13,7 +13,6 @@ import (
 	"github.com/dsmlog/dsm/internal/agent/redact"
 	"github.com/dsmlog/dsm/internal/base/disk"
 	"github.com/dsmlog/dsm/internal/engine/store"
-	"github.com/dsmlog/dsm/internal/foreign/daryl"
 	"github.com/dsmlog/dsm/internal/format/shape"
 )
 
@@ -22,6 +21,8 @@ type Options struct {
 	// Dir is the repository, which may be missing, or "" to discover it.
 	Dir   string
 	Store store.Options
+	// OpenDir opens a handle that the recorder closes. The default is [store.Open].
+	OpenDir func(dir string, options store.Options) (*store.Store, error)
 	// Open, if set, gives the handle on Dir, which the recorder then does not close.
 	Open     func() (*store.Store, error)
 	Shard    string
@@ -63,6 +64,9 @@ type Recorder struct {
 func NewRecorder(options Options) *Recorder {
 	if options.Store.Now == nil {
 		options.Store.Now = time.Now
+	}
+	if options.OpenDir == nil {
+		options.OpenDir = store.Open
 	}
 	if options.Warn == nil {
 		options.Warn = func(error) {}
@@ -120,8 +124,8 @@ func (r *Recorder) open() (err error) {
 	}
 	if r.options.Open != nil {
 		r.store, err = r.options.Open()
-	} else if r.store, err = store.Open(r.dir, r.options.Store); err != nil && daryl.IsDir(r.dir) {
-		err = daryl.RefuseWrite(r.dir)
+	} else {
+		r.store, err = r.options.OpenDir(r.dir, r.options.Store)
 	}
 	return err
 }

@@ -35,12 +35,13 @@ func (r Redactor) Together(metadata []byte, values ...*[]byte) []byte {
 		if total == 0 {
 			return metadata
 		} else if again {
-			return counted(metadata, total)
+			return Counted(metadata, total)
 		}
 	}
 }
 
-func counted(metadata []byte, secrets int) []byte {
+// Counted returns metadata that says how many secrets were removed.
+func Counted(metadata []byte, secrets int) []byte {
 	out := []byte{'{'}
 	err := jsonx.Members(metadata, func(name, value []byte) {
 		if string(name) != "redacted" {

@@ -15,9 +15,6 @@ import (
 	"github.com/dsmlog/dsm/session"
 )
 
-// maxOpenCalls bounds the calls whose secrets are remembered for their results.
-const maxOpenCalls = 4096
-
 // recording is what the capture operations keep between requests.
 type recording struct {
 	// redactor was made from rules, which a client repeats in each request.
@@ -26,23 +23,14 @@ type recording struct {
 	redactor *redact.Redactor
 	// recorders are by shard.
 	recorders map[string]*record.Recorder
-	// open and older have the calls that await a result, by their intent's name.
-	// When open is full it becomes older, and the oldest are forgotten.
-	open, older map[string]openCall
-}
-
-type openCall struct {
-	intent record.Ref
-	rules  string
-	// secrets knows the values that the call's arguments gave away.
-	secrets redact.Redactor
+	calls     record.OpenCalls
 }
 
 // captured is a capture request on its way to the recorder.
 type captured struct {
 	event record.Prepared
-	// begins is set for an intent.
-	begins *openCall
+	// secrets is set for an intent, and knows the values that its arguments gave away.
+	secrets *redact.Redactor
 }
 
 func (s *server) captureIntent(r *request) (string, *captured, error) {
@@ -57,7 +45,7 @@ func (s *server) captureIntent(r *request) (string, *captured, error) {
 	if ask {
 		event = event.Before(a)
 	}
-	return shard, &captured{event, &openCall{rules: s.recording.rules, secrets: secrets}}, nil
+	return shard, &captured{event, &secrets}, nil
 }
 
 func (s *server) captureResult(r *request) (string, *captured, error) {
@@ -69,9 +57,14 @@ func (s *server) captureResult(r *request) (string, *captured, error) {
 	if err != nil {
 		return "", nil, err
 	}
-	intent, secrets := s.recording.recall(intent)
-	if outcome != shape.Paused {
-		delete(s.recording.open, name)
+	intent, secrets, known := s.recording.calls.Recall(intent, *s.recording.redactor)
+	if !known && (intent.IsZero() || !intent.ID.IsZero()) {
+		if err := s.checkIntent(shard, intent.ID); err != nil {
+			return "", nil, err
+		}
+	}
+	if shape.Closes(outcome) {
+		s.recording.calls.Forget(intent)
 	}
 	result := record.Result{Outcome: outcome, Value: r.raw("result"), Metadata: labels.Metadata}
 	return shard, &captured{event: record.PrepareResult(*s.recording.redactor, secrets, intent, labels, result)}, nil
@@ -95,11 +88,11 @@ func (s *server) captureEvent(r *request) (string, *captured, error) {
 	}
 	secrets := *s.recording.redactor
 	if len(links) > 0 {
-		links[0], secrets = s.recording.recall(links[0])
+		links[0], secrets, _ = s.recording.calls.Recall(links[0], secrets)
 		if kind == "resume" && !links[0].ID.IsZero() {
 			// It repeats the call, whose intent another process may have written.
 			secrets = secrets.Learn(r.raw("content"))
-			s.recording.remember(openCall{intent: links[0], rules: s.recording.rules, secrets: secrets})
+			s.recording.calls.Remember(links[0], secrets)
 		}
 	}
 	event := record.PrepareEvent(*s.recording.redactor, secrets, kind, labels, r.raw("content"), links, strict)
@@ -123,25 +116,19 @@ func (s *server) captureLabels(r *request) (shard string, labels record.Labels, 
 	return shard, labels, r.err
 }
 
-// recall returns what is known of an intent, and the redactor for what follows it.
-func (c *recording) recall(intent record.Ref) (record.Ref, redact.Redactor) {
-	call, known := c.open[intent.String()]
-	if !known {
-		call, known = c.older[intent.String()]
+// checkIntent refuses the ID of anything but an intent of the shard. While the repository
+// cannot be read it passes any, so that the result is spooled.
+func (s *server) checkIntent(shard string, id objects.ID) error {
+	if _, err := s.opened(); err != nil {
+		return nil //nolint:nilerr // the recorder tells of it
 	}
-	if !known {
-		return intent, *c.redactor
-	} else if call.rules != c.rules {
-		return call.intent, *c.redactor
+	entry, err := record.FindEntry(s.store, shard, id.String())
+	if errors.Is(err, fault.ErrNotFound) {
+		return fault.NotFound("shard %q has no intent %s", shard, id.Short()).WithHint("see the open ones with: dsm orphans")
+	} else if err == nil && entry.Type != shape.TypeIntent {
+		return fault.Refused("%s is of type %q, and only an intent takes a result", id.Short(), entry.Type)
 	}
-	return call.intent, call.secrets
-}
-
-func (c *recording) remember(call openCall) {
-	if c.open == nil || len(c.open) == maxOpenCalls {
-		c.open, c.older = map[string]openCall{}, c.open
-	}
-	c.open[call.intent.String()] = call
+	return nil
 }
 
 // record hands calls to the shard's recorder, which spools what it cannot write.
@@ -163,9 +150,8 @@ func (s *server) record(shard string, calls []*call) {
 		} else if ref.ID.IsZero() {
 			c.spooled, c.err = ref.String(), cmp.Or(c.err, errors.New("the event went through the spool"))
 		}
-		if call := c.captured.begins; call != nil {
-			call.intent = ref
-			s.recording.remember(*call)
+		if secrets := c.captured.secrets; secrets != nil {
+			s.recording.calls.Remember(ref, *secrets)
 		}
 	}
 }

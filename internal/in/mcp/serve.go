@@ -40,7 +40,8 @@ type server struct {
 	ServeOptions
 	store    *store.Store
 	composer record.Composer
-	sessions *govern.Sessions
+	sessions *record.Sessions
+	policy   *govern.Sessions
 	gaps     map[string]*record.Gaps
 
 	// mu is held by the tools that write.
@@ -58,13 +59,13 @@ func Serve(ctx context.Context, s *store.Store, in io.Reader, out io.Writer, opt
 	}
 	srv := &server{
 		ServeOptions: options, store: s, composer: record.Composer{Store: s, Redactor: options.Redactor},
-		sessions: options.Mode.Sessions(s, options.Shard), gaps: map[string]*record.Gaps{},
+		policy: options.Mode.Sessions(s, options.Shard), gaps: map[string]*record.Gaps{},
 	}
 	source, err := s.Pseudonym(srv.composer.Label(options.Source))
 	if err != nil {
 		return err
 	}
-	srv.Source = source
+	srv.Source, srv.sessions = source, (*record.Sessions)(srv.policy.Recorder)
 	for _, shard := range []string{options.Shard, memory.DefaultShard} {
 		srv.gaps[shard] = record.NewGaps(s.Dir(), shard)
 	}

@@ -1,7 +1,6 @@
 package mcp
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"strings"
@@ -11,12 +10,9 @@ import (
 	"github.com/dsmlog/dsm/internal/agent/record"
 	"github.com/dsmlog/dsm/internal/base/fault"
 	"github.com/dsmlog/dsm/internal/base/jsonx"
-	"github.com/dsmlog/dsm/internal/engine/store"
 	"github.com/dsmlog/dsm/internal/format/shape"
 	"github.com/dsmlog/dsm/memory"
-	"github.com/dsmlog/dsm/objects"
 	"github.com/dsmlog/dsm/repo"
-	"github.com/dsmlog/dsm/session"
 )
 
 type reply = map[string]any
@@ -41,31 +37,24 @@ func writing[In any](s *server, shard, kind string, run func(In) (reply, error))
 	return func(_ context.Context, in In) (r any, err error) {
 		s.mu.Lock()
 		defer s.mu.Unlock()
-		if err = s.gaps[shard].Report(s.store); err == nil {
+		err = s.gaps[shard].Write(s.store, kind, &s.active, func() (err error) {
 			r, err = run(in)
-		}
-		if err != nil && !errors.Is(err, fault.ErrInvalid) && !errors.Is(err, fault.ErrNotFound) && !errors.Is(err, fault.ErrRefused) {
-			s.gaps[shard].Note(kind, s.active, err)
-		}
+			return err
+		})
 		return r, err
 	}
 }
 
 // unparsed records a line that is not a message. If that fails, the gap is noted.
 func (s *server) unparsed(line []byte) {
-	_, _ = writing(s, s.Shard, "unparsed", func(line []byte) (reply, error) {
-		event, err := s.composer.Unparsed(record.Labels{SessionID: s.active, Source: s.Source}, line)
-		if err == nil {
-			_, err = s.store.Append(s.currentShard(), event)
-		}
+	_, _ = writing(s, s.Shard, shape.TypeUnparsed, func(line []byte) (reply, error) {
+		_, err := s.sessions.Unparsed(s.composer, s.labels(nil), line)
 		return nil, err
 	})(context.Background(), line)
 }
 
-// details hands what the composer made of an event to the session's recorder,
-// which checks it against what is stored.
-func (s *server) details(e store.Event) session.Details {
-	return session.Details{Source: s.Source, Metadata: e.Metadata, Blobs: e.Blobs, Redaction: repo.Redaction{Off: true}} // the composer has redacted it
+func (s *server) labels(metadata []byte) record.Labels {
+	return record.Labels{SessionID: s.active, Source: s.Source, Metadata: metadata}
 }
 
 // embedded returns the JSON in an argument's text. Other text becomes a member.
@@ -98,11 +87,7 @@ func (s *server) ensureActive(label string) error {
 	} else if err := s.endActive(); err != nil {
 		return err
 	}
-	event, err := s.composer.Event(shape.TypeStart, record.Labels{Metadata: jsonx.Object{}.WithText("label", label)}, nil)
-	if err != nil {
-		return err
-	}
-	id, _, err := s.sessions.Start(session.Options{Details: s.details(event)})
+	id, _, err := s.sessions.Start(s.composer, s.labels(jsonx.Object{}.WithText("label", label)), record.Limits{})
 	if err == nil {
 		s.active, s.activeIn = id, shard
 	}
@@ -114,7 +99,7 @@ func (s *server) endActive() error {
 		return nil
 	}
 	// It may have been ended, or its shard sealed, from outside.
-	if _, err := s.sessions.End(s.active, session.Details{}); err != nil && !errors.Is(err, fault.ErrRefused) && !errors.Is(err, fault.ErrNotFound) {
+	if _, err := s.sessions.Add(s.composer, shape.TypeEnd, s.labels(nil), []byte("{}")); err != nil && !errors.Is(err, fault.ErrRefused) && !errors.Is(err, fault.ErrNotFound) {
 		return err
 	}
 	s.active = ""
@@ -136,13 +121,14 @@ type actionArgs struct {
 }
 
 func (s *server) logAction(in actionArgs) (reply, error) {
-	labels := record.Labels{Metadata: jsonx.Object{}.WithText("description", in.Description)}
-	event, err := s.composer.Intent(record.Action{Labels: labels, Name: in.Name, Args: embedded(in.Params, "raw"), Dir: "."})
-	if err = cmp.Or(err, s.ensureActive("")); err != nil {
+	if err := s.ensureActive(""); err != nil {
 		return nil, err
 	}
-	intent := shape.ParseIntent(event.Content)
-	id, err := s.sessions.Act(s.active, session.Intent{Action: intent.Action, Args: intent.Args, Details: s.details(event)}, embedded(in.Params, "raw"))
+	a := record.Action{Labels: s.labels(jsonx.Object{}.WithText("description", in.Description)), Name: in.Name, Args: embedded(in.Params, "raw"), Dir: "."}
+	id, err := s.sessions.Act(s.composer, a)
+	if err == nil {
+		id, err = s.policy.Permit(id, a.Args)
+	}
 	return reply{"status": "logged", "intent_id": id, "action_name": in.Name, "description": in.Description}, err
 }
 
@@ -153,17 +139,13 @@ type confirmArgs struct {
 }
 
 func (s *server) confirmAction(in confirmArgs) (reply, error) {
-	outcome := session.Unknown
+	outcome := shape.Unknown
 	if in.Success != nil && *in.Success {
-		outcome = session.OK
+		outcome = shape.OK
 	} else if in.Success != nil {
-		outcome = session.ToolError
+		outcome = shape.ToolError
 	}
-	event, err := s.composer.Result(objects.ID{}, "", "", record.Result{Outcome: string(outcome), Value: embedded(in.Result, "raw_output")})
-	if err != nil {
-		return nil, err
-	}
-	id, err := s.sessions.Confirm(in.Intent, session.Result{Outcome: outcome, Value: shape.ParseResult(event.Content).Value, Details: s.details(event)})
+	id, err := s.sessions.Confirm(s.composer, in.Intent, s.Source, record.Result{Outcome: outcome, Value: embedded(in.Result, "raw_output")})
 	return reply{"status": "confirmed", "intent_id": in.Intent, "entry_id": id, "entry_hash": id, "success": in.Success, "outcome": outcome}, err
 }
 
@@ -172,11 +154,10 @@ type snapshotArgs struct {
 }
 
 func (s *server) snapshot(in snapshotArgs) (reply, error) {
-	event, err := s.composer.Event(shape.TypeSnapshot, record.Labels{}, embedded(in.Data, "raw"))
-	if err = cmp.Or(err, s.ensureActive("")); err != nil {
+	if err := s.ensureActive(""); err != nil {
 		return nil, err
 	}
-	id, err := s.sessions.Snapshot(s.active, event.Content, s.details(event))
+	id, err := s.sessions.Add(s.composer, shape.TypeSnapshot, s.labels(nil), embedded(in.Data, "raw"))
 	return reply{"status": "snapshotted", "entry_id": id, "entry_hash": id}, err
 }
 

@@ -1,4 +1,4 @@
-package session
+package record
 
 import (
 	"encoding/json"
@@ -14,13 +14,10 @@ import (
 
 const day = 24 * time.Hour
 
-// Limits bound a session's actions. They are stored in its first entry, so they
-// hold for every process. Zero means no limit, and refused actions do not count.
+// Limits bound a session's actions. Zero means no limit.
 type Limits struct {
-	// ActionsPerDay counts the intents of one UTC day.
 	ActionsPerDay int
-	// Cooldown is the least time from one intent to the next.
-	Cooldown time.Duration
+	Cooldown      time.Duration
 }
 
 // startContent is the content of a session_start.

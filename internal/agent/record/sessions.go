@@ -1,0 +1,183 @@
+package record
+
+import (
+	"cmp"
+	"errors"
+	"slices"
+	"strings"
+	"sync"
+	"unicode/utf8"
+
+	"github.com/dsmlog/dsm/internal/base/fault"
+	"github.com/dsmlog/dsm/internal/engine/store"
+	"github.com/dsmlog/dsm/internal/format/journal"
+	"github.com/dsmlog/dsm/internal/format/shape"
+	"github.com/dsmlog/dsm/objects"
+)
+
+// Sessions writes to one shard for a caller that starts and ends its sessions, and is told
+// of each failure, so nothing is spooled. Under the shard's lock it checks each entry against
+// what is stored: a session's limits and end, and an intent's final result. Labels are
+// taken as they are. It is safe for concurrent use.
+type Sessions struct {
+	name  string
+	calls OpenCalls
+
+	mu sync.Mutex
+	// book is of the shard that was last written.
+	book
+}
+
+// NewSessions returns a writer for a shard and its successors.
+func NewSessions(s *store.Store, shard string) *Sessions {
+	return &Sessions{name: shard, book: book{store: s}}
+}
+
+// Start begins a session, under a new ID if the labels have none.
+func (r *Sessions) Start(c Composer, labels Labels, limits Limits) (session string, entry objects.ID, err error) {
+	content, err := limits.content()
+	if err != nil {
+		return "", entry, err
+	}
+	start := c.event(c.Redactor, shape.TypeStart, Labels{Metadata: labels.Metadata}, nil)
+	entry, err = r.record(c, start, labels.Source, func(e *store.Event) ([]store.Event, error) {
+		if session = labels.SessionID; session == "" {
+			session = NewSessionID(e.Time)
+		} else if _, err := r.session(session, e.Time); err == nil {
+			return nil, fault.Refused("shard %q already has a session %q", r.shard, session).WithHint("choose another ID, or give none")
+		} else if !errors.Is(err, fault.ErrNotFound) {
+			return nil, err
+		}
+		e.SessionID, e.Content = session, content
+		return nil, nil
+	})
+	if err != nil {
+		return "", entry, err
+	}
+	return session, entry, nil
+}
+
+// Act records an intent. Past one of the session's limits it is denied in the same commit, and refused.
+func (r *Sessions) Act(c Composer, a Action) (objects.ID, error) {
+	if strings.TrimSpace(a.Name) == "" || !utf8.ValidString(a.Name) {
+		return objects.ID{}, fault.Invalid("%.80q is not the name of an action", a.Name)
+	}
+	labels, secrets := a.Labels, c.forCall(a)
+	a.Labels = Labels{Metadata: a.Metadata}
+	var hit *breach
+	id, err := r.record(c, c.intent(secrets, a), labels.Source, func(e *store.Event) ([]store.Event, error) {
+		s, err := r.join(labels.SessionID, e)
+		if err != nil {
+			return nil, err
+		}
+		if hit = s.check(e.Time); hit == nil {
+			return nil, nil
+		}
+		refused := shape.ParseIntent(e.Content)
+		refused.Refused = hit.Limit
+		e.Content = refused.Content()
+		return hit.denial(e)
+	})
+	if err == nil && hit != nil {
+		return objects.ID{}, fault.Refused("session %q %s; the refusal is recorded as %s", labels.SessionID, hit.reason, id.Short()).
+			WithHint("try again in %s", hit.wait)
+	}
+	if err == nil && secrets.KnowsMore(c.Redactor) {
+		r.calls.Remember(Ref{ID: id}, secrets)
+	}
+	return id, err
+}
+
+// Confirm records a result of the intent that rev names, unless that has its final one.
+func (r *Sessions) Confirm(c Composer, rev, source string, result Result) (objects.ID, error) {
+	var intent Ref
+	if intent.UnmarshalText([]byte(rev)) != nil && !r.calls.empty() {
+		if found, err := FindEntry(r.store, r.name, rev); err == nil { // or else it is not found below
+			intent.ID = found.ID
+		}
+	}
+	_, secrets, _ := r.calls.Recall(intent, c.Redactor)
+	id, err := r.record(c, c.result(secrets, Labels{}, result), source, func(e *store.Event) ([]store.Event, error) {
+		open, err := r.openIntent(rev)
+		e.Links, e.SessionID, e.Source = []objects.ID{open.id}, open.session, cmp.Or(e.Source, open.source)
+		return nil, err
+	})
+	if err == nil && shape.Closes(result.Outcome) {
+		r.calls.Forget(intent)
+	}
+	return id, err
+}
+
+// Unparsed records input that made no sense, whether or not its session is open.
+func (r *Sessions) Unparsed(c Composer, labels Labels, data []byte) (objects.ID, error) {
+	return r.record(c, c.unparsed(Labels{}, data), labels.Source, func(e *store.Event) ([]store.Event, error) {
+		e.SessionID = labels.SessionID
+		return nil, nil
+	})
+}
+
+// Add records an event of any other type in a session that is open.
+func (r *Sessions) Add(c Composer, kind string, labels Labels, content []byte) (objects.ID, error) {
+	event := c.event(c.Redactor, kind, Labels{Metadata: labels.Metadata}, content)
+	return r.record(c, event, labels.Source, func(e *store.Event) ([]store.Event, error) {
+		_, err := r.join(labels.SessionID, e)
+		return nil, err
+	})
+}
+
+// join labels an event as a session's, if that is open.
+func (r *Sessions) join(session string, e *store.Event) (*sessionState, error) {
+	s, err := r.session(session, e.Time)
+	if err != nil {
+		return nil, err
+	}
+	if s.ended {
+		return nil, fault.Refused("session %q has ended", session).WithHint("begin another with: dsm session start")
+	}
+	e.SessionID, e.Source = session, cmp.Or(e.Source, s.source)
+	return s, nil
+}
+
+// record appends the event that decide completes, under the shard's lock and
+// with the book up to date. Any that decide returns follow it in one commit.
+func (r *Sessions) record(c Composer, composed *entry, source string, decide func(e *store.Event) ([]store.Event, error)) (objects.ID, error) {
+	if err := composed.storeAttachments(r.store); err != nil {
+		return objects.ID{}, err
+	}
+	event := composed.Event
+	event.Source, event.Blobs = source, append(event.Blobs, c.Evidence...)
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	stages, err := r.store.Succession(r.name)
+	if err != nil {
+		return objects.ID{}, err
+	}
+	id, err := r.recordTo(stages[len(stages)-1].Shard, event, decide)
+	// What began in a shard that is now draining ends there.
+	for _, stage := range slices.Backward(stages[:len(stages)-1]) {
+		if stage.Draining && errors.Is(err, fault.ErrNotFound) {
+			if id, older := r.recordTo(stage.Shard, event, decide); !errors.Is(older, fault.ErrNotFound) {
+				return id, older
+			}
+		}
+	}
+	return id, err
+}
+
+func (r *Sessions) recordTo(shard string, event store.Event, decide func(e *store.Event) ([]store.Event, error)) (objects.ID, error) {
+	if shard != r.shard {
+		r.shard, r.at = shard, journal.Mark{}
+		r.forget()
+	}
+	ids, err := r.store.TransactAt(r.shard, func(at store.Position) ([]store.Event, error) {
+		r.catchUp(at.Mark)
+		event.Time = at.Now
+		following, err := decide(&event)
+		return append([]store.Event{event}, following...), err
+	})
+	if err != nil {
+		return objects.ID{}, err
+	}
+	r.applyOwn(ids[0], &event) // catchUp reads the others
+	return ids[0], nil
+}

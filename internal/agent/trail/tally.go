@@ -38,18 +38,18 @@ func (c *Counts) add(r *objects.Record, outcome string) {
 	case shape.TypeError:
 		c.Failures++
 	case shape.TypeIntent:
-		switch c.Actions++; {
-		case outcome == "":
+		switch c.Actions++; StateOf(outcome) {
+		case Orphaned:
 			c.Orphans++
-		case outcome == shape.Denied:
+		case Denied:
 			c.Denied++
-		case outcome == shape.Cancelled:
+		case Cancelled:
 			c.Cancelled++
-		case outcome == shape.Paused:
+		case Paused:
 			c.Paused++
-		case outcome == shape.Unknown:
+		case Unknown:
 			c.Unknown++
-		case shape.Failed(outcome):
+		case Failed:
 			c.Failures++
 		}
 	}

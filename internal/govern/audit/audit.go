@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/dsmlog/dsm/internal/agent/record"
+	"github.com/dsmlog/dsm/internal/agent/trail"
 	"github.com/dsmlog/dsm/internal/base/fault"
 	"github.com/dsmlog/dsm/internal/base/jsonx"
 	"github.com/dsmlog/dsm/internal/engine/store"
@@ -81,9 +82,8 @@ type Shard struct {
 	begun bool
 	// sealedAt is the time of the last entry, if the shard is sealed.
 	sealedAt time.Time
-	// sessions is by ID, and listed finds an intent's violations.
+	// sessions is by ID.
 	sessions map[string]session
-	listed   map[objects.ID][]int
 }
 
 // session is what is known of one. Its actions count from its start, whatever the period.
@@ -112,14 +112,15 @@ func Run(ctx context.Context, r store.Reader, p *Policy, period Period, options 
 	shards := map[string]*Shard{}
 	shardOf := func(name string) *Shard {
 		if shards[name] == nil {
-			shards[name] = &Shard{ID: name, Violations: []Violation{}, period: period, sessions: map[string]session{}, listed: map[objects.ID][]int{}}
+			shards[name] = &Shard{ID: name, Violations: []Violation{}, period: period, sessions: map[string]session{}}
 		}
 		return shards[name]
 	}
+	var broken trail.Actions[listing]
 	options.VisitJournal, options.Visit = true, func(entry *objects.Record) error {
 		var seal journal.Seal
 		if !objects.Reserved(entry.Shard) {
-			shardOf(entry.Shard).take(entry, &p.Rules)
+			shardOf(entry.Shard).take(entry, &p.Rules, &broken)
 		} else if entry.Shard == journal.Shard && entry.Type == seal.Type() && json.Unmarshal(entry.Content, &seal) == nil {
 			shardOf(seal.Shard).sealedAt = seal.LastTime
 		}
@@ -178,11 +179,16 @@ func waitingFor(r store.Reader, shards []string, period Period) (int, error) {
 	return backlog.Events + backlog.Lost, nil
 }
 
-func (s *Shard) take(entry *objects.Record, r *rules) {
+func (s *Shard) take(entry *objects.Record, r *rules, broken *trail.Actions[listing]) {
+	if l := broken.Answered(entry); l != nil {
+		for i := l.from; i < l.to; i++ {
+			l.shard.Violations[i].Outcome = shape.ParseResult(entry.Content).Outcome
+		}
+	}
 	var action string
+	listed := len(s.Violations)
 	violate := func(key, format string, args ...any) {
 		if s.Count++; s.Count <= maxListed {
-			s.listed[entry.ID] = append(s.listed[entry.ID], len(s.Violations))
 			s.Violations = append(s.Violations, Violation{Entry: entry.ID, Seq: entry.Seq, Time: entry.Time,
 				Rule: key, Detail: fmt.Sprintf(format, args...), Action: fmt.Sprintf("%.256s", action), Session: entry.SessionID})
 		}
@@ -234,13 +240,16 @@ func (s *Shard) take(entry *objects.Record, r *rules) {
 			session.reported = true
 			violate("max_actions_per_session", "the session %q goes past %d actions here", entry.SessionID, *r.MaxActions)
 		}
-	case shape.TypeResult:
-		if intent, ok := shape.IntentOf(entry); ok {
-			for _, i := range s.listed[intent] {
-				s.Violations[i].Outcome = shape.ParseResult(entry.Content).Outcome
-			}
+		if len(s.Violations) > listed {
+			broken.Begin(entry, listing{s, listed, len(s.Violations)})
 		}
 	}
+}
+
+// listing is where an intent's violations are in its shard's.
+type listing struct {
+	shard    *Shard
+	from, to int
 }
 
 func (s *Shard) conclude(v *verdict.Shard, r *rules) {

@@ -31,6 +31,17 @@ func TestCaptureOperationsRedact(t *testing.T) {
 			t.Errorf("%s gave %s", bad, reply)
 		}
 	}
+	note := jsonx.Member(send(`{"op":"append","shard":"notes","content":1}`), "id")
+	for bad, code := range map[string]string{
+		`"intent":"` + strings.Repeat("0", 64) + `"`: "not_found",
+		`"intent":"` + strings.Repeat("7", 64) + `"`: "not_found",
+		`"shard":"notes","intent":` + string(intent): "not_found",
+		`"shard":"notes","intent":` + string(note):   "refused",
+	} {
+		if reply := send(`{"op":"capture.result",` + bad + `}`); !bytes.Contains(reply, []byte(`"code":"`+code+`"`)) {
+			t.Errorf("%s gave %s", bad, reply)
+		}
+	}
 	var got string
 	for r, err := range s.Log("sessions", store.Query{}) {
 		storetest.Check(t, err)

@@ -18,7 +18,7 @@ const (
 	maxGraphs, maxNodes = 200, 24
 )
 
-func (t *trail) remember(s *step) {
+func (t *matter) remember(s *step) {
 	if s.Type == shape.TypeDecision {
 		t.decisions++
 	}
@@ -61,7 +61,7 @@ func (n *node) RestsOn() string {
 }
 
 // graphs draws the newest decisions, oldest first. rows has the listed step of each entry.
-func (t *trail) graphs(rows map[objects.ID]*step) (graphs []*graph) {
+func (t *matter) graphs(rows map[objects.ID]*step) (graphs []*graph) {
 	decisions := slices.DeleteFunc(slices.SortedFunc(maps.Values(t.reasons), inOrder), func(s *step) bool { return s.Type != shape.TypeDecision })
 	for _, decision := range decisions[max(len(decisions)-maxGraphs, 0):] {
 		tracing := tracing{graph: &graph{step: decision}, reasons: t.reasons, rows: rows, nodes: map[string]*node{}}

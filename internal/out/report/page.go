@@ -37,7 +37,7 @@ const (
 
 // page is what the template sees.
 type page struct {
-	*trail
+	*matter
 	sums sums
 
 	Verdict  *verdict.Report
@@ -76,8 +76,8 @@ type actionRow struct {
 	*tally
 }
 
-func newPage(t *trail, v *verdict.Report) *page {
-	p := &page{trail: t, sums: sumsOf(v), Verdict: v, Now: t.options.Now, Enclosed: t.options.Enclosed,
+func newPage(t *matter, v *verdict.Report) *page {
+	p := &page{matter: t, sums: sumsOf(v), Verdict: v, Now: t.options.Now, Enclosed: t.options.Enclosed,
 		Totals: &t.totals, Chart: t.chart.chart(), Policy: &t.policy}
 	t.exposure.settle(t.options, v)
 	p.Shards = slices.DeleteFunc(slices.Clone(withJournal(v)), func(s *verdict.Shard) bool { return !t.exposure.names(s.ID) })

@@ -2,7 +2,7 @@
 // needs no network.
 //
 // All that the page shows comes from the one pass that reached the verdict. It
-// keeps what the page lists, the intents that are open, and counts for each session.
+// keeps what the page lists, a few bytes for each intent, and counts for each session.
 //
 // A step is a row of a timeline: an intent with its results, or any other entry.
 package report
@@ -44,7 +44,7 @@ func (o *Options) filtered() bool { return o.Session != "" || !o.Since.IsZero() 
 // Write verifies a trail and writes its page, whether or not the verdict passes.
 func Write(ctx context.Context, w io.Writer, source Source, options Options) (*verdict.Report, error) {
 	options.MaxEntries = cmp.Or(options.MaxEntries, DefaultMaxEntries)
-	t := newTrail(options)
+	t := newMatter(options)
 	if err := t.chosen.Alias(source); err != nil {
 		return nil, err
 	}

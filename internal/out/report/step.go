@@ -9,6 +9,7 @@ import (
 
 	"github.com/go-json-experiment/json/jsontext"
 
+	"github.com/dsmlog/dsm/internal/agent/trail"
 	"github.com/dsmlog/dsm/internal/base/jsonx"
 	"github.com/dsmlog/dsm/internal/base/text"
 	"github.com/dsmlog/dsm/internal/format/shape"
@@ -25,7 +26,7 @@ const (
 )
 
 // class is how a step ended. The chart stacks them in this order.
-type class int
+type class uint8
 
 const (
 	plain class = iota // no action
@@ -40,6 +41,11 @@ const (
 	orphaned
 	classes
 )
+
+var classOf = [...]class{
+	trail.Orphaned: orphaned, trail.Succeeded: succeeded, trail.Paused: paused, trail.Cancelled: cancelled,
+	trail.Unknown: unknown, trail.Denied: refused, trail.Failed: failed,
+}
 
 var classNames = [classes]struct{ css, label string }{
 	plain: {"plain", "Other entries"}, succeeded: {"ok", "Succeeded"}, unseen: {"unseen", "Result left out"},
@@ -74,8 +80,8 @@ type excerpt struct {
 
 // excerptOf copies the start of a JSON value. Of a string it takes the text.
 func excerptOf(value []byte) excerpt {
-	if text, isString := jsonx.String(value); isString {
-		return excerptOfText(text)
+	if words, isString := jsonx.String(value); isString {
+		return excerptOfText(words)
 	}
 	if string(value) == "null" {
 		return excerpt{}
@@ -180,9 +186,11 @@ type step struct {
 
 	// afterHole keeps a step listed, so that the page can show where entries are lost.
 	afterHole bool
-	subject   objects.ID
-	message   excerpt // of an error
-	memory    *memory
+	// place counts from 1 in a shortlist, and is 0 outside one.
+	place   int
+	subject objects.ID
+	message excerpt // of an error
+	memory  *memory
 	// order is the latest time of the shard's entries in this timeline so far,
 	// so that sorting by it keeps to seq whatever the clock did.
 	order time.Time
@@ -206,11 +214,11 @@ func stepOf(r *objects.Record) *step {
 		if s.Title = strings.Clone(text.Shorten(intent.Action, maxPreview)); s.Title == "" {
 			s.entry, s.Title = entryOf(r, "Content", r.Content), "(unnamed action)"
 		}
-	case r.Type == shape.TypeResult: // of an intent that is not shown, or has had one
+	case r.Type == shape.TypeResult: // of an intent that is not shown
 		result := shape.ParseResult(r.Content)
 		s.entry = entryOf(r, "Content", r.Content)
 		if !r.Erased {
-			s.Class, s.Outcome = judge(result.Outcome)
+			s.Class, s.Outcome = classOf[trail.StateOf(result.Outcome)], inWords(result.Outcome)
 		}
 	case r.Type == shape.TypeError:
 		s.entry, s.Class, s.Outcome = entryOf(r, "Content", r.Content), failed, "failed"
@@ -230,31 +238,13 @@ func stepOf(r *objects.Record) *step {
 	return s
 }
 
-func judge(outcome string) (class, string) {
-	words := strings.ReplaceAll(outcome, "_", " ")
-	switch {
-	case outcome == shape.OK:
-		return succeeded, words
-	case shape.Failed(outcome):
-		return failed, words
-	case outcome == shape.Denied:
-		return refused, words
-	case outcome == shape.Paused:
-		return paused, words
-	case outcome == shape.Cancelled:
-		return cancelled, words
-	}
-	return unknown, words
-}
+func inWords(outcome string) string { return strings.ReplaceAll(outcome, "_", " ") }
 
-// answer adds a result, and reports whether that is the last. Of one that is not
-// chosen it keeps only what the entry itself says.
-func (s *step) answer(r *objects.Record, chosen bool) (final bool) {
-	var result shape.Result
+// answer adds a result. Of one that is unseen it keeps only what the entry itself says.
+func (s *step) answer(r *objects.Record, result shape.Result, c class) {
 	e := entry{ID: r.ID, Shard: r.Shard, Seq: r.Seq, Time: r.Time, Type: r.Type, Absent: unchosen}
-	if s.Class = unseen; chosen {
-		result = shape.ParseResult(r.Content)
-		s.Class, s.Outcome = judge(result.Outcome)
+	if s.Class = c; c != unseen {
+		s.Outcome = inWords(result.Outcome)
 		if e = entryOf(r, "Result: "+s.Outcome, result.Value); result.Value == nil {
 			e.Value = excerptOf(r.Content)
 		}
@@ -263,7 +253,6 @@ func (s *step) answer(r *objects.Record, chosen bool) (final bool) {
 		s.Results, s.MoreResults = slices.Delete(s.Results, 0, 1), s.MoreResults+1
 	}
 	s.Results = append(s.Results, e)
-	return result.Outcome != shape.Paused
 }
 
 // size returns how many entries the step stands for.

@@ -7,6 +7,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/dsmlog/dsm/internal/agent/trail"
 	"github.com/dsmlog/dsm/internal/engine/store"
 	"github.com/dsmlog/dsm/internal/format/journal"
 	"github.com/dsmlog/dsm/internal/format/shape"
@@ -21,21 +22,23 @@ type tally struct {
 	First, Last time.Time
 }
 
-func (t *tally) add(s *step) {
-	last := s.Time
-	if n := len(s.Results); n > 0 && s.Results[n-1].Time.After(last) {
-		last = s.Results[n-1].Time
+// add counts an entry.
+func (t *tally) add(at time.Time) {
+	if t.Entries == 0 || at.Before(t.First) {
+		t.First = at
 	}
-	if t.Entries == 0 || s.Time.Before(t.First) {
-		t.First = s.Time
+	if t.Entries == 0 || at.After(t.Last) {
+		t.Last = at
 	}
-	if t.Entries == 0 || last.After(t.Last) {
-		t.Last = last
-	}
-	t.Entries += s.size()
-	if t.By[s.Class]++; s.Class != plain && s.Type != shape.TypeError {
-		t.Actions++
-	}
+	t.Entries++
+}
+
+// action is what a page keeps of every intent, listed or not.
+type action struct {
+	line   *timeline
+	named  *tally
+	millis int64
+	class  class
 }
 
 // figure is how many steps are of a class.
@@ -75,8 +78,8 @@ type timeline struct {
 	latest time.Time
 }
 
-// trail gathers a page's matter from the records that a verification visits.
-type trail struct {
+// matter gathers a page's matter from the records that a verification visits.
+type matter struct {
 	options Options
 	chosen  store.Query
 
@@ -89,8 +92,10 @@ type trail struct {
 	timelines map[timelineKey]*timeline
 	actions   map[string]*tally
 	signed    map[string]int
-	open      map[objects.ID]*step
-	listed    shortlist
+	begun     trail.Actions[action]
+	// rows has the intents that are open or listed.
+	rows   map[objects.ID]*step
+	listed shortlist
 	// reasons are the memory records again, since a graph needs old ones too.
 	reasons   map[objects.ID]*step
 	decisions int
@@ -99,15 +104,15 @@ type trail struct {
 	exposure  exposure
 }
 
-func newTrail(options Options) *trail {
-	return &trail{
+func newMatter(options Options) *matter {
+	return &matter{
 		options: options, chosen: store.Query{Session: options.Session, Since: options.Since, Until: options.Until},
 		timelines: map[timelineKey]*timeline{}, actions: map[string]*tally{}, signed: map[string]int{},
-		open: map[objects.ID]*step{}, reasons: map[objects.ID]*step{}, history: history{state: journal.NewState()},
+		rows: map[objects.ID]*step{}, reasons: map[objects.ID]*step{}, history: history{state: journal.NewState()},
 	}
 }
 
-func (t *trail) visit(r *objects.Record) error {
+func (t *matter) visit(r *objects.Record) error {
 	switch {
 	case r.Shard == journal.Shard:
 		t.history.addJournal(r)
@@ -129,17 +134,38 @@ func (t *trail) visit(r *objects.Record) error {
 	if line.Shard != s.Shard || s.Time.After(line.latest) {
 		line.Shard, line.latest = s.Shard, s.Time
 	}
-	if s.order = line.latest; r.Type == shape.TypeIntent {
-		t.open[r.ID] = s
-	} else {
-		t.close(s)
+	s.order = line.latest
+	t.totals.add(s.Time)
+	line.add(s.Time)
+	switch r.Type {
+	case shape.TypeIntent:
+		t.begun.Begin(r, action{line, t.named(s.Title), s.Time.UnixMilli(), s.Class})
+		t.rows[r.ID] = s
+		return nil
+	case shape.TypeError:
+		t.count(line, s.Time, failed)
+	default:
+		t.count(line, s.Time, plain)
 	}
+	if s.memory != nil {
+		t.remember(s)
+	}
+	t.list(s)
 	return nil
+}
+
+// named returns the counts of an action's name, or nil should too many names differ.
+func (t *matter) named(name string) *tally {
+	const maxActionNames = 10_000
+	if t.actions[name] == nil && len(t.actions) < maxActionNames {
+		t.actions[name] = new(tally)
+	}
+	return t.actions[name]
 }
 
 // passOver takes an entry that is not shown. It may still answer one that is, or
 // say that something was missed.
-func (t *trail) passOver(r *objects.Record) error {
+func (t *matter) passOver(r *objects.Record) error {
 	if t.covers(r) {
 		t.note(r)
 		t.answer(r, false)
@@ -148,58 +174,71 @@ func (t *trail) passOver(r *objects.Record) error {
 }
 
 // covers is needed because a bundle is verified whole, whichever shards are asked for.
-func (t *trail) covers(r *objects.Record) bool {
+func (t *matter) covers(r *objects.Record) bool {
 	return len(t.options.Shards) == 0 || slices.Contains(t.options.Shards, r.Shard)
 }
 
-func (t *trail) note(r *objects.Record) {
+func (t *matter) note(r *objects.Record) {
 	t.hole, t.next = t.hole || r.Seq > 0 && r.Seq != t.next, r.Seq+1
 	if t.signed[r.Key]++; r.Type == shape.TypeGap {
 		t.history.addGap(r)
 	}
 }
 
-// answer gives a result to its intent, and reports whether that was open.
-func (t *trail) answer(r *objects.Record, chosen bool) bool {
-	intent, _ := shape.IntentOf(r) // no step has the zero ID
-	s := t.open[intent]
-	if s == nil || s.Shard != r.Shard {
+// answer gives a result to its intent, and reports whether that has a row to show it in.
+func (t *matter) answer(r *objects.Record, chosen bool) bool {
+	a := t.begun.Answered(r)
+	if a == nil {
 		return false
 	}
-	if s.answer(r, chosen) {
-		delete(t.open, intent)
-		t.close(s)
+	var result shape.Result
+	if a.class = unseen; chosen {
+		result = shape.ParseResult(r.Content)
+		a.class = classOf[trail.StateOf(result.Outcome)]
+	}
+	intent, _ := shape.IntentOf(r)
+	s := t.rows[intent]
+	if s == nil {
+		return false
+	}
+	t.totals.add(r.Time)
+	a.line.add(r.Time)
+	listed := s.place > 0
+	if listed {
+		heap.Remove(&t.listed, s.place-1)
+	}
+	if s.answer(r, result, a.class); listed || shape.Closes(result.Outcome) {
+		t.list(s)
 	}
 	return true
 }
 
-// close counts a step that is complete.
-func (t *trail) close(s *step) {
-	// maxActionNames bounds the table of actions, should every name differ.
-	const maxActionNames = 10_000
-	t.totals.add(s)
-	t.timelines[keyOf(s)].add(s)
-	t.chart.add(s.Time, s.Class)
-	if s.Type == shape.TypeIntent {
-		if t.actions[s.Title] == nil && len(t.actions) < maxActionNames {
-			t.actions[s.Title] = new(tally)
-		}
-		if counts := t.actions[s.Title]; counts != nil {
-			counts.add(s)
-		}
+func (t *matter) list(s *step) {
+	for _, dropped := range t.listed.offer(s, t.options.MaxEntries) {
+		delete(t.rows, dropped.ID)
 	}
-	if s.memory != nil {
-		t.remember(s)
-	}
-	t.listed.offer(s, t.options.MaxEntries)
 }
 
-// finish closes the intents that are still open.
-func (t *trail) finish() {
-	for _, s := range slices.SortedFunc(maps.Values(t.open), inOrder) {
-		t.close(s)
+func (t *matter) count(line *timeline, at time.Time, c class) {
+	t.totals.By[c]++
+	line.By[c]++
+	t.chart.add(at, c)
+}
+
+// finish lists the intents that are still open, and counts each action under its latest result.
+func (t *matter) finish() {
+	open := slices.DeleteFunc(slices.SortedFunc(maps.Values(t.rows), inOrder), func(s *step) bool { return s.place > 0 })
+	for _, s := range open {
+		t.list(s)
 	}
-	t.totals.Entries += t.policy.Total()
+	for _, a := range t.begun.All {
+		if t.count(a.line, time.UnixMilli(a.millis), a.class); a.named != nil {
+			a.named.Actions++
+			a.named.By[a.class]++
+		}
+		a.line.Actions++
+	}
+	t.totals.Actions, t.totals.Entries = len(t.begun.All), t.totals.Entries+t.policy.Total()
 }
 
 // shortlist keeps the steps that a page lists: the notable ones, then the newest.
@@ -209,16 +248,19 @@ type shortlist struct {
 	entries int
 }
 
-func (l *shortlist) offer(s *step, maxEntries int) {
-	heap.Push(l, s)
-	for l.entries += s.size(); l.entries > maxEntries; {
-		l.entries -= l.steps[0].size()
-		heap.Pop(l)
+func (l *shortlist) offer(s *step, maxEntries int) (dropped []*step) {
+	for heap.Push(l, s); l.entries > maxEntries; {
+		dropped = append(dropped, heap.Pop(l).(*step))
 	}
+	return dropped
 }
 
-func (l *shortlist) Len() int      { return len(l.steps) }
-func (l *shortlist) Swap(i, j int) { l.steps[i], l.steps[j] = l.steps[j], l.steps[i] }
+func (l *shortlist) Len() int { return len(l.steps) }
+
+func (l *shortlist) Swap(i, j int) {
+	l.steps[i], l.steps[j] = l.steps[j], l.steps[i]
+	l.steps[i].place, l.steps[j].place = i+1, j+1
+}
 
 func (l *shortlist) Less(i, j int) bool {
 	a, b := l.steps[i], l.steps[j]
@@ -228,11 +270,15 @@ func (l *shortlist) Less(i, j int) bool {
 	return cmp.Or(a.order.Compare(b.order), cmp.Compare(a.Seq, b.Seq)) < 0
 }
 
-func (l *shortlist) Push(s any) { l.steps = append(l.steps, s.(*step)) }
+func (l *shortlist) Push(pushed any) {
+	s := pushed.(*step)
+	l.steps, l.entries = append(l.steps, s), l.entries+s.size()
+	s.place = len(l.steps)
+}
 
 func (l *shortlist) Pop() any {
 	last := len(l.steps) - 1
 	s := l.steps[last]
-	l.steps = slices.Delete(l.steps, last, last+1)
+	l.steps, l.entries, s.place = slices.Delete(l.steps, last, last+1), l.entries-s.size(), 0
 	return s
 }

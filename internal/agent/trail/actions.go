@@ -1,0 +1,83 @@
+package trail
+
+import (
+	"strings"
+
+	"github.com/dsmlog/dsm/internal/engine/store"
+	"github.com/dsmlog/dsm/internal/format/shape"
+	"github.com/dsmlog/dsm/objects"
+)
+
+// State is how an action stands. Its latest result decides.
+type State uint8
+
+// The states.
+const (
+	Orphaned State = iota // it has no result
+	Succeeded
+	Paused
+	Cancelled
+	Unknown
+	Denied
+	Failed
+)
+
+// StateOf returns the state that an outcome leaves, with "" for no result.
+func StateOf(outcome string) State {
+	switch {
+	case outcome == "":
+		return Orphaned
+	case outcome == shape.OK:
+		return Succeeded
+	case outcome == shape.Paused:
+		return Paused
+	case outcome == shape.Cancelled:
+		return Cancelled
+	case outcome == shape.Denied:
+		return Denied
+	case shape.Failed(outcome):
+		return Failed
+	}
+	return Unknown
+}
+
+// Actions pairs records that come oldest first, for a reader who has only one pass. A
+// result may follow a final one, so it keeps a T for each intent to the end: make that small.
+type Actions[T any] struct {
+	// All has one for each intent that was begun, in order.
+	All []T
+	// places is by history, and then by the start of an intent's ID.
+	places map[string]map[[16]byte]uint32
+}
+
+// Begin takes an intent, and what to keep of it.
+func (a *Actions[T]) Begin(intent *objects.Record, kept T) {
+	history := historyOf(intent.Shard)
+	if a.places == nil {
+		a.places = map[string]map[[16]byte]uint32{}
+	}
+	if a.places[history] == nil {
+		a.places[history] = map[[16]byte]uint32{}
+	}
+	a.places[history][[16]byte(intent.ID[:])] = uint32(len(a.All))
+	a.All = append(a.All, kept)
+}
+
+// Answered returns what is kept of the intent that a record answers, or nil. It is good
+// until the next Begin.
+func (a *Actions[T]) Answered(r *objects.Record) *T {
+	if intent, ok := shape.IntentOf(r); ok {
+		if at, begun := a.places[historyOf(r.Shard)][[16]byte(intent[:])]; begun {
+			return &a.All[at]
+		}
+	}
+	return nil
+}
+
+// historyOf returns a shard's name, or for a successor of the default shard that one's.
+func historyOf(shard string) string {
+	if n, ok := strings.CutPrefix(shard, store.SessionShard+"-"); ok && strings.Trim(n, "0123456789") == "" {
+		return store.SessionShard
+	}
+	return shard
+}

@@ -13,6 +13,7 @@ import (
 	"github.com/dsmlog/dsm/internal/engine/store"
 	"github.com/dsmlog/dsm/internal/govern"
 	"github.com/dsmlog/dsm/internal/in/wrap"
+	"github.com/dsmlog/dsm/internal/out/source"
 	"github.com/dsmlog/dsm/objects"
 )
 
@@ -112,7 +113,7 @@ func (f *recorderFlags) check(e *env) (redact.Redactor, error) {
 // error it must record nothing, but can still say whether it enforces.
 func (f *recorderFlags) recorder(e *env, warn func(error)) (*record.Recorder, error) {
 	redactor, err := f.check(e)
-	options := record.Options{Dir: e.DataDir, Store: e.recorderOptions(f.As), Shard: f.Shard, Redactor: redactor, Strict: f.Strict, Warn: warn}
+	options := record.Options{Dir: e.DataDir, OpenDir: source.Open, Store: e.recorderOptions(f.As), Shard: f.Shard, Redactor: redactor, Strict: f.Strict, Warn: warn}
 	mode := f.mode()
 	if f.Policy {
 		mode = govern.Require

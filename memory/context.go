@@ -96,7 +96,7 @@ var sectionTitles = [sectionCount]string{"Verified facts", "Working state", "Rec
 func Context(ctx context.Context, r *repo.Repo, query string, o ContextOptions) (*Pack, error) {
 	source, verify, current := sourceOf(r), verifying(ctx, o.Keys), store.Query{Session: o.CurrentSession}
 	o.Now, o.MaxTokens = cmp.Or(o.Now, time.Now()), cmp.Or(o.MaxTokens, defaultTokens)
-	if err := current.Alias(source); err != nil {
+	if err := store.Alias(source, &current); err != nil {
 		return nil, err
 	}
 	found, err := search(ctx, source, query, o.RecallOptions, defaultItems, itemWidth)

@@ -69,7 +69,7 @@ func verifying(ctx context.Context, trusted []keys.Public) store.VerifyOptions {
 	return store.VerifyOptions{Keys: trusted, Progress: progress}
 }
 
-func sourceOf(r *repo.Repo) store.Reader { return (*store.Store)(r).Source() }
+func sourceOf(r *repo.Repo) store.Reader { return (*store.Store)(r) }
 
 // Claim is something to remember.
 type Claim struct {

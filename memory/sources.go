@@ -43,8 +43,8 @@ func unresolvedSources(ctx context.Context, r store.Reader, sources []ownedSourc
 
 // strikeFound deletes the references that name an entry of a shard.
 func strikeFound(ctx context.Context, r store.Reader, shard string, refs map[string]bool) error {
-	s, indexed := r.(*store.Store)
-	scan := !indexed || len(refs) > maxLookUps
+	s := r.Reader()
+	scan := s == nil || len(refs) > maxLookUps
 	for ref := range refs {
 		if _, err := objects.ParseID(ref); err != nil || scan {
 			scan = true

@@ -55,7 +55,7 @@ func notDecision(id objects.ID, what string) error {
 
 // revision returns the shard's entry that a prefix or a place names, or nil.
 func (g *graph) revision(rev string) (entry *objects.Record, err error) {
-	if s, ok := g.reader.(*store.Store); ok {
+	if s := g.reader.Reader(); s != nil {
 		entry, err = s.ResolveIn(g.shard, rev)
 	} else {
 		entry, err = g.reader.Resolve(rev)

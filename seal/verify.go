@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
 
 	"github.com/dsmlog/dsm/internal/base/disk"
 	"github.com/dsmlog/dsm/internal/base/fault"
@@ -133,9 +132,9 @@ func (r *Result) checkArchive(ctx context.Context, l store.Lifecycle, path strin
 }
 
 func (r *Result) take(report *verdict.Report, archivePath string) {
-	for _, f := range slices.Concat(report.Journal.Findings, report.Shards[0].Findings, report.Findings) {
+	for _, f := range report.AllFindings() {
 		if archivePath != "" {
-			f.File, f.Line, f.Hint = archivePath, 0, "dsm verify "+archivePath
+			f.File, f.Line, f.Hint = archivePath, 0, "dsm verify "+text.Shell(archivePath)
 		}
 		r.fail(f)
 	}

@@ -46,7 +46,7 @@ func PinsOf(own Storage) (pins Pins, err error) {
 			pins.list = append(pins.list, p)
 		}
 	}
-	if s, ours := own.(*store.Store); ours && len(pins.list) > 0 {
+	if s := own.Reader(); s != nil && len(pins.list) > 0 {
 		identity, err := s.Identity()
 		pins.holder = identity.Origin
 		return pins, err

@@ -42,10 +42,10 @@ func (r *Result) weigh(ctx context.Context, c claim, options VerifyOptions) erro
 	if signersOwn := options.Storage != nil && r.Origin != "" && r.Origin == options.Pins.holder; !given && !signersOwn {
 		options.Keys = options.Pins.keysFor(r)
 	}
-	s, ours := options.Storage.(*store.Store)
-	if ours = ours && r.Format == ownFormat; ours {
+	ours := options.Storage != nil && options.Storage.Reader() != nil && r.Format == ownFormat
+	if ours {
 		var err error
-		if known, trusted, err = s.KeyOf(r.Key, options.Keys); err != nil && !errors.Is(err, fault.ErrDamaged) {
+		if known, trusted, err = options.Storage.Reader().KeyOf(r.Key, options.Keys); err != nil && !errors.Is(err, fault.ErrDamaged) {
 			return err
 		}
 	}

@@ -46,7 +46,7 @@ type source struct {
 
 func readSource(t *testing.T) source {
 	s := source{t, token.NewFileSet(), map[string][]*ast.File{}}
-	relevant, makesFindings := map[string]bool{}, regexp.MustCompile(`\bFinding\{|\bFirstFinding\(`)
+	relevant, makesFindings := map[string]bool{}, regexp.MustCompile(`\bFinding\{|\bAllFindings\(`)
 	err := filepath.WalkDir("..", func(name string, entry fs.DirEntry, err error) error {
 		switch {
 		case err != nil:

@@ -251,3 +251,25 @@ func appendBounded(list []Finding, f Finding) []Finding {
 	}
 	return list
 }
+
+// AllShards returns the verdict on each shard once, with the journal's last unless it was asked for.
+func (r *Report) AllShards() []*Shard {
+	if r.Journal == nil || slices.Contains(r.Shards, r.Journal) {
+		return slices.Clone(r.Shards)
+	}
+	return append(slices.Clone(r.Shards), r.Journal)
+}
+
+// AllFindings returns every reason why the report fails: the journal's, its own, then each shard's.
+func (r *Report) AllFindings() (all []Finding) {
+	if r.Journal != nil {
+		all = append(all, r.Journal.Findings...)
+	}
+	all = append(all, r.Findings...)
+	for _, s := range r.Shards {
+		if s != r.Journal {
+			all = append(all, s.Findings...)
+		}
+	}
+	return all
+}

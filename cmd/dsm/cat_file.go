@@ -74,7 +74,7 @@ func copyObject(w io.Writer, object *store.Object) error {
 	return err
 }
 
-func catBatch(w *bufio.Writer, s *store.Store, in io.Reader) error {
+func catBatch(w *bufio.Writer, s *store.Verifier, in io.Reader) error {
 	revs := input.NewLines(in, 4096)
 	for {
 		if !revs.Ready() { // the caller may be waiting for the last answer

@@ -146,8 +146,7 @@ func (c *selectionFlags) filter(q *store.Query, now time.Time) (err error) {
 }
 
 func (c *logCmd) follow(e *env, r store.Reader, shard string, q store.Query) error {
-	s, ok := r.(follower)
-	if !ok || q.To != 0 {
+	if q.To != 0 {
 		return fault.Invalid("--follow needs a shard's name rather than a REV")
 	}
 	q.NewestFirst = false
@@ -157,7 +156,7 @@ func (c *logCmd) follow(e *env, r store.Reader, shard string, q store.Query) err
 		q.Last = 10
 	}
 	ctx := e.Context()
-	return cmp.Or(c.print(e, s.Follow(ctx, shard, q)), ctx.Err())
+	return cmp.Or(c.print(e, r.Follow(ctx, shard, q)), ctx.Err())
 }
 
 func (c *logCmd) write(w *bufio.Writer, p show.Palette, records iter.Seq2[*objects.Record, error]) error {

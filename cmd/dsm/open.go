@@ -1,9 +1,7 @@
 package main
 
 import (
-	"context"
 	"fmt"
-	"iter"
 	"strings"
 
 	"github.com/dsmlog/dsm/internal/engine/store"
@@ -32,12 +30,14 @@ type erasedFlag struct {
 	ShowErased bool `help:"In a mirror, read the erased bodies and attachments that it has kept."`
 }
 
-func (f erasedFlag) open(e *env) (*store.Store, error) {
+func (f erasedFlag) open(e *env) (*store.Verifier, error) {
 	s, err := e.open()
-	if err != nil || !f.ShowErased {
-		return s, err
+	if err != nil {
+		return nil, err
+	} else if f.ShowErased {
+		return s.ShowingErased()
 	}
-	return s.ShowingErased()
+	return s.Reader(), nil
 }
 
 func (f erasedFlag) reader(e *env) (store.Reader, error) {
@@ -63,11 +63,6 @@ func (e *env) noteNotSearched(pruned []string) {
 	if names != "" {
 		e.Notef("note: pruned, and so not searched: %s (dsm sealed lists the archives)", names)
 	}
-}
-
-// follower is a reader that can wait for new entries. Both kinds are.
-type follower interface {
-	Follow(ctx context.Context, shard string, q store.Query) iter.Seq2[*objects.Record, error]
 }
 
 func (e *env) openWith(options store.Options) (*store.Store, error) {

@@ -49,7 +49,7 @@ func (c *tailCmd) run(e *env, follow bool) error {
 	}
 	switch {
 	case follow:
-		return c.print(e, r.(follower).Follow(e.Context(), c.Shard, q), true)
+		return c.print(e, r.Follow(e.Context(), c.Shard, q), true)
 	case c.Limit == 0:
 		return nil
 	}

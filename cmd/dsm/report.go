@@ -99,7 +99,7 @@ func (c *reportCmd) Run(e *env) error {
 func (c *reportCmd) source(e *env) (report.Source, error) {
 	if c.Path == nil {
 		r, err := e.reader()
-		if _, ours := r.(*store.Store); err == nil && !ours {
+		if err == nil && r.Reader() == nil {
 			err = c.refuseOutsideFlags()
 		}
 		return r, err

@@ -96,7 +96,7 @@ func (c *verifyCmd) verifyDataDir(e *env) error {
 	if err != nil {
 		return err
 	}
-	if _, ours := r.(*store.Store); !ours {
+	if r.Reader() == nil {
 		if err := c.refuseOutsideFlags(); err != nil {
 			return err
 		}

@@ -66,7 +66,7 @@ func commitSparing(s *store.Store, stages []store.Stage, ops []*operation) error
 
 // probe takes a shard's lock and checks its tip and the key, but writes nothing.
 func probe(s *store.Store, shard string) error {
-	_, err := s.Transact(shard, func() ([]store.Event, error) { return nil, nil })
+	_, err := s.Transact(shard, func(store.Position) ([]store.Event, error) { return nil, nil })
 	return err
 }
 
@@ -75,7 +75,7 @@ func probe(s *store.Store, shard string) error {
 func commitOnce(s *store.Store, stages []store.Stage, ops []*operation) (final bool, _ error) {
 	for stage := stages[len(stages)-1]; ; {
 		p, offered := newPlan(s, stages), false
-		ids, err := s.TransactAt(p.shard, func(at store.Position) ([]store.Event, error) {
+		ids, err := s.Transact(p.shard, func(at store.Position) ([]store.Event, error) {
 			for i, op := range ops {
 				if !op.late && !op.tried && !op.Dated {
 					op.Time = at.Now.Add(time.Duration(i+1-len(ops)) * time.Microsecond)

@@ -169,7 +169,7 @@ func (r *Sessions) recordTo(shard string, event store.Event, decide func(e *stor
 		r.shard, r.at = shard, journal.Mark{}
 		r.forget()
 	}
-	ids, err := r.store.TransactAt(r.shard, func(at store.Position) ([]store.Event, error) {
+	ids, err := r.store.Transact(r.shard, func(at store.Position) ([]store.Event, error) {
 		r.catchUp(at.Mark)
 		event.Time = at.Now
 		following, err := decide(&event)

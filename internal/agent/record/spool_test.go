@@ -61,7 +61,7 @@ func gapIn(t *testing.T, r *objects.Record) (gap shape.Gap) {
 func holdLock(trail *recordtest.Trail) (release func()) {
 	held, stop, done := make(chan struct{}), make(chan struct{}), make(chan struct{})
 	go func() {
-		_, _ = trail.Transact(recordtest.Shard, func() ([]store.Event, error) { close(held); <-stop; return nil, nil })
+		_, _ = trail.Transact(recordtest.Shard, func(store.Position) ([]store.Event, error) { close(held); <-stop; return nil, nil })
 		close(done)
 	}()
 	<-held

@@ -41,7 +41,7 @@ func Orphans(r store.Reader, shard, session string, doubts *store.Doubts) iter.S
 	return func(yield func(*objects.Record, error) bool) {
 		chosen := store.Query{Session: session}
 		groups, err := histories(r, shard)
-		if err = cmp.Or(err, chosen.Alias(r)); err != nil {
+		if err = cmp.Or(err, store.Alias(r, &chosen)); err != nil {
 			yield(nil, err)
 			return
 		}

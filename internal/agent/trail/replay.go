@@ -27,7 +27,7 @@ func Replay(ctx context.Context, r store.Reader, shard, session string, trusted 
 		}
 	}
 	chosen := store.Query{Session: session}
-	if err := chosen.Alias(r); err != nil {
+	if err := store.Alias(r, &chosen); err != nil {
 		return err
 	}
 	watch, err := store.Watch(r, shards...)

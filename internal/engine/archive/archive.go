@@ -121,7 +121,7 @@ func (a *Archive) Verify(ctx context.Context, options store.VerifyOptions) (*ver
 		return nil, fault.NotFound("the archive holds only the shard %q", a.Shard)
 	}
 	options.Shards = []string{a.Shard}
-	report, err := kind.Inspect(ctx, a.Store, a.files, options)
+	report, err := kind.Inspect(ctx, a.Store.Reader(), a.files, options)
 	if err != nil {
 		return nil, err
 	}
@@ -142,7 +142,7 @@ func (a *Archive) Check(ctx context.Context, options store.VerifyOptions) error 
 	if err != nil || report.OK() {
 		return err
 	}
-	return fault.Damaged("the archive does not verify: %s", store.FirstFinding(report).Message).
+	return fault.Damaged("the archive does not verify: %s", report.AllFindings()[0].Message).
 		WithHint("see why with: dsm verify %s", text.Shell(a.files.Root()))
 }
 

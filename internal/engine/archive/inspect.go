@@ -29,7 +29,7 @@ type Kind struct {
 // Inspect is fsck for the repository inside a tar file. Such a file is written
 // whole, so what a crash would excuse fails here, and so does any member that
 // the chosen shards do not account for.
-func (k Kind) Inspect(ctx context.Context, s *store.Store, files *readfs.Tar, options store.VerifyOptions) (*verdict.Report, error) {
+func (k Kind) Inspect(ctx context.Context, s *store.Verifier, files *readfs.Tar, options store.VerifyOptions) (*verdict.Report, error) {
 	vouched, visit := map[string]bool{"format": true}, options.Visit
 	options.Visit = func(r *objects.Record) error {
 		for _, blob := range r.Blobs {
@@ -56,7 +56,7 @@ func (k Kind) Inspect(ctx context.Context, s *store.Store, files *readfs.Tar, op
 		}
 	}
 	report.Notes = slices.DeleteFunc(report.Notes, func(f verdict.Finding) bool { return f.Code == "stray_file" })
-	for _, r := range slices.Compact(append(slices.Clone(report.Shards), report.Journal)) {
+	for _, r := range report.AllShards() {
 		r.Notes = slices.DeleteFunc(r.Notes, func(f verdict.Finding) bool { return f.Code == "index_missing" })
 		for _, note := range r.Notes {
 			if slices.Contains([]string{"leftover_pack", "torn_tail", "ref_torn"}, note.Code) {

@@ -53,7 +53,7 @@ func FuzzWire(f *testing.F) {
 	check(f, w.send(message{Op: opRead, Handle: 1, Size: 25}, make([]byte, 25)))
 	f.Add(seed.Bytes())
 	f.Add([]byte("\xff\xff\xff\xff"))
-	files := newHome(f, nil).Files()
+	files := newHome(f, nil).Files().FS
 	f.Fuzz(func(t *testing.T, data []byte) {
 		moved := new(atomic.Int64)
 		if serve(newWire(t.Context(), bytes.NewReader(data), io.Discard), &localSource{files, moved}, func(message) (bool, error) { return false, nil }) == nil {

@@ -130,7 +130,7 @@ func isFinal(err error) bool {
 
 // Fetch brings a mirror up to date from url, or if that is empty from its origin.
 func Fetch(ctx context.Context, mirror *store.Store, url string, options Options) (*Result, error) {
-	settings, err := mirror.Mirror()
+	settings, err := mirror.MirrorSettings()
 	if err != nil {
 		return nil, err
 	}
@@ -204,7 +204,7 @@ func (s *session) receive(dir string, origin *store.Store, accepted func() error
 	if err != nil {
 		return nil, err
 	}
-	settings, err := mirror.Mirror()
+	settings, err := mirror.MirrorSettings()
 	if errors.Is(err, fault.ErrRefused) {
 		return nil, fault.Refused("%s is a repository's home, and only a mirror can be pushed to", mirror.Dir()).WithHint("name a new directory")
 	}
@@ -260,7 +260,7 @@ func notThere(err error) error {
 
 // counted is a repository on this machine, seen as any other place is.
 func (s *session) counted(r *store.Store) billy.Filesystem {
-	return readfs.New(r.Dir(), &localSource{r.Files(), &s.moved})
+	return readfs.New(r.Dir(), &localSource{r.Files().FS, &s.moved})
 }
 
 // untilSteady repeats work for as long as a file is replaced under it.

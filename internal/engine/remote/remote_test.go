@@ -243,7 +243,7 @@ func TestOnlyTheTrailIsServed(t *testing.T) {
 	check(t, h.AddRemote("somewhere"))
 	check(t, os.WriteFile(filepath.Join(h.Dir(), "..", "outside"), []byte("secret"), 0o600))
 	check(t, os.Symlink("../../outside", filepath.Join(h.Dir(), "pins", "link")))
-	server := &fileServer{source: &localSource{h.Files(), new(atomic.Int64)}, open: map[int]io.ReaderAt{}}
+	server := &fileServer{source: &localSource{h.Files().FS, new(atomic.Int64)}, open: map[int]io.ReaderAt{}}
 	for _, name := range []string{"remotes", "../outside", "pins/../../outside", "pins/../remotes", "/etc/passwd", `pins\..\remotes`, "pins/link", "", "."} {
 		var reply message
 		_, err := server.answer(message{Op: opOpen, Name: name}, &reply)

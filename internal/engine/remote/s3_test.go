@@ -298,7 +298,7 @@ func testLosses(t *testing.T, h *home, prefix string) {
 			check(t, h.bucket(url).remove(key))
 		}
 	}
-	if report, _, err := Verify(t.Context(), url, h.trust(), h.options); err != nil || report.OK() || !strings.Contains(store.FirstFinding(report).Hint, "push again") {
+	if report, _, err := Verify(t.Context(), url, h.trust(), h.options); err != nil || report.OK() || !strings.Contains(report.AllFindings()[0].Hint, "push again") {
 		t.Errorf("with a blob lost, the verdict is %+v, %v", report, err)
 	}
 	if sent := h.mustPush(url).Blobs; sent != 1 {
@@ -319,7 +319,7 @@ func testLargeBlob(t *testing.T, h *home, url string) {
 	blob := h.attach(io.LimitReader(rand.Reader, partSize+1<<20))
 	h.mustPush(url)
 	check(t, newSession(t.Context(), h.options).readS3(h.bucket(url), func(s *store.Store) error {
-		file, _, err := objects.OpenBlob(s.Files(), blob.ID)
+		file, _, err := objects.OpenBlob(s.Files().FS, blob.ID)
 		if err == nil {
 			defer file.Close()
 			_, err = io.Copy(io.Discard, file) // which checks the hash

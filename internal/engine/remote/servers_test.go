@@ -150,7 +150,7 @@ func (d readOnlyDisk) OpenFile(name string, flag int, mode fs.FileMode) (billy.F
 func testReadOnlySource(t *testing.T, h *home, url string) {
 	h.fill(2, 100)
 	h.checkpoint()
-	source, err := store.OpenFS(readOnlyDisk{h.Files()}, h.options.Store)
+	source, err := store.OpenFS(readOnlyDisk{h.Files().FS}, h.options.Store)
 	check(t, err)
 	defer source.Close()
 	for _, to := range []string{url, filepath.Join(t.TempDir(), "copy")} {

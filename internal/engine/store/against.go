@@ -43,7 +43,7 @@ func (v *verification) anchoredReport(ctx context.Context, shards []*verdict.Sha
 		return nil, err
 	}
 	found.addTo(report, v.options)
-	for _, r := range append(slices.Clone(report.Shards), report.Journal) {
+	for _, r := range report.AllShards() {
 		if report.Status = report.Status.Worse(r.Status); r.Status == verdict.OK {
 			r.Witnessed, r.Timestamped = found.witnessed.of(r.ID), found.timestamped.of(r.ID)
 			v.options.Outside.noteShortfall(r)

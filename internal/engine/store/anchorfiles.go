@@ -65,8 +65,8 @@ func parseAnchorName(name string) (n anchorName, ok bool) {
 }
 
 // listAnchors returns the stored checkpoints, largest first, and any other files.
-func (s *Store) listAnchors() (names []anchorName, strays []string, err error) {
-	entries, err := disk.List(s.fs, anchorsDir)
+func (s *Verifier) listAnchors() (names []anchorName, strays []string, err error) {
+	entries, err := disk.List(s.FS, anchorsDir)
 	for _, entry := range slices.Backward(entries) {
 		file := anchorsDir + "/" + entry.Name()
 		n, ok := parseAnchorName(entry.Name())
@@ -85,8 +85,8 @@ func (s *Store) listAnchors() (names []anchorName, strays []string, err error) {
 }
 
 // readAnchorFile returns a file that still has the bytes that its name gives.
-func (s *Store) readAnchorFile(name string) ([]byte, error) {
-	data, err := disk.ReadFile(s.fs, name, maxAnchorFile)
+func (s *Verifier) readAnchorFile(name string) ([]byte, error) {
+	data, err := disk.ReadFile(s.FS, name, maxAnchorFile)
 	switch {
 	case disk.Missing(err):
 		return nil, fault.Damaged("the file is missing")
@@ -96,14 +96,14 @@ func (s *Store) readAnchorFile(name string) ([]byte, error) {
 	return data, err
 }
 
-func (s *Store) writeAnchorFile(name string, data []byte) error {
-	if err := disk.MakeDir(s.fs, anchorsDir); err != nil {
+func (s *Verifier) writeAnchorFile(name string, data []byte) error {
+	if err := disk.MakeDir(s.FS, anchorsDir); err != nil {
 		return err
 	}
 	if stored, err := s.readAnchorFile(name); err == nil && bytes.Equal(stored, data) {
-		return disk.SyncDir(s.fs, anchorsDir) // whoever wrote it may have died before this
+		return disk.SyncDir(s.FS, anchorsDir) // whoever wrote it may have died before this
 	}
-	if err := disk.WriteFile(s.fs, name, data); err != nil {
+	if err := disk.WriteFile(s.FS, name, data); err != nil {
 		return fmt.Errorf("writing %s: %w", name, err)
 	}
 	s.announce(name)

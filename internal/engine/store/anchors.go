@@ -52,7 +52,7 @@ type AnchorFile struct {
 
 // Anchors yields the stored checkpoints, largest first, each checked against the
 // journal. Damage is in the findings. It fails if the journal does.
-func (s *Store) Anchors() iter.Seq2[*Anchor, error] {
+func (s *Verifier) Anchors() iter.Seq2[*Anchor, error] {
 	return func(yield func(*Anchor, error) bool) {
 		names, view, err := s.anchorsAndJournal()
 		if err != nil {
@@ -68,7 +68,7 @@ func (s *Store) Anchors() iter.Seq2[*Anchor, error] {
 }
 
 // anchorsAndJournal reads in this order so that no checkpoint is newer than the journal.
-func (s *Store) anchorsAndJournal() ([]anchorName, *journalView, error) {
+func (s *Verifier) anchorsAndJournal() ([]anchorName, *journalView, error) {
 	names, _, err := s.listAnchors()
 	if err != nil {
 		return nil, nil, err

@@ -107,7 +107,7 @@ func placesOf(journaled []string, places []place) (paths []string) {
 
 // CountBodies returns how many of the given entries have their bodies stored,
 // whatever the journal says of them. Verification judges the blocks that it cannot read.
-func (s *Store) CountBodies(ctx context.Context, shard string, entries []verdict.Range) (n uint64, err error) {
+func (s *Files) CountBodies(ctx context.Context, shard string, entries []verdict.Range) (n uint64, err error) {
 	if len(entries) == 0 {
 		return 0, nil
 	}
@@ -120,7 +120,7 @@ func (s *Store) CountBodies(ctx context.Context, shard string, entries []verdict
 		}
 		if pc.block != nil && overlaps(entries, seqRange{pc.block.First, pc.block.End()}) {
 			pc.without(func(seq uint64, _, _ []byte) bool {
-				if overlaps(entries, seqRange{seq, seq + 1}) {
+				if has(entries, seq) {
 					n++
 				}
 				return false
@@ -153,13 +153,9 @@ func (s *Store) CopyArchived(ctx context.Context, archive *Store, shard string, 
 		return err
 	}
 	sealed := state.History(shard).Tombstone
-	d := &Disclosure{s: archive, state: state, pins: map[string]pin.Line{shard: {Size: sealed.Size}}, blobs: map[objects.ID]bool{}}
-	end, err := d.copyPacks(ctx, shard, write)
-	if err == nil {
-		err = writeMarks(shard, end, sealed.Time, write.Bytes)
-	}
-	if err != nil {
+	blobs := map[objects.ID]bool{}
+	if _, err := archive.CopyShard(ctx, state, shard, pin.Line{Size: sealed.Size, Time: sealed.Time}, Query{}, blobs, write); err != nil {
 		return err
 	}
-	return archive.writeBlobs(d.blobs, write)
+	return archive.writeBlobs(blobs, write)
 }

@@ -166,7 +166,7 @@ func (f *frame) vouchesFor(earlier *frame) bool {
 
 // grounds is what a read holds one shard's entries to.
 type grounds struct {
-	s       *Store
+	s       *View
 	journal *replayed
 	// atStart is the shard as the journal had it when the read began, and shard as it has it now.
 	atStart, shard journal.ShardState
@@ -177,19 +177,19 @@ type grounds struct {
 }
 
 // checking returns a scope whose records are held to their signatures.
-func (s *Store) checking(known *replayed, sc scope) scope {
+func (s *View) checking(known *replayed, sc scope) scope {
 	shard := known.Shard(sc.shard)
 	sc.grounds = &grounds{s: s, journal: known, atStart: shard, shard: shard}
 	return sc
 }
 
-// decoding returns how to decode a scope for a query.
-func (sc scope) decoding(q *Query) *decoding {
-	d := &decoding{shard: sc.shard, query: q, reading: sc.grounds != nil}
-	if d.reading && sc.shard != journal.Shard && sc.grounds.journal.Identity.Signed {
-		d.identity = sc.grounds.journal.Identity.ID
+// decodingOf returns how to decode a scope for a query.
+func (s *View) decodingOf(sc scope, q *Query) *decoding {
+	var identity objects.ID
+	if sc.grounds != nil && sc.shard != journal.Shard && sc.grounds.journal.Identity.Signed {
+		identity = sc.grounds.journal.Identity.ID
 	}
-	return d
+	return s.reading(sc.shard, q, sc.grounds != nil, identity)
 }
 
 // refresh reports whether the journal has moved since it was read, and reads it again if so.

@@ -63,7 +63,7 @@ func (l rig) addBot() *Store {
 
 func TestReadersMarkWhatNoGoodSignatureCovers(t *testing.T) {
 	start := newRig(t)
-	start.options.PackLimit, start.options.FrameLimit = 1<<20, 1<<18
+	start.PackLimit, start.FrameLimit = 1<<20, 1<<18
 	for range 3 {
 		_, err := start.Append("s", Event{Source: "one"}, Event{Source: "two"}, Event{Source: "six"})
 		start.ok(err)
@@ -95,7 +95,7 @@ func TestReadersMarkWhatNoGoodSignatureCovers(t *testing.T) {
 
 func TestALaterSignatureStandsOnlyForWhatItCovers(t *testing.T) {
 	start := newRig(t)
-	start.options.PackLimit = 1 << 20
+	start.PackLimit = 1 << 20
 	for i := range 15 { // read backwards in jobs of 1, 2, 4 and 8 blocks
 		start.add("s", fmt.Sprint("entry ", i))
 	}
@@ -130,7 +130,7 @@ func TestALaterSignatureStandsOnlyForWhatItCovers(t *testing.T) {
 func TestReadersBelieveAnHonestShard(t *testing.T) {
 	for seed := range uint64(12) {
 		random, l, size := rand.New(rand.NewPCG(seed, 0)), newRig(t), 0
-		l.options.PackLimit, l.options.FrameLimit = 1<<20, 1<<18
+		l.PackLimit, l.FrameLimit = 1<<20, 1<<18
 		writers := []*Store{l.Store, l.addBot()}
 		for range 14 {
 			var err error
@@ -246,6 +246,6 @@ func TestAnAttachmentRemovedDuringAVerdictIsNoLoss(t *testing.T) {
 		return nil
 	}})
 	if l.ok(err); !report.OK() {
-		t.Errorf("%+v", FirstFinding(report))
+		t.Errorf("%+v", report.AllFindings()[0])
 	}
 }

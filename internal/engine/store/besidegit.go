@@ -10,16 +10,9 @@ import (
 	"github.com/dsmlog/dsm/internal/base/git"
 )
 
-const (
-	ignoreFile     = ".gitignore"
-	attributesFile = ".gitattributes"
-)
-
-var gitFiles = []string{ignoreFile, attributesFile}
-
 // ownName reports whether dsm makes a file of this name at the top of a repository.
 func ownName(name string) bool {
-	return slices.Contains(topLevel, name) || slices.Contains(syncFiles, name) || slices.Contains(gitFiles, name)
+	return slices.Contains(topLevel, name) || slices.Contains(syncFiles, name) || name == ignoreFile || name == attributesFile
 }
 
 // shieldFromGit writes, where they are missing, the files that keep git from
@@ -30,7 +23,7 @@ func (s *Store) shieldFromGit() {
 	if dir == "" || s.shielded.Swap(true) {
 		return
 	}
-	for _, name := range gitFiles {
+	for _, name := range []string{ignoreFile, attributesFile} {
 		if _, err := os.Lstat(filepath.Join(dir, name)); !disk.Missing(err) {
 			continue
 		}

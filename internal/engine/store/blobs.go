@@ -35,7 +35,7 @@ func (s *Store) holdingBlobs(how access, work func() error) error {
 // The bodies that named them are gone, so nothing else leads to them.
 const owedFile = unsharedDir + "/owed-blobs"
 
-func (s *Store) owedBlobs() (map[objects.ID]bool, error) {
+func (s *View) owedBlobs() (map[objects.ID]bool, error) {
 	var ids []objects.ID
 	err := s.readUnshared(owedFile, &ids)
 	owed := map[objects.ID]bool{}
@@ -113,7 +113,7 @@ func (s *Store) removeOrOwe(state *journal.State, ids []objects.ID, except strin
 
 // unusedBlobs returns those of the blobs that only doomed records attach. It fails
 // if a block that may name one cannot be read.
-func (s *Store) unusedBlobs(state *journal.State, ids []objects.ID, doomed func(*objects.Record) bool) ([]objects.ID, error) {
+func (s *View) unusedBlobs(state *journal.State, ids []objects.ID, doomed func(*objects.Record) bool) ([]objects.ID, error) {
 	unused := map[objects.ID]bool{}
 	for _, id := range ids {
 		unused[id] = true

@@ -27,10 +27,10 @@ type check struct {
 	state *journal.State
 	// erased, if set, says whose body may be absent. Without it any may.
 	erased func(seq uint64) bool
-	// unrecorded are the entries whose erasure only this user's mark knows of. Their
-	// bodies may be absent only if mending, since that goes on to repeat the erasure.
+	// unrecorded are the entries whose erasure only this user's mark knows of.
 	unrecorded []verdict.Range
-	mending    bool
+	// showsErased has visit see the erased bodies that are still stored.
+	showsErased bool
 	// claims are the journal's, in order of size.
 	claims []journal.Claim
 	pin    pin.Line
@@ -40,18 +40,12 @@ type check struct {
 	pieces iter.Seq[piece]
 	// trusted entries have had their signatures checked by an earlier check.
 	trusted uint64
-	// visit sees each readable record. admit sees each that a signature covers,
-	// and may reject it.
-	visit    func(*objects.Record) error
-	admit    func(*objects.Record) error
-	progress func(entries uint64)
+	Hooks
+	// admit sees each record that a signature covers, and may reject it.
+	admit func(*objects.Record) error
 	// taken sees each frame, with its index notes, once the check has.
 	taken func(*frame) error
-	// needsBody is as in a [Query].
-	needsBody func(raw []byte) bool
-	// took sees the hash of each entry, in order, for a Merkle tree.
-	took func(objects.ID)
-	// contents, if set, gathers attachments and gaps.
+	// contents is set if the hooks ask for it.
 	contents *contents
 
 	result *verdict.Shard
@@ -71,6 +65,21 @@ type check struct {
 	unreadable bool
 	// repeated is the last finding, which the next entry may only lengthen.
 	repeated repetition
+}
+
+// Hooks are what a caller wants of a check, besides its verdict.
+type Hooks struct {
+	// Visit sees each readable record. NeedsBody is as in a [Query].
+	Visit     func(*objects.Record) error
+	NeedsBody func(raw []byte) bool
+	Progress  func(entries uint64)
+	// Took sees the hash of each entry, in order, for a Merkle tree.
+	Took func(objects.ID)
+	// Gather has the check note attachments and gaps.
+	Gather bool
+	// Mending excuses the absent bodies whose erasure only this user's mark knows of,
+	// for a caller that goes on to repeat it.
+	Mending bool
 }
 
 // outcome is what a check learns besides its verdict.
@@ -116,7 +125,7 @@ func (c *check) floor() uint64 {
 }
 
 // follow runs the check. Its error is never about the evidence.
-func (c *check) follow(ctx context.Context, s *Store) error {
+func (c *check) follow(ctx context.Context, s *Files) error {
 	c.next, c.firstFault, c.open.unpinned = c.want.from, unbounded, -1
 	if c.want.from == 0 && slices.ContainsFunc(c.claims, func(c journal.Claim) bool { return !c.Root.IsZero() }) {
 		c.tree = new(merkle.Tree)
@@ -125,10 +134,10 @@ func (c *check) follow(ctx context.Context, s *Store) error {
 	if c.identity.Signed {
 		d.identity = c.identity.ID
 	}
-	if c.visit != nil || c.admit != nil {
-		d.query = &Query{NeedsBody: c.needsBody}
+	if c.Visit != nil || c.admit != nil {
+		d.query = &Query{NeedsBody: c.NeedsBody}
 	}
-	if c.visit = s.veiledVisit(c); c.pieces == nil {
+	if c.pieces == nil {
 		c.pieces = s.walk(c.shard, c.want, min(c.floor(), c.want.to))
 	}
 	for f := range d.frames(c.pieces) {
@@ -144,8 +153,8 @@ func (c *check) follow(ctx context.Context, s *Store) error {
 				return err
 			}
 		}
-		if c.progress != nil {
-			c.progress(c.next - before)
+		if c.Progress != nil {
+			c.Progress(c.next - before)
 		}
 		if err := ctx.Err(); err != nil {
 			return err
@@ -218,8 +227,12 @@ func (c *check) takeLinks(f *frame) error {
 	if !c.identity.Signed && !c.identity.ID.IsZero() {
 		c.cover(0)
 	}
-	for i := 0; c.visit != nil && i < len(f.records); i++ {
-		if err := c.visit(f.records[i]); err != nil {
+	for i := 0; c.Visit != nil && i < len(f.records); i++ {
+		// The stored body has been held to its hash all the same.
+		if seq := f.records[i].Seq; !c.showsErased && c.erased != nil && (c.erased(seq) || has(c.unrecorded, seq)) {
+			veil(f.records[i])
+		}
+		if err := c.Visit(f.records[i]); err != nil {
 			return err
 		}
 	}
@@ -286,8 +299,8 @@ func (c *check) holdToClaims() {
 	if c.tree != nil && c.tree.Size() < c.next { // a resumed tree has its last entry already
 		c.tree.Add(c.tip)
 	}
-	if c.took != nil {
-		c.took(c.tip)
+	if c.Took != nil {
+		c.Took(c.tip)
 	}
 	if c.tip == c.ref {
 		c.refSeen = true

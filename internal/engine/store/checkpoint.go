@@ -88,7 +88,7 @@ func (s *Store) newHeads(ctx context.Context, state *journal.State) (heads []*jo
 
 // rootAt verifies a shard and returns its root at a mark. A pruned shard has only
 // its tombstone's, and so none if it was truncated after the seal.
-func (s *Store) rootAt(ctx context.Context, state *journal.State, shard string, mark journal.Mark) (root merkle.Hash, err error) {
+func (s *Verifier) rootAt(ctx context.Context, state *journal.State, shard string, mark journal.Mark) (root merkle.Hash, err error) {
 	if gone, err := s.prunedAway(state.Shard(shard)); err != nil || gone {
 		if tombstone := state.History(shard).Tombstone; tombstone.Mark == mark {
 			root = tombstone.Root

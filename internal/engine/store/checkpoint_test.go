@@ -133,7 +133,7 @@ func TestTheTreeCacheNeverDecides(t *testing.T) {
 				l := newRig(t)
 				l.addMany("s", size)
 				l.checkpoint()
-				l.edit(tilesFile("s"), change)
+				l.edit("cache/merkle/s", change)
 				l.addMany("s", 3)
 				l.checkpoint()
 				l.sound("s")
@@ -206,7 +206,7 @@ func TestAJournalTruncationSupersedesACheckpoint(t *testing.T) {
 	if l.ok(err); !report.OK() || report.Notes[0].Code != "checkpoint_superseded" || after.Covers("s") != 1 {
 		t.Errorf("%s: %+v %+v", report.Status, report.Findings, report.Notes)
 	}
-	if got := l.against(before); got != "s:"+codeContradicted {
+	if got := l.against(before); got != "s:checkpoint_contradicted" {
 		t.Errorf("against the earlier one: %q", got)
 	}
 }

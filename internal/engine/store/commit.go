@@ -79,7 +79,7 @@ func (t *tail) makeRoom(busy bool) error {
 // full keeps the open pack small, because it has no index and a lookup reads it
 // all. In the midst of a bulk write it may grow, to give fewer and larger packs.
 func (t *tail) full(busy bool) bool {
-	maxBytes, maxEntries := int64(t.s.options.PackLimit), uint64(max(t.s.options.PackLimit>>10, 16))
+	maxBytes, maxEntries := int64(t.s.PackLimit), uint64(max(t.s.PackLimit>>10, 16))
 	if busy {
 		maxBytes, maxEntries = 2*maxBytes, 16*maxEntries
 	}
@@ -156,7 +156,7 @@ func (t *tail) encode(key *keys.Private, drafts []draft) *encoded {
 	for i := range drafts {
 		total += drafts[i].size()
 	}
-	limit := t.s.options.FrameLimit
+	limit := t.s.FrameLimit
 	large := total >= limit/2
 	seal := func(b chained) []byte {
 		if key != nil {
@@ -184,7 +184,7 @@ type chained struct {
 
 func (t *tail) chain(c *encoded, drafts []draft, blockSize int, indexed bool) iter.Seq[chained] {
 	return func(yield func(chained) bool) {
-		now, at, identity := t.s.now(), t.at, t.identity
+		now, at, identity := t.s.Now(), t.at, t.identity
 		for i := 0; i < len(drafts); {
 			end, size := i, 0
 			for ; end < len(drafts) && size < blockSize; end++ {

@@ -18,8 +18,8 @@ const (
 	kindFork     = "fork"
 )
 
-// conflict is a source that contradicts its copy, and the proof of it.
-type conflict struct {
+// conflictProof is the proof that a source contradicted its copy.
+type conflictProof struct {
 	Schema   string     `json:"schema_version"`
 	Kind     string     `json:"kind"`
 	Shard    string     `json:"shard_id"`
@@ -36,7 +36,11 @@ type conflict struct {
 	Theirs *signedRun `json:"theirs,omitempty"`
 	// Record is the body of that journal record.
 	Record string `json:"record,omitempty"`
+}
 
+// conflict is the error of a transfer that has found one.
+type conflict struct {
+	conflictProof
 	copyName string
 	held     uint64
 	theirs   objects.ID
@@ -79,7 +83,7 @@ func (r *receiver) compare(shard string, have journal.Mark) error {
 	if have.Size == 0 {
 		return nil
 	}
-	offered := journal.Mark{Size: r.offers[shard].pin.Size, Tip: r.offers[shard].pin.Tip}
+	offered := journal.Mark{Size: r.offers[shard].last.Size, Tip: r.offers[shard].last.Tip}
 	theirs, err := r.origin.idAt(shard, have.Size-1)
 	switch {
 	case err == nil && theirs == have.Tip:
@@ -127,11 +131,11 @@ func (r *receiver) compareToClaims(shard string, have journal.Mark) error {
 
 // forkedByClaim gives a conflict the journal's record as the other side.
 func (r *receiver) forkedByClaim(c *conflict, claim journal.Claim) error {
-	record, err := r.view.recordAt(scope{shard: journal.Shard, seqRange: seqRange{0, r.state.At.Size}}, claim.Record)
+	record, err := r.staged.recordAt(scope{shard: journal.Shard, seqRange: seqRange{0, r.state.At.Size}}, claim.Record)
 	if err != nil {
 		return err
 	}
-	if c.Theirs, err = r.view.signedRunAt(r.state.Identity, journal.Shard, claim.Record); err != nil {
+	if c.Theirs, err = r.staged.signedRunAt(r.state.Identity, journal.Shard, claim.Record); err != nil {
 		return err
 	}
 	c.Kind, c.Record, c.theirs = kindFork, string(record.RawBody), claim.Tip
@@ -140,11 +144,12 @@ func (r *receiver) forkedByClaim(c *conflict, claim journal.Claim) error {
 
 func (r *receiver) conflictAt(shard string, have, offered journal.Mark, seq uint64, forked bool) (err error) {
 	identity := r.old.Identity
-	c := &conflict{Schema: "dsm.conflict.v1", Kind: kindRollback, Shard: shard, Identity: identity.ID, Source: r.origin.Dir(),
-		Seen: r.view.now(), Offered: offered, copyName: r.base.Root(), held: have.Size}
+	c := &conflict{copyName: r.base.Root(), held: have.Size, conflictProof: conflictProof{
+		Schema: "dsm.conflict.v1", Kind: kindRollback, Shard: shard, Identity: identity.ID, Source: r.origin.Dir(), Seen: r.staged.Now(), Offered: offered,
+	}}
 	given, lent := r.remembered.OriginGave[shard]
 	c.OfOrigin = new(!r.Elsewhere && (!lent || offered.Size < given))
-	if c.Ours, err = r.view.signedRunAt(identity, shard, seq); err != nil {
+	if c.Ours, err = r.staged.signedRunAt(identity, shard, seq); err != nil {
 		return err
 	} else if !forked {
 		return c
@@ -170,7 +175,7 @@ func (r *receiver) conflictAt(shard string, have, offered journal.Mark, seq uint
 // has since cut from the journal, so that the source is only stale.
 func (r *receiver) predatesJournalCut(shard string, seq uint64) (bool, error) {
 	for _, cut := range r.old.History(journal.Shard).Cuts {
-		if shard != journal.Shard || seq < cut.NewSize || r.offers[shard].pin.Size > cut.OldSize {
+		if shard != journal.Shard || seq < cut.NewSize || r.offers[shard].last.Size > cut.OldSize {
 			continue
 		}
 		// The record of a cut directly follows what it leaves.
@@ -195,7 +200,7 @@ func (r *receiver) knows(key keys.Public) bool {
 }
 
 // signedRunAt reads the entry at seq and those after it in its block, up to a valid signature.
-func (s *Store) signedRunAt(identity journal.Identity, shard string, seq uint64) (*signedRun, error) {
+func (s *Files) signedRunAt(identity journal.Identity, shard string, seq uint64) (*signedRun, error) {
 	d := &decoding{shard: shard, identity: identity.ID, keepLines: true}
 	for pc := range s.fetch(shard, whole(seqRange{seq, seq + 1}), false) {
 		pc.want.to = unbounded

@@ -146,7 +146,7 @@ func TestDamageIsNamedAndCanBePutOnRecord(t *testing.T) {
 // rollJournalBack leaves the journal's first commits, with its pin and ref to match.
 func (l rig) rollJournalBack(commits int) {
 	l.edit(openPackPath(journal.Shard), func(b []byte) []byte { return slices.Concat(blocksOf(b)[:commits]...) })
-	l.edit("pins/_journal", func(b []byte) []byte { return slices.Concat(bytes.SplitAfter(b, newline)[:commits+1]...) })
+	l.edit("pins/_journal", func(b []byte) []byte { return slices.Concat(bytes.SplitAfter(b, []byte("\n"))[:commits+1]...) })
 	l.ok(disk.Remove(l.fs, "refs/_journal"))
 }
 
@@ -249,10 +249,7 @@ func (l rig) forgeRecord(key *keys.Private, r journal.Record) {
 	t, err := l.loadTail(state, journal.Shard)
 	l.ok(err)
 	defer t.close()
-	drafts, err := recordDrafts([]journal.Record{r})
-	l.ok(err)
-	_, err = t.commit(key, drafts, false)
-	l.ok(err)
+	l.ok(t.Forge(key, r))
 }
 
 type futureRecord struct{ journal.Done }

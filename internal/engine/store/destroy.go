@@ -52,8 +52,8 @@ func (s *Store) destroy(state *journal.State, r *journal.Erasure, planned *copie
 			}
 		}
 	}
-	doomed := &journal.History{Erased: r.Entries}
-	for record, err := range s.unveiled().readRanges(sc, ranges, &Query{Match: func(r *objects.Record) bool { return doomed.IsErased(r.Seq) }}) {
+
+	for record, err := range s.unveiled().readRanges(sc, ranges, &Query{Match: func(e *objects.Record) bool { return has(r.Entries, e.Seq) }}) {
 		if err == nil {
 			c.note(record)
 		} else if !errors.Is(err, fault.ErrDamaged) {
@@ -99,6 +99,7 @@ func (s *Store) blankPacks(shard string, entries []verdict.Range) (left, err err
 	return left, nil
 }
 
+// overlaps reports whether any entry of r is among the ranges.
 func overlaps(ranges []verdict.Range, r seqRange) bool {
 	i, _ := slices.BinarySearchFunc(ranges, r.from, func(r verdict.Range, seq uint64) int { return cmp.Compare(r.Last, seq) })
 	return i < len(ranges) && ranges[i].First < r.to
@@ -110,7 +111,7 @@ func blanker(entries []verdict.Range) func(piece) piece {
 		if pc.block == nil || !overlaps(entries, seqRange{pc.block.First, pc.block.End()}) {
 			return pc
 		}
-		return pc.without(func(seq uint64, _, _ []byte) bool { return overlaps(entries, seqRange{seq, seq + 1}) })
+		return pc.without(func(seq uint64, _, _ []byte) bool { return has(entries, seq) })
 	}
 }
 
@@ -208,8 +209,8 @@ func (c *copies) doomed(_ uint64, entry, body []byte) bool {
 // scrubQuarantine returns the files of a shard's quarantine that hold a copy,
 // and with apply rewrites them. Bytes that cannot be read cannot be shown to be
 // harmless, so they go too. Cut entries and their signatures stay.
-func (s *Store) scrubQuarantine(shard string, c *copies, apply bool) (touched []string, err error) {
-	err = disk.Walk(s.fs, path.Join(quarantineDir, shard), func(name string, _ int64) error {
+func (s *Files) scrubQuarantine(shard string, c *copies, apply bool) (touched []string, err error) {
+	err = disk.Walk(s.FS, path.Join(quarantineDir, shard), func(name string, _ int64) error {
 		if isQuarantinedBlob(shard, name) {
 			return nil
 		}
@@ -221,9 +222,9 @@ func (s *Store) scrubQuarantine(shard string, c *copies, apply bool) (touched []
 		case !apply:
 			return nil
 		case kept == 0:
-			return disk.Remove(s.fs, name)
+			return disk.Remove(s.FS, name)
 		}
-		return disk.Replace(s.fs, name, func(w io.Writer) error {
+		return disk.Replace(s.FS, name, func(w io.Writer) error {
 			_, _, err := s.scrubFile(name, c, w)
 			return err
 		})
@@ -231,13 +232,8 @@ func (s *Store) scrubQuarantine(shard string, c *copies, apply bool) (touched []
 	return touched, err
 }
 
-func (s *Store) scrubFile(name string, c *copies, w io.Writer) (kept int, changed bool, err error) {
-	p, err := s.openPackFile(name, closedPack{end: unbounded})
-	if err != nil {
-		return 0, false, err
-	}
-	defer p.close()
-	for pc := range s.walkPack(p, unbounded) {
+func (s *Files) scrubFile(name string, c *copies, w io.Writer) (kept int, changed bool, err error) {
+	for pc := range s.walkFile(name, closedPack{end: unbounded}, unbounded) {
 		if pc.err != nil {
 			return 0, false, pc.err
 		}

@@ -1,15 +1,10 @@
 package store
 
 import (
-	"bytes"
 	"context"
 	"slices"
-	"sync"
-
-	"github.com/go-git/go-billy/v5"
 
 	"github.com/dsmlog/dsm/internal/base/fault"
-	"github.com/dsmlog/dsm/internal/base/parallel"
 	"github.com/dsmlog/dsm/internal/format/journal"
 	"github.com/dsmlog/dsm/keys"
 	"github.com/dsmlog/dsm/objects"
@@ -20,14 +15,6 @@ import (
 // BundleFormat is a bundle's file "format". It keeps an unpacked one from being
 // opened as a repository.
 const BundleFormat = "dsm bundle, format 1\n"
-
-// OpenBundle opens the files of a bundle, in which the bodies that disclosed
-// withholds may be absent. The caller checks that an admin signed that choice.
-func OpenBundle(fsys billy.Filesystem, disclosed Query) *Store {
-	s := newStore(fsys, Options{})
-	s.disclosed = &disclosed
-	return s
-}
 
 // Withholds reports whether a bundle made for q leaves out an entry's body. Only
 // labels decide, so whoever holds the bundle can tell that no chosen body is missing.
@@ -51,7 +38,6 @@ type Disclosure struct {
 	chosen Query
 	pins   map[string]pin.Line
 	pruned map[string]bool
-	mu     sync.Mutex
 	blobs  map[objects.ID]bool
 }
 
@@ -83,7 +69,7 @@ func (s *Store) Disclose(ctx context.Context, options VerifyOptions, chosen Quer
 		if err := s.locked(shared, "", settle); err != nil {
 			return nil, err
 		}
-		d.pins[journal.Shard] = pin.Line{Size: r.At.Size, Time: s.now()}
+		d.pins[journal.Shard] = pin.Line{Size: r.At.Size, Time: s.Now()}
 	}
 	if err := d.choose(options.Shards); err != nil {
 		return nil, err
@@ -105,7 +91,7 @@ func (s *Store) Disclose(ctx context.Context, options VerifyOptions, chosen Quer
 		return nil, err
 	}
 	if !report.OK() {
-		return nil, fault.Damaged("the trail does not verify, so it cannot be bundled: %s", FirstFinding(report).Message).
+		return nil, fault.Damaged("the trail does not verify, so it cannot be bundled: %s", report.AllFindings()[0].Message).
 			WithHint("see why with: dsm verify, or show the damage with: dsm report -o FILE.html")
 	}
 	if len(holders) > 0 {
@@ -155,10 +141,7 @@ func (d *Disclosure) Copy(ctx context.Context, write FileWriter) (map[string]jou
 		if d.pruned[shard] {
 			continue
 		}
-		end, err := d.copyPacks(ctx, shard, write)
-		if err == nil {
-			err = writeMarks(shard, end, d.pins[shard].Time, write.Bytes)
-		}
+		end, err := d.s.CopyShard(ctx, d.state, shard, d.pins[shard], d.chosen, d.blobs, write)
 		if err != nil {
 			return nil, err
 		}
@@ -185,77 +168,8 @@ func (d *Disclosure) copyAnchors(size uint64, write FileWriter) error {
 	return nil
 }
 
-func (d *Disclosure) copyPacks(ctx context.Context, shard string, write FileWriter) (end journal.Mark, err error) {
-	frames := func(yield func(*frame) bool) {
-		decoder := &decoding{shard: shard, keepLines: true, index: true}
-		size := func(pc piece) int { return int(pc.size) }
-		for f := range decoder.frames(parallel.Map(d.pinned(shard), size, d.blanker(shard))) {
-			if f.err == nil && (f.damage != "" || f.first != end.Size) {
-				f.err = fault.Damaged("%s changed while it was being copied", f.file)
-			}
-			if f.err == nil {
-				end, f.err = journal.Mark{Size: f.end(), Tip: f.links[len(f.links)-1].id}, ctx.Err()
-			}
-			if !yield(f) || f.err != nil {
-				return
-			}
-		}
-	}
-	p, data := closedPack{shard: shard}, []byte(nil)
-	size := func(b *rewritten) int { return len(b.Lines) + len(b.stored) }
-	for b := range parallel.Map(regroup(frames, d.s.options.FrameLimit), size, (*rewritten).encode) {
-		if b.err != nil {
-			return end, b.err
-		}
-		if p.end, data = b.notes.span.End, append(data, b.stored...); len(data) >= 2*d.s.options.PackLimit {
-			if err := write.Bytes(p.path(), data); err != nil {
-				return end, err
-			}
-			p.first, data = p.end, data[:0]
-		}
-	}
-	if len(data) > 0 {
-		err = write.Bytes(p.path(), data)
-	}
-	return end, err
-}
-
-// pinned yields a shard's blocks up to the one that holds the pinned entry. That
-// one goes whole, since a repack may have dropped the signature at the pin.
-func (d *Disclosure) pinned(shard string) func(yield func(piece) bool) {
-	size := max(d.pins[shard].Size, d.state.Shard(shard).Reached.Size)
-	return func(yield func(piece) bool) {
-		for pc := range d.s.walk(shard, seqRange{0, size}, size) {
-			if pc.want.to = unbounded; !yield(pc) {
-				return
-			}
-		}
-	}
-}
-
-// blanker returns the edit that drops withheld bodies, and those whose erasure
-// this copy has yet to carry out. It notes what the others attach.
-func (d *Disclosure) blanker(shard string) func(piece) piece {
-	history := d.state.History(shard)
-	doomed := func(seq uint64, entry, body []byte) bool {
-		var r objects.Record
-		if r.Entry.Parse(entry) != nil || d.chosen.Withholds(&r.Entry) || history.IsErased(seq) {
-			return true
-		}
-		if bytes.Contains(body, []byte(`"blobs"`)) && r.Body.Parse(body) == nil {
-			d.mu.Lock()
-			defer d.mu.Unlock()
-			for _, blob := range r.Blobs {
-				d.blobs[blob.ID] = true
-			}
-		}
-		return false
-	}
-	return func(pc piece) piece { return pc.without(doomed) }
-}
-
 // ShardNames returns the shards that the journal names, as far as it verifies.
-func (s *Store) ShardNames() ([]string, error) {
+func (s *View) ShardNames() ([]string, error) {
 	r, err := s.fullJournal()
 	if err != nil {
 		return nil, err
@@ -265,16 +179,4 @@ func (s *Store) ShardNames() ([]string, error) {
 
 func journaledShards(state *journal.State) []string {
 	return slices.DeleteFunc(state.Shards(), func(name string) bool { return name == journal.Shard })
-}
-
-// FirstFinding returns the first reason why a report fails.
-func FirstFinding(report *verdict.Report) verdict.Finding {
-	all := slices.Clone(report.Findings)
-	if report.Journal != nil {
-		all = slices.Concat(report.Journal.Findings, all)
-	}
-	for _, shard := range report.Shards {
-		all = append(all, shard.Findings...)
-	}
-	return all[0]
 }

@@ -52,9 +52,9 @@ func (sel *Selection) query(s *Store) (*Query, error) {
 	session, labelled := Query{Session: sel.Session}, Query{Session: sel.Grep}
 	q.Match = func(r *objects.Record) bool {
 		return (session.InSession(&r.Entry) || isPseudonymOf(r, r.SessionID, "session_id", sel.Session)) &&
-			(sel.Grep == "" || bodyHolds(r, sel.Grep) || slices.Contains(labelled.sessionAliases, r.SessionID))
+			(sel.Grep == "" || bodyHolds(r, sel.Grep) || r.SessionID != sel.Grep && labelled.InSession(&r.Entry))
 	}
-	return q, errors.Join(session.Alias(s), labelled.Alias(s))
+	return q, errors.Join(Alias(s, &session), Alias(s, &labelled))
 }
 
 // ErasurePlan is what an erasure destroys.
@@ -123,7 +123,7 @@ func (s *Store) PlanErasure(ctx context.Context, sel Selection) (plan *ErasurePl
 }
 
 type planner struct {
-	s        *Store
+	s        *View
 	state    *journal.State
 	query    *Query
 	shards   map[string]*ShardErasure
@@ -190,7 +190,10 @@ func (p *planner) takeMatches(ctx context.Context, sel Selection, q *Query) erro
 	if _, err := p.shard(sel.Shard); err != nil {
 		return err
 	}
-	source := cmp.Or(sel.Archive, p.s)
+	source := p.s
+	if sel.Archive != nil {
+		source = sel.Archive.View
+	}
 	sc, err := source.scopeOf(p.state, sel.Shard)
 	if err != nil {
 		return err
@@ -225,7 +228,7 @@ func (p *planner) sortBlobs(plan *ErasurePlan) (err error) {
 	}
 	plan.Blobs, err = p.s.unusedBlobs(p.state, sortedIDs(p.blobs), func(r *objects.Record) bool {
 		e := p.shards[r.Shard]
-		return e != nil && (&journal.History{Erased: e.Entries}).IsErased(r.Seq) || p.state.History(r.Shard).IsErased(r.Seq)
+		return e != nil && has(e.Entries, r.Seq) || p.state.History(r.Shard).IsErased(r.Seq)
 	})
 	if errors.Is(err, fault.ErrDamaged) { // any may be in use
 		err = nil

@@ -134,7 +134,7 @@ func TestABodyRemovedByHandIsTampering(t *testing.T) {
 	l.add("s", "one")
 	l.add("s", "two")
 	l.ok(erase(l.Store, Selection{Revs: []string{"s@0"}}))
-	_, err := l.blankPacks("s", []verdict.Range{{First: 1, Last: 1}})
+	_, err := l.BlankPacks("s", []verdict.Range{{First: 1, Last: 1}})
 	l.ok(err)
 	if r := l.verdictOn("s"); r.Status != verdict.Tampered || r.Findings[0].Code != "body_missing" || *r.Findings[0].Seq != 1 || r.Erased != 1 {
 		t.Errorf("%+v", r)
@@ -154,7 +154,7 @@ func TestAnErasureDoesNotOutliveATruncation(t *testing.T) {
 	l.add("s", "another at seq 1")
 	_, err = l.GC(context.Background(), nil)
 	l.ok(err)
-	_, err = l.blankPacks("s", []verdict.Range{{First: 1, Last: 1}})
+	_, err = l.BlankPacks("s", []verdict.Range{{First: 1, Last: 1}})
 	l.ok(err)
 	if r := l.verdictOn("s"); r.Status != verdict.Tampered {
 		t.Errorf("the old erasure excused a new entry's body: %+v", r)
@@ -163,7 +163,7 @@ func TestAnErasureDoesNotOutliveATruncation(t *testing.T) {
 
 func TestALargeErasureGoesInSteps(t *testing.T) {
 	ranges := []verdict.Range{{First: 3, Last: 4}, {First: 10, Last: 2 * eraseSpan}, {First: 9 * eraseSpan, Last: 9 * eraseSpan}}
-	got := fmt.Sprint(slices.Collect(erasureSteps(ranges)))
+	got := fmt.Sprint(slices.Collect(ErasureSteps(ranges)))
 	if want := "[[{3 4} {10 65538}] [{65539 131072}] [{589824 589824}]]"; got != want {
 		t.Errorf("got %s, want %s", got, want)
 	}

@@ -16,31 +16,9 @@ import (
 // erasure is on record or in this user's mark. The bytes can outlast the record, in a
 // copy that has not applied it, after a crash, or because a backup was put back.
 
-// ShowingErased returns a handle that reads the erased bodies and attachments
-// which a mirror has kept. It refuses any other repository.
-func (s *Store) ShowingErased() (*Store, error) {
-	if s.mirror == nil {
-		return nil, fault.Refused("%s is not a mirror, and only a mirror keeps what was erased", s.Dir()).WithHint("name one with --data-dir")
-	}
-	return s.unveiled(), nil
-}
-
-// unveiled returns a handle that reads whatever is stored, for those who destroy it.
-func (s *Store) unveiled() *Store {
-	if s.showsErased {
-		return s
-	}
-	raw := newStore(s.fs, s.options)
-	raw.mirror, raw.disclosed, raw.showsErased = s.mirror, s.disclosed, true
-	s.journal.mu.Lock()
-	defer s.journal.mu.Unlock()
-	raw.journal.quick, raw.journal.full = s.journal.quick, s.journal.full
-	return raw
-}
-
 // veiled marks the pieces with the entries that are erased. The journal's history
 // is read only when a piece reaches back to one of them.
-func (s *Store) veiled(sc scope, pieces iter.Seq[piece]) iter.Seq[piece] {
+func (s *View) veiled(sc scope, pieces iter.Seq[piece]) iter.Seq[piece] {
 	if s.showsErased {
 		return pieces
 	}
@@ -67,20 +45,6 @@ func (s *Store) veiled(sc scope, pieces iter.Seq[piece]) iter.Seq[piece] {
 	}
 }
 
-// veiledVisit is [Store.veiled] for a check, which still holds the stored body to its hash.
-func (s *Store) veiledVisit(c *check) func(*objects.Record) error {
-	visit, erased := c.visit, c.erased
-	if visit == nil || erased == nil || s.showsErased {
-		return visit
-	}
-	return func(r *objects.Record) error {
-		if erased(r.Seq) || overlaps(c.unrecorded, seqRange{r.Seq, r.Seq + 1}) {
-			veil(r)
-		}
-		return visit(r)
-	}
-}
-
 func veil(r *objects.Record) { r.Erased, r.Body, r.RawBody = true, objects.Body{}, nil }
 
 // erasedBlobs remembers, for one state of the journal, which stored blobs only
@@ -93,7 +57,7 @@ type erasedBlobs struct {
 }
 
 // refuseErasedBlob fails if an erased body attached a blob and no other body does.
-func (s *Store) refuseErasedBlob(id objects.ID) error {
+func (s *View) refuseErasedBlob(id objects.ID) error {
 	// After so many questions to the indexes, one pass over the erased entries is cheaper.
 	const maxAsked = 16
 	if s.showsErased {
@@ -136,7 +100,7 @@ func (s *Store) refuseErasedBlob(id objects.ID) error {
 
 // attachedByErased returns the blobs that the erased bodies which are still stored
 // attach. With ids, it may leave out other blobs.
-func (s *Store) attachedByErased(state *journal.State, ids ...objects.ID) (map[objects.ID]bool, error) {
+func (s *View) attachedByErased(state *journal.State, ids ...objects.ID) (map[objects.ID]bool, error) {
 	attached := map[objects.ID]bool{}
 	for _, shard := range state.Shards() {
 		below := max(state.Shard(shard).ErasedBelow, s.erasersMark(shard).ErasedBelow(shard))
@@ -169,14 +133,14 @@ func (s *Store) attachedByErased(state *journal.State, ids ...objects.ID) (map[o
 
 // attachedIn returns the blobs that the readable bodies of a scope attach, or with
 // among only those entries' bodies. With ids, it may leave out other blobs.
-func (s *Store) attachedIn(sc scope, among []verdict.Range, ids ...objects.ID) (map[objects.ID]bool, error) {
+func (s *View) attachedIn(sc scope, among []verdict.Range, ids ...objects.ID) (map[objects.ID]bool, error) {
 	ranges := whole(sc.seqRange)
 	if len(ids) > 0 {
 		ranges = s.narrow(sc.shard, sc.seqRange, false, mentioningAny(ids))
 	}
 	attached := map[objects.ID]bool{}
 	for r, err := range s.readRanges(sc, ranges, &Query{Match: func(r *objects.Record) bool {
-		return len(r.Blobs) > 0 && (among == nil || overlaps(among, seqRange{r.Seq, r.Seq + 1}))
+		return len(r.Blobs) > 0 && (among == nil || has(among, r.Seq))
 	}}) {
 		if errors.Is(err, fault.ErrDamaged) || errors.Is(err, fault.ErrNotFound) {
 			continue

@@ -56,7 +56,7 @@ func holds(stored []byte, text string) bool {
 // filesHolding names the files, as a store gives them to another machine or as they are, that hold text.
 func (l rig) filesHolding(text string, served bool) (names []string) {
 	l.t.Helper()
-	files := l.Files()
+	files := l.Files().FS
 	if served {
 		files = l.Served()
 	}

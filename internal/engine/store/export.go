@@ -67,9 +67,9 @@ func (s *Store) copyAttached(shard string, write FileWriter) error {
 	return s.writeBlobs(attached, write)
 }
 
-func (s *Store) writeBlobs(ids map[objects.ID]bool, write FileWriter) error {
+func (s *Files) writeBlobs(ids map[objects.ID]bool, write FileWriter) error {
 	for _, id := range sortedIDs(ids) {
-		file, size, err := disk.OpenSized(s.fs, objects.BlobPath(id))
+		file, size, err := disk.OpenSized(s.FS, objects.BlobPath(id))
 		if disk.Missing(err) {
 			return fault.Damaged("the attachment %s is missing", id).WithHint("find the entry with: dsm fsck")
 		} else if err != nil {

@@ -28,6 +28,7 @@ func hintFor(code, shard string) string {
 	return repairHint(shard)
 }
 
+// describe names some entries in a message.
 func describe(r seqRange) string {
 	if r.to-r.from == 1 {
 		return fmt.Sprintf("entry %d", r.from)
@@ -96,7 +97,7 @@ func (c *check) excused(l *link, seq uint64) bool {
 	case l.withheld && c.erased != nil && !c.erased(seq):
 		c.result.Withheld++
 		return true
-	case c.mending && overlaps(c.unrecorded, seqRange{seq, seq + 1}):
+	case c.Mending && has(c.unrecorded, seq):
 		return true
 	case objects.Reserved(c.shard) || c.erased != nil && !c.erased(seq):
 		c.failEntry(verdict.Tampered, "body_missing", seq, "the body is gone, and no admin has recorded its erasure")
@@ -245,9 +246,13 @@ func without(ranges []verdict.Range, gone seqRange) []verdict.Range {
 	return ranges
 }
 
+// count returns how many entries the ranges hold.
 func count(ranges []verdict.Range) (n uint64) {
 	for _, r := range ranges {
 		n += r.Last - r.First + 1
 	}
 	return n
 }
+
+// has reports whether one entry is among the ranges.
+func has(ranges []verdict.Range, seq uint64) bool { return overlaps(ranges, seqRange{seq, seq + 1}) }

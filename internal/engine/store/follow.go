@@ -15,7 +15,7 @@ const followInterval = 100 * time.Millisecond
 // Follow is [Store.Log], oldest first, that then waits for new entries until ctx
 // ends. It shows an entry once that is pinned, and waits for a shard that does
 // not exist yet.
-func (s *Store) Follow(ctx context.Context, shard string, q Query) iter.Seq2[*objects.Record, error] {
+func (s *View) Follow(ctx context.Context, shard string, q Query) iter.Seq2[*objects.Record, error] {
 	return func(yield func(*objects.Record, error) bool) {
 		q := q
 		q.NewestFirst = false

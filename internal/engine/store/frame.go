@@ -80,6 +80,22 @@ type decoding struct {
 	expected int
 }
 
+// decode yields the frames of a shard's pieces, with the records that match q if that
+// is given. It checks no signature.
+func decode(shard string, q *Query, pieces iter.Seq[piece]) iter.Seq[*frame] {
+	return (&decoding{shard: shard, query: q}).frames(pieces)
+}
+
+// reading returns how to decode a shard for a reader. With checked, its frames say what
+// each signature reaches, under identity if that is given.
+func (s *Files) reading(shard string, q *Query, checked bool, identity objects.ID) *decoding {
+	d := &decoding{shard: shard, query: q, reading: checked, identity: identity, disclosed: s.disclosed}
+	if q.Last > 0 && !q.filters() {
+		d.expected = q.Last
+	}
+	return d
+}
+
 // workspace is what one job reuses from block to block.
 type workspace struct {
 	buffer []byte
@@ -234,7 +250,7 @@ func (d *decoding) inspect(f *frame, seq uint64, entry []byte, r *objects.Record
 	} else if objects.Sum(r.RawBody) != r.BodyID {
 		l.defects |= bodyAltered
 		return false
-	} else if f.erased != nil && overlaps(f.erased, seqRange{seq, seq + 1}) {
+	} else if f.erased != nil && has(f.erased, seq) {
 		veil(r)
 	}
 	if d.index {

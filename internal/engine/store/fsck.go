@@ -18,7 +18,7 @@ import (
 // Fsck is [Store.Verify] that also checks bodies' form, unattached blobs, indexes,
 // refs, anchors and caches, and notes stray files. It judges the store and not a trail,
 // so a repository with no shard passes.
-func (s *Store) Fsck(ctx context.Context, options VerifyOptions) (*verdict.Report, error) {
+func (s *Verifier) Fsck(ctx context.Context, options VerifyOptions) (*verdict.Report, error) {
 	options.EveryAnchor = true
 	if options.Visit == nil { // so that each body is parsed
 		options.Visit = func(*objects.Record) error { return nil }
@@ -32,7 +32,7 @@ func (s *Store) Fsck(ctx context.Context, options VerifyOptions) (*verdict.Repor
 		return nil, err
 	}
 	f := &fsck{s: s, report: report}
-	for _, r := range slices.Compact(append(slices.Clone(report.Shards), report.Journal)) {
+	for _, r := range report.AllShards() {
 		if err := errors.Join(f.shardFiles(r), s.noteRevived(v.journal.State, r), ctx.Err()); err != nil {
 			return nil, err
 		}
@@ -40,14 +40,14 @@ func (s *Store) Fsck(ctx context.Context, options VerifyOptions) (*verdict.Repor
 	if err := errors.Join(f.blobs(ctx, v.blobs, len(options.Shards) == 0 && !options.SkipAttachments), f.snapshot(), f.strays()); err != nil {
 		return nil, err
 	}
-	for _, r := range append(slices.Clone(report.Shards), report.Journal) {
+	for _, r := range report.AllShards() {
 		report.Status = report.Status.Worse(r.Status)
 	}
 	return report, nil
 }
 
 type fsck struct {
-	s      *Store
+	s      *Verifier
 	report *verdict.Report
 }
 
@@ -80,7 +80,7 @@ func (f *fsck) shardFiles(r *verdict.Shard) error {
 			return err
 		}
 	}
-	ref, err := refs.Read(f.s.fs, r.ID)
+	ref, err := refs.Read(f.s.FS, r.ID)
 	if errors.Is(err, fault.ErrDamaged) {
 		r.Fail(verdict.Tampered, verdict.Finding{Code: "ref_damaged", File: refs.Path(r.ID), Message: err.Error(), Hint: "remove it, then run: dsm reconcile"})
 		return nil
@@ -95,7 +95,7 @@ func (f *fsck) shardFiles(r *verdict.Shard) error {
 // blobs notes strays among the blobs and, if all is set, checks and notes those that were not read.
 func (f *fsck) blobs(ctx context.Context, read map[objects.ID]error, all bool) error {
 	unread := map[objects.ID]bool{}
-	err := disk.Walk(f.s.fs, blobsDir, func(name string, _ int64) error {
+	err := disk.Walk(f.s.FS, blobsDir, func(name string, _ int64) error {
 		id, isBlob := blobID(name)
 		if !isBlob {
 			f.stray(name)
@@ -122,7 +122,7 @@ func (f *fsck) blobs(ctx context.Context, read map[objects.ID]error, all bool) e
 
 // snapshot fails one that writers would accept but that the journal does not give.
 func (f *fsck) snapshot() error {
-	stored, err := disk.ReadFile(f.s.fs, snapshotFile, maxSnapshot)
+	stored, err := disk.ReadFile(f.s.FS, snapshotFile, maxSettings)
 	if disk.Missing(err) || errors.Is(err, fault.ErrDamaged) {
 		return nil
 	}
@@ -151,7 +151,7 @@ func (f *fsck) strays() error {
 		f.stray(name)
 	}
 	for _, dir := range []string{".", packsDir, pinsDir, refsDir, disk.TempDir} {
-		entries, err := disk.List(f.s.fs, dir)
+		entries, err := disk.List(f.s.FS, dir)
 		if err != nil {
 			return err
 		}

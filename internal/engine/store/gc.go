@@ -32,41 +32,33 @@ func (s *Store) GC(ctx context.Context, progress func(done, total uint64)) (stat
 	if err != nil {
 		return stats, err
 	}
-	v := &verification{s: s, options: VerifyOptions{Progress: progress}, total: before.Entries}
-	if v.journal, err = s.replaySteadily(); err != nil {
-		return stats, err
-	}
-	if err := v.journal.err(); err != nil {
-		return stats, err
-	}
-	names, err := s.names(v.journal.State)
-	if err != nil {
-		return stats, err
-	}
-	tidy := s.tidy
-	if s.mirror != nil {
-		tidy = s.tidyMirror
+	tidy := func(shard string, locked func(func() error) error) error {
+		if s.mirror != nil {
+			return s.tidyMirror(shard)
+		}
+		return s.tidy(ctx, shard, locked)
 	}
 	var failures []error
-	for _, name := range names {
-		// Verifying takes long and needs no lock, so writers wait only for the rewriting.
-		c, err := v.shard(ctx, name)
+	// Verifying takes long and needs no lock, so writers wait only for the rewriting.
+	err = s.JudgeEach(ctx, progress, before.Entries, func(name string, err error) error {
 		if err == nil {
-			if err = asError(c.result); err == nil {
-				err = tidy(ctx, name, func(work func() error) error { return s.locked(shared, name, work) })
-			}
+			err = tidy(name, func(work func() error) error { return s.locked(shared, name, work) })
 		}
 		if errors.Is(err, fault.ErrDamaged) {
 			failures = append(failures, err)
-		} else if err != nil && !errors.Is(err, fault.ErrNotFound) {
-			return stats, err
+		} else if !errors.Is(err, fault.ErrNotFound) {
+			return err
 		}
+		return nil
+	})
+	if err != nil {
+		return stats, err
 	}
 	alone := func(work func() error) error { return s.locked(exclusive, "", work) }
 	if s.mirror != nil {
 		alone = s.mirrorLocked
 	}
-	if err := tidy(ctx, journal.Shard, alone); err != nil {
+	if err := tidy(journal.Shard, alone); err != nil {
 		return stats, err
 	}
 	if err := alone(func() error { s.relist(anchorsDir); return errors.Join(s.sweepTemp(), s.rebuildSnapshot()) }); err != nil {
@@ -164,7 +156,7 @@ func (s *Store) tidyFrom(shard string, seq uint64) (next uint64, more bool, err 
 		return 0, false, err
 	}
 	packs, n := l.from(seq), 1
-	for size := packs[0].size; n < len(packs) && size+packs[n].size <= 2*int64(s.options.PackLimit); n++ {
+	for size := packs[0].size; n < len(packs) && size+packs[n].size <= 2*int64(s.PackLimit); n++ {
 		size += packs[n].size
 	}
 	next = packs[n-1].end
@@ -177,12 +169,12 @@ func (s *Store) tidyFrom(shard string, seq uint64) (next uint64, more bool, err 
 }
 
 // indexIsSound reports whether a pack has exactly the index that its blocks give.
-func (s *Store) indexIsSound(p closedPack) (bool, error) {
+func (s *Files) indexIsSound(p closedPack) (bool, error) {
 	want, err := s.buildIndex(p)
 	if err != nil {
 		return false, err
 	}
-	got, err := disk.ReadFile(s.fs, p.indexPath(), int64(len(want))+1)
+	got, err := disk.ReadFile(s.FS, p.indexPath(), int64(len(want))+1)
 	if disk.Missing(err) {
 		return false, nil
 	}

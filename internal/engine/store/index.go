@@ -56,8 +56,8 @@ func (n *indexNotes) join(next *indexNotes) {
 
 // withIndex calls use with a pack's index. One that is missing, damaged or made
 // for other bytes gives pack.ErrBadIndex.
-func (s *Store) withIndex(p closedPack, use func(*pack.Index) error) error {
-	file, size, err := disk.OpenSized(s.fs, p.indexPath())
+func (s *Files) withIndex(p closedPack, use func(*pack.Index) error) error {
+	file, size, err := disk.OpenSized(s.FS, p.indexPath())
 	if disk.Missing(err) || errors.Is(err, fault.ErrDamaged) {
 		return pack.ErrBadIndex
 	} else if err != nil {
@@ -94,7 +94,7 @@ func spansMentioning(index *pack.Index, prefix objects.ID, digits int) ([]pack.S
 
 // narrow yields the parts of r that the indexes do not rule out, in the order of
 // reading. They name entries and not bytes, so a repack cannot spoil them.
-func (s *Store) narrow(shard string, r seqRange, backwards bool, pick spanPicker) iter.Seq2[seqRange, error] {
+func (s *Files) narrow(shard string, r seqRange, backwards bool, pick spanPicker) iter.Seq2[seqRange, error] {
 	return func(yield func(seqRange, error) bool) {
 		l, err := s.listPacks(shard)
 		if err != nil {
@@ -144,7 +144,7 @@ func partition(packs []closedPack, r seqRange) (parts []part) {
 	return parts
 }
 
-func (s *Store) pickRanges(p part, pick spanPicker) (ranges []seqRange, err error) {
+func (s *Files) pickRanges(p part, pick spanPicker) (ranges []seqRange, err error) {
 	if p.pack == nil {
 		return []seqRange{p.seqRange}, nil
 	}

@@ -40,7 +40,7 @@ func Init(dir string, options InitOptions) (*Store, error) {
 	if err := options.check(); err != nil {
 		return nil, err
 	}
-	s, mode := newStore(onDisk(dir), options.Options), disk.Private
+	s, mode := newStore(onDisk(dir), dir, false, options.Options), disk.Private
 	if options.Shared {
 		mode = disk.Shared
 	}
@@ -62,7 +62,7 @@ func (s *Store) settleIn(dir string, mode fs.FileMode, mustBeFree func() error) 
 	if err := errors.Join(disk.SetRootMode(dir, mode), local.Forget(dir)); err != nil {
 		return err
 	}
-	s.memory.dir = dir
+
 	s.shieldFromGit()
 	return nil
 }
@@ -70,7 +70,7 @@ func (s *Store) settleIn(dir string, mode fs.FileMode, mustBeFree func() error) 
 // InitFS creates a repository at the root of a filesystem. After a crash it can
 // be repeated.
 func InitFS(fsys billy.Filesystem, options InitOptions) (*Store, error) {
-	return newStore(fsys, options.Options).init(options)
+	return newStore(fsys, "", false, options.Options).init(options)
 }
 
 func (s *Store) init(options InitOptions) (*Store, error) {
@@ -128,7 +128,7 @@ func (s *Store) create(options InitOptions) error {
 	if genesis.Signed {
 		var err error
 		if key = options.Key; key == nil {
-			if key, err = s.newKey(); err != nil {
+			if key, err = s.keyring.newKey(); err != nil {
 				return err
 			}
 		}

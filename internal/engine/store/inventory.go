@@ -29,7 +29,7 @@ type Counts struct {
 }
 
 // CountObjects counts without verifying.
-func (s *Store) CountObjects() (n Counts, err error) {
+func (s *View) CountObjects() (n Counts, err error) {
 	r, err := s.quickJournal()
 	if err != nil {
 		return n, err
@@ -39,7 +39,7 @@ func (s *Store) CountObjects() (n Counts, err error) {
 		n.Shards, n.Entries = n.Shards+1, n.Entries+sc.to
 	}
 	for _, dir := range []string{packsDir, blobsDir, quarantineDir} {
-		err = errors.Join(err, disk.Walk(s.fs, dir, func(name string, size int64) error {
+		err = errors.Join(err, disk.Walk(s.FS, dir, func(name string, size int64) error {
 			switch {
 			case dir == quarantineDir:
 				n.QuarantineBytes += size
@@ -69,14 +69,14 @@ type PackReport struct {
 
 // VerifyPacks checks the checksums, hashes, links, signatures and index of the
 // given packs, or of all. It does not judge authority or completeness: Verify does.
-func (s *Store) VerifyPacks(ctx context.Context, paths ...string) (reports []PackReport, err error) {
+func (s *Verifier) VerifyPacks(ctx context.Context, paths ...string) (reports []PackReport, err error) {
 	identity, err := s.Identity()
 	if err != nil {
 		return nil, err
 	}
 	all := len(paths) == 0
 	if all {
-		err := disk.Walk(s.fs, packsDir, func(name string, _ int64) error {
+		err := disk.Walk(s.FS, packsDir, func(name string, _ int64) error {
 			if path.Ext(name) == ".pack" {
 				paths = append(paths, name)
 			}
@@ -100,7 +100,7 @@ func (s *Store) VerifyPacks(ctx context.Context, paths ...string) (reports []Pac
 }
 
 // openByPath opens a pack named from the repository's root or the working directory.
-func (s *Store) openByPath(name string) (p *packFile, err error) {
+func (s *Verifier) openByPath(name string) (p *packFile, err error) {
 	inside := filepath.ToSlash(name)
 	if absolute, err := filepath.Abs(name); err == nil && strings.HasPrefix(absolute, s.Dir()+string(filepath.Separator)) {
 		inside = filepath.ToSlash(absolute[len(s.Dir())+1:])
@@ -120,7 +120,7 @@ func (s *Store) openByPath(name string) (p *packFile, err error) {
 	return p, err
 }
 
-func (s *Store) verifyPack(ctx context.Context, identity journal.Identity, name string) (PackReport, error) {
+func (s *Verifier) verifyPack(ctx context.Context, identity journal.Identity, name string) (PackReport, error) {
 	p, err := s.openByPath(name)
 	if err != nil {
 		return PackReport{}, err
@@ -134,26 +134,19 @@ func (s *Store) verifyPack(ctx context.Context, identity journal.Identity, name 
 	if p.first != unbounded {
 		report.First = p.first
 	}
-	c := &check{shard: p.shard, identity: identity, want: seqRange{report.First, unbounded}, result: verdict.NewShard(p.shard, verdict.TrustRepository)}
+	var claims []journal.Claim
 	if r.Shard(p.shard).Truncations > 0 { // a truncation stands in for a signature
 		if r, err = s.fullJournal(); err != nil {
 			return report, err
 		}
 		for _, claim := range r.History(p.shard).Claims {
 			if claim.Vouches && claim.Size > report.First && claim.Size <= p.end && !p.isOpen() {
-				c.claims = append(c.claims, claim)
+				claims = append(claims, claim)
 			}
 		}
 	}
-	c.pieces = func(yield func(piece) bool) {
-		s.walkPack(p, unbounded)(func(pc piece) bool {
-			if pc.block != nil {
-				report.Frames++
-			}
-			return yield(pc)
-		})
-	}
-	if err := c.follow(ctx, s); err != nil {
+	c, blocks, err := s.checkPack(ctx, p, identity, report.First, claims)
+	if report.Frames = blocks; err != nil {
 		return report, err
 	}
 	if report.Entries = c.next - report.First; c.result.Status == verdict.OK && !p.isOpen() {
@@ -167,10 +160,10 @@ func (s *Store) verifyPack(ctx context.Context, identity journal.Identity, name 
 }
 
 // judgeIndex fails a shard whose index could mislead a lookup. A missing one only slows it.
-func (s *Store) judgeIndex(r *verdict.Shard, p closedPack) error {
+func (s *Files) judgeIndex(r *verdict.Shard, p closedPack) error {
 	stamps := func() (both [2]disk.Stamp, err error) {
-		if both[0], err = disk.StampOf(s.fs, p.path()); err == nil {
-			both[1], err = disk.StampOf(s.fs, p.indexPath())
+		if both[0], err = disk.StampOf(s.FS, p.path()); err == nil {
+			both[1], err = disk.StampOf(s.FS, p.indexPath())
 		}
 		return both, err
 	}

@@ -11,12 +11,12 @@ import (
 
 // journalView is a whole journal that verifies, with its Merkle tree.
 type journalView struct {
-	s *Store
+	s *Verifier
 	*replayed
 	tree *merkle.Index
 }
 
-func (s *Store) journalView() (*journalView, error) {
+func (s *Verifier) journalView() (*journalView, error) {
 	r, err := s.fullJournal()
 	if err != nil {
 		return nil, err
@@ -27,7 +27,7 @@ func (s *Store) journalView() (*journalView, error) {
 	return s.viewOf(r), nil
 }
 
-func (s *Store) viewOf(r *replayed) *journalView {
+func (s *Verifier) viewOf(r *replayed) *journalView {
 	v := &journalView{s: s, replayed: r, tree: merkle.NewIndex(0, nil, nil)}
 	for _, id := range r.ids {
 		v.tree.Add(id)

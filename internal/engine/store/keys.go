@@ -17,7 +17,7 @@ import (
 )
 
 // Keys returns every key that the journal has admitted, oldest first.
-func (s *Store) Keys() ([]journal.Key, error) {
+func (s *View) Keys() ([]journal.Key, error) {
 	r, err := s.fullJournal()
 	if err != nil {
 		return nil, err
@@ -26,7 +26,7 @@ func (s *Store) Keys() ([]journal.Key, error) {
 }
 
 // KeyHistory yields the journal's records of keys, oldest first.
-func (s *Store) KeyHistory() iter.Seq2[*objects.Record, error] {
+func (s *View) KeyHistory() iter.Seq2[*objects.Record, error] {
 	var types []string
 	for _, r := range []journal.Record{new(journal.Genesis), new(journal.KeyAdd), new(journal.KeyRotate), new(journal.KeyRevoke)} {
 		types = append(types, r.Type())
@@ -91,7 +91,7 @@ func (s *Store) AddKey(grant KeyGrant) (_ keys.Public, id objects.ID, err error)
 			return err
 		}
 		if grant.Key.IsZero() {
-			key, err := s.newKey()
+			key, err := s.keyring.newKey()
 			if err != nil {
 				return err
 			}
@@ -135,7 +135,7 @@ func (s *Store) RotateKey(ctx context.Context, who, reason string) (successor ke
 		if err != nil {
 			return err
 		}
-		old, err := s.privateKey(known.Public)
+		old, err := s.keyring.privateKey(known.Public)
 		if err != nil {
 			return err
 		}
@@ -147,7 +147,7 @@ func (s *Store) RotateKey(ctx context.Context, who, reason string) (successor ke
 		if err != nil {
 			return err
 		}
-		fresh, err := s.newKey()
+		fresh, err := s.keyring.newKey()
 		if err != nil {
 			return err
 		}

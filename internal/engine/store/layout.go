@@ -13,7 +13,10 @@ import (
 	"github.com/dsmlog/dsm/objects"
 )
 
+// The names in a repository.
 const (
+	formatFile    = "format"
+	formatText    = "dsm repository, format 1\n"
 	packsDir      = "packs"
 	pinsDir       = "pins"
 	refsDir       = "refs"
@@ -22,6 +25,17 @@ const (
 	locksDir      = "locks"
 	cacheDir      = "cache"
 	quarantineDir = "quarantine"
+	// unsharedDir holds what the home must remember and no mirror, bundle or archive may carry.
+	unsharedDir = "unshared"
+	// MirrorFile is in a mirror, and not in a home.
+	MirrorFile     = "mirror"
+	conflictsDir   = "conflicts"
+	remotesFile    = "remotes"
+	ignoreFile     = ".gitignore"
+	attributesFile = ".gitattributes"
+	snapshotFile   = cacheDir + "/journal"
+	outgoingDir    = cacheDir + "/outgoing"
+	pushLock       = locksDir + "/push"
 
 	// The open pack sorts after the closed ones, so a shell's *.pack is in order.
 	openPackName = "open.pack"
@@ -69,8 +83,8 @@ type listing struct {
 	bytes  int64
 }
 
-func (s *Store) listPacks(shard string) (*listing, error) {
-	entries, err := disk.List(s.fs, packDir(shard))
+func (s *Files) listPacks(shard string) (*listing, error) {
+	entries, err := disk.List(s.FS, packDir(shard))
 	if err != nil {
 		return nil, err
 	}
@@ -103,9 +117,9 @@ func (l *listing) from(seq uint64) []closedPack {
 }
 
 // namesOnDisk returns the shards, other than the journal, that any file speaks of.
-func (s *Store) namesOnDisk() (names []string, err error) {
+func (s *Files) namesOnDisk() (names []string, err error) {
 	for _, dir := range []string{pinsDir, packsDir, refsDir} {
-		entries, err := disk.List(s.fs, dir)
+		entries, err := disk.List(s.FS, dir)
 		if err != nil {
 			return nil, err
 		}

@@ -231,7 +231,7 @@ func (l *life) compare() {
 		return nil
 	}})
 	if l.ok(err); !report.OK() {
-		l.t.Fatalf("a false alarm: %+v", FirstFinding(report))
+		l.t.Fatalf("a false alarm: %+v", report.AllFindings()[0])
 	}
 	for _, shard := range l.shards {
 		if !shard.pruned && !slices.EqualFunc(held[shard.name], shard.entries, func(a, b livedEntry) bool { return a.id == b.id && a.erased == b.erased }) {

@@ -113,7 +113,7 @@ func (s *Store) manifestOf(ctx context.Context, a adminTail, progress func(done,
 	manifest := &journal.Seal{Shard: a.shard, Mark: a.at}
 	var tree merkle.Tree
 	blobs := map[objects.ID]bool{}
-	c := &check{shard: a.shard, visit: func(r *objects.Record) error {
+	hooks := Hooks{Visit: func(r *objects.Record) error {
 		if r.Seq == 0 {
 			manifest.First, manifest.FirstTime = r.ID, r.Time
 		}
@@ -124,11 +124,12 @@ func (s *Store) manifestOf(ctx context.Context, a adminTail, progress func(done,
 		}
 		return nil
 	}}
-	if progress != nil {
-		c.progress = func(uint64) { progress(c.next, a.at.Size) }
+	if done := uint64(0); progress != nil {
+		hooks.Progress = func(entries uint64) { done += entries; progress(done, a.at.Size) }
 	}
 	// A prune would take with it the entries that show a fork from the mark.
-	if _, err := s.checkMarkedShard(ctx, a.state, c, s.recollect(a.shard).tips[a.shard]); err != nil {
+	c, _, err := s.checkMarkedShard(ctx, a.state, a.shard, hooks, s.recollect(a.shard).tips[a.shard])
+	if err != nil {
 		return nil, err
 	}
 	if err := asError(c.result); err != nil {
@@ -226,15 +227,5 @@ func preferRestore(r *verdict.Shard, known journal.ShardState) {
 		if f := &r.Findings[i]; known.Phase == journal.Archived && strings.HasSuffix(f.Hint, repairHint(r.ID)) {
 			f.Hint = "mend the shard from its archive with: dsm restore ARCHIVE (dsm sealed lists them); only if that is lost too: " + truncationCommand(r.ID)
 		}
-	}
-}
-
-// judgeSeal fails entries past a seal, whoever signed them.
-func judgeSeal(c *check, known journal.ShardState) {
-	if known.Phase.Reached(journal.Sealed) && c.next > known.Final {
-		late := seqRange{known.Final, c.next}
-		c.result.Standing = without(c.result.Standing, late)
-		c.result.Tampered, c.result.Verified = c.result.Tampered+c.result.Verified-count(c.result.Standing), count(c.result.Standing)
-		c.failAt(verdict.Tampered, "past_seal", known.Final, c.lastFile(), describe(late)+" came after the shard was sealed")
 	}
 }

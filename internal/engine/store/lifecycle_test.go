@@ -107,7 +107,7 @@ func TestAPruneBesideAReaderIsNoAlarm(t *testing.T) {
 	l.ok(err)
 	report, err := reader.Fsck(t.Context(), VerifyOptions{Visit: func(*objects.Record) error { return l.Prune("s") }})
 	if l.ok(err); !report.OK() {
-		t.Errorf("%+v", FirstFinding(report))
+		t.Errorf("%+v", report.AllFindings()[0])
 	}
 	if _, err := reader.recordAt(scopes[0], 0); !errors.Is(err, ErrOvertaken) {
 		t.Errorf("a read that began before the prune gave %v", err)

@@ -24,32 +24,32 @@ func ListingPath(dir string) (name string, listed bool) {
 }
 
 // announce adds a file to its directory's listing, in a time that does not grow with that.
-func (s *Store) announce(file string) {
+func (s *Files) announce(file string) {
 	name, _ := ListingPath(path.Dir(file))
-	if listing, err := disk.Open(s.fs, name, os.O_WRONLY|os.O_CREATE|os.O_APPEND); err == nil {
+	if listing, err := disk.Open(s.FS, name, os.O_WRONLY|os.O_CREATE|os.O_APPEND); err == nil {
 		_, _ = listing.Write([]byte("\n" + path.Base(file))) // the newline ends a torn line
 		disk.Close(listing)
 	}
 }
 
 // relist writes a directory's listing anew.
-func (s *Store) relist(dir string) {
+func (s *Files) relist(dir string) {
 	name, _ := ListingPath(dir)
-	entries, err := disk.List(s.fs, dir)
+	entries, err := disk.List(s.FS, dir)
 	var text []byte
 	for _, entry := range entries {
 		if _, closed := parsePackName("", entry.Name()); closed || dir == anchorsDir {
 			text = append(append(text, '\n'), entry.Name()...)
 		}
 	}
-	if old, _ := disk.ReadFile(s.fs, name, MaxListing); err == nil && !bytes.Equal(old, text) {
-		_ = disk.WriteCache(s.fs, name, text)
+	if old, _ := disk.ReadFile(s.FS, name, MaxListing); err == nil && !bytes.Equal(old, text) {
+		_ = disk.WriteCache(s.FS, name, text)
 	}
 }
 
 // Unlisted describes the first pinned entry that no listed pack holds, or is "".
 // Where directories cannot be listed, that says nothing about the entry itself.
-func (s *Store) Unlisted() (string, error) {
+func (s *View) Unlisted() (string, error) {
 	if gap, err := s.unlistedIn(journal.ShardState{Name: journal.Shard}); gap != "" || err != nil {
 		return gap, err
 	}
@@ -65,8 +65,8 @@ func (s *Store) Unlisted() (string, error) {
 	return "", nil
 }
 
-func (s *Store) unlistedIn(known journal.ShardState) (string, error) {
-	line, err := pin.Last(s.fs, known.Name)
+func (s *Files) unlistedIn(known journal.ShardState) (string, error) {
+	line, err := pin.Last(s.FS, known.Name)
 	if known.Pruned || disk.Missing(err) || errors.Is(err, fault.ErrDamaged) {
 		return "", nil
 	}

@@ -1,7 +1,6 @@
 package store
 
 import (
-	"context"
 	"errors"
 	"fmt"
 	"iter"
@@ -10,16 +9,8 @@ import (
 	"github.com/dsmlog/dsm/internal/base/fault"
 	"github.com/dsmlog/dsm/internal/format/journal"
 	"github.com/dsmlog/dsm/objects"
-	"github.com/dsmlog/dsm/verdict"
+	"github.com/dsmlog/dsm/pin"
 )
-
-// Reader is what the reading commands need, of a [Store] or of another tool's files.
-type Reader interface {
-	Shards() ([]ShardInfo, error)
-	Log(shard string, q Query) iter.Seq2[*objects.Record, error]
-	Resolve(rev string) (*objects.Record, error)
-	Verify(context.Context, VerifyOptions) (*verdict.Report, error)
-}
 
 // Log yields a shard's records, or with shard "" those of all ordinary shards
 // merged by time. It checks checksums, hashes, links, the pin, and each record's
@@ -27,7 +18,7 @@ type Reader interface {
 // set, and with an error. After an error of class ErrDamaged it goes on with what
 // can still be read. Records stay valid after the loop, but each keeps its whole
 // block in memory.
-func (s *Store) Log(shard string, q Query) iter.Seq2[*objects.Record, error] {
+func (s *View) Log(shard string, q Query) iter.Seq2[*objects.Record, error] {
 	return func(yield func(*objects.Record, error) bool) {
 		scopes, err := s.scopes(shard, &q)
 		if err != nil {
@@ -38,7 +29,7 @@ func (s *Store) Log(shard string, q Query) iter.Seq2[*objects.Record, error] {
 	}
 }
 
-func (s *Store) logScopes(scopes []scope, q Query) iter.Seq2[*objects.Record, error] {
+func (s *View) logScopes(scopes []scope, q Query) iter.Seq2[*objects.Record, error] {
 	return func(yield func(*objects.Record, error) bool) {
 		for r, err := range s.lastMatches(scopes, q) {
 			if err == nil && r.Unverified != "" {
@@ -51,7 +42,7 @@ func (s *Store) logScopes(scopes []scope, q Query) iter.Seq2[*objects.Record, er
 	}
 }
 
-func (s *Store) lastMatches(scopes []scope, q Query) iter.Seq2[*objects.Record, error] {
+func (s *View) lastMatches(scopes []scope, q Query) iter.Seq2[*objects.Record, error] {
 	if q.Last <= 0 {
 		return s.merge(scopes, &q)
 	}
@@ -102,7 +93,7 @@ func (s *Store) lastMatches(scopes []scope, q Query) iter.Seq2[*objects.Record, 
 const fewEntries = 64
 
 // readScope yields the records of one shard that match the query.
-func (s *Store) readScope(sc scope, q *Query) iter.Seq2[*objects.Record, error] {
+func (s *View) readScope(sc scope, q *Query) iter.Seq2[*objects.Record, error] {
 	ranges := whole(sc.seqRange)
 	if pick := q.picker(); pick != nil && sc.to > sc.from+fewEntries {
 		ranges = s.narrow(sc.shard, sc.seqRange, q.NewestFirst, pick)
@@ -110,12 +101,9 @@ func (s *Store) readScope(sc scope, q *Query) iter.Seq2[*objects.Record, error] 
 	return s.readRanges(sc, ranges, q)
 }
 
-func (s *Store) readRanges(sc scope, ranges iter.Seq2[seqRange, error], q *Query) iter.Seq2[*objects.Record, error] {
+func (s *View) readRanges(sc scope, ranges iter.Seq2[seqRange, error], q *Query) iter.Seq2[*objects.Record, error] {
 	return func(yield func(*objects.Record, error) bool) {
-		d := sc.decoding(q)
-		if d.disclosed = s.disclosed; q.Last > 0 && !q.filters() {
-			d.expected = q.Last
-		}
+		d := s.decodingOf(sc, q)
 		var neighbour *frame
 		for f := range d.frames(s.veiled(sc, q.picked(s.fetch(sc.shard, ranges, q.NewestFirst)))) {
 			if f.err != nil {
@@ -144,8 +132,8 @@ func (s *Store) readRanges(sc scope, ranges iter.Seq2[seqRange, error], q *Query
 
 // sift returns the records of a frame that can be handed out, and the first
 // reason why others cannot. neighbour is the frame that was read before.
-func (s *Store) sift(sc scope, f, neighbour *frame) (records []*objects.Record, damage error) {
-	if f.records, damage = s.intact(sc, f, neighbour); sc.grounds == nil {
+func (s *View) sift(sc scope, f, neighbour *frame) (records []*objects.Record, damage error) {
+	if f.records, damage = f.intact(sc.shard, sc.pin, neighbour, s.isErased); sc.grounds == nil {
 		return f.records, damage
 	}
 	if err := sc.grounds.mark(f); err != nil {
@@ -154,42 +142,7 @@ func (s *Store) sift(sc scope, f, neighbour *frame) (records []*objects.Record, 
 	return f.records, sc.grounds.explain(damage)
 }
 
-// intact is the part of sift that needs no key.
-func (s *Store) intact(sc scope, f, neighbour *frame) (records []*objects.Record, damage error) {
-	if f.damage != "" {
-		return nil, damaged(sc.shard, f.file, describe(f.want)+" cannot be read: "+f.damage)
-	}
-	var bad []uint64
-	reject := func(seq uint64, problem string) {
-		if bad = append(bad, seq); damage == nil {
-			damage = damaged(sc.shard, f.file, fmt.Sprintf("entry %d %s", seq, problem))
-		}
-	}
-	sound := neighbour != nil && neighbour.damage == ""
-	if sound && neighbour.end() == f.first && f.links[0].defects&malformed == 0 && f.prev != neighbour.links[len(neighbour.links)-1].id {
-		damage = damaged(sc.shard, f.file, fmt.Sprintf("entry %d does not follow entry %d", f.first, f.first-1))
-	}
-	for i, l := range f.links {
-		switch seq := f.first + uint64(i); {
-		case l.defects&^(unlinked|bodyAbsent) != 0:
-			reject(seq, "or its body does not match its hash")
-		case i+1 < len(f.links) && f.links[i+1].defects&unlinked != 0,
-			sound && neighbour.first == seq+1 && !neighbour.prev.IsZero() && neighbour.prev != l.id:
-			reject(seq, "is not the one that the next entry names")
-		case seq+1 == sc.pin.Size && l.id != sc.pin.Tip:
-			reject(seq, "is not the one that the pin names")
-		case l.defects&bodyAbsent != 0 && !l.withheld:
-			if erased, err := s.isErased(sc.shard, seq); err != nil {
-				return nil, err
-			} else if !erased {
-				reject(seq, "has lost its body, and no admin has recorded its erasure")
-			}
-		}
-	}
-	return slices.DeleteFunc(f.records, func(r *objects.Record) bool { return slices.Contains(bad, r.Seq) }), damage
-}
-
-func (s *Store) isErased(shard string, seq uint64) (bool, error) {
+func (s *View) isErased(shard string, seq uint64) (bool, error) {
 	if s.earlier != nil && s.earlier.History(shard).IsErased(seq) {
 		return true, nil
 	}
@@ -208,10 +161,46 @@ func damaged(shard, file, problem string) error {
 }
 
 // idAt returns the hash of the entry that is stored at seq.
-func (s *Store) idAt(shard string, seq uint64) (objects.ID, error) {
+func (s *Files) idAt(shard string, seq uint64) (objects.ID, error) {
 	ids, err := s.idsOf(shard, seqRange{seq, seq + 1})
 	if err != nil {
 		return objects.ID{}, err
 	}
 	return ids[0], nil
+}
+
+// intact returns the records whose hashes and links hold, and the first reason why
+// others are left out. neighbour is the frame that was read before.
+func (f *frame) intact(shard string, pinned pin.Line, neighbour *frame, isErased func(shard string, seq uint64) (bool, error)) (records []*objects.Record, damage error) {
+	if f.damage != "" {
+		return nil, damaged(shard, f.file, describe(f.want)+" cannot be read: "+f.damage)
+	}
+	var bad []uint64
+	reject := func(seq uint64, problem string) {
+		if bad = append(bad, seq); damage == nil {
+			damage = damaged(shard, f.file, fmt.Sprintf("entry %d %s", seq, problem))
+		}
+	}
+	sound := neighbour != nil && neighbour.damage == ""
+	if sound && neighbour.end() == f.first && f.links[0].defects&malformed == 0 && f.prev != neighbour.links[len(neighbour.links)-1].id {
+		damage = damaged(shard, f.file, fmt.Sprintf("entry %d does not follow entry %d", f.first, f.first-1))
+	}
+	for i, l := range f.links {
+		switch seq := f.first + uint64(i); {
+		case l.defects&^(unlinked|bodyAbsent) != 0:
+			reject(seq, "or its body does not match its hash")
+		case i+1 < len(f.links) && f.links[i+1].defects&unlinked != 0,
+			sound && neighbour.first == seq+1 && !neighbour.prev.IsZero() && neighbour.prev != l.id:
+			reject(seq, "is not the one that the next entry names")
+		case seq+1 == pinned.Size && l.id != pinned.Tip:
+			reject(seq, "is not the one that the pin names")
+		case l.defects&bodyAbsent != 0 && !l.withheld:
+			if erased, err := isErased(shard, seq); err != nil {
+				return nil, err
+			} else if !erased {
+				reject(seq, "has lost its body, and no admin has recorded its erasure")
+			}
+		}
+	}
+	return slices.DeleteFunc(f.records, func(r *objects.Record) bool { return slices.Contains(bad, r.Seq) }), damage
 }

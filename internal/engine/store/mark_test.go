@@ -286,7 +286,7 @@ func TestAnOpenHandleLocksTheDirectoryThatIsThereNow(t *testing.T) {
 		t.Error("a directory was made in its place")
 	}
 	restore()
-	_, err := m.open().Transact("s", func() ([]store.Event, error) {
+	_, err := m.open().Transact("s", func(store.Position) ([]store.Event, error) {
 		if _, err := s.Append("s", event); !errors.Is(err, os.ErrDeadlineExceeded) {
 			t.Errorf("beside the lock's holder, got %v", err)
 		}

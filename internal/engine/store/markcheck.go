@@ -34,7 +34,7 @@ type recollection struct {
 }
 
 // recollect reads the tips of the journal and of the given shards, or of all.
-func (s *Store) recollect(shards ...string) (r recollection) {
+func (s *View) recollect(shards ...string) (r recollection) {
 	dir := s.memory.dir
 	if dir == "" {
 		return r
@@ -78,7 +78,7 @@ func excused(tip local.Tip, cuts []journal.Cut) bool {
 }
 
 // holds reports whether a shard that ends at end has a tip among its entries.
-func (s *Store) holds(shard string, end journal.Mark, tip local.Tip) (bool, error) {
+func (s *View) holds(shard string, end journal.Mark, tip local.Tip) (bool, error) {
 	if tip.Size >= end.Size {
 		return tip.Size == end.Size && tip.ID == end.Tip, nil
 	}
@@ -87,7 +87,7 @@ func (s *Store) holds(shard string, end journal.Mark, tip local.Tip) (bool, erro
 }
 
 // furthestLost returns the largest tip that a shard lacks with no excuse, or the zero Tip.
-func (s *Store) furthestLost(shard string, end journal.Mark, tips []local.Tip, cuts []journal.Cut) (lost local.Tip, err error) {
+func (s *View) furthestLost(shard string, end journal.Mark, tips []local.Tip, cuts []journal.Cut) (lost local.Tip, err error) {
 	for _, tip := range tips {
 		if tip.Size <= lost.Size || excused(tip, cuts) {
 			continue
@@ -118,7 +118,7 @@ func unreadableTip(err error) verdict.Finding {
 }
 
 // holdToMark fails a finished check whose shard lacks one of this user's tips.
-func (s *Store) holdToMark(c *check, state *journal.State, tips []local.Tip) (err error) {
+func (s *View) holdToMark(c *check, state *journal.State, tips []local.Tip) (err error) {
 	if c.result.Pruned { // it was held to the mark when it was sealed
 		return nil
 	}
@@ -139,16 +139,18 @@ func (s *Store) holdToMark(c *check, state *journal.State, tips []local.Tip) (er
 
 // checkMarkedShard is checkShard, held to this user's tips. A shard that is missing
 // altogether exists if one of them speaks of it.
-func (s *Store) checkMarkedShard(ctx context.Context, state *journal.State, c *check, tips []local.Tip) (exists bool, err error) {
-	if exists, err = s.checkShard(ctx, state, c); err == nil {
-		err = s.holdToMark(c, state, tips)
+func (s *View) checkMarkedShard(ctx context.Context, state *journal.State, shard string, hooks Hooks, tips []local.Tip) (*check, bool, error) {
+	c, exists, err := s.checkShard(ctx, state, shard, hooks)
+	if err != nil {
+		return nil, false, err
 	}
-	return exists || c.lost.Size > 0, err
+	err = s.holdToMark(c, state, tips)
+	return c, exists || c.lost.Size > 0, err
 }
 
 // CheckMark holds the repository to this user's mark, and verifies no shard. It
 // returns the findings that [Store.Verify] would have about the mark.
-func (s *Store) CheckMark() (findings []verdict.Finding, err error) {
+func (s *View) CheckMark() (findings []verdict.Finding, err error) {
 	recalled := s.recollect()
 	if recalled.swap != nil {
 		return []verdict.Finding{*recalled.swap}, nil
@@ -171,7 +173,7 @@ func (s *Store) CheckMark() (findings []verdict.Finding, err error) {
 }
 
 // checkTips looks at a shard's end. It replays the journal only to look for an excuse.
-func (s *Store) checkTips(shard string, tips []local.Tip, excusing bool) (*verdict.Finding, error) {
+func (s *View) checkTips(shard string, tips []local.Tip, excusing bool) (*verdict.Finding, error) {
 	r, err := s.quickJournal()
 	if err != nil {
 		return nil, err

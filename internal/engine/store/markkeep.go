@@ -85,8 +85,8 @@ func (t *tail) lacks(tip local.Tip) (bool, error) {
 	if held, err := t.s.holds(t.shard, t.at, tip); err != nil || held || t.cuts <= tip.Cuts {
 		return !held && err == nil, err
 	}
-	r, err := t.s.fullJournal()
-	return err == nil && !excused(tip, r.History(t.shard).Cuts), err
+	history, err := t.s.History(t.shard)
+	return err == nil && !excused(tip, history.Cuts), err
 }
 
 // lowerMark replaces a shard's tips once a truncation is on record.

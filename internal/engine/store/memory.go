@@ -74,7 +74,7 @@ func (m *memory) update(identity objects.ID, shard string, change func([]local.T
 }
 
 // refuseSwapped is [memory.admit] for a writer that has not read the journal yet.
-func (s *Store) refuseSwapped() error {
+func (s *View) refuseSwapped() error {
 	if s.memory.dir == "" {
 		return nil
 	}

@@ -19,7 +19,7 @@ const (
 // merge yields the records of several shards by time, keeping each shard's own
 // order. A shard holds a few copied records and no open file, so a thousand
 // shards cost about what two do.
-func (s *Store) merge(scopes []scope, q *Query) iter.Seq2[*objects.Record, error] {
+func (s *View) merge(scopes []scope, q *Query) iter.Seq2[*objects.Record, error] {
 	if len(scopes) == 1 {
 		return s.readScope(scopes[0], q)
 	}
@@ -55,7 +55,7 @@ type lane struct {
 }
 
 type merger struct {
-	s      *Store
+	s      *View
 	q      *Query
 	yield  func(*objects.Record, error) bool
 	shares int

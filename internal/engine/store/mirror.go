@@ -2,7 +2,6 @@ package store
 
 import (
 	"cmp"
-	"context"
 	"encoding/json"
 	"errors"
 	"path/filepath"
@@ -18,13 +17,11 @@ import (
 	"github.com/dsmlog/dsm/verdict"
 )
 
-const (
-	mirrorFile  = "mirror"
-	maxSettings = 64 << 20
-)
+// maxSettings bounds the small files that are read whole.
+const maxSettings = 64 << 20
 
 // syncFiles are the names at the top of a repository that belong to mirrors and pushes.
-var syncFiles = []string{mirrorFile, overlay.Dir, conflictsDir, remotesFile}
+var syncFiles = []string{MirrorFile, overlay.Dir, conflictsDir, remotesFile}
 
 // Mirror is what a mirror remembers.
 type Mirror struct {
@@ -44,9 +41,9 @@ type Mirror struct {
 }
 
 func readMirror(fsys billy.Filesystem) (m Mirror, err error) {
-	text, err := disk.ReadFile(fsys, mirrorFile, maxSettings)
+	text, err := disk.ReadFile(fsys, MirrorFile, maxSettings)
 	if err == nil && json.Unmarshal(text, &m) != nil {
-		err = fault.Damaged("the file %q in %s is damaged", mirrorFile, fsys.Root()).WithHint("clone the repository again")
+		err = fault.Damaged("the file %q in %s is damaged", MirrorFile, fsys.Root()).WithHint("clone the repository again")
 	}
 	return m, err
 }
@@ -56,19 +53,13 @@ func (m *Mirror) write(fsys billy.Filesystem) error {
 	if err != nil {
 		return err
 	}
-	return disk.WriteFile(fsys, mirrorFile, append(text, '\n'))
-}
-
-// asMirror has a store read through any fetch that is committed but not yet in place.
-func (s *Store) asMirror() *Store {
-	s.mirror, s.fs = s.fs, overlay.Committed(s.fs)
-	return s
+	return disk.WriteFile(fsys, MirrorFile, append(text, '\n'))
 }
 
 // IsMirror reports whether the repository is a copy, and not a home.
-func (s *Store) IsMirror() bool { return s.mirror != nil }
+func (s *View) IsMirror() bool { return s.mirror != nil }
 
-func (s *Store) refuseMirror() error {
+func (s *View) refuseMirror() error {
 	if s.mirror == nil {
 		return nil
 	}
@@ -76,13 +67,13 @@ func (s *Store) refuseMirror() error {
 		WithHint("%s", cmp.Or(s.wayHome(), "do this in the repository that it mirrors; if this copy is to take its place, "+s.promotion()))
 }
 
-func (s *Store) promotion() string {
-	return "delete the file " + filepath.Join(s.Dir(), mirrorFile)
+func (s *View) promotion() string {
+	return "delete the file " + filepath.Join(s.Dir(), MirrorFile)
 }
 
 // wayHome is the advice for a mirror that stands where its home did, and else "".
-func (s *Store) wayHome() string {
-	settings, _ := readMirror(s.fs) // without them, the mark may still tell
+func (s *View) wayHome() string {
+	settings, _ := readMirror(s.FS) // without them, the mark may still tell
 	_, marked := s.memory.own()
 	identity, _ := s.firstEntry()
 	if settings.Origin != s.Dir() && (marked.IsZero() || marked != identity.ID) {
@@ -102,7 +93,7 @@ func retakeHint(file string, damaged bool) string {
 
 // AdviseCopy replaces the hints that only a home can follow.
 func AdviseCopy(report *verdict.Report) {
-	for _, r := range append(slices.Clone(report.Shards), report.Journal) {
+	for _, r := range report.AllShards() {
 		for i := range r.Findings {
 			switch f := &r.Findings[i]; {
 			case f.Code == "blob_missing" || f.Code == "blob_damaged":
@@ -115,29 +106,29 @@ func AdviseCopy(report *verdict.Report) {
 }
 
 // judgeAsMirror adds to a verdict what holds only of a mirror.
-func (s *Store) judgeAsMirror(report *verdict.Report) error {
+func (s *Verifier) judgeAsMirror(report *verdict.Report) error {
 	if s.mirror == nil {
 		return nil
 	}
 	if way := s.wayHome(); way == "" {
 		AdviseCopy(report)
 	} else {
-		for _, r := range append(slices.Clone(report.Shards), report.Journal) {
+		for _, r := range report.AllShards() {
 			for i := range r.Findings {
 				r.Findings[i].Hint = way
 			}
 		}
-		report.Notes = append(report.Notes, verdict.Finding{Code: "mirror_at_home", File: mirrorFile, Message: "this mirror stands where its home did, so nothing can be recorded here", Hint: way})
+		report.Notes = append(report.Notes, verdict.Finding{Code: "mirror_at_home", File: MirrorFile, Message: "this mirror stands where its home did, so nothing can be recorded here", Hint: way})
 	}
 	return s.judgeConflicts(report)
 }
 
-// Mirror returns what a mirror remembers, and refuses any other repository.
-func (s *Store) Mirror() (Mirror, error) {
+// MirrorSettings returns what a mirror remembers, and refuses any other repository.
+func (s *View) MirrorSettings() (Mirror, error) {
 	if s.mirror == nil {
 		return Mirror{}, fault.Refused("%s is not a mirror", s.Dir()).WithHint("name one with --data-dir, or make one with: dsm clone URL DIR")
 	}
-	return readMirror(s.fs)
+	return readMirror(s.FS)
 }
 
 // InitMirror makes an empty directory a mirror, which its first [Store.Fetch]
@@ -147,7 +138,7 @@ func InitMirror(dir string, settings Mirror, options Options) (*Store, error) {
 	if err != nil {
 		return nil, err
 	}
-	s := newStore(onDisk(dir), options).asMirror()
+	s := newStore(onDisk(dir), dir, true, options)
 	if err := s.settleIn(dir, disk.Private, s.mustBeUnfilled); err != nil {
 		return nil, err
 	}
@@ -156,7 +147,7 @@ func InitMirror(dir string, settings Mirror, options Options) (*Store, error) {
 
 // InitMirrorFS is [InitMirror] at the root of a filesystem.
 func InitMirrorFS(fsys billy.Filesystem, settings Mirror, options Options) (*Store, error) {
-	return newStore(fsys, options).asMirror().initMirror(settings)
+	return newStore(fsys, "", true, options).initMirror(settings)
 }
 
 func (s *Store) initMirror(settings Mirror) (*Store, error) {
@@ -175,7 +166,7 @@ func (s *Store) mustBeUnfilled() error {
 	entries, err := disk.List(s.fs, ".")
 	for _, entry := range entries {
 		switch name := entry.Name(); {
-		case slices.Contains([]string{mirrorFile, overlay.Dir, locksDir, disk.TempDir, "lost+found"}, name):
+		case slices.Contains([]string{MirrorFile, overlay.Dir, locksDir, disk.TempDir, "lost+found"}, name):
 		case slices.Contains(topLevel, name) || slices.Contains(syncFiles, name):
 			return fault.Refused("%s already holds a repository", s.Dir()).WithHint("update a mirror with dsm fetch, or name a new directory")
 		case !strings.HasPrefix(name, "."):
@@ -192,7 +183,7 @@ func (s *Store) mirrorLocked(work func() error) error {
 	if err := lock.Acquire(true, s.options.LockTimeout); err != nil {
 		return err
 	}
-	if err := errors.Join(overlay.Finish(s.mirror), newStore(s.mirror, s.options).sweepTemp()); err != nil {
+	if err := errors.Join(overlay.Finish(s.mirror), s.Staging(s.mirror).sweepTemp()); err != nil {
 		return err
 	}
 	s.shieldFromGit()
@@ -211,18 +202,18 @@ func (s *Store) commit(stage *overlay.Stage) error {
 }
 
 // tidyMirror is tidy for a mirror, whose packs each fetch has merged already.
-func (s *Store) tidyMirror(_ context.Context, shard string, _ func(func() error) error) error {
+func (s *Store) tidyMirror(shard string) error {
 	return s.mirrorLocked(func() error {
 		defer s.relist(packDir(shard))
 		stage := overlay.NewStage(s.mirror, s.mirror, overlay.Dir)
-		if err := newStore(stage, s.options).mendIndexes(shard); err != nil {
+		if err := s.On(stage).mendIndexes(shard); err != nil {
 			return err
 		}
 		return s.commit(stage)
 	})
 }
 
-func (s *Store) mendIndexes(shard string) error {
+func (s *Files) mendIndexes(shard string) error {
 	l, err := s.listPacks(shard)
 	if err != nil {
 		return err

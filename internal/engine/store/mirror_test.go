@@ -72,7 +72,7 @@ func contents(t testing.TB, fsys *crashfs.FS) string {
 		}
 	}
 	for _, dir := range []string{"objects", "anchors"} {
-		storetest.Check(t, disk.Walk(s.Files(), dir, func(name string, _ int64) error { fmt.Fprintln(&text, name); return nil }))
+		storetest.Check(t, disk.Walk(s.Files().FS, dir, func(name string, _ int64) error { fmt.Fprintln(&text, name); return nil }))
 	}
 	return text.String()
 }

@@ -7,12 +7,12 @@ import (
 
 // refuseNewName holds a shard that has not been begun to [objects.CheckNewShardName].
 // A reserved one is named after an agent, whose name was judged when it was registered.
-func (s *Store) refuseNewName(shard string) error {
+func (s *Files) refuseNewName(shard string) error {
 	err := objects.CheckNewShardName(shard)
 	if err == nil || objects.Reserved(shard) {
 		return nil
 	}
-	if packs, statErr := disk.StampOf(s.fs, packDir(shard)); statErr == nil && packs.Exists() {
+	if packs, statErr := disk.StampOf(s.FS, packDir(shard)); statErr == nil && packs.Exists() {
 		return nil
 	}
 	return err

@@ -27,7 +27,7 @@ func objectOf(id objects.ID, kind string, data []byte) *Object {
 
 // Object is [Store.Resolve] for any kind of object. A prefix that fits one entry
 // names that entry here too, whatever else it fits.
-func (s *Store) Object(rev string) (*Object, error) {
+func (s *View) Object(rev string) (*Object, error) {
 	r, found, err := s.lookUp("", rev)
 	if err != nil {
 		return nil, err
@@ -72,7 +72,7 @@ func bodyObject(r *objects.Record) (*Object, error) {
 	return objectOf(r.BodyID, "body", r.RawBody), nil
 }
 
-func (s *Store) blobObject(id objects.ID) (*Object, error) {
+func (s *View) blobObject(id objects.ID) (*Object, error) {
 	if err := s.refuseErasedBlob(id); err != nil {
 		return nil, err
 	}
@@ -81,13 +81,13 @@ func (s *Store) blobObject(id objects.ID) (*Object, error) {
 		return nil, err
 	}
 	return &Object{id, "blob", size, func() (io.ReadCloser, error) {
-		r, _, err := objects.OpenBlob(s.fs, id)
+		r, _, err := objects.OpenBlob(s.FS, id)
 		return r, err
 	}}, nil
 }
 
-func (s *Store) blobsMatching(digits string) (ids []objects.ID, err error) {
-	entries, err := disk.List(s.fs, path.Join(blobsDir, digits[:2]))
+func (s *View) blobsMatching(digits string) (ids []objects.ID, err error) {
+	entries, err := disk.List(s.FS, path.Join(blobsDir, digits[:2]))
 	for _, entry := range entries {
 		if id, err := objects.ParseID(digits[:2] + entry.Name()); err == nil && strings.HasPrefix(entry.Name(), digits[2:]) {
 			ids = append(ids, id)
@@ -156,23 +156,23 @@ func (s *Store) putBlob(encode func(io.Writer) (objects.Blob, error)) (blob obje
 
 // OpenBlob streams a blob and returns its size. It reads the blob through once
 // first, so that no byte of a damaged one is handed out.
-func (s *Store) OpenBlob(id objects.ID) (io.ReadCloser, int64, error) {
+func (s *View) OpenBlob(id objects.ID) (io.ReadCloser, int64, error) {
 	if err := s.refuseErasedBlob(id); err != nil {
 		return nil, 0, err
 	}
 	if _, err := s.checkBlob(id); err != nil {
 		return nil, 0, err
 	}
-	return objects.OpenBlob(s.fs, id)
+	return objects.OpenBlob(s.FS, id)
 }
 
-func (s *Store) checkBlob(id objects.ID) (size int64, err error) {
+func (s *View) checkBlob(id objects.ID) (size int64, err error) {
 	defer func() {
 		if s.mirror != nil && errors.Is(err, fault.ErrDamaged) {
 			err = fault.Damaged("%s", err.Error()).WithHint("%s", retakeHint(objects.BlobPath(id), true))
 		}
 	}()
-	r, _, err := objects.OpenBlob(s.fs, id)
+	r, _, err := objects.OpenBlob(s.FS, id)
 	if err != nil {
 		return 0, err
 	}

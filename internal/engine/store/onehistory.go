@@ -24,7 +24,7 @@ type strand []heldPack
 func (st strand) last() heldPack { return st[len(st)-1] }
 
 // strands returns one for each pack that has an unbroken way back to entry 0.
-func (s *Store) strands(all []heldPack) (found []strand, err error) {
+func (s *Files) strands(all []heldPack) (found []strand, err error) {
 	ending := map[journal.Mark]strand{{}: nil}
 	for _, p := range all {
 		first, err1 := s.entryIn(p, p.first)
@@ -47,7 +47,7 @@ func (s *Store) strands(all []heldPack) (found []strand, err error) {
 }
 
 // strandEntry returns a strand's entry at seq, or nil if it has none that can be read.
-func (s *Store) strandEntry(st strand, seq uint64) (*objects.Record, error) {
+func (s *Files) strandEntry(st strand, seq uint64) (*objects.Record, error) {
 	at := slices.IndexFunc(st, func(p heldPack) bool { return seq < p.reach })
 	if at < 0 {
 		return nil, nil
@@ -63,23 +63,14 @@ type candidate struct {
 	check   *check
 }
 
-func (s *Store) weigh(ctx context.Context, state *journal.State, shard string, st strand) (candidate, error) {
-	history := state.History(shard)
-	c := &check{shard: shard, identity: state.Identity, state: state, claims: history.Claims, erased: history.IsErased,
-		want: seqRange{0, unbounded}, result: verdict.NewShard(shard, verdict.TrustRepository)}
-	// Whether these are the very entries that were erased shows once one history is left.
-	c.unrecorded, c.mending = entriesOf(s.unrecorded(state, shard)), true
-	c.pieces = func(yield func(piece) bool) {
-		for i, more := 0, true; i < len(st) && more; i++ {
-			p, err := s.openPackFile(st[i].path(), st[i].closedPack)
-			if err != nil {
-				yield(piece{err: err})
-				return
-			}
-			s.walkPack(p, unbounded)(func(pc piece) bool { more = yield(pc); return more })
-			p.close()
-		}
+func (s *Files) weigh(ctx context.Context, state *journal.State, shard string, st strand, unrecorded []verdict.Range) (candidate, error) {
+	packs := make([]closedPack, len(st))
+	for i, p := range st {
+		packs[i] = p.closedPack
 	}
+	// Whether these are the very entries that were erased shows once one history is left.
+	c := shardCheck(state, shard, 0, Hooks{Mending: true})
+	c.unrecorded, c.pieces = unrecorded, s.walkPacks(packs, unbounded, nil)
 	if err := c.follow(ctx, s); err != nil || c.standingPrefix() == 0 {
 		return candidate{}, err
 	}
@@ -92,7 +83,7 @@ func (s *Store) weigh(ctx context.Context, state *journal.State, shard string, s
 }
 
 // bestHistory prefers what has the most of the entries that the journal names, and then what was written last.
-func (s *Store) bestHistory(ctx context.Context, state *journal.State, shard string, all []heldPack) (best candidate, err error) {
+func (s *Files) bestHistory(ctx context.Context, state *journal.State, shard string, all []heldPack, unrecorded []verdict.Range) (best candidate, err error) {
 	strands, err := s.strands(all)
 	if err != nil {
 		return best, err
@@ -102,7 +93,7 @@ func (s *Store) bestHistory(ctx context.Context, state *journal.State, shard str
 		if slices.ContainsFunc(strands, func(longer strand) bool { return len(longer) > len(st) && longer[len(st)-1] == st.last() }) {
 			continue
 		}
-		c, err := s.weigh(ctx, state, shard, st)
+		c, err := s.weigh(ctx, state, shard, st, unrecorded)
 		if err != nil {
 			return best, err
 		}
@@ -124,7 +115,7 @@ func (s *Store) cutRivals(ctx context.Context, state *journal.State, shard, reas
 	if err != nil {
 		return nil, err
 	}
-	best, err := s.bestHistory(ctx, state, shard, all)
+	best, err := s.bestHistory(ctx, state, shard, all, s.MaybeErased(state, shard))
 	if err != nil {
 		return nil, err
 	}
@@ -147,11 +138,11 @@ func (s *Store) cutRivals(ctx context.Context, state *journal.State, shard, reas
 
 // furthestKnown returns the longest prefix that a pack, the pin, the journal or the mark speaks of.
 func (s *Store) furthestKnown(state *journal.State, shard string, all []heldPack) (journal.Mark, error) {
-	c := &check{shard: shard}
-	if _, err := s.readPinned(c, true); err != nil {
+	m, err := s.readPinned(shard, true)
+	if err != nil {
 		return journal.Mark{}, err
 	}
-	marks := []journal.Mark{state.Shard(shard).Reached, {Size: c.pin.Size, Tip: c.pin.Tip}}
+	marks := []journal.Mark{state.Shard(shard).Reached, {Size: m.last.Size, Tip: m.last.Tip}}
 	for _, tip := range s.recollect(shard).tips[shard] {
 		if !excused(tip, state.History(shard).Cuts) {
 			marks = append(marks, journal.Mark{Size: tip.Size, Tip: tip.ID})
@@ -168,7 +159,7 @@ func (s *Store) furthestKnown(state *journal.State, shard string, all []heldPack
 }
 
 // tangledPacks returns all of a shard's packs, and whether some are rivals.
-func (s *Store) tangledPacks(shard string) (all []heldPack, tangled bool, err error) {
+func (s *Files) tangledPacks(shard string) (all []heldPack, tangled bool, err error) {
 	if all, err = s.everyPack(shard, true); err != nil {
 		return nil, false, err
 	}
@@ -179,12 +170,12 @@ func (s *Store) tangledPacks(shard string) (all []heldPack, tangled bool, err er
 }
 
 // keepOneHistory leaves, of packs that overlap, only the strand that leads to a truncation's tip.
-func (s *Store) keepOneHistory(state *journal.State, shard string, tip journal.Mark, label string) error {
+func (s *Files) keepOneHistory(state *journal.State, shard string, tip journal.Mark, label string, unrecorded []verdict.Range) error {
 	all, err := s.everyPack(shard, true)
 	if err != nil || tip.Size == 0 || !overlapping(all) {
 		return err
 	}
-	stay, err := s.strandTo(state, shard, all, tip)
+	stay, err := s.strandTo(state, shard, all, tip, unrecorded)
 	if err != nil || stay == nil { // more was lost since the intent, which verify will say
 		return err
 	}
@@ -211,7 +202,7 @@ func overlapping(all []heldPack) bool {
 
 // strandTo returns a strand that verifies up to a tip, or nil. Two can have the same
 // entries, and only one of them the bodies.
-func (s *Store) strandTo(state *journal.State, shard string, all []heldPack, tip journal.Mark) (strand, error) {
+func (s *Files) strandTo(state *journal.State, shard string, all []heldPack, tip journal.Mark, unrecorded []verdict.Range) (strand, error) {
 	strands, err := s.strands(all)
 	if err != nil {
 		return nil, err
@@ -220,7 +211,7 @@ func (s *Store) strandTo(state *journal.State, shard string, all []heldPack, tip
 		if st.last().first >= tip.Size || st.last().reach < tip.Size {
 			continue
 		}
-		c, err := s.weigh(context.Background(), state, shard, st)
+		c, err := s.weigh(context.Background(), state, shard, st, unrecorded)
 		if err != nil || c.Size >= tip.Size { // the truncation's record names the tip
 			return st, err
 		}

@@ -82,7 +82,7 @@ func TestAWriterKeepsOthersOutAfterItsLockFilesAreRemoved(t *testing.T) {
 	first, second := m.open(), m.open()
 	acked := m.acknowledged(first, 1)
 	second.WaitAtMost(20 * time.Millisecond)
-	ids, err := first.Transact("s", func() ([]store.Event, error) {
+	ids, err := first.Transact("s", func(store.Position) ([]store.Event, error) {
 		storetest.Check(t, os.RemoveAll(filepath.Join(m.dir, "locks")))
 		if _, err := second.Append("s", oneEvent); !errors.Is(err, os.ErrDeadlineExceeded) {
 			t.Errorf("a second writer got %v", err)
@@ -126,7 +126,7 @@ func TestACommitIsNotAcknowledgedInADirectoryThatWasSwappedUnderIt(t *testing.T)
 		m := newMarked(t)
 		first := m.open()
 		acked := m.acknowledged(first, entries)
-		ids, err := first.Transact("s", func() ([]store.Event, error) {
+		ids, err := first.Transact("s", func(store.Position) ([]store.Event, error) {
 			storetest.Check(t, errors.Join(os.Rename(m.dir, m.dir+".old"), os.CopyFS(m.dir, os.DirFS(m.dir+".old"))))
 			acked = append(acked, m.acknowledged(m.open(), 2)...)
 			return []store.Event{oneEvent}, nil

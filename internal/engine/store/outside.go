@@ -133,7 +133,7 @@ func (v *journalView) survey(names []anchorName, outside Outside, every bool) (f
 
 // AddExtents says how far each shard is witnessed and timestamped, on the
 // repository's word. It says nothing if the journal does not verify.
-func (s *Store) AddExtents(infos []ShardInfo) error {
+func (s *Verifier) AddExtents(infos []ShardInfo) error {
 	names, _, err := s.listAnchors()
 	if err != nil || len(names) == 0 {
 		return err

@@ -51,11 +51,7 @@ func (g *grounds) explain(damage error) error {
 type Watcher []*grounds
 
 // Watch notes how some shards stand now.
-func Watch(r Reader, shards ...string) (w Watcher, err error) {
-	s, ours := r.(*Store)
-	if !ours {
-		return nil, nil
-	}
+func (s *View) Watch(shards ...string) (w Watcher, err error) {
 	known, err := s.provenJournal()
 	if err != nil {
 		return nil, err
@@ -66,7 +62,7 @@ func Watch(r Reader, shards ...string) (w Watcher, err error) {
 	return w, nil
 }
 
-// Explain returns the damage, unless a truncation or a prune since [Watch] accounts for it.
+// Explain returns the damage, unless a truncation or a prune since [View.Watch] accounts for it.
 func (w Watcher) Explain(damage error) error {
 	for _, g := range w {
 		damage = g.explain(damage)
@@ -84,11 +80,7 @@ func Listed(err error) error {
 }
 
 // PrunedShards returns the shards that a search of all passes over, wholly or in part.
-func PrunedShards(r Reader) (names []string, err error) {
-	s, ours := r.(*Store)
-	if !ours {
-		return nil, nil
-	}
+func (s *View) PrunedShards() (names []string, err error) {
 	known, err := s.provenJournal()
 	if err != nil {
 		return nil, err

@@ -12,12 +12,13 @@ import (
 	"github.com/dsmlog/dsm/pack"
 )
 
+// unbounded is an end that no shard reaches.
 const unbounded = math.MaxUint64
 
 // packFile is a pack that is open for reading.
 type packFile struct {
 	*pack.Reader
-	s    *Store
+	s    *Files
 	file billy.File
 	path string
 	// closedPack has end unbounded for the open pack, and first unbounded too if
@@ -37,8 +38,8 @@ func (p *packFile) close() {
 	}
 }
 
-func (s *Store) openPackFile(path string, name closedPack) (*packFile, error) {
-	file, size, err := disk.OpenSized(s.fs, path)
+func (s *Files) openPackFile(path string, name closedPack) (*packFile, error) {
+	file, size, err := disk.OpenSized(s.FS, path)
 	if err != nil {
 		return nil, err
 	}
@@ -46,7 +47,7 @@ func (s *Store) openPackFile(path string, name closedPack) (*packFile, error) {
 }
 
 // openOpenPack returns nil if the shard has no open pack.
-func (s *Store) openOpenPack(shard string) (*packFile, error) {
+func (s *Files) openOpenPack(shard string) (*packFile, error) {
 	p, err := s.openPackFile(openPackPath(shard), closedPack{shard: shard, first: unbounded, end: unbounded})
 	if disk.Missing(err) {
 		return nil, nil
@@ -152,7 +153,7 @@ func (p *packFile) loadSpans(distrustIndex bool) (err error) {
 
 // packFinder finds the pack for an entry while writers close packs and gc merges them.
 type packFinder struct {
-	s     *Store
+	s     *Files
 	shard string
 	// listing is read only when the open pack will not do, since it takes a call for each file.
 	listing *listing
@@ -213,4 +214,11 @@ func (f *packFinder) relist() (changed bool, err error) {
 	changed = f.listing != nil && !slices.Equal(f.listing.closed, fresh.closed)
 	f.listing, f.moved = fresh, f.moved || changed
 	return changed, nil
+}
+
+// hasFirstPack reports whether the pack with a shard's first entry is here.
+func (s *Files) hasFirstPack(shard string) (bool, error) {
+	first, err := (&packFinder{s: s, shard: shard}).open(0, false)
+	defer first.close()
+	return first != nil && first.first == 0, err
 }

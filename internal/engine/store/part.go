@@ -20,11 +20,11 @@ import (
 const partAction = "part"
 
 // pinnedPart returns the size of the part that a shard's pin declares, or 0.
-func (s *Store) pinnedPart(known journal.ShardState) (uint64, error) {
+func (s *View) pinnedPart(known journal.ShardState) (uint64, error) {
 	if !known.Pruned {
 		return 0, nil
 	}
-	line, err := pin.Last(s.fs, known.Name)
+	line, err := pin.Last(s.FS, known.Name)
 	if disk.Missing(err) || errors.Is(err, fault.ErrDamaged) { // for the check to report
 		return 0, nil
 	} else if err != nil || line.Action != partAction || line.Size >= known.Final {
@@ -34,10 +34,10 @@ func (s *Store) pinnedPart(known journal.ShardState) (uint64, error) {
 }
 
 // keepsParts is true of a mirror and of a transfer's stage. A home is held to the seal.
-func (s *Store) keepsParts() bool { return s.mirror != nil || s.earlier != nil }
+func (s *View) keepsParts() bool { return s.mirror != nil || s.earlier != nil }
 
 // keptPart is [Store.pinnedPart] where such a part is read.
-func (s *Store) keptPart(known journal.ShardState) (uint64, error) {
+func (s *View) keptPart(known journal.ShardState) (uint64, error) {
 	if !s.keepsParts() {
 		return 0, nil
 	}
@@ -65,8 +65,8 @@ func (r *receiver) originPruned(known journal.ShardState) (bool, error) {
 
 // declarePart stages the pin's last line, unless an earlier transfer has.
 func (r *receiver) declarePart(known journal.ShardState, part journal.Mark) error {
-	if declared, err := r.view.pinnedPart(known); err != nil || declared == part.Size {
+	if declared, err := r.staged.pinnedPart(known); err != nil || declared == part.Size {
 		return err
 	}
-	return r.view.resetPin(known.Name, part, partAction, "")
+	return r.staged.resetPin(known.Name, part, partAction, "")
 }

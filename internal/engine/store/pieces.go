@@ -50,7 +50,7 @@ func (p *packFile) pieceAt(offset int64, want seqRange) piece {
 // walk yields every piece of a shard from the block that holds want.from, in
 // file order, whatever the pieces claim to be. It trusts no index to leave
 // anything out. Entries below floor must exist.
-func (s *Store) walk(shard string, want seqRange, floor uint64) iter.Seq[piece] {
+func (s *Files) walk(shard string, want seqRange, floor uint64) iter.Seq[piece] {
 	return func(yield func(piece) bool) {
 		w := &walker{packFinder: packFinder{s: s, shard: shard}, yield: yield, next: want.from, to: want.to, floor: floor}
 		if want.from == 0 {
@@ -139,7 +139,7 @@ func (w *walker) file(p *packFile, seq uint64, seek bool) error {
 }
 
 // walkPack yields the pieces of one pack alone.
-func (s *Store) walkPack(p *packFile, to uint64) iter.Seq[piece] {
+func walkPack(p *packFile, to uint64) iter.Seq[piece] {
 	return func(yield func(piece) bool) {
 		w := &walker{yield: yield, to: to, floor: unbounded}
 		if err := w.file(p, 0, false); err != nil {
@@ -148,10 +148,39 @@ func (s *Store) walkPack(p *packFile, to uint64) iter.Seq[piece] {
 	}
 }
 
+// walkFile is walkPack for a file that holds a pack, wherever that lies.
+func (s *Files) walkFile(file string, of closedPack, to uint64) iter.Seq[piece] {
+	return func(yield func(piece) bool) {
+		p, err := s.openPackFile(file, of)
+		if err != nil {
+			yield(piece{err: err})
+			return
+		}
+		defer p.close()
+		walkPack(p, to)(yield)
+	}
+}
+
+// walkPacks yields the pieces of packs that follow one another, through an edit if one is given.
+func (s *Files) walkPacks(packs []closedPack, to uint64, edit func(piece) piece) iter.Seq[piece] {
+	return func(yield func(piece) bool) {
+		for _, p := range packs {
+			for pc := range s.walkFile(p.path(), p, to) {
+				if edit != nil {
+					pc = edit(pc)
+				}
+				if !yield(pc) || pc.err != nil {
+					return
+				}
+			}
+		}
+	}
+}
+
 // fetch yields the blocks that hold the given entries, forwards or backwards.
 // For entries that it cannot find it yields a piece without a block, whose want
 // is those entries. The ranges come in the order of reading.
-func (s *Store) fetch(shard string, ranges iter.Seq2[seqRange, error], backwards bool) iter.Seq[piece] {
+func (s *Files) fetch(shard string, ranges iter.Seq2[seqRange, error], backwards bool) iter.Seq[piece] {
 	return func(yield func(piece) bool) {
 		f := &fetcher{packFinder: packFinder{s: s, shard: shard}}
 		defer func() { f.current.close() }()

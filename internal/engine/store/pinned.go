@@ -8,6 +8,7 @@ import (
 	"github.com/dsmlog/dsm/internal/base/disk"
 	"github.com/dsmlog/dsm/internal/base/fault"
 	"github.com/dsmlog/dsm/internal/format/journal"
+	"github.com/dsmlog/dsm/objects"
 	"github.com/dsmlog/dsm/pin"
 	"github.com/dsmlog/dsm/refs"
 	"github.com/dsmlog/dsm/verdict"
@@ -16,39 +17,45 @@ import (
 const crlfHint = "a checkout or an editor has changed the line ends: commit the repository's " + attributesFile +
 	" (* -text) and check it out again, or change CRLF back to LF under pins/ and refs/"
 
-// pinned is what a shard's pin says beyond its newest line.
+// pinned is what a shard's pin and ref say.
 type pinned struct {
+	// last is the pin's newest line.
+	last pin.Line
+	ref  objects.ID
+	// whole says that all of the pin was read.
+	whole   bool
 	missing bool
 	damage  []verdict.Finding
 	// drops are the lines that lower the pin or claim a truncation.
 	drops []pin.Line
 }
 
-// readPinned gives a check the shard's pin and ref. Both are read before the
+// readPinned reads a shard's pin and ref. Both are read before the
 // packs, so that a writer can only put the packs ahead. Unless whole is set, only
 // the pin's newest line is read.
-func (s *Store) readPinned(c *check, whole bool) (m pinned, err error) {
+func (s *Files) readPinned(shard string, whole bool) (m pinned, err error) {
+	m.whole = whole
 	// A ref overwritten during a read could show parts of two IDs.
-	for again := c.ref; ; again = c.ref {
-		if c.ref, err = refs.Read(s.fs, c.shard); errors.Is(err, fault.ErrDamaged) {
+	for again := m.ref; ; again = m.ref {
+		if m.ref, err = refs.Read(s.FS, shard); errors.Is(err, fault.ErrDamaged) {
 			break
 		} else if err != nil {
 			return m, err
 		}
-		if c.ref == again || !whole {
+		if m.ref == again || !whole {
 			break
 		}
 	}
-	lines := pin.Lines(s.fs, c.shard)
+	lines := pin.Lines(s.FS, shard)
 	if !whole {
-		lines = func(yield func(pin.Line, error) bool) { yield(pin.Last(s.fs, c.shard)) }
+		lines = func(yield func(pin.Line, error) bool) { yield(pin.Last(s.FS, shard)) }
 	}
 	for line, err := range lines {
 		switch damage, isLine := errors.AsType[*pin.DamageError](err); {
 		case disk.Missing(err):
 			m.missing = true
 		case errors.Is(err, fault.ErrDamaged):
-			f := verdict.Finding{Code: "pin_damaged", Message: err.Error(), File: pin.Path(c.shard), Hint: repairHint(c.shard)}
+			f := verdict.Finding{Code: "pin_damaged", Message: err.Error(), File: pin.Path(shard), Hint: repairHint(shard)}
 			if isLine {
 				f.Line = damage.Line
 			}
@@ -61,10 +68,10 @@ func (s *Store) readPinned(c *check, whole bool) (m pinned, err error) {
 		case err != nil:
 			return m, err
 		default:
-			if whole && (line.Size < c.pin.Size || line.Action == pin.Truncate) {
+			if whole && (line.Size < m.last.Size || line.Action == pin.Truncate) {
 				m.drops = append(m.drops, line)
 			}
-			c.pin = line
+			m.last = line
 		}
 	}
 	return m, nil

@@ -16,9 +16,7 @@ import (
 )
 
 const (
-	conflictsDir = "conflicts"
 	conflictCode = "origin_conflict"
-	maxProof     = 64 << 20
 )
 
 // keepProof saves a conflict and returns it as the error of the fetch. Its name
@@ -38,18 +36,18 @@ func (s *Store) keepProof(c *conflict) error {
 }
 
 // eachProof visits the mirror's proofs, with nil for one that cannot be read as such.
-func (s *Store) eachProof(visit func(name string, c *conflict) error) error {
-	return disk.Walk(s.fs, conflictsDir, func(name string, _ int64) error {
+func (s *Verifier) eachProof(visit func(name string, c *conflictProof) error) error {
+	return disk.Walk(s.FS, conflictsDir, func(name string, _ int64) error {
 		if path.Ext(name) != ".json" {
 			return nil
 		}
-		text, err := disk.ReadFile(s.fs, name, maxProof)
+		text, err := disk.ReadFile(s.FS, name, maxSettings)
 		if disk.Missing(err) { // a fetch has just cleared it
 			return nil
 		} else if err != nil && !errors.Is(err, fault.ErrDamaged) {
 			return err
 		}
-		c := new(conflict)
+		c := new(conflictProof)
 		if json.Unmarshal(text, c) != nil || c.Ours == nil {
 			c = nil
 		}
@@ -62,7 +60,7 @@ func (r *receiver) clearRollbacks() error {
 	if !r.local || r.Elsewhere && len(r.result.Shards) == 0 {
 		return nil
 	}
-	return r.view.eachProof(func(name string, c *conflict) error {
+	return r.staged.eachProof(func(name string, c *conflictProof) error {
 		if c == nil || c.Kind != kindRollback {
 			return nil
 		}
@@ -71,8 +69,8 @@ func (r *receiver) clearRollbacks() error {
 }
 
 // judgeConflicts fails a mirror's verdict on a fork, and on a rollback of its origin.
-func (s *Store) judgeConflicts(report *verdict.Report) error {
-	return s.eachProof(func(name string, c *conflict) error {
+func (s *Verifier) judgeConflicts(report *verdict.Report) error {
+	return s.eachProof(func(name string, c *conflictProof) error {
 		finding := verdict.Finding{Code: conflictCode, File: name, Message: "a transfer was refused, and its proof cannot be read",
 			Hint: "keep this mirror as evidence; to accept the loss, move the file away"}
 		fails, err := true, error(nil)
@@ -97,7 +95,7 @@ func (s *Store) judgeConflicts(report *verdict.Report) error {
 }
 
 // Conflicts returns the findings that a verdict would have about a mirror's proofs.
-func (s *Store) Conflicts() ([]verdict.Finding, error) {
+func (s *Verifier) Conflicts() ([]verdict.Finding, error) {
 	if s.mirror == nil {
 		return nil, nil
 	}
@@ -106,25 +104,25 @@ func (s *Store) Conflicts() ([]verdict.Finding, error) {
 	return report.Findings, err
 }
 
-func (s *Store) originIsBehind(c *conflict) (bool, error) {
+func (s *Verifier) originIsBehind(c *conflictProof) (bool, error) {
 	if c.OfOrigin != nil {
 		return *c.OfOrigin, nil
 	}
 	// The first release named only the source, and cleared no proof.
-	settings, err := readMirror(s.fs)
+	settings, err := readMirror(s.FS)
 	if err != nil || settings.Origin != "" && settings.Origin != c.Source {
 		return false, err
 	}
 	names, err := s.namesOnDisk()
 	return !slices.ContainsFunc(append(names, journal.Shard), func(shard string) bool {
-		last, err := pin.Last(s.fs, shard)
+		last, err := pin.Last(s.FS, shard)
 		return err == nil && last.Time.After(c.Seen)
 	}), err
 }
 
 // forkStands is false once the mirror has given up its side of a fork, by following
 // a truncation. The loss is then on the record, and in every verdict.
-func (s *Store) forkStands(c *conflict) (bool, error) {
+func (s *Verifier) forkStands(c *conflictProof) (bool, error) {
 	known, err := s.fullJournal()
 	if err != nil {
 		return true, err

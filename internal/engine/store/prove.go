@@ -26,7 +26,7 @@ type Vouched struct {
 
 // Vouch resolves a revision and verifies its entry: by its signature or, under a
 // journaled head, by that head's root.
-func (s *Store) Vouch(ctx context.Context, rev string) (v *Vouched, err error) {
+func (s *Verifier) Vouch(ctx context.Context, rev string) (v *Vouched, err error) {
 	v = new(Vouched)
 	return v, s.steadily(func() (err error) {
 		if v.Record, err = s.Resolve(rev); err != nil {
@@ -159,7 +159,7 @@ func (a *Anchor) proveHead(r *objects.Record) (checkpoint.ProvenHead, error) {
 
 // KeyOf returns what the journal says of a key, with no status if nothing, and
 // whether one of the given keys leads to it.
-func (s *Store) KeyOf(public keys.Public, given []keys.Public) (key journal.Key, trusted bool, err error) {
+func (s *Verifier) KeyOf(public keys.Public, given []keys.Public) (key journal.Key, trusted bool, err error) {
 	view, err := s.journalView()
 	if err != nil {
 		return key, false, err

@@ -19,7 +19,7 @@ import (
 
 // prunedAway reports whether a shard stands on its tombstone alone. The pack with
 // its first entry decides, so a restore puts that one in place last.
-func (s *Store) prunedAway(known journal.ShardState) (bool, error) {
+func (s *View) prunedAway(known journal.ShardState) (bool, error) {
 	if known.Pruned && s.mirror != nil {
 		kept, err := s.keptShard(known.Name)
 		return err == nil && !kept, err
@@ -33,25 +33,24 @@ func (s *Store) prunedAway(known journal.ShardState) (bool, error) {
 			return err == nil, err
 		}
 	}
-	first, err := (&packFinder{s: s, shard: known.Name}).open(0, false)
-	defer first.close()
-	return err == nil && (first == nil || first.first != 0), err
+	started, err := s.hasFirstPack(known.Name)
+	return err == nil && !started, err
 }
 
 // keptShard reports whether a mirror has declined a shard's prune, and so must still
 // hold what it had. The first release made no list, so any pack says so too.
-func (s *Store) keptShard(shard string) (bool, error) {
+func (s *View) keptShard(shard string) (bool, error) {
 	l, err := s.listPacks(shard)
 	if err != nil || len(l.closed) > 0 {
 		return err == nil, err
 	}
-	settings, err := readMirror(s.fs)
+	settings, err := readMirror(s.FS)
 	return slices.Contains(settings.KeptShards, shard), err
 }
 
 // isPruned is for a reader that misses something: a prune may have overtaken it.
 // If that cannot be told, the reader's own finding stands.
-func (s *Store) isPruned(shard string) bool {
+func (s *View) isPruned(shard string) bool {
 	r, err := s.fullJournal()
 	if err != nil {
 		return false
@@ -109,8 +108,8 @@ func (s *Store) Restore(ctx context.Context, archive *Store, shard string) (rest
 		if refusal != nil && !errors.Is(refusal, errErasureLost) {
 			return refusal
 		}
-		c := &check{shard: shard}
-		if _, err := s.checkShard(ctx, state, c); err != nil {
+		c, _, err := s.checkShard(ctx, state, shard, Hooks{})
+		if err != nil {
 			return err
 		}
 		if refusal != nil {
@@ -143,7 +142,7 @@ var errErasureLost = errors.New("whose erasure this journal does not record")
 // setAsideForArchive turns a damaged shard into a pruned one. Only then can an erasure
 // be recorded, without which its archive cannot be restored.
 func (s *Store) setAsideForArchive(state *journal.State, key *keys.Private, shard string) error {
-	if err := s.cutPacks(shard, 0, "cut-"+s.now().Format(labelTime)); err != nil {
+	if err := s.cutPacks(shard, 0, s.cutLabel()); err != nil {
 		return err
 	}
 	if err := s.resetPin(shard, state.History(shard).Tombstone.Mark, "restore", ""); err != nil {
@@ -218,11 +217,11 @@ func (s *Store) copyBlob(from *Store, id objects.ID) error {
 }
 
 // writeBlob stores what a reader from objects.OpenBlob gives, which checks the ID.
-func (s *Store) writeBlob(id objects.ID, plain io.Reader) error {
-	if err := disk.MakeDir(s.fs, path.Dir(objects.BlobPath(id))); err != nil {
+func (s *Files) writeBlob(id objects.ID, plain io.Reader) error {
+	if err := disk.MakeDir(s.FS, path.Dir(objects.BlobPath(id))); err != nil {
 		return err
 	}
-	return disk.Replace(s.fs, objects.BlobPath(id), func(w io.Writer) error {
+	return disk.Replace(s.FS, objects.BlobPath(id), func(w io.Writer) error {
 		_, err := objects.EncodeBlob(w, plain)
 		return err
 	})
@@ -238,7 +237,7 @@ func (s *Store) restorePacks(ctx context.Context, state *journal.State, archive 
 	if old.result.Pruned {
 		err = disk.Walk(s.fs, packDir(shard), func(name string, _ int64) error { return disk.Remove(s.fs, name) })
 	} else {
-		err = s.cutPacks(shard, 0, "cut-"+s.now().Format(labelTime))
+		err = s.cutPacks(shard, 0, s.cutLabel())
 	}
 	if err = errors.Join(err, disk.MakeDir(s.fs, packDir(shard))); err != nil {
 		return err
@@ -253,8 +252,8 @@ func (s *Store) restorePacks(ctx context.Context, state *journal.State, archive 
 		}
 	}
 	s.relist(packDir(shard))
-	c := &check{shard: shard}
-	if _, err := s.checkShard(ctx, state, c); err != nil {
+	c, _, err := s.checkShard(ctx, state, shard, Hooks{})
+	if err != nil {
 		return err
 	}
 	if c.result.Pruned {

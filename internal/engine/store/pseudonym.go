@@ -94,7 +94,7 @@ func (s *Store) Pseudonym(label string) (string, error) {
 }
 
 // readLabelKey returns nil if there is none.
-func (s *Store) readLabelKey() (key labelKey, err error) {
+func (s *View) readLabelKey() (key labelKey, err error) {
 	err = s.readUnshared(labelKeyFile, &key)
 	return key, err
 }
@@ -113,7 +113,7 @@ func isPseudonymOf(r *objects.Record, label, name, text string) bool {
 }
 
 // pseudonymsOf returns the labels that stand for text, as an entry's label of that name.
-func (s *Store) pseudonymsOf(name, text string, label func(*objects.Record) string) (labels []string, err error) {
+func (s *View) pseudonymsOf(name, text string, label func(*objects.Record) string) (labels []string, err error) {
 	if !HoldsAddress(text) {
 		return nil, nil
 	}
@@ -134,18 +134,16 @@ func (s *Store) pseudonymsOf(name, text string, label func(*objects.Record) stri
 	return labels, nil
 }
 
-// Alias has a query's session and source match their pseudonyms too. [Store.Log] does
-// so itself. The source of the records may be of any kind, and only a [Store] has pseudonyms.
-func (q *Query) Alias(source any) (err error) {
-	s, ours := source.(*Store)
-	if !ours {
-		return nil
-	}
+// Pseudonyms returns the labels that stand for text, as an entry's label of that name.
+type Pseudonyms func(name, text string, label func(*objects.Record) string) ([]string, error)
+
+// Alias has a query's session and source match their pseudonyms too.
+func (q *Query) Alias(of Pseudonyms) (err error) {
 	if q.sessionAliases == nil {
-		q.sessionAliases, err = s.pseudonymsOf("session_id", q.Session, func(r *objects.Record) string { return r.SessionID })
+		q.sessionAliases, err = of("session_id", q.Session, func(r *objects.Record) string { return r.SessionID })
 	}
 	if q.sourceAliases == nil && err == nil {
-		q.sourceAliases, err = s.pseudonymsOf("source", q.Source, func(r *objects.Record) string { return r.Source })
+		q.sourceAliases, err = of("source", q.Source, func(r *objects.Record) string { return r.Source })
 	}
 	return err
 }

@@ -26,10 +26,10 @@ func isQuarantinedBlob(shard, name string) bool {
 func (r *receiver) quarantineBlobs(shard string) error {
 	// A query that matches every body has the dry run gather all their blobs.
 	bodies := newCopies(new(Query), map[objects.ID]bool{})
-	if _, err := r.view.scrubQuarantine(shard, bodies, false); err != nil || len(bodies.blobs) == 0 {
+	if _, err := r.staged.scrubQuarantine(shard, bodies, false); err != nil || len(bodies.blobs) == 0 {
 		return err
 	}
-	unused, err := r.view.unusedBlobs(r.state, sortedIDs(bodies.blobs), func(*objects.Record) bool { return false })
+	unused, err := r.staged.unusedBlobs(r.state, sortedIDs(bodies.blobs), func(*objects.Record) bool { return false })
 	if err != nil && !errors.Is(err, fault.ErrDamaged) { // which hides who uses them, so they stay
 		return err
 	}
@@ -40,7 +40,7 @@ func (r *receiver) quarantineBlobs(shard string) error {
 		} else if err != nil {
 			return err
 		}
-		err = r.view.quarantine(quarantinedBlob(shard, id), io.NewSectionReader(file, 0, size))
+		err = r.staged.quarantine(quarantinedBlob(shard, id), io.NewSectionReader(file, 0, size))
 		if disk.Close(file); err == nil {
 			err = r.stage.Remove(objects.BlobPath(id))
 		}
@@ -52,14 +52,14 @@ func (r *receiver) quarantineBlobs(shard string) error {
 }
 
 // removeQuarantinedBlobs destroys the copies of some blobs in every shard's quarantine.
-func (s *Store) removeQuarantinedBlobs(ids map[objects.ID]bool) error {
+func (s *Files) removeQuarantinedBlobs(ids map[objects.ID]bool) error {
 	if len(ids) == 0 {
 		return nil
 	}
-	return disk.Walk(s.fs, quarantineDir, func(name string, _ int64) error {
+	return disk.Walk(s.FS, quarantineDir, func(name string, _ int64) error {
 		id, err := objects.ParseID(path.Base(path.Dir(name)) + path.Base(name))
 		if err == nil && ids[id] {
-			return disk.Remove(s.fs, name)
+			return disk.Remove(s.FS, name)
 		}
 		return nil
 	})

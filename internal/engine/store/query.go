@@ -41,6 +41,11 @@ type Query struct {
 	sessionAliases, sourceAliases []string
 }
 
+// Picking returns the query for the entries at some seqs, which are sorted.
+func Picking(seqs []uint64) Query {
+	return Query{From: seqs[0], To: seqs[len(seqs)-1] + 1, picks: seqs}
+}
+
 // filters reports whether any entry within the bounds could fail to match.
 func (q *Query) filters() bool {
 	return !q.Since.IsZero() || !q.Until.IsZero() || q.Session+q.Source+q.Grep != "" || len(q.Types) > 0 || q.Match != nil || q.picks != nil

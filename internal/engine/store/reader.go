@@ -6,11 +6,69 @@ import (
 	"iter"
 	"slices"
 
+	"github.com/go-git/go-billy/v5"
+
 	"github.com/dsmlog/dsm/internal/base/fault"
 	"github.com/dsmlog/dsm/internal/base/text"
 	"github.com/dsmlog/dsm/objects"
 	"github.com/dsmlog/dsm/verdict"
 )
+
+// Reader is what the reading commands need, of a repository or of another tool's files.
+type Reader interface {
+	Shards() ([]ShardInfo, error)
+	Log(shard string, q Query) Records
+	// Follow is Log that then waits for new entries until ctx ends.
+	Follow(ctx context.Context, shard string, q Query) Records
+	Resolve(rev string) (*objects.Record, error)
+	Verify(context.Context, VerifyOptions) (*verdict.Report, error)
+	// Reader has what rests on a journal. It is nil for another tool's files, which have none.
+	Reader() *Verifier
+}
+
+// Verifier is a view that also reaches verdicts.
+type Verifier struct{ *View }
+
+// Reader implements [Reader].
+func (s *Verifier) Reader() *Verifier { return s }
+
+// OpenBundle reads what [OfBundle] gives.
+func OpenBundle(fsys billy.Filesystem, disclosed Query) *Verifier {
+	return &Verifier{newView(OfBundle(fsys, disclosed), "", false)}
+}
+
+// ShowingErased returns a reader of the erased bodies and attachments which a
+// mirror has kept. It refuses any other repository.
+func (s *Verifier) ShowingErased() (*Verifier, error) {
+	if s.mirror == nil {
+		return nil, fault.Refused("%s is not a mirror, and only a mirror keeps what was erased", s.Dir()).WithHint("name one with --data-dir")
+	}
+	return &Verifier{s.unveiled()}, nil
+}
+
+// Alias has a query's session and source match their pseudonyms too, as Log does by itself.
+func Alias(r Reader, q *Query) error {
+	if r.Reader() == nil {
+		return nil
+	}
+	return q.Alias(r.Reader().pseudonymsOf)
+}
+
+// Watch notes how some shards stand now, for a reader that goes over them more than once.
+func Watch(r Reader, shards ...string) (Watcher, error) {
+	if r.Reader() == nil {
+		return nil, nil
+	}
+	return r.Reader().Watch(shards...)
+}
+
+// PrunedShards returns the shards that a search of all passes over, wholly or in part.
+func PrunedShards(r Reader) ([]string, error) {
+	if r.Reader() == nil {
+		return nil, nil
+	}
+	return r.Reader().PrunedShards()
+}
 
 // ShardNames returns the shards named, each once, or if none is, every ordinary
 // shard whose entries are at hand.
@@ -20,7 +78,7 @@ func ShardNames(r Reader, named ...string) ([]string, error) {
 		return names, nil
 	}
 	infos, err := r.Shards()
-	_, reserves := r.(*Store)
+	reserves := r.Reader() != nil
 	for _, info := range infos {
 		// A shard that damage has emptied stays, so that reading it says so.
 		if !info.Pruned && (!reserves || !objects.Reserved(info.Name)) && (info.Entries > 0 || info.Problem != "") {
@@ -35,14 +93,14 @@ func Pick(r Reader, shard string, seqs []uint64) iter.Seq2[*objects.Record, erro
 	// Reading across a gap this small costs less than a second Log. Other readers
 	// start each Log from the top.
 	const smallGap = 2048
-	_, seeks := r.(*Store)
+	seeks := r.Reader() != nil
 	return func(yield func(*objects.Record, error) bool) {
 		for last := 0; last < len(seqs); last++ {
 			first := last
 			for last+1 < len(seqs) && (!seeks || seqs[last+1]-seqs[last] <= smallGap) {
 				last++
 			}
-			for record, err := range r.Log(shard, Query{From: seqs[first], To: seqs[last] + 1, picks: seqs[first : last+1]}) {
+			for record, err := range r.Log(shard, Picking(seqs[first:last+1])) {
 				if !yield(record, err) {
 					return
 				}
@@ -61,10 +119,7 @@ func Readable(report *verdict.Report) bool {
 
 // Failure returns why the verdict on one shard gives no ground to read it, or nil.
 func Failure(report *verdict.Report, shard string) error {
-	findings := slices.Clone(report.Findings)
-	if report.Journal != nil {
-		findings = append(findings, report.Journal.Findings...)
-	}
+
 	for _, s := range report.Shards {
 		if s.Pruned && Readable(report) {
 			return prunedError(shard)
@@ -72,13 +127,13 @@ func Failure(report *verdict.Report, shard string) error {
 		if s.Total == 0 && len(s.Findings) == 1 && s.Findings[0].Code == "shard_not_found" {
 			return noSuchShard(shard)
 		}
-		findings = append(slices.Clone(s.Findings), findings...)
+
 	}
 	if report.OK() {
 		return nil
 	}
 	cause := ""
-	if len(findings) > 0 {
+	if findings := report.AllFindings(); len(findings) > 0 {
 		cause = ": " + findings[0].Message
 	}
 	return fault.Damaged("shard %q fails verification (%s)%s", shard, report.Status, cause).

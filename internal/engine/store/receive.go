@@ -23,7 +23,7 @@ import (
 
 // route says where entries come from and go to.
 type route struct {
-	origin *Store
+	origin *Verifier
 	// base is the copy. Its new files are staged under dir in top.
 	base, top billy.Filesystem
 	dir       string
@@ -38,13 +38,13 @@ type receiver struct {
 	TransferOptions
 	ctx   context.Context
 	stage *overlay.Stage
-	// view is the copy as it will be.
-	view *Store
+	// staged is the copy as it will be.
+	staged *Store
 	// remembered are the copy's settings so far, and settings the next.
 	remembered, settings Mirror
 	// old is the copy's journal so far, and state the origin's.
 	old, state *journal.State
-	offers     map[string]*offer
+	offers     map[string]*pinned
 	anchors    []anchorName
 	// caches are the files that a mirror writes once it has committed.
 	caches map[string][]byte
@@ -60,18 +60,9 @@ type receiver struct {
 	result      *Transfer
 }
 
-// offer is what the origin says of a shard.
-type offer struct {
-	pinned
-	pin pin.Line
-	ref objects.ID
-	// whole means that all of the pin was read, as it is when a shard is first copied.
-	whole bool
-}
-
 // receive stages a transfer. A failure is looked at again if the origin's journal
 // has moved meanwhile, or if what an earlier transfer left may be to blame.
-func receive(ctx context.Context, way route, storeOptions Options, options TransferOptions) (*receiver, error) {
+func receive(ctx context.Context, way route, home *Store, options TransferOptions) (*receiver, error) {
 	var journalSize uint64
 	for looks := 1; ; looks++ {
 		before, err := way.origin.journalStamps()
@@ -79,22 +70,22 @@ func receive(ctx context.Context, way route, storeOptions Options, options Trans
 			return nil, err
 		}
 		r := &receiver{route: way, TransferOptions: options, ctx: ctx, journalSize: journalSize, stage: overlay.NewStage(way.base, way.top, way.dir),
-			offers: map[string]*offer{}, caches: map[string][]byte{}, attached: map[objects.ID]int64{}, orphaned: map[objects.ID]bool{},
+			offers: map[string]*pinned{}, caches: map[string][]byte{}, attached: map[objects.ID]int64{}, orphaned: map[objects.ID]bool{},
 			result: &Transfer{Shards: []Advance{}, Removals: []Removal{}}}
-		r.view = newStore(r.stage, storeOptions).unveiled()
+		r.staged = home.Staging(r.stage)
 		if err = r.findSpare(); err == nil {
 			err = r.run()
 		}
 		if !errors.Is(err, fault.ErrDamaged) && !errors.Is(err, fault.ErrRefused) && !errors.Is(err, fault.ErrUnsupported) {
 			return r, err // after a cut connection, the stage is the next transfer's spare
 		}
-		after, stampErr := way.origin.journalStamps()
+		moved, stampErr := way.origin.movedSince(before)
 		if failure := errors.Join(stampErr, overlay.RemoveTree(way.top, way.dir)); failure != nil {
 			return nil, failure
 		}
 		if looks == maxLooks {
 			return nil, err
-		} else if len(r.spare) > 0 || !(&replayed{stamps: before}).current(after) {
+		} else if len(r.spare) > 0 || moved {
 			continue
 		}
 		// After a power cut the journal's pin may lag records that pinned entries rest on.
@@ -148,7 +139,7 @@ func (r *receiver) noteLent() {
 	maps.Copy(r.settings.OriginGave, r.remembered.OriginGave)
 }
 
-func (r *receiver) offerOf(shard string) (*offer, error) {
+func (r *receiver) offerOf(shard string) (*pinned, error) {
 	if o := r.offers[shard]; o != nil {
 		return o, nil
 	}
@@ -156,13 +147,13 @@ func (r *receiver) offerOf(shard string) (*offer, error) {
 	if err != nil {
 		return nil, err
 	}
-	c, o := &check{shard: shard}, &offer{whole: have.Size == 0}
-	if o.pinned, err = r.origin.readPinned(c, o.whole); err != nil {
+	o, err := r.origin.readPinned(shard, have.Size == 0) // all of it, when the shard is first copied
+	if err != nil {
 		return nil, err
 	}
-	o.pin, o.ref, r.offers[shard] = c.pin, c.ref, o
-	r.total += o.pin.Size - min(have.Size, o.pin.Size)
-	return o, nil
+	r.offers[shard] = &o
+	r.total += o.last.Size - min(have.Size, o.last.Size)
+	return &o, nil
 }
 
 // pinned returns how far the copy has come in a shard.
@@ -214,16 +205,15 @@ func (r *receiver) takeJournal() error {
 		}
 		keep = journal.Mark{}
 	}
-	to := max(o.pin.Size, start.Size, r.journalSize)
+	to := max(o.last.Size, start.Size, r.journalSize)
 	if r.state = r.old; keep == have && to == have.Size && have.Size > 0 {
-		return r.judgeOffer(journal.Shard, o)
+		if err := o.Err(journal.Shard); err != nil {
+			return r.originDamaged(err)
+		}
+		return nil
 	}
 	r.state = journal.NewState()
-	c := &check{shard: journal.Shard, identity: identity, admit: r.state.Apply}
-	if start.Size > 0 {
-		c.claims = []journal.Claim{{Mark: start}}
-	}
-	if err := r.extend(c, extension{have: have, keep: keep, to: to}); err != nil {
+	if err := r.extend(journalExtension(identity, r.state, start), 0, extension{have: have, keep: keep, to: to}); err != nil {
 		return err
 	}
 	if r.state.Identity.ID.IsZero() {
@@ -238,11 +228,11 @@ func (r *receiver) ownJournal() (journal.Mark, error) {
 	if err != nil || !format.Exists() {
 		return journal.Mark{}, err
 	}
-	own, err := r.view.replay(r.old, unbounded)
+	own, err := r.staged.replay(r.old, unbounded)
 	if err == nil && own.err() != nil {
 		err = r.copyDamaged(own.err())
 	}
-	r.view.earlier = r.old
+	r.staged.earlier = r.old
 	return r.old.At, err
 }
 
@@ -261,12 +251,12 @@ func (r *receiver) checkTrust() error {
 }
 
 func (r *receiver) takeShards() error {
-	names, err := r.view.names(r.state)
+	names, err := r.staged.names(r.state)
 	if err != nil {
 		return err
 	}
 	for name, o := range r.offers {
-		if _, known := slices.BinarySearch(names, name); !known && name != journal.Shard && o.pin.Size > 0 {
+		if _, known := slices.BinarySearch(names, name); !known && name != journal.Shard && o.last.Size > 0 {
 			return r.originDamaged(fmt.Errorf("its journal does not record the creation of shard %q: it was rolled back, or the shard put there by hand", name))
 		}
 	}
@@ -306,7 +296,7 @@ func (r *receiver) noteUnpinned(shard string) error {
 		return nil
 	}
 	have, ownErr := r.pinned(shard)
-	if err = errors.Join(err, ownErr); err == nil && sc.to > max(sc.pin.Size, have.Size) && sc.pin.Size == r.offers[shard].pin.Size {
+	if err = errors.Join(err, ownErr); err == nil && sc.to > max(sc.pin.Size, have.Size) && sc.pin.Size == r.offers[shard].last.Size {
 		r.result.Notes = append(r.result.Notes, fmt.Sprintf("shard %q goes on past its pin, and %s stayed behind: a write is under way, or after a crash %s needs dsm reconcile",
 			shard, describe(seqRange{have.Size, sc.to}), r.origin.Dir()))
 	}

@@ -28,7 +28,7 @@ func (r *receiver) takeAnchors() error {
 			continue
 		}
 		if view == nil {
-			if view, err = r.view.journalView(); err != nil {
+			if view, err = r.staged.journalView(); err != nil {
 				return err
 			}
 			view.s = r.origin

@@ -37,7 +37,7 @@ func (r *receiver) takeBlob(id objects.ID) error {
 	if size := r.attached[id]; claimed != size {
 		return fault.Damaged("%s claims %d bytes, and its entry says %d", objects.BlobPath(id), claimed, size)
 	}
-	if err = r.view.writeBlob(id, plain); err == nil {
+	if err = r.staged.writeBlob(id, plain); err == nil {
 		r.result.Blobs++
 	}
 	return err
@@ -118,7 +118,7 @@ func (r *receiver) takeLostBlobs() (complete bool, err error) {
 
 // neededBlobs returns what the copy's bodies attach, but for erased ones, and whether all could be read.
 func (r *receiver) neededBlobs() (needed map[objects.ID]bool, all bool, err error) {
-	scopes, err := r.view.allScopes(r.state, func(string) bool { return true })
+	scopes, err := r.staged.allScopes(r.state, func(string) bool { return true })
 	if err != nil {
 		return nil, false, err
 	}
@@ -126,7 +126,7 @@ func (r *receiver) neededBlobs() (needed map[objects.ID]bool, all bool, err erro
 	for _, sc := range scopes {
 		history := r.state.History(sc.shard)
 		q := &Query{NeedsBody: mayAttach, Match: func(e *objects.Record) bool { return len(e.Blobs) > 0 && !history.IsErased(e.Seq) }}
-		for record, err := range r.view.readScope(sc, q) {
+		for record, err := range r.staged.readScope(sc, q) {
 			if errors.Is(err, fault.ErrDamaged) {
 				all = false
 				continue

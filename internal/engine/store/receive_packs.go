@@ -15,29 +15,30 @@ import (
 	"github.com/dsmlog/dsm/objects"
 	"github.com/dsmlog/dsm/pack"
 	"github.com/dsmlog/dsm/pin"
-	"github.com/dsmlog/dsm/verdict"
 )
 
-var errRejected = errors.New("the check has failed")
-
-// extend runs c over the copy's entries from c.want.from and on into the
-// origin's. Each new block is staged once it has passed, so a dishonest origin
-// is stopped at its first false block.
-func (r *receiver) extend(c *check, x extension) error {
-	o, sink := r.offers[c.shard], &packSink{s: r.view, shard: c.shard}
+// extend runs c over the copy's entries from one seq and on into the origin's, which it stages.
+func (r *receiver) extend(c *check, from uint64, x extension) error {
+	o, sink := r.offers[c.shard], r.staged.Sink(c.shard)
 	defer sink.discard()
-	c.result, c.trusted, c.want.to = verdict.NewShard(c.shard, verdict.TrustRepository), x.keep.Size, unbounded
-	if c.pin = o.pin; o.pin.Size < x.keep.Size || o.pin.Size > x.to {
-		c.pin = pin.Line{Size: x.keep.Size, Tip: x.keep.Tip}
-	}
-	c.ref, c.pieces = o.ref, r.pieces(c.shard, c.want.from, x)
-	c.taken = func(f *frame) error { return r.stageFrame(c, f, x.keep.Size, sink) }
-	err := c.follow(r.ctx, r.view)
-	if err != nil && !errors.Is(err, errRejected) {
+	ended, err := c.extend(r.ctx, r.staged.Files(), o, x.keep, x.to, r.pieces(c.shard, from, x), func(f *frame) error {
+		for _, blob := range f.notes.blobs {
+			r.attached[blob.ID] = blob.Size
+		}
+		if r.done += f.end() - f.first; r.Progress != nil {
+			r.Progress(r.done, max(r.done, r.total))
+		}
+		return sink.add(f)
+	})
+	if err != nil {
 		return errors.Join(err, sink.flush()) // which the next transfer can use
 	}
-	if err == nil {
-		if err := r.judgeEnd(c, o); err != nil {
+	if ended {
+		gone, err := r.originPruned(r.state.Shard(c.shard))
+		if err == nil {
+			err = c.judgeEnd(r.origin.Files, o, r.state, gone)
+		}
+		if err != nil {
 			return err
 		}
 	}
@@ -48,60 +49,6 @@ func (r *receiver) extend(c *check, x extension) error {
 		return err
 	}
 	return r.advance(c, x)
-}
-
-func (r *receiver) stageFrame(c *check, f *frame, keep uint64, sink *packSink) error {
-	if c.next > keep {
-		c.reportUnsigned(c.next) // an honest block ends on a signature
-	}
-	if c.result.Status != verdict.OK {
-		return errRejected
-	}
-	if c.next <= keep {
-		return nil
-	}
-	for _, blob := range f.notes.blobs {
-		r.attached[blob.ID] = blob.Size
-	}
-	if r.done += uint64(len(f.links)); r.Progress != nil {
-		r.Progress(r.done, max(r.done, r.total))
-	}
-	return sink.add(f)
-}
-
-// judgeEnd applies the rules that a verifier of the origin would, so that a copy
-// does not pass where its origin fails.
-func (r *receiver) judgeEnd(c *check, o *offer) error {
-	known := r.state.Shard(c.shard)
-	judgeCreation(c, known)
-	judgeSeal(c, known)
-	if gone, err := r.originPruned(known); err != nil || gone || known.Cutting() {
-		return err
-	}
-	if !o.whole || c.want.from > 0 {
-		c.ref = objects.ID{}
-	}
-	if !c.ref.IsZero() && !c.refSeen { // a power cut may have kept the ref and not the pin
-		for f := range (&decoding{shard: c.shard}).frames(r.origin.walk(c.shard, seqRange{c.next, unbounded}, 0)) {
-			if f.err != nil {
-				return f.err
-			}
-			if c.refSeen = slices.ContainsFunc(f.links, func(l link) bool { return l.id == c.ref }); c.refSeen || !f.open {
-				break
-			}
-		}
-	}
-	o.judge(c, r.state.History(c.shard).Cuts)
-	return nil
-}
-
-// judgeOffer is judgeEnd for a shard of which nothing is read.
-func (r *receiver) judgeOffer(shard string, o *offer) error {
-	c := &check{shard: shard, result: verdict.NewShard(shard, verdict.TrustRepository)}
-	if o.judge(c, nil); c.result.Status != verdict.OK {
-		return r.originDamaged(asError(c.result))
-	}
-	return nil
 }
 
 // advance stages the pin and the ref of a shard that has passed.
@@ -129,14 +76,14 @@ func (r *receiver) advance(c *check, x extension) error {
 	if err != nil {
 		return err
 	}
-	return errors.Join(r.view.resetPin(c.shard, reached, pin.Append, ""), r.view.mergeLast(c.shard))
+	return errors.Join(r.staged.resetPin(c.shard, reached, pin.Append, ""), r.staged.mergeLast(c.shard))
 }
 
 // pieces yields the copy's blocks from one seq, and then the new ones.
 func (r *receiver) pieces(shard string, from uint64, x extension) iter.Seq[piece] {
 	return func(yield func(piece) bool) {
 		if from < x.keep.Size {
-			for pc := range r.view.walk(shard, seqRange{from, x.keep.Size}, x.keep.Size) {
+			for pc := range r.staged.walk(shard, seqRange{from, x.keep.Size}, x.keep.Size) {
 				if !yield(pc) {
 					return
 				}
@@ -196,7 +143,7 @@ func trimmed(pc piece, wanted seqRange) piece {
 
 // packSink writes checked frames into closed packs, with their indexes.
 type packSink struct {
-	s      *Store
+	s      *Files
 	shard  string
 	temp   *disk.Temp
 	name   closedPack
@@ -206,11 +153,14 @@ type packSink struct {
 	loose int
 }
 
+// Sink returns a writer of new packs for a shard.
+func (s *Files) Sink(shard string) *packSink { return &packSink{s: s, shard: shard} }
+
 func (k *packSink) add(f *frame) (err error) {
 	const maxBlocks = 4096
 	if k.temp == nil {
 		*k = packSink{s: k.s, shard: k.shard, name: closedPack{shard: k.shard, first: f.first}}
-		if k.temp, err = disk.NewTemp(k.s.fs); err != nil {
+		if k.temp, err = disk.NewTemp(k.s.FS); err != nil {
 			return err
 		}
 	}
@@ -220,10 +170,10 @@ func (k *packSink) add(f *frame) (err error) {
 	}
 	k.index.Add(f.notes.span, f.block.Size, f.notes.digests)
 	k.name.end, k.name.size = f.end(), k.name.size+f.block.Size
-	if k.blocks++; !f.block.Compressed() || f.block.PlainSize < k.s.options.FrameLimit/8 {
+	if k.blocks++; !f.block.Compressed() || f.block.PlainSize < k.s.FrameLimit/8 {
 		k.loose++
 	}
-	if k.name.size >= int64(k.s.options.PackLimit) || k.blocks == maxBlocks {
+	if k.name.size >= int64(k.s.PackLimit) || k.blocks == maxBlocks {
 		return k.flush()
 	}
 	return nil
@@ -240,7 +190,7 @@ func (k *packSink) flush() error {
 	if 2*k.loose > k.blocks {
 		return k.s.repack([]closedPack{k.name}, k.name.end)
 	}
-	return disk.WriteFile(k.s.fs, k.name.indexPath(), k.index.Encode())
+	return disk.WriteFile(k.s.FS, k.name.indexPath(), k.index.Encode())
 }
 
 func (k *packSink) discard() {
@@ -253,14 +203,14 @@ func (k *packSink) discard() {
 // mergeLast joins the newest packs while each is at most twice the size of those
 // after it. So frequent small transfers leave few packs, and an entry is
 // rewritten only a logarithmic number of times.
-func (s *Store) mergeLast(shard string) error {
+func (s *Files) mergeLast(shard string) error {
 	l, err := s.listPacks(shard)
 	if err != nil || len(l.closed) < 2 {
 		return err
 	}
 	last := len(l.closed) - 1
 	first, size := last, l.closed[last].size
-	for ; first > 0 && l.closed[first-1].size <= 2*size && size+l.closed[first-1].size <= int64(s.options.PackLimit); first-- {
+	for ; first > 0 && l.closed[first-1].size <= 2*size && size+l.closed[first-1].size <= int64(s.PackLimit); first-- {
 		size += l.closed[first-1].size
 	}
 	if first == last {
@@ -296,27 +246,24 @@ func (r *receiver) findSpare() error {
 
 // replaySpare yields the spare packs that go on from next, and removes each after it.
 func (r *receiver) replaySpare(shard string, next *uint64, to uint64, yield func(piece) bool) (more bool) {
-	spare := newStore(r.top, r.view.options)
-	for more = true; more; {
+	spare := r.staged.On(r.top)
+	for {
 		i := slices.IndexFunc(r.spare[shard], func(p sparePack) bool { return p.first == *next && p.end <= to })
 		if i < 0 {
-			break
+			return true
 		}
 		name := r.spare[shard][i]
 		r.spare[shard] = slices.Delete(r.spare[shard], i, i+1)
-		p, err := spare.openPackFile(name.file, name.closedPack)
-		if err == nil {
-			spare.walkPack(p, unbounded)(func(pc piece) bool { more = yield(pc); return more })
-			if p.close(); more {
-				err = r.top.Remove(name.file)
+		for pc := range spare.walkFile(name.file, name.closedPack, unbounded) {
+			if !yield(pc) || pc.err != nil {
+				return false
 			}
 		}
-		if err != nil {
+		if err := r.top.Remove(name.file); err != nil {
 			yield(piece{err: err})
 			return false
 		}
 	}
-	return more
 }
 
 // openBlob opens a blob in an earlier stage, or else at the origin.
@@ -331,12 +278,12 @@ func (r *receiver) openBlob(id objects.ID) (io.ReadCloser, int64, error) {
 		}
 	}
 	// A server that cannot seek sends the whole file before its trailer can be read.
-	stored, err := disk.StampOf(r.origin.fs, objects.BlobPath(id))
+	stored, err := disk.StampOf(r.origin.FS, objects.BlobPath(id))
 	if size := r.attached[id]; err == nil && stored.Size()-size > size/64+1024 {
 		err = fault.Damaged("%s has %d bytes, and its entry says that it holds %d", objects.BlobPath(id), stored.Size(), size)
 	}
 	if err != nil {
 		return nil, 0, err
 	}
-	return objects.OpenBlob(r.origin.fs, id)
+	return objects.OpenBlob(r.origin.FS, id)
 }

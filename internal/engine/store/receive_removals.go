@@ -112,9 +112,9 @@ func (r *receiver) orphan(shard string, entries []verdict.Range) error {
 	if len(entries) == 0 {
 		return nil
 	}
-	attaches := func(r *objects.Record) bool { return len(r.Blobs) > 0 && overlaps(entries, seqRange{r.Seq, r.Seq + 1}) }
+	attaches := func(r *objects.Record) bool { return len(r.Blobs) > 0 && has(entries, r.Seq) }
 	span := seqRange{entries[0].First, entries[len(entries)-1].Last + 1}
-	for f := range (&decoding{shard: shard, query: &Query{Match: attaches}}).frames(r.view.fetch(shard, whole(span), false)) {
+	for f := range decode(shard, &Query{Match: attaches}, r.staged.fetch(shard, whole(span), false)) {
 		if f.err != nil {
 			return f.err
 		} else if f.damage != "" {
@@ -143,7 +143,7 @@ func (r *receiver) cutCopy(shard string, x extension) error {
 		return err
 	}
 	cut := &journal.Truncation{Shard: shard, New: x.keep, Reason: x.reason}
-	if err := r.view.cut(cut, "cut-"+r.view.now().Format(labelTime)); err != nil || r.quarantines() {
+	if err := r.staged.cut(cut, r.staged.cutLabel()); err != nil || r.quarantines() {
 		return err
 	}
 	return r.removeAll(quarantineDir)
@@ -195,7 +195,7 @@ func (r *receiver) cutJournal(x extension) error {
 	}
 	r.old = journal.NewState()
 	sc := scope{shard: journal.Shard, seqRange: seqRange{0, x.keep.Size}, pin: pin.Line{Size: x.have.Size, Tip: x.have.Tip}}
-	for record, err := range r.view.readScope(sc, new(Query)) {
+	for record, err := range r.staged.readScope(sc, new(Query)) {
 		if err == nil {
 			err = r.old.Apply(record)
 		}
@@ -212,7 +212,7 @@ func (r *receiver) cutJournal(x extension) error {
 // applyRemovals drops the blobs that nothing uses any more, lists the erasures,
 // and carries them out if they have consent.
 func (r *receiver) applyRemovals() error {
-	if _, err := r.view.removeUnusedBlobs(r.state, sortedIDs(r.orphaned), ""); err != nil {
+	if _, err := r.staged.removeUnusedBlobs(r.state, sortedIDs(r.orphaned), ""); err != nil {
 		return err
 	}
 	if err := r.noteQuarantined(); err != nil {
@@ -252,7 +252,7 @@ func (r *receiver) noteQuarantined() error {
 		return err
 	}
 	for _, dir := range quarantined {
-		found, err := r.view.findRevived(r.state, dir.Name())
+		found, err := r.staged.findRevived(r.state, dir.Name())
 		if err != nil {
 			return err
 		}
@@ -264,19 +264,23 @@ func (r *receiver) noteQuarantined() error {
 }
 
 func (r *receiver) erase(state *journal.State, shard string, entries []verdict.Range) error {
-	left, err := r.view.destroy(state, &journal.Erasure{Shard: shard, Entries: entries}, nil)
+	left, err := r.staged.destroy(state, &journal.Erasure{Shard: shard, Entries: entries}, nil)
 	if err == nil && left != nil {
 		return r.copyDamaged(left)
 	}
 	return err
 }
 
-// union returns the entries that are in either. Both are in order.
-func union(a, b []verdict.Range) (all []verdict.Range) {
-	apart := slices.Concat(a, subtract(b, a))
-	slices.SortFunc(apart, func(x, y verdict.Range) int { return cmp.Compare(x.First, y.First) })
+// union returns, in order, the entries that are in any of the lists, which may overlap.
+func union(lists ...[]verdict.Range) (all []verdict.Range) {
+	apart := slices.Concat(lists...)
+	slices.SortFunc(apart, func(a, b verdict.Range) int { return cmp.Compare(a.First, b.First) })
 	for _, r := range apart {
-		all = extend(all, r)
+		if last := len(all) - 1; last >= 0 && r.First <= all[last].Last+1 {
+			all[last].Last = max(all[last].Last, r.Last)
+		} else {
+			all = append(all, r)
+		}
 	}
 	return all
 }

@@ -43,7 +43,7 @@ func (r *receiver) plan(shard string) (x extension, err error) {
 	if x.to = x.keep.Size; gone {
 		err = r.compareToClaims(shard, x.keep)
 	} else {
-		x.to, err = max(x.to, o.pin.Size, known.Reached.Size), r.compare(shard, x.keep)
+		x.to, err = max(x.to, o.last.Size, known.Reached.Size), r.compare(shard, x.keep)
 	}
 	if err != nil {
 		return x, err
@@ -73,7 +73,7 @@ func (r *receiver) held(shard string) (journal.Mark, error) {
 	if err != nil {
 		return have, err
 	}
-	l, err := r.view.listPacks(shard)
+	l, err := r.staged.listPacks(shard)
 	if err == nil && len(l.closed) == 0 && slices.Contains(r.remembered.KeptShards, shard) && !r.Apply.Prunes {
 		return have, fault.Damaged("the copy in %s has lost shard %q, which it kept when an admin pruned it", r.base.Root(), shard).
 			WithHint("put its packs back from another copy, or accept the prune with --apply-prunes")
@@ -98,7 +98,7 @@ func (r *receiver) ownMark(shard string, size uint64) (journal.Mark, error) {
 	if size == 0 {
 		return journal.Mark{}, nil
 	}
-	tip, err := r.view.idAt(shard, size-1)
+	tip, err := r.staged.idAt(shard, size-1)
 	if errors.Is(err, fault.ErrDamaged) {
 		err = r.copyDamaged(err)
 	}
@@ -106,15 +106,14 @@ func (r *receiver) ownMark(shard string, size uint64) (journal.Mark, error) {
 }
 
 func (r *receiver) takeShard(shard string, x extension) error {
-	known, history := r.state.Shard(shard), r.state.History(shard)
+	known := r.state.Shard(shard)
 	if err := r.giveUp(shard, x); err != nil || x.absent {
 		return err
 	}
 	from, tree := r.recheckFrom(shard, x)
-	c := &check{shard: shard, identity: r.state.Identity, state: r.state, erased: history.IsErased, want: seqRange{from: from}, tree: tree}
-	c.claims = slices.DeleteFunc(slices.Clone(history.Claims), func(claim journal.Claim) bool { return claim.Size <= from })
+	end := uint64(unbounded)
 	if x.part {
-		c.claims = claimsWithin(c.claims, x.to)
+		end = x.to
 		if err := r.declarePart(known, x.keep); err != nil {
 			return err
 		}
@@ -122,7 +121,8 @@ func (r *receiver) takeShard(shard string, x extension) error {
 	if x.to == 0 && known.Truncations == 0 || !r.local && x.to == x.have.Size && x.keep == x.have && x.to > 0 {
 		return nil
 	}
-	err := r.extend(c, x)
+	c := shardExtension(r.state, shard, from, end, tree)
+	err := r.extend(c, from, x)
 	if c.peaks != nil {
 		r.caches[peaksFile(shard)] = c.peaks
 	}

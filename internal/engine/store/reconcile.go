@@ -125,8 +125,8 @@ func (s *Store) moveSettledTip(ctx context.Context, state *journal.State, shard,
 	if state.Shard(shard).Phase.Reached(journal.Sealed) && rev != "" {
 		return nil, fault.Refused("shard %q is sealed, so its tip cannot move", shard)
 	}
-	c := &check{shard: shard, mending: true}
-	if exists, err := s.checkMarkedShard(ctx, state, c, s.recollect(shard).tips[shard]); err != nil || !exists {
+	c, exists, err := s.checkMarkedShard(ctx, state, shard, Hooks{Mending: true}, s.recollect(shard).tips[shard])
+	if err != nil || !exists {
 		return nil, cmp.Or(err, noSuchShard(shard))
 	}
 	size := c.standingPrefix()

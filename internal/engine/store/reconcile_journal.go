@@ -67,7 +67,7 @@ func (s *Store) truncateJournal(c *check, reason string) (Repair, error) {
 	if err != nil {
 		return Repair{}, err
 	}
-	if err := s.cutPacks(journal.Shard, r.New.Size, "cut-"+s.now().Format(labelTime)); err != nil {
+	if err := s.cutPacks(journal.Shard, r.New.Size, s.cutLabel()); err != nil {
 		return Repair{}, err
 	}
 	t := &tail{s: s, shard: journal.Shard, identity: kept.Identity.ID, at: r.New}
@@ -114,8 +114,8 @@ func (t *tail) appendUnpinned(key *keys.Private, records []journal.Record) (obje
 }
 
 // rebuildSnapshot replaces the snapshot by what a whole replay gives.
-func (s *Store) rebuildSnapshot() error {
-	if err := disk.Remove(s.fs, snapshotFile); err != nil {
+func (s *View) rebuildSnapshot() error {
+	if err := disk.Remove(s.FS, snapshotFile); err != nil {
 		return err
 	}
 	r, err := s.replaySteadily()

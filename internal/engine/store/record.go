@@ -54,7 +54,7 @@ func (s *Store) recordOne(key *keys.Private, r journal.Record) (objects.ID, erro
 	return ids[0], nil
 }
 
-func (s *Store) soundJournal() (*journal.State, error) {
+func (s *View) soundJournal() (*journal.State, error) {
 	r, err := s.quickJournal()
 	if err != nil {
 		return nil, err

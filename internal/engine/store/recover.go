@@ -119,11 +119,11 @@ func (t *tail) setAside(state *journal.State, torn *piece) error {
 	return nil
 }
 
-func (s *Store) quarantine(name string, data io.Reader) error {
-	if err := disk.MakeDir(s.fs, path.Dir(name)); err != nil {
+func (s *Files) quarantine(name string, data io.Reader) error {
+	if err := disk.MakeDir(s.FS, path.Dir(name)); err != nil {
 		return err
 	}
-	return disk.Replace(s.fs, name, func(w io.Writer) error {
+	return disk.Replace(s.FS, name, func(w io.Writer) error {
 		_, err := io.Copy(w, data)
 		return err
 	})
@@ -158,7 +158,7 @@ func (s *Store) finishIntent(shard string) (*journal.State, error) {
 	case *journal.Truncation:
 		// The tip keeps names apart when a truncation of the journal lets a seq come again.
 		label := fmt.Sprintf("cut-%d-%s", intent.Seq, r.Old.Tip.Short())
-		if err = s.keepOneHistory(state, shard, r.New, label); err == nil {
+		if err = s.keepOneHistory(state, shard, r.New, label, s.MaybeErased(state, shard)); err == nil {
 			err = s.cut(r, label)
 		}
 	case *journal.Erasure:
@@ -183,7 +183,7 @@ func (s *Store) finishIntent(shard string) (*journal.State, error) {
 	return s.soundJournal()
 }
 
-func (s *Store) journalRecord(seq uint64) (journal.Record, error) {
+func (s *View) journalRecord(seq uint64) (journal.Record, error) {
 	for entry, err := range s.Log(journal.Shard, Query{From: seq, To: seq + 1}) {
 		if err != nil {
 			return nil, err

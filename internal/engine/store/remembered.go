@@ -16,10 +16,10 @@ import (
 	"github.com/dsmlog/dsm/verdict"
 )
 
+const repeatedReason = "repeats an erasure that an older copy took off the record"
+
 // A backup can take an erasure off the journal. The mark remembers those that this user
 // made, so that readers go on withholding the bodies and reconcile repeats them.
-
-const repeatedReason = "repeats an erasure that an older copy took off the record"
 
 // idWindow is how many seqs have their IDs read together.
 const idWindow = 1024
@@ -54,7 +54,7 @@ func (s *Store) rememberErasure(state *journal.State, r *journal.Erasure, record
 }
 
 // shortIDs returns the IDs of those of the seqs, which are in order, that can be told.
-func (s *Store) shortIDs(state *journal.State, shard string, seqs []uint64) (map[uint64]uint64, error) {
+func (s *View) shortIDs(state *journal.State, shard string, seqs []uint64) (map[uint64]uint64, error) {
 	ids := map[uint64]uint64{}
 	if reached := state.Shard(shard).Reached; reached.Size > 0 {
 		ids[reached.Size-1] = local.Short(reached.Tip)
@@ -65,15 +65,15 @@ func (s *Store) shortIDs(state *journal.State, shard string, seqs []uint64) (map
 	} else if err != nil {
 		return nil, err
 	}
-	for d := (&decoding{shard: shard}); len(seqs) > 0 && seqs[0] < sc.to; {
+	for len(seqs) > 0 && seqs[0] < sc.to {
 		n, _ := slices.BinarySearch(seqs, min(seqs[0]+idWindow, sc.to))
-		for _, f := range d.decodeAll(slices.Collect(s.fetch(shard, whole(seqRange{seqs[0], seqs[n-1] + 1}), false))) {
+		for f := range decode(shard, nil, s.fetch(shard, whole(seqRange{seqs[0], seqs[n-1] + 1}), false)) {
 			if f.err != nil {
 				return nil, f.err
 			}
-			for i := 0; f.damage == "" && i < len(f.links); i++ {
-				if _, wanted := slices.BinarySearch(seqs[:n], f.first+uint64(i)); wanted {
-					ids[f.first+uint64(i)] = local.Short(f.links[i].id)
+			for _, seq := range seqs[:n] {
+				if id, held := f.idBefore(seq + 1); held && f.damage == "" {
+					ids[seq] = local.Short(id)
 				}
 			}
 		}
@@ -83,7 +83,7 @@ func (s *Store) shortIDs(state *journal.State, shard string, seqs []uint64) (map
 }
 
 // erasersMark returns the mark that may remember erasures from a shard, or nil.
-func (s *Store) erasersMark(shard string) *local.Mark {
+func (s *View) erasersMark(shard string) *local.Mark {
 	if objects.Reserved(shard) {
 		return nil
 	}
@@ -91,7 +91,7 @@ func (s *Store) erasersMark(shard string) *local.Mark {
 }
 
 // unrecorded returns the remembered runs that the journal lacks, of whichever chain.
-func (s *Store) unrecorded(state *journal.State, shard string) []local.Erased {
+func (s *View) unrecorded(state *journal.State, shard string) []local.Erased {
 	return slices.DeleteFunc(s.erasersMark(shard).Erasures(shard), func(run local.Erased) bool {
 		erased := state.History(shard).Erased
 		i, _ := slices.BinarySearchFunc(erased, run.First, func(r verdict.Range, seq uint64) int { return cmp.Compare(r.Last, seq) })
@@ -99,20 +99,21 @@ func (s *Store) unrecorded(state *journal.State, shard string) []local.Erased {
 	})
 }
 
-func entriesOf(runs []local.Erased) (entries []verdict.Range) {
-	slices.SortFunc(runs, func(a, b local.Erased) int { return cmp.Compare(a.First, b.First) })
-	for _, run := range runs {
-		if n := len(entries); n > 0 && run.First <= entries[n-1].Last+1 {
-			entries[n-1].Last = max(entries[n-1].Last, run.Last)
-		} else {
-			entries = append(entries, verdict.Range{First: run.First, Last: run.Last})
-		}
+// MaybeErased returns the seqs at which this user erased a body, in whichever chain, and the journal does not say so.
+func (s *Store) MaybeErased(state *journal.State, shard string) []verdict.Range {
+	return entriesOf(s.unrecorded(state, shard))
+}
+
+func entriesOf(runs []local.Erased) []verdict.Range {
+	entries := make([]verdict.Range, len(runs))
+	for i, run := range runs {
+		entries[i] = verdict.Range{First: run.First, Last: run.Last}
 	}
-	return entries
+	return union(entries)
 }
 
 // lostErasures returns the entries of the chain that this user erased, and the journal does not say so.
-func (s *Store) lostErasures(state *journal.State, shard string) ([]verdict.Range, error) {
+func (s *View) lostErasures(state *journal.State, shard string) ([]verdict.Range, error) {
 	runs := s.unrecorded(state, shard)
 	if len(runs) == 0 {
 		return nil, nil
@@ -134,7 +135,7 @@ func (s *Store) lostErasures(state *journal.State, shard string) ([]verdict.Rang
 }
 
 // withheld returns the entries whose bodies no reader gives out.
-func (s *Store) withheld(state *journal.State, shard string) ([]verdict.Range, error) {
+func (s *View) withheld(state *journal.State, shard string) ([]verdict.Range, error) {
 	lost, err := s.lostErasures(state, shard)
 	if len(lost) == 0 {
 		return state.History(shard).Erased, err
@@ -147,7 +148,7 @@ func describeLost(shard string, lost []verdict.Range) string {
 }
 
 // refuseLostErasures keeps bodies that this user erased from being handed on.
-func (s *Store) refuseLostErasures(state *journal.State, shard string) error {
+func (s *View) refuseLostErasures(state *journal.State, shard string) error {
 	lost, err := s.lostErasures(state, shard)
 	if len(lost) == 0 {
 		return err
@@ -186,14 +187,14 @@ func (s *Store) repeatErasures(ctx context.Context, shard string) ([]Repair, err
 }
 
 // quarantinedErased returns the entries in quarantine that have a body which this user erased.
-func (s *Store) quarantinedErased(shard string) (map[objects.ID]bool, error) {
+func (s *View) quarantinedErased(shard string) (map[objects.ID]bool, error) {
 	erased, found := map[uint64]bool{}, map[objects.ID]bool{}
 	for _, run := range s.erasersMark(shard).Erasures(shard) {
 		if run.At == run.Last {
 			erased[run.ID] = true
 		}
 	}
-	return found, disk.Walk(s.fs, path.Join(quarantineDir, shard), func(name string, _ int64) error {
+	return found, disk.Walk(s.FS, path.Join(quarantineDir, shard), func(name string, _ int64) error {
 		if isQuarantinedBlob(shard, name) {
 			return nil
 		}

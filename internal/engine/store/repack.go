@@ -43,7 +43,7 @@ func (t *tail) closePack() error {
 
 // repack replaces consecutive closed packs by one that holds their entries below
 // end, in large blocks, with an index. It refuses to copy damage.
-func (s *Store) repack(sources []closedPack, end uint64) error {
+func (s *Files) repack(sources []closedPack, end uint64) error {
 	target := closedPack{shard: sources[0].shard, first: sources[0].first, end: end}
 	if target.path() != sources[0].path() {
 		s.announce(target.path())
@@ -63,8 +63,8 @@ func (s *Store) repack(sources []closedPack, end uint64) error {
 }
 
 // writePack makes or replaces a closed pack, atomically, and then its index.
-func (s *Store) writePack(target closedPack, frames iter.Seq[*frame]) error {
-	temp, err := disk.NewTemp(s.fs)
+func (s *Files) writePack(target closedPack, frames iter.Seq[*frame]) error {
+	temp, err := disk.NewTemp(s.FS)
 	if err != nil {
 		return err
 	}
@@ -73,50 +73,30 @@ func (s *Store) writePack(target closedPack, frames iter.Seq[*frame]) error {
 	if err != nil {
 		return err
 	}
-	if err := disk.Remove(s.fs, target.indexPath()); err != nil {
+	if err := disk.Remove(s.FS, target.indexPath()); err != nil {
 		return err
 	}
 	if err := temp.Keep(target.path()); err != nil {
 		return err
 	}
-	return disk.WriteFile(s.fs, target.indexPath(), index)
+	return disk.WriteFile(s.FS, target.indexPath(), index)
 }
 
-func (s *Store) removePack(p closedPack) error {
-	if err := disk.Remove(s.fs, p.indexPath()); err != nil {
+func (s *Files) removePack(p closedPack) error {
+	if err := disk.Remove(s.FS, p.indexPath()); err != nil {
 		return err
 	}
-	return disk.Remove(s.fs, p.path())
+	return disk.Remove(s.FS, p.path())
 }
 
 // soundFrames yields the frames of closed packs, with their index notes, as long
 // as they are whole and chained. A frame with err set ends them. An edit, if
 // given, comes before the checks.
-func (s *Store) soundFrames(packs []closedPack, end uint64, keepLines bool, edit func(piece) piece) iter.Seq[*frame] {
-	pieces := func(yield func(piece) bool) {
-		for _, name := range packs {
-			p, err := s.openPackFile(name.path(), name)
-			if err != nil {
-				yield(piece{err: err})
-				return
-			}
-			more := true
-			s.walkPack(p, end)(func(pc piece) bool {
-				if edit != nil {
-					pc = edit(pc)
-				}
-				more = yield(pc)
-				return more
-			})
-			if p.close(); !more {
-				return
-			}
-		}
-	}
+func (s *Files) soundFrames(packs []closedPack, end uint64, keepLines bool, edit func(piece) piece) iter.Seq[*frame] {
 	return func(yield func(*frame) bool) {
 		d := &decoding{shard: packs[0].shard, keepLines: keepLines, index: true}
 		next, tip := packs[0].first, objects.ID{}
-		for f := range d.frames(pieces) {
+		for f := range d.frames(s.walkPacks(packs, end, edit)) {
 			if f.err == nil && (f.damage != "" || f.first != next || !tip.IsZero() && f.prev != tip || f.defects()&^bodyAbsent != 0) {
 				f.err = fault.Damaged("%s is damaged at or after entry %d", f.file, next).WithHint("find out how with: dsm fsck")
 			}
@@ -144,10 +124,10 @@ type rewritten struct {
 }
 
 // rewriteBlocks writes frames as large blocks and returns their index.
-func (s *Store) rewriteBlocks(w io.Writer, frames iter.Seq[*frame]) ([]byte, error) {
+func (s *Files) rewriteBlocks(w io.Writer, frames iter.Seq[*frame]) ([]byte, error) {
 	var index pack.IndexBuilder
 	size := func(b *rewritten) int { return len(b.Lines) + len(b.stored) }
-	for b := range parallel.Map(regroup(frames, s.options.FrameLimit), size, (*rewritten).encode) {
+	for b := range parallel.Map(regroup(frames, s.FrameLimit), size, (*rewritten).encode) {
 		if b.err == nil {
 			_, b.err = w.Write(b.stored)
 		}
@@ -222,7 +202,7 @@ func (b *rewritten) encode() *rewritten {
 }
 
 // buildIndex returns the index that a closed pack should have.
-func (s *Store) buildIndex(p closedPack) ([]byte, error) {
+func (s *Files) buildIndex(p closedPack) ([]byte, error) {
 	var index pack.IndexBuilder
 	for f := range s.soundFrames([]closedPack{p}, unbounded, false, nil) {
 		if f.err != nil {

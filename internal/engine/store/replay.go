@@ -1,18 +1,12 @@
 package store
 
 import (
-	"context"
 	"sync"
 
 	"github.com/dsmlog/dsm/internal/base/disk"
 	"github.com/dsmlog/dsm/internal/format/journal"
 	"github.com/dsmlog/dsm/objects"
 	"github.com/dsmlog/dsm/verdict"
-)
-
-const (
-	snapshotFile = cacheDir + "/journal"
-	maxSnapshot  = 64 << 20
 )
 
 // replayed is the journal as one check saw it. The state holds the records that
@@ -42,9 +36,9 @@ type journalCache struct {
 
 // journalStamps change whenever the journal does. The pack is needed too, since a
 // crash may have kept a revocation from the pin.
-func (s *Store) journalStamps() (stamps [2]disk.Stamp, err error) {
-	if stamps[0], err = disk.StampOf(s.fs, pinsDir+"/"+journal.Shard); err == nil {
-		stamps[1], err = disk.StampOf(s.fs, packsDir+"/"+journal.Shard+"/"+openPackName)
+func (s *View) journalStamps() (stamps [2]disk.Stamp, err error) {
+	if stamps[0], err = disk.StampOf(s.FS, pinsDir+"/"+journal.Shard); err == nil {
+		stamps[1], err = disk.StampOf(s.FS, packsDir+"/"+journal.Shard+"/"+openPackName)
 	}
 	return stamps, err
 }
@@ -55,16 +49,16 @@ func (r *replayed) current(stamps [2]disk.Stamp) bool {
 
 // quickJournal returns the journal's state in a time that does not grow with
 // the journal. It keeps no history and must not decide a verdict.
-func (s *Store) quickJournal() (*replayed, error) { return s.resumeJournal(true) }
+func (s *View) quickJournal() (*replayed, error) { return s.resumeJournal(true) }
 
 // provenJournal is quickJournal for a reader, who must know which keys count. It
 // takes up only what this user has worked out, and else replays from the start.
-func (s *Store) provenJournal() (*replayed, error) { return s.resumeJournal(false) }
+func (s *View) provenJournal() (*replayed, error) { return s.resumeJournal(false) }
 
 // keptLag is how many records a handle replays before it renews this user's copy.
 const keptLag = 16
 
-func (s *Store) resumeJournal(mayBeUnproven bool) (*replayed, error) {
+func (s *View) resumeJournal(mayBeUnproven bool) (*replayed, error) {
 	stamps, err := s.journalStamps()
 	if err != nil {
 		return nil, err
@@ -98,14 +92,14 @@ func (s *Store) resumeJournal(mayBeUnproven bool) (*replayed, error) {
 }
 
 // storedJournal returns a state from which a replay can go on, or nil.
-func (s *Store) storedJournal(mayBeUnproven bool) *replayed {
+func (s *View) storedJournal(mayBeUnproven bool) *replayed {
 	if mark, _ := s.memory.own(); mark != nil {
 		if state := journal.ParseSnapshot(mark.Journal()); state != nil {
 			return &replayed{State: state, kept: state.At.Size}
 		}
 	}
 	if mayBeUnproven {
-		snapshot, _ := disk.ReadFile(s.fs, snapshotFile, maxSnapshot)
+		snapshot, _ := disk.ReadFile(s.FS, snapshotFile, maxSettings)
 		if state := journal.ParseSnapshot(snapshot); state != nil {
 			return &replayed{State: state, unproven: true}
 		}
@@ -115,7 +109,7 @@ func (s *Store) storedJournal(mayBeUnproven bool) *replayed {
 
 // keepJournal copies a proven state to this user's mark, if there is one. A failure
 // costs only time. The caller holds the cache's lock.
-func (s *Store) keepJournal(r *replayed) {
+func (s *View) keepJournal(r *replayed) {
 	if r.unproven || r.kept == r.At.Size || r.err() != nil {
 		return
 	}
@@ -128,7 +122,7 @@ func (s *Store) keepJournal(r *replayed) {
 
 // fullJournal returns the journal's state and history, replayed from the start
 // unless this handle has done so since the journal last changed.
-func (s *Store) fullJournal() (*replayed, error) {
+func (s *View) fullJournal() (*replayed, error) {
 	stamps, err := s.journalStamps()
 	if err != nil {
 		return nil, err
@@ -146,8 +140,23 @@ func (s *Store) fullJournal() (*replayed, error) {
 	return cache.full, nil
 }
 
+// History returns what the whole journal says of a shard.
+func (s *View) History(shard string) (*journal.History, error) {
+	r, err := s.fullJournal()
+	if err != nil {
+		return nil, err
+	}
+	return r.History(shard), nil
+}
+
+// movedSince reports whether the journal has changed since it had some stamps.
+func (s *View) movedSince(before [2]disk.Stamp) (bool, error) {
+	after, err := s.journalStamps()
+	return err == nil && !(&replayed{stamps: before}).current(after), err
+}
+
 // replaySteadily replays the whole journal, and again if it failed while changing.
-func (s *Store) replaySteadily() (*replayed, error) {
+func (s *View) replaySteadily() (*replayed, error) {
 	for tries := 1; ; tries++ {
 		before, err := s.journalStamps()
 		if err != nil {
@@ -167,50 +176,17 @@ func (s *Store) replaySteadily() (*replayed, error) {
 }
 
 // replay applies to state the journal's records from state.At up to a size.
-func (s *Store) replay(state *journal.State, to uint64) (*replayed, error) {
-	known := state.At
-	c := &check{shard: journal.Shard, identity: state.Identity, want: seqRange{0, to}, trusted: known.Size}
-	c.result = verdict.NewShard(c.shard, verdict.TrustRepository)
-	c.admit = func(r *objects.Record) error {
-		if r.Seq < known.Size {
-			return nil
-		}
-		return state.Apply(r)
-	}
-	var ids []objects.ID
-	if known.Size == 0 {
-		c.took = func(id objects.ID) { ids = append(ids, id) }
-	}
-	var m pinned
-	var err error
-	if to == unbounded {
-		if m, err = s.readPinned(c, known.Size == 0); err != nil {
-			return nil, err
-		}
-	}
-	if known.Size > 0 {
-		c.claims, c.want.from = []journal.Claim{{Mark: known}}, max(min(known.Size, c.pin.Size), 1)-1
-	} else if c.identity, err = s.firstEntry(); err != nil {
+func (s *View) replay(state *journal.State, to uint64) (*replayed, error) {
+	c, ids, err := s.checkJournal(state, to)
+	if err != nil {
 		return nil, err
-	}
-	if err := c.follow(context.Background(), s); err != nil {
-		return nil, err
-	}
-	var cuts []journal.Cut
-	if known.Size == 0 {
-		cuts = state.History(journal.Shard).Cuts
-	}
-	if m.judge(c, cuts); state.Identity.ID.IsZero() && c.result.Status == verdict.OK {
-		c.result.Fail(verdict.Tampered, verdict.Finding{Code: "journal_missing", File: packDir(c.shard),
-			Message: "the journal is empty", Hint: "restore it from a copy, or if init was interrupted run it again: dsm init"})
 	}
 	return &replayed{State: state, check: c, ids: ids}, nil
 }
 
 // firstEntry returns what the journal's signatures are bound to, before any is checked.
-func (s *Store) firstEntry() (journal.Identity, error) {
-	d := &decoding{shard: journal.Shard}
-	for f := range d.frames(s.fetch(journal.Shard, whole(seqRange{0, 1}), false)) {
+func (s *Files) firstEntry() (journal.Identity, error) {
+	for f := range decode(journal.Shard, nil, s.fetch(journal.Shard, whole(seqRange{0, 1}), false)) {
 		if f.err != nil || f.damage != "" || f.links[0].defects&malformed != 0 {
 			return journal.Identity{}, f.err
 		}
@@ -220,7 +196,7 @@ func (s *Store) firstEntry() (journal.Identity, error) {
 }
 
 // Identity returns what the journal's first entry says of the repository.
-func (s *Store) Identity() (journal.Identity, error) {
+func (s *View) Identity() (journal.Identity, error) {
 	r, err := s.quickJournal()
 	if err != nil {
 		return journal.Identity{}, err
@@ -261,13 +237,13 @@ func (s *Store) writersJournal(read func() (*replayed, error)) (*journal.State, 
 
 // saveSnapshot spares later processes a replay. A snapshot is checksummed and
 // can be lost, so it is not synced and a failure costs only time.
-func (s *Store) saveSnapshot() {
+func (s *View) saveSnapshot() {
 	r, err := s.quickJournal()
 	if err != nil || r.err() != nil {
 		return
 	}
 	if snapshot, err := r.Snapshot(); err == nil {
-		_ = disk.WriteCache(s.fs, snapshotFile, snapshot)
+		_ = disk.WriteCache(s.FS, snapshotFile, snapshot)
 	}
 	s.journal.mu.Lock()
 	defer s.journal.mu.Unlock()

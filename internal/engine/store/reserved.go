@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"fmt"
 	"path"
-	"time"
 
 	"github.com/dsmlog/dsm/internal/base/disk"
 	"github.com/dsmlog/dsm/internal/base/fault"
@@ -47,29 +46,26 @@ func (s *Store) SignerOf(shard string) (key *keys.Private, agent string, err err
 }
 
 // HasStarted reports whether the journal knows of a first entry of the shard.
-func (s *Store) HasStarted(shard string) (bool, error) {
+func (s *View) HasStarted(shard string) (bool, error) {
 	state, err := s.soundJournal()
 	return err == nil && !state.Shard(shard).First.IsZero(), err
 }
 
-// Now returns the time that a commit would be given.
-func (s *Store) Now() time.Time { return s.now() }
-
 // Fingerprint changes whenever a pin or a pack of the shards is written to. It
 // reads names, sizes and times, and no content.
-func (s *Store) Fingerprint(shards ...string) (objects.ID, error) {
+func (s *Files) Fingerprint(shards ...string) (objects.ID, error) {
 	var text []byte
 	for _, shard := range shards {
-		files, err := disk.List(s.fs, packDir(shard))
+		listed, err := disk.List(s.FS, packDir(shard))
 		if err != nil {
 			return objects.ID{}, err
 		}
-		if info, err := s.fs.Lstat(pin.Path(shard)); err == nil {
-			files = append(files, info)
+		if info, err := s.FS.Lstat(pin.Path(shard)); err == nil {
+			listed = append(listed, info)
 		} else if !disk.Missing(err) {
 			return objects.ID{}, err
 		}
-		for _, file := range files {
+		for _, file := range listed {
 			text = fmt.Appendf(text, "%s %q %d %d\n", shard, file.Name(), file.Size(), file.ModTime().UnixNano())
 		}
 	}
@@ -78,12 +74,12 @@ func (s *Store) Fingerprint(shards ...string) (objects.ID, error) {
 
 // ReadCache returns what [Store.WriteCache] kept, or nil. Anyone who can write
 // the directory may have put it there.
-func (s *Store) ReadCache(name string) []byte {
-	data, _ := disk.ReadFile(s.fs, path.Join(cacheDir, name), maxSnapshot)
+func (s *Files) ReadCache(name string) []byte {
+	data, _ := disk.ReadFile(s.FS, path.Join(cacheDir, name), maxSettings)
 	return data
 }
 
 // WriteCache keeps data that can be made again, so a failure costs only time.
-func (s *Store) WriteCache(name string, data []byte) {
-	_ = disk.WriteCache(s.fs, path.Join(cacheDir, name), data)
+func (s *Files) WriteCache(name string, data []byte) {
+	_ = disk.WriteCache(s.FS, path.Join(cacheDir, name), data)
 }

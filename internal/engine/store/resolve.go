@@ -15,19 +15,19 @@ import (
 	"github.com/dsmlog/dsm/pack"
 )
 
-const (
-	minDigits  = 4
-	fullDigits = 2 * len(objects.ID{})
-)
+const minDigits = 4
+
+// fullDigits is the length of an ID in hex.
+const fullDigits = 2 * len(objects.ID{})
 
 // Resolve returns the entry that a revision names: an ID or a unique prefix of
 // one, an imported record's aka, SHARD, SHARD~N or SHARD@SEQ. A shard's name wins
 // over a prefix, and a real ID over an aka. As from [Store.Log], an unverified record
 // comes with an error.
-func (s *Store) Resolve(rev string) (*objects.Record, error) { return s.ResolveIn("", rev) }
+func (s *View) Resolve(rev string) (*objects.Record, error) { return s.ResolveIn("", rev) }
 
 // ResolveIn is [Store.Resolve] that looks for an ID in one shard only.
-func (s *Store) ResolveIn(shard, rev string) (*objects.Record, error) {
+func (s *View) ResolveIn(shard, rev string) (*objects.Record, error) {
 	r, found, err := s.lookUp(shard, rev)
 	if r != nil || err != nil {
 		return r, err
@@ -52,7 +52,7 @@ func unique(rev string, matches int) error {
 }
 
 // lookUp returns the record that rev names by its place, or else what its digits match.
-func (s *Store) lookUp(shard, rev string) (*objects.Record, *search, error) {
+func (s *View) lookUp(shard, rev string) (*objects.Record, *search, error) {
 	j, err := s.provenJournal()
 	if err != nil {
 		return nil, nil, err
@@ -82,7 +82,7 @@ func (s *Store) lookUp(shard, rev string) (*objects.Record, *search, error) {
 	return nil, found, nil
 }
 
-func (s *Store) resolvePlace(known *replayed, rev string) (*objects.Record, error) {
+func (s *View) resolvePlace(known *replayed, rev string) (*objects.Record, error) {
 	name, operator, number := rev, byte('~'), uint64(0)
 	if i := strings.IndexAny(rev, "~@"); i >= 0 {
 		var err error
@@ -109,7 +109,7 @@ func (s *Store) resolvePlace(known *replayed, rev string) (*objects.Record, erro
 }
 
 // recordAt reads the next entry too, whose link vouches for the one asked for.
-func (s *Store) recordAt(sc scope, seq uint64) (*objects.Record, error) {
+func (s *View) recordAt(sc scope, seq uint64) (*objects.Record, error) {
 	sc.seqRange = seqRange{seq, min(seq+2, sc.to)}
 	var damage error
 	for r, err := range s.readScope(sc, &Query{NewestFirst: true, Match: func(r *objects.Record) bool { return r.Seq == seq }}) {
@@ -204,11 +204,11 @@ func likeliestFirst(ranges iter.Seq2[seqRange, error], end uint64) iter.Seq2[seq
 // searchShard goes newest first. An entry's ID is written out in the next entry,
 // so a block is hashed only if it or the block after it holds the digits, or it
 // ends a range.
-func (s *Store) searchShard(sc scope, found *search) error {
+func (s *View) searchShard(sc scope, found *search) error {
 	pick := func(index *pack.Index) ([]pack.Span, error) {
 		return spansMentioning(index, found.prefix, found.digits)
 	}
-	d := sc.decoding(&Query{Match: func(r *objects.Record) bool {
+	d := s.decodingOf(sc, &Query{Match: func(r *objects.Record) bool {
 		return found.matches(r.ID) || found.matches(r.BodyID) || found.matchesAka(r)
 	}})
 	// A longer needle would leave the fast path of bytes.Contains.
@@ -245,4 +245,11 @@ func (s *Store) searchShard(sc scope, found *search) error {
 		}
 	}
 	return nil
+}
+
+// holdsID reports whether one of a shard's entries before a seq has an ID.
+func (s *View) holdsID(shard string, before uint64, id objects.ID) (bool, error) {
+	found := &search{prefix: id, digits: fullDigits}
+	err := s.searchShard(scope{shard: shard, seqRange: seqRange{0, before}}, found)
+	return len(found.entries) > 0, err
 }

@@ -15,36 +15,16 @@ import (
 	"github.com/dsmlog/dsm/verdict"
 )
 
-// An erasure can be on record while its bytes are stored: a backup has brought them
-// back, or a clone has them in quarantine. This file finds them, and destroys them again.
+const unappliedErasureHint = "in a copy, fetch or push with --apply-erasures; in the home, run dsm reconcile"
 
-const (
-	unappliedErasureHint = "in a copy, fetch or push with --apply-erasures; in the home, run dsm reconcile"
-	revivedReason        = "erased before a truncation, and brought back by an older copy"
-)
-
-// revived is what a shard stores of its erased bodies outside the chain.
-type revived struct {
-	// files are the leftover and quarantined ones that hold some of bodies.
-	files  []string
-	bodies map[objects.ID]bool
-	// entries are those of the chain to which some of bodies belong.
-	entries []verdict.Range
-	// uncut names the entries that were erased and then cut, and are in the chain again with their bodies.
-	uncut []string
-}
+const revivedReason = "erased before a truncation, and brought back by an older copy"
 
 // eachRecordIn shows visit the readable records of one file.
-func (s *Store) eachRecordIn(shard, name string, visit func(*objects.Record)) error {
-	p, err := s.openPackFile(name, closedPack{shard: shard, end: unbounded})
-	if disk.Missing(err) || errors.Is(err, fault.ErrDamaged) {
-		return nil
-	} else if err != nil {
-		return err
-	}
-	defer p.close()
-	for f := range (&decoding{shard: shard, query: new(Query)}).frames(s.walkPack(p, unbounded)) {
-		if f.err != nil {
+func (s *Files) eachRecordIn(shard, name string, visit func(*objects.Record)) error {
+	for f := range decode(shard, new(Query), s.walkFile(name, closedPack{shard: shard, end: unbounded}, unbounded)) {
+		if disk.Missing(f.err) || errors.Is(f.err, fault.ErrDamaged) {
+			return nil
+		} else if f.err != nil {
 			return f.err
 		}
 		for _, r := range f.records {
@@ -55,13 +35,13 @@ func (s *Store) eachRecordIn(shard, name string, visit func(*objects.Record)) er
 }
 
 // eachStoredAt shows visit the chain's readable records at some seqs, as they are stored.
-func (s *Store) eachStoredAt(sc scope, seqs []verdict.Range, visit func(*objects.Record)) error {
+func (s *View) eachStoredAt(sc scope, seqs []verdict.Range, visit func(*objects.Record)) error {
 	if len(seqs) == 0 || seqs[0].First >= sc.to {
 		return nil
 	}
 	span := seqRange{seqs[0].First, min(seqs[len(seqs)-1].Last+1, sc.to)}
-	among := &journal.History{Erased: seqs}
-	for r, err := range s.unveiled().readRanges(sc, whole(span), &Query{Match: func(r *objects.Record) bool { return among.IsErased(r.Seq) }}) {
+
+	for r, err := range s.unveiled().readRanges(sc, whole(span), &Query{Match: func(r *objects.Record) bool { return has(seqs, r.Seq) }}) {
 		if err == nil {
 			visit(r)
 		} else if !errors.Is(err, fault.ErrDamaged) && !errors.Is(err, fault.ErrNotFound) {
@@ -72,7 +52,7 @@ func (s *Store) eachStoredAt(sc scope, seqs []verdict.Range, visit func(*objects
 }
 
 // spareFiles returns the files that hold a shard's entries and are no part of its chain.
-func (s *Store) spareFiles(shard string) (names []string, err error) {
+func (s *Files) spareFiles(shard string) (names []string, err error) {
 	l, err := s.listPacks(shard)
 	if err != nil {
 		return nil, err
@@ -87,7 +67,7 @@ func (s *Store) spareFiles(shard string) (names []string, err error) {
 	if open.close(); open != nil && open.first != unbounded && len(l.from(open.first)) > 0 {
 		names = append(names, open.path)
 	}
-	err = disk.Walk(s.fs, path.Join(quarantineDir, shard), func(name string, _ int64) error {
+	err = disk.Walk(s.FS, path.Join(quarantineDir, shard), func(name string, _ int64) error {
 		if !isQuarantinedBlob(shard, name) {
 			names = append(names, name)
 		}
@@ -97,7 +77,7 @@ func (s *Store) spareFiles(shard string) (names []string, err error) {
 }
 
 // findRevived goes by the bodies' IDs, since a truncation gives one seq to several entries.
-func (s *Store) findRevived(state *journal.State, shard string) (found revived, err error) {
+func (s *View) findRevived(state *journal.State, shard string) (found revived, err error) {
 	history, cut := state.History(shard), new(journal.History)
 	for _, c := range history.Cuts {
 		cut.Erased = union(cut.Erased, c.Erased)
@@ -156,7 +136,7 @@ func (s *Store) findRevived(state *journal.State, shard string) (found revived, 
 }
 
 // noteRevived adds to a verdict the erased bodies that its check could not see.
-func (s *Store) noteRevived(state *journal.State, r *verdict.Shard) error {
+func (s *Verifier) noteRevived(state *journal.State, r *verdict.Shard) error {
 	if state.Shard(r.ID).Pending.Type != "" { // which has its own note
 		return nil
 	}
@@ -173,7 +153,7 @@ func (s *Store) noteRevived(state *journal.State, r *verdict.Shard) error {
 }
 
 // storedErased returns the erased entries whose bodies the chain's packs hold.
-func (s *Store) storedErased(state *journal.State, shard string) (stored []verdict.Range, err error) {
+func (s *View) storedErased(state *journal.State, shard string) (stored []verdict.Range, err error) {
 	erased := state.History(shard).Erased
 	if len(erased) == 0 {
 		return nil, nil
@@ -274,7 +254,7 @@ func (s *Store) dropErasedBlobsOf(p closedPack, name string) error {
 	}
 	c := newCopies(nil, map[objects.ID]bool{})
 	err = s.eachRecordIn(p.shard, name, func(r *objects.Record) {
-		if overlaps(erased, seqRange{r.Seq, r.Seq + 1}) {
+		if has(erased, r.Seq) {
 			c.note(r)
 		}
 	})
@@ -282,4 +262,18 @@ func (s *Store) dropErasedBlobsOf(p closedPack, name string) error {
 		_, err = s.removeUnusedBlobs(known.State, sortedIDs(c.blobs), "")
 	}
 	return err
+}
+
+// An erasure can be on record while its bytes are stored: a backup has brought them
+// back, or a clone has them in quarantine. This file finds them.
+
+// revived is what a shard stores of its erased bodies outside the chain.
+type revived struct {
+	// files are the leftover and quarantined ones that hold some of bodies.
+	files  []string
+	bodies map[objects.ID]bool
+	// entries are those of the chain to which some of bodies belong.
+	entries []verdict.Range
+	// uncut names the entries that were erased and then cut, and are in the chain again with their bodies.
+	uncut []string
 }

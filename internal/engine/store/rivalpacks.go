@@ -26,7 +26,7 @@ type heldPack struct {
 
 // everyPack returns the closed, leftover and open packs, by first entry. Without
 // always, it leaves out an open pack that overlaps none, and so need not scan it.
-func (s *Store) everyPack(shard string, always bool) (all []heldPack, err error) {
+func (s *Files) everyPack(shard string, always bool) (all []heldPack, err error) {
 	l, err := s.listPacks(shard)
 	if err != nil {
 		return nil, err
@@ -49,7 +49,7 @@ func (s *Store) everyPack(shard string, always bool) (all []heldPack, err error)
 }
 
 // entryIn returns what one pack has at seq, or nil if that is damaged.
-func (s *Store) entryIn(held heldPack, seq uint64) (*objects.Record, error) {
+func (s *Files) entryIn(held heldPack, seq uint64) (*objects.Record, error) {
 	p, err := s.openPackFile(held.path(), held.closedPack)
 	if errors.Is(err, fault.ErrDamaged) {
 		return nil, nil
@@ -61,8 +61,7 @@ func (s *Store) entryIn(held heldPack, seq uint64) (*objects.Record, error) {
 	if err != nil || lost != nil {
 		return nil, err
 	}
-	d := &decoding{shard: held.shard, query: new(Query)}
-	for f := range d.frames(slices.Values([]piece{p.pieceAt(head.Offset, seqRange{seq, seq + 1})})) {
+	for f := range decode(held.shard, new(Query), slices.Values([]piece{p.pieceAt(head.Offset, seqRange{seq, seq + 1})})) {
 		if f.err != nil || f.damage != "" || len(f.records) == 0 {
 			return nil, f.err
 		}
@@ -72,7 +71,7 @@ func (s *Store) entryIn(held heldPack, seq uint64) (*objects.Record, error) {
 }
 
 // refuseRivals fails, as damage, if two packs have different entries in one place.
-func (s *Store) refuseRivals(all []heldPack) error {
+func (s *Files) refuseRivals(all []heldPack) error {
 	for i, a := range all {
 		for _, b := range all[i+1:] {
 			if b.first >= a.reach {
@@ -94,7 +93,7 @@ func (s *Store) refuseRivals(all []heldPack) error {
 }
 
 // mustHaveOneHistory lists the packs only of a shard that was ever truncated.
-func (s *Store) mustHaveOneHistory(shard string, known journal.ShardState) error {
+func (s *Files) mustHaveOneHistory(shard string, known journal.ShardState) error {
 	if known.Truncations == 0 {
 		return nil
 	}
@@ -178,7 +177,7 @@ func (s *Store) setRivalsAside(state *journal.State, shard string) (repairs []Re
 	}
 	defer s.relist(packDir(shard))
 	for _, held := range cut {
-		name := path.Join(quarantineDir, shard, "cut-"+s.now().Format(labelTime)+"-"+path.Base(held.path()))
+		name := path.Join(quarantineDir, shard, s.cutLabel()+"-"+path.Base(held.path()))
 		if err := s.quarantinePack(held.closedPack, name); err != nil {
 			return repairs, err
 		}
@@ -187,7 +186,7 @@ func (s *Store) setRivalsAside(state *journal.State, shard string) (repairs []Re
 	return repairs, nil
 }
 
-func (s *Store) quarantinePack(held closedPack, name string) error {
+func (s *Files) quarantinePack(held closedPack, name string) error {
 	p, err := s.openPackFile(held.path(), held)
 	if err != nil {
 		return err

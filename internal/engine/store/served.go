@@ -19,11 +19,11 @@ import (
 
 // Served is [Store.Files] for another machine, which cannot be relied on to look
 // away: each file opens as it would be if every erasure had been carried out.
-func (s *Store) Served() billy.Filesystem { return &served{Filesystem: s.fs, s: s} }
+func (s *View) Served() billy.Filesystem { return &served{Filesystem: s.FS, s: s} }
 
 type served struct {
 	billy.Filesystem
-	s  *Store
+	s  *View
 	mu sync.Mutex
 	// last is the pack that was looked at last. A reader opens each several times.
 	last struct {
@@ -75,7 +75,7 @@ func (f *served) blanked(name string) ([]byte, error) {
 	if known, err = f.s.fullJournal(); err != nil || !overlaps(known.History(shard).Erased, seqRange{p.first, p.end}) {
 		return nil, err
 	}
-	stamp, err := disk.StampOf(f.s.fs, name)
+	stamp, err := disk.StampOf(f.s.FS, name)
 	if err != nil {
 		return nil, err
 	}
@@ -92,15 +92,11 @@ func (f *served) blanked(name string) ([]byte, error) {
 }
 
 // blankedPack puts zeros, which are as damaged, for damaged bytes that may hold an erased body.
-func (s *Store) blankedPack(name string, of closedPack, erased []verdict.Range) ([]byte, error) {
-	p, err := s.openPackFile(name, of)
-	if err != nil {
-		return nil, err
-	}
-	defer p.close()
+func (s *Files) blankedPack(name string, of closedPack, erased []verdict.Range) ([]byte, error) {
+
 	var data []byte
 	changed, next, blank := false, of.first, blanker(erased)
-	for pc := range s.walkPack(p, unbounded) {
+	for pc := range s.walkFile(name, of, unbounded) {
 		if pc.err != nil {
 			return nil, pc.err
 		}

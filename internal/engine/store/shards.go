@@ -34,7 +34,7 @@ func noSuchShard(shard string) error {
 // scopeOf returns all of a shard: what is pinned or journaled, whether or not it
 // is still there, and the whole commits after that, which may have been
 // acknowledged before a power cut.
-func (s *Store) scopeOf(state *journal.State, shard string) (scope, error) {
+func (s *View) scopeOf(state *journal.State, shard string) (scope, error) {
 	if err := objects.CheckShardName(shard); err != nil {
 		return scope{}, err
 	}
@@ -46,7 +46,7 @@ func (s *Store) scopeOf(state *journal.State, shard string) (scope, error) {
 		left := known.Vouched
 		return scope{shard: shard, seqRange: seqRange{0, left.Size}, pin: pin.Line{Size: left.Size, Tip: left.Tip}, erasedBelow: known.ErasedBelow}, nil
 	}
-	line, err := pin.Last(s.fs, shard)
+	line, err := pin.Last(s.FS, shard)
 	if err != nil && !disk.Missing(err) && !errors.Is(err, fault.ErrDamaged) {
 		return scope{}, err
 	}
@@ -72,7 +72,7 @@ func (s *Store) scopeOf(state *journal.State, shard string) (scope, error) {
 }
 
 // names returns every shard, other than the journal, that the journal or any file speaks of.
-func (s *Store) names(state *journal.State) ([]string, error) {
+func (s *View) names(state *journal.State) ([]string, error) {
 	names, err := s.namesOnDisk()
 	names = append(names, state.Shards()...)
 	slices.Sort(names)
@@ -80,7 +80,7 @@ func (s *Store) names(state *journal.State) ([]string, error) {
 }
 
 // allScopes returns the scope of every shard that wanted accepts.
-func (s *Store) allScopes(state *journal.State, wanted func(shard string) bool) (scopes []scope, err error) {
+func (s *View) allScopes(state *journal.State, wanted func(shard string) bool) (scopes []scope, err error) {
 	names, err := s.names(state)
 	if err != nil {
 		return nil, err
@@ -97,8 +97,8 @@ func (s *Store) allScopes(state *journal.State, wanted func(shard string) bool) 
 
 // scopes returns what a query reads of one shard, or of all ordinary ones. A
 // damaged journal stops no reader: the trail may be needed most just then.
-func (s *Store) scopes(shard string, q *Query) (scopes []scope, err error) {
-	if err := q.Alias(s); err != nil {
+func (s *View) scopes(shard string, q *Query) (scopes []scope, err error) {
+	if err := q.Alias(s.pseudonymsOf); err != nil {
 		return nil, err
 	}
 	r, err := s.provenJournal()
@@ -146,7 +146,7 @@ type ShardInfo struct {
 }
 
 // Shards describes every shard but the journal, by name.
-func (s *Store) Shards() ([]ShardInfo, error) {
+func (s *View) Shards() ([]ShardInfo, error) {
 	for looks := 1; ; looks++ {
 		if infos, err := s.describeShards(); !errors.Is(err, ErrOvertaken) || looks == maxLooks {
 			return infos, err
@@ -154,7 +154,7 @@ func (s *Store) Shards() ([]ShardInfo, error) {
 	}
 }
 
-func (s *Store) describeShards() ([]ShardInfo, error) {
+func (s *View) describeShards() ([]ShardInfo, error) {
 	r, err := s.provenJournal()
 	if err != nil {
 		return nil, err
@@ -187,7 +187,7 @@ func prunedInfo(known journal.ShardState) ShardInfo {
 		Truncations: known.Truncations, Pending: known.Pending.Type, Lifecycle: string(known.Phase), Pruned: true}
 }
 
-func (s *Store) describeShard(sc scope, known journal.ShardState) (ShardInfo, error) {
+func (s *View) describeShard(sc scope, known journal.ShardState) (ShardInfo, error) {
 	info := ShardInfo{Name: sc.shard, Entries: sc.to, Tip: sc.pin.Tip, PinStatus: verdict.PinnedOK,
 		Truncations: known.Truncations, Pending: known.Pending.Type, Lifecycle: string(known.Phase)}
 	l, err := s.listPacks(sc.shard)
@@ -223,13 +223,13 @@ func (s *Store) describeShard(sc scope, known journal.ShardState) (ShardInfo, er
 }
 
 // Reflog yields a shard's pin, newest line first.
-func (s *Store) Reflog(shard string) iter.Seq2[pin.Line, error] {
+func (s *View) Reflog(shard string) iter.Seq2[pin.Line, error] {
 	return func(yield func(pin.Line, error) bool) {
 		if _, err := s.scopes(shard, new(Query)); err != nil {
 			yield(pin.Line{}, err)
 			return
 		}
-		for line, err := range pin.Backward(s.fs, shard) {
+		for line, err := range pin.Backward(s.FS, shard) {
 			if disk.Missing(err) {
 				err = fault.Damaged("shard %q has no pin", shard).WithHint("%s", repairHint(shard))
 			}

@@ -1,6 +1,7 @@
 package store
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"path"
@@ -11,7 +12,6 @@ import (
 	"github.com/dsmlog/dsm/internal/format/journal"
 	"github.com/dsmlog/dsm/internal/format/merkle"
 	"github.com/dsmlog/dsm/objects"
-	"github.com/dsmlog/dsm/verdict"
 )
 
 // The cache of a shard's tree holds the root of every 256 entries. It has no
@@ -24,8 +24,8 @@ const (
 func tilesFile(shard string) string { return path.Join(cacheDir, "merkle", shard) }
 
 // cachedTiles returns the first count tiles, or none.
-func (s *Store) cachedTiles(shard string, count uint64) (tiles []merkle.Hash) {
-	data, err := disk.ReadFile(s.fs, tilesFile(shard), int64(count)*int64(hashSize))
+func (s *Verifier) cachedTiles(shard string, count uint64) (tiles []merkle.Hash) {
+	data, err := disk.ReadFile(s.FS, tilesFile(shard), int64(count)*int64(hashSize))
 	if err != nil || uint64(len(data)) != count*uint64(hashSize) {
 		return nil
 	}
@@ -36,13 +36,13 @@ func (s *Store) cachedTiles(shard string, count uint64) (tiles []merkle.Hash) {
 }
 
 // saveTiles may fail at the cost of time alone.
-func (s *Store) saveTiles(shard string, tiles []merkle.Hash) {
+func (s *Verifier) saveTiles(shard string, tiles []merkle.Hash) {
 	data := make([]byte, 0, len(tiles)*hashSize)
 	for i := range tiles {
 		data = append(data, tiles[i][:]...)
 	}
 	if len(data) > 0 {
-		_ = disk.WriteCache(s.fs, tilesFile(shard), data)
+		_ = disk.WriteCache(s.FS, tilesFile(shard), data)
 	}
 }
 
@@ -61,7 +61,7 @@ func lastHead(history *journal.History, journalSize uint64) journal.Claim {
 
 // treeOf returns the tree of a shard, having verified every entry that its last
 // head does not vouch for. The tree may run past the pin.
-func (s *Store) treeOf(ctx context.Context, state *journal.State, shard string) (*merkle.Index, error) {
+func (s *Verifier) treeOf(ctx context.Context, state *journal.State, shard string) (*merkle.Index, error) {
 	history := state.History(shard)
 	head := lastHead(history, unbounded)
 	// A revocation since the head may have disowned entries under it.
@@ -85,39 +85,20 @@ func (s *Store) treeOf(ctx context.Context, state *journal.State, shard string) 
 }
 
 // growTree verifies a shard from the end of some tiles on, and adds what it finds.
-func (s *Store) growTree(ctx context.Context, state *journal.State, shard string, tiles []merkle.Hash) (*merkle.Index, error) {
+func (s *Verifier) growTree(ctx context.Context, state *journal.State, shard string, tiles []merkle.Hash) (*merkle.Index, error) {
 	tree := merkle.NewIndex(tileHeight, tiles, func(from, to uint64) ([]objects.ID, error) { return s.idsOf(shard, seqRange{from, to}) })
-	c := &check{shard: shard, took: tree.Add}
-	if len(tiles) == 0 {
-		exists, err := s.checkShard(ctx, state, c)
-		if err == nil && !exists {
-			err = noSuchShard(shard)
-		}
-		if err != nil {
-			return nil, err
-		}
-		return tree, asError(c.result)
+	if len(tiles) > 0 {
+		return tree, s.checkRest(ctx, state, shard, tree.Size(), Hooks{Took: tree.Add})
 	}
-	history := state.History(shard)
-	c.identity, c.state, c.erased = state.Identity, state, history.IsErased
-	c.want, c.result = seqRange{tree.Size(), unbounded}, verdict.NewShard(shard, verdict.TrustRepository)
-	c.claims = slices.DeleteFunc(slices.Clone(history.Claims), func(claim journal.Claim) bool { return claim.Size <= c.want.from })
-	m, err := s.readPinned(c, false)
-	if err != nil {
-		return nil, err
+	c, exists, err := s.checkShard(ctx, state, shard, Hooks{Took: tree.Add})
+	if err != nil || !exists {
+		return nil, cmp.Or(err, noSuchShard(shard))
 	}
-	if c.pin.Size <= c.want.from { // it lags the head after a power cut, and the head says more
-		c.pin.Size = 0
-	}
-	if err := c.follow(ctx, s); err != nil {
-		return nil, err
-	}
-	m.judge(c, nil)
 	return tree, asError(c.result)
 }
 
 // idsOf returns the hashes of the entries that are stored in a range.
-func (s *Store) idsOf(shard string, r seqRange) (ids []objects.ID, err error) {
+func (s *Files) idsOf(shard string, r seqRange) (ids []objects.ID, err error) {
 	d := &decoding{shard: shard}
 	for _, f := range d.decodeAll(slices.Collect(s.fetch(shard, whole(r), false))) {
 		if f.err != nil {
@@ -135,7 +116,7 @@ func (s *Store) idsOf(shard string, r seqRange) (ids []objects.ID, err error) {
 
 // steadily repeats work that found damage while the journal moved, since a new
 // key, an erasure or a truncation may explain it.
-func (s *Store) steadily(work func() error) error {
+func (s *View) steadily(work func() error) error {
 	for looks := 1; ; looks++ {
 		before, err := s.journalStamps()
 		if err != nil {
@@ -145,7 +126,7 @@ func (s *Store) steadily(work func() error) error {
 		if !errors.Is(err, fault.ErrDamaged) && !errors.Is(err, errOvertaken) || looks == maxLooks {
 			return err
 		}
-		if after, stampErr := s.journalStamps(); stampErr != nil || (&replayed{stamps: before}).current(after) {
+		if moved, _ := s.movedSince(before); !moved {
 			return err
 		}
 	}

@@ -3,6 +3,7 @@ package store
 import (
 	"cmp"
 	"slices"
+	"sync"
 
 	"github.com/dsmlog/dsm/internal/base/disk"
 	"github.com/dsmlog/dsm/internal/base/fault"
@@ -10,16 +11,25 @@ import (
 	"github.com/dsmlog/dsm/keys"
 )
 
-func (s *Store) ring() (keys.Ring, error) {
-	if s.options.KeyDir != "" {
-		return keys.NewRing(s.options.KeyDir), nil
+// keyring is the private keys that a handle has at hand.
+type keyring struct {
+	dir, agent string
+	given      *keys.Private
+
+	mu     sync.Mutex
+	loaded map[keys.Public]*keys.Private
+}
+
+func (at *keyring) ring() (keys.Ring, error) {
+	if at.dir != "" {
+		return keys.NewRing(at.dir), nil
 	}
 	return keys.DefaultRing()
 }
 
 // newKey saves a key before anything names it.
-func (s *Store) newKey() (*keys.Private, error) {
-	ring, err := s.ring()
+func (at *keyring) newKey() (*keys.Private, error) {
+	ring, err := at.ring()
 	if err != nil {
 		return nil, err
 	}
@@ -28,16 +38,16 @@ func (s *Store) newKey() (*keys.Private, error) {
 }
 
 // privateKey returns nil if this handle does not have the key.
-func (s *Store) privateKey(public keys.Public) (*keys.Private, error) {
-	if given := s.options.Key; given != nil && given.Public() == public {
+func (at *keyring) privateKey(public keys.Public) (*keys.Private, error) {
+	if given := at.given; given != nil && given.Public() == public {
 		return given, nil
 	}
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if key := s.private[public]; key != nil {
+	at.mu.Lock()
+	defer at.mu.Unlock()
+	if key := at.loaded[public]; key != nil {
 		return key, nil
 	}
-	ring, err := s.ring()
+	ring, err := at.ring()
 	if err != nil {
 		return nil, err
 	}
@@ -45,18 +55,18 @@ func (s *Store) privateKey(public keys.Public) (*keys.Private, error) {
 	if disk.Missing(err) {
 		return nil, nil
 	}
-	s.private[public] = key
+	at.loaded[public] = key
 	return key, err
 }
 
 // candidates returns the keys that this handle may sign with: active ones first,
 // admins before writers, and otherwise in the order of their lines of rotation.
-func (s *Store) candidates(state *journal.State) []journal.Key {
+func (at *keyring) candidates(state *journal.State) []journal.Key {
 	found := slices.DeleteFunc(slices.Clone(state.Keys), func(k journal.Key) bool {
-		if s.options.Key != nil {
-			return k.Public != s.options.Key.Public()
+		if at.given != nil {
+			return k.Public != at.given.Public()
 		}
-		return s.options.Agent != "" && k.Agent != s.options.Agent
+		return at.agent != "" && k.Agent != at.agent
 	})
 	lineage := state.Lineage()
 	rank := func(k journal.Key) int {
@@ -81,10 +91,10 @@ func (s *Store) signer(state *journal.State, shard string) (*keys.Private, error
 	if err := s.memory.admit(state.Identity.ID); err != nil || !state.Identity.Signed {
 		return nil, err
 	}
-	candidates := s.candidates(state)
+	candidates := s.keyring.candidates(state)
 	var refusal error
 	for _, candidate := range candidates {
-		key, err := s.privateKey(candidate.Public)
+		key, err := s.keyring.privateKey(candidate.Public)
 		if err != nil {
 			return nil, err
 		}
@@ -101,9 +111,9 @@ func (s *Store) signer(state *journal.State, shard string) (*keys.Private, error
 		return nil, refusal
 	}
 	if len(candidates) == 0 {
-		return nil, s.unknownSigner()
+		return nil, s.keyring.unknownSigner()
 	}
-	ring, err := s.ring()
+	ring, err := s.keyring.ring()
 	if err != nil {
 		return nil, err
 	}
@@ -111,11 +121,11 @@ func (s *Store) signer(state *journal.State, shard string) (*keys.Private, error
 		WithHint("put the file there, set DSM_KEY_DIR to its directory, or have an admin add the key from: dsm key new")
 }
 
-func (s *Store) unknownSigner() error {
-	if s.options.Key != nil {
-		return fault.Refused("the key %s was never added to this repository", s.options.Key.Public())
+func (at *keyring) unknownSigner() error {
+	if at.given != nil {
+		return fault.Refused("the key %s was never added to this repository", at.given.Public())
 	}
-	return fault.Refused("no key belongs to the agent %q", s.options.Agent).WithHint("list the keys with: dsm key list")
+	return fault.Refused("no key belongs to the agent %q", at.agent).WithHint("list the keys with: dsm key list")
 }
 
 // admin returns the key for an admin's work, which is nil in an unsigned repository.
@@ -134,7 +144,7 @@ func (s *Store) admin(state *journal.State, work string) (*keys.Private, error) 
 var ErrUnsigned error = fault.Refused("the repository is not signed, so it has no keys")
 
 // ownJournal refuses a repository that was swapped in, whose keys are a stranger's.
-func (s *Store) ownJournal() (*journal.State, error) {
+func (s *View) ownJournal() (*journal.State, error) {
 	if err := s.refuseSwapped(); err != nil {
 		return nil, err
 	}
@@ -154,12 +164,12 @@ func (s *Store) Signer() (*keys.Private, error) {
 }
 
 // RootKey returns the key to give a verifier: the first key's latest successor.
-func (s *Store) RootKey() (keys.Public, error) { return s.publicKey("") }
+func (s *View) RootKey() (keys.Public, error) { return s.publicKey("") }
 
 // CurrentKey is [Store.RootKey], or with Options.Agent set that agent's key.
 func (s *Store) CurrentKey() (keys.Public, error) { return s.publicKey(s.options.Agent) }
 
-func (s *Store) publicKey(agent string) (keys.Public, error) {
+func (s *View) publicKey(agent string) (keys.Public, error) {
 	state, err := s.ownJournal()
 	if err != nil {
 		return keys.Public{}, err

@@ -21,7 +21,7 @@ func (p *packFile) overtaken() (bool, error) {
 	if p == nil || p.first == unbounded {
 		return false, nil
 	}
-	names, err := disk.Names(p.s.fs, packDir(p.shard))
+	names, err := disk.Names(p.s.FS, packDir(p.shard))
 	return slices.ContainsFunc(names, func(name string) bool {
 		closed, ok := parsePackName(p.shard, name)
 		return ok && closed.end > p.first
@@ -60,7 +60,7 @@ func (s *Store) mendStalePack(shard string) ([]Repair, error) {
 	l, err := s.listPacks(shard)
 	var stale stalePack
 	if err == nil {
-		stale, err = s.compareStale(p, l.from(p.first))
+		stale, err = s.compareStale(p, l.from(p.first), s.History)
 	}
 	if p.close(); err != nil {
 		return nil, err
@@ -90,11 +90,11 @@ func (s *Store) mendStalePack(shard string) ([]Repair, error) {
 }
 
 // compareStale reads an open pack, and the closed packs from the one that it starts in.
-func (s *Store) compareStale(p *packFile, closed []closedPack) (stale stalePack, err error) {
+func (s *Files) compareStale(p *packFile, closed []closedPack, historyOf func(shard string) (*journal.History, error)) (stale stalePack, err error) {
 	if len(closed) == 0 || closed[0].first > p.first {
 		return stale, nil
 	}
-	line, err := pin.Last(s.fs, p.shard)
+	line, err := pin.Last(s.FS, p.shard)
 	if err != nil && !disk.Missing(err) && !errors.Is(err, fault.ErrDamaged) {
 		return stale, err
 	}
@@ -102,7 +102,7 @@ func (s *Store) compareStale(p *packFile, closed []closedPack) (stale stalePack,
 	stale.closedPack = closedPack{shard: p.shard, first: p.first, end: p.first}
 	var ours objects.ID
 	sound := true
-	for f := range (&decoding{shard: p.shard}).frames(s.walkPack(p, unbounded)) {
+	for f := range decode(p.shard, nil, walkPack(p, unbounded)) {
 		if f.err != nil {
 			return stale, f.err
 		}
@@ -122,11 +122,11 @@ func (s *Store) compareStale(p *packFile, closed []closedPack) (stale stalePack,
 	}
 	// An older mirror that is put over its home brings closed packs, and a pin that ends with them.
 	if !stale.current && stale.end > closedEnd && line.Size == closedEnd {
-		known, err := s.fullJournal()
+		history, err := historyOf(p.shard)
 		if err != nil {
 			return stale, err
 		}
-		stale.current = !slices.ContainsFunc(known.History(p.shard).Cuts, func(cut journal.Cut) bool { return cut.OldSize > closedEnd })
+		stale.current = !slices.ContainsFunc(history.Cuts, func(cut journal.Cut) bool { return cut.OldSize > closedEnd })
 	}
 	stale.current = stale.current && sound
 	closed = slices.DeleteFunc(slices.Clone(closed), func(c closedPack) bool { return c.first >= stale.shared })
@@ -139,7 +139,7 @@ func (s *Store) compareStale(p *packFile, closed []closedPack) (stale stalePack,
 		} else if f.err != nil {
 			return stale, f.err
 		}
-		lacks, err := s.lacksBody(p.shard, f, seqRange{stale.first, stale.shared})
+		lacks, err := lacksBody(p.shard, f, seqRange{stale.first, stale.shared}, historyOf)
 		if err != nil {
 			return stale, err
 		}
@@ -152,17 +152,15 @@ func (s *Store) compareStale(p *packFile, closed []closedPack) (stale stalePack,
 }
 
 // lacksBody reports whether one of some entries has no body in a frame, and no erasure on record.
-func (s *Store) lacksBody(shard string, f *frame, among seqRange) (bool, error) {
+func lacksBody(shard string, f *frame, among seqRange, historyOf func(string) (*journal.History, error)) (_ bool, err error) {
 	if f.defects()&bodyAbsent == 0 {
 		return false, nil
 	}
 	history := new(journal.History)
 	if shard != journal.Shard {
-		known, err := s.fullJournal()
-		if err != nil {
+		if history, err = historyOf(shard); err != nil {
 			return false, err
 		}
-		history = known.History(shard)
 	}
 	for seq := max(f.first, among.from); seq < min(f.end(), among.to); seq++ {
 		if f.links[seq-f.first].defects&bodyAbsent != 0 && !history.IsErased(seq) {
@@ -173,8 +171,8 @@ func (s *Store) lacksBody(shard string, f *frame, among seqRange) (bool, error) 
 }
 
 // closeStale leaves the packs that the stale one covers as leftovers, for gc.
-func (s *Store) closeStale(closed closedPack) error {
-	file, err := disk.Open(s.fs, openPackPath(closed.shard), os.O_RDWR)
+func (s *Files) closeStale(closed closedPack) error {
+	file, err := disk.Open(s.FS, openPackPath(closed.shard), os.O_RDWR)
 	if err != nil {
 		return err
 	}
@@ -182,7 +180,7 @@ func (s *Store) closeStale(closed closedPack) error {
 		return err
 	}
 	s.announce(closed.path())
-	return disk.Rename(s.fs, openPackPath(closed.shard), closed.path())
+	return disk.Rename(s.FS, openPackPath(closed.shard), closed.path())
 }
 
 // mendBeforeCheck is mendStalePack for a caller whose own check will find what is left.

@@ -14,15 +14,10 @@ import (
 
 	"github.com/dsmlog/dsm/internal/base/disk"
 	"github.com/dsmlog/dsm/internal/base/fault"
-	"github.com/dsmlog/dsm/internal/format/journal"
 	"github.com/dsmlog/dsm/keys"
 )
 
-const (
-	formatFile = "format"
-	formatText = "dsm repository, format 1\n"
-	defaultDir = ".dsm"
-)
+const defaultDir = ".dsm"
 
 var errClosed = errors.New("the repository is closed")
 
@@ -52,23 +47,14 @@ type Options struct {
 // Store is a handle on a repository. It is safe for concurrent use, and any
 // number of handles and processes may share the repository.
 type Store struct {
-	fs billy.Filesystem
-	// over is set, and nothing else, in a handle from [Over].
-	over Reader
-	// mirror is set in a mirror. It is the directory itself, of which fs is a view.
-	mirror  billy.Filesystem
+	// source is what the handle reads. In a handle from [Over] nothing else is set.
+	source Reader
+	*Verifier
+	files   *Files
+	fs      billy.Filesystem
 	options Options
-	journal journalCache
-	memory  memory
 	awaited awaited
-	// disclosed is nil except in a bundle, where it picks the bodies that must be there.
-	disclosed *Query
-	// showsErased lifts the rule that erased.go owns.
-	showsErased bool
-	erasedBlobs erasedBlobs
-	// earlier is set in a transfer's stage, whose entries are older than its journal.
-	// It still has the erasures that a truncation is about to take with them.
-	earlier *journal.State
+	keyring *keyring
 	// opened counts the times that a writer has opened its files.
 	opened atomic.Uint64
 	// stuck says that the last wait for a lockSet ran out.
@@ -82,7 +68,6 @@ type Store struct {
 
 	mu      sync.Mutex
 	writers map[string]*writer
-	private map[keys.Public]*keys.Private
 	closed  bool
 }
 
@@ -92,27 +77,24 @@ func Open(dir string, options Options) (*Store, error) {
 	if err != nil {
 		return nil, err
 	}
-	s, err := OpenFS(onDisk(dir), options)
+	s, err := open(onDisk(dir), dir, options)
 	if _, absent := errors.AsType[*absence](err); absent && !markedAt(dir).IsZero() {
 		return nil, gone(dir)
-	} else if err != nil {
-		return nil, err
 	}
-	s.memory.dir = dir
-	return s, nil
+	return s, err
 }
 
 func onDisk(dir string) billy.Filesystem { return disk.Tree(dir, formatFile) }
 
 // OpenFS opens the repository at the root of a filesystem.
-func OpenFS(fsys billy.Filesystem, options Options) (*Store, error) {
-	s := newStore(fsys, options)
-	settings, err := disk.StampOf(fsys, mirrorFile)
+func OpenFS(fsys billy.Filesystem, options Options) (*Store, error) { return open(fsys, "", options) }
+
+func open(fsys billy.Filesystem, dir string, options Options) (*Store, error) {
+	settings, err := disk.StampOf(fsys, MirrorFile)
 	if err != nil && !errors.Is(err, syscall.ENOTDIR) {
 		return nil, err
-	} else if settings.Exists() {
-		s.asMirror()
 	}
+	s := newStore(fsys, dir, settings.Exists(), options)
 	text, err := disk.ReadFile(s.fs, formatFile, 80)
 	switch {
 	case disk.Missing(err) && s.mirror != nil:
@@ -131,14 +113,23 @@ func OpenFS(fsys billy.Filesystem, options Options) (*Store, error) {
 	return s, nil
 }
 
-func newStore(fsys billy.Filesystem, options Options) *Store {
-	if options.Now == nil {
-		options.Now = time.Now
-	}
+func newStore(fsys billy.Filesystem, dir string, isMirror bool, options Options) *Store {
+	return storeOf(newView(newFiles(fsys, options.Now, options.PackLimit, options.FrameLimit), dir, isMirror), options)
+}
+
+func storeOf(v *View, options Options) *Store {
 	options.LockTimeout = cmp.Or(options.LockTimeout, 30*time.Second)
-	options.PackLimit = cmp.Or(options.PackLimit, 4<<20)
-	options.FrameLimit = min(cmp.Or(options.FrameLimit, 256<<10), 512<<10)
-	return &Store{fs: fsys, options: options, writers: map[string]*writer{}, private: map[keys.Public]*keys.Private{}}
+	reader := &Verifier{v}
+	return &Store{
+		source: reader, Verifier: reader, files: v.Files, fs: v.Files.FS, options: options, writers: map[string]*writer{},
+		keyring: &keyring{dir: options.KeyDir, agent: options.Agent, given: options.Key, loaded: map[keys.Public]*keys.Private{}},
+	}
+}
+
+// Staging returns a handle with the same options on the files that a transfer is
+// changing. It reads whatever is stored, erased or not.
+func (s *Store) Staging(fsys billy.Filesystem) *Store {
+	return storeOf(newView(s.files.On(fsys), "", false).unveiled(), s.options)
 }
 
 // Dir returns the repository's directory.
@@ -160,8 +151,6 @@ func (s *Store) Close() error {
 	s.abandonBlobs()
 	return nil
 }
-
-func (s *Store) now() time.Time { return s.options.Now().UTC().Truncate(time.Microsecond) }
 
 func (s *Store) notify(format string, args ...any) {
 	if s.options.Notify != nil {

@@ -55,7 +55,7 @@ func holdsKeyOf(dir string) (bool, error) {
 		return false, err
 	}
 	return slices.ContainsFunc(r.Keys, func(k journal.Key) bool {
-		key, _ := s.privateKey(k.Public)
+		key, _ := s.keyring.privateKey(k.Public)
 		return key != nil
 	}), nil
 }

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"iter"
 	"sync"
 
 	"github.com/dsmlog/dsm/internal/base/input"
@@ -15,67 +14,22 @@ import (
 // backlogBytes bounds what waits for the next commit.
 const backlogBytes = 4 << 20
 
-// AppendSeq appends events as they come, and calls ack, if set, with the IDs of
-// each durable commit. A commit takes whatever is waiting, so a fast source gets
-// large commits and a slow one prompt answers. At a bad event it stores those
-// before and stops.
-//
-// events runs on another goroutine. If a commit fails or ctx ends, AppendSeq
-// returns without waiting for a source that is blocked.
-func (s *Store) AppendSeq(ctx context.Context, shard string, events iter.Seq2[Event, error], ack func([]objects.ID) error) (stored int, err error) {
-	return s.appendDrafts(ctx, shard, ack, func(b *backlog) error {
-		var a arena
-		number := 0
-		for event, err := range events {
-			if err != nil {
-				return err
-			}
-			number++
-			d, err := a.prepare(&event, 0)
-			if err != nil {
-				return fmt.Errorf("event %d: %w", number, err)
-			}
-			if !b.push(&d) {
-				break
-			}
-		}
-		return nil
-	})
-}
-
-// AppendLines is [Store.AppendSeq] for JSON Lines. Each line becomes the content
-// of an event that is otherwise like labels.
+// AppendLines appends JSON Lines as they come, each as the content of an event that is
+// otherwise like labels, and calls ack, if set, with the IDs of each durable commit. A
+// commit takes whatever is waiting, so a fast source gets large commits and a slow one
+// prompt answers. At a bad line it stores those before and stops. If a commit fails or
+// ctx ends, it returns without waiting for a source that is blocked.
 func (s *Store) AppendLines(ctx context.Context, shard string, r io.Reader, labels Event, ack func([]objects.ID) error) (stored int, err error) {
 	if _, err := new(arena).prepare(&labels, 0); err != nil {
 		return 0, err
 	}
-	return s.appendDrafts(ctx, shard, ack, func(b *backlog) (err error) {
-		var a arena
-		for in := input.NewLines(r, objects.MaxBody); ; {
-			if labels.Content, err = in.Next(); errors.Is(err, io.EOF) {
-				return nil
-			} else if err != nil {
-				return err
-			}
-			d, err := a.prepare(&labels, 0)
-			if err != nil {
-				return fmt.Errorf("line %d: %w", in.Number(), err)
-			}
-			if !b.push(&d) {
-				return nil
-			}
-		}
-	})
-}
-
-func (s *Store) appendDrafts(ctx context.Context, shard string, ack func([]objects.ID) error, produce func(*backlog) error) (stored int, err error) {
 	w, err := s.writerOf(shard)
 	if err != nil {
 		return 0, err
 	}
 	b := new(backlog)
 	b.changed.L = &b.mu
-	go func() { b.end(produce(b)) }()
+	go func() { b.end(b.fill(r, labels)) }()
 	defer b.end(nil)
 	defer context.AfterFunc(ctx, func() { b.end(ctx.Err()) })()
 	for drafts := b.take(nil); len(drafts) > 0; drafts = b.take(drafts) {
@@ -112,6 +66,24 @@ type backlog struct {
 	bytes   int
 	ended   bool
 	err     error
+}
+
+func (b *backlog) fill(r io.Reader, labels Event) (err error) {
+	var a arena
+	for in := input.NewLines(r, objects.MaxBody); ; {
+		if labels.Content, err = in.Next(); errors.Is(err, io.EOF) {
+			return nil
+		} else if err != nil {
+			return err
+		}
+		d, err := a.prepare(&labels, 0)
+		if err != nil {
+			return fmt.Errorf("line %d: %w", in.Number(), err)
+		}
+		if !b.push(&d) {
+			return nil
+		}
+	}
 }
 
 // push waits for room, and reports whether the committer is still there.

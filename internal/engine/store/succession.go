@@ -25,19 +25,19 @@ type Stage struct {
 // Succession returns the shards that a name stands for, oldest first. New entries
 // go to the last. Only [SessionShard] has successors, so any other name stands for
 // itself, closed or not.
-func (s *Store) Succession(shard string) ([]Stage, error) {
+func (s *View) Succession(shard string) ([]Stage, error) {
 	r, err := s.quickJournal()
 	if err != nil {
 		return nil, err
 	}
-	return s.succession(r.State, shard)
+	return s.successionIn(r.State, shard)
 }
 
 // SessionShards returns the names of [SessionShard] and its successors, oldest first.
 // The last may have no entries yet.
 func SessionShards(r Reader) (names []string, err error) {
-	s, hasSuccessors := r.(*Store)
-	if !hasSuccessors {
+	s := r.Reader()
+	if s == nil {
 		return []string{SessionShard}, nil
 	}
 	stages, err := s.Succession(SessionShard)
@@ -47,7 +47,7 @@ func SessionShards(r Reader) (names []string, err error) {
 	return names, err
 }
 
-func (s *Store) succession(state *journal.State, shard string) (stages []Stage, err error) {
+func (s *View) successionIn(state *journal.State, shard string) (stages []Stage, err error) {
 	for name := shard; ; name = successor(len(stages)) {
 		known := state.Shard(name)
 		stage := Stage{Shard: name, Closed: known.Phase != "", Draining: known.Phase == journal.Draining, Size: known.Reached.Size}
@@ -82,7 +82,7 @@ func (s *Store) recordClosing(a adminTail, closing journal.Record) (objects.ID, 
 }
 
 func (s *Store) successorGrants(state *journal.State, shard string) (grants []journal.Record, err error) {
-	stages, err := s.succession(state, SessionShard)
+	stages, err := s.successionIn(state, SessionShard)
 	if err != nil || stages[len(stages)-1].Shard != shard {
 		return nil, err
 	}

@@ -2,8 +2,6 @@ package store
 
 import (
 	"context"
-	"errors"
-	"fmt"
 	"os"
 
 	"github.com/go-git/go-billy/v5"
@@ -15,7 +13,6 @@ import (
 	"github.com/dsmlog/dsm/pack"
 	"github.com/dsmlog/dsm/pin"
 	"github.com/dsmlog/dsm/refs"
-	"github.com/dsmlog/dsm/verdict"
 )
 
 // tail is the end of a shard, open for writing. It is used under the shard's
@@ -91,18 +88,11 @@ func (s *Store) loadTail(state *journal.State, shard string) (t *tail, err error
 	if t.repairs, err = s.mendStalePack(shard); err != nil {
 		return nil, err
 	}
-	c, m, err := s.checkTip(state, shard)
+	c, err := s.checkTail(state, shard, s.holdsID)
 	if err != nil {
 		return nil, err
-	}
-	if m.missing && c.next == 0 && c.torn == nil && c.result.Status == verdict.OK && c.ref.IsZero() && known.Truncations == 0 {
+	} else if c == nil {
 		return t, nil // a new shard
-	}
-	m.judge(c, nil)
-	judgeCreation(c, known)
-	judgeSeal(c, known)
-	if err := s.judgeFromTip(c, known); err != nil {
-		return nil, err
 	}
 	if t.at = (journal.Mark{Size: c.next, Tip: c.tip}); c.lastSignature.Last+1 == c.next {
 		t.runKey, t.runFirst = c.lastKey, c.lastSignature.First
@@ -119,9 +109,9 @@ func (s *Store) loadTail(state *journal.State, shard string) (t *tail, err error
 }
 
 // checkTip checks a shard from its pinned entry on.
-func (s *Store) checkTip(state *journal.State, shard string) (*check, pinned, error) {
-	c := &check{shard: shard, identity: state.Identity, result: verdict.NewShard(shard, verdict.TrustRepository)}
-	m, err := s.readPinned(c, false)
+func (s *Files) checkTip(state *journal.State, shard string) (*check, pinned, error) {
+	c := newCheck(shard, state.Identity, 0)
+	m, err := c.readPinned(s, false)
 	if err != nil {
 		return nil, m, err
 	}
@@ -136,35 +126,6 @@ func (s *Store) checkTip(state *journal.State, shard string) (*check, pinned, er
 		}
 	}
 	return c, m, c.follow(context.Background(), s)
-}
-
-// judgeFromTip looks up the two things that may lie before the pinned entry: the
-// last journaled head, and a stale ref. It returns the verdict as an error.
-func (s *Store) judgeFromTip(c *check, known journal.ShardState) error {
-	if err := asError(c.result); err != nil {
-		return err
-	}
-	// The first entry is implied by any later one that the same signers accepted.
-	if head := known.Reached; head.Size > 1 && head.Size <= c.want.from {
-		id, err := s.idAt(c.shard, head.Size-1)
-		if err != nil && !errors.Is(err, fault.ErrDamaged) {
-			return err
-		}
-		if id != head.Tip {
-			c.result.Fail(verdict.Tampered, verdict.Finding{Hint: repairHint(c.shard),
-				Message: fmt.Sprintf("entry %d is not %s, which the journal recorded", head.Size-1, head.Tip)})
-		}
-	}
-	if c.want.from > 0 && !c.ref.IsZero() && !c.refSeen {
-		found := &search{prefix: c.ref, digits: fullDigits}
-		if err := s.searchShard(scope{shard: c.shard, seqRange: seqRange{0, c.want.from}}, found); err != nil {
-			return err
-		}
-		if len(found.entries) == 0 {
-			c.result.Fail(verdict.Tampered, refOutsideChain(c))
-		}
-	}
-	return asError(c.result)
 }
 
 func (t *tail) open(c *check) (err error) {
@@ -208,7 +169,7 @@ func (t *tail) createPin() error {
 			return err
 		}
 	}
-	line := pin.Line{Time: t.s.now(), Action: pin.Create}
+	line := pin.Line{Time: t.s.Now(), Action: pin.Create}
 	if err := disk.WriteFile(t.s.fs, pin.Path(t.shard), line.Encode(nil)); err != nil {
 		return err
 	}
@@ -218,7 +179,7 @@ func (t *tail) createPin() error {
 // publish moves the pin, then the ref, then the mark, to a tip that is already durable.
 func (t *tail) publish(action string) (err error) {
 	if t.at.Size > t.pin.Last().Size {
-		if err := t.pin.Append(pin.Line{Size: t.at.Size, Tip: t.at.Tip, Time: t.s.now(), Action: action}); err != nil {
+		if err := t.pin.Append(pin.Line{Size: t.at.Size, Tip: t.at.Tip, Time: t.s.Now(), Action: action}); err != nil {
 			return err
 		}
 	}

@@ -19,12 +19,6 @@ import (
 	"github.com/dsmlog/dsm/verdict"
 )
 
-const (
-	remotesFile = "remotes"
-	outgoingDir = cacheDir + "/outgoing"
-	pushLock    = locksDir + "/push"
-)
-
 // Consent says which signed removals a copy carries out.
 type Consent struct {
 	Erasures    bool `json:"erasures,omitempty"`
@@ -112,11 +106,11 @@ func (r Removal) String() string {
 // Fetch brings a mirror up to the pins of origin, all at once or not at all.
 // Nothing is put in place before it has been verified.
 func (s *Store) Fetch(ctx context.Context, origin *Store, options TransferOptions) (result *Transfer, err error) {
-	if _, err := s.Mirror(); err != nil {
+	if _, err := s.MirrorSettings(); err != nil {
 		return nil, err
 	}
 	err = s.mirrorLocked(func() error {
-		r, err := receive(ctx, route{origin: origin, base: s.mirror, top: s.mirror, dir: overlay.Dir, local: true}, s.options, options)
+		r, err := receive(ctx, route{origin: origin.Verifier, base: s.mirror, top: s.mirror, dir: overlay.Dir, local: true}, s, options)
 		if conflict, ok := errors.AsType[*conflict](err); ok {
 			return s.keepProof(conflict)
 		} else if err != nil {
@@ -160,7 +154,7 @@ func (s *Store) Push(ctx context.Context, remote billy.Filesystem, options Trans
 		return nil, err
 	}
 	defer func() { err = errors.Join(err, overlay.RemoveTree(top, outgoingDir)) }()
-	r, err := receive(ctx, route{origin: s, base: remote, top: top, dir: outgoingDir}, s.options, options)
+	r, err := receive(ctx, route{origin: s.Verifier, base: remote, top: top, dir: outgoingDir}, s, options)
 	if conflict, ok := errors.AsType[*conflict](err); ok {
 		return nil, fault.Refused("%w", conflict).WithHint("each repository is written in one home: push this one somewhere else")
 	} else if err != nil {
@@ -186,8 +180,8 @@ func (s *Store) sweepOutgoing() error {
 }
 
 // Remotes returns the places that this repository has pushed to.
-func (s *Store) Remotes() ([]string, error) {
-	text, err := disk.ReadFile(s.fs, remotesFile, maxSettings)
+func (s *View) Remotes() ([]string, error) {
+	text, err := disk.ReadFile(s.FS, remotesFile, maxSettings)
 	if err != nil && !disk.Missing(err) {
 		return nil, err
 	}
@@ -222,9 +216,6 @@ func Shared(name string) bool {
 // Shown is [Shared] where dsm itself answers, by a path or over SSH. It adds what a
 // verdict on a mirror rests on.
 func Shown(name string) bool {
-	return Shared(name) || name == mirrorFile || name == conflictsDir ||
+	return Shared(name) || name == MirrorFile || name == conflictsDir ||
 		path.Dir(name) == conflictsDir && path.Clean(name) == name && !strings.Contains(name, `\`)
 }
-
-// Files returns the repository's files as its readers see them.
-func (s *Store) Files() billy.Filesystem { return s.fs }

@@ -15,11 +15,7 @@ import (
 	"github.com/dsmlog/dsm/refs"
 )
 
-const (
-	maxReason = 1024
-	// labelTime names quarantined files that no journal record numbers.
-	labelTime = "20060102T150405.000000"
-)
+const maxReason = 1024
 
 // Truncation is an operator's leave to lower a pin.
 type Truncation struct {
@@ -43,7 +39,7 @@ func checkReason(reason string) error {
 }
 
 // cut does the work of a journaled truncation. It can be repeated from any point.
-func (s *Store) cut(r *journal.Truncation, label string) error {
+func (s *Files) cut(r *journal.Truncation, label string) error {
 	if err := s.resetPin(r.Shard, r.New, pin.Truncate, r.Reason); err != nil {
 		return err
 	}
@@ -51,21 +47,21 @@ func (s *Store) cut(r *journal.Truncation, label string) error {
 }
 
 // resetPin rewrites the ref and then the pin, without the pin's damaged lines.
-func (s *Store) resetPin(shard string, to journal.Mark, action, reason string) error {
+func (s *Files) resetPin(shard string, to journal.Mark, action, reason string) error {
 	for _, dir := range []string{pinsDir, refsDir} {
-		if err := disk.MakeDir(s.fs, dir); err != nil {
+		if err := disk.MakeDir(s.FS, dir); err != nil {
 			return err
 		}
 	}
-	if err := refs.Replace(s.fs, shard, to.Tip); err != nil {
+	if err := refs.Replace(s.FS, shard, to.Tip); err != nil {
 		return err
 	}
-	line := pin.Line{Size: to.Size, Tip: to.Tip, Time: s.now(), Action: action, Reason: reason}
-	return pin.Lower(s.fs, shard, line)
+	line := pin.Line{Size: to.Size, Tip: to.Tip, Time: s.Now(), Action: action, Reason: reason}
+	return pin.Lower(s.FS, shard, line)
 }
 
 // cutPacks moves everything from seq size on to quarantine, newest first.
-func (s *Store) cutPacks(shard string, size uint64, label string) error {
+func (s *Files) cutPacks(shard string, size uint64, label string) error {
 	defer s.relist(packDir(shard))
 	l, err := s.listPacks(shard)
 	if err != nil {
@@ -104,7 +100,7 @@ func (s *Store) cutPacks(shard string, size uint64, label string) error {
 
 // cutPack quarantines a pack from the block that holds seq size, and leaves what
 // is before that seq as a closed pack. It closes p.
-func (s *Store) cutPack(p *packFile, size uint64, label string) error {
+func (s *Files) cutPack(p *packFile, size uint64, label string) error {
 	keep, offset := p.first < size, int64(0)
 	if keep {
 		head, lost, err := p.locate(size - 1)
@@ -126,7 +122,7 @@ func (s *Store) cutPack(p *packFile, size uint64, label string) error {
 	case err != nil:
 		return err
 	case !keep && p.isOpen():
-		return disk.Remove(s.fs, p.path)
+		return disk.Remove(s.FS, p.path)
 	case !keep:
 		return s.removePack(p.closedPack)
 	case offset == p.Size() && (p.isOpen() || p.end == size):

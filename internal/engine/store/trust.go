@@ -82,7 +82,7 @@ func trustIn(state *journal.State, given []keys.Public) (verdict.Trust, *verdict
 }
 
 // Lineage returns the first key and its successors, as far as the journal verifies.
-func (s *Store) Lineage() ([]keys.Public, error) {
+func (s *View) Lineage() ([]keys.Public, error) {
 	r, err := s.fullJournal()
 	if err != nil {
 		return nil, err

@@ -48,17 +48,17 @@ func (s *Store) removeUnattached(ctx context.Context, ids map[objects.ID]bool, w
 		return 0, err
 	}
 	err = s.holdingBlobs(exclusive, func() error {
-		report, err := (&verification{s: s, options: VerifyOptions{SkipAttachments: true, Visit: func(r *objects.Record) error {
+		report, err := s.Judge(ctx, VerifyOptions{SkipAttachments: true, Visit: func(r *objects.Record) error {
 			for _, blob := range r.Blobs {
 				delete(ids, blob.ID)
 			}
 			return nil
-		}}}).run(ctx)
+		}})
 		if err != nil {
 			return err
 		}
 		if !report.OK() {
-			return fault.Damaged("no attachment was removed, since damage may hide who uses it: %s", FirstFinding(report).Message).
+			return fault.Damaged("no attachment was removed, since damage may hide who uses it: %s", report.AllFindings()[0].Message).
 				WithHint("see what to mend with: dsm verify")
 		}
 		if err := s.spareQuarantined(ids); err != nil {
@@ -76,12 +76,12 @@ func (s *Store) removeUnattached(ctx context.Context, ids map[objects.ID]bool, w
 }
 
 // spareQuarantined takes out of ids what the cut and torn entries attach.
-func (s *Store) spareQuarantined(ids map[objects.ID]bool) error {
+func (s *Files) spareQuarantined(ids map[objects.ID]bool) error {
 	if len(ids) == 0 {
 		return nil
 	}
 	c := newCopies(new(Query), map[objects.ID]bool{})
-	err := disk.Walk(s.fs, quarantineDir, func(name string, _ int64) error {
+	err := disk.Walk(s.FS, quarantineDir, func(name string, _ int64) error {
 		if _, _, err := s.scrubFile(name, c, io.Discard); !errors.Is(err, fault.ErrDamaged) && !disk.Missing(err) {
 			return err
 		}
@@ -94,7 +94,7 @@ func (s *Store) spareQuarantined(ids map[objects.ID]bool) error {
 }
 
 // noteUnattached takes the blobs that no entry of a report's shards attaches.
-func (s *Store) noteUnattached(report *verdict.Report, ids map[objects.ID]bool) error {
+func (s *Verifier) noteUnattached(report *verdict.Report, ids map[objects.ID]bool) error {
 	const maxNotes = 100
 	if s.mirror != nil || !report.OK() { // a mirror's come and go with its fetches
 		return nil

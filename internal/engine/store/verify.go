@@ -1,6 +1,7 @@
 package store
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -47,9 +48,8 @@ type VerifyOptions struct {
 
 // Verify checks hashes, links, signatures, authority, pins, the journal's claims
 // and attachments. Damage is in the report; an error means that no verdict was reached.
-func (s *Store) Verify(ctx context.Context, options VerifyOptions) (*verdict.Report, error) {
-	v := &verification{s: s, options: options}
-	report, err := v.run(ctx)
+func (s *Verifier) Verify(ctx context.Context, options VerifyOptions) (*verdict.Report, error) {
+	report, err := s.Judge(ctx, options)
 	if err == nil {
 		err = s.judgeAsMirror(report)
 	}
@@ -60,8 +60,32 @@ func (s *Store) Verify(ctx context.Context, options VerifyOptions) (*verdict.Rep
 	return report, err
 }
 
+// Judge is [Store.Verify] for the engine's own use: it asks nothing of a mirror's proofs, and passes an empty repository.
+func (s *Verifier) Judge(ctx context.Context, options VerifyOptions) (*verdict.Report, error) {
+	return (&verification{s: s, options: options}).run(ctx)
+}
+
+// JudgeEach checks the chain of one shard after another, and shows visit why each fails, or
+// nil. It fails itself if the journal does. total is the number of entries, for progress.
+func (s *Verifier) JudgeEach(ctx context.Context, progress func(done, total uint64), total uint64, visit func(shard string, failure error) error) (err error) {
+	v := &verification{s: s, options: VerifyOptions{Progress: progress}, total: total}
+	if v.journal, err = s.replaySteadily(); err != nil {
+		return err
+	}
+	names, err := s.names(v.journal.State)
+	err = cmp.Or(v.journal.err(), err)
+	for i := 0; i < len(names) && err == nil; i++ {
+		c, failure := v.shard(ctx, names[i])
+		if failure == nil {
+			failure = asError(c.result)
+		}
+		err = visit(names[i], failure)
+	}
+	return err
+}
+
 type verification struct {
-	s           *Store
+	s           *Verifier
 	options     VerifyOptions
 	recalled    recollection
 	journal     *replayed
@@ -92,7 +116,7 @@ func (v *verification) run(ctx context.Context) (_ *verdict.Report, err error) {
 			return nil, err
 		}
 		if v.options.Progress != nil {
-			line, _ := pin.Last(v.s.fs, name) // only an estimate
+			line, _ := pin.Last(v.s.FS, name) // only an estimate
 			v.total += line.Size
 		}
 	}
@@ -154,15 +178,15 @@ func (v *verification) shard(ctx context.Context, name string) (*check, error) {
 	var visited uint64
 	done := v.done
 	for looks := 1; ; looks++ {
-		c := &check{shard: name, needsBody: v.options.NeedsBody, contents: new(contents)}
+		hooks := Hooks{NeedsBody: v.options.NeedsBody, Gather: true}
 		if v.done = done; v.options.Progress != nil {
-			c.progress = func(entries uint64) {
+			hooks.Progress = func(entries uint64) {
 				v.done += entries
 				v.options.Progress(v.done, max(v.done, v.total))
 			}
 		}
 		if v.options.Visit != nil {
-			c.visit = func(r *objects.Record) error {
+			hooks.Visit = func(r *objects.Record) error {
 				if r.Seq < visited {
 					return nil
 				}
@@ -170,7 +194,8 @@ func (v *verification) shard(ctx context.Context, name string) (*check, error) {
 				return v.options.Visit(r)
 			}
 		}
-		if exists, err := v.s.checkMarkedShard(ctx, v.journal.State, c, v.recalled.tips[name]); err != nil {
+		c, exists, err := v.s.checkMarkedShard(ctx, v.journal.State, name, hooks, v.recalled.tips[name])
+		if err != nil {
 			return nil, err
 		} else if !exists {
 			return c, noSuchShard(name)
@@ -188,56 +213,35 @@ func (v *verification) shard(ctx context.Context, name string) (*check, error) {
 	}
 }
 
-// checkShard runs c over a whole shard, against a state that has its history. It
+// checkShard checks a whole shard, against a state that has its history. It
 // reports whether anything speaks of such a shard at all.
-func (s *Store) checkShard(ctx context.Context, state *journal.State, c *check) (exists bool, err error) {
-	known, history := state.Shard(c.shard), state.History(c.shard)
-	c.identity, c.state, c.claims, c.erased = state.Identity, state, history.Claims, history.IsErased
-	c.want, c.result = seqRange{0, unbounded}, verdict.NewShard(c.shard, verdict.TrustRepository)
-	if c.unrecorded, err = s.lostErasures(state, c.shard); err != nil {
-		return false, err
-	} else if len(c.unrecorded) > 0 {
-		c.result.Note(verdict.Finding{Code: "erasure_lost", Seq: new(c.unrecorded[0].First),
-			Message: describeLost(c.shard, c.unrecorded) + "; dsm reconcile repeats it"})
+func (s *View) checkShard(ctx context.Context, state *journal.State, shard string, hooks Hooks) (c *check, exists bool, err error) {
+	held := Holding{ShowsErased: s.showsErased}
+	if held.Unrecorded, err = s.lostErasures(state, shard); err == nil {
+		held.Gone, err = s.prunedAway(state.Shard(shard))
 	}
-	if gone, err := s.prunedAway(known); err != nil || gone {
-		tombstoneVerdict(c.result, known)
-		addHistory(c.result, known, history)
-		return true, err
+	if err == nil && !held.Gone {
+		held.Part, err = s.keptPart(state.Shard(shard))
 	}
-	part, err := s.keptPart(known)
 	if err != nil {
-		return false, err
-	} else if part > 0 {
-		c.claims = claimsWithin(c.claims, part)
-		partVerdict(c.result, known, part)
+		return nil, false, err
 	}
-	var m pinned
-	if known.Cutting() {
-		c.want.to, c.pin = known.Vouched.Size, pin.Line{Size: known.Vouched.Size, Tip: known.Vouched.Tip}
-	} else if m, err = s.readPinned(c, true); err != nil {
-		return false, err
-	}
-	if err := c.follow(ctx, s); err != nil {
-		return false, err
-	}
-	if c.next == 0 && c.result.Status == verdict.OK && len(m.damage) == 0 && c.ref.IsZero() && known.Truncations == 0 {
-		return false, nil // at most a first append that never finished
-	}
-	m.judge(c, history.Cuts)
-	judgeCreation(c, known)
-	judgeSeal(c, known)
-	preferRestore(c.result, known)
-	addHistory(c.result, known, history)
-	return true, s.noteLeftovers(c.result)
+	return s.checkWhole(ctx, state, shard, held, hooks)
 }
 
-// judgeCreation fails a pinned shard that the journal does not know. A crash
-// cannot cause that, since the record comes before the pin's first entry.
-func judgeCreation(c *check, known journal.ShardState) {
+// judgeBounds fails a pinned shard that the journal does not know, and entries past a seal,
+// whoever signed them. A crash cannot cause the first, since the record comes before the
+// pin's first entry.
+func judgeBounds(c *check, known journal.ShardState) {
 	if c.shard != journal.Shard && c.pin.Size > 0 && known.First.IsZero() {
 		c.result.Fail(verdict.Tampered, verdict.Finding{Code: "shard_not_journaled", Hint: hintFor("shard_not_journaled", c.shard),
 			Message: "the journal does not record this shard's creation: the journal was rolled back, or the shard was put here by hand"})
+	}
+	if known.Phase.Reached(journal.Sealed) && c.next > known.Final {
+		late := seqRange{known.Final, c.next}
+		c.result.Standing = without(c.result.Standing, late)
+		c.result.Tampered, c.result.Verified = c.result.Tampered+c.result.Verified-count(c.result.Standing), count(c.result.Standing)
+		c.failAt(verdict.Tampered, "past_seal", known.Final, c.lastFile(), describe(late)+" came after the shard was sealed")
 	}
 }
 
@@ -271,7 +275,7 @@ func addHistory(r *verdict.Shard, known journal.ShardState, history *journal.His
 }
 
 // noteLeftovers names the packs that stock tools would read and dsm does not.
-func (s *Store) noteLeftovers(r *verdict.Shard) error {
+func (s *Files) noteLeftovers(r *verdict.Shard) error {
 	l, err := s.listPacks(r.ID)
 	if err != nil {
 		return err

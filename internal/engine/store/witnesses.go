@@ -14,11 +14,8 @@ import (
 	"github.com/dsmlog/dsm/verdict"
 )
 
-// MirrorFile is in a mirror, and not in a home.
-const MirrorFile = mirrorFile
-
 // IsHome reports whether this is a directory that is written to, and not a mirror or a view of another place.
-func (s *Store) IsHome() bool { return s.mirror == nil && s.memory.dir != "" }
+func (s *View) IsHome() bool { return s.mirror == nil && s.memory.dir != "" }
 
 // askWitnesses holds a report to what the policy's witnesses have seen by now, which
 // no stored cosignature can show.

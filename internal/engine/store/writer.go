@@ -33,22 +33,16 @@ func (s *Store) Append(shard string, events ...Event) ([]objects.ID, error) {
 	return w.submit(drafts)
 }
 
-// Transact appends what decide returns. decide runs under the shard's lock, so
-// what it reads of the shard still holds when the events are appended. It must
-// not write.
-func (s *Store) Transact(shard string, decide func() ([]Event, error)) (ids []objects.ID, err error) {
-	return s.TransactAt(shard, func(Position) ([]Event, error) { return decide() })
-}
-
 // Position is where and when a commit is about to be made.
 type Position struct {
 	journal.Mark
 	Now time.Time
 }
 
-// TransactAt is [Store.Transact] that tells decide where the shard ends, so a
-// caller that remembers its own last commit need read only what came since.
-func (s *Store) TransactAt(shard string, decide func(Position) ([]Event, error)) (ids []objects.ID, err error) {
+// Transact appends what decide returns. decide runs under the shard's lock, so what it
+// reads of the shard still holds when the events are appended, and a caller that
+// remembers its own last commit need read only what came since. It must not write.
+func (s *Store) Transact(shard string, decide func(Position) ([]Event, error)) (ids []objects.ID, err error) {
 	w, err := s.writerOf(shard)
 	if err != nil {
 		return nil, err
@@ -248,7 +242,7 @@ func (w *writer) transact(how access, decide func(Position) ([]Event, error)) (i
 	err = w.holding(how, func() (err error) {
 		var events []Event
 		var drafts []draft
-		if events, refusal = decide(Position{w.tail.at, w.s.now()}); refusal == nil {
+		if events, refusal = decide(Position{w.tail.at, w.s.Now()}); refusal == nil {
 			drafts, refusal = prepareAll(events)
 		}
 		if refusal == nil {

@@ -237,7 +237,7 @@ func (im *importer) commit() error {
 	if len(im.pending) == 0 {
 		return nil
 	}
-	ids, err := im.store.Transact(im.Shard, func() ([]store.Event, error) { return im.pending, im.checkAlone() })
+	ids, err := im.store.Transact(im.Shard, func(store.Position) ([]store.Event, error) { return im.pending, im.checkAlone() })
 	if err != nil {
 		return err
 	}

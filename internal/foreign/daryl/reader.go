@@ -110,3 +110,6 @@ func takeLast(q store.Query, emit emitter, source func(emitter) error) error {
 	}
 	return nil
 }
+
+// Reader is nil, since Daryl keeps no journal.
+func (d *Dir) Reader() *store.Verifier { return nil }

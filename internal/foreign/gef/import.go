@@ -133,7 +133,7 @@ func label(text string) string {
 func (im *importer) commit(n int) error {
 	events := im.batch[:n]
 	trailing := trailingSpace(events[n-1].Original)
-	added, err := im.store.Transact(im.Shard, func() ([]store.Event, error) { return im.missing(events) })
+	added, err := im.store.Transact(im.Shard, func(store.Position) ([]store.Event, error) { return im.missing(events) })
 	if err != nil {
 		return err
 	}

@@ -165,8 +165,8 @@ func Run(ctx context.Context, r store.Reader, p *Policy, period Period, options 
 
 // waitingFor counts what this user's recorders owe to the shards, or to any if none is named.
 func waitingFor(r store.Reader, shards []string, period Period) (int, error) {
-	s, hasSpool := r.(*store.Store)
-	if !hasSpool {
+	s := r.Reader()
+	if s == nil { // only a repository has a spool
 		return 0, nil
 	}
 	if recorded, err := store.SessionShards(s); err == nil && slices.Contains(shards, recorded[len(recorded)-1]) {

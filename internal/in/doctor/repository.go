@@ -70,7 +70,7 @@ func (x *exam) checkRepository(err error) {
 
 // checkWritable looks for what would stop the next append.
 func (x *exam) checkWritable(name string) {
-	if _, err := x.store.Mirror(); err == nil {
+	if _, err := x.store.MirrorSettings(); err == nil {
 		x.fail(name, "examine the repository that it copies with: dsm doctor --data-dir DIR", "%s is a mirror, which takes no entries", install.Shown(x.dir))
 		return
 	}

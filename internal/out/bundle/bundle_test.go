@@ -134,7 +134,7 @@ func TestChangedBytes(t *testing.T) {
 			continue
 		}
 		// The padding between files is no part of any.
-		if v, err := verify(t.Context(), files, store.VerifyOptions{}); err == nil && v.OK() && !reflect.DeepEqual(unpack(changed), original) {
+		if v, err := verifyTar(t.Context(), files, store.VerifyOptions{}); err == nil && v.OK() && !reflect.DeepEqual(unpack(changed), original) {
 			t.Fatalf("a change to byte %d passes", at)
 		}
 	}

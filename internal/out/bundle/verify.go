@@ -43,12 +43,12 @@ func (f File) Verify(ctx context.Context, options store.VerifyOptions) (*verdict
 	if err != nil || !slices.ContainsFunc(files.Names(), func(name string) bool { return slices.Contains(kind.Own, name) }) {
 		return archive.VerifyFile(ctx, string(f), options)
 	}
-	return verify(ctx, files, options)
+	return verifyTar(ctx, files, options)
 }
 
-// verify checks the list and its signature before it believes anything that the
+// verifyTar checks the list and its signature before it believes anything that the
 // bundle says of itself, such as which bodies may be absent.
-func verify(ctx context.Context, files *readfs.Tar, options store.VerifyOptions) (*verdict.Report, error) {
+func verifyTar(ctx context.Context, files *readfs.Tar, options store.VerifyOptions) (*verdict.Report, error) {
 	b := &bundle{files: files}
 	if f, err := b.authenticate(); err != nil {
 		return nil, err
@@ -149,7 +149,7 @@ func (b *bundle) Verify(ctx context.Context, options store.VerifyOptions) (*verd
 		}
 	}
 	report.Scope += bundleScope
-	for _, r := range append(slices.Clone(report.Shards), report.Journal) {
+	for _, r := range report.AllShards() {
 		mark := b.Shards[r.ID]
 		if r.Status == verdict.OK && (r.Pruned != (mark == nil) || mark != nil && *mark != journal.Mark{Size: r.Total, Tip: r.Tip}) {
 			kind.Fail(report, "manifest_mismatch", manifestFile, fmt.Sprintf("shard %q does not end where the manifest says", r.ID))
@@ -160,7 +160,7 @@ func (b *bundle) Verify(ctx context.Context, options store.VerifyOptions) (*verd
 
 // judgeSigner requires an admin. Anyone else who has a copy could withhold bodies,
 // cut the trail short and write the report.
-func (b *bundle) judgeSigner(s *store.Store, report *verdict.Report) error {
+func (b *bundle) judgeSigner(s *store.Verifier, report *verdict.Report) error {
 	admitted, err := s.Keys()
 	if err != nil && report.Journal.Status == verdict.OK {
 		return err

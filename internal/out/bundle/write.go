@@ -190,7 +190,7 @@ func mustPass(v *verdict.Report, err error) error {
 	if err != nil || v.OK() {
 		return err
 	}
-	return fault.Damaged("%w: %s", errUnsettled, store.FirstFinding(v).Message).WithHint("look for the cause with: dsm fsck")
+	return fault.Damaged("%w: %s", errUnsettled, v.AllFindings()[0].Message).WithHint("look for the cause with: dsm fsck")
 }
 
 func (d *draft) add(name string, size int64, data io.Reader) error {

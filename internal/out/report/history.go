@@ -100,7 +100,7 @@ func withJournal(v *verdict.Report) []*verdict.Shard {
 	if v.Journal == nil || slices.Contains(v.Shards, v.Journal) {
 		return v.Shards
 	}
-	return append(slices.Clone(v.Shards), v.Journal)
+	return v.AllShards()
 }
 
 // ranges returns "entry 4" or "entries 4–7, 9".

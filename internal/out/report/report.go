@@ -45,8 +45,10 @@ func (o *Options) filtered() bool { return o.Session != "" || !o.Since.IsZero() 
 func Write(ctx context.Context, w io.Writer, source Source, options Options) (*verdict.Report, error) {
 	options.MaxEntries = cmp.Or(options.MaxEntries, DefaultMaxEntries)
 	t := newMatter(options)
-	if err := t.chosen.Alias(source); err != nil {
-		return nil, err
+	if live, ok := source.(store.Reader); ok { // a file has no key to its pseudonyms
+		if err := store.Alias(live, &t.chosen); err != nil {
+			return nil, err
+		}
 	}
 	verify := options.VerifyOptions
 	verify.Visit, verify.Withheld, verify.VisitJournal = t.visit, t.passOver, true

@@ -42,7 +42,7 @@ func StatusOf(ctx context.Context, r store.Reader, shard string) (*Status, error
 		}
 		status.Summary = &summary
 	}
-	if s, ok := r.(*store.Store); ok {
+	if s := r.Reader(); s != nil {
 		if err := status.findGaps(s, shard != ""); err != nil {
 			return nil, err
 		}
@@ -51,7 +51,7 @@ func StatusOf(ctx context.Context, r store.Reader, shard string) (*Status, error
 			return nil, err
 		}
 		status.Dir, status.Origin, status.Signed = s.Dir(), identity.Origin, identity.Signed
-		if mirror, err := s.Mirror(); err == nil {
+		if mirror, err := s.MirrorSettings(); err == nil {
 			status.Mirror = &mirror
 		}
 		if err := s.AddExtents(status.Shards); err != nil {

@@ -107,11 +107,7 @@ func (r *Repo) MustBeSound(t testing.TB) {
 	report, err := s.Fsck(t.Context(), store.VerifyOptions{Keys: []keys.Public{r.Root}})
 	Check(t, err)
 	if !report.OK() {
-		findings := slices.Concat(report.Findings, report.Journal.Findings)
-		for _, shard := range report.Shards {
-			findings = append(findings, shard.Findings...)
-		}
-		t.Fatalf("fsck says %s: %+v", report.Status, findings)
+		t.Fatalf("fsck says %s: %+v", report.Status, report.AllFindings())
 	}
 	for shard, missing := range r.Acked {
 		for record, err := range s.Log(shard, store.Query{}) {

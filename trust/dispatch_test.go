@@ -79,7 +79,7 @@ func TestAnEntryThatClaimsAnothersIDDoesNotConfirmIt(t *testing.T) {
 	body.Aka = must(r.Engine.Resolve("s")).ID.String()
 	must(rewritten.Engine.Append("s", store.Event{Body: body}))
 	for kind, file := range map[string][]byte{"dispatch": dispatch, "attestation": attestation} {
-		if result := must(verify(t, kind, file, trust.VerifyOptions{Storage: trust.StorageOf(rewritten.Repo)})); result.Storage != trust.EntryMissing {
+		if result := must(verifyFile(t, kind, file, trust.VerifyOptions{Storage: trust.StorageOf(rewritten.Repo)})); result.Storage != trust.EntryMissing {
 			t.Errorf("%s: %s", kind, result.Storage)
 		}
 	}

@@ -30,7 +30,7 @@ func data(input, output string) trust.Data {
 	return trust.Data{Input: strings.NewReader(input), Output: strings.NewReader(output)}
 }
 
-func verify(t testing.TB, kind string, file []byte, options trust.VerifyOptions) (*trust.Result, error) {
+func verifyFile(t testing.TB, kind string, file []byte, options trust.VerifyOptions) (*trust.Result, error) {
 	switch kind {
 	case "receipt":
 		return trust.VerifyReceipt(t.Context(), file, options)
@@ -103,16 +103,16 @@ func changes(value any) map[string]any {
 func TestChangingAnyFieldFails(t *testing.T) {
 	r, _ := anchored(t)
 	for kind, file := range documents(t, r) {
-		if respelled := must(json.MarshalIndent(decode(t, file), "", "\t")); !must(verify(t, kind, respelled, trust.VerifyOptions{})).OK {
+		if respelled := must(json.MarshalIndent(decode(t, file), "", "\t")); !must(verifyFile(t, kind, respelled, trust.VerifyOptions{})).OK {
 			t.Fatalf("the %s fails after being printed again", kind)
 		}
 		for path, changed := range changes(decode(t, file)) {
-			if result, err := verify(t, kind, must(json.Marshal(changed)), trust.VerifyOptions{}); err == nil && result.OK {
+			if result, err := verifyFile(t, kind, must(json.Marshal(changed)), trust.VerifyOptions{}); err == nil && result.OK {
 				t.Errorf("%s%s passes", kind, path)
 			}
 		}
 		repeated := bytes.Replace(file, []byte("{"), []byte(`{"origin":"elsewhere",`), 1)
-		if _, err := verify(t, kind, repeated, trust.VerifyOptions{}); err == nil {
+		if _, err := verifyFile(t, kind, repeated, trust.VerifyOptions{}); err == nil {
 			t.Errorf("the %s is read with a name repeated", kind)
 		}
 	}
@@ -166,7 +166,7 @@ func FuzzDocuments(f *testing.F) {
 	stranger := trust.VerifyOptions{Keys: []keys.Public{keys.Generate().Public()}}
 	f.Fuzz(func(t *testing.T, file []byte) {
 		for _, kind := range []string{"receipt", "attestation", "dispatch"} {
-			if result, err := verify(t, kind, file, stranger); err == nil && result.OK {
+			if result, err := verifyFile(t, kind, file, stranger); err == nil && result.OK {
 				t.Errorf("%s passes under a key that signed nothing", file)
 			}
 		}

@@ -12,7 +12,7 @@ import (
 	"github.com/dsmlog/dsm/keys"
 )
 
-var errOvertaken = errors.New("the repository kept changing meanwhile; try again")
+var errUnsteady = errors.New("the repository kept changing meanwhile; try again")
 
 // Checkpoint journals the head of each shard that has changed, then signs and
 // stores a checkpoint of the journal. With nothing new it gives the last again.
@@ -100,7 +100,7 @@ func (s *Verifier) rootAt(ctx context.Context, state *journal.State, shard strin
 		return root, err
 	}
 	if tree.Size() < mark.Size {
-		return root, errOvertaken
+		return root, errUnsteady
 	}
 	s.saveTiles(shard, tree.Tiles())
 	return tree.Root(mark.Size)
@@ -138,7 +138,7 @@ func (s *Store) signJournal(earlier *journal.State, heads []*journal.Head, names
 		for _, head := range heads {
 			was, is := earlier.Shard(head.Shard), state.Shard(head.Shard)
 			if is.Truncations != was.Truncations || !maps.Equal(is.Cutoffs, was.Cutoffs) {
-				return nil, errOvertaken
+				return nil, errUnsteady
 			}
 			if is.Anchored == was.Anchored || is.Anchored < head.Size { // or another checkpoint has done it
 				records = append(records, head)

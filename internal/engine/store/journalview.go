@@ -38,7 +38,7 @@ func (s *Verifier) viewOf(r *replayed) *journalView {
 // mustExtend fails if the journal has been cut since it ended at a mark.
 func (v *journalView) mustExtend(mark journal.Mark) error {
 	if v.At.Size < mark.Size || v.ids[mark.Size-1] != mark.Tip {
-		return errOvertaken
+		return errUnsteady
 	}
 	return nil
 }
@@ -77,7 +77,7 @@ func (v *journalView) records(q Query) (found []*objects.Record, err error) {
 			return nil, err
 		}
 		if r.ID != v.ids[r.Seq] {
-			return nil, errOvertaken
+			return nil, errUnsteady
 		}
 		found = append(found, r)
 	}

@@ -48,7 +48,7 @@ func (v *Vouched) verify(ctx context.Context) (err error) {
 		return err
 	}
 	if v.Seq >= v.tree.Size() {
-		return errOvertaken
+		return errUnsteady
 	}
 	if v.Root, err = v.tree.Root(v.Seq + 1); err != nil {
 		return err
@@ -102,14 +102,14 @@ func (s *Store) prove(ctx context.Context, rev string, wanted Outside) (*Inclusi
 	}
 	head := lastHead(a.view.History(r.Shard), a.Checkpoint.Size)
 	if r.Seq >= head.Size {
-		return nil, errOvertaken
+		return nil, errUnsteady
 	}
 	if in.Proof, err = in.tree.Inclusion(r.Seq, head.Size); err != nil {
 		return nil, err
 	}
 	records, err := a.view.records(Query{From: head.Record, To: head.Record + 1})
 	if err != nil || len(records) == 0 {
-		return nil, cmp.Or(err, errOvertaken)
+		return nil, cmp.Or(err, errUnsteady)
 	}
 	in.Head, err = a.proveHead(records[0])
 	return in, err

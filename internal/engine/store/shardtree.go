@@ -123,7 +123,7 @@ func (s *View) steadily(work func() error) error {
 			return err
 		}
 		err = work()
-		if !errors.Is(err, fault.ErrDamaged) && !errors.Is(err, errOvertaken) || looks == maxLooks {
+		if !errors.Is(err, fault.ErrDamaged) && !errors.Is(err, errUnsteady) || looks == maxLooks {
 			return err
 		}
 		if moved, _ := s.movedSince(before); !moved {

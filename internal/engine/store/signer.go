@@ -13,16 +13,15 @@ import (
 
 // keyring is the private keys that a handle has at hand.
 type keyring struct {
-	dir, agent string
-	given      *keys.Private
+	options *Options
 
 	mu     sync.Mutex
 	loaded map[keys.Public]*keys.Private
 }
 
 func (at *keyring) ring() (keys.Ring, error) {
-	if at.dir != "" {
-		return keys.NewRing(at.dir), nil
+	if at.options.KeyDir != "" {
+		return keys.NewRing(at.options.KeyDir), nil
 	}
 	return keys.DefaultRing()
 }
@@ -39,7 +38,7 @@ func (at *keyring) newKey() (*keys.Private, error) {
 
 // privateKey returns nil if this handle does not have the key.
 func (at *keyring) privateKey(public keys.Public) (*keys.Private, error) {
-	if given := at.given; given != nil && given.Public() == public {
+	if given := at.options.Key; given != nil && given.Public() == public {
 		return given, nil
 	}
 	at.mu.Lock()
@@ -63,10 +62,10 @@ func (at *keyring) privateKey(public keys.Public) (*keys.Private, error) {
 // admins before writers, and otherwise in the order of their lines of rotation.
 func (at *keyring) candidates(state *journal.State) []journal.Key {
 	found := slices.DeleteFunc(slices.Clone(state.Keys), func(k journal.Key) bool {
-		if at.given != nil {
-			return k.Public != at.given.Public()
+		if at.options.Key != nil {
+			return k.Public != at.options.Key.Public()
 		}
-		return at.agent != "" && k.Agent != at.agent
+		return at.options.Agent != "" && k.Agent != at.options.Agent
 	})
 	lineage := state.Lineage()
 	rank := func(k journal.Key) int {
@@ -122,10 +121,10 @@ func (s *Store) signer(state *journal.State, shard string) (*keys.Private, error
 }
 
 func (at *keyring) unknownSigner() error {
-	if at.given != nil {
-		return fault.Refused("the key %s was never added to this repository", at.given.Public())
+	if at.options.Key != nil {
+		return fault.Refused("the key %s was never added to this repository", at.options.Key.Public())
 	}
-	return fault.Refused("no key belongs to the agent %q", at.agent).WithHint("list the keys with: dsm key list")
+	return fault.Refused("no key belongs to the agent %q", at.options.Agent).WithHint("list the keys with: dsm key list")
 }
 
 // admin returns the key for an admin's work, which is nil in an unsigned repository.

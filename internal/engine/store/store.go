@@ -120,10 +120,9 @@ func newStore(fsys billy.Filesystem, dir string, isMirror bool, options Options)
 func storeOf(v *View, options Options) *Store {
 	options.LockTimeout = cmp.Or(options.LockTimeout, 30*time.Second)
 	reader := &Verifier{v}
-	return &Store{
-		source: reader, Verifier: reader, files: v.Files, fs: v.Files.FS, options: options, writers: map[string]*writer{},
-		keyring: &keyring{dir: options.KeyDir, agent: options.Agent, given: options.Key, loaded: map[keys.Public]*keys.Private{}},
-	}
+	s := &Store{source: reader, Verifier: reader, files: v.Files, fs: v.Files.FS, options: options, writers: map[string]*writer{}}
+	s.keyring = &keyring{options: &s.options, loaded: map[keys.Public]*keys.Private{}}
+	return s
 }
 
 // Staging returns a handle with the same options on the files that a transfer is

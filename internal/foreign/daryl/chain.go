@@ -10,8 +10,8 @@ import (
 	"github.com/dsmlog/dsm/verdict"
 )
 
-// chain judges a shard's entries in order, and then its pin and seal.
-type chain struct {
+// linkage judges a shard's entries in order, and then its pin and seal.
+type linkage struct {
 	*verdict.Shard
 	pin, seal *mark // either may be nil
 
@@ -25,16 +25,16 @@ type chain struct {
 	bytes       int64
 }
 
-func newChain(id string, pin, seal *mark) *chain {
-	return &chain{Shard: verdict.NewShard(id, verdict.TrustUnsigned), pin: pin, seal: seal, tip: []byte("null")}
+func newChain(id string, pin, seal *mark) *linkage {
+	return &linkage{Shard: verdict.NewShard(id, verdict.TrustUnsigned), pin: pin, seal: seal, tip: []byte("null")}
 }
 
-func (c *chain) finding(b *batch, e *entry, code, message string) verdict.Finding {
+func (c *linkage) finding(b *batch, e *entry, code, message string) verdict.Finding {
 	seq := c.Total
 	return verdict.Finding{Code: code, Message: message, Seq: &seq, File: b.file, Line: e.line}
 }
 
-func (c *chain) add(b *batch, e *entry) {
+func (c *linkage) add(b *batch, e *entry) {
 	if e.defect != nil {
 		if e.defect.status == verdict.Tampered {
 			c.Tampered++
@@ -70,7 +70,7 @@ func (c *chain) add(b *batch, e *entry) {
 	}
 }
 
-func (c *chain) stand(seq uint64) {
+func (c *linkage) stand(seq uint64) {
 	if last := len(c.Standing) - 1; last >= 0 && c.Standing[last].Last+1 == seq {
 		c.Standing[last].Last = seq
 	} else {
@@ -78,7 +78,7 @@ func (c *chain) stand(seq uint64) {
 	}
 }
 
-func (c *chain) broken(b *batch, e *entry) {
+func (c *linkage) broken(b *batch, e *entry) {
 	message := fmt.Sprintf("prev_hash is %.80s, but the entry before is %.80s", e.prev, c.tip)
 	switch {
 	case c.Total == 0:
@@ -100,7 +100,7 @@ func (c *chain) broken(b *batch, e *entry) {
 }
 
 // finish compares the whole chain with its pin and seal.
-func (c *chain) finish() {
+func (c *linkage) finish() {
 	c.Unanchored = c.Total
 	c.Tip, _ = objects.ParseID(string(canon.Unquote(c.tip)))
 	if c.cutShort {
@@ -118,7 +118,7 @@ func (c *chain) finish() {
 	}
 }
 
-func (c *chain) checkPin() {
+func (c *linkage) checkPin() {
 	switch pin := c.pin; {
 	case pin == nil:
 		c.Fail(verdict.Unpinned, verdict.Finding{
@@ -152,7 +152,7 @@ func (c *chain) checkPin() {
 
 // lost records that the chain is not the one that a mark describes. A broken
 // link explains that, and stays the status, as it does in Daryl.
-func (c *chain) lost(f verdict.Finding) {
+func (c *linkage) lost(f verdict.Finding) {
 	status := verdict.Tampered
 	if c.ChainBreaks > 0 {
 		status = verdict.ChainBroken

@@ -21,7 +21,7 @@ type cursor struct {
 	seq   uint64
 	links targets
 	// chain, if set, is shown every entry that is scanned.
-	chain *chain
+	linkage *linkage
 }
 
 func newCursor(s *shard, q store.Query) *cursor { return &cursor{shard: s, query: q, links: targets{}} }
@@ -34,16 +34,16 @@ func (c *cursor) checkedLog(ctx context.Context, emit emitter) error {
 		return err
 	}
 	if c.query.To == 0 {
-		c.chain = newChain(c.id, pin, nil)
+		c.linkage = newChain(c.id, pin, nil)
 	}
-	if err := c.log(ctx, emit); err != nil || c.chain == nil {
+	if err := c.log(ctx, emit); err != nil || c.linkage == nil {
 		return err
 	}
 	// Old directories have no pins, and are still worth reading.
-	if c.chain.finish(); c.chain.Status == verdict.OK || c.chain.Status == verdict.Unpinned {
+	if c.linkage.finish(); c.linkage.Status == verdict.OK || c.linkage.Status == verdict.Unpinned {
 		return nil
 	}
-	return fault.Damaged("shard %q: %s", c.id, placed(c.chain.Findings[0])).WithHint("%s", c.dir.command("verify", "--shard", c.id))
+	return fault.Damaged("shard %q: %s", c.id, placed(c.linkage.Findings[0])).WithHint("%s", c.dir.command("verify", "--shard", c.id))
 }
 
 func (c *cursor) log(ctx context.Context, emit emitter) error {
@@ -60,8 +60,8 @@ func (c *cursor) advance(ctx context.Context, want detail, use func(*batch) erro
 		return err
 	}
 	return c.scan(ctx, c.dir.batches(files, c.at), want, func(b *batch) error {
-		for i := 0; c.chain != nil && i < len(b.entries); i++ {
-			c.chain.add(b, &b.entries[i])
+		for i := 0; c.linkage != nil && i < len(b.entries); i++ {
+			c.linkage.add(b, &b.entries[i])
 		}
 		err := use(b)
 		c.at, c.seq = b.end(), c.seq+uint64(len(b.entries))

@@ -22,7 +22,7 @@ func (d *Dir) Shards() ([]store.ShardInfo, error) {
 	_, checks, err := d.verify(context.Background(), store.VerifyOptions{}, 0)
 	infos := []store.ShardInfo{}
 	for _, v := range checks {
-		c := v.chain
+		c := v.linkage
 		info := store.ShardInfo{
 			Name: v.id, Entries: c.Total, Tip: c.Tip, First: c.first, Last: c.last,
 			Bytes: c.bytes, PinStatus: c.PinStatus, Truncations: c.Truncations,

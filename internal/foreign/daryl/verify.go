@@ -22,7 +22,7 @@ func (d *Dir) Verify(ctx context.Context, opts store.VerifyOptions) (*verdict.Re
 // verification is one shard's check.
 type verification struct {
 	*shard
-	chain *chain
+	linkage *linkage
 	// reconciled are the notes on what Daryl's reconcile left.
 	reconciled []verdict.Finding
 	// extents are the bytes that were judged, if sums were asked for.
@@ -37,8 +37,8 @@ func (d *Dir) verify(ctx context.Context, opts store.VerifyOptions, want detail)
 	}
 	var done, total uint64
 	for _, v := range checks {
-		if v.chain.pin != nil {
-			total += v.chain.pin.count
+		if v.linkage.pin != nil {
+			total += v.linkage.pin.count
 		}
 	}
 	advance := func(entries int) {
@@ -51,11 +51,11 @@ func (d *Dir) verify(ctx context.Context, opts store.VerifyOptions, want detail)
 			return nil, nil, err
 		}
 		if len(opts.Keys) > 0 {
-			v.chain.Fail(verdict.Untrusted, verdict.Finding{
+			v.linkage.Fail(verdict.Untrusted, verdict.Finding{
 				Code: "unsigned", Message: "a key was given, but Daryl's entries carry no signature", Hint: "verify without --key",
 			})
 		}
-		report.Add(v.chain.Shard)
+		report.Add(v.linkage.Shard)
 	}
 	if report.OK() && len(checks) == 0 {
 		report.Fail(verdict.Unpinned, verdict.Finding{Code: "nothing_to_verify", Message: "there is no shard and no pin in " + d.path})
@@ -87,7 +87,7 @@ func (d *Dir) plan(report *verdict.Report, ids []string) ([]*verification, error
 		if err != nil {
 			return nil, err
 		}
-		checks = append(checks, &verification{shard: s, chain: newChain(s.id, pin, seals[s.id]), reconciled: reconciled[s.id]})
+		checks = append(checks, &verification{shard: s, linkage: newChain(s.id, pin, seals[s.id]), reconciled: reconciled[s.id]})
 	}
 	if len(ids) == 0 {
 		ids = slices.Sorted(maps.Keys(seals))
@@ -120,7 +120,7 @@ func (v *verification) run(ctx context.Context, want detail, opts store.VerifyOp
 	if opts.Visit != nil {
 		want |= withRecords
 	}
-	c, links := v.chain, targets{}
+	c, links := v.linkage, targets{}
 	err = v.scan(ctx, v.dir.batches(files, place{}), want, func(b *batch) error {
 		if want&withSums != 0 {
 			v.extents = append(v.extents, b.extent(c.Total))
@@ -154,7 +154,7 @@ func (v *verification) run(ctx context.Context, want detail, opts store.VerifyOp
 
 // noteSurroundings reports what the directory says about a shard beyond its chain.
 func (v *verification) noteSurroundings(shadowed string) {
-	c := v.chain
+	c := v.linkage
 	if shadowed != "" {
 		c.Note(verdict.Finding{
 			Code: "shadowed_file", File: shadowed,

@@ -11,9 +11,9 @@ import (
 	"github.com/dsmlog/dsm/keys"
 )
 
-// chain applies the rules that span records, in file order. After a defect it
+// linkage applies the rules that span records, in file order. After a defect it
 // takes up the thread again, so that one defect gives one violation.
-type chain struct {
+type linkage struct {
 	Options
 	report *Report
 
@@ -37,15 +37,15 @@ type chain struct {
 	seeds  [2]maphash.Seed
 }
 
-func newChain(report *Report, o Options) *chain {
-	return &chain{
+func newChain(report *Report, o Options) *linkage {
+	return &linkage{
 		Options: o, report: report,
 		nonces: map[[16]byte]int64{}, ids: map[[2]uint64]int64{},
 		seeds: [2]maphash.Seed{maphash.MakeSeed(), maphash.MakeSeed()},
 	}
 }
 
-func (c *chain) add(r *record) {
+func (c *linkage) add(r *record) {
 	problem := r.flaw
 	if problem == nil && !r.authentic {
 		problem = flawf(invalidSignature, "the signature does not fit the record and its key %s", r.signer)
@@ -70,14 +70,14 @@ func (c *chain) add(r *record) {
 }
 
 // accepts reports whether a key may sign: one that the caller named, or else the first.
-func (c *chain) accepts(signer keys.Public) bool {
+func (c *linkage) accepts(signer keys.Public) bool {
 	if len(c.Keys) > 0 {
 		return slices.Contains(c.Keys, signer)
 	}
 	return c.anySigner || len(c.report.Signers) == 0 || c.report.Signers[0] == signer
 }
 
-func (c *chain) checkSigner(r *record) *flaw {
+func (c *linkage) checkSigner(r *record) *flaw {
 	switch {
 	case c.started && r.signer == c.last.signer, c.accepts(r.signer):
 		return nil
@@ -87,7 +87,7 @@ func (c *chain) checkSigner(r *record) *flaw {
 	return flawf(mixedSigner, "the signer changes from %s to %s; if both keys are yours, name each with --key", c.last.signer, r.signer)
 }
 
-func (c *chain) checkPlace(r *record) *flaw {
+func (c *linkage) checkPlace(r *record) *flaw {
 	var next uint64
 	if c.started {
 		next = c.last.sequence + 1
@@ -104,7 +104,7 @@ func (c *chain) checkPlace(r *record) *flaw {
 	return repeated
 }
 
-func (c *chain) checkUnique(r *record) *flaw {
+func (c *linkage) checkUnique(r *record) *flaw {
 	if line, used := c.nonces[r.nonce]; used {
 		return flawf(schema, "the nonce of line %d is used again", line)
 	}
@@ -117,7 +117,7 @@ func (c *chain) checkUnique(r *record) *flaw {
 	return nil
 }
 
-func (c *chain) checkWriter(r *record) *flaw {
+func (c *linkage) checkWriter(r *record) *flaw {
 	switch {
 	case !c.started:
 	case r.dialect != c.last.dialect:
@@ -130,7 +130,7 @@ func (c *chain) checkWriter(r *record) *flaw {
 	return nil
 }
 
-func (c *chain) warn(r *record) {
+func (c *linkage) warn(r *record) {
 	if r.rounded != nil {
 		c.report.warn(r, "rounded_number", "the signature covers only the double nearest to %.60s, so its last digits could have been changed", r.rounded)
 	}
@@ -148,7 +148,7 @@ func (c *chain) warn(r *record) {
 	}
 }
 
-func (c *chain) advance(r *record) {
+func (c *linkage) advance(r *record) {
 	report, last := c.report, &c.last
 	if (!c.started || r.signer != last.signer) && len(report.Signers) < maxListed && !slices.Contains(report.Signers, r.signer) {
 		report.Signers = append(report.Signers, r.signer)
@@ -169,7 +169,7 @@ func (c *chain) advance(r *record) {
 }
 
 // finish applies the rules that need the whole ledger.
-func (c *chain) finish() {
+func (c *linkage) finish() {
 	report := c.report
 	if report.OriginalCount == 0 {
 		report.violate(nil, flawf(emptyLedger, "the file holds no record"))

@@ -95,14 +95,14 @@ func signerName(s *store.Store, sub *Submission) (string, error) {
 	return name, err
 }
 
-// chain adds memory records until one fails.
-type chain struct {
+// appender adds memory records until one fails.
+type appender struct {
 	s   *store.Store
 	sub *Submission
 	err error
 }
 
-func (c *chain) add(claim memory.Claim, dependsOn ...objects.ID) (id objects.ID) {
+func (c *appender) add(claim memory.Claim, dependsOn ...objects.ID) (id objects.ID) {
 	for _, dependency := range dependsOn {
 		claim.DependsOn = append(claim.DependsOn, dependency.String())
 	}
@@ -112,11 +112,11 @@ func (c *chain) add(claim memory.Claim, dependsOn ...objects.ID) (id objects.ID)
 	return id
 }
 
-func (c *chain) fact(evidence []objects.Blob, format string, args ...any) objects.ID {
+func (c *appender) fact(evidence []objects.Blob, format string, args ...any) objects.ID {
 	return c.add(memory.Claim{Kind: memory.Fact, Statement: fmt.Sprintf(format, args...), Evidence: evidence})
 }
 
-func (c *chain) attach(name string, data []byte) []objects.Blob {
+func (c *appender) attach(name string, data []byte) []objects.Blob {
 	blob, err := c.s.PutBlob(name, bytes.NewReader(data))
 	c.err = cmp.Or(c.err, err)
 	return []objects.Blob{blob}
@@ -124,7 +124,7 @@ func (c *chain) attach(name string, data []byte) []objects.Blob {
 
 // record writes the decision last, so a chain that a crash cut short decides nothing.
 func record(s *store.Store, sub *Submission, answer *Answer, r *Result, prompt, output []byte) (objects.ID, error) {
-	c, m := &chain{s: s, sub: sub}, &r.Metadata
+	c, m := &appender{s: s, sub: sub}, &r.Metadata
 	asked := c.fact(c.attach("context.json", prompt), "The context was %s, with the required checks %q.", m.ContextHash, sub.Context.RequiredChecks)
 	provider := c.fact(nil, "The provider was %q (kind %q, model %q, endpoint %q).", m.Provider.Name, m.Provider.Kind, m.Provider.Model, m.Provider.Endpoint)
 	bounds := c.fact(nil, "The scope was user %q, domain %q, skill %q.", m.Scope.User, m.Scope.Domain, m.Scope.Skill)

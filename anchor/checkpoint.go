@@ -15,12 +15,13 @@ import (
 	"context"
 
 	"github.com/dsmlog/dsm/internal/engine/store"
+	"github.com/dsmlog/dsm/internal/engine/verify"
 	"github.com/dsmlog/dsm/internal/format/checkpoint"
 	"github.com/dsmlog/dsm/repo"
 )
 
 // Checkpoint is a signed head of a repository's journal, and through it of every shard.
-type Checkpoint struct{ kept *store.Kept }
+type Checkpoint struct{ kept *verify.KeptCheckpoint }
 
 // Create verifies what is new in each shard, journals its head, then signs and
 // stores a checkpoint. With nothing new it gives the last again. It takes an admin key.
@@ -34,9 +35,9 @@ func Create(ctx context.Context, r *repo.Repo) (*Checkpoint, error) {
 
 // ParseCheckpoint reads a kept checkpoint, as a note or as JSON. Its signatures
 // are for [Verify] to check.
-func ParseCheckpoint(saved []byte) (*Checkpoint, error) { return wrap(store.ParseKept(saved)) }
+func ParseCheckpoint(saved []byte) (*Checkpoint, error) { return wrap(verify.ParseKept(saved)) }
 
-func wrap(kept *store.Kept, err error) (*Checkpoint, error) {
+func wrap(kept *verify.KeptCheckpoint, err error) (*Checkpoint, error) {
 	if err != nil {
 		return nil, err
 	}
@@ -57,7 +58,7 @@ func (c *Checkpoint) MarshalJSON() ([]byte, error) { return c.kept.MarshalJSON()
 // and again after a rotation.
 func LogKey(r *repo.Repo) (string, error) {
 	s := (*store.Store)(r)
-	identity, err := s.Identity()
+	identity, err := s.Reader().Identity()
 	if err != nil {
 		return "", err
 	}

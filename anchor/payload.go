@@ -56,7 +56,7 @@ type exported struct {
 // which is the same whenever it is made. It needs no key and makes no network call.
 func Export(ctx context.Context, r *repo.Repo, rev string) (*Payload, error) {
 	s := (*store.Store)(r)
-	decision, err := s.Vouch(ctx, rev)
+	decision, err := s.Reader().Vouch(ctx, rev)
 	switch {
 	case err != nil:
 		return nil, err
@@ -65,7 +65,7 @@ func Export(ctx context.Context, r *repo.Repo, rev string) (*Payload, error) {
 	case decision.Erased:
 		return nil, fault.NotFound("the body of %s was erased", rev)
 	}
-	identity, err := s.Identity()
+	identity, err := s.Reader().Identity()
 	if err != nil {
 		return nil, err
 	}

@@ -27,7 +27,7 @@ func TestAPayloadHoldsOnlyWhatIsAllowed(t *testing.T) {
 	id := decide(r, map[string]any{"input_context_hash": input, "validation_status": "accepted_for_audit", "agent_id": "secret-é", "prompt": "secret"})
 	p := must(anchor.Export(t.Context(), r.Repo, id))
 	text := must(json.Marshal(p))
-	audited := fmt.Sprintf("dsm audit v1\n%s\nagent_memory\n1\n%s\n", must(r.Engine.Identity()).ID, merkle.Leaf(must(objects.ParseID(id))))
+	audited := fmt.Sprintf("dsm audit v1\n%s\nagent_memory\n1\n%s\n", must(r.Engine.Reader().Identity()).ID, merkle.Leaf(must(objects.ParseID(id))))
 	if strings.Contains(string(text), "secret") || p.DecisionHash != id || p.InputContextHash != input || p.ValidationStatus != "accepted_for_audit" ||
 		p.AgentIDHash != objects.Sum([]byte(`"secret-\u00e9"`)).String() || p.AuditHash != objects.Sum([]byte(audited)).String() {
 		t.Errorf("%s", text)

@@ -9,6 +9,7 @@ import (
 	"github.com/dsmlog/dsm/internal/base/endpoint"
 	"github.com/dsmlog/dsm/internal/base/fault"
 	"github.com/dsmlog/dsm/internal/engine/store"
+	"github.com/dsmlog/dsm/internal/engine/verify"
 	"github.com/dsmlog/dsm/internal/format/tsa"
 	"github.com/dsmlog/dsm/repo"
 )
@@ -55,12 +56,12 @@ func Timestamp(ctx context.Context, r *repo.Repo, options TimestampOptions) (*St
 	return options.stamp(ctx, a)
 }
 
-func (o TimestampOptions) stamp(ctx context.Context, a *store.Anchor) (*Stamp, error) {
+func (o TimestampOptions) stamp(ctx context.Context, a *verify.Anchor) (*Stamp, error) {
 	c, err := wrap(a.Keep())
 	if err != nil {
 		return nil, err
 	}
-	if earlier := (store.Outside{Roots: o.Roots}).Timestamped(a.Checkpoint, a.Tokens); earlier != nil {
+	if earlier := (verify.Believed{Roots: o.Roots}).Timestamped(a.Checkpoint, a.Tokens); earlier != nil {
 		return &Stamp{c, earlier.Time, earlier.By[0], false}, nil
 	}
 	token, err := tsa.Request(ctx, o.URL, []byte(a.Checkpoint.Text), o.Roots, o.Timeout)

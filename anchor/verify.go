@@ -7,6 +7,7 @@ import (
 
 	"github.com/dsmlog/dsm/internal/base/fault"
 	"github.com/dsmlog/dsm/internal/engine/store"
+	"github.com/dsmlog/dsm/internal/engine/verify"
 	"github.com/dsmlog/dsm/internal/format/checkpoint"
 	"github.com/dsmlog/dsm/keys"
 	"github.com/dsmlog/dsm/repo"
@@ -39,9 +40,9 @@ type VerifyOptions struct {
 // Verify is [repo.Repo.Verify] that also checks every stored checkpoint,
 // cosignature and timestamp. Without Against it fails if none is stored.
 func Verify(ctx context.Context, r *repo.Repo, options VerifyOptions) (*verdict.Report, error) {
-	engine := store.VerifyOptions{
+	engine := verify.Options{
 		Shards: options.Shards, Keys: options.Keys, EveryAnchor: true,
-		Outside: store.Outside{Policy: (*checkpoint.Policy)(options.Policy), Roots: options.Roots},
+		Outside: verify.Believed{Policy: (*checkpoint.Policy)(options.Policy), Roots: options.Roots},
 	}
 	if options.Against != nil {
 		engine.Against = options.Against.kept
@@ -59,8 +60,8 @@ func Verify(ctx context.Context, r *repo.Repo, options VerifyOptions) (*verdict.
 }
 
 // latest returns the largest stored checkpoint that the journal extends.
-func latest(s *store.Store) (*store.Anchor, error) {
-	for a, err := range s.Anchors() {
+func latest(s *store.Store) (*verify.Anchor, error) {
+	for a, err := range s.Reader().Anchors() {
 		if err != nil || a.Holds {
 			return a, err
 		}

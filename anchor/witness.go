@@ -9,6 +9,7 @@ import (
 
 	"github.com/dsmlog/dsm/internal/base/fault"
 	"github.com/dsmlog/dsm/internal/engine/store"
+	"github.com/dsmlog/dsm/internal/engine/verify"
 	"github.com/dsmlog/dsm/internal/format/checkpoint"
 	"github.com/dsmlog/dsm/internal/format/witness"
 	"github.com/dsmlog/dsm/repo"
@@ -84,14 +85,14 @@ func Witness(ctx context.Context, r *repo.Repo, options WitnessOptions) (*Witnes
 	}
 }
 
-func (o WitnessOptions) subject(ctx context.Context, s *store.Store) (*store.Anchor, error) {
+func (o WitnessOptions) subject(ctx context.Context, s *store.Store) (*verify.Anchor, error) {
 	if o.CheckOnly {
 		return latest(s)
 	}
 	return s.Checkpoint(ctx)
 }
 
-func (o WitnessOptions) ask(ctx context.Context, a *store.Anchor) (w *Witnessing, err error) {
+func (o WitnessOptions) ask(ctx context.Context, a *verify.Anchor) (w *Witnessing, err error) {
 	policy := (*checkpoint.Policy)(o.Policy)
 	if _, err := policy.KeysOf(a.Checkpoint.Origin); err != nil {
 		return nil, err

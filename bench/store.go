@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/dsmlog/dsm/internal/engine/store"
+	"github.com/dsmlog/dsm/internal/engine/verify"
 	"github.com/dsmlog/dsm/keys"
 	"github.com/dsmlog/dsm/objects"
 )
@@ -145,7 +146,7 @@ func (e *env) verifying(name string, r repository, count int) trial {
 		}
 		return e.profiled(name, func() error {
 			return e.inProcess(r, func(s *store.Store) error {
-				report, err := s.Verify(e.ctx, store.VerifyOptions{Keys: []keys.Public{key}})
+				report, err := s.Verify(e.ctx, verify.Options{Keys: []keys.Public{key}})
 				if err == nil && (!report.OK() || report.Shards[0].Verified != uint64(count)) {
 					err = fmt.Errorf("%s: status %s, want OK with %d entries", name, report.Status, count)
 				}

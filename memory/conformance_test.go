@@ -11,6 +11,7 @@ import (
 	"testing"
 
 	"github.com/dsmlog/dsm/internal/engine/store"
+	"github.com/dsmlog/dsm/internal/engine/verify"
 	"github.com/dsmlog/dsm/internal/foreign/daryl"
 	"github.com/dsmlog/dsm/internal/testkit/storetest"
 	"github.com/dsmlog/dsm/internal/testkit/testenv"
@@ -37,7 +38,7 @@ func TestDarylsAnswers(t *testing.T) {
 	if storetest.Check(t, json.Unmarshal(read("explain/cases.json"), &cases)); len(cases) == 0 {
 		t.Fatal("no cases")
 	}
-	readers := map[string][]store.Reader{}
+	readers := map[string][]verify.Source{}
 	for _, c := range cases {
 		if readers[c.Dir] == nil {
 			readers[c.Dir] = inPlaceAndImported(t, filepath.Join(root, c.Dir))
@@ -65,18 +66,18 @@ func TestDarylsAnswers(t *testing.T) {
 	}
 }
 
-func inPlaceAndImported(t *testing.T, path string) []store.Reader {
+func inPlaceAndImported(t *testing.T, path string) []verify.Source {
 	dir, err := daryl.Open(path)
 	storetest.Check(t, err)
 	if strings.Contains(path, "tampered") {
-		return []store.Reader{dir}
+		return []verify.Source{dir}
 	}
-	source, err := dir.Source(t.Context(), store.VerifyOptions{}, false)
+	source, err := dir.Source(t.Context(), verify.Options{}, false)
 	storetest.Check(t, err)
 	s := newStore(t)
 	_, err = source.Import(t.Context(), s)
 	storetest.Check(t, err)
-	return []store.Reader{dir, s}
+	return []verify.Source{dir, s}
 }
 
 // common decodes a report without its messages, repeats and our additions,

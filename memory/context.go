@@ -12,7 +12,8 @@ import (
 	"github.com/dsmlog/dsm/internal/base/fault"
 	"github.com/dsmlog/dsm/internal/base/jsonx"
 	"github.com/dsmlog/dsm/internal/base/text"
-	"github.com/dsmlog/dsm/internal/engine/store"
+	"github.com/dsmlog/dsm/internal/engine/chain"
+	"github.com/dsmlog/dsm/internal/engine/verify"
 	"github.com/dsmlog/dsm/internal/format/shape"
 	"github.com/dsmlog/dsm/keys"
 	"github.com/dsmlog/dsm/objects"
@@ -94,9 +95,9 @@ var sectionTitles = [sectionCount]string{"Verified facts", "Working state", "Rec
 // Context recalls, verifies the shards of the matches, and packs what fits for a
 // prompt. A match that does not verify is left out.
 func Context(ctx context.Context, r *repo.Repo, query string, o ContextOptions) (*Pack, error) {
-	source, verify, current := sourceOf(r), verifying(ctx, o.Keys), store.Query{Session: o.CurrentSession}
+	source, asked, current := sourceOf(r), verifying(ctx, o.Keys), chain.Query{Session: o.CurrentSession}
 	o.Now, o.MaxTokens = cmp.Or(o.Now, time.Now()), cmp.Or(o.MaxTokens, defaultTokens)
-	if err := store.Alias(source, &current); err != nil {
+	if err := verify.Alias(source, &current); err != nil {
 		return nil, err
 	}
 	found, err := search(ctx, source, query, o.RecallOptions, defaultItems, itemWidth)
@@ -107,15 +108,15 @@ func Context(ctx context.Context, r *repo.Repo, query string, o ContextOptions) 
 	for i, m := range found.Matches {
 		origins[i] = Origin{ID: m.ID, Shard: m.Shard, Seq: m.Seq, Time: m.Time}
 	}
-	checked, err := checkOrigins(ctx, source, origins, verify)
+	checked, err := checkOrigins(ctx, source, origins, asked)
 	if err != nil {
 		return nil, err
 	}
 	p := &Pack{query: query, budget: o.MaxTokens, integrity: checked.Integrity, trust: checked.Trust, Pruned: found.Pruned}
 	if len(origins) == 0 && len(found.shards) > 0 {
 		// That nothing matches is an answer too, and rests on all that was searched.
-		verify.Shards = found.shards
-		report, err := source.Verify(ctx, verify)
+		asked.Shards = found.shards
+		report, err := source.Verify(ctx, asked)
 		if err != nil {
 			return nil, err
 		}
@@ -151,7 +152,7 @@ func Context(ctx context.Context, r *repo.Repo, query string, o ContextOptions) 
 	return p, nil
 }
 
-func sectionOf(m *Match, status string, current *store.Query, now time.Time) int {
+func sectionOf(m *Match, status string, current *chain.Query, now time.Time) int {
 	switch {
 	case status != verified || m.Type == shape.TypeHypothesis || m.TimeStatus == superseded:
 		return sectionUncertain

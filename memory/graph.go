@@ -8,7 +8,8 @@ import (
 
 	"github.com/dsmlog/dsm/internal/base/fault"
 	"github.com/dsmlog/dsm/internal/base/text"
-	"github.com/dsmlog/dsm/internal/engine/store"
+	"github.com/dsmlog/dsm/internal/engine/chain"
+	"github.com/dsmlog/dsm/internal/engine/verify"
 	"github.com/dsmlog/dsm/internal/format/shape"
 	"github.com/dsmlog/dsm/objects"
 	"github.com/dsmlog/dsm/verdict"
@@ -51,9 +52,9 @@ func (n *node) cite(ref string) {
 
 // graph holds the records of one verified shard that have been read so far.
 type graph struct {
-	reader  store.Reader
+	reader  verify.Source
 	shard   string
-	options store.VerifyOptions
+	options verify.Options
 	report  *verdict.Report
 
 	catalog *catalog
@@ -62,7 +63,7 @@ type graph struct {
 }
 
 // verifyGraph verifies a shard, and catalogs it in the same pass.
-func verifyGraph(ctx context.Context, r store.Reader, shard string, options store.VerifyOptions) (g *graph, err error) {
+func verifyGraph(ctx context.Context, r verify.Source, shard string, options verify.Options) (g *graph, err error) {
 	options.Shards = []string{shard}
 	g = &graph{reader: r, shard: shard, options: options, catalog: newCatalog(), taken: map[uint32]bool{}, named: [namings]map[string]*node{{}, {}, {}}}
 	options.Visit, options.NeedsBody = g.catalog.add, needsParsing
@@ -87,7 +88,7 @@ func (g *graph) load(ctx context.Context, refs []string, levels int) error {
 		return nil
 	}
 	if g.report.OK() {
-		for r, err := range store.Pick(g.reader, g.shard, seqs) {
+		for r, err := range verify.Pick(g.reader, g.shard, seqs) {
 			if err = cmp.Or(err, ctx.Err()); err == nil {
 				err = g.add(r)
 			}
@@ -100,7 +101,7 @@ func (g *graph) load(ctx context.Context, refs []string, levels int) error {
 	// A log withholds a record that fails, but here it is to be shown and marked.
 	again := g.options
 	again.Visit = func(r *objects.Record) error {
-		if _, wanted := slices.BinarySearch(seqs, r.Seq); wanted && store.ParseBody(r) == nil {
+		if _, wanted := slices.BinarySearch(seqs, r.Seq); wanted && chain.ParseBody(r) == nil {
 			return g.add(r)
 		}
 		return nil

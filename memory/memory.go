@@ -17,7 +17,9 @@ import (
 
 	"github.com/dsmlog/dsm/internal/agent/redact"
 	"github.com/dsmlog/dsm/internal/base/fault"
+	"github.com/dsmlog/dsm/internal/engine/chain"
 	"github.com/dsmlog/dsm/internal/engine/store"
+	"github.com/dsmlog/dsm/internal/engine/verify"
 	"github.com/dsmlog/dsm/internal/format/shape"
 	"github.com/dsmlog/dsm/keys"
 	"github.com/dsmlog/dsm/objects"
@@ -64,12 +66,12 @@ func WithProgress(ctx context.Context, report func(done, total uint64)) context.
 	return context.WithValue(ctx, progressKey{}, report)
 }
 
-func verifying(ctx context.Context, trusted []keys.Public) store.VerifyOptions {
+func verifying(ctx context.Context, trusted []keys.Public) verify.Options {
 	progress, _ := ctx.Value(progressKey{}).(func(done, total uint64))
-	return store.VerifyOptions{Keys: trusted, Progress: progress}
+	return verify.Options{Keys: trusted, Progress: progress}
 }
 
-func sourceOf(r *repo.Repo) store.Reader { return (*store.Store)(r) }
+func sourceOf(r *repo.Repo) verify.Source { return (*store.Store)(r) }
 
 // Claim is something to remember.
 type Claim struct {
@@ -213,7 +215,7 @@ func locate(s *store.Store, shard, ref string) (*objects.Record, error) {
 	if strings.TrimSpace(ref) == "" || objects.CheckLabel("reference", ref) != nil {
 		return nil, fault.Invalid("%.80q is not a reference to an entry", ref)
 	}
-	found, err := s.ResolveIn(shard, ref)
+	found, err := s.Reader().ResolveIn(shard, ref)
 	if err == nil && (shard == "" || found.Shard == shard) {
 		return found, nil
 	}
@@ -221,7 +223,7 @@ func locate(s *store.Store, shard, ref string) (*objects.Record, error) {
 		return nil, err
 	}
 	if !strings.HasPrefix(ref, "v1:") {
-		for r, err := range s.Log(shard, store.Query{Grep: ref, Match: func(r *objects.Record) bool { return shape.SourceID(r) == ref }}) {
+		for r, err := range s.Log(shard, chain.Query{Grep: ref, Match: func(r *objects.Record) bool { return shape.SourceID(r) == ref }}) {
 			if !errors.Is(err, fault.ErrNotFound) {
 				return r, err
 			}

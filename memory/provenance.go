@@ -10,7 +10,8 @@ import (
 	"github.com/dsmlog/dsm/internal/base/fault"
 	"github.com/dsmlog/dsm/internal/base/jsonx"
 	"github.com/dsmlog/dsm/internal/base/text"
-	"github.com/dsmlog/dsm/internal/engine/store"
+	"github.com/dsmlog/dsm/internal/engine/verify"
+	"github.com/dsmlog/dsm/internal/engine/view"
 	"github.com/dsmlog/dsm/keys"
 	"github.com/dsmlog/dsm/objects"
 	"github.com/dsmlog/dsm/repo"
@@ -97,7 +98,7 @@ func Provenance(ctx context.Context, r *repo.Repo, entries []string, trusted ...
 	origins := make([]Origin, len(entries))
 	for i, ref := range entries {
 		switch e, err := sourceOf(r).Resolve(ref); {
-		case err == nil, errors.Is(err, store.ErrUnverified) && e != nil: // the verdict says more
+		case err == nil, errors.Is(err, view.ErrUnverified) && e != nil: // the verdict says more
 			origins[i] = Origin{Ref: ref, ID: e.ID, Shard: e.Shard, Seq: e.Seq, Type: e.Type, Session: e.SessionID, Source: e.Source, Time: e.Time.UTC(), Key: e.Key, Erased: e.Erased}
 		case errors.Is(err, fault.ErrNotFound):
 			origins[i] = Origin{Ref: ref, Status: notFound, Problem: err.Error()}
@@ -111,7 +112,7 @@ func Provenance(ctx context.Context, r *repo.Repo, entries []string, trusted ...
 }
 
 // checkOrigins sets the status of the origins that have none, and sums up.
-func checkOrigins(ctx context.Context, r store.Reader, origins []Origin, options store.VerifyOptions) (*Origins, error) {
+func checkOrigins(ctx context.Context, r verify.Source, origins []Origin, options verify.Options) (*Origins, error) {
 	p := &Origins{Entries: origins, Shards: []string{}, Broken: []string{}, Hint: "dsm verify"}
 	// seen ties the verdict to these very entries, whatever was read before it.
 	seen := map[objects.ID]bool{}
@@ -149,7 +150,7 @@ func (p *Origins) judge(report *verdict.Report, seen map[objects.ID]bool) {
 	p.Trust, p.Scope = report.Trust, report.Scope
 	// What fails the journal or the whole fails every shard.
 	grounded := len(report.Findings) == 0 && (report.Journal == nil || report.Journal.Status == verdict.OK)
-	contradicted := !grounded && store.Readable(report)
+	contradicted := !grounded && verify.Readable(report)
 	for _, name := range p.Shards {
 		p.Hint += " --shard " + text.Shell(name)
 		shard := report.Journal

@@ -12,7 +12,9 @@ import (
 
 	"github.com/dsmlog/dsm/internal/base/fault"
 	"github.com/dsmlog/dsm/internal/base/parallel"
-	"github.com/dsmlog/dsm/internal/engine/store"
+	"github.com/dsmlog/dsm/internal/engine/chain"
+	"github.com/dsmlog/dsm/internal/engine/verify"
+	"github.com/dsmlog/dsm/internal/engine/view"
 	"github.com/dsmlog/dsm/internal/format/shape"
 	"github.com/dsmlog/dsm/objects"
 	"github.com/dsmlog/dsm/repo"
@@ -89,7 +91,7 @@ func Recall(ctx context.Context, r *repo.Repo, query string, o RecallOptions) (*
 	return search(ctx, sourceOf(r), query, o, defaultMatches, snippetWidth)
 }
 
-func search(ctx context.Context, r store.Reader, query string, o RecallOptions, defaultLimit, width int) (*Recalled, error) {
+func search(ctx context.Context, r verify.Source, query string, o RecallOptions, defaultLimit, width int) (*Recalled, error) {
 	if o.Limit < 0 || o.Limit > maxMatches {
 		return nil, fault.Invalid("the number of matches must be from 1 to %d", maxMatches)
 	}
@@ -97,7 +99,7 @@ func search(ctx context.Context, r store.Reader, query string, o RecallOptions, 
 	if err != nil {
 		return nil, err
 	}
-	shards, err := store.ShardNames(r, o.Shards...)
+	shards, err := verify.ShardNames(r, o.Shards...)
 	if err == nil && o.Narrow != nil {
 		shards, err = o.Narrow(shards)
 	}
@@ -106,7 +108,7 @@ func search(ctx context.Context, r store.Reader, query string, o RecallOptions, 
 	}
 	s := &searcher{reader: r, terms: t, width: width, damage: map[string]error{}}
 	all := corpus{holding: make([]uint64, len(t.number))}
-	q := store.Query{Session: o.Session, Types: o.Types, Since: o.Since, Until: o.Until}
+	q := chain.Query{Session: o.Session, Types: o.Types, Since: o.Since, Until: o.Until}
 	for survey := range parallel.Map(s.batches(ctx, shards, q), func(b batch) int { return b.bytes }, func(b batch) *survey { return t.survey(b.records) }) {
 		all.add(survey)
 	}
@@ -115,12 +117,12 @@ func search(ctx context.Context, r store.Reader, query string, o RecallOptions, 
 	s.findReplacements(matches)
 	var pruned []string
 	if len(o.Shards) == 0 && s.err == nil {
-		if pruned, s.err = store.PrunedShards(r); s.err == nil && o.Narrow != nil {
+		if pruned, s.err = verify.PrunedShards(r); s.err == nil && o.Narrow != nil {
 			pruned, s.err = o.Narrow(pruned)
 		}
 	}
 	if len(o.Shards) == 0 {
-		s.err = store.Listed(s.err)
+		s.err = view.Listed(s.err)
 	}
 	if s.err != nil {
 		return nil, s.err
@@ -138,7 +140,7 @@ func search(ctx context.Context, r store.Reader, query string, o RecallOptions, 
 }
 
 type searcher struct {
-	reader store.Reader
+	reader verify.Source
 	terms  *terms
 	width  int
 	damage map[string]error
@@ -165,7 +167,7 @@ type batch struct {
 	bytes   int
 }
 
-func (s *searcher) batches(ctx context.Context, shards []string, q store.Query) iter.Seq[batch] {
+func (s *searcher) batches(ctx context.Context, shards []string, q chain.Query) iter.Seq[batch] {
 	// A record keeps its block in memory, so a batch is bounded by the stretch of
 	// the shard that it spans and not by the records picked from it.
 	const span, maxBytes = 1024, 1 << 20
@@ -210,7 +212,7 @@ func (s *searcher) describe(best []ranked, rarity []float64) []Match {
 	matches := make([]Match, len(best))
 	for shard, list := range seqs {
 		slices.Sort(list)
-		for r := range s.readable(shard, store.Pick(s.reader, shard, list)) {
+		for r := range s.readable(shard, verify.Pick(s.reader, shard, list)) {
 			if rank := ranks[place{shard, r.Seq}]; !r.Erased {
 				matches[rank] = Match{
 					ID: r.ID, Shard: shard, Seq: r.Seq, Session: r.SessionID, Source: r.Source, Type: r.Type, Time: r.Time.UTC(),
@@ -234,7 +236,7 @@ func (s *searcher) findReplacements(matches []Match) {
 	}
 	mayReplace := func(raw []byte) bool { return bytes.Contains(raw, []byte(`"supersedes"`)) }
 	for shard, seq := range from {
-		later := store.Query{From: seq, NeedsBody: mayReplace, Match: func(r *objects.Record) bool { return r.Content != nil && mayReplace(r.Content) }}
+		later := chain.Query{From: seq, NeedsBody: mayReplace, Match: func(r *objects.Record) bool { return r.Content != nil && mayReplace(r.Content) }}
 		for r := range s.readable(shard, s.reader.Log(shard, later)) {
 			content, _ := shape.ParseMemory(r)
 			for _, id := range content.Supersedes {

@@ -5,7 +5,7 @@ import (
 	"errors"
 
 	"github.com/dsmlog/dsm/internal/base/fault"
-	"github.com/dsmlog/dsm/internal/engine/store"
+	"github.com/dsmlog/dsm/internal/engine/verify"
 	"github.com/dsmlog/dsm/objects"
 )
 
@@ -16,7 +16,7 @@ const maxLookUps = 512
 var errAllFound = errors.New("every source was found")
 
 // unresolvedSources returns, once each and in order, the sources that cannot be read.
-func unresolvedSources(ctx context.Context, r store.Reader, sources []ownedSource) (unresolved []SourceRef, _ error) {
+func unresolvedSources(ctx context.Context, r verify.Source, sources []ownedSource) (unresolved []SourceRef, _ error) {
 	sought := map[string]map[string]bool{}
 	for _, s := range sources {
 		if sought[s.Shard] == nil {
@@ -42,7 +42,7 @@ func unresolvedSources(ctx context.Context, r store.Reader, sources []ownedSourc
 }
 
 // strikeFound deletes the references that name an entry of a shard.
-func strikeFound(ctx context.Context, r store.Reader, shard string, refs map[string]bool) error {
+func strikeFound(ctx context.Context, r verify.Source, shard string, refs map[string]bool) error {
 	s := r.Reader()
 	scan := s == nil || len(refs) > maxLookUps
 	for ref := range refs {
@@ -60,7 +60,7 @@ func strikeFound(ctx context.Context, r store.Reader, shard string, refs map[str
 		return nil
 	}
 	// Unlike some readers' logs, a verifying pass goes on after damage.
-	_, err := r.Verify(ctx, store.VerifyOptions{Shards: []string{shard}, NeedsBody: needsParsing, Visit: func(record *objects.Record) error {
+	_, err := r.Verify(ctx, verify.Options{Shards: []string{shard}, NeedsBody: needsParsing, Visit: func(record *objects.Record) error {
 		aka, sourceID := otherNames(record)
 		for _, name := range [...]string{record.ID.String(), aka, sourceID} {
 			if name != "" {

@@ -8,7 +8,7 @@ import (
 
 	"github.com/dsmlog/dsm/internal/base/fault"
 	"github.com/dsmlog/dsm/internal/base/text"
-	"github.com/dsmlog/dsm/internal/engine/store"
+	"github.com/dsmlog/dsm/internal/engine/verify"
 	"github.com/dsmlog/dsm/internal/format/shape"
 	"github.com/dsmlog/dsm/objects"
 )
@@ -32,7 +32,7 @@ func (g *graph) decision(ctx context.Context, q question) (root *node, err error
 			return nil, err
 		}
 	}
-	switch failure := store.Failure(g.report, g.shard); {
+	switch failure := verify.Failure(g.report, g.shard); {
 	case root != nil && root.Kind == Decision && !root.erased:
 		root.cite(q.Decision)
 		return root, nil
@@ -142,7 +142,7 @@ func (g *graph) explain(ctx context.Context, q question, root *node) (*Explanati
 	if err != nil {
 		return nil, err
 	}
-	e.Warnings = w.warnings(store.Failure(g.report, g.shard), unresolved, q.Depth)
+	e.Warnings = w.warnings(verify.Failure(g.report, g.shard), unresolved, q.Depth)
 	return e, nil
 }
 

@@ -74,6 +74,6 @@ func (r *Repo) Attach(name string, file io.Reader) (objects.Blob, error) {
 
 // OpenBlob streams an attached file, after checking it against its ID.
 func (r *Repo) OpenBlob(id objects.ID) (io.ReadCloser, error) {
-	blob, _, err := r.engine().OpenBlob(id)
+	blob, _, err := r.engine().Reader().OpenBlob(id)
 	return blob, err
 }

@@ -18,7 +18,10 @@ import (
 	"time"
 
 	"github.com/dsmlog/dsm/internal/base/fault"
+	"github.com/dsmlog/dsm/internal/engine/chain"
 	"github.com/dsmlog/dsm/internal/engine/store"
+	"github.com/dsmlog/dsm/internal/engine/upkeep"
+	"github.com/dsmlog/dsm/internal/engine/verify"
 	"github.com/dsmlog/dsm/keys"
 	"github.com/dsmlog/dsm/objects"
 	"github.com/dsmlog/dsm/verdict"
@@ -89,7 +92,7 @@ func (r *Repo) Close() error { return r.engine().Close() }
 
 // PublicKey returns the key that a verifier needs. Keep it, or hand it over, by
 // some other way than the repository itself.
-func (r *Repo) PublicKey() (keys.Public, error) { return r.engine().RootKey() }
+func (r *Repo) PublicKey() (keys.Public, error) { return r.engine().Reader().RootKey() }
 
 // Shards returns the names of the shards, sorted.
 func (r *Repo) Shards() ([]string, error) {
@@ -119,7 +122,7 @@ type Query struct {
 // last two comes with Unverified set and with an [ErrDamaged]. After any ErrDamaged it
 // goes on with what can still be read. Only [Repo.Verify] shows that none is missing.
 func (r *Repo) Log(shard string, q Query) iter.Seq2[*objects.Record, error] {
-	query := store.Query{
+	query := chain.Query{
 		NewestFirst: q.NewestFirst, Last: q.Last, Since: q.Since, Until: q.Until, Session: q.Session, Source: q.Source, Grep: q.Grep,
 	}
 	if q.Type != "" {
@@ -147,24 +150,24 @@ type VerifyOptions struct {
 // Verify checks hashes, links, signatures, the signers' authority, attachments and that no
 // entry is missing. Damage is in the report: an error means that there is no verdict.
 func (r *Repo) Verify(ctx context.Context, options VerifyOptions) (*verdict.Report, error) {
-	return r.engine().Verify(ctx, store.VerifyOptions{Shards: options.Shards, Keys: options.Keys, SkipAttachments: options.SkipAttachments})
+	return r.engine().Verify(ctx, verify.Options{Shards: options.Shards, Keys: options.Keys, SkipAttachments: options.SkipAttachments})
 }
 
 // Fsck is [Repo.Verify] that also checks attachments, indexes and caches.
 func (r *Repo) Fsck(ctx context.Context, options VerifyOptions) (*verdict.Report, error) {
-	return r.engine().Fsck(ctx, store.VerifyOptions{Shards: options.Shards, Keys: options.Keys, SkipAttachments: options.SkipAttachments})
+	return r.engine().Reader().Fsck(ctx, verify.Options{Shards: options.Shards, Keys: options.Keys, SkipAttachments: options.SkipAttachments})
 }
 
 // Reconcile finishes now what a crash left for the next writer. It never lowers
 // a pin: a shard that has lost entries gives [ErrRefused].
 func (r *Repo) Reconcile(ctx context.Context) error {
-	_, err := r.engine().Reconcile(ctx, "", store.Truncation{})
+	_, err := upkeep.Reconcile(ctx, r.engine(), "", upkeep.Truncation{})
 	return err
 }
 
 // GC repacks the repository, beside any writers and readers. It destroys only the
 // attachments that an erasure or a prune had to leave.
 func (r *Repo) GC(ctx context.Context) error {
-	_, err := r.engine().GC(ctx, nil)
+	_, err := upkeep.GC(ctx, r.engine(), nil)
 	return err
 }

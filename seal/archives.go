@@ -19,8 +19,8 @@ import (
 
 // sealedWith returns the sealed shards, each with those of the named archives that
 // are its own. A name is that of a file, or of a directory that holds archives.
-func sealedWith(s *store.Store, named []string) ([]store.Lifecycle, error) {
-	sealed, err := s.Sealed()
+func sealedWith(s *store.Store, named []string) ([]archive.Lifecycle, error) {
+	sealed, err := archive.Sealed(s)
 	if err != nil {
 		return nil, err
 	}
@@ -47,7 +47,7 @@ func sealedWith(s *store.Store, named []string) ([]store.Lifecycle, error) {
 }
 
 // archiveAt returns the absolute path of a shard's archive at name, or "".
-func archiveAt(name string, l store.Lifecycle) (string, error) {
+func archiveAt(name string, l archive.Lifecycle) (string, error) {
 	path, err := filepath.Abs(name)
 	if err != nil {
 		return "", err
@@ -81,7 +81,7 @@ func atHand(path string) bool {
 
 // canRewrite is false after a truncation, since today's journal contradicts the archive.
 // An erasure that is tried on a copy must not reach the original's archives.
-func canRewrite(l store.Lifecycle, path string) bool {
+func canRewrite(l archive.Lifecycle, path string) bool {
 	return atHand(path) && !l.Cut && !slices.Contains(l.Borrowed, path)
 }
 
@@ -90,7 +90,7 @@ func canRewrite(l store.Lifecycle, path string) bool {
 // latter for one shard, or for all if shard is "".
 func Finish(ctx context.Context, r *repo.Repo, shard string) (rewritten []Rewritten, err error) {
 	s := (*store.Store)(r)
-	sealed, err := s.Sealed()
+	sealed, err := archive.Sealed(s)
 	if err == nil {
 		_, err = s.RemoveOwedBlobs()
 	}
@@ -112,7 +112,7 @@ type Rewritten struct{ Shard, Path string }
 
 // scrubArchives goes on past a failure. It returns the archives that it rewrote,
 // and those that may still hold an erased body.
-func scrubArchives(ctx context.Context, s *store.Store, l store.Lifecycle) (rewritten, left []string, err error) {
+func scrubArchives(ctx context.Context, s *store.Store, l archive.Lifecycle) (rewritten, left []string, err error) {
 	for _, path := range l.Archives {
 		if !canRewrite(l, path) {
 			left = append(left, path)
@@ -121,7 +121,7 @@ func scrubArchives(ctx context.Context, s *store.Store, l store.Lifecycle) (rewr
 		var changed bool
 		var failure error
 		if len(l.Erased) > 0 {
-			failure = s.HoldingArchives(func() (err error) { changed, err = scrubArchive(ctx, s, l, path); return err })
+			failure = archive.Holding(s, func() (err error) { changed, err = scrubArchive(ctx, s, l, path); return err })
 		}
 		if failure != nil {
 			left = append(left, path)
@@ -136,7 +136,7 @@ func scrubArchives(ctx context.Context, s *store.Store, l store.Lifecycle) (rewr
 }
 
 // scrubArchive follows a link, since replacing the link would leave the file.
-func scrubArchive(ctx context.Context, s *store.Store, l store.Lifecycle, path string) (bool, error) {
+func scrubArchive(ctx context.Context, s *store.Store, l archive.Lifecycle, path string) (bool, error) {
 	target, err := disk.RealPath(path)
 	if err != nil {
 		return false, disk.ExplainUnreadable(path, err)
@@ -145,7 +145,7 @@ func scrubArchive(ctx context.Context, s *store.Store, l store.Lifecycle, path s
 }
 
 // openSound opens the first of a shard's archives that is at hand and verifies.
-func openSound(ctx context.Context, l store.Lifecycle) (*archive.Archive, error) {
+func openSound(ctx context.Context, l archive.Lifecycle) (*archive.Archive, error) {
 	var failure error = fault.NotFound("shard %q was pruned, and no archive of it is at hand to search", l.Shard).
 		WithHint("name it with --archive PATH, or give each entry as %s@SEQ", l.Shard)
 	for _, path := range l.Archives {

@@ -10,7 +10,9 @@ import (
 	"github.com/dsmlog/dsm/internal/agent/record/spool"
 	"github.com/dsmlog/dsm/internal/base/disk"
 	"github.com/dsmlog/dsm/internal/base/fault"
+	"github.com/dsmlog/dsm/internal/engine/archive"
 	"github.com/dsmlog/dsm/internal/engine/store"
+	"github.com/dsmlog/dsm/internal/engine/view"
 	"github.com/dsmlog/dsm/objects"
 	"github.com/dsmlog/dsm/repo"
 	"github.com/dsmlog/dsm/verdict"
@@ -81,7 +83,7 @@ func Erase(ctx context.Context, r *repo.Repo, options EraseOptions) (*Erasure, e
 	if _, partly := errors.AsType[store.Remainder](err); err != nil && !partly {
 		return nil, err
 	}
-	remotes, err := s.Remotes()
+	remotes, err := s.Reader().Remotes()
 	if err != nil {
 		return nil, err
 	}
@@ -126,7 +128,7 @@ func planErasure(ctx context.Context, s *store.Store, options EraseOptions) (*st
 }
 
 // foreseeArchives is scrubArchives for a dry run that found so many bodies.
-func foreseeArchives(l store.Lifecycle, bodies uint64) (rewritten, left []string) {
+func foreseeArchives(l archive.Lifecycle, bodies uint64) (rewritten, left []string) {
 	for _, path := range l.Archives {
 		if !canRewrite(l, path) {
 			left = append(left, path)
@@ -145,7 +147,7 @@ func refuseWhileEventsWait(dir, shard string) error {
 		return err
 	}
 	backlog, err := spool.Sum(slices.DeleteFunc(queues, func(q *spool.Queue) bool {
-		return shard != "" && shard != q.Shard && (q.Shard != store.SessionShard || !strings.HasPrefix(shard, q.Shard+"-"))
+		return shard != "" && shard != q.Shard && (q.Shard != view.SessionShard || !strings.HasPrefix(shard, q.Shard+"-"))
 	}))
 	if err == nil && backlog.Events > 0 {
 		err = fault.Refused("events that wait in the spool may hold what is to be erased (%s)", backlog.Reason).

@@ -22,7 +22,9 @@ import (
 	"github.com/dsmlog/dsm/internal/base/disk"
 	"github.com/dsmlog/dsm/internal/base/fault"
 	"github.com/dsmlog/dsm/internal/engine/archive"
+	"github.com/dsmlog/dsm/internal/engine/chain"
 	"github.com/dsmlog/dsm/internal/engine/store"
+	"github.com/dsmlog/dsm/internal/engine/verify"
 	"github.com/dsmlog/dsm/objects"
 	"github.com/dsmlog/dsm/repo"
 )
@@ -50,7 +52,7 @@ type Tombstone struct {
 	Pruned   bool     `json:"pruned"`
 }
 
-func tombstoneOf(l store.Lifecycle) Tombstone {
+func tombstoneOf(l archive.Lifecycle) Tombstone {
 	return Tombstone{
 		ID: l.ID, Shard: l.Shard, Entries: l.Size, First: l.First, Last: l.Tip, FirstTime: l.FirstTime, LastTime: l.LastTime,
 		Root: l.Root, Blobs: append([]objects.ID{}, l.Blobs...), SealedAt: l.Time, Reason: l.Reason,
@@ -60,7 +62,7 @@ func tombstoneOf(l store.Lifecycle) Tombstone {
 
 // List returns the tombstone of every sealed shard, by name.
 func List(r *repo.Repo) ([]Tombstone, error) {
-	sealed, err := (*store.Store)(r).Sealed()
+	sealed, err := archive.Sealed((*store.Store)(r))
 	if err != nil {
 		return nil, err
 	}
@@ -71,10 +73,10 @@ func List(r *repo.Repo) ([]Tombstone, error) {
 	return tombstones, nil
 }
 
-func lifecycleOf(s *store.Store, shard string) (store.Lifecycle, error) {
-	sealed, err := s.Sealed()
+func lifecycleOf(s *store.Store, shard string) (archive.Lifecycle, error) {
+	sealed, err := archive.Sealed(s)
 	if err != nil {
-		return store.Lifecycle{}, err
+		return archive.Lifecycle{}, err
 	}
 	l, found := find(sealed, shard)
 	if !found {
@@ -83,11 +85,11 @@ func lifecycleOf(s *store.Store, shard string) (store.Lifecycle, error) {
 	return l, nil
 }
 
-func find(sealed []store.Lifecycle, shard string) (store.Lifecycle, bool) {
-	if i := slices.IndexFunc(sealed, func(l store.Lifecycle) bool { return l.Shard == shard }); i >= 0 {
+func find(sealed []archive.Lifecycle, shard string) (archive.Lifecycle, bool) {
+	if i := slices.IndexFunc(sealed, func(l archive.Lifecycle) bool { return l.Shard == shard }); i >= 0 {
 		return sealed[i], true
 	}
-	return store.Lifecycle{}, false
+	return archive.Lifecycle{}, false
 }
 
 // Drain lets a shard take only results of open intents and session ends, and
@@ -139,19 +141,19 @@ func archiveDir(s *store.Store, options Options) (string, error) {
 	if err != nil {
 		return "", err
 	}
-	if err := store.RefuseInside(dir); err != nil {
+	if err := chain.RefuseInside(dir); err != nil {
 		return "", err
 	}
 	return dir, disk.MakePrivateRootFor(dir, disk.HostOfRoot(s.Dir()))
 }
 
-func archiveShard(ctx context.Context, s *store.Store, l store.Lifecycle, dir string, options Options) error {
+func archiveShard(ctx context.Context, s *store.Store, l archive.Lifecycle, dir string, options Options) error {
 	path := filepath.Join(dir, archive.Name(l.Tombstone))
-	err := s.HoldingArchives(func() error {
+	err := archive.Holding(s, func() error {
 		if _, err := archive.Write(ctx, s, l.Tombstone, disk.Dir(dir), options.Progress); err != nil {
 			return err
 		}
-		if err := s.RecordArchive(l.Shard, path); err != nil {
+		if err := archive.Record(s, l.Shard, path); err != nil {
 			return err
 		}
 		// An erasure that came meanwhile could not know of this file.
@@ -164,7 +166,7 @@ func archiveShard(ctx context.Context, s *store.Store, l store.Lifecycle, dir st
 	if err != nil || !options.Prune {
 		return err
 	}
-	return s.Prune(l.Shard)
+	return archive.Prune(s, l.Shard)
 }
 
 // Restore brings a pruned or damaged shard back from its archive, with the same
@@ -177,10 +179,10 @@ func Restore(ctx context.Context, r *repo.Repo, archivePath string) (t Tombstone
 		return t, false, err
 	}
 	defer func() { err = errors.Join(err, a.Close()) }()
-	if err := a.Check(ctx, store.VerifyOptions{}); err != nil {
+	if err := a.Check(ctx, verify.Options{}); err != nil {
 		return t, false, err
 	}
-	if changed, err = s.Restore(ctx, a.Store, a.Shard); err != nil {
+	if changed, err = archive.Restore(ctx, s, a.Store, a.Shard); err != nil {
 		return t, false, err
 	}
 	l, err := lifecycleOf(s, a.Shard)

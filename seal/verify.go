@@ -10,6 +10,7 @@ import (
 	"github.com/dsmlog/dsm/internal/base/text"
 	"github.com/dsmlog/dsm/internal/engine/archive"
 	"github.com/dsmlog/dsm/internal/engine/store"
+	"github.com/dsmlog/dsm/internal/engine/verify"
 	"github.com/dsmlog/dsm/keys"
 	"github.com/dsmlog/dsm/repo"
 	"github.com/dsmlog/dsm/verdict"
@@ -71,10 +72,10 @@ func Verify(ctx context.Context, r *repo.Repo, options repo.VerifyOptions, archi
 	return results, nil
 }
 
-func (r *Result) check(ctx context.Context, s *store.Store, l store.Lifecycle, trusted []keys.Public) error {
+func (r *Result) check(ctx context.Context, s *store.Store, l archive.Lifecycle, trusted []keys.Public) error {
 	r.Status, r.Tombstone, r.Checked = Valid, new(tombstoneOf(l)), []string{"tombstone"}
 	// The seal is one of the journal's claims, so this recomputes its root.
-	report, err := s.Fsck(ctx, store.VerifyOptions{Shards: []string{l.Shard}, Keys: trusted})
+	report, err := s.Reader().Fsck(ctx, verify.Options{Shards: []string{l.Shard}, Keys: trusted})
 	if err != nil {
 		return err
 	}
@@ -107,13 +108,13 @@ func (r *Result) check(ctx context.Context, s *store.Store, l store.Lifecycle, t
 	return nil
 }
 
-func (r *Result) checkArchive(ctx context.Context, l store.Lifecycle, path string) error {
+func (r *Result) checkArchive(ctx context.Context, l archive.Lifecycle, path string) error {
 	a, err := archive.Open(path)
 	if err != nil {
 		return err
 	}
 	defer disk.Close(a)
-	report, err := a.Verify(ctx, store.VerifyOptions{})
+	report, err := a.Verify(ctx, verify.Options{})
 	if err != nil {
 		return err
 	}
@@ -123,7 +124,7 @@ func (r *Result) checkArchive(ctx context.Context, l store.Lifecycle, path strin
 	if err := a.MustBeOf(l.Tombstone); err != nil {
 		return err
 	}
-	held, err := a.Store.CountBodies(ctx, l.Shard, l.Erased)
+	held, err := a.Store.Files().CountBodies(ctx, l.Shard, l.Erased)
 	if held > 0 {
 		r.fail(verdict.Finding{Code: "erasure_not_applied", File: path, Message: fmt.Sprintf("the archive still holds %d of the erased bodies", held),
 			Hint: fmt.Sprintf("in the home, run: dsm erase %s@%d --archive %s --reason TEXT", l.Shard, l.Erased[0].First, text.Shell(path))})
@@ -145,5 +146,5 @@ func (r *Result) fail(f verdict.Finding) { r.Status, r.Findings = Diverged, appe
 // VerifyArchive checks an archive, with no repository. With no trusted key, the
 // signer is taken from the archive.
 func VerifyArchive(ctx context.Context, path string, trusted ...keys.Public) (*verdict.Report, error) {
-	return archive.VerifyFile(ctx, path, store.VerifyOptions{Keys: trusted})
+	return archive.VerifyFile(ctx, path, verify.Options{Keys: trusted})
 }

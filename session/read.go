@@ -8,6 +8,7 @@ import (
 
 	"github.com/dsmlog/dsm/internal/agent/trail"
 	"github.com/dsmlog/dsm/internal/engine/store"
+	"github.com/dsmlog/dsm/internal/engine/view"
 	"github.com/dsmlog/dsm/keys"
 	"github.com/dsmlog/dsm/objects"
 	"github.com/dsmlog/dsm/repo"
@@ -41,7 +42,7 @@ type Step struct {
 // List sums up the sessions of a shard, or with "" of all, the latest first. If an
 // entry is unverified, it returns the list together with a [repo.ErrDamaged].
 func List(ctx context.Context, r *repo.Repo, shard string) ([]Summary, error) {
-	var doubts store.Doubts
+	var doubts view.Doubts
 	sessions, err := trail.Sessions(ctx, (*store.Store)(r), shard, 0, &doubts)
 	var list []Summary
 	for _, s := range sessions {
@@ -58,7 +59,7 @@ func List(ctx context.Context, r *repo.Repo, shard string) ([]Summary, error) {
 // An empty shard means all. It ends at the first error, which may be an unverified entry.
 func Orphans(r *repo.Repo, shard string) iter.Seq2[*objects.Record, error] {
 	return func(yield func(*objects.Record, error) bool) {
-		var doubts store.Doubts
+		var doubts view.Doubts
 		for orphan, err := range trail.Orphans((*store.Store)(r), shard, "", &doubts) {
 			if err = cmp.Or(err, doubts.Err()); err != nil {
 				yield(nil, err)

@@ -20,6 +20,7 @@ import (
 	"github.com/dsmlog/dsm/internal/base/fault"
 	"github.com/dsmlog/dsm/internal/base/jsonx"
 	"github.com/dsmlog/dsm/internal/engine/store"
+	"github.com/dsmlog/dsm/internal/engine/view"
 	"github.com/dsmlog/dsm/internal/format/shape"
 	"github.com/dsmlog/dsm/objects"
 	"github.com/dsmlog/dsm/repo"
@@ -27,7 +28,7 @@ import (
 
 // DefaultShard is the shard that an empty name stands for. Once it is draining or
 // sealed, new sessions go to "sessions-2", then "sessions-3", and so on.
-const DefaultShard = store.SessionShard
+const DefaultShard = view.SessionShard
 
 // Outcome is how an action ended.
 type Outcome string

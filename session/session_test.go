@@ -13,6 +13,7 @@ import (
 
 	"github.com/dsmlog/dsm/internal/base/fault"
 	"github.com/dsmlog/dsm/internal/engine/store"
+	"github.com/dsmlog/dsm/internal/engine/upkeep"
 	"github.com/dsmlog/dsm/internal/testkit/storetest"
 	"github.com/dsmlog/dsm/objects"
 	"github.com/dsmlog/dsm/repo"
@@ -162,7 +163,7 @@ func TestARefusalIsOneCommit(t *testing.T) {
 	if _, err := rec.Act(id, Intent{Action: "second"}); !errors.Is(err, repo.ErrRefused) {
 		t.Fatal(err)
 	}
-	for line, err := range (*store.Store)(handle).Reflog(DefaultShard) {
+	for line, err := range (*store.Store)(handle).Reader().Reflog(DefaultShard) {
 		if storetest.Check(t, err); line.Size == 3 {
 			t.Error("the refused intent was durable without its result")
 		}
@@ -178,7 +179,7 @@ func TestARecorderForgetsWhatWasTruncated(t *testing.T) {
 	intent, err := rec.Act(name, Intent{Action: "a"})
 	storetest.Check(t, err)
 	other := r.open()
-	_, err = (*store.Store)(other).UpdateRef(t.Context(), DefaultShard, "sessions@0", store.Truncation{Allow: true, Reason: "test"})
+	_, err = upkeep.UpdateRef(t.Context(), (*store.Store)(other), DefaultShard, "sessions@0", upkeep.Truncation{Allow: true, Reason: "test"})
 	storetest.Check(t, err)
 	_, err = other.AppendAll(DefaultShard, []repo.Event{{Content: 1}, {Content: 2}})
 	storetest.Check(t, err)

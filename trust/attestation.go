@@ -56,7 +56,7 @@ func Attest(ctx context.Context, r *repo.Repo, data Data, options AttestOptions)
 	}
 	fields := attestation{header: by.header, ID: rand.Text(), Agent: by.agent, Model: options.Model, answer: answered}
 	if options.Entry != "" {
-		entry, err := s.Vouch(ctx, options.Entry)
+		entry, err := s.Reader().Vouch(ctx, options.Entry)
 		if err != nil {
 			return nil, err
 		}

@@ -6,7 +6,8 @@ import (
 	"slices"
 	"testing"
 
-	"github.com/dsmlog/dsm/internal/engine/store"
+	"github.com/dsmlog/dsm/internal/engine/upkeep"
+	"github.com/dsmlog/dsm/internal/engine/verify"
 	"github.com/dsmlog/dsm/internal/foreign/daryl"
 	"github.com/dsmlog/dsm/internal/testkit/anchortest"
 	"github.com/dsmlog/dsm/internal/testkit/storetest"
@@ -65,9 +66,9 @@ func TestWhatDarylLeavesUnbound(t *testing.T) {
 
 	imported := anchortest.NewRepo(t, "a")
 	expect(t, signed, key, imported, trust.Intact, trust.ShardMissing)
-	source := must(must(daryl.Open(testenv.Conformance(t, "daryl", "clean", "sessions"))).Source(t.Context(), store.VerifyOptions{}, false))
+	source := must(must(daryl.Open(testenv.Conformance(t, "daryl", "clean", "sessions"))).Source(t.Context(), verify.Options{}, false))
 	must(source.Import(t.Context(), imported.Engine))
 	expect(t, signed, key, imported, trust.Intact, trust.Confirmed)
-	must(imported.Engine.UpdateRef(t.Context(), "sessions", "sessions~1", store.Truncation{Allow: true, Reason: "test"}))
+	must(upkeep.UpdateRef(t.Context(), imported.Engine, "sessions", "sessions~1", upkeep.Truncation{Allow: true, Reason: "test"}))
 	expect(t, signed, key, imported, trust.Intact, trust.Diverged)
 }

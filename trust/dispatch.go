@@ -64,7 +64,7 @@ func Dispatch(ctx context.Context, r *repo.Repo, rev string, options DispatchOpt
 	if err != nil {
 		return nil, err
 	}
-	entry, err := s.Vouch(ctx, rev)
+	entry, err := s.Reader().Vouch(ctx, rev)
 	if err != nil {
 		return nil, err
 	}

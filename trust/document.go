@@ -69,11 +69,11 @@ func newSigner(s *store.Store, k kind) (*signer, error) {
 	if err != nil {
 		return nil, err
 	}
-	identity, err := s.Identity()
+	identity, err := s.Reader().Identity()
 	if err != nil {
 		return nil, err
 	}
-	known, _, err := s.KeyOf(private.Public(), nil)
+	known, _, err := s.Reader().KeyOf(private.Public(), nil)
 	now := time.Now().UTC().Truncate(time.Microsecond)
 	return &signer{header{k.schema(), identity.Origin, now, private.Public()}, k, known.Agent, private}, err
 }

@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"github.com/dsmlog/dsm/internal/base/fault"
+	"github.com/dsmlog/dsm/internal/engine/chain"
 	"github.com/dsmlog/dsm/internal/engine/store"
 	"github.com/dsmlog/dsm/keys"
 )
@@ -36,7 +37,7 @@ type Pins struct {
 
 // PinsOf returns the pins of the verifier's own repository.
 func PinsOf(own Storage) (pins Pins, err error) {
-	for record, err := range own.Log(receivedShard, store.Query{Types: []string{pinType}}) {
+	for record, err := range own.Log(receivedShard, chain.Query{Types: []string{pinType}}) {
 		if errors.Is(err, fault.ErrNotFound) {
 			break
 		} else if err != nil {

@@ -10,6 +10,7 @@ import (
 	"github.com/dsmlog/dsm/anchor"
 	"github.com/dsmlog/dsm/internal/base/fault"
 	"github.com/dsmlog/dsm/internal/engine/store"
+	"github.com/dsmlog/dsm/internal/engine/verify"
 	"github.com/dsmlog/dsm/internal/format/checkpoint"
 	"github.com/dsmlog/dsm/internal/format/merkle"
 	"github.com/dsmlog/dsm/internal/format/tsa"
@@ -59,7 +60,7 @@ func IssueReceipt(ctx context.Context, r *repo.Repo, rev string, options Receipt
 	if err != nil {
 		return nil, err
 	}
-	in, err := s.Prove(ctx, rev, store.Outside{Policy: (*checkpoint.Policy)(options.Policy), Roots: options.Roots})
+	in, err := s.Prove(ctx, rev, verify.Believed{Policy: (*checkpoint.Policy)(options.Policy), Roots: options.Roots})
 	if err != nil {
 		return nil, err
 	}
@@ -150,12 +151,12 @@ func ownReceipt(doc document, options VerifyOptions) (r *Result, c claim, err er
 }
 
 // prove follows the entry to its shard's head, and that to the checkpoint.
-func (f *receipt) prove() (entry objects.Entry, kept *store.Kept, err error) {
+func (f *receipt) prove() (entry objects.Entry, kept *verify.KeptCheckpoint, err error) {
 	c, err := checkpoint.Parse([]byte(f.Checkpoint))
 	if err != nil {
 		return entry, nil, err
 	}
-	if kept, err = store.NewKept(c, f.Head); err != nil {
+	if kept, err = verify.NewKept(c, f.Head); err != nil {
 		return entry, nil, err
 	}
 	switch head := kept.Heads[0]; {
@@ -174,7 +175,7 @@ func (f *receipt) prove() (entry objects.Entry, kept *store.Kept, err error) {
 }
 
 // weighOutside judges the cosignatures and tokens. Its error is one that is not valid.
-func (r *Result) weighOutside(f *receipt, c *checkpoint.Checkpoint, outside store.Outside) error {
+func (r *Result) weighOutside(f *receipt, c *checkpoint.Checkpoint, outside verify.Believed) error {
 	var cosignatures []checkpoint.Cosignature
 	for _, vkey := range f.WitnessKeys {
 		key, err := checkpoint.ParseWitnessKey(vkey)
@@ -206,7 +207,7 @@ func (r *Result) weighOutside(f *receipt, c *checkpoint.Checkpoint, outside stor
 }
 
 // demand fails a receipt that lacks the evidence asked for, and says what is open.
-func (r *Result) demand(outside store.Outside, checkpointKey keys.Public) {
+func (r *Result) demand(outside verify.Believed, checkpointKey keys.Public) {
 	if listed, err := outside.Policy.KeysOf(r.Origin); err != nil || listed != nil && !slices.Contains(listed, checkpointKey) {
 		r.fail(Untrusted, "the receipt has no checkpoint of an origin and key that the policy's log lines list")
 	}
@@ -230,8 +231,8 @@ func (r *Result) demand(outside store.Outside, checkpointKey keys.Public) {
 	}
 }
 
-func (o VerifyOptions) outside() store.Outside {
-	return store.Outside{Policy: (*checkpoint.Policy)(o.Policy), Roots: o.Roots}
+func (o VerifyOptions) outside() verify.Believed {
+	return verify.Believed{Policy: (*checkpoint.Policy)(o.Policy), Roots: o.Roots}
 }
 
 // keysFor returns the keys that were given, or else those of the policy's log lines.

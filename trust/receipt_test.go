@@ -12,6 +12,7 @@ import (
 
 	"github.com/dsmlog/dsm/anchor"
 	"github.com/dsmlog/dsm/internal/engine/store"
+	"github.com/dsmlog/dsm/internal/engine/upkeep"
 	"github.com/dsmlog/dsm/internal/testkit/anchortest"
 	"github.com/dsmlog/dsm/internal/testkit/storetest"
 	"github.com/dsmlog/dsm/keys"
@@ -98,7 +99,7 @@ func TestAReceiptOutlivesErasureAndPruning(t *testing.T) {
 func TestATruncationContradictsAnEarlierReceipt(t *testing.T) {
 	r := anchortest.NewRepo(t, "a").Add("s", "one", "two")
 	kept, cut := issue(t, r, "s@0"), issue(t, r, "s@1")
-	must(r.Engine.UpdateRef(t.Context(), "s", "s@0", store.Truncation{Allow: true, Reason: "test"}))
+	must(upkeep.UpdateRef(t.Context(), r.Engine, "s", "s@0", upkeep.Truncation{Allow: true, Reason: "test"}))
 	expect(t, cut, r.Key, r, trust.Intact, trust.EntryMissing)
 	expect(t, kept, r.Key, r, trust.Intact, trust.Diverged)
 	expect(t, issue(t, r, "s@0"), r.Key, r, trust.Intact, trust.Confirmed)

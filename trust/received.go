@@ -9,6 +9,7 @@ import (
 
 	"github.com/dsmlog/dsm/internal/base/fault"
 	"github.com/dsmlog/dsm/internal/base/jsonx"
+	"github.com/dsmlog/dsm/internal/engine/chain"
 	"github.com/dsmlog/dsm/internal/engine/store"
 	"github.com/dsmlog/dsm/objects"
 	"github.com/dsmlog/dsm/repo"
@@ -74,7 +75,7 @@ func ReceivedReceipts(ctx context.Context, storage Storage) iter.Seq2[Received, 
 			yield(Received{}, err)
 			return
 		}
-		for record, err := range storage.Log(receivedShard, store.Query{Types: []string{receivedType}}) {
+		for record, err := range storage.Log(receivedShard, chain.Query{Types: []string{receivedType}}) {
 			if err != nil {
 				if !errors.Is(err, fault.ErrNotFound) {
 					yield(Received{}, err)

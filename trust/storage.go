@@ -7,7 +7,9 @@ import (
 
 	"github.com/dsmlog/dsm/internal/base/fault"
 	"github.com/dsmlog/dsm/internal/base/jsonx"
+	"github.com/dsmlog/dsm/internal/engine/chain"
 	"github.com/dsmlog/dsm/internal/engine/store"
+	"github.com/dsmlog/dsm/internal/engine/verify"
 	"github.com/dsmlog/dsm/internal/format/journal"
 	"github.com/dsmlog/dsm/keys"
 	"github.com/dsmlog/dsm/objects"
@@ -16,7 +18,7 @@ import (
 )
 
 // Storage is where the entry that a document names is looked for.
-type Storage store.Reader
+type Storage verify.Source
 
 // StorageOf returns a repository as a [Storage].
 func StorageOf(r *repo.Repo) Storage { return (*store.Store)(r) }
@@ -31,7 +33,7 @@ type claim struct {
 	entry, tip objects.ID
 	// isPlace picks the record that stands where the entry should.
 	isPlace func(*objects.Record) bool
-	kept    *store.Kept
+	kept    *verify.KeptCheckpoint
 }
 
 // weigh holds a document that is sound in itself to what the verifier brings.
@@ -120,12 +122,12 @@ func (r *Result) names(record *objects.Record, id objects.ID) bool {
 func (r *Result) confirm(ctx context.Context, c claim, storage Storage) error {
 	var found, displacing *objects.Record
 	tipFound := c.tip.IsZero()
-	options := store.VerifyOptions{Against: c.kept, Visit: func(record *objects.Record) error {
+	options := verify.Options{Against: c.kept, Visit: func(record *objects.Record) error {
 		tipFound = tipFound || r.names(record, c.tip)
 		if r.names(record, c.entry) && found == nil {
-			found = store.Detach(record)
+			found = chain.Detach(record)
 		} else if c.isPlace != nil && c.isPlace(record) {
-			displacing = store.Detach(record)
+			displacing = chain.Detach(record)
 		}
 		return nil
 	}}

@@ -11,7 +11,7 @@ import (
 	"github.com/dsmlog/dsm/internal/base/fault"
 	"github.com/dsmlog/dsm/internal/base/text"
 	"github.com/dsmlog/dsm/internal/cli"
-	"github.com/dsmlog/dsm/internal/engine/store"
+	"github.com/dsmlog/dsm/internal/engine/verify"
 	"github.com/dsmlog/dsm/internal/format/tsa"
 	"github.com/dsmlog/dsm/internal/out/show"
 	"github.com/dsmlog/dsm/objects"
@@ -138,8 +138,8 @@ func (c *anchorListCmd) Run(e *env) error {
 	if err != nil {
 		return err
 	}
-	list := []store.AnchorInfo{}
-	for a, err := range s.Anchors() {
+	list := []verify.AnchorInfo{}
+	for a, err := range s.Reader().Anchors() {
 		if err != nil {
 			return err
 		}
@@ -160,7 +160,7 @@ func (c *anchorListCmd) Run(e *env) error {
 		rows = append(rows, []string{strconv.FormatUint(info.Size, 10), info.State, strings.Join(info.Witnesses, ", "), show.Time(info.Time), info.File})
 	}
 	err = show.Table(e, rows)
-	if slices.ContainsFunc(list, func(info store.AnchorInfo) bool { return info.Witnesses != nil || !info.Time.IsZero() }) {
+	if slices.ContainsFunc(list, func(info verify.AnchorInfo) bool { return info.Witnesses != nil || !info.Time.IsZero() }) {
 		show.Field(e, "note", show.Unbelieved)
 	}
 	return err

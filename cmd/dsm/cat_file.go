@@ -10,7 +10,8 @@ import (
 	"github.com/dsmlog/dsm/internal/base/fault"
 	"github.com/dsmlog/dsm/internal/base/input"
 	"github.com/dsmlog/dsm/internal/base/text"
-	"github.com/dsmlog/dsm/internal/engine/store"
+	"github.com/dsmlog/dsm/internal/engine/verify"
+	"github.com/dsmlog/dsm/internal/engine/view"
 	"github.com/dsmlog/dsm/internal/out/show"
 )
 
@@ -64,7 +65,7 @@ func (c *catFileCmd) Run(e *env) error {
 	})
 }
 
-func copyObject(w io.Writer, object *store.Object) error {
+func copyObject(w io.Writer, object *view.Object) error {
 	r, err := object.Open()
 	if err != nil {
 		return err
@@ -74,7 +75,7 @@ func copyObject(w io.Writer, object *store.Object) error {
 	return err
 }
 
-func catBatch(w *bufio.Writer, s *store.Verifier, in io.Reader) error {
+func catBatch(w *bufio.Writer, s *verify.Reader, in io.Reader) error {
 	revs := input.NewLines(in, 4096)
 	for {
 		if !revs.Ready() { // the caller may be waiting for the last answer

@@ -5,8 +5,8 @@ import (
 	"fmt"
 
 	"github.com/dsmlog/dsm/internal/base/text"
+	"github.com/dsmlog/dsm/internal/engine/mirror"
 	"github.com/dsmlog/dsm/internal/engine/remote"
-	"github.com/dsmlog/dsm/internal/engine/store"
 	"github.com/dsmlog/dsm/internal/out/show"
 	"github.com/dsmlog/dsm/keys"
 )
@@ -27,7 +27,7 @@ type transferFlags struct {
 
 func (f *transferFlags) options(e *env, consent consentFlags) remote.Options {
 	options := remote.Options{Store: e.storeOptions(""), Stderr: e.Stderr}
-	if options.Apply = store.Consent(consent); !f.Quiet {
+	if options.Apply = mirror.Consent(consent); !f.Quiet {
 		options.Progress, options.Uploading = e.Progress("Verifying and copying"), e.Progress("Uploading files")
 	}
 	return options
@@ -46,7 +46,7 @@ func (f *transferFlags) print(e *env, consent consentFlags, result *remote.Resul
 		if removal.Applied {
 			e.Notef("applied: %s", text.Line(removal.String()))
 		} else {
-			e.Notef("not applied: %s; %s", text.Line(removal.String()), remote.Remedy(removal, store.Consent(consent)))
+			e.Notef("not applied: %s; %s", text.Line(removal.String()), remote.Remedy(removal, mirror.Consent(consent)))
 		}
 	}
 	for _, note := range result.Notes {

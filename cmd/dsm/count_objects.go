@@ -9,7 +9,7 @@ func (c *countObjectsCmd) Run(e *env) error {
 	if err != nil {
 		return err
 	}
-	n, err := s.CountObjects()
+	n, err := s.Reader().CountObjects()
 	if err != nil {
 		return err
 	}

@@ -10,7 +10,7 @@ import (
 
 	"github.com/dsmlog/dsm/internal/base/disk"
 	"github.com/dsmlog/dsm/internal/base/fault"
-	"github.com/dsmlog/dsm/internal/engine/store"
+	"github.com/dsmlog/dsm/internal/engine/verify"
 	"github.com/dsmlog/dsm/internal/foreign/gef"
 	"github.com/dsmlog/dsm/internal/out/export"
 	"github.com/dsmlog/dsm/internal/out/source"
@@ -44,7 +44,7 @@ func (c *exportCmd) Run(e *env) error {
 	if err != nil {
 		return err
 	}
-	var n store.Visited
+	var n verify.Visited
 	format := export.JSONL
 	if c.Format == "csv" {
 		format = export.CSV
@@ -68,7 +68,7 @@ func (c *exportCmd) Run(e *env) error {
 	return err
 }
 
-func (c *exportCmd) ledger(e *env, r store.Reader, w io.Writer) (store.Visited, error) {
+func (c *exportCmd) ledger(e *env, r verify.Source, w io.Writer) (verify.Visited, error) {
 	key := func() (*keys.Private, error) { return c.key(e) }
 	signed, err := gef.Export(e.Context(), r, c.Shard, gef.Signing{Anew: c.signsAnew(), Dialect: gef.Dialect(c.Dialect), Key: key}, w)
 	if err != nil || signed.Restored {

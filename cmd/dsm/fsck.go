@@ -10,7 +10,7 @@ func (c *fsckCmd) Run(e *env) error {
 	if err != nil {
 		return err
 	}
-	report, err := s.Fsck(e.Context(), options)
+	report, err := s.Reader().Fsck(e.Context(), options)
 	if err != nil {
 		return err
 	}

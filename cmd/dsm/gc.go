@@ -2,6 +2,7 @@ package main
 
 import (
 	"github.com/dsmlog/dsm/internal/base/text"
+	"github.com/dsmlog/dsm/internal/engine/upkeep"
 	"github.com/dsmlog/dsm/internal/out/show"
 )
 
@@ -24,10 +25,10 @@ func (c *gcCmd) Run(e *env) error {
 	if !c.Quiet {
 		progress = e.Progress("Repacking")
 	}
-	stats, err := s.GC(e.Context(), progress)
+	stats, err := upkeep.GC(e.Context(), s, progress)
 	if err == nil && c.DropUnattached {
 		var dropped int
-		dropped, err = s.DropUnattached(e.Context())
+		dropped, err = upkeep.DropUnattached(e.Context(), s)
 		stats.BlobsRemoved += dropped
 	}
 	switch {

@@ -5,7 +5,7 @@ import (
 
 	"github.com/dsmlog/dsm/internal/base/fault"
 	"github.com/dsmlog/dsm/internal/base/text"
-	"github.com/dsmlog/dsm/internal/engine/store"
+	"github.com/dsmlog/dsm/internal/engine/verify"
 	"github.com/dsmlog/dsm/internal/foreign/daryl"
 	"github.com/dsmlog/dsm/internal/foreign/gef"
 	"github.com/dsmlog/dsm/internal/out/source"
@@ -44,7 +44,7 @@ func (c *importCmd) importDaryl(e *env) error {
 	if err != nil {
 		return err
 	}
-	options := store.VerifyOptions{Progress: e.Progress("Verifying")}
+	options := verify.Options{Progress: e.Progress("Verifying")}
 	if c.Shard != "" {
 		options.Shards = []string{c.Shard}
 	}

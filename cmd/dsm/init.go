@@ -31,7 +31,7 @@ func (c *initCmd) Run(e *env) error {
 		return err
 	}
 	e.AtExit(s.Close)
-	identity, err := s.Identity()
+	identity, err := s.Reader().Identity()
 	if err != nil {
 		return err
 	}

@@ -72,7 +72,7 @@ func (c *keyListCmd) Run(e *env) error {
 	if err != nil {
 		return err
 	}
-	list, err := s.Keys()
+	list, err := s.Reader().Keys()
 	if err != nil {
 		return err
 	}
@@ -162,5 +162,5 @@ func (c *keyHistoryCmd) Run(e *env) error {
 	if err != nil {
 		return err
 	}
-	return (&logCmd{JSON: c.JSON, full: true}).print(e, s.KeyHistory())
+	return (&logCmd{JSON: c.JSON, full: true}).print(e, s.Reader().KeyHistory())
 }

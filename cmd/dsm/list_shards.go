@@ -6,7 +6,7 @@ import (
 
 	"github.com/dsmlog/dsm/internal/base/text"
 	"github.com/dsmlog/dsm/internal/cli"
-	"github.com/dsmlog/dsm/internal/engine/store"
+	"github.com/dsmlog/dsm/internal/engine/view"
 )
 
 type listShardsCmd struct {
@@ -39,7 +39,7 @@ func (c *listShardsCmd) Run(e *env) error {
 	}
 	if !c.JSON {
 		e.Printf("%s", &lines)
-	} else if err := e.PrintJSON(append([]store.ShardInfo{}, shards...)); err != nil {
+	} else if err := e.PrintJSON(append([]view.ShardInfo{}, shards...)); err != nil {
 		return err
 	}
 	return outcome

@@ -11,7 +11,9 @@ import (
 	"github.com/dsmlog/dsm/internal/agent/trail"
 	"github.com/dsmlog/dsm/internal/base/fault"
 	"github.com/dsmlog/dsm/internal/base/input"
-	"github.com/dsmlog/dsm/internal/engine/store"
+	"github.com/dsmlog/dsm/internal/engine/chain"
+	"github.com/dsmlog/dsm/internal/engine/verify"
+	"github.com/dsmlog/dsm/internal/engine/view"
 	"github.com/dsmlog/dsm/internal/out/show"
 	"github.com/dsmlog/dsm/objects"
 )
@@ -23,7 +25,7 @@ type rangeFlags struct {
 }
 
 // query returns the shard that from names and the query that ends at it.
-func (f *rangeFlags) query(r store.Reader, from string) (shard string, q store.Query, err error) {
+func (f *rangeFlags) query(r verify.Source, from string) (shard string, q chain.Query, err error) {
 	q.NewestFirst = !f.Reverse
 	if f.MaxCount != nil {
 		q.Last = int(min(*f.MaxCount, 1<<31-1))
@@ -32,7 +34,7 @@ func (f *rangeFlags) query(r store.Reader, from string) (shard string, q store.Q
 		return "", q, nil
 	}
 	end, err := r.Resolve(from)
-	switch err = new(store.Doubts).Note(end, err); { // the listing shows the mark
+	switch err = new(view.Doubts).Note(end, err); { // the listing shows the mark
 	case err == nil && end.Shard != from:
 		q.To = end.Seq + 1
 		return end.Shard, q, nil
@@ -126,7 +128,7 @@ func (c *logCmd) Run(e *env) error {
 }
 
 func (c *logCmd) print(e *env, records iter.Seq2[*objects.Record, error]) error {
-	var doubts store.Doubts
+	var doubts view.Doubts
 	write := func(w *bufio.Writer) error {
 		return cmp.Or(c.write(w, e.Colours(), doubts.Marked(records)), doubts.Err())
 	}
@@ -139,13 +141,13 @@ func (c *logCmd) print(e *env, records iter.Seq2[*objects.Record, error]) error 
 	return e.Paged(write)
 }
 
-func (c *selectionFlags) filter(q *store.Query, now time.Time) (err error) {
+func (c *selectionFlags) filter(q *chain.Query, now time.Time) (err error) {
 	q.Session = c.Session
 	q.Since, q.Until, err = c.period(now)
 	return err
 }
 
-func (c *logCmd) follow(e *env, r store.Reader, shard string, q store.Query) error {
+func (c *logCmd) follow(e *env, r verify.Source, shard string, q chain.Query) error {
 	if q.To != 0 {
 		return fault.Invalid("--follow needs a shard's name rather than a REV")
 	}

@@ -5,6 +5,7 @@ import (
 	"strings"
 
 	"github.com/dsmlog/dsm/internal/engine/store"
+	"github.com/dsmlog/dsm/internal/engine/verify"
 	"github.com/dsmlog/dsm/internal/out/source"
 	"github.com/dsmlog/dsm/objects"
 )
@@ -30,17 +31,17 @@ type erasedFlag struct {
 	ShowErased bool `help:"In a mirror, read the erased bodies and attachments that it has kept."`
 }
 
-func (f erasedFlag) open(e *env) (*store.Verifier, error) {
+func (f erasedFlag) open(e *env) (*verify.Reader, error) {
 	s, err := e.open()
 	if err != nil {
 		return nil, err
 	} else if f.ShowErased {
-		return s.ShowingErased()
+		return s.Reader().ShowingErased()
 	}
 	return s.Reader(), nil
 }
 
-func (f erasedFlag) reader(e *env) (store.Reader, error) {
+func (f erasedFlag) reader(e *env) (verify.Source, error) {
 	if f.ShowErased {
 		return f.open(e)
 	}
@@ -48,8 +49,8 @@ func (f erasedFlag) reader(e *env) (store.Reader, error) {
 }
 
 // notePruned names the shards that a command which reads all passes over.
-func (e *env) notePruned(r store.Reader) error {
-	pruned, err := store.PrunedShards(r)
+func (e *env) notePruned(r verify.Source) error {
+	pruned, err := verify.PrunedShards(r)
 	e.noteNotSearched(pruned)
 	return err
 }
@@ -74,7 +75,7 @@ func (e *env) openWith(options store.Options) (*store.Store, error) {
 }
 
 // reader opens the repository, or a Daryl directory, for a command that only reads.
-func (e *env) reader() (store.Reader, error) {
+func (e *env) reader() (verify.Source, error) {
 	r, release, err := source.Read(e.DataDir, e.storeOptions(""))
 	if err != nil {
 		return nil, err

@@ -6,7 +6,7 @@ import (
 	"github.com/dsmlog/dsm/internal/agent/trail"
 	"github.com/dsmlog/dsm/internal/base/text"
 	"github.com/dsmlog/dsm/internal/cli"
-	"github.com/dsmlog/dsm/internal/engine/store"
+	"github.com/dsmlog/dsm/internal/engine/view"
 	"github.com/dsmlog/dsm/internal/out/show"
 )
 
@@ -31,7 +31,7 @@ func (c *orphansCmd) Run(e *env) error {
 			return err
 		}
 	}
-	var doubts store.Doubts
+	var doubts view.Doubts
 	found, colours := 0, e.Colours()
 	write := func(w *bufio.Writer) error {
 		for orphan, err := range trail.Orphans(r, c.Shard, c.Session, &doubts) {

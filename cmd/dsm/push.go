@@ -3,8 +3,8 @@ package main
 import (
 	"context"
 
+	"github.com/dsmlog/dsm/internal/engine/mirror"
 	"github.com/dsmlog/dsm/internal/engine/remote"
-	"github.com/dsmlog/dsm/internal/engine/store"
 )
 
 type pushCmd struct {
@@ -32,5 +32,5 @@ type receivePackCmd struct {
 }
 
 func (c *receivePackCmd) Run(e *env) error {
-	return remote.ReceivePack(context.Background(), c.Dir, store.Consent(c.consentFlags), e.Stdin, e.Stdout)
+	return remote.ReceivePack(context.Background(), c.Dir, mirror.Consent(c.consentFlags), e.Stdin, e.Stdout)
 }

@@ -10,7 +10,8 @@ import (
 	"github.com/dsmlog/dsm/internal/base/fault"
 	"github.com/dsmlog/dsm/internal/base/text"
 	"github.com/dsmlog/dsm/internal/cli"
-	"github.com/dsmlog/dsm/internal/engine/store"
+	"github.com/dsmlog/dsm/internal/engine/chain"
+	"github.com/dsmlog/dsm/internal/engine/view"
 	"github.com/dsmlog/dsm/internal/foreign/daryl"
 	"github.com/dsmlog/dsm/internal/out/show"
 	"github.com/dsmlog/dsm/objects"
@@ -43,7 +44,7 @@ func (c *tailCmd) run(e *env, follow bool) error {
 	if d, ok := r.(*daryl.Dir); ok {
 		d.PollInterval = time.Duration(c.Interval * float64(time.Second))
 	}
-	q := store.Query{NewestFirst: !follow, Last: int(min(c.Limit, 1<<31-1))}
+	q := chain.Query{NewestFirst: !follow, Last: int(min(c.Limit, 1<<31-1))}
 	if c.Limit == 0 {
 		q.Since = time.Now()
 	}
@@ -59,7 +60,7 @@ func (c *tailCmd) run(e *env, follow bool) error {
 func (c *tailCmd) print(e *env, records iter.Seq2[*objects.Record, error], live bool) error {
 	terminal, colours := cli.IsTerminal(e.Stdout), e.Colours() && show.Palette(c.Color)
 	return e.Buffered(func(w *bufio.Writer) error {
-		var doubts store.Doubts
+		var doubts view.Doubts
 		for record, err := range doubts.Marked(records) {
 			if err != nil {
 				return err

@@ -4,6 +4,7 @@ import (
 	"github.com/dsmlog/dsm/internal/base/fault"
 	"github.com/dsmlog/dsm/internal/base/text"
 	"github.com/dsmlog/dsm/internal/engine/store"
+	"github.com/dsmlog/dsm/internal/engine/upkeep"
 	"github.com/dsmlog/dsm/repo"
 	"github.com/dsmlog/dsm/seal"
 )
@@ -24,12 +25,12 @@ func (f *truncationFlags) Validate() error {
 }
 
 // repair runs change and prints what it did, even if it then failed.
-func (f *truncationFlags) repair(e *env, change func(*store.Store, store.Truncation) ([]store.Repair, error)) error {
+func (f *truncationFlags) repair(e *env, change func(*store.Store, upkeep.Truncation) ([]store.Repair, error)) error {
 	s, err := e.openAs(f.As)
 	if err != nil {
 		return err
 	}
-	repairs, err := change(s, store.Truncation{Allow: f.AllowTruncation, Reason: f.Reason})
+	repairs, err := change(s, upkeep.Truncation{Allow: f.AllowTruncation, Reason: f.Reason})
 	switch {
 	case err != nil && len(repairs) == 0:
 	case f.JSON:
@@ -55,8 +56,8 @@ func (c *reconcileCmd) Help() string {
 }
 
 func (c *reconcileCmd) Run(e *env) error {
-	return c.repair(e, func(s *store.Store, t store.Truncation) ([]store.Repair, error) {
-		repairs, err := s.Reconcile(e.Context(), c.Shard, t)
+	return c.repair(e, func(s *store.Store, t upkeep.Truncation) ([]store.Repair, error) {
+		repairs, err := upkeep.Reconcile(e.Context(), s, c.Shard, t)
 		if err != nil {
 			return repairs, err
 		}

@@ -24,7 +24,7 @@ func (c *reflogCmd) Run(e *env) error {
 	}
 	return e.Stream(func(w *bufio.Writer) error {
 		var written uint
-		for line, err := range s.Reflog(c.Shard) {
+		for line, err := range s.Reader().Reflog(c.Shard) {
 			if err != nil || c.MaxCount != nil && written == *c.MaxCount {
 				return err
 			}

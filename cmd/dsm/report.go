@@ -9,7 +9,7 @@ import (
 	"github.com/dsmlog/dsm/internal/base/fault"
 	"github.com/dsmlog/dsm/internal/cli"
 	"github.com/dsmlog/dsm/internal/engine/archive"
-	"github.com/dsmlog/dsm/internal/engine/store"
+	"github.com/dsmlog/dsm/internal/engine/chain"
 	"github.com/dsmlog/dsm/internal/out/bundle"
 	"github.com/dsmlog/dsm/internal/out/report"
 	"github.com/dsmlog/dsm/internal/out/source"
@@ -27,7 +27,7 @@ type pageFlags struct {
 
 func (f *pageFlags) options(e *env) (report.Options, error) {
 	options := report.Options{Now: time.Now()}
-	var q store.Query
+	var q chain.Query
 	if err := f.filter(&q, options.Now); err != nil {
 		return options, err
 	}
@@ -77,7 +77,7 @@ func (c *reportCmd) Run(e *env) error {
 		return err
 	}
 	options.Keys = c.Key
-	if err := c.readOutside(e, &options.VerifyOptions); err != nil {
+	if err := c.readOutside(e, &options.Options); err != nil {
 		return err
 	}
 	source, err := c.source(e)

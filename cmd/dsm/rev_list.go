@@ -4,7 +4,7 @@ import (
 	"bufio"
 	"fmt"
 
-	"github.com/dsmlog/dsm/internal/engine/store"
+	"github.com/dsmlog/dsm/internal/engine/view"
 )
 
 type revListCmd struct {
@@ -24,7 +24,7 @@ func (c *revListCmd) Run(e *env) error {
 	}
 	return e.Buffered(func(w *bufio.Writer) error {
 		var listed uint64
-		var doubts store.Doubts
+		var doubts view.Doubts
 		for record, err := range doubts.Marked(r.Log(shard, q)) {
 			if err != nil {
 				return err

@@ -13,7 +13,7 @@ func (c *revParseCmd) Run(e *env) error {
 		return err
 	}
 	for _, rev := range c.Revs {
-		object, err := s.Object(rev)
+		object, err := s.Reader().Object(rev)
 		if err != nil {
 			return err
 		}

@@ -9,6 +9,7 @@ import (
 	"github.com/dsmlog/dsm/internal/agent/trail"
 	"github.com/dsmlog/dsm/internal/base/fault"
 	"github.com/dsmlog/dsm/internal/engine/store"
+	"github.com/dsmlog/dsm/internal/engine/view"
 	"github.com/dsmlog/dsm/internal/govern"
 	"github.com/dsmlog/dsm/internal/out/show"
 	"github.com/dsmlog/dsm/objects"
@@ -186,7 +187,7 @@ func (c *sessionListCmd) Run(e *env) error {
 	if c.MaxCount != nil {
 		limit = int(min(*c.MaxCount, uint(limit)))
 	}
-	var doubts store.Doubts
+	var doubts view.Doubts
 	sessions, err := trail.Sessions(e.Context(), r, c.Shard, limit, &doubts)
 	if err == nil && c.Shard == "" {
 		err = e.notePruned(r)

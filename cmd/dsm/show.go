@@ -4,7 +4,7 @@ import (
 	"bufio"
 	"fmt"
 
-	"github.com/dsmlog/dsm/internal/engine/store"
+	"github.com/dsmlog/dsm/internal/engine/view"
 	"github.com/dsmlog/dsm/internal/out/show"
 )
 
@@ -29,7 +29,7 @@ func (c *showCmd) Run(e *env) error {
 		output = e.Stream
 	}
 	return output(func(w *bufio.Writer) error {
-		var doubts store.Doubts
+		var doubts view.Doubts
 		for i, rev := range c.Revs {
 			record, err := r.Resolve(rev)
 			if err := doubts.Note(record, err); err != nil {

@@ -1,6 +1,9 @@
 package main
 
-import "github.com/dsmlog/dsm/internal/engine/store"
+import (
+	"github.com/dsmlog/dsm/internal/engine/store"
+	"github.com/dsmlog/dsm/internal/engine/upkeep"
+)
 
 type updateRefCmd struct {
 	Shard string `arg:"" help:"The shard."`
@@ -9,7 +12,7 @@ type updateRefCmd struct {
 }
 
 func (c *updateRefCmd) Run(e *env) error {
-	return c.repair(e, func(s *store.Store, t store.Truncation) ([]store.Repair, error) {
-		return s.UpdateRef(e.Context(), c.Shard, c.Rev, t)
+	return c.repair(e, func(s *store.Store, t upkeep.Truncation) ([]store.Repair, error) {
+		return upkeep.UpdateRef(e.Context(), s, c.Shard, c.Rev, t)
 	})
 }

@@ -5,7 +5,7 @@ import (
 
 	"github.com/dsmlog/dsm/internal/base/fault"
 	"github.com/dsmlog/dsm/internal/cli"
-	"github.com/dsmlog/dsm/internal/engine/store"
+	"github.com/dsmlog/dsm/internal/engine/verify"
 	"github.com/dsmlog/dsm/internal/format/checkpoint"
 	"github.com/dsmlog/dsm/internal/format/tsa"
 	"github.com/dsmlog/dsm/internal/out/show"
@@ -40,8 +40,8 @@ func (f *outsideFlags) refuseOutsideFlags() error {
 	return nil
 }
 
-func (f *outsideFlags) readOutside(e *env, options *store.VerifyOptions) (err error) {
-	if options.Against, err = cli.ReadEvidence(e.Env, f.Against, store.ParseKept); err == nil {
+func (f *outsideFlags) readOutside(e *env, options *verify.Options) (err error) {
+	if options.Against, err = cli.ReadEvidence(e.Env, f.Against, verify.ParseKept); err == nil {
 		options.Outside.Policy, options.Outside.Roots, err = f.believed(e)
 	}
 	return err
@@ -56,7 +56,7 @@ type verdictFlags struct {
 	JSON  bool          `xor:"output" help:"Print the verdict as JSON."`
 }
 
-func (f *verdictFlags) options(e *env) (options store.VerifyOptions) {
+func (f *verdictFlags) options(e *env) (options verify.Options) {
 	options.Shards, options.Keys = f.Shard, f.Key
 	if !f.Quiet {
 		options.Progress = e.Progress("Verifying")

@@ -11,6 +11,7 @@ import (
 	"github.com/dsmlog/dsm/internal/cli"
 	"github.com/dsmlog/dsm/internal/engine/remote"
 	"github.com/dsmlog/dsm/internal/engine/store"
+	"github.com/dsmlog/dsm/internal/engine/verify"
 	"github.com/dsmlog/dsm/internal/out/bundle"
 	"github.com/dsmlog/dsm/internal/out/show"
 	"github.com/dsmlog/dsm/internal/out/source"
@@ -112,7 +113,7 @@ func (c *verifyCmd) verifyDataDir(e *env) error {
 }
 
 // options hides that of verdictFlags, so that no path of verify drops these flags.
-func (c *verifyCmd) options(e *env) (options store.VerifyOptions, err error) {
+func (c *verifyCmd) options(e *env) (options verify.Options, err error) {
 	options = c.verdictFlags.options(e)
 	options.SkipAttachments = c.SkipAttachments
 	err = c.readOutside(e, &options)

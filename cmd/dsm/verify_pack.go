@@ -3,7 +3,7 @@ package main
 import (
 	"github.com/dsmlog/dsm/internal/base/text"
 	"github.com/dsmlog/dsm/internal/cli"
-	"github.com/dsmlog/dsm/internal/engine/store"
+	"github.com/dsmlog/dsm/internal/engine/verify"
 	"github.com/dsmlog/dsm/internal/out/show"
 )
 
@@ -21,12 +21,12 @@ func (c *verifyPackCmd) Run(e *env) error {
 	if err != nil {
 		return err
 	}
-	packs, err := s.VerifyPacks(e.Context(), c.Files...)
+	packs, err := s.Reader().VerifyPacks(e.Context(), c.Files...)
 	if err != nil {
 		return err
 	}
 	if c.JSON {
-		err = e.PrintJSON(map[string]any{"packs": append([]store.PackReport{}, packs...)})
+		err = e.PrintJSON(map[string]any{"packs": append([]verify.PackReport{}, packs...)})
 	}
 	for _, p := range packs {
 		outcome := "ok"

@@ -5,6 +5,7 @@ import (
 	"errors"
 
 	"github.com/dsmlog/dsm/internal/base/fault"
+	"github.com/dsmlog/dsm/internal/engine/chain"
 	"github.com/dsmlog/dsm/internal/engine/store"
 	"github.com/dsmlog/dsm/internal/format/shape"
 	"github.com/dsmlog/dsm/internal/govern/rule"
@@ -67,7 +68,7 @@ func verifiedEntries(ctx context.Context, s *store.Store, revs []string) (entrie
 		if entry.Erased {
 			return nil, fault.Refused("the body of %s was erased, so the rules cannot be applied to it", entry.ID.Short())
 		}
-		entries, shards, unseen[entry.ID] = append(entries, store.Detach(entry)), append(shards, entry.Shard), true
+		entries, shards, unseen[entry.ID] = append(entries, chain.Detach(entry)), append(shards, entry.Shard), true
 	}
 	_, err = Verified(ctx, s, shards, nil, func(entry *objects.Record) error {
 		delete(unseen, entry.ID)
@@ -106,7 +107,7 @@ func refersToSelf(s *store.Store, agent string, entry *objects.Record) (bool, er
 		return objects.Reserved(entry.Shard), nil
 	}
 	for _, link := range entry.Links {
-		if _, err := s.ResolveIn(LanePrefix+agent, link.String()); !errors.Is(err, fault.ErrNotFound) {
+		if _, err := s.Reader().ResolveIn(LanePrefix+agent, link.String()); !errors.Is(err, fault.ErrNotFound) {
 			return true, err
 		}
 	}

@@ -83,7 +83,7 @@ func Answer(ctx context.Context, s *store.Store, rev string, reply Reply) (objec
 				WithHint("see what still waits with: dsm policy pending")
 		}
 		return &answerRecord{Agent: held.Agent, Request: held.ID, Call: held.Call, Approved: reply.Approve,
-			Expires: s.Now().Add(reply.For), Reason: reply.Reason}, nil
+			Expires: s.Files().Now().Add(reply.For), Reason: reply.Reason}, nil
 	})
 }
 
@@ -164,7 +164,7 @@ func (r *Rules) waitingOf(ctx context.Context, s *store.Store, agent string) (wa
 	})
 	for i := 0; i < len(waiting) && err == nil; i++ {
 		var entry *objects.Record
-		if entry, err = s.ResolveIn(waiting[i].Shard, waiting[i].Entry.String()); err == nil {
+		if entry, err = s.Reader().ResolveIn(waiting[i].Shard, waiting[i].Entry.String()); err == nil {
 			waiting[i].Content, waiting[i].Dir = slices.Clone(entry.Content), hookText(entry.Metadata, "cwd")
 			waiting[i].Server = proxiedServer(entry.Metadata)
 			for _, blob := range entry.Blobs {

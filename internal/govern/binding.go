@@ -9,8 +9,10 @@ import (
 	"slices"
 
 	"github.com/dsmlog/dsm/internal/base/disk"
+	"github.com/dsmlog/dsm/internal/engine/chain"
 	"github.com/dsmlog/dsm/internal/engine/local"
 	"github.com/dsmlog/dsm/internal/engine/store"
+	"github.com/dsmlog/dsm/internal/engine/view"
 	"github.com/dsmlog/dsm/internal/format/journal"
 	"github.com/dsmlog/dsm/keys"
 	"github.com/dsmlog/dsm/objects"
@@ -45,13 +47,13 @@ func (b *binding) holds(dir string, s *store.Store, shard string) bool {
 	if s == nil {
 		return remembered
 	}
-	if started, err := s.HasStarted(rulesShard); err != nil || !started && !remembered {
+	if started, err := s.Reader().HasStarted(rulesShard); err != nil || !started && !remembered {
 		return remembered
 	}
 	key, agent, err := signerOf(s, shard)
 	if err != nil { // a key that is gone or revoked must not set its agent free
-		if agent = b.agent; agent == "" || errors.Is(err, store.ErrUnsigned) {
-			return remembered && !errors.Is(err, store.ErrUnsigned)
+		if agent = b.agent; agent == "" || errors.Is(err, view.ErrUnsigned) {
+			return remembered && !errors.Is(err, view.ErrUnsigned)
 		}
 	}
 	if err := b.lookUp(s, key, agent); err != nil {
@@ -64,7 +66,7 @@ func (b *binding) holds(dir string, s *store.Store, shard string) bool {
 }
 
 func signerOf(s *store.Store, shard string) (*keys.Private, string, error) {
-	stages, err := s.Succession(shard)
+	stages, err := s.Reader().Succession(shard)
 	if err != nil {
 		return nil, "", err
 	}
@@ -74,7 +76,7 @@ func signerOf(s *store.Store, shard string) (*keys.Private, string, error) {
 // lookUp replays the rules only if their files have changed. That they do not bind
 // is cached under the signer's key, which may be nil.
 func (b *binding) lookUp(s *store.Store, key *keys.Private, agent string) error {
-	files, err := s.Fingerprint(rulesShard)
+	files, err := s.Files().Fingerprint(rulesShard)
 	asOf := objects.Sum(append(files[:], agent...))
 	if err != nil || asOf == b.asOf {
 		return err
@@ -83,7 +85,7 @@ func (b *binding) lookUp(s *store.Store, key *keys.Private, agent string) error 
 	if key != nil {
 		cache = "unbound-" + key.Public().String()[:16]
 		// A note says that they once did, so a rollback may have brought the cache back.
-		if signature := s.ReadCache(cache); len(signature) == keys.SignatureSize && !b.note.exists() && key.Public().Verify(statement, signature) {
+		if signature := s.Files().ReadCache(cache); len(signature) == keys.SignatureSize && !b.note.exists() && key.Public().Verify(statement, signature) {
 			b.bound, b.asOf = false, asOf
 			return nil
 		}
@@ -93,7 +95,7 @@ func (b *binding) lookUp(s *store.Store, key *keys.Private, agent string) error 
 		return err
 	}
 	if b.bound, b.asOf = r.binds(agent) || r.fallsShortOf(s, agent), asOf; !b.bound && key != nil {
-		s.WriteCache(cache, key.Sign(statement))
+		s.Files().WriteCache(cache, key.Sign(statement))
 	}
 	return nil
 }
@@ -111,13 +113,13 @@ func (r *Rules) fallsShortOf(s *store.Store, agent string) bool {
 // mayBeBound is the answer when the rules do not verify. It clears a signer that was
 // never given an agent's rights, and rules that can be read and only register agents.
 func mayBeBound(s *store.Store, agent string) bool {
-	known, _ := s.Keys() // with a failing journal they are still the best guess
+	known, _ := s.Reader().Keys() // with a failing journal they are still the best guess
 	if !slices.ContainsFunc(known, func(k journal.Key) bool {
 		return k.Agent == agent && k.Role != journal.Admin && k.Covers(DecisionsPrefix+agent)
 	}) {
 		return false
 	}
-	for entry, err := range s.Log(rulesShard, store.Query{}) {
+	for entry, err := range s.Log(rulesShard, chain.Query{}) {
 		if err != nil || entry.Type != new(registration).entryType() {
 			return true
 		}

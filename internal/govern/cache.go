@@ -32,12 +32,12 @@ const cacheDomain = "dsm standing v1\n"
 // and the tally to go on from. It verifies and replays the journal and the rules
 // only if a file of theirs has changed, so a call's cost does not grow with them.
 func currentStanding(ctx context.Context, s *store.Store, key *keys.Private, author keys.Public, agent string, last *Decision, now time.Time) (*standing, tally, error) {
-	files, err := s.Fingerprint(journal.Shard, rulesShard)
+	files, err := s.Files().Fingerprint(journal.Shard, rulesShard)
 	if err != nil {
 		return nil, tally{}, err
 	}
 	name := "standing-" + agent + "-" + key.Public().String()[:16]
-	c := openCache(s.ReadCache(name), key.Public())
+	c := openCache(s.Files().ReadCache(name), key.Public())
 	if c != nil && c.Agent == agent && c.Author == author && c.Files == files && !now.Before(c.Time) && last != nil && last.Rules == c.Standing.Rules {
 		return c.Standing, last.Tally, nil
 	}
@@ -57,7 +57,7 @@ func currentStanding(ctx context.Context, s *store.Store, key *keys.Private, aut
 	maps.DeleteFunc(st.Answers, func(_ objects.ID, a answer) bool { return !now.Before(a.Expires) })
 	text, err := json.Marshal(cached{agent, author, files, now, st})
 	if err == nil {
-		s.WriteCache(name, slices.Concat(key.Sign(append([]byte(cacheDomain), text...)), text))
+		s.Files().WriteCache(name, slices.Concat(key.Sign(append([]byte(cacheDomain), text...)), text))
 	}
 	return st, before, err
 }

@@ -12,6 +12,7 @@ import (
 	"github.com/dsmlog/dsm/internal/base/fault"
 	"github.com/dsmlog/dsm/internal/engine/local"
 	"github.com/dsmlog/dsm/internal/engine/store"
+	"github.com/dsmlog/dsm/internal/engine/upkeep"
 	"github.com/dsmlog/dsm/internal/format/shape"
 	"github.com/dsmlog/dsm/objects"
 )
@@ -179,7 +180,7 @@ func TestRecoveryFromAStolenOwnersKey(t *testing.T) {
 	g.call("rm", "{}", permitted)
 	g.done(g.as("admin").RevokeKey(t.Context(), "owner", "stolen", rulesShard+"@1"))
 	g.mustBeStopped("does not verify")
-	_, err := g.as("admin").Reconcile(t.Context(), rulesShard, store.Truncation{Allow: true, Reason: "signed by a thief"})
+	_, err := upkeep.Reconcile(t.Context(), g.as("admin"), rulesShard, upkeep.Truncation{Allow: true, Reason: "signed by a thief"})
 	g.check(err)
 	g.call("rm", "{}", actionForbidden)
 	g.call("read", "{}", permitted)

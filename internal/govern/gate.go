@@ -11,6 +11,7 @@ import (
 	"github.com/dsmlog/dsm/internal/agent/redact"
 	"github.com/dsmlog/dsm/internal/base/fault"
 	"github.com/dsmlog/dsm/internal/base/jsonx"
+	"github.com/dsmlog/dsm/internal/engine/chain"
 	"github.com/dsmlog/dsm/internal/engine/store"
 	"github.com/dsmlog/dsm/internal/format/shape"
 	"github.com/dsmlog/dsm/internal/govern/rule"
@@ -152,7 +153,7 @@ func decide(ctx context.Context, s *store.Store, r Request, author keys.Public, 
 		if err != nil {
 			return nil, err
 		}
-		now := s.Now()
+		now := s.Files().Now()
 		st, before, err := currentStanding(ctx, s, key, author, r.Agent, last, now)
 		if err != nil {
 			return nil, err
@@ -185,7 +186,7 @@ func decide(ctx context.Context, s *store.Store, r Request, author keys.Public, 
 // approvals, nor count twice against a limit.
 func justAllowed(s *store.Store, shard string, r Request, st *standing, now time.Time) *Decision {
 	const moments, latest = 3 * time.Second, 16
-	for entry, err := range s.Log(shard, store.Query{NewestFirst: true, Last: latest}) {
+	for entry, err := range s.Log(shard, chain.Query{NewestFirst: true, Last: latest}) {
 		if err != nil || now.Sub(entry.Time).Abs() > moments {
 			break
 		}

@@ -59,7 +59,7 @@ func (r *Rules) Profile(ctx context.Context, s *store.Store, agent string) (*Pro
 	default:
 		st := r.standing(agent)
 		last = st.carry(last)
-		p.Trust, p.Allowed, p.Breaches = st.trust(last, s.Now()), last.Allowed, last.Breaches
+		p.Trust, p.Allowed, p.Breaches = st.trust(last, s.Files().Now()), last.Allowed, last.Breaches
 	}
 	if known.Revoked {
 		p.Status = "revoked"

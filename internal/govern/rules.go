@@ -8,7 +8,9 @@ import (
 	"time"
 
 	"github.com/dsmlog/dsm/internal/base/fault"
+	"github.com/dsmlog/dsm/internal/engine/chain"
 	"github.com/dsmlog/dsm/internal/engine/store"
+	"github.com/dsmlog/dsm/internal/engine/verify"
 	"github.com/dsmlog/dsm/internal/format/journal"
 	"github.com/dsmlog/dsm/keys"
 	"github.com/dsmlog/dsm/objects"
@@ -78,13 +80,13 @@ func newRules(keys map[string]journal.Key) *Rules {
 func Load(ctx context.Context, s *store.Store, trusted ...keys.Public) (*Rules, error) {
 	var entries []*objects.Record
 	verdicts, err := Verified(ctx, s, []string{rulesShard}, trusted, func(r *objects.Record) error {
-		entries = append(entries, store.Detach(r))
+		entries = append(entries, chain.Detach(r))
 		return nil
 	})
 	if err != nil {
 		return nil, err
 	}
-	known, err := s.Keys()
+	known, err := s.Reader().Keys()
 	if err != nil {
 		return nil, err
 	}
@@ -114,7 +116,7 @@ func Verified(ctx context.Context, s *store.Store, shards []string, trusted []ke
 	}
 	// Damage explains more than what visit makes of it, so the verdict comes first.
 	var visitErr error
-	report, err := s.Verify(ctx, store.VerifyOptions{Shards: shards, Keys: trusted, Visit: func(r *objects.Record) error {
+	report, err := s.Verify(ctx, verify.Options{Shards: shards, Keys: trusted, Visit: func(r *objects.Record) error {
 		if visitErr == nil {
 			visitErr = visit(r)
 		}
@@ -235,7 +237,7 @@ func change(ctx context.Context, s *store.Store, build func(r *Rules, signer jou
 
 // lastEntry returns nil for a shard with no entries.
 func lastEntry(s *store.Store, shard string) (*objects.Record, error) {
-	for r, err := range s.Log(shard, store.Query{Last: 1, NewestFirst: true}) {
+	for r, err := range s.Log(shard, chain.Query{Last: 1, NewestFirst: true}) {
 		if errors.Is(err, fault.ErrNotFound) {
 			break
 		}

@@ -121,7 +121,7 @@ func (v *review) findUndecided(ctx context.Context, s *store.Store, complete boo
 		}
 	}
 	if !newest.IsZero() {
-		time.Sleep(min(moment, newest.Add(moment).Sub(s.Now())))
+		time.Sleep(min(moment, newest.Add(moment).Sub(s.Files().Now())))
 	}
 	for agent := range agents {
 		if _, err := v.rules.replay(ctx, s, agent, func(d *Decision) { delete(v.undecided, d.Entry) }); err != nil {

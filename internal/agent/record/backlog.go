@@ -112,7 +112,7 @@ func (b *backlog) deliverLocked(s *store.Store, batches int) error {
 	}
 	l.Sweep()
 	// While the trouble lasts, each event must not cost a reading of the spool.
-	stages, err := s.Succession(b.shard)
+	stages, err := s.Reader().Succession(b.shard)
 	if err == nil && !stages[len(stages)-1].Closed {
 		err = probe(s, stages[len(stages)-1].Shard)
 	}

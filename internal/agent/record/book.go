@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/dsmlog/dsm/internal/base/fault"
+	"github.com/dsmlog/dsm/internal/engine/chain"
 	"github.com/dsmlog/dsm/internal/engine/store"
 	"github.com/dsmlog/dsm/internal/format/journal"
 	"github.com/dsmlog/dsm/internal/format/shape"
@@ -52,7 +53,7 @@ func (b *book) forget() {
 func (b *book) catchUp(end journal.Mark) {
 	remembered := len(b.sessions) + len(b.open)
 	if remembered > 0 && b.at.Size < end.Size && end.Size-b.at.Size <= maxCatchUp {
-		for r, err := range b.store.Log(b.shard, store.Query{From: b.at.Size, To: end.Size}) {
+		for r, err := range b.store.Log(b.shard, chain.Query{From: b.at.Size, To: end.Size}) {
 			if err != nil || r.Prev != b.at.Tip {
 				break // a look-up reports any damage that matters
 			}
@@ -111,7 +112,7 @@ func (b *book) session(id string, now time.Time) (*sessionState, error) {
 	if id == "" {
 		return nil, fault.Invalid("the session ID is empty")
 	}
-	first, err := b.find(store.Query{Session: id})
+	first, err := b.find(chain.Query{Session: id})
 	if err != nil {
 		return nil, err
 	}
@@ -124,7 +125,7 @@ func (b *book) session(id string, now time.Time) (*sessionState, error) {
 			return nil, err
 		}
 	}
-	last, err := b.find(store.Query{Session: id, From: first.Seq, Match: shape.SetsPhase, NewestFirst: true})
+	last, err := b.find(chain.Query{Session: id, From: first.Seq, Match: shape.SetsPhase, NewestFirst: true})
 	if err != nil {
 		return nil, err
 	}
@@ -136,7 +137,7 @@ func (b *book) session(id string, now time.Time) (*sessionState, error) {
 // readUsage counts the intents that matter at now.
 func (b *book) readUsage(s *sessionState, first *objects.Record, since, now time.Time) error {
 	s.usage, s.since = usage{Limits: s.Limits}, since
-	for r, err := range b.store.Log(b.shard, store.Query{Session: first.SessionID, From: first.Seq, Since: since, Types: []string{shape.TypeIntent}}) {
+	for r, err := range b.store.Log(b.shard, chain.Query{Session: first.SessionID, From: first.Seq, Since: since, Types: []string{shape.TypeIntent}}) {
 		if err != nil {
 			return err
 		}
@@ -155,7 +156,7 @@ func (b *book) openIntent(rev string) (none openIntent, _ error) {
 			return open, nil
 		}
 	}
-	intent, err := b.store.ResolveIn(b.shard, rev)
+	intent, err := b.store.Reader().ResolveIn(b.shard, rev)
 	if errors.Is(err, fault.ErrNotFound) || err == nil && intent.Shard != b.shard {
 		return none, fault.NotFound("shard %q has no intent %.80q", b.shard, rev).WithHint("see the open ones with: dsm orphans --shard %s", b.shard)
 	} else if err != nil {
@@ -164,7 +165,7 @@ func (b *book) openIntent(rev string) (none openIntent, _ error) {
 	if intent.Type != shape.TypeIntent {
 		return none, fault.Refused("%s is of type %q, and only an intent takes a result", intent.ID.Short(), intent.Type)
 	}
-	final, err := b.find(store.Query{Session: intent.SessionID, From: intent.Seq, Match: func(r *objects.Record) bool { return shape.Closed(r) == intent.ID }})
+	final, err := b.find(chain.Query{Session: intent.SessionID, From: intent.Seq, Match: func(r *objects.Record) bool { return shape.Closed(r) == intent.ID }})
 	if final != nil {
 		err = fault.Refused("intent %s already has its result", intent.ID.Short()).WithHint("see it with: dsm show %s", final.ID.Short())
 	}
@@ -172,7 +173,7 @@ func (b *book) openIntent(rev string) (none openIntent, _ error) {
 }
 
 // find returns a query's first record, or nil.
-func (b *book) find(q store.Query) (*objects.Record, error) {
+func (b *book) find(q chain.Query) (*objects.Record, error) {
 	if b.at.Size > 0 {
 		for r, err := range b.store.Log(b.shard, q) {
 			return r, err

@@ -7,12 +7,13 @@ import (
 
 	"github.com/dsmlog/dsm/internal/base/fault"
 	"github.com/dsmlog/dsm/internal/engine/store"
+	"github.com/dsmlog/dsm/internal/engine/view"
 )
 
 // commit writes what is due of the operations to a shard, or to its successor. With
 // no error each is done, though the store may have refused it for good.
 func commit(s *store.Store, shard string, ops []*operation) error {
-	stages, err := s.Succession(shard)
+	stages, err := s.Reader().Succession(shard)
 	if err != nil {
 		return err
 	}
@@ -22,14 +23,14 @@ func commit(s *store.Store, shard string, ops []*operation) error {
 		}
 	}
 	if err = commitToStages(s, stages, ops); errors.Is(err, fault.ErrRefused) {
-		if now, _ := s.Succession(shard); now != nil && !slices.Equal(now, stages) { // it was closed meanwhile
+		if now, _ := s.Reader().Succession(shard); now != nil && !slices.Equal(now, stages) { // it was closed meanwhile
 			return commit(s, shard, ops)
 		}
 	}
 	return err
 }
 
-func commitToStages(s *store.Store, stages []store.Stage, ops []*operation) error {
+func commitToStages(s *store.Store, stages []view.Stage, ops []*operation) error {
 	for last := len(stages) - 1; last >= 0; last-- {
 		if last == len(stages)-1 || stages[last].Draining {
 			if err := commitSparing(s, stages[:last+1], undone(ops)); err != nil {
@@ -46,7 +47,7 @@ func undone(ops []*operation) []*operation {
 
 // commitSparing commits to the last of the stages. The store writes nothing if it
 // will not take one entry, so halving finds that one and spares its neighbours.
-func commitSparing(s *store.Store, stages []store.Stage, ops []*operation) error {
+func commitSparing(s *store.Store, stages []view.Stage, ops []*operation) error {
 	if len(ops) == 0 {
 		return nil
 	}
@@ -72,7 +73,7 @@ func probe(s *store.Store, shard string) error {
 
 // commitOnce reports as final a refusal of the entries themselves, or by a closed
 // shard. Any other trouble, such as a bad key file, can be mended.
-func commitOnce(s *store.Store, stages []store.Stage, ops []*operation) (final bool, _ error) {
+func commitOnce(s *store.Store, stages []view.Stage, ops []*operation) (final bool, _ error) {
 	for stage := stages[len(stages)-1]; ; {
 		p, offered := newPlan(s, stages), false
 		ids, err := s.Transact(p.shard, func(at store.Position) ([]store.Event, error) {

@@ -9,6 +9,7 @@ import (
 	"github.com/dsmlog/dsm/internal/agent/redact"
 	"github.com/dsmlog/dsm/internal/base/jsonx"
 	"github.com/dsmlog/dsm/internal/engine/store"
+	"github.com/dsmlog/dsm/internal/engine/view"
 	"github.com/dsmlog/dsm/internal/format/shape"
 	"github.com/dsmlog/dsm/objects"
 )
@@ -169,9 +170,9 @@ func (d *draft) finish(kind string, labels Labels) *entry {
 	}
 	label := func(name, text string) string {
 		fit := d.Label(text)
-		if fit != text || store.HoldsAddress(text) {
+		if fit != text || view.HoldsAddress(text) {
 			if jsonx.Member(metadata, name) != nil {
-				name = store.ShadowedLabel + name
+				name = view.ShadowedLabel + name
 			}
 			metadata = metadata.With(name, d.text(name, text))
 		}

@@ -8,6 +8,7 @@ import (
 
 	"github.com/dsmlog/dsm/internal/base/jsonx"
 	"github.com/dsmlog/dsm/internal/engine/store"
+	"github.com/dsmlog/dsm/internal/engine/view"
 	"github.com/dsmlog/dsm/objects"
 )
 
@@ -30,7 +31,7 @@ const entryCost = 8 << 10
 // ifDue returns an entry that is composed only if it turns out to be needed.
 func ifDue(labels Labels, captured int, compose func() *entry) *entry {
 	return &entry{compose: compose, captured: captured + entryCost,
-		addressed: store.HoldsAddress(labels.SessionID) || store.HoldsAddress(labels.Source)}
+		addressed: view.HoldsAddress(labels.SessionID) || view.HoldsAddress(labels.Source)}
 }
 
 // composed returns the entry itself, once it is composed.

@@ -10,6 +10,7 @@ import (
 	"github.com/dsmlog/dsm/internal/agent/record/spool"
 	"github.com/dsmlog/dsm/internal/base/disk"
 	"github.com/dsmlog/dsm/internal/engine/store"
+	"github.com/dsmlog/dsm/internal/engine/view"
 )
 
 // retryEvery is how often [Flush] tries a repository that it cannot write.
@@ -21,7 +22,7 @@ type Backlog = spool.Backlog
 // Waiting returns what this user's recorders have yet to write to the repository
 // in dir, which may be missing: to the shards named, or else to any. It changes nothing.
 func Waiting(dir string, shards ...string) (Backlog, error) {
-	queues, err := spool.All(dir, store.SessionShard)
+	queues, err := spool.All(dir, view.SessionShard)
 	if err != nil {
 		return Backlog{}, err
 	}
@@ -61,7 +62,7 @@ func Flush(ctx context.Context, dir string, options FlushOptions) error {
 func flushQueues(dir string, options store.Options, wait time.Duration) error {
 	queues, err := spool.All(dir)
 	// The default queue comes last, since the others hand it what they must give up.
-	for _, q := range append(queues, &spool.Queue{Shard: store.SessionShard}) {
+	for _, q := range append(queues, &spool.Queue{Shard: view.SessionShard}) {
 		options.Agent = q.Agent
 		r := NewRecorder(Options{Dir: dir, Store: options, Shard: q.Shard})
 		if r.locate() == nil && r.backlog.due() {
@@ -75,7 +76,7 @@ func flushQueues(dir string, options store.Options, wait time.Duration) error {
 // own key can report even if an agent's key has gone.
 func drop(dir string, options store.Options, cause error) error {
 	queues, err := spool.All(dir)
-	own, noSpool := spool.Open(dir, store.SessionShard, "")
+	own, noSpool := spool.Open(dir, view.SessionShard, "")
 	if err = cmp.Or(err, noSpool); err != nil {
 		return err
 	}

@@ -8,6 +8,7 @@ import (
 	"github.com/dsmlog/dsm/internal/agent/record/spool"
 	"github.com/dsmlog/dsm/internal/base/fault"
 	"github.com/dsmlog/dsm/internal/engine/store"
+	"github.com/dsmlog/dsm/internal/engine/view"
 	"github.com/dsmlog/dsm/internal/format/shape"
 )
 
@@ -81,10 +82,10 @@ func (b *backlog) reportGap(s *store.Store, l spool.Listing) error {
 }
 
 func (b *backlog) handOver(gap shape.Gap) error {
-	if b.shard == store.SessionShard {
+	if b.shard == view.SessionShard {
 		return ofSpool(errors.New("the gap has no shard to go to"))
 	}
-	queue, err := spool.Open(b.dir, store.SessionShard, "")
+	queue, err := spool.Open(b.dir, view.SessionShard, "")
 	if err == nil {
 		err = queue.Lose(gap)
 	}

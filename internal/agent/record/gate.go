@@ -141,7 +141,7 @@ func (r *Recorder) intentOf(op *operation) (Ref, error) {
 	} else if op.intent != nil {
 		return own, nil
 	}
-	entry, err := r.store.ResolveIn(own.shard, own.ID.String())
+	entry, err := r.store.Reader().ResolveIn(own.shard, own.ID.String())
 	if err != nil {
 		return Ref{}, err
 	} else if len(entry.Links) == 0 {
@@ -156,9 +156,9 @@ func (r *Recorder) intentOf(op *operation) (Ref, error) {
 
 // FindEntry looks in a shard and in its successors, the latest first.
 func FindEntry(s *store.Store, shard, rev string) (entry *objects.Record, err error) {
-	stages, err := s.Succession(shard)
+	stages, err := s.Reader().Succession(shard)
 	for _, stage := range slices.Backward(stages) {
-		if entry, err = s.ResolveIn(stage.Shard, rev); !errors.Is(err, fault.ErrNotFound) {
+		if entry, err = s.Reader().ResolveIn(stage.Shard, rev); !errors.Is(err, fault.ErrNotFound) {
 			break
 		}
 	}

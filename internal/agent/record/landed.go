@@ -7,7 +7,9 @@ import (
 	"time"
 
 	"github.com/dsmlog/dsm/internal/base/fault"
+	"github.com/dsmlog/dsm/internal/engine/chain"
 	"github.com/dsmlog/dsm/internal/engine/store"
+	"github.com/dsmlog/dsm/internal/engine/view"
 	"github.com/dsmlog/dsm/objects"
 )
 
@@ -24,7 +26,7 @@ type landing struct {
 }
 
 // findLanded looks up the operations that were tried, and the spooled entries that any links to.
-func findLanded(s *store.Store, stages []store.Stage, ops []*operation) (landed, error) {
+func findLanded(s *store.Store, stages []view.Stage, ops []*operation) (landed, error) {
 	found := landed{}
 	for _, op := range ops {
 		if op.tried {
@@ -40,7 +42,7 @@ func findLanded(s *store.Store, stages []store.Stage, ops []*operation) (landed,
 		return found, nil
 	}
 	times := slices.Sorted(maps.Keys(found))
-	q := store.Query{Since: time.UnixMicro(times[0]), Until: time.UnixMicro(times[len(times)-1])}
+	q := chain.Query{Since: time.UnixMicro(times[0]), Until: time.UnixMicro(times[len(times)-1])}
 	for _, stage := range stages {
 		for r, err := range s.Log(stage.Shard, q) {
 			if unreadable(err) {
@@ -58,7 +60,7 @@ func findLanded(s *store.Store, stages []store.Stage, ops []*operation) (landed,
 
 // unreadable reports old damage, or a shard that is new or pruned. None must cost the event.
 func unreadable(err error) bool {
-	return errors.Is(err, fault.ErrDamaged) || errors.Is(err, fault.ErrNotFound) || errors.Is(err, store.ErrOvertaken)
+	return errors.Is(err, fault.ErrDamaged) || errors.Is(err, fault.ErrNotFound) || errors.Is(err, view.ErrOvertaken)
 }
 
 func landingOf(r *objects.Record) landing {

@@ -7,6 +7,7 @@ import (
 
 	"github.com/dsmlog/dsm/internal/base/jsonx"
 	"github.com/dsmlog/dsm/internal/engine/store"
+	"github.com/dsmlog/dsm/internal/engine/view"
 	"github.com/dsmlog/dsm/internal/format/shape"
 	"github.com/dsmlog/dsm/objects"
 )
@@ -24,7 +25,7 @@ var errUnprepared = errors.New("entries must be prepared before the lock is take
 type plan struct {
 	store *store.Store
 	// The commit goes to shard, the last of the stages.
-	stages []store.Stage
+	stages []view.Stage
 	shard  string
 
 	ledgers map[string]*ledger
@@ -37,7 +38,7 @@ type plan struct {
 	redacted   int
 }
 
-func newPlan(s *store.Store, stages []store.Stage) *plan {
+func newPlan(s *store.Store, stages []view.Stage) *plan {
 	return &plan{store: s, stages: stages, shard: stages[len(stages)-1].Shard, ledgers: map[string]*ledger{}}
 }
 
@@ -131,11 +132,11 @@ func (p *plan) links(op *operation) (links []*place) {
 
 // drainsElsewhere reports whether an intent is in an earlier shard that still takes its result.
 func (p *plan) drainsElsewhere(intent *place) bool {
-	return slices.ContainsFunc(p.stages[:len(p.stages)-1], func(stage store.Stage) bool {
+	return slices.ContainsFunc(p.stages[:len(p.stages)-1], func(stage view.Stage) bool {
 		if !stage.Draining || intent.shard != "" {
 			return stage.Draining && stage.Shard == intent.shard
 		}
-		_, err := p.store.ResolveIn(stage.Shard, intent.id.String())
+		_, err := p.store.Reader().ResolveIn(stage.Shard, intent.id.String())
 		return err == nil
 	})
 }

@@ -1,6 +1,9 @@
 package record
 
-import "github.com/dsmlog/dsm/internal/engine/store"
+import (
+	"github.com/dsmlog/dsm/internal/engine/store"
+	"github.com/dsmlog/dsm/internal/engine/view"
+)
 
 // Addresses leave the labels only as an operation is written, since that takes the
 // repository's key and an event may be spooled while the repository is away.
@@ -36,7 +39,7 @@ func (e *entry) pseudonymize(s *store.Store) error {
 
 // unkeyed is the same for a label before and after it is written.
 func unkeyed(label string) string {
-	if store.IsPseudonym(label) || store.HoldsAddress(label) {
+	if view.IsPseudonym(label) || view.HoldsAddress(label) {
 		return "@"
 	}
 	return label

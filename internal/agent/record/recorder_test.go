@@ -28,7 +28,7 @@ func stored(t *testing.T, trail *recordtest.Trail, r *objects.Record) (args []by
 	case "base64":
 		args, err = base64.StdEncoding.DecodeString(strings.Trim(string(args), `"`))
 	case "attachment":
-		blob, _, openErr := trail.OpenBlob(r.Blobs[0].ID)
+		blob, _, openErr := trail.Reader().OpenBlob(r.Blobs[0].ID)
 		storetest.Check(t, openErr)
 		defer blob.Close()
 		args, err = io.ReadAll(blob)

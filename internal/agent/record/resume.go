@@ -9,7 +9,9 @@ import (
 
 	"github.com/dsmlog/dsm/internal/base/fault"
 	"github.com/dsmlog/dsm/internal/base/jsonx"
+	"github.com/dsmlog/dsm/internal/engine/chain"
 	"github.com/dsmlog/dsm/internal/engine/store"
+	"github.com/dsmlog/dsm/internal/engine/view"
 	"github.com/dsmlog/dsm/internal/format/shape"
 	"github.com/dsmlog/dsm/objects"
 )
@@ -41,7 +43,7 @@ func (e *Earlier) RestsUnder(handle string) bool {
 func (r *Recorder) PausedUnder(handle string) iter.Seq[*Earlier] {
 	return func(yield func(*Earlier) bool) {
 		s, stages := r.upToDate()
-		pauses := store.Query{
+		pauses := chain.Query{
 			NewestFirst: true, Types: []string{shape.TypeResult},
 			NeedsBody: func(raw []byte) bool { return bytes.Contains(raw, []byte(handle)) },
 			Match:     func(result *objects.Record) bool { return textMember(result.Metadata, handleMember) == handle },
@@ -60,20 +62,20 @@ func (r *Recorder) PausedUnder(handle string) iter.Seq[*Earlier] {
 
 // upToDate returns the repository, with what waited for it, and the shards to read.
 // If it cannot be opened there are none, and the next write warns.
-func (r *Recorder) upToDate() (*store.Store, []store.Stage) {
+func (r *Recorder) upToDate() (*store.Store, []view.Stage) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if _ = r.attempt(briefWait, everything, nil); r.store == nil {
 		return nil, nil
 	}
-	stages, _ := r.store.Succession(r.options.Shard)
+	stages, _ := r.store.Reader().Succession(r.options.Shard)
 	return r.store, stages
 }
 
 // readBack returns the call whose intent is in one of the stages, or nil.
-func (r *Recorder) readBack(s *store.Store, stages []store.Stage, id objects.ID) *Earlier {
+func (r *Recorder) readBack(s *store.Store, stages []view.Stage, id objects.ID) *Earlier {
 	for i, stage := range slices.Backward(stages) {
-		intent, err := s.ResolveIn(stage.Shard, id.String())
+		intent, err := s.Reader().ResolveIn(stage.Shard, id.String())
 		if err == nil {
 			return r.readOn(s, stages[i:], intent)
 		}
@@ -82,22 +84,22 @@ func (r *Recorder) readBack(s *store.Store, stages []store.Stage, id objects.ID)
 	return nil
 }
 
-func (r *Recorder) readOn(s *store.Store, stages []store.Stage, intent *objects.Record) *Earlier {
+func (r *Recorder) readOn(s *store.Store, stages []view.Stage, intent *objects.Record) *Earlier {
 	id := intent.ID
-	e := &Earlier{Intent: store.Detach(intent)}
+	e := &Earlier{Intent: chain.Detach(intent)}
 	e.Call = &Call{
 		recorder: r, labels: Labels{SessionID: e.Intent.SessionID, Source: e.Intent.Source}, secrets: r.options.Redactor,
 		intent: Ref{ID: id, shard: stages[0].Shard}, stands: func() bool { return !r.Gated() },
 	}
 	// A person may have settled it with no session, so all that follows is read.
-	linked := store.Query{
+	linked := chain.Query{
 		From: intent.Seq + 1, NeedsBody: func([]byte) bool { return false },
 		Match: func(later *objects.Record) bool { return len(later.Links) > 0 && later.Links[0] == id },
 	}
 	for _, stage := range stages {
 		for later := range r.readable(s, stage.Shard, linked) {
-			if err := store.ParseBody(later); err == nil {
-				e.Later = append(e.Later, store.Detach(later))
+			if err := chain.ParseBody(later); err == nil {
+				e.Later = append(e.Later, chain.Detach(later))
 			}
 		}
 		linked.From = 0
@@ -106,7 +108,7 @@ func (r *Recorder) readOn(s *store.Store, stages []store.Stage, intent *objects.
 }
 
 // readable yields what can be read of a query's records.
-func (r *Recorder) readable(s *store.Store, shard string, q store.Query) iter.Seq[*objects.Record] {
+func (r *Recorder) readable(s *store.Store, shard string, q chain.Query) iter.Seq[*objects.Record] {
 	return func(yield func(*objects.Record) bool) {
 		for record, err := range s.Log(shard, q) {
 			if err != nil {

@@ -5,7 +5,10 @@ import (
 	"slices"
 	"time"
 
+	"github.com/dsmlog/dsm/internal/engine/archive"
+	"github.com/dsmlog/dsm/internal/engine/chain"
 	"github.com/dsmlog/dsm/internal/engine/store"
+	"github.com/dsmlog/dsm/internal/engine/view"
 	"github.com/dsmlog/dsm/internal/format/shape"
 	"github.com/dsmlog/dsm/objects"
 )
@@ -62,12 +65,12 @@ type search struct {
 
 // fill reads back from the end of the last stage, which has the given size, for as
 // long as any operation needs.
-func (l *ledger) fill(s *store.Store, stages []store.Stage, size uint64) (err error) {
+func (l *ledger) fill(s *store.Store, stages []view.Stage, size uint64) (err error) {
 	if l.ops = slices.DeleteFunc(l.ops, func(op *operation) bool { return !op.searches() }); len(l.ops) == 0 {
 		return nil
 	}
 	f := &search{ledger: l, store: s, shard: stages[len(stages)-1].Shard, unread: size}
-	near := store.Query{From: size - min(size, nearEntries)}
+	near := chain.Query{From: size - min(size, nearEntries)}
 	if !slices.ContainsFunc(l.ops, func(op *operation) bool { return op.Rule != begin || op.late }) && (size == 0 || !f.anyBegun(near)) {
 		return nil
 	}
@@ -88,7 +91,7 @@ func (l *ledger) fill(s *store.Store, stages []store.Stage, size uint64) (err er
 // scanFar reads on through so many entries of a shard, and then by time.
 func (f *search) scanFar(size, reach uint64) error {
 	if reach > 0 && f.count < farSessionEntries {
-		if err := f.scan(store.Query{From: size - min(size, reach)}, farSessionEntries, (*operation).looksFar); err != nil {
+		if err := f.scan(chain.Query{From: size - min(size, reach)}, farSessionEntries, (*operation).looksFar); err != nil {
 			return err
 		}
 	}
@@ -98,14 +101,14 @@ func (f *search) scanFar(size, reach uint64) error {
 			earliest = op.horizon()
 		}
 	}
-	return f.scan(store.Query{Since: earliest}, 0, (*operation).isDated)
+	return f.scan(chain.Query{Since: earliest}, 0, (*operation).isDated)
 }
 
 func (f *search) notePruned(shard string) error {
 	if !f.lastPruned.IsZero() || !f.lacking((*operation).isDated) {
 		return nil
 	}
-	sealed, err := f.store.Sealed()
+	sealed, err := archive.Sealed(f.store)
 	for _, one := range sealed {
 		if one.Shard == shard {
 			f.lastPruned = one.Time
@@ -119,7 +122,7 @@ func (f *search) lacking(chosen func(*operation) bool) bool {
 }
 
 // anyBegun spares the usual call, which is no duplicate, the reading of results.
-func (f *search) anyBegun(q store.Query) bool {
+func (f *search) anyBegun(q chain.Query) bool {
 	q.NewestFirst, q.Session, q.Types = true, f.session, []string{shape.TypeIntent}
 	q.Match = func(r *objects.Record) bool {
 		key := textMember(r.Metadata, callMember)
@@ -134,7 +137,7 @@ func (f *search) anyBegun(q store.Query) bool {
 
 // scan reads on, until the chosen operations lack nothing or, with a limit, so
 // many records have been read in all.
-func (f *search) scan(q store.Query, limit int, chosen func(*operation) bool) error {
+func (f *search) scan(q chain.Query, limit int, chosen func(*operation) bool) error {
 	if q.NewestFirst, q.Session, q.To = true, f.session, f.unread; q.From >= q.To || !f.lacking(chosen) {
 		return nil
 	}

@@ -148,7 +148,7 @@ func (r *Sessions) record(c Composer, composed *entry, source string, decide fun
 	event.Source, event.Blobs = source, append(event.Blobs, c.Evidence...)
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	stages, err := r.store.Succession(r.name)
+	stages, err := r.store.Reader().Succession(r.name)
 	if err != nil {
 		return objects.ID{}, err
 	}

@@ -19,6 +19,7 @@ import (
 
 	"github.com/dsmlog/dsm/internal/agent/record"
 	"github.com/dsmlog/dsm/internal/agent/record/spool"
+	"github.com/dsmlog/dsm/internal/engine/chain"
 	"github.com/dsmlog/dsm/internal/engine/local"
 	"github.com/dsmlog/dsm/internal/engine/store"
 	"github.com/dsmlog/dsm/internal/format/shape"
@@ -122,7 +123,7 @@ func TestLongOutputWaitsToo(t *testing.T) {
 	stream.Close()
 	mend()
 	flush(t, trail)
-	blob, _, err := trail.OpenBlob(trail.Expect("intent make", "ok<0")[1].Blobs[0].ID)
+	blob, _, err := trail.Reader().OpenBlob(trail.Expect("intent make", "ok<0")[1].Blobs[0].ID)
 	storetest.Check(t, err)
 	defer blob.Close()
 	if got, _ := io.ReadAll(blob); !bytes.Equal(got, output) {
@@ -357,7 +358,7 @@ func TestARecorderGoesOnInTheSuccessor(t *testing.T) {
 		storetest.Check(t, errors.Join(err, recorder.Settle(told)))
 	}
 	var got []string
-	for r, err := range trail.Log("sessions-2", store.Query{}) {
+	for r, err := range trail.Log("sessions-2", chain.Query{}) {
 		storetest.Check(t, err)
 		got = append(got, r.Type)
 	}

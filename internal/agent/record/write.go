@@ -140,7 +140,7 @@ func (r *Recorder) watch() (moved func() bool) {
 		if r.store == nil {
 			return now
 		}
-		if stages, err := r.store.Succession(r.options.Shard); err == nil {
+		if stages, err := r.store.Reader().Succession(r.options.Shard); err == nil {
 			now, _ = disk.StampOf(disk.Dir(r.dir), pin.Path(stages[len(stages)-1].Shard)) // none shows no move
 		}
 		return now
@@ -207,7 +207,7 @@ func (r *Recorder) lookUp(ops []*operation) {
 	for _, op := range ops {
 		op.failure, op.tried, op.effect = nil, true, effect{}
 	}
-	stages, _ := r.store.Succession(r.options.Shard) // their names in the spool still serve
+	stages, _ := r.store.Reader().Succession(r.options.Shard) // their names in the spool still serve
 	found, _ := findLanded(r.store, stages, ops)
 	for _, op := range ops {
 		if at := found.entry(op, op.intent); at != nil {

@@ -3,7 +3,7 @@ package trail
 import (
 	"strings"
 
-	"github.com/dsmlog/dsm/internal/engine/store"
+	"github.com/dsmlog/dsm/internal/engine/view"
 	"github.com/dsmlog/dsm/internal/format/shape"
 	"github.com/dsmlog/dsm/objects"
 )
@@ -76,8 +76,8 @@ func (a *Actions[T]) Answered(r *objects.Record) *T {
 
 // historyOf returns a shard's name, or for a successor of the default shard that one's.
 func historyOf(shard string) string {
-	if n, ok := strings.CutPrefix(shard, store.SessionShard+"-"); ok && strings.Trim(n, "0123456789") == "" {
-		return store.SessionShard
+	if n, ok := strings.CutPrefix(shard, view.SessionShard+"-"); ok && strings.Trim(n, "0123456789") == "" {
+		return view.SessionShard
 	}
 	return shard
 }

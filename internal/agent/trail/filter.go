@@ -5,7 +5,9 @@ import (
 	"slices"
 
 	"github.com/dsmlog/dsm/internal/base/fault"
-	"github.com/dsmlog/dsm/internal/engine/store"
+	"github.com/dsmlog/dsm/internal/engine/chain"
+	"github.com/dsmlog/dsm/internal/engine/verify"
+	"github.com/dsmlog/dsm/internal/engine/view"
 	"github.com/dsmlog/dsm/internal/format/shape"
 	"github.com/dsmlog/dsm/objects"
 )
@@ -13,7 +15,7 @@ import (
 // Narrow sets the Match of a query that is otherwise complete. With actions, it
 // picks the intents that name one, and their results. With outcomes, it picks
 // only results that have one.
-func Narrow(r store.Reader, shard string, q *store.Query, actions, outcomes []string) error {
+func Narrow(r verify.Source, shard string, q *chain.Query, actions, outcomes []string) error {
 	for _, outcome := range outcomes {
 		if err := shape.CheckOutcome(outcome); err != nil {
 			return err
@@ -35,10 +37,10 @@ func Narrow(r store.Reader, shard string, q *store.Query, actions, outcomes []st
 // actionFilter knows which results answer the chosen actions. A result does not
 // say, so a survey pairs them first.
 type actionFilter struct {
-	reader  store.Reader
+	reader  verify.Source
 	actions []string
 	// rest holds the other filters.
-	rest store.Query
+	rest chain.Query
 	// chosen are intents of the actions. pending counts, for each intent not yet
 	// met, its results that pass the other filters.
 	chosen  map[objects.ID]bool
@@ -55,11 +57,11 @@ func (f *actionFilter) isChosen(r *objects.Record) bool {
 // survey reads, newest first, no further than the query will. Damage is left for
 // the query to report.
 func (f *actionFilter) survey(shard string) error {
-	within := store.Query{
+	within := chain.Query{
 		NewestFirst: true, To: f.rest.To, Session: f.rest.Session, Since: f.rest.Since, Until: f.rest.Until,
 		Types: []string{shape.TypeIntent, shape.TypeResult},
 	}
-	for r, err := range new(store.Doubts).Marked(f.reader.Log(shard, within)) {
+	for r, err := range new(view.Doubts).Marked(f.reader.Log(shard, within)) {
 		if errors.Is(err, fault.ErrDamaged) || errors.Is(err, fault.ErrNotFound) {
 			continue
 		} else if err != nil {
@@ -72,7 +74,7 @@ func (f *actionFilter) survey(shard string) error {
 	if len(f.pending) == 0 {
 		return nil
 	}
-	for r, err := range new(store.Doubts).Marked(f.reader.Log(shard, store.Query{NewestFirst: true, To: f.rest.To, Types: []string{shape.TypeIntent}})) {
+	for r, err := range new(view.Doubts).Marked(f.reader.Log(shard, chain.Query{NewestFirst: true, To: f.rest.To, Types: []string{shape.TypeIntent}})) {
 		if errors.Is(err, fault.ErrDamaged) {
 			continue
 		} else if err != nil {

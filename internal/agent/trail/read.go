@@ -9,7 +9,9 @@ import (
 	"slices"
 
 	"github.com/dsmlog/dsm/internal/base/fault"
-	"github.com/dsmlog/dsm/internal/engine/store"
+	"github.com/dsmlog/dsm/internal/engine/chain"
+	"github.com/dsmlog/dsm/internal/engine/verify"
+	"github.com/dsmlog/dsm/internal/engine/view"
 	"github.com/dsmlog/dsm/internal/format/shape"
 	"github.com/dsmlog/dsm/objects"
 )
@@ -17,12 +19,12 @@ import (
 // histories returns the named shard, or all, in groups that are each read as one,
 // newest first. A call that is open when the default shard is sealed gets its result
 // in the successor, so those form a group.
-func histories(r store.Reader, shard string) (groups [][]string, err error) {
-	names, err := store.ShardNames(r, shard)
+func histories(r verify.Source, shard string) (groups [][]string, err error) {
+	names, err := verify.ShardNames(r, shard)
 	if err != nil {
 		return nil, err
 	}
-	succession, err := store.SessionShards(r)
+	succession, err := verify.SessionShards(r)
 	succession = slices.DeleteFunc(succession, func(name string) bool { return !slices.Contains(names, name) })
 	slices.Reverse(succession)
 	for _, name := range names {
@@ -37,11 +39,11 @@ func histories(r store.Reader, shard string) (groups [][]string, err error) {
 
 // Orphans yields the intents that no result answers, newest first within each
 // shard. An empty shard or session means all. Unverified records are noted in doubts.
-func Orphans(r store.Reader, shard, session string, doubts *store.Doubts) iter.Seq2[*objects.Record, error] {
+func Orphans(r verify.Source, shard, session string, doubts *view.Doubts) iter.Seq2[*objects.Record, error] {
 	return func(yield func(*objects.Record, error) bool) {
-		chosen := store.Query{Session: session}
+		chosen := chain.Query{Session: session}
 		groups, err := histories(r, shard)
-		if err = cmp.Or(err, store.Alias(r, &chosen)); err != nil {
+		if err = cmp.Or(err, verify.Alias(r, &chosen)); err != nil {
 			yield(nil, err)
 			return
 		}
@@ -50,7 +52,7 @@ func Orphans(r store.Reader, shard, session string, doubts *store.Doubts) iter.S
 			answered := map[objects.ID]bool{}
 			for _, name := range group {
 				// Every type is read: "no orphan" must not rest on a forged shard that has no intent.
-				q := store.Query{NewestFirst: true, NeedsBody: func([]byte) bool { return false }}
+				q := chain.Query{NewestFirst: true, NeedsBody: func([]byte) bool { return false }}
 				if session != "" {
 					// A result need not carry its intent's session, so all that follows is read.
 					first, err := firstOf(r, name, session)
@@ -89,26 +91,26 @@ func unanswered(records iter.Seq2[*objects.Record, error], answered map[objects.
 				answered[intent] = true
 			} else if answered[r.ID] {
 				delete(answered, r.ID)
-			} else if r.Type == shape.TypeIntent && !yield(r, store.ParseBody(r)) {
+			} else if r.Type == shape.TypeIntent && !yield(r, chain.ParseBody(r)) {
 				return
 			}
 		}
 	}
 }
 
-func firstOf(r store.Reader, shard, session string) (*objects.Record, error) {
-	for record, err := range r.Log(shard, store.Query{Session: session}) {
+func firstOf(r verify.Source, shard, session string) (*objects.Record, error) {
+	for record, err := range r.Log(shard, chain.Query{Session: session}) {
 		return record, err
 	}
 	return nil, nil
 }
 
-// reworded is [store.Listed] for a reader of all shards, who named none.
+// reworded is [view.Listed] for a reader of all shards, who named none.
 func reworded(named string, err error) error {
 	if named != "" {
 		return err
 	}
-	return store.Listed(err)
+	return view.Listed(err)
 }
 
 func noSession(session string) error {
@@ -117,7 +119,7 @@ func noSession(session string) error {
 
 // Sessions sums up the sessions of a shard, or of all, the latest first. A limit
 // of zero means none. Unverified records are counted as such, and noted in doubts.
-func Sessions(ctx context.Context, r store.Reader, shard string, limit int, doubts *store.Doubts) ([]*Session, error) {
+func Sessions(ctx context.Context, r verify.Source, shard string, limit int, doubts *view.Doubts) ([]*Session, error) {
 	groups, err := histories(r, shard)
 	if err != nil {
 		return nil, err
@@ -136,19 +138,19 @@ func Sessions(ctx context.Context, r store.Reader, shard string, limit int, doub
 	return all[:min(len(all), cmp.Or(limit, len(all)))], nil
 }
 
-// Summarize reads a whole shard and sums it up. sift is [store.Doubts.Marked] or
-// [store.Doubts.Withheld].
-func Summarize(ctx context.Context, r store.Reader, shard string, sift func(store.Records) store.Records) (Summary, error) {
+// Summarize reads a whole shard and sums it up. sift is [view.Doubts.Marked] or
+// [view.Doubts.Withheld].
+func Summarize(ctx context.Context, r verify.Source, shard string, sift func(view.Records) view.Records) (Summary, error) {
 	tally := NewTally()
 	err := feed(ctx, sift(backwards(r, shard)), tally.Add)
 	return tally.Summary(), err
 }
 
-func backwards(r store.Reader, shard string) store.Records {
-	return r.Log(shard, store.Query{NewestFirst: true})
+func backwards(r verify.Source, shard string) view.Records {
+	return r.Log(shard, chain.Query{NewestFirst: true})
 }
 
-func feed(ctx context.Context, records store.Records, add func(*objects.Record)) error {
+func feed(ctx context.Context, records view.Records, add func(*objects.Record)) error {
 	for record, err := range records {
 		if err = cmp.Or(err, ctx.Err()); err != nil {
 			return err

@@ -9,7 +9,9 @@ import (
 	"hash"
 
 	"github.com/dsmlog/dsm/internal/base/fault"
-	"github.com/dsmlog/dsm/internal/engine/store"
+	"github.com/dsmlog/dsm/internal/engine/chain"
+	"github.com/dsmlog/dsm/internal/engine/verify"
+	"github.com/dsmlog/dsm/internal/engine/view"
 	"github.com/dsmlog/dsm/internal/format/shape"
 	"github.com/dsmlog/dsm/keys"
 	"github.com/dsmlog/dsm/objects"
@@ -18,19 +20,19 @@ import (
 // Replay verifies a shard, then plays it, or one session of it, with each result
 // beside its intent. A shard that fails is not played. With shard "" it plays the
 // default shard and its successors as one.
-func Replay(ctx context.Context, r store.Reader, shard, session string, trusted []keys.Public, play func(Step) error) error {
+func Replay(ctx context.Context, r verify.Source, shard, session string, trusted []keys.Public, play func(Step) error) error {
 	shards := []string{shard}
 	if shard == "" {
 		var err error
-		if shards, err = store.SessionShards(r); err != nil {
+		if shards, err = verify.SessionShards(r); err != nil {
 			return err
 		}
 	}
-	chosen := store.Query{Session: session}
-	if err := store.Alias(r, &chosen); err != nil {
+	chosen := chain.Query{Session: session}
+	if err := verify.Alias(r, &chosen); err != nil {
 		return err
 	}
-	watch, err := store.Watch(r, shards...)
+	watch, err := verify.Watch(r, shards...)
 	if err != nil {
 		return err
 	}
@@ -39,15 +41,15 @@ func Replay(ctx context.Context, r store.Reader, shard, session string, trusted 
 	late := map[objects.ID][]*objects.Record{}
 	verified := newPass(chosen, func(s Step) error {
 		if intent, ok := shape.IntentOf(s.Entry); ok {
-			late[intent] = append(late[intent], store.Detach(s.Entry))
+			late[intent] = append(late[intent], chain.Detach(s.Entry))
 		}
 		return nil
 	})
 	var absent error
 	for _, shard := range shards {
-		report, err := r.Verify(ctx, store.VerifyOptions{Shards: []string{shard}, Keys: trusted, Visit: verified.add})
+		report, err := r.Verify(ctx, verify.Options{Shards: []string{shard}, Keys: trusted, Visit: verified.add})
 		if err == nil {
-			if err = store.Failure(report, shard); errors.Is(err, fault.ErrDamaged) && store.Readable(report) {
+			if err = verify.Failure(report, shard); errors.Is(err, fault.ErrDamaged) && verify.Readable(report) {
 				err = nil
 			}
 		}
@@ -77,12 +79,12 @@ func Replay(ctx context.Context, r store.Reader, shard, session string, trusted 
 		return play(s)
 	})
 	for _, taken := range verified.taken {
-		for record, err := range r.Log(taken.shard, store.Query{From: taken.from, To: taken.to}) {
+		for record, err := range r.Log(taken.shard, chain.Query{From: taken.from, To: taken.to}) {
 			if err = cmp.Or(err, ctx.Err()); err == nil {
 				err = played.add(record)
 			}
 			if err != nil {
-				return store.Listed(err)
+				return view.Listed(err)
 			}
 		}
 	}
@@ -96,7 +98,7 @@ func Replay(ctx context.Context, r store.Reader, shard, session string, trusted 
 // pass pairs the records that belong to a session, or all of them.
 type pass struct {
 	*Pairer
-	chosen store.Query
+	chosen chain.Query
 	// intents are the session's. Their results need not carry its ID.
 	intents map[objects.ID]bool
 	// taken and ids describe what was added.
@@ -109,7 +111,7 @@ type span struct {
 	from, to uint64
 }
 
-func newPass(chosen store.Query, emit func(Step) error) *pass {
+func newPass(chosen chain.Query, emit func(Step) error) *pass {
 	return &pass{Pairer: NewPairer(emit), chosen: chosen, intents: map[objects.ID]bool{}, ids: sha256.New()}
 }
 
@@ -118,7 +120,7 @@ func (p *pass) add(r *objects.Record) error {
 		if intent, _ := shape.IntentOf(r); !p.chosen.InSession(&r.Entry) && !p.intents[intent] {
 			return nil
 		}
-		if r = store.Detach(r); r.Type == shape.TypeIntent {
+		if r = chain.Detach(r); r.Type == shape.TypeIntent {
 			p.intents[r.ID] = true
 		}
 	}

@@ -8,7 +8,9 @@ import (
 	"testing"
 	"time"
 
+	"github.com/dsmlog/dsm/internal/engine/chain"
 	"github.com/dsmlog/dsm/internal/engine/store"
+	"github.com/dsmlog/dsm/internal/engine/view"
 	"github.com/dsmlog/dsm/internal/format/shape"
 	"github.com/dsmlog/dsm/internal/testkit/storetest"
 	"github.com/dsmlog/dsm/objects"
@@ -63,7 +65,7 @@ func newTrail(t *testing.T) *history {
 			}
 		}
 	}
-	for r, err := range tr.Log(shard, store.Query{}) {
+	for r, err := range tr.Log(shard, chain.Query{}) {
 		storetest.Check(t, err)
 		if tr.records, tr.byID[r.ID] = append(tr.records, r), r; r.Type == shape.TypeResult {
 			tr.results[r.Links[0]] = append(tr.results[r.Links[0]], r)
@@ -100,7 +102,7 @@ func TestAgainstBruteForce(t *testing.T) {
 	for _, session := range []string{"", "s2"} {
 		in := func(r *objects.Record) bool { return session == "" || r.SessionID == session }
 		t.Run("orphans "+session, func(t *testing.T) {
-			sameSeqs(t, Orphans(tr.Store, "", session, new(store.Doubts)), tr.seqs(func(r *objects.Record) bool {
+			sameSeqs(t, Orphans(tr.Store, "", session, new(view.Doubts)), tr.seqs(func(r *objects.Record) bool {
 				return in(r) && r.Type == shape.TypeIntent && tr.results[r.ID] == nil
 			}))
 		})
@@ -150,7 +152,7 @@ func (tr *history) checkSessions(t *testing.T) {
 		want[r.SessionID] = c
 	}
 	for limit, count := range map[int]int{0: 5, 2: 2} {
-		sessions, err := Sessions(t.Context(), tr.Store, "", limit, new(store.Doubts))
+		sessions, err := Sessions(t.Context(), tr.Store, "", limit, new(view.Doubts))
 		if err != nil || len(sessions) != count {
 			t.Fatalf("limit %d: %d sessions, error %v", limit, len(sessions), err)
 		}
@@ -164,13 +166,13 @@ func (tr *history) checkSessions(t *testing.T) {
 
 func (tr *history) checkFilters(t *testing.T) {
 	for _, c := range []struct {
-		q        store.Query
+		q        chain.Query
 		outcomes []string
 	}{
-		{store.Query{}, nil},
-		{store.Query{Last: 7}, []string{"tool_error"}},
-		{store.Query{Since: epoch.Add(4000 * time.Second), Until: epoch.Add(4500 * time.Second)}, nil},
-		{store.Query{Session: "s1", Last: 40, To: 3000}, nil},
+		{chain.Query{}, nil},
+		{chain.Query{Last: 7}, []string{"tool_error"}},
+		{chain.Query{Since: epoch.Add(4000 * time.Second), Until: epoch.Add(4500 * time.Second)}, nil},
+		{chain.Query{Session: "s1", Last: 40, To: 3000}, nil},
 	} {
 		c.q.NewestFirst = true
 		want := tr.seqs(func(r *objects.Record) bool {
@@ -197,7 +199,7 @@ func TestAFilterTakesResultsWrittenAfterItWasMade(t *testing.T) {
 	}
 	ids, err := s.Append(shard, intent("a"), intent("b"))
 	storetest.Check(t, err)
-	var q store.Query
+	var q chain.Query
 	storetest.Check(t, Narrow(s, shard, &q, []string{"b"}, nil))
 	_, err = s.Append(shard, store.Event{Type: shape.TypeResult, Links: ids[:1]}, store.Event{Type: shape.TypeResult, Links: ids[1:]})
 	storetest.Check(t, err)

@@ -10,7 +10,9 @@ import (
 	"path/filepath"
 
 	"github.com/dsmlog/dsm/internal/base/disk"
+	"github.com/dsmlog/dsm/internal/engine/chain"
 	"github.com/dsmlog/dsm/internal/engine/store"
+	"github.com/dsmlog/dsm/internal/engine/verify"
 	"github.com/dsmlog/dsm/keys"
 	"github.com/dsmlog/dsm/memory"
 	"github.com/dsmlog/dsm/objects"
@@ -116,7 +118,7 @@ func (t *tour) record(context.Context) error {
 }
 
 func (t *tour) log(shard string) error {
-	for record, err := range t.store.Log(shard, store.Query{}) {
+	for record, err := range t.store.Log(shard, chain.Query{}) {
 		if err != nil {
 			return err
 		}
@@ -147,7 +149,7 @@ func (t *tour) verify(ctx context.Context, want verdict.Status) error {
 		return err
 	}
 	defer auditor.Close()
-	report, err := auditor.Verify(ctx, store.VerifyOptions{Keys: []keys.Public{t.key}})
+	report, err := auditor.Verify(ctx, verify.Options{Keys: []keys.Public{t.key}})
 	if err != nil {
 		return err
 	}

@@ -18,6 +18,7 @@ import (
 	"github.com/dsmlog/dsm/internal/base/readfs"
 	"github.com/dsmlog/dsm/internal/base/text"
 	"github.com/dsmlog/dsm/internal/engine/store"
+	"github.com/dsmlog/dsm/internal/engine/verify"
 	"github.com/dsmlog/dsm/internal/format/journal"
 	"github.com/dsmlog/dsm/objects"
 	"github.com/dsmlog/dsm/verdict"
@@ -106,17 +107,17 @@ func (a *Archive) Tombstone() (journal.Tombstone, bool) {
 	return l.Tombstone, !l.ID.IsZero()
 }
 
-func (a *Archive) lifecycle() store.Lifecycle {
-	sealed, _ := a.Store.Sealed() // Verify reports a failed journal
-	if i := slices.IndexFunc(sealed, func(l store.Lifecycle) bool { return l.Shard == a.Shard }); i >= 0 {
+func (a *Archive) lifecycle() Lifecycle {
+	sealed, _ := Sealed(a.Store) // Verify reports a failed journal
+	if i := slices.IndexFunc(sealed, func(l Lifecycle) bool { return l.Shard == a.Shard }); i >= 0 {
 		return sealed[i]
 	}
-	return store.Lifecycle{}
+	return Lifecycle{}
 }
 
 // Verify checks the shard, its attachments and the journal, that they are what
 // the seal describes, and that the file holds nothing else.
-func (a *Archive) Verify(ctx context.Context, options store.VerifyOptions) (*verdict.Report, error) {
+func (a *Archive) Verify(ctx context.Context, options verify.Options) (*verdict.Report, error) {
 	if len(options.Shards) > 0 && !slices.Equal(options.Shards, []string{a.Shard}) {
 		return nil, fault.NotFound("the archive holds only the shard %q", a.Shard)
 	}
@@ -137,7 +138,7 @@ func (a *Archive) Verify(ctx context.Context, options store.VerifyOptions) (*ver
 }
 
 // Check is Verify for a caller that needs only a yes, or the first reason for a no.
-func (a *Archive) Check(ctx context.Context, options store.VerifyOptions) error {
+func (a *Archive) Check(ctx context.Context, options verify.Options) error {
 	report, err := a.Verify(ctx, options)
 	if err != nil || report.OK() {
 		return err
@@ -149,7 +150,7 @@ func (a *Archive) Check(ctx context.Context, options store.VerifyOptions) error 
 // CheckIsOf is Check that also ties the archive to a seal. That needs no key, which
 // an archive older than a rotation would not know.
 func (a *Archive) CheckIsOf(ctx context.Context, t journal.Tombstone) error {
-	if err := a.Check(ctx, store.VerifyOptions{}); err != nil {
+	if err := a.Check(ctx, verify.Options{}); err != nil {
 		return err
 	}
 	return a.MustBeOf(t)
@@ -164,7 +165,7 @@ func (a *Archive) MustBeOf(t journal.Tombstone) error {
 }
 
 // VerifyFile is [Archive.Verify] for a path. A file too damaged to open gets a verdict too.
-func VerifyFile(ctx context.Context, name string, options store.VerifyOptions) (*verdict.Report, error) {
+func VerifyFile(ctx context.Context, name string, options verify.Options) (*verdict.Report, error) {
 	a, err := Open(name)
 	if errors.Is(err, fault.ErrDamaged) {
 		return kind.Unreadable("archive_damaged", name, err.Error()), nil

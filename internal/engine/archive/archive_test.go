@@ -14,6 +14,7 @@ import (
 	"github.com/dsmlog/dsm/internal/base/fault"
 	"github.com/dsmlog/dsm/internal/engine/archive"
 	"github.com/dsmlog/dsm/internal/engine/store"
+	"github.com/dsmlog/dsm/internal/engine/verify"
 	"github.com/dsmlog/dsm/internal/testkit/crashfs"
 	"github.com/dsmlog/dsm/keys"
 	"github.com/dsmlog/dsm/objects"
@@ -60,18 +61,18 @@ func archiveAndPrune(fs *crashfs.FS) error {
 	if err := s.Seal(ctx, "s", "", nil); err != nil {
 		return err
 	}
-	all, err := s.Sealed()
+	all, err := archive.Sealed(s)
 	if err != nil || all[0].Pruned {
 		return err
 	}
 	name, err := archive.Write(ctx, s, all[0].Tombstone, must(fs.Chroot("out")), nil)
 	if err == nil {
-		err = s.RecordArchive("s", name)
+		err = archive.Record(s, "s", name)
 	}
 	if err != nil {
 		return err
 	}
-	return s.Prune("s")
+	return archive.Prune(s, "s")
 }
 
 func archiveIn(fs *crashfs.FS) []byte {
@@ -88,12 +89,12 @@ func check(data []byte) error {
 	if err != nil {
 		return err
 	}
-	return a.Check(ctx, store.VerifyOptions{Keys: []keys.Public{key.Public()}})
+	return a.Check(ctx, verify.Options{Keys: []keys.Public{key.Public()}})
 }
 
 func entriesOf(t testing.TB, fs *crashfs.FS) (verified uint64, pruned bool) {
 	t.Helper()
-	report := must(must(store.OpenFS(must(fs.Chroot("repo")), options)).Fsck(ctx, store.VerifyOptions{}))
+	report := must(must(store.OpenFS(must(fs.Chroot("repo")), options)).Reader().Fsck(ctx, verify.Options{}))
 	if !report.OK() {
 		t.Fatalf("fsck: %v %v %v", report.Findings, report.Journal.Findings, report.Shards[0].Findings)
 	}
@@ -133,7 +134,7 @@ func TestRestoreSurvivesACrash(t *testing.T) {
 		if err != nil {
 			return false, err
 		}
-		return s.Restore(ctx, must(archive.Read("test.tar", bytes.NewReader(data), int64(len(data)))).Store, "s")
+		return archive.Restore(ctx, s, must(archive.Read("test.tar", bytes.NewReader(data), int64(len(data)))).Store, "s")
 	}
 	crashfs.Sweep[bool]{
 		Start: start,
@@ -241,7 +242,7 @@ func TestNoCrashOfAScrubLosesTheArchiveOrKeepsTheBody(t *testing.T) {
 	must(0, archiveAndPrune(start))
 	s := must(store.OpenFS(must(start.Chroot("repo")), options))
 	must(0, s.Erase(ctx, must(s.PlanErasure(ctx, store.Selection{Revs: []string{"s@1", "s@3"}})), "asked to"))
-	l := must(s.Sealed())[0]
+	l := must(archive.Sealed(s))[0]
 	must(0, s.Close())
 	scrub := func(fs *crashfs.FS) (bool, error) {
 		s, err := store.OpenFS(must(fs.Chroot("repo")), options)
@@ -255,7 +256,7 @@ func TestNoCrashOfAScrubLosesTheArchiveOrKeepsTheBody(t *testing.T) {
 		if err := check(data); err != nil {
 			t.Fatal(err)
 		}
-		return must(must(archive.Read("test.tar", bytes.NewReader(data), int64(len(data)))).Store.CountBodies(ctx, "s", l.Erased))
+		return must(must(archive.Read("test.tar", bytes.NewReader(data), int64(len(data)))).Store.Files().CountBodies(ctx, "s", l.Erased))
 	}
 	if n := held(t, start); n != 2 {
 		t.Fatalf("the old archive holds %d of the bodies", n)

@@ -9,7 +9,7 @@ import (
 
 	"github.com/dsmlog/dsm/internal/base/disk"
 	"github.com/dsmlog/dsm/internal/base/readfs"
-	"github.com/dsmlog/dsm/internal/engine/store"
+	"github.com/dsmlog/dsm/internal/engine/verify"
 	"github.com/dsmlog/dsm/internal/format/journal"
 	"github.com/dsmlog/dsm/objects"
 	"github.com/dsmlog/dsm/pin"
@@ -29,7 +29,7 @@ type Kind struct {
 // Inspect is fsck for the repository inside a tar file. Such a file is written
 // whole, so what a crash would excuse fails here, and so does any member that
 // the chosen shards do not account for.
-func (k Kind) Inspect(ctx context.Context, s *store.Verifier, files *readfs.Tar, options store.VerifyOptions) (*verdict.Report, error) {
+func (k Kind) Inspect(ctx context.Context, s *verify.Reader, files *readfs.Tar, options verify.Options) (*verdict.Report, error) {
 	vouched, visit := map[string]bool{"format": true}, options.Visit
 	options.Visit = func(r *objects.Record) error {
 		for _, blob := range r.Blobs {

@@ -15,7 +15,9 @@ import (
 	"github.com/dsmlog/dsm/internal/base/disk"
 	"github.com/dsmlog/dsm/internal/base/fault"
 	"github.com/dsmlog/dsm/internal/base/readfs"
+	"github.com/dsmlog/dsm/internal/engine/chain"
 	"github.com/dsmlog/dsm/internal/engine/store"
+	"github.com/dsmlog/dsm/internal/engine/verify"
 	"github.com/dsmlog/dsm/internal/format/journal"
 )
 
@@ -25,7 +27,7 @@ const partialSuffix = ".partial"
 // Write writes a sealed shard's archive into a directory, and returns its name
 // there. The file appears only once it is durable and has been read back and verified.
 func Write(ctx context.Context, s *store.Store, t journal.Tombstone, dir billy.Filesystem, progress func(done, total uint64)) (string, error) {
-	d := draft{t, progress, disk.HostOfRoot(s.Dir()), 0o600, func(write store.FileWriter) error { return s.CopySealed(t.Shard, write) }}
+	d := draft{t, progress, disk.HostOfRoot(s.Dir()), 0o600, func(write chain.FileWriter) error { return CopySealed(s, t.Shard, write) }}
 	if replaced := disk.Replaced(dir.Join(dir.Root(), Name(t))); replaced != nil {
 		d.like, d.mode = replaced, replaced.Mode().Perm()|0o600
 	}
@@ -34,7 +36,7 @@ func Write(ctx context.Context, s *store.Store, t journal.Tombstone, dir billy.F
 
 // Scrub replaces an archive that holds erased bodies, as safely as [Write] makes
 // one, and reports whether it did. The new one has the journal of today, which accounts for them.
-func Scrub(ctx context.Context, s *store.Store, l store.Lifecycle, dir billy.Filesystem, name string) (bool, error) {
+func Scrub(ctx context.Context, s *store.Store, l Lifecycle, dir billy.Filesystem, name string) (bool, error) {
 	file, size, err := disk.OpenSized(dir, name)
 	if err != nil {
 		return false, disk.ExplainUnreadable(dir.Join(dir.Root(), name), err)
@@ -44,7 +46,7 @@ func Scrub(ctx context.Context, s *store.Store, l store.Lifecycle, dir billy.Fil
 	if err != nil {
 		return false, err
 	}
-	held, err := old.Store.CountBodies(ctx, l.Shard, l.Erased)
+	held, err := old.Store.Files().CountBodies(ctx, l.Shard, l.Erased)
 	// Damage could hide a body from the count, unless the archive is newer than each erasure.
 	if err == nil && (held > 0 || !slices.Equal(old.lifecycle().Erased, l.Erased)) {
 		err = old.CheckIsOf(ctx, l.Tombstone)
@@ -59,9 +61,9 @@ func Scrub(ctx context.Context, s *store.Store, l store.Lifecycle, dir billy.Fil
 	if err != nil {
 		return false, err
 	}
-	d := draft{l.Tombstone, nil, replaced, replaced.Mode().Perm(), func(write store.FileWriter) error {
+	d := draft{l.Tombstone, nil, replaced, replaced.Mode().Perm(), func(write chain.FileWriter) error {
 		defer disk.Close(file) // Windows cannot replace an open file
-		return s.CopyArchived(ctx, old.Store, l.Shard, write)
+		return copyArchived(ctx, s, old.Store, l.Shard, write)
 	}}
 	err = d.put(ctx, dir, name)
 	return err == nil, err
@@ -74,7 +76,7 @@ type draft struct {
 	// like, if set, is a file whose owner and group the archive gets, with mode.
 	like fs.FileInfo
 	mode fs.FileMode
-	copy func(store.FileWriter) error
+	copy func(chain.FileWriter) error
 }
 
 func (d draft) put(ctx context.Context, dir billy.Filesystem, name string) error {
@@ -124,5 +126,5 @@ func (d draft) fill(ctx context.Context, file billy.File) error {
 	if err != nil {
 		return err
 	}
-	return a.Check(ctx, store.VerifyOptions{Progress: d.progress})
+	return a.Check(ctx, verify.Options{Progress: d.progress})
 }

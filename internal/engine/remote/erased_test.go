@@ -26,7 +26,7 @@ func TestAMirrorOverSSH(t *testing.T) {
 	h.mustPush(url)
 
 	// The host keeps the bytes, and serves them to nobody.
-	kept, err := h.open(dir).ShowingErased()
+	kept, err := h.open(dir).Reader().ShowingErased()
 	check(t, err)
 	r, err := kept.Resolve("a@3")
 	check(t, err)
@@ -34,7 +34,7 @@ func TestAMirrorOverSSH(t *testing.T) {
 	a, err := parseAddress(url)
 	check(t, err)
 	check(t, s.read(a, func(far *store.Store) error {
-		prying, err := far.ShowingErased()
+		prying, err := far.Reader().ShowingErased()
 		check(t, err)
 		seen, err := prying.Resolve("a@3")
 		if check(t, err); r.Erased || !seen.Erased {

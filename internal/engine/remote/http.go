@@ -13,6 +13,8 @@ import (
 
 	"github.com/dsmlog/dsm/internal/base/disk"
 	"github.com/dsmlog/dsm/internal/base/readfs"
+	"github.com/dsmlog/dsm/internal/engine/chain"
+	"github.com/dsmlog/dsm/internal/engine/mirror"
 	"github.com/dsmlog/dsm/internal/engine/store"
 )
 
@@ -31,13 +33,13 @@ func (s *session) readHTTP(a address, work func(*store.Store) error) error {
 		s.atHome = w.isHome
 		return s.open(readfs.New(a.text, w), func(origin *store.Store) error {
 			err := work(origin)
-			if !isFinal(err) && !errors.Is(err, errSuspect) || store.IsConflict(err) { // which rests on the pin, and has left its proof
+			if !isFinal(err) && !errors.Is(err, errSuspect) || mirror.IsConflict(err) { // which rests on the pin, and has left its proof
 				return err
 			} else if !looked {
 				looked = true
 				return errMoved
 			}
-			gap, gapErr := origin.Unlisted()
+			gap, gapErr := origin.Reader().Unlisted()
 			if gap != "" {
 				return fmt.Errorf("%s cannot be read over HTTP: %s. Either the pack is lost, or cache/list is out of date, which dsm gc there mends", a.text, gap)
 			} else if gapErr != nil {
@@ -64,7 +66,7 @@ type webSource struct {
 
 // isHome takes a server that withholds the answer for a mirror.
 func (w *webSource) isHome() bool {
-	response, err := w.request(store.MirrorFile, "")
+	response, err := w.request(chain.MirrorFile, "")
 	if err == nil {
 		_ = response.Body.Close()
 	}
@@ -84,7 +86,7 @@ func (w *webSource) park(name string, file *webFile) *webFile {
 }
 
 func (w *webSource) Stat(name string) (fs.FileInfo, error) {
-	if !store.Shared(name) {
+	if !chain.Shared(name) {
 		return nil, readfs.NotExist(name)
 	}
 	file, err := w.get(name)
@@ -117,7 +119,7 @@ func (w *webSource) get(name string) (*webFile, error) {
 // ReadDir gives only what the engine cannot guess. The journal names the shards.
 func (w *webSource) ReadDir(dir string) (entries []fs.FileInfo, err error) {
 	w.park("", nil)
-	name, listed := store.ListingPath(dir)
+	name, listed := chain.ListingPath(dir)
 	if !listed {
 		return nil, nil
 	}
@@ -128,8 +130,8 @@ func (w *webSource) ReadDir(dir string) (entries []fs.FileInfo, err error) {
 		return nil, err
 	}
 	defer file.Close()
-	if file.size > store.MaxListing {
-		return nil, fmt.Errorf("%s/%s is past the limit of %d MiB", w.url, name, store.MaxListing>>20)
+	if file.size > chain.MaxListing {
+		return nil, fmt.Errorf("%s/%s is past the limit of %d MiB", w.url, name, chain.MaxListing>>20)
 	}
 	text, err := io.ReadAll(io.NewSectionReader(file, 0, file.size))
 	if err != nil {

@@ -10,7 +10,7 @@ import (
 
 	"github.com/dsmlog/dsm/internal/base/disk"
 	"github.com/dsmlog/dsm/internal/base/readfs"
-	"github.com/dsmlog/dsm/internal/engine/store"
+	"github.com/dsmlog/dsm/internal/engine/chain"
 )
 
 // localSource shows of a directory only what a copy is made from, and counts what is read.
@@ -20,21 +20,21 @@ type localSource struct {
 }
 
 func (l *localSource) Stat(name string) (fs.FileInfo, error) {
-	if !store.Shown(name) {
+	if !chain.Shown(name) {
 		return nil, readfs.NotExist(name)
 	}
 	return l.files.Lstat(name)
 }
 
 func (l *localSource) ReadDir(dir string) ([]fs.FileInfo, error) {
-	if !store.Shown(dir) {
+	if !chain.Shown(dir) {
 		return nil, nil
 	}
 	return disk.List(l.files, dir)
 }
 
 func (l *localSource) Open(name string) (io.ReaderAt, int64, error) {
-	if !store.Shown(name) {
+	if !chain.Shown(name) {
 		return nil, 0, readfs.NotExist(name)
 	}
 	file, size, err := disk.OpenSized(l.files, name)

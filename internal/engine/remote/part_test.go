@@ -6,6 +6,7 @@ import (
 	"slices"
 	"testing"
 
+	"github.com/dsmlog/dsm/internal/engine/archive"
 	"github.com/dsmlog/dsm/verdict"
 )
 
@@ -15,7 +16,7 @@ func (h *home) keepPart(url, readAt string) {
 	h.fill(1, 2)
 	h.mustPush(url)
 	h.fill(1, 2)
-	check(h.t, errors.Join(h.Seal(h.t.Context(), "a", "", nil), h.RecordArchive("a", "archive.tar"), h.Prune("a")))
+	check(h.t, errors.Join(h.Seal(h.t.Context(), "a", "", nil), archive.Record(h.Store, "a", "archive.tar"), archive.Prune(h.Store, "a")))
 	for range 2 {
 		if removals := h.mustPush(url).Removals; len(removals) != 1 || removals[0].Applied {
 			h.t.Errorf("the push listed %+v", removals)

@@ -18,7 +18,9 @@ import (
 	"github.com/dsmlog/dsm/internal/base/disk"
 	"github.com/dsmlog/dsm/internal/base/fault"
 	"github.com/dsmlog/dsm/internal/base/readfs"
+	"github.com/dsmlog/dsm/internal/engine/mirror"
 	"github.com/dsmlog/dsm/internal/engine/store"
+	"github.com/dsmlog/dsm/internal/engine/view"
 	"github.com/dsmlog/dsm/keys"
 )
 
@@ -30,7 +32,7 @@ const maxTries = 6
 
 // Options configures a transfer.
 type Options struct {
-	store.TransferOptions
+	mirror.TransferOptions
 	// Uploading counts the files of a push to S3. Several goroutines call it.
 	Uploading func(done, total uint64)
 	// Store configures the mirror that a clone or a push makes.
@@ -43,7 +45,7 @@ type Options struct {
 
 // Result is what a transfer changed, and what it cost.
 type Result struct {
-	*store.Transfer
+	*mirror.Transfer
 	URL string `json:"url"`
 	// Bytes counts the contents of files, read from the other place or sent to it.
 	Bytes int64 `json:"bytes"`
@@ -69,7 +71,7 @@ func newSession(ctx context.Context, options Options) *session {
 	return &session{Options: options, ctx: ctx}
 }
 
-func (s *session) result(a address, transfer *store.Transfer, err error) (*Result, error) {
+func (s *session) result(a address, transfer *mirror.Transfer, err error) (*Result, error) {
 	if err != nil {
 		return nil, err
 	}
@@ -89,13 +91,13 @@ func Clone(ctx context.Context, url, dir string, trusted []keys.Public, options 
 	}
 	s := newSession(ctx, options)
 	_, statErr := os.Lstat(dir)
-	var transfer *store.Transfer
+	var transfer *mirror.Transfer
 	made := false
 	err = s.read(from, func(origin *store.Store) error {
-		mirror, err := store.InitMirror(dir, store.Mirror{Origin: from.text, Keys: trusted}, s.Store)
+		copied, err := store.InitMirror(dir, view.MirrorSettings{Origin: from.text, Keys: trusted}, s.Store)
 		if err == nil {
 			made = disk.Missing(statErr)
-			transfer, err = mirror.Fetch(ctx, origin, s.TransferOptions)
+			transfer, err = mirror.Fetch(ctx, copied, origin, s.TransferOptions)
 		}
 		return err
 	})
@@ -110,8 +112,8 @@ func Clone(ctx context.Context, url, dir string, trusted []keys.Public, options 
 
 // noteLoss tells of a home that is behind its mark. What is left of it may still be
 // copied, but the copy has no mark, and so will not say.
-func noteLoss(home *store.Store, transfer *store.Transfer) {
-	if findings, _ := home.CheckMark(); len(findings) > 0 { // the transfer has read it
+func noteLoss(home *store.Store, transfer *mirror.Transfer) {
+	if findings, _ := home.Reader().CheckMark(); len(findings) > 0 { // the transfer has read it
 		transfer.Notes = append(transfer.Notes, fmt.Sprintf("%s fails its verdict on this machine, which the copy cannot show: %s", home.Dir(), findings[0].Message))
 	}
 }
@@ -129,14 +131,14 @@ func isFinal(err error) bool {
 }
 
 // Fetch brings a mirror up to date from url, or if that is empty from its origin.
-func Fetch(ctx context.Context, mirror *store.Store, url string, options Options) (*Result, error) {
-	settings, err := mirror.MirrorSettings()
+func Fetch(ctx context.Context, copied *store.Store, url string, options Options) (*Result, error) {
+	settings, err := copied.Reader().MirrorSettings()
 	if err != nil {
 		return nil, err
 	}
 	if url == "" {
 		if url = settings.Origin; url == "" {
-			return nil, fault.Refused("%s is pushed to, and has no origin to fetch from", mirror.Dir()).WithHint("name one: dsm fetch URL")
+			return nil, fault.Refused("%s is pushed to, and has no origin to fetch from", copied.Dir()).WithHint("name one: dsm fetch URL")
 		}
 	}
 	from, err := parseAddress(url)
@@ -145,9 +147,9 @@ func Fetch(ctx context.Context, mirror *store.Store, url string, options Options
 	}
 	s := newSession(ctx, options)
 	options.Elsewhere = url != settings.Origin && from.text != settings.Origin
-	var transfer *store.Transfer
+	var transfer *mirror.Transfer
 	err = s.read(from, func(origin *store.Store) (err error) {
-		transfer, err = mirror.Fetch(ctx, origin, options.TransferOptions)
+		transfer, err = mirror.Fetch(ctx, copied, origin, options.TransferOptions)
 		return err
 	})
 	return s.result(from, transfer, err)
@@ -163,13 +165,13 @@ func Push(ctx context.Context, home *store.Store, url string, options Options) (
 	// The address is noted once the other side answers, and before it is given any body.
 	unnoted := false
 	note := func() error {
-		err := home.AddRemote(to.text)
+		err := mirror.AddRemote(home, to.text)
 		if disk.ReadOnly(err) {
 			unnoted, err = true, nil
 		}
 		return err
 	}
-	var transfer *store.Transfer
+	var transfer *mirror.Transfer
 	switch to.scheme {
 	case overHTTP:
 		err = fault.Invalid("%s can only be read", to.text).WithHint("push to the directory that it serves, by a path or over SSH")
@@ -193,28 +195,28 @@ func Push(ctx context.Context, home *store.Store, url string, options Options) (
 }
 
 // receive is the far side of a push to a directory. It calls accepted before it takes anything.
-func (s *session) receive(dir string, origin *store.Store, accepted func() error) (*store.Transfer, error) {
+func (s *session) receive(dir string, origin *store.Store, accepted func() error) (*mirror.Transfer, error) {
 	if err := refuseFile(dir); err != nil {
 		return nil, err
 	}
-	mirror, err := store.Open(dir, s.Store)
+	copied, err := store.Open(dir, s.Store)
 	if errors.Is(err, fault.ErrNotFound) {
-		mirror, err = store.InitMirror(dir, store.Mirror{}, s.Store)
+		copied, err = store.InitMirror(dir, view.MirrorSettings{}, s.Store)
 	}
 	if err != nil {
 		return nil, err
 	}
-	settings, err := mirror.MirrorSettings()
+	settings, err := copied.Reader().MirrorSettings()
 	if errors.Is(err, fault.ErrRefused) {
-		return nil, fault.Refused("%s is a repository's home, and only a mirror can be pushed to", mirror.Dir()).WithHint("name a new directory")
+		return nil, fault.Refused("%s is a repository's home, and only a mirror can be pushed to", copied.Dir()).WithHint("name a new directory")
 	}
 	if err := accepted(); err != nil {
 		return nil, err
 	}
 	// The origin of a copy that is only pushed to is the home.
 	options := s.TransferOptions
-	options.Elsewhere = origin.Dir() != settings.Origin && (settings.Origin != "" || origin.IsMirror())
-	return mirror.Fetch(s.ctx, origin, options)
+	options.Elsewhere = origin.Dir() != settings.Origin && (settings.Origin != "" || origin.Reader().IsMirror())
+	return mirror.Fetch(s.ctx, copied, origin, options)
 }
 
 // read gives work the repository at an address, and may do so again if that changes meanwhile.
@@ -235,7 +237,7 @@ func (s *session) read(a address, work func(*store.Store) error) error {
 	if err != nil {
 		return notThere(err)
 	}
-	if s.atHome, s.origin = origin.IsHome, origin; s.marked {
+	if s.atHome, s.origin = origin.Reader().IsHome, origin; s.marked {
 		return work(origin)
 	}
 	return s.open(s.counted(origin), work)

@@ -14,7 +14,8 @@ import (
 
 	"github.com/dsmlog/dsm/internal/base/disk"
 	"github.com/dsmlog/dsm/internal/base/fault"
-	"github.com/dsmlog/dsm/internal/engine/store"
+	"github.com/dsmlog/dsm/internal/engine/mirror"
+	"github.com/dsmlog/dsm/internal/engine/upkeep"
 	"github.com/dsmlog/dsm/internal/testkit/remotetest"
 	"github.com/dsmlog/dsm/internal/testkit/testenv"
 )
@@ -42,7 +43,7 @@ func exercise(t *testing.T, h *home, p place) {
 
 	// Closing the open pack and merging packs changes every file that a fetch could compare.
 	h.fill(1, 10)
-	_, err = h.GC(t.Context(), nil)
+	_, err = upkeep.GC(t.Context(), h.Store, nil)
 	check(t, err)
 	p.publish()
 	more, err := Fetch(t.Context(), h.open(dir), "", h.options)
@@ -113,7 +114,7 @@ func TestAForcedCommandKeepsConsentWithTheHost(t *testing.T) {
 	h.erase("a@0")
 	h.options.Apply.Erasures = true
 	if removals := h.mustPush(url).Removals; len(removals) != 1 || removals[0].Applied ||
-		!strings.Contains(Remedy(removals[0], h.options.Apply), "authorized_keys") || strings.Contains(Remedy(removals[0], store.Consent{}), "host") {
+		!strings.Contains(Remedy(removals[0], h.options.Apply), "authorized_keys") || strings.Contains(Remedy(removals[0], mirror.Consent{}), "host") {
 		t.Errorf("the push did %+v", removals)
 	}
 	var said strings.Builder
@@ -159,7 +160,7 @@ func TestAWriterBetweenAnyTwoRequestsRaisesNoAlarm(t *testing.T) {
 		h := start.twin()
 		url := web(t, h.Dir(), func(w http.ResponseWriter, r *http.Request, files http.Handler) {
 			if seen.Add(1) == k {
-				_, err := h.GC(t.Context(), nil)
+				_, err := upkeep.GC(t.Context(), h.Store, nil)
 				check(t, err)
 				h.fill(1, 50)
 			}
@@ -209,7 +210,7 @@ func TestAWebServersListsDoNotHideARollback(t *testing.T) {
 	t.Parallel()
 	h, dir := newHome(t, nil), t.TempDir()
 	h.fill(1, 1)
-	_, err := h.GC(t.Context(), nil)
+	_, err := upkeep.GC(t.Context(), h.Store, nil)
 	check(t, err)
 	old := h.twin()
 	check(t, os.RemoveAll(filepath.Join(old.Dir(), "cache")))
@@ -240,7 +241,7 @@ func TestAHostsShellTakesAPathAsText(t *testing.T) {
 
 func TestOnlyTheTrailIsServed(t *testing.T) {
 	h := newHome(t, nil)
-	check(t, h.AddRemote("somewhere"))
+	check(t, mirror.AddRemote(h.Store, "somewhere"))
 	check(t, os.WriteFile(filepath.Join(h.Dir(), "..", "outside"), []byte("secret"), 0o600))
 	check(t, os.Symlink("../../outside", filepath.Join(h.Dir(), "pins", "link")))
 	server := &fileServer{source: &localSource{h.Files().FS, new(atomic.Int64)}, open: map[int]io.ReaderAt{}}

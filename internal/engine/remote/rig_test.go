@@ -5,7 +5,6 @@ import (
 	"encoding/base64"
 	"fmt"
 	"io"
-
 	"net"
 	"net/http"
 	"net/http/httptest"
@@ -16,6 +15,7 @@ import (
 	"testing"
 
 	"github.com/dsmlog/dsm/internal/engine/store"
+	"github.com/dsmlog/dsm/internal/engine/verify"
 	"github.com/dsmlog/dsm/internal/testkit/remotetest"
 	"github.com/dsmlog/dsm/internal/testkit/storetest"
 	"github.com/dsmlog/dsm/keys"
@@ -101,8 +101,8 @@ func (h *home) erase(rev string) {
 	check(h.t, h.Erase(h.t.Context(), plan, "test"))
 }
 
-func (h *home) trust() store.VerifyOptions {
-	return store.VerifyOptions{Keys: []keys.Public{h.options.Store.Key.Public()}}
+func (h *home) trust() verify.Options {
+	return verify.Options{Keys: []keys.Public{h.options.Store.Key.Public()}}
 }
 
 func (h *home) push(url string) (*Result, error) { return Push(h.t.Context(), h.Store, url, h.options) }
@@ -131,7 +131,7 @@ func (h *home) tipAt(url string) objects.ID {
 // mustMatch requires a mirror to be sound and to have h's tip.
 func (h *home) mustMatch(dir string) {
 	h.t.Helper()
-	report, err := h.open(dir).Fsck(h.t.Context(), h.trust())
+	report, err := h.open(dir).Reader().Fsck(h.t.Context(), h.trust())
 	if check(h.t, err); !report.OK() || report.Shards[0].Tip != h.tipAt(h.Dir()) {
 		h.t.Fatalf("the mirror is %s, or behind: %+v", report.Status, report.Shards[0])
 	}

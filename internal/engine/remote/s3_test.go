@@ -383,7 +383,7 @@ func testOutsideEvidence(t *testing.T, h *home, url string) {
 		check(t, err)
 		h.mustMatch(dir)
 		held := 0
-		for a, err := range h.open(dir).Anchors() {
+		for a, err := range h.open(dir).Reader().Anchors() {
 			check(t, err)
 			held += len(a.Cosignatures) + len(a.Tokens)
 		}

@@ -20,6 +20,7 @@ import (
 	"github.com/dsmlog/dsm/internal/base/disk"
 	"github.com/dsmlog/dsm/internal/base/fault"
 	"github.com/dsmlog/dsm/internal/base/readfs"
+	"github.com/dsmlog/dsm/internal/engine/mirror"
 	"github.com/dsmlog/dsm/internal/engine/store"
 	"github.com/dsmlog/dsm/internal/format/overlay"
 )
@@ -27,7 +28,7 @@ import (
 const uploaders = 4
 
 // pushS3 starts again when another push comes first, and is then refused if the two have diverged.
-func (s *session) pushS3(home *store.Store, a address, accepted func() error) (transfer *store.Transfer, err error) {
+func (s *session) pushS3(home *store.Store, a address, accepted func() error) (transfer *mirror.Transfer, err error) {
 	b, err := s.openBucket(a)
 	if err != nil {
 		return nil, err
@@ -39,7 +40,7 @@ func (s *session) pushS3(home *store.Store, a address, accepted func() error) (t
 			return err
 		}
 		source.current.Load().forget(lost)
-		transfer, err = home.Push(s.ctx, readfs.New(a.text, source), s.TransferOptions, func(stage *overlay.Stage) error {
+		transfer, err = mirror.Push(s.ctx, home, readfs.New(a.text, source), s.TransferOptions, func(stage *overlay.Stage) error {
 			if err := accepted(); err != nil {
 				return err
 			}

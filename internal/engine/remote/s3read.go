@@ -14,6 +14,7 @@ import (
 	"github.com/dsmlog/dsm/internal/base/disk"
 	"github.com/dsmlog/dsm/internal/base/fault"
 	"github.com/dsmlog/dsm/internal/base/readfs"
+	"github.com/dsmlog/dsm/internal/engine/chain"
 	"github.com/dsmlog/dsm/internal/engine/store"
 )
 
@@ -121,7 +122,7 @@ func (s *session) readS3(b *bucket, work func(*store.Store) error) error {
 
 func (s *s3Source) Stat(name string) (fs.FileInfo, error) {
 	entry, found := s.current.Load().stat(name)
-	if !found || !s.pushing && !store.Shared(name) {
+	if !found || !s.pushing && !chain.Shared(name) {
 		return nil, readfs.NotExist(name)
 	}
 	return entry.Info(), nil

@@ -15,6 +15,7 @@ import (
 	"github.com/dsmlog/dsm/internal/base/fault"
 	"github.com/dsmlog/dsm/internal/base/readfs"
 	"github.com/dsmlog/dsm/internal/base/text"
+	"github.com/dsmlog/dsm/internal/engine/mirror"
 	"github.com/dsmlog/dsm/internal/engine/store"
 )
 
@@ -107,23 +108,23 @@ func UploadPack(ctx context.Context, dir string, in io.Reader, out io.Writer) er
 	if err == nil {
 		home, err = store.Open(a.path, s.Store)
 	}
-	opened := message{Home: err == nil && home.IsHome()}
+	opened := message{Home: err == nil && home.Reader().IsHome()}
 	opened.fail(notThere(err))
 	w.greet()
 	if sendErr := w.send(opened, nil); err != nil || sendErr != nil {
 		return w.hostsError(sendErr)
 	}
-	return w.hostsError(serve(w, &localSource{home.Served(), &s.moved}, func(message) (bool, error) { return true, nil }))
+	return w.hostsError(serve(w, &localSource{home.Reader().Served(), &s.moved}, func(message) (bool, error) { return true, nil }))
 }
 
-func (s *session) pushSSH(home *store.Store, a address, accepted func() error) (transfer *store.Transfer, err error) {
+func (s *session) pushSSH(home *store.Store, a address, accepted func() error) (transfer *mirror.Transfer, err error) {
 	flags := consentFlags(s.Apply)
 	err = s.overSSH(a, append([]string{"receive-pack"}, flags...), func(w *wire) error {
 		// Noted first, since nothing makes the host wait before it reads.
 		if err := accepted(); err != nil {
 			return err
 		}
-		return serve(w, &localSource{home.Served(), &s.moved}, func(m message) (bool, error) {
+		return serve(w, &localSource{home.Reader().Served(), &s.moved}, func(m message) (bool, error) {
 			if m.Op == opProgress {
 				if s.Progress != nil {
 					s.Progress(uint64(m.Offset), uint64(m.Size))
@@ -143,8 +144,8 @@ func (s *session) pushSSH(home *store.Store, a address, accepted func() error) (
 	return transfer, err
 }
 
-func consentFlags(c store.Consent) (flags []string) {
-	for kind, given := range map[string]bool{store.RemovalErasure: c.Erasures, store.RemovalTruncation: c.Truncations, store.RemovalPrune: c.Prunes} {
+func consentFlags(c mirror.Consent) (flags []string) {
+	for kind, given := range map[string]bool{mirror.RemovalErasure: c.Erasures, mirror.RemovalTruncation: c.Truncations, mirror.RemovalPrune: c.Prunes} {
 		if given {
 			flags = append(flags, flagFor(kind))
 		}
@@ -160,7 +161,7 @@ func forcedAdvice(flags string) string {
 }
 
 // Remedy says how a removal that a transfer with some consent did not apply can be.
-func Remedy(removal store.Removal, given store.Consent) string {
+func Remedy(removal mirror.Removal, given mirror.Consent) string {
 	flag := flagFor(removal.Kind)
 	if slices.Contains(consentFlags(given), flag) {
 		return "the host ignores the pusher's flags, and keeps them until you " + forcedAdvice(flag)
@@ -170,7 +171,7 @@ func Remedy(removal store.Removal, given store.Consent) string {
 
 // ErasureRemedy says how a place that was pushed to comes to destroy erased bodies.
 func ErasureRemedy(url string) string {
-	flag := flagFor(store.RemovalErasure)
+	flag := flagFor(mirror.RemovalErasure)
 	remedy := "dsm push " + flag + " " + url
 	if a, err := parseAddress(url); err == nil && a.scheme == overSSH {
 		remedy += " (if the host forces a command, that must have the flag)"
@@ -180,7 +181,7 @@ func ErasureRemedy(url string) string {
 
 // ReceivePack is the far side of a push over SSH. It verifies what it takes, and
 // tells the pusher the outcome; its error is only about the connection.
-func ReceivePack(ctx context.Context, dir string, apply store.Consent, in io.Reader, out io.Writer) error {
+func ReceivePack(ctx context.Context, dir string, apply mirror.Consent, in io.Reader, out io.Writer) error {
 	s := newSession(ctx, Options{})
 	source := &wireSource{w: newWire(ctx, in, out), moved: &s.moved}
 	source.w.greet()

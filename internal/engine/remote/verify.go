@@ -9,6 +9,7 @@ import (
 
 	"github.com/dsmlog/dsm/internal/base/fault"
 	"github.com/dsmlog/dsm/internal/engine/store"
+	"github.com/dsmlog/dsm/internal/engine/verify"
 	"github.com/dsmlog/dsm/internal/format/witness"
 	"github.com/dsmlog/dsm/keys"
 	"github.com/dsmlog/dsm/verdict"
@@ -40,7 +41,7 @@ type Member struct {
 
 // Verify checks the repository at url where it is. If url is an S3 prefix with
 // repositories under it, it checks each and returns a fleet instead.
-func Verify(ctx context.Context, url string, how store.VerifyOptions, options Options) (report *verdict.Report, _ *Fleet, err error) {
+func Verify(ctx context.Context, url string, how verify.Options, options Options) (report *verdict.Report, _ *Fleet, err error) {
 	a, err := parseAddress(url)
 	if err != nil {
 		return nil, nil, err
@@ -66,7 +67,7 @@ func Verify(ctx context.Context, url string, how store.VerifyOptions, options Op
 		how.Outside.AtHome = how.Outside.Policy != nil && s.atHome != nil && s.atHome()
 		if report, err = r.Verify(ctx, how); err == nil && !report.OK() {
 			if a.scheme == inS3 { // which is never a home
-				store.AdviseCopy(report)
+				verify.AdviseCopy(report)
 			}
 			return errSuspect
 		}
@@ -78,7 +79,7 @@ func Verify(ctx context.Context, url string, how store.VerifyOptions, options Op
 	return report, nil, nil
 }
 
-func (s *session) verifyFleet(found []*bucket, how store.VerifyOptions) *Fleet {
+func (s *session) verifyFleet(found []*bucket, how verify.Options) *Fleet {
 	fleet := &Fleet{Schema: "dsm.fleet.v1", Status: verdict.OK, UnusedKeys: append([]keys.Public{}, how.Keys...)}
 	for _, b := range found {
 		m := Member{URL: b.text}
@@ -86,8 +87,8 @@ func (s *session) verifyFleet(found []*bucket, how store.VerifyOptions) *Fleet {
 			if m.Report, err = r.Verify(s.ctx, how); err != nil {
 				return err
 			}
-			store.AdviseCopy(m.Report)
-			lineage, err := r.Lineage()
+			verify.AdviseCopy(m.Report)
+			lineage, err := r.Reader().Lineage()
 			fleet.UnusedKeys = slices.DeleteFunc(fleet.UnusedKeys, func(key keys.Public) bool { return slices.Contains(lineage, key) })
 			return err
 		})

@@ -13,7 +13,7 @@ import (
 	"github.com/dsmlog/dsm/internal/base/disk"
 	"github.com/dsmlog/dsm/internal/base/fault"
 	"github.com/dsmlog/dsm/internal/base/readfs"
-	"github.com/dsmlog/dsm/internal/engine/store"
+	"github.com/dsmlog/dsm/internal/engine/mirror"
 )
 
 const (
@@ -37,17 +37,17 @@ const (
 // message is a request or its answer. On the wire it is its length in 4 bytes and
 // its JSON. The answer to a read is followed by Size bytes.
 type message struct {
-	Op       string          `json:"op,omitempty"`
-	Name     string          `json:"name,omitempty"`
-	Handle   int             `json:"handle,omitempty"`
-	Offset   int64           `json:"offset,omitempty"`
-	Size     int64           `json:"size,omitempty"`
-	Entries  []readfs.Entry  `json:"entries,omitempty"`
-	Transfer *store.Transfer `json:"transfer,omitempty"`
-	Home     bool            `json:"home,omitempty"`
-	Error    string          `json:"error,omitempty"`
-	Class    string          `json:"class,omitempty"`
-	Hint     string          `json:"hint,omitempty"`
+	Op       string           `json:"op,omitempty"`
+	Name     string           `json:"name,omitempty"`
+	Handle   int              `json:"handle,omitempty"`
+	Offset   int64            `json:"offset,omitempty"`
+	Size     int64            `json:"size,omitempty"`
+	Entries  []readfs.Entry   `json:"entries,omitempty"`
+	Transfer *mirror.Transfer `json:"transfer,omitempty"`
+	Home     bool             `json:"home,omitempty"`
+	Error    string           `json:"error,omitempty"`
+	Class    string           `json:"class,omitempty"`
+	Hint     string           `json:"hint,omitempty"`
 }
 
 type errorClass struct {

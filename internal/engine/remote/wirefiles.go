@@ -11,7 +11,7 @@ import (
 
 	"github.com/dsmlog/dsm/internal/base/disk"
 	"github.com/dsmlog/dsm/internal/base/readfs"
-	"github.com/dsmlog/dsm/internal/engine/store"
+	"github.com/dsmlog/dsm/internal/engine/chain"
 )
 
 // fileServer answers requests for a repository's files. A file stays open between
@@ -132,7 +132,7 @@ func (s *wireSource) tell(m message) error {
 }
 
 func (s *wireSource) Stat(name string) (fs.FileInfo, error) {
-	if !store.Shown(name) {
+	if !chain.Shown(name) {
 		return nil, readfs.NotExist(name)
 	}
 	reply, err := s.call(message{Op: opStat, Name: name}, nil)

@@ -9,12 +9,13 @@ import (
 	"time"
 
 	"github.com/dsmlog/dsm/internal/base/disk"
+	"github.com/dsmlog/dsm/internal/engine/chain"
 	"github.com/dsmlog/dsm/objects"
 )
 
 // attachingLock is shared by the handles that have stored a blob for an entry which
 // is yet to come, and exclusive while unattached blobs are removed.
-const attachingLock = locksDir + "/attaching"
+const attachingLock = chain.LocksDir + "/attaching"
 
 // maxAwait is how long after its last blob a handle expects the entry.
 const maxAwait = 2 * time.Minute
@@ -56,7 +57,7 @@ func (s *Store) await(id objects.ID) error {
 	defer a.mu.Unlock()
 	if a.lock == nil {
 		lock := disk.NewLock(s.fs, attachingLock)
-		if err := lock.Acquire(false, s.patience()); err != nil {
+		if err := lock.Acquire(false, s.Patience()); err != nil {
 			lock.Close()
 			return err
 		}
@@ -98,6 +99,6 @@ func (s *Store) abandonBlobs() {
 	a.release()
 	a.mu.Unlock()
 	if len(fresh) > 0 {
-		_, _ = s.removeUnattached(context.Background(), fresh, disk.Brief)
+		_, _ = s.RemoveUnattached(context.Background(), fresh, disk.Brief)
 	}
 }

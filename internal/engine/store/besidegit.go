@@ -8,33 +8,29 @@ import (
 
 	"github.com/dsmlog/dsm/internal/base/disk"
 	"github.com/dsmlog/dsm/internal/base/git"
+	"github.com/dsmlog/dsm/internal/engine/chain"
 )
-
-// ownName reports whether dsm makes a file of this name at the top of a repository.
-func ownName(name string) bool {
-	return slices.Contains(topLevel, name) || slices.Contains(syncFiles, name) || name == ignoreFile || name == attributesFile
-}
 
 // shieldFromGit writes, where they are missing, the files that keep git from
 // rolling the repository back and from changing its line ends. A handle tries
 // once, and failing fails nothing.
 func (s *Store) shieldFromGit() {
-	dir := s.memory.dir
+	dir := s.reader.Memory.Dir
 	if dir == "" || s.shielded.Swap(true) {
 		return
 	}
-	for _, name := range []string{ignoreFile, attributesFile} {
+	for _, name := range []string{chain.IgnoreFile, chain.AttributesFile} {
 		if _, err := os.Lstat(filepath.Join(dir, name)); !disk.Missing(err) {
 			continue
 		}
 		patterns := ownPatterns(dir)
 		text := strings.Join(patterns, " -text\n") + " -text\n"
-		if name == ignoreFile {
+		if name == chain.IgnoreFile {
 			text = strings.Join(patterns, "\n") + "\n"
 			// Git would go on committing the old files and leave out each new pack.
-			if _, err := os.Lstat(filepath.Join(dir, formatFile)); err == nil && git.Tracks(dir, formatFile) {
+			if _, err := os.Lstat(filepath.Join(dir, chain.FormatFile)); err == nil && git.Tracks(dir, chain.FormatFile) {
 				text = ""
-				s.notify("git tracks %s, and so can roll it back; to end that, run `git rm -r --cached` on it and remove its %s", dir, ignoreFile)
+				s.Notify("git tracks %s, and so can roll it back; to end that, run `git rm -r --cached` on it and remove its %s", dir, chain.IgnoreFile)
 			}
 		}
 		_ = disk.WriteFile(onDisk(dir), name, []byte(text))
@@ -45,11 +41,11 @@ func (s *Store) shieldFromGit() {
 func ownPatterns(dir string) (patterns []string) {
 	entries, _ := os.ReadDir(dir)
 	working, _ := os.Getwd()
-	foreign := slices.ContainsFunc(entries, func(e os.DirEntry) bool { return !ownName(e.Name()) && e.Name() != "lost+found" })
+	foreign := slices.ContainsFunc(entries, func(e os.DirEntry) bool { return !chain.OwnName(e.Name()) && e.Name() != "lost+found" })
 	if filepath.Base(dir) == defaultDir || !foreign && dir != working {
 		return []string{"*"}
 	}
-	for _, name := range slices.Concat(topLevel, syncFiles) {
+	for _, name := range slices.Concat(chain.TopLevel, chain.SyncFiles) {
 		patterns = append(patterns, "/"+name, "/"+name+"/**")
 	}
 	return patterns

@@ -1,28 +1,91 @@
 package store
 
 import (
+	"context"
 	"errors"
-	"slices"
+	"io"
+	"path"
+	"time"
 
 	"github.com/dsmlog/dsm/internal/base/disk"
 	"github.com/dsmlog/dsm/internal/base/fault"
+	"github.com/dsmlog/dsm/internal/engine/chain"
+	"github.com/dsmlog/dsm/internal/engine/verify"
+	"github.com/dsmlog/dsm/internal/engine/view"
 	"github.com/dsmlog/dsm/internal/format/journal"
 	"github.com/dsmlog/dsm/objects"
-	"github.com/dsmlog/dsm/pack"
 )
+
+// PutBlob stores a file of any size durably, for an event to attach. Storing it
+// again takes no more room, and mends a damaged copy.
+func (s *Store) PutBlob(name string, r io.Reader) (objects.Blob, error) {
+	blob, _, err := s.putNamedBlob(name, r)
+	return blob, err
+}
+
+func (s *Store) putNamedBlob(name string, r io.Reader) (blob objects.Blob, fresh bool, err error) {
+	if err := objects.CheckLabel("attachment name", name); err != nil {
+		return blob, false, err
+	}
+	blob, fresh, err = s.putBlob(func(w io.Writer) (objects.Blob, error) { return objects.EncodeBlob(w, r) })
+	blob.Name = name
+	return blob, fresh, err
+}
+
+// PutEncodedBlob is [Store.PutBlob] for what [objects.EncodeBlob] has made, with that ID.
+func (s *Store) PutEncodedBlob(id objects.ID, encoded io.Reader) error {
+	_, _, err := s.putBlob(func(w io.Writer) (objects.Blob, error) {
+		_, err := io.Copy(w, encoded)
+		return objects.Blob{ID: id}, err
+	})
+	return err
+}
+
+// putBlob also reports whether the repository lacked the blob.
+func (s *Store) putBlob(encode func(io.Writer) (objects.Blob, error)) (blob objects.Blob, fresh bool, err error) {
+	// A slow source must not hold the repository's lock, so the file's own keeps gc off it.
+	var temp *disk.Temp
+	err = s.Locked(Shared, "", func() (err error) {
+		if temp, err = disk.NewTemp(s.fs); err == nil {
+			_, err = disk.TryLock(temp, true)
+		}
+		return err
+	})
+	if temp != nil {
+		defer temp.Discard()
+	}
+	if err != nil {
+		return blob, false, err
+	}
+	if blob, err = encode(temp); err == nil {
+		err = s.await(blob.ID)
+	}
+	if err != nil {
+		return objects.Blob{}, false, err
+	}
+	err = s.Locked(Shared, "", func() error {
+		_, err := s.fs.Lstat(objects.BlobPath(blob.ID))
+		fresh = disk.Missing(err)
+		if err := disk.MakeDir(s.fs, path.Dir(objects.BlobPath(blob.ID))); err != nil {
+			return err
+		}
+		return temp.Keep(objects.BlobPath(blob.ID))
+	})
+	return blob, fresh, err
+}
 
 // lockBlobs takes the lock that orders attaching a blob, shared,
 // against removing one. It comes after a shard's lock and before the journal's.
 func (s *Store) lockBlobs(how access) (*disk.Lock, error) {
-	lock := disk.NewLock(s.fs, locksDir+"/blobs")
-	if err := lock.Acquire(bool(how), s.patience()); err != nil {
+	lock := disk.NewLock(s.fs, chain.LocksDir+"/blobs")
+	if err := lock.Acquire(bool(how), s.Patience()); err != nil {
 		lock.Close()
 		return nil, err
 	}
 	return lock, nil
 }
 
-func (s *Store) holdingBlobs(how access, work func() error) error {
+func (s *Store) HoldingBlobs(how access, work func() error) error {
 	lock, err := s.lockBlobs(how)
 	if err != nil {
 		return err
@@ -31,30 +94,16 @@ func (s *Store) holdingBlobs(how access, work func() error) error {
 	return work()
 }
 
-// owedFile lists the blobs that damage kept an erasure or a prune from removing.
-// The bodies that named them are gone, so nothing else leads to them.
-const owedFile = unsharedDir + "/owed-blobs"
-
-func (s *View) owedBlobs() (map[objects.ID]bool, error) {
-	var ids []objects.ID
-	err := s.readUnshared(owedFile, &ids)
-	owed := map[objects.ID]bool{}
-	for _, id := range ids {
-		owed[id] = true
-	}
-	return owed, err
-}
-
 // RemoveOwedBlobs removes the blobs that an erasure or a prune had to leave, and
 // returns how many. It fails while the damage lasts.
 func (s *Store) RemoveOwedBlobs() (int, error) {
-	if owed, err := s.owedBlobs(); err != nil || len(owed) == 0 || s.mirror != nil {
+	if owed, err := s.reader.OwedBlobs(); err != nil || len(owed) == 0 || s.reader.MirrorFS != nil {
 		return 0, err
 	}
 	var removed []objects.ID
 	var hidden error
-	err := s.locked(shared, "", func() error {
-		state, err := s.writersJournal(s.fullJournal)
+	err := s.Locked(Shared, "", func() error {
+		state, err := s.WritersJournal(s.reader.FullJournal)
 		if err == nil {
 			removed, hidden, err = s.removeOrOwe(state, nil, "")
 		}
@@ -67,23 +116,23 @@ func (s *Store) RemoveOwedBlobs() (int, error) {
 	return len(removed), err
 }
 
-// removeUnusedBlobs removes those of the blobs that no body attaches, leaving
+// RemoveUnusedBlobs removes those of the blobs that no body attaches, leaving
 // aside erased bodies and one whole shard. It returns the ones that are gone.
-func (s *Store) removeUnusedBlobs(state *journal.State, ids []objects.ID, except string) ([]objects.ID, error) {
+func (s *Store) RemoveUnusedBlobs(state *journal.State, ids []objects.ID, except string) ([]objects.ID, error) {
 	if len(ids) == 0 {
 		return nil, nil
 	}
 	removed, hidden, err := s.removeOrOwe(state, ids, except)
 	if hidden != nil {
-		s.notify("attachments were kept until the damage that hides who uses them is mended: %v", hidden)
+		s.Notify("attachments were kept until the damage that hides who uses them is mended: %v", hidden)
 	}
 	return removed, err
 }
 
 // removeOrOwe takes the owed blobs along. If damage hides who uses them, all are owed.
 func (s *Store) removeOrOwe(state *journal.State, ids []objects.ID, except string) (removed []objects.ID, hidden, err error) {
-	err = s.holdingBlobs(exclusive, func() error {
-		all, err := s.owedBlobs()
+	err = s.HoldingBlobs(Exclusive, func() error {
+		all, err := s.reader.OwedBlobs()
 		if err != nil && !errors.Is(err, fault.ErrDamaged) { // which must not keep an erasure pending
 			return err
 		}
@@ -92,9 +141,9 @@ func (s *Store) removeOrOwe(state *journal.State, ids []objects.ID, except strin
 			all[id] = true
 		}
 		doomed := func(r *objects.Record) bool { return r.Shard == except || state.History(r.Shard).IsErased(r.Seq) }
-		if removed, err = s.unusedBlobs(state, sortedIDs(all), doomed); errors.Is(err, fault.ErrDamaged) {
+		if removed, err = s.reader.UnusedBlobs(state, chain.SortedIDs(all), doomed); errors.Is(err, fault.ErrDamaged) {
 			hidden = err
-			return s.writeUnshared(owedFile, sortedIDs(all))
+			return s.files.WriteUnshared(view.OwedFile, chain.SortedIDs(all))
 		} else if err != nil {
 			return err
 		}
@@ -106,57 +155,43 @@ func (s *Store) removeOrOwe(state *journal.State, ids []objects.ID, except strin
 		if !listed {
 			return nil
 		}
-		return disk.Remove(s.fs, owedFile)
+		return disk.Remove(s.fs, view.OwedFile)
 	})
 	return removed, hidden, err
 }
 
-// unusedBlobs returns those of the blobs that only doomed records attach. It fails
-// if a block that may name one cannot be read.
-func (s *View) unusedBlobs(state *journal.State, ids []objects.ID, doomed func(*objects.Record) bool) ([]objects.ID, error) {
-	unused := map[objects.ID]bool{}
-	for _, id := range ids {
-		unused[id] = true
+// RemoveUnattached goes by a verification and asks no index: entries that are lost
+// or damaged may come back from a backup, and need their blobs then.
+func (s *Store) RemoveUnattached(ctx context.Context, ids map[objects.ID]bool, wait time.Duration) (removed int, err error) {
+	lock := disk.NewLock(s.fs, attachingLock)
+	defer lock.Close()
+	if err := lock.Acquire(true, wait); err != nil {
+		return 0, err
 	}
-	scopes, err := s.allScopes(state, func(string) bool { return true })
-	if err != nil {
-		return nil, err
-	}
-	q := &Query{Match: func(r *objects.Record) bool { return len(r.Blobs) > 0 }}
-	for _, sc := range scopes {
-		ranges := whole(sc.seqRange)
-		if len(ids) <= maxIndexLookups {
-			ranges = s.narrow(sc.shard, sc.seqRange, false, mentioningAny(ids))
-		}
-		for r, err := range s.readRanges(sc, ranges, q) {
-			if errors.Is(err, fault.ErrNotFound) { // pruned meanwhile
-				break
-			} else if err != nil {
-				return nil, err
+	err = s.HoldingBlobs(Exclusive, func() error {
+		report, err := s.reader.Judge(ctx, verify.Options{SkipAttachments: true, Visit: func(r *objects.Record) error {
+			for _, blob := range r.Blobs {
+				delete(ids, blob.ID)
 			}
-			if !doomed(r) {
-				for _, blob := range r.Blobs {
-					delete(unused, blob.ID)
-				}
-			}
+			return nil
+		}})
+		if err != nil {
+			return err
 		}
-	}
-	return sortedIDs(unused), nil
-}
-
-// maxIndexLookups is about where reading a pack becomes quicker than asking its index.
-const maxIndexLookups = 2048
-
-func mentioningAny(ids []objects.ID) spanPicker {
-	return func(index *pack.Index) (all []pack.Span, err error) {
-		for _, id := range ids {
-			spans, err := spansMentioning(index, id, fullDigits)
-			if err != nil {
-				return nil, err
-			}
-			all = append(all, spans...)
+		if !report.OK() {
+			return fault.Damaged("no attachment was removed, since damage may hide who uses it: %s", report.AllFindings()[0].Message).
+				WithHint("see what to mend with: dsm verify")
 		}
-		slices.SortFunc(all, func(a, b pack.Span) int { return int(a.Offset - b.Offset) })
-		return slices.Compact(all), nil
-	}
+		if err := s.files.SpareQuarantined(ids); err != nil {
+			return err
+		}
+		for _, id := range chain.SortedIDs(ids) {
+			if err := disk.Remove(s.fs, objects.BlobPath(id)); err != nil {
+				return err
+			}
+			removed++
+		}
+		return nil
+	})
+	return removed, err
 }

@@ -2,31 +2,30 @@ package store
 
 import (
 	"context"
-	"errors"
 	"maps"
 
 	"github.com/dsmlog/dsm/internal/base/fault"
+	"github.com/dsmlog/dsm/internal/engine/verify"
+	"github.com/dsmlog/dsm/internal/engine/view"
 	"github.com/dsmlog/dsm/internal/format/checkpoint"
 	"github.com/dsmlog/dsm/internal/format/journal"
-	"github.com/dsmlog/dsm/internal/format/merkle"
+	"github.com/dsmlog/dsm/internal/format/seqs"
 	"github.com/dsmlog/dsm/keys"
 )
-
-var errUnsteady = errors.New("the repository kept changing meanwhile; try again")
 
 // Checkpoint journals the head of each shard that has changed, then signs and
 // stores a checkpoint of the journal. With nothing new it gives the last again.
 // Entries are verified with no lock held, so writers do not wait for it.
-func (s *Store) Checkpoint(ctx context.Context) (a *Anchor, err error) {
-	err = s.steadily(func() error {
-		names, view, err := s.anchorsAndJournal()
+func (s *Store) Checkpoint(ctx context.Context) (a *verify.Anchor, err error) {
+	err = s.reader.Steadily(func() error {
+		names, view, err := s.reader.AnchorsAndJournal()
 		if err != nil {
 			return err
 		}
 		if _, err := s.checkpointKey(view.State); err != nil {
 			return err
 		}
-		if err := view.mustExtendAnchors(names); err != nil {
+		if err := view.MustExtendAnchors(names); err != nil {
 			return err
 		}
 		if err := s.refuseBehindMark(); err != nil {
@@ -36,7 +35,7 @@ func (s *Store) Checkpoint(ctx context.Context) (a *Anchor, err error) {
 		if err != nil {
 			return err
 		}
-		return s.locked(shared, "", func() error {
+		return s.Locked(Shared, "", func() error {
 			a, err = s.signJournal(view.State, heads, names)
 			return err
 		})
@@ -47,7 +46,7 @@ func (s *Store) Checkpoint(ctx context.Context) (a *Anchor, err error) {
 // refuseBehindMark keeps a signature, which others will hold the repository to, off a
 // trail that is known to have lost entries.
 func (s *Store) refuseBehindMark() error {
-	findings, err := s.CheckMark()
+	findings, err := s.reader.CheckMark()
 	if err != nil || len(findings) == 0 {
 		return err
 	}
@@ -58,12 +57,12 @@ func (s *Store) checkpointKey(state *journal.State) (*keys.Private, error) {
 	if !state.Identity.Signed {
 		return nil, fault.Refused("a checkpoint needs a key, and the repository is not signed")
 	}
-	return s.admin(state, "a checkpoint")
+	return s.Admin(state, "a checkpoint")
 }
 
 // newHeads returns a head for each shard that is pinned beyond its last.
 func (s *Store) newHeads(ctx context.Context, state *journal.State) (heads []*journal.Head, err error) {
-	names, err := s.names(state)
+	names, err := s.reader.Names(state)
 	if err != nil {
 		return nil, err
 	}
@@ -72,10 +71,10 @@ func (s *Store) newHeads(ctx context.Context, state *journal.State) (heads []*jo
 		if err != nil {
 			return nil, err
 		}
-		if mark.Size <= lastHead(state.History(name), unbounded).Size {
+		if mark.Size <= verify.LastHead(state.History(name), seqs.Unbounded).Size {
 			continue
 		}
-		root, err := s.rootAt(ctx, state, name, mark)
+		root, err := s.reader.RootAt(ctx, state, name, mark)
 		if err != nil {
 			return nil, err
 		}
@@ -86,37 +85,17 @@ func (s *Store) newHeads(ctx context.Context, state *journal.State) (heads []*jo
 	return heads, nil
 }
 
-// rootAt verifies a shard and returns its root at a mark. A pruned shard has only
-// its tombstone's, and so none if it was truncated after the seal.
-func (s *Verifier) rootAt(ctx context.Context, state *journal.State, shard string, mark journal.Mark) (root merkle.Hash, err error) {
-	if gone, err := s.prunedAway(state.Shard(shard)); err != nil || gone {
-		if tombstone := state.History(shard).Tombstone; tombstone.Mark == mark {
-			root = tombstone.Root
-		}
-		return root, err
-	}
-	tree, err := s.treeOf(ctx, state, shard)
-	if err != nil {
-		return root, err
-	}
-	if tree.Size() < mark.Size {
-		return root, errUnsteady
-	}
-	s.saveTiles(shard, tree.Tiles())
-	return tree.Root(mark.Size)
-}
-
 // pinnedMark checks a shard's tip, and moves a pin that lags it.
 func (s *Store) pinnedMark(shard string) (mark journal.Mark, err error) {
-	err = s.locked(shared, shard, func() error {
-		state, err := s.writersJournal(s.quickJournal)
+	err = s.Locked(Shared, shard, func() error {
+		state, err := s.WritersJournal(s.reader.QuickJournal)
 		if err != nil {
 			return err
 		}
-		t, err := s.loadTail(state, shard)
+		t, err := s.LoadTail(state, shard)
 		if err == nil {
-			mark = t.at
-			t.close()
+			mark = t.At
+			t.Close()
 		}
 		return err
 	})
@@ -125,8 +104,8 @@ func (s *Store) pinnedMark(shard string) (mark journal.Mark, err error) {
 
 // signJournal records heads that were verified against an earlier state, and
 // signs the pinned part of the journal. The caller holds the repository's lock.
-func (s *Store) signJournal(earlier *journal.State, heads []*journal.Head, names []anchorName) (*Anchor, error) {
-	state, err := s.writersJournal(s.fullJournal)
+func (s *Store) signJournal(earlier *journal.State, heads []*journal.Head, names []verify.AnchorName) (*verify.Anchor, error) {
+	state, err := s.WritersJournal(s.reader.FullJournal)
 	if err != nil {
 		return nil, err
 	}
@@ -134,11 +113,11 @@ func (s *Store) signJournal(earlier *journal.State, heads []*journal.Head, names
 	if err != nil {
 		return nil, err
 	}
-	_, err = s.record(key, func(state *journal.State) (records []journal.Record, _ error) {
+	_, err = s.Record(key, func(state *journal.State) (records []journal.Record, _ error) {
 		for _, head := range heads {
 			was, is := earlier.Shard(head.Shard), state.Shard(head.Shard)
 			if is.Truncations != was.Truncations || !maps.Equal(is.Cutoffs, was.Cutoffs) {
-				return nil, errUnsteady
+				return nil, view.ErrUnsteady
 			}
 			if is.Anchored == was.Anchored || is.Anchored < head.Size { // or another checkpoint has done it
 				records = append(records, head)
@@ -149,17 +128,17 @@ func (s *Store) signJournal(earlier *journal.State, heads []*journal.Head, names
 	if err != nil {
 		return nil, err
 	}
-	view, err := s.journalView()
+	proven, err := s.reader.Journal()
 	if err != nil {
 		return nil, err
 	}
-	if err := view.mustExtend(earlier.At); err != nil {
+	if err := proven.MustExtend(earlier.At); err != nil {
 		return nil, err
 	}
-	size := view.check.pin.Size
-	root, err := view.tree.Root(size)
+	size := proven.Check.Pin.Size
+	root, err := proven.Tree.Root(size)
 	if err != nil {
 		return nil, err
 	}
-	return view.saveCheckpoint(checkpoint.Sign(view.Identity.Origin, size, root, key), names)
+	return proven.SaveCheckpoint(checkpoint.Sign(proven.Identity.Origin, size, root, key), names)
 }

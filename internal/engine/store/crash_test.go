@@ -7,17 +7,12 @@ import (
 	"testing"
 
 	"github.com/dsmlog/dsm/internal/engine/store"
+	"github.com/dsmlog/dsm/internal/engine/upkeep"
 	"github.com/dsmlog/dsm/internal/format/journal"
+	"github.com/dsmlog/dsm/internal/testkit/enginetest"
 	"github.com/dsmlog/dsm/internal/testkit/storetest"
 	"github.com/dsmlog/dsm/keys"
 )
-
-func sweptRepo(t *testing.T, commits ...int) *storetest.Repo {
-	t.Parallel()
-	r := storetest.New(t)
-	r.Fill(t, "a", commits...)
-	return r
-}
 
 func appendTwice(r *storetest.Repo, s *store.Store) error {
 	if err := r.Append(s, "a", 2); err != nil {
@@ -26,16 +21,16 @@ func appendTwice(r *storetest.Repo, s *store.Store) error {
 	return r.Append(s, "a", 1)
 }
 
-func TestCrashInNewShard(t *testing.T) { sweptRepo(t).Sweep(t, "a", appendTwice) }
+func TestCrashInNewShard(t *testing.T) { enginetest.SweptRepo(t).Sweep(t, "a", appendTwice) }
 
-func TestCrashInAppend(t *testing.T) { sweptRepo(t, 1).Sweep(t, "a", appendTwice) }
+func TestCrashInAppend(t *testing.T) { enginetest.SweptRepo(t, 1).Sweep(t, "a", appendTwice) }
 
 func TestCrashInPackClosing(t *testing.T) {
-	sweptRepo(t, 1, 1, 1, 1).Sweep(t, "a", appendTwice)
+	enginetest.SweptRepo(t, 1, 1, 1, 1).Sweep(t, "a", appendTwice)
 }
 
 func TestCrashInAttachment(t *testing.T) {
-	sweptRepo(t, 1).Sweep(t, "a", func(r *storetest.Repo, s *store.Store) error {
+	enginetest.SweptRepo(t, 1).Sweep(t, "a", func(r *storetest.Repo, s *store.Store) error {
 		blob, err := s.PutBlob("note.txt", strings.NewReader("attached"))
 		if err != nil {
 			return err
@@ -45,23 +40,23 @@ func TestCrashInAttachment(t *testing.T) {
 }
 
 func TestCrashInGC(t *testing.T) {
-	sweptRepo(t, 1, 1, 1, 1, 1, 1, 1).Sweep(t, "a", func(_ *storetest.Repo, s *store.Store) error {
-		_, err := s.GC(context.Background(), nil)
+	enginetest.SweptRepo(t, 1, 1, 1, 1, 1, 1, 1).Sweep(t, "a", func(_ *storetest.Repo, s *store.Store) error {
+		_, err := upkeep.GC(context.Background(), s, nil)
 		return err
 	})
 }
 
 func TestCrashInTruncation(t *testing.T) {
-	r := sweptRepo(t, 1, 1, 1, 1, 1, 1, 1)
+	r := enginetest.SweptRepo(t, 1, 1, 1, 1, 1, 1, 1)
 	r.Acked["a"] = r.Acked["a"][:2]
 	r.Sweep(t, "a", func(_ *storetest.Repo, s *store.Store) error {
-		_, err := s.UpdateRef(context.Background(), "a", "a@1", store.Truncation{Allow: true, Reason: "test"})
+		_, err := upkeep.UpdateRef(context.Background(), s, "a", "a@1", upkeep.Truncation{Allow: true, Reason: "test"})
 		return err
 	})
 }
 
 func TestCrashInRecovery(t *testing.T) {
-	r := sweptRepo(t, 1)
+	r := enginetest.SweptRepo(t, 1)
 	before := r.FS.Files()
 	r.Fill(t, "a", 1)
 	// One whole commit past the pin, and then a torn one.
@@ -74,14 +69,14 @@ func TestCrashInRecovery(t *testing.T) {
 }
 
 func TestCrashInRotation(t *testing.T) {
-	sweptRepo(t, 1).Sweep(t, "a", func(_ *storetest.Repo, s *store.Store) error {
+	enginetest.SweptRepo(t, 1).Sweep(t, "a", func(_ *storetest.Repo, s *store.Store) error {
 		_, _, err := s.RotateKey(context.Background(), "", "test")
 		return err
 	})
 }
 
 func TestCrashInRevocation(t *testing.T) {
-	r := sweptRepo(t)
+	r := enginetest.SweptRepo(t)
 	admin, key := r.Open(t), keys.Generate()
 	_, _, err := admin.AddKey(store.KeyGrant{Key: key.Public(), Agent: "bot", Role: journal.Writer, Shards: []string{"a"}})
 	storetest.Check(t, err)

@@ -10,16 +10,18 @@ import (
 	"strconv"
 	"strings"
 	"time"
+	"unicode"
+	"unicode/utf8"
 
 	"github.com/dsmlog/dsm/internal/base/fault"
+	"github.com/dsmlog/dsm/internal/engine/chain"
+	"github.com/dsmlog/dsm/internal/engine/verify"
+	"github.com/dsmlog/dsm/internal/engine/view"
 	"github.com/dsmlog/dsm/internal/format/journal"
+	"github.com/dsmlog/dsm/internal/format/seqs"
 	"github.com/dsmlog/dsm/objects"
 	"github.com/dsmlog/dsm/verdict"
 )
-
-// eraseSpan is how many seqs one journal record covers. All writers wait while
-// its packs are rewritten, so a large erasure goes in steps.
-const eraseSpan = 1 << 16
 
 // Selection picks bodies: by Revs, or in Shard by all of the filters that are set.
 type Selection struct {
@@ -32,7 +34,7 @@ type Selection struct {
 	Archive *Store
 }
 
-func (sel *Selection) query(s *Store) (*Query, error) {
+func (sel *Selection) query(s *Store) (*chain.Query, error) {
 	filtered := !sel.Before.IsZero() || sel.Session != "" || sel.Grep != ""
 	switch {
 	case len(sel.Revs) > 0 && !filtered && sel.Shard == "":
@@ -41,20 +43,20 @@ func (sel *Selection) query(s *Store) (*Query, error) {
 		return nil, fault.Invalid("name the entries to erase, or else one shard and a time, session or text").
 			WithHint("give each as a REV, or give --shard with --before, --session or --grep")
 	}
-	q := new(Query)
-	if !HoldsAddress(sel.Session) {
+	q := new(chain.Query)
+	if !view.HoldsAddress(sel.Session) {
 		q.Session = sel.Session
 	}
 	if !sel.Before.IsZero() {
 		q.Until = sel.Before.Add(-time.Nanosecond)
 	}
 	// The body tells what a pseudonym stands for even if the key was lost.
-	session, labelled := Query{Session: sel.Session}, Query{Session: sel.Grep}
+	session, labelled := chain.Query{Session: sel.Session}, chain.Query{Session: sel.Grep}
 	q.Match = func(r *objects.Record) bool {
-		return (session.InSession(&r.Entry) || isPseudonymOf(r, r.SessionID, "session_id", sel.Session)) &&
+		return (session.InSession(&r.Entry) || view.IsPseudonymOf(r, r.SessionID, "session_id", sel.Session)) &&
 			(sel.Grep == "" || bodyHolds(r, sel.Grep) || r.SessionID != sel.Grep && labelled.InSession(&r.Entry))
 	}
-	return q, errors.Join(Alias(s, &session), Alias(s, &labelled))
+	return q, errors.Join(verify.Alias(s, &session), verify.Alias(s, &labelled))
 }
 
 // ErasurePlan is what an erasure destroys.
@@ -77,32 +79,32 @@ type ShardErasure struct {
 	Quarantined []string
 	// Records are the journal's, once the plan is carried out.
 	Records []objects.ID
-	// truncations guards the seqs, which a later truncation would give to other entries.
-	truncations int
-	copies      *copies
+	// Truncations guards the seqs, which a later truncation would give to other entries.
+	Truncations int
+	Copies      *chain.Copies
 }
 
 // Count returns the number of bodies.
-func (e *ShardErasure) Count() uint64 { return count(e.Entries) }
+func (e *ShardErasure) Count() uint64 { return seqs.Count(e.Entries) }
 
 // PlanErasure finds the bodies that are still there. It changes nothing.
 func (s *Store) PlanErasure(ctx context.Context, sel Selection) (plan *ErasurePlan, err error) {
 	plan = &ErasurePlan{sought: []string{sel.Grep}}
-	if HoldsAddress(sel.Session) {
+	if view.HoldsAddress(sel.Session) {
 		plan.sought = append(plan.sought, sel.Session)
 	}
 	query, err := sel.query(s)
 	if err != nil {
 		return nil, err
 	}
-	j, err := s.fullJournal()
+	j, err := s.reader.FullJournal()
 	if err == nil {
-		err = j.err()
+		err = j.Err()
 	}
 	if err != nil {
 		return nil, err
 	}
-	p := &planner{s: s.unveiled(), state: j.State, query: query, shards: map[string]*ShardErasure{}, blobs: map[objects.ID]bool{}}
+	p := &planner{s: s.reader.Unveiled(), state: j.State, query: query, shards: map[string]*ShardErasure{}, blobs: map[objects.ID]bool{}}
 	if query == nil {
 		err = p.takeRevs(sel.Revs)
 	} else {
@@ -113,7 +115,7 @@ func (s *Store) PlanErasure(ctx context.Context, sel Selection) (plan *ErasurePl
 	}
 	for _, name := range slices.Sorted(maps.Keys(p.shards)) {
 		e := p.shards[name]
-		if e.Quarantined, err = s.scrubQuarantine(name, e.copies, false); err != nil {
+		if e.Quarantined, err = s.files.ScrubQuarantine(name, e.Copies, false); err != nil {
 			return nil, err
 		}
 		plan.Shards = append(plan.Shards, e)
@@ -123,9 +125,9 @@ func (s *Store) PlanErasure(ctx context.Context, sel Selection) (plan *ErasurePl
 }
 
 type planner struct {
-	s        *View
+	s        *view.View
 	state    *journal.State
-	query    *Query
+	query    *chain.Query
 	shards   map[string]*ShardErasure
 	blobs    map[objects.ID]bool
 	labelled int
@@ -136,7 +138,7 @@ func (p *planner) shard(name string) (*ShardErasure, error) {
 		return nil, fault.Refused("nothing can be erased from the reserved shard %q, where a missing body could undo a revocation", name)
 	}
 	if p.shards[name] == nil {
-		p.shards[name] = &ShardErasure{Shard: name, truncations: p.state.Shard(name).Truncations, copies: newCopies(p.query, p.blobs)}
+		p.shards[name] = &ShardErasure{Shard: name, Truncations: p.state.Shard(name).Truncations, Copies: chain.NewCopies(p.query, p.blobs)}
 	}
 	return p.shards[name], nil
 }
@@ -147,8 +149,8 @@ func (p *planner) take(r *objects.Record) error {
 	if err != nil {
 		return err
 	}
-	if e.copies.note(r); !r.Erased {
-		e.Entries = extend(e.Entries, verdict.Range{First: r.Seq, Last: r.Seq})
+	if e.Copies.Note(r); !r.Erased {
+		e.Entries = seqs.Extend(e.Entries, verdict.Range{First: r.Seq, Last: r.Seq})
 	}
 	return nil
 }
@@ -160,7 +162,7 @@ func (p *planner) takeRevs(revs []string) error {
 		if err != nil {
 			return err
 		}
-		records = append(records, Detach(r))
+		records = append(records, chain.Detach(r))
 	}
 	order := func(a, b *objects.Record) int {
 		return cmp.Or(strings.Compare(a.Shard, b.Shard), cmp.Compare(a.Seq, b.Seq))
@@ -177,7 +179,7 @@ func (p *planner) takeRevs(revs []string) error {
 // resolve also takes SHARD@SEQ of a pruned shard, whose erasure a restore will apply.
 func (p *planner) resolve(rev string) (*objects.Record, error) {
 	r, err := p.s.Resolve(rev)
-	err = new(Doubts).Note(r, err) // a body must go whoever signed it
+	err = new(view.Doubts).Note(r, err) // a body must go whoever signed it
 	shard, number, _ := strings.Cut(rev, "@")
 	seq, notSeq := strconv.ParseUint(number, 10, 63)
 	if known := p.state.Shard(shard); errors.Is(err, fault.ErrNotFound) && notSeq == nil && known.Pruned && seq < known.Final {
@@ -186,15 +188,15 @@ func (p *planner) resolve(rev string) (*objects.Record, error) {
 	return r, err
 }
 
-func (p *planner) takeMatches(ctx context.Context, sel Selection, q *Query) error {
+func (p *planner) takeMatches(ctx context.Context, sel Selection, q *chain.Query) error {
 	if _, err := p.shard(sel.Shard); err != nil {
 		return err
 	}
 	source := p.s
 	if sel.Archive != nil {
-		source = sel.Archive.View
+		source = sel.Archive.reader.View
 	}
-	sc, err := source.scopeOf(p.state, sel.Shard)
+	sc, err := source.ScopeOf(p.state, sel.Shard)
 	if err != nil {
 		return err
 	}
@@ -203,7 +205,7 @@ func (p *planner) takeMatches(ctx context.Context, sel Selection, q *Query) erro
 		wider.Match = func(r *objects.Record) bool { return labelHolds(&r.Entry, sel.Grep) || q.Match(r) }
 	}
 	// No index is asked: a wrong one would leave a body behind unnoticed.
-	for r, err := range source.readRanges(sc, whole(sc.seqRange), &wider) {
+	for r, err := range source.ReadRanges(sc, chain.Whole(sc.Span), &wider) {
 		if err = cmp.Or(err, ctx.Err()); err != nil {
 			return err
 		}
@@ -226,9 +228,9 @@ func (p *planner) sortBlobs(plan *ErasurePlan) (err error) {
 	if len(p.blobs) == 0 {
 		return nil
 	}
-	plan.Blobs, err = p.s.unusedBlobs(p.state, sortedIDs(p.blobs), func(r *objects.Record) bool {
+	plan.Blobs, err = p.s.UnusedBlobs(p.state, chain.SortedIDs(p.blobs), func(r *objects.Record) bool {
 		e := p.shards[r.Shard]
-		return e != nil && has(e.Entries, r.Seq) || p.state.History(r.Shard).IsErased(r.Seq)
+		return e != nil && seqs.Has(e.Entries, r.Seq) || p.state.History(r.Shard).IsErased(r.Seq)
 	})
 	if errors.Is(err, fault.ErrDamaged) { // any may be in use
 		err = nil
@@ -236,7 +238,7 @@ func (p *planner) sortBlobs(plan *ErasurePlan) (err error) {
 	for _, id := range plan.Blobs {
 		delete(p.blobs, id)
 	}
-	plan.Kept = sortedIDs(p.blobs)
+	plan.Kept = chain.SortedIDs(p.blobs)
 	return err
 }
 
@@ -246,7 +248,7 @@ func (s *Store) Erase(ctx context.Context, plan *ErasurePlan, reason string) err
 	if strings.TrimSpace(reason) == "" {
 		return fault.Invalid("an erasure needs a reason, which stays on record").WithHint("add --reason TEXT")
 	}
-	if err := checkReason(reason); err != nil {
+	if err := CheckReason(reason); err != nil {
 		return err
 	}
 	if slices.ContainsFunc(plan.sought, func(text string) bool { return reveals(reason, text) }) {
@@ -271,14 +273,14 @@ func (s *Store) Erase(ctx context.Context, plan *ErasurePlan, reason string) err
 	return plan.Remains()
 }
 
-// erasureSteps splits entries into runs of at most eraseSpan seqs. It yields one
+// erasureSteps splits entries into runs of at most EraseSpan seqs. It yields one
 // step even for none, to finish or scrub what an earlier erasure left.
 func erasureSteps(entries []verdict.Range) iter.Seq[[]verdict.Range] {
 	return func(yield func([]verdict.Range) bool) {
 		var step []verdict.Range
 		for _, r := range entries {
 			for r.First <= r.Last {
-				if len(step) > 0 && r.First >= step[0].First+eraseSpan {
+				if len(step) > 0 && r.First >= step[0].First+chain.EraseSpan {
 					if !yield(step) {
 						return
 					}
@@ -286,7 +288,7 @@ func erasureSteps(entries []verdict.Range) iter.Seq[[]verdict.Range] {
 				}
 				step = append(step, r)
 				part := &step[len(step)-1]
-				part.Last = min(r.Last, step[0].First+eraseSpan-1)
+				part.Last = min(r.Last, step[0].First+chain.EraseSpan-1)
 				r.First = part.Last + 1
 			}
 		}
@@ -295,43 +297,101 @@ func erasureSteps(entries []verdict.Range) iter.Seq[[]verdict.Range] {
 }
 
 func (s *Store) eraseStep(plan *ErasurePlan, e *ShardErasure, entries []verdict.Range, reason string) error {
-	return s.asAdmin(exclusive, e.Shard, "erasure", func(a adminTail) error {
-		if a.state.Shard(e.Shard).Truncations != e.truncations {
+	return s.AsAdmin(Exclusive, e.Shard, "erasure", func(a AdminTail) error {
+		if a.State.Shard(e.Shard).Truncations != e.Truncations {
 			return fault.Refused("shard %q was truncated meanwhile", e.Shard).WithHint("run the erasure again")
 		}
 		// A rewrite that crashed may have left a copy.
-		if err := s.sweepTemp(); err != nil {
+		if err := s.SweepTemp(); err != nil {
 			return err
 		}
 		// Recovering the shard may have put a torn write into quarantine since the plan.
-		files, err := s.scrubQuarantine(e.Shard, e.copies, false)
+		files, err := s.files.ScrubQuarantine(e.Shard, e.Copies, false)
 		if err != nil || len(entries) == 0 && len(files) == 0 {
 			return err
 		}
 		e.Quarantined = slices.Compact(slices.Sorted(slices.Values(append(files, e.Quarantined...))))
-		if n := len(entries); n > 0 && a.packSize > 0 && entries[n-1].Last >= a.packFirst {
-			if err := a.closePack(); err != nil {
+		if n := len(entries); n > 0 && a.PackSize > 0 && entries[n-1].Last >= a.PackFirst {
+			if err := a.ClosePack(); err != nil {
 				return err
 			}
 		}
-		a.close()
-		record := &journal.Erasure{Shard: e.Shard, Mark: a.at, Entries: append([]verdict.Range{}, entries...), Reason: reason}
-		id, err := s.recordOne(a.key, record)
+		a.Close()
+		record := &journal.Erasure{Shard: e.Shard, Mark: a.At, Entries: append([]verdict.Range{}, entries...), Reason: reason}
+		id, err := s.RecordOne(a.Key, record)
 		if err != nil {
 			return err
 		}
 		e.Records = append(e.Records, id)
-		state, err := s.writersJournal(s.fullJournal)
+		state, err := s.WritersJournal(s.reader.FullJournal)
 		if err != nil {
 			return err
 		}
 		s.rememberErasure(state, record, id)
-		left, err := s.destroy(state, record, e.copies)
+		left, err := s.Destroy(state, record, e.Copies)
 		if err != nil {
 			return err
 		}
-		_, err = s.recordOne(a.key, &journal.Done{Shard: e.Shard, Intent: state.Shard(e.Shard).Pending.Seq})
+		_, err = s.RecordOne(a.Key, &journal.Done{Shard: e.Shard, Intent: state.Shard(e.Shard).Pending.Seq})
 		plan.left = cmp.Or(plan.left, left)
 		return err
 	})
+}
+
+// A reason gives searched text away as a whole word from minWord characters on,
+// and from minSecret on wherever it stands.
+const (
+	minWord   = 4
+	minSecret = 16
+)
+
+func reveals(reason, text string) bool {
+	reason, text = strings.ToLower(reason), strings.ToLower(strings.TrimSpace(text))
+	length := utf8.RuneCountInString(text)
+	if length < minWord || length >= minSecret {
+		return length >= minSecret && strings.Contains(reason, text)
+	}
+	first, _ := utf8.DecodeRuneInString(text)
+	last, _ := utf8.DecodeLastRuneInString(text)
+	for at := range reason {
+		if rest, found := strings.CutPrefix(reason[at:], text); found {
+			before, _ := utf8.DecodeLastRuneInString(reason[:at])
+			after, _ := utf8.DecodeRuneInString(rest)
+			if !oneWord(before, first) && !oneWord(last, after) {
+				return true
+			}
+		}
+	}
+	return false
+}
+
+// oneWord reports whether two neighbours belong to one word. Scripts that put no
+// space between words give no sign of that.
+func oneWord(a, b rune) bool {
+	spaced := func(r rune) bool {
+		return (unicode.IsLetter(r) || unicode.IsDigit(r)) && !unicode.In(r, unicode.Han, unicode.Hiragana, unicode.Katakana, unicode.Thai)
+	}
+	return spaced(a) && spaced(b)
+}
+
+func labelHolds(e *objects.Entry, text string) bool {
+	return strings.Contains(e.SessionID, text) || strings.Contains(e.Source, text) || strings.Contains(e.Type, text)
+}
+
+// Remainder is the error of an erasure that did all it could, and left something.
+type Remainder struct{ error }
+
+func (r Remainder) Unwrap() error { return r.error }
+
+// Remains returns a [Remainder] if the plan leaves something that should go, or else nil.
+func (plan *ErasurePlan) Remains() error {
+	left := plan.left
+	if n := plan.labelled; n > 0 {
+		left = errors.Join(left, fault.Refused("the text stays in a label (session, source or type) of %d of the entries, and a label cannot be erased", n).
+			WithHint("list them with: dsm log --session TEXT, or --source TEXT; and from now on give labels that name no one"))
+	}
+	if left == nil {
+		return nil
+	}
+	return Remainder{left}
 }

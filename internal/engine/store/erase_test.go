@@ -1,4 +1,4 @@
-package store
+package store_test
 
 import (
 	"bytes"
@@ -15,20 +15,17 @@ import (
 
 	"github.com/dsmlog/dsm/internal/base/disk"
 	"github.com/dsmlog/dsm/internal/base/fault"
+	"github.com/dsmlog/dsm/internal/engine/archive"
+	"github.com/dsmlog/dsm/internal/engine/chain"
+	"github.com/dsmlog/dsm/internal/engine/store"
+	"github.com/dsmlog/dsm/internal/engine/upkeep"
 	"github.com/dsmlog/dsm/internal/testkit/crashfs"
+	"github.com/dsmlog/dsm/internal/testkit/enginetest"
 	"github.com/dsmlog/dsm/objects"
 	"github.com/dsmlog/dsm/verdict"
 )
 
 const canary = "CANARY"
-
-func erase(s *Store, sel Selection) error {
-	plan, err := s.PlanErasure(context.Background(), sel)
-	if err != nil {
-		return err
-	}
-	return s.Erase(context.Background(), plan, "a test")
-}
 
 // holders returns the files in which stock tools could find the canary.
 func holders(fs *crashfs.FS) []string { return holdersOf(fs, canary) }
@@ -51,92 +48,92 @@ func holdersOf(fs *crashfs.FS, texts ...string) (names []string) {
 // leaky has the canary in a closed pack, the open pack, a blob, a cut entry, a
 // torn tail and a temporary file. Another shard shares a harmless blob.
 func leaky(t testing.TB) *crashfs.FS {
-	l := newRig(t)
-	l.add("other", "keep", "a shared file")
-	l.add("s", canary+" closed", canary+" attached", "a shared file")
+	l := enginetest.NewRig(t)
+	l.Add("other", "keep", "a shared file")
+	l.Add("s", canary+" closed", canary+" attached", "a shared file")
 	for i := range 4 {
-		l.add("s", fmt.Sprint("plain ", i))
+		l.Add("s", fmt.Sprint("plain ", i))
 	}
-	l.add("s", canary+" cut", canary+" attached to a cut entry")
-	l.add("s", "cut and harmless")
-	_, err := l.UpdateRef(context.Background(), "s", "s@4", Truncation{true, "a test"})
-	l.ok(err)
-	l.add("s", canary+" open")
-	file, err := l.fs.OpenFile(openPackPath("s"), os.O_WRONLY|os.O_APPEND, 0)
-	l.ok(err)
+	l.Add("s", canary+" cut", canary+" attached to a cut entry")
+	l.Add("s", "cut and harmless")
+	_, err := upkeep.UpdateRef(context.Background(), l.Store, "s", "s@4", upkeep.Truncation{Allow: true, Reason: "a test"})
+	l.Ok(err)
+	l.Add("s", canary+" open")
+	file, err := l.Fs.OpenFile(chain.OpenPackPath("s"), os.O_WRONLY|os.O_APPEND, 0)
+	l.Ok(err)
 	_, err = file.Write([]byte(canary + " torn"))
-	l.ok(errors.Join(err, file.Close()))
-	l.add("s", "last")
-	l.ok(disk.WriteFile(l.fs, "tmp/"+strings.Repeat("A", 26), []byte(canary)))
-	l.ok(l.Close())
-	if found := holders(l.fs); len(found) != 7 {
+	l.Ok(errors.Join(err, file.Close()))
+	l.Add("s", "last")
+	l.Ok(disk.WriteFile(l.Fs, "tmp/"+strings.Repeat("A", 26), []byte(canary)))
+	l.Ok(l.Close())
+	if found := holders(l.Fs); len(found) != 7 {
 		t.Fatalf("the canary should be in seven files, and is in %q", found)
 	}
-	return l.fs
+	return l.Fs
 }
 
 func TestErasureLeavesNoCopyWhereverItIsInterrupted(t *testing.T) {
-	selection := Selection{Shard: "s", Grep: canary}
+	selection := store.Selection{Shard: "s", Grep: canary}
 	crashfs.Sweep[struct{}]{
 		Start: leaky(t),
 		Run: func(fs *crashfs.FS) (struct{}, error) {
-			s, err := OpenFS(fs, rigOptions)
+			s, err := store.OpenFS(fs, enginetest.RigOptions)
 			if err == nil {
-				err = erase(s, selection)
+				err = enginetest.Erase(s, selection)
 			}
 			return struct{}{}, err
 		},
 		Check: func(t testing.TB, fs *crashfs.FS, outcome crashfs.Outcome[struct{}]) {
-			l := openRig(t, fs)
-			if l.sound("s"); outcome.Err != nil {
-				l.add("s", "the next writer finishes it")
-				if r := l.sound("s"); r.Erased == 1 {
+			l := enginetest.OpenRig(t, fs)
+			if l.Sound("s"); outcome.Err != nil {
+				l.Add("s", "the next writer finishes it")
+				if r := l.Sound("s"); r.Erased == 1 {
 					t.Fatal("a writer left the erasure half done")
 				}
-				l.ok(erase(l.Store, selection))
+				l.Ok(enginetest.Erase(l.Store, selection))
 			}
-			if r := l.sound("s"); r.Erased != 2 || r.Verified != r.Total || len(holders(fs)) > 0 {
+			if r := l.Sound("s"); r.Erased != 2 || r.Verified != r.Total || len(holders(fs)) > 0 {
 				t.Fatalf("%d erased, %d of %d verified, copies in %q", r.Erased, r.Verified, r.Total, holders(fs))
 			}
-			l.sound("other")
+			l.Sound("other")
 		},
 	}.Crash(t)
 }
 
 func TestErasureKeepsWhatItWasNotAskedFor(t *testing.T) {
-	l := openRig(t, leaky(t))
-	before := l.fs.Files()
-	l.ok(erase(l.Store, Selection{Revs: []string{"s@1"}}))
+	l := enginetest.OpenRig(t, leaky(t))
+	before := l.Fs.Files()
+	l.Ok(enginetest.Erase(l.Store, store.Selection{Revs: []string{"s@1"}}))
 	var rewritten []string
-	for name, data := range l.fs.Files() {
+	for name, data := range l.Fs.Files() {
 		if strings.HasPrefix(name, "packs/s/") && strings.HasSuffix(name, ".pack") && !bytes.Equal(data, before[name]) {
 			rewritten = append(rewritten, name)
 		}
 	}
 	// Only the torn bytes and the temporary file go unasked.
-	if len(rewritten) != 1 || len(holders(l.fs)) != 5 {
-		t.Errorf("rewrote %q, and left the canary in %q", rewritten, holders(l.fs))
+	if len(rewritten) != 1 || len(holders(l.Fs)) != 5 {
+		t.Errorf("rewrote %q, and left the canary in %q", rewritten, holders(l.Fs))
 	}
 }
 
 func TestErasureFindsTextInBytesAndImportedLines(t *testing.T) {
-	l := newRig(t)
-	_, err := l.Append("s", Event{Body: Bytes([]byte("\xff" + canary))}, Event{Body: objects.Body{Original: `{"x":"\u0043ANARY"}`}}, Event{})
-	l.ok(err)
-	l.ok(erase(l.Store, Selection{Shard: "s", Grep: canary}))
-	if r := l.sound("s"); r.Erased != 2 {
+	l := enginetest.NewRig(t)
+	_, err := l.Append("s", store.Event{Body: store.Bytes([]byte("\xff" + canary))}, store.Event{Body: objects.Body{Original: `{"x":"\u0043ANARY"}`}}, store.Event{})
+	l.Ok(err)
+	l.Ok(enginetest.Erase(l.Store, store.Selection{Shard: "s", Grep: canary}))
+	if r := l.Sound("s"); r.Erased != 2 {
 		t.Errorf("%d erased, want 2", r.Erased)
 	}
 }
 
 func TestABodyRemovedByHandIsTampering(t *testing.T) {
-	l := newRig(t)
-	l.add("s", "one")
-	l.add("s", "two")
-	l.ok(erase(l.Store, Selection{Revs: []string{"s@0"}}))
+	l := enginetest.NewRig(t)
+	l.Add("s", "one")
+	l.Add("s", "two")
+	l.Ok(enginetest.Erase(l.Store, store.Selection{Revs: []string{"s@0"}}))
 	_, err := l.BlankPacks("s", []verdict.Range{{First: 1, Last: 1}})
-	l.ok(err)
-	if r := l.verdictOn("s"); r.Status != verdict.Tampered || r.Findings[0].Code != "body_missing" || *r.Findings[0].Seq != 1 || r.Erased != 1 {
+	l.Ok(err)
+	if r := l.VerdictOn("s"); r.Status != verdict.Tampered || r.Findings[0].Code != "body_missing" || *r.Findings[0].Seq != 1 || r.Erased != 1 {
 		t.Errorf("%+v", r)
 	}
 	if _, err := l.Resolve("s@1"); !errors.Is(err, fault.ErrDamaged) {
@@ -145,64 +142,64 @@ func TestABodyRemovedByHandIsTampering(t *testing.T) {
 }
 
 func TestAnErasureDoesNotOutliveATruncation(t *testing.T) {
-	l := newRig(t)
-	l.add("s", "one")
-	l.add("s", "two")
-	l.ok(erase(l.Store, Selection{Revs: []string{"s@1"}}))
-	_, err := l.UpdateRef(context.Background(), "s", "s@0", Truncation{true, "a test"})
-	l.ok(err)
-	l.add("s", "another at seq 1")
-	_, err = l.GC(context.Background(), nil)
-	l.ok(err)
+	l := enginetest.NewRig(t)
+	l.Add("s", "one")
+	l.Add("s", "two")
+	l.Ok(enginetest.Erase(l.Store, store.Selection{Revs: []string{"s@1"}}))
+	_, err := upkeep.UpdateRef(context.Background(), l.Store, "s", "s@0", upkeep.Truncation{Allow: true, Reason: "a test"})
+	l.Ok(err)
+	l.Add("s", "another at seq 1")
+	_, err = upkeep.GC(context.Background(), l.Store, nil)
+	l.Ok(err)
 	_, err = l.BlankPacks("s", []verdict.Range{{First: 1, Last: 1}})
-	l.ok(err)
-	if r := l.verdictOn("s"); r.Status != verdict.Tampered {
+	l.Ok(err)
+	if r := l.VerdictOn("s"); r.Status != verdict.Tampered {
 		t.Errorf("the old erasure excused a new entry's body: %+v", r)
 	}
 }
 
 func TestALargeErasureGoesInSteps(t *testing.T) {
-	ranges := []verdict.Range{{First: 3, Last: 4}, {First: 10, Last: 2 * eraseSpan}, {First: 9 * eraseSpan, Last: 9 * eraseSpan}}
-	got := fmt.Sprint(slices.Collect(ErasureSteps(ranges)))
+	ranges := []verdict.Range{{First: 3, Last: 4}, {First: 10, Last: 2 * chain.EraseSpan}, {First: 9 * chain.EraseSpan, Last: 9 * chain.EraseSpan}}
+	got := fmt.Sprint(slices.Collect(store.ErasureSteps(ranges)))
 	if want := "[[{3 4} {10 65538}] [{65539 131072}] [{589824 589824}]]"; got != want {
 		t.Errorf("got %s, want %s", got, want)
 	}
 }
 
 func TestErasureReachesATornWriteThatNoWriterHasSetAside(t *testing.T) {
-	l := newRig(t)
-	l.add("s", "one")
-	l.edit(openPackPath("s"), func(data []byte) []byte { return append(data, canary...) })
-	l.ok(erase(l.Store, Selection{Shard: "s", Grep: canary}))
-	if r := l.sound("s"); r.Erased != 0 || len(holders(l.fs)) > 0 {
-		t.Errorf("%d erased, copies in %q", r.Erased, holders(l.fs))
+	l := enginetest.NewRig(t)
+	l.Add("s", "one")
+	l.Edit(chain.OpenPackPath("s"), func(data []byte) []byte { return append(data, canary...) })
+	l.Ok(enginetest.Erase(l.Store, store.Selection{Shard: "s", Grep: canary}))
+	if r := l.Sound("s"); r.Erased != 0 || len(holders(l.Fs)) > 0 {
+		t.Errorf("%d erased, copies in %q", r.Erased, holders(l.Fs))
 	}
 }
 
 // A truncation inside a block quarantines the whole block, kept entries included.
 func TestErasureReachesTheQuarantineWithNoBodyAtHand(t *testing.T) {
-	for name, loseBody := range map[string]func(rig){
-		"pruned": func(l rig) {
-			l.ok(l.Seal(t.Context(), "s", "", nil))
-			l.ok(l.RecordArchive("s", "archive.tar"))
-			l.ok(l.Prune("s"))
+	for name, loseBody := range map[string]func(enginetest.Rig){
+		"pruned": func(l enginetest.Rig) {
+			l.Ok(l.Seal(t.Context(), "s", "", nil))
+			l.Ok(archive.Record(l.Store, "s", "archive.tar"))
+			l.Ok(archive.Prune(l.Store, "s"))
 		},
-		"erased already": func(l rig) {
-			name := holders(l.fs)[1]
-			copied := l.fs.Files()[name]
-			l.ok(erase(l.Store, Selection{Revs: []string{"s@0"}}))
-			l.ok(disk.WriteFile(l.fs, name, copied))
+		"erased already": func(l enginetest.Rig) {
+			name := holders(l.Fs)[1]
+			copied := l.Fs.Files()[name]
+			l.Ok(enginetest.Erase(l.Store, store.Selection{Revs: []string{"s@0"}}))
+			l.Ok(disk.WriteFile(l.Fs, name, copied))
 		},
 	} {
-		l := newRig(t)
-		_, err := l.Append("s", Event{Body: Text([]byte(canary))}, Event{Body: Text([]byte("cut and harmless"))})
-		l.ok(err)
-		_, err = l.UpdateRef(t.Context(), "s", "s@0", Truncation{true, "a test"})
-		l.ok(err)
+		l := enginetest.NewRig(t)
+		_, err := l.Append("s", store.Event{Body: store.Text([]byte(canary))}, store.Event{Body: store.Text([]byte("cut and harmless"))})
+		l.Ok(err)
+		_, err = upkeep.UpdateRef(t.Context(), l.Store, "s", "s@0", upkeep.Truncation{Allow: true, Reason: "a test"})
+		l.Ok(err)
 		loseBody(l)
-		l.ok(erase(l.Store, Selection{Revs: []string{"s@0"}}))
-		if l.sound("s"); len(holders(l.fs)) > 0 || len(holdersOf(l.fs, "harmless")) != 1 {
-			t.Errorf("%s: copies in %q, and the cut body in %q", name, holders(l.fs), holdersOf(l.fs, "harmless"))
+		l.Ok(enginetest.Erase(l.Store, store.Selection{Revs: []string{"s@0"}}))
+		if l.Sound("s"); len(holders(l.Fs)) > 0 || len(holdersOf(l.Fs, "harmless")) != 1 {
+			t.Errorf("%s: copies in %q, and the cut body in %q", name, holders(l.Fs), holdersOf(l.Fs, "harmless"))
 		}
 	}
 }

@@ -13,7 +13,7 @@ func (s *Store) BlankPacks(shard string, entries []verdict.Range) (left, err err
 }
 
 // Forge commits a record without trying it on the journal's state.
-func (t *tail) Forge(key *keys.Private, r journal.Record) error {
+func (t *Tail) Forge(key *keys.Private, r journal.Record) error {
 	drafts, err := recordDrafts([]journal.Record{r})
 	if err == nil {
 		_, err = t.commit(key, drafts, false)

@@ -12,6 +12,7 @@ import (
 
 	"github.com/dsmlog/dsm/internal/base/disk"
 	"github.com/dsmlog/dsm/internal/base/fault"
+	"github.com/dsmlog/dsm/internal/engine/chain"
 	"github.com/dsmlog/dsm/internal/engine/local"
 	"github.com/dsmlog/dsm/internal/format/checkpoint"
 	"github.com/dsmlog/dsm/internal/format/journal"
@@ -77,7 +78,7 @@ func (s *Store) init(options InitOptions) (*Store, error) {
 	if err := cmp.Or(options.check(), s.mustBeVacant()); err != nil {
 		return nil, err
 	}
-	err := s.locked(exclusive, "", func() error {
+	err := s.Locked(Exclusive, "", func() error {
 		if err := s.mustBeVacant(); err != nil {
 			return err
 		}
@@ -99,11 +100,11 @@ func (o *InitOptions) check() error {
 
 // mustBeVacant accepts only what an unfinished init leaves.
 func (s *Store) mustBeVacant() error {
-	used, err := s.namesOnDisk()
+	used, err := s.files.NamesOnDisk()
 	if err != nil {
 		return err
 	}
-	packs, err := disk.List(s.fs, packDir(journal.Shard))
+	packs, err := disk.List(s.fs, chain.PackDir(journal.Shard))
 	if err != nil {
 		return err
 	}
@@ -112,7 +113,7 @@ func (s *Store) mustBeVacant() error {
 	}
 	entries, err := disk.List(s.fs, ".")
 	for _, entry := range entries {
-		if name := entry.Name(); !slices.Contains(topLevel, name) && name != "lost+found" && name[0] != '.' {
+		if name := entry.Name(); !slices.Contains(chain.TopLevel, name) && name != "lost+found" && name[0] != '.' {
 			return fault.Refused("%s is not empty: it holds %q", s.Dir(), name).WithHint("name a new directory with --data-dir")
 		}
 	}
@@ -138,19 +139,19 @@ func (s *Store) create(options InitOptions) error {
 	if err != nil {
 		return err
 	}
-	if err := disk.WriteFile(s.fs, formatFile, []byte(formatText)); err != nil {
+	if err := disk.WriteFile(s.fs, chain.FormatFile, []byte(chain.FormatText)); err != nil {
 		return err
 	}
-	t := &tail{s: s, shard: journal.Shard, journaled: true}
-	defer t.close()
+	t := &Tail{s: s, Shard: journal.Shard, journaled: true}
+	defer t.Close()
 	if err := t.createPin(); err != nil {
 		return err
 	}
 	// The first block appears whole or not at all, since nothing could journal a torn one.
 	c := t.encode(key, drafts)
-	if err := disk.WriteFile(s.fs, openPackPath(journal.Shard), c.blocks[0]); err != nil {
+	if err := disk.WriteFile(s.fs, chain.OpenPackPath(journal.Shard), c.blocks[0]); err != nil {
 		return err
 	}
-	t.identity, t.at = c.ids[0], journal.Mark{Size: 1, Tip: c.ids[0]}
+	t.identity, t.At = c.ids[0], journal.Mark{Size: 1, Tip: c.ids[0]}
 	return t.publish(pin.Append)
 }

@@ -5,46 +5,27 @@ import (
 	"context"
 	"encoding/hex"
 	"errors"
-	"iter"
-	"slices"
 	"strings"
 
 	"github.com/dsmlog/dsm/internal/base/fault"
+	"github.com/dsmlog/dsm/internal/engine/view"
 	"github.com/dsmlog/dsm/internal/format/journal"
 	"github.com/dsmlog/dsm/keys"
 	"github.com/dsmlog/dsm/objects"
 	"github.com/dsmlog/dsm/pin"
 )
 
-// Keys returns every key that the journal has admitted, oldest first.
-func (s *View) Keys() ([]journal.Key, error) {
-	r, err := s.fullJournal()
-	if err != nil {
-		return nil, err
-	}
-	return append([]journal.Key{}, r.Keys...), r.err()
-}
-
-// KeyHistory yields the journal's records of keys, oldest first.
-func (s *View) KeyHistory() iter.Seq2[*objects.Record, error] {
-	var types []string
-	for _, r := range []journal.Record{new(journal.Genesis), new(journal.KeyAdd), new(journal.KeyRotate), new(journal.KeyRevoke)} {
-		types = append(types, r.Type())
-	}
-	return s.Log(journal.Shard, Query{Types: types})
-}
-
 // changeKeys runs a key event with all other writers kept out.
 func (s *Store) changeKeys(change func(state *journal.State, admin *keys.Private) error) error {
-	return s.locked(exclusive, "", func() error {
-		state, err := s.writersJournal(s.fullJournal)
+	return s.Locked(Exclusive, "", func() error {
+		state, err := s.WritersJournal(s.reader.FullJournal)
 		if err != nil {
 			return err
 		}
 		if !state.Identity.Signed {
-			return ErrUnsigned
+			return view.ErrUnsigned
 		}
-		admin, err := s.admin(state, "changing keys")
+		admin, err := s.Admin(state, "changing keys")
 		if err != nil {
 			return err
 		}
@@ -97,7 +78,7 @@ func (s *Store) AddKey(grant KeyGrant) (_ keys.Public, id objects.ID, err error)
 			}
 			grant.Key = key.Public()
 		}
-		id, err = s.recordOne(admin, &journal.KeyAdd{
+		id, err = s.RecordOne(admin, &journal.KeyAdd{
 			Key: grant.Key, Algorithm: journal.Algorithm, Agent: grant.Agent, Role: grant.Role, Shards: grant.Shards,
 		})
 		return err
@@ -105,33 +86,14 @@ func (s *Store) AddKey(grant KeyGrant) (_ keys.Public, id objects.ID, err error)
 	return grant.Key, id, err
 }
 
-// findKey returns the key with the given hex digits, or an agent's: its one
-// active key, or else its latest.
-func findKey(state *journal.State, who string) (journal.Key, error) {
-	matches := slices.DeleteFunc(slices.Clone(state.Keys), func(k journal.Key) bool {
-		return k.Agent != who && !strings.EqualFold(k.Public.String(), who)
-	})
-	if len(matches) == 0 {
-		return journal.Key{}, fault.NotFound("no key or agent is named %q", who).WithHint("list the keys with: dsm key list")
-	}
-	latest := matches[len(matches)-1]
-	switch active := slices.DeleteFunc(matches, func(k journal.Key) bool { return k.Status != journal.Active }); len(active) {
-	case 0:
-		return latest, nil
-	case 1:
-		return active[0], nil
-	}
-	return journal.Key{}, fault.Invalid("the agent %q has several active keys", who).WithHint("name one by its digits, from: dsm key list")
-}
-
 // RotateKey replaces the key of an agent, or this handle's admin key if who is
 // "". Both the old key and an admin's must be at hand.
 func (s *Store) RotateKey(ctx context.Context, who, reason string) (successor keys.Public, id objects.ID, err error) {
-	if err := checkReason(reason); err != nil {
+	if err := CheckReason(reason); err != nil {
 		return successor, id, err
 	}
 	err = s.changeKeys(func(state *journal.State, admin *keys.Private) error {
-		known, err := findKey(state, cmp.Or(who, admin.Public().String()))
+		known, err := view.FindKey(state, cmp.Or(who, admin.Public().String()))
 		if err != nil {
 			return err
 		}
@@ -151,7 +113,7 @@ func (s *Store) RotateKey(ctx context.Context, who, reason string) (successor ke
 		if err != nil {
 			return err
 		}
-		ids, err := s.record(admin, func(state *journal.State) ([]journal.Record, error) {
+		ids, err := s.Record(admin, func(state *journal.State) ([]journal.Record, error) {
 			message := journal.RotationMessage(state.Identity.ID, state.At.Tip, old.Public(), fresh.Public(), cutoffs)
 			return []journal.Record{&journal.KeyRotate{
 				Old: old.Public(), New: fresh.Public(), Algorithm: journal.Algorithm, Cutoffs: cutoffs, Reason: reason,
@@ -170,11 +132,11 @@ func (s *Store) RotateKey(ctx context.Context, who, reason string) (successor ke
 // in the shard of each revision in after, up to that entry. SHARD@none leaves it
 // no entry of that shard.
 func (s *Store) RevokeKey(ctx context.Context, who, reason string, after ...string) (id objects.ID, err error) {
-	if err := checkReason(reason); err != nil {
+	if err := CheckReason(reason); err != nil {
 		return id, err
 	}
 	err = s.changeKeys(func(state *journal.State, admin *keys.Private) error {
-		known, err := findKey(state, who)
+		known, err := view.FindKey(state, who)
 		if err != nil {
 			return err
 		}
@@ -188,7 +150,7 @@ func (s *Store) RevokeKey(ctx context.Context, who, reason string, after ...stri
 		for _, rev := range after {
 			if shard, none := strings.CutSuffix(rev, "@none"); none && shard != journal.Shard {
 				if state.Shard(shard).First.IsZero() {
-					return noSuchShard(shard)
+					return view.NoSuchShard(shard)
 				}
 				delete(cutoffs, shard)
 				continue
@@ -205,7 +167,7 @@ func (s *Store) RevokeKey(ctx context.Context, who, reason string, after ...stri
 				cutoffs[last.Shard] = journal.Mark{Size: last.Seq + 1, Tip: last.ID}
 			}
 		}
-		id, err = s.recordOne(admin, &journal.KeyRevoke{Key: known.Public, Cutoffs: cutoffs, Reason: reason})
+		id, err = s.RecordOne(admin, &journal.KeyRevoke{Key: known.Public, Cutoffs: cutoffs, Reason: reason})
 		return err
 	})
 	return id, err
@@ -213,7 +175,7 @@ func (s *Store) RevokeKey(ctx context.Context, who, reason string, after ...stri
 
 // cutoffs returns the prefix of each shard for which a key counts at present.
 func (s *Store) cutoffs(ctx context.Context, state *journal.State, key journal.Key) (map[string]journal.Mark, error) {
-	names, err := s.names(state)
+	names, err := s.reader.Names(state)
 	if err != nil {
 		return nil, err
 	}
@@ -241,10 +203,10 @@ func (s *Store) cutoffs(ctx context.Context, state *journal.State, key journal.K
 // settledMark returns a shard's end after recovery. Damage must not hold up a
 // revocation, so for a damaged shard it returns what the pin or the journal names.
 func (s *Store) settledMark(state *journal.State, shard string) (journal.Mark, error) {
-	t, err := s.loadTail(state, shard)
+	t, err := s.LoadTail(state, shard)
 	if err == nil {
-		t.close()
-		return t.at, nil
+		t.Close()
+		return t.At, nil
 	}
 	if !errors.Is(err, fault.ErrDamaged) {
 		return journal.Mark{}, err

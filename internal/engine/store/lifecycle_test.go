@@ -1,4 +1,4 @@
-package store
+package store_test
 
 import (
 	"bytes"
@@ -8,37 +8,40 @@ import (
 
 	"github.com/dsmlog/dsm/internal/base/disk"
 	"github.com/dsmlog/dsm/internal/base/fault"
+	"github.com/dsmlog/dsm/internal/engine/chain"
+	"github.com/dsmlog/dsm/internal/engine/store"
 	"github.com/dsmlog/dsm/internal/format/journal"
 	"github.com/dsmlog/dsm/internal/testkit/crashfs"
+	"github.com/dsmlog/dsm/internal/testkit/enginetest"
 	"github.com/dsmlog/dsm/objects"
 	"github.com/dsmlog/dsm/verdict"
 )
 
 func TestDrainingTakesOnlyWhatClosesOpenWork(t *testing.T) {
-	l := newRig(t)
-	intents, err := l.Append("s", Event{Type: "intent"}, Event{Type: "intent"}, Event{Type: "note"})
-	l.ok(err)
-	result := func(intent objects.ID, outcome string) Event {
-		return Event{Type: "result", Links: []objects.ID{intent}, Body: Text([]byte(`{"outcome":"` + outcome + `"}`))}
+	l := enginetest.NewRig(t)
+	intents, err := l.Append("s", store.Event{Type: "intent"}, store.Event{Type: "intent"}, store.Event{Type: "note"})
+	l.Ok(err)
+	result := func(intent objects.ID, outcome string) store.Event {
+		return store.Event{Type: "result", Links: []objects.ID{intent}, Body: store.Text([]byte(`{"outcome":"` + outcome + `"}`))}
 	}
 	_, err = l.Append("s", result(intents[0], "ok"))
-	l.ok(err)
-	_, err = openRig(t, l.fs).Drain("s", "")
-	l.ok(err)
+	l.Ok(err)
+	_, err = enginetest.OpenRig(t, l.Fs).Drain("s", "")
+	l.Ok(err)
 	for _, step := range []struct {
 		name   string
-		events []Event
+		events []store.Event
 		taken  bool
 	}{
-		{"an intent", []Event{{Type: "intent"}}, false},
-		{"a result of nothing", []Event{{Type: "result"}}, false},
-		{"a result of an unknown intent", []Event{result(objects.Sum(nil), "ok")}, false},
-		{"a result of a note", []Event{result(intents[2], "ok")}, false},
-		{"a second result", []Event{result(intents[0], "ok")}, false},
-		{"two results at once", []Event{result(intents[1], "ok"), result(intents[1], "ok")}, false},
-		{"a pause", []Event{result(intents[1], "paused")}, true},
-		{"a result after a pause", []Event{result(intents[1], "ok")}, true},
-		{"a session's end", []Event{{Type: "session_end"}}, true},
+		{"an intent", []store.Event{{Type: "intent"}}, false},
+		{"a result of nothing", []store.Event{{Type: "result"}}, false},
+		{"a result of an unknown intent", []store.Event{result(objects.Sum(nil), "ok")}, false},
+		{"a result of a note", []store.Event{result(intents[2], "ok")}, false},
+		{"a second result", []store.Event{result(intents[0], "ok")}, false},
+		{"two results at once", []store.Event{result(intents[1], "ok"), result(intents[1], "ok")}, false},
+		{"a pause", []store.Event{result(intents[1], "paused")}, true},
+		{"a result after a pause", []store.Event{result(intents[1], "ok")}, true},
+		{"a session's end", []store.Event{{Type: "session_end"}}, true},
 	} {
 		if _, err := l.Append("s", step.events...); step.taken && err != nil || !step.taken && !errors.Is(err, fault.ErrRefused) {
 			t.Errorf("%s: %v", step.name, err)
@@ -47,69 +50,52 @@ func TestDrainingTakesOnlyWhatClosesOpenWork(t *testing.T) {
 }
 
 func TestSealSurvivesACrash(t *testing.T) {
-	l := newRig(t)
-	l.add("s", "one", "a file")
-	l.ok(l.Close())
+	l := enginetest.NewRig(t)
+	l.Add("s", "one", "a file")
+	l.Ok(l.Close())
 	crashfs.Sweep[struct{}]{
-		Start: l.fs,
+		Start: l.Fs,
 		Run: func(fs *crashfs.FS) (struct{}, error) {
-			s, err := OpenFS(fs, rigOptions)
+			s, err := store.OpenFS(fs, enginetest.RigOptions)
 			if err == nil {
 				err = s.Seal(context.Background(), "s", "", nil)
 			}
 			return struct{}{}, err
 		},
 		Check: func(t testing.TB, fs *crashfs.FS, outcome crashfs.Outcome[struct{}]) {
-			l := openRig(t, fs)
-			sealed := l.sound("s").Lifecycle == string(journal.Sealed)
-			if _, err := l.Append("s", Event{}); errors.Is(err, fault.ErrRefused) != sealed || outcome.Err == nil && !sealed {
+			l := enginetest.OpenRig(t, fs)
+			sealed := l.Sound("s").Lifecycle == string(journal.Sealed)
+			if _, err := l.Append("s", store.Event{}); errors.Is(err, fault.ErrRefused) != sealed || outcome.Err == nil && !sealed {
 				t.Fatalf("sealed %v after %v, and an append gave %v", sealed, outcome.Err, err)
 			}
-			l.ok(l.Seal(context.Background(), "s", "", nil))
-			l.sound("s")
+			l.Ok(l.Seal(context.Background(), "s", "", nil))
+			l.Sound("s")
 		},
 	}.Test(t)
 }
 
 func TestAnEntryPastTheSealFails(t *testing.T) {
-	l := newRig(t)
-	l.add("s", "one")
-	unsealed := l.fs.Clone()
-	l.ok(l.Seal(context.Background(), "s", "", nil))
+	l := enginetest.NewRig(t)
+	l.Add("s", "one")
+	unsealed := l.Fs.Clone()
+	l.Ok(l.Seal(context.Background(), "s", "", nil))
 	// The key's holder goes on with a copy from before, and brings its shard over.
-	openRig(t, unsealed).add("s", "late")
-	l.ok(disk.Walk(l.fs, packDir("s"), func(name string, _ int64) error { return disk.Remove(l.fs, name) }))
-	for _, name := range []string{openPackPath("s"), "pins/s", "refs/s"} {
-		l.ok(disk.WriteFile(l.fs, name, unsealed.Files()[name]))
+	enginetest.OpenRig(t, unsealed).Add("s", "late")
+	l.Ok(disk.Walk(l.Fs, chain.PackDir("s"), func(name string, _ int64) error { return disk.Remove(l.Fs, name) }))
+	for _, name := range []string{chain.OpenPackPath("s"), "pins/s", "refs/s"} {
+		l.Ok(disk.WriteFile(l.Fs, name, unsealed.Files()[name]))
 	}
-	if r := l.verdictOn("s"); r.Status != verdict.Tampered || r.Findings[0].Code != "past_seal" || r.Verified != 1 {
+	if r := l.VerdictOn("s"); r.Status != verdict.Tampered || r.Findings[0].Code != "past_seal" || r.Verified != 1 {
 		t.Errorf("%+v", r)
 	}
 }
 
 func TestADamagedShardIsNotSealed(t *testing.T) {
-	l := newRig(t)
-	l.add("s", "one")
-	l.add("s", "two")
-	l.ok(disk.WriteFile(l.fs, openPackPath("s"), bytes.Replace(l.fs.Files()[openPackPath("s")], []byte(`"one"`), []byte(`"One"`), 1)))
+	l := enginetest.NewRig(t)
+	l.Add("s", "one")
+	l.Add("s", "two")
+	l.Ok(disk.WriteFile(l.Fs, chain.OpenPackPath("s"), bytes.Replace(l.Fs.Files()[chain.OpenPackPath("s")], []byte(`"one"`), []byte(`"One"`), 1)))
 	if err := l.Seal(context.Background(), "s", "", nil); !errors.Is(err, fault.ErrDamaged) {
 		t.Errorf("got %v", err)
-	}
-}
-
-func TestAPruneBesideAReaderIsNoAlarm(t *testing.T) {
-	l := newRig(t)
-	l.add("s", "one", "a file")
-	l.ok(l.Seal(t.Context(), "s", "", nil))
-	l.ok(l.RecordArchive("s", "archive.tar"))
-	reader := openRig(t, l.fs)
-	scopes, err := reader.scopes("s", new(Query))
-	l.ok(err)
-	report, err := reader.Fsck(t.Context(), VerifyOptions{Visit: func(*objects.Record) error { return l.Prune("s") }})
-	if l.ok(err); !report.OK() {
-		t.Errorf("%+v", report.AllFindings()[0])
-	}
-	if _, err := reader.recordAt(scopes[0], 0); !errors.Is(err, ErrOvertaken) {
-		t.Errorf("a read that began before the prune gave %v", err)
 	}
 }

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/dsmlog/dsm/internal/base/disk"
+	"github.com/dsmlog/dsm/internal/engine/chain"
 )
 
 // access is how the repository's own lock is held. Exclusive access keeps every
@@ -14,8 +15,8 @@ import (
 type access bool
 
 const (
-	shared    access = false
-	exclusive access = true
+	Shared    access = false
+	Exclusive access = true
 )
 
 // lockSet is the locks that come before the journal's, in their order.
@@ -28,7 +29,7 @@ type lockSet struct {
 }
 
 func (s *Store) newLockSet(shard string) *lockSet {
-	l := &lockSet{s: s, gate: disk.NewGate(s.fs, locksDir+"/gate"), repository: disk.NewLock(s.fs, locksDir+"/repository")}
+	l := &lockSet{s: s, gate: disk.NewGate(s.fs, chain.LocksDir+"/gate"), repository: disk.NewLock(s.fs, chain.LocksDir+"/repository")}
 	if shard != "" {
 		l.shard = s.shardLock(shard)
 	}
@@ -37,38 +38,38 @@ func (s *Store) newLockSet(shard string) *lockSet {
 
 // shardLock folds case, so that two names for one directory share a lock.
 func (s *Store) shardLock(shard string) *disk.Lock {
-	return disk.NewLock(s.fs, locksDir+"/shard-"+strings.ToLower(shard))
+	return disk.NewLock(s.fs, chain.LocksDir+"/shard-"+strings.ToLower(shard))
 }
 
 // WaitAtMost sets how long writers wait for each lock from now on. With 0 the
 // options decide again.
 func (s *Store) WaitAtMost(wait time.Duration) { s.wait.Store(int64(wait)) }
 
-func (s *Store) patience() time.Duration {
+func (s *Store) Patience() time.Duration {
 	if wait := s.wait.Load(); wait != 0 {
 		return time.Duration(wait)
-	} else if s.options.Impatient && s.stuck.Load() {
+	} else if s.Options.Impatient && s.stuck.Load() {
 		return disk.Brief
 	}
-	return s.options.LockTimeout
+	return s.Options.LockTimeout
 }
 
 // acquire takes one lock of the set.
 func (l *lockSet) acquire(lock *disk.Lock, how access) error {
-	err := lock.Acquire(bool(how), l.s.patience())
+	err := lock.Acquire(bool(how), l.s.Patience())
 	if errors.Is(err, os.ErrDeadlineExceeded) {
 		l.s.stuck.Store(true)
-	} else if dir := l.s.memory.dir; disk.Missing(err) && dir != "" {
+	} else if dir := l.s.reader.Memory.Dir; disk.Missing(err) && dir != "" {
 		return gone(dir)
 	}
 	return err
 }
 
 func (l *lockSet) hold(how access, work func() error) error {
-	if err := l.s.refuseMirror(); err != nil {
+	if err := l.s.reader.RefuseMirror(); err != nil {
 		return err
 	}
-	if err := l.acquire(l.gate, exclusive); err != nil {
+	if err := l.acquire(l.gate, Exclusive); err != nil {
 		return err
 	}
 	err := l.acquire(l.repository, how)
@@ -78,7 +79,7 @@ func (l *lockSet) hold(how access, work func() error) error {
 	}
 	defer l.repository.Release()
 	if l.shard != nil {
-		if err := l.acquire(l.shard, exclusive); err != nil {
+		if err := l.acquire(l.shard, Exclusive); err != nil {
 			return err
 		}
 		defer l.shard.Release()
@@ -95,10 +96,10 @@ func (l *lockSet) close() {
 	}
 }
 
-// locked runs work under the repository's lock and, if one is named, a shard's.
+// Locked runs work under the repository's lock and, if one is named, a shard's.
 // The shard is never the journal, whose lock record takes.
-func (s *Store) locked(how access, shard string, work func() error) error {
-	if err := s.refuseSwapped(); err != nil {
+func (s *Store) Locked(how access, shard string, work func() error) error {
+	if err := s.reader.RefuseSwapped(); err != nil {
 		return err
 	}
 	l := s.newLockSet(shard)

@@ -13,8 +13,11 @@ import (
 
 	"github.com/dsmlog/dsm/internal/base/disk"
 	"github.com/dsmlog/dsm/internal/base/fault"
+	"github.com/dsmlog/dsm/internal/engine/chain"
 	"github.com/dsmlog/dsm/internal/engine/local"
 	"github.com/dsmlog/dsm/internal/engine/store"
+	"github.com/dsmlog/dsm/internal/engine/upkeep"
+	"github.com/dsmlog/dsm/internal/engine/verify"
 	"github.com/dsmlog/dsm/internal/testkit/storetest"
 	"github.com/dsmlog/dsm/objects"
 	"github.com/dsmlog/dsm/verdict"
@@ -71,13 +74,13 @@ func (m *marked) keep() (restore func()) {
 func (m *marked) behind() bool {
 	m.Helper()
 	s := m.open()
-	report, err := s.Verify(m.Context(), store.VerifyOptions{})
+	report, err := s.Verify(m.Context(), verify.Options{})
 	storetest.Check(m.T, err)
 	var found []verdict.Finding
 	for _, shard := range append(report.Shards, report.Journal) {
 		found = append(found, shard.Findings...)
 	}
-	quick, err := s.CheckMark()
+	quick, err := s.Reader().CheckMark()
 	storetest.Check(m.T, err)
 	if len(quick) != len(found) || report.OK() != (len(found) == 0) ||
 		slices.ContainsFunc(found, func(f verdict.Finding) bool { return f.Code != "behind_local_mark" }) {
@@ -98,7 +101,7 @@ func (m *marked) files() map[string]string {
 	return files
 }
 
-var onRecord = store.Truncation{Allow: true, Reason: "test"}
+var onRecord = upkeep.Truncation{Allow: true, Reason: "test"}
 
 func TestABusyWriterMarksItsLastEntryWhenItCloses(t *testing.T) {
 	m := newMarked(t)
@@ -134,7 +137,7 @@ func TestAWriterThatOutlivesARollbackKeepsTheEvidence(t *testing.T) {
 	}
 	writers.Wait()
 	gaps := 0
-	for _, err := range m.open().Log("s", store.Query{Types: []string{"gap"}}) {
+	for _, err := range m.open().Log("s", chain.Query{Types: []string{"gap"}}) {
 		storetest.Check(t, err)
 		gaps++
 	}
@@ -164,7 +167,7 @@ func TestTheMarkNeverLeadsBesideWritersAndTruncations(t *testing.T) {
 		if m.behind() {
 			t.Error("a false alarm beside writers")
 		}
-		_, err := s.UpdateRef(t.Context(), "s", "s@2", onRecord)
+		_, err := upkeep.UpdateRef(t.Context(), s, "s", "s@2", onRecord)
 		storetest.Check(t, err)
 	}
 	if work.Wait(); m.behind() {
@@ -193,15 +196,15 @@ func TestTheMarkFindsExactlyTheLosses(t *testing.T) {
 				restore()
 				lost = lost || written
 			case action == 5:
-				_, err = s.Reconcile(t.Context(), "", onRecord)
+				_, err = upkeep.Reconcile(t.Context(), s, "", onRecord)
 				if lost {
 					restore, written, lost = m.keep(), false, false
 				}
 			case action == 6 && !lost:
-				_, err = m.otherAccount().UpdateRef(t.Context(), "s", "s@1", onRecord)
+				_, err = upkeep.UpdateRef(t.Context(), m.otherAccount(), "s", "s@1", onRecord)
 				restore, written = m.keep(), false
 			case action == 7:
-				_, err = s.GC(t.Context(), nil)
+				_, err = upkeep.GC(t.Context(), s, nil)
 			}
 			if storetest.Check(t, errors.Join(err, s.Close())); m.behind() != lost {
 				t.Fatalf("seed %d, step %d, action %d: behind is %t", seed, step, action, !lost)
@@ -226,7 +229,7 @@ func TestATornMarkFailsNothing(t *testing.T) {
 		if restore(); !m.behind() {
 			t.Errorf("the next writer did not mend %s", name)
 		}
-		_, err := m.open().Reconcile(t.Context(), "", onRecord)
+		_, err := upkeep.Reconcile(t.Context(), m.open(), "", onRecord)
 		storetest.Check(t, err)
 	}
 }
@@ -248,7 +251,7 @@ func TestReadersLeaveTheMarkAlone(t *testing.T) {
 	before, moved := m.files(), filepath.Join(t.TempDir(), "moved")
 	storetest.Check(t, os.Rename(m.dir, moved))
 	m.dir = moved
-	if _, err := m.open().RootKey(); err != nil || !m.behind() {
+	if _, err := m.open().Reader().RootKey(); err != nil || !m.behind() {
 		t.Errorf("a move hid a rollback, or: %v", err)
 	}
 	if !maps.Equal(before, m.files()) {

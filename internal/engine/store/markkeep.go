@@ -6,7 +6,9 @@ import (
 	"slices"
 	"time"
 
+	"github.com/dsmlog/dsm/internal/engine/chain"
 	"github.com/dsmlog/dsm/internal/engine/local"
+	"github.com/dsmlog/dsm/internal/engine/view"
 	"github.com/dsmlog/dsm/internal/format/journal"
 )
 
@@ -29,12 +31,12 @@ type marking struct {
 }
 
 // remember notes that the tail's tip is durable. The caller holds the shard's lock.
-func (t *tail) remember() {
-	if t.s.memory.dir == "" {
+func (t *Tail) remember() {
+	if t.s.reader.Memory.Dir == "" {
 		return
 	}
 	now := time.Now()
-	t.waiting = local.Tip{Size: t.at.Size, ID: t.at.Tip, Time: now, Cuts: t.cuts}
+	t.waiting = local.Tip{Size: t.At.Size, ID: t.At.Tip, Time: now, Cuts: t.cuts}
 	if t.spent.Sub(now) > markBurst*markInterval {
 		return
 	}
@@ -47,7 +49,7 @@ func (t *tail) remember() {
 
 // flushMark marks the tip that waits. It needs no lock on the shard, because it
 // drops no tip but its own: one that was truncated meanwhile is excused by the record.
-func (t *tail) flushMark() {
+func (t *Tail) flushMark() {
 	if t.waiting.Size > 0 {
 		t.markWaiting(func(tips []local.Tip) []local.Tip {
 			return slices.DeleteFunc(tips, func(tip local.Tip) bool { return tip.ID == t.marked.ID })
@@ -55,14 +57,14 @@ func (t *tail) flushMark() {
 	}
 }
 
-func (t *tail) markWaiting(keep func([]local.Tip) []local.Tip) {
-	t.s.memory.update(t.identity, t.shard, func(tips []local.Tip) []local.Tip { return append(keep(tips), t.waiting) })
+func (t *Tail) markWaiting(keep func([]local.Tip) []local.Tip) {
+	t.s.reader.Memory.Update(t.identity, t.Shard, func(tips []local.Tip) []local.Tip { return append(keep(tips), t.waiting) })
 	t.marked, t.waiting = t.waiting, local.Tip{}
 }
 
 // stillLost returns the tips that a new one must not replace: those that the
 // shard lacks with no excuse, and those that could not be looked up.
-func (t *tail) stillLost(tips []local.Tip) (lost []local.Tip) {
+func (t *Tail) stillLost(tips []local.Tip) (lost []local.Tip) {
 	for _, tip := range tips {
 		switch {
 		case tip.ID == t.loaded.Tip || tip.ID == t.marked.ID:
@@ -81,17 +83,17 @@ func (t *tail) stillLost(tips []local.Tip) (lost []local.Tip) {
 	return lost
 }
 
-func (t *tail) lacks(tip local.Tip) (bool, error) {
-	if held, err := t.s.holds(t.shard, t.at, tip); err != nil || held || t.cuts <= tip.Cuts {
+func (t *Tail) lacks(tip local.Tip) (bool, error) {
+	if held, err := t.s.reader.Holds(t.Shard, t.At, tip); err != nil || held || t.cuts <= tip.Cuts {
 		return !held && err == nil, err
 	}
-	history, err := t.s.History(t.shard)
-	return err == nil && !excused(tip, history.Cuts), err
+	history, err := t.s.reader.History(t.Shard)
+	return err == nil && !view.Excused(tip, history.Cuts), err
 }
 
 // lowerMark replaces a shard's tips once a truncation is on record.
 func (s *Store) lowerMark(state *journal.State, r *journal.Truncation) {
-	s.memory.update(state.Identity.ID, r.Shard, func([]local.Tip) []local.Tip {
+	s.reader.Memory.Update(state.Identity.ID, r.Shard, func([]local.Tip) []local.Tip {
 		if r.New.Size == 0 {
 			return nil
 		}
@@ -112,7 +114,7 @@ func (s *Store) lossUpTo(shard string, tip local.Tip) Loss {
 	loss := Loss{Entries: tip.Lost, Since: tip.Time, Until: tip.Time,
 		Reason: fmt.Sprintf("behind_local_mark: the shard was rolled back, and lost what this user had written up to entry %d (%s)", tip.Size-1, tip.ID)}
 	if kept := tip.Size - tip.Lost; kept > 0 {
-		for r, err := range s.Log(shard, Query{From: kept - 1, To: kept}) {
+		for r, err := range s.Log(shard, chain.Query{From: kept - 1, To: kept}) {
 			if err == nil && r.Time.Before(loss.Since) {
 				loss.Since = r.Time
 			}
@@ -125,17 +127,17 @@ func (s *Store) lossUpTo(shard string, tip local.Tip) Loss {
 // lock makes that happen once, however many recorders find it.
 func (w *writer) reportLoss() error {
 	t := w.tail
-	tips := w.s.memory.claim(t.identity).Tips(w.shard)
+	tips := w.s.reader.Memory.Claim(t.identity).Tips(w.shard)
 	untold := slices.DeleteFunc(t.stillLost(tips), func(tip local.Tip) bool { return tip.Lost == 0 || tip.Told })
 	if len(untold) == 0 {
 		return nil
 	}
 	// A mark that cannot be written would have the loss told at every event.
-	if !w.s.memory.update(t.identity, w.shard, slices.Clone) {
+	if !w.s.reader.Memory.Update(t.identity, w.shard, slices.Clone) {
 		return nil
 	}
 	loss := w.s.lossUpTo(w.shard, slices.MaxFunc(untold, func(a, b local.Tip) int { return cmp.Compare(a.Size, b.Size) }))
-	event, err := w.s.options.OnLoss(loss)
+	event, err := w.s.Options.OnLoss(loss)
 	if err != nil {
 		return err
 	}
@@ -146,12 +148,12 @@ func (w *writer) reportLoss() error {
 	if err != nil {
 		return err
 	}
-	w.s.memory.update(t.identity, w.shard, func(tips []local.Tip) []local.Tip {
+	w.s.reader.Memory.Update(t.identity, w.shard, func(tips []local.Tip) []local.Tip {
 		for i := range tips {
 			tips[i].Told = tips[i].Lost > 0
 		}
 		return tips
 	})
-	w.s.notify("%s; see: dsm verify", loss.Reason)
+	w.s.Notify("%s; see: dsm verify", loss.Reason)
 	return nil
 }

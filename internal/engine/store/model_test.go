@@ -8,9 +8,12 @@ import (
 	"testing"
 
 	"github.com/dsmlog/dsm/internal/base/fault"
+	"github.com/dsmlog/dsm/internal/engine/chain"
 	"github.com/dsmlog/dsm/internal/engine/store"
+	"github.com/dsmlog/dsm/internal/engine/upkeep"
 	"github.com/dsmlog/dsm/internal/format/journal"
 	"github.com/dsmlog/dsm/internal/testkit/crashfs"
+	"github.com/dsmlog/dsm/internal/testkit/enginetest"
 	"github.com/dsmlog/dsm/internal/testkit/storetest"
 	"github.com/dsmlog/dsm/keys"
 	"github.com/dsmlog/dsm/objects"
@@ -19,17 +22,17 @@ import (
 func TestRandomOperationsMatchTheModel(t *testing.T) {
 	for seed := range uint64(6) {
 		t.Run(fmt.Sprint("seed ", seed), func(t *testing.T) {
-			r, random := sweptRepo(t), rand.New(rand.NewPCG(seed, 0))
+			r, random := enginetest.SweptRepo(t), rand.New(rand.NewPCG(seed, 0))
 			handles := []*store.Store{r.Open(t), r.Open(t)}
 			for range 40 {
 				if random.IntN(8) == 0 {
 					r = r.On(r.FS.PowerCut(0.5, random.Uint64()))
 					handles = []*store.Store{r.Open(t), r.Open(t)}
 				}
-				storetest.Check(t, randomOperation(t, r, handles[random.IntN(2)], random))
+				storetest.Check(t, enginetest.RandomOperation(t, r, handles[random.IntN(2)], random))
 				for shard, want := range r.Acked {
 					var got []objects.ID
-					for record, err := range handles[random.IntN(2)].Log(shard, store.Query{}) {
+					for record, err := range handles[random.IntN(2)].Log(shard, chain.Query{}) {
 						storetest.Check(t, err)
 						got = append(got, record.ID)
 					}
@@ -43,25 +46,8 @@ func TestRandomOperationsMatchTheModel(t *testing.T) {
 	}
 }
 
-func randomOperation(t *testing.T, r *storetest.Repo, s *store.Store, random *rand.Rand) (err error) {
-	shard := []string{"a", "b"}[random.IntN(2)]
-	switch choice, size := random.IntN(10), len(r.Acked[shard]); {
-	case choice == 0:
-		_, err = s.GC(t.Context(), nil)
-	case choice == 1:
-		_, _, err = s.RotateKey(t.Context(), "", "test")
-	case choice == 2 && size > 1:
-		last := random.IntN(size - 1)
-		r.Acked[shard] = r.Acked[shard][:last+1]
-		_, err = s.UpdateRef(t.Context(), shard, fmt.Sprint(shard, "@", last), store.Truncation{Allow: true, Reason: "test"})
-	default:
-		err = r.Append(s, shard, 1+random.IntN(6))
-	}
-	return err
-}
-
 func TestChangesOfOneCommit(t *testing.T) {
-	r := sweptRepo(t)
+	r := enginetest.SweptRepo(t)
 	var log crashfs.Log
 	s := r.On(r.FS.With(log.Record)).Open(t)
 	defer s.Close()
@@ -95,7 +81,7 @@ func TestCrashInInit(t *testing.T) {
 }
 
 func TestWriterKeyIsRefusedAnAdminsWork(t *testing.T) {
-	r := sweptRepo(t, 2)
+	r := enginetest.SweptRepo(t, 2)
 	admin, key := r.Open(t), keys.Generate()
 	defer admin.Close()
 	_, _, err := admin.AddKey(store.KeyGrant{Key: key.Public(), Agent: "bot", Role: journal.Writer, Shards: []string{"a"}})
@@ -106,7 +92,7 @@ func TestWriterKeyIsRefusedAnAdminsWork(t *testing.T) {
 	_, _, add := s.AddKey(store.KeyGrant{Agent: "other", Role: journal.Admin})
 	_, _, rotate := s.RotateKey(t.Context(), "admin", "test")
 	_, revoke := s.RevokeKey(t.Context(), "admin", "test")
-	_, cut := s.UpdateRef(t.Context(), "a", "a@0", store.Truncation{Allow: true, Reason: "test"})
+	_, cut := upkeep.UpdateRef(t.Context(), s, "a", "a@0", upkeep.Truncation{Allow: true, Reason: "test"})
 	for work, err := range map[string]error{"add": add, "rotate": rotate, "revoke": revoke, "cut": cut, "another shard": r.Append(s, "b", 1)} {
 		if !errors.Is(err, fault.ErrRefused) {
 			t.Errorf("%s: %v, want a refusal", work, err)

@@ -14,7 +14,10 @@ import (
 	"time"
 
 	"github.com/dsmlog/dsm/internal/base/fault"
+	"github.com/dsmlog/dsm/internal/engine/chain"
 	"github.com/dsmlog/dsm/internal/engine/store"
+	"github.com/dsmlog/dsm/internal/engine/upkeep"
+	"github.com/dsmlog/dsm/internal/engine/verify"
 	"github.com/dsmlog/dsm/internal/testkit/storetest"
 	"github.com/dsmlog/dsm/objects"
 	"github.com/dsmlog/dsm/verdict"
@@ -35,12 +38,12 @@ func (m *marked) acknowledged(s *store.Store, commits int) (acked []objects.ID) 
 func (m *marked) mustHoldExactly(acked []objects.ID) {
 	m.Helper()
 	s := m.open()
-	report, err := s.Fsck(m.Context(), store.VerifyOptions{})
+	report, err := s.Reader().Fsck(m.Context(), verify.Options{})
 	if storetest.Check(m.T, err); report.Status != verdict.OK {
 		m.Fatalf("%s: %+v %+v", report.Status, report.Journal, report.Shards[0])
 	}
 	stored := 0
-	for r, err := range s.Log("s", store.Query{}) {
+	for r, err := range s.Log("s", chain.Query{}) {
 		if storetest.Check(m.T, err); slices.Contains(acked, r.ID) {
 			stored++
 		}
@@ -51,7 +54,7 @@ func (m *marked) mustHoldExactly(acked []objects.ID) {
 }
 
 func (m *marked) tidy() {
-	_, err := m.open().GC(m.Context(), nil)
+	_, err := upkeep.GC(m.Context(), m.open(), nil)
 	storetest.Check(m.T, err)
 }
 
@@ -155,7 +158,7 @@ func TestAnOlderBackupOverClosedPacksLosesNothing(t *testing.T) {
 				m.tidy()
 				copyOver(parts...)
 				if mend == "reconcile" {
-					_, err := m.open().Reconcile(t.Context(), "", store.Truncation{})
+					_, err := upkeep.Reconcile(t.Context(), m.open(), "", upkeep.Truncation{})
 					storetest.Check(t, err)
 					m.mustHoldExactly(acked)
 				}
@@ -168,7 +171,7 @@ func TestAnOlderBackupOverClosedPacksLosesNothing(t *testing.T) {
 }
 
 func TestAnOlderOpenPackAcrossATruncation(t *testing.T) {
-	leave := store.Truncation{Allow: true, Reason: "test"}
+	leave := upkeep.Truncation{Allow: true, Reason: "test"}
 	for _, c := range []struct {
 		name, part string
 		since      int
@@ -179,7 +182,7 @@ func TestAnOlderOpenPackAcrossATruncation(t *testing.T) {
 			m := newMarked(t)
 			old := m.acknowledged(m.open(), 6)
 			copyOver := m.backUp()
-			_, err := m.open().UpdateRef(t.Context(), "s", "s@3", leave)
+			_, err := upkeep.UpdateRef(t.Context(), m.open(), "s", "s@3", leave)
 			storetest.Check(t, err)
 			want := append(old[:4:4], m.acknowledged(m.open(), c.since)...)
 			m.tidy()
@@ -191,7 +194,7 @@ func TestAnOlderOpenPackAcrossATruncation(t *testing.T) {
 			} else if !errors.Is(err, fault.ErrDamaged) {
 				t.Errorf("append: got %v", err)
 			}
-			_, err = m.open().Reconcile(t.Context(), "", leave)
+			_, err = upkeep.Reconcile(t.Context(), m.open(), "", leave)
 			storetest.Check(t, err)
 			m.mustHoldExactly(want)
 		})
@@ -199,7 +202,7 @@ func TestAnOlderOpenPackAcrossATruncation(t *testing.T) {
 }
 
 func TestCutEntriesFromABackupDoNotHideThoseWrittenSince(t *testing.T) {
-	leave := store.Truncation{Allow: true, Reason: "test"}
+	leave := upkeep.Truncation{Allow: true, Reason: "test"}
 	for _, part := range []string{"", "packs/s/"} {
 		for _, c := range []struct {
 			before, since int
@@ -211,7 +214,7 @@ func TestCutEntriesFromABackupDoNotHideThoseWrittenSince(t *testing.T) {
 				m.tidy()
 				copyOver := m.backUp()
 				m.write(m.open(), 2)
-				_, err := m.open().UpdateRef(t.Context(), "s", "s@3", leave)
+				_, err := upkeep.UpdateRef(t.Context(), m.open(), "s", "s@3", leave)
 				storetest.Check(t, err)
 				if want = append(want, m.acknowledged(m.open(), c.since)...); c.closed {
 					m.tidy()
@@ -223,7 +226,7 @@ func TestCutEntriesFromABackupDoNotHideThoseWrittenSince(t *testing.T) {
 				if _, err := m.otherAccount().Append("s", oneEvent); !errors.Is(err, fault.ErrDamaged) {
 					t.Errorf("append: got %v", err)
 				}
-				_, err = m.open().Reconcile(t.Context(), "", leave)
+				_, err = upkeep.Reconcile(t.Context(), m.open(), "", leave)
 				storetest.Check(t, err)
 				m.mustHoldExactly(append(want, m.acknowledged(m.open(), 1)...))
 			})
@@ -250,7 +253,7 @@ func TestTheHintOnALiveCopyNamesTheCause(t *testing.T) {
 	copyOver := m.backUp()
 	m.write(m.open(), 1)
 	copyOver("packs/") // they were copied first
-	report, err := m.otherAccount().Verify(t.Context(), store.VerifyOptions{})
+	report, err := m.otherAccount().Verify(t.Context(), verify.Options{})
 	storetest.Check(t, err)
 	if f := report.Shards[0].Findings; len(f) != 1 || f[0].Code != "behind_pin" || !strings.Contains(f[0].Hint, "while dsm was writing") {
 		t.Errorf("got %+v", f)
@@ -267,7 +270,7 @@ func TestNoCheckpointIsSignedBehindTheMark(t *testing.T) {
 	if _, statErr := os.Stat(filepath.Join(m.dir, "anchors")); !errors.Is(err, fault.ErrDamaged) || statErr == nil {
 		t.Errorf("got %v, and of the anchors %v", err, statErr)
 	}
-	_, err = m.open().Reconcile(t.Context(), "", store.Truncation{Allow: true, Reason: "test"})
+	_, err = upkeep.Reconcile(t.Context(), m.open(), "", upkeep.Truncation{Allow: true, Reason: "test"})
 	storetest.Check(t, err)
 	_, err = m.open().Checkpoint(t.Context())
 	storetest.Check(t, err)

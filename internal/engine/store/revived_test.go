@@ -10,7 +10,11 @@ import (
 
 	"github.com/klauspost/compress/zstd"
 
+	"github.com/dsmlog/dsm/internal/engine/archive"
 	"github.com/dsmlog/dsm/internal/engine/store"
+	"github.com/dsmlog/dsm/internal/engine/upkeep"
+	"github.com/dsmlog/dsm/internal/engine/verify"
+	"github.com/dsmlog/dsm/internal/testkit/enginetest"
 	"github.com/dsmlog/dsm/internal/testkit/storetest"
 	"github.com/dsmlog/dsm/verdict"
 )
@@ -33,7 +37,7 @@ func (m *marked) holders(text string) (names []string) {
 }
 
 func (m *marked) notesUnappliedErasure() bool {
-	report, err := m.open().Fsck(m.Context(), store.VerifyOptions{})
+	report, err := m.open().Reader().Fsck(m.Context(), verify.Options{})
 	storetest.Check(m.T, err)
 	return slices.ContainsFunc(report.Shards[0].Notes, func(f verdict.Finding) bool { return f.Code == "erasure_not_applied" })
 }
@@ -76,13 +80,13 @@ func TestReconcileDestroysAgainWhatABackupBringsBack(t *testing.T) {
 				case "quarantine":
 					copyOver("quarantine/", "objects/")
 				case "erase":
-					eraseRev(t, m.open(), "s@2")
+					enginetest.EraseRev(t, m.open(), "s@2")
 				case "cut":
-					cutTo(t, m.open(), "s@1")
+					enginetest.CutTo(t, m.open(), "s@1")
 				case "trim":
-					cutTo(t, m.open(), "s@3")
+					enginetest.CutTo(t, m.open(), "s@3")
 				case "prune":
-					sealAndPrune(t, m.open(), "s")
+					enginetest.SealAndPrune(t, m.open(), "s")
 				case "append":
 					m.write(m.open(), 1)
 				case "gc":
@@ -93,7 +97,7 @@ func TestReconcileDestroysAgainWhatABackupBringsBack(t *testing.T) {
 					}
 				}
 			}
-			_, err := m.open().Reconcile(t.Context(), "", store.Truncation{Allow: strings.Contains(name, "rival"), Reason: "test"})
+			_, err := upkeep.Reconcile(t.Context(), m.open(), "", upkeep.Truncation{Allow: strings.Contains(name, "rival"), Reason: "test"})
 			storetest.Check(t, err)
 			if left := m.holders(secret); len(left) > 0 || m.notesUnappliedErasure() {
 				t.Errorf("fsck is not quiet, or the secret is in %q", left)
@@ -106,14 +110,14 @@ func TestReconcileSparesACutEntryWhoseSeqWasErasedLater(t *testing.T) {
 	m := newMarked(t)
 	m.write(m.open(), 2)
 	m.appendSecret("evidence")
-	cutTo(t, m.open(), "s@1")
+	enginetest.CutTo(t, m.open(), "s@1")
 	m.appendSecret("secret")
-	eraseRev(t, m.open(), "s@2")
+	enginetest.EraseRev(t, m.open(), "s@2")
 	for _, pruned := range []bool{false, true} {
 		if pruned {
-			sealAndPrune(t, m.open(), "s")
+			enginetest.SealAndPrune(t, m.open(), "s")
 		}
-		repairs, err := m.open().Reconcile(t.Context(), "", store.Truncation{})
+		repairs, err := upkeep.Reconcile(t.Context(), m.open(), "", upkeep.Truncation{})
 		if err != nil || len(repairs) > 0 || m.notesUnappliedErasure() || len(m.holders("evidence")) != 2 {
 			t.Errorf("pruned %v: got %v and %v, and the cut entry is in %q", pruned, repairs, err, m.holders("evidence"))
 		}
@@ -122,7 +126,7 @@ func TestReconcileSparesACutEntryWhoseSeqWasErasedLater(t *testing.T) {
 
 // The backup's journal knows nothing of the truncation that parted the two histories.
 func TestReconcileEndsInOneHistoryWhenTheJournalIsOlderToo(t *testing.T) {
-	leave := store.Truncation{Allow: true, Reason: "backup"}
+	leave := upkeep.Truncation{Allow: true, Reason: "backup"}
 	for _, c := range []struct {
 		name, before   string
 		closed, latest bool
@@ -137,13 +141,13 @@ func TestReconcileEndsInOneHistoryWhenTheJournalIsOlderToo(t *testing.T) {
 			want := m.acknowledged(m.open(), 6)
 			switch c.before {
 			case "cut":
-				cutTo(t, m.open(), "s@4")
+				enginetest.CutTo(t, m.open(), "s@4")
 				want = want[:5]
 			case "gc":
 				m.tidy()
 			}
 			copyOver := m.backUp()
-			cutTo(t, m.open(), "s@2")
+			enginetest.CutTo(t, m.open(), "s@2")
 			if since := m.acknowledged(m.open(), 6); c.latest {
 				want = append(want[:3], since...)
 			}
@@ -154,14 +158,14 @@ func TestReconcileEndsInOneHistoryWhenTheJournalIsOlderToo(t *testing.T) {
 			storetest.Check(t, os.Mkdir(m.dir+"/packs/_journal", 0o700))
 			copyOver("")
 			// An account with no mark must put the loss on record all the same.
-			_, err := m.otherAccount().Reconcile(t.Context(), "", leave)
+			_, err := upkeep.Reconcile(t.Context(), m.otherAccount(), "", leave)
 			storetest.Check(t, err)
-			report, err := m.otherAccount().Verify(t.Context(), store.VerifyOptions{})
+			report, err := m.otherAccount().Verify(t.Context(), verify.Options{})
 			storetest.Check(t, err)
 			if cuts := report.Shards[0].Cuts; !report.OK() || len(cuts) == 0 || cuts[len(cuts)-1].Reason != leave.Reason {
 				t.Errorf("got %+v", report.Shards[0])
 			}
-			_, err = m.open().Reconcile(t.Context(), "", leave)
+			_, err = upkeep.Reconcile(t.Context(), m.open(), "", leave)
 			storetest.Check(t, err)
 			m.mustHoldExactly(append(want, m.acknowledged(m.open(), 1)...))
 		})
@@ -172,9 +176,9 @@ func TestAnOlderOpenPackIsNotRemovedWithTheOnlyCopyOfABody(t *testing.T) {
 	m := newMarked(t)
 	m.appendSecret("only copy")
 	copyOver := m.backUp()
-	eraseRev(t, m.otherAccount(), "s@0") // so that this user's mark does not remember it
-	copyOver("")                         // and with that, the erasure is off the record
-	_, err := m.open().Reconcile(t.Context(), "", store.Truncation{Allow: true, Reason: "backup"})
+	enginetest.EraseRev(t, m.otherAccount(), "s@0") // so that this user's mark does not remember it
+	copyOver("")                                    // and with that, the erasure is off the record
+	_, err := upkeep.Reconcile(t.Context(), m.open(), "", upkeep.Truncation{Allow: true, Reason: "backup"})
 	if left := m.holders("only copy"); err != nil || len(left) != 2 {
 		t.Errorf("got %v, and the body and its attachment are in %q", err, left)
 	}
@@ -183,13 +187,13 @@ func TestAnOlderOpenPackIsNotRemovedWithTheOnlyCopyOfABody(t *testing.T) {
 func TestABackupHidesNoArchiveFromAnErasure(t *testing.T) {
 	m := newMarked(t)
 	m.write(m.open(), 1)
-	sealAndPrune(t, m.open(), "s")
+	enginetest.SealAndPrune(t, m.open(), "s")
 	first, second := filepath.Join(m.dir+".a", "first.tar"), filepath.Join(m.dir+".b", "second.tar")
-	storetest.Check(t, m.open().RecordArchive("s", first))
+	storetest.Check(t, archive.Record(m.open(), "s", first))
 	copyOver := m.backUp()
-	storetest.Check(t, m.open().RecordArchive("s", second))
+	storetest.Check(t, archive.Record(m.open(), "s", second))
 	copyOver("unshared/")
-	sealed, err := m.open().Sealed()
+	sealed, err := archive.Sealed(m.open())
 	if err != nil || !slices.Contains(sealed[0].Archives, first) || !slices.Contains(sealed[0].Archives, second) {
 		t.Errorf("got %+v and %v", sealed, err)
 	}

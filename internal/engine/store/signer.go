@@ -7,6 +7,7 @@ import (
 
 	"github.com/dsmlog/dsm/internal/base/disk"
 	"github.com/dsmlog/dsm/internal/base/fault"
+	"github.com/dsmlog/dsm/internal/engine/view"
 	"github.com/dsmlog/dsm/internal/format/journal"
 	"github.com/dsmlog/dsm/keys"
 )
@@ -87,7 +88,7 @@ func (at *keyring) candidates(state *journal.State) []journal.Key {
 // shard is "" or the journal. It is nil in an unsigned repository, and never
 // otherwise: a missing key is an error.
 func (s *Store) signer(state *journal.State, shard string) (*keys.Private, error) {
-	if err := s.memory.admit(state.Identity.ID); err != nil || !state.Identity.Signed {
+	if err := s.reader.Memory.Admit(state.Identity.ID); err != nil || !state.Identity.Signed {
 		return nil, err
 	}
 	candidates := s.keyring.candidates(state)
@@ -127,8 +128,8 @@ func (at *keyring) unknownSigner() error {
 	return fault.Refused("no key belongs to the agent %q", at.options.Agent).WithHint("list the keys with: dsm key list")
 }
 
-// admin returns the key for an admin's work, which is nil in an unsigned repository.
-func (s *Store) admin(state *journal.State, work string) (*keys.Private, error) {
+// Admin returns the key for an admin's work, which is nil in an unsigned repository.
+func (s *Store) Admin(state *journal.State, work string) (*keys.Private, error) {
 	key, err := s.signer(state, "")
 	if key == nil {
 		return nil, err
@@ -139,47 +140,30 @@ func (s *Store) admin(state *journal.State, work string) (*keys.Private, error) 
 	return key, nil
 }
 
-// ErrUnsigned is the refusal to name a key in a repository that has none.
-var ErrUnsigned error = fault.Refused("the repository is not signed, so it has no keys")
-
-// ownJournal refuses a repository that was swapped in, whose keys are a stranger's.
-func (s *View) ownJournal() (*journal.State, error) {
-	if err := s.refuseSwapped(); err != nil {
-		return nil, err
-	}
-	return s.soundJournal()
-}
-
 // Signer returns the key that this handle signs with.
 func (s *Store) Signer() (*keys.Private, error) {
-	state, err := s.ownJournal()
+	state, err := s.reader.OwnJournal()
 	if err != nil {
 		return nil, err
 	}
 	if !state.Identity.Signed {
-		return nil, ErrUnsigned
+		return nil, view.ErrUnsigned
 	}
 	return s.signer(state, "")
 }
 
-// RootKey returns the key to give a verifier: the first key's latest successor.
-func (s *View) RootKey() (keys.Public, error) { return s.publicKey("") }
-
-// CurrentKey is [Store.RootKey], or with Options.Agent set that agent's key.
-func (s *Store) CurrentKey() (keys.Public, error) { return s.publicKey(s.options.Agent) }
-
-func (s *View) publicKey(agent string) (keys.Public, error) {
-	state, err := s.ownJournal()
+// SignerOf returns the key with which this handle appends to a shard, and its agent.
+func (s *Store) SignerOf(shard string) (key *keys.Private, agent string, err error) {
+	state, err := s.reader.SoundJournal()
 	if err != nil {
-		return keys.Public{}, err
+		return nil, "", err
 	}
-	if !state.Identity.Signed {
-		return keys.Public{}, ErrUnsigned
+	if key, err = s.signer(state, shard); key == nil {
+		return nil, "", cmp.Or(err, view.ErrUnsigned)
 	}
-	if agent != "" {
-		key, err := findKey(state, agent)
-		return key.Public, err
-	}
-	lineage := state.Lineage()
-	return lineage[len(lineage)-1], nil
+	known, _ := state.Key(key.Public())
+	return key, known.Agent, nil
 }
+
+// CurrentKey is [view.View.RootKey], or with Options.Agent set that agent's key.
+func (s *Store) CurrentKey() (keys.Public, error) { return s.reader.PublicKey(s.Options.Agent) }

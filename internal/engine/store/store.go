@@ -1,7 +1,12 @@
+// Package store is what writes a repository: its locks, keys, commits and recovery.
+//
+// A tail is the end of a shard, checked, recovered and open for writing.
+// docs/architecture.md gives the order of locks and writes, and the reasons for it.
 package store
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"fmt"
 	"strings"
@@ -14,7 +19,12 @@ import (
 
 	"github.com/dsmlog/dsm/internal/base/disk"
 	"github.com/dsmlog/dsm/internal/base/fault"
+	"github.com/dsmlog/dsm/internal/engine/chain"
+	"github.com/dsmlog/dsm/internal/engine/verify"
+	"github.com/dsmlog/dsm/internal/engine/view"
 	"github.com/dsmlog/dsm/keys"
+	"github.com/dsmlog/dsm/objects"
+	"github.com/dsmlog/dsm/verdict"
 )
 
 const defaultDir = ".dsm"
@@ -48,11 +58,11 @@ type Options struct {
 // number of handles and processes may share the repository.
 type Store struct {
 	// source is what the handle reads. In a handle from [Over] nothing else is set.
-	source Reader
-	*Verifier
-	files   *Files
+	source  verify.Source
+	reader  *verify.Reader
+	files   *chain.Files
 	fs      billy.Filesystem
-	options Options
+	Options Options
 	awaited awaited
 	keyring *keyring
 	// opened counts the times that a writer has opened its files.
@@ -84,51 +94,51 @@ func Open(dir string, options Options) (*Store, error) {
 	return s, err
 }
 
-func onDisk(dir string) billy.Filesystem { return disk.Tree(dir, formatFile) }
+func onDisk(dir string) billy.Filesystem { return disk.Tree(dir, chain.FormatFile) }
 
 // OpenFS opens the repository at the root of a filesystem.
 func OpenFS(fsys billy.Filesystem, options Options) (*Store, error) { return open(fsys, "", options) }
 
 func open(fsys billy.Filesystem, dir string, options Options) (*Store, error) {
-	settings, err := disk.StampOf(fsys, MirrorFile)
+	settings, err := disk.StampOf(fsys, chain.MirrorFile)
 	if err != nil && !errors.Is(err, syscall.ENOTDIR) {
 		return nil, err
 	}
 	s := newStore(fsys, dir, settings.Exists(), options)
-	text, err := disk.ReadFile(s.fs, formatFile, 80)
+	text, err := disk.ReadFile(s.fs, chain.FormatFile, 80)
 	switch {
-	case disk.Missing(err) && s.mirror != nil:
+	case disk.Missing(err) && s.reader.MirrorFS != nil:
 		return nil, fault.NotFound("%s is a copy that was never finished", fsys.Root()).WithHint("run the same dsm clone or dsm push again")
 	case disk.Missing(err) || errors.Is(err, syscall.ENOTDIR):
 		return nil, notARepository(fsys.Root())
 	case err != nil:
 		return nil, err
-	case string(text) == BundleFormat:
+	case string(text) == chain.BundleFormat:
 		return nil, fault.Invalid("%s is an unpacked bundle, and not a repository", fsys.Root()).
 			WithHint("check the tar file itself with: dsm verify BUNDLE --key KEY")
-	case strings.TrimSpace(string(text)) != strings.TrimSpace(formatText):
+	case strings.TrimSpace(string(text)) != strings.TrimSpace(chain.FormatText):
 		return nil, fault.Unsupported("%s/%s says %q, and this version of dsm reads only format 1",
-			fsys.Root(), formatFile, text).WithHint("use a newer dsm, or restore the file if it is damaged")
+			fsys.Root(), chain.FormatFile, text).WithHint("use a newer dsm, or restore the file if it is damaged")
 	}
 	return s, nil
 }
 
 func newStore(fsys billy.Filesystem, dir string, isMirror bool, options Options) *Store {
-	return storeOf(newView(newFiles(fsys, options.Now, options.PackLimit, options.FrameLimit), dir, isMirror), options)
+	return storeOf(view.New(chain.New(fsys, options.Now, options.PackLimit, options.FrameLimit), dir, isMirror), options)
 }
 
-func storeOf(v *View, options Options) *Store {
+func storeOf(v *view.View, options Options) *Store {
 	options.LockTimeout = cmp.Or(options.LockTimeout, 30*time.Second)
-	reader := &Verifier{v}
-	s := &Store{source: reader, Verifier: reader, files: v.Files, fs: v.Files.FS, options: options, writers: map[string]*writer{}}
-	s.keyring = &keyring{options: &s.options, loaded: map[keys.Public]*keys.Private{}}
+	reader := &verify.Reader{View: v}
+	s := &Store{source: reader, reader: reader, files: v.Files, fs: v.Files.FS, Options: options, writers: map[string]*writer{}}
+	s.keyring = &keyring{options: &s.Options, loaded: map[keys.Public]*keys.Private{}}
 	return s
 }
 
 // Staging returns a handle with the same options on the files that a transfer is
 // changing. It reads whatever is stored, erased or not.
 func (s *Store) Staging(fsys billy.Filesystem) *Store {
-	return storeOf(newView(s.files.On(fsys), "", false).unveiled(), s.options)
+	return storeOf(view.New(s.files.On(fsys), "", false).Unveiled(), s.Options)
 }
 
 // Dir returns the repository's directory.
@@ -151,8 +161,42 @@ func (s *Store) Close() error {
 	return nil
 }
 
-func (s *Store) notify(format string, args ...any) {
-	if s.options.Notify != nil {
-		s.options.Notify(fmt.Sprintf(format, args...))
+func (s *Store) Notify(format string, args ...any) {
+	if s.Options.Notify != nil {
+		s.Options.Notify(fmt.Sprintf(format, args...))
 	}
+}
+
+// Over returns a handle on any source, for the public packages that only read.
+// Unless the source is a Store, the handle is good only as a [verify.Source] itself.
+func Over(source verify.Source) *Store {
+	if s, ours := source.(*Store); ours {
+		return s
+	}
+	return &Store{source: source, reader: source.Reader()}
+}
+
+// Reader returns the half of the handle that reads.
+func (s *Store) Reader() *verify.Reader { return s.reader }
+
+// Files returns the repository's files as its readers see them.
+func (s *Store) Files() *chain.Files { return s.files }
+
+// Shards implements [verify.Source].
+func (s *Store) Shards() ([]view.ShardInfo, error) { return s.source.Shards() }
+
+// Log implements [verify.Source].
+func (s *Store) Log(shard string, q chain.Query) view.Records { return s.source.Log(shard, q) }
+
+// Follow implements [verify.Source].
+func (s *Store) Follow(ctx context.Context, shard string, q chain.Query) view.Records {
+	return s.source.Follow(ctx, shard, q)
+}
+
+// Resolve implements [verify.Source].
+func (s *Store) Resolve(rev string) (*objects.Record, error) { return s.source.Resolve(rev) }
+
+// Verify implements [verify.Source].
+func (s *Store) Verify(ctx context.Context, options verify.Options) (*verdict.Report, error) {
+	return s.source.Verify(ctx, options)
 }

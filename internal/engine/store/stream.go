@@ -50,7 +50,7 @@ func (s *Store) AppendLines(ctx context.Context, shard string, r io.Reader, labe
 	if stored > 0 {
 		err = w.withTail(func() error {
 			if w.tail.full(false) {
-				return w.tail.closePack()
+				return w.tail.ClosePack()
 			}
 			return nil
 		})

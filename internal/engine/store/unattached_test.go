@@ -1,4 +1,4 @@
-package store
+package store_test
 
 import (
 	"errors"
@@ -7,23 +7,26 @@ import (
 	"testing"
 	"time"
 
+	"github.com/dsmlog/dsm/internal/engine/store"
+	"github.com/dsmlog/dsm/internal/engine/upkeep"
+	"github.com/dsmlog/dsm/internal/testkit/enginetest"
 	"github.com/dsmlog/dsm/objects"
 )
 
 func TestABlobOnItsWayToAnEntryIsNotDropped(t *testing.T) {
-	writer := newRig(t)
-	writer.add("s", "first")
+	writer := enginetest.NewRig(t)
+	writer.Add("s", "first")
 	blob, err := writer.PutBlob("file", strings.NewReader("under way"))
-	writer.ok(err)
-	cleaner := openRig(t, writer.fs)
+	writer.Ok(err)
+	cleaner := enginetest.OpenRig(t, writer.Fs)
 	cleaner.WaitAtMost(time.Millisecond)
-	if n, err := cleaner.DropUnattached(t.Context()); n != 0 || !errors.Is(err, os.ErrDeadlineExceeded) {
+	if n, err := upkeep.DropUnattached(t.Context(), cleaner.Store); n != 0 || !errors.Is(err, os.ErrDeadlineExceeded) {
 		t.Fatalf("dropped %d, error %v", n, err)
 	}
-	_, err = writer.Append("s", Event{Body: objects.Body{Content: []byte("1"), Blobs: []objects.Blob{blob}}})
-	writer.ok(err)
-	if n, err := cleaner.DropUnattached(t.Context()); n != 0 || err != nil {
+	_, err = writer.Append("s", store.Event{Body: objects.Body{Content: []byte("1"), Blobs: []objects.Blob{blob}}})
+	writer.Ok(err)
+	if n, err := upkeep.DropUnattached(t.Context(), cleaner.Store); n != 0 || err != nil {
 		t.Fatalf("dropped %d, error %v", n, err)
 	}
-	cleaner.sound("s")
+	cleaner.Sound("s")
 }

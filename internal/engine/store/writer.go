@@ -11,6 +11,7 @@ import (
 
 	"github.com/dsmlog/dsm/internal/base/disk"
 	"github.com/dsmlog/dsm/internal/base/fault"
+	"github.com/dsmlog/dsm/internal/engine/view"
 	"github.com/dsmlog/dsm/internal/format/journal"
 	"github.com/dsmlog/dsm/keys"
 	"github.com/dsmlog/dsm/objects"
@@ -47,7 +48,7 @@ func (s *Store) Transact(shard string, decide func(Position) ([]Event, error)) (
 	if err != nil {
 		return nil, err
 	}
-	return w.transact(shared, decide)
+	return w.transact(Shared, decide)
 }
 
 // writer is a handle's way into one shard.
@@ -59,7 +60,7 @@ type writer struct {
 	// committing guards the rest.
 	committing sync.Mutex
 	locks      *lockSet
-	tail       *tail
+	tail       *Tail
 	// state is what the tail was checked against and the key chosen from.
 	state    *journal.State
 	key      *keys.Private
@@ -116,7 +117,7 @@ func (s *Store) trimWriters() {
 
 func (w *writer) dropTail() {
 	if w.tail != nil {
-		w.tail.close()
+		w.tail.Close()
 		w.tail = nil
 	}
 }
@@ -128,7 +129,7 @@ func (w *writer) release() {
 
 // withTail runs work under the locks, with a tail and a key that are known to be
 // good under them.
-func (w *writer) withTail(work func() error) error { return w.holding(shared, work) }
+func (w *writer) withTail(work func() error) error { return w.holding(Shared, work) }
 
 func (w *writer) holding(how access, work func() error) error {
 	w.committing.Lock()
@@ -154,7 +155,7 @@ func (w *writer) holding(how access, work func() error) error {
 }
 
 func (w *writer) refresh() error {
-	state, err := w.s.writersJournal(w.s.quickJournal)
+	state, err := w.s.WritersJournal(w.s.reader.QuickJournal)
 	if err != nil {
 		return err
 	}
@@ -168,7 +169,7 @@ func (w *writer) refresh() error {
 	if err := state.CheckName(w.shard); err != nil {
 		return err
 	}
-	if err := w.s.refuseNewName(w.shard); err != nil && state.Shard(w.shard).First.IsZero() {
+	if err := w.s.files.RefuseNewName(w.shard); err != nil && state.Shard(w.shard).First.IsZero() {
 		return err
 	}
 	known := state.Shard(w.shard)
@@ -180,10 +181,10 @@ func (w *writer) refresh() error {
 		return err
 	}
 	w.state = state
-	if w.tail, err = w.s.loadTail(state, w.shard); err != nil {
+	if w.tail, err = w.s.LoadTail(state, w.shard); err != nil {
 		return err
 	}
-	if w.s.options.OnLoss == nil || w.draining || objects.Reserved(w.shard) { // those take only their own kinds of entry
+	if w.s.Options.OnLoss == nil || w.draining || objects.Reserved(w.shard) { // those take only their own kinds of entry
 		return nil
 	}
 	return w.reportLoss()
@@ -212,7 +213,7 @@ func (w *writer) admit(drafts []draft) error {
 
 func (w *writer) admitBlob(blob objects.Blob) (err error) {
 	if w.blobs == nil {
-		if w.blobs, err = w.s.lockBlobs(shared); err != nil {
+		if w.blobs, err = w.s.lockBlobs(Shared); err != nil {
 			return err
 		}
 	}
@@ -242,7 +243,7 @@ func (w *writer) transact(how access, decide func(Position) ([]Event, error)) (i
 	err = w.holding(how, func() (err error) {
 		var events []Event
 		var drafts []draft
-		if events, refusal = decide(Position{w.tail.at, w.s.Now()}); refusal == nil {
+		if events, refusal = decide(Position{w.tail.At, w.s.files.Now()}); refusal == nil {
 			drafts, refusal = prepareAll(events)
 		}
 		if refusal == nil {
@@ -257,4 +258,23 @@ func (w *writer) transact(how access, decide func(Position) ([]Event, error)) (i
 		err = refusal
 	}
 	return ids, err
+}
+
+// TransactReserved is [Store.Transact] for a reserved shard other than the
+// journal. decide is told which key will sign. If alone is set, the writers of
+// all other shards wait too, so what decide reads of them still holds.
+func (s *Store) TransactReserved(shard string, alone bool, decide func(signer *keys.Private) ([]Event, error)) ([]objects.ID, error) {
+	if shard == journal.Shard || !objects.Reserved(shard) {
+		return nil, fault.Invalid("%q is not a reserved shard that takes events", shard)
+	}
+	w, err := s.anyWriterOf(shard)
+	if err != nil {
+		return nil, err
+	}
+	return w.transact(access(alone), func(Position) ([]Event, error) {
+		if w.key == nil {
+			return nil, view.ErrUnsigned
+		}
+		return decide(w.key)
+	})
 }

@@ -8,7 +8,7 @@ import (
 	"time"
 
 	"github.com/dsmlog/dsm/internal/base/fault"
-	"github.com/dsmlog/dsm/internal/engine/store"
+	"github.com/dsmlog/dsm/internal/engine/chain"
 	"github.com/dsmlog/dsm/objects"
 	"github.com/dsmlog/dsm/verdict"
 )
@@ -16,7 +16,7 @@ import (
 // cursor reads a shard's records, and remembers how far it has got.
 type cursor struct {
 	*shard
-	query store.Query
+	query chain.Query
 	at    place
 	seq   uint64
 	links targets
@@ -24,7 +24,7 @@ type cursor struct {
 	linkage *linkage
 }
 
-func newCursor(s *shard, q store.Query) *cursor { return &cursor{shard: s, query: q, links: targets{}} }
+func newCursor(s *shard, q chain.Query) *cursor { return &cursor{shard: s, query: q, links: targets{}} }
 
 // checkedLog is log that, if it was read to its end, fails when entries have been
 // removed or replaced. An answer such as "no orphans" rests on none being missing.
@@ -138,7 +138,7 @@ func (c *cursor) offer(b *batch, e *entry, seq uint64, emit emitter) error {
 
 // Follow yields a shard's log, oldest first, and then each new entry until ctx
 // ends. It waits for a shard that does not exist yet.
-func (d *Dir) Follow(ctx context.Context, id string, q store.Query) iter.Seq2[*objects.Record, error] {
+func (d *Dir) Follow(ctx context.Context, id string, q chain.Query) iter.Seq2[*objects.Record, error] {
 	return sequence(func(emit emitter) error {
 		if id == "" {
 			return fault.Invalid("a Daryl directory is followed one shard at a time").WithHint("%s", d.command("list-shards"))

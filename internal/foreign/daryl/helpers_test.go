@@ -7,7 +7,7 @@ import (
 	"testing"
 	"testing/fstest"
 
-	"github.com/dsmlog/dsm/internal/engine/store"
+	"github.com/dsmlog/dsm/internal/engine/verify"
 	"github.com/dsmlog/dsm/internal/testkit/storetest"
 	"github.com/dsmlog/dsm/verdict"
 )
@@ -90,7 +90,7 @@ func (files tree) dir() *Dir {
 
 func mustVerify(t *testing.T, d *Dir, shards ...string) *verdict.Report {
 	t.Helper()
-	report, err := d.Verify(t.Context(), store.VerifyOptions{Shards: shards})
+	report, err := d.Verify(t.Context(), verify.Options{Shards: shards})
 	storetest.Check(t, err)
 	return report
 }

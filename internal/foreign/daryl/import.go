@@ -9,7 +9,9 @@ import (
 	"strings"
 
 	"github.com/dsmlog/dsm/internal/base/fault"
+	"github.com/dsmlog/dsm/internal/engine/chain"
 	"github.com/dsmlog/dsm/internal/engine/store"
+	"github.com/dsmlog/dsm/internal/engine/verify"
 	"github.com/dsmlog/dsm/objects"
 	"github.com/dsmlog/dsm/verdict"
 )
@@ -34,7 +36,7 @@ type Imported struct {
 
 // Source verifies the chosen shards, or all of them, for import. It refuses a
 // directory that fails, and one that lacks a pin unless that is allowed.
-func (d *Dir) Source(ctx context.Context, opts store.VerifyOptions, allowUnpinned bool) (*Source, error) {
+func (d *Dir) Source(ctx context.Context, opts verify.Options, allowUnpinned bool) (*Source, error) {
 	for _, id := range opts.Shards {
 		if _, err := d.shard(id); err != nil {
 			return nil, err
@@ -145,7 +147,7 @@ type importer struct {
 func (im *importer) run(ctx context.Context, v *verification, exists bool) error {
 	if exists {
 		var stop func()
-		im.held, stop = iter.Pull2(im.store.Log(im.Shard, store.Query{}))
+		im.held, stop = iter.Pull2(im.store.Log(im.Shard, chain.Query{}))
 		defer stop()
 	}
 	err := v.scan(ctx, v.dir.reread(v.extents), withRecords, func(b *batch) error {
@@ -254,7 +256,7 @@ func (im *importer) commit() error {
 // checkAlone fails if another import has written since this one last looked,
 // which would store entries twice. Agents may go on appending.
 func (im *importer) checkAlone() error {
-	for r, err := range im.store.Log(im.Shard, store.Query{From: im.nextSeq}) {
+	for r, err := range im.store.Log(im.Shard, chain.Query{From: im.nextSeq}) {
 		switch {
 		case errors.Is(err, fault.ErrNotFound) && im.nextSeq == 0:
 			return nil

@@ -10,14 +10,16 @@ import (
 	"testing"
 
 	"github.com/dsmlog/dsm/internal/base/fault"
+	"github.com/dsmlog/dsm/internal/engine/chain"
 	"github.com/dsmlog/dsm/internal/engine/store"
+	"github.com/dsmlog/dsm/internal/engine/verify"
 	"github.com/dsmlog/dsm/internal/testkit/storetest"
 	"github.com/dsmlog/dsm/internal/testkit/testenv"
 	"github.com/dsmlog/dsm/objects"
 )
 
 func importAll(t *testing.T, d *Dir, s *store.Store, shards ...string) ([]Imported, error) {
-	source, err := d.Source(t.Context(), store.VerifyOptions{Shards: shards}, false)
+	source, err := d.Source(t.Context(), verify.Options{Shards: shards}, false)
 	if err != nil {
 		return nil, err
 	}
@@ -27,7 +29,7 @@ func importAll(t *testing.T, d *Dir, s *store.Store, shards ...string) ([]Import
 // requireSame checks that a shard reads alike in place and after import.
 func requireSame(t *testing.T, d *Dir, s *store.Store, shard string) {
 	t.Helper()
-	want, got := collect(t, d.Log(shard, store.Query{})), collect(t, s.Log(shard, store.Query{}))
+	want, got := collect(t, d.Log(shard, chain.Query{})), collect(t, s.Log(shard, chain.Query{}))
 	if !slices.Equal(shapes(got), shapes(want)) {
 		t.Fatalf("%d imported records differ from %d in place", len(got), len(want))
 	}
@@ -39,7 +41,7 @@ func requireSame(t *testing.T, d *Dir, s *store.Store, shard string) {
 	if r, err := s.Resolve(want[0].Aka); err != nil || r.ID != got[0].ID {
 		t.Errorf("Daryl's hash resolves to %v, %v", r, err)
 	}
-	if report, err := s.Verify(t.Context(), store.VerifyOptions{}); err != nil || !report.OK() {
+	if report, err := s.Verify(t.Context(), verify.Options{}); err != nil || !report.OK() {
 		t.Errorf("the repository gives %v, %v", report, err)
 	}
 }
@@ -98,7 +100,7 @@ func TestImportRefusesAnotherHistory(t *testing.T) {
 
 func TestImportStoresOnlyWhatItVerified(t *testing.T) {
 	root, s := t.TempDir(), storetest.OnDisk(t)
-	source, err := notes(3).tree().write(t, root).Source(t.Context(), store.VerifyOptions{}, false)
+	source, err := notes(3).tree().write(t, root).Source(t.Context(), verify.Options{}, false)
 	storetest.Check(t, err)
 	notes(0).fill("fake", 3).tree().write(t, root)
 	if _, err := source.Import(t.Context(), s); !errors.Is(err, fault.ErrDamaged) {
@@ -155,7 +157,7 @@ func TestAgainstDaryl(t *testing.T) {
 	}
 	requireSame(t, d, s, "shard_notes")
 	got := ""
-	for _, r := range collect(t, s.Log("shard_notes", store.Query{NewestFirst: true})) {
+	for _, r := range collect(t, s.Log("shard_notes", chain.Query{NewestFirst: true})) {
 		got += string(ReadLine(r)) + "\n"
 	}
 	if want := daryl("read", "shard_notes"); got != want {

@@ -6,24 +6,26 @@ import (
 	"iter"
 	"slices"
 
-	"github.com/dsmlog/dsm/internal/engine/store"
+	"github.com/dsmlog/dsm/internal/engine/chain"
+	"github.com/dsmlog/dsm/internal/engine/verify"
+	"github.com/dsmlog/dsm/internal/engine/view"
 	"github.com/dsmlog/dsm/objects"
 	"github.com/dsmlog/dsm/verdict"
 )
 
-var _ store.Reader = (*Dir)(nil)
+var _ verify.Source = (*Dir)(nil)
 
 // errStop ends a scan whose reader has had enough.
 var errStop = errors.New("stopped")
 
 // Shards describes every shard. Daryl keeps no index and its pins can lie, so
 // this costs as much as verifying.
-func (d *Dir) Shards() ([]store.ShardInfo, error) {
-	_, checks, err := d.verify(context.Background(), store.VerifyOptions{}, 0)
-	infos := []store.ShardInfo{}
+func (d *Dir) Shards() ([]view.ShardInfo, error) {
+	_, checks, err := d.verify(context.Background(), verify.Options{}, 0)
+	infos := []view.ShardInfo{}
 	for _, v := range checks {
 		c := v.linkage
-		info := store.ShardInfo{
+		info := view.ShardInfo{
 			Name: v.id, Entries: c.Total, Tip: c.Tip, First: c.first, Last: c.last,
 			Bytes: c.bytes, PinStatus: c.PinStatus, Truncations: c.Truncations,
 		}
@@ -38,7 +40,7 @@ func (d *Dir) Shards() ([]store.ShardInfo, error) {
 // Log yields the records of a shard, or of all shards by time if id is "". Each
 // is checked against its own hash, and a line that fails ends the log. A broken
 // link or a contradicted pin is reported after the last record.
-func (d *Dir) Log(id string, q store.Query) iter.Seq2[*objects.Record, error] {
+func (d *Dir) Log(id string, q chain.Query) iter.Seq2[*objects.Record, error] {
 	return sequence(func(emit emitter) error {
 		if id == "" {
 			return d.logAll(q, emit)
@@ -68,7 +70,7 @@ func sequence(produce func(emitter) error) iter.Seq2[*objects.Record, error] {
 	}
 }
 
-func (d *Dir) logAll(q store.Query, emit emitter) error {
+func (d *Dir) logAll(q chain.Query, emit emitter) error {
 	shards, err := d.shards()
 	if err != nil {
 		return err
@@ -83,7 +85,7 @@ func (d *Dir) logAll(q store.Query, emit emitter) error {
 }
 
 // takeLast applies q.Last to a source, which must then run newest first.
-func takeLast(q store.Query, emit emitter, source func(emitter) error) error {
+func takeLast(q chain.Query, emit emitter, source func(emitter) error) error {
 	if q.Last <= 0 {
 		return source(emit)
 	}
@@ -112,4 +114,4 @@ func takeLast(q store.Query, emit emitter, source func(emitter) error) error {
 }
 
 // Reader is nil, since Daryl keeps no journal.
-func (d *Dir) Reader() *store.Verifier { return nil }
+func (d *Dir) Reader() *verify.Reader { return nil }

@@ -14,7 +14,8 @@ import (
 
 	model "github.com/dsmlog/dsm/internal/agent/trail"
 	"github.com/dsmlog/dsm/internal/base/fault"
-	"github.com/dsmlog/dsm/internal/engine/store"
+	"github.com/dsmlog/dsm/internal/engine/chain"
+	"github.com/dsmlog/dsm/internal/engine/view"
 	"github.com/dsmlog/dsm/internal/testkit/storetest"
 	"github.com/dsmlog/dsm/objects"
 )
@@ -65,7 +66,7 @@ func TestMapping(t *testing.T) {
 		add("x", `"not a memory record"`, `{"event_type":"decision"}`).
 		add("y", `{"n":2.0}`, `{"event_type":"tool_call","source_id":"mine"}`).
 		add("z", `"plain"`, `{"action_name":"odd","event_type":"action_intent"}`)
-	records := collect(t, tr.tree().dir().Log("notes", store.Query{}))
+	records := collect(t, tr.tree().dir().Log("notes", chain.Query{}))
 	want := []string{
 		`intent {"action":"pay","args":{"order":12345678901234567890}} []`,
 		`intent {"action":"pay","args":{"order":12345678901234567890}} []`,
@@ -104,12 +105,12 @@ func TestLongLabelsStayApart(t *testing.T) {
 
 func TestLogInEitherOrder(t *testing.T) {
 	d := notes(0).intent("a").fill("note", 2000).result("a", true).memory("m", "fact", "n").memory("n", "fact").tree().dir()
-	backward := collect(t, d.Log("notes", store.Query{NewestFirst: true}))
+	backward := collect(t, d.Log("notes", chain.Query{NewestFirst: true}))
 	slices.Reverse(backward)
-	if forward := collect(t, d.Log("", store.Query{})); len(forward) != 2004 || !slices.Equal(shapes(forward), shapes(backward)) {
+	if forward := collect(t, d.Log("", chain.Query{})); len(forward) != 2004 || !slices.Equal(shapes(forward), shapes(backward)) {
 		t.Errorf("%d records forward differ from %d backward", len(forward), len(backward))
 	}
-	for want, q := range map[string]store.Query{
+	for want, q := range map[string]chain.Query{
 		"[2002 2003]": {Last: 2},
 		"[2003 2002]": {Last: 2, NewestFirst: true},
 		"[700 701]":   {From: 700, To: 702},
@@ -134,7 +135,7 @@ func TestLogStopsAtAnEditThatAFilterWouldHide(t *testing.T) {
 	files[segment] = strings.Replace(files[segment], "note 1", "other", 1)
 	for _, newestFirst := range []bool{false, true} {
 		var last error
-		for _, last = range files.dir().Log("notes", store.Query{Grep: "note", NewestFirst: newestFirst}) {
+		for _, last = range files.dir().Log("notes", chain.Query{Grep: "note", NewestFirst: newestFirst}) {
 			continue
 		}
 		if !errors.Is(last, fault.ErrDamaged) || !strings.Contains(last.Error(), segment+":2") {
@@ -154,7 +155,7 @@ func TestRemovedEntriesAreNotAnAbsenceOfOrphans(t *testing.T) {
 		"other history":  {segment: notes(4).text(), pinFile: pin},
 	} {
 		d := files.dir()
-		for _, log := range []iter.Seq2[*objects.Record, error]{model.Orphans(d, "", "", new(store.Doubts)), d.Log("notes", store.Query{}), d.Log("", store.Query{Last: 9})} {
+		for _, log := range []iter.Seq2[*objects.Record, error]{model.Orphans(d, "", "", new(view.Doubts)), d.Log("notes", chain.Query{}), d.Log("", chain.Query{Last: 9})} {
 			var last error
 			for _, last = range log {
 				continue
@@ -169,7 +170,7 @@ func TestRemovedEntriesAreNotAnAbsenceOfOrphans(t *testing.T) {
 		"past the pin":    {segment: tr.text(), pinFile: tr.pin(1)},
 		"a reserved name": (&trail{id: "_log"}).intent("a").tree(),
 	} {
-		if orphans := collect(t, model.Orphans(files.dir(), "", "", new(store.Doubts))); len(orphans) != 1 {
+		if orphans := collect(t, model.Orphans(files.dir(), "", "", new(view.Doubts))); len(orphans) != 1 {
 			t.Errorf("%s: %d orphans", name, len(orphans))
 		}
 	}
@@ -210,7 +211,7 @@ func TestFollowWaitsForANewShard(t *testing.T) {
 			tr.tree().write(t, root)
 		}
 	}}
-	for r, err := range d.Follow(t.Context(), "notes", store.Query{Last: 1}) {
+	for r, err := range d.Follow(t.Context(), "notes", chain.Query{Last: 1}) {
 		if err != nil || r.Seq != 0 {
 			t.Errorf("got %v, %v", r, err)
 		}
@@ -266,7 +267,7 @@ func TestFollowWaitsOutAHalfWrittenLine(t *testing.T) {
 		{"shards/notes/notes_0002.jsonl": l[3]},
 	}
 	seq := uint64(1)
-	for r, err := range d.Follow(t.Context(), "notes", store.Query{Last: 1}) {
+	for r, err := range d.Follow(t.Context(), "notes", chain.Query{Last: 1}) {
 		if seq == 5 {
 			if !errors.Is(err, fault.ErrDamaged) {
 				t.Errorf("a cut gave %v, %v", r, err)

@@ -8,7 +8,7 @@ import (
 
 	"github.com/dsmlog/dsm/internal/base/canon"
 	"github.com/dsmlog/dsm/internal/base/fault"
-	"github.com/dsmlog/dsm/internal/engine/store"
+	"github.com/dsmlog/dsm/internal/engine/chain"
 	"github.com/dsmlog/dsm/objects"
 )
 
@@ -55,7 +55,7 @@ func (d *Dir) noEntry(rev string) error {
 }
 
 func (s *shard) at(rev string, seq uint64) (found *objects.Record, err error) {
-	err = newCursor(s, store.Query{From: seq, To: seq + 1}).backward(context.Background(), func(r *objects.Record) error {
+	err = newCursor(s, chain.Query{From: seq, To: seq + 1}).backward(context.Background(), func(r *objects.Record) error {
 		found = r
 		return nil
 	})
@@ -66,7 +66,7 @@ func (s *shard) at(rev string, seq uint64) (found *objects.Record, err error) {
 }
 
 func (s *shard) fromEnd(rev string, back uint64) (*objects.Record, error) {
-	c := newCursor(s, store.Query{})
+	c := newCursor(s, chain.Query{})
 	if err := c.advance(context.Background(), unchecked, func(*batch) error { return nil }); err != nil {
 		return nil, err
 	}
@@ -95,7 +95,7 @@ func (d *Dir) search(shards []*shard, rev string) (*objects.Record, error) {
 	prefix := []byte(strings.ToLower(strings.TrimPrefix(rev, "v1:")))
 	var hashMatch, idMatch candidate
 	for _, s := range shards {
-		c := newCursor(s, store.Query{})
+		c := newCursor(s, chain.Query{})
 		err := c.advance(context.Background(), unchecked, func(b *batch) error {
 			for i, e := range b.entries {
 				digits := bytes.TrimPrefix(canon.Unquote(e.hash), []byte("v1:"))

@@ -6,7 +6,7 @@ import (
 	"maps"
 	"slices"
 
-	"github.com/dsmlog/dsm/internal/engine/store"
+	"github.com/dsmlog/dsm/internal/engine/verify"
 	"github.com/dsmlog/dsm/verdict"
 )
 
@@ -14,7 +14,7 @@ const scope = "Daryl signs nothing: whoever can write this directory can rewrite
 	"No hash covers an entry's id or version. Nothing shows that the recorded content is true."
 
 // Verify checks the chosen shards, or all of them, against their pins and seals.
-func (d *Dir) Verify(ctx context.Context, opts store.VerifyOptions) (*verdict.Report, error) {
+func (d *Dir) Verify(ctx context.Context, opts verify.Options) (*verdict.Report, error) {
 	report, _, err := d.verify(ctx, opts, 0)
 	return report, err
 }
@@ -29,7 +29,7 @@ type verification struct {
 	extents []extent
 }
 
-func (d *Dir) verify(ctx context.Context, opts store.VerifyOptions, want detail) (*verdict.Report, []*verification, error) {
+func (d *Dir) verify(ctx context.Context, opts verify.Options, want detail) (*verdict.Report, []*verification, error) {
 	report := verdict.New(verdict.TrustUnsigned, scope)
 	checks, err := d.plan(report, opts.Shards)
 	if err != nil {
@@ -112,7 +112,7 @@ func (d *Dir) missing(id string, sealed bool) *verdict.Shard {
 	return s
 }
 
-func (v *verification) run(ctx context.Context, want detail, opts store.VerifyOptions, advance func(entries int)) error {
+func (v *verification) run(ctx context.Context, want detail, opts verify.Options, advance func(entries int)) error {
 	files, shadowed, err := v.files()
 	if err != nil {
 		return err

@@ -9,7 +9,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/dsmlog/dsm/internal/engine/store"
+	"github.com/dsmlog/dsm/internal/engine/verify"
 	"github.com/dsmlog/dsm/internal/testkit/storetest"
 	"github.com/dsmlog/dsm/keys"
 	"github.com/dsmlog/dsm/objects"
@@ -127,13 +127,13 @@ func TestVerifyOptions(t *testing.T) {
 	if got := outline(mustVerify(t, d, "notes", "typo")); got != "TAMPERED shard_not_found" {
 		t.Errorf("an unknown shard gave %q", got)
 	}
-	report, err := d.Verify(t.Context(), store.VerifyOptions{Keys: []keys.Public{{1}}})
+	report, err := d.Verify(t.Context(), verify.Options{Keys: []keys.Public{{1}}})
 	if err != nil || outline(report) != "UNTRUSTED unsigned" {
 		t.Errorf("a key gave %v, %v", report, err)
 	}
 	ctx, cancel := context.WithCancel(t.Context())
 	cancel()
-	if _, err := d.Verify(ctx, store.VerifyOptions{}); !errors.Is(err, context.Canceled) {
+	if _, err := d.Verify(ctx, verify.Options{}); !errors.Is(err, context.Canceled) {
 		t.Errorf("a cancelled context gave %v", err)
 	}
 }
@@ -182,7 +182,7 @@ func FuzzVerify(f *testing.F) {
 	read := func(t *testing.T, text string) (values []string, status verdict.Status) {
 		files := maps.Clone(honest.tree())
 		files[segment] = text
-		report, err := files.dir().Verify(t.Context(), store.VerifyOptions{Visit: func(r *objects.Record) error {
+		report, err := files.dir().Verify(t.Context(), verify.Options{Visit: func(r *objects.Record) error {
 			if _, err := r.AppendSalted(nil); err != nil && r.Original == strings.ToValidUTF8(r.Original, "") {
 				t.Errorf("%s maps to a body that cannot be stored: %v", r.Original, err)
 			}

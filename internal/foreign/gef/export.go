@@ -14,7 +14,8 @@ import (
 	"github.com/dsmlog/dsm/internal/base/canon"
 	"github.com/dsmlog/dsm/internal/base/fault"
 	"github.com/dsmlog/dsm/internal/base/jsonx"
-	"github.com/dsmlog/dsm/internal/engine/store"
+	"github.com/dsmlog/dsm/internal/engine/chain"
+	"github.com/dsmlog/dsm/internal/engine/verify"
 	"github.com/dsmlog/dsm/keys"
 	"github.com/dsmlog/dsm/objects"
 )
@@ -31,7 +32,7 @@ type Signing struct {
 
 // Exported is the outcome of [Export].
 type Exported struct {
-	store.Visited
+	verify.Visited
 	// Restored means that nothing was signed, and the rest is not set.
 	Restored bool
 	// AsText counts the values that went out as JSON text, to stay exact.
@@ -42,7 +43,7 @@ type Exported struct {
 
 // Export writes a shard as a ledger: the one that it was imported from if it is
 // that and nothing else, or a new one. The output is void if it fails.
-func Export(ctx context.Context, r store.Reader, shard string, signing Signing, w io.Writer) (Exported, error) {
+func Export(ctx context.Context, r verify.Source, shard string, signing Signing, w io.Writer) (Exported, error) {
 	if !signing.Anew {
 		if whole, err := restorable(r, shard); err != nil {
 			return Exported{}, err
@@ -59,8 +60,8 @@ func Export(ctx context.Context, r store.Reader, shard string, signing Signing, 
 }
 
 // restorable reports whether a shard is an imported ledger, whole, and nothing else.
-func restorable(r store.Reader, shard string) (whole bool, err error) {
-	for record, err := range r.Log(shard, store.Query{NewestFirst: true}) {
+func restorable(r verify.Source, shard string) (whole bool, err error) {
+	for record, err := range r.Log(shard, chain.Query{NewestFirst: true}) {
 		if whole = err == nil && isImported(record); !whole {
 			return false, err
 		}
@@ -69,13 +70,13 @@ func restorable(r store.Reader, shard string) (whole bool, err error) {
 }
 
 // restore writes the ledger that a shard was imported from, byte for byte, and verifies both.
-func restore(ctx context.Context, r store.Reader, shard string, w io.Writer) (n store.Visited, err error) {
+func restore(ctx context.Context, r verify.Source, shard string, w io.Writer) (n verify.Visited, err error) {
 	in, out := io.Pipe()
 	var writing sync.WaitGroup
 	var writeErr error
 	writing.Go(func() {
 		both := io.MultiWriter(w, out)
-		n, writeErr = store.Each(ctx, r, shard, func(record *objects.Record) error {
+		n, writeErr = verify.Each(ctx, r, shard, func(record *objects.Record) error {
 			_, err := io.WriteString(both, record.Original)
 			return err
 		})
@@ -94,11 +95,11 @@ func restore(ctx context.Context, r store.Reader, shard string, w io.Writer) (n 
 // sign writes a shard as a new ledger: a genesis record, then a record for each
 // entry. The bytes depend only on the entries and the key, so a later export
 // extends an earlier one.
-func sign(ctx context.Context, r store.Reader, shard string, key *keys.Private, dialect Dialect, w io.Writer) (Exported, error) {
+func sign(ctx context.Context, r verify.Source, shard string, key *keys.Private, dialect Dialect, w io.Writer) (Exported, error) {
 	// GuardClaw's parser recurses, and Python's stack is short.
 	const safeDepth = 200
 	e := emitter{w: w, key: key, dialect: dialect, parser: newParser(), probe: canon.Encoder{Style: dialect.style(), MaxDepth: safeDepth}}
-	n, err := store.Each(ctx, r, shard, e.entry)
+	n, err := verify.Each(ctx, r, shard, e.entry)
 	if err == nil && n.Entries == 0 {
 		err = fault.NotFound("shard %s has no entry to export", shard)
 	}

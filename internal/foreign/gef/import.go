@@ -15,6 +15,7 @@ import (
 	"github.com/dsmlog/dsm/internal/base/fault"
 	"github.com/dsmlog/dsm/internal/base/jsonx"
 	"github.com/dsmlog/dsm/internal/base/text"
+	"github.com/dsmlog/dsm/internal/engine/chain"
 	"github.com/dsmlog/dsm/internal/engine/store"
 	"github.com/dsmlog/dsm/objects"
 )
@@ -147,7 +148,7 @@ func (im *importer) missing(events []store.Event) ([]store.Event, error) {
 	end := first + uint64(len(events))
 	var last *objects.Record
 	// One entry on either side: the one to follow, and one that shows a cut ledger.
-	for stored, err := range im.store.Log(im.Shard, store.Query{From: max(first, 1) - 1, To: end + 1}) {
+	for stored, err := range im.store.Log(im.Shard, chain.Query{From: max(first, 1) - 1, To: end + 1}) {
 		switch {
 		case first == 0 && last == nil && errors.Is(err, fault.ErrNotFound):
 			return events, nil

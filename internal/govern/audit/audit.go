@@ -11,7 +11,8 @@ import (
 	"github.com/dsmlog/dsm/internal/agent/trail"
 	"github.com/dsmlog/dsm/internal/base/fault"
 	"github.com/dsmlog/dsm/internal/base/jsonx"
-	"github.com/dsmlog/dsm/internal/engine/store"
+	"github.com/dsmlog/dsm/internal/engine/verify"
+	"github.com/dsmlog/dsm/internal/engine/view"
 	"github.com/dsmlog/dsm/internal/format/journal"
 	"github.com/dsmlog/dsm/internal/format/shape"
 	"github.com/dsmlog/dsm/internal/govern/rule"
@@ -108,7 +109,7 @@ type Violation struct {
 
 // Run verifies the trail and applies the policy in the same pass, so that the
 // bytes that are judged are the bytes that were verified.
-func Run(ctx context.Context, r store.Reader, p *Policy, period Period, options store.VerifyOptions, now time.Time) (*Report, error) {
+func Run(ctx context.Context, r verify.Source, p *Policy, period Period, options verify.Options, now time.Time) (*Report, error) {
 	shards := map[string]*Shard{}
 	shardOf := func(name string) *Shard {
 		if shards[name] == nil {
@@ -164,13 +165,13 @@ func Run(ctx context.Context, r store.Reader, p *Policy, period Period, options 
 }
 
 // waitingFor counts what this user's recorders owe to the shards, or to any if none is named.
-func waitingFor(r store.Reader, shards []string, period Period) (int, error) {
+func waitingFor(r verify.Source, shards []string, period Period) (int, error) {
 	s := r.Reader()
 	if s == nil { // only a repository has a spool
 		return 0, nil
 	}
-	if recorded, err := store.SessionShards(s); err == nil && slices.Contains(shards, recorded[len(recorded)-1]) {
-		shards = append(slices.Clip(shards), store.SessionShard) // under which name they wait
+	if recorded, err := verify.SessionShards(s); err == nil && slices.Contains(shards, recorded[len(recorded)-1]) {
+		shards = append(slices.Clip(shards), view.SessionShard) // under which name they wait
 	}
 	backlog, err := record.Waiting(s.Dir(), shards...)
 	if err != nil || !period.covers(backlog.Newest) {

@@ -15,6 +15,7 @@ import (
 	"time"
 
 	"github.com/dsmlog/dsm/internal/base/fault"
+	"github.com/dsmlog/dsm/internal/engine/chain"
 	"github.com/dsmlog/dsm/internal/engine/store"
 	"github.com/dsmlog/dsm/internal/format/journal"
 	"github.com/dsmlog/dsm/internal/govern"
@@ -51,7 +52,7 @@ func Push(ctx context.Context, s *store.Store, revs []string, report func(d *gov
 func project(s *store.Store, entry *objects.Record, d *govern.Decision) (existing objects.ID, err error) {
 	lane := govern.LanePrefix + d.Agent
 	ids, err := s.TransactReserved(lane, false, func(*keys.Private) ([]store.Event, error) {
-		for earlier, err := range s.Log(lane, store.Query{Since: d.Time, Grep: entry.ID.String()}) {
+		for earlier, err := range s.Log(lane, chain.Query{Since: d.Time, Grep: entry.ID.String()}) {
 			if err == nil {
 				existing = earlier.ID
 			}

@@ -12,6 +12,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/dsmlog/dsm/internal/engine/chain"
 	"github.com/dsmlog/dsm/internal/engine/store"
 	"github.com/dsmlog/dsm/internal/testkit/storetest"
 )
@@ -111,11 +112,11 @@ func TestAsk(t *testing.T) {
 // everything returns the text of all entries and attachments.
 func everything(t *testing.T, s *store.Store) string {
 	var all strings.Builder
-	for r, err := range s.Log("", store.Query{}) {
+	for r, err := range s.Log("", chain.Query{}) {
 		storetest.Check(t, err)
 		all.Write(r.AppendJSON(nil))
 		for _, blob := range r.Blobs {
-			file, _, err := s.OpenBlob(blob.ID)
+			file, _, err := s.Reader().OpenBlob(blob.ID)
 			storetest.Check(t, err)
 			_, err = io.Copy(&all, file)
 			storetest.Check(t, cmp.Or(err, file.Close()))

@@ -87,7 +87,7 @@ func Submit(s *store.Store, sub Submission, get func(*Context) (*Answer, error))
 // signerName returns "" in an unsigned repository.
 func signerName(s *store.Store, sub *Submission) (string, error) {
 	_, err := s.Transact(sub.Shard, func(store.Position) ([]store.Event, error) { return nil, objects.CheckLabel("session", sub.Session) })
-	identity, identityErr := s.Identity()
+	identity, identityErr := s.Reader().Identity()
 	if err = cmp.Or(err, identityErr); err != nil || !identity.Signed {
 		return "", err
 	}

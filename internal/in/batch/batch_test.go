@@ -115,7 +115,7 @@ func TestWaitingRequestsShareACommit(t *testing.T) {
 	s := storetest.OnDisk(t)
 	serve(t, s, Defaults{}, `{"shard":"a","content":0}`)
 	pinned := func() (n int) {
-		for _, err := range s.Reflog("a") {
+		for _, err := range s.Reader().Reflog("a") {
 			if n++; err != nil {
 				t.Fatal(err)
 			}

@@ -6,7 +6,7 @@ import (
 	"testing"
 
 	"github.com/dsmlog/dsm/internal/base/jsonx"
-	"github.com/dsmlog/dsm/internal/engine/store"
+	"github.com/dsmlog/dsm/internal/engine/chain"
 	"github.com/dsmlog/dsm/internal/testkit/storetest"
 )
 
@@ -43,7 +43,7 @@ func TestCaptureOperationsRedact(t *testing.T) {
 		}
 	}
 	var got string
-	for r, err := range s.Log("sessions", store.Query{}) {
+	for r, err := range s.Log("sessions", chain.Query{}) {
 		storetest.Check(t, err)
 		got += r.Type + " " + string(r.Content) + " " + string(r.Metadata) + "\n"
 	}

@@ -11,6 +11,7 @@ import (
 	"testing"
 
 	"github.com/dsmlog/dsm/internal/base/jsonx"
+	"github.com/dsmlog/dsm/internal/engine/chain"
 	"github.com/dsmlog/dsm/internal/engine/store"
 	"github.com/dsmlog/dsm/internal/testkit/storetest"
 	"github.com/dsmlog/dsm/objects"
@@ -68,7 +69,7 @@ func TestRecorderSpoolsWhileItsRepositoryIsAway(t *testing.T) {
 	ask(false, `{"op":"capture.result","intent":"`+first+`"}`)
 	var got []string
 	seqs := map[objects.ID]uint64{}
-	for r, err := range s.Log("sessions", store.Query{}) {
+	for r, err := range s.Log("sessions", chain.Query{}) {
 		storetest.Check(t, err)
 		step := r.Type + " " + string(jsonx.Member(r.Content, "outcome")) + string(jsonx.Member(r.Metadata, "late"))
 		if seqs[r.ID] = r.Seq; len(r.Links) > 0 {

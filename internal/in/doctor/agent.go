@@ -8,7 +8,9 @@ import (
 
 	"github.com/dsmlog/dsm/internal/base/fault"
 	"github.com/dsmlog/dsm/internal/base/text"
+	"github.com/dsmlog/dsm/internal/engine/chain"
 	"github.com/dsmlog/dsm/internal/engine/store"
+	"github.com/dsmlog/dsm/internal/engine/view"
 	"github.com/dsmlog/dsm/internal/format/shape"
 	"github.com/dsmlog/dsm/internal/in/hook"
 	"github.com/dsmlog/dsm/internal/in/hook/install"
@@ -97,7 +99,7 @@ func (x *exam) sharesTrail(dir string) bool {
 }
 
 func (x *exam) lastEvent(s session) time.Time {
-	for r, err := range x.store.Log("", store.Query{Session: s.id, Since: s.start, NewestFirst: true, Last: 1}) {
+	for r, err := range x.store.Log("", chain.Query{Session: s.id, Since: s.start, NewestFirst: true, Last: 1}) {
 		if err == nil {
 			return r.Time
 		}
@@ -171,7 +173,7 @@ func (x *exam) lapseOf(a *agent) (hook.Lapse, *install.Hook) {
 		return hook.Lapse{}, nil
 	}
 	for _, via := range a.hooks {
-		for _, lapse := range hook.Lapses(x.dir, cmp.Or(via.Flag("--shard"), store.SessionShard), a.Name) {
+		for _, lapse := range hook.Lapses(x.dir, cmp.Or(via.Flag("--shard"), view.SessionShard), a.Name) {
 			if lapse.Asked.After(x.lastEvent(session{id: lapse.Session})) {
 				return lapse, &via
 			}

@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"github.com/dsmlog/dsm/internal/engine/store"
+	"github.com/dsmlog/dsm/internal/engine/view"
 	"github.com/dsmlog/dsm/internal/in/hook/install"
 )
 
@@ -20,11 +21,11 @@ func (x *exam) recordsHere(a *agent, hook install.Hook) bool {
 }
 
 // stage returns the shard that a hook's next entry goes to.
-func (x *exam) stage(hook install.Hook) store.Stage {
-	shard := cmp.Or(hook.Flag("--shard"), store.SessionShard)
-	stages, err := x.store.Succession(shard)
+func (x *exam) stage(hook install.Hook) view.Stage {
+	shard := cmp.Or(hook.Flag("--shard"), view.SessionShard)
+	stages, err := x.store.Reader().Succession(shard)
 	if err != nil { // the journal's damage, which other checks report
-		return store.Stage{Shard: shard}
+		return view.Stage{Shard: shard}
 	}
 	return stages[len(stages)-1]
 }

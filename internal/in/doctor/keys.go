@@ -16,7 +16,7 @@ import (
 // checkKeys asks whether each hook can sign its shard. With no hook, any key will do.
 func (x *exam) checkKeys() {
 	const name = "key"
-	if identity, err := x.store.Identity(); err != nil {
+	if identity, err := x.store.Reader().Identity(); err != nil {
 		x.failWith(name, err)
 		return
 	} else if !identity.Signed {
@@ -63,7 +63,7 @@ func isForeign(path string) bool {
 }
 
 func (x *exam) isGranted(agent, shard string) bool {
-	known, _ := x.store.Keys() // then none is
+	known, _ := x.store.Reader().Keys() // then none is
 	return slices.ContainsFunc(known, func(key journal.Key) bool {
 		return key.Status == journal.Active && (agent == "" || key.Agent == agent) && key.Covers(shard)
 	})

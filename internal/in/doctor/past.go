@@ -9,6 +9,7 @@ import (
 
 	"github.com/dsmlog/dsm/internal/agent/record"
 	"github.com/dsmlog/dsm/internal/base/text"
+	"github.com/dsmlog/dsm/internal/engine/chain"
 	"github.com/dsmlog/dsm/internal/engine/store"
 	"github.com/dsmlog/dsm/internal/format/journal"
 	"github.com/dsmlog/dsm/internal/format/shape"
@@ -40,17 +41,17 @@ type hookEvent struct {
 
 func readPast(s *store.Store, agents []*agent) *past {
 	p := &past{sessions: map[string]bool{}, hooked: map[string]hookEvent{}}
-	if identity, err := s.Identity(); err == nil {
+	if identity, err := s.Reader().Identity(); err == nil {
 		p.since = identity.Time
 	}
 	// What went before a truncation or a prune is missing on the record.
-	for r, err := range s.Log(journal.Shard, store.Query{Types: []string{new(journal.Truncation).Type(), new(journal.Prune).Type()}, NewestFirst: true, Last: 1}) {
+	for r, err := range s.Log(journal.Shard, chain.Query{Types: []string{new(journal.Truncation).Type(), new(journal.Prune).Type()}, NewestFirst: true, Last: 1}) {
 		if err == nil {
 			p.since = r.Time
 		}
 	}
 	read := 0
-	for r, err := range s.Log("", store.Query{NewestFirst: true, NeedsBody: func([]byte) bool { return false }}) {
+	for r, err := range s.Log("", chain.Query{NewestFirst: true, NeedsBody: func([]byte) bool { return false }}) {
 		if err != nil {
 			continue // damage is for verify to judge
 		}
@@ -68,7 +69,7 @@ func (p *past) note(r *objects.Record, byAgent bool) {
 	switch {
 	case r.Type == shape.TypeGap:
 		var g shape.Gap
-		if store.ParseBody(r) == nil && json.Unmarshal(r.Content, &g) == nil {
+		if chain.ParseBody(r) == nil && json.Unmarshal(r.Content, &g) == nil {
 			p.gaps = append(p.gaps, g)
 		}
 	case !byAgent:
@@ -84,7 +85,7 @@ func folderOf(r *objects.Record) string {
 		Cwd  string
 		Hook struct{ Cwd string }
 	}
-	if store.ParseBody(r) == nil {
+	if chain.ParseBody(r) == nil {
 		_, _ = json.Unmarshal(r.Content, &body), json.Unmarshal(r.Metadata, &body) // either may have another form
 	}
 	return cmp.Or(body.Hook.Cwd, body.Cwd)

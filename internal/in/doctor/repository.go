@@ -70,7 +70,7 @@ func (x *exam) checkRepository(err error) {
 
 // checkWritable looks for what would stop the next append.
 func (x *exam) checkWritable(name string) {
-	if _, err := x.store.MirrorSettings(); err == nil {
+	if _, err := x.store.Reader().MirrorSettings(); err == nil {
 		x.fail(name, "examine the repository that it copies with: dsm doctor --data-dir DIR", "%s is a mirror, which takes no entries", install.Shown(x.dir))
 		return
 	}
@@ -111,7 +111,7 @@ func (x *exam) permitHint(path string) string {
 
 func (x *exam) checkMark() {
 	const name = "mark"
-	findings, err := x.store.CheckMark()
+	findings, err := x.store.Reader().CheckMark()
 	if err != nil {
 		x.failWith(name, err)
 	} else if len(findings) == 0 {

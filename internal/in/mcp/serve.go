@@ -86,7 +86,7 @@ func Serve(ctx context.Context, s *store.Store, in io.Reader, out io.Writer, opt
 
 // currentShard returns where new sessions go: the shard, or its successor if it is closed.
 func (s *server) currentShard() string {
-	stages, err := s.store.Succession(s.Shard)
+	stages, err := s.store.Reader().Succession(s.Shard)
 	if err != nil { // what is done with the shard then reports it
 		return s.Shard
 	}

@@ -13,7 +13,9 @@ import (
 
 	"github.com/dsmlog/dsm/internal/agent/trail"
 	"github.com/dsmlog/dsm/internal/base/fault"
-	"github.com/dsmlog/dsm/internal/engine/store"
+	"github.com/dsmlog/dsm/internal/engine/chain"
+	"github.com/dsmlog/dsm/internal/engine/verify"
+	"github.com/dsmlog/dsm/internal/engine/view"
 	"github.com/dsmlog/dsm/internal/format/shape"
 	"github.com/dsmlog/dsm/memory"
 	"github.com/dsmlog/dsm/objects"
@@ -79,8 +81,8 @@ func (s *server) recent(_ context.Context, in recentArgs) (any, error) {
 	if err := checkLimit(limit); err != nil {
 		return nil, err
 	}
-	var doubts store.Doubts
-	for r, err := range doubts.Withheld(s.newest(store.Query{})) {
+	var doubts view.Doubts
+	for r, err := range doubts.Withheld(s.newest(chain.Query{})) {
 		if err != nil {
 			return list, err
 		}
@@ -92,11 +94,11 @@ func (s *server) recent(_ context.Context, in recentArgs) (any, error) {
 }
 
 // newest yields what matches in the shard, newest first, and in those that it succeeds.
-func (s *server) newest(q store.Query) iter.Seq2[*objects.Record, error] {
+func (s *server) newest(q chain.Query) iter.Seq2[*objects.Record, error] {
 	return func(yield func(*objects.Record, error) bool) {
-		stages, err := s.store.Succession(s.Shard)
+		stages, err := s.store.Reader().Succession(s.Shard)
 		if err = cmp.Or(err, s.mayRead(s.currentShard())); err == nil {
-			stages, err = readable(s, stages, func(stage store.Stage) string { return stage.Shard })
+			stages, err = readable(s, stages, func(stage view.Stage) string { return stage.Shard })
 		}
 		if q.NewestFirst = true; err != nil {
 			yield(nil, err)
@@ -141,8 +143,8 @@ func (s *server) search(ctx context.Context, in searchArgs) (any, error) {
 	}
 	// Going backwards, an intent's latest result is the first that is met.
 	outcomes := map[objects.ID]string{}
-	var doubts store.Doubts
-	for r, err := range doubts.Withheld(s.newest(store.Query{Since: start, Types: []string{shape.TypeIntent, shape.TypeResult}})) {
+	var doubts view.Doubts
+	for r, err := range doubts.Withheld(s.newest(chain.Query{Since: start, Types: []string{shape.TypeIntent, shape.TypeResult}})) {
 		if err != nil || ctx.Err() != nil {
 			return list, errors.Join(err, ctx.Err())
 		}
@@ -178,7 +180,7 @@ func (s *server) summary(ctx context.Context, _ struct{}) (any, error) {
 	if err := s.mayRead(shard); err != nil {
 		return nil, err
 	}
-	var doubts store.Doubts
+	var doubts view.Doubts
 	sum, err := trail.Summarize(ctx, s.store, shard, doubts.Withheld)
 	return reply{
 		"shard_id": shard, "entry_count": sum.Entries, "unique_sessions": sum.Sessions, "actions": sum.Actions,
@@ -190,7 +192,7 @@ func (s *server) summary(ctx context.Context, _ struct{}) (any, error) {
 func (s *server) status(context.Context, struct{}) (any, error) {
 	shards, err := s.store.Shards()
 	if err == nil {
-		shards, err = readable(s, shards, func(shard store.ShardInfo) string { return shard.Name })
+		shards, err = readable(s, shards, func(shard view.ShardInfo) string { return shard.Name })
 	}
 	var total uint64
 	for _, shard := range shards {
@@ -208,7 +210,7 @@ type verifyArgs struct {
 }
 
 func (s *server) verify(ctx context.Context, in verifyArgs) (any, error) {
-	var options store.VerifyOptions
+	var options verify.Options
 	if in.Shard != "" {
 		if err := s.mayRead(in.Shard); err != nil {
 			return nil, err

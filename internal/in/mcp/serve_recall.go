@@ -12,7 +12,8 @@ import (
 
 	"github.com/dsmlog/dsm/internal/base/fault"
 	"github.com/dsmlog/dsm/internal/base/jsonx"
-	"github.com/dsmlog/dsm/internal/engine/store"
+	"github.com/dsmlog/dsm/internal/engine/chain"
+	"github.com/dsmlog/dsm/internal/engine/view"
 	"github.com/dsmlog/dsm/internal/format/shape"
 	"github.com/dsmlog/dsm/memory"
 	"github.com/dsmlog/dsm/objects"
@@ -132,8 +133,8 @@ func (s *server) overview(ctx context.Context, start time.Time, budget int) (any
 	// A quarter of the budget is kept for the digests.
 	now, room := time.Now(), budget-budget/4-minTokens/2
 	var current *digest
-	var doubts store.Doubts
-	for r, err := range doubts.Withheld(s.newest(store.Query{Since: start})) {
+	var doubts view.Doubts
+	for r, err := range doubts.Withheld(s.newest(chain.Query{Since: start})) {
 		if err = errors.Join(err, ctx.Err()); err != nil {
 			return nil, err
 		}

@@ -5,7 +5,7 @@ import (
 	"fmt"
 
 	"github.com/dsmlog/dsm/internal/base/fault"
-	"github.com/dsmlog/dsm/internal/engine/store"
+	"github.com/dsmlog/dsm/internal/engine/view"
 	"github.com/dsmlog/dsm/internal/format/journal"
 )
 
@@ -19,7 +19,7 @@ func (s *server) mayRead(shard string) error {
 		return nil
 	}
 	_, _, err := s.store.SignerOf(shard)
-	if err == nil || errors.Is(err, store.ErrUnsigned) {
+	if err == nil || errors.Is(err, view.ErrUnsigned) {
 		return nil
 	}
 	// A server that can read nothing must say why, and not answer that there is nothing.

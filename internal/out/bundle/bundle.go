@@ -13,7 +13,7 @@ import (
 	"time"
 
 	"github.com/dsmlog/dsm/internal/engine/archive"
-	"github.com/dsmlog/dsm/internal/engine/store"
+	"github.com/dsmlog/dsm/internal/engine/chain"
 	"github.com/dsmlog/dsm/internal/format/journal"
 	"github.com/dsmlog/dsm/keys"
 	"github.com/dsmlog/dsm/objects"
@@ -58,8 +58,8 @@ func parseManifest(text []byte) (m manifest, err error) {
 	return m, nil
 }
 
-func (m *manifest) chosen() store.Query {
-	return store.Query{Session: m.Session, Since: m.Since, Until: m.Until}
+func (m *manifest) chosen() chain.Query {
+	return chain.Query{Session: m.Session, Since: m.Since, Until: m.Until}
 }
 
 // names returns the shards, without the journal.

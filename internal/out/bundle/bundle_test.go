@@ -18,7 +18,10 @@ import (
 
 	"github.com/dsmlog/dsm/internal/base/fault"
 	"github.com/dsmlog/dsm/internal/base/readfs"
+	"github.com/dsmlog/dsm/internal/engine/archive"
 	"github.com/dsmlog/dsm/internal/engine/store"
+	"github.com/dsmlog/dsm/internal/engine/upkeep"
+	"github.com/dsmlog/dsm/internal/engine/verify"
 	"github.com/dsmlog/dsm/internal/format/checkpoint"
 	"github.com/dsmlog/dsm/internal/format/journal"
 	"github.com/dsmlog/dsm/internal/out/report"
@@ -59,8 +62,8 @@ func TestNothingWithheldLeaks(t *testing.T) {
 	for _, shard := range []string{"log", "other"} {
 		must(r.s.Append(shard, store.Event{SessionID: "open", Body: store.Text([]byte("CLOSED-elsewhere"))}))
 	}
-	must(r.s.UpdateRef(t.Context(), "log", "log~1", store.Truncation{Allow: true, Reason: "a mistake"}))
-	m := r.bundle(report.Options{Session: "open", VerifyOptions: store.VerifyOptions{Shards: []string{"log"}}})
+	must(upkeep.UpdateRef(t.Context(), r.s, "log", "log~1", upkeep.Truncation{Allow: true, Reason: "a mistake"}))
+	m := r.bundle(report.Options{Session: "open", Options: verify.Options{Shards: []string{"log"}}})
 	decoder := must(zstd.NewReader(nil))
 	defer decoder.Close()
 	var all []byte
@@ -95,7 +98,7 @@ func TestEveryFileIsBound(t *testing.T) {
 	must(r.s.Checkpoint(t.Context()))
 	m := r.bundle(openSession)
 	refused := func(what string, changed members) {
-		v, err := verifyBytes(t, changed.pack(), store.VerifyOptions{})
+		v, err := verifyBytes(t, changed.pack(), verify.Options{})
 		if err == nil && v.OK() || err != nil && !errors.Is(err, fault.ErrUnsupported) {
 			t.Errorf("%s: got %v", what, err)
 		}
@@ -134,7 +137,7 @@ func TestChangedBytes(t *testing.T) {
 			continue
 		}
 		// The padding between files is no part of any.
-		if v, err := verifyTar(t.Context(), files, store.VerifyOptions{}); err == nil && v.OK() && !reflect.DeepEqual(unpack(changed), original) {
+		if v, err := verifyTar(t.Context(), files, verify.Options{}); err == nil && v.OK() && !reflect.DeepEqual(unpack(changed), original) {
 			t.Fatalf("a change to byte %d passes", at)
 		}
 	}
@@ -155,7 +158,7 @@ func TestOnlyAnAdminMayWithhold(t *testing.T) {
 	if v := r.verify(m.signedBy(r.admin)); !v.OK() {
 		t.Errorf("the admin's own copy fails: %v", codes(v))
 	}
-	mustFail(t, must(verifyBytes(t, m.pack(), store.VerifyOptions{Keys: []keys.Public{writer.Public()}})), verdict.Untrusted, "untrusted_key")
+	mustFail(t, must(verifyBytes(t, m.pack(), verify.Options{Keys: []keys.Public{writer.Public()}})), verdict.Untrusted, "untrusted_key")
 
 	r.s = must(store.OpenFS(r.FS, store.Options{Key: writer}))
 	if _, err := r.write(openSession); !errors.Is(err, fault.ErrRefused) {
@@ -187,7 +190,7 @@ func TestWithholdingCountsNowhereElse(t *testing.T) {
 		t.Errorf("opening an unpacked bundle: %v", err)
 	}
 	m = m.with("format", r.FS.Files()["format"])
-	mustFail(t, must(must(store.Open(m.extract(t), store.Options{})).Verify(t.Context(), store.VerifyOptions{})), verdict.Tampered, "body_missing")
+	mustFail(t, must(must(store.Open(m.extract(t), store.Options{})).Verify(t.Context(), verify.Options{})), verdict.Tampered, "body_missing")
 
 	archived := maps.Clone(m)
 	maps.DeleteFunc(archived, func(name string, _ []byte) bool { return slices.Contains(kind.Own, name) })
@@ -219,9 +222,9 @@ func TestAShardsWholeLife(t *testing.T) {
 		r.Fill(t, shard, 2)
 	}
 	storetest.Check(t, r.s.Erase(ctx, must(r.s.PlanErasure(ctx, store.Selection{Revs: []string{"log@0", "log@1"}})), "asked to"))
-	storetest.Check(t, errors.Join(r.s.Seal(ctx, "pruned", "", nil), r.s.RecordArchive("pruned", "elsewhere"), r.s.Prune("pruned")))
+	storetest.Check(t, errors.Join(r.s.Seal(ctx, "pruned", "", nil), archive.Record(r.s, "pruned", "elsewhere"), archive.Prune(r.s, "pruned")))
 	storetest.Overwrite(t, r.FS, "packs/emptied/open.pack", []byte("lost"))
-	must(r.s.Reconcile(ctx, "emptied", store.Truncation{Allow: true, Reason: "disk failed"}))
+	must(upkeep.Reconcile(ctx, r.s, "emptied", upkeep.Truncation{Allow: true, Reason: "disk failed"}))
 	anchor, witness := must(r.s.Checkpoint(ctx)), keys.Generate()
 	vkey := checkpoint.WitnessKeyOf("witness.example", witness.Public())
 	cosigned := anchor.Checkpoint.With(anchor.Checkpoint.Cosign("witness.example", witness, start))
@@ -234,7 +237,7 @@ func TestAShardsWholeLife(t *testing.T) {
 	m := r.bundle(all)
 	policy := must(checkpoint.ParsePolicy([]byte("witness w " + vkey + "\nquorum w\n")))
 	for _, key := range []keys.Public{r.Root, successor} {
-		v := must(verifyBytes(t, m.pack(), store.VerifyOptions{Keys: []keys.Public{key}, Outside: store.Outside{Policy: policy}}))
+		v := must(verifyBytes(t, m.pack(), verify.Options{Keys: []keys.Public{key}, Outside: verify.Believed{Policy: policy}}))
 		if !v.OK() {
 			t.Fatal(codes(v))
 		}
@@ -276,7 +279,7 @@ func TestBesideAWriter(t *testing.T) {
 			interruptions++
 			storetest.Check(t, r.Append(other, "log", 3))
 			must(other.Checkpoint(context.Background()))
-			must(other.GC(context.Background(), nil))
+			must(upkeep.GC(context.Background(), other, nil))
 		}
 	}
 	if v := r.verify(r.bundle(options)); !v.OK() || v.Shards[0].Verified < 12 || interruptions != 2 {

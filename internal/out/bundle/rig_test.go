@@ -15,7 +15,9 @@ import (
 	"time"
 
 	"github.com/dsmlog/dsm/internal/base/readfs"
+	"github.com/dsmlog/dsm/internal/engine/chain"
 	"github.com/dsmlog/dsm/internal/engine/store"
+	"github.com/dsmlog/dsm/internal/engine/verify"
 	"github.com/dsmlog/dsm/internal/out/report"
 	"github.com/dsmlog/dsm/internal/testkit/storetest"
 	"github.com/dsmlog/dsm/keys"
@@ -80,12 +82,12 @@ func (r *rig) bundle(options report.Options) members {
 
 func (r *rig) verify(m members) *verdict.Report {
 	r.t.Helper()
-	v, err := verifyBytes(r.t, m.pack(), store.VerifyOptions{Keys: []keys.Public{r.Root}})
+	v, err := verifyBytes(r.t, m.pack(), verify.Options{Keys: []keys.Public{r.Root}})
 	storetest.Check(r.t, err)
 	return v
 }
 
-func verifyBytes(t testing.TB, data []byte, options store.VerifyOptions) (*verdict.Report, error) {
+func verifyBytes(t testing.TB, data []byte, options verify.Options) (*verdict.Report, error) {
 	name := filepath.Join(t.TempDir(), "bundle.tar")
 	storetest.Check(t, os.WriteFile(name, data, 0o600))
 	return File(name).Verify(t.Context(), options)
@@ -111,7 +113,7 @@ func (m members) pack() []byte {
 	var data bytes.Buffer
 	out := readfs.NewTarWriter(&data, start)
 	for _, name := range m.names() {
-		must(0, store.FileWriter(out.Add).Bytes(name, m[name]))
+		must(0, chain.FileWriter(out.Add).Bytes(name, m[name]))
 	}
 	must(0, out.Close())
 	return data.Bytes()

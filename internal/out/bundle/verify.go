@@ -13,7 +13,8 @@ import (
 	"github.com/dsmlog/dsm/internal/base/fault"
 	"github.com/dsmlog/dsm/internal/base/readfs"
 	"github.com/dsmlog/dsm/internal/engine/archive"
-	"github.com/dsmlog/dsm/internal/engine/store"
+	"github.com/dsmlog/dsm/internal/engine/chain"
+	"github.com/dsmlog/dsm/internal/engine/verify"
 	"github.com/dsmlog/dsm/internal/format/journal"
 	"github.com/dsmlog/dsm/objects"
 	"github.com/dsmlog/dsm/verdict"
@@ -33,7 +34,7 @@ type File string
 
 // Verify checks the file with nothing else at hand. One that is too damaged to
 // open gets a verdict too.
-func (f File) Verify(ctx context.Context, options store.VerifyOptions) (*verdict.Report, error) {
+func (f File) Verify(ctx context.Context, options verify.Options) (*verdict.Report, error) {
 	file, size, err := readfs.OpenRegular(string(f))
 	if err != nil {
 		return nil, disk.ExplainUnreadable(string(f), err)
@@ -48,7 +49,7 @@ func (f File) Verify(ctx context.Context, options store.VerifyOptions) (*verdict
 
 // verifyTar checks the list and its signature before it believes anything that the
 // bundle says of itself, such as which bodies may be absent.
-func verifyTar(ctx context.Context, files *readfs.Tar, options store.VerifyOptions) (*verdict.Report, error) {
+func verifyTar(ctx context.Context, files *readfs.Tar, options verify.Options) (*verdict.Report, error) {
 	b := &bundle{files: files}
 	if f, err := b.authenticate(); err != nil {
 		return nil, err
@@ -96,7 +97,7 @@ func (b *bundle) authenticate() (*verdict.Finding, error) {
 			return nil, err
 		}
 	}
-	if format := own["format"]; string(format) != store.BundleFormat {
+	if format := own["format"]; string(format) != chain.BundleFormat {
 		return nil, fault.Unsupported("%s says %.80q, and this version of dsm reads only bundles of format 1", b.files.Root(), format).
 			WithHint("use a newer dsm, or another copy of the bundle")
 	}
@@ -118,8 +119,8 @@ func (b *bundle) authenticate() (*verdict.Finding, error) {
 
 // Verify checks the repository inside against the manifest. It does not look at
 // the list, which is written after the report that this feeds.
-func (b *bundle) Verify(ctx context.Context, options store.VerifyOptions) (*verdict.Report, error) {
-	s := store.OpenBundle(b.files, b.chosen())
+func (b *bundle) Verify(ctx context.Context, options verify.Options) (*verdict.Report, error) {
+	s := verify.OpenBundle(b.files, b.chosen())
 	options.Shards = b.names()
 	if visit, chosen := options.Visit, b.chosen(); options.Withheld != nil {
 		options.Visit = func(r *objects.Record) error {
@@ -160,7 +161,7 @@ func (b *bundle) Verify(ctx context.Context, options store.VerifyOptions) (*verd
 
 // judgeSigner requires an admin. Anyone else who has a copy could withhold bodies,
 // cut the trail short and write the report.
-func (b *bundle) judgeSigner(s *store.Verifier, report *verdict.Report) error {
+func (b *bundle) judgeSigner(s *verify.Reader, report *verdict.Report) error {
 	admitted, err := s.Keys()
 	if err != nil && report.Journal.Status == verdict.OK {
 		return err

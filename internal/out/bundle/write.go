@@ -15,7 +15,9 @@ import (
 	"github.com/dsmlog/dsm/internal/base/disk"
 	"github.com/dsmlog/dsm/internal/base/fault"
 	"github.com/dsmlog/dsm/internal/base/readfs"
+	"github.com/dsmlog/dsm/internal/engine/chain"
 	"github.com/dsmlog/dsm/internal/engine/store"
+	"github.com/dsmlog/dsm/internal/engine/view"
 	"github.com/dsmlog/dsm/internal/format/journal"
 	"github.com/dsmlog/dsm/internal/out/report"
 	"github.com/dsmlog/dsm/keys"
@@ -43,8 +45,8 @@ type Result struct {
 // that the page is to show. It sends nothing until it has read that back and
 // verified it.
 func Write(ctx context.Context, w io.Writer, s *store.Store, options report.Options) (result Result, err error) {
-	chosen := store.Query{Session: options.Session, Since: options.Since, Until: options.Until}
-	if options.Session, err = s.SessionLabel(chosen, options.Shards); err != nil {
+	chosen := chain.Query{Session: options.Session, Since: options.Since, Until: options.Until}
+	if options.Session, err = sessionLabel(s, chosen, options.Shards); err != nil {
 		return result, err
 	}
 	file, discard, err := scratchFile()
@@ -66,7 +68,7 @@ func Write(ctx context.Context, w io.Writer, s *store.Store, options report.Opti
 func fillSteadily(ctx context.Context, file *os.File, s *store.Store, options report.Options) (Result, error) {
 	const maxTries = 3
 	for tries := 1; ; tries++ {
-		before, err := s.Fingerprint(journal.Shard)
+		before, err := s.Files().Fingerprint(journal.Shard)
 		if err != nil {
 			return Result{}, err
 		}
@@ -77,8 +79,8 @@ func fillSteadily(ctx context.Context, file *os.File, s *store.Store, options re
 		if tries < maxTries {
 			continue
 		}
-		if after, _ := s.Fingerprint(journal.Shard); after != before {
-			err = fmt.Errorf("the repository kept changing %w", store.ErrOvertaken)
+		if after, _ := s.Files().Fingerprint(journal.Shard); after != before {
+			err = fmt.Errorf("the repository kept changing %w", view.ErrOvertaken)
 		}
 		return result, err
 	}
@@ -107,7 +109,7 @@ func (d *draft) fill(ctx context.Context, s *store.Store, options report.Options
 		Created: options.Now.UTC().Truncate(time.Second), Shards: map[string]*journal.Mark{},
 		Session: options.Session, Since: options.Since.UTC(), Until: options.Until.UTC(),
 	}
-	source, err := s.Disclose(ctx, options.VerifyOptions, m.chosen())
+	source, err := disclose(ctx, s, options.Options, m.chosen())
 	if err != nil {
 		return Result{}, err
 	}
@@ -115,7 +117,7 @@ func (d *draft) fill(ctx context.Context, s *store.Store, options report.Options
 		return Result{}, err
 	}
 	m.Signer, d.out = source.Key.Public(), readfs.NewTarWriter(d.file, m.Created)
-	add := store.FileWriter(d.add)
+	add := chain.FileWriter(d.add)
 	if err := errors.Join(d.file.Truncate(0), add.Bytes(readmeFile, []byte(strings.ReplaceAll(readme, "{signer}", m.Signer.String())))); err != nil {
 		return Result{}, err
 	}
@@ -182,7 +184,7 @@ func (d *draft) describe(ctx context.Context, m manifest, options report.Options
 	if err != nil {
 		return nil, err
 	}
-	add := store.FileWriter(d.add)
+	add := chain.FileWriter(d.add)
 	return v, errors.Join(add.Bytes(manifestFile, append(text, '\n')), add(reportFile, size, io.NewSectionReader(page, 0, size)))
 }
 

@@ -10,14 +10,14 @@ import (
 	"time"
 	"unicode"
 
-	"github.com/dsmlog/dsm/internal/engine/store"
+	"github.com/dsmlog/dsm/internal/engine/verify"
 	"github.com/dsmlog/dsm/objects"
 )
 
 // JSONL writes a line for each entry, as `dsm log --json --reverse` does.
-func JSONL(ctx context.Context, r store.Reader, shard string, w io.Writer) (store.Visited, error) {
+func JSONL(ctx context.Context, r verify.Source, shard string, w io.Writer) (verify.Visited, error) {
 	var line []byte
-	return store.Each(ctx, r, shard, func(record *objects.Record) error {
+	return verify.Each(ctx, r, shard, func(record *objects.Record) error {
 		line = append(record.AppendJSON(line[:0]), '\n')
 		_, err := w.Write(line)
 		return err
@@ -25,13 +25,13 @@ func JSONL(ctx context.Context, r store.Reader, shard string, w io.Writer) (stor
 }
 
 // CSV writes a header and a row for each entry. Content and metadata are JSON.
-func CSV(ctx context.Context, r store.Reader, shard string, w io.Writer) (store.Visited, error) {
+func CSV(ctx context.Context, r verify.Source, shard string, w io.Writer) (verify.Visited, error) {
 	out := csv.NewWriter(w)
 	err := out.Write([]string{"seq", "id", "timestamp", "type", "session_id", "source", "links", "content", "encoding", "metadata", "blobs", "erased"})
 	if err != nil {
-		return store.Visited{}, err
+		return verify.Visited{}, err
 	}
-	n, err := store.Each(ctx, r, shard, func(record *objects.Record) error { return out.Write(row(record)) })
+	n, err := verify.Each(ctx, r, shard, func(record *objects.Record) error { return out.Write(row(record)) })
 	if err != nil {
 		return n, err
 	}

@@ -9,7 +9,8 @@ import (
 	"testing"
 
 	model "github.com/dsmlog/dsm/internal/agent/trail"
-	"github.com/dsmlog/dsm/internal/engine/store"
+	"github.com/dsmlog/dsm/internal/engine/verify"
+	"github.com/dsmlog/dsm/internal/engine/view"
 	"github.com/dsmlog/dsm/internal/format/shape"
 	"github.com/dsmlog/dsm/internal/govern/audit"
 	"github.com/dsmlog/dsm/internal/testkit/storetest"
@@ -36,18 +37,18 @@ func (r *trail) read() (got readings) {
 		}
 		return nil
 	}))
-	for orphan, err := range model.Orphans(s, "", "", new(store.Doubts)) {
+	for orphan, err := range model.Orphans(s, "", "", new(view.Doubts)) {
 		storetest.Check(t, err)
 		got.orphans[orphan.ID] = true
 	}
-	audited := must(audit.Run(ctx, s, must(audit.ParsePolicy([]byte(`{"forbidden_actions":["*"]}`))), audit.Period{}, store.VerifyOptions{}, r.now))
+	audited := must(audit.Run(ctx, s, must(audit.ParsePolicy([]byte(`{"forbidden_actions":["*"]}`))), audit.Period{}, verify.Options{}, r.now))
 	for _, shard := range audited.Shards {
 		for _, v := range shard.Violations {
 			got.audit[v.Entry] = v.Outcome
 		}
 	}
-	got.status = must(model.Summarize(ctx, s, "sessions", new(store.Doubts).Marked)).Counts
-	for _, session := range must(model.Sessions(ctx, s, "", 0, new(store.Doubts))) {
+	got.status = must(model.Summarize(ctx, s, "sessions", new(view.Doubts).Marked)).Counts
+	for _, session := range must(model.Sessions(ctx, s, "", 0, new(view.Doubts))) {
 		for label, n := range figures(&session.Counts) {
 			*figures(&got.sessions)[label] += *n
 		}
@@ -86,7 +87,7 @@ func (r *trail) agree(want map[objects.ID]string, errorEntries uint64, erased ma
 		r.t.Errorf("replay has %v and orphans %v, want %v", got.replay, got.orphans, want)
 	}
 	readers := map[string]model.Counts{"session list": got.sessions, "the report": got.page}
-	if len(must(store.SessionShards(r.admin))) == 1 { // status reads one shard
+	if len(must(verify.SessionShards(r.admin))) == 1 { // status reads one shard
 		readers["status"] = got.status
 	}
 	for reader, got := range readers {

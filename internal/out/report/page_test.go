@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/dsmlog/dsm/internal/engine/store"
+	"github.com/dsmlog/dsm/internal/engine/upkeep"
 	"github.com/dsmlog/dsm/internal/format/shape"
 	"github.com/dsmlog/dsm/internal/testkit/storetest"
 	"github.com/dsmlog/dsm/internal/testkit/testenv"
@@ -111,7 +112,7 @@ func testMarkup(t *testing.T, b *browser) {
 	r.gap(1, markup("gap"))
 	r.erase(r.intend("erased", nil), markup("erasure"))
 	r.intend("cut", nil)
-	must(r.admin.UpdateRef(ctx, "sessions", "sessions~1", store.Truncation{Allow: true, Reason: markup("truncation")}))
+	must(upkeep.UpdateRef(ctx, r.admin, "sessions", "sessions~1", upkeep.Truncation{Allow: true, Reason: markup("truncation")}))
 	r.witness(markup("witness"))
 	// A finding names the agent whose key was revoked.
 	thief, name := keys.Generate(), markup("agent")

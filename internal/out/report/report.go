@@ -14,7 +14,7 @@ import (
 	"time"
 
 	"github.com/dsmlog/dsm/internal/base/fault"
-	"github.com/dsmlog/dsm/internal/engine/store"
+	"github.com/dsmlog/dsm/internal/engine/verify"
 	"github.com/dsmlog/dsm/verdict"
 )
 
@@ -23,12 +23,12 @@ const DefaultMaxEntries = 20_000
 
 // Source is a repository or a file that holds one.
 type Source interface {
-	Verify(context.Context, store.VerifyOptions) (*verdict.Report, error)
+	Verify(context.Context, verify.Options) (*verdict.Report, error)
 }
 
 // Options says what to verify, whom to trust and what to show.
 type Options struct {
-	store.VerifyOptions
+	verify.Options
 	// Session, Since and Until pick the entries to show. Whole shards are verified.
 	Session      string
 	Since, Until time.Time
@@ -45,14 +45,14 @@ func (o *Options) filtered() bool { return o.Session != "" || !o.Since.IsZero() 
 func Write(ctx context.Context, w io.Writer, source Source, options Options) (*verdict.Report, error) {
 	options.MaxEntries = cmp.Or(options.MaxEntries, DefaultMaxEntries)
 	t := newMatter(options)
-	if live, ok := source.(store.Reader); ok { // a file has no key to its pseudonyms
-		if err := store.Alias(live, &t.chosen); err != nil {
+	if live, ok := source.(verify.Source); ok { // a file has no key to its pseudonyms
+		if err := verify.Alias(live, &t.chosen); err != nil {
 			return nil, err
 		}
 	}
-	verify := options.VerifyOptions
-	verify.Visit, verify.Withheld, verify.VisitJournal = t.visit, t.passOver, true
-	v, err := source.Verify(ctx, verify)
+	asked := options.Options
+	asked.Visit, asked.Withheld, asked.VisitJournal = t.visit, t.passOver, true
+	v, err := source.Verify(ctx, asked)
 	if err != nil {
 		return nil, err
 	}

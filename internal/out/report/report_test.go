@@ -12,7 +12,10 @@ import (
 	"testing"
 	"time"
 
+	"github.com/dsmlog/dsm/internal/engine/archive"
 	"github.com/dsmlog/dsm/internal/engine/store"
+	"github.com/dsmlog/dsm/internal/engine/upkeep"
+	"github.com/dsmlog/dsm/internal/engine/verify"
 	"github.com/dsmlog/dsm/internal/format/shape"
 	"github.com/dsmlog/dsm/internal/govern"
 	"github.com/dsmlog/dsm/internal/out/report"
@@ -50,7 +53,7 @@ func TestSaysWhomItTrusts(t *testing.T) {
 	r.options.Outside.Roots = x509.NewCertPool()
 	says(t, r.page(), "lacks the outside evidence that was asked for", "Not by an expected authority", "key pinned", "Nothing on record", "!signer is not trusted")
 
-	r.options.VerifyOptions = store.VerifyOptions{}
+	r.options.Options = verify.Options{}
 	says(t, r.page(), "but its signer was not checked", "key not pinned")
 	r.options.Keys = []keys.Public{keys.Generate().Public()}
 	says(t, r.page(), "signer is not trusted", "Not the expected signer", "0 of 3 entries verified", "!Signed by")
@@ -64,7 +67,7 @@ func TestSaysWhomItTrusts(t *testing.T) {
 // timestamped is a trail whose verdict carries a timestamp of its first entry.
 type timestamped struct{ *store.Store }
 
-func (s timestamped) Verify(ctx context.Context, options store.VerifyOptions) (*verdict.Report, error) {
+func (s timestamped) Verify(ctx context.Context, options verify.Options) (*verdict.Report, error) {
 	v := must(s.Store.Verify(ctx, options))
 	v.Shards[0].Timestamped = &verdict.Extent{Entries: 1, Time: time.Unix(1772438400, 0), By: []string{"<b>Authority</b>"}, Trust: verdict.TrustPinned}
 	return v, nil
@@ -89,9 +92,9 @@ func TestSaysWhatIsMissing(t *testing.T) {
 	r.erase(intent, "second reason")
 	r.gap(3, "disk full")
 	r.intend("cut", "SECRET")
-	must(r.admin.UpdateRef(ctx, "sessions", "sessions~1", store.Truncation{Allow: true, Reason: "third reason"}))
+	must(upkeep.UpdateRef(ctx, r.admin, "sessions", "sessions~1", upkeep.Truncation{Allow: true, Reason: "third reason"}))
 	r.add("old", r.event("note", 1))
-	storetest.Check(t, errors.Join(r.admin.Seal(ctx, "old", "", nil), r.admin.RecordArchive("old", "elsewhere"), r.admin.Prune("old")))
+	storetest.Check(t, errors.Join(r.admin.Seal(ctx, "old", "", nil), archive.Record(r.admin, "old", "elsewhere"), archive.Prune(r.admin, "old")))
 	// A session's page still tells of a gap, which belongs to no session.
 	for session, cutReason := range map[string]string{"": "third reason", "s-1": "Not given"} {
 		r.options.Session = session

@@ -8,7 +8,7 @@ import (
 	"time"
 
 	"github.com/dsmlog/dsm/internal/agent/trail"
-	"github.com/dsmlog/dsm/internal/engine/store"
+	"github.com/dsmlog/dsm/internal/engine/chain"
 	"github.com/dsmlog/dsm/internal/format/journal"
 	"github.com/dsmlog/dsm/internal/format/shape"
 	"github.com/dsmlog/dsm/objects"
@@ -81,7 +81,7 @@ type timeline struct {
 // matter gathers a page's matter from the records that a verification visits.
 type matter struct {
 	options Options
-	chosen  store.Query
+	chosen  chain.Query
 
 	// next is the seq that should come, and hole says that the last step was before one that did not.
 	next uint64
@@ -106,7 +106,7 @@ type matter struct {
 
 func newMatter(options Options) *matter {
 	return &matter{
-		options: options, chosen: store.Query{Session: options.Session, Since: options.Since, Until: options.Until},
+		options: options, chosen: chain.Query{Session: options.Session, Since: options.Since, Until: options.Until},
 		timelines: map[timelineKey]*timeline{}, actions: map[string]*tally{}, signed: map[string]int{},
 		rows: map[objects.ID]*step{}, reasons: map[objects.ID]*step{}, history: history{state: journal.NewState()},
 	}

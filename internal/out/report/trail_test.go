@@ -43,7 +43,7 @@ func newTrail(t testing.TB, origin, admin string) *trail {
 	r := &trail{t: t, fs: crashfs.New(), now: time.Date(2026, 3, 2, 8, 0, 0, 0, time.UTC)}
 	options := store.Options{KeyDir: t.TempDir(), Agent: admin, Now: func() time.Time { return r.now }}
 	r.admin = must(store.InitFS(r.fs, store.InitOptions{Options: options, Origin: origin}))
-	r.agent, r.options.Keys = r.admin, []keys.Public{must(r.admin.RootKey())}
+	r.agent, r.options.Keys = r.admin, []keys.Public{must(r.admin.Reader().RootKey())}
 	t.Cleanup(func() { _ = r.admin.Close() })
 	return r
 }

@@ -8,7 +8,7 @@ import (
 	"strings"
 
 	"github.com/dsmlog/dsm/internal/base/text"
-	"github.com/dsmlog/dsm/internal/engine/store"
+	"github.com/dsmlog/dsm/internal/engine/verify"
 	"github.com/dsmlog/dsm/internal/format/journal"
 	"github.com/dsmlog/dsm/keys"
 	"github.com/dsmlog/dsm/verdict"
@@ -59,7 +59,7 @@ func (p *page) headline() answer {
 		return answer{Tone: bad, Short: "The record lacks the outside evidence that was asked for", Detail: checked}
 	case p.hasFinding("checkpoint_contradicted", "forked", "rolled_back"):
 		return answer{Tone: bad, Short: "The record contradicts a checkpoint", Detail: checked + " It is not the history that the checkpoint commits to, or stops short of it."}
-	case !v.OK() && store.Readable(v):
+	case !v.OK() && verify.Readable(v):
 		return answer{Tone: bad, Short: "Another copy contradicts this mirror", Detail: checked + " They stand, but the repository was rolled back or has forked elsewhere."}
 	case p.hasFinding("witness_fork", "witness_rollback"):
 		return answer{Tone: bad, Short: "The record contradicts a witness", Detail: checked + " It is not the history that a witness has cosigned, or stops short of it."}

@@ -9,7 +9,7 @@ import (
 
 	"github.com/dsmlog/dsm/internal/agent/trail"
 	"github.com/dsmlog/dsm/internal/base/text"
-	"github.com/dsmlog/dsm/internal/engine/store"
+	"github.com/dsmlog/dsm/internal/engine/view"
 	"github.com/dsmlog/dsm/internal/out/source"
 	"github.com/dsmlog/dsm/verdict"
 )
@@ -39,7 +39,7 @@ func shards(w io.Writer, s *source.Status) error {
 		return nil
 	}
 	rows := [][]string{{"SHARD", "ENTRIES", "TIP", "LAST ENTRY", "SIZE", "PIN"}}
-	anchored := slices.ContainsFunc(s.Shards, func(shard store.ShardInfo) bool { return shard.Checkpointed > 0 })
+	anchored := slices.ContainsFunc(s.Shards, func(shard view.ShardInfo) bool { return shard.Checkpointed > 0 })
 	if anchored {
 		rows[0] = append(rows[0], "CHECKPOINTED", "WITNESSED", "TIMESTAMPED")
 	}
@@ -54,7 +54,7 @@ func shards(w io.Writer, s *source.Status) error {
 		rows = append(rows, row)
 	}
 	err := Table(w, rows)
-	if slices.ContainsFunc(s.Shards, func(shard store.ShardInfo) bool { return shard.Witnessed != nil || shard.Timestamped != nil }) {
+	if slices.ContainsFunc(s.Shards, func(shard view.ShardInfo) bool { return shard.Witnessed != nil || shard.Timestamped != nil }) {
 		Field(w, "note", Unbelieved)
 	}
 	for _, shard := range s.Shards {

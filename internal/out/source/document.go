@@ -16,7 +16,7 @@ func OfSigner(document []byte, dataDir string, options store.Options) (_ trust.S
 	if err != nil {
 		return nil, func() error { return nil }, nil
 	}
-	if identity, err := s.Identity(); err != nil || identity.Origin != trust.Origin(document) {
+	if identity, err := s.Reader().Identity(); err != nil || identity.Origin != trust.Origin(document) {
 		return nil, s.Close, nil
 	}
 	return s, s.Close, nil

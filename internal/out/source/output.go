@@ -5,7 +5,7 @@ import (
 
 	"github.com/dsmlog/dsm/internal/base/disk"
 	"github.com/dsmlog/dsm/internal/base/fault"
-	"github.com/dsmlog/dsm/internal/engine/store"
+	"github.com/dsmlog/dsm/internal/engine/chain"
 	"github.com/dsmlog/dsm/internal/foreign/daryl"
 )
 
@@ -16,7 +16,7 @@ func WriteOutput(path string, write func(io.Writer) error) error {
 }
 
 func refuseAmongEvidence(path string) error {
-	if err := store.RefuseInside(path); err != nil {
+	if err := chain.RefuseInside(path); err != nil {
 		return err
 	}
 	path, err := disk.RealPath(path)

@@ -8,6 +8,7 @@ import (
 	"github.com/dsmlog/dsm/internal/engine/archive"
 	"github.com/dsmlog/dsm/internal/engine/remote"
 	"github.com/dsmlog/dsm/internal/engine/store"
+	"github.com/dsmlog/dsm/internal/engine/verify"
 	"github.com/dsmlog/dsm/internal/foreign/daryl"
 	"github.com/dsmlog/dsm/internal/foreign/gef"
 )
@@ -32,7 +33,7 @@ func Open(dataDir string, options store.Options) (*store.Store, error) {
 }
 
 // Read is Open for a command that only reads, and so takes a Daryl directory too.
-func Read(dataDir string, options store.Options) (_ store.Reader, release func() error, _ error) {
+func Read(dataDir string, options store.Options) (_ verify.Source, release func() error, _ error) {
 	s, err := Open(dataDir, options)
 	if err == nil {
 		return s, s.Close, nil

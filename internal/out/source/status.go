@@ -6,36 +6,37 @@ import (
 
 	"github.com/dsmlog/dsm/internal/agent/record"
 	"github.com/dsmlog/dsm/internal/agent/trail"
-	"github.com/dsmlog/dsm/internal/engine/store"
+	"github.com/dsmlog/dsm/internal/engine/verify"
+	"github.com/dsmlog/dsm/internal/engine/view"
 	"github.com/dsmlog/dsm/objects"
 	"github.com/dsmlog/dsm/verdict"
 )
 
 // Status is what a look at the end of each shard shows. It is no verdict.
 type Status struct {
-	Dir     string            `json:"directory,omitempty"`
-	Origin  string            `json:"origin,omitempty"`
-	Signed  bool              `json:"signed"`
-	Mirror  *store.Mirror     `json:"mirror,omitempty"`
-	Shards  []store.ShardInfo `json:"shards"`
-	Summary *trail.Summary    `json:"summary,omitempty"`
+	Dir     string               `json:"directory,omitempty"`
+	Origin  string               `json:"origin,omitempty"`
+	Signed  bool                 `json:"signed"`
+	Mirror  *view.MirrorSettings `json:"mirror,omitempty"`
+	Shards  []view.ShardInfo     `json:"shards"`
+	Summary *trail.Summary       `json:"summary,omitempty"`
 	// Gaps is by shard, for those that have any.
 	Gaps map[string]record.Losses `json:"gaps,omitempty"`
 	// Findings are those about this user's mark, and a mirror's conflicts.
 	Findings []verdict.Finding `json:"findings,omitempty"`
 
-	doubts store.Doubts
+	doubts view.Doubts
 }
 
 // StatusOf describes every shard, or reads all of the one named and sums it up.
-func StatusOf(ctx context.Context, r store.Reader, shard string) (*Status, error) {
+func StatusOf(ctx context.Context, r verify.Source, shard string) (*Status, error) {
 	shards, err := r.Shards()
 	if err != nil {
 		return nil, err
 	}
-	status := &Status{Shards: append([]store.ShardInfo{}, shards...)}
+	status := &Status{Shards: append([]view.ShardInfo{}, shards...)}
 	if shard != "" {
-		status.Shards = slices.DeleteFunc(status.Shards, func(s store.ShardInfo) bool { return s.Name != shard })
+		status.Shards = slices.DeleteFunc(status.Shards, func(s view.ShardInfo) bool { return s.Name != shard })
 		summary, err := trail.Summarize(ctx, r, shard, status.doubts.Marked)
 		if err != nil {
 			return nil, err
@@ -71,11 +72,11 @@ func StatusOf(ctx context.Context, r store.Reader, shard string) (*Status, error
 
 // Sound reports whether no problem was seen. The error is that of an entry which is not verified.
 func (s *Status) Sound() (bool, error) {
-	return len(s.Findings) == 0 && !slices.ContainsFunc(s.Shards, func(s store.ShardInfo) bool { return s.Problem != "" }), s.doubts.Err()
+	return len(s.Findings) == 0 && !slices.ContainsFunc(s.Shards, func(s view.ShardInfo) bool { return s.Problem != "" }), s.doubts.Err()
 }
 
 // findGaps reads whole shards, or else only the end of each.
-func (s *Status) findGaps(r store.Reader, whole bool) error {
+func (s *Status) findGaps(r verify.Source, whole bool) error {
 	const end = 4096
 	s.Gaps = map[string]record.Losses{}
 	for _, shard := range s.Shards {

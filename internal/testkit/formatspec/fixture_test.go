@@ -12,7 +12,9 @@ import (
 
 	"github.com/klauspost/compress/zstd"
 
+	"github.com/dsmlog/dsm/internal/engine/chain"
 	"github.com/dsmlog/dsm/internal/engine/store"
+	"github.com/dsmlog/dsm/internal/engine/verify"
 	"github.com/dsmlog/dsm/internal/testkit/storetest"
 	"github.com/dsmlog/dsm/internal/testkit/testenv"
 	"github.com/dsmlog/dsm/keys"
@@ -34,8 +36,8 @@ func openFixture(t *testing.T) *store.Store {
 func TestFormat1VerifiesUnderItsKey(t *testing.T) {
 	s := openFixture(t)
 	key := must(keys.ParsePublic(strings.TrimSpace(string(must(os.ReadFile(fixture(t, "key")))))))
-	options := store.VerifyOptions{Keys: []keys.Public{key}}
-	for _, report := range []*verdict.Report{must(s.Verify(t.Context(), options)), must(s.Fsck(t.Context(), options))} {
+	options := verify.Options{Keys: []keys.Public{key}}
+	for _, report := range []*verdict.Report{must(s.Verify(t.Context(), options)), must(s.Reader().Fsck(t.Context(), options))} {
 		got := fmt.Sprint(report.Status, " ", report.Trust)
 		for _, shard := range report.Shards {
 			got += fmt.Sprintf("; %s: %d verified, %d cut, %d signers", shard.ID, shard.Verified, shard.Truncations, len(shard.Signers))
@@ -54,13 +56,13 @@ func TestFormat1ReadsWhole(t *testing.T) {
 	s := openFixture(t)
 	var records, blobs []byte
 	for _, shard := range fixtureShards {
-		for record, err := range s.Log(shard, store.Query{}) {
+		for record, err := range s.Log(shard, chain.Query{}) {
 			records = append(must(record, err).AppendJSON(records), '\n')
 			if found := must(s.Resolve(record.ID.String())); found.ID != record.ID {
 				t.Errorf("%s resolves to %s", record.ID, found.ID)
 			}
 			for _, blob := range record.Blobs {
-				r, _, err := s.OpenBlob(blob.ID)
+				r, _, err := s.Reader().OpenBlob(blob.ID)
 				blobs = append(blobs, must(io.ReadAll(must(r, err)))...)
 				_ = r.Close()
 			}

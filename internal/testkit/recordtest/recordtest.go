@@ -10,7 +10,9 @@ import (
 	"testing"
 
 	"github.com/dsmlog/dsm/internal/agent/record"
+	"github.com/dsmlog/dsm/internal/engine/chain"
 	"github.com/dsmlog/dsm/internal/engine/store"
+	"github.com/dsmlog/dsm/internal/engine/verify"
 	"github.com/dsmlog/dsm/internal/format/shape"
 	"github.com/dsmlog/dsm/internal/testkit/storetest"
 	"github.com/dsmlog/dsm/objects"
@@ -66,11 +68,11 @@ func (tr *Trail) Break() (mend func()) {
 // Records checks the whole repository, and returns the shard's records.
 func (tr *Trail) Records() (records []*objects.Record) {
 	tr.t.Helper()
-	report, err := tr.Fsck(context.Background(), store.VerifyOptions{})
+	report, err := tr.Reader().Fsck(context.Background(), verify.Options{})
 	if err != nil || report.Status != verdict.OK {
 		tr.t.Fatalf("fsck: %+v, %v", report, err)
 	}
-	for r, err := range tr.Log("", store.Query{}) {
+	for r, err := range tr.Log("", chain.Query{}) {
 		if storetest.Check(tr.t, err); r.Shard == Shard {
 			records = append(records, r)
 		}

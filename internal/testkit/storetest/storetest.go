@@ -9,7 +9,9 @@ import (
 
 	"github.com/go-git/go-billy/v5"
 
+	"github.com/dsmlog/dsm/internal/engine/chain"
 	"github.com/dsmlog/dsm/internal/engine/store"
+	"github.com/dsmlog/dsm/internal/engine/verify"
 	"github.com/dsmlog/dsm/internal/testkit/crashfs"
 	"github.com/dsmlog/dsm/keys"
 	"github.com/dsmlog/dsm/objects"
@@ -53,7 +55,7 @@ func New(t testing.TB) *Repo {
 	s, err := store.InitFS(r.FS, store.InitOptions{Options: r.Options})
 	Check(t, err)
 	defer s.Close()
-	r.Root, err = s.RootKey()
+	r.Root, err = s.Reader().RootKey()
 	Check(t, err)
 	return r
 }
@@ -104,13 +106,13 @@ func (r *Repo) MustBeSound(t testing.TB) {
 	t.Helper()
 	s := r.On(r.FS.ReadOnly()).Open(t)
 	defer s.Close()
-	report, err := s.Fsck(t.Context(), store.VerifyOptions{Keys: []keys.Public{r.Root}})
+	report, err := s.Reader().Fsck(t.Context(), verify.Options{Keys: []keys.Public{r.Root}})
 	Check(t, err)
 	if !report.OK() {
 		t.Fatalf("fsck says %s: %+v", report.Status, report.AllFindings())
 	}
 	for shard, missing := range r.Acked {
-		for record, err := range s.Log(shard, store.Query{}) {
+		for record, err := range s.Log(shard, chain.Query{}) {
 			Check(t, err)
 			if len(missing) > 0 && record.ID == missing[0] {
 				missing = missing[1:]

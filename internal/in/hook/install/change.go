@@ -10,7 +10,7 @@ import (
 
 	"github.com/dsmlog/dsm/internal/base/disk"
 	"github.com/dsmlog/dsm/internal/base/fault"
-	"github.com/dsmlog/dsm/internal/engine/store"
+	"github.com/dsmlog/dsm/internal/engine/chain"
 )
 
 // Change is what a file holds, and what it should. Nil is no file.
@@ -62,7 +62,7 @@ func (c *Change) Apply() error {
 	} else if err := disk.MakeRoot(filepath.Dir(c.Path), 0o755); err != nil {
 		return err
 	}
-	err := disk.ToFile(c.Path, store.RefuseInside, func(w io.Writer) error {
+	err := disk.ToFile(c.Path, chain.RefuseInside, func(w io.Writer) error {
 		_, err := w.Write(c.After)
 		return err
 	})

@@ -1,0 +1,223 @@
+package chain
+
+import (
+	"cmp"
+	"fmt"
+	"os"
+	"path"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/dsmlog/dsm/internal/base/disk"
+	"github.com/dsmlog/dsm/internal/base/fault"
+	"github.com/dsmlog/dsm/internal/format/journal"
+	"github.com/dsmlog/dsm/internal/format/overlay"
+	"github.com/dsmlog/dsm/internal/format/seqs"
+	"github.com/dsmlog/dsm/objects"
+)
+
+// The names in a repository.
+const (
+	FormatFile    = "format"
+	FormatText    = "dsm repository, format 1\n"
+	PacksDir      = "packs"
+	PinsDir       = "pins"
+	RefsDir       = "refs"
+	BlobsDir      = "objects"
+	AnchorsDir    = "anchors"
+	LocksDir      = "locks"
+	CacheDir      = "cache"
+	QuarantineDir = "quarantine"
+	// UnsharedDir holds what the home must remember and no mirror, bundle or archive may carry.
+	UnsharedDir = "unshared"
+	// MirrorFile is in a mirror, and not in a home.
+	MirrorFile     = "mirror"
+	ConflictsDir   = "conflicts"
+	RemotesFile    = "remotes"
+	IgnoreFile     = ".gitignore"
+	AttributesFile = ".gitattributes"
+	SnapshotFile   = CacheDir + "/journal"
+	OutgoingDir    = CacheDir + "/outgoing"
+	PushLock       = LocksDir + "/push"
+
+	// The open pack sorts after the closed ones, so a shell's *.pack is in order.
+	OpenPackName = "open.pack"
+)
+
+// BundleFormat is a bundle's file "format". It keeps an unpacked one from being
+// opened as a repository.
+const BundleFormat = "dsm bundle, format 1\n"
+
+var TopLevel = []string{FormatFile, PacksDir, PinsDir, RefsDir, BlobsDir, AnchorsDir, LocksDir, CacheDir, QuarantineDir, UnsharedDir, disk.TempDir}
+
+// SyncFiles are the names at the top of a repository that belong to mirrors and pushes.
+var SyncFiles = []string{MirrorFile, overlay.Dir, ConflictsDir, RemotesFile}
+
+// OwnName reports whether dsm makes a file of this name at the top of a repository.
+func OwnName(name string) bool {
+	return slices.Contains(TopLevel, name) || slices.Contains(SyncFiles, name) || name == IgnoreFile || name == AttributesFile
+}
+
+// Shared reports whether a path is among those that a copy is made from. The
+// rest, such as the quarantine, is never served.
+func Shared(name string) bool {
+	first, _, _ := strings.Cut(name, "/")
+	return path.Clean(name) == name && !strings.Contains(name, `\`) &&
+		slices.Contains([]string{FormatFile, PacksDir, PinsDir, RefsDir, BlobsDir, AnchorsDir}, first)
+}
+
+// Shown is [Shared] where dsm itself answers, by a path or over SSH. It adds what a
+// verdict on a mirror rests on.
+func Shown(name string) bool {
+	return Shared(name) || name == MirrorFile || name == ConflictsDir ||
+		path.Dir(name) == ConflictsDir && path.Clean(name) == name && !strings.Contains(name, `\`)
+}
+
+func PackDir(shard string) string      { return PacksDir + "/" + shard }
+func OpenPackPath(shard string) string { return PackDir(shard) + "/" + OpenPackName }
+
+// BlobID returns the ID that a file's name promises, if it is a blob's.
+func BlobID(name string) (objects.ID, bool) {
+	id, err := objects.ParseID(strings.ReplaceAll(strings.TrimPrefix(name, BlobsDir), "/", ""))
+	return id, err == nil && objects.BlobPath(id) == name
+}
+
+// A clone keeps the attachments that only cut entries use beside those entries,
+// as quarantine/SHARD/objects/, which is neither read nor served.
+
+func QuarantinedBlob(shard string, id objects.ID) string {
+	return path.Join(QuarantineDir, shard, objects.BlobPath(id))
+}
+
+func IsQuarantinedBlob(shard, name string) bool {
+	return strings.HasPrefix(name, path.Join(QuarantineDir, shard, BlobsDir)+"/")
+}
+
+// RefuseInside refuses an output, which need not exist yet, that lies in any
+// repository. It could replace evidence there, or be removed by a prune.
+func RefuseInside(output string) error {
+	resolved, err := disk.RealPath(output)
+	if err != nil {
+		return fmt.Errorf("cannot write %s: %w", output, err)
+	}
+	for dir := resolved; ; dir = filepath.Dir(dir) {
+		// Either sign will do, since a damaged repository needs the care most.
+		for _, sign := range []string{PacksDir, PinsDir} {
+			if _, err := os.Lstat(filepath.Join(dir, sign, journal.Shard)); err == nil {
+				return fault.Invalid("%s is inside the repository %s", output, dir).WithHint("name a place outside it")
+			}
+		}
+		if dir == filepath.Dir(dir) {
+			return nil
+		}
+	}
+}
+
+// PackName is a pack that takes no more appends. Its name gives its entries.
+type PackName struct {
+	Shard      string
+	First, End uint64
+	Bytes      int64
+}
+
+func (p PackName) stem() string {
+	if p.End == seqs.Unbounded { // the open pack, as the source of a rewrite
+		return strings.TrimSuffix(OpenPackPath(p.Shard), ".pack")
+	}
+	return fmt.Sprintf("%s/%016d-%016d", PackDir(p.Shard), p.First, p.End-1)
+}
+func (p PackName) Path() string      { return p.stem() + ".pack" }
+func (p PackName) IndexPath() string { return p.stem() + ".idx" }
+
+func ParsePackName(shard, name string) (PackName, bool) {
+	const digits = 16
+	stem, isPack := strings.CutSuffix(name, ".pack")
+	if !isPack || len(stem) != 2*digits+1 || stem[digits] != '-' {
+		return PackName{}, false
+	}
+	first, err1 := strconv.ParseUint(stem[:digits], 10, 53)
+	last, err2 := strconv.ParseUint(stem[digits+1:], 10, 53)
+	return PackName{Shard: shard, First: first, End: last + 1}, err1 == nil && err2 == nil && first <= last
+}
+
+// listing is a shard's directory of packs.
+type listing struct {
+	Closed []PackName
+	// Leftover packs lie wholly inside another, as after a crash in gc. Nothing reads them.
+	Leftover []PackName
+	// others are the paths of indexes, the open pack and strays.
+	others []string
+	Bytes  int64
+}
+
+func (files *Files) ListPacks(shard string) (*listing, error) {
+	entries, err := disk.List(files.FS, PackDir(shard))
+	if err != nil {
+		return nil, err
+	}
+	l := new(listing)
+	var all []PackName
+	for _, entry := range entries {
+		l.Bytes += entry.Size()
+		if p, ok := ParsePackName(shard, entry.Name()); ok {
+			p.Bytes = entry.Size()
+			all = append(all, p)
+		} else {
+			l.others = append(l.others, path.Join(PackDir(shard), entry.Name()))
+		}
+	}
+	slices.SortFunc(all, func(a, b PackName) int { return cmp.Or(cmp.Compare(a.First, b.First), cmp.Compare(b.End, a.End)) })
+	for _, p := range all {
+		if n := len(l.Closed); n > 0 && p.End <= l.Closed[n-1].End {
+			l.Leftover = append(l.Leftover, p)
+		} else {
+			l.Closed = append(l.Closed, p)
+		}
+	}
+	return l, nil
+}
+
+// From returns the closed packs that hold seq or anything later.
+func (l *listing) From(seq uint64) []PackName {
+	i, _ := slices.BinarySearchFunc(l.Closed, seq+1, func(p PackName, end uint64) int { return cmp.Compare(p.End, end) })
+	return l.Closed[i:]
+}
+
+// NamesOnDisk returns the shards, other than the journal, that any file speaks of.
+func (files *Files) NamesOnDisk() (names []string, err error) {
+	for _, dir := range []string{PinsDir, PacksDir, RefsDir} {
+		entries, err := disk.List(files.FS, dir)
+		if err != nil {
+			return nil, err
+		}
+		for _, entry := range entries {
+			if dir == PacksDir && entry.Mode().IsRegular() {
+				continue // such as a file manager leaves
+			}
+			if name := entry.Name(); name != journal.Shard && objects.CheckShardName(name) == nil {
+				names = append(names, name)
+			}
+		}
+	}
+	slices.Sort(names)
+	return slices.Compact(names), nil
+}
+
+// Packs returns the paths of all packs, read or not.
+func (l *listing) Packs() (names []string) {
+	for _, p := range slices.Concat(l.Closed, l.Leftover) {
+		names = append(names, p.Path())
+	}
+	return append(names, slices.DeleteFunc(slices.Clone(l.others), func(name string) bool { return path.Base(name) != OpenPackName })...)
+}
+
+// Strays returns the files that are neither a pack nor a listed pack's index.
+func (l *listing) Strays() []string {
+	indexes := map[string]bool{}
+	for _, p := range slices.Concat(l.Closed, l.Leftover) {
+		indexes[p.IndexPath()] = true
+	}
+	return slices.DeleteFunc(slices.Clone(l.others), func(name string) bool { return indexes[name] || path.Base(name) == OpenPackName })
+}

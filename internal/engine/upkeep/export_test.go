@@ -1,0 +1,3 @@
+package upkeep
+
+var Tidy, CloseAndThin = tidy, closeAndThin

@@ -1,0 +1,174 @@
+package upkeep
+
+import (
+	"cmp"
+	"context"
+	"errors"
+
+	"github.com/dsmlog/dsm/internal/base/disk"
+	"github.com/dsmlog/dsm/internal/base/fault"
+	"github.com/dsmlog/dsm/internal/engine/chain"
+	"github.com/dsmlog/dsm/internal/engine/store"
+	"github.com/dsmlog/dsm/internal/format/journal"
+	"github.com/dsmlog/dsm/internal/format/overlay"
+	"github.com/dsmlog/dsm/objects"
+	"github.com/dsmlog/dsm/pin"
+)
+
+// GCStats counts the packs, and the bytes of packs and indexes, around a gc.
+type GCStats struct {
+	PacksBefore  int   `json:"packs_before"`
+	PacksAfter   int   `json:"packs_after"`
+	BytesBefore  int64 `json:"bytes_before"`
+	BytesAfter   int64 `json:"bytes_after"`
+	BlobsRemoved int   `json:"blobs_removed"`
+}
+
+// GC closes open packs, merges small ones, rebuilds indexes, thins pins and
+// removes what crashes left. It destroys no entry, and no blob but those that an
+// erasure or a prune had to leave. It passes over a shard that does not verify, returning that as its error.
+func GC(ctx context.Context, s *store.Store, progress func(done, total uint64)) (stats GCStats, err error) {
+	before, err := s.Reader().CountObjects()
+	if err != nil {
+		return stats, err
+	}
+	tidy := func(shard string, locked func(func() error) error) error {
+		if s.Reader().MirrorFS != nil {
+			return tidyMirror(s, shard)
+		}
+		return tidy(ctx, s, shard, locked)
+	}
+	var failures []error
+	// Verifying takes long and needs no lock, so writers wait only for the rewriting.
+	err = s.Reader().JudgeEach(ctx, progress, before.Entries, func(name string, err error) error {
+		if err == nil {
+			err = tidy(name, func(work func() error) error { return s.Locked(store.Shared, name, work) })
+		}
+		if errors.Is(err, fault.ErrDamaged) {
+			failures = append(failures, err)
+		} else if !errors.Is(err, fault.ErrNotFound) {
+			return err
+		}
+		return nil
+	})
+	if err != nil {
+		return stats, err
+	}
+	alone := func(work func() error) error { return s.Locked(store.Exclusive, "", work) }
+	if s.Reader().MirrorFS != nil {
+		alone = s.MirrorLocked
+	}
+	if err := tidy(journal.Shard, alone); err != nil {
+		return stats, err
+	}
+	if err := alone(func() error {
+		s.Files().Relist(chain.AnchorsDir)
+		return errors.Join(s.SweepTemp(), s.Reader().RebuildSnapshot())
+	}); err != nil {
+		return stats, err
+	}
+	removed, err := s.RemoveOwedBlobs()
+	failures = append(failures, err)
+	after, err := s.Reader().CountObjects()
+	stats = GCStats{before.Packs, after.Packs, before.PackBytes + before.IndexBytes, after.PackBytes + after.IndexBytes, removed}
+	return stats, errors.Join(append(failures, err)...)
+}
+
+// tidy takes the lock anew for each pack, so that no append waits for them all.
+func tidy(ctx context.Context, s *store.Store, shard string, locked func(func() error) error) error {
+	if err := locked(func() error { return closeAndThin(s, shard) }); err != nil {
+		return err
+	}
+	for next, more := uint64(0), true; more; {
+		if err := ctx.Err(); err != nil {
+			return err
+		}
+		if err := locked(func() (err error) { next, more, err = tidyFrom(s, shard, next); return err }); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func settledTail(s *store.Store, shard string) (*store.Tail, error) {
+	state, err := s.WritersJournal(s.Reader().QuickJournal)
+	if err != nil {
+		return nil, err
+	}
+	return s.LoadTail(state, shard)
+}
+
+func closeAndThin(s *store.Store, shard string) error {
+	t, err := settledTail(s, shard)
+	if err != nil {
+		return err
+	}
+	if t.PackSize > 0 {
+		err = t.ClosePack()
+	}
+	pruned := t.Pin == nil // its pin is not read again
+	if t.Close(); err != nil || pruned {
+		return err
+	}
+	if err := pin.Thin(s.Files().FS, shard); err != nil {
+		return err
+	}
+	defer s.Files().Relist(chain.PackDir(shard))
+	return s.RemoveLeftovers(shard)
+}
+
+// tidyFrom merges the run of small packs that starts at seq, or else mends that
+// one pack's index. It returns where to go on.
+func tidyFrom(s *store.Store, shard string, seq uint64) (next uint64, more bool, err error) {
+	t, err := settledTail(s, shard)
+	if err != nil {
+		return 0, false, err
+	}
+	t.Close()
+	l, err := s.Files().ListPacks(shard)
+	if err != nil || len(l.From(seq)) == 0 {
+		return 0, false, err
+	}
+	packs, n := l.From(seq), 1
+	for size := packs[0].Bytes; n < len(packs) && size+packs[n].Bytes <= 2*int64(s.Files().PackLimit); n++ {
+		size += packs[n].Bytes
+	}
+	next = packs[n-1].End
+	if n == 1 {
+		if sound, err := s.Files().IndexIsSound(packs[0]); err != nil || sound {
+			return next, true, err
+		}
+	}
+	return next, true, s.Files().Repack(packs[:n], next)
+}
+
+// tidyMirror is tidy for a mirror, whose packs each fetch has merged already.
+func tidyMirror(s *store.Store, shard string) error {
+	return s.MirrorLocked(func() error {
+		defer s.Files().Relist(chain.PackDir(shard))
+		stage := overlay.NewStage(s.Reader().MirrorFS, s.Reader().MirrorFS, overlay.Dir)
+		if err := s.Files().On(stage).MendIndexes(shard); err != nil {
+			return err
+		}
+		return s.Commit(stage)
+	})
+}
+
+// DropUnattached removes the blobs that no entry attaches, not even one in
+// quarantine, and returns how many. It waits for the appends that are under way.
+func DropUnattached(ctx context.Context, s *store.Store) (int, error) {
+	if err := cmp.Or(s.Reader().RefuseMirror(), s.Reader().RefuseSwapped()); err != nil {
+		return 0, err
+	}
+	stored := map[objects.ID]bool{}
+	err := disk.Walk(s.Files().FS, chain.BlobsDir, func(name string, _ int64) error {
+		if id, ok := chain.BlobID(name); ok {
+			stored[id] = true
+		}
+		return nil
+	})
+	if err != nil {
+		return 0, err
+	}
+	return s.RemoveUnattached(ctx, stored, s.Patience())
+}

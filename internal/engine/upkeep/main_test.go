@@ -1,0 +1,9 @@
+package upkeep
+
+import (
+	"testing"
+
+	"github.com/dsmlog/dsm/internal/testkit/testenv"
+)
+
+func TestMain(m *testing.M) { testenv.Main(m) }

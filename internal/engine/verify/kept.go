@@ -1,0 +1,288 @@
+package verify
+
+import (
+	"bytes"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+
+	"github.com/dsmlog/dsm/internal/base/fault"
+	"github.com/dsmlog/dsm/internal/base/input"
+	"github.com/dsmlog/dsm/internal/engine/chain"
+	"github.com/dsmlog/dsm/internal/format/checkpoint"
+	"github.com/dsmlog/dsm/internal/format/journal"
+	"github.com/dsmlog/dsm/objects"
+	"github.com/dsmlog/dsm/verdict"
+)
+
+const keptSchema = "dsm.checkpoint.v1"
+
+// KeptCheckpoint is a checkpoint that the verifier holds.
+type KeptCheckpoint struct {
+	Checkpoint *checkpoint.Checkpoint
+	// Heads, if kept too, are proven to be in the checkpoint. They tell which
+	// shards differ even when the journal has been rewritten with them.
+	Heads  []*journal.Head
+	proven []checkpoint.ProvenHead
+}
+
+// keptFile repeats the note's origin and size for scripts.
+type keptFile struct {
+	Schema string                  `json:"schema_version"`
+	Origin string                  `json:"origin"`
+	Size   uint64                  `json:"size"`
+	Note   string                  `json:"note"`
+	Heads  []checkpoint.ProvenHead `json:"heads"`
+}
+
+// NewKept checks that heads are in a checkpoint.
+func NewKept(c *checkpoint.Checkpoint, proven ...checkpoint.ProvenHead) (*KeptCheckpoint, error) {
+	kept := &KeptCheckpoint{Checkpoint: c, proven: proven}
+	for _, p := range proven {
+		head, err := p.Open(c)
+		if err != nil {
+			return nil, err
+		}
+		kept.Heads = append(kept.Heads, head)
+	}
+	return kept, nil
+}
+
+// Keep returns the checkpoint with each shard's last head in it.
+func (a *Anchor) Keep() (*KeptCheckpoint, error) {
+	records, err := a.View.headRecordsAt(a.Checkpoint.Size)
+	proven := make([]checkpoint.ProvenHead, len(records))
+	for i := 0; i < len(records) && err == nil; i++ {
+		proven[i], err = a.ProveHead(records[i].entry)
+	}
+	if err != nil {
+		return nil, err
+	}
+	return NewKept(a.Checkpoint, proven...)
+}
+
+// ParseKept reads a signed note, or what [KeptCheckpoint.MarshalJSON] gives.
+func ParseKept(saved []byte) (*KeptCheckpoint, error) {
+	var file keptFile
+	isJSON := bytes.HasPrefix(bytes.TrimSpace(saved), []byte("{"))
+	if !isJSON {
+		file.Note = string(saved)
+	} else if err := input.DecodeKnown(saved, &file); err != nil {
+		return nil, fault.Invalid("not a checkpoint: %w", err)
+	} else if file.Schema != keptSchema {
+		return nil, fault.Invalid("not a checkpoint: want what `dsm checkpoint` prints, with or without --json")
+	}
+	c, err := checkpoint.ParseSaved([]byte(file.Note))
+	if err != nil {
+		return nil, err
+	}
+	if isJSON && (file.Origin != c.Origin || file.Size != c.Size) {
+		return nil, fault.Damaged("the checkpoint's origin and size are not those of its signed note")
+	}
+	return NewKept(c, file.Heads...)
+}
+
+// MarshalJSON returns the form dsm.checkpoint.v1.
+func (k *KeptCheckpoint) MarshalJSON() ([]byte, error) {
+	return json.Marshal(keptFile{keptSchema, k.Checkpoint.Origin, k.Checkpoint.Size, string(k.Checkpoint.Note()), k.proven})
+}
+
+func (a *Anchor) ProveHead(r *objects.Record) (checkpoint.ProvenHead, error) {
+	proof, err := a.View.Tree.Inclusion(r.Seq, a.Checkpoint.Size)
+	return checkpoint.ProvenHead{Entry: string(r.Entry.AppendJSON(nil)), Body: string(r.RawBody), Proof: proof}, err
+}
+
+const forkHint = "keep the checkpoint and this copy: together they are the evidence"
+
+// trustPolicy adds the keys of a policy's log lines to the verifier's.
+func (v *verification) trustPolicy() (refusal error) {
+	listed, refusal := v.options.Outside.Policy.KeysOf(v.journal.Identity.Origin)
+	v.options.Keys = slices.Concat(v.options.Keys, listed)
+	return refusal
+}
+
+// anchoredReport is report, held to the stored checkpoints and to a kept one.
+func (v *verification) anchoredReport(ctx context.Context, shards []*verdict.Shard, names []AnchorName) (*verdict.Report, error) {
+	refusal := v.trustPolicy()
+	sound := v.journal.Err() == nil
+	report := v.report(shards)
+	if !sound || len(names) == 0 && v.options.Against == nil && v.options.Outside == (Believed{}) {
+		return report, nil
+	}
+	if refusal != nil {
+		report.Fail(verdict.Untrusted, verdict.Finding{Code: "untrusted_key", Message: refusal.Error()})
+	}
+	proven := v.s.viewOf(v.journal)
+	found, err := proven.survey(names, v.options.Outside, v.options.EveryAnchor)
+	if err == nil && v.options.Against != nil {
+		err = proven.holdTo(v.options.Against, v.options, report, &found)
+	}
+	if err != nil {
+		return nil, err
+	}
+	found.addTo(report, v.options)
+	for _, r := range report.AllShards() {
+		if report.Status = report.Status.Worse(r.Status); r.Status == verdict.OK {
+			r.Witnessed, r.Timestamped = found.witnessed.of(r.ID), found.timestamped.of(r.ID)
+			v.options.Outside.noteShortfall(r)
+		}
+	}
+	return report, v.askWitnesses(ctx, report, &heldJournal{view: proven, names: names, cosigned: found.witnessed.anchor})
+}
+
+func (found *survey) addTo(report *verdict.Report, options Options) {
+	const maxNotes = 100
+	for _, f := range found.findings {
+		if options.EveryAnchor || f.Code == codeContradicted {
+			report.Fail(verdict.Tampered, f)
+		} else { // the entries do not depend on it
+			found.notes = append(found.notes, f)
+		}
+	}
+	report.Notes = append(report.Notes, found.notes[:min(len(found.notes), maxNotes)]...)
+	if policy := options.Outside.Policy; policy != nil && policy.NeedsWitnesses() && options.Against == nil && found.witnessed.anchor == nil {
+		report.Fail(verdict.Untrusted, verdict.Finding{Code: "no_quorum", Hint: "dsm anchor witness --policy FILE",
+			Message: "no stored checkpoint has the cosignatures that the policy asks for"})
+	}
+	if options.Outside.Roots == nil {
+		return
+	}
+	if found.timestamped.anchor == nil {
+		report.Fail(verdict.Untrusted, verdict.Finding{Code: "no_timestamp", Hint: "dsm anchor timestamp --url URL --roots FILE",
+			Message: "no stored checkpoint has a timestamp that chains to the given roots"})
+	} else {
+		report.Notes = append(report.Notes, verdict.Finding{Code: "revocation_unchecked",
+			Message: "whether the timestamp authority's certificate was revoked has not been checked"})
+	}
+}
+
+// holdTo compares the repository with a kept checkpoint.
+func (v *Journal) holdTo(kept *KeptCheckpoint, options Options, report *verdict.Report, found *survey) error {
+	c, heads := kept.Checkpoint, kept.Heads
+	contradiction := v.contradiction(c)
+	if contradiction == nil {
+		var err error
+		if heads, err = v.headsAt(c.Size); err != nil {
+			return err
+		}
+		v.judgeKept(c, options.Outside, report, found)
+	} else {
+		report.Journal.Fail(verdict.Tampered, verdict.Finding{Code: codeContradicted, Message: contradiction.Error(), Hint: forkHint})
+	}
+	for _, r := range report.Shards {
+		if contradiction != nil && heads == nil && r != report.Journal {
+			r.Fail(verdict.Tampered, verdict.Finding{Code: codeContradicted, Hint: "a checkpoint kept with --json also tells which shards differ",
+				Message: fmt.Sprintf("the head of %q in the checkpoint is gone with the journal, so the shard may have been rolled back or rewritten", r.ID)})
+		}
+	}
+	for _, head := range heads {
+		if len(options.Shards) == 0 || slices.Contains(options.Shards, head.Shard) {
+			if err := v.holdToHead(head, report); err != nil {
+				return err
+			}
+		}
+	}
+	if report.Against = c.Size; contradiction == nil {
+		report.Scope = fmt.Sprintf("This shows integrity, never that the content is true or complete. The repository was compared with a checkpoint "+
+			"of %d journal entries. What was recorded after that could still have been rolled back, or rewritten by a key's holder.", c.Size)
+	}
+	return nil
+}
+
+// judgeKept checks the signatures on a kept checkpoint that the journal extends.
+func (v *Journal) judgeKept(c *checkpoint.Checkpoint, outside Believed, report *verdict.Report, found *survey) {
+	if _, known := v.signerOf(c); !known {
+		report.Fail(verdict.Untrusted, verdict.Finding{Code: "checkpoint_unsigned", Message: "no admin key of this repository has signed the checkpoint"})
+	}
+	if outside.Policy == nil {
+		return
+	}
+	switch cosignatures, quorum, err := outside.Policy.Judge(c); {
+	case err != nil:
+		report.Fail(verdict.Untrusted, verdict.Finding{Code: "no_quorum", Message: err.Error()})
+	case !quorum:
+		report.Fail(verdict.Untrusted, verdict.Finding{Code: "no_quorum", Hint: "keep the note that this prints: dsm anchor witness --policy FILE",
+			Message: fmt.Sprintf("%d of the policy's witnesses have cosigned the checkpoint, which is not its quorum", len(cosignatures))})
+	case found.witnessed.anchor == nil || found.witnessed.extent.Checkpoint < c.Size:
+		found.witnessed = reach{}
+		found.witnessed.offer(&Anchor{Checkpoint: c, Holds: true, View: v}, outside.Witnessed(c, nil))
+	}
+}
+
+// headsAt returns each shard's last head among the journal's first entries. One
+// that was truncated away by then is left out, and one truncated since is not.
+func (v *Journal) headsAt(size uint64) ([]*journal.Head, error) {
+	records, err := v.headRecordsAt(size)
+	heads := make([]*journal.Head, len(records))
+	for i := range records {
+		heads[i] = records[i].head
+	}
+	return heads, err
+}
+
+type headRecord struct {
+	head  *journal.Head
+	entry *objects.Record
+}
+
+func (v *Journal) headRecordsAt(size uint64) (found []headRecord, err error) {
+	if size == 0 {
+		return nil, nil
+	}
+	entries, err := v.Records(chain.Query{To: size, Types: []string{new(journal.Head).Type(), new(journal.Truncation).Type()}})
+	if err != nil {
+		return nil, err
+	}
+	standing := map[string][]headRecord{}
+	for _, entry := range entries {
+		switch record, _ := journal.Decode(entry); r := record.(type) {
+		case *journal.Head:
+			standing[r.Shard] = append(standing[r.Shard], headRecord{r, entry})
+		case *journal.Truncation:
+			standing[r.Shard] = slices.DeleteFunc(standing[r.Shard], func(h headRecord) bool { return h.head.Size > r.New.Size })
+		}
+	}
+	for _, shard := range slices.Sorted(maps.Keys(standing)) {
+		if list := standing[shard]; len(list) > 0 {
+			found = append(found, list[len(list)-1])
+		}
+	}
+	return found, nil
+}
+
+// holdToHead fails a shard that does not start with what a head names.
+func (v *Journal) holdToHead(head *journal.Head, report *verdict.Report) error {
+	i := slices.IndexFunc(report.Shards, func(r *verdict.Shard) bool { return r.ID == head.Shard })
+	if i < 0 {
+		i = len(report.Shards)
+		report.Add(verdict.NewShard(head.Shard, report.Trust))
+	}
+	r, history := report.Shards[i], v.History(head.Shard)
+	finding := verdict.Finding{Code: "forked", Seq: new(head.Size - 1), Hint: forkHint}
+	switch {
+	case r.Total+r.PrunedRest < head.Size:
+		finding.Code, finding.Seq = "rolled_back", new(r.Total)
+		finding.Message = fmt.Sprintf("the checkpoint covers %d entries of %q, and only %d remain", head.Size, r.ID, r.Total)
+	case r.Pruned || r.Total < head.Size:
+		if slices.ContainsFunc(history.Claims, func(c journal.Claim) bool { return c.Mark == head.Mark }) {
+			return nil
+		}
+		finding.Message = fmt.Sprintf("%q is pruned, and the journal does not hold the head of it that the checkpoint has", r.ID)
+	default:
+		tip, err := v.S.Files.IDAt(r.ID, head.Size-1)
+		if errors.Is(err, fault.ErrDamaged) && r.Status != verdict.OK {
+			return nil
+		} else if err != nil || tip == head.Tip {
+			return err
+		}
+		finding.Message = fmt.Sprintf("the first %d entries of %q are not the ones in the checkpoint, which end with %s", head.Size, r.ID, head.Tip)
+	}
+	if slices.ContainsFunc(history.Cuts, func(cut journal.Cut) bool { return cut.NewSize < head.Size }) {
+		finding.Message += "; a truncation is on record"
+	}
+	r.Fail(verdict.Tampered, finding)
+	return nil
+}

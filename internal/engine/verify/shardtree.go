@@ -1,0 +1,180 @@
+package verify
+
+import (
+	"cmp"
+	"context"
+	"path"
+	"slices"
+
+	"github.com/dsmlog/dsm/internal/base/disk"
+	"github.com/dsmlog/dsm/internal/base/fault"
+	"github.com/dsmlog/dsm/internal/engine/chain"
+	"github.com/dsmlog/dsm/internal/engine/view"
+	"github.com/dsmlog/dsm/internal/format/journal"
+	"github.com/dsmlog/dsm/internal/format/merkle"
+	"github.com/dsmlog/dsm/internal/format/seqs"
+	"github.com/dsmlog/dsm/keys"
+	"github.com/dsmlog/dsm/objects"
+)
+
+// The cache of a shard's tree holds the root of every 256 entries. It has no
+// checksum: it is used only if it gives the root that the journal has signed.
+const (
+	tileHeight = 8
+	HashSize   = len(merkle.Hash{})
+)
+
+func tilesFile(shard string) string { return path.Join(chain.CacheDir, "merkle", shard) }
+
+// cachedTiles returns the first count tiles, or none.
+func (rd *Reader) cachedTiles(shard string, count uint64) (tiles []merkle.Hash) {
+	data, err := disk.ReadFile(rd.Files.FS, tilesFile(shard), int64(count)*int64(HashSize))
+	if err != nil || uint64(len(data)) != count*uint64(HashSize) {
+		return nil
+	}
+	for hash := range slices.Chunk(data, HashSize) {
+		tiles = append(tiles, merkle.Hash(hash))
+	}
+	return tiles
+}
+
+// saveTiles may fail at the cost of time alone.
+func (rd *Reader) saveTiles(shard string, tiles []merkle.Hash) {
+	data := make([]byte, 0, len(tiles)*HashSize)
+	for i := range tiles {
+		data = append(data, tiles[i][:]...)
+	}
+	if len(data) > 0 {
+		_ = disk.WriteCache(rd.Files.FS, tilesFile(shard), data)
+	}
+}
+
+func IsHead(c journal.Claim) bool { return c.Type == new(journal.Head).Type() }
+
+// LastHead returns a shard's last head among the journal's first entries that
+// no truncation has superseded. Its size is 0 if there is none.
+func LastHead(history *journal.History, journalSize uint64) journal.Claim {
+	for _, claim := range slices.Backward(history.Claims) {
+		if IsHead(claim) && claim.Record < journalSize {
+			return claim
+		}
+	}
+	return journal.Claim{}
+}
+
+// treeOf returns the tree of a shard, having verified every entry that its last
+// head does not vouch for. The tree may run past the pin.
+func (rd *Reader) treeOf(ctx context.Context, state *journal.State, shard string) (*merkle.Index, error) {
+	history := state.History(shard)
+	head := LastHead(history, seqs.Unbounded)
+	// A revocation since the head may have disowned entries under it.
+	disowned := slices.ContainsFunc(history.Claims, func(c journal.Claim) bool {
+		return c.Type == new(journal.KeyRevoke).Type() && c.Record > head.Record && c.Size < head.Size
+	})
+	if tiles := rd.cachedTiles(shard, (max(head.Size, 1)-1)>>tileHeight); len(tiles) > 0 && !disowned {
+		tree, err := rd.growTree(ctx, state, shard, tiles)
+		if err != nil {
+			return nil, err
+		}
+		if root, err := tree.Root(head.Size); err != nil || root == head.Root {
+			return tree, err
+		}
+	}
+	tree, err := rd.growTree(ctx, state, shard, nil) // from the start, the check compares every root
+	if err == nil {
+		rd.saveTiles(shard, tree.Tiles())
+	}
+	return tree, err
+}
+
+// growTree verifies a shard from the end of some tiles on, and adds what it finds.
+func (rd *Reader) growTree(ctx context.Context, state *journal.State, shard string, tiles []merkle.Hash) (*merkle.Index, error) {
+	tree := merkle.NewIndex(tileHeight, tiles, func(from, to uint64) ([]objects.ID, error) {
+		return rd.Files.IDsOf(shard, seqs.Span{From: from, To: to})
+	})
+	if len(tiles) > 0 {
+		return tree, rd.Files.CheckRest(ctx, state, shard, tree.Size(), chain.Hooks{Took: tree.Add})
+	}
+	c, exists, err := rd.CheckShard(ctx, state, shard, chain.Hooks{Took: tree.Add})
+	if err != nil || !exists {
+		return nil, cmp.Or(err, view.NoSuchShard(shard))
+	}
+	return tree, chain.AsError(c.Result)
+}
+
+// RootAt verifies a shard and returns its root at a mark. A pruned shard has only
+// its tombstone's, and so none if it was truncated after the seal.
+func (rd *Reader) RootAt(ctx context.Context, state *journal.State, shard string, mark journal.Mark) (root merkle.Hash, err error) {
+	if gone, err := rd.PrunedAway(state.Shard(shard)); err != nil || gone {
+		if tombstone := state.History(shard).Tombstone; tombstone.Mark == mark {
+			root = tombstone.Root
+		}
+		return root, err
+	}
+	tree, err := rd.treeOf(ctx, state, shard)
+	if err != nil {
+		return root, err
+	}
+	if tree.Size() < mark.Size {
+		return root, view.ErrUnsteady
+	}
+	rd.saveTiles(shard, tree.Tiles())
+	return tree.Root(mark.Size)
+}
+
+// Vouched is an entry that has been verified, for a statement about it.
+type Vouched struct {
+	*objects.Record
+	// Root is that of the shard's entries up to and including this one.
+	Root merkle.Hash
+
+	View *Journal
+	Tree *merkle.Index
+}
+
+// Vouch resolves a revision and verifies its entry: by its signature or, under a
+// journaled head, by that head's root.
+func (rd *Reader) Vouch(ctx context.Context, rev string) (v *Vouched, err error) {
+	v = new(Vouched)
+	return v, rd.Steadily(func() (err error) {
+		if v.Record, err = rd.Resolve(rev); err != nil {
+			return err
+		}
+		if v.Shard == journal.Shard {
+			return NotOfAShard(v.Record)
+		}
+		if v.View, err = rd.Journal(); err != nil {
+			return err
+		}
+		return v.Verify(ctx)
+	})
+}
+
+func (v *Vouched) Verify(ctx context.Context) (err error) {
+	s, state := v.View.S, v.View.State
+	if v.Tree, err = s.treeOf(ctx, state, v.Shard); err != nil {
+		return err
+	}
+	if v.Seq >= v.Tree.Size() {
+		return view.ErrUnsteady
+	}
+	if v.Root, err = v.Tree.Root(v.Seq + 1); err != nil {
+		return err
+	}
+	proof, err := v.Tree.Inclusion(v.Seq, v.Seq+1)
+	if err != nil {
+		return err
+	}
+	if !merkle.Includes(v.Root, v.Seq+1, v.ID, v.Seq, proof) {
+		return fault.Damaged("entry %d of %q is not the one that was signed", v.Seq, v.Shard).WithHint("see what still stands with: dsm verify --shard %s", v.Shard)
+	}
+	public, _ := keys.ParsePublic(v.Key)
+	if size, beyond := state.Authority(public, v.Shard); state.Identity.Signed && v.Seq >= size {
+		return beyond
+	}
+	return nil
+}
+
+func NotOfAShard(r *objects.Record) error {
+	return fault.Refused("%s is a record of the journal, which a checkpoint covers by itself", r.ID).WithHint("make one with: dsm checkpoint")
+}

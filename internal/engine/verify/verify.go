@@ -1,0 +1,213 @@
+package verify
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"slices"
+
+	"github.com/dsmlog/dsm/internal/base/fault"
+	"github.com/dsmlog/dsm/internal/engine/chain"
+	"github.com/dsmlog/dsm/internal/engine/view"
+	"github.com/dsmlog/dsm/internal/format/journal"
+	"github.com/dsmlog/dsm/internal/format/seqs"
+	"github.com/dsmlog/dsm/keys"
+	"github.com/dsmlog/dsm/objects"
+	"github.com/dsmlog/dsm/pin"
+	"github.com/dsmlog/dsm/verdict"
+)
+
+// Options says what to verify, and whom to trust.
+type Options struct {
+	// Shards are the shards to verify, or all if empty. The journal always is.
+	Shards []string
+	// Keys is the verifier's trust. One of them must be the repository's first
+	// key or a successor of it. With none, the repository is taken at its word.
+	Keys     []keys.Public
+	Progress func(done, total uint64)
+	// VisitJournal has Visit see the journal too, after the shards.
+	VisitJournal bool
+	// Visit sees each readable record, in order, before the verdict on it is
+	// known. Ask verdict.Shard.Stands afterwards.
+	Visit func(*objects.Record) error
+	// NeedsBody is as in a [chain.Query], for the records that Visit sees.
+	NeedsBody func(raw []byte) bool
+	// Withheld, if set, sees instead of Visit the entries that a bundle was not made for.
+	Withheld func(*objects.Record) error
+	// Against is a checkpoint that the repository must extend.
+	Against *KeptCheckpoint
+	// Outside, if set, must be met by a stored checkpoint, or its policy by Against.
+	// The policy's witnesses that have a URL are asked what they have seen since.
+	Outside Believed
+	// EveryAnchor checks each file of anchors/, and not only the latest.
+	EveryAnchor bool
+	// SkipAttachments leaves blobs unread, which the verdict then says.
+	SkipAttachments bool
+}
+
+// Verify checks hashes, links, signatures, authority, pins, the journal's claims
+// and attachments. Damage is in the report; an error means that no verdict was reached.
+func (rd *Reader) Verify(ctx context.Context, options Options) (*verdict.Report, error) {
+	report, err := rd.Judge(ctx, options)
+	if err == nil {
+		err = rd.judgeAsMirror(report)
+	}
+	if err == nil && len(report.Shards) == 0 && !slices.Contains(options.Shards, journal.Shard) {
+		report.Fail(verdict.Unpinned, verdict.Finding{Code: "nothing_to_verify",
+			Message: "the repository holds no shard, so there is nothing to verify", Hint: "record something with: dsm append SHARD CONTENT"})
+	}
+	return report, err
+}
+
+// Judge is [store.Store.Verify] for the engine's own use: it asks nothing of a mirror's proofs, and passes an empty repository.
+func (rd *Reader) Judge(ctx context.Context, options Options) (*verdict.Report, error) {
+	return (&verification{s: rd, options: options}).run(ctx)
+}
+
+// JudgeEach checks the chain of one shard after another, and shows visit why each fails, or
+// nil. It fails itself if the journal does. total is the number of entries, for progress.
+func (rd *Reader) JudgeEach(ctx context.Context, progress func(done, total uint64), total uint64, visit func(shard string, failure error) error) (err error) {
+	v := &verification{s: rd, options: Options{Progress: progress}, total: total}
+	if v.journal, err = rd.ReplaySteadily(); err != nil {
+		return err
+	}
+	names, err := rd.Names(v.journal.State)
+	err = cmp.Or(v.journal.Err(), err)
+	for i := 0; i < len(names) && err == nil; i++ {
+		c, failure := v.shard(ctx, names[i])
+		if failure == nil {
+			failure = chain.AsError(c.Result)
+		}
+		err = visit(names[i], failure)
+	}
+	return err
+}
+
+type verification struct {
+	s           *Reader
+	options     Options
+	recalled    view.Recollection
+	journal     *view.Replayed
+	done, total uint64
+	// blobs holds what is wrong with each blob that was read, if anything.
+	blobs map[objects.ID]error
+}
+
+func (v *verification) run(ctx context.Context) (_ *verdict.Report, err error) {
+	// The mark and the anchors come first, so that none is newer than the journal.
+	v.recalled = v.s.Recollect(v.options.Shards...)
+	anchors, _, err := v.s.ListAnchors()
+	if err != nil {
+		return nil, err
+	}
+	if v.journal, err = v.s.ReplaySteadily(); err != nil {
+		return nil, err
+	}
+	names := slices.Compact(slices.Sorted(slices.Values(v.options.Shards)))
+	if len(names) == 0 {
+		if names, err = v.s.Names(v.journal.State); err != nil {
+			return nil, err
+		}
+		names = v.recalled.WithShards(names)
+	}
+	for _, name := range names {
+		if err := objects.CheckShardName(name); err != nil {
+			return nil, err
+		}
+		if v.options.Progress != nil {
+			line, _ := pin.Last(v.s.Files.FS, name) // only an estimate
+			v.total += line.Size
+		}
+	}
+	var shards []*verdict.Shard
+	for _, name := range slices.DeleteFunc(names, func(name string) bool { return name == journal.Shard }) {
+		c, err := v.shard(ctx, name)
+		switch {
+		case err == nil:
+			if err := v.judgeContents(ctx, c); err != nil {
+				return nil, err
+			}
+			shards = append(shards, c.Result)
+		case c == nil || !errors.Is(err, fault.ErrNotFound):
+			return nil, err
+		case len(v.options.Shards) > 0:
+			r := verdict.NewShard(name, verdict.TrustRepository)
+			r.Fail(verdict.Unpinned, verdict.Finding{Code: "shard_not_found", Message: err.Error(), Hint: fault.Hint(err)})
+			shards = append(shards, r)
+		}
+	}
+	if v.options.VisitJournal || slices.Contains(v.options.Shards, journal.Shard) {
+		if err := v.visitJournal(); err != nil {
+			return nil, err
+		}
+	}
+	report, err := v.anchoredReport(ctx, shards, anchors)
+	if err != nil {
+		return nil, err
+	}
+	// Last, since a journal that is only behind the mark still serves to judge the rest.
+	err = v.s.HoldToMark(v.journal.Check, v.journal.State, v.recalled.Tips[journal.Shard])
+	report.Status, report.Repository = report.Status.Worse(report.Journal.Status), v.s.Memory.Dir
+	return report, err
+}
+
+// visitJournal shows Visit the records that were replayed.
+func (v *verification) visitJournal() error {
+	if v.options.Visit == nil {
+		return nil
+	}
+	c := v.journal.Check
+	sc := view.Scope{Shard: journal.Shard, Span: seqs.Span{From: 0, To: c.Next}, Pin: pin.Line{Size: c.Next, Tip: c.Tip}}
+	for r, err := range v.s.ReadScope(sc, new(chain.Query)) {
+		if err == nil {
+			err = v.options.Visit(r)
+		} else if errors.Is(err, fault.ErrDamaged) && v.journal.Err() != nil {
+			continue
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// shard checks one shard. If that fails and the journal has moved meanwhile, a
+// new key, an erasure or a truncation may explain it, so it looks again.
+func (v *verification) shard(ctx context.Context, name string) (*chain.Check, error) {
+	var visited uint64
+	done := v.done
+	for looks := 1; ; looks++ {
+		hooks := chain.Hooks{NeedsBody: v.options.NeedsBody, Gather: true}
+		if v.done = done; v.options.Progress != nil {
+			hooks.Progress = func(entries uint64) {
+				v.done += entries
+				v.options.Progress(v.done, max(v.done, v.total))
+			}
+		}
+		if v.options.Visit != nil {
+			hooks.Visit = func(r *objects.Record) error {
+				if r.Seq < visited {
+					return nil
+				}
+				visited = r.Seq + 1
+				return v.options.Visit(r)
+			}
+		}
+		c, exists, err := v.s.CheckMarkedShard(ctx, v.journal.State, name, hooks, v.recalled.Tips[name])
+		if err != nil {
+			return nil, err
+		} else if !exists {
+			return c, view.NoSuchShard(name)
+		}
+		if c.Result.Status == verdict.OK || looks == view.MaxLooks {
+			return c, nil
+		}
+		stamps, err := v.s.JournalStamps()
+		if err != nil || v.journal.Current(stamps) {
+			return c, err
+		}
+		if v.journal, err = v.s.ReplaySteadily(); err != nil {
+			return nil, err
+		}
+	}
+}

@@ -1,0 +1,199 @@
+package view
+
+import (
+	"context"
+	"errors"
+	"iter"
+	"slices"
+	"time"
+
+	"github.com/dsmlog/dsm/internal/base/fault"
+	"github.com/dsmlog/dsm/internal/engine/chain"
+	"github.com/dsmlog/dsm/internal/format/journal"
+	"github.com/dsmlog/dsm/internal/format/seqs"
+	"github.com/dsmlog/dsm/objects"
+)
+
+// Log yields a shard's records, or with shard "" those of all ordinary shards
+// merged by time. It checks checksums, hashes, links, the pin, and each record's
+// signature and signer. A record that fails only the last two comes with Unverified
+// set, and with an error. After an error of class ErrDamaged it goes on with what
+// can still be read. Records stay valid after the loop, but each keeps its whole
+// block in memory.
+func (v *View) Log(shard string, q chain.Query) iter.Seq2[*objects.Record, error] {
+	return func(yield func(*objects.Record, error) bool) {
+		scopes, err := v.scopes(shard, &q)
+		if err != nil {
+			yield(nil, err)
+			return
+		}
+		v.logScopes(scopes, q)(yield)
+	}
+}
+
+func (v *View) logScopes(scopes []Scope, q chain.Query) iter.Seq2[*objects.Record, error] {
+	return func(yield func(*objects.Record, error) bool) {
+		for r, err := range v.lastMatches(scopes, q) {
+			if err == nil && r.Unverified != "" {
+				r, err = verified(r)
+			}
+			if !yield(r, err) {
+				return
+			}
+		}
+	}
+}
+
+func (v *View) lastMatches(scopes []Scope, q chain.Query) iter.Seq2[*objects.Record, error] {
+	if q.Last <= 0 {
+		return v.merge(scopes, &q)
+	}
+	if !q.Filters() { // so that no signature is checked for nothing
+		scopes = slices.Clone(scopes)
+		for i := range scopes {
+			sc := &scopes[i]
+			sc.From = max(sc.From, sc.To-min(sc.To, uint64(q.Last)))
+		}
+		if len(scopes) == 1 {
+			return v.merge(scopes, &q)
+		}
+	}
+	return func(yield func(*objects.Record, error) bool) {
+		// To go forwards, first find where the last matches start.
+		backwards, left, starts := q, q.Last, map[string]uint64{}
+		backwards.NewestFirst = true
+		for r, err := range v.merge(scopes, &backwards) {
+			if (q.NewestFirst || err != nil) && !yield(r, err) {
+				return
+			}
+			if err == nil {
+				if starts[r.Shard], left = r.Seq, left-1; left == 0 {
+					break
+				}
+			}
+		}
+		if q.NewestFirst {
+			return
+		}
+		var narrowed []Scope
+		for _, sc := range scopes {
+			if start, found := starts[sc.Shard]; found {
+				sc.From = start
+				narrowed = append(narrowed, sc)
+			}
+		}
+		for r, err := range v.merge(narrowed, &q) {
+			// The first pass has reported any damage.
+			if !errors.Is(err, fault.ErrDamaged) && !yield(r, err) {
+				return
+			}
+		}
+	}
+}
+
+// fewEntries are read sooner than a shard's packs are listed and their indexes asked.
+const fewEntries = 64
+
+// ReadScope yields the records of one shard that match the query.
+func (v *View) ReadScope(sc Scope, q *chain.Query) iter.Seq2[*objects.Record, error] {
+	ranges := chain.Whole(sc.Span)
+	if pick := q.Picker(); pick != nil && sc.To > sc.From+fewEntries {
+		ranges = v.Files.Narrow(sc.Shard, sc.Span, q.NewestFirst, pick)
+	}
+	return v.ReadRanges(sc, ranges, q)
+}
+
+func (v *View) ReadRanges(sc Scope, ranges iter.Seq2[seqs.Span, error], q *chain.Query) iter.Seq2[*objects.Record, error] {
+	return func(yield func(*objects.Record, error) bool) {
+		d := v.decodingOf(sc, q)
+		var neighbour *chain.Frame
+		for f := range d.Frames(v.veiled(sc, q.Picked(v.Files.Fetch(sc.Shard, ranges, q.NewestFirst)))) {
+			if f.Err != nil {
+				yield(nil, f.Err)
+				return
+			}
+			if f.Block == nil && sc.grounds == nil && sc.Shard != journal.Shard && v.isPruned(sc.Shard) {
+				yield(nil, PrunedError(sc.Shard))
+				return
+			}
+			records, damage := v.sift(sc, f, neighbour)
+			if neighbour = f; q.NewestFirst {
+				slices.Reverse(records)
+			}
+			if damage != nil && (!yield(nil, damage) || errors.Is(damage, ErrOvertaken)) {
+				return
+			}
+			for _, r := range records {
+				if !yield(r, nil) {
+					return
+				}
+			}
+		}
+	}
+}
+
+// sift returns the records of a frame that can be handed out, and the first
+// reason why others cannot. neighbour is the frame that was read before.
+func (v *View) sift(sc Scope, f, neighbour *chain.Frame) (records []*objects.Record, damage error) {
+	if f.Records, damage = f.Intact(sc.Shard, sc.Pin, neighbour, v.isErased); sc.grounds == nil {
+		return f.Records, damage
+	}
+	if err := sc.grounds.mark(f); err != nil {
+		return nil, err
+	}
+	return f.Records, sc.grounds.explain(damage)
+}
+
+func (v *View) isErased(shard string, seq uint64) (bool, error) {
+	if v.Earlier != nil && v.Earlier.History(shard).IsErased(seq) {
+		return true, nil
+	}
+	v.journal.mu.Lock()
+	known := v.journal.full
+	v.journal.mu.Unlock()
+	if known != nil && known.History(shard).IsErased(seq) {
+		return true, nil
+	}
+	known, err := v.FullJournal()
+	return err == nil && known.History(shard).IsErased(seq), err
+}
+
+const followInterval = 100 * time.Millisecond
+
+// Follow is [store.Store.Log], oldest first, that then waits for new entries until ctx
+// ends. It shows an entry once that is pinned, and waits for a shard that does
+// not exist yet.
+func (v *View) Follow(ctx context.Context, shard string, q chain.Query) iter.Seq2[*objects.Record, error] {
+	return func(yield func(*objects.Record, error) bool) {
+		q := q
+		q.NewestFirst = false
+		next := map[string]uint64{}
+		for first := true; ; first, q.Last = false, 0 {
+			scopes, err := v.scopes(shard, &q)
+			if err != nil && !errors.Is(err, fault.ErrNotFound) {
+				yield(nil, err)
+				return
+			}
+			for i := range scopes {
+				sc := &scopes[i]
+				end := sc.To
+				if !first {
+					sc.To = min(sc.To, sc.Pin.Size)
+				}
+				// Only a truncation moves the end back.
+				sc.From = max(sc.From, min(next[sc.Shard], end))
+				next[sc.Shard] = max(sc.From, sc.To)
+			}
+			for r, err := range v.logScopes(scopes, q) {
+				if ctx.Err() != nil || !yield(r, err) {
+					return
+				}
+			}
+			select {
+			case <-ctx.Done():
+				return
+			case <-time.After(followInterval):
+			}
+		}
+	}
+}

@@ -1,0 +1,201 @@
+package view
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/dsmlog/dsm/internal/base/fault"
+	"github.com/dsmlog/dsm/internal/engine/chain"
+	"github.com/dsmlog/dsm/internal/engine/local"
+	"github.com/dsmlog/dsm/internal/format/journal"
+	"github.com/dsmlog/dsm/objects"
+	"github.com/dsmlog/dsm/verdict"
+)
+
+// swapped returns the finding for a repository that stands where another was marked, or nil.
+func swapped(site *local.Site, identity objects.ID) *verdict.Finding {
+	marked := site.Identity()
+	if marked.IsZero() || identity.IsZero() || marked == identity {
+		return nil
+	}
+	return &verdict.Finding{Code: "identity_changed",
+		Message: fmt.Sprintf("this is not the repository that this user wrote at this path: its identity is %s, and was %s", identity.Short(), marked.Short()),
+		Hint:    "put the right one back or, if you replaced it yourself, run: dsm doctor --forget"}
+}
+
+// Recollection is what the mark says of a repository. It is taken before the
+// repository is read, so that a live writer can only put the repository ahead.
+type Recollection struct {
+	Swap *verdict.Finding
+	Tips map[string][]local.Tip
+}
+
+// Recollect reads the tips of the journal and of the given shards, or of all.
+func (v *View) Recollect(shards ...string) (r Recollection) {
+	dir := v.Memory.Dir
+	if dir == "" {
+		return r
+	}
+	site, err := local.Locate(dir)
+	if err != nil {
+		return r
+	}
+	// The engine's own reading decides, since it is the one that the verdict is on.
+	identity, _ := v.Files.FirstEntry()
+	// A mirror is behind its origin by nature, unless it was put in the origin's place.
+	if r.Swap = swapped(site, identity.ID); v.MirrorFS != nil && site.Identity() != identity.ID {
+		return r
+	}
+	mark := site.Mark(identity.ID)
+	if len(shards) == 0 {
+		shards = mark.Shards()
+	}
+	r.Tips = map[string][]local.Tip{}
+	for _, shard := range append(slices.Clip(shards), journal.Shard) {
+		if objects.CheckShardName(shard) != nil {
+			continue
+		}
+		if tips := mark.Tips(shard); len(tips) > 0 {
+			r.Tips[shard] = tips
+		}
+	}
+	return r
+}
+
+// WithShards adds to names the shards that the mark knows, other than the journal.
+func (r Recollection) WithShards(names []string) []string {
+	names = slices.DeleteFunc(slices.AppendSeq(names, maps.Keys(r.Tips)), func(name string) bool { return name == journal.Shard })
+	slices.Sort(names)
+	return slices.Compact(names)
+}
+
+// Excused reports whether a truncation since the tip was written has put its loss on record.
+func Excused(tip local.Tip, cuts []journal.Cut) bool {
+	return slices.ContainsFunc(cuts[min(tip.Cuts, len(cuts)):], func(cut journal.Cut) bool { return cut.OldSize >= tip.Size })
+}
+
+// Holds reports whether a shard that ends at end has a tip among its entries.
+func (v *View) Holds(shard string, end journal.Mark, tip local.Tip) (bool, error) {
+	if tip.Size >= end.Size {
+		return tip.Size == end.Size && tip.ID == end.Tip, nil
+	}
+	id, err := v.Files.IDAt(shard, tip.Size-1)
+	return id == tip.ID, err
+}
+
+// furthestLost returns the largest tip that a shard lacks with no excuse, or the zero Tip.
+func (v *View) furthestLost(shard string, end journal.Mark, tips []local.Tip, cuts []journal.Cut) (lost local.Tip, err error) {
+	for _, tip := range tips {
+		if tip.Size <= lost.Size || Excused(tip, cuts) {
+			continue
+		}
+		if held, err := v.Holds(shard, end, tip); err != nil {
+			return local.Tip{}, err
+		} else if !held {
+			lost = tip
+		}
+	}
+	return lost, nil
+}
+
+func behindMark(shard string, size uint64, lost local.Tip) verdict.Finding {
+	f := verdict.Finding{Code: "behind_local_mark", Seq: new(min(size, lost.Size-1)),
+		Hint: "put back a copy that has those entries, or put the loss on record with: dsm reconcile --allow-truncation --reason TEXT"}
+	f.Message = fmt.Sprintf("this user had written %q up to entry %d by %s", shard, lost.Size-1, lost.Time.Format(time.RFC3339))
+	if size < lost.Size {
+		f.Message += fmt.Sprintf(", and its size is now %d, not %d: it was rolled back", size, lost.Size)
+	} else {
+		f.Message += fmt.Sprintf(", and that entry is no longer %s: it was rolled back and then written to, or rewritten", lost.ID)
+	}
+	return f
+}
+
+func unreadableTip(err error) verdict.Finding {
+	return verdict.Finding{Code: "behind_local_mark", Hint: fault.Hint(err), Message: fmt.Sprintf("an entry that this user wrote cannot be read: %v", err)}
+}
+
+// HoldToMark fails a finished check whose shard lacks one of this user's tips.
+func (v *View) HoldToMark(c *chain.Check, state *journal.State, tips []local.Tip) (err error) {
+	if c.Result.Pruned { // it was held to the mark when it was sealed
+		return nil
+	}
+	// Of a damaged shard, say only what the other findings do not.
+	if c.Result.Status != verdict.OK {
+		tips = slices.DeleteFunc(slices.Clone(tips), func(tip local.Tip) bool { return tip.Size <= max(c.Next, c.Floor()) })
+	}
+	c.Lost, err = v.furthestLost(c.Shard, journal.Mark{Size: c.Next, Tip: c.Tip}, tips, state.History(c.Shard).Cuts)
+	if errors.Is(err, fault.ErrDamaged) || errors.Is(err, fault.ErrNotFound) { // cut or pruned meanwhile
+		c.Result.Fail(verdict.Tampered, unreadableTip(err))
+		return nil
+	}
+	if c.Lost.Size > 0 {
+		c.Result.Fail(verdict.Tampered, behindMark(c.Shard, c.Next, c.Lost))
+	}
+	return err
+}
+
+// CheckMarkedShard is CheckShard, held to this user's tips. A shard that is missing
+// altogether exists if one of them speaks of it.
+func (v *View) CheckMarkedShard(ctx context.Context, state *journal.State, shard string, hooks chain.Hooks, tips []local.Tip) (*chain.Check, bool, error) {
+	c, exists, err := v.CheckShard(ctx, state, shard, hooks)
+	if err != nil {
+		return nil, false, err
+	}
+	err = v.HoldToMark(c, state, tips)
+	return c, exists || c.Lost.Size > 0, err
+}
+
+// CheckMark holds the repository to this user's mark, and verifies no shard. It
+// returns the findings that [store.Store.Verify] would have about the mark.
+func (v *View) CheckMark() (findings []verdict.Finding, err error) {
+	recalled := v.Recollect()
+	if recalled.Swap != nil {
+		return []verdict.Finding{*recalled.Swap}, nil
+	}
+	for _, shard := range slices.Sorted(maps.Keys(recalled.Tips)) {
+		f, err := v.checkTips(shard, recalled.Tips[shard], false)
+		if f != nil || err != nil {
+			f, err = v.checkTips(shard, recalled.Tips[shard], true)
+		}
+		if errors.Is(err, fault.ErrDamaged) {
+			f = new(unreadableTip(err))
+		} else if err != nil {
+			return nil, err
+		}
+		if f != nil {
+			findings = append(findings, *f)
+		}
+	}
+	return findings, nil
+}
+
+// checkTips looks at a shard's end. It replays the journal only to look for an excuse.
+func (v *View) checkTips(shard string, tips []local.Tip, excusing bool) (*verdict.Finding, error) {
+	r, err := v.QuickJournal()
+	if err != nil {
+		return nil, err
+	}
+	if gone, err := v.PrunedAway(r.Shard(shard)); err != nil || gone {
+		return nil, err
+	}
+	c, _, err := v.Files.CheckTip(r.State, shard)
+	if err != nil {
+		return nil, err
+	}
+	var cuts []journal.Cut
+	if excusing { // after the shard, so that no truncation can come between
+		if r, err = v.FullJournal(); err != nil {
+			return nil, err
+		}
+		cuts = r.History(shard).Cuts
+	}
+	lost, err := v.furthestLost(shard, journal.Mark{Size: c.Next, Tip: c.Tip}, tips, cuts)
+	if err != nil || lost.Size == 0 {
+		return nil, err
+	}
+	return new(behindMark(shard, c.Next, lost)), nil
+}

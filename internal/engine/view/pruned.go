@@ -1,0 +1,98 @@
+package view
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/dsmlog/dsm/internal/base/disk"
+	"github.com/dsmlog/dsm/internal/base/fault"
+	"github.com/dsmlog/dsm/internal/format/journal"
+	"github.com/dsmlog/dsm/pin"
+)
+
+// PrunedAway reports whether a shard stands on its tombstone alone. The pack with
+// its first entry decides, so a restore puts that one in place last.
+func (v *View) PrunedAway(known journal.ShardState) (bool, error) {
+	if known.Pruned && v.MirrorFS != nil {
+		kept, err := v.keptShard(known.Name)
+		return err == nil && !kept, err
+	}
+	if !known.Pruned || known.Pruning() {
+		return known.Pruned, nil
+	}
+	// Over HTTP or S3 nothing shows that this is a mirror, so a part counts for nothing.
+	if !v.keepsParts() && !v.IsHome() {
+		if part, err := v.PinnedPart(known); err != nil || part > 0 {
+			return err == nil, err
+		}
+	}
+	started, err := v.Files.HasFirstPack(known.Name)
+	return err == nil && !started, err
+}
+
+// keptShard reports whether a mirror has declined a shard's prune, and so must still
+// hold what it had. The first release made no list, so any pack says so too.
+func (v *View) keptShard(shard string) (bool, error) {
+	l, err := v.Files.ListPacks(shard)
+	if err != nil || len(l.Closed) > 0 {
+		return err == nil, err
+	}
+	settings, err := ReadMirror(v.Files.FS)
+	return slices.Contains(settings.KeptShards, shard), err
+}
+
+// isPruned is for a reader that misses something: a prune may have overtaken it.
+// If that cannot be told, the reader's own finding stands.
+func (v *View) isPruned(shard string) bool {
+	r, err := v.FullJournal()
+	if err != nil {
+		return false
+	}
+	gone, _ := v.PrunedAway(r.Shard(shard))
+	return gone
+}
+
+// prunedShard is the cause of the error for a shard of which only the tombstone is left.
+type prunedShard string
+
+func (p prunedShard) Error() string {
+	return fmt.Sprintf("shard %q was pruned: only its tombstone is here", string(p))
+}
+
+func PrunedError(shard string) error {
+	return fault.NotFound("%w", prunedShard(shard)).
+		WithHint("find its archive with: dsm sealed, and bring it back with: dsm restore ARCHIVE")
+}
+
+// A copy that was behind when its origin pruned a shard keeps the part that it has.
+// Signatures and the journal's earlier claims vouch for those entries, but no link
+// leads from them to the seal. So only that copy reads them, and it passes none on.
+
+// PartAction ends the pin of a part, where a reader by any transport sees it.
+const PartAction = "part"
+
+// PinnedPart returns the size of the part that a shard's pin declares, or 0.
+func (v *View) PinnedPart(known journal.ShardState) (uint64, error) {
+	if !known.Pruned {
+		return 0, nil
+	}
+	line, err := pin.Last(v.Files.FS, known.Name)
+	if disk.Missing(err) || errors.Is(err, fault.ErrDamaged) { // for the check to report
+		return 0, nil
+	} else if err != nil || line.Action != PartAction || line.Size >= known.Final {
+		return 0, err
+	}
+	return line.Size, nil
+}
+
+// keepsParts is true of a mirror and of a transfer's stage. A home is held to the seal.
+func (v *View) keepsParts() bool { return v.MirrorFS != nil || v.Earlier != nil }
+
+// keptPart is [Store.PinnedPart] where such a part is read.
+func (v *View) keptPart(known journal.ShardState) (uint64, error) {
+	if !v.keepsParts() {
+		return 0, nil
+	}
+	return v.PinnedPart(known)
+}

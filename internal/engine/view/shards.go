@@ -1,0 +1,332 @@
+package view
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"iter"
+	"path"
+	"slices"
+	"time"
+
+	"github.com/dsmlog/dsm/internal/base/disk"
+	"github.com/dsmlog/dsm/internal/base/fault"
+	"github.com/dsmlog/dsm/internal/engine/chain"
+	"github.com/dsmlog/dsm/internal/format/journal"
+	"github.com/dsmlog/dsm/internal/format/seqs"
+	"github.com/dsmlog/dsm/objects"
+	"github.com/dsmlog/dsm/pin"
+	"github.com/dsmlog/dsm/verdict"
+)
+
+// Scope is the entries of a shard that one read covers.
+type Scope struct {
+	Shard string
+	seqs.Span
+	Pin      pin.Line
+	unpinned bool
+	// erasedBelow is the journal's word that no later body is erased.
+	erasedBelow uint64
+	// grounds is set for a reader. The engine's own reads follow a check, or repair.
+	grounds *grounds
+}
+
+func NoSuchShard(shard string) error {
+	return fault.NotFound("there is no shard %q", shard).WithHint("list the shards with: dsm status")
+}
+
+// ScopeOf returns all of a shard: what is pinned or journaled, whether or not it
+// is still there, and the whole commits after that, which may have been
+// acknowledged before a power cut.
+func (v *View) ScopeOf(state *journal.State, shard string) (Scope, error) {
+	if err := objects.CheckShardName(shard); err != nil {
+		return Scope{}, err
+	}
+	known := state.Shard(shard)
+	if gone, err := v.PrunedAway(known); err != nil || gone {
+		return Scope{}, cmp.Or(err, PrunedError(shard))
+	}
+	if known.Cutting() {
+		left := known.Vouched
+		return Scope{Shard: shard, Span: seqs.Span{From: 0, To: left.Size}, Pin: pin.Line{Size: left.Size, Tip: left.Tip}, erasedBelow: known.ErasedBelow}, nil
+	}
+	line, err := pin.Last(v.Files.FS, shard)
+	if err != nil && !disk.Missing(err) && !errors.Is(err, fault.ErrDamaged) {
+		return Scope{}, err
+	}
+	sc := Scope{Shard: shard, Span: seqs.Span{From: 0, To: max(line.Size, known.Reached.Size)}, Pin: line, unpinned: err != nil, erasedBelow: known.ErasedBelow}
+	if part, err := v.keptPart(known); err != nil {
+		return Scope{}, err
+	} else if part > 0 {
+		sc.To = part
+	}
+	for pc := range v.Files.Walk(shard, seqs.Span{From: max(sc.To, 1) - 1, To: seqs.Unbounded}, sc.To) {
+		if pc.Err != nil {
+			return Scope{}, pc.Err
+		}
+		if pc.Block != nil && (pc.Block.First <= sc.To || !pc.Open) {
+			sc.To = max(sc.To, pc.Block.End())
+		}
+	}
+	// On a filesystem that folds case, another shard's files would answer to this name.
+	if sc.To == 0 && known.Truncations == 0 || state.CheckName(shard) != nil && known.First.IsZero() {
+		return Scope{}, NoSuchShard(shard)
+	}
+	return sc, nil
+}
+
+// Names returns every shard, other than the journal, that the journal or any file speaks of.
+func (v *View) Names(state *journal.State) ([]string, error) {
+	names, err := v.Files.NamesOnDisk()
+	names = append(names, state.Shards()...)
+	slices.Sort(names)
+	return slices.Compact(names), err
+}
+
+// AllScopes returns the scope of every shard that wanted accepts.
+func (v *View) AllScopes(state *journal.State, wanted func(shard string) bool) (scopes []Scope, err error) {
+	names, err := v.Names(state)
+	if err != nil {
+		return nil, err
+	}
+	for _, name := range slices.DeleteFunc(names, func(name string) bool { return !wanted(name) }) {
+		if sc, err := v.ScopeOf(state, name); err == nil {
+			scopes = append(scopes, sc)
+		} else if !errors.Is(err, fault.ErrNotFound) {
+			return nil, err
+		}
+	}
+	return scopes, nil
+}
+
+// scopes returns what a query reads of one shard, or of all ordinary ones. A
+// damaged journal stops no reader: the trail may be needed most just then.
+func (v *View) scopes(shard string, q *chain.Query) (scopes []Scope, err error) {
+	if err := q.Alias(v.PseudonymsOf); err != nil {
+		return nil, err
+	}
+	r, err := v.provenJournal()
+	if err != nil {
+		return nil, err
+	}
+	if shard == "" {
+		scopes, err = v.AllScopes(r.State, func(name string) bool { return !objects.Reserved(name) })
+	} else {
+		scopes = make([]Scope, 1)
+		scopes[0], err = v.ScopeOf(r.State, shard)
+	}
+	if err != nil {
+		return nil, err
+	}
+	for i := range scopes {
+		scopes[i] = v.checking(r, scopes[i])
+		if scopes[i].From = q.From; q.To > 0 {
+			scopes[i].To = min(scopes[i].To, q.To)
+		}
+	}
+	return scopes, nil
+}
+
+// ShardInfo is a shard at a glance. It is no verdict: only the two ends are read.
+type ShardInfo struct {
+	Name        string            `json:"shard_id"`
+	Entries     uint64            `json:"entries"`
+	Tip         objects.ID        `json:"tip,omitzero"`
+	First       time.Time         `json:"first_timestamp,omitzero"`
+	Last        time.Time         `json:"last_timestamp,omitzero"`
+	Bytes       int64             `json:"bytes"`
+	PinStatus   verdict.PinStatus `json:"pin_status"`
+	Truncations int               `json:"truncations"`
+	// Lifecycle is empty for an active shard. Of a Pruned one only the tombstone is here.
+	Lifecycle string `json:"lifecycle,omitempty"`
+	Pruned    bool   `json:"pruned,omitempty"`
+	// Pending names work that a crash interrupted, and Problem any damage seen.
+	Pending string `json:"pending,omitempty"`
+	Problem string `json:"problem,omitempty"`
+	// [verify.Reader.AddExtents] sets these.
+	Checkpointed uint64          `json:"checkpointed_entries,omitempty"`
+	Witnessed    *verdict.Extent `json:"witnessed,omitempty"`
+	Timestamped  *verdict.Extent `json:"timestamped,omitempty"`
+}
+
+// Shards describes every shard but the journal, by name.
+func (v *View) Shards() ([]ShardInfo, error) {
+	for looks := 1; ; looks++ {
+		if infos, err := v.describeShards(); !errors.Is(err, ErrOvertaken) || looks == MaxLooks {
+			return infos, err
+		}
+	}
+}
+
+func (v *View) describeShards() ([]ShardInfo, error) {
+	r, err := v.provenJournal()
+	if err != nil {
+		return nil, err
+	}
+	scopes, err := v.AllScopes(r.State, func(string) bool { return true })
+	if err != nil {
+		return nil, err
+	}
+	infos := make([]ShardInfo, len(scopes))
+	for i, sc := range scopes {
+		if infos[i], err = v.describeShard(v.checking(r, sc), r.Shard(sc.Shard)); err != nil {
+			return nil, err
+		}
+		if damage := r.Err(); damage != nil {
+			infos[i].Problem = damage.Error()
+		}
+	}
+	for _, name := range r.Shards() {
+		listed := func(info ShardInfo) bool { return info.Name == name }
+		if known := r.Shard(name); known.Pruned && !slices.ContainsFunc(infos, listed) {
+			infos = append(infos, prunedInfo(known))
+		}
+	}
+	slices.SortFunc(infos, func(a, b ShardInfo) int { return cmp.Compare(a.Name, b.Name) })
+	return infos, nil
+}
+
+func prunedInfo(known journal.ShardState) ShardInfo {
+	return ShardInfo{Name: known.Name, Entries: known.Reached.Size, Tip: known.Reached.Tip, PinStatus: verdict.PinnedOK,
+		Truncations: known.Truncations, Pending: known.Pending.Type, Lifecycle: string(known.Phase), Pruned: true}
+}
+
+func (v *View) describeShard(sc Scope, known journal.ShardState) (ShardInfo, error) {
+	info := ShardInfo{Name: sc.Shard, Entries: sc.To, Tip: sc.Pin.Tip, PinStatus: verdict.PinnedOK,
+		Truncations: known.Truncations, Pending: known.Pending.Type, Lifecycle: string(known.Phase)}
+	l, err := v.Files.ListPacks(sc.Shard)
+	if err != nil {
+		return info, err
+	}
+	if info.Bytes = l.Bytes; sc.unpinned {
+		info.PinStatus = verdict.NoPin
+	} else if sc.To > sc.Pin.Size {
+		info.PinStatus = verdict.AheadOfPin
+	}
+	if sc.To == 0 {
+		return info, nil
+	}
+	first, firstErr := v.RecordAt(sc, 0)
+	if first != nil {
+		info.First = first.Time
+	}
+	last, lastErr := v.RecordAt(sc, sc.To-1)
+	if last != nil {
+		info.Tip, info.Last = last.ID, last.Time
+	} else if !sc.unpinned {
+		info.PinStatus = verdict.TipMismatch
+	}
+	for _, err := range []error{firstErr, lastErr} {
+		if errors.Is(err, fault.ErrDamaged) {
+			info.Problem = err.Error()
+		} else if err != nil {
+			return info, err
+		}
+	}
+	return info, nil
+}
+
+// Reflog yields a shard's pin, newest line first.
+func (v *View) Reflog(shard string) iter.Seq2[pin.Line, error] {
+	return func(yield func(pin.Line, error) bool) {
+		if _, err := v.scopes(shard, new(chain.Query)); err != nil {
+			yield(pin.Line{}, err)
+			return
+		}
+		for line, err := range pin.Backward(v.Files.FS, shard) {
+			if disk.Missing(err) {
+				err = fault.Damaged("shard %q has no pin", shard).WithHint("%s", chain.RepairHint(shard))
+			}
+			if !yield(line, err) {
+				return
+			}
+		}
+	}
+}
+
+// ShardNames returns the shards that the journal names, as far as it verifies.
+func (v *View) ShardNames() ([]string, error) {
+	r, err := v.FullJournal()
+	if err != nil {
+		return nil, err
+	}
+	return JournaledShards(r.State), nil
+}
+
+func JournaledShards(state *journal.State) []string {
+	return slices.DeleteFunc(state.Shards(), func(name string) bool { return name == journal.Shard })
+}
+
+// CheckShard checks a whole shard, against a state that has its history. It
+// reports whether anything speaks of such a shard at all.
+func (v *View) CheckShard(ctx context.Context, state *journal.State, shard string, hooks chain.Hooks) (c *chain.Check, exists bool, err error) {
+	held := chain.Holding{ShowsErased: v.showsErased}
+	if held.Unrecorded, err = v.LostErasures(state, shard); err == nil {
+		held.Gone, err = v.PrunedAway(state.Shard(shard))
+	}
+	if err == nil && !held.Gone {
+		held.Part, err = v.keptPart(state.Shard(shard))
+	}
+	if err != nil {
+		return nil, false, err
+	}
+	return v.Files.CheckWhole(ctx, state, shard, held, hooks)
+}
+
+// Unlisted describes the first pinned entry that no listed pack holds, or is "".
+// Where directories cannot be listed, that says nothing about the entry itself.
+func (v *View) Unlisted() (string, error) {
+	if gap, err := v.Files.UnlistedIn(journal.ShardState{Name: journal.Shard}); gap != "" || err != nil {
+		return gap, err
+	}
+	r, err := v.ReplaySteadily()
+	if err != nil {
+		return "", err
+	}
+	for _, shard := range r.Shards() {
+		if gap, err := v.Files.UnlistedIn(r.Shard(shard)); gap != "" || err != nil {
+			return gap, err
+		}
+	}
+	return "", nil
+}
+
+// Counts is what a repository holds. Shards and Entries leave the journal out.
+type Counts struct {
+	Shards          int    `json:"shards"`
+	Entries         uint64 `json:"entries"`
+	Packs           int    `json:"packs"`
+	PackBytes       int64  `json:"pack_bytes"`
+	IndexBytes      int64  `json:"index_bytes"`
+	Blobs           int    `json:"blobs"`
+	BlobBytes       int64  `json:"blob_bytes"`
+	QuarantineBytes int64  `json:"quarantine_bytes"`
+}
+
+// CountObjects counts without verifying.
+func (v *View) CountObjects() (n Counts, err error) {
+	r, err := v.QuickJournal()
+	if err != nil {
+		return n, err
+	}
+	scopes, err := v.AllScopes(r.State, func(string) bool { return true })
+	for _, sc := range scopes {
+		n.Shards, n.Entries = n.Shards+1, n.Entries+sc.To
+	}
+	for _, dir := range []string{chain.PacksDir, chain.BlobsDir, chain.QuarantineDir} {
+		err = errors.Join(err, disk.Walk(v.Files.FS, dir, func(name string, size int64) error {
+			switch {
+			case dir == chain.QuarantineDir:
+				n.QuarantineBytes += size
+			case dir == chain.BlobsDir:
+				n.Blobs, n.BlobBytes = n.Blobs+1, n.BlobBytes+size
+			case path.Ext(name) == ".pack":
+				n.Packs, n.PackBytes = n.Packs+1, n.PackBytes+size
+			case path.Ext(name) == ".idx":
+				n.IndexBytes += size
+			}
+			return nil
+		}))
+	}
+	return n, err
+}

@@ -1,0 +1,250 @@
+// Package enginetest holds the rig that the tests of the engine's packages share.
+package enginetest
+
+import (
+	"bytes"
+	"context"
+	"fmt"
+	"math/rand/v2"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/klauspost/compress/zstd"
+
+	"github.com/dsmlog/dsm/internal/base/disk"
+	"github.com/dsmlog/dsm/internal/engine/archive"
+	"github.com/dsmlog/dsm/internal/engine/chain"
+	"github.com/dsmlog/dsm/internal/engine/mirror"
+	"github.com/dsmlog/dsm/internal/engine/store"
+	"github.com/dsmlog/dsm/internal/engine/upkeep"
+	"github.com/dsmlog/dsm/internal/engine/verify"
+	"github.com/dsmlog/dsm/internal/engine/view"
+	"github.com/dsmlog/dsm/internal/testkit/crashfs"
+	"github.com/dsmlog/dsm/internal/testkit/storetest"
+	"github.com/dsmlog/dsm/keys"
+	"github.com/dsmlog/dsm/objects"
+	"github.com/dsmlog/dsm/pack"
+	"github.com/dsmlog/dsm/verdict"
+)
+
+var RigOptions = store.Options{Key: keys.FromSeed([32]byte{7}), PackLimit: 2048, FrameLimit: 1024}
+
+// Rig is a repository on a crashable disk, whose steps fail the test on an error.
+// Tests that need only the exported API use package storetest instead.
+type Rig struct {
+	*store.Store
+	T  testing.TB
+	Fs *crashfs.FS
+}
+
+func NewRig(t testing.TB) Rig {
+	fs := crashfs.New()
+	s, err := store.InitFS(fs, store.InitOptions{Options: RigOptions})
+	l := Rig{s, t, fs}
+	l.Ok(err)
+	return l
+}
+
+func OpenRig(t testing.TB, fs *crashfs.FS) Rig {
+	s, err := store.OpenFS(fs, RigOptions)
+	l := Rig{s, t, fs}
+	l.Ok(err)
+	return l
+}
+
+func (l Rig) Ok(err error) {
+	l.T.Helper()
+	if err != nil {
+		l.T.Fatal(err)
+	}
+}
+
+func (l Rig) Add(shard, text string, attachments ...string) objects.ID {
+	l.T.Helper()
+	event := store.Event{Body: store.Text([]byte(text))}
+	for _, content := range attachments {
+		blob, err := l.PutBlob("file", strings.NewReader(content))
+		l.Ok(err)
+		event.Blobs = append(event.Blobs, blob)
+	}
+	ids, err := l.Append(shard, event)
+	l.Ok(err)
+	return ids[0]
+}
+
+func (l Rig) VerdictOn(shard string) *verdict.Shard {
+	l.T.Helper()
+	report, err := l.Reader().Fsck(context.Background(), verify.Options{Shards: []string{shard}})
+	l.Ok(err)
+	return report.Shards[0]
+}
+
+func (l Rig) Sound(shard string) *verdict.Shard {
+	l.T.Helper()
+	r := l.VerdictOn(shard)
+	if r.Status != verdict.OK {
+		l.T.Fatalf("%s: %+v", r.Status, r.Findings)
+	}
+	return r
+}
+
+// Edit changes a file durably, as damage or a forger would.
+func (l Rig) Edit(name string, change func([]byte) []byte) {
+	l.T.Helper()
+	l.Ok(disk.WriteFile(l.Fs, name, change(l.Fs.Files()[name])))
+}
+
+func (l Rig) AddMany(shard string, n int) {
+	l.T.Helper()
+	_, err := l.Append(shard, make([]store.Event, n)...)
+	l.Ok(err)
+}
+
+func SweptRepo(t *testing.T, commits ...int) *storetest.Repo {
+	t.Parallel()
+	r := storetest.New(t)
+	r.Fill(t, "a", commits...)
+	return r
+}
+
+const (
+	FirstPack  = "packs/s/0000000000000000-0000000000000003.pack"
+	SecondPack = "packs/s/0000000000000004-0000000000000007.pack"
+	OpenPack   = "packs/s/open.pack"
+)
+
+// ElevenEntries has two closed packs of four entries, and three blocks in the open one.
+func ElevenEntries(t testing.TB) Rig {
+	l := NewRig(t)
+	for i := range 11 {
+		l.Add("s", fmt.Sprint("entry ", i))
+	}
+	l.Ok(l.Close())
+	return l
+}
+
+func BlocksOf(stored []byte) (blocks [][]byte) {
+	r := pack.NewReader(bytes.NewReader(stored), int64(len(stored)))
+	for block, err := r.Block(0); err == nil; block, err = r.Block(block.Offset + block.Size) {
+		blocks = append(blocks, block.Stored)
+	}
+	return blocks
+}
+
+// Reforged returns the edit that changes a block and gives it a right checksum.
+func Reforged(number int, change func(*pack.Contents)) func([]byte) []byte {
+	return func(stored []byte) []byte {
+		blocks := BlocksOf(stored)
+		block, _ := pack.NewReader(bytes.NewReader(blocks[number]), int64(len(blocks[number]))).Block(0)
+		lines, _ := block.Lines(nil)
+		c := &pack.Contents{First: block.First, Count: block.Count, Lines: lines, Signatures: block.Signatures}
+		change(c)
+		blocks[number] = c.Encode(nil, false)
+		return slices.Concat(blocks...)
+	}
+}
+
+func Replaced(old, text string) func(*pack.Contents) {
+	return func(c *pack.Contents) { c.Lines = bytes.Replace(c.Lines, []byte(old), []byte(text), 1) }
+}
+
+func Erase(s *store.Store, sel store.Selection) error {
+	plan, err := s.PlanErasure(context.Background(), sel)
+	if err != nil {
+		return err
+	}
+	return s.Erase(context.Background(), plan, "a test")
+}
+
+func (l Rig) Clone() Rig {
+	l.T.Helper()
+	fs := crashfs.New()
+	m, err := store.InitMirrorFS(fs, view.MirrorSettings{Origin: "origin"}, RigOptions)
+	l.Ok(err)
+	copied := Rig{m, l.T, fs}
+	l.Ok(copied.FetchFrom(l, mirror.Consent{}))
+	return copied
+}
+
+func (l Rig) FetchFrom(origin Rig, apply mirror.Consent) error {
+	_, err := mirror.Fetch(l.T.Context(), l.Store, origin.Store, mirror.TransferOptions{Apply: apply})
+	return err
+}
+
+func (l Rig) EraseAll(sel store.Selection) {
+	l.T.Helper()
+	plan, err := l.PlanErasure(l.T.Context(), sel)
+	l.Ok(err)
+	l.Ok(l.Erase(l.T.Context(), plan, "test"))
+}
+
+func Holds(stored []byte, text string) bool {
+	decoder, _ := zstd.NewReader(nil, zstd.WithDecoderConcurrency(1))
+	defer decoder.Close()
+	plain, _ := decoder.DecodeAll(stored, nil)
+	return bytes.Contains(append(plain, stored...), []byte(text))
+}
+
+// FilesHolding names the files, as a store gives them to another machine or as they are, that hold text.
+func (l Rig) FilesHolding(text string, served bool) (names []string) {
+	l.T.Helper()
+	files := l.Files().FS
+	if served {
+		files = l.Reader().Served()
+	}
+	for name := range l.Fs.Files() {
+		data, err := disk.ReadFile(files, name, 1<<20)
+		if !disk.Missing(err) {
+			l.Ok(err)
+		}
+		if Holds(data, text) {
+			names = append(names, name)
+		}
+	}
+	return names
+}
+
+func EraseRev(t testing.TB, s *store.Store, rev string) {
+	plan, err := s.PlanErasure(t.Context(), store.Selection{Revs: []string{rev}})
+	storetest.Check(t, err)
+	storetest.Check(t, s.Erase(t.Context(), plan, "test"))
+}
+
+func SealAndPrune(t testing.TB, s *store.Store, shard string) {
+	storetest.Check(t, s.Seal(t.Context(), shard, "", nil))
+	storetest.Check(t, archive.Record(s, shard, "archive.tar"))
+	storetest.Check(t, archive.Prune(s, shard))
+}
+
+func CutTo(t testing.TB, s *store.Store, rev string) {
+	shard, _, _ := strings.Cut(rev, "@")
+	_, err := upkeep.UpdateRef(t.Context(), s, shard, rev, upkeep.Truncation{Allow: true, Reason: "test"})
+	storetest.Check(t, err)
+}
+
+func RandomOperation(t *testing.T, r *storetest.Repo, s *store.Store, random *rand.Rand) (err error) {
+	shard := []string{"a", "b"}[random.IntN(2)]
+	switch choice, size := random.IntN(10), len(r.Acked[shard]); {
+	case choice == 0:
+		_, err = upkeep.GC(t.Context(), s, nil)
+	case choice == 1:
+		_, _, err = s.RotateKey(t.Context(), "", "test")
+	case choice == 2 && size > 1:
+		last := random.IntN(size - 1)
+		r.Acked[shard] = r.Acked[shard][:last+1]
+		_, err = upkeep.UpdateRef(t.Context(), s, shard, fmt.Sprint(shard, "@", last), upkeep.Truncation{Allow: true, Reason: "test"})
+	default:
+		err = r.Append(s, shard, 1+random.IntN(6))
+	}
+	return err
+}
+
+func (l Rig) Collect(shard string, q chain.Query) (records []*objects.Record) {
+	l.T.Helper()
+	for r, err := range l.Log(shard, q) {
+		l.Ok(err)
+		records = append(records, r)
+	}
+	return records
+}

@@ -39,8 +39,7 @@ func (c *callState) take(body *objects.Body, sum func() digest) {
 		return
 	}
 	if c.ended = true; own {
-		reason, _ := jsonx.String(jsonx.Member(result.Value, "reason"))
-		c.denial = &Decision{Outcome: shape.Denied, Reason: reason}
+		c.denial = &Decision{Outcome: shape.Denied, Reason: jsonx.Text(result.Value, "reason")}
 	}
 }
 
@@ -111,7 +110,7 @@ func (l *ledger) read(r *objects.Record) (sought bool) {
 	} else if r.Type == shape.TypeIntent {
 		return l.readIntent(r) || sought
 	} else if len(l.events) > 0 {
-		e := event{r.Type, textMember(r.Metadata, onceMember)}
+		e := event{r.Type, jsonx.Text(r.Metadata, onceMember)}
 		if _, wanted := l.events[e]; wanted {
 			l.events[e], sought = true, true
 		}
@@ -131,17 +130,12 @@ func (l *ledger) readIntent(r *objects.Record) (sought bool) {
 	if l.keepsOpen && !c.hasResult() {
 		l.open = slices.Insert(l.open, 0, c)
 	}
-	key := textMember(r.Metadata, callMember)
+	key := jsonx.Text(r.Metadata, callMember)
 	known, sought := l.calls[key]
 	if sought {
 		c.digest, l.calls[key] = recordDigest(r), slices.Insert(known, 0, c)
 	}
 	return sought
-}
-
-func textMember(object []byte, name string) string {
-	text, _ := jsonx.String(jsonx.Member(object, name))
-	return text
 }
 
 // latest returns the newest call with a key, or nil.

@@ -35,7 +35,7 @@ type Earlier struct {
 
 // RestsUnder reports whether nothing has happened to the call since it paused under a handle.
 func (e *Earlier) RestsUnder(handle string) bool {
-	return len(e.Later) > 0 && textMember(e.Later[len(e.Later)-1].Metadata, handleMember) == handle
+	return len(e.Later) > 0 && jsonx.Text(e.Later[len(e.Later)-1].Metadata, handleMember) == handle
 }
 
 // PausedUnder yields the calls that once paused under a handle, newest first. Where
@@ -46,7 +46,7 @@ func (r *Recorder) PausedUnder(handle string) iter.Seq[*Earlier] {
 		pauses := chain.Query{
 			NewestFirst: true, Types: []string{shape.TypeResult},
 			NeedsBody: func(raw []byte) bool { return bytes.Contains(raw, []byte(handle)) },
-			Match:     func(result *objects.Record) bool { return textMember(result.Metadata, handleMember) == handle },
+			Match:     func(result *objects.Record) bool { return jsonx.Text(result.Metadata, handleMember) == handle },
 		}
 		for _, stage := range slices.Backward(stages) {
 			for pause := range r.readable(s, stage.Shard, pauses) {

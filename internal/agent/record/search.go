@@ -5,6 +5,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/dsmlog/dsm/internal/base/jsonx"
 	"github.com/dsmlog/dsm/internal/engine/archive"
 	"github.com/dsmlog/dsm/internal/engine/chain"
 	"github.com/dsmlog/dsm/internal/engine/store"
@@ -125,7 +126,7 @@ func (f *search) lacking(chosen func(*operation) bool) bool {
 func (f *search) anyBegun(q chain.Query) bool {
 	q.NewestFirst, q.Session, q.Types = true, f.session, []string{shape.TypeIntent}
 	q.Match = func(r *objects.Record) bool {
-		key := textMember(r.Metadata, callMember)
+		key := jsonx.Text(r.Metadata, callMember)
 		_, sought := f.calls[key]
 		return sought
 	}

@@ -2,10 +2,13 @@ package record
 
 import (
 	"cmp"
+	"crypto/rand"
 	"errors"
+	"fmt"
 	"slices"
 	"strings"
 	"sync"
+	"time"
 	"unicode/utf8"
 
 	"github.com/dsmlog/dsm/internal/base/fault"
@@ -180,4 +183,11 @@ func (r *Sessions) recordTo(shard string, event store.Event, decide func(e *stor
 	}
 	r.applyOwn(ids[0], &event) // catchUp reads the others
 	return ids[0], nil
+}
+
+// NewSessionID makes up the ID of a session that starts now.
+func NewSessionID(now time.Time) string {
+	var random [6]byte
+	_, _ = rand.Read(random[:]) // never fails
+	return fmt.Sprintf("session_%d_%x", now.Unix(), random)
 }

@@ -57,10 +57,7 @@ func Failed(outcome string) bool { return outcome == ToolError || outcome == Pro
 func MayHaveRun(outcome string) bool { return outcome == Cancelled || outcome == Unknown }
 
 // ErrorMessage returns the message in the content of a [TypeError] entry, or "".
-func ErrorMessage(content []byte) string {
-	message, _ := jsonx.String(jsonx.Member(content, "message"))
-	return message
-}
+func ErrorMessage(content []byte) string { return jsonx.Text(content, "message") }
 
 // Intent is the content of an intent.
 type Intent struct {
@@ -169,8 +166,7 @@ const AskedMember = "asked_at"
 
 // TimeOf returns when an intent's call was made, which for one from a transcript is before its entry.
 func TimeOf(intent *objects.Record) time.Time {
-	text, _ := jsonx.String(jsonx.Member(intent.Metadata, AskedMember))
-	if asked, err := time.Parse(time.RFC3339Nano, text); err == nil && asked.Before(intent.Time) {
+	if asked, err := time.Parse(time.RFC3339Nano, jsonx.Text(intent.Metadata, AskedMember)); err == nil && asked.Before(intent.Time) {
 		return asked
 	}
 	return intent.Time

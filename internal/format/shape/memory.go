@@ -57,9 +57,7 @@ func ParseMemory(r *objects.Record) (c Memory, ok bool) {
 		case "source_refs":
 			c.SourceRefs = nil
 			for _, ref := range decodeOrZero[[]json.RawMessage](value) {
-				shard, _ := jsonx.String(jsonx.Member(ref, "shard"))
-				entry, _ := jsonx.String(jsonx.Member(ref, "entry_hash"))
-				c.SourceRefs = append(c.SourceRefs, SourceRef{shard, entry})
+				c.SourceRefs = append(c.SourceRefs, SourceRef{jsonx.Text(ref, "shard"), jsonx.Text(ref, "entry_hash")})
 			}
 		}
 	})
@@ -79,8 +77,7 @@ func SourceID(r *objects.Record) string {
 	if len(r.Metadata) <= len("{}") {
 		return ""
 	}
-	id, _ := jsonx.String(jsonx.Member(r.Metadata, "source_id"))
-	return id
+	return jsonx.Text(r.Metadata, "source_id")
 }
 
 // LooksLikeHash reports whether a reference is spelled as a hash or the start of one.

@@ -5,6 +5,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/dsmlog/dsm/internal/base/jsonx"
 	"github.com/dsmlog/dsm/internal/engine/store"
 	"github.com/dsmlog/dsm/internal/govern"
 	"github.com/dsmlog/dsm/internal/testkit/recordtest"
@@ -52,7 +53,7 @@ func TestServeReadsOnlyWhatItsKeyMayWrite(t *testing.T) {
 
 func TestServeSupersedesAMemory(t *testing.T) {
 	c := connect(t, "", "mcp", "serve")
-	old := text(c.expect("dsm_remember", reply{"kind": "fact", "statement": "the parcel is lost"}, "remembered"), "entry_hash")
+	old := jsonx.Text(c.expect("dsm_remember", reply{"kind": "fact", "statement": "the parcel is lost"}, "remembered"), "entry_hash")
 	c.expect("dsm_remember", reply{"kind": "fact", "statement": "it arrived", "supersedes": []string{old}}, "remembered")
 	c.expect("dsm_recall", reply{"query": "parcel"}, `"time_status":"superseded"`)
 }

@@ -35,9 +35,9 @@ func (id *identity) learn(result []byte, handshake bool) {
 	if id.name != "" {
 		return
 	}
-	id.name = text(jsonx.Member(jsonx.Member(result, "_meta"), "io.modelcontextprotocol/serverInfo"), "name")
+	id.name = jsonx.Text(jsonx.Member(jsonx.Member(result, "_meta"), "io.modelcontextprotocol/serverInfo"), "name")
 	if handshake {
-		id.name = cmp.Or(text(jsonx.Member(result, "serverInfo"), "name"), id.name)
+		id.name = cmp.Or(jsonx.Text(jsonx.Member(result, "serverInfo"), "name"), id.name)
 	}
 }
 
@@ -51,10 +51,10 @@ func (id identity) json() []byte {
 func (t *tracker) recall(handle string) (namesake *record.Earlier) {
 	for earlier := range t.recorder.PausedUnder(handle) {
 		server := jsonx.Member(earlier.Intent.Metadata, "mcp")
-		name := text(server, "server")
+		name := jsonx.Text(server, "server")
 		switch {
 		case name != "" && t.server.name != "" && name != t.server.name:
-		case text(server, "command") == t.server.command:
+		case jsonx.Text(server, "command") == t.server.command:
 			return earlier
 		case namesake == nil && name != "" && name == t.server.name:
 			namesake = earlier

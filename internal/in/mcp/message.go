@@ -100,12 +100,6 @@ func idKey(id []byte) string {
 	return string(id)
 }
 
-// text returns a member of an object if it is a string.
-func text(object []byte, name string) string {
-	value, _ := jsonx.String(jsonx.Member(object, name))
-	return value
-}
-
 // refusal returns the line that answers a frame which is not forwarded, or nil.
 // A tool call fails as a tool would, because clients show that to the model.
 func (f frame) refusal(reason string) []byte {

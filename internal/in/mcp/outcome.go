@@ -29,8 +29,8 @@ func readResult(result []byte) toolResult {
 		return toolResult{outcome: shape.Paused}
 	case id != "" && (kindName == "task" || kind == nil && content == nil):
 		return toolResult{shape.Paused, id, result}
-	case text(task, "taskId") != "": // as in 2025-11-25
-		return toolResult{shape.Paused, text(task, "taskId"), task}
+	case jsonx.Text(task, "taskId") != "": // as in 2025-11-25
+		return toolResult{shape.Paused, jsonx.Text(task, "taskId"), task}
 	case kind != nil && kindName != "complete":
 	case string(isError) == "true":
 		return toolResult{outcome: shape.ToolError}

@@ -29,7 +29,7 @@ func (t *tracker) repetition(call *toolCall, holder []byte) (key, handle string)
 	if err != nil {
 		arguments = call.arguments
 	}
-	state := jsonx.Verbatim(text(holder, "requestState"))
+	state := jsonx.Verbatim(jsonx.Text(holder, "requestState"))
 	return shortHash(slices.Concat(state, call.name, arguments)), shortHash(slices.Concat(state, call.name, t.recorder.Redact(arguments)))
 }
 
@@ -73,7 +73,7 @@ func (t *tracker) asked(m message) {
 var mayAsk = [...]string{methodCall, "prompts/get", "resources/read"}
 
 func (t *tracker) asker(question message) *toolCall {
-	related := text(jsonx.Member(jsonx.Member(question.params, "_meta"), "io.modelcontextprotocol/related-task"), "taskId")
+	related := jsonx.Text(jsonx.Member(jsonx.Member(question.params, "_meta"), "io.modelcontextprotocol/related-task"), "taskId")
 	if task := t.tasks[related]; task != nil {
 		return task.openCall()
 	}

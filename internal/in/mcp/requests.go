@@ -1,6 +1,10 @@
 package mcp
 
-import "slices"
+import (
+	"slices"
+
+	"github.com/dsmlog/dsm/internal/base/jsonx"
+)
 
 // request is one of the client's.
 type request struct {
@@ -21,9 +25,9 @@ func (t *tracker) await(m message, call *toolCall) {
 	case "initialize", "server/discover":
 		r.params = m.params
 	case "tasks/get", methodTaskResult, "tasks/cancel":
-		r.task = t.task(text(m.params, "taskId"))
+		r.task = t.task(jsonx.Text(m.params, "taskId"))
 	case "tasks/update":
-		if k := t.task(text(m.params, "taskId")); k.isNews(m.params, "inputResponses") {
+		if k := t.task(jsonx.Text(m.params, "taskId")); k.isNews(m.params, "inputResponses") {
 			t.note(k.call, typeInput, m.params)
 		}
 	}

@@ -13,6 +13,7 @@ import (
 
 	sdk "github.com/modelcontextprotocol/go-sdk/mcp"
 
+	"github.com/dsmlog/dsm/internal/base/jsonx"
 	"github.com/dsmlog/dsm/internal/engine/store"
 	"github.com/dsmlog/dsm/internal/format/shape"
 	"github.com/dsmlog/dsm/internal/testkit/recordtest"
@@ -63,7 +64,7 @@ func TestServeOffersGoosesToolsAndNothingThatDestroys(t *testing.T) {
 func TestServeRecordsASession(t *testing.T) {
 	c := connect(t, "", "mcp", "serve", "--source", "goose")
 	c.expect("dsm_start_session", reply{"session_label": "refunds"}, `"status":"started"`, `"agent_id":"goose"`)
-	intent := text(c.expect("dsm_log_action", reply{"action_name": "refund", "params": `{"order":1234567890123456789,"token":"CANARY"}`}, "logged"), "intent_id")
+	intent := jsonx.Text(c.expect("dsm_log_action", reply{"action_name": "refund", "params": `{"order":1234567890123456789,"token":"CANARY"}`}, "logged"), "intent_id")
 	c.expect("dsm_confirm_action", reply{"intent_id": intent, "result": "no: password=CANARY", "success": false}, `"success":false`, "confirmed")
 	c.expect("dsm_confirm_action", reply{"intent_id": intent}, "error: ", "already has its result")
 	c.expect("dsm_confirm_action", reply{"intent_id": "v1:" + strings.Repeat("0", 64)}, "error: ", "no intent")
@@ -82,8 +83,8 @@ func TestServeRecordsASession(t *testing.T) {
 	c.expect("dsm_verify", reply{"shard_id": "absent"}, "shard_not_found")
 	c.expect("dsm_verify", reply{"shard_id": "_journal"}, `"status":"OK"`)
 
-	fact := text(c.expect("dsm_remember", reply{"kind": "fact", "statement": "The gateway rejects token=CANARY", "source_refs": []string{intent}}, "remembered"), "entry_hash")
-	decision := text(c.expect("dsm_remember", reply{"kind": "decision", "statement": "Refund by hand", "depends_on": []string{fact}}, "remembered"), "entry_hash")
+	fact := jsonx.Text(c.expect("dsm_remember", reply{"kind": "fact", "statement": "The gateway rejects token=CANARY", "source_refs": []string{intent}}, "remembered"), "entry_hash")
+	decision := jsonx.Text(c.expect("dsm_remember", reply{"kind": "decision", "statement": "Refund by hand", "depends_on": []string{fact}}, "remembered"), "entry_hash")
 	c.expect("dsm_explain", reply{"entry_hash": decision}, "agent_memory.explain.v1", "rejects token=[REDACTED]", intent)
 	c.expect("dsm_explain", reply{"entry_hash": fact}, "error: ")
 	c.expect("dsm_recall", reply{"query": "gateway"}, "verified_facts", "gateway rejects")
@@ -97,7 +98,7 @@ func TestServeRecordsASession(t *testing.T) {
 func TestServeRecordsSuccessOnlyWhenTold(t *testing.T) {
 	c := connect(t, "", "mcp", "serve")
 	log := func() string {
-		return text(c.expect("dsm_log_action", reply{"action_name": "save"}, "logged"), "intent_id")
+		return jsonx.Text(c.expect("dsm_log_action", reply{"action_name": "save"}, "logged"), "intent_id")
 	}
 	c.expect("dsm_confirm_action", reply{"intent_id": log(), "success": true}, `"success":true`, `"outcome":"ok"`)
 	c.expect("dsm_confirm_action", reply{"intent_id": log(), "result": "Error: disk full"}, `"success":null`, `"outcome":"unknown"`)
@@ -129,7 +130,7 @@ func TestServeWithholdsWhatDoesNotVerify(t *testing.T) {
 
 func TestServeGoesOnPastAClosedShard(t *testing.T) {
 	c := connect(t, "", "mcp", "serve")
-	intent := text(c.expect("dsm_log_action", reply{"action_name": "first"}, "logged"), "intent_id")
+	intent := jsonx.Text(c.expect("dsm_log_action", reply{"action_name": "first"}, "logged"), "intent_id")
 	_, err := c.Drain("sessions", "")
 	storetest.Check(t, err)
 	c.expect("dsm_log_action", reply{"action_name": "second"}, "logged")

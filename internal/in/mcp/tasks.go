@@ -87,13 +87,13 @@ func (k *task) isNews(message []byte, member string) (news bool) {
 
 // isBareStatus reports whether a value tells of a task without the tool's result or error.
 func isBareStatus(value []byte) bool {
-	return text(value, "status") != "" && jsonx.Member(value, "content") == nil &&
+	return jsonx.Text(value, "status") != "" && jsonx.Member(value, "content") == nil &&
 		unlessNull(jsonx.Member(value, "result")) == nil && unlessNull(jsonx.Member(value, "error")) == nil
 }
 
 // taskStatus takes what the server says of a task.
 func (t *tracker) taskStatus(k *task, status []byte) {
-	state, result := text(status, "status"), unlessNull(jsonx.Member(status, "result"))
+	state, result := jsonx.Text(status, "status"), unlessNull(jsonx.Member(status, "result"))
 	switch state {
 	case "working":
 		k.likely = nil
@@ -192,7 +192,7 @@ func (t *tracker) takeNotices() {
 	}
 	callOpen := !t.closed && t.awaitsCall()
 	t.notices = slices.DeleteFunc(t.notices, func(status []byte) bool {
-		id := text(status, "taskId")
+		id := jsonx.Text(status, "taskId")
 		if callOpen && t.tasks[id] == nil {
 			return false
 		}
@@ -206,7 +206,7 @@ func (t *tracker) takeList(result []byte) {
 	var statuses []json.RawMessage
 	_ = json.Unmarshal(jsonx.Member(result, "tasks"), &statuses) // what is no list has none
 	for _, status := range statuses {
-		if k := t.tasks[text(status, "taskId")]; k != nil {
+		if k := t.tasks[jsonx.Text(status, "taskId")]; k != nil {
 			t.taskStatus(k, status)
 		}
 	}

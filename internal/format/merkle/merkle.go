@@ -14,8 +14,13 @@ import (
 // Hash is a leaf or interior hash.
 type Hash = objects.ID
 
-// Leaf hashes an entry's 32-byte digest (RFC 6962, section 2.1).
-func Leaf(id objects.ID) Hash { return Hash(tlog.RecordHash(id[:])) }
+// Leaf hashes an entry's 32-byte digest (RFC 6962, section 2.1). It is
+// [tlog.RecordHash] in one write, which is quicker, and every entry takes it.
+func Leaf(id objects.ID) Hash {
+	var in [1 + sha256.Size]byte
+	copy(in[1:], id[:])
+	return sha256.Sum256(in[:])
+}
 
 // Node hashes two children.
 func Node(left, right Hash) Hash { return Hash(tlog.NodeHash(tlog.Hash(left), tlog.Hash(right))) }

@@ -102,7 +102,7 @@ func hasRequestedField(object []byte) bool {
 	return slices.ContainsFunc(requested, func(name string) bool { return !isEmpty(member(object, name)) })
 }
 
-// member is for JSON that pyjson has spelled. It takes null for absent.
+// member is for JSON that canon has spelled. It takes null for absent.
 func member(object []byte, name string) []byte {
 	if value := jsonx.Member(object, name); string(value) != "null" {
 		return value

@@ -201,7 +201,7 @@ func (p *page) listFilters() {
 }
 
 // write renders the page. The template keeps recorded text from becoming markup,
-// safetext keeps it from reordering what is around it, and should both fail, the
+// package text keeps it from reordering what is around it, and should both fail, the
 // page's policy runs no other script and loads nothing.
 func (p *page) write(w io.Writer) error {
 	hash := func(text string) string {

@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/dsmlog/dsm/internal/agent/record"
+	"github.com/dsmlog/dsm/internal/agent/record/spool"
 	"github.com/dsmlog/dsm/internal/base/text"
 	"github.com/dsmlog/dsm/internal/cli"
 	"github.com/dsmlog/dsm/internal/engine/store"
@@ -41,7 +42,7 @@ func (c *flushCmd) Run(e *env) error {
 	return cli.ErrFailed
 }
 
-func backlogText(b record.Backlog) string {
+func backlogText(b spool.Backlog) string {
 	waiting, lost := text.Count(b.Events, "event", "events"), "a gap of "+text.Count(b.Lost, "lost event", "lost events")
 	switch {
 	case b.Lost == 0:

@@ -16,15 +16,12 @@ import (
 // retryEvery is how often [Flush] tries a repository that it cannot write.
 const retryEvery = 200 * time.Millisecond
 
-// Backlog is what waits to be written to a repository.
-type Backlog = spool.Backlog
-
 // Waiting returns what this user's recorders have yet to write to the repository
 // in dir, which may be missing: to the shards named, or else to any. It changes nothing.
-func Waiting(dir string, shards ...string) (Backlog, error) {
+func Waiting(dir string, shards ...string) (spool.Backlog, error) {
 	queues, err := spool.All(dir, view.SessionShard)
 	if err != nil {
-		return Backlog{}, err
+		return spool.Backlog{}, err
 	}
 	return spool.Sum(slices.DeleteFunc(queues, func(q *spool.Queue) bool { return len(shards) > 0 && !slices.Contains(shards, q.Shard) }))
 }

@@ -48,7 +48,7 @@ func spooled(t *testing.T, trail *recordtest.Trail) []string {
 func flush(t *testing.T, trail *recordtest.Trail) {
 	t.Helper()
 	storetest.Check(t, record.Flush(t.Context(), trail.Dir(), record.FlushOptions{}))
-	if b, err := record.Waiting(trail.Dir()); err != nil || b != (record.Backlog{}) {
+	if b, err := record.Waiting(trail.Dir()); err != nil || b != (spool.Backlog{}) {
 		t.Fatalf("left %+v, %v", b, err)
 	}
 }

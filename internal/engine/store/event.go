@@ -1,7 +1,6 @@
 package store
 
 import (
-	"bytes"
 	"cmp"
 	"encoding/base64"
 	"errors"
@@ -11,6 +10,7 @@ import (
 	"unicode/utf8"
 
 	"github.com/dsmlog/dsm/internal/base/fault"
+	"github.com/dsmlog/dsm/internal/base/input"
 	"github.com/dsmlog/dsm/internal/base/jsonx"
 	"github.com/dsmlog/dsm/objects"
 )
@@ -33,7 +33,7 @@ type Event struct {
 // becomes a string, and anything else is kept as [Bytes]. JSON that nests too
 // deeply stays JSON, for an append to refuse.
 func Text(text []byte) objects.Body {
-	value := bytes.TrimPrefix(text, []byte("\ufeff"))
+	value := input.TrimMark(text)
 	switch compact, err := jsonx.Compact(nil, value); {
 	case err == nil:
 		return objects.Body{Content: compact}

@@ -15,9 +15,12 @@ import (
 	"github.com/dsmlog/dsm/internal/engine/store"
 	"github.com/dsmlog/dsm/internal/engine/upkeep"
 	"github.com/dsmlog/dsm/internal/testkit/storetest"
+	"github.com/dsmlog/dsm/internal/testkit/testenv"
 	"github.com/dsmlog/dsm/objects"
 	"github.com/dsmlog/dsm/repo"
 )
+
+func TestMain(m *testing.M) { testenv.Main(m) }
 
 // rig is a repository whose handles stand for processes, with a clock to set.
 type rig struct {

@@ -8,8 +8,11 @@ import (
 	"github.com/dsmlog/dsm/internal/engine/local"
 	"github.com/dsmlog/dsm/internal/engine/store"
 	"github.com/dsmlog/dsm/internal/testkit/storetest"
+	"github.com/dsmlog/dsm/internal/testkit/testenv"
 	"github.com/dsmlog/dsm/objects"
 )
+
+func TestMain(m *testing.M) { testenv.Main(m) }
 
 // world is a working directory in which repositories come and go.
 type world struct{ *testing.T }

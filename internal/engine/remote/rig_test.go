@@ -18,9 +18,12 @@ import (
 	"github.com/dsmlog/dsm/internal/engine/verify"
 	"github.com/dsmlog/dsm/internal/testkit/remotetest"
 	"github.com/dsmlog/dsm/internal/testkit/storetest"
+	"github.com/dsmlog/dsm/internal/testkit/testenv"
 	"github.com/dsmlog/dsm/keys"
 	"github.com/dsmlog/dsm/objects"
 )
+
+func TestMain(m *testing.M) { testenv.Main(m) }
 
 var check = storetest.Check
 

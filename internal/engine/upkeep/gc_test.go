@@ -8,7 +8,10 @@ import (
 	"github.com/dsmlog/dsm/internal/engine/upkeep"
 	"github.com/dsmlog/dsm/internal/testkit/crashfs"
 	"github.com/dsmlog/dsm/internal/testkit/enginetest"
+	"github.com/dsmlog/dsm/internal/testkit/testenv"
 )
+
+func TestMain(m *testing.M) { testenv.Main(m) }
 
 func TestAFetchBesideAMergeRaisesNoAlarm(t *testing.T) {
 	options := enginetest.RigOptions

@@ -9,8 +9,11 @@ import (
 
 	"github.com/dsmlog/dsm/internal/engine/verify"
 	"github.com/dsmlog/dsm/internal/testkit/storetest"
+	"github.com/dsmlog/dsm/internal/testkit/testenv"
 	"github.com/dsmlog/dsm/verdict"
 )
+
+func TestMain(m *testing.M) { testenv.Main(m) }
 
 const (
 	segment = "shards/notes/notes_0001.jsonl"

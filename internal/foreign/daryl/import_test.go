@@ -138,6 +138,15 @@ func TestNativeName(t *testing.T) {
 	}
 }
 
+func TestAnImportedShardGetsANameThatWindowsTakes(t *testing.T) {
+	for _, id := range []string{"con", "nul.txt", "a."} {
+		name := nativeName(id, nil)
+		if objects.CheckNewShardName(name) != nil || nativeName(id, []string{name}) != name || nativeName(id, []string{id}) != id {
+			t.Errorf("%q becomes %q, or a second import goes elsewhere", id, name)
+		}
+	}
+}
+
 func TestAgainstDaryl(t *testing.T) {
 	program, root := testenv.Tool(t, "daryl/bin/dsm"), t.TempDir()
 	daryl := func(args ...string) string {

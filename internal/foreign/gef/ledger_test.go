@@ -17,8 +17,11 @@ import (
 	"github.com/gowebpki/jcs"
 
 	"github.com/dsmlog/dsm/internal/testkit/storetest"
+	"github.com/dsmlog/dsm/internal/testkit/testenv"
 	"github.com/dsmlog/dsm/keys"
 )
+
+func TestMain(m *testing.M) { testenv.Main(m) }
 
 // ledger is test data, a line a record. It is made with jcs and crypto/ed25519,
 // and so shares no code with what it tests.

@@ -17,9 +17,12 @@ import (
 	"github.com/dsmlog/dsm/internal/engine/store"
 	"github.com/dsmlog/dsm/internal/govern"
 	"github.com/dsmlog/dsm/internal/testkit/storetest"
+	"github.com/dsmlog/dsm/internal/testkit/testenv"
 	"github.com/dsmlog/dsm/keys"
 	"github.com/dsmlog/dsm/objects"
 )
+
+func TestMain(m *testing.M) { testenv.Main(m) }
 
 // rig is a repository with the agents "a" and "b", who may share anything.
 type rig struct {

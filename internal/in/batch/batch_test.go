@@ -12,8 +12,11 @@ import (
 
 	"github.com/dsmlog/dsm/internal/engine/store"
 	"github.com/dsmlog/dsm/internal/testkit/storetest"
+	"github.com/dsmlog/dsm/internal/testkit/testenv"
 	"github.com/dsmlog/dsm/objects"
 )
+
+func TestMain(m *testing.M) { testenv.Main(m) }
 
 type reply struct {
 	ID        string

@@ -43,6 +43,9 @@ linters:
       # A deferred Close follows a read, a checked Sync or another error.
       - linters: [errcheck]
         source: '^\s*defer .*\.Close\(\)'
+      # billy.Filesystem documents these.
+      - linters: [revive]
+        source: '^func \(ReadOnly\) '
 
 issues:
   max-issues-per-linter: 0

@@ -26,7 +26,7 @@ type Checkpoint struct{ kept *verify.KeptCheckpoint }
 // Create verifies what is new in each shard, journals its head, then signs and
 // stores a checkpoint. With nothing new it gives the last again. It takes an admin key.
 func Create(ctx context.Context, r *repo.Repo) (*Checkpoint, error) {
-	a, err := (*store.Store)(r).Checkpoint(ctx)
+	a, err := sign(ctx, (*store.Store)(r))
 	if err != nil {
 		return nil, err
 	}

@@ -42,7 +42,7 @@ func Timestamp(ctx context.Context, r *repo.Repo, options TimestampOptions) (*St
 	if options.Roots == nil {
 		return nil, fault.Invalid("a timestamp needs the roots to check it against")
 	}
-	a, err := (*store.Store)(r).Checkpoint(ctx)
+	a, err := sign(ctx, (*store.Store)(r))
 	if err != nil {
 		return nil, err
 	}

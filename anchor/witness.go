@@ -89,7 +89,7 @@ func (o WitnessOptions) subject(ctx context.Context, s *store.Store) (*verify.An
 	if o.CheckOnly {
 		return latest(s)
 	}
-	return s.Checkpoint(ctx)
+	return sign(ctx, s)
 }
 
 func (o WitnessOptions) ask(ctx context.Context, a *verify.Anchor) (w *Witnessing, err error) {

@@ -7,8 +7,10 @@ import (
 	"path/filepath"
 	"strings"
 
+	"github.com/dsmlog/dsm/anchor"
 	"github.com/dsmlog/dsm/internal/engine/store"
 	"github.com/dsmlog/dsm/objects"
+	"github.com/dsmlog/dsm/repo"
 )
 
 func init() {
@@ -112,7 +114,7 @@ func (e *env) longJournal(heads int) (repository, error) {
 					return err
 				}
 			}
-			if _, err := s.Checkpoint(e.ctx); err != nil {
+			if _, err := anchor.Create(e.ctx, (*repo.Repo)(s)); err != nil {
 				return err
 			}
 		}

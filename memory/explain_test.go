@@ -10,9 +10,11 @@ import (
 	"github.com/dsmlog/dsm/internal/base/canon"
 	"github.com/dsmlog/dsm/internal/engine/store"
 	"github.com/dsmlog/dsm/internal/format/shape"
+	"github.com/dsmlog/dsm/internal/testkit/enginetest"
 	"github.com/dsmlog/dsm/internal/testkit/storetest"
 	"github.com/dsmlog/dsm/objects"
 	"github.com/dsmlog/dsm/repo"
+	"github.com/dsmlog/dsm/seal"
 )
 
 const shard = "agent_memory"
@@ -135,9 +137,7 @@ func TestAnErasedImportIsNotCalledMissing(t *testing.T) {
 	fact.Aka = aka.String()
 	decision.Links = add(t, s, fact)
 	add(t, s, decision)
-	plan, err := s.PlanErasure(t.Context(), store.Selection{Revs: []string{shard + "@0"}})
-	storetest.Check(t, err)
-	storetest.Check(t, s.Erase(t.Context(), plan, "test"))
+	storetest.Check(t, enginetest.Erase(s, seal.EraseOptions{Revs: []string{shard + "@0"}}))
 	if r := explainTip(t, s, 2); !r.OK() || !slices.Equal(codes(r), []string{codeErased}) || r.Warnings[0].Ref != fact.Aka {
 		t.Errorf("warnings %+v", r.Warnings)
 	}

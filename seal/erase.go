@@ -8,11 +8,11 @@ import (
 	"time"
 
 	"github.com/dsmlog/dsm/internal/agent/record/spool"
-	"github.com/dsmlog/dsm/internal/base/disk"
 	"github.com/dsmlog/dsm/internal/base/fault"
 	"github.com/dsmlog/dsm/internal/engine/archive"
 	"github.com/dsmlog/dsm/internal/engine/store"
 	"github.com/dsmlog/dsm/internal/engine/view"
+	"github.com/dsmlog/dsm/internal/format/seqs"
 	"github.com/dsmlog/dsm/objects"
 	"github.com/dsmlog/dsm/repo"
 	"github.com/dsmlog/dsm/verdict"
@@ -76,12 +76,27 @@ func Erase(ctx context.Context, r *repo.Repo, options EraseOptions) (*Erasure, e
 			return nil, err
 		}
 	}
-	plan, err := planErasure(ctx, s, options)
-	if err == nil && !options.DryRun {
-		err = s.Erase(ctx, plan, options.Reason)
-	}
-	if _, partly := errors.AsType[store.Remainder](err); err != nil && !partly {
+	p, err := plan(ctx, s, options)
+	if err != nil {
 		return nil, err
+	}
+	erasures, err := p.erasures()
+	if err != nil {
+		return nil, err
+	}
+	unused, kept, err := p.sortBlobs()
+	var remains error
+	if err == nil && !options.DryRun {
+		if err = options.checkReason(); err == nil {
+			remains, err = s.Erase(ctx, options.Reason, erasures...)
+		}
+	}
+	if err != nil {
+		return nil, err
+	}
+	if p.labelled > 0 {
+		remains = errors.Join(remains, fault.Refused("the text stays in a label (session, source or type) of %d of the entries, and a label cannot be erased", p.labelled).
+			WithHint("list them with: dsm log --session TEXT, or --source TEXT; and from now on give labels that name no one"))
 	}
 	remotes, err := s.Reader().Remotes()
 	if err != nil {
@@ -91,40 +106,22 @@ func Erase(ctx context.Context, r *repo.Repo, options EraseOptions) (*Erasure, e
 	if err != nil {
 		return nil, err
 	}
-	e := &Erasure{Remotes: orEmpty(remotes), Shards: []ShardErasure{}, Blobs: orEmpty(plan.Blobs), KeptBlobs: orEmpty(plan.Kept), DryRun: options.DryRun}
-	remains := plan.Remains()
-	for _, p := range plan.Shards {
+	e := &Erasure{Remotes: orEmpty(remotes), Shards: []ShardErasure{}, Blobs: orEmpty(unused), KeptBlobs: orEmpty(kept), DryRun: options.DryRun}
+	for _, p := range erasures {
+		bodies := seqs.Count(p.Entries)
 		var rewritten, left []string
 		if l, found := find(sealed, p.Shard); found && options.DryRun {
-			rewritten, left = foreseeArchives(l, p.Count())
+			rewritten, left = foreseeArchives(l, bodies)
 		} else if found {
 			rewritten, left, err = scrubArchives(ctx, s, l)
 			remains = errors.Join(remains, err)
 		}
-		e.Bodies += p.Count()
+		e.Bodies += bodies
 		e.Shards = append(e.Shards, ShardErasure{
-			p.Shard, p.Count(), orEmpty(p.Entries), orEmpty(p.Quarantined), orEmpty(rewritten), orEmpty(left), orEmpty(p.Records),
+			p.Shard, bodies, orEmpty(p.Entries), orEmpty(p.Quarantined), orEmpty(rewritten), orEmpty(left), orEmpty(p.Records),
 		})
 	}
 	return e, remains
-}
-
-// planErasure searches a pruned shard in its archive.
-func planErasure(ctx context.Context, s *store.Store, options EraseOptions) (*store.ErasurePlan, error) {
-	sel := store.Selection{Revs: options.Revs, Shard: options.Shard, Before: options.Before, Session: options.Session, Grep: options.Grep}
-	sealed, err := sealedWith(s, options.Archives)
-	if err != nil {
-		return nil, err
-	}
-	if l, _ := find(sealed, options.Shard); l.Pruned {
-		a, err := openSound(ctx, l)
-		if err != nil {
-			return nil, err
-		}
-		defer disk.Close(a)
-		sel.Archive = a.Store
-	}
-	return s.PlanErasure(ctx, sel)
 }
 
 // foreseeArchives is scrubArchives for a dry run that found so many bodies.

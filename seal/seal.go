@@ -92,12 +92,6 @@ func find(sealed []archive.Lifecycle, shard string) (archive.Lifecycle, bool) {
 	return archive.Lifecycle{}, false
 }
 
-// Drain lets a shard take only results of open intents and session ends, and
-// returns the ID of the journal's record. The reason may be empty.
-func Drain(r *repo.Repo, shard, reason string) (objects.ID, error) {
-	return (*store.Store)(r).Drain(shard, reason)
-}
-
 // Options says how far [Seal] goes.
 type Options struct {
 	// ArchiveDir, if set, gets the shard's archive: one tar file that verifies on its own.
@@ -117,7 +111,7 @@ func Seal(ctx context.Context, r *repo.Repo, shard string, options Options) (Tom
 	if err != nil {
 		return Tombstone{}, err
 	}
-	if err := s.Seal(ctx, shard, options.Reason, options.Progress); err != nil {
+	if err := closeForGood(ctx, s, shard, options.Reason, options.Progress); err != nil {
 		return Tombstone{}, err
 	}
 	l, err := lifecycleOf(s, shard)

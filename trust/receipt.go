@@ -60,7 +60,7 @@ func IssueReceipt(ctx context.Context, r *repo.Repo, rev string, options Receipt
 	if err != nil {
 		return nil, err
 	}
-	in, err := s.Prove(ctx, rev, verify.Believed{Policy: (*checkpoint.Policy)(options.Policy), Roots: options.Roots})
+	in, err := s.Reader().Prove(ctx, rev, verify.Believed{Policy: (*checkpoint.Policy)(options.Policy), Roots: options.Roots}, func() error { return cover(ctx, s) })
 	if err != nil {
 		return nil, err
 	}
@@ -242,4 +242,17 @@ func (o VerifyOptions) keysFor(receipt document) []keys.Public {
 	}
 	listed, _ := o.outside().Policy.KeysOf(receipt.text("origin")) // demand reports a refusal
 	return listed
+}
+
+// cover makes a checkpoint for an entry that none covers yet.
+func cover(ctx context.Context, s *store.Store) error {
+	state, err := s.Reader().SoundJournal()
+	if err != nil {
+		return err
+	}
+	if _, err := s.Admin(state, "a checkpoint"); err != nil && state.Identity.Signed {
+		return fault.Refused("no checkpoint covers the entry yet: %w", err).WithHint("have an admin run: dsm checkpoint")
+	}
+	_, err = anchor.Create(ctx, (*repo.Repo)(s))
+	return err
 }

@@ -344,7 +344,7 @@ func TestARecorderGoesOnInTheSuccessor(t *testing.T) {
 		recorder.Begin(keyed(name))
 	}
 	_ = recorder.Answer(keyed("closed"), ok)
-	_, err := trail.Drain(recordtest.Shard, "")
+	_, err := seal.Drain((*repo.Repo)(trail.Store), recordtest.Shard, "")
 	storetest.Check(t, err)
 	held.End(ok)
 	recorder.Begin(keyed("new"))

@@ -16,8 +16,10 @@ import (
 	"github.com/dsmlog/dsm/internal/engine/store"
 	"github.com/dsmlog/dsm/internal/engine/verify"
 	"github.com/dsmlog/dsm/internal/testkit/crashfs"
+	"github.com/dsmlog/dsm/internal/testkit/enginetest"
 	"github.com/dsmlog/dsm/keys"
 	"github.com/dsmlog/dsm/objects"
+	"github.com/dsmlog/dsm/seal"
 )
 
 var (
@@ -41,7 +43,7 @@ func sealed(t testing.TB) *crashfs.FS {
 	for i := range 5 {
 		must(s.Append("s", store.Event{Body: objects.Body{Content: fmt.Append(nil, i), Blobs: []objects.Blob{blob}}}))
 	}
-	if err := errors.Join(s.Seal(ctx, "s", "", nil), s.Close(), fs.MkdirAll("out", 0o777)); err != nil {
+	if err := errors.Join(enginetest.Seal(s, "s"), s.Close(), fs.MkdirAll("out", 0o777)); err != nil {
 		t.Fatal(err)
 	}
 	root := must(fs.Open("."))
@@ -58,7 +60,7 @@ func archiveAndPrune(fs *crashfs.FS) error {
 		return err
 	}
 	defer func() { _ = s.Close() }()
-	if err := s.Seal(ctx, "s", "", nil); err != nil {
+	if err := enginetest.Seal(s, "s"); err != nil {
 		return err
 	}
 	all, err := archive.Sealed(s)
@@ -241,7 +243,7 @@ func TestNoCrashOfAScrubLosesTheArchiveOrKeepsTheBody(t *testing.T) {
 	start := sealed(t)
 	must(0, archiveAndPrune(start))
 	s := must(store.OpenFS(must(start.Chroot("repo")), options))
-	must(0, s.Erase(ctx, must(s.PlanErasure(ctx, store.Selection{Revs: []string{"s@1", "s@3"}})), "asked to"))
+	must(0, enginetest.Erase(s, seal.EraseOptions{Revs: []string{"s@1", "s@3"}, Reason: "asked to"}))
 	l := must(archive.Sealed(s))[0]
 	must(0, s.Close())
 	scrub := func(fs *crashfs.FS) (bool, error) {

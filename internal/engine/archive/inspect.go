@@ -9,10 +9,12 @@ import (
 
 	"github.com/dsmlog/dsm/internal/base/disk"
 	"github.com/dsmlog/dsm/internal/base/readfs"
+	"github.com/dsmlog/dsm/internal/engine/chain"
 	"github.com/dsmlog/dsm/internal/engine/verify"
 	"github.com/dsmlog/dsm/internal/format/journal"
 	"github.com/dsmlog/dsm/objects"
 	"github.com/dsmlog/dsm/pin"
+	"github.com/dsmlog/dsm/refs"
 	"github.com/dsmlog/dsm/verdict"
 )
 
@@ -30,7 +32,7 @@ type Kind struct {
 // whole, so what a crash would excuse fails here, and so does any member that
 // the chosen shards do not account for.
 func (k Kind) Inspect(ctx context.Context, s *verify.Reader, files *readfs.Tar, options verify.Options) (*verdict.Report, error) {
-	vouched, visit := map[string]bool{"format": true}, options.Visit
+	vouched, visit := map[string]bool{chain.FormatFile: true}, options.Visit
 	options.Visit = func(r *objects.Record) error {
 		for _, blob := range r.Blobs {
 			vouched[objects.BlobPath(blob.ID)] = true
@@ -45,12 +47,12 @@ func (k Kind) Inspect(ctx context.Context, s *verify.Reader, files *readfs.Tar, 
 		return nil, err
 	}
 	for _, shard := range append(slices.Clone(options.Shards), journal.Shard) {
-		vouched["pins/"+shard], vouched["refs/"+shard], vouched["packs/"+shard+"/*.pack"] = true, true, true
+		vouched[pin.Path(shard)], vouched[refs.Path(shard)], vouched[chain.PackDir(shard)+"/*.pack"] = true, true, true
 	}
 	for _, name := range files.Names() {
 		unread := slices.ContainsFunc(report.Notes, func(f verdict.Finding) bool { return f.File == name })
 		isPack := strings.HasSuffix(name, ".pack") && vouched[path.Dir(name)+"/*.pack"]
-		isAnchor := k.Anchors && path.Dir(name) == "anchors"
+		isAnchor := k.Anchors && path.Dir(name) == chain.AnchorsDir
 		if !slices.Contains(k.Own, name) && (unread || !vouched[name] && !isPack && !isAnchor) {
 			k.Fail(report, "stray_file", name, "the "+k.Noun+" holds a file that nothing in it vouches for")
 		}

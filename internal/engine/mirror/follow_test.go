@@ -16,6 +16,7 @@ import (
 	"github.com/dsmlog/dsm/internal/testkit/crashfs"
 	"github.com/dsmlog/dsm/internal/testkit/enginetest"
 	"github.com/dsmlog/dsm/objects"
+	"github.com/dsmlog/dsm/seal"
 	"github.com/dsmlog/dsm/verdict"
 )
 
@@ -30,13 +31,13 @@ func cutAt(l enginetest.Rig, rev string) {
 
 func pruneAway(l enginetest.Rig, shard string) {
 	l.T.Helper()
-	l.Ok(errors.Join(l.Seal(l.T.Context(), shard, "", nil), archive.Record(l.Store, shard, "archive.tar"), archive.Prune(l.Store, shard)))
+	l.Ok(errors.Join(enginetest.Seal(l.Store, shard), archive.Record(l.Store, shard, "archive.tar"), archive.Prune(l.Store, shard)))
 }
 
 func removeFiles(l enginetest.Rig, prefix string) {
-	for name := range l.Fs.Files() {
+	for name := range l.FS.Files() {
 		if strings.HasPrefix(name, prefix) {
-			l.Ok(l.Fs.Remove(name))
+			l.Ok(l.FS.Remove(name))
 		}
 	}
 }
@@ -53,13 +54,13 @@ func TestACopyFollowsACutOfEntriesThatWereErased(t *testing.T) {
 			options.Notify = func(note string) { t.Errorf("%s: a needless note: %s", steps, note) }
 			m, err := store.InitMirrorFS(fs, view.MirrorSettings{Origin: origin}, options)
 			home.Ok(err)
-			copied, erased := enginetest.Rig{Store: m, T: t, Fs: fs}, []string{}
+			copied, erased := enginetest.Rig{Store: m, T: t, FS: fs}, []string{}
 			for step := range strings.FieldsSeq(steps) {
 				switch step {
 				case "sync", "keep":
 					home.Ok(copied.FetchFrom(home, mirror.Consent{Erasures: step == "sync"}))
 				default:
-					home.EraseAll(store.Selection{Revs: []string{"web@" + step}})
+					home.Ok(enginetest.Erase(home.Store, seal.EraseOptions{Revs: []string{"web@" + step}}))
 					erased = append(erased, "text "+step, "file "+step)
 				}
 			}
@@ -105,7 +106,7 @@ func TestTheAttachmentsOfCutEntriesGoIntoQuarantine(t *testing.T) {
 	// An erasure of something else leaves it.
 	home.Add("hr", "unrelated")
 	home.Ok(mirror.FetchFrom(home, everyConsent))
-	home.EraseAll(store.Selection{Revs: []string{"hr@1"}})
+	home.Ok(enginetest.Erase(home.Store, seal.EraseOptions{Revs: []string{"hr@1"}}))
 	home.Ok(mirror.FetchFrom(home, everyConsent))
 	mustLieIn("the contract", "quarantine/hr/objects/")
 
@@ -113,7 +114,7 @@ func TestTheAttachmentsOfCutEntriesGoIntoQuarantine(t *testing.T) {
 	home.Add("web", "again", "the contract")
 	home.Ok(mirror.FetchFrom(home, everyConsent))
 	mustLieIn("the contract", "objects/", "quarantine/hr/objects/")
-	home.EraseAll(store.Selection{Revs: []string{"web@1"}})
+	home.Ok(enginetest.Erase(home.Store, seal.EraseOptions{Revs: []string{"web@1"}}))
 	home.Ok(mirror.FetchFrom(home, everyConsent))
 	mustLieIn("the contract")
 	mirror.Sound("hr")
@@ -132,7 +133,7 @@ func TestAMirrorThatKeptAPrunedShardMustNotLoseIt(t *testing.T) {
 	if home.Ok(err); len(l.Closed) < 2 || copied.Sound("web").Pruned {
 		t.Fatal("the mirror should have kept several packs")
 	}
-	unlisted := func(m enginetest.Rig) { m.Ok(new(view.MirrorSettings{Origin: "origin"}).Write(m.Fs)) } // as the first release leaves it
+	unlisted := func(m enginetest.Rig) { m.Ok(new(view.MirrorSettings{Origin: "origin"}).Write(m.FS)) } // as the first release leaves it
 	for name, lose := range map[string]func(enginetest.Rig){
 		"all packs":           func(m enginetest.Rig) { removeFiles(m, "packs/web/") },
 		"the first":           func(m enginetest.Rig) { removeFiles(m, l.Closed[0].Path()) },
@@ -143,7 +144,7 @@ func TestAMirrorThatKeptAPrunedShardMustNotLoseIt(t *testing.T) {
 			removeFiles(m, "packs/web/")
 		},
 	} {
-		m := enginetest.OpenRig(t, copied.Fs.Clone())
+		m := enginetest.OpenRig(t, copied.FS.Clone())
 		if lose(m); m.VerdictOn("web").Status == verdict.OK {
 			t.Errorf("%s: the loss went unseen", name)
 		}

@@ -93,7 +93,7 @@ func attachText(t testing.TB, r *storetest.Repo, s *store.Store, shard, text str
 }
 
 func checkpointOf(t testing.TB, s *store.Store) {
-	_, err := s.Checkpoint(t.Context())
+	_, err := enginetest.Checkpoint(s)
 	storetest.Check(t, err)
 }
 

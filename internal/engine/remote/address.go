@@ -9,6 +9,7 @@ import (
 
 	"github.com/dsmlog/dsm/internal/base/disk"
 	"github.com/dsmlog/dsm/internal/base/fault"
+	"github.com/dsmlog/dsm/internal/engine/chain"
 )
 
 type scheme int
@@ -133,7 +134,7 @@ func diskAddress(dir string) (address, error) {
 }
 
 func holdsRepository(dir string) bool {
-	info, err := os.Stat(filepath.Join(dir, "format"))
+	info, err := os.Stat(filepath.Join(dir, chain.FormatFile))
 	return err == nil && info.Mode().IsRegular()
 }
 

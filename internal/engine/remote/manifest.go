@@ -8,13 +8,14 @@ import (
 	"strings"
 
 	"github.com/dsmlog/dsm/internal/base/fault"
+	"github.com/dsmlog/dsm/internal/engine/chain"
 )
 
 const (
 	manifestKey    = "dsm.manifest"
 	manifestSchema = "dsm.manifest.v1"
 	dataFolder     = "dsm.data/"
-	anchorsFolder  = "anchors/"
+	anchorsFolder  = chain.AnchorsDir + "/"
 	probeFolder    = "probe/"
 
 	maxManifest = 256 << 20
@@ -57,7 +58,7 @@ func parseKey(key string) (name string, f manifestFile, ok bool) {
 
 // isBulk reports whether a file has an object of its own.
 func isBulk(name string) bool {
-	return (strings.HasPrefix(name, "packs/") || strings.HasPrefix(name, "objects/")) && strings.Count(name, "/") == 2
+	return (strings.HasPrefix(name, chain.PacksDir+"/") || strings.HasPrefix(name, chain.BlobsDir+"/")) && strings.Count(name, "/") == 2
 }
 
 func parseManifest(text []byte) (*manifest, error) {

@@ -7,6 +7,7 @@ import (
 	"testing"
 
 	"github.com/dsmlog/dsm/internal/engine/archive"
+	"github.com/dsmlog/dsm/internal/testkit/enginetest"
 	"github.com/dsmlog/dsm/verdict"
 )
 
@@ -16,7 +17,7 @@ func (h *home) keepPart(url, readAt string) {
 	h.fill(1, 2)
 	h.mustPush(url)
 	h.fill(1, 2)
-	check(h.t, errors.Join(h.Seal(h.t.Context(), "a", "", nil), archive.Record(h.Store, "a", "archive.tar"), archive.Prune(h.Store, "a")))
+	check(h.t, errors.Join(enginetest.Seal(h.Store, "a"), archive.Record(h.Store, "a", "archive.tar"), archive.Prune(h.Store, "a")))
 	for range 2 {
 		if removals := h.mustPush(url).Removals; len(removals) != 1 || removals[0].Applied {
 			h.t.Errorf("the push listed %+v", removals)

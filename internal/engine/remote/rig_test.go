@@ -16,11 +16,13 @@ import (
 
 	"github.com/dsmlog/dsm/internal/engine/store"
 	"github.com/dsmlog/dsm/internal/engine/verify"
+	"github.com/dsmlog/dsm/internal/testkit/enginetest"
 	"github.com/dsmlog/dsm/internal/testkit/remotetest"
 	"github.com/dsmlog/dsm/internal/testkit/storetest"
 	"github.com/dsmlog/dsm/internal/testkit/testenv"
 	"github.com/dsmlog/dsm/keys"
 	"github.com/dsmlog/dsm/objects"
+	"github.com/dsmlog/dsm/seal"
 )
 
 func TestMain(m *testing.M) { testenv.Main(m) }
@@ -94,14 +96,12 @@ func (h *home) attach(file io.Reader) objects.Blob {
 }
 
 func (h *home) checkpoint() {
-	_, err := h.Checkpoint(h.t.Context())
+	_, err := enginetest.Checkpoint(h.Store)
 	check(h.t, err)
 }
 
 func (h *home) erase(rev string) {
-	plan, err := h.PlanErasure(h.t.Context(), store.Selection{Revs: []string{rev}})
-	check(h.t, err)
-	check(h.t, h.Erase(h.t.Context(), plan, "test"))
+	check(h.t, enginetest.Erase(h.Store, seal.EraseOptions{Revs: []string{rev}}))
 }
 
 func (h *home) trust() verify.Options {

@@ -27,6 +27,7 @@ import (
 	"github.com/dsmlog/dsm/internal/engine/store"
 	"github.com/dsmlog/dsm/internal/format/checkpoint"
 	"github.com/dsmlog/dsm/internal/testkit/anchortest"
+	"github.com/dsmlog/dsm/internal/testkit/enginetest"
 	"github.com/dsmlog/dsm/internal/testkit/remotetest"
 	"github.com/dsmlog/dsm/keys"
 	"github.com/dsmlog/dsm/objects"
@@ -361,7 +362,7 @@ func testBusyServer(t *testing.T, h *home, url string) {
 func testOutsideEvidence(t *testing.T, h *home, url string) {
 	authority, roots := anchortest.StartAuthority(t)
 	h.fill(1, 1)
-	a, err := h.Checkpoint(t.Context())
+	a, err := enginetest.Checkpoint(h.Store)
 	check(t, err)
 	h.mustPush(url)
 	sources := map[string]string{url: t.TempDir(), web(t, h.Dir(), plainly): t.TempDir()}

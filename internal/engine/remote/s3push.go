@@ -20,6 +20,7 @@ import (
 	"github.com/dsmlog/dsm/internal/base/disk"
 	"github.com/dsmlog/dsm/internal/base/fault"
 	"github.com/dsmlog/dsm/internal/base/readfs"
+	"github.com/dsmlog/dsm/internal/engine/chain"
 	"github.com/dsmlog/dsm/internal/engine/mirror"
 	"github.com/dsmlog/dsm/internal/engine/store"
 	"github.com/dsmlog/dsm/internal/format/overlay"
@@ -216,7 +217,7 @@ func (u *upload) lostPart(name string, f manifestFile) string {
 
 func (u *upload) findLostBlobs() (found bool) {
 	for name, f := range u.base.Files {
-		if strings.HasPrefix(name, "objects/") && u.lostPart(name, f) != "" {
+		if strings.HasPrefix(name, chain.BlobsDir+"/") && u.lostPart(name, f) != "" {
 			u.lost[name], found = f, true
 		}
 	}

@@ -72,12 +72,12 @@ func TestDamageIsNamedAndCanBePutOnRecord(t *testing.T) {
 		{"the journal rolled back", "", unchanged, "TAMPERED shard_not_journaled [{0 10}]", 11},
 	} {
 		t.Run(c.name, func(t *testing.T) {
-			l := enginetest.OpenRig(t, start.Fs.Clone())
+			l := enginetest.OpenRig(t, start.FS.Clone())
 			switch {
 			case c.file == "":
 				rollJournalBack(l, 1)
 			case c.change == nil:
-				l.Ok(disk.Remove(l.Fs, c.file))
+				l.Ok(disk.Remove(l.FS, c.file))
 			default:
 				l.Edit(c.file, c.change)
 			}
@@ -111,7 +111,7 @@ func TestDamageIsNamedAndCanBePutOnRecord(t *testing.T) {
 func rollJournalBack(l enginetest.Rig, commits int) {
 	l.Edit(chain.OpenPackPath(journal.Shard), func(b []byte) []byte { return slices.Concat(enginetest.BlocksOf(b)[:commits]...) })
 	l.Edit("pins/_journal", func(b []byte) []byte { return slices.Concat(bytes.SplitAfter(b, []byte("\n"))[:commits+1]...) })
-	l.Ok(disk.Remove(l.Fs, "refs/_journal"))
+	l.Ok(disk.Remove(l.FS, "refs/_journal"))
 }
 
 func TestAnInterruptedReconcileNeverPassesQuietly(t *testing.T) {
@@ -126,7 +126,7 @@ func TestAnInterruptedReconcileNeverPassesQuietly(t *testing.T) {
 			}
 			return struct{}{}, err
 		}
-		crashfs.Sweep[struct{}]{Start: l.Fs, Run: reconcile, Check: func(t testing.TB, fs *crashfs.FS, _ crashfs.Outcome[struct{}]) {
+		crashfs.Sweep[struct{}]{Start: l.FS, Run: reconcile, Check: func(t testing.TB, fs *crashfs.FS, _ crashfs.Outcome[struct{}]) {
 			l := enginetest.OpenRig(t, fs)
 			if r := l.VerdictOn(shard); r.Status == verdict.OK && r.Truncations == 0 {
 				t.Fatal("the loss no longer shows")
@@ -143,7 +143,7 @@ func TestATornJournalIsRecovered(t *testing.T) {
 	l := enginetest.ElevenEntries(t)
 	l.Edit(chain.OpenPackPath(journal.Shard), func(b []byte) []byte { return append(b, b[:100]...) })
 	crashfs.Sweep[struct{}]{
-		Start: l.Fs,
+		Start: l.FS,
 		Run: func(fs *crashfs.FS) (struct{}, error) {
 			s, err := store.OpenFS(fs, enginetest.RigOptions)
 			if err == nil {
@@ -164,7 +164,7 @@ func TestATornJournalIsRecovered(t *testing.T) {
 
 // An I/O error is neither damage nor a pass: it must reach the caller as it is.
 func TestAReadErrorGivesNoVerdict(t *testing.T) {
-	l := enginetest.OpenRig(t, enginetest.ElevenEntries(t).Fs)
+	l := enginetest.OpenRig(t, enginetest.ElevenEntries(t).FS)
 	id := l.Add("s", "attached", "a file")
 	for name, read := range map[string]func(*store.Store) error{
 		"fsck": func(s *store.Store) error {
@@ -190,7 +190,7 @@ func TestAReadErrorGivesNoVerdict(t *testing.T) {
 	} {
 		for k, struck := int64(1), true; struck; k++ {
 			var seen atomic.Int64
-			s, err := store.OpenFS(l.Fs.With(func(crashfs.Op) error {
+			s, err := store.OpenFS(l.FS.With(func(crashfs.Op) error {
 				if seen.Add(1) == k {
 					return syscall.EIO
 				}
@@ -245,7 +245,7 @@ func TestARecordWithoutAuthorityFailsEveryShard(t *testing.T) {
 		{enginetest.RigOptions.Key, &journal.Head{Shard: "s", Mark: mark, Root: mark.Tip}, verdict.Tampered},
 		{enginetest.RigOptions.Key, new(futureRecord), verdict.Unsupported},
 	} {
-		l := enginetest.OpenRig(t, start.Fs.Clone())
+		l := enginetest.OpenRig(t, start.FS.Clone())
 		forgeRecord(l, c.key, c.record)
 		if got := l.VerdictOn("s").Status; got != c.want {
 			t.Errorf("%s %+v: %s, want %s", c.record.Type(), c.record, got, c.want)
@@ -257,7 +257,7 @@ func TestARevocationHoldsAfterGCAndAgainstAForgedCache(t *testing.T) {
 	l, writer := enginetest.NewRig(t), store.Options{Key: keys.FromSeed([32]byte{8})}
 	_, _, err := l.AddKey(store.KeyGrant{Key: writer.Key.Public(), Agent: "bot", Shards: []string{"*"}})
 	l.Ok(err)
-	bot, err := store.OpenFS(l.Fs, writer)
+	bot, err := store.OpenFS(l.FS, writer)
 	l.Ok(err)
 	_, err = bot.Append("s", store.Event{})
 	l.Ok(err)
@@ -269,15 +269,15 @@ func TestARevocationHoldsAfterGCAndAgainstAForgedCache(t *testing.T) {
 		t.Fatalf("an open handle with a revoked key got %v", err)
 	}
 
-	state := journal.ParseSnapshot(l.Fs.Files()[chain.SnapshotFile])
+	state := journal.ParseSnapshot(l.FS.Files()[chain.SnapshotFile])
 	state.Keys[1].Status = journal.Active
 	forged, err := state.Snapshot()
-	l.Ok(errors.Join(err, disk.WriteFile(l.Fs, chain.SnapshotFile, forged)))
-	bot, err = store.OpenFS(l.Fs, writer)
+	l.Ok(errors.Join(err, disk.WriteFile(l.FS, chain.SnapshotFile, forged)))
+	bot, err = store.OpenFS(l.FS, writer)
 	l.Ok(err)
 	_, err = bot.Append("s", store.Event{})
 	l.Ok(err)
-	report, err := enginetest.OpenRig(t, l.Fs).Reader().Fsck(t.Context(), verify.Options{})
+	report, err := enginetest.OpenRig(t, l.FS).Reader().Fsck(t.Context(), verify.Options{})
 	l.Ok(err)
 	if r := report.Shards[0]; r.Status != verdict.Untrusted || r.Stands(1) || !r.Stands(0) || report.Findings[0].Code != "cache_forged" {
 		t.Errorf("%+v %+v", r, report.Findings)
@@ -289,7 +289,7 @@ func TestEveryChangedByteOfABlobShowsOrChangesNothing(t *testing.T) {
 	content := strings.Repeat("an attached file ", 9)
 	l.Add("s", "one", content)
 	id := objects.Sum([]byte(content))
-	stored := l.Fs.Files()[objects.BlobPath(id)]
+	stored := l.FS.Files()[objects.BlobPath(id)]
 	for i := range stored {
 		l.Edit(objects.BlobPath(id), func([]byte) []byte { changed := slices.Clone(stored); changed[i] ^= 1 << (i % 8); return changed })
 		size, err := l.Reader().CheckBlob(id)

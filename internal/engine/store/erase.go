@@ -7,270 +7,54 @@ import (
 	"iter"
 	"maps"
 	"slices"
-	"strconv"
-	"strings"
-	"time"
-	"unicode"
-	"unicode/utf8"
 
 	"github.com/dsmlog/dsm/internal/base/fault"
 	"github.com/dsmlog/dsm/internal/engine/chain"
-	"github.com/dsmlog/dsm/internal/engine/verify"
-	"github.com/dsmlog/dsm/internal/engine/view"
+	"github.com/dsmlog/dsm/internal/engine/local"
 	"github.com/dsmlog/dsm/internal/format/journal"
 	"github.com/dsmlog/dsm/internal/format/seqs"
 	"github.com/dsmlog/dsm/objects"
 	"github.com/dsmlog/dsm/verdict"
 )
 
-// Selection picks bodies: by Revs, or in Shard by all of the filters that are set.
-type Selection struct {
-	Revs  []string
-	Shard string
-	// Before is not included.
-	Before        time.Time
-	Session, Grep string
-	// Archive, if set, is a verified archive in which to search the pruned Shard.
-	Archive *Store
-}
-
-func (sel *Selection) query(s *Store) (*chain.Query, error) {
-	filtered := !sel.Before.IsZero() || sel.Session != "" || sel.Grep != ""
-	switch {
-	case len(sel.Revs) > 0 && !filtered && sel.Shard == "":
-		return nil, nil
-	case len(sel.Revs) > 0 || !filtered || sel.Shard == "":
-		return nil, fault.Invalid("name the entries to erase, or else one shard and a time, session or text").
-			WithHint("give each as a REV, or give --shard with --before, --session or --grep")
-	}
-	q := new(chain.Query)
-	if !view.HoldsAddress(sel.Session) {
-		q.Session = sel.Session
-	}
-	if !sel.Before.IsZero() {
-		q.Until = sel.Before.Add(-time.Nanosecond)
-	}
-	// The body tells what a pseudonym stands for even if the key was lost.
-	session, labelled := chain.Query{Session: sel.Session}, chain.Query{Session: sel.Grep}
-	q.Match = func(r *objects.Record) bool {
-		return (session.InSession(&r.Entry) || view.IsPseudonymOf(r, r.SessionID, "session_id", sel.Session)) &&
-			(sel.Grep == "" || bodyHolds(r, sel.Grep) || r.SessionID != sel.Grep && labelled.InSession(&r.Entry))
-	}
-	return q, errors.Join(verify.Alias(s, &session), verify.Alias(s, &labelled))
-}
-
-// ErasurePlan is what an erasure destroys.
-type ErasurePlan struct {
-	Shards []*ShardErasure
-	// Blobs are the attachments that nothing else uses, and Kept those that something does.
-	Blobs, Kept []objects.ID
-	// sought is the text that a reason must not give away.
-	sought []string
-	// labelled counts the entries with the searched text in a label, and left is what damage kept.
-	labelled int
-	left     error
-}
-
-// ShardErasure is one shard's part of an [ErasurePlan].
-type ShardErasure struct {
+// Erasure is the bodies to destroy in one shard.
+type Erasure struct {
 	Shard   string
 	Entries []verdict.Range
-	// Quarantined names the files of cut or torn data that lose something.
-	Quarantined []string
-	// Records are the journal's, once the plan is carried out.
-	Records []objects.ID
-	// Truncations guards the seqs, which a later truncation would give to other entries.
-	Truncations int
+	// Copies recognizes them in quarantine, and Quarantined names the files there that lose something.
 	Copies      *chain.Copies
+	Quarantined []string
+	// Records are the journal's, once it is carried out.
+	Records []objects.ID
+
+	// truncations guards the seqs, which a later truncation would give to other entries.
+	truncations int
 }
 
-// Count returns the number of bodies.
-func (e *ShardErasure) Count() uint64 { return seqs.Count(e.Entries) }
-
-// PlanErasure finds the bodies that are still there. It changes nothing.
-func (s *Store) PlanErasure(ctx context.Context, sel Selection) (plan *ErasurePlan, err error) {
-	plan = &ErasurePlan{sought: []string{sel.Grep}}
-	if view.HoldsAddress(sel.Session) {
-		plan.sought = append(plan.sought, sel.Session)
-	}
-	query, err := sel.query(s)
-	if err != nil {
-		return nil, err
-	}
-	j, err := s.reader.FullJournal()
-	if err == nil {
-		err = j.Err()
-	}
-	if err != nil {
-		return nil, err
-	}
-	p := &planner{s: s.reader.Unveiled(), state: j.State, query: query, shards: map[string]*ShardErasure{}, blobs: map[objects.ID]bool{}}
-	if query == nil {
-		err = p.takeRevs(sel.Revs)
-	} else {
-		err = p.takeMatches(ctx, sel, query)
-	}
-	if err != nil {
-		return nil, err
-	}
-	for _, name := range slices.Sorted(maps.Keys(p.shards)) {
-		e := p.shards[name]
-		if e.Quarantined, err = s.files.ScrubQuarantine(name, e.Copies, false); err != nil {
-			return nil, err
-		}
-		plan.Shards = append(plan.Shards, e)
-	}
-	plan.labelled = p.labelled
-	return plan, p.sortBlobs(plan)
+// NewErasure returns an erasure of entries as a state numbers them.
+func NewErasure(state *journal.State, shard string, copies *chain.Copies, entries ...verdict.Range) *Erasure {
+	return &Erasure{Shard: shard, Entries: entries, Copies: copies, truncations: state.Shard(shard).Truncations}
 }
 
-type planner struct {
-	s        *view.View
-	state    *journal.State
-	query    *chain.Query
-	shards   map[string]*ShardErasure
-	blobs    map[objects.ID]bool
-	labelled int
-}
-
-func (p *planner) shard(name string) (*ShardErasure, error) {
-	if objects.Reserved(name) {
-		return nil, fault.Refused("nothing can be erased from the reserved shard %q, where a missing body could undo a revocation", name)
-	}
-	if p.shards[name] == nil {
-		p.shards[name] = &ShardErasure{Shard: name, Truncations: p.state.Shard(name).Truncations, Copies: chain.NewCopies(p.query, p.blobs)}
-	}
-	return p.shards[name], nil
-}
-
-// take expects each shard's records in order.
-func (p *planner) take(r *objects.Record) error {
-	e, err := p.shard(r.Shard)
-	if err != nil {
-		return err
-	}
-	if e.Copies.Note(r); !r.Erased {
-		e.Entries = seqs.Extend(e.Entries, verdict.Range{First: r.Seq, Last: r.Seq})
-	}
-	return nil
-}
-
-func (p *planner) takeRevs(revs []string) error {
-	var records []*objects.Record
-	for _, rev := range revs {
-		r, err := p.resolve(rev)
-		if err != nil {
-			return err
-		}
-		records = append(records, chain.Detach(r))
-	}
-	order := func(a, b *objects.Record) int {
-		return cmp.Or(strings.Compare(a.Shard, b.Shard), cmp.Compare(a.Seq, b.Seq))
-	}
-	slices.SortFunc(records, order)
-	for _, r := range slices.CompactFunc(records, func(a, b *objects.Record) bool { return order(a, b) == 0 }) {
-		if err := p.take(r); err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
-// resolve also takes SHARD@SEQ of a pruned shard, whose erasure a restore will apply.
-func (p *planner) resolve(rev string) (*objects.Record, error) {
-	r, err := p.s.Resolve(rev)
-	err = new(view.Doubts).Note(r, err) // a body must go whoever signed it
-	shard, number, _ := strings.Cut(rev, "@")
-	seq, notSeq := strconv.ParseUint(number, 10, 63)
-	if known := p.state.Shard(shard); errors.Is(err, fault.ErrNotFound) && notSeq == nil && known.Pruned && seq < known.Final {
-		return &objects.Record{Entry: objects.Entry{Shard: shard, Seq: seq}, Erased: p.state.History(shard).IsErased(seq)}, nil
-	}
-	return r, err
-}
-
-func (p *planner) takeMatches(ctx context.Context, sel Selection, q *chain.Query) error {
-	if _, err := p.shard(sel.Shard); err != nil {
-		return err
-	}
-	source := p.s
-	if sel.Archive != nil {
-		source = sel.Archive.reader.View
-	}
-	sc, err := source.ScopeOf(p.state, sel.Shard)
-	if err != nil {
-		return err
-	}
-	wider := *q
-	if sel.Grep != "" {
-		wider.Match = func(r *objects.Record) bool { return labelHolds(&r.Entry, sel.Grep) || q.Match(r) }
-	}
-	// No index is asked: a wrong one would leave a body behind unnoticed.
-	for r, err := range source.ReadRanges(sc, chain.Whole(sc.Span), &wider) {
-		if err = cmp.Or(err, ctx.Err()); err != nil {
-			return err
-		}
-		if sel.Grep != "" && labelHolds(&r.Entry, sel.Grep) {
-			if p.labelled++; !q.Match(r) {
-				continue
-			}
-		}
-		if sel.Archive != nil { // its own journal may be older
-			r.Erased = p.state.History(r.Shard).IsErased(r.Seq)
-		}
-		if err := p.take(r); err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
-func (p *planner) sortBlobs(plan *ErasurePlan) (err error) {
-	if len(p.blobs) == 0 {
-		return nil
-	}
-	plan.Blobs, err = p.s.UnusedBlobs(p.state, chain.SortedIDs(p.blobs), func(r *objects.Record) bool {
-		e := p.shards[r.Shard]
-		return e != nil && seqs.Has(e.Entries, r.Seq) || p.state.History(r.Shard).IsErased(r.Seq)
-	})
-	if errors.Is(err, fault.ErrDamaged) { // any may be in use
-		err = nil
-	}
-	for _, id := range plan.Blobs {
-		delete(p.blobs, id)
-	}
-	plan.Kept = chain.SortedIDs(p.blobs)
-	return err
-}
-
-// Erase carries out a plan, on the record. After a failure, plan and erase again.
-// It goes on past what it must leave, and then returns a [Remainder].
-func (s *Store) Erase(ctx context.Context, plan *ErasurePlan, reason string) error {
-	if strings.TrimSpace(reason) == "" {
-		return fault.Invalid("an erasure needs a reason, which stays on record").WithHint("add --reason TEXT")
-	}
-	if err := CheckReason(reason); err != nil {
-		return err
-	}
-	if slices.ContainsFunc(plan.sought, func(text string) bool { return reveals(reason, text) }) {
-		return fault.Invalid("the reason holds the text that is being erased, and a reason can never be erased").
-			WithHint("give one without it, such as a ticket's number")
-	}
-	for _, e := range plan.Shards {
+// Erase carries out erasures, on the record. After a failure, look for the bodies and
+// erase again. It goes on past what damage makes it leave, and returns that as left.
+func (s *Store) Erase(ctx context.Context, reason string, erasures ...*Erasure) (left, err error) {
+	for _, e := range erasures {
 		for step := range erasureSteps(e.Entries) {
 			if err := ctx.Err(); err != nil {
-				return err
+				return nil, err
 			}
-			if err := s.eraseStep(plan, e, step, reason); err != nil {
-				return err
+			kept, err := s.eraseStep(e, step, reason)
+			if err != nil {
+				return nil, err
 			}
+			left = cmp.Or(left, kept)
 		}
 	}
-	if _, err := s.RemoveOwedBlobs(); errors.Is(err, fault.ErrDamaged) {
-		plan.left = errors.Join(plan.left, err)
-	} else if err != nil {
-		return err
+	if _, err = s.RemoveOwedBlobs(); errors.Is(err, fault.ErrDamaged) {
+		return errors.Join(left, err), nil
 	}
-	return plan.Remains()
+	return left, err
 }
 
 // erasureSteps splits entries into runs of at most EraseSpan seqs. It yields one
@@ -296,9 +80,9 @@ func erasureSteps(entries []verdict.Range) iter.Seq[[]verdict.Range] {
 	}
 }
 
-func (s *Store) eraseStep(plan *ErasurePlan, e *ShardErasure, entries []verdict.Range, reason string) error {
-	return s.AsAdmin(Exclusive, e.Shard, "erasure", func(a AdminTail) error {
-		if a.State.Shard(e.Shard).Truncations != e.Truncations {
+func (s *Store) eraseStep(e *Erasure, entries []verdict.Range, reason string) (left, err error) {
+	err = s.AsAdmin(Exclusive, e.Shard, "erasure", func(a AdminTail) error {
+		if a.State.Shard(e.Shard).Truncations != e.truncations {
 			return fault.Refused("shard %q was truncated meanwhile", e.Shard).WithHint("run the erasure again")
 		}
 		// A rewrite that crashed may have left a copy.
@@ -328,70 +112,149 @@ func (s *Store) eraseStep(plan *ErasurePlan, e *ShardErasure, entries []verdict.
 			return err
 		}
 		s.rememberErasure(state, record, id)
-		left, err := s.Destroy(state, record, e.Copies)
-		if err != nil {
+		if left, err = s.Destroy(state, record, e.Copies); err != nil {
 			return err
 		}
 		_, err = s.RecordOne(a.Key, &journal.Done{Shard: e.Shard, Intent: state.Shard(e.Shard).Pending.Seq})
-		plan.left = cmp.Or(plan.left, left)
 		return err
 	})
+	return left, err
 }
 
-// A reason gives searched text away as a whole word from minWord characters on,
-// and from minSecret on wherever it stands.
-const (
-	minWord   = 4
-	minSecret = 16
-)
-
-func reveals(reason, text string) bool {
-	reason, text = strings.ToLower(reason), strings.ToLower(strings.TrimSpace(text))
-	length := utf8.RuneCountInString(text)
-	if length < minWord || length >= minSecret {
-		return length >= minSecret && strings.Contains(reason, text)
+// Destroy does the work of a journaled erasure, and can be repeated from any
+// point. Quarantine and blobs go before the bodies by which they are found. It
+// passes over a damaged pack and returns that as left, since an erasure that
+// stayed pending would stop the shard for good.
+//
+// planned, if at hand, has the selection: that cannot be journaled, for it may be the secret.
+func (s *Store) Destroy(state *journal.State, r *journal.Erasure, planned *chain.Copies) (left, err error) {
+	c := chain.NewCopies(nil, map[objects.ID]bool{})
+	if planned != nil {
+		c.Query, c.Places = planned.Query, maps.Clone(planned.Places)
 	}
-	first, _ := utf8.DecodeRuneInString(text)
-	last, _ := utf8.DecodeLastRuneInString(text)
-	for at := range reason {
-		if rest, found := strings.CutPrefix(reason[at:], text); found {
-			before, _ := utf8.DecodeLastRuneInString(reason[:at])
-			after, _ := utf8.DecodeRuneInString(rest)
-			if !oneWord(before, first) && !oneWord(last, after) {
-				return true
+	sc, err := s.reader.ScopeOf(state, r.Shard)
+	if errors.Is(err, fault.ErrNotFound) { // pruned
+		for _, entries := range r.Entries {
+			for seq := entries.First; seq <= entries.Last && len(c.Places) < chain.EraseSpan; seq++ {
+				c.Places[seq] = objects.ID{}
+			}
+		}
+	} else if err != nil {
+		return nil, err
+	}
+	ranges := func(yield func(seqs.Span, error) bool) {
+		for i := 0; i < len(r.Entries) && r.Entries[i].First < sc.To; i++ {
+			// Near neighbours are read together, so that no block is decoded twice.
+			span := seqs.Span{From: r.Entries[i].First, To: r.Entries[i].Last + 1}
+			for ; i+1 < len(r.Entries) && r.Entries[i+1].First < span.To+512; i++ {
+				span.To = r.Entries[i+1].Last + 1
+			}
+			if !yield(span, nil) {
+				return
 			}
 		}
 	}
-	return false
-}
 
-// oneWord reports whether two neighbours belong to one word. Scripts that put no
-// space between words give no sign of that.
-func oneWord(a, b rune) bool {
-	spaced := func(r rune) bool {
-		return (unicode.IsLetter(r) || unicode.IsDigit(r)) && !unicode.In(r, unicode.Han, unicode.Hiragana, unicode.Katakana, unicode.Thai)
+	for record, err := range s.reader.Unveiled().ReadRanges(sc, ranges, &chain.Query{Match: func(e *objects.Record) bool { return seqs.Has(r.Entries, e.Seq) }}) {
+		if err == nil {
+			c.Note(record)
+		} else if !errors.Is(err, fault.ErrDamaged) {
+			return nil, err
+		}
 	}
-	return spaced(a) && spaced(b)
-}
-
-func labelHolds(e *objects.Entry, text string) bool {
-	return strings.Contains(e.SessionID, text) || strings.Contains(e.Source, text) || strings.Contains(e.Type, text)
-}
-
-// Remainder is the error of an erasure that did all it could, and left something.
-type Remainder struct{ error }
-
-func (r Remainder) Unwrap() error { return r.error }
-
-// Remains returns a [Remainder] if the plan leaves something that should go, or else nil.
-func (plan *ErasurePlan) Remains() error {
-	left := plan.left
-	if n := plan.labelled; n > 0 {
-		left = errors.Join(left, fault.Refused("the text stays in a label (session, source or type) of %d of the entries, and a label cannot be erased", n).
-			WithHint("list them with: dsm log --session TEXT, or --source TEXT; and from now on give labels that name no one"))
+	// The first pass only gathers the blobs that quarantined bodies attach.
+	if _, err := s.files.ScrubQuarantine(r.Shard, c, false); err != nil {
+		return nil, err
 	}
-	if left == nil {
+	if _, err := s.RemoveUnusedBlobs(state, chain.SortedIDs(c.Blobs), ""); err != nil {
+		return nil, err
+	}
+	if err := s.files.RemoveQuarantinedBlobs(c.Blobs); err != nil {
+		return nil, err
+	}
+	if _, err := s.files.ScrubQuarantine(r.Shard, c, true); err != nil {
+		return nil, err
+	}
+	return s.blankPacks(r.Shard, r.Entries)
+}
+
+func (s *Store) blankPacks(shard string, entries []verdict.Range) (left, err error) {
+	if err := s.RemoveLeftovers(shard); err != nil {
+		return nil, err
+	}
+	l, err := s.files.ListPacks(shard)
+	if err != nil {
+		return nil, err
+	}
+	for _, p := range l.Closed {
+		if !seqs.Overlaps(entries, seqs.Span{From: p.First, To: p.End}) {
+			continue
+		}
+		err := s.files.WritePack(p, s.files.SoundFrames([]chain.PackName{p}, p.End, true, chain.Blanker(entries)))
+		if errors.Is(err, fault.ErrDamaged) {
+			left = fault.Damaged("the erasure is on record, but some bodies remain: %w", err).
+				WithHint("%s; then erase again, by --grep if the entries were cut", chain.RepairHint(shard))
+		} else if err != nil {
+			return nil, err
+		}
+	}
+	return left, nil
+}
+
+// rememberErasure follows the journal's record. Failing to do so fails nothing.
+func (s *Store) rememberErasure(state *journal.State, r *journal.Erasure, record objects.ID) {
+	mark := s.reader.Memory.Claim(state.Identity.ID)
+	if mark == nil {
+		return
+	}
+	var runs []local.Erased
+	var seqs []uint64
+	known := state.Shard(r.Shard)
+	for _, e := range r.Entries {
+		for seq := e.First; seq <= e.Last; seq++ {
+			seqs = append(seqs, seq)
+		}
+		// A pruned shard has no ID to show but its tip's.
+		if known.Phase.Reached(journal.Sealed) {
+			runs = append(runs, local.Erased{First: e.First, Last: e.Last, At: r.Size - 1, ID: local.Short(r.Tip), Record: local.Short(record)})
+		}
+	}
+	ids, err := s.reader.ShortIDs(state, r.Shard, seqs)
+	for _, seq := range seqs {
+		if id, found := ids[seq]; found {
+			runs = append(runs, local.Erased{First: seq, Last: seq, At: seq, ID: id, Record: local.Short(record)})
+		}
+	}
+	if err = errors.Join(err, mark.RememberErasure(r.Shard, runs)); err != nil {
+		s.Notify("shard %s: this machine cannot remember the erasure, so restoring a backup would undo it: %v", r.Shard, err)
+	}
+}
+
+// dropErasedBlobsOf comes before a spare pack is removed. Its bodies may be the last
+// that lead to the erased attachments which came back with it.
+func (s *Store) dropErasedBlobsOf(p chain.PackName, name string) error {
+	if p.Shard == journal.Shard {
 		return nil
 	}
-	return Remainder{left}
+	known, err := s.reader.QuickJournal()
+	if err != nil || max(known.Shard(p.Shard).ErasedBelow, s.reader.ErasersMark(p.Shard).ErasedBelow(p.Shard)) <= p.First {
+		return err
+	}
+	if known, err = s.reader.FullJournal(); err != nil {
+		return err
+	}
+	erased, err := s.reader.Withheld(known.State, p.Shard)
+	if err != nil {
+		return err
+	}
+	c := chain.NewCopies(nil, map[objects.ID]bool{})
+	err = s.files.EachRecordIn(p.Shard, name, func(r *objects.Record) {
+		if seqs.Has(erased, r.Seq) {
+			c.Note(r)
+		}
+	})
+	if err == nil {
+		_, err = s.RemoveUnusedBlobs(known.State, chain.SortedIDs(c.Blobs), "")
+	}
+	return err
 }

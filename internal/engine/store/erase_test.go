@@ -22,6 +22,7 @@ import (
 	"github.com/dsmlog/dsm/internal/testkit/crashfs"
 	"github.com/dsmlog/dsm/internal/testkit/enginetest"
 	"github.com/dsmlog/dsm/objects"
+	"github.com/dsmlog/dsm/seal"
 	"github.com/dsmlog/dsm/verdict"
 )
 
@@ -59,21 +60,21 @@ func leaky(t testing.TB) *crashfs.FS {
 	_, err := upkeep.UpdateRef(context.Background(), l.Store, "s", "s@4", upkeep.Truncation{Allow: true, Reason: "a test"})
 	l.Ok(err)
 	l.Add("s", canary+" open")
-	file, err := l.Fs.OpenFile(chain.OpenPackPath("s"), os.O_WRONLY|os.O_APPEND, 0)
+	file, err := l.FS.OpenFile(chain.OpenPackPath("s"), os.O_WRONLY|os.O_APPEND, 0)
 	l.Ok(err)
 	_, err = file.Write([]byte(canary + " torn"))
 	l.Ok(errors.Join(err, file.Close()))
 	l.Add("s", "last")
-	l.Ok(disk.WriteFile(l.Fs, "tmp/"+strings.Repeat("A", 26), []byte(canary)))
+	l.Ok(disk.WriteFile(l.FS, "tmp/"+strings.Repeat("A", 26), []byte(canary)))
 	l.Ok(l.Close())
-	if found := holders(l.Fs); len(found) != 7 {
+	if found := holders(l.FS); len(found) != 7 {
 		t.Fatalf("the canary should be in seven files, and is in %q", found)
 	}
-	return l.Fs
+	return l.FS
 }
 
 func TestErasureLeavesNoCopyWhereverItIsInterrupted(t *testing.T) {
-	selection := store.Selection{Shard: "s", Grep: canary}
+	selection := seal.EraseOptions{Shard: "s", Grep: canary}
 	crashfs.Sweep[struct{}]{
 		Start: leaky(t),
 		Run: func(fs *crashfs.FS) (struct{}, error) {
@@ -102,17 +103,17 @@ func TestErasureLeavesNoCopyWhereverItIsInterrupted(t *testing.T) {
 
 func TestErasureKeepsWhatItWasNotAskedFor(t *testing.T) {
 	l := enginetest.OpenRig(t, leaky(t))
-	before := l.Fs.Files()
-	l.Ok(enginetest.Erase(l.Store, store.Selection{Revs: []string{"s@1"}}))
+	before := l.FS.Files()
+	l.Ok(enginetest.Erase(l.Store, seal.EraseOptions{Revs: []string{"s@1"}}))
 	var rewritten []string
-	for name, data := range l.Fs.Files() {
+	for name, data := range l.FS.Files() {
 		if strings.HasPrefix(name, "packs/s/") && strings.HasSuffix(name, ".pack") && !bytes.Equal(data, before[name]) {
 			rewritten = append(rewritten, name)
 		}
 	}
 	// Only the torn bytes and the temporary file go unasked.
-	if len(rewritten) != 1 || len(holders(l.Fs)) != 5 {
-		t.Errorf("rewrote %q, and left the canary in %q", rewritten, holders(l.Fs))
+	if len(rewritten) != 1 || len(holders(l.FS)) != 5 {
+		t.Errorf("rewrote %q, and left the canary in %q", rewritten, holders(l.FS))
 	}
 }
 
@@ -120,7 +121,7 @@ func TestErasureFindsTextInBytesAndImportedLines(t *testing.T) {
 	l := enginetest.NewRig(t)
 	_, err := l.Append("s", store.Event{Body: store.Bytes([]byte("\xff" + canary))}, store.Event{Body: objects.Body{Original: `{"x":"\u0043ANARY"}`}}, store.Event{})
 	l.Ok(err)
-	l.Ok(enginetest.Erase(l.Store, store.Selection{Shard: "s", Grep: canary}))
+	l.Ok(enginetest.Erase(l.Store, seal.EraseOptions{Shard: "s", Grep: canary}))
 	if r := l.Sound("s"); r.Erased != 2 {
 		t.Errorf("%d erased, want 2", r.Erased)
 	}
@@ -130,7 +131,7 @@ func TestABodyRemovedByHandIsTampering(t *testing.T) {
 	l := enginetest.NewRig(t)
 	l.Add("s", "one")
 	l.Add("s", "two")
-	l.Ok(enginetest.Erase(l.Store, store.Selection{Revs: []string{"s@0"}}))
+	l.Ok(enginetest.Erase(l.Store, seal.EraseOptions{Revs: []string{"s@0"}}))
 	_, err := l.BlankPacks("s", []verdict.Range{{First: 1, Last: 1}})
 	l.Ok(err)
 	if r := l.VerdictOn("s"); r.Status != verdict.Tampered || r.Findings[0].Code != "body_missing" || *r.Findings[0].Seq != 1 || r.Erased != 1 {
@@ -145,7 +146,7 @@ func TestAnErasureDoesNotOutliveATruncation(t *testing.T) {
 	l := enginetest.NewRig(t)
 	l.Add("s", "one")
 	l.Add("s", "two")
-	l.Ok(enginetest.Erase(l.Store, store.Selection{Revs: []string{"s@1"}}))
+	l.Ok(enginetest.Erase(l.Store, seal.EraseOptions{Revs: []string{"s@1"}}))
 	_, err := upkeep.UpdateRef(context.Background(), l.Store, "s", "s@0", upkeep.Truncation{Allow: true, Reason: "a test"})
 	l.Ok(err)
 	l.Add("s", "another at seq 1")
@@ -170,9 +171,9 @@ func TestErasureReachesATornWriteThatNoWriterHasSetAside(t *testing.T) {
 	l := enginetest.NewRig(t)
 	l.Add("s", "one")
 	l.Edit(chain.OpenPackPath("s"), func(data []byte) []byte { return append(data, canary...) })
-	l.Ok(enginetest.Erase(l.Store, store.Selection{Shard: "s", Grep: canary}))
-	if r := l.Sound("s"); r.Erased != 0 || len(holders(l.Fs)) > 0 {
-		t.Errorf("%d erased, copies in %q", r.Erased, holders(l.Fs))
+	l.Ok(enginetest.Erase(l.Store, seal.EraseOptions{Shard: "s", Grep: canary}))
+	if r := l.Sound("s"); r.Erased != 0 || len(holders(l.FS)) > 0 {
+		t.Errorf("%d erased, copies in %q", r.Erased, holders(l.FS))
 	}
 }
 
@@ -180,15 +181,15 @@ func TestErasureReachesATornWriteThatNoWriterHasSetAside(t *testing.T) {
 func TestErasureReachesTheQuarantineWithNoBodyAtHand(t *testing.T) {
 	for name, loseBody := range map[string]func(enginetest.Rig){
 		"pruned": func(l enginetest.Rig) {
-			l.Ok(l.Seal(t.Context(), "s", "", nil))
+			l.Ok(enginetest.Seal(l.Store, "s"))
 			l.Ok(archive.Record(l.Store, "s", "archive.tar"))
 			l.Ok(archive.Prune(l.Store, "s"))
 		},
 		"erased already": func(l enginetest.Rig) {
-			name := holders(l.Fs)[1]
-			copied := l.Fs.Files()[name]
-			l.Ok(enginetest.Erase(l.Store, store.Selection{Revs: []string{"s@0"}}))
-			l.Ok(disk.WriteFile(l.Fs, name, copied))
+			name := holders(l.FS)[1]
+			copied := l.FS.Files()[name]
+			l.Ok(enginetest.Erase(l.Store, seal.EraseOptions{Revs: []string{"s@0"}}))
+			l.Ok(disk.WriteFile(l.FS, name, copied))
 		},
 	} {
 		l := enginetest.NewRig(t)
@@ -197,9 +198,9 @@ func TestErasureReachesTheQuarantineWithNoBodyAtHand(t *testing.T) {
 		_, err = upkeep.UpdateRef(t.Context(), l.Store, "s", "s@0", upkeep.Truncation{Allow: true, Reason: "a test"})
 		l.Ok(err)
 		loseBody(l)
-		l.Ok(enginetest.Erase(l.Store, store.Selection{Revs: []string{"s@0"}}))
-		if l.Sound("s"); len(holders(l.Fs)) > 0 || len(holdersOf(l.Fs, "harmless")) != 1 {
-			t.Errorf("%s: copies in %q, and the cut body in %q", name, holders(l.Fs), holdersOf(l.Fs, "harmless"))
+		l.Ok(enginetest.Erase(l.Store, seal.EraseOptions{Revs: []string{"s@0"}}))
+		if l.Sound("s"); len(holders(l.FS)) > 0 || len(holdersOf(l.FS, "harmless")) != 1 {
+			t.Errorf("%s: copies in %q, and the cut body in %q", name, holders(l.FS), holdersOf(l.FS, "harmless"))
 		}
 	}
 }

@@ -21,6 +21,7 @@ import (
 	"github.com/dsmlog/dsm/internal/testkit/enginetest"
 	"github.com/dsmlog/dsm/keys"
 	"github.com/dsmlog/dsm/objects"
+	"github.com/dsmlog/dsm/seal"
 	"github.com/dsmlog/dsm/verdict"
 )
 
@@ -55,9 +56,9 @@ func TestFeaturesInAnyOrder(t *testing.T) {
 		t.Run(fmt.Sprint("seed ", seed), func(t *testing.T) {
 			t.Parallel()
 			l := &life{random: rand.New(rand.NewPCG(seed, 1)), options: store.Options{KeyDir: t.TempDir(), PackLimit: 3 << 10, FrameLimit: 2 << 10}}
-			l.T, l.Fs = t, crashfs.New()
+			l.T, l.FS = t, crashfs.New()
 			var err error
-			l.Store, err = store.InitFS(l.Fs, store.InitOptions{Options: l.options, NoSign: seed%4 == 3})
+			l.Store, err = store.InitFS(l.FS, store.InitOptions{Options: l.options, NoSign: seed%4 == 3})
 			l.Ok(err)
 			l.trusted, err = l.Reader().Lineage()
 			l.Ok(err)
@@ -126,7 +127,7 @@ func (l *life) tidy(*livedShard) {
 	var err error
 	if len(l.trusted) > 0 && l.random.IntN(2) == 0 {
 		l.T.Log("checkpoint")
-		_, err = l.Checkpoint(l.T.Context())
+		_, err = enginetest.Checkpoint(l.Store)
 	} else {
 		l.T.Log("gc")
 		_, err = upkeep.GC(l.T.Context(), l.Rig.Store, nil)
@@ -140,9 +141,9 @@ func (l *life) forget(shard *livedShard) {
 	}
 	seq := l.random.IntN(len(shard.entries))
 	entry := &shard.entries[seq]
-	selection := store.Selection{Revs: []string{fmt.Sprint(shard.name, "@", seq)}}
+	selection := seal.EraseOptions{Revs: []string{fmt.Sprint(shard.name, "@", seq)}}
 	if !shard.pruned && l.random.IntN(2) == 0 {
-		selection = store.Selection{Shard: shard.name, Grep: entry.text}
+		selection = seal.EraseOptions{Shard: shard.name, Grep: entry.text}
 	}
 	l.T.Log("erase", selection, entry.text)
 	l.Ok(enginetest.Erase(l.Store, selection))
@@ -164,7 +165,7 @@ func (l *life) archive(shard *livedShard) {
 		return
 	}
 	l.T.Log("seal", shard.name)
-	l.Ok(l.Seal(l.T.Context(), shard.name, "", nil))
+	l.Ok(enginetest.Seal(l.Store, shard.name))
 	copied := crashfs.New()
 	l.Ok(archive.CopySealed(l.Rig.Store, shard.name, func(name string, _ int64, data io.Reader) error {
 		whole, err := io.ReadAll(data)
@@ -191,7 +192,7 @@ func (l *life) restore(shard *livedShard) {
 // loseAndRepair changes a byte of a pack, and then does what the manual says.
 func (l *life) loseAndRepair(shard *livedShard) {
 	var packs []string
-	for name, data := range l.Fs.Files() {
+	for name, data := range l.FS.Files() {
 		if path.Dir(name) == chain.PackDir(shard.name) && path.Ext(name) == ".pack" && len(data) > 0 {
 			packs = append(packs, name)
 		}
@@ -221,9 +222,9 @@ func (l *life) loseAndRepair(shard *livedShard) {
 // powerCut lets the pins catch up, since damage past a pin is a torn write.
 func (l *life) powerCut(*livedShard) {
 	l.T.Log("power cut")
-	l.Fs = l.Fs.PowerCut(0.5, l.random.Uint64())
+	l.FS = l.FS.PowerCut(0.5, l.random.Uint64())
 	var err error
-	l.Store, err = store.OpenFS(l.Fs, l.options)
+	l.Store, err = store.OpenFS(l.FS, l.options)
 	l.Ok(err)
 	l.compare()
 	_, err = upkeep.Reconcile(l.T.Context(), l.Rig.Store, "", upkeep.Truncation{})
@@ -247,7 +248,7 @@ func (l *life) compare() {
 	for _, shard := range []string{"", "_journal"} {
 		l.Collect(shard, chain.Query{})
 	}
-	if found := holdersOf(l.Fs, l.erased...); len(found) > 0 {
+	if found := holdersOf(l.FS, l.erased...); len(found) > 0 {
 		l.T.Fatalf("%q still hold some of %q", found, l.erased)
 	}
 }

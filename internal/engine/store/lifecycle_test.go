@@ -2,7 +2,6 @@ package store_test
 
 import (
 	"bytes"
-	"context"
 	"errors"
 	"testing"
 
@@ -14,6 +13,8 @@ import (
 	"github.com/dsmlog/dsm/internal/testkit/crashfs"
 	"github.com/dsmlog/dsm/internal/testkit/enginetest"
 	"github.com/dsmlog/dsm/objects"
+	"github.com/dsmlog/dsm/repo"
+	"github.com/dsmlog/dsm/seal"
 	"github.com/dsmlog/dsm/verdict"
 )
 
@@ -26,7 +27,7 @@ func TestDrainingTakesOnlyWhatClosesOpenWork(t *testing.T) {
 	}
 	_, err = l.Append("s", result(intents[0], "ok"))
 	l.Ok(err)
-	_, err = enginetest.OpenRig(t, l.Fs).Drain("s", "")
+	_, err = seal.Drain((*repo.Repo)(enginetest.OpenRig(t, l.FS).Store), "s", "")
 	l.Ok(err)
 	for _, step := range []struct {
 		name   string
@@ -54,11 +55,11 @@ func TestSealSurvivesACrash(t *testing.T) {
 	l.Add("s", "one", "a file")
 	l.Ok(l.Close())
 	crashfs.Sweep[struct{}]{
-		Start: l.Fs,
+		Start: l.FS,
 		Run: func(fs *crashfs.FS) (struct{}, error) {
 			s, err := store.OpenFS(fs, enginetest.RigOptions)
 			if err == nil {
-				err = s.Seal(context.Background(), "s", "", nil)
+				err = enginetest.Seal(s, "s")
 			}
 			return struct{}{}, err
 		},
@@ -68,7 +69,7 @@ func TestSealSurvivesACrash(t *testing.T) {
 			if _, err := l.Append("s", store.Event{}); errors.Is(err, fault.ErrRefused) != sealed || outcome.Err == nil && !sealed {
 				t.Fatalf("sealed %v after %v, and an append gave %v", sealed, outcome.Err, err)
 			}
-			l.Ok(l.Seal(context.Background(), "s", "", nil))
+			l.Ok(enginetest.Seal(l.Store, "s"))
 			l.Sound("s")
 		},
 	}.Test(t)
@@ -77,13 +78,13 @@ func TestSealSurvivesACrash(t *testing.T) {
 func TestAnEntryPastTheSealFails(t *testing.T) {
 	l := enginetest.NewRig(t)
 	l.Add("s", "one")
-	unsealed := l.Fs.Clone()
-	l.Ok(l.Seal(context.Background(), "s", "", nil))
+	unsealed := l.FS.Clone()
+	l.Ok(enginetest.Seal(l.Store, "s"))
 	// The key's holder goes on with a copy from before, and brings its shard over.
 	enginetest.OpenRig(t, unsealed).Add("s", "late")
-	l.Ok(disk.Walk(l.Fs, chain.PackDir("s"), func(name string, _ int64) error { return disk.Remove(l.Fs, name) }))
+	l.Ok(disk.Walk(l.FS, chain.PackDir("s"), func(name string, _ int64) error { return disk.Remove(l.FS, name) }))
 	for _, name := range []string{chain.OpenPackPath("s"), "pins/s", "refs/s"} {
-		l.Ok(disk.WriteFile(l.Fs, name, unsealed.Files()[name]))
+		l.Ok(disk.WriteFile(l.FS, name, unsealed.Files()[name]))
 	}
 	if r := l.VerdictOn("s"); r.Status != verdict.Tampered || r.Findings[0].Code != "past_seal" || r.Verified != 1 {
 		t.Errorf("%+v", r)
@@ -94,8 +95,8 @@ func TestADamagedShardIsNotSealed(t *testing.T) {
 	l := enginetest.NewRig(t)
 	l.Add("s", "one")
 	l.Add("s", "two")
-	l.Ok(disk.WriteFile(l.Fs, chain.OpenPackPath("s"), bytes.Replace(l.Fs.Files()[chain.OpenPackPath("s")], []byte(`"one"`), []byte(`"One"`), 1)))
-	if err := l.Seal(context.Background(), "s", "", nil); !errors.Is(err, fault.ErrDamaged) {
+	l.Ok(disk.WriteFile(l.FS, chain.OpenPackPath("s"), bytes.Replace(l.FS.Files()[chain.OpenPackPath("s")], []byte(`"one"`), []byte(`"One"`), 1)))
+	if err := enginetest.Seal(l.Store, "s"); !errors.Is(err, fault.ErrDamaged) {
 		t.Errorf("got %v", err)
 	}
 }

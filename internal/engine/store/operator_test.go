@@ -18,6 +18,7 @@ import (
 	"github.com/dsmlog/dsm/internal/engine/store"
 	"github.com/dsmlog/dsm/internal/engine/upkeep"
 	"github.com/dsmlog/dsm/internal/engine/verify"
+	"github.com/dsmlog/dsm/internal/testkit/enginetest"
 	"github.com/dsmlog/dsm/internal/testkit/storetest"
 	"github.com/dsmlog/dsm/objects"
 	"github.com/dsmlog/dsm/verdict"
@@ -153,7 +154,7 @@ func TestAnOlderBackupOverClosedPacksLosesNothing(t *testing.T) {
 				acked := m.acknowledged(idle, 20)
 				copyOver := m.backUp()
 				acked = append(acked, m.acknowledged(m.open(), 4)...)
-				_, err := m.open().Checkpoint(t.Context())
+				_, err := enginetest.Checkpoint(m.open())
 				storetest.Check(t, err)
 				m.tidy()
 				copyOver(parts...)
@@ -219,7 +220,7 @@ func TestCutEntriesFromABackupDoNotHideThoseWrittenSince(t *testing.T) {
 				if want = append(want, m.acknowledged(m.open(), c.since)...); c.closed {
 					m.tidy()
 				} else {
-					_, err = m.open().Checkpoint(t.Context())
+					_, err = enginetest.Checkpoint(m.open())
 					storetest.Check(t, err)
 				}
 				copyOver(part)
@@ -266,12 +267,12 @@ func TestNoCheckpointIsSignedBehindTheMark(t *testing.T) {
 	restore := m.keep()
 	m.write(m.open(), 1)
 	restore()
-	_, err := m.open().Checkpoint(t.Context())
+	_, err := enginetest.Checkpoint(m.open())
 	if _, statErr := os.Stat(filepath.Join(m.dir, "anchors")); !errors.Is(err, fault.ErrDamaged) || statErr == nil {
 		t.Errorf("got %v, and of the anchors %v", err, statErr)
 	}
 	_, err = upkeep.Reconcile(t.Context(), m.open(), "", upkeep.Truncation{Allow: true, Reason: "test"})
 	storetest.Check(t, err)
-	_, err = m.open().Checkpoint(t.Context())
+	_, err = enginetest.Checkpoint(m.open())
 	storetest.Check(t, err)
 }

@@ -153,7 +153,7 @@ func (s *Store) FinishIntent(shard string) (*journal.State, error) {
 	case *journal.Truncation:
 		// The tip keeps names apart when a truncation of the journal lets a seq come again.
 		label := fmt.Sprintf("cut-%d-%s", intent.Seq, r.Old.Tip.Short())
-		if err = s.files.KeepOneHistory(state, shard, r.New, label, s.MaybeErased(state, shard)); err == nil {
+		if err = s.files.KeepOneHistory(state, shard, r.New, label, s.reader.MaybeErased(state, shard)); err == nil {
 			err = s.files.Cut(r, label)
 		}
 	case *journal.Erasure:

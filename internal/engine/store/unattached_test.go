@@ -18,7 +18,7 @@ func TestABlobOnItsWayToAnEntryIsNotDropped(t *testing.T) {
 	writer.Add("s", "first")
 	blob, err := writer.PutBlob("file", strings.NewReader("under way"))
 	writer.Ok(err)
-	cleaner := enginetest.OpenRig(t, writer.Fs)
+	cleaner := enginetest.OpenRig(t, writer.FS)
 	cleaner.WaitAtMost(time.Millisecond)
 	if n, err := upkeep.DropUnattached(t.Context(), cleaner.Store); n != 0 || !errors.Is(err, os.ErrDeadlineExceeded) {
 		t.Fatalf("dropped %d, error %v", n, err)

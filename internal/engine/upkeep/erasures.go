@@ -9,6 +9,7 @@ import (
 	"github.com/dsmlog/dsm/internal/engine/store"
 	"github.com/dsmlog/dsm/internal/engine/view"
 	"github.com/dsmlog/dsm/internal/format/journal"
+	"github.com/dsmlog/dsm/internal/format/seqs"
 	"github.com/dsmlog/dsm/objects"
 	"github.com/dsmlog/dsm/verdict"
 )
@@ -34,9 +35,8 @@ func repeatErasures(ctx context.Context, s *store.Store, shard string) ([]store.
 	if err != nil || len(lost)+len(cut) == 0 {
 		return nil, err
 	}
-	e := &store.ShardErasure{Shard: shard, Entries: lost, Truncations: state.Shard(shard).Truncations,
-		Copies: chain.NewCopies(&chain.Query{Match: func(r *objects.Record) bool { return cut[r.ID] }}, map[objects.ID]bool{})}
-	err = s.Erase(ctx, &store.ErasurePlan{Shards: []*store.ShardErasure{e}}, repeatedReason)
+	e := store.NewErasure(state, shard, chain.NewCopies(&chain.Query{Match: func(r *objects.Record) bool { return cut[r.ID] }}, map[objects.ID]bool{}), lost...)
+	err = errors.Join(s.Erase(ctx, repeatedReason, e))
 	if len(e.Records) == 0 {
 		return nil, err
 	}
@@ -90,14 +90,11 @@ func eraseAgain(ctx context.Context, s *store.Store, shard string) (repairs []st
 		return repairs, nil
 	}
 	// The truncation took the first record's seqs off the list, so these need a new one.
-	plan, err := s.PlanErasure(ctx, store.Selection{Revs: found.Uncut})
-	if err == nil {
-		err = s.Erase(ctx, plan, revivedReason)
-	}
-	if err != nil {
+	e := store.NewErasure(state, shard, chain.NewCopies(nil, map[objects.ID]bool{}), found.Uncut...)
+	if err := errors.Join(s.Erase(ctx, revivedReason, e)); err != nil {
 		return repairs, err
 	}
-	return append(repairs, store.Repair{Shard: shard, Action: "erased_again", Detail: fmt.Sprintf("erased %d bodies, on the record: %s", len(found.Uncut), revivedReason)}), nil
+	return append(repairs, store.Repair{Shard: shard, Action: "erased_again", Detail: fmt.Sprintf("erased %d bodies, on the record: %s", seqs.Count(found.Uncut), revivedReason)}), nil
 }
 
 func destroyRevived(s *store.Store, state *journal.State, shard string, stored []verdict.Range, bodies map[objects.ID]bool) error {

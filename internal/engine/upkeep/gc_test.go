@@ -25,7 +25,7 @@ func TestAFetchBesideAMergeRaisesNoAlarm(t *testing.T) {
 	}
 	start.Add("web", "in the open pack")
 	for k, struck := 1, true; struck; k++ {
-		files, seen := start.Fs.Clone(), 0
+		files, seen := start.FS.Clone(), 0
 		struck = false
 		// Only the shard's part of gc: it comes to the journal, whose change would be noticed, last.
 		origin := enginetest.OpenRig(t, files.With(func(crashfs.Op) error {

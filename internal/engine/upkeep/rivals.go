@@ -106,7 +106,7 @@ func cutRivals(ctx context.Context, s *store.Store, state *journal.State, shard,
 	if err != nil {
 		return nil, err
 	}
-	best, err := s.Files().BestHistory(ctx, state, shard, all, s.MaybeErased(state, shard))
+	best, err := s.Files().BestHistory(ctx, state, shard, all, s.Reader().MaybeErased(state, shard))
 	if err != nil {
 		return nil, err
 	}

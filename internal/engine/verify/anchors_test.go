@@ -19,12 +19,13 @@ import (
 	"github.com/dsmlog/dsm/internal/format/journal"
 	"github.com/dsmlog/dsm/internal/testkit/crashfs"
 	"github.com/dsmlog/dsm/internal/testkit/enginetest"
+	"github.com/dsmlog/dsm/seal"
 	"github.com/dsmlog/dsm/verdict"
 )
 
 func checkpoint(l enginetest.Rig) *verify.Anchor {
 	l.T.Helper()
-	a, err := l.Checkpoint(context.Background())
+	a, err := enginetest.Checkpoint(l.Store)
 	l.Ok(err)
 	return a
 }
@@ -71,12 +72,10 @@ func TestCheckpointsOutliveWhatAnAdminMayDo(t *testing.T) {
 	ctx := context.Background()
 	for name, work := range map[string]func(l enginetest.Rig){
 		"erasure": func(l enginetest.Rig) {
-			plan, err := l.PlanErasure(ctx, store.Selection{Revs: []string{"s@0"}})
-			l.Ok(err)
-			l.Ok(l.Erase(ctx, plan, "test"))
+			l.Ok(enginetest.Erase(l.Store, seal.EraseOptions{Revs: []string{"s@0"}}))
 		},
 		"pruning": func(l enginetest.Rig) {
-			l.Ok(l.Seal(ctx, "s", "", nil))
+			l.Ok(enginetest.Seal(l.Store, "s"))
 			l.Ok(archive.Record(l.Store, "s", "s.tar"))
 			l.Ok(archive.Prune(l.Store, "s"))
 		},
@@ -147,7 +146,7 @@ func TestNothingIsSignedOverDamage(t *testing.T) {
 	l.Add("s", "one")
 	l.Add("s", "two")
 	l.Edit(chain.OpenPackPath("s"), func(b []byte) []byte { return []byte(strings.Replace(string(b), `"one"`, `"One"`, 1)) })
-	if _, err := l.Checkpoint(context.Background()); !errors.Is(err, fault.ErrDamaged) {
+	if _, err := enginetest.Checkpoint(l.Store); !errors.Is(err, fault.ErrDamaged) {
 		t.Errorf("got %v", err)
 	}
 }
@@ -155,16 +154,16 @@ func TestNothingIsSignedOverDamage(t *testing.T) {
 func TestAStoredCheckpointShowsARollback(t *testing.T) {
 	l := enginetest.NewRig(t)
 	l.Add("s", "one")
-	old := enginetest.OpenRig(t, l.Fs.Clone())
+	old := enginetest.OpenRig(t, l.FS.Clone())
 	l.Add("s", "two")
 	file := checkpoint(l).Files[0]
-	old.Ok(disk.MakeDir(old.Fs, chain.AnchorsDir))
-	old.Ok(disk.WriteFile(old.Fs, file.Path, file.Data))
+	old.Ok(disk.MakeDir(old.FS, chain.AnchorsDir))
+	old.Ok(disk.WriteFile(old.FS, file.Path, file.Data))
 	report, err := old.Verify(context.Background(), verify.Options{})
 	if old.Ok(err); report.Status != verdict.Tampered {
 		t.Errorf("the verdict is %s", report.Status)
 	}
-	if _, err := old.Checkpoint(context.Background()); !errors.Is(err, fault.ErrDamaged) {
+	if _, err := enginetest.Checkpoint(old.Store); !errors.Is(err, fault.ErrDamaged) {
 		t.Errorf("signing a fork: %v", err)
 	}
 }
@@ -174,13 +173,13 @@ func TestCheckpointSurvivesACrash(t *testing.T) {
 	l.Add("s", "one")
 	l.Ok(l.Close())
 	crashfs.Sweep[*verify.Anchor]{
-		Start: l.Fs,
+		Start: l.FS,
 		Run: func(fs *crashfs.FS) (*verify.Anchor, error) {
 			s, err := store.OpenFS(fs, enginetest.RigOptions)
 			if err != nil {
 				return nil, err
 			}
-			return s.Checkpoint(context.Background())
+			return enginetest.Checkpoint(s)
 		},
 		Check: func(t testing.TB, fs *crashfs.FS, outcome crashfs.Outcome[*verify.Anchor]) {
 			l := enginetest.OpenRig(t, fs)
@@ -198,7 +197,7 @@ func TestAJournalTruncationSupersedesACheckpoint(t *testing.T) {
 	l.Add("s", "one")
 	before := checkpoint(l)
 	l.Edit(chain.OpenPackPath(journal.Shard), func(b []byte) []byte { return b[:len(b)-1] })
-	l = enginetest.OpenRig(t, l.Fs)
+	l = enginetest.OpenRig(t, l.FS)
 	_, err := upkeep.Reconcile(context.Background(), l.Store, journal.Shard, upkeep.Truncation{Allow: true, Reason: "test"})
 	l.Ok(err)
 	after := checkpoint(l)
@@ -216,12 +215,12 @@ func TestCheckpointsAndProofsBesideWriters(t *testing.T) {
 	l.Add("s", "first")
 	var group errgroup.Group
 	for range 3 {
-		own := enginetest.OpenRig(t, l.Fs)
+		own := enginetest.OpenRig(t, l.FS)
 		group.Go(func() error {
 			for range 5 {
 				ids, err := own.Append("s", store.Event{})
 				if err == nil {
-					_, err = own.Prove(context.Background(), ids[0].String(), verify.Believed{})
+					_, err = own.Reader().Prove(context.Background(), ids[0].String(), verify.Believed{}, func() error { _, err := enginetest.Checkpoint(own.Store); return err })
 				}
 				if err != nil {
 					return err

@@ -12,6 +12,7 @@ import (
 	"github.com/dsmlog/dsm/internal/base/fault"
 	"github.com/dsmlog/dsm/internal/engine/chain"
 	"github.com/dsmlog/dsm/internal/format/journal"
+	"github.com/dsmlog/dsm/internal/format/seqs"
 	"github.com/dsmlog/dsm/objects"
 	"github.com/dsmlog/dsm/refs"
 	"github.com/dsmlog/dsm/verdict"
@@ -183,7 +184,7 @@ func (rd *Reader) noteRevived(state *journal.State, r *verdict.Shard) error {
 	}
 	if len(found.Uncut) > 0 {
 		r.Note(verdict.Finding{Code: "erasure_not_applied", Hint: "dsm reconcile",
-			Message: fmt.Sprintf("an older copy has brought back %d bodies that were erased and then cut, from %s on", len(found.Uncut), found.Uncut[0])})
+			Message: fmt.Sprintf("an older copy has brought back %d bodies that were erased and then cut, from %s@%d on", seqs.Count(found.Uncut), r.ID, found.Uncut[0].First)})
 	}
 	return err
 }

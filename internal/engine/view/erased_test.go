@@ -18,6 +18,7 @@ import (
 	"github.com/dsmlog/dsm/internal/format/journal"
 	"github.com/dsmlog/dsm/internal/testkit/enginetest"
 	"github.com/dsmlog/dsm/objects"
+	"github.com/dsmlog/dsm/seal"
 	"github.com/dsmlog/dsm/verdict"
 )
 
@@ -28,11 +29,11 @@ const (
 )
 
 func TestNoReaderGivesOutWhatIsErasedOnTheRecord(t *testing.T) {
-	erase := store.Selection{Revs: []string{"s@1"}}
+	erase := seal.EraseOptions{Revs: []string{"s@1"}}
 	for name, outlast := range map[string]func(enginetest.Rig) enginetest.Rig{
 		"in a mirror": func(home enginetest.Rig) enginetest.Rig {
 			copied := home.Clone()
-			home.EraseAll(erase)
+			home.Ok(enginetest.Erase(home.Store, erase))
 			home.Ok(copied.FetchFrom(home, mirror.Consent{}))
 			return copied
 		},
@@ -44,12 +45,12 @@ func TestNoReaderGivesOutWhatIsErasedOnTheRecord(t *testing.T) {
 			return home
 		},
 		"put back from a backup": func(home enginetest.Rig) enginetest.Rig {
-			home.EraseAll(store.Selection{Revs: []string{"s@0"}}) // which closes the pack
-			backup := home.Fs.Files()
-			home.EraseAll(erase)
+			home.Ok(enginetest.Erase(home.Store, seal.EraseOptions{Revs: []string{"s@0"}})) // which closes the pack
+			backup := home.FS.Files()
+			home.Ok(enginetest.Erase(home.Store, erase))
 			for name, data := range backup {
 				if strings.HasPrefix(name, "packs/s/") || strings.HasPrefix(name, "objects/") {
-					home.Ok(disk.WriteFile(home.Fs, name, data))
+					home.Ok(disk.WriteFile(home.FS, name, data))
 				}
 			}
 			return home
@@ -63,7 +64,7 @@ func TestNoReaderGivesOutWhatIsErasedOnTheRecord(t *testing.T) {
 			home.Add("other", "logo", sharedFile)
 			before, err := home.Resolve("s@1")
 			home.Ok(err)
-			l := enginetest.OpenRig(t, outlast(home).Fs)
+			l := enginetest.OpenRig(t, outlast(home).FS)
 			if len(l.FilesHolding(erasedText, false)) != 2 {
 				t.Fatal("the scenario keeps nothing")
 			}
@@ -123,7 +124,7 @@ func TestNoReaderGivesOutWhatIsErasedOnTheRecord(t *testing.T) {
 				if !errors.Is(err, fault.ErrRefused) {
 					t.Errorf("a home offers its erased bodies: %v", err)
 				}
-				l.Ok(l.Seal(t.Context(), "s", "", nil))
+				l.Ok(enginetest.Seal(l.Store, "s"))
 				l.Ok(archive.CopySealed(l.Store, "s", func(name string, _ int64, stored io.Reader) error {
 					data, err := io.ReadAll(stored)
 					if enginetest.Holds(data, erasedText) {
@@ -131,7 +132,7 @@ func TestNoReaderGivesOutWhatIsErasedOnTheRecord(t *testing.T) {
 					}
 					return err
 				}))
-				l.EraseAll(erase)
+				l.Ok(enginetest.Erase(l.Store, erase))
 				if names := l.FilesHolding(erasedText, false); len(names) > 0 {
 					t.Errorf("a second erasure left %v", names)
 				}
@@ -155,9 +156,7 @@ func TestAnAttachmentThatDamageKeptFromErasureIsNotGivenOut(t *testing.T) {
 	l.Add("s", erasedText, erasedFile)
 	l.Add("other", "damaged below")
 	l.Edit(chain.OpenPackPath("other"), func(data []byte) []byte { data[len(data)/2] ^= 1; return data })
-	plan, err := l.PlanErasure(t.Context(), store.Selection{Revs: []string{"s@0"}})
-	l.Ok(err)
-	_ = l.Erase(t.Context(), plan, "test") // it may say that the attachment remains
+	_ = enginetest.Erase(l.Store, seal.EraseOptions{Revs: []string{"s@0"}}) // it may say that the attachment remains
 	if len(l.FilesHolding(erasedFile, false)) != 1 {
 		t.Fatal("the scenario keeps nothing")
 	}
@@ -169,10 +168,10 @@ func TestAnAttachmentThatDamageKeptFromErasureIsNotGivenOut(t *testing.T) {
 func TestReadingAwayFromErasuresReplaysNoJournal(t *testing.T) {
 	home := enginetest.NewRig(t)
 	home.Add("erased", "old")
-	home.EraseAll(store.Selection{Revs: []string{"erased@0"}})
+	home.Ok(enginetest.Erase(home.Store, seal.EraseOptions{Revs: []string{"erased@0"}}))
 	home.Add("erased", "new")
 	home.Add("whole", "text")
-	l := enginetest.OpenRig(t, home.Fs)
+	l := enginetest.OpenRig(t, home.FS)
 	for shard, q := range map[string]chain.Query{"erased": {From: 1}, "whole": {}} {
 		for _, err := range l.Log(shard, q) {
 			l.Ok(err)

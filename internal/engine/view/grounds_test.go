@@ -22,6 +22,7 @@ import (
 	"github.com/dsmlog/dsm/keys"
 	"github.com/dsmlog/dsm/objects"
 	"github.com/dsmlog/dsm/pack"
+	"github.com/dsmlog/dsm/seal"
 )
 
 // marks has a "." for each record of shard s that a reader believes, and an "x" for each
@@ -63,7 +64,7 @@ var botOptions = store.Options{Key: keys.FromSeed([32]byte{8}), PackLimit: 1 << 
 func addBot(l enginetest.Rig) *store.Store {
 	_, _, err := l.AddKey(store.KeyGrant{Key: botOptions.Key.Public(), Agent: "bot", Shards: []string{"*"}})
 	l.Ok(err)
-	bot, err := store.OpenFS(l.Fs, botOptions)
+	bot, err := store.OpenFS(l.FS, botOptions)
 	l.Ok(err)
 	return bot
 }
@@ -87,13 +88,13 @@ func TestReadersMarkWhatNoGoodSignatureCovers(t *testing.T) {
 		// The changed entry is not given out at all, and those before it are cut off from the signature.
 		"a broken link": {enginetest.Replaced(`"two"`, `"ten"`), "...x...."},
 	} {
-		l := enginetest.OpenRig(t, start.Fs.Clone())
+		l := enginetest.OpenRig(t, start.FS.Clone())
 		if l.Edit(enginetest.OpenPack, enginetest.Reforged(1, c.change)); marks(t, l.Store) != c.want {
 			t.Errorf("%s: got %s, want %s", name, marks(t, l.Store), c.want)
 		}
 	}
 
-	l := enginetest.OpenRig(t, start.Fs.Clone())
+	l := enginetest.OpenRig(t, start.FS.Clone())
 	l.Edit("packs/_journal/open.pack", enginetest.Reforged(1, func(c *pack.Contents) { c.Signatures[0].Bytes[3]++ }))
 	if got := marks(t, l.Store); got != "xxxxxxxxx" {
 		t.Errorf("under a journal that fails: %s", got)
@@ -118,7 +119,7 @@ func TestALaterSignatureStandsOnlyForWhatItCovers(t *testing.T) {
 		// It is not given out, and those before it now rest on its signature, which fails.
 		"an edited entry": {4, enginetest.Replaced(`"event"`, `"other"`), "xxxx.........."},
 	} {
-		l, got := enginetest.OpenRig(t, start.Fs.Clone()), ""
+		l, got := enginetest.OpenRig(t, start.FS.Clone()), ""
 		l.Edit(enginetest.OpenPack, enginetest.Reforged(c.block, c.change))
 		for r, err := range l.Log("s", chain.Query{NewestFirst: true, NewestSignature: true}) {
 			if err == nil {
@@ -220,13 +221,13 @@ func TestAnOvertakenReaderBlamesNoEvidence(t *testing.T) {
 			return err
 		},
 		"pruned": func(l enginetest.Rig) error {
-			return errors.Join(l.Seal(t.Context(), "s", "", nil), archive.Record(l.Store, "s", "s.tar"), archive.Prune(l.Store, "s"))
+			return errors.Join(enginetest.Seal(l.Store, "s"), archive.Record(l.Store, "s", "s.tar"), archive.Prune(l.Store, "s"))
 		},
 	} {
 		for _, shard := range []string{"s", ""} {
-			l, acted := enginetest.OpenRig(t, start.Fs.Clone()), false
+			l, acted := enginetest.OpenRig(t, start.FS.Clone()), false
 			var failures []error
-			for _, err := range enginetest.OpenRig(t, l.Fs).Log(shard, chain.Query{}) {
+			for _, err := range enginetest.OpenRig(t, l.FS).Log(shard, chain.Query{}) {
 				if err != nil {
 					failures = append(failures, err)
 				} else if !acted {
@@ -246,9 +247,9 @@ func TestAnAttachmentRemovedDuringAVerdictIsNoLoss(t *testing.T) {
 	l := enginetest.NewRig(t)
 	l.Add("s", "one", "attached")
 	l.Add("s", "two")
-	report, err := enginetest.OpenRig(t, l.Fs).Verify(t.Context(), verify.Options{Visit: func(r *objects.Record) error {
+	report, err := enginetest.OpenRig(t, l.FS).Verify(t.Context(), verify.Options{Visit: func(r *objects.Record) error {
 		if r.Seq == 1 {
-			l.EraseAll(store.Selection{Revs: []string{"s@0"}})
+			l.Ok(enginetest.Erase(l.Store, seal.EraseOptions{Revs: []string{"s@0"}}))
 		}
 		return nil
 	}})
@@ -260,9 +261,9 @@ func TestAnAttachmentRemovedDuringAVerdictIsNoLoss(t *testing.T) {
 func TestAPruneBesideAReaderIsNoAlarm(t *testing.T) {
 	l := enginetest.NewRig(t)
 	l.Add("s", "one", "a file")
-	l.Ok(l.Seal(t.Context(), "s", "", nil))
+	l.Ok(enginetest.Seal(l.Store, "s"))
 	l.Ok(archive.Record(l.Store, "s", "archive.tar"))
-	reader := enginetest.OpenRig(t, l.Fs)
+	reader := enginetest.OpenRig(t, l.FS)
 	scopes, err := view.Scopes(reader.Reader().View, "s", new(chain.Query))
 	l.Ok(err)
 	report, err := reader.Reader().Fsck(t.Context(), verify.Options{Visit: func(*objects.Record) error { return archive.Prune(l.Store, "s") }})

@@ -18,6 +18,7 @@ import (
 	"github.com/dsmlog/dsm/internal/testkit/crashfs"
 	"github.com/dsmlog/dsm/internal/testkit/enginetest"
 	"github.com/dsmlog/dsm/objects"
+	"github.com/dsmlog/dsm/seal"
 )
 
 func TestPickGivesExactlyTheSeqsAsked(t *testing.T) {
@@ -81,14 +82,14 @@ func TestQueriesAgreeWithAPlainFilter(t *testing.T) {
 }
 
 func TestEveryIDResolvesWithOrWithoutIndexes(t *testing.T) {
-	l := enginetest.OpenRig(t, enginetest.ElevenEntries(t).Fs)
+	l := enginetest.OpenRig(t, enginetest.ElevenEntries(t).FS)
 	aka := objects.Sum([]byte("elsewhere"))
 	first := l.Collect("s", chain.Query{})[0].ID
 	_, err := l.Append("s", store.Event{Body: objects.Body{Aka: aka.String()[3:]}}, store.Event{Body: objects.Body{Aka: first.String()}}, store.Event{}, store.Event{})
 	l.Ok(err)
 	l.Add("s", "closes the pack")
 	for _, change := range []func([]byte) []byte{slices.Clone[[]byte], func(b []byte) []byte { clear(b[36:]); return b }, func([]byte) []byte { return nil }} {
-		l.Ok(disk.Walk(l.Fs, chain.PacksDir, func(name string, _ int64) error {
+		l.Ok(disk.Walk(l.FS, chain.PacksDir, func(name string, _ int64) error {
 			if strings.HasSuffix(name, ".idx") {
 				l.Edit(name, change)
 			}
@@ -127,20 +128,22 @@ func TestAReaderGetsNoFalseAlarmBesideAWriter(t *testing.T) {
 			l.Ok(err)
 		},
 		"a rotation": func(l enginetest.Rig) {
-			s, err := store.OpenFS(l.Fs, store.Options{Key: enginetest.RigOptions.Key, KeyDir: l.Options.KeyDir})
+			s, err := store.OpenFS(l.FS, store.Options{Key: enginetest.RigOptions.Key, KeyDir: l.Options.KeyDir})
 			l.Ok(err)
 			_, _, err = s.RotateKey(t.Context(), "", "")
 			l.Ok(err)
 			l.Options.Key = nil
 			l.Add("s", "under the new key")
 		},
-		"an erasure": func(l enginetest.Rig) { l.Ok(enginetest.Erase(l.Store, store.Selection{Revs: []string{"s@5", "s@9"}})) },
+		"an erasure": func(l enginetest.Rig) {
+			l.Ok(enginetest.Erase(l.Store, seal.EraseOptions{Revs: []string{"s@5", "s@9"}}))
+		},
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			keyDir := t.TempDir()
 			for k, struck := 1, true; struck; k++ {
-				fs, seen := start.Fs.Clone(), 0
+				fs, seen := start.FS.Clone(), 0
 				reader := enginetest.OpenRig(t, fs.With(func(crashfs.Op) error {
 					if seen++; seen == k {
 						other := enginetest.OpenRig(t, fs)

@@ -25,7 +25,7 @@ func TestHoldsAddress(t *testing.T) {
 func TestAPseudonymOutlivesACrash(t *testing.T) {
 	const address = "c77@example.com"
 	crashfs.Sweep[string]{
-		Start: enginetest.NewRig(t).Fs,
+		Start: enginetest.NewRig(t).FS,
 		Run: func(fs *crashfs.FS) (string, error) {
 			s, err := store.OpenFS(fs, enginetest.RigOptions)
 			if err != nil {

@@ -59,8 +59,8 @@ func (v *View) ErasersMark(shard string) *local.Mark {
 	return v.Memory.held(v.MirrorFS != nil)
 }
 
-// Unrecorded returns the remembered runs that the journal lacks, of whichever chain.
-func (v *View) Unrecorded(state *journal.State, shard string) []local.Erased {
+// unrecorded returns the remembered runs that the journal lacks, of whichever chain.
+func (v *View) unrecorded(state *journal.State, shard string) []local.Erased {
 	return slices.DeleteFunc(v.ErasersMark(shard).Erasures(shard), func(run local.Erased) bool {
 		erased := state.History(shard).Erased
 		i, _ := slices.BinarySearchFunc(erased, run.First, func(r verdict.Range, seq uint64) int { return cmp.Compare(r.Last, seq) })
@@ -68,7 +68,12 @@ func (v *View) Unrecorded(state *journal.State, shard string) []local.Erased {
 	})
 }
 
-func EntriesOf(runs []local.Erased) []verdict.Range {
+// MaybeErased returns the seqs at which this user erased a body, in whichever chain, and the journal does not say so.
+func (v *View) MaybeErased(state *journal.State, shard string) []verdict.Range {
+	return entriesOf(v.unrecorded(state, shard))
+}
+
+func entriesOf(runs []local.Erased) []verdict.Range {
 	entries := make([]verdict.Range, len(runs))
 	for i, run := range runs {
 		entries[i] = verdict.Range{First: run.First, Last: run.Last}
@@ -78,7 +83,7 @@ func EntriesOf(runs []local.Erased) []verdict.Range {
 
 // LostErasures returns the entries of the chain that this user erased, and the journal does not say so.
 func (v *View) LostErasures(state *journal.State, shard string) ([]verdict.Range, error) {
-	runs := v.Unrecorded(state, shard)
+	runs := v.unrecorded(state, shard)
 	if len(runs) == 0 {
 		return nil, nil
 	}
@@ -95,7 +100,7 @@ func (v *View) LostErasures(state *journal.State, shard string) ([]verdict.Range
 		id, found := ids[run.At]
 		return !found || id != run.ID
 	})
-	return seqs.Subtract(EntriesOf(runs), state.History(shard).Erased), nil
+	return seqs.Subtract(entriesOf(runs), state.History(shard).Erased), nil
 }
 
 // Withheld returns the entries whose bodies no reader gives out.

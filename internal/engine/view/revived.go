@@ -2,7 +2,6 @@ package view
 
 import (
 	"errors"
-	"fmt"
 	"maps"
 	"slices"
 
@@ -24,8 +23,8 @@ type Revived struct {
 	Bodies map[objects.ID]bool
 	// Entries are those of the chain to which some of bodies belong.
 	Entries []verdict.Range
-	// Uncut names the entries that were erased and then cut, and are in the chain again with their bodies.
-	Uncut []string
+	// Uncut are the entries that were erased and then cut, and are in the chain again with their bodies.
+	Uncut []verdict.Range
 }
 
 // eachStoredAt shows visit the chain's readable records at some seqs, as they are stored.
@@ -88,7 +87,7 @@ func (v *View) FindRevived(state *journal.State, shard string) (found Revived, e
 		if history.IsErased(r.Seq) && holders[r.BodyID] != nil {
 			erased[r.BodyID] = r.Seq
 		} else if !history.IsErased(r.Seq) && !r.Erased && erasedAndCut[r.BodyID] {
-			found.Uncut = append(found.Uncut, fmt.Sprint(shard, "@", r.Seq))
+			found.Uncut = seqs.Extend(found.Uncut, verdict.Range{First: r.Seq, Last: r.Seq})
 		}
 	})
 	found.Bodies = map[objects.ID]bool{}

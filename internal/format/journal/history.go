@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"slices"
 
+	"github.com/dsmlog/dsm/internal/format/seqs"
 	"github.com/dsmlog/dsm/objects"
 	"github.com/dsmlog/dsm/verdict"
 )
@@ -51,10 +52,7 @@ func (s *State) History(shard string) *History {
 }
 
 // IsErased reports whether an admin has ordered an entry's body destroyed.
-func (h *History) IsErased(seq uint64) bool {
-	i, _ := slices.BinarySearchFunc(h.Erased, seq, func(r verdict.Range, seq uint64) int { return cmp.Compare(r.Last, seq) })
-	return i < len(h.Erased) && h.Erased[i].First <= seq
-}
+func (h *History) IsErased(seq uint64) bool { return seqs.Has(h.Erased, seq) }
 
 // MarkAt returns the prefix of the given size, if a record names it.
 func (h *History) MarkAt(size uint64) (Mark, bool) {
@@ -76,31 +74,11 @@ func claim(shard *ShardState, history *History, c Claim) {
 	history.Claims = slices.Insert(history.Claims, i, c)
 }
 
-func (h *History) erase(ranges []verdict.Range) {
-	all := slices.Concat(h.Erased, ranges)
-	slices.SortFunc(all, func(a, b verdict.Range) int { return cmp.Compare(a.First, b.First) })
-	h.Erased = all[:0]
-	for _, r := range all {
-		if last := len(h.Erased) - 1; last >= 0 && r.First <= h.Erased[last].Last+1 {
-			h.Erased[last].Last = max(h.Erased[last].Last, r.Last)
-		} else {
-			h.Erased = append(h.Erased, r)
-		}
-	}
-}
-
 // cutTo forgets what was said of entries from size on, whose seqs will be used
 // again. It returns those of them that were erased.
 func (h *History) cutTo(size uint64) (erased []verdict.Range) {
-	for _, r := range h.Erased {
-		if r.Last >= size {
-			erased = append(erased, verdict.Range{First: max(r.First, size), Last: r.Last})
-		}
-	}
+	erased = seqs.Subtract(h.Erased, seqs.Without(slices.Clone(h.Erased), seqs.Span{From: size, To: seqs.Unbounded}))
 	h.Claims = slices.DeleteFunc(h.Claims, func(c Claim) bool { return c.Size > size })
-	h.Erased = slices.DeleteFunc(h.Erased, func(r verdict.Range) bool { return r.First >= size })
-	if last := len(h.Erased) - 1; last >= 0 {
-		h.Erased[last].Last = min(h.Erased[last].Last, size-1)
-	}
+	h.Erased = seqs.Subtract(h.Erased, erased)
 	return erased
 }

@@ -4,6 +4,7 @@ import (
 	"slices"
 
 	"github.com/dsmlog/dsm/internal/base/fault"
+	"github.com/dsmlog/dsm/internal/format/seqs"
 	"github.com/dsmlog/dsm/objects"
 	"github.com/dsmlog/dsm/verdict"
 )
@@ -142,7 +143,7 @@ func (r *Erasure) apply(s *State, entry *objects.Record, signer Key) error {
 		for _, e := range r.Entries {
 			shard.ErasedBelow = max(shard.ErasedBelow, e.Last+1)
 		}
-		history.erase(r.Entries)
+		history.Erased = seqs.Union(history.Erased, r.Entries)
 		claim(shard, history, Claim{Mark: r.Mark, Record: entry.Seq, Type: entry.Type})
 		return nil
 	})

@@ -11,6 +11,7 @@ import (
 	"testing"
 
 	"github.com/dsmlog/dsm/internal/base/fault"
+	"github.com/dsmlog/dsm/internal/format/seqs"
 	"github.com/dsmlog/dsm/keys"
 	"github.com/dsmlog/dsm/objects"
 	"github.com/dsmlog/dsm/verdict"
@@ -182,7 +183,7 @@ func TestErasedRangesMatchASet(t *testing.T) {
 			clear(erased[first:])
 		} else {
 			last := first + random.Uint64N(6)
-			history.erase([]verdict.Range{{First: first, Last: last}})
+			history.Erased = seqs.Union(history.Erased, []verdict.Range{{First: first, Last: last}})
 			copy(erased[first:last+1], slices.Repeat([]bool{true}, 6))
 		}
 		for seq, want := range erased {

@@ -16,9 +16,12 @@ import (
 	"github.com/dsmlog/dsm/internal/base/jsonx"
 	"github.com/dsmlog/dsm/internal/engine/store"
 	"github.com/dsmlog/dsm/internal/format/shape"
+	"github.com/dsmlog/dsm/internal/testkit/enginetest"
 	"github.com/dsmlog/dsm/internal/testkit/recordtest"
 	"github.com/dsmlog/dsm/internal/testkit/storetest"
 	"github.com/dsmlog/dsm/objects"
+	"github.com/dsmlog/dsm/repo"
+	"github.com/dsmlog/dsm/seal"
 )
 
 // expect calls a tool and requires its text to hold each part.
@@ -131,11 +134,11 @@ func TestServeWithholdsWhatDoesNotVerify(t *testing.T) {
 func TestServeGoesOnPastAClosedShard(t *testing.T) {
 	c := connect(t, "", "mcp", "serve")
 	intent := jsonx.Text(c.expect("dsm_log_action", reply{"action_name": "first"}, "logged"), "intent_id")
-	_, err := c.Drain("sessions", "")
+	_, err := seal.Drain((*repo.Repo)(c.Store), "sessions", "")
 	storetest.Check(t, err)
 	c.expect("dsm_log_action", reply{"action_name": "second"}, "logged")
 	c.expect("dsm_confirm_action", reply{"intent_id": intent, "success": true}, "confirmed")
-	storetest.Check(t, c.Seal(t.Context(), "sessions-2", "", nil))
+	storetest.Check(t, enginetest.Seal(c.Store, "sessions-2"))
 	c.expect("dsm_log_action", reply{"action_name": "third"}, "logged")
 	c.expect("dsm_search", nil, `"first"`, `"second"`, `"shard_id":"sessions-3"`)
 	c.hangUp("session_start", "intent first", "session_end", "ok<1")

@@ -25,10 +25,12 @@ import (
 	"github.com/dsmlog/dsm/internal/format/checkpoint"
 	"github.com/dsmlog/dsm/internal/format/journal"
 	"github.com/dsmlog/dsm/internal/out/report"
+	"github.com/dsmlog/dsm/internal/testkit/enginetest"
 	"github.com/dsmlog/dsm/internal/testkit/storetest"
 	"github.com/dsmlog/dsm/internal/testkit/testenv"
 	"github.com/dsmlog/dsm/keys"
 	"github.com/dsmlog/dsm/objects"
+	"github.com/dsmlog/dsm/seal"
 	"github.com/dsmlog/dsm/verdict"
 )
 
@@ -95,7 +97,7 @@ func TestNothingWithheldLeaks(t *testing.T) {
 
 func TestEveryFileIsBound(t *testing.T) {
 	r := newRig(t)
-	must(r.s.Checkpoint(t.Context()))
+	must(enginetest.Checkpoint(r.s))
 	m := r.bundle(openSession)
 	refused := func(what string, changed members) {
 		v, err := verifyBytes(t, changed.pack(), verify.Options{})
@@ -184,7 +186,7 @@ func TestAChosenBodyCannotBeHidden(t *testing.T) {
 
 func TestWithholdingCountsNowhereElse(t *testing.T) {
 	r := newRig(t)
-	storetest.Check(t, r.s.Seal(t.Context(), "log", "", nil))
+	storetest.Check(t, enginetest.Seal(r.s, "log"))
 	m := r.bundle(openSession)
 	if _, err := store.Open(m.extract(t), store.Options{}); !errors.Is(err, fault.ErrInvalid) {
 		t.Errorf("opening an unpacked bundle: %v", err)
@@ -221,11 +223,11 @@ func TestAShardsWholeLife(t *testing.T) {
 	for _, shard := range []string{"pruned", "emptied"} {
 		r.Fill(t, shard, 2)
 	}
-	storetest.Check(t, r.s.Erase(ctx, must(r.s.PlanErasure(ctx, store.Selection{Revs: []string{"log@0", "log@1"}})), "asked to"))
-	storetest.Check(t, errors.Join(r.s.Seal(ctx, "pruned", "", nil), archive.Record(r.s, "pruned", "elsewhere"), archive.Prune(r.s, "pruned")))
+	storetest.Check(t, enginetest.Erase(r.s, seal.EraseOptions{Revs: []string{"log@0", "log@1"}, Reason: "asked to"}))
+	storetest.Check(t, errors.Join(enginetest.Seal(r.s, "pruned"), archive.Record(r.s, "pruned", "elsewhere"), archive.Prune(r.s, "pruned")))
 	storetest.Overwrite(t, r.FS, "packs/emptied/open.pack", []byte("lost"))
 	must(upkeep.Reconcile(ctx, r.s, "emptied", upkeep.Truncation{Allow: true, Reason: "disk failed"}))
-	anchor, witness := must(r.s.Checkpoint(ctx)), keys.Generate()
+	anchor, witness := must(enginetest.Checkpoint(r.s)), keys.Generate()
 	vkey := checkpoint.WitnessKeyOf("witness.example", witness.Public())
 	cosigned := anchor.Checkpoint.With(anchor.Checkpoint.Cosign("witness.example", witness, start))
 	storetest.Check(t, anchor.AddCosignature(*must(cosigned.CosignedBy(must(checkpoint.ParseWitnessKey(vkey))))))
@@ -278,7 +280,7 @@ func TestBesideAWriter(t *testing.T) {
 		if done == total && interruptions < 2 {
 			interruptions++
 			storetest.Check(t, r.Append(other, "log", 3))
-			must(other.Checkpoint(context.Background()))
+			must(enginetest.Checkpoint(other))
 			must(upkeep.GC(context.Background(), other, nil))
 		}
 	}

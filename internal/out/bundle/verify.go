@@ -86,7 +86,7 @@ type bundle struct {
 // authenticate reads the manifest and the list, or says why they cannot be believed.
 func (b *bundle) authenticate() (*verdict.Finding, error) {
 	own := map[string][]byte{}
-	for _, name := range []string{"format", manifestFile, listFile, signatureFile} {
+	for _, name := range []string{chain.FormatFile, manifestFile, listFile, signatureFile} {
 		text, err := disk.ReadFile(b.files, name, maxList)
 		switch own[name] = text; {
 		case disk.Missing(err):
@@ -97,7 +97,7 @@ func (b *bundle) authenticate() (*verdict.Finding, error) {
 			return nil, err
 		}
 	}
-	if format := own["format"]; string(format) != chain.BundleFormat {
+	if format := own[chain.FormatFile]; string(format) != chain.BundleFormat {
 		return nil, fault.Unsupported("%s says %.80q, and this version of dsm reads only bundles of format 1", b.files.Root(), format).
 			WithHint("use a newer dsm, or another copy of the bundle")
 	}

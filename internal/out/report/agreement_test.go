@@ -13,6 +13,7 @@ import (
 	"github.com/dsmlog/dsm/internal/engine/view"
 	"github.com/dsmlog/dsm/internal/format/shape"
 	"github.com/dsmlog/dsm/internal/govern/audit"
+	"github.com/dsmlog/dsm/internal/testkit/enginetest"
 	"github.com/dsmlog/dsm/internal/testkit/storetest"
 	"github.com/dsmlog/dsm/objects"
 )
@@ -122,7 +123,7 @@ func TestAResultAnswersOnlyItsFirstLink(t *testing.T) {
 func TestAResultInTheSuccessorAnswers(t *testing.T) {
 	r := newSession(t)
 	intent := r.intend("pay", nil)
-	storetest.Check(t, r.admin.Seal(t.Context(), "sessions", "", nil))
+	storetest.Check(t, enginetest.Seal(r.admin, "sessions"))
 	r.add("sessions-2", r.event(shape.TypeResult, shape.Result{Outcome: shape.Denied}.Content(), intent))
 	r.agree(map[objects.ID]string{intent: shape.Denied}, 0, nil)
 }

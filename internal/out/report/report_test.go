@@ -20,6 +20,7 @@ import (
 	"github.com/dsmlog/dsm/internal/govern"
 	"github.com/dsmlog/dsm/internal/out/report"
 	"github.com/dsmlog/dsm/internal/testkit/crashfs"
+	"github.com/dsmlog/dsm/internal/testkit/enginetest"
 	"github.com/dsmlog/dsm/internal/testkit/storetest"
 	"github.com/dsmlog/dsm/keys"
 	"github.com/dsmlog/dsm/objects"
@@ -94,7 +95,7 @@ func TestSaysWhatIsMissing(t *testing.T) {
 	r.intend("cut", "SECRET")
 	must(upkeep.UpdateRef(ctx, r.admin, "sessions", "sessions~1", upkeep.Truncation{Allow: true, Reason: "third reason"}))
 	r.add("old", r.event("note", 1))
-	storetest.Check(t, errors.Join(r.admin.Seal(ctx, "old", "", nil), archive.Record(r.admin, "old", "elsewhere"), archive.Prune(r.admin, "old")))
+	storetest.Check(t, errors.Join(enginetest.Seal(r.admin, "old"), archive.Record(r.admin, "old", "elsewhere"), archive.Prune(r.admin, "old")))
 	// A session's page still tells of a gap, which belongs to no session.
 	for session, cutReason := range map[string]string{"": "third reason", "s-1": "Not given"} {
 		r.options.Session = session

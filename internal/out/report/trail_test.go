@@ -16,9 +16,11 @@ import (
 	"github.com/dsmlog/dsm/internal/govern"
 	"github.com/dsmlog/dsm/internal/out/report"
 	"github.com/dsmlog/dsm/internal/testkit/crashfs"
+	"github.com/dsmlog/dsm/internal/testkit/enginetest"
 	"github.com/dsmlog/dsm/internal/testkit/storetest"
 	"github.com/dsmlog/dsm/keys"
 	"github.com/dsmlog/dsm/objects"
+	"github.com/dsmlog/dsm/seal"
 )
 
 func must[T any](value T, err error) T {
@@ -103,13 +105,12 @@ func (r *trail) think(kind, statement string, confidence float64, source objects
 }
 
 func (r *trail) erase(id objects.ID, reason string) {
-	plan := must(r.admin.PlanErasure(r.t.Context(), store.Selection{Revs: []string{id.String()}}))
-	storetest.Check(r.t, r.admin.Erase(r.t.Context(), plan, reason))
+	storetest.Check(r.t, enginetest.Erase(r.admin, seal.EraseOptions{Revs: []string{id.String()}, Reason: reason}))
 }
 
 // witness has a checkpoint cosigned, and returns a policy that believes it.
 func (r *trail) witness(name string) *checkpoint.Policy {
-	anchor, key := must(r.admin.Checkpoint(r.t.Context())), keys.Generate()
+	anchor, key := must(enginetest.Checkpoint(r.admin)), keys.Generate()
 	vkey := checkpoint.WitnessKeyOf(name, key.Public())
 	cosigned := anchor.Checkpoint.With(anchor.Checkpoint.Cosign(name, key, r.now))
 	storetest.Check(r.t, anchor.AddCosignature(*must(cosigned.CosignedBy(must(checkpoint.ParseWitnessKey(vkey))))))

@@ -3,7 +3,9 @@ package enginetest
 
 import (
 	"bytes"
+	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"math/rand/v2"
 	"slices"
@@ -12,6 +14,7 @@ import (
 
 	"github.com/klauspost/compress/zstd"
 
+	"github.com/dsmlog/dsm/anchor"
 	"github.com/dsmlog/dsm/internal/base/disk"
 	"github.com/dsmlog/dsm/internal/engine/archive"
 	"github.com/dsmlog/dsm/internal/engine/chain"
@@ -25,6 +28,8 @@ import (
 	"github.com/dsmlog/dsm/keys"
 	"github.com/dsmlog/dsm/objects"
 	"github.com/dsmlog/dsm/pack"
+	"github.com/dsmlog/dsm/repo"
+	"github.com/dsmlog/dsm/seal"
 	"github.com/dsmlog/dsm/verdict"
 )
 
@@ -35,7 +40,7 @@ var RigOptions = store.Options{Key: keys.FromSeed([32]byte{7}), PackLimit: 2048,
 type Rig struct {
 	*store.Store
 	T  testing.TB
-	Fs *crashfs.FS
+	FS *crashfs.FS
 }
 
 func NewRig(t testing.TB) Rig {
@@ -92,7 +97,7 @@ func (l Rig) Sound(shard string) *verdict.Shard {
 // Edit changes a file durably, as damage or a forger would.
 func (l Rig) Edit(name string, change func([]byte) []byte) {
 	l.T.Helper()
-	l.Ok(disk.WriteFile(l.Fs, name, change(l.Fs.Files()[name])))
+	l.Ok(disk.WriteFile(l.FS, name, change(l.FS.Files()[name])))
 }
 
 func (l Rig) AddMany(shard string, n int) {
@@ -149,12 +154,30 @@ func Replaced(old, text string) func(*pack.Contents) {
 	return func(c *pack.Contents) { c.Lines = bytes.Replace(c.Lines, []byte(old), []byte(text), 1) }
 }
 
-func Erase(s *store.Store, sel store.Selection) error {
-	plan, err := s.PlanErasure(context.Background(), sel)
+// Erase gives a reason, unless the options have one.
+func Erase(s *store.Store, options seal.EraseOptions) error {
+	options.Reason = cmp.Or(options.Reason, "test")
+	_, err := seal.Erase(context.Background(), (*repo.Repo)(s), options)
+	return err
+}
+
+func Seal(s *store.Store, shard string) error {
+	_, err := seal.Seal(context.Background(), (*repo.Repo)(s), shard, seal.Options{})
+	return err
+}
+
+// Checkpoint makes one, and returns it as it is stored.
+func Checkpoint(s *store.Store) (*verify.Anchor, error) {
+	made, err := anchor.Create(context.Background(), (*repo.Repo)(s))
 	if err != nil {
-		return err
+		return nil, err
 	}
-	return s.Erase(context.Background(), plan, "a test")
+	for a, err := range s.Reader().Anchors() {
+		if err != nil || a.Holds && a.Checkpoint.Size == made.Size() {
+			return a, err
+		}
+	}
+	return nil, errors.New("the new checkpoint is not stored")
 }
 
 func (l Rig) Clone() Rig {
@@ -172,13 +195,6 @@ func (l Rig) FetchFrom(origin Rig, apply mirror.Consent) error {
 	return err
 }
 
-func (l Rig) EraseAll(sel store.Selection) {
-	l.T.Helper()
-	plan, err := l.PlanErasure(l.T.Context(), sel)
-	l.Ok(err)
-	l.Ok(l.Erase(l.T.Context(), plan, "test"))
-}
-
 func Holds(stored []byte, text string) bool {
 	decoder, _ := zstd.NewReader(nil, zstd.WithDecoderConcurrency(1))
 	defer decoder.Close()
@@ -193,7 +209,7 @@ func (l Rig) FilesHolding(text string, served bool) (names []string) {
 	if served {
 		files = l.Reader().Served()
 	}
-	for name := range l.Fs.Files() {
+	for name := range l.FS.Files() {
 		data, err := disk.ReadFile(files, name, 1<<20)
 		if !disk.Missing(err) {
 			l.Ok(err)
@@ -206,15 +222,11 @@ func (l Rig) FilesHolding(text string, served bool) (names []string) {
 }
 
 func EraseRev(t testing.TB, s *store.Store, rev string) {
-	plan, err := s.PlanErasure(t.Context(), store.Selection{Revs: []string{rev}})
-	storetest.Check(t, err)
-	storetest.Check(t, s.Erase(t.Context(), plan, "test"))
+	storetest.Check(t, Erase(s, seal.EraseOptions{Revs: []string{rev}}))
 }
 
 func SealAndPrune(t testing.TB, s *store.Store, shard string) {
-	storetest.Check(t, s.Seal(t.Context(), shard, "", nil))
-	storetest.Check(t, archive.Record(s, shard, "archive.tar"))
-	storetest.Check(t, archive.Prune(s, shard))
+	storetest.Check(t, errors.Join(Seal(s, shard), archive.Record(s, shard, "archive.tar"), archive.Prune(s, shard)))
 }
 
 func CutTo(t testing.TB, s *store.Store, rev string) {

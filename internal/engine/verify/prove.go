@@ -1,4 +1,4 @@
-package store
+package verify
 
 import (
 	"cmp"
@@ -7,7 +7,6 @@ import (
 
 	"github.com/dsmlog/dsm/internal/base/fault"
 	"github.com/dsmlog/dsm/internal/engine/chain"
-	"github.com/dsmlog/dsm/internal/engine/verify"
 	"github.com/dsmlog/dsm/internal/engine/view"
 	"github.com/dsmlog/dsm/internal/format/checkpoint"
 	"github.com/dsmlog/dsm/internal/format/journal"
@@ -17,38 +16,43 @@ import (
 
 // Inclusion is the two steps from an entry to a checkpoint.
 type Inclusion struct {
-	*verify.Vouched
+	*Vouched
 	// Proof leads from the entry to Head's root.
 	Proof  merkle.Proof
 	Head   checkpoint.ProvenHead
-	Anchor *verify.Anchor
+	Anchor *Anchor
 }
 
-// Prove is [verify.Reader.Vouch] with a proof. Of the stored checkpoints that cover the
-// entry it takes the latest with the most outside evidence, or else makes one.
+// Prove is [Reader.Vouch] with a proof. Of the stored checkpoints that cover the
+// entry it takes the latest with the most outside evidence, or else has cover make one.
 // If evidence is wanted, it takes only one that has it.
-func (s *Store) Prove(ctx context.Context, rev string, wanted verify.Believed) (in *Inclusion, err error) {
-	err = s.reader.Steadily(func() error {
-		in, err = s.prove(ctx, rev, wanted)
+func (rd *Reader) Prove(ctx context.Context, rev string, wanted Believed, cover func() error) (in *Inclusion, err error) {
+	err = rd.Steadily(func() error {
+		in, err = rd.prove(ctx, rev, wanted, cover)
 		return err
 	})
 	return in, err
 }
 
-func (s *Store) prove(ctx context.Context, rev string, wanted verify.Believed) (*Inclusion, error) {
-	r, err := s.Resolve(rev)
+func (rd *Reader) prove(ctx context.Context, rev string, wanted Believed, cover func() error) (*Inclusion, error) {
+	r, err := rd.Resolve(rev)
 	if err != nil {
 		return nil, err
 	}
-	a, err := s.anchorOver(ctx, r, wanted)
-	if err != nil {
-		return nil, err
+	a, err := rd.anchorOver(r, wanted)
+	if err == nil && a == nil {
+		if err = cover(); err == nil {
+			a, err = rd.anchorOver(r, wanted)
+		}
 	}
-	in := &Inclusion{Vouched: &verify.Vouched{Record: r, View: a.View}, Anchor: a}
+	if a == nil {
+		return nil, cmp.Or(err, view.ErrUnsteady)
+	}
+	in := &Inclusion{Vouched: &Vouched{Record: r, View: a.View}, Anchor: a}
 	if err := in.Verify(ctx); err != nil {
 		return nil, err
 	}
-	head := verify.LastHead(a.View.History(r.Shard), a.Checkpoint.Size)
+	head := LastHead(a.View.History(r.Shard), a.Checkpoint.Size)
 	if r.Seq >= head.Size {
 		return nil, view.ErrUnsteady
 	}
@@ -63,25 +67,26 @@ func (s *Store) prove(ctx context.Context, rev string, wanted verify.Believed) (
 	return in, err
 }
 
-func (s *Store) anchorOver(ctx context.Context, r *objects.Record, wanted verify.Believed) (*verify.Anchor, error) {
+// anchorOver returns nil if no checkpoint covers the entry, and a new one would do.
+func (rd *Reader) anchorOver(r *objects.Record, wanted Believed) (*Anchor, error) {
 	if r.Shard == journal.Shard {
-		return nil, verify.NotOfAShard(r)
+		return nil, NotOfAShard(r)
 	}
-	names, view, err := s.reader.AnchorsAndJournal()
+	names, proven, err := rd.AnchorsAndJournal()
 	if err != nil {
 		return nil, err
 	}
-	history := view.History(r.Shard)
-	first := slices.IndexFunc(history.Claims, func(c journal.Claim) bool { return verify.IsHead(c) && c.Size > r.Seq })
-	names = slices.DeleteFunc(names, func(n verify.AnchorName) bool { return first < 0 || n.Size <= history.Claims[first].Record })
-	slices.SortStableFunc(names, func(a, b verify.AnchorName) int { return b.KindsOfEvidence() - a.KindsOfEvidence() })
+	history := proven.History(r.Shard)
+	first := slices.IndexFunc(history.Claims, func(c journal.Claim) bool { return IsHead(c) && c.Size > r.Seq })
+	names = slices.DeleteFunc(names, func(n AnchorName) bool { return first < 0 || n.Size <= history.Claims[first].Record })
+	slices.SortStableFunc(names, func(a, b AnchorName) int { return b.KindsOfEvidence() - a.KindsOfEvidence() })
 	witnessed, timestamped := wanted.Policy != nil && wanted.Policy.NeedsWitnesses(), wanted.Roots != nil
 	for _, name := range names {
-		a, err := view.Open(name)
+		a, err := proven.Open(name)
 		if err != nil {
 			return nil, err
 		}
-		if signer, _ := view.Key(a.Signer); a.Holds && signer.Status != journal.Revoked &&
+		if signer, _ := proven.Key(a.Signer); a.Holds && signer.Status != journal.Revoked &&
 			(!witnessed || wanted.Witnessed(a.Checkpoint, nil) != nil) && (!timestamped || wanted.Timestamped(a.Checkpoint, a.Tokens) != nil) {
 			return a, nil
 		}
@@ -90,8 +95,5 @@ func (s *Store) anchorOver(ctx context.Context, r *objects.Record, wanted verify
 		return nil, fault.Refused("no checkpoint that covers the entry has the cosignatures and the timestamp that were asked for").
 			WithHint("get them with: dsm anchor witness, then dsm anchor timestamp")
 	}
-	if _, err := s.checkpointKey(view.State); err != nil && view.Identity.Signed {
-		return nil, fault.Refused("no checkpoint covers the entry yet: %w", err).WithHint("have an admin run: dsm checkpoint")
-	}
-	return s.Checkpoint(ctx)
+	return nil, nil
 }

@@ -1,10 +1,11 @@
-package store
+package anchor
 
 import (
 	"context"
 	"maps"
 
 	"github.com/dsmlog/dsm/internal/base/fault"
+	"github.com/dsmlog/dsm/internal/engine/store"
 	"github.com/dsmlog/dsm/internal/engine/verify"
 	"github.com/dsmlog/dsm/internal/engine/view"
 	"github.com/dsmlog/dsm/internal/format/checkpoint"
@@ -13,30 +14,30 @@ import (
 	"github.com/dsmlog/dsm/keys"
 )
 
-// Checkpoint journals the head of each shard that has changed, then signs and
+// sign journals the head of each shard that has changed, then signs and
 // stores a checkpoint of the journal. With nothing new it gives the last again.
 // Entries are verified with no lock held, so writers do not wait for it.
-func (s *Store) Checkpoint(ctx context.Context) (a *verify.Anchor, err error) {
-	err = s.reader.Steadily(func() error {
-		names, view, err := s.reader.AnchorsAndJournal()
+func sign(ctx context.Context, s *store.Store) (a *verify.Anchor, err error) {
+	err = s.Reader().Steadily(func() error {
+		names, proven, err := s.Reader().AnchorsAndJournal()
 		if err != nil {
 			return err
 		}
-		if _, err := s.checkpointKey(view.State); err != nil {
+		if _, err := checkpointKey(s, proven.State); err != nil {
 			return err
 		}
-		if err := view.MustExtendAnchors(names); err != nil {
+		if err := proven.MustExtendAnchors(names); err != nil {
 			return err
 		}
-		if err := s.refuseBehindMark(); err != nil {
+		if err := refuseBehindMark(s); err != nil {
 			return err
 		}
-		heads, err := s.newHeads(ctx, view.State)
+		heads, err := newHeads(ctx, s, proven.State)
 		if err != nil {
 			return err
 		}
-		return s.Locked(Shared, "", func() error {
-			a, err = s.signJournal(view.State, heads, names)
+		return s.Locked(store.Shared, "", func() error {
+			a, err = signJournal(s, proven.State, heads, names)
 			return err
 		})
 	})
@@ -45,15 +46,15 @@ func (s *Store) Checkpoint(ctx context.Context) (a *verify.Anchor, err error) {
 
 // refuseBehindMark keeps a signature, which others will hold the repository to, off a
 // trail that is known to have lost entries.
-func (s *Store) refuseBehindMark() error {
-	findings, err := s.reader.CheckMark()
+func refuseBehindMark(s *store.Store) error {
+	findings, err := s.Reader().CheckMark()
 	if err != nil || len(findings) == 0 {
 		return err
 	}
 	return fault.Damaged("no checkpoint was signed: %s: %s", findings[0].Code, findings[0].Message).WithHint("%s", findings[0].Hint)
 }
 
-func (s *Store) checkpointKey(state *journal.State) (*keys.Private, error) {
+func checkpointKey(s *store.Store, state *journal.State) (*keys.Private, error) {
 	if !state.Identity.Signed {
 		return nil, fault.Refused("a checkpoint needs a key, and the repository is not signed")
 	}
@@ -61,20 +62,20 @@ func (s *Store) checkpointKey(state *journal.State) (*keys.Private, error) {
 }
 
 // newHeads returns a head for each shard that is pinned beyond its last.
-func (s *Store) newHeads(ctx context.Context, state *journal.State) (heads []*journal.Head, err error) {
-	names, err := s.reader.Names(state)
+func newHeads(ctx context.Context, s *store.Store, state *journal.State) (heads []*journal.Head, err error) {
+	names, err := s.Reader().Names(state)
 	if err != nil {
 		return nil, err
 	}
 	for _, name := range names {
-		mark, err := s.pinnedMark(name)
+		mark, err := pinnedMark(s, name)
 		if err != nil {
 			return nil, err
 		}
 		if mark.Size <= verify.LastHead(state.History(name), seqs.Unbounded).Size {
 			continue
 		}
-		root, err := s.reader.RootAt(ctx, state, name, mark)
+		root, err := s.Reader().RootAt(ctx, state, name, mark)
 		if err != nil {
 			return nil, err
 		}
@@ -86,9 +87,9 @@ func (s *Store) newHeads(ctx context.Context, state *journal.State) (heads []*jo
 }
 
 // pinnedMark checks a shard's tip, and moves a pin that lags it.
-func (s *Store) pinnedMark(shard string) (mark journal.Mark, err error) {
-	err = s.Locked(Shared, shard, func() error {
-		state, err := s.WritersJournal(s.reader.QuickJournal)
+func pinnedMark(s *store.Store, shard string) (mark journal.Mark, err error) {
+	err = s.Locked(store.Shared, shard, func() error {
+		state, err := s.WritersJournal(s.Reader().QuickJournal)
 		if err != nil {
 			return err
 		}
@@ -104,12 +105,12 @@ func (s *Store) pinnedMark(shard string) (mark journal.Mark, err error) {
 
 // signJournal records heads that were verified against an earlier state, and
 // signs the pinned part of the journal. The caller holds the repository's lock.
-func (s *Store) signJournal(earlier *journal.State, heads []*journal.Head, names []verify.AnchorName) (*verify.Anchor, error) {
-	state, err := s.WritersJournal(s.reader.FullJournal)
+func signJournal(s *store.Store, earlier *journal.State, heads []*journal.Head, names []verify.AnchorName) (*verify.Anchor, error) {
+	state, err := s.WritersJournal(s.Reader().FullJournal)
 	if err != nil {
 		return nil, err
 	}
-	key, err := s.checkpointKey(state)
+	key, err := checkpointKey(s, state)
 	if err != nil {
 		return nil, err
 	}
@@ -128,7 +129,7 @@ func (s *Store) signJournal(earlier *journal.State, heads []*journal.Head, names
 	if err != nil {
 		return nil, err
 	}
-	proven, err := s.reader.Journal()
+	proven, err := s.Reader().Journal()
 	if err != nil {
 		return nil, err
 	}

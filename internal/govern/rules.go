@@ -127,7 +127,7 @@ func Verified(ctx context.Context, s *store.Store, shards []string, trusted []ke
 	}
 	verdicts := map[string]*verdict.Shard{}
 	for _, shard := range append([]*verdict.Shard{report.Journal}, report.Shards...) {
-		if shard.Status != verdict.OK && shard.Findings[0].Code != "shard_not_found" {
+		if shard.Status != verdict.OK && !verify.Absent(shard) {
 			return nil, fault.Damaged("shard %q does not verify: %s", shard.ID, shard.Findings[0].Message).
 				WithHint("see what still stands with: dsm verify --shard %s", shard.ID)
 		}

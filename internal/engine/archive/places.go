@@ -79,12 +79,7 @@ func Holding(s *store.Store, work func() error) error {
 	if err := s.Reader().RefuseMirror(); err != nil {
 		return err
 	}
-	lock := disk.NewLock(s.Files().FS, chain.LocksDir+"/archives")
-	defer lock.Close()
-	if err := lock.Acquire(true, s.Patience()); err != nil {
-		return err
-	}
-	return work()
+	return store.Holding(s.Files().FS, chain.LocksDir+"/archives", store.Exclusive, s.Patience(), work)
 }
 
 // Record journals a sealed shard's archive, which the caller has read back.

@@ -128,6 +128,7 @@ type Copies struct {
 	Blobs  map[objects.ID]bool
 }
 
+// NewCopies returns a recognizer of what q matches and of what it is told of. It notes attachments in blobs.
 func NewCopies(q *Query, blobs map[objects.ID]bool) *Copies {
 	return &Copies{contents: map[objects.ID]bool{}, Places: map[uint64]objects.ID{}, Query: q, Blobs: blobs}
 }

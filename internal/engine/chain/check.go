@@ -118,6 +118,7 @@ type keyRun struct {
 	beyond error
 }
 
+// Floor returns how many entries the pin and the journal say that there are.
 func (c *Check) Floor() uint64 {
 	if n := len(c.claims); n > 0 {
 		return max(c.Pin.Size, c.claims[n-1].Size)

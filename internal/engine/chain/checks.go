@@ -236,6 +236,7 @@ func judgeBounds(c *Check, known journal.ShardState) {
 	}
 }
 
+// AddHistory adds to a shard's verdict what the journal says has happened to it.
 func AddHistory(r *verdict.Shard, known journal.ShardState, history *journal.History) {
 	r.Truncations, r.Unanchored = len(history.Cuts), r.Total-min(known.Anchored, r.Total)
 	if r.Lifecycle = string(known.Phase); r.Pruned {
@@ -305,8 +306,10 @@ func claimsWithin(claims []journal.Claim, size uint64) []journal.Claim {
 	return slices.DeleteFunc(slices.Clone(claims), func(claim journal.Claim) bool { return claim.Size > size })
 }
 
+// UnappliedErasureHint is the remedy for erased bytes that are still stored.
 const UnappliedErasureHint = "in a copy, fetch or push with --apply-erasures; in the home, run dsm reconcile"
 
+// DescribeLost tells of erasures that the journal no longer has.
 func DescribeLost(shard string, lost []verdict.Range) string {
 	return fmt.Sprintf("this user erased %d of the bodies, from %s@%d on, and an older copy has taken that off the record", seqs.Count(lost), shard, lost[0].First)
 }

@@ -14,6 +14,7 @@ type contents struct {
 	Gaps        []gap
 }
 
+// Attachment is a blob, and the entry that attaches it.
 type Attachment struct {
 	objects.Blob
 	Seq uint64

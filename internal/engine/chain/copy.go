@@ -102,6 +102,7 @@ func WriteMarks(shard string, at journal.Mark, when time.Time, write func(name s
 	return write(RefsDir+"/"+shard, []byte(at.Tip.String()+"\n"))
 }
 
+// WriteBlobs gives a copy some blobs, as they are stored.
 func (files *Files) WriteBlobs(ids map[objects.ID]bool, write FileWriter) error {
 	for _, id := range SortedIDs(ids) {
 		file, size, err := disk.OpenSized(files.FS, objects.BlobPath(id))
@@ -129,6 +130,7 @@ func (files *Files) WriteBlob(id objects.ID, plain io.Reader) error {
 	})
 }
 
+// SortedIDs returns the members of a set in order.
 func SortedIDs(set map[objects.ID]bool) []objects.ID {
 	return slices.SortedFunc(maps.Keys(set), func(a, b objects.ID) int { return slices.Compare(a[:], b[:]) })
 }

@@ -95,6 +95,7 @@ func (files *Files) cutPack(p *PackFile, size uint64, label string) error {
 	return err
 }
 
+// QuarantinePack moves a whole pack to a name in the quarantine.
 func (files *Files) QuarantinePack(held PackName, name string) error {
 	p, err := files.OpenPackFile(held.Path(), held)
 	if err != nil {

@@ -110,6 +110,7 @@ func (files *Files) ReadUnshared(name string, value any) error {
 	return err
 }
 
+// WriteUnshared keeps a value durably, as JSON.
 func (files *Files) WriteUnshared(name string, value any) error {
 	text, err := json.Marshal(value)
 	if err == nil {
@@ -121,6 +122,7 @@ func (files *Files) WriteUnshared(name string, value any) error {
 	return disk.WriteFile(files.FS, name, append(text, '\n'))
 }
 
+// Quarantine keeps data durably under a name in the quarantine.
 func (files *Files) Quarantine(name string, data io.Reader) error {
 	if err := disk.MakeDir(files.FS, path.Dir(name)); err != nil {
 		return err

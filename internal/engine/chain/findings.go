@@ -12,10 +12,12 @@ import (
 	"github.com/dsmlog/dsm/verdict"
 )
 
+// TruncationCommand is the command that puts a shard's loss on record.
 func TruncationCommand(shard string) string {
 	return fmt.Sprintf("dsm reconcile --shard %s --allow-truncation --reason TEXT", shard)
 }
 
+// RepairHint is the usual remedy for a damaged shard.
 func RepairHint(shard string) string {
 	return "restore the shard's files from a copy, or put the loss on record with: " + TruncationCommand(shard)
 }

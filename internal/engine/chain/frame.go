@@ -63,6 +63,7 @@ type Frame struct {
 	borrowed bool
 }
 
+// End returns the seq after the last that was decoded.
 func (f *Frame) End() uint64 { return f.First + uint64(len(f.links)) }
 
 // Decoding says what to get from each piece of a shard.
@@ -147,6 +148,7 @@ func (d *Decoding) Frames(pieces iter.Seq[Piece]) iter.Seq[*Frame] {
 	}
 }
 
+// DecodeAll decodes pieces on this goroutine, and checks their signatures in one batch.
 func (d *Decoding) DecodeAll(pieces []Piece) []Frame {
 	w := workspaces.Get().(*workspace)
 	defer workspaces.Put(w)

@@ -27,6 +27,7 @@ type IndexNotes struct {
 
 func sessionDigest(session string) objects.ID { return objects.Sum([]byte("session " + session)) }
 
+// Add takes the block's next entry.
 func (n *IndexNotes) Add(id objects.ID, e *objects.Entry, body []byte) {
 	at := e.Time.UnixMicro()
 	n.join(&IndexNotes{Span: pack.Span{First: e.Seq, End: e.Seq + 1, Earliest: at, Latest: at}})
@@ -80,6 +81,7 @@ func (files *Files) withIndex(p PackName, use func(*pack.Index) error) error {
 // spanPicker returns the blocks of a pack that may hold what is sought.
 type spanPicker func(*pack.Index) ([]pack.Span, error)
 
+// SpansMentioning returns the blocks that may hold a digest which starts with some digits.
 func SpansMentioning(index *pack.Index, prefix objects.ID, digits int) ([]pack.Span, error) {
 	blocks, err := index.Lookup(prefix, digits)
 	if err != nil || len(blocks) == 0 {
@@ -169,6 +171,7 @@ func (files *Files) pickRanges(p part, pick spanPicker) (ranges []seqs.Span, err
 // FullDigits is the length of an ID in hex.
 const FullDigits = 2 * len(objects.ID{})
 
+// MentioningAny picks the blocks that may hold one of some digests.
 func MentioningAny(ids []objects.ID) spanPicker {
 	return func(index *pack.Index) (all []pack.Span, err error) {
 		for _, id := range ids {
@@ -208,6 +211,7 @@ func (files *Files) buildIndex(p PackName) ([]byte, error) {
 	return index.Encode(), nil
 }
 
+// MendIndexes rebuilds those of a shard's indexes that are missing or wrong.
 func (files *Files) MendIndexes(shard string) error {
 	l, err := files.ListPacks(shard)
 	if err != nil {

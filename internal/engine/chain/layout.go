@@ -42,7 +42,7 @@ const (
 	OutgoingDir    = CacheDir + "/outgoing"
 	PushLock       = LocksDir + "/push"
 
-	// The open pack sorts after the closed ones, so a shell's *.pack is in order.
+	// OpenPackName sorts after the closed ones, so a shell's *.pack is in order.
 	OpenPackName = "open.pack"
 )
 
@@ -50,6 +50,7 @@ const (
 // opened as a repository.
 const BundleFormat = "dsm bundle, format 1\n"
 
+// TopLevel are the names at the top of every repository.
 var TopLevel = []string{FormatFile, PacksDir, PinsDir, RefsDir, BlobsDir, AnchorsDir, LocksDir, CacheDir, QuarantineDir, UnsharedDir, disk.TempDir}
 
 // SyncFiles are the names at the top of a repository that belong to mirrors and pushes.
@@ -75,7 +76,10 @@ func Shown(name string) bool {
 		path.Dir(name) == ConflictsDir && path.Clean(name) == name && !strings.Contains(name, `\`)
 }
 
-func PackDir(shard string) string      { return PacksDir + "/" + shard }
+// PackDir returns the directory of a shard's packs.
+func PackDir(shard string) string { return PacksDir + "/" + shard }
+
+// OpenPackPath returns the file that takes a shard's appends.
 func OpenPackPath(shard string) string { return PackDir(shard) + "/" + OpenPackName }
 
 // BlobID returns the ID that a file's name promises, if it is a blob's.
@@ -84,13 +88,12 @@ func BlobID(name string) (objects.ID, bool) {
 	return id, err == nil && objects.BlobPath(id) == name
 }
 
-// A clone keeps the attachments that only cut entries use beside those entries,
-// as quarantine/SHARD/objects/, which is neither read nor served.
-
+// QuarantinedBlob returns where a clone keeps an attachment that only cut entries use. It is neither read nor served.
 func QuarantinedBlob(shard string, id objects.ID) string {
 	return path.Join(QuarantineDir, shard, objects.BlobPath(id))
 }
 
+// IsQuarantinedBlob tells such a file from the quarantine's packs.
 func IsQuarantinedBlob(shard, name string) bool {
 	return strings.HasPrefix(name, path.Join(QuarantineDir, shard, BlobsDir)+"/")
 }
@@ -128,9 +131,14 @@ func (p PackName) stem() string {
 	}
 	return fmt.Sprintf("%s/%016d-%016d", PackDir(p.Shard), p.First, p.End-1)
 }
-func (p PackName) Path() string      { return p.stem() + ".pack" }
+
+// Path returns the pack's file.
+func (p PackName) Path() string { return p.stem() + ".pack" }
+
+// IndexPath returns the file of its index.
 func (p PackName) IndexPath() string { return p.stem() + ".idx" }
 
+// ParsePackName reads the base name of a closed pack.
 func ParsePackName(shard, name string) (PackName, bool) {
 	const digits = 16
 	stem, isPack := strings.CutSuffix(name, ".pack")
@@ -152,6 +160,7 @@ type listing struct {
 	Bytes  int64
 }
 
+// ListPacks lists a shard's directory.
 func (files *Files) ListPacks(shard string) (*listing, error) {
 	entries, err := disk.List(files.FS, PackDir(shard))
 	if err != nil {

@@ -48,6 +48,7 @@ func (files *Files) Relist(dir string) {
 	}
 }
 
+// UnlistedIn describes the first pinned entry of a shard that no listed pack holds, or is "".
 func (files *Files) UnlistedIn(known journal.ShardState) (string, error) {
 	line, err := pin.Last(files.FS, known.Name)
 	if known.Pruned || disk.Missing(err) || errors.Is(err, fault.ErrDamaged) {

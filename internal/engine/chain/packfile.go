@@ -27,14 +27,17 @@ type PackFile struct {
 	scanned bool
 }
 
+// IsOpen reports whether it is the pack that takes appends.
 func (p *PackFile) IsOpen() bool { return p.End == seqs.Unbounded }
 
+// Close accepts nil.
 func (p *PackFile) Close() {
 	if p != nil {
 		disk.Close(p.file)
 	}
 }
 
+// OpenPackFile opens a file that holds a pack, wherever that lies.
 func (files *Files) OpenPackFile(path string, name PackName) (*PackFile, error) {
 	file, size, err := disk.OpenSized(files.FS, path)
 	if err != nil {

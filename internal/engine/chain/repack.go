@@ -54,6 +54,7 @@ func (files *Files) WritePack(target PackName, frames iter.Seq[*Frame]) error {
 	return disk.WriteFile(files.FS, target.IndexPath(), index)
 }
 
+// RemovePack removes a pack, after its index.
 func (files *Files) RemovePack(p PackName) error {
 	if err := disk.Remove(files.FS, p.IndexPath()); err != nil {
 		return err

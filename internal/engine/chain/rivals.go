@@ -258,6 +258,7 @@ func (files *Files) KeepOneHistory(state *journal.State, shard string, tip journ
 	return nil
 }
 
+// WasCut reports whether a later truncation took the entry that was written at seq at some time.
 func WasCut(cuts []journal.Cut, seq uint64, written time.Time) bool {
 	return slices.ContainsFunc(cuts, func(c journal.Cut) bool { return c.NewSize <= seq && seq < c.OldSize && written.Before(c.Time) })
 }
@@ -287,6 +288,7 @@ func (files *Files) SpareFiles(shard string) (names []string, err error) {
 	return names, err
 }
 
+// StalePackCause is how an open pack comes to start inside a closed one.
 const StalePackCause = "an older copy was put over the repository, and its open pack has been closed since"
 
 // StalePack is an open pack that starts inside the closed ones.

@@ -100,6 +100,7 @@ func (f *Frame) vouchesFor(earlier *Frame) bool {
 	return last.id == f.prev && last.key == f.links[0].key && earlier.RunBefore(earlier.End(), 0).From == earlier.First
 }
 
+// IDBefore returns the hash of the entry before end, if the frame has that.
 func (f *Frame) IDBefore(end uint64) (objects.ID, bool) {
 	if end <= f.First || end > f.First+uint64(len(f.chain)) {
 		return objects.ID{}, false

@@ -91,6 +91,7 @@ type Removal struct {
 	Applied bool            `json:"applied"`
 }
 
+// String names the order in a message.
 func (r Removal) String() string {
 	const maxShown = 8
 	var parts []string
@@ -172,14 +173,11 @@ func AddRemote(s *store.Store, url string) error {
 	if known, err := s.Reader().Remotes(); err != nil || slices.Contains(known, url) {
 		return err
 	}
-	lock := disk.NewLock(s.Files().FS, chain.LocksDir+"/remotes")
-	defer lock.Close()
-	if err := lock.Acquire(true, s.Options.LockTimeout); err != nil {
-		return err
-	}
-	known, err := s.Reader().Remotes()
-	if err != nil || slices.Contains(known, url) {
-		return err
-	}
-	return disk.WriteFile(s.Files().FS, chain.RemotesFile, []byte(strings.Join(append(known, url), "\n")+"\n"))
+	return store.Holding(s.Files().FS, chain.LocksDir+"/remotes", store.Exclusive, s.Options.LockTimeout, func() error {
+		known, err := s.Reader().Remotes()
+		if err != nil || slices.Contains(known, url) {
+			return err
+		}
+		return disk.WriteFile(s.Files().FS, chain.RemotesFile, []byte(strings.Join(append(known, url), "\n")+"\n"))
+	})
 }

@@ -49,6 +49,7 @@ func (s *Store) AsAdmin(how access, shard, what string, work func(AdminTail) err
 	})
 }
 
+// SettleAsAdmin finds an admin's key, and finishes what is pending on a shard. The caller holds its lock.
 func (s *Store) SettleAsAdmin(shard, what string) (state *journal.State, key *keys.Private, err error) {
 	if state, err = s.WritersJournal(s.reader.FullJournal); err != nil {
 		return nil, nil, err

@@ -56,9 +56,8 @@ func (s *Store) await(id objects.ID) error {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	if a.lock == nil {
-		lock := disk.NewLock(s.fs, attachingLock)
-		if err := lock.Acquire(false, s.Patience()); err != nil {
-			lock.Close()
+		lock, err := acquire(s.fs, attachingLock, Shared, s.Patience())
+		if err != nil {
 			return err
 		}
 		a.lock, a.ids, a.expiry = lock, map[objects.ID]bool{}, time.AfterFunc(maxAwait, func() {

@@ -74,24 +74,13 @@ func (s *Store) putBlob(encode func(io.Writer) (objects.Blob, error)) (blob obje
 	return blob, fresh, err
 }
 
-// lockBlobs takes the lock that orders attaching a blob, shared,
-// against removing one. It comes after a shard's lock and before the journal's.
-func (s *Store) lockBlobs(how access) (*disk.Lock, error) {
-	lock := disk.NewLock(s.fs, chain.LocksDir+"/blobs")
-	if err := lock.Acquire(bool(how), s.Patience()); err != nil {
-		lock.Close()
-		return nil, err
-	}
-	return lock, nil
-}
+// blobsLock orders attaching a blob, shared, against removing one. It comes after a
+// shard's lock and before the journal's.
+const blobsLock = chain.LocksDir + "/blobs"
 
+// HoldingBlobs runs work under the lock on blobs.
 func (s *Store) HoldingBlobs(how access, work func() error) error {
-	lock, err := s.lockBlobs(how)
-	if err != nil {
-		return err
-	}
-	defer lock.Close()
-	return work()
+	return Holding(s.fs, blobsLock, how, s.Patience(), work)
 }
 
 // RemoveOwedBlobs removes the blobs that an erasure or a prune had to leave, and

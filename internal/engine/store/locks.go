@@ -6,6 +6,8 @@ import (
 	"strings"
 	"time"
 
+	"github.com/go-git/go-billy/v5"
+
 	"github.com/dsmlog/dsm/internal/base/disk"
 	"github.com/dsmlog/dsm/internal/engine/chain"
 )
@@ -14,10 +16,31 @@ import (
 // other writer out, so it needs no shard's lock.
 type access bool
 
+// The two kinds of access.
 const (
 	Shared    access = false
 	Exclusive access = true
 )
+
+// acquire returns a lock that is no part of a lockSet, held until it is closed.
+func acquire(fsys billy.Filesystem, name string, how access, wait time.Duration) (*disk.Lock, error) {
+	lock := disk.NewLock(fsys, name)
+	if err := lock.Acquire(bool(how), wait); err != nil {
+		lock.Close()
+		return nil, err
+	}
+	return lock, nil
+}
+
+// Holding runs work under such a lock.
+func Holding(fsys billy.Filesystem, name string, how access, wait time.Duration, work func() error) error {
+	lock, err := acquire(fsys, name, how, wait)
+	if err != nil {
+		return err
+	}
+	defer lock.Close()
+	return work()
+}
 
 // lockSet is the locks that come before the journal's, in their order.
 type lockSet struct {
@@ -45,6 +68,7 @@ func (s *Store) shardLock(shard string) *disk.Lock {
 // options decide again.
 func (s *Store) WaitAtMost(wait time.Duration) { s.wait.Store(int64(wait)) }
 
+// Patience returns how long to wait for a lock.
 func (s *Store) Patience() time.Duration {
 	if wait := s.wait.Load(); wait != 0 {
 		return time.Duration(wait)

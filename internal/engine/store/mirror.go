@@ -61,16 +61,13 @@ func (s *Store) mustBeUnfilled() error {
 
 // MirrorLocked runs work as a mirror's only writer, after finishing what a crash left.
 func (s *Store) MirrorLocked(work func() error) error {
-	lock := disk.NewLock(s.reader.MirrorFS, chain.LocksDir+"/mirror")
-	defer lock.Close()
-	if err := lock.Acquire(true, s.Options.LockTimeout); err != nil {
-		return err
-	}
-	if err := errors.Join(overlay.Finish(s.reader.MirrorFS), s.Staging(s.reader.MirrorFS).SweepTemp()); err != nil {
-		return err
-	}
-	s.shieldFromGit()
-	return work()
+	return Holding(s.reader.MirrorFS, chain.LocksDir+"/mirror", Exclusive, s.Options.LockTimeout, func() error {
+		if err := errors.Join(overlay.Finish(s.reader.MirrorFS), s.Staging(s.reader.MirrorFS).SweepTemp()); err != nil {
+			return err
+		}
+		s.shieldFromGit()
+		return work()
+	})
 }
 
 // Commit puts a stage in force and in place, and drops what earlier tries left.

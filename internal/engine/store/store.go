@@ -161,6 +161,7 @@ func (s *Store) Close() error {
 	return nil
 }
 
+// Notify tells the handle's user of a recovery.
 func (s *Store) Notify(format string, args ...any) {
 	if s.Options.Notify != nil {
 		s.Options.Notify(fmt.Sprintf(format, args...))

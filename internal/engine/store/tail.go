@@ -43,6 +43,7 @@ type Tail struct {
 	marking
 }
 
+// Close releases the files. It may be repeated.
 func (t *Tail) Close() {
 	t.flushMark()
 	if t.pack != nil {

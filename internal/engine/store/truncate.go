@@ -16,6 +16,7 @@ import (
 
 const maxReason = 1024
 
+// CheckReason refuses a reason that the journal should not keep.
 func CheckReason(reason string) error {
 	if len(reason) > maxReason || !utf8.ValidString(reason) {
 		return fault.Invalid("a reason must be UTF-8 text within the limit of %d bytes", maxReason)
@@ -78,6 +79,7 @@ func (s *Store) Truncate(state *journal.State, c *chain.Check, size uint64, reas
 	return repairOf(r, c), s.RecordTruncation(state, admin, r, func() (objects.ID, error) { return s.files.IDAt(c.Shard, 0) })
 }
 
+// RecordTruncation journals a truncation and carries it out. firstID is asked if the shard's creation is not on record.
 func (s *Store) RecordTruncation(state *journal.State, admin *keys.Private, r *journal.Truncation, firstID func() (objects.ID, error)) error {
 	records := []journal.Record{r}
 	_, err := s.Record(admin, func(state *journal.State) ([]journal.Record, error) {
@@ -95,6 +97,7 @@ func (s *Store) RecordTruncation(state *journal.State, admin *keys.Private, r *j
 	return err
 }
 
+// SyncOpenPack makes durable what a check has seen past the pin.
 func (s *Store) SyncOpenPack(c *chain.Check) error {
 	t := &Tail{s: s, Shard: c.Shard, PackSize: c.Open.End}
 	defer t.Close()

@@ -213,7 +213,7 @@ func (w *writer) admit(drafts []draft) error {
 
 func (w *writer) admitBlob(blob objects.Blob) (err error) {
 	if w.blobs == nil {
-		if w.blobs, err = w.s.lockBlobs(Shared); err != nil {
+		if w.blobs, err = acquire(w.s.fs, blobsLock, Shared, w.s.Patience()); err != nil {
 			return err
 		}
 	}

@@ -43,13 +43,14 @@ type AnchorName struct {
 	Attached []string
 }
 
+// Path returns the checkpoint's file.
 func (n AnchorName) Path() string { return chain.AnchorsDir + "/" + n.stem + checkpointExt }
 
 func (n AnchorName) has(ext string) bool {
 	return slices.ContainsFunc(n.Attached, func(name string) bool { return path.Ext(name) == ext })
 }
 
-func (n AnchorName) KindsOfEvidence() int {
+func (n AnchorName) kindsOfEvidence() int {
 	return len(slices.DeleteFunc([]string{cosignatureExt, tokenExt}, func(ext string) bool { return !n.has(ext) }))
 }
 

@@ -96,6 +96,7 @@ func (a *Anchor) LastCosigned() (*Anchor, error) {
 	return nil, err
 }
 
+// Open checks a stored checkpoint and its evidence against the journal.
 func (v *Journal) Open(name AnchorName) (*Anchor, error) {
 	a := &Anchor{View: v, name: name}
 	for _, file := range append([]string{name.Path()}, name.Attached...) {
@@ -214,6 +215,7 @@ func (a *Anchor) ProveFrom(size uint64) (merkle.Proof, error) {
 	return a.View.Tree.Consistency(size, a.Checkpoint.Size)
 }
 
+// SaveCheckpoint stores a checkpoint beside those that are known.
 func (v *Journal) SaveCheckpoint(c *checkpoint.Checkpoint, known []AnchorName) (*Anchor, error) {
 	name := checkpointName(c.Size, c.Note(), known)
 	if err := v.S.writeAnchorFile(name.Path(), c.Note()); err != nil {

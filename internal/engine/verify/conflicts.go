@@ -19,6 +19,7 @@ import (
 	"github.com/dsmlog/dsm/verdict"
 )
 
+// The kinds of [Conflict].
 const (
 	KindRollback = "rollback"
 	KindFork     = "fork"

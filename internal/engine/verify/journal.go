@@ -19,6 +19,7 @@ type Journal struct {
 	Tree *merkle.Index
 }
 
+// Journal returns the whole journal, and fails unless that verifies.
 func (rd *Reader) Journal() (*Journal, error) {
 	r, err := rd.FullJournal()
 	if err != nil {
@@ -69,8 +70,8 @@ func (v *Journal) signerOf(c *checkpoint.Checkpoint) (keys.Public, bool) {
 	return keys.Public{}, false
 }
 
-// Records returns the journal's records that match a query, oldest first.
-func (v *Journal) Records(q chain.Query) (found []*objects.Record, err error) {
+// records returns the journal's records that match a query, oldest first.
+func (v *Journal) records(q chain.Query) (found []*objects.Record, err error) {
 	sc := view.Scope{Shard: journal.Shard, Span: seqs.Span{From: q.From, To: v.At.Size}}
 	if q.To > 0 {
 		sc.To = min(q.To, sc.To)

@@ -56,7 +56,7 @@ func (a *Anchor) Keep() (*KeptCheckpoint, error) {
 	records, err := a.View.headRecordsAt(a.Checkpoint.Size)
 	proven := make([]checkpoint.ProvenHead, len(records))
 	for i := 0; i < len(records) && err == nil; i++ {
-		proven[i], err = a.ProveHead(records[i].entry)
+		proven[i], err = a.proveHead(records[i].entry)
 	}
 	if err != nil {
 		return nil, err
@@ -90,7 +90,7 @@ func (k *KeptCheckpoint) MarshalJSON() ([]byte, error) {
 	return json.Marshal(keptFile{keptSchema, k.Checkpoint.Origin, k.Checkpoint.Size, string(k.Checkpoint.Note()), k.proven})
 }
 
-func (a *Anchor) ProveHead(r *objects.Record) (checkpoint.ProvenHead, error) {
+func (a *Anchor) proveHead(r *objects.Record) (checkpoint.ProvenHead, error) {
 	proof, err := a.View.Tree.Inclusion(r.Seq, a.Checkpoint.Size)
 	return checkpoint.ProvenHead{Entry: string(r.Entry.AppendJSON(nil)), Body: string(r.RawBody), Proof: proof}, err
 }
@@ -232,7 +232,7 @@ func (v *Journal) headRecordsAt(size uint64) (found []headRecord, err error) {
 	if size == 0 {
 		return nil, nil
 	}
-	entries, err := v.Records(chain.Query{To: size, Types: []string{new(journal.Head).Type(), new(journal.Truncation).Type()}})
+	entries, err := v.records(chain.Query{To: size, Types: []string{new(journal.Head).Type(), new(journal.Truncation).Type()}})
 	if err != nil {
 		return nil, err
 	}

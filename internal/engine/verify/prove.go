@@ -49,7 +49,7 @@ func (rd *Reader) prove(ctx context.Context, rev string, wanted Believed, cover 
 		return nil, cmp.Or(err, view.ErrUnsteady)
 	}
 	in := &Inclusion{Vouched: &Vouched{Record: r, View: a.View}, Anchor: a}
-	if err := in.Verify(ctx); err != nil {
+	if err := in.verify(ctx); err != nil {
 		return nil, err
 	}
 	head := LastHead(a.View.History(r.Shard), a.Checkpoint.Size)
@@ -59,27 +59,27 @@ func (rd *Reader) prove(ctx context.Context, rev string, wanted Believed, cover 
 	if in.Proof, err = in.Tree.Inclusion(r.Seq, head.Size); err != nil {
 		return nil, err
 	}
-	records, err := a.View.Records(chain.Query{From: head.Record, To: head.Record + 1})
+	records, err := a.View.records(chain.Query{From: head.Record, To: head.Record + 1})
 	if err != nil || len(records) == 0 {
 		return nil, cmp.Or(err, view.ErrUnsteady)
 	}
-	in.Head, err = a.ProveHead(records[0])
+	in.Head, err = a.proveHead(records[0])
 	return in, err
 }
 
 // anchorOver returns nil if no checkpoint covers the entry, and a new one would do.
 func (rd *Reader) anchorOver(r *objects.Record, wanted Believed) (*Anchor, error) {
 	if r.Shard == journal.Shard {
-		return nil, NotOfAShard(r)
+		return nil, notOfAShard(r)
 	}
 	names, proven, err := rd.AnchorsAndJournal()
 	if err != nil {
 		return nil, err
 	}
 	history := proven.History(r.Shard)
-	first := slices.IndexFunc(history.Claims, func(c journal.Claim) bool { return IsHead(c) && c.Size > r.Seq })
+	first := slices.IndexFunc(history.Claims, func(c journal.Claim) bool { return isHead(c) && c.Size > r.Seq })
 	names = slices.DeleteFunc(names, func(n AnchorName) bool { return first < 0 || n.Size <= history.Claims[first].Record })
-	slices.SortStableFunc(names, func(a, b AnchorName) int { return b.KindsOfEvidence() - a.KindsOfEvidence() })
+	slices.SortStableFunc(names, func(a, b AnchorName) int { return b.kindsOfEvidence() - a.kindsOfEvidence() })
 	witnessed, timestamped := wanted.Policy != nil && wanted.Policy.NeedsWitnesses(), wanted.Roots != nil
 	for _, name := range names {
 		a, err := proven.Open(name)

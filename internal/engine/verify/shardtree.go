@@ -49,13 +49,13 @@ func (rd *Reader) saveTiles(shard string, tiles []merkle.Hash) {
 	}
 }
 
-func IsHead(c journal.Claim) bool { return c.Type == new(journal.Head).Type() }
+func isHead(c journal.Claim) bool { return c.Type == new(journal.Head).Type() }
 
 // LastHead returns a shard's last head among the journal's first entries that
 // no truncation has superseded. Its size is 0 if there is none.
 func LastHead(history *journal.History, journalSize uint64) journal.Claim {
 	for _, claim := range slices.Backward(history.Claims) {
-		if IsHead(claim) && claim.Record < journalSize {
+		if isHead(claim) && claim.Record < journalSize {
 			return claim
 		}
 	}
@@ -141,16 +141,16 @@ func (rd *Reader) Vouch(ctx context.Context, rev string) (v *Vouched, err error)
 			return err
 		}
 		if v.Shard == journal.Shard {
-			return NotOfAShard(v.Record)
+			return notOfAShard(v.Record)
 		}
 		if v.View, err = rd.Journal(); err != nil {
 			return err
 		}
-		return v.Verify(ctx)
+		return v.verify(ctx)
 	})
 }
 
-func (v *Vouched) Verify(ctx context.Context) (err error) {
+func (v *Vouched) verify(ctx context.Context) (err error) {
 	s, state := v.View.S, v.View.State
 	if v.Tree, err = s.treeOf(ctx, state, v.Shard); err != nil {
 		return err
@@ -175,6 +175,6 @@ func (v *Vouched) Verify(ctx context.Context) (err error) {
 	return nil
 }
 
-func NotOfAShard(r *objects.Record) error {
+func notOfAShard(r *objects.Record) error {
 	return fault.Refused("%s is a record of the journal, which a checkpoint covers by itself", r.ID).WithHint("make one with: dsm checkpoint")
 }

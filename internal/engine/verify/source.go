@@ -121,6 +121,11 @@ func Readable(report *verdict.Report) bool {
 		!slices.ContainsFunc(report.Shards, func(s *verdict.Shard) bool { return s.Status != verdict.OK })
 }
 
+// Absent reports whether a verdict is on a shard that was named, and does not exist.
+func Absent(s *verdict.Shard) bool {
+	return len(s.Findings) == 1 && s.Findings[0].Code == "shard_not_found"
+}
+
 // Failure returns why the verdict on one shard gives no ground to read it, or nil.
 func Failure(report *verdict.Report, shard string) error {
 
@@ -128,7 +133,7 @@ func Failure(report *verdict.Report, shard string) error {
 		if s.Pruned && Readable(report) {
 			return view.PrunedError(shard)
 		}
-		if s.Total == 0 && len(s.Findings) == 1 && s.Findings[0].Code == "shard_not_found" {
+		if Absent(s) {
 			return view.NoSuchShard(shard)
 		}
 

@@ -102,6 +102,7 @@ func (v *View) OwnJournal() (*journal.State, error) {
 // RootKey returns the key to give a verifier: the first key's latest successor.
 func (v *View) RootKey() (keys.Public, error) { return v.PublicKey("") }
 
+// PublicKey returns an agent's key, or for "" the first key's latest successor.
 func (v *View) PublicKey(agent string) (keys.Public, error) {
 	state, err := v.OwnJournal()
 	if err != nil {

@@ -103,6 +103,7 @@ func (v *View) ReadScope(sc Scope, q *chain.Query) iter.Seq2[*objects.Record, er
 	return v.ReadRanges(sc, ranges, q)
 }
 
+// ReadRanges yields the records of a scope that lie in the ranges and match the query.
 func (v *View) ReadRanges(sc Scope, ranges iter.Seq2[seqs.Span, error], q *chain.Query) iter.Seq2[*objects.Record, error] {
 	return func(yield func(*objects.Record, error) bool) {
 		d := v.decodingOf(sc, q)

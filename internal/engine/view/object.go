@@ -110,6 +110,7 @@ func (v *View) OpenBlob(id objects.ID) (io.ReadCloser, int64, error) {
 	return objects.OpenBlob(v.Files.FS, id)
 }
 
+// CheckBlob reads a blob through, and returns its size.
 func (v *View) CheckBlob(id objects.ID) (size int64, err error) {
 	defer func() {
 		if v.MirrorFS != nil && errors.Is(err, fault.ErrDamaged) {
@@ -128,6 +129,7 @@ func (v *View) CheckBlob(id objects.ID) (size int64, err error) {
 // The bodies that named them are gone, so nothing else leads to them.
 const OwedFile = chain.UnsharedDir + "/owed-blobs"
 
+// OwedBlobs returns the blobs that [OwedFile] lists.
 func (v *View) OwedBlobs() (map[objects.ID]bool, error) {
 	var ids []objects.ID
 	err := v.Files.ReadUnshared(OwedFile, &ids)

@@ -60,6 +60,7 @@ func (p prunedShard) Error() string {
 	return fmt.Sprintf("shard %q was pruned: only its tombstone is here", string(p))
 }
 
+// PrunedError is the error for a shard of which only the tombstone is here.
 func PrunedError(shard string) error {
 	return fault.NotFound("%w", prunedShard(shard)).
 		WithHint("find its archive with: dsm sealed, and bring it back with: dsm restore ARCHIVE")

@@ -28,8 +28,10 @@ const (
 	ShadowedLabel = "label_"
 )
 
+// LabelKey is the secret under which pseudonyms are made.
 type LabelKey []byte
 
+// Pseudonym returns what stands for a label.
 func (key LabelKey) Pseudonym(label string) string {
 	mac := hmac.New(sha256.New, key)
 	mac.Write([]byte(label))

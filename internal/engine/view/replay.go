@@ -46,6 +46,7 @@ func (v *View) JournalStamps() (stamps [2]disk.Stamp, err error) {
 	return stamps, err
 }
 
+// Current reports whether the journal still has the stamps with which it was replayed.
 func (r *Replayed) Current(stamps [2]disk.Stamp) bool {
 	return r != nil && r.stamps[0].Equal(stamps[0]) && r.stamps[1].Equal(stamps[1])
 }
@@ -217,6 +218,7 @@ func (v *View) SaveSnapshot() {
 // MaxLooks bounds how often a failed check is repeated because the journal moved under it.
 const MaxLooks = 5
 
+// ErrUnsteady is the error of work that a change to the journal has overtaken.
 var ErrUnsteady = errors.New("the repository kept changing meanwhile; try again")
 
 // Steadily repeats work that found damage while the journal moved, since a new
@@ -237,6 +239,7 @@ func (v *View) Steadily(work func() error) error {
 	}
 }
 
+// SoundJournal is [View.QuickJournal] that fails unless the journal verifies.
 func (v *View) SoundJournal() (*journal.State, error) {
 	r, err := v.QuickJournal()
 	if err != nil {
@@ -245,6 +248,7 @@ func (v *View) SoundJournal() (*journal.State, error) {
 	return r.State, r.Err()
 }
 
+// JournalRecord returns the journal's record at seq.
 func (v *View) JournalRecord(seq uint64) (journal.Record, error) {
 	for entry, err := range v.Log(journal.Shard, chain.Query{From: seq, To: seq + 1}) {
 		if err != nil {

@@ -31,6 +31,7 @@ type Scope struct {
 	grounds *grounds
 }
 
+// NoSuchShard is the error for a shard that nothing speaks of.
 func NoSuchShard(shard string) error {
 	return fault.NotFound("there is no shard %q", shard).WithHint("list the shards with: dsm status")
 }
@@ -253,6 +254,7 @@ func (v *View) ShardNames() ([]string, error) {
 	return JournaledShards(r.State), nil
 }
 
+// JournaledShards returns the shards that a state knows, other than the journal.
 func JournaledShards(state *journal.State) []string {
 	return slices.DeleteFunc(state.Shards(), func(name string) bool { return name == journal.Shard })
 }

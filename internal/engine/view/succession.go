@@ -30,6 +30,7 @@ func (v *View) Succession(shard string) ([]Stage, error) {
 	return v.SuccessionIn(r.State, shard)
 }
 
+// SuccessionIn is [View.Succession] under a given state.
 func (v *View) SuccessionIn(state *journal.State, shard string) (stages []Stage, err error) {
 	for name := shard; ; name = Successor(len(stages)) {
 		known := state.Shard(name)

@@ -67,6 +67,7 @@ func (v *View) IsHome() bool { return v.MirrorFS == nil && v.Memory.Dir != "" }
 // IsMirror reports whether the repository is a copy, and not a home.
 func (v *View) IsMirror() bool { return v.MirrorFS != nil }
 
+// RefuseMirror refuses to write to a mirror.
 func (v *View) RefuseMirror() error {
 	if v.MirrorFS == nil {
 		return nil
@@ -116,6 +117,7 @@ type MirrorSettings struct {
 	Blobs string `json:"blobs,omitempty"`
 }
 
+// ReadMirror reads the settings of the mirror at the root of a filesystem.
 func ReadMirror(fsys billy.Filesystem) (m MirrorSettings, err error) {
 	text, err := disk.ReadFile(fsys, chain.MirrorFile, chain.MaxSettings)
 	if err == nil && json.Unmarshal(text, &m) != nil {
@@ -124,6 +126,7 @@ func ReadMirror(fsys billy.Filesystem) (m MirrorSettings, err error) {
 	return m, err
 }
 
+// Write stores them durably.
 func (m *MirrorSettings) Write(fsys billy.Filesystem) error {
 	text, err := json.MarshalIndent(m, "", "  ")
 	if err != nil {

@@ -33,16 +33,18 @@ import (
 	"github.com/dsmlog/dsm/verdict"
 )
 
+// RigOptions give a fixed key, and packs that close after a few entries.
 var RigOptions = store.Options{Key: keys.FromSeed([32]byte{7}), PackLimit: 2048, FrameLimit: 1024}
 
 // Rig is a repository on a crashable disk, whose steps fail the test on an error.
-// Tests that need only the exported API use package storetest instead.
+// Package storetest has the set-up for tests above the engine.
 type Rig struct {
 	*store.Store
 	T  testing.TB
 	FS *crashfs.FS
 }
 
+// NewRig returns a signed repository with no shards.
 func NewRig(t testing.TB) Rig {
 	fs := crashfs.New()
 	s, err := store.InitFS(fs, store.InitOptions{Options: RigOptions})
@@ -51,6 +53,7 @@ func NewRig(t testing.TB) Rig {
 	return l
 }
 
+// OpenRig returns another handle.
 func OpenRig(t testing.TB, fs *crashfs.FS) Rig {
 	s, err := store.OpenFS(fs, RigOptions)
 	l := Rig{s, t, fs}
@@ -58,6 +61,7 @@ func OpenRig(t testing.TB, fs *crashfs.FS) Rig {
 	return l
 }
 
+// Ok ends the test on an error.
 func (l Rig) Ok(err error) {
 	l.T.Helper()
 	if err != nil {
@@ -65,6 +69,7 @@ func (l Rig) Ok(err error) {
 	}
 }
 
+// Add appends one entry.
 func (l Rig) Add(shard, text string, attachments ...string) objects.ID {
 	l.T.Helper()
 	event := store.Event{Body: store.Text([]byte(text))}
@@ -78,6 +83,7 @@ func (l Rig) Add(shard, text string, attachments ...string) objects.ID {
 	return ids[0]
 }
 
+// VerdictOn returns what fsck says of a shard.
 func (l Rig) VerdictOn(shard string) *verdict.Shard {
 	l.T.Helper()
 	report, err := l.Reader().Fsck(context.Background(), verify.Options{Shards: []string{shard}})
@@ -85,6 +91,7 @@ func (l Rig) VerdictOn(shard string) *verdict.Shard {
 	return report.Shards[0]
 }
 
+// Sound is VerdictOn that must pass.
 func (l Rig) Sound(shard string) *verdict.Shard {
 	l.T.Helper()
 	r := l.VerdictOn(shard)
@@ -100,12 +107,14 @@ func (l Rig) Edit(name string, change func([]byte) []byte) {
 	l.Ok(disk.WriteFile(l.FS, name, change(l.FS.Files()[name])))
 }
 
+// AddMany appends n empty entries in one commit.
 func (l Rig) AddMany(shard string, n int) {
 	l.T.Helper()
 	_, err := l.Append(shard, make([]store.Event, n)...)
 	l.Ok(err)
 }
 
+// SweptRepo returns, for a parallel test, a repository whose shard "a" has commits of these sizes.
 func SweptRepo(t *testing.T, commits ...int) *storetest.Repo {
 	t.Parallel()
 	r := storetest.New(t)
@@ -113,6 +122,7 @@ func SweptRepo(t *testing.T, commits ...int) *storetest.Repo {
 	return r
 }
 
+// The packs of [ElevenEntries].
 const (
 	FirstPack  = "packs/s/0000000000000000-0000000000000003.pack"
 	SecondPack = "packs/s/0000000000000004-0000000000000007.pack"
@@ -129,6 +139,7 @@ func ElevenEntries(t testing.TB) Rig {
 	return l
 }
 
+// BlocksOf splits a pack.
 func BlocksOf(stored []byte) (blocks [][]byte) {
 	r := pack.NewReader(bytes.NewReader(stored), int64(len(stored)))
 	for block, err := r.Block(0); err == nil; block, err = r.Block(block.Offset + block.Size) {
@@ -150,6 +161,7 @@ func Reforged(number int, change func(*pack.Contents)) func([]byte) []byte {
 	}
 }
 
+// Replaced returns the change that replaces text in a block, once.
 func Replaced(old, text string) func(*pack.Contents) {
 	return func(c *pack.Contents) { c.Lines = bytes.Replace(c.Lines, []byte(old), []byte(text), 1) }
 }
@@ -161,6 +173,7 @@ func Erase(s *store.Store, options seal.EraseOptions) error {
 	return err
 }
 
+// Seal seals a shard, and writes no archive.
 func Seal(s *store.Store, shard string) error {
 	_, err := seal.Seal(context.Background(), (*repo.Repo)(s), shard, seal.Options{})
 	return err
@@ -180,6 +193,7 @@ func Checkpoint(s *store.Store) (*verify.Anchor, error) {
 	return nil, errors.New("the new checkpoint is not stored")
 }
 
+// Clone returns a mirror.
 func (l Rig) Clone() Rig {
 	l.T.Helper()
 	fs := crashfs.New()
@@ -190,11 +204,13 @@ func (l Rig) Clone() Rig {
 	return copied
 }
 
+// FetchFrom updates a mirror.
 func (l Rig) FetchFrom(origin Rig, apply mirror.Consent) error {
 	_, err := mirror.Fetch(l.T.Context(), l.Store, origin.Store, mirror.TransferOptions{Apply: apply})
 	return err
 }
 
+// Holds looks for text in a file, compressed or not.
 func Holds(stored []byte, text string) bool {
 	decoder, _ := zstd.NewReader(nil, zstd.WithDecoderConcurrency(1))
 	defer decoder.Close()
@@ -221,20 +237,24 @@ func (l Rig) FilesHolding(text string, served bool) (names []string) {
 	return names
 }
 
+// EraseRev erases one body.
 func EraseRev(t testing.TB, s *store.Store, rev string) {
 	storetest.Check(t, Erase(s, seal.EraseOptions{Revs: []string{rev}}))
 }
 
+// SealAndPrune prunes a shard on the word that it has an archive.
 func SealAndPrune(t testing.TB, s *store.Store, shard string) {
 	storetest.Check(t, errors.Join(Seal(s, shard), archive.Record(s, shard, "archive.tar"), archive.Prune(s, shard)))
 }
 
+// CutTo truncates a shard after an entry.
 func CutTo(t testing.TB, s *store.Store, rev string) {
 	shard, _, _ := strings.Cut(rev, "@")
 	_, err := upkeep.UpdateRef(t.Context(), s, shard, rev, upkeep.Truncation{Allow: true, Reason: "test"})
 	storetest.Check(t, err)
 }
 
+// RandomOperation repacks, rotates, truncates or appends.
 func RandomOperation(t *testing.T, r *storetest.Repo, s *store.Store, random *rand.Rand) (err error) {
 	shard := []string{"a", "b"}[random.IntN(2)]
 	switch choice, size := random.IntN(10), len(r.Acked[shard]); {
@@ -252,6 +272,7 @@ func RandomOperation(t *testing.T, r *storetest.Repo, s *store.Store, random *ra
 	return err
 }
 
+// Collect returns what Log yields.
 func (l Rig) Collect(shard string, q chain.Query) (records []*objects.Record) {
 	l.T.Helper()
 	for r, err := range l.Log(shard, q) {

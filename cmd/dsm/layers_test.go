@@ -20,7 +20,12 @@ var layers = []string{
 	"internal/govern",
 	"repo session trust memory seal anchor",
 	"internal/agent",
-	"internal/engine",
+	"internal/engine/remote",
+	"internal/engine/mirror internal/engine/upkeep internal/engine/archive",
+	"internal/engine/store",
+	"internal/engine/verify",
+	"internal/engine/view",
+	"internal/engine/chain internal/engine/local",
 	"objects refs pin pack keys verdict internal/format",
 	"internal/base",
 }
@@ -29,6 +34,8 @@ var layers = []string{
 var apart = [][2]string{
 	{"internal/in", "internal/out"},
 	{"internal/out", "internal/in"},
+	{"internal/agent/trail", "internal/engine/store"},
+	{"internal/govern/rule", "internal/engine"},
 }
 
 func within(pkg, folder string) bool { return pkg == folder || strings.HasPrefix(pkg, folder+"/") }

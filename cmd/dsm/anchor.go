@@ -121,7 +121,7 @@ func (c *anchorTimestampCmd) Run(e *env) error {
 	show.Field(e, "checkpoint", strconv.FormatUint(stamp.Checkpoint.Size(), 10))
 	show.Field(e, "timestamp", show.Time(stamp.Time))
 	show.Field(e, "authority", stamp.Authority)
-	show.Field(e, "unchecked", "whether the authority's certificate was revoked")
+	show.Remark(e, e.Colours(), "unchecked", "whether the authority's certificate was revoked")
 	if !stamp.New {
 		e.Notef("note: nothing has changed since this timestamp, so the authority was not asked")
 	}
@@ -131,6 +131,7 @@ func (c *anchorTimestampCmd) Run(e *env) error {
 type anchorListCmd struct {
 	MaxCount *uint `short:"n" placeholder:"N" help:"Only the newest N."`
 	JSON     bool  `help:"Print JSON."`
+	cli.Paging
 }
 
 func (c *anchorListCmd) Run(e *env) error {
@@ -159,9 +160,9 @@ func (c *anchorListCmd) Run(e *env) error {
 	for _, info := range list {
 		rows = append(rows, []string{strconv.FormatUint(info.Size, 10), info.State, strings.Join(info.Witnesses, ", "), show.Time(info.Time), info.File})
 	}
-	err = show.Table(e, rows)
+	err = show.Table(e, e.Colours(), rows)
 	if slices.ContainsFunc(list, func(info verify.AnchorInfo) bool { return info.Witnesses != nil || !info.Time.IsZero() }) {
-		show.Field(e, "note", show.Unbelieved)
+		show.Remark(e, e.Colours(), "note", show.Unbelieved)
 	}
 	return err
 }

@@ -34,6 +34,7 @@ type auditRunCmd struct {
 	Signer         keys.Public   `placeholder:"HEX" help:"Sign it with this key from \"dsm key new\", in place of one of the repository's."`
 	JSON           bool          `help:"Print JSON (dsm.audit.v1)."`
 	signerFlag
+	cli.Colouring
 }
 
 func (c *auditRunCmd) Help() string {
@@ -71,7 +72,7 @@ func (c *auditRunCmd) Run(e *env) error {
 	if c.JSON {
 		err = e.PrintJSON(report)
 	} else {
-		show.Audit(e, report)
+		show.Audit(e, e.Colours(), report)
 	}
 	return cli.Conclude(report.Status == audit.Compliant, err)
 }
@@ -105,6 +106,7 @@ type auditVerifyCmd struct {
 	Key   []keys.Public `placeholder:"HEX" help:"A public key that may have signed it. Repeatable. Without it, anyone's signature passes."`
 	Quiet bool          `short:"q" xor:"output" help:"Print no verdict: the exit code tells."`
 	JSON  bool          `xor:"output" help:"Print JSON."`
+	cli.Colouring
 }
 
 func (c *auditVerifyCmd) Help() string {
@@ -124,11 +126,11 @@ func (c *auditVerifyCmd) Run(e *env) error {
 		err = e.PrintJSON(check)
 	} else if !c.Quiet {
 		show.Headline(e, e.Colours(), check.Headline())
-		show.Field(e, "status", check.Status)
+		show.StatusField(e, e.Colours(), "status", check.Status)
 		if check.Report != nil {
 			e.Printf("signer: %s\ntrust: %s\naudited: %s\n", text.Line(check.Key), check.Trust, show.Time(check.Report.Time))
 			show.AuditPeriod(e, check.Report.Period)
-			show.Field(e, "audit", check.Report.Status)
+			show.StatusField(e, e.Colours(), "audit", check.Report.Status)
 		}
 	}
 	return cli.Conclude(check.Status == audit.Intact, err)

@@ -42,6 +42,7 @@ type laneFlags struct {
 	Agent string `placeholder:"NAME" help:"Only this agent's lane."`
 	periodFlags
 	JSON bool `help:"Print a line of JSON for each."`
+	cli.Paging
 }
 
 // view hands the merged lanes to use, and then fails if an active agent's entry had to be left out.
@@ -124,7 +125,7 @@ func (c *collectiveDigestCmd) Run(e *env) error {
 		if c.JSON || err != nil {
 			return err
 		}
-		return show.Table(e, rows)
+		return show.Table(e, e.Colours(), rows)
 	})
 }
 

@@ -10,6 +10,7 @@ import (
 type doctorCmd struct {
 	JSON   bool `help:"Print JSON."`
 	Forget bool `help:"First drop this machine's mark for the repository's path, after you have replaced or removed the repository on purpose."`
+	cli.Colouring
 }
 
 func (c *doctorCmd) Help() string {
@@ -48,7 +49,7 @@ func (e *env) printChecks(checks []doctor.Check) {
 		}
 		e.Printf("%s %-13s  %s\n", status, check.Name, text.Line(check.Message))
 		if check.Hint != "" {
-			e.Printf("     hint: %s\n", text.Line(check.Hint))
+			e.Printf("     %s: %s\n", e.Colours().Label("hint"), text.Line(check.Hint))
 		}
 	}
 }

@@ -16,6 +16,7 @@ type documentFlags struct {
 	Key   []keys.Public `placeholder:"HEX" help:"A public key that you trust. Repeatable. Without it, the key is the one that receipt record was given for that origin, or else the document's word is taken."`
 	Quiet bool          `short:"q" xor:"output" help:"Print no verdict: the exit code tells."`
 	JSON  bool          `xor:"output" help:"Print JSON."`
+	cli.Colouring
 }
 
 func (f *documentFlags) options(e *env, document []byte, believe believeFlags) (options trust.VerifyOptions, err error) {
@@ -49,7 +50,7 @@ func (f *documentFlags) conclude(e *env, result *trust.Result, err error) error 
 	case !f.Quiet:
 		err = e.Buffered(func(w *bufio.Writer) error {
 			show.Headline(w, e.Colours(), result.Headline())
-			show.Document(w, result)
+			show.Document(w, e.Colours(), result)
 			return nil
 		})
 	}

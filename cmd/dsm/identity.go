@@ -5,6 +5,7 @@ import (
 	"fmt"
 
 	"github.com/dsmlog/dsm/internal/base/fault"
+	"github.com/dsmlog/dsm/internal/cli"
 	"github.com/dsmlog/dsm/internal/engine/store"
 	"github.com/dsmlog/dsm/internal/govern"
 	"github.com/dsmlog/dsm/internal/out/show"
@@ -82,7 +83,7 @@ func (c *identityListCmd) Run(e *env) error {
 	if c.JSON {
 		return cmp.Or(e.PrintJSON(map[string]any{"identities": profiles}), profileProblem(profiles...))
 	}
-	return cmp.Or(show.Table(e, rows), profileProblem(profiles...))
+	return cmp.Or(show.Table(e, e.Colours(), rows), profileProblem(profiles...))
 }
 
 func profileProblem(profiles ...*govern.Profile) error {
@@ -124,6 +125,7 @@ func (c *identityShowCmd) Run(e *env) error {
 type identityHistoryCmd struct {
 	Agent string `arg:"" help:"The agent's name."`
 	JSON  bool   `help:"Print JSON."`
+	cli.Paging
 }
 
 func (c *identityHistoryCmd) Run(e *env) error {
@@ -145,5 +147,5 @@ func (c *identityHistoryCmd) Run(e *env) error {
 		}
 		rows = append(rows, []string{change.ID.Short(), show.Time(change.Time), change.Type, change.By, change.Owner, change.Model, cmp.Or(change.Void, change.Reason)})
 	}
-	return show.Table(e, rows)
+	return show.Table(e, e.Colours(), rows)
 }

@@ -3,6 +3,7 @@ package main
 import (
 	"strings"
 
+	"github.com/dsmlog/dsm/internal/cli"
 	"github.com/dsmlog/dsm/internal/engine/store"
 	"github.com/dsmlog/dsm/internal/format/journal"
 	"github.com/dsmlog/dsm/internal/out/show"
@@ -83,7 +84,7 @@ func (c *keyListCmd) Run(e *env) error {
 	for _, key := range list {
 		rows = append(rows, []string{key.Public.String(), key.Agent, string(key.Role), string(key.Status), strings.Join(key.Shards, ",")})
 	}
-	return show.Table(e, rows)
+	return show.Table(e, e.Colours(), rows)
 }
 
 // keyEventFlags are shared by the commands that journal a key event.
@@ -155,6 +156,7 @@ func (c *keyRevokeCmd) Run(e *env) error {
 
 type keyHistoryCmd struct {
 	JSON bool `help:"Print a line of JSON per event, as log does."`
+	cli.Paging
 }
 
 func (c *keyHistoryCmd) Run(e *env) error {

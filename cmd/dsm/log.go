@@ -11,6 +11,7 @@ import (
 	"github.com/dsmlog/dsm/internal/agent/trail"
 	"github.com/dsmlog/dsm/internal/base/fault"
 	"github.com/dsmlog/dsm/internal/base/input"
+	"github.com/dsmlog/dsm/internal/cli"
 	"github.com/dsmlog/dsm/internal/engine/chain"
 	"github.com/dsmlog/dsm/internal/engine/verify"
 	"github.com/dsmlog/dsm/internal/engine/view"
@@ -84,8 +85,8 @@ type logCmd struct {
 	Follow  bool     `short:"f" help:"Print the last entries (10, unless -n or --since says otherwise), then each new one."`
 	Oneline bool     `xor:"format" help:"Print a short line per entry."`
 	JSON    bool     `xor:"format" help:"Print a line of JSON per entry."`
-	NoPager bool     `help:"On a terminal, do not start $$DSM_PAGER, $$PAGER or less."`
 	erasedFlag
+	cli.Paging
 
 	full bool // print entries as show does
 }
@@ -129,16 +130,9 @@ func (c *logCmd) Run(e *env) error {
 
 func (c *logCmd) print(e *env, records iter.Seq2[*objects.Record, error]) error {
 	var doubts view.Doubts
-	write := func(w *bufio.Writer) error {
+	return e.List(c.JSON, func(w *bufio.Writer) error {
 		return cmp.Or(c.write(w, e.Colours(), doubts.Marked(records)), doubts.Err())
-	}
-	switch {
-	case c.JSON:
-		return e.Stream(write)
-	case c.NoPager || c.Follow:
-		return e.Buffered(write)
-	}
-	return e.Paged(write)
+	})
 }
 
 func (c *selectionFlags) filter(q *chain.Query, now time.Time) (err error) {
@@ -151,7 +145,7 @@ func (c *logCmd) follow(e *env, r verify.Source, shard string, q chain.Query) er
 	if q.To != 0 {
 		return fault.Invalid("--follow needs a shard's name rather than a REV")
 	}
-	q.NewestFirst = false
+	q.NewestFirst, c.NoPager = false, true
 	if c.none() {
 		q.Since = time.Now()
 	} else if c.MaxCount == nil && c.Since == "" {

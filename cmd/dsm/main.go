@@ -16,14 +16,35 @@ import (
 // env is what a command runs in. Its own methods open the repository.
 type env struct{ *cli.Env }
 
-var commands = cli.Commands{Type: reflect.TypeFor[table]()}
+var commands = cli.Commands{Type: reflect.TypeFor[table](), Overview: overview}
 
 func main() {
 	e := &cli.Env{Stdin: os.Stdin, Stdout: os.Stdout, Stderr: os.Stderr}
 	os.Exit(commands.Execute(e, os.Args[1:], &env{e}))
 }
 
-// table lists the commands as the help does. [cli.Commands] explains the tags.
+// overview must fit a screen of 24 lines of 80 columns, with the prompt after it.
+const overview = `Usage: dsm <command> [flags]
+Record what AI agents did, as signed entries that anyone can verify offline.
+
+Record  init     Create a repository and its signing key
+        hook     Record a coding agent, as in: dsm hook install claude
+        run      Run a command, and record it with its output
+        append   Record any text or JSON
+        doctor   Say whether this project is being recorded
+Read    status   List the shards
+        log      List entries, newest first
+        show     Show an entry in full
+        session  List sessions, or record one from a script
+        replay   Show what happened, as in: dsm replay --session last
+        recall   Search all entries by their words
+Prove   verify   Check that nothing was altered, reordered or lost
+        report   Write one HTML page for an auditor
+
+"dsm help COMMAND" explains one, "dsm help --all" lists all, "dsm demo" shows.
+`
+
+// table lists the commands as "help --all" does. [cli.Commands] explains the tags.
 type table struct {
 	Init   initCmd   `cmd:"" heading:"Record and read" help:"Create a repository and its signing key." example:"dsm init --origin billing.example.com"`
 	Append appendCmd `cmd:"" help:"Record an entry, and print its ID once it is durable." example:"dsm append billing '{\"action\":\"refund\",\"order\":1042}' --type intent --session-id s-12\ndsm append billing 'invoice sent' --attach invoice.pdf\nmy-agent | dsm append trace --stdin"`

@@ -73,6 +73,7 @@ type memoryExplainCmd struct {
 	JSON     bool   `xor:"format" help:"Print JSON (agent_memory.explain.v1)."`
 	Markdown bool   `xor:"format" help:"Print an audit report in Markdown."`
 	trustFlag
+	cli.Paging
 }
 
 func (c *memoryExplainCmd) Help() string {
@@ -98,7 +99,8 @@ func (c *memoryExplainCmd) Run(e *env) error {
 	if err != nil {
 		report = memory.Unexplained(c.Decision, options, err)
 	}
-	printErr := e.Stream(func(w *bufio.Writer) (err error) {
+	c.NoPager = c.NoPager || c.JSON
+	printErr := e.Escaped(func(w *bufio.Writer) (err error) {
 		var text []byte
 		switch {
 		case c.JSON:

@@ -14,6 +14,7 @@ type orphansCmd struct {
 	Shard   string `placeholder:"SHARD" help:"Only this shard. Default: all."`
 	Session string `nonempty:"" placeholder:"ID" help:"Only this session."`
 	JSON    bool   `help:"Print a line of JSON per intent, as log does."`
+	cli.Colouring
 }
 
 func (c *orphansCmd) Help() string {
@@ -46,12 +47,7 @@ func (c *orphansCmd) Run(e *env) error {
 		}
 		return doubts.Err()
 	}
-	if c.JSON {
-		err = e.Stream(write)
-	} else {
-		err = e.Buffered(write)
-	}
-	if err != nil || found == 0 {
+	if err := e.List(c.JSON, write); err != nil || found == 0 {
 		return err
 	}
 	e.Notef("%s with no result\nhint: once you know how one ended: dsm session confirm ID --outcome OUTCOME", text.Count(found, "intent", "intents"))

@@ -116,7 +116,7 @@ func (c *policyPendingCmd) Run(e *env) error {
 		}
 		rows = append(rows, []string{h.ID.Short(), show.Time(h.Time), h.Agent, h.Owner, strconv.Itoa(h.Attempts), h.Type, content})
 	}
-	return cmp.Or(show.Table(e, rows), err)
+	return cmp.Or(show.Table(e, e.Colours(), rows), err)
 }
 
 type replyFlags struct {
@@ -145,6 +145,7 @@ type policyVerifyCmd struct {
 	Complete bool          `help:"Fail any action of a registered agent on which the policy was not asked, even one that it would have allowed."`
 	Quiet    bool          `short:"q" xor:"output" help:"Print no verdict: the exit code tells."`
 	JSON     bool          `xor:"output" help:"Print JSON (dsm.policy.verify.v1)."`
+	cli.Colouring
 }
 
 func (c *policyVerifyCmd) Run(e *env) error {
@@ -160,10 +161,10 @@ func (c *policyVerifyCmd) Run(e *env) error {
 		err = e.PrintJSON(report)
 	} else if !c.Quiet {
 		for _, f := range report.Findings {
-			e.Printf("%s: %s@%d: %s\n", f.Code, text.Line(f.Shard), f.Seq, text.Line(f.Message))
+			e.Printf("%s: %s@%d: %s\n", e.Colours().Red(f.Code), text.Line(f.Shard), f.Seq, text.Line(f.Message))
 		}
 		e.Printf("allowed: %d\ndenied: %d\npending: %d\nundecided: %d\nunchecked: %d\ntrust: %s\nstatus: %s\n",
-			report.Allowed, report.Denied, report.Pending, report.Undecided, report.Unchecked, report.Trust, report.Status)
+			report.Allowed, report.Denied, report.Pending, report.Undecided, report.Unchecked, report.Trust, e.Colours().Status(report.Status))
 	}
 	return cli.Conclude(len(report.Findings) == 0, err)
 }

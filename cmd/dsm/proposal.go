@@ -128,6 +128,7 @@ type proposalListCmd struct {
 	Shard  string `default:"agent_memory" placeholder:"SHARD" help:"The shard of memory records."`
 	Status string `enum:"accepted_for_audit,needs_human_review,rejected_by_validator,all" default:"accepted_for_audit" placeholder:"STATUS" help:"One of the three statuses, or all."`
 	JSON   bool   `help:"Print JSON."`
+	cli.Paging
 }
 
 func (c *proposalListCmd) Run(e *env) error {
@@ -146,5 +147,5 @@ func (c *proposalListCmd) Run(e *env) error {
 	for _, p := range listed {
 		rows = append(rows, []string{p.Decision.Short(), show.Time(p.Time), string(p.Status), p.OutputHash.Short(), p.Scope.Skill, p.Proposal})
 	}
-	return show.Table(e, rows)
+	return show.Table(e, e.Colours(), rows)
 }

@@ -12,6 +12,7 @@ type provenanceCmd struct {
 	IDs  []string `arg:"" name:"id" help:"The entries, by ID or another REV."`
 	JSON bool     `help:"Print JSON."`
 	trustFlag
+	cli.Colouring
 }
 
 func (c *provenanceCmd) Help() string {
@@ -47,18 +48,18 @@ func printProvenance(e *env, p *memory.Origins) error {
 		}
 		rows = append(rows, []string{name, o.Status, place, show.Time(o.Time), kind, o.Source, o.Session})
 	}
-	err := show.Table(e, rows)
+	err := show.Table(e, e.Colours(), rows)
 	e.Printf("\n")
 	for i, o := range p.Entries {
 		if o.Problem != "" {
-			show.Field(e, "problem", rows[i+1][0]+": "+o.Problem)
+			show.Remark(e, e.Colours(), "problem", rows[i+1][0]+": "+o.Problem)
 		}
 	}
-	show.Field(e, "integrity", p.Integrity)
+	show.StatusField(e, e.Colours(), "integrity", p.Integrity)
 	show.Field(e, "trust", show.TrustText(p.Trust))
 	show.Field(e, "scope", p.Scope)
 	if len(p.Broken) > 0 {
-		show.Field(e, "next", p.Hint)
+		show.Remark(e, e.Colours(), "next", p.Hint)
 	}
 	return err
 }

@@ -37,6 +37,7 @@ func (f *searchFlags) query() (query string, o memory.RecallOptions, err error) 
 type recallCmd struct {
 	searchFlags
 	Session string `nonempty:"" placeholder:"ID" help:"Only this session."`
+	cli.Paging
 }
 
 func (c *recallCmd) Help() string {

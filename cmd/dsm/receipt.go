@@ -105,6 +105,7 @@ func (c *receiptRecordCmd) Run(e *env) error {
 
 type receiptListCmd struct {
 	JSON bool `help:"Print JSON."`
+	cli.Paging
 }
 
 func (c *receiptListCmd) Help() string {
@@ -130,7 +131,7 @@ func (c *receiptListCmd) Run(e *env) error {
 	case len(list) == 0:
 		e.Printf("No receipt is recorded. `dsm receipt record FILE` keeps one.\n")
 	default:
-		err = show.Table(e, rows)
+		err = show.Table(e, e.Colours(), rows)
 	}
 	return cli.Conclude(!slices.ContainsFunc(list, func(r trust.Received) bool { return !r.OK }), err)
 }

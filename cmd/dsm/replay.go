@@ -4,6 +4,7 @@ import (
 	"bufio"
 
 	"github.com/dsmlog/dsm/internal/agent/trail"
+	"github.com/dsmlog/dsm/internal/cli"
 	"github.com/dsmlog/dsm/internal/out/show"
 )
 
@@ -11,8 +12,8 @@ type replayCmd struct {
 	Shard   string `arg:"" optional:"" help:"The shard to play. Default: sessions and its successors."`
 	Session string `nonempty:"" placeholder:"ID" help:"Only this session."`
 	JSON    bool   `help:"Print a line of JSON per step: its entry and, for an intent, its results."`
-	NoPager bool   `help:"On a terminal, do not start a pager."`
 	trustFlag
+	cli.Paging
 }
 
 func (c *replayCmd) Help() string {
@@ -38,11 +39,5 @@ func (c *replayCmd) Run(e *env) error {
 			return err
 		})
 	}
-	switch {
-	case c.JSON:
-		return e.Stream(write)
-	case c.NoPager:
-		return e.Buffered(write)
-	}
-	return e.Paged(write)
+	return e.List(c.JSON, write)
 }

@@ -85,7 +85,7 @@ func (c *sealVerifyCmd) Run(e *env) error {
 
 func printSealResult(e *env, r seal.Result) {
 	show.Field(e, "shard_id", r.Shard)
-	if show.Field(e, "status", string(r.Status)); r.Tombstone == nil {
+	if show.StatusField(e, e.Colours(), "status", r.Status); r.Tombstone == nil {
 		return
 	}
 	show.Field(e, "entry_count", strconv.FormatUint(r.Tombstone.Entries, 10))
@@ -99,7 +99,7 @@ func printSealResult(e *env, r seal.Result) {
 		show.Field(e, "missing_archive", path)
 	}
 	for _, f := range r.Findings {
-		show.Field(e, "finding", show.FindingText(f))
+		show.Remark(e, e.Colours(), "finding", show.FindingText(f))
 	}
 	show.Field(e, "trust", show.TrustText(r.Trust))
 }
@@ -130,5 +130,5 @@ func (c *sealedCmd) Run(e *env) error {
 			show.LifecycleText(t.Lifecycle, t.Pruned), strings.Join(t.Archives, ", "),
 		})
 	}
-	return show.Table(e, rows)
+	return show.Table(e, e.Colours(), rows)
 }

@@ -8,6 +8,7 @@ import (
 
 	"github.com/dsmlog/dsm/internal/agent/trail"
 	"github.com/dsmlog/dsm/internal/base/fault"
+	"github.com/dsmlog/dsm/internal/cli"
 	"github.com/dsmlog/dsm/internal/engine/store"
 	"github.com/dsmlog/dsm/internal/engine/view"
 	"github.com/dsmlog/dsm/internal/govern"
@@ -175,6 +176,7 @@ type sessionListCmd struct {
 	Shard    string `placeholder:"SHARD" help:"Only this shard. Default: all."`
 	MaxCount *uint  `short:"n" placeholder:"N" help:"Only the latest N."`
 	JSON     bool   `help:"Print JSON."`
+	cli.Paging
 }
 
 func (c *sessionListCmd) Run(e *env) error {
@@ -211,5 +213,5 @@ func (c *sessionListCmd) Run(e *env) error {
 		}
 		rows = append(rows, row)
 	}
-	return cmp.Or(show.Table(e, rows), doubts.Err())
+	return cmp.Or(show.Table(e, e.Colours(), rows), doubts.Err())
 }

@@ -4,6 +4,7 @@ import (
 	"bufio"
 	"fmt"
 
+	"github.com/dsmlog/dsm/internal/cli"
 	"github.com/dsmlog/dsm/internal/engine/view"
 	"github.com/dsmlog/dsm/internal/out/show"
 )
@@ -15,6 +16,7 @@ type showCmd struct {
 	Revs []string `arg:"" name:"rev" help:"The entries to show."`
 	JSON bool     `help:"Print a line of JSON per entry, as log does."`
 	erasedFlag
+	cli.Paging
 }
 
 func (c *showCmd) Help() string { return revHelp }
@@ -24,11 +26,7 @@ func (c *showCmd) Run(e *env) error {
 	if err != nil {
 		return err
 	}
-	output := e.Paged
-	if c.JSON {
-		output = e.Stream
-	}
-	return output(func(w *bufio.Writer) error {
+	return e.List(c.JSON, func(w *bufio.Writer) error {
 		var doubts view.Doubts
 		for i, rev := range c.Revs {
 			record, err := r.Resolve(rev)

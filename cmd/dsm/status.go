@@ -11,6 +11,7 @@ import (
 type statusCmd struct {
 	Shard string `arg:"" optional:"" help:"Read this whole shard, and count its sessions, actions and outcomes."`
 	JSON  bool   `help:"Print JSON."`
+	cli.Colouring
 }
 
 func (c *statusCmd) Help() string {
@@ -30,7 +31,7 @@ func (c *statusCmd) Run(e *env) error {
 	if c.JSON {
 		err = e.PrintJSON(status)
 	} else {
-		err = show.Status(e, status)
+		err = show.Status(e, e.Colours(), status)
 	}
 	sound, doubt := status.Sound()
 	if err = cmp.Or(err, doubt); err == nil && !sound {

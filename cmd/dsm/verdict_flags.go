@@ -54,6 +54,7 @@ type verdictFlags struct {
 	Key   []keys.Public `placeholder:"HEX" help:"A public key that you trust. Repeatable. Without it, the repository's word is taken for who may sign."`
 	Quiet bool          `short:"q" xor:"output" help:"Print no verdict: the exit code tells."`
 	JSON  bool          `xor:"output" help:"Print the verdict as JSON."`
+	cli.Colouring
 }
 
 func (f *verdictFlags) options(e *env) (options verify.Options) {

@@ -74,6 +74,9 @@ func (c *verifyCmd) Run(e *env) error {
 		return fault.Invalid("--format must be human, json or compact, not %q", c.Format)
 	}
 	c.JSON = !c.Quiet && (c.JSON || c.Format == "json")
+	if c.NoColor {
+		c.Color = cli.Never
+	}
 	if c.Path == nil {
 		return c.verifyDataDir(e)
 	}

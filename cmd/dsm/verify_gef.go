@@ -42,7 +42,7 @@ type ledgerFlags struct {
 	Range      string `placeholder:"START:END" help:"GEF: summarize only START <= sequence < END. Every record is still checked."`
 	Agent      string `placeholder:"ID" help:"GEF: summarize only this agent. Every record is still checked."`
 	Export     string `placeholder:"FILE" help:"GEF: also write the report to a file, as JSON."`
-	NoColor    bool   `help:"GEF: print no colour."`
+	NoColor    bool   `help:"As --color never, which is how GuardClaw spells it."`
 	NoParallel bool   `hidden:""` // changes no answer, so it is only accepted
 }
 
@@ -74,15 +74,11 @@ func (c *verifyCmd) verifyLedger(e *env, path string) error {
 	case c.Format == "compact":
 		e.Printf("%s\n", report.Compact())
 	default:
-		colours := e.Colours() && !show.Palette(c.NoColor)
-		paint := colours.Alarm
-		if report.Valid {
-			paint = colours.Green
-		}
+		colours := e.Colours()
 		err = e.Buffered(func(w *bufio.Writer) error {
 			show.Headline(w, colours, report.Headline())
 			report.WriteText(w)
-			_, err := fmt.Fprintf(w, "status: %s\n", paint(report.Verdict()))
+			_, err := fmt.Fprintf(w, "status: %s\n", colours.Status(report.Verdict()))
 			return err
 		})
 	}

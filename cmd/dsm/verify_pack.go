@@ -39,7 +39,7 @@ func (c *verifyPackCmd) Run(e *env) error {
 		e.Printf("%s: %s, %s from seq %d in %s, %s\n", text.Line(p.File), outcome,
 			text.Count(p.Entries, "entry", "entries"), p.First, text.Count(p.Frames, "frame", "frames"), show.Size(p.Bytes))
 		for _, finding := range p.Findings {
-			show.Field(e, "finding", show.FindingText(finding))
+			show.Remark(e, e.Colours(), "finding", show.FindingText(finding))
 		}
 	}
 	return err

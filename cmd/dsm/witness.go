@@ -88,7 +88,7 @@ func (c *witnessListCmd) Run(e *env) error {
 		return e.PrintJSON(map[string]any{"key": state.Key(), "logs": listed})
 	}
 	e.Printf("Witness %s\n\n", state.Key())
-	return show.Table(e, rows)
+	return show.Table(e, e.Colours(), rows)
 }
 
 type witnessServeCmd struct {

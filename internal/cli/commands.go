@@ -19,7 +19,11 @@ import (
 //	example   command lines for its help
 //	heading   the title of the group that it opens
 //	anywhere  it is found even behind a misplaced flag, and so still chooses the exit code
-type Commands struct{ reflect.Type }
+type Commands struct {
+	reflect.Type
+	// Overview is what a bare "help" prints. "help --all" lists every command.
+	Overview string
+}
 
 // Exiter is a command that follows its caller's rules in place of [Env.Report].
 // Exit is called on a zero value with every outcome: nil, a usage error, a failure or a panic.
@@ -38,12 +42,17 @@ func (c Commands) Execute(e *Env, args []string, bindings ...any) int {
 	err := Recovering(func() error {
 		selected, err := line.parse(e)
 		if errors.Is(err, errHelpShown) {
-			return nil
+			return e.finish(nil)
 		} else if err != nil {
 			return err
 		}
+		e.screen, _ = selected.Selected().Target.Addr().Interface().(screenFlags)
 		return e.finish(selected.Run(bindings...))
 	})
+	// The pager is waited for last, so that nothing is held while the user reads.
+	if failure := e.closePager(); failure != nil && (err == nil || errors.Is(err, errPagerLeft)) {
+		err = failure
+	}
 	if exits {
 		return exiter.Exit(e, line.args, err)
 	}
@@ -84,10 +93,17 @@ type commandLine struct {
 	grammar reflect.Type
 	command reflect.Type // the innermost that the arguments name
 	named   bool
+
+	overview string
+	noPager  bool // by --no-pager before the command, which any command takes, as in git
 }
 
 func (c Commands) read(args []string) commandLine {
-	line := commandLine{args: expandAliases(args)}
+	line := commandLine{overview: c.Overview}
+	if at := commandIndex(args); at < len(args) && args[at] == "--no-pager" {
+		args, line.noPager = slices.Concat(args[:at], args[at+1:]), true
+	}
+	line.args = expandAliases(args)
 	line.grammar, line.command = narrow(c.Type, line.args)
 	if line.command == c.Type && len(args) > 0 && strings.HasPrefix(args[0], "-") && !slices.Contains(args, "--") {
 		for i, arg := range args {

@@ -18,10 +18,13 @@ type Env struct {
 
 	ctx      context.Context
 	cleanups []func() error
+	screen   screenFlags // the command's, if it has any
 
 	mu          sync.Mutex // guards the rest, and keeps lines of output whole
 	writeErr    error      // the first failed write to stdout
-	progressing bool       // a progress line is on the screen
+	unpaged     bool       // it is too late to start a pager, or none is wanted
+	pager       *pager
+	progressing bool // a progress line is on the screen
 }
 
 // Context returns a context that Ctrl-C or SIGTERM cancels; a second signal

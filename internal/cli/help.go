@@ -3,6 +3,7 @@ package cli
 import (
 	"errors"
 	"fmt"
+	"io"
 	"slices"
 	"strings"
 
@@ -58,7 +59,7 @@ func usageError(parsed *kong.Context, err error) error {
 		err = errors.New("unknown command " + word)
 	}
 	if node == nil {
-		return fault.Invalid("%w", err).WithHint("list the commands with: dsm help")
+		return fault.Invalid("%w", err).WithHint("list the commands with: dsm help --all")
 	}
 	path := CommandPath(node)
 	switch {
@@ -88,4 +89,26 @@ func groupCommands(parser *kong.Kong) error {
 		node.Group = group
 	}
 	return nil
+}
+
+// listCommands answers a line that asks for help and names no command, or is empty.
+func (l commandLine) listCommands(e *Env) error {
+	if len(l.args) == 0 {
+		_, _ = io.WriteString(e.Stderr, l.overview)
+		return ExitCode(ExitTrouble)
+	}
+	switch strings.Join(l.args[commandIndex(l.args):], " ") {
+	case "--help", "-h":
+		e.Printf("%s", l.overview)
+	case "--all --help", "--help --all", "-a --help":
+		e.screen = new(Paging)
+		parser, err := l.parser(new(globalFlags), kong.Writers(e, e), kong.Exit(func(int) {}))
+		if err != nil {
+			return err
+		}
+		_, _ = parser.Parse([]string{"--help"}) // it goes on to miss a command
+	default:
+		return nil
+	}
+	return errHelpShown
 }

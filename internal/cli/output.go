@@ -5,17 +5,14 @@ import (
 	"encoding/json"
 	"fmt"
 	"io"
-	"os"
+	"strings"
 	"time"
 
-	"golang.org/x/term"
-
 	"github.com/dsmlog/dsm/internal/base/text"
-	"github.com/dsmlog/dsm/internal/out/show"
 	"github.com/dsmlog/dsm/objects"
 )
 
-// Write sends bytes to stdout as they are. The command fails if a write does,
+// Write sends bytes to stdout, or to its pager, as they are. The command fails if a write does,
 // whether or not it looks at the error.
 func (e *Env) Write(p []byte) (int, error) {
 	e.mu.Lock()
@@ -24,7 +21,7 @@ func (e *Env) Write(p []byte) (int, error) {
 		return 0, e.writeErr
 	}
 	e.clearProgress()
-	n, err := e.Stdout.Write(p)
+	n, err := e.write(p)
 	e.writeErr = err
 	return n, err
 }
@@ -44,9 +41,17 @@ func (e *Env) PrintJSON(value any) error {
 	})
 }
 
-// Stream gives write a buffered stdout for recorded data. A pipe or a file gets
-// the exact bytes; a terminal gets control characters escaped.
+// Stream is Escaped with no pager, for JSON and stored bytes.
 func (e *Env) Stream(write func(w *bufio.Writer) error) error {
+	e.mu.Lock()
+	e.unpaged = true
+	e.mu.Unlock()
+	return e.Escaped(write)
+}
+
+// Escaped gives write a buffered stdout for recorded data. A pipe or a file gets
+// the exact bytes; a terminal gets control characters escaped.
+func (e *Env) Escaped(write func(w *bufio.Writer) error) error {
 	var out io.Writer = e
 	if IsTerminal(e.Stdout) {
 		safe := text.NewWriter(e)
@@ -56,8 +61,16 @@ func (e *Env) Stream(write func(w *bufio.Writer) error) error {
 	return buffered(out, write)
 }
 
-// Buffered gives write a buffered stdout.
+// Buffered gives write a buffered stdout. Recorded text must already be safe, since colours pass through.
 func (e *Env) Buffered(write func(w *bufio.Writer) error) error { return buffered(e, write) }
+
+// List is Stream for JSON, and Buffered for text.
+func (e *Env) List(asJSON bool, write func(w *bufio.Writer) error) error {
+	if asJSON {
+		return e.Stream(write)
+	}
+	return e.Buffered(write)
+}
 
 func buffered(out io.Writer, write func(w *bufio.Writer) error) error {
 	w := bufio.NewWriterSize(out, 64<<10)
@@ -68,23 +81,21 @@ func buffered(out io.Writer, write func(w *bufio.Writer) error) error {
 	return err
 }
 
-// Notef writes a line to stderr, with control characters escaped.
+// Notef writes a line to stderr, with control characters escaped. While a pager
+// has the screen, the line waits. A label that opens the format, such as "hint:", is coloured.
 func (e *Env) Notef(format string, args ...any) {
+	line := text.Text(fmt.Sprintf(format, args...)) + "\n"
+	if label, _, ok := strings.Cut(format, ": "); ok && strings.HasPrefix(line, label) {
+		line = e.coloursOf(e.Stderr).Label(label) + line[len(label):]
+	}
 	e.mu.Lock()
 	defer e.mu.Unlock()
+	if e.pager != nil {
+		e.pager.notes.WriteString(line)
+		return
+	}
 	e.clearProgress()
-	_, _ = fmt.Fprintln(e.Stderr, text.Text(fmt.Sprintf(format, args...)))
-}
-
-// IsTerminal reports whether a person is at the other end of f.
-func IsTerminal(f *os.File) bool { return term.IsTerminal(int(f.Fd())) }
-
-// isScreen reports whether f is a terminal that understands escape sequences.
-func isScreen(f *os.File) bool { return IsTerminal(f) && os.Getenv("TERM") != "dumb" }
-
-// Colours returns the palette for stdout.
-func (e *Env) Colours() show.Palette {
-	return show.Palette(os.Getenv("NO_COLOR") == "" && isScreen(e.Stdout))
+	_, _ = io.WriteString(e.Stderr, line)
 }
 
 // Progress returns a callback that draws "label: 42% (420/1000)" on stderr, if
@@ -98,7 +109,7 @@ func (e *Env) Progress(label string) func(done, total uint64) {
 	return func(done, total uint64) {
 		e.mu.Lock()
 		defer e.mu.Unlock()
-		if time.Now().Before(next) {
+		if e.pager != nil || time.Now().Before(next) {
 			return
 		}
 		next, e.progressing = time.Now().Add(interval), true

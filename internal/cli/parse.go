@@ -55,16 +55,15 @@ var errHelpShown = errors.New("help was shown")
 
 // parse fills in the named command's struct.
 func (l commandLine) parse(e *Env) (*kong.Context, error) {
+	e.unpaged = l.noPager
+	if err := l.listCommands(e); err != nil {
+		return nil, err
+	}
 	var globals globalFlags
 	helpShown := false
-	parser, err := l.parser(&globals, kong.Bind(e), kong.Writers(e.Stdout, e.Stderr), kong.Exit(func(int) { helpShown = true }))
+	parser, err := l.parser(&globals, kong.Writers(e.Stdout, e.Stderr), kong.Exit(func(int) { helpShown = true }))
 	if err != nil {
 		return nil, fmt.Errorf("internal error: %w", err)
-	}
-	if len(l.args) == 0 {
-		parser.Stdout = e.Stderr
-		_, _ = parser.Parse([]string{"--help"})
-		return nil, ExitCode(ExitTrouble)
 	}
 	parsed, err := parser.Parse(l.args)
 	if helpShown { // kong goes on parsing after the help

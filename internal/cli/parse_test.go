@@ -28,7 +28,7 @@ func (*probeCmd) Exit(_ *Env, _ []string, err error) int {
 	return 7
 }
 
-var probes = Commands{reflect.TypeFor[struct {
+var probes = Commands{Type: reflect.TypeFor[struct {
 	Probe probeCmd `cmd:""`
 	Group struct {
 		First  probeCmd `cmd:"" default:"withargs"`

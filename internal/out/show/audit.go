@@ -10,10 +10,10 @@ import (
 )
 
 // Audit writes what an audit found.
-func Audit(w io.Writer, report *audit.Report) {
+func Audit(w io.Writer, p Palette, report *audit.Report) {
 	printFindings := func(findings []verdict.Finding) {
 		for _, f := range findings {
-			Field(w, "finding", f.Code+": "+f.Message)
+			Remark(w, p, "finding", f.Code+": "+f.Message)
 		}
 	}
 	for _, s := range report.Shards {
@@ -24,18 +24,19 @@ func Audit(w io.Writer, report *audit.Report) {
 			if v.Outcome != "" {
 				v.Detail += " (outcome: " + v.Outcome + ")"
 			}
-			Field(w, "violation", fmt.Sprintf("%s %s@%d %s: %s", v.Entry.Short(), s.ID, v.Seq, v.Rule, v.Detail))
+			Remark(w, p, "violation", fmt.Sprintf("%s %s@%d %s: %s", v.Entry.Short(), s.ID, v.Seq, v.Rule, v.Detail))
 		}
 		printFindings(s.Findings)
-		fmt.Fprintf(w, "status: %s\n\n", text.Line(s.Status))
+		StatusField(w, p, "status", s.Status)
+		fmt.Fprintln(w)
 	}
 	printFindings(report.Findings)
 	if report.Waiting > 0 {
-		Field(w, "waiting", text.Count(report.Waiting, "event", "events")+" not yet on record; write what waits with: dsm flush")
+		Remark(w, p, "waiting", text.Count(report.Waiting, "event", "events")+" not yet on record; write what waits with: dsm flush")
 	}
 	AuditPeriod(w, report.Period)
 	Field(w, "trust", string(report.Trust))
-	Field(w, "audit", report.Status)
+	StatusField(w, p, "audit", report.Status)
 	Field(w, "scope", report.Scope)
 }
 

@@ -4,7 +4,11 @@
 // Most functions return no error: the writer must keep its first one.
 package show
 
-import "github.com/dsmlog/dsm/internal/base/text"
+import (
+	"strings"
+
+	"github.com/dsmlog/dsm/internal/base/text"
+)
 
 // Palette colours text, or leaves it alone. What it colours it also escapes, so
 // colours do not nest. By git's habit, IDs are yellow and places cyan.
@@ -33,6 +37,32 @@ func (p Palette) Bold(s string) string { return p.paint("1", s) }
 
 // Dim marks a detail.
 func (p Palette) Dim(s string) string { return p.paint("2", s) }
+
+// Status colours a word with which dsm judges. One in capitals is a verdict.
+func (p Palette) Status(word string) string {
+	switch word {
+	case "OK", "PINNED_OK", "VALID", "COMPLIANT", "INTACT", "verified", "active":
+		return p.Green(word)
+	case "UNPINNED", "AHEAD_OF_PIN", "UNCHECKED", "revoked":
+		return p.Yellow(word)
+	case "broken", "broken_chain", strings.ToUpper(word):
+		return p.Alarm(word)
+	}
+	return word
+}
+
+// Label colours the word that opens a line of dsm's own, if it calls for attention.
+func (p Palette) Label(word string) string {
+	switch word {
+	case "dsm", "error", "finding", "problem", "violation", "missing":
+		return p.Red(word)
+	case "note", "warning", "pending", "waiting", "unchecked":
+		return p.Yellow(word)
+	case "hint", "next":
+		return p.Cyan(word)
+	}
+	return word
+}
 
 func (p Palette) paint(code, s string) string {
 	if !p || s == "" {

@@ -9,7 +9,7 @@ import (
 )
 
 // Document writes the result of checking a receipt, an attestation or a dispatch.
-func Document(w io.Writer, r *trust.Result) {
+func Document(w io.Writer, p Palette, r *trust.Result) {
 	var key string
 	if !r.Key.IsZero() {
 		key = r.Key.String()
@@ -24,17 +24,17 @@ func Document(w io.Writer, r *trust.Result) {
 		Field(w, field[0], field[1])
 	}
 	for _, detail := range r.Details {
-		Field(w, "finding", detail)
+		Remark(w, p, "finding", detail)
 	}
 	for _, open := range r.Unchecked {
-		Field(w, "unchecked", open)
+		Remark(w, p, "unchecked", open)
 	}
 	fmt.Fprintln(w)
 	for _, hop := range r.Routes {
-		Document(w, hop)
+		Document(w, p, hop)
 	}
 	if r.Receipt != nil {
-		Document(w, r.Receipt)
+		Document(w, p, r.Receipt)
 	}
 }
 

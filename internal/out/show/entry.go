@@ -33,25 +33,26 @@ func Oneline(w io.Writer, p Palette, r *objects.Record) {
 // Entry writes a record as "log" shows it, or in full as "show" does. The
 // content is indented, so that it cannot pass for a header or another entry.
 func Entry(w io.Writer, p Palette, r *objects.Record, full bool) {
-	header := func(name, value string) {
+	painted := func(paint func(string) string, name, value string) {
 		if value != "" {
-			fmt.Fprintf(w, "%-9s %s\n", name+":", text.Line(value))
+			fmt.Fprintf(w, "%-9s %s\n", name+":", paint(text.Line(value)))
 		}
 	}
+	header := func(name, value string) { painted(func(s string) string { return s }, name, value) }
 	fmt.Fprintf(w, "%s (%s)%s\n", p.Yellow("entry "+r.ID.String()), p.Cyan(Position(r)), UnverifiedMark(p, r.Unverified))
-	header("Problem", r.Unverified)
+	painted(p.Alarm, "Problem", r.Unverified)
 	header("Date", r.Time.UTC().Format(time.RFC3339Nano))
-	header("Type", r.Type)
+	painted(p.Bold, "Type", r.Type)
 	header("Source", r.Source)
-	header("Session", r.SessionID)
+	painted(p.Magenta, "Session", r.SessionID)
 	if full {
-		header("Key", r.Key)
-		header("Parent", idText(r.Prev))
-		header("Body", idText(r.BodyID))
+		painted(p.Dim, "Key", r.Key)
+		painted(p.Dim, "Parent", idText(r.Prev))
+		painted(p.Dim, "Body", idText(r.BodyID))
 		header("Aka", r.Aka)
 	}
 	for _, link := range r.Links {
-		header("Link", link.String())
+		painted(p.Yellow, "Link", link.String())
 	}
 	for _, blob := range r.Blobs {
 		header("Attached", fmt.Sprintf("%s %s (%s)", blob.ID, blob.Name, Size(blob.Size)))

@@ -15,15 +15,15 @@ import (
 )
 
 // Status writes a table of the shards, what is to be said of them, and the summary if there is one.
-func Status(w io.Writer, s *source.Status) error {
-	err := cmp.Or(shards(w, s), summary(w, s.Summary))
+func Status(w io.Writer, p Palette, s *source.Status) error {
+	err := cmp.Or(shards(w, p, s), summary(w, p, s.Summary))
 	for _, f := range s.Findings {
-		Field(w, "finding", FindingText(f))
+		Remark(w, p, "finding", FindingText(f))
 	}
 	return err
 }
 
-func shards(w io.Writer, s *source.Status) error {
+func shards(w io.Writer, p Palette, s *source.Status) error {
 	if s.Dir != "" {
 		signing := "signed"
 		if !s.Signed {
@@ -53,35 +53,35 @@ func shards(w io.Writer, s *source.Status) error {
 		}
 		rows = append(rows, row)
 	}
-	err := Table(w, rows)
+	err := Table(w, p, rows)
 	if slices.ContainsFunc(s.Shards, func(shard view.ShardInfo) bool { return shard.Witnessed != nil || shard.Timestamped != nil }) {
-		Field(w, "note", Unbelieved)
+		Remark(w, p, "note", Unbelieved)
 	}
 	for _, shard := range s.Shards {
 		if shard.Truncations > 0 {
-			Field(w, "note", fmt.Sprintf("%s has %s on record", shard.Name, text.Count(shard.Truncations, "truncation", "truncations")))
+			Remark(w, p, "note", fmt.Sprintf("%s has %s on record", shard.Name, text.Count(shard.Truncations, "truncation", "truncations")))
 		}
 		if l := s.Gaps[shard.Name]; l.Gaps > 0 {
 			note := fmt.Sprintf("%s lost %s in %s", shard.Name, text.Count(l.Lost, "event", "events"), text.Count(l.Gaps, "gap", "gaps"))
 			if l.From > 0 {
 				note += fmt.Sprintf(" among its last %d entries", shard.Entries-l.From)
 			}
-			Field(w, "note", note+"; see when with: dsm log "+shard.Name+" --type gap")
+			Remark(w, p, "note", note+"; see when with: dsm log "+shard.Name+" --type gap")
 		}
 		if shard.Lifecycle != "" {
-			Field(w, "note", shard.Name+" is "+LifecycleText(shard.Lifecycle, shard.Pruned))
+			Remark(w, p, "note", shard.Name+" is "+LifecycleText(shard.Lifecycle, shard.Pruned))
 		}
 		if shard.Pending != "" {
-			Field(w, "pending", shard.Name+": "+shard.Pending)
+			Remark(w, p, "pending", shard.Name+": "+shard.Pending)
 		}
 		if shard.Problem != "" {
-			Field(w, "problem", shard.Name+": "+shard.Problem)
+			Remark(w, p, "problem", shard.Name+": "+shard.Problem)
 		}
 	}
 	return err
 }
 
-func summary(w io.Writer, s *trail.Summary) error {
+func summary(w io.Writer, p Palette, s *trail.Summary) error {
 	if s == nil {
 		return nil
 	}
@@ -98,7 +98,7 @@ func summary(w io.Writer, s *trail.Summary) error {
 	for _, a := range s.TopActions {
 		rows = append(rows, []string{a.Action, strconv.FormatUint(a.Count, 10), strconv.FormatUint(a.Failures, 10)})
 	}
-	return Table(w, rows)
+	return Table(w, p, rows)
 }
 
 func reachText(x *verdict.Extent) string {

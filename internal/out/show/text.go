@@ -1,12 +1,8 @@
 package show
 
 import (
-	"bufio"
-	"cmp"
 	"fmt"
 	"io"
-	"strings"
-	"text/tabwriter"
 	"time"
 
 	"github.com/dsmlog/dsm/internal/base/text"
@@ -56,16 +52,10 @@ func ShortID(id objects.ID) string {
 	return id.Short()
 }
 
-// Table writes rows in aligned columns, with "-" for an empty cell.
-func Table(w io.Writer, rows [][]string) error {
-	buffer := bufio.NewWriter(w)
-	table := tabwriter.NewWriter(buffer, 0, 0, 2, ' ', 0)
-	for _, row := range rows {
-		cells := make([]string, len(row))
-		for i, cell := range row {
-			cells[i] = cmp.Or(text.Line(cell), "-")
-		}
-		fmt.Fprintln(table, strings.Join(cells, "\t"))
-	}
-	return cmp.Or(table.Flush(), buffer.Flush())
+// Remark is a Field that stands out by its label.
+func Remark(w io.Writer, p Palette, label, value string) { Field(w, p.Label(label), value) }
+
+// StatusField is a Field whose value is a word with which dsm judges.
+func StatusField[S ~string](w io.Writer, p Palette, name string, status S) {
+	fmt.Fprintf(w, "%s: %s\n", name, p.Status(text.Line(string(status))))
 }

@@ -66,13 +66,13 @@ func (t *verdictText) report(r *verdict.Report) {
 	}
 	Field(t.w, "scope", r.Scope)
 	for _, hint := range t.hints {
-		Field(t.w, "next", hint)
+		Remark(t.w, t.colours, "next", hint)
 	}
 }
 
 func (t *verdictText) shard(s *verdict.Shard) {
 	fmt.Fprintf(t.w, "shard_id: %s\ntotal_entries: %d\nverified: %d\ntampered: %d\nchain_breaks: %d\nstatus: %s\n",
-		text.Line(s.ID), s.Total, s.Verified, s.Tampered, s.ChainBreaks, t.status(s.Status))
+		t.colours.Cyan(text.Line(s.ID)), s.Total, s.Verified, s.Tampered, s.ChainBreaks, t.colours.Status(string(s.Status)))
 	Field(t.w, "pin_status", string(s.PinStatus))
 	for _, signer := range s.Signers {
 		Field(t.w, "signer", signer)
@@ -134,18 +134,11 @@ func (t *verdictText) bundle(b *verdict.Bundle) {
 
 func (t *verdictText) findings(name string, list []verdict.Finding) {
 	for _, f := range list {
-		Field(t.w, name, FindingText(f))
+		Remark(t.w, t.colours, name, FindingText(f))
 		if f.Hint != "" && !slices.Contains(t.hints, f.Hint) {
 			t.hints = append(t.hints, f.Hint)
 		}
 	}
-}
-
-func (t *verdictText) status(s verdict.Status) string {
-	if s == verdict.OK {
-		return t.colours.Green(string(s))
-	}
-	return t.colours.Alarm(string(s))
 }
 
 // FindingText returns "code: message (seq 4, file, line 9)".
@@ -231,7 +224,7 @@ func LifecycleText(lifecycle string, pruned bool) string {
 func Fleet(w io.Writer, p Palette, fleet *remote.Fleet) error {
 	for _, member := range fleet.Repositories {
 		Field(w, "repository", member.URL)
-		if Field(w, "error", member.Error); member.Report != nil {
+		if Remark(w, p, "error", member.Error); member.Report != nil {
 			if err := Verdict(w, p, member.Report); err != nil {
 				return err
 			}
@@ -242,11 +235,11 @@ func Fleet(w io.Writer, p Palette, fleet *remote.Fleet) error {
 	for _, member := range fleet.Repositories {
 		rows = append(rows, []string{member.URL, string(member.Status)})
 	}
-	err := Table(w, rows)
+	err := Table(w, p, rows)
 	for _, key := range fleet.UnusedKeys {
 		fmt.Fprintf(w, "missing: no repository that was read rests on the key %s\n", key)
 	}
-	fmt.Fprintf(w, "fleet: %s (%d of %s OK)\n", fleet.Status, len(fleet.Repositories)-fleet.Failed-fleet.Unreached,
+	fmt.Fprintf(w, "fleet: %s (%d of %s OK)\n", p.Status(string(fleet.Status)), len(fleet.Repositories)-fleet.Failed-fleet.Unreached,
 		text.Count(len(fleet.Repositories), "repository", "repositories"))
 	return err
 }

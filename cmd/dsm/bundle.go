@@ -10,12 +10,13 @@ import (
 
 type bundleCmd struct {
 	pageFlags
+	Session string `nonempty:"" placeholder:"ID" help:"Only this session, by its whole ID."`
 	signerFlag
 }
 
 func (c *bundleCmd) Help() string {
 	return "It holds the journal, every entry of the shards, checkpoints, a report and a text on how to check it. " +
-		"With --session, --since or --until, which take the values that log does, all other bodies are withheld, and --session leaves out the shards that do not hold it. " +
+		"With --session, --since or --until, whose times are those of log, all other bodies are withheld, and --session leaves out the shards that do not hold it. " +
 		"Their entries' times, types, sources and session IDs are not. It takes an admin key, and a trail that verifies."
 }
 
@@ -24,6 +25,7 @@ func (c *bundleCmd) Run(e *env) error {
 	if err != nil {
 		return err
 	}
+	options.Session = c.Session
 	s, err := e.openAs(c.As)
 	if err != nil {
 		return err

@@ -4,13 +4,14 @@ import (
 	"bufio"
 
 	"github.com/dsmlog/dsm/internal/base/fault"
+	"github.com/dsmlog/dsm/internal/engine/store"
 	"github.com/dsmlog/dsm/memory"
 )
 
 type contextCmd struct {
 	searchFlags
 	MaxTokens int    `default:"4000" placeholder:"N" help:"The budget for the whole output, at four bytes a token."`
-	Session   string `placeholder:"ID" help:"The current session, whose entries are the working state."`
+	Session   string `placeholder:"ID" help:"The current session, whose entries are the working state: its ID, a unique prefix of that, or last."`
 	trustFlag
 }
 
@@ -34,7 +35,11 @@ func (c *contextCmd) Run(e *env) error {
 	if err != nil {
 		return err
 	}
-	pack, err := memory.Context(ctx, r, query, memory.ContextOptions{RecallOptions: options, CurrentSession: c.Session, MaxTokens: c.MaxTokens, JSON: c.JSON, Keys: trusted})
+	current, err := e.sessionFilter((*store.Store)(r), c.Session, c.Shard...)
+	if err != nil {
+		return err
+	}
+	pack, err := memory.Context(ctx, r, query, memory.ContextOptions{RecallOptions: options, CurrentSession: current, MaxTokens: c.MaxTokens, JSON: c.JSON, Keys: trusted})
 	if err != nil {
 		return err
 	}

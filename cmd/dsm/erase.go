@@ -17,7 +17,7 @@ type eraseCmd struct {
 	Revs    []string `arg:"" optional:"" name:"rev" help:"The entries whose bodies to destroy."`
 	Shard   string   `placeholder:"SHARD" help:"The shard to pick from, with one or more of the next three."`
 	Before  string   `nonempty:"" placeholder:"TIME" help:"Entries before TIME, such as 2025-01-01 or 90d."`
-	Session string   `nonempty:"" placeholder:"ID" help:"Entries of this session."`
+	Session string   `nonempty:"" placeholder:"ID" help:"Entries of this session, by its whole ID."`
 	Grep    string   `nonempty:"" placeholder:"TEXT" help:"Bodies that hold this literal text. Attachments are not searched."`
 	Reason  string   `placeholder:"TEXT" help:"Why. This text is kept for ever, so leave the secret out of it."`
 	DryRun  bool     `short:"n" help:"Say what would be destroyed, and change nothing."`

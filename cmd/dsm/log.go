@@ -8,9 +8,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/dsmlog/dsm/internal/agent/trail"
 	"github.com/dsmlog/dsm/internal/base/fault"
-	"github.com/dsmlog/dsm/internal/base/input"
 	"github.com/dsmlog/dsm/internal/cli"
 	"github.com/dsmlog/dsm/internal/engine/chain"
 	"github.com/dsmlog/dsm/internal/engine/verify"
@@ -47,44 +45,13 @@ func (f *rangeFlags) query(r verify.Source, from string) (shard string, q chain.
 
 func (f *rangeFlags) none() bool { return f.MaxCount != nil && *f.MaxCount == 0 }
 
-// periodFlags bound the timestamps of entries.
-type periodFlags struct {
-	Since string `nonempty:"" placeholder:"TIME" help:"Only entries at or after TIME."`
-	Until string `nonempty:"" placeholder:"TIME" help:"Only entries up to TIME. A date includes that whole day."`
-}
-
-func (f *periodFlags) period(now time.Time) (since, until time.Time, err error) {
-	if f.Since != "" {
-		if since, err = input.StartOf(f.Since, now); err != nil {
-			return since, until, fmt.Errorf("--since: %w", err)
-		}
-	}
-	if f.Until != "" {
-		if until, err = input.EndOf(f.Until, now); err != nil {
-			return since, until, fmt.Errorf("--until: %w", err)
-		}
-	}
-	return since, until, nil
-}
-
-// selectionFlags pick entries by their labels.
-type selectionFlags struct {
-	periodFlags
-	Session string `nonempty:"" placeholder:"ID" help:"Only this session."`
-}
-
 type logCmd struct {
 	Shard string `arg:"" optional:"" help:"The shard, or a REV to go back from. Default: all shards, merged by time."`
 	rangeFlags
-	selectionFlags
-	Source  string   `placeholder:"NAME" help:"Only this source."`
-	Type    []string `placeholder:"TYPE" help:"Only this type. Repeatable."`
-	Action  []string `placeholder:"NAME" help:"Only the intents of this action, and their results. Repeatable."`
-	Outcome []string `placeholder:"OUTCOME" help:"Only results with this outcome, such as tool_error. Repeatable."`
-	Grep    string   `placeholder:"TEXT" help:"Only entries whose content or metadata holds this exact text."`
-	Follow  bool     `short:"f" help:"Print the last entries (10, unless -n or --since says otherwise), then each new one."`
-	Oneline bool     `xor:"format" help:"Print a short line per entry."`
-	JSON    bool     `xor:"format" help:"Print a line of JSON per entry."`
+	filterFlags
+	Follow  bool `short:"f" help:"Print the last entries (10, unless -n or --since says otherwise), then each new one."`
+	Oneline bool `xor:"format" help:"Print a short line per entry."`
+	JSON    bool `xor:"format" help:"Print a line of JSON per entry."`
 	erasedFlag
 	cli.Paging
 
@@ -107,11 +74,7 @@ func (c *logCmd) Run(e *env) error {
 	if err != nil {
 		return err
 	}
-	q.Source, q.Types, q.Grep = c.Source, c.Type, c.Grep
-	if err := c.filter(&q, time.Now()); err != nil {
-		return err
-	}
-	if err := trail.Narrow(r, shard, &q, c.Action, c.Outcome); err != nil {
+	if err := c.narrow(e, r, shard, &q); err != nil {
 		return err
 	}
 	if shard == "" {
@@ -133,12 +96,6 @@ func (c *logCmd) print(e *env, records iter.Seq2[*objects.Record, error]) error 
 	return e.List(c.JSON, func(w *bufio.Writer) error {
 		return cmp.Or(c.write(w, e.Colours(), doubts.Marked(records)), doubts.Err())
 	})
-}
-
-func (c *selectionFlags) filter(q *chain.Query, now time.Time) (err error) {
-	q.Session = c.Session
-	q.Since, q.Until, err = c.period(now)
-	return err
 }
 
 func (c *logCmd) follow(e *env, r verify.Source, shard string, q chain.Query) error {

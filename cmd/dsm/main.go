@@ -66,7 +66,7 @@ type table struct {
 	Doctor  doctorCmd  `cmd:"" help:"Say whether this project is being recorded, and if not, what to run." example:"dsm doctor\ndsm doctor --json"`
 	Flush   flushCmd   `cmd:"" help:"Write the events that recorders have spooled." example:"dsm flush\ndsm flush --wait 1m"`
 	Orphans orphansCmd `cmd:"" help:"List the intents that have no result." example:"dsm orphans\ndsm orphans --shard sessions --json"`
-	Replay  replayCmd  `cmd:"" help:"Verify a shard, then show it in order with each intent beside its result." example:"dsm replay sessions\ndsm replay sessions --session s-12 --json"`
+	Replay  replayCmd  `cmd:"" help:"Verify a shard, then show it in order with each intent beside its result." example:"dsm replay --session last\ndsm replay sessions --session s-12 --json"`
 
 	Memory     memoryCmd     `cmd:"" heading:"Memory" help:"Record what an agent knew and decided, and explain a decision." example:"F=$(dsm memory fact 'Order 1042 arrived broken.' --attach photo.jpg)\nD=$(dsm memory decision 'Refund order 1042.' --depends-on \"$F\" --confidence 0.9)\ndsm memory explain \"$D\""`
 	Recall     recallCmd     `cmd:"" help:"Search all entries by their words, the best match first." example:"dsm recall refund order 1042\ndsm recall 退款 --since 7d --json"`

@@ -3,6 +3,8 @@ package main
 import (
 	"os"
 	"path/filepath"
+	"regexp"
+	"slices"
 	"strings"
 	"testing"
 
@@ -52,3 +54,25 @@ func TestEveryCommandIsDocumented(t *testing.T) {
 }
 
 func isHidden(value *kong.Value) bool { return value.Flag != nil && value.Flag.Hidden }
+
+func TestOverviewFitsAScreenAndNamesRealCommands(t *testing.T) {
+	if lines := strings.Count(overview, "\n"); lines > 23 {
+		t.Errorf("%d lines leave no room for the prompt", lines)
+	}
+	listed := regexp.MustCompile(`^[A-Za-z ]{7} ([a-z-]+)  `)
+	found := 0
+	for line := range strings.SplitSeq(overview, "\n") {
+		if len(line) > 80 {
+			t.Errorf("too wide: %s", line)
+		}
+		if match := listed.FindStringSubmatch(line); match != nil {
+			found++
+			if !slices.ContainsFunc(commandModel(t).Children, func(n *kong.Node) bool { return n.Name == match[1] }) {
+				t.Errorf("%s is no command", match[1])
+			}
+		}
+	}
+	if found < 10 {
+		t.Errorf("only %d commands are listed", found)
+	}
+}

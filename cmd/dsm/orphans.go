@@ -11,9 +11,9 @@ import (
 )
 
 type orphansCmd struct {
-	Shard   string `placeholder:"SHARD" help:"Only this shard. Default: all."`
-	Session string `nonempty:"" placeholder:"ID" help:"Only this session."`
-	JSON    bool   `help:"Print a line of JSON per intent, as log does."`
+	Shard string `placeholder:"SHARD" help:"Only this shard. Default: all."`
+	sessionFlag
+	JSON bool `help:"Print a line of JSON per intent, as log does."`
 	cli.Colouring
 }
 
@@ -32,10 +32,14 @@ func (c *orphansCmd) Run(e *env) error {
 			return err
 		}
 	}
+	session, err := e.session(r, c.Session, c.Shard)
+	if err != nil {
+		return err
+	}
 	var doubts view.Doubts
 	found, colours := 0, e.Colours()
 	write := func(w *bufio.Writer) error {
-		for orphan, err := range trail.Orphans(r, c.Shard, c.Session, &doubts) {
+		for orphan, err := range trail.Orphans(r, c.Shard, session, &doubts) {
 			if err != nil {
 				return err
 			}

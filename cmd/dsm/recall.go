@@ -9,6 +9,7 @@ import (
 	"github.com/dsmlog/dsm/internal/base/fault"
 	"github.com/dsmlog/dsm/internal/base/text"
 	"github.com/dsmlog/dsm/internal/cli"
+	"github.com/dsmlog/dsm/internal/engine/store"
 	"github.com/dsmlog/dsm/internal/out/show"
 	"github.com/dsmlog/dsm/memory"
 )
@@ -36,7 +37,7 @@ func (f *searchFlags) query() (query string, o memory.RecallOptions, err error) 
 
 type recallCmd struct {
 	searchFlags
-	Session string `nonempty:"" placeholder:"ID" help:"Only this session."`
+	sessionFlag
 	cli.Paging
 }
 
@@ -54,7 +55,9 @@ func (c *recallCmd) Run(e *env) error {
 	if err != nil {
 		return err
 	}
-	options.Session = c.Session
+	if options.Session, err = e.sessionFilter((*store.Store)(r), c.Session, c.Shard...); err != nil {
+		return err
+	}
 	result, err := memory.Recall(e.Context(), r, query, options)
 	if err != nil {
 		return err

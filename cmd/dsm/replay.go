@@ -9,9 +9,9 @@ import (
 )
 
 type replayCmd struct {
-	Shard   string `arg:"" optional:"" help:"The shard to play. Default: sessions and its successors."`
-	Session string `nonempty:"" placeholder:"ID" help:"Only this session."`
-	JSON    bool   `help:"Print a line of JSON per step: its entry and, for an intent, its results."`
+	Shard string `arg:"" optional:"" help:"The shard to play. Default: sessions and its successors."`
+	sessionFlag
+	JSON bool `help:"Print a line of JSON per step: its entry and, for an intent, its results."`
 	trustFlag
 	cli.Paging
 }
@@ -26,9 +26,17 @@ func (c *replayCmd) Run(e *env) error {
 	if err != nil {
 		return err
 	}
+	shards, err := trail.Played(r, c.Shard)
+	if err != nil {
+		return err
+	}
+	session, err := e.session(r, c.Session, shards...)
+	if err != nil {
+		return err
+	}
 	colours := e.Colours()
 	write := func(w *bufio.Writer) error {
-		return trail.Replay(e.Context(), r, c.Shard, c.Session, c.Key, func(s trail.Step) error {
+		return trail.Replay(e.Context(), r, c.Shard, session, c.Key, func(s trail.Step) error {
 			var line []byte
 			if c.JSON {
 				line = append(s.AppendJSON(w.AvailableBuffer()), '\n')

@@ -2,6 +2,8 @@ package main
 
 import (
 	"bufio"
+	"cmp"
+	"errors"
 	"io"
 	"time"
 
@@ -9,7 +11,6 @@ import (
 	"github.com/dsmlog/dsm/internal/base/fault"
 	"github.com/dsmlog/dsm/internal/cli"
 	"github.com/dsmlog/dsm/internal/engine/archive"
-	"github.com/dsmlog/dsm/internal/engine/chain"
 	"github.com/dsmlog/dsm/internal/out/bundle"
 	"github.com/dsmlog/dsm/internal/out/report"
 	"github.com/dsmlog/dsm/internal/out/source"
@@ -21,14 +22,14 @@ import (
 type pageFlags struct {
 	Output string   `short:"o" required:"" nonempty:"" placeholder:"FILE" help:"The file to write, whole or not at all, or - for stdout."`
 	Shard  []string `placeholder:"SHARD" help:"Only this shard. Repeatable. Default: all."`
-	selectionFlags
+	periodFlags
 	MaxEntries *int `placeholder:"N" help:"How many entries the page lists before it summarizes. Default: 20000."`
 }
 
 func (f *pageFlags) options(e *env) (report.Options, error) {
 	options := report.Options{Now: time.Now()}
-	var q chain.Query
-	if err := f.filter(&q, options.Now); err != nil {
+	var err error
+	if options.Since, options.Until, err = f.period(options.Now); err != nil {
 		return options, err
 	}
 	if f.MaxEntries != nil {
@@ -36,7 +37,6 @@ func (f *pageFlags) options(e *env) (report.Options, error) {
 			return options, fault.Invalid("--max-entries must be at least 1")
 		}
 	}
-	options.Session, options.Since, options.Until = q.Session, q.Since, q.Until
 	options.Shards, options.Progress = f.Shard, e.Progress("Verifying")
 	return options, nil
 }
@@ -62,6 +62,7 @@ func (f *pageFlags) wrote(e *env, v *verdict.Report) {
 type reportCmd struct {
 	Path *string `arg:"" optional:"" help:"A bundle or an archive, to report on in place of the repository."`
 	pageFlags
+	sessionFlag
 	Key []keys.Public `placeholder:"HEX" help:"A public key that you trust. Repeatable. Without it, the page says that the signer was not checked."`
 	outsideFlags
 }
@@ -80,13 +81,13 @@ func (c *reportCmd) Run(e *env) error {
 	if err := c.readOutside(e, &options.Options); err != nil {
 		return err
 	}
-	source, err := c.source(e)
+	from, err := c.source(e, &options)
 	if err != nil {
 		return err
 	}
 	var v *verdict.Report
 	err = c.deliver(e, func(w io.Writer) (err error) {
-		v, err = report.Write(e.Context(), w, source, options)
+		v, err = report.Write(e.Context(), w, from, options)
 		return err
 	})
 	if err != nil {
@@ -96,16 +97,31 @@ func (c *reportCmd) Run(e *env) error {
 	return cli.Conclude(v.OK(), nil)
 }
 
-func (c *reportCmd) source(e *env) (report.Source, error) {
+// source opens what is to be reported on, and finds the session in it.
+func (c *reportCmd) source(e *env, options *report.Options) (report.Source, error) {
 	if c.Path == nil {
 		r, err := e.reader()
 		if err == nil && r.Reader() == nil {
 			err = c.refuseOutsideFlags()
 		}
-		return r, err
+		if err != nil {
+			return nil, err
+		}
+		id, err := e.session(r, c.Session, c.Shard...)
+		return r, c.choose(options, id, err)
 	}
 	if !archive.IsFile(*c.Path) {
 		return nil, fault.Invalid("%s is not a bundle or an archive", *c.Path).WithHint("name a shard with --shard, or a repository with --data-dir")
 	}
-	return bundle.File(*c.Path), disk.Spare(c.Output, *c.Path)
+	file := bundle.File(*c.Path)
+	id, err := source.PackedSession(e.Context(), file, c.Session, c.Shard)
+	return file, cmp.Or(c.choose(options, id, err), disk.Spare(c.Output, *c.Path))
+}
+
+// choose fails only for an ambiguous name: a trail too damaged to search still gets its page.
+func (c *reportCmd) choose(options *report.Options, id string, err error) error {
+	if options.Session = cmp.Or(id, c.Session); errors.Is(err, fault.ErrInvalid) {
+		return err
+	}
+	return nil
 }

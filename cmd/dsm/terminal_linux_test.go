@@ -5,6 +5,8 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"regexp"
+	"slices"
 	"strings"
 	"testing"
 	"testing/synctest"
@@ -29,16 +31,27 @@ func (sh *shell) newTerminal() (terminal, screen *os.File) {
 	return terminal, screen
 }
 
-// onTerminal returns what a command writes to a pseudo-terminal.
+// onTerminal returns what a command that succeeds writes to a pseudo-terminal.
 func (sh *shell) onTerminal(setting string, args ...string) string {
+	sh.t.Helper()
+	out, code := sh.atTerminal([]string{setting}, args...)
+	if code != 0 {
+		sh.t.Fatalf("dsm %v: exit %d after %q", args, code, out)
+	}
+	return out
+}
+
+// atTerminal returns stdout and stderr as a person would see them, and the exit code.
+func (sh *shell) atTerminal(settings []string, args ...string) (string, int) {
 	terminal, screen := sh.newTerminal()
 	cmd := sh.command(args...)
-	cmd.Env = append(cmd.Env, "TERM=xterm", "NO_COLOR=", "DSM_PAGER=", setting)
-	cmd.Stdout = terminal
+	cmd.Env = slices.DeleteFunc(cmd.Env, func(s string) bool { return strings.HasPrefix(s, "LESS=") })
+	cmd.Env = slices.Concat(cmd.Env, []string{"TERM=xterm", "NO_COLOR=", "DSM_PAGER="}, settings)
+	cmd.Stdout, cmd.Stderr = terminal, terminal
 	sh.check(errors.Join(cmd.Start(), terminal.Close()))
 	out, _ := io.ReadAll(screen) // ends in EIO once the command has gone
-	sh.check(cmd.Wait())
-	return string(out)
+	_ = cmd.Wait()               // the state tells
+	return string(out), cmd.ProcessState.ExitCode()
 }
 
 func TestProgressShowsOnlyOnLongWork(t *testing.T) {
@@ -79,5 +92,86 @@ func TestTerminal(t *testing.T) {
 	}
 	if out := sh.onTerminal("DSM_PAGER=sed s/^/paged:/", "log"); !strings.HasPrefix(out, "paged:\x1b[33mentry") {
 		t.Errorf("not paged: %q", out)
+	}
+}
+
+var dsmColour = regexp.MustCompile("\x1b\\[(1|2|3[1-6]|1;31)?m")
+
+func TestColourIsOnlyDsmsAndChangesNoText(t *testing.T) {
+	// Blink is no colour of dsm's, and green is one.
+	const recorded = "word\x1b[5m\x1b[32mOK\x1b[m\x1b]0;title\a\u009b2J\r"
+	sh := newShell(t)
+	sh.run(0, "", "append", "sessions", recorded, "--type", "prompt", "--session", recorded, "--source", recorded)
+	sh.run(0, "", "append", "sessions", recorded, "--type", recorded, "--session", recorded)
+	sh.run(0, "", "session", "start", "--id", "s")
+	intent := sh.run(0, "", "session", "act", "s", recorded, recorded)
+	sh.run(0, "", "session", "confirm", strings.TrimSpace(intent), recorded, "--outcome", "tool_error")
+
+	for _, line := range []string{
+		"log", "log --oneline", "show sessions@0", "replay", "status", "status sessions", "session list", "reflog sessions",
+		"verify", "fsck", "provenance sessions@0", "recall word", "key history",
+	} {
+		args := strings.Fields(line)
+		piped, out := sh.run(0, "", args...), sh.onTerminal("NO_COLOR=", args...)
+		plain := strings.ReplaceAll(dsmColour.ReplaceAllString(out, ""), "\r\n", "\n")
+		if plain != piped || strings.ContainsAny(piped, "\x1b\a\u009b\r") || !strings.Contains(out, "\x1b") {
+			t.Errorf("%s wrote\n%q to a terminal and\n%q to a pipe", line, out, piped)
+		}
+		if always := sh.run(0, "", append(args, "--color=always")...); always != strings.ReplaceAll(out, "\r\n", "\n") {
+			t.Errorf("%s --color=always wrote %q", line, always)
+		}
+	}
+	for _, c := range []struct {
+		setting, line string
+		coloured      bool
+	}{
+		{"NO_COLOR=1", "log", false},
+		{"TERM=dumb", "log", false},
+		{"NO_COLOR=", "log --color never", false},
+		{"NO_COLOR=", "verify --no-color", false},
+		{"NO_COLOR=", "log --color --json", false},
+		{"NO_COLOR=1", "log --color sessions", true},
+		{"NO_COLOR=", "log --session none", true},
+		{"NO_COLOR=", "log --session none --color=never", false},
+	} {
+		if out := sh.onTerminal(c.setting, strings.Fields(c.line)...); strings.Contains(out, "\x1b") != c.coloured {
+			t.Errorf("%s dsm %s wrote %q", c.setting, c.line, out)
+		}
+	}
+	sh.run(2, "", "log", "--color=sometimes")
+}
+
+func TestPager(t *testing.T) {
+	const marking = "DSM_PAGER=sed s/^/paged:/"
+	sh := newShell(t)
+	sh.run(0, "", "session", "start", "--id", "s-1")
+	// More than a pipe holds, so that a pager which leaves is noticed.
+	sh.run(0, strings.Repeat(`"`+strings.Repeat("word ", 400)+"\"\n", 200), "append", "long", "--stdin", "-q")
+
+	for line, want := range map[string]bool{
+		"log -1": true, "show long": true, "replay": true, "session list": true, "reflog long": true, "recall word": true, "help --all": true,
+		"log -1 --json": false, "session list --json": false, "log -1 --no-pager": false, "--no-pager log -1": false,
+		"--no-pager help --all": false, "help": false, "status": false, "verify": false, "cat-file long": false,
+	} {
+		if out := sh.onTerminal(marking, strings.Fields(line)...); out == "" || strings.HasPrefix(out, "paged:") != want {
+			t.Errorf("%s wrote %.200q", line, out)
+		}
+	}
+	for _, c := range []struct {
+		settings   []string
+		line, want string
+		code       int
+	}{
+		{[]string{marking, "TERM=dumb"}, "log -1", `^entry`, 0},
+		{[]string{`DSM_PAGER=cat >/dev/null; echo "$LESS"`}, "log -1", `^FRX\r\n$`, 0},
+		{[]string{`DSM_PAGER=cat >/dev/null; echo "$LESS"`, "LESS=-S"}, "log -1", `^-S\r\n$`, 0},
+		{[]string{marking}, "show nothing", `^\S*dsm\S*: `, 1},
+		{[]string{marking, "NO_COLOR=1"}, "show long nothing", `(?s)^paged:.*\r\ndsm: `, 1},
+		{[]string{"DSM_PAGER=true"}, "log", `^$`, 141},
+		{[]string{"DSM_PAGER=exit 3"}, "log", `the pager "exit 3" failed`, 2},
+	} {
+		if out, code := sh.atTerminal(c.settings, strings.Fields(c.line)...); code != c.code || !regexp.MustCompile(c.want).MatchString(out) {
+			t.Errorf("%v dsm %s: exit %d after %.200q", c.settings, c.line, code, out)
+		}
 	}
 }

@@ -12,7 +12,7 @@ import (
 	"github.com/dsmlog/dsm/objects"
 )
 
-// Narrow sets the Match of a query that is otherwise complete. With actions, it
+// Narrow adds to the Match of a query that is otherwise complete. With actions, it
 // picks the intents that name one, and their results. With outcomes, it picks
 // only results that have one.
 func Narrow(r verify.Source, shard string, q *chain.Query, actions, outcomes []string) error {
@@ -22,9 +22,9 @@ func Narrow(r verify.Source, shard string, q *chain.Query, actions, outcomes []s
 		}
 	}
 	if len(outcomes) > 0 {
-		q.Match = func(r *objects.Record) bool {
+		also(q, func(r *objects.Record) bool {
 			return r.Type == shape.TypeResult && slices.Contains(outcomes, shape.ParseResult(r.Content).Outcome)
-		}
+		})
 	}
 	if len(actions) == 0 {
 		return nil

@@ -21,12 +21,9 @@ import (
 // beside its intent. A shard that fails is not played. With shard "" it plays the
 // default shard and its successors as one.
 func Replay(ctx context.Context, r verify.Source, shard, session string, trusted []keys.Public, play func(Step) error) error {
-	shards := []string{shard}
-	if shard == "" {
-		var err error
-		if shards, err = verify.SessionShards(r); err != nil {
-			return err
-		}
+	shards, err := Played(r, shard)
+	if err != nil {
+		return err
 	}
 	chosen := chain.Query{Session: session}
 	if err := verify.Alias(r, &chosen); err != nil {
@@ -93,6 +90,14 @@ func Replay(ctx context.Context, r verify.Source, shard, session string, trusted
 			WithHint("see what still stands with: dsm verify"))
 	}
 	return played.Flush()
+}
+
+// Played returns the shards that [Replay] plays, the oldest first.
+func Played(r verify.Source, shard string) ([]string, error) {
+	if shard != "" {
+		return []string{shard}, nil
+	}
+	return verify.SessionShards(r)
 }
 
 // pass pairs the records that belong to a session, or all of them.

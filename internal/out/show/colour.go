@@ -43,9 +43,9 @@ func (p Palette) Status(word string) string {
 	switch word {
 	case "OK", "PINNED_OK", "VALID", "COMPLIANT", "INTACT", "verified", "active":
 		return p.Green(word)
-	case "UNPINNED", "AHEAD_OF_PIN", "UNCHECKED", "revoked":
+	case "AHEAD_OF_PIN", "revoked":
 		return p.Yellow(word)
-	case "broken", "broken_chain", strings.ToUpper(word):
+	case "broken", "broken_chain", "failed", "not_found", strings.ToUpper(word):
 		return p.Alarm(word)
 	}
 	return word

@@ -1,0 +1,90 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/dsmlog/dsm/internal/agent/trail"
+	"github.com/dsmlog/dsm/internal/base/fault"
+	"github.com/dsmlog/dsm/internal/base/input"
+	"github.com/dsmlog/dsm/internal/base/text"
+	"github.com/dsmlog/dsm/internal/engine/chain"
+	"github.com/dsmlog/dsm/internal/engine/verify"
+	"github.com/dsmlog/dsm/internal/out/source"
+)
+
+// periodFlags bound the timestamps of entries.
+type periodFlags struct {
+	Since string `nonempty:"" placeholder:"TIME" help:"Only entries at or after TIME."`
+	Until string `nonempty:"" placeholder:"TIME" help:"Only entries up to TIME. A date includes that whole day."`
+}
+
+func (f *periodFlags) period(now time.Time) (since, until time.Time, err error) {
+	if f.Since != "" {
+		if since, err = input.StartOf(f.Since, now); err != nil {
+			return since, until, fmt.Errorf("--since: %w", err)
+		}
+	}
+	if f.Until != "" {
+		if until, err = input.EndOf(f.Until, now); err != nil {
+			return since, until, fmt.Errorf("--until: %w", err)
+		}
+	}
+	return since, until, nil
+}
+
+// sessionFlag names a session for reading.
+type sessionFlag struct {
+	Session string `nonempty:"" placeholder:"ID" help:"Only this session: its ID, a unique prefix of that, or last."`
+}
+
+// session returns the ID of the session that is named for reading, in the shards or in all.
+func (e *env) session(r verify.Source, name string, shards ...string) (string, error) {
+	// With the command's own context, a listing that needs none would outlast Ctrl-C.
+	id, err := source.Session(context.Background(), r, name, shards...)
+	if err == nil && id != name && name != source.LastSession { // or a mistyped ID would pass for another
+		e.Notef("note: %s stands for the session %s", text.Line(name), text.Line(id))
+	}
+	return id, err
+}
+
+// sessionFilter is session for a listing, which is just empty if the session is not found.
+func (e *env) sessionFilter(r verify.Source, name string, shards ...string) (string, error) {
+	id, err := e.session(r, name, shards...)
+	if errors.Is(err, fault.ErrNotFound) || errors.Is(err, fault.ErrDamaged) && name != source.LastSession {
+		e.Notef("note: %s", err)
+		return name, nil
+	}
+	return id, err
+}
+
+// filterFlags pick entries as log does.
+type filterFlags struct {
+	periodFlags
+	sessionFlag
+	Agent   string   `nonempty:"" placeholder:"NAME" help:"Only what this agent's keys signed. Unlike the source, that is not the writer's own claim."`
+	Source  string   `placeholder:"NAME" help:"Only this source."`
+	Type    []string `placeholder:"TYPE" help:"Only this type. Repeatable."`
+	Action  []string `placeholder:"NAME" help:"Only the intents of this action, and their results. Repeatable."`
+	Outcome []string `placeholder:"OUTCOME" help:"Only results with this outcome, such as tool_error. Repeatable."`
+	Grep    string   `placeholder:"TEXT" help:"Only entries whose content or metadata holds this exact text."`
+}
+
+// narrow adds the filters to a query of a shard, or with "" of all.
+func (f *filterFlags) narrow(e *env, r verify.Source, shard string, q *chain.Query) (err error) {
+	q.Source, q.Types, q.Grep = f.Source, f.Type, f.Grep
+	if q.Since, q.Until, err = f.period(time.Now()); err != nil {
+		return err
+	}
+	if q.Session, err = e.sessionFilter(r, f.Session, shard); err != nil {
+		return err
+	}
+	if f.Agent != "" {
+		if err := trail.SignedBy(r, f.Agent, q); err != nil {
+			return err
+		}
+	}
+	return trail.Narrow(r, shard, q, f.Action, f.Outcome)
+}

@@ -1,0 +1,131 @@
+package source
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/dsmlog/dsm/internal/agent/trail"
+	"github.com/dsmlog/dsm/internal/base/fault"
+	"github.com/dsmlog/dsm/internal/base/text"
+	"github.com/dsmlog/dsm/internal/engine/chain"
+	"github.com/dsmlog/dsm/internal/engine/verify"
+	"github.com/dsmlog/dsm/internal/engine/view"
+	"github.com/dsmlog/dsm/internal/format/shape"
+	"github.com/dsmlog/dsm/internal/out/bundle"
+	"github.com/dsmlog/dsm/objects"
+)
+
+// LastSession names the latest session.
+const LastSession = "last"
+
+// Session returns the ID that a name stands for among the sessions of the shards, or of
+// all: itself if a session has it, else the latest for [LastSession], else the only one that
+// starts with it.
+//
+// It is for reading. What writes or destroys takes the whole ID, since the next event
+// can change what a shorter name stands for.
+func Session(ctx context.Context, r verify.Source, name string, shards ...string) (string, error) {
+	if name == "" {
+		return "", nil
+	}
+	if len(shards) == 0 {
+		shards = []string{""}
+	}
+	for _, shard := range shards {
+		for record, err := range r.Log(shard, chain.Query{Session: name, NewestFirst: true, Last: 1}) {
+			// Damage may hide the very session, and is for the command to report.
+			if record != nil || name != LastSession && !errors.Is(err, fault.ErrNotFound) {
+				return name, nil
+			}
+		}
+	}
+	var ids []string
+	var absent error
+	for _, shard := range shards {
+		some, err := sessionIDs(ctx, r, shard)
+		if errors.Is(err, fault.ErrNotFound) {
+			absent = cmp.Or(absent, err)
+		} else if err != nil {
+			return "", err
+		}
+		ids = append(ids, some...)
+	}
+	if len(ids) == 0 && absent != nil {
+		return "", absent
+	}
+	if name == LastSession && len(shards) > 1 { // only one list has an order
+		all, err := sessionIDs(ctx, r, "")
+		if at := slices.IndexFunc(all, func(id string) bool { return slices.Contains(ids, id) }); at >= 0 {
+			return all[at], err
+		} else if err != nil {
+			return "", err
+		}
+	}
+	return chooseSession(name, ids)
+}
+
+// sessionIDs returns the sessions of a shard, or with "" of all, the latest first.
+func sessionIDs(ctx context.Context, r verify.Source, shard string) (ids []string, _ error) {
+	sessions, err := trail.Sessions(ctx, r, shard, 0, new(view.Doubts))
+	for _, s := range sessions {
+		ids = append(ids, s.ID)
+	}
+	return ids, err
+}
+
+// PackedSession is [Session] for a bundle or an archive, which is read only by verifying it.
+func PackedSession(ctx context.Context, file bundle.File, name string, shards []string) (string, error) {
+	if name == "" {
+		return "", nil
+	}
+	latest := map[string]time.Time{}
+	_, err := file.Verify(ctx, verify.Options{Shards: shards, SkipAttachments: true, Visit: func(r *objects.Record) error {
+		if at := shape.TimeOf(r); r.SessionID != "" && !objects.Reserved(r.Shard) && !at.Before(latest[r.SessionID]) {
+			latest[strings.Clone(r.SessionID)] = at
+		}
+		return nil
+	}})
+	if _, exact := latest[name]; exact || err != nil {
+		return name, err
+	}
+	return chooseSession(name, slices.SortedFunc(maps.Keys(latest), func(a, b string) int {
+		return cmp.Or(latest[b].Compare(latest[a]), cmp.Compare(a, b))
+	}))
+}
+
+// chooseSession takes the IDs with the latest first. One that spans shards may repeat.
+func chooseSession(name string, ids []string) (string, error) {
+	const listed = 10
+	if name == LastSession && len(ids) > 0 {
+		return ids[0], nil
+	}
+	var matches []string
+	seen := map[string]bool{}
+	for _, id := range ids {
+		if strings.HasPrefix(id, name) && !seen[id] {
+			matches, seen[id] = append(matches, id), true
+		}
+	}
+	switch {
+	case name == LastSession:
+		return "", fault.NotFound("there is no session yet")
+	case len(matches) == 0:
+		return "", fault.NotFound("there is no session %.80q", name).WithHint("see them with: dsm session list")
+	case len(matches) == 1:
+		return matches[0], nil
+	}
+	var list strings.Builder
+	for _, id := range matches[:min(len(matches), listed)] {
+		fmt.Fprintf(&list, "\n  %s", text.Line(id))
+	}
+	if len(matches) > listed {
+		fmt.Fprintf(&list, "\n  and %d more", len(matches)-listed)
+	}
+	return "", fault.Invalid("%.80q is ambiguous: %d sessions start with it%s", name, len(matches), &list).WithHint("give more of the ID")
+}

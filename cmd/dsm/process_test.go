@@ -159,6 +159,22 @@ func TestFollow(t *testing.T) {
 	p.endsWith("exit status 143", "")
 }
 
+func TestFollowingAnAgentOutlastsItsKey(t *testing.T) {
+	sh := newShell(t)
+	sh.run(0, "", "key", "add", "--agent", "bot", "--shard", "a")
+	sh.run(0, "", "append", "a", "before", "--as", "bot")
+	p := sh.start("log", "a", "--follow", "--oneline", "--agent", "bot")
+	first := p.line()
+	sh.run(0, "", "key", "rotate", "bot")
+	sh.run(0, "", "append", "a", "another's")
+	sh.run(0, "", "append", "a", "after", "--as", "bot")
+	if second := p.line(); !strings.HasSuffix(first, " before\n") || !strings.HasSuffix(second, " after\n") {
+		t.Errorf("got %q and %q", first, second)
+	}
+	sh.check(p.cmd.Process.Signal(syscall.SIGTERM))
+	p.endsWith("exit status 143", "")
+}
+
 func TestCatFileBatchAnswersBeforeItsInputEnds(t *testing.T) {
 	p := newShell(t).start("cat-file", "--batch")
 	fmt.Fprintln(p.stdin, "nowhere")

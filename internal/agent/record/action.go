@@ -60,4 +60,6 @@ type Answered struct {
 	// Ended, if set, is when the result came. What is recorded long after the fact
 	// then has the times at which it happened, and is marked late.
 	Ended time.Time
+	// Changes are the tool's word on what it did to files.
+	Changes []Change
 }

@@ -46,6 +46,9 @@ func (r *Recorder) Settle(answers []Answered) error {
 		}
 		add(a, a.Ended)
 	}
+	for _, a := range answers {
+		ops = append(ops, r.reporting(a)...)
+	}
 	return r.write(ops...)
 }
 

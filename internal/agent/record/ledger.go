@@ -1,6 +1,7 @@
 package record
 
 import (
+	"cmp"
 	"slices"
 	"time"
 
@@ -24,6 +25,8 @@ type callState struct {
 	denial *Decision
 	// erased means that it has a result whose outcome can no longer be told.
 	erased bool
+	// changed means that the trail says what it did to files.
+	changed bool
 	// claimed means that an answer in a transcript was taken to mean this call.
 	claimed bool
 }
@@ -107,6 +110,9 @@ func (l *ledger) read(r *objects.Record) (sought bool) {
 		} else {
 			c.take(&r.Body, func() digest { return recordDigest(r) })
 		}
+	} else if intent, ok := shape.CauseOf(r); ok {
+		l.answered[intent] = cmp.Or(l.answered[intent], new(callState))
+		l.answered[intent].changed = true
 	} else if r.Type == shape.TypeIntent {
 		return l.readIntent(r) || sought
 	} else if len(l.events) > 0 {

@@ -28,6 +28,8 @@ const (
 	closeOpen rule = "close"
 	// once appends the entry unless the session has it.
 	once rule = "once"
+	// caused appends a file change, linked to the call's intent.
+	caused rule = "caused"
 )
 
 // operation is one event, as a wish that is weighed under the shard's lock. It

@@ -115,6 +115,8 @@ func (p *plan) weigh(op *operation, later []*operation) {
 		}
 	case once:
 		p.once(op, l)
+	case caused:
+		p.cause(op, l.latest(op.Key))
 	}
 }
 

@@ -126,9 +126,7 @@ func (t *touch) file(name string, changes []toolcall.Change) {
 	}
 	if isSecret {
 		t.find(content[:min(len(content), maxSecretFile)], 1)
-		if only := bytes.TrimSpace(content); all(only, func(c byte) bool { return c > ' ' }) && !contains(bytes.TrimRight(only, "="), "=") && !isPublic(name) {
-			t.note(only) // the file is nothing but its secret
-		}
+		t.noteIfBare(name, content)
 	}
 	for _, c := range changes {
 		if !t.change(content, c.Old, c.New) {
@@ -142,6 +140,13 @@ func (t *touch) file(name string, changes []toolcall.Change) {
 			t.bareValues(c.Old, atLeast)
 			t.bareValues(c.New, atLeast)
 		}
+	}
+}
+
+// noteIfBare learns a file that is nothing but its secret.
+func (r Redactor) noteIfBare(name string, content []byte) {
+	if only := bytes.TrimSpace(content); all(only, func(c byte) bool { return c > ' ' }) && !contains(bytes.TrimRight(only, "="), "=") && !isPublic(name) {
+		r.note(only)
 	}
 }
 

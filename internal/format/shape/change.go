@@ -1,6 +1,7 @@
 package shape
 
 import (
+	"cmp"
 	"encoding/json"
 	"strconv"
 	"unicode/utf8"
@@ -74,6 +75,17 @@ type FileChange struct {
 
 // IsCalls reports whether the change was the call's doing, or at least its session's.
 func (c FileChange) IsCalls() bool { return c.Unseen == "" && c.Unattributed != ByOther }
+
+// Paths returns the file's path before and after, each "" if there was no file.
+func (c FileChange) Paths() (before, after string) {
+	if c.Before.Exists {
+		before = cmp.Or(c.From, c.Path)
+	}
+	if c.After.Exists {
+		after = c.Path
+	}
+	return before, after
+}
 
 // Content returns the stored form. A sum is null for no file, and absent if it is not
 // known. If a path is not UTF-8, both are quoted as in Go, and "quoted" is true.

@@ -1,0 +1,161 @@
+package record
+
+import (
+	"bytes"
+	"cmp"
+	"strings"
+	"sync"
+	"time"
+	"unicode/utf8"
+
+	"github.com/dsmlog/dsm/internal/agent/redact"
+	"github.com/dsmlog/dsm/internal/base/patch"
+	"github.com/dsmlog/dsm/internal/format/shape"
+)
+
+// maxDiff is the size of the largest diff. It fits a body however it is quoted.
+const maxDiff = 8 << 20
+
+// Change is what became of a file during a call, with its secrets.
+type Change struct {
+	shape.FileChange
+	// Location is the file's full path.
+	Location string
+	// With Whole set, Old and New are its texts, of which the diff is made.
+	Old, New []byte
+	Whole    bool
+}
+
+// Changed records, in one commit, changes of an action that another process began.
+func (r *Recorder) Changed(a Action, changes []Change) error {
+	return r.write(r.changing(a, changes)...)
+}
+
+// Changed records the call's changes in one commit, or warns.
+func (c *Call) Changed(changes []Change) {
+	var ops []*operation
+	for _, change := range changes {
+		op := appending(c.recorder.composer().change(c.secrets, c.labels, change))
+		if c.lost != nil {
+			_ = c.follow(op, c.recorder.write)
+		} else {
+			op.Links, ops = []Ref{c.intent}, append(ops, op)
+		}
+	}
+	_ = c.recorder.write(ops...)
+}
+
+func (r *Recorder) changing(a Action, changes []Change) (ops []*operation) {
+	composer, labels := r.composer(), Labels{SessionID: a.SessionID, Source: a.Source}
+	secrets := sync.OnceValue(func() redact.Redactor { return composer.forCall(a) })
+	for _, change := range changes {
+		op := r.operationOn(caused, a)
+		op.KeyRepeats, op.OnlyIfBegun = false, change.Reported
+		op.entry = ifDue(labels, len(change.Old)+len(change.New)+len(change.Diff), func() *entry { return composer.change(secrets(), labels, change) })
+		if !change.Reported { // it is always due
+			op.entry.composed()
+		}
+		ops = append(ops, op)
+	}
+	return ops
+}
+
+// reporting returns the operations for the changes that a transcript tells of.
+func (r *Recorder) reporting(a Answered) []*operation {
+	ops := r.changing(a.Action, a.Changes)
+	for i, op := range ops {
+		if op.Since, op.Dated = a.Since, !a.Ended.IsZero() && time.Since(a.Ended) >= justNow; op.Dated {
+			// Half a millisecond sets them apart from the result, and keeps them in order.
+			op.Time = a.Ended.UTC().Add(time.Duration(500+i) * time.Microsecond).Truncate(time.Microsecond)
+		}
+	}
+	return ops
+}
+
+// cause links a change to its call. A tool's word counts only if nothing is known of that call's changes.
+func (p *plan) cause(op *operation, c *callState) {
+	switch {
+	case op.OnlyIfBegun && (c == nil || c.changed):
+	case c == nil:
+		op.written = p.add(op, op.entry, false)
+	default:
+		op.written = p.add(op, op.entry, false, c.at)
+	}
+}
+
+func (c Composer) change(secrets redact.Redactor, labels Labels, given Change) *entry {
+	d := &draft{Composer: c, secrets: secrets}
+	change := given.FileChange
+	withheld := secrets.Withholds(cmp.Or(given.Location, change.Path))
+	if withheld {
+		d.secrets = c.Redactor
+	}
+	for _, text := range []*string{&change.Path, &change.From, &change.Unseen} {
+		*text = d.plain(*text)
+	}
+	switch {
+	case change.Unseen != "":
+	case withheld:
+		change.Before.Sum, change.After.Sum, change.Diff, change.NoDiff = "", "", "", shape.NoDiffWithheld
+	case given.Whole:
+		d.compare(&change, given)
+	default:
+		change.Diff = d.plain(change.Diff)
+	}
+	if len(change.Diff) > maxDiff {
+		change.Diff, change.NoDiff = "", shape.NoDiffLarge
+	} else if !utf8.ValidString(change.Diff) {
+		change.Diff, change.NoDiff = "", shape.NoDiffEncoding
+	}
+	d.Content = change.Content()
+	return d.finish(shape.TypeFileChange, labels)
+}
+
+func (d *draft) plain(text string) string {
+	if text == "" {
+		return ""
+	}
+	clean, n := d.secrets.Apply([]byte(text))
+	d.redacted += n
+	return string(clean)
+}
+
+// compare finds the hunks in the texts as they are, so that a secret which changed shows
+// as a change. It then takes their lines from the redacted texts.
+func (d *draft) compare(change *shape.FileChange, given Change) {
+	if bytes.IndexByte(given.Old, 0) >= 0 || bytes.IndexByte(given.New, 0) >= 0 {
+		if !bytes.Equal(given.Old, given.New) {
+			change.NoDiff = shape.NoDiffBinary
+		}
+		return
+	}
+	clean := d.secrets.File(cmp.Or(given.Location, given.Path), given.Old, given.New)
+	if clean[0].Guessable {
+		change.Before.Sum = ""
+	}
+	if clean[1].Guessable {
+		change.After.Sum = ""
+	}
+	before, after := patch.Lines(string(given.Old)), patch.Lines(string(given.New))
+	cleanBefore, cleanAfter := patch.Lines(string(clean[0].Text)), patch.Lines(string(clean[1].Text))
+	hunks := patch.Hunks(before, after, patch.Edits(before, after))
+	for _, h := range hunks {
+		old, now := h.Old, h.New
+		for i, line := range h.Lines {
+			text := line.Text
+			if line.Sign != patch.Added {
+				text, old = cleanBefore[old], old+1
+			}
+			if line.Sign != patch.Removed {
+				if now++; text == line.Text {
+					text = cleanAfter[now-1]
+				}
+			}
+			if h.Lines[i].Text = text; text != line.Text {
+				d.redacted += max(1, strings.Count(text, redact.Mark)-strings.Count(line.Text, redact.Mark))
+			}
+		}
+	}
+	from, to := change.Paths()
+	change.Diff = patch.Unified(from, to, hunks)
+}

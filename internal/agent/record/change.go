@@ -159,3 +159,13 @@ func (d *draft) compare(change *shape.FileChange, given Change) {
 	from, to := change.Paths()
 	change.Diff = patch.Unified(from, to, hunks)
 }
+
+// Dir returns the repository's directory, or "" if none is named or found.
+func (r *Recorder) Dir() string {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.dir == "" {
+		_ = r.locate() // a write warns
+	}
+	return r.dir
+}

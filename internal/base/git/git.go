@@ -5,11 +5,16 @@ package git
 
 import (
 	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
 	"os"
 	"os/exec"
 	"path/filepath"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/dsmlog/dsm/internal/base/disk"
 )
@@ -96,14 +101,31 @@ func (w *WorkTree) path(option string) string {
 }
 
 func (w *WorkTree) run(args ...string) (string, error) {
-	command := exec.Command("git", append([]string{"-C", w.Root, "-c", "core.fsmonitor=false"}, args...)...)
+	return w.output(context.Background(), nil, args...)
+}
+
+func (w *WorkTree) output(ctx context.Context, stdin io.Reader, args ...string) (string, error) {
+	command := w.command(ctx, args...)
+	command.Stdin = stdin
+	out, err := command.Output()
+	if exit, failed := errors.AsType[*exec.ExitError](err); failed && len(exit.Stderr) > 0 {
+		said, _, _ := strings.Cut(string(exit.Stderr), "\n")
+		err = fmt.Errorf("git: %s (%w)", said, err)
+	}
+	return string(out), err
+}
+
+// command returns a git that does not refresh the index, start a monitor or fetch what a partial clone lacks.
+func (w *WorkTree) command(ctx context.Context, args ...string) *exec.Cmd {
+	command := exec.CommandContext(ctx, "git", append([]string{"-C", w.Root, "-c", "core.fsmonitor=false"}, args...)...)
 	// In one of git's own hooks, these would answer for another work tree.
 	command.Env = slices.DeleteFunc(os.Environ(), func(variable string) bool {
 		name, _, _ := strings.Cut(variable, "=")
 		return name == "GIT_DIR" || name == "GIT_WORK_TREE" || name == "GIT_INDEX_FILE" || name == "GIT_COMMON_DIR"
 	})
-	out, err := command.Output()
-	return string(out), err
+	command.Env = append(command.Env, "GIT_OPTIONAL_LOCKS=0", "GIT_NO_LAZY_FETCH=1", "GIT_ALLOW_PROTOCOL=")
+	command.WaitDelay = time.Second
+	return command
 }
 
 // Pattern returns the ignore rule for one file, named from the folder that the rules are for.

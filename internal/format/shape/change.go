@@ -17,6 +17,29 @@ const TypeFileChange = "file_change"
 // WatchedMember is true in the metadata of an intent whose changes were looked for.
 const WatchedMember = "watched"
 
+// ToolKind is how a tool of a coding agent changes files.
+type ToolKind int
+
+// The kinds of tool.
+const (
+	OtherTool ToolKind = iota
+	// ShellTool runs a command.
+	ShellTool
+	// EditTool writes the files that it names.
+	EditTool
+)
+
+// KindOfTool knows the tools of Claude Code, Codex, Gemini CLI and Cursor.
+func KindOfTool(name string) ToolKind {
+	switch name {
+	case "Bash", "PowerShell", "Shell", "run_shell_command", "exec_command":
+		return ShellTool
+	case "Write", "Edit", "MultiEdit", "NotebookEdit", "apply_patch", "write_file", "replace", "Delete":
+		return EditTool
+	}
+	return OtherTool
+}
+
 // A file's modes, as git spells them.
 const (
 	ModeFile       = "100644"
@@ -27,11 +50,11 @@ const (
 // Why a change has no diff.
 const (
 	NoDiffIgnored  = "git ignores the file"
+	NoDiffUnasked  = "git did not say whether it ignores the file"
 	NoDiffOutside  = "the file is outside the project"
 	NoDiffBinary   = "the file is binary"
 	NoDiffEncoding = "the text is not UTF-8"
 	NoDiffLarge    = "the file or its diff is too large"
-	NoDiffMany     = "the call changed too much"
 	NoDiffUnread   = "a version of the file was not read"
 	NoDiffWithheld = "the file's content is redacted"
 )

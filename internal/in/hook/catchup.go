@@ -133,7 +133,10 @@ func withDetails(metadata jsonx.Object, call transcript.Call) jsonx.Object {
 	return metadata.With("exit_code", call.ExitCode).With("options", call.Options)
 }
 
-func (r *recording) settle(answers []record.Answered) { _ = r.recorder.Settle(answers) }
+func (r *recording) settle(answers []record.Answered) {
+	_ = r.recorder.Settle(answers)
+	r.filesSettled(answers)
+}
 
 // completeFromTranscript records a result of Codex, whose hook gives no exit code.
 func (r *recording) completeFromTranscript(a record.Action, result record.Result) {

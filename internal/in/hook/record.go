@@ -60,6 +60,7 @@ func (p *Payload) Record(recorder *record.Recorder, source string) (decision rec
 			return recorder.Unchecked("it is not a preToolUse event", err)
 		}
 	}
+	r.filesAtTurn()
 	return decision
 }
 

@@ -29,12 +29,16 @@ func (r *recording) beforeTool() record.Decision {
 	a := r.action()
 	if parent := r.shellAround(); parent != "" && !r.recorder.Gated() {
 		_ = r.note(typeHook)
+		a.Key = parent
+		r.files().Before(a)
 		return record.Decision{}
 	} else if parent != "" { // a rule on patches must see it
 		r.state().Inner = withEntry(r.state().Inner, parent, a.Key)
 	}
-	_, decision := r.recorder.Begin(a)
-	if decision.Outcome == shape.Paused && r.format != nil {
+	_, decision := r.recorder.Begin(r.files().Marked(a))
+	if decision.Allows() {
+		r.files().Before(a)
+	} else if decision.Outcome == shape.Paused && r.format != nil {
 		r.state().pause(a.Key, pause{Held: true})
 	}
 	return decision
@@ -68,9 +72,11 @@ func (r *recording) afterTool() {
 			a.Key = parent
 		}
 		r.completeFromTranscript(a, result)
+		r.filesAfter(a, result.Outcome)
 		return
 	}
 	_ = r.recorder.Answer(a, result)
+	r.filesAfter(a, result.Outcome)
 	if result.Outcome == shape.Paused && !a.KeyRepeats {
 		r.state().pause(a.Key, pause{Task: task, Since: time.Now()})
 	} else if a.Name == "TaskStop" && result.Outcome == shape.OK {

@@ -18,6 +18,7 @@ import (
 	"github.com/dsmlog/dsm/internal/base/fault"
 	"github.com/dsmlog/dsm/internal/base/jsonx"
 	"github.com/dsmlog/dsm/internal/format/shape"
+	"github.com/dsmlog/dsm/internal/in/worktree"
 )
 
 // lastOutput is how long a stopped program's output is waited for, since a
@@ -31,6 +32,9 @@ type Job struct {
 	Action                string
 	Labels                record.Labels
 	Stdin, Stdout, Stderr *os.File
+
+	// variables are added to its environment.
+	variables []string
 }
 
 // Run records a job as one action and returns its exit code. With an error the
@@ -39,10 +43,12 @@ func Run(recorder *record.Recorder, job Job) (int, error) {
 	if job.Action == "" {
 		job.Action = filepath.Base(job.Argv[0])
 	}
-	call, decision := recorder.Begin(record.Action{Labels: job.Labels, Name: job.Action, Args: Describe(job.Argv), Dir: "."})
+	action, files := worktree.Watcher{Recorder: recorder}.Program(record.Action{Labels: job.Labels, Name: job.Action, Args: Describe(job.Argv), Dir: "."})
+	call, decision := recorder.Begin(action)
 	if !decision.Allows() {
 		return ExitOwn, fault.Refused("%s", decision.Message())
 	}
+	job.variables = files.Begin(call)
 	signals := CatchSignals()
 	defer signal.Stop(signals)
 	streams := []*record.Stream{call.NewStream("stdout"), call.NewStream("stderr")}
@@ -52,6 +58,8 @@ func Run(recorder *record.Recorder, job Job) (int, error) {
 	lost := make(chan error, len(streams))
 	started := time.Now()
 	exit, stopped, err := job.run(signals, streams, lost)
+	took := time.Since(started)
+	files.End()
 	if err != nil {
 		exit.Code = StartFailure(err)
 		call.End(record.Result{Outcome: shape.ProtocolError, Value: exit.JSON().WithText("error", err.Error())})
@@ -59,7 +67,7 @@ func Run(recorder *record.Recorder, job Job) (int, error) {
 	}
 	result := record.Result{
 		Outcome: shape.ToolError, Value: exit.JSON(),
-		Metadata: jsonx.Object{}.With("duration_ms", strconv.AppendInt(nil, time.Since(started).Milliseconds(), 10)),
+		Metadata: jsonx.Object{}.With("duration_ms", strconv.AppendInt(nil, took.Milliseconds(), 10)),
 	}
 	if exit.Code == 0 {
 		result.Outcome = shape.OK
@@ -82,7 +90,7 @@ func Run(recorder *record.Recorder, job Job) (int, error) {
 // is sent why a stream could not be passed on, unless its reader has just left.
 func (job Job) run(signals <-chan os.Signal, streams []*record.Stream, lost chan<- error) (exit Exit, stopped bool, err error) {
 	cmd := Command(job.Argv)
-	cmd.Stdin = job.Stdin
+	cmd.Stdin, cmd.Env = job.Stdin, append(cmd.Environ(), job.variables...)
 	var copying sync.WaitGroup
 	var ends []*os.File
 	for i, out := range []*os.File{job.Stdout, job.Stderr} {

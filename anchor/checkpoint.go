@@ -13,10 +13,16 @@ package anchor
 
 import (
 	"context"
+	"maps"
 
+	"github.com/dsmlog/dsm/internal/base/fault"
 	"github.com/dsmlog/dsm/internal/engine/store"
 	"github.com/dsmlog/dsm/internal/engine/verify"
+	"github.com/dsmlog/dsm/internal/engine/view"
 	"github.com/dsmlog/dsm/internal/format/checkpoint"
+	"github.com/dsmlog/dsm/internal/format/journal"
+	"github.com/dsmlog/dsm/internal/format/seqs"
+	"github.com/dsmlog/dsm/keys"
 	"github.com/dsmlog/dsm/repo"
 )
 
@@ -64,4 +70,134 @@ func LogKey(r *repo.Repo) (string, error) {
 	}
 	key, err := s.CurrentKey()
 	return checkpoint.LogKey{Origin: identity.Origin, Public: key}.String(), err
+}
+
+// sign journals the head of each shard that has changed, then signs and
+// stores a checkpoint of the journal. With nothing new it gives the last again.
+// Entries are verified with no lock held, so writers do not wait for it.
+func sign(ctx context.Context, s *store.Store) (a *verify.Anchor, err error) {
+	err = s.Reader().Steadily(func() error {
+		names, proven, err := s.Reader().AnchorsAndJournal()
+		if err != nil {
+			return err
+		}
+		if _, err := checkpointKey(s, proven.State); err != nil {
+			return err
+		}
+		if err := proven.MustExtendAnchors(names); err != nil {
+			return err
+		}
+		if err := refuseBehindMark(s); err != nil {
+			return err
+		}
+		heads, err := newHeads(ctx, s, proven.State)
+		if err != nil {
+			return err
+		}
+		return s.Locked(store.Shared, "", func() error {
+			a, err = signJournal(s, proven.State, heads, names)
+			return err
+		})
+	})
+	return a, err
+}
+
+// refuseBehindMark keeps a signature, which others will hold the repository to, off a
+// trail that is known to have lost entries.
+func refuseBehindMark(s *store.Store) error {
+	findings, err := s.Reader().CheckMark()
+	if err != nil || len(findings) == 0 {
+		return err
+	}
+	return fault.Damaged("no checkpoint was signed: %s: %s", findings[0].Code, findings[0].Message).WithHint("%s", findings[0].Hint)
+}
+
+func checkpointKey(s *store.Store, state *journal.State) (*keys.Private, error) {
+	if !state.Identity.Signed {
+		return nil, fault.Refused("a checkpoint needs a key, and the repository is not signed")
+	}
+	return s.Admin(state, "a checkpoint")
+}
+
+// newHeads returns a head for each shard that is pinned beyond its last.
+func newHeads(ctx context.Context, s *store.Store, state *journal.State) (heads []*journal.Head, err error) {
+	names, err := s.Reader().Names(state)
+	if err != nil {
+		return nil, err
+	}
+	for _, name := range names {
+		mark, err := pinnedMark(s, name)
+		if err != nil {
+			return nil, err
+		}
+		if mark.Size <= verify.LastHead(state.History(name), seqs.Unbounded).Size {
+			continue
+		}
+		root, err := s.Reader().RootAt(ctx, state, name, mark)
+		if err != nil {
+			return nil, err
+		}
+		if !root.IsZero() {
+			heads = append(heads, &journal.Head{Shard: name, Mark: mark, Root: root})
+		}
+	}
+	return heads, nil
+}
+
+// pinnedMark checks a shard's tip, and moves a pin that lags it.
+func pinnedMark(s *store.Store, shard string) (mark journal.Mark, err error) {
+	err = s.Locked(store.Shared, shard, func() error {
+		state, err := s.WritersJournal(s.Reader().QuickJournal)
+		if err != nil {
+			return err
+		}
+		t, err := s.LoadTail(state, shard)
+		if err == nil {
+			mark = t.At
+			t.Close()
+		}
+		return err
+	})
+	return mark, err
+}
+
+// signJournal records heads that were verified against an earlier state, and
+// signs the pinned part of the journal. The caller holds the repository's lock.
+func signJournal(s *store.Store, earlier *journal.State, heads []*journal.Head, names []verify.AnchorName) (*verify.Anchor, error) {
+	state, err := s.WritersJournal(s.Reader().FullJournal)
+	if err != nil {
+		return nil, err
+	}
+	key, err := checkpointKey(s, state)
+	if err != nil {
+		return nil, err
+	}
+	_, err = s.Record(key, func(state *journal.State) (records []journal.Record, _ error) {
+		for _, head := range heads {
+			was, is := earlier.Shard(head.Shard), state.Shard(head.Shard)
+			if is.Truncations != was.Truncations || !maps.Equal(is.Cutoffs, was.Cutoffs) {
+				return nil, view.ErrUnsteady
+			}
+			if is.Anchored == was.Anchored || is.Anchored < head.Size { // or another checkpoint has done it
+				records = append(records, head)
+			}
+		}
+		return records, nil
+	})
+	if err != nil {
+		return nil, err
+	}
+	proven, err := s.Reader().Journal()
+	if err != nil {
+		return nil, err
+	}
+	if err := proven.MustExtend(earlier.At); err != nil {
+		return nil, err
+	}
+	size := proven.Check.Pin.Size
+	root, err := proven.Tree.Root(size)
+	if err != nil {
+		return nil, err
+	}
+	return proven.SaveCheckpoint(checkpoint.Sign(proven.Identity.Origin, size, root, key), names)
 }

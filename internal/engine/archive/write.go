@@ -18,7 +18,10 @@ import (
 	"github.com/dsmlog/dsm/internal/engine/chain"
 	"github.com/dsmlog/dsm/internal/engine/store"
 	"github.com/dsmlog/dsm/internal/engine/verify"
+	"github.com/dsmlog/dsm/internal/engine/view"
 	"github.com/dsmlog/dsm/internal/format/journal"
+	"github.com/dsmlog/dsm/objects"
+	"github.com/dsmlog/dsm/pin"
 )
 
 // partialSuffix is fixed, so that the next attempt replaces what a crash leaves.
@@ -127,4 +130,155 @@ func (d draft) fill(ctx context.Context, file billy.File) error {
 		return err
 	}
 	return a.Check(ctx, verify.Options{Progress: d.progress})
+}
+
+// CopySealed writes a repository that holds the journal and one sealed shard,
+// with its attachments. The files are opened under the locks and read after, so
+// they are of one moment and yet no writer waits for the copy.
+func CopySealed(s *store.Store, shard string, write chain.FileWriter) error {
+	c := &heldCopy{s: s}
+	defer c.close()
+	c.addBytes(chain.FormatFile, []byte(chain.FormatText))
+	var blobs []objects.ID
+	err := s.AsAdmin(store.Shared, shard, "archiving", func(a store.AdminTail) error {
+		known := a.State.Shard(shard)
+		if gone, err := s.Reader().PrunedAway(known); err != nil {
+			return err
+		} else if gone {
+			return view.PrunedError(shard)
+		}
+		if tombstone := a.State.History(shard).Tombstone; tombstone == nil || tombstone.Size != known.Final {
+			return fault.Refused("shard %q is not as it was sealed, so it cannot be archived", shard)
+		}
+		blobs = a.State.History(shard).Tombstone.Blobs
+		if err := c.addShard(a.Tail); err != nil {
+			return err
+		}
+		return c.addJournal()
+	})
+	if err == nil {
+		err = c.writeTo(write)
+	}
+	if err != nil || len(blobs) == 0 {
+		return err
+	}
+	return copyAttached(s, shard, write)
+}
+
+// copyAttached leaves out a blob that the shard no longer attaches, even if another shard does.
+func copyAttached(s *store.Store, shard string, write chain.FileWriter) error {
+	attached := map[objects.ID]bool{}
+	for r, err := range s.Log(shard, chain.Query{Match: func(r *objects.Record) bool { return len(r.Blobs) > 0 }}) {
+		if err != nil {
+			return err
+		}
+		for _, blob := range r.Blobs {
+			attached[blob.ID] = true
+		}
+	}
+	return s.Files().WriteBlobs(attached, write)
+}
+
+// heldCopy is files held open, which a later rename or removal cannot change.
+type heldCopy struct {
+	s       *store.Store
+	files   []heldFile
+	closers []io.Closer
+}
+
+type heldFile struct {
+	name string
+	data *io.SectionReader
+}
+
+func (c *heldCopy) close() {
+	for _, file := range c.closers {
+		disk.Close(file)
+	}
+}
+
+func (c *heldCopy) addBytes(name string, data []byte) {
+	c.files = append(c.files, heldFile{name, io.NewSectionReader(bytes.NewReader(data), 0, int64(len(data)))})
+}
+
+func (c *heldCopy) writeTo(write chain.FileWriter) error {
+	for _, file := range c.files {
+		if err := write(file.name, file.data.Size(), file.data); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// addJournal needs the repository's lock.
+func (c *heldCopy) addJournal() error {
+	_, err := c.s.Record(nil, func(state *journal.State) ([]journal.Record, error) {
+		t, err := c.s.LoadTail(state, journal.Shard)
+		if err != nil {
+			return nil, err
+		}
+		defer t.Close()
+		return nil, c.addShard(t)
+	})
+	return err
+}
+
+// addShard takes a recovered shard, all of which is pinned. Indexes are derived, and stay behind.
+func (c *heldCopy) addShard(t *store.Tail) error {
+	l, err := c.s.Files().ListPacks(t.Shard)
+	if err != nil {
+		return err
+	}
+	var names []string
+	for _, p := range l.Closed {
+		names = append(names, p.Path())
+	}
+	if t.PackSize > 0 {
+		names = append(names, chain.OpenPackPath(t.Shard))
+	}
+	files := c.s.Files().FS
+	if t.Shard != journal.Shard {
+		files = c.s.Reader().Served()
+	}
+	for _, name := range names {
+		file, size, err := disk.OpenSized(files, name)
+		if err != nil {
+			return err
+		}
+		c.closers, c.files = append(c.closers, file), append(c.files, heldFile{name, io.NewSectionReader(file, 0, size)})
+	}
+	return chain.WriteMarks(t.Shard, t.At, t.Pin.Last().Time, func(name string, data []byte) error {
+		c.addBytes(name, data)
+		return nil
+	})
+}
+
+// copyArchived is [CopySealed] that takes the shard from an archive of it,
+// without the bodies that have been erased and what only they attach.
+func copyArchived(ctx context.Context, s *store.Store, archive *store.Store, shard string, write chain.FileWriter) error {
+	c := &heldCopy{s: s}
+	defer c.close()
+	c.addBytes(chain.FormatFile, []byte(chain.FormatText))
+	var state *journal.State
+	err := s.AsAdmin(store.Shared, shard, "erasing from an archive", func(a store.AdminTail) error {
+		if state = a.State; state.History(shard).Tombstone == nil {
+			return fault.Refused("shard %q is not sealed", shard)
+		}
+		return c.addJournal()
+	})
+	if err != nil {
+		return err
+	}
+	if _, err := restorable(archive, state, shard); err != nil {
+		return err
+	}
+	if err := c.writeTo(write); err != nil {
+		return err
+	}
+	sealed := state.History(shard).Tombstone
+	blobs := map[objects.ID]bool{}
+	if _, err := archive.Files().CopyShard(ctx, state, shard, pin.Line{Size: sealed.Size, Time: sealed.Time}, chain.Query{}, blobs, write); err != nil {
+		return err
+	}
+	return archive.Files().WriteBlobs(blobs, write)
 }

@@ -10,6 +10,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/klauspost/compress/zstd"
 
@@ -203,4 +204,22 @@ func TestErasureReachesTheQuarantineWithNoBodyAtHand(t *testing.T) {
 			t.Errorf("%s: copies in %q, and the cut body in %q", name, holders(l.FS), holdersOf(l.FS, "harmless"))
 		}
 	}
+}
+
+func TestABlobOnItsWayToAnEntryIsNotDropped(t *testing.T) {
+	writer := enginetest.NewRig(t)
+	writer.Add("s", "first")
+	blob, err := writer.PutBlob("file", strings.NewReader("under way"))
+	writer.Ok(err)
+	cleaner := enginetest.OpenRig(t, writer.FS)
+	cleaner.WaitAtMost(time.Millisecond)
+	if n, err := upkeep.DropUnattached(t.Context(), cleaner.Store); n != 0 || !errors.Is(err, os.ErrDeadlineExceeded) {
+		t.Fatalf("dropped %d, error %v", n, err)
+	}
+	_, err = writer.Append("s", store.Event{Body: objects.Body{Content: []byte("1"), Blobs: []objects.Blob{blob}}})
+	writer.Ok(err)
+	if n, err := upkeep.DropUnattached(t.Context(), cleaner.Store); n != 0 || err != nil {
+		t.Fatalf("dropped %d, error %v", n, err)
+	}
+	cleaner.Sound("s")
 }

@@ -1,10 +1,15 @@
 package store
 
 import (
+	"testing"
+
 	"github.com/dsmlog/dsm/internal/format/journal"
+	"github.com/dsmlog/dsm/internal/testkit/testenv"
 	"github.com/dsmlog/dsm/keys"
 	"github.com/dsmlog/dsm/verdict"
 )
+
+func TestMain(m *testing.M) { testenv.Main(m) }
 
 var ErasureSteps = erasureSteps
 

@@ -1,9 +1,0 @@
-package view
-
-import (
-	"testing"
-
-	"github.com/dsmlog/dsm/internal/testkit/testenv"
-)
-
-func TestMain(m *testing.M) { testenv.Main(m) }

@@ -65,7 +65,7 @@ func (h *history) addGap(r *objects.Record) {
 // losses returns every truncation and erasure of the verified shards, and the gaps.
 func (h *history) losses(v *verdict.Report, e *exposure) []loss {
 	rows := slices.Clone(h.gaps)
-	for _, shard := range withJournal(v) {
+	for _, shard := range v.AllShards() {
 		for _, cut := range shard.Cuts {
 			what := fmt.Sprintf("Cut from %s to %s", number(cut.OldSize), count(cut.NewSize, "entry", "entries"))
 			if cut.Pending {
@@ -93,14 +93,6 @@ func (h *history) losses(v *verdict.Report, e *exposure) []loss {
 	}
 	slices.SortStableFunc(rows, func(a, b loss) int { return a.Time.Compare(b.Time) })
 	return rows
-}
-
-// withJournal returns the verdicts on the shards and, once, on the journal.
-func withJournal(v *verdict.Report) []*verdict.Shard {
-	if v.Journal == nil || slices.Contains(v.Shards, v.Journal) {
-		return v.Shards
-	}
-	return v.AllShards()
 }
 
 // ranges returns "entry 4" or "entries 4–7, 9".

@@ -80,7 +80,7 @@ func newPage(t *matter, v *verdict.Report) *page {
 	p := &page{matter: t, sums: sumsOf(v), Verdict: v, Now: t.options.Now, Enclosed: t.options.Enclosed,
 		Totals: &t.totals, Chart: t.chart.chart(), Policy: &t.policy}
 	t.exposure.settle(t.options, v)
-	p.Shards = slices.DeleteFunc(slices.Clone(withJournal(v)), func(s *verdict.Shard) bool { return !t.exposure.names(s.ID) })
+	p.Shards = slices.DeleteFunc(slices.Clone(v.AllShards()), func(s *verdict.Shard) bool { return !t.exposure.names(s.ID) })
 	p.Covers = selection(t.options.Session, t.options.Since, t.options.Until)
 	if b := v.Bundle; b != nil && p.Covers == "" {
 		p.Covers = selection(b.Session, b.Since, b.Until)

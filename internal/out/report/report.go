@@ -15,6 +15,7 @@ import (
 
 	"github.com/dsmlog/dsm/internal/base/fault"
 	"github.com/dsmlog/dsm/internal/engine/verify"
+	"github.com/dsmlog/dsm/internal/engine/view"
 	"github.com/dsmlog/dsm/verdict"
 )
 
@@ -58,8 +59,8 @@ func Write(ctx context.Context, w io.Writer, source Source, options Options) (*v
 	}
 	t.finish()
 	for _, shard := range v.Shards {
-		if len(shard.Findings) > 0 && shard.Findings[0].Code == "shard_not_found" {
-			return nil, fault.NotFound("there is no shard %q", shard.ID).WithHint("list the shards with: dsm status")
+		if verify.Absent(shard) {
+			return nil, view.NoSuchShard(shard.ID)
 		}
 	}
 	if v.OK() && t.totals.Entries == 0 && options.filtered() {

@@ -84,7 +84,7 @@ func (p *page) faults() (rows []*shardRow) {
 	for _, s := range p.listed.steps {
 		listed[s.Shard] = append(listed[s.Shard], s)
 	}
-	for _, shard := range withJournal(p.Verdict) {
+	for _, shard := range p.Verdict.AllShards() {
 		if shard.Status == verdict.OK {
 			continue
 		}

@@ -45,7 +45,7 @@ func sumsOf(v *verdict.Report) (s sums) {
 			s.pruned += shard.Total
 		}
 	}
-	for _, shard := range withJournal(v) {
+	for _, shard := range v.AllShards() {
 		s.truncations += shard.Truncations
 	}
 	return s
@@ -95,7 +95,7 @@ func (p *page) lacksOnlyEvidence() bool {
 }
 
 func (p *page) anyShardFails() bool {
-	return slices.ContainsFunc(withJournal(p.Verdict), func(s *verdict.Shard) bool { return s.Status != verdict.OK })
+	return slices.ContainsFunc(p.Verdict.AllShards(), func(s *verdict.Shard) bool { return s.Status != verdict.OK })
 }
 
 func (p *page) answers() []answer {

@@ -121,7 +121,7 @@ func checkpointKey(s *store.Store, state *journal.State) (*keys.Private, error) 
 
 // newHeads returns a head for each shard that is pinned beyond its last.
 func newHeads(ctx context.Context, s *store.Store, state *journal.State) (heads []*journal.Head, err error) {
-	names, err := s.Reader().Names(state)
+	names, err := view.Names(s.Files(), state)
 	if err != nil {
 		return nil, err
 	}

@@ -72,7 +72,7 @@ type receiver struct {
 func receive(ctx context.Context, way route, home *store.Store, options TransferOptions) (*receiver, error) {
 	var journalSize uint64
 	for looks := 1; ; looks++ {
-		before, err := way.origin.JournalStamps()
+		before, err := view.JournalStamps(way.origin.Files)
 		if err != nil {
 			return nil, err
 		}
@@ -258,7 +258,7 @@ func (r *receiver) checkTrust() error {
 }
 
 func (r *receiver) takeShards() error {
-	names, err := r.staged.Reader().Names(r.state)
+	names, err := view.Names(r.staged.Files(), r.state)
 	if err != nil {
 		return err
 	}

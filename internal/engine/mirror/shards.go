@@ -174,7 +174,7 @@ func (r *receiver) recheckFrom(shard string, x extension) (uint64, *merkle.Tree)
 
 // originPruned reports whether the origin has nothing to give of a pruned shard.
 func (r *receiver) originPruned(known journal.ShardState) (bool, error) {
-	if part, err := r.origin.PinnedPart(known); err != nil || part > 0 {
+	if part, err := view.PinnedPart(r.origin.Files, known); err != nil || part > 0 {
 		return err == nil, err
 	}
 	return r.origin.PrunedAway(known)
@@ -182,7 +182,7 @@ func (r *receiver) originPruned(known journal.ShardState) (bool, error) {
 
 // declarePart stages the pin's last line, unless an earlier transfer has.
 func (r *receiver) declarePart(known journal.ShardState, part journal.Mark) error {
-	if declared, err := r.staged.Reader().PinnedPart(known); err != nil || declared == part.Size {
+	if declared, err := view.PinnedPart(r.staged.Files(), known); err != nil || declared == part.Size {
 		return err
 	}
 	return r.staged.Files().ResetPin(known.Name, part, view.PartAction, "")

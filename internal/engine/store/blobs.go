@@ -90,7 +90,7 @@ func (s *Store) HoldingBlobs(how access, work func() error) error {
 // RemoveOwedBlobs removes the blobs that an erasure or a prune had to leave, and
 // returns how many. It fails while the damage lasts.
 func (s *Store) RemoveOwedBlobs() (int, error) {
-	if owed, err := s.reader.OwedBlobs(); err != nil || len(owed) == 0 || s.reader.MirrorFS != nil {
+	if owed, err := view.OwedBlobs(s.files); err != nil || len(owed) == 0 || s.reader.MirrorFS != nil {
 		return 0, err
 	}
 	var removed []objects.ID
@@ -125,7 +125,7 @@ func (s *Store) RemoveUnusedBlobs(state *journal.State, ids []objects.ID, except
 // removeOrOwe takes the owed blobs along. If damage hides who uses them, all are owed.
 func (s *Store) removeOrOwe(state *journal.State, ids []objects.ID, except string) (removed []objects.ID, hidden, err error) {
 	err = s.HoldingBlobs(Exclusive, func() error {
-		all, err := s.reader.OwedBlobs()
+		all, err := view.OwedBlobs(s.files)
 		if err != nil && !errors.Is(err, fault.ErrDamaged) { // which must not keep an erasure pending
 			return err
 		}

@@ -175,7 +175,7 @@ func (s *Store) RevokeKey(ctx context.Context, who, reason string, after ...stri
 
 // cutoffs returns the prefix of each shard for which a key counts at present.
 func (s *Store) cutoffs(ctx context.Context, state *journal.State, key journal.Key) (map[string]journal.Mark, error) {
-	names, err := s.reader.Names(state)
+	names, err := view.Names(s.files, state)
 	if err != nil {
 		return nil, err
 	}

@@ -84,7 +84,7 @@ func (t *Tail) stillLost(tips []local.Tip) (lost []local.Tip) {
 }
 
 func (t *Tail) lacks(tip local.Tip) (bool, error) {
-	if held, err := t.s.reader.Holds(t.Shard, t.At, tip); err != nil || held || t.cuts <= tip.Cuts {
+	if held, err := view.Holds(t.s.files, t.Shard, t.At, tip); err != nil || held || t.cuts <= tip.Cuts {
 		return !held && err == nil, err
 	}
 	history, err := t.s.reader.History(t.Shard)

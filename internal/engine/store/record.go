@@ -129,10 +129,10 @@ func (s *Store) Pseudonym(label string) (string, error) {
 	if !view.HoldsAddress(label) {
 		return label, nil
 	}
-	key, err := s.reader.ReadLabelKey()
+	key, err := view.ReadLabelKey(s.files)
 	if err == nil && key == nil {
 		err = s.Locked(Exclusive, "", func() (err error) {
-			if key, err = s.reader.ReadLabelKey(); err != nil || key != nil {
+			if key, err = view.ReadLabelKey(s.files); err != nil || key != nil {
 				return err
 			}
 			key = make(view.LabelKey, sha256.Size)

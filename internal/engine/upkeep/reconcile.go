@@ -47,7 +47,7 @@ func Reconcile(ctx context.Context, s *store.Store, shard string, leave Truncati
 	}
 	names := []string{shard}
 	if shard == "" {
-		if names, err = s.Reader().Names(state); err != nil {
+		if names, err = view.Names(s.Files(), state); err != nil {
 			return repairs, err
 		}
 		names = s.Reader().Recollect().WithShards(names)

@@ -10,6 +10,7 @@ import (
 	"github.com/dsmlog/dsm/internal/base/fault"
 	"github.com/dsmlog/dsm/internal/base/parallel"
 	"github.com/dsmlog/dsm/internal/engine/chain"
+	"github.com/dsmlog/dsm/internal/engine/view"
 	"github.com/dsmlog/dsm/internal/format/seqs"
 	"github.com/dsmlog/dsm/objects"
 	"github.com/dsmlog/dsm/verdict"
@@ -96,7 +97,7 @@ func (v *verification) failAttachment(r *verdict.Shard, a chain.Attachment) erro
 // removedSince looks again at a missing blob. An erasure, a truncation or a prune may
 // have removed it since its entry was read, and a restore may have brought it back.
 func (v *verification) removedSince(r *verdict.Shard, a chain.Attachment) (bool, error) {
-	stamps, err := v.s.JournalStamps()
+	stamps, err := view.JournalStamps(v.s.Files)
 	if err != nil {
 		return false, err
 	}

@@ -13,6 +13,7 @@ import (
 	"github.com/dsmlog/dsm/internal/base/disk"
 	"github.com/dsmlog/dsm/internal/base/fault"
 	"github.com/dsmlog/dsm/internal/engine/chain"
+	"github.com/dsmlog/dsm/internal/engine/view"
 	"github.com/dsmlog/dsm/internal/format/journal"
 	"github.com/dsmlog/dsm/internal/format/seqs"
 	"github.com/dsmlog/dsm/objects"
@@ -197,7 +198,7 @@ func (rd *Reader) noteUnattached(report *verdict.Report, ids map[objects.ID]bool
 	if rd.MirrorFS != nil || !report.OK() { // a mirror's come and go with its fetches
 		return nil
 	}
-	owed, _ := rd.OwedBlobs() // if that is damaged, they are unattached all the same
+	owed, _ := view.OwedBlobs(rd.Files) // if that is damaged, they are unattached all the same
 	if err := rd.Files.SpareQuarantined(ids); err != nil {
 		return err
 	}

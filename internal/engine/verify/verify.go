@@ -72,7 +72,7 @@ func (rd *Reader) JudgeEach(ctx context.Context, progress func(done, total uint6
 	if v.journal, err = rd.ReplaySteadily(); err != nil {
 		return err
 	}
-	names, err := rd.Names(v.journal.State)
+	names, err := view.Names(rd.Files, v.journal.State)
 	err = cmp.Or(v.journal.Err(), err)
 	for i := 0; i < len(names) && err == nil; i++ {
 		c, failure := v.shard(ctx, names[i])
@@ -106,7 +106,7 @@ func (v *verification) run(ctx context.Context) (_ *verdict.Report, err error) {
 	}
 	names := slices.Compact(slices.Sorted(slices.Values(v.options.Shards)))
 	if len(names) == 0 {
-		if names, err = v.s.Names(v.journal.State); err != nil {
+		if names, err = view.Names(v.s.Files, v.journal.State); err != nil {
 			return nil, err
 		}
 		names = v.recalled.WithShards(names)
@@ -203,7 +203,7 @@ func (v *verification) shard(ctx context.Context, name string) (*chain.Check, er
 		if c.Result.Status == verdict.OK || looks == view.MaxLooks {
 			return c, nil
 		}
-		stamps, err := v.s.JournalStamps()
+		stamps, err := view.JournalStamps(v.s.Files)
 		if err != nil || v.journal.Current(stamps) {
 			return c, err
 		}

@@ -86,7 +86,7 @@ func (v *View) refuseErasedBlob(id objects.ID) error {
 		cache.all = suspects
 	}
 	// Where damage made an erasure leave a blob, the bodies that named it are gone.
-	owed, _ := v.OwedBlobs() // fsck notes them all the same if the list is damaged
+	owed, _ := OwedBlobs(v.Files) // fsck notes them all the same if the list is damaged
 	if err != nil || !suspects[id] && !owed[id] {
 		return err
 	}

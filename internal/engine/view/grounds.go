@@ -108,7 +108,7 @@ func (v *View) decodingOf(sc Scope, q *chain.Query) *chain.Decoding {
 
 // refresh reports whether the journal has moved since it was read, and reads it again if so.
 func (g *grounds) refresh() (bool, error) {
-	stamps, err := g.s.JournalStamps()
+	stamps, err := JournalStamps(g.s.Files)
 	if err != nil || g.journal.Current(stamps) {
 		return false, err
 	}

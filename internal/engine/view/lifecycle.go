@@ -8,6 +8,7 @@ import (
 
 	"github.com/dsmlog/dsm/internal/base/disk"
 	"github.com/dsmlog/dsm/internal/base/fault"
+	"github.com/dsmlog/dsm/internal/engine/chain"
 	"github.com/dsmlog/dsm/internal/format/journal"
 	"github.com/dsmlog/dsm/pin"
 )
@@ -16,7 +17,7 @@ import (
 // its first entry decides, so a restore puts that one in place last.
 func (v *View) PrunedAway(known journal.ShardState) (bool, error) {
 	if known.Pruned && v.MirrorFS != nil {
-		kept, err := v.keptShard(known.Name)
+		kept, err := keptShard(v.Files, known.Name)
 		return err == nil && !kept, err
 	}
 	if !known.Pruned || known.Pruning() {
@@ -24,7 +25,7 @@ func (v *View) PrunedAway(known journal.ShardState) (bool, error) {
 	}
 	// Over HTTP or S3 nothing shows that this is a mirror, so a part counts for nothing.
 	if !v.keepsParts() && !v.IsHome() {
-		if part, err := v.PinnedPart(known); err != nil || part > 0 {
+		if part, err := PinnedPart(v.Files, known); err != nil || part > 0 {
 			return err == nil, err
 		}
 	}
@@ -34,12 +35,12 @@ func (v *View) PrunedAway(known journal.ShardState) (bool, error) {
 
 // keptShard reports whether a mirror has declined a shard's prune, and so must still
 // hold what it had. The first release made no list, so any pack says so too.
-func (v *View) keptShard(shard string) (bool, error) {
-	l, err := v.Files.ListPacks(shard)
+func keptShard(files *chain.Files, shard string) (bool, error) {
+	l, err := files.ListPacks(shard)
 	if err != nil || len(l.Closed) > 0 {
 		return err == nil, err
 	}
-	settings, err := ReadMirror(v.Files.FS)
+	settings, err := ReadMirror(files.FS)
 	return slices.Contains(settings.KeptShards, shard), err
 }
 
@@ -75,11 +76,11 @@ func PrunedError(shard string) error {
 const PartAction = "part"
 
 // PinnedPart returns the size of the part that a shard's pin declares, or 0.
-func (v *View) PinnedPart(known journal.ShardState) (uint64, error) {
+func PinnedPart(files *chain.Files, known journal.ShardState) (uint64, error) {
 	if !known.Pruned {
 		return 0, nil
 	}
-	line, err := pin.Last(v.Files.FS, known.Name)
+	line, err := pin.Last(files.FS, known.Name)
 	if disk.Missing(err) || errors.Is(err, fault.ErrDamaged) { // for the check to report
 		return 0, nil
 	} else if err != nil || line.Action != PartAction || line.Size >= known.Final {
@@ -96,7 +97,7 @@ func (v *View) keptPart(known journal.ShardState) (uint64, error) {
 	if !v.keepsParts() {
 		return 0, nil
 	}
-	return v.PinnedPart(known)
+	return PinnedPart(v.Files, known)
 }
 
 // SessionShard is where recorders write unless they are told otherwise. Once it is

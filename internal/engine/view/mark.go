@@ -187,21 +187,21 @@ func Excused(tip local.Tip, cuts []journal.Cut) bool {
 }
 
 // Holds reports whether a shard that ends at end has a tip among its entries.
-func (v *View) Holds(shard string, end journal.Mark, tip local.Tip) (bool, error) {
+func Holds(files *chain.Files, shard string, end journal.Mark, tip local.Tip) (bool, error) {
 	if tip.Size >= end.Size {
 		return tip.Size == end.Size && tip.ID == end.Tip, nil
 	}
-	id, err := v.Files.IDAt(shard, tip.Size-1)
+	id, err := files.IDAt(shard, tip.Size-1)
 	return id == tip.ID, err
 }
 
 // furthestLost returns the largest tip that a shard lacks with no excuse, or the zero Tip.
-func (v *View) furthestLost(shard string, end journal.Mark, tips []local.Tip, cuts []journal.Cut) (lost local.Tip, err error) {
+func furthestLost(files *chain.Files, shard string, end journal.Mark, tips []local.Tip, cuts []journal.Cut) (lost local.Tip, err error) {
 	for _, tip := range tips {
 		if tip.Size <= lost.Size || Excused(tip, cuts) {
 			continue
 		}
-		if held, err := v.Holds(shard, end, tip); err != nil {
+		if held, err := Holds(files, shard, end, tip); err != nil {
 			return local.Tip{}, err
 		} else if !held {
 			lost = tip
@@ -235,7 +235,7 @@ func (v *View) HoldToMark(c *chain.Check, state *journal.State, tips []local.Tip
 	if c.Result.Status != verdict.OK {
 		tips = slices.DeleteFunc(slices.Clone(tips), func(tip local.Tip) bool { return tip.Size <= max(c.Next, c.Floor()) })
 	}
-	c.Lost, err = v.furthestLost(c.Shard, journal.Mark{Size: c.Next, Tip: c.Tip}, tips, state.History(c.Shard).Cuts)
+	c.Lost, err = furthestLost(v.Files, c.Shard, journal.Mark{Size: c.Next, Tip: c.Tip}, tips, state.History(c.Shard).Cuts)
 	if errors.Is(err, fault.ErrDamaged) || errors.Is(err, fault.ErrNotFound) { // cut or pruned meanwhile
 		c.Result.Fail(verdict.Tampered, unreadableTip(err))
 		return nil
@@ -301,7 +301,7 @@ func (v *View) checkTips(shard string, tips []local.Tip, excusing bool) (*verdic
 		}
 		cuts = r.History(shard).Cuts
 	}
-	lost, err := v.furthestLost(shard, journal.Mark{Size: c.Next, Tip: c.Tip}, tips, cuts)
+	lost, err := furthestLost(v.Files, shard, journal.Mark{Size: c.Next, Tip: c.Tip}, tips, cuts)
 	if err != nil || lost.Size == 0 {
 		return nil, err
 	}

@@ -38,7 +38,7 @@ func (v *View) Object(rev string) (*Object, error) {
 		found = &search{entries: []*objects.Record{r}}
 	}
 	if len(found.entries) == 0 {
-		blobs, err := v.blobsMatching(found.hex())
+		blobs, err := blobsMatching(v.Files, found.hex())
 		if err != nil {
 			return nil, err
 		}
@@ -88,8 +88,8 @@ func (v *View) blobObject(id objects.ID) (*Object, error) {
 	}}, nil
 }
 
-func (v *View) blobsMatching(digits string) (ids []objects.ID, err error) {
-	entries, err := disk.List(v.Files.FS, path.Join(chain.BlobsDir, digits[:2]))
+func blobsMatching(files *chain.Files, digits string) (ids []objects.ID, err error) {
+	entries, err := disk.List(files.FS, path.Join(chain.BlobsDir, digits[:2]))
 	for _, entry := range entries {
 		if id, err := objects.ParseID(digits[:2] + entry.Name()); err == nil && strings.HasPrefix(entry.Name(), digits[2:]) {
 			ids = append(ids, id)
@@ -130,9 +130,9 @@ func (v *View) CheckBlob(id objects.ID) (size int64, err error) {
 const OwedFile = chain.UnsharedDir + "/owed-blobs"
 
 // OwedBlobs returns the blobs that [OwedFile] lists.
-func (v *View) OwedBlobs() (map[objects.ID]bool, error) {
+func OwedBlobs(files *chain.Files) (map[objects.ID]bool, error) {
 	var ids []objects.ID
-	err := v.Files.ReadUnshared(OwedFile, &ids)
+	err := files.ReadUnshared(OwedFile, &ids)
 	owed := map[objects.ID]bool{}
 	for _, id := range ids {
 		owed[id] = true

@@ -68,8 +68,8 @@ func startsAsTopLevel(part string) bool {
 }
 
 // ReadLabelKey returns nil if there is none.
-func (v *View) ReadLabelKey() (key LabelKey, err error) {
-	err = v.Files.ReadUnshared(LabelKeyFile, &key)
+func ReadLabelKey(files *chain.Files) (key LabelKey, err error) {
+	err = files.ReadUnshared(LabelKeyFile, &key)
 	return key, err
 }
 
@@ -92,7 +92,7 @@ func (v *View) PseudonymsOf(name, text string, label func(*objects.Record) strin
 		return nil, nil
 	}
 	if v.MirrorFS == nil {
-		key, err := v.ReadLabelKey()
+		key, err := ReadLabelKey(v.Files)
 		if err != nil || key == nil {
 			return nil, err
 		}

@@ -39,9 +39,9 @@ type journalCache struct {
 
 // JournalStamps change whenever the journal does. The pack is needed too, since a
 // crash may have kept a revocation from the pin.
-func (v *View) JournalStamps() (stamps [2]disk.Stamp, err error) {
-	if stamps[0], err = disk.StampOf(v.Files.FS, chain.PinsDir+"/"+journal.Shard); err == nil {
-		stamps[1], err = disk.StampOf(v.Files.FS, chain.PacksDir+"/"+journal.Shard+"/"+chain.OpenPackName)
+func JournalStamps(files *chain.Files) (stamps [2]disk.Stamp, err error) {
+	if stamps[0], err = disk.StampOf(files.FS, chain.PinsDir+"/"+journal.Shard); err == nil {
+		stamps[1], err = disk.StampOf(files.FS, chain.PacksDir+"/"+journal.Shard+"/"+chain.OpenPackName)
 	}
 	return stamps, err
 }
@@ -63,7 +63,7 @@ func (v *View) provenJournal() (*Replayed, error) { return v.resumeJournal(false
 const keptLag = 16
 
 func (v *View) resumeJournal(mayBeUnproven bool) (*Replayed, error) {
-	stamps, err := v.JournalStamps()
+	stamps, err := JournalStamps(v.Files)
 	if err != nil {
 		return nil, err
 	}
@@ -127,7 +127,7 @@ func (v *View) keepJournal(r *Replayed) {
 // FullJournal returns the journal's state and history, replayed from the start
 // unless this handle has done so since the journal last changed.
 func (v *View) FullJournal() (*Replayed, error) {
-	stamps, err := v.JournalStamps()
+	stamps, err := JournalStamps(v.Files)
 	if err != nil {
 		return nil, err
 	}
@@ -155,14 +155,14 @@ func (v *View) History(shard string) (*journal.History, error) {
 
 // MovedSince reports whether the journal has changed since it had some stamps.
 func (v *View) MovedSince(before [2]disk.Stamp) (bool, error) {
-	after, err := v.JournalStamps()
+	after, err := JournalStamps(v.Files)
 	return err == nil && !(&Replayed{stamps: before}).Current(after), err
 }
 
 // ReplaySteadily replays the whole journal, and again if it failed while changing.
 func (v *View) ReplaySteadily() (*Replayed, error) {
 	for tries := 1; ; tries++ {
-		before, err := v.JournalStamps()
+		before, err := JournalStamps(v.Files)
 		if err != nil {
 			return nil, err
 		}
@@ -173,7 +173,7 @@ func (v *View) ReplaySteadily() (*Replayed, error) {
 		if r.stamps = before; r.Err() == nil || tries == MaxLooks {
 			return r, nil
 		}
-		if after, err := v.JournalStamps(); err != nil || r.Current(after) {
+		if after, err := JournalStamps(v.Files); err != nil || r.Current(after) {
 			return r, err
 		}
 	}
@@ -225,7 +225,7 @@ var ErrUnsteady = errors.New("the repository kept changing meanwhile; try again"
 // key, an erasure or a truncation may explain it.
 func (v *View) Steadily(work func() error) error {
 	for looks := 1; ; looks++ {
-		before, err := v.JournalStamps()
+		before, err := JournalStamps(v.Files)
 		if err != nil {
 			return err
 		}

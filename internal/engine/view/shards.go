@@ -77,8 +77,8 @@ func (v *View) ScopeOf(state *journal.State, shard string) (Scope, error) {
 }
 
 // Names returns every shard, other than the journal, that the journal or any file speaks of.
-func (v *View) Names(state *journal.State) ([]string, error) {
-	names, err := v.Files.NamesOnDisk()
+func Names(files *chain.Files, state *journal.State) ([]string, error) {
+	names, err := files.NamesOnDisk()
 	names = append(names, state.Shards()...)
 	slices.Sort(names)
 	return slices.Compact(names), err
@@ -86,7 +86,7 @@ func (v *View) Names(state *journal.State) ([]string, error) {
 
 // AllScopes returns the scope of every shard that wanted accepts.
 func (v *View) AllScopes(state *journal.State, wanted func(shard string) bool) (scopes []Scope, err error) {
-	names, err := v.Names(state)
+	names, err := Names(v.Files, state)
 	if err != nil {
 		return nil, err
 	}

@@ -111,8 +111,7 @@ type draft struct {
 	entry
 	// secrets applies to values. Labels keep to the composer's own redactor, so
 	// that a session has one label in all its entries.
-	secrets  redact.Redactor
-	redacted int
+	secrets redact.Redactor
 	// stored says which values are not in their place as JSON.
 	stored jsonx.Object
 	base64 bool

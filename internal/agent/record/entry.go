@@ -17,6 +17,8 @@ type entry struct {
 	store.Event
 	// attachments run beside the event's blobs.
 	attachments []*attachment
+	// redacted counts the secrets that were taken out.
+	redacted int
 
 	// compose, if set, has yet to make the entry from so many bytes.
 	compose  func() *entry

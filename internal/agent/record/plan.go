@@ -1,6 +1,7 @@
 package record
 
 import (
+	"cmp"
 	"errors"
 	"slices"
 	"time"
@@ -263,7 +264,7 @@ func (p *plan) add(op *operation, e *entry, late bool, links ...*place) *place {
 		p.unprepared = append(p.unprepared, e)
 	}
 	event, at := e.Event, &place{shard: p.shard, index: len(p.events)}
-	if event.Time = op.Time; (late || op.late || op.Dated) && jsonx.Member(event.Metadata, "late") == nil {
+	if event.Time = cmp.Or(e.Time, op.Time); (late || op.late || op.Dated) && jsonx.Member(event.Metadata, "late") == nil {
 		event.Metadata = []byte(jsonx.Object(event.Metadata).With("late", []byte("true")))
 	}
 	event.Links, event.LinksBack = make([]objects.ID, len(links)), make([]int, len(links))

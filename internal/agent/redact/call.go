@@ -53,6 +53,8 @@ type touch struct {
 	dir          string
 	read, places int
 	withheld     bool
+	// isRemote means that no name is a path on this machine.
+	isRemote bool
 }
 
 func (t *touch) follow(c toolcall.Call) {
@@ -217,6 +219,9 @@ func (t *touch) addLines(text []byte) {
 
 // locate returns the path of a name, or "" if it cannot be known.
 func (t *touch) locate(name string) string {
+	if t.isRemote {
+		return ""
+	}
 	for _, prefix := range [...]string{"~/", "$HOME/", "${HOME}/"} {
 		if rest, found := strings.CutPrefix(name, prefix); found {
 			home, _ := os.UserHomeDir()

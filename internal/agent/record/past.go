@@ -1,0 +1,84 @@
+package record
+
+import (
+	"cmp"
+	"time"
+
+	"github.com/dsmlog/dsm/internal/agent/redact"
+	"github.com/dsmlog/dsm/internal/base/jsonx"
+	"github.com/dsmlog/dsm/internal/format/shape"
+)
+
+// Past says when and where in its run something happened that another machine tells of
+// once it is over, as a span does. Its entries are marked late and have its times, but
+// none that lies ahead.
+type Past struct {
+	// Began and Ended are by the teller's clock, and zero if it gave none.
+	Began, Ended time.Time
+	// Trace, Node and Parent are opaque IDs, which are not redacted. Any may be empty.
+	Trace, Node, Parent string
+}
+
+// PrepareCall returns an intent with its result. secrets is the redactor for its run so
+// far, and comes back knowing what the call gave away.
+func (p Past) PrepareCall(redactor, secrets redact.Redactor, a Action, result Result) (Prepared, redact.Redactor) {
+	c := Composer{Redactor: redactor}
+	call, secrets := secrets.ForRemoteCall(a.Args, result.Value)
+	intent := c.intent(call, a)
+	if intent.redacted > 0 {
+		call, secrets = call.Learn(a.Metadata), secrets.Learn(a.Metadata)
+	}
+	e := c.result(call, a.Labels, result)
+	if e.redacted > 0 {
+		secrets = secrets.Learn(result.Value, result.Metadata)
+	}
+	p.place(intent)
+	Past{Began: cmp.Or(p.Ended, p.Began), Trace: p.Trace}.place(e)
+	if e.Time.Before(intent.Time) {
+		e.Time = intent.Time
+	}
+	op := dated(e)
+	op.intent, op.Outcome = intent, result.Outcome
+	return Prepared{op: op}, secrets
+}
+
+// PrepareEvent is [Past.PrepareCall] for an event of any other type.
+func (p Past) PrepareEvent(redactor, secrets redact.Redactor, kind string, labels Labels, content []byte) (Prepared, redact.Redactor) {
+	e := Composer{Redactor: redactor}.event(secrets, kind, labels, content)
+	if e.redacted > 0 {
+		secrets = secrets.Learn(content, labels.Metadata)
+	}
+	p.place(e)
+	return Prepared{op: dated(e)}, secrets
+}
+
+func dated(e *entry) *operation {
+	op := appending(e)
+	op.Dated, op.Time = true, e.Time
+	return op
+}
+
+func (p Past) place(e *entry) {
+	if e.Time = time.Now(); !p.Began.IsZero() && p.Began.Before(e.Time) {
+		e.Time = p.Began
+	}
+	e.Time = e.Time.UTC().Truncate(time.Microsecond)
+	metadata := append(make(jsonx.Object, 0, len(e.Metadata)+320), e.Metadata...).Add("late", []byte("true"))
+	var room [80]byte
+	for _, member := range [...]struct{ name, text string }{
+		{shape.AskedMember, timeText(p.Began)}, {shape.EndedMember, timeText(p.Ended)},
+		{shape.TraceMember, p.Trace}, {"node", p.Node}, {"parent", p.Parent},
+	} {
+		if member.text != "" {
+			metadata = metadata.Add(member.name, jsonx.Quote(room[:0], member.text))
+		}
+	}
+	e.Metadata = []byte(metadata)
+}
+
+func timeText(t time.Time) string {
+	if t.IsZero() {
+		return ""
+	}
+	return t.UTC().Format(time.RFC3339Nano)
+}

@@ -1,0 +1,27 @@
+package redact
+
+import (
+	"github.com/dsmlog/dsm/internal/agent/redact/toolcall"
+	"github.com/dsmlog/dsm/internal/base/jsonx"
+)
+
+// ForRemoteCall is [Redactor.ForCall] for a call on another machine. It looks at no file,
+// since its paths are not this machine's and whoever sent it may read none here. The
+// second redactor is for whatever else may quote the call. result may be nil.
+func (r Redactor) ForRemoteCall(args, result []byte) (call, quoting Redactor) {
+	if r.off {
+		return r, r
+	}
+	var found findings
+	t := touch{Redactor: r.learner(&found), globs: r.files, isRemote: true}
+	t.find(args, 0)
+	if t.follow(toolcall.Read(args)); t.withheld {
+		for text := range jsonx.Texts(result) {
+			t.addLines(text)
+		}
+	}
+	quoting = r.knowing(found.values)
+	call = quoting
+	call.withholds = r.withholds || t.withheld
+	return call, quoting
+}

@@ -7,6 +7,8 @@ from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import BatchSpanProcessor, SpanExporter
 
 PROMPTS = ("What is the weather in Oslo?", "And tomorrow?")
+# The model answers this with a call that waits for a person, where a framework has those.
+HELD = "Pay the bill."
 CONVERSATION = "chat-1"
 
 

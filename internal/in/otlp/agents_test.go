@@ -1,0 +1,147 @@
+package otlp
+
+import (
+	"cmp"
+	"encoding/json"
+	"fmt"
+	"maps"
+	"net/http"
+	"path/filepath"
+	"slices"
+	"strings"
+	"sync"
+	"testing"
+
+	"github.com/dsmlog/dsm/internal/testkit/agenttest"
+	"github.com/dsmlog/dsm/internal/testkit/testenv"
+)
+
+// weatherKey is the secret that the model gives to a tool, whose result quotes it.
+const weatherKey = "q8Zr41mWx0Tb"
+
+// scriptedModel speaks OpenAI's chat completions, and counts what it has charged for.
+type scriptedModel struct {
+	mu                           sync.Mutex
+	calls, input, output, cached int
+}
+
+func (m *scriptedModel) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	var request struct {
+		Stream   bool
+		Messages []json.RawMessage
+	}
+	if err := json.NewDecoder(r.Body).Decode(&request); err != nil || len(request.Messages) == 0 {
+		http.NotFound(w, r)
+		return
+	}
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.calls++
+	input, output, cached := 100*m.calls+len(request.Messages), 10+m.calls, 40*m.calls
+	m.input, m.output, m.cached = m.input+input, m.output+output, m.cached+cached
+	usage := obj{"prompt_tokens": input, "completion_tokens": output, "total_tokens": input + output, "prompt_tokens_details": obj{"cached_tokens": cached}}
+
+	message, finish := obj{"role": "assistant", "content": fmt.Sprint("Reply ", m.calls)}, "tool_calls"
+	call := func(index int, name string, args obj) obj {
+		return obj{"index": index, "id": "call_" + name, "type": "function", "function": obj{"name": name, "arguments": string(marshal(args))}}
+	}
+	switch last := string(request.Messages[len(request.Messages)-1]); {
+	case strings.Contains(last, "weather in Oslo?"):
+		message["tool_calls"] = []obj{call(0, "weather", obj{"city": "Oslo", "api_key": weatherKey}), call(1, "book", obj{"hotel": "Grand", "nights": 2})}
+	case strings.Contains(last, "Pay the bill."):
+		message["tool_calls"] = []obj{call(0, "pay", obj{"amount": 90})}
+	default:
+		finish = "stop"
+	}
+	reply := func(kind string, rest obj) []byte {
+		maps.Copy(rest, obj{"id": fmt.Sprint("reply_", m.calls), "object": kind, "model": "scripted-1", "created": 1})
+		return marshal(rest)
+	}
+	if !request.Stream {
+		w.Header().Set("Content-Type", jsonType)
+		_, _ = w.Write(reply("chat.completion", obj{"choices": []obj{{"index": 0, "message": message, "finish_reason": finish}}, "usage": usage}))
+		return
+	}
+	w.Header().Set("Content-Type", "text/event-stream")
+	for _, chunk := range []obj{
+		{"choices": []obj{{"index": 0, "delta": message}}},
+		{"choices": []obj{{"index": 0, "delta": obj{}, "finish_reason": finish}}},
+		{"choices": []obj{}, "usage": usage},
+	} {
+		fmt.Fprintf(w, "data: %s\n\n", reply("chat.completion.chunk", chunk))
+	}
+	fmt.Fprint(w, "data: [DONE]\n\n")
+}
+
+// command returns the shell text that runs a program of testdata/agents.
+func command(t *testing.T, program string) string {
+	program = filepath.Join(testenv.Root(t), "internal/in/otlp/testdata/agents", program)
+	if !strings.Contains(program, ".cjs") {
+		return testenv.Tool(t, "otel-python/bin/python") + " " + program
+	}
+	modules := filepath.Dir(filepath.Dir(testenv.Tool(t, "otel-node/node_modules/ai/package.json")))
+	return "NODE_PATH=" + modules + " " + testenv.Tool(t, "node") + " " + program
+}
+
+func TestRealAgents(t *testing.T) {
+	for _, c := range []struct {
+		program, protocol, compression string
+	}{
+		{program: "with_pydantic.py", protocol: "grpc", compression: "gzip"},
+		{program: "with_pydantic.py twice"},
+		{program: "with_langgraph.py", compression: "gzip"},
+		{program: "with_openllmetry.py", protocol: "grpc"},
+		{program: "with_strands.py"},
+		{program: "with_logs.py", protocol: "grpc"},
+		{program: "with_vercel.cjs"},
+		{program: "with_vercel.cjs", protocol: "http/json", compression: "gzip"},
+	} {
+		t.Run(c.program+" "+c.protocol, func(t *testing.T) {
+			run, p, model := command(t, c.program), agenttest.NewProject(t), &scriptedModel{}
+			r := newRig(t, Options{})
+			mux := http.NewServeMux()
+			mux.Handle("/", r)
+			mux.Handle("/v1/chat/completions", model)
+			p.Env = []string{"OPENAI_API_KEY=none", "OTEL_SERVICE_NAME=traveller", "OTEL_EXPORTER_OTLP_PROTOCOL=" + cmp.Or(c.protocol, "http/protobuf"), "OTEL_EXPORTER_OTLP_COMPRESSION=" + cmp.Or(c.compression, "none")}
+			out := p.Isolated(`OPENAI_BASE_URL=$SERVER_URL/v1 OTEL_EXPORTER_OTLP_ENDPOINT=$SERVER_URL `+run, mux)
+			t.Log(out.Code, out.Stderr, model.input, model.output, model.cached)
+			t.Log(strings.Join(story(r.Records()), "\n"), slices.Compact(sessions(r.Records())))
+			for _, e := range r.Records() {
+				t.Logf("RAW %s %s %s", e.Type, e.Content, e.Metadata)
+			}
+			r.expectHidden(weatherKey)
+		})
+	}
+}
+
+// What a client retries, and what it takes for success, only the real one can show.
+func TestRealExportersTakeEachAnswerAsMeant(t *testing.T) {
+	for protocol, complaints := range map[string][]string{"grpc": {"UNAUTHENTICATED", "RESOURCE_EXHAUSTED"}, "http/protobuf": {"401", "413"}} {
+		t.Run(protocol, func(t *testing.T) {
+			run, p := command(t, "export.py wrong busy large good"), agenttest.NewProject(t)
+			r := newRig(t, Options{MaxBytes: 1 << 15})
+			var mu sync.Mutex
+			var tokens []string
+			p.Env = []string{"OTEL_EXPORTER_OTLP_PROTOCOL=" + protocol, "OTEL_EXPORTER_OTLP_COMPRESSION=gzip", "OTEL_EXPORTER_OTLP_TIMEOUT=120"}
+			out := p.Isolated("OTEL_EXPORTER_OTLP_ENDPOINT=$SERVER_URL "+run, http.HandlerFunc(func(w http.ResponseWriter, request *http.Request) {
+				mu.Lock()
+				defer mu.Unlock()
+				token := strings.TrimPrefix(request.Header.Get("Authorization"), "Bearer ")
+				switch {
+				case token == "wrong":
+					Refuse(w, request, &Refusal{Status: http.StatusUnauthorized, Message: "the token is not known"})
+				case token == "busy" && !slices.Contains(tokens, token):
+					Refuse(w, request, &Refusal{Status: http.StatusTooManyRequests, Message: "100% busy"})
+				default:
+					r.ServeHTTP(w, request)
+				}
+				tokens = append(tokens, token)
+			}))
+			if out.Stdout != "wrong FAILURE\nbusy SUCCESS\nlarge FAILURE\ngood SUCCESS\n" || strings.Join(tokens, " ") != "wrong busy busy large good" ||
+				!strings.Contains(out.Stderr, complaints[0]) || !strings.Contains(out.Stderr, complaints[1]) {
+				t.Errorf("after %q: %+v", tokens, out)
+			}
+			r.expect("span busy", "span good")
+		})
+	}
+}

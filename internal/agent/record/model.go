@@ -1,0 +1,31 @@
+package record
+
+import (
+	"github.com/dsmlog/dsm/internal/agent/redact"
+	"github.com/dsmlog/dsm/internal/base/jsonx"
+	"github.com/dsmlog/dsm/internal/format/shape"
+)
+
+// ModelCall records a call that has just ended. key is the source's own ID of it, if
+// it has one. The session's recent entries are then searched, so that it counts once.
+func (r *Recorder) ModelCall(labels Labels, key string, call shape.ModelCall) error {
+	op := appending(r.composer().modelCall(r.options.Redactor, labels, call))
+	if key != "" {
+		op.Rule, op.Key = once, hashKey(key)
+		op.entry.noting(onceMember, op.Key)
+	}
+	return r.write(op)
+}
+
+// modelCall keeps the model and the counts in the body even if the text is attached.
+func (c Composer) modelCall(secrets redact.Redactor, labels Labels, call shape.ModelCall) *entry {
+	text := jsonx.Quote(nil, call.Text)
+	return c.learning(secrets, [][]byte{text, labels.Metadata}, func(d *draft) *entry {
+		var content jsonx.Object
+		if call.Model != "" {
+			content = content.Add("model", d.text("model", call.Model))
+		}
+		d.Content = []byte(content.Add("text", d.value("text", text)).Add("usage", call.Usage.JSON()))
+		return d.finish(shape.TypeModelCall, labels)
+	})
+}

@@ -17,6 +17,8 @@ type Past struct {
 	Began, Ended time.Time
 	// Trace, Node and Parent are opaque IDs, which are not redacted. Any may be empty.
 	Trace, Node, Parent string
+	// Joins says that it is the first to name its trace's session.
+	Joins bool
 }
 
 // PrepareCall returns an intent with its result. secrets is the redactor for its run so
@@ -44,9 +46,17 @@ func (p Past) PrepareCall(redactor, secrets redact.Redactor, a Action, result Re
 
 // PrepareEvent is [Past.PrepareCall] for an event of any other type.
 func (p Past) PrepareEvent(redactor, secrets redact.Redactor, kind string, labels Labels, content []byte) (Prepared, redact.Redactor) {
-	e := Composer{Redactor: redactor}.event(secrets, kind, labels, content)
+	return p.prepare(Composer{Redactor: redactor}.event(secrets, kind, labels, content), secrets, content, labels.Metadata)
+}
+
+// PrepareModelCall is [Past.PrepareCall] for a call of a model.
+func (p Past) PrepareModelCall(redactor, secrets redact.Redactor, labels Labels, call shape.ModelCall) (Prepared, redact.Redactor) {
+	return p.prepare(Composer{Redactor: redactor}.modelCall(secrets, labels, call), secrets, []byte(call.Text), labels.Metadata)
+}
+
+func (p Past) prepare(e *entry, secrets redact.Redactor, parts ...[]byte) (Prepared, redact.Redactor) {
 	if e.redacted > 0 {
-		secrets = secrets.Learn(content, labels.Metadata)
+		secrets = secrets.Learn(parts...)
 	}
 	p.place(e)
 	return Prepared{op: dated(e)}, secrets
@@ -67,11 +77,14 @@ func (p Past) place(e *entry) {
 	var room [80]byte
 	for _, member := range [...]struct{ name, text string }{
 		{shape.AskedMember, timeText(p.Began)}, {shape.EndedMember, timeText(p.Ended)},
-		{shape.TraceMember, p.Trace}, {"node", p.Node}, {"parent", p.Parent},
+		{shape.TraceMember, p.Trace}, {shape.NodeMember, p.Node}, {shape.ParentMember, p.Parent},
 	} {
 		if member.text != "" {
 			metadata = metadata.Add(member.name, jsonx.Quote(room[:0], member.text))
 		}
+	}
+	if p.Joins {
+		metadata = metadata.Add(shape.JoinsMember, []byte("true"))
 	}
 	e.Metadata = []byte(metadata)
 }

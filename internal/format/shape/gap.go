@@ -15,7 +15,7 @@ const TypeGap = "gap"
 
 const (
 	// MaxReason is the length in bytes at which a reason is cut.
-	MaxReason = 512
+	MaxReason   = 512
 	maxReasons  = 8
 	maxSessions = 1024
 )

@@ -1,5 +1,12 @@
 package shape
 
+import (
+	"bytes"
+
+	"github.com/dsmlog/dsm/internal/base/jsonx"
+	"github.com/dsmlog/dsm/objects"
+)
+
 // The types of entry for OpenTelemetry's data that is neither an action nor a model's reply.
 const (
 	// TypeSpan is a part of a run. Its content is an object with a "name".
@@ -14,4 +21,27 @@ const (
 	TraceMember = "trace"
 	// EndedMember is when the span ended.
 	EndedMember = "ended_at"
+	// JoinsMember and RepeatsMember are true or absent: see [Joins] and [Repeats].
+	JoinsMember   = "joins"
+	RepeatsMember = "repeats"
 )
+
+// Joins returns the ID of a session whose entries belong to this entry's, or "". A span
+// may be written before another of its trace names the conversation, and its label stays.
+func Joins(r *objects.Record) string {
+	if !isTrue(r.Metadata, JoinsMember) {
+		return ""
+	}
+	return jsonx.Text(r.Metadata, TraceMember)
+}
+
+// Repeats reports whether a model call only adds to another what a second instrumentation
+// has seen of it. Its counts are in no other entry, but it is no further call.
+func Repeats(r *objects.Record) bool {
+	return r.Type == TypeModelCall && isTrue(r.Metadata, RepeatsMember)
+}
+
+// isTrue spares nearly every entry the parsing.
+func isTrue(object []byte, name string) bool {
+	return bytes.Contains(object, []byte(name+`":true`)) && string(jsonx.Member(object, name)) == "true"
+}

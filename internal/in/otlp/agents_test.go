@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"maps"
 	"net/http"
+	"os"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -79,7 +80,10 @@ func command(t *testing.T, program string) string {
 	if !strings.Contains(program, ".cjs") {
 		return testenv.Tool(t, "otel-python/bin/python") + " " + program
 	}
-	modules := filepath.Dir(filepath.Dir(testenv.Tool(t, "otel-node/node_modules/ai/package.json")))
+	modules := filepath.Join(testenv.ToolsDir(t), "otel-node", "node_modules")
+	if _, err := os.Stat(modules); err != nil {
+		testenv.Missing(t, "OpenTelemetry's JavaScript SDK")
+	}
 	return "NODE_PATH=" + modules + " " + testenv.Tool(t, "node") + " " + program
 }
 
@@ -102,7 +106,10 @@ func TestRealAgents(t *testing.T) {
 			mux := http.NewServeMux()
 			mux.Handle("/", r)
 			mux.Handle("/v1/chat/completions", model)
-			p.Env = []string{"OPENAI_API_KEY=none", "OTEL_SERVICE_NAME=traveller", "OTEL_EXPORTER_OTLP_PROTOCOL=" + cmp.Or(c.protocol, "http/protobuf"), "OTEL_EXPORTER_OTLP_COMPRESSION=" + cmp.Or(c.compression, "none")}
+			p.Env = []string{"OPENAI_API_KEY=none", "OTEL_SERVICE_NAME=traveller", "OTEL_EXPORTER_OTLP_PROTOCOL=" + cmp.Or(c.protocol, "http/protobuf")}
+			if c.compression != "" {
+				p.Env = append(p.Env, "OTEL_EXPORTER_OTLP_COMPRESSION="+c.compression)
+			}
 			out := p.Isolated(`OPENAI_BASE_URL=$SERVER_URL/v1 OTEL_EXPORTER_OTLP_ENDPOINT=$SERVER_URL `+run, mux)
 			t.Log(out.Code, out.Stderr, model.input, model.output, model.cached)
 			t.Log(strings.Join(story(r.Records()), "\n"), slices.Compact(sessions(r.Records())))
@@ -123,6 +130,8 @@ func TestRealExportersTakeEachAnswerAsMeant(t *testing.T) {
 			var mu sync.Mutex
 			var tokens []string
 			p.Env = []string{"OTEL_EXPORTER_OTLP_PROTOCOL=" + protocol, "OTEL_EXPORTER_OTLP_COMPRESSION=gzip", "OTEL_EXPORTER_OTLP_TIMEOUT=120"}
+			// Against the specification, Python's would otherwise try a request that is too large again.
+			p.Env = append(p.Env, "OTEL_PYTHON_EXPORTER_OTLP_GRPC_RETRYABLE_ERROR_CODES=UNAVAILABLE")
 			out := p.Isolated("OTEL_EXPORTER_OTLP_ENDPOINT=$SERVER_URL "+run, http.HandlerFunc(func(w http.ResponseWriter, request *http.Request) {
 				mu.Lock()
 				defer mu.Unlock()

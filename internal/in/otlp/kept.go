@@ -3,20 +3,18 @@ package otlp
 import (
 	"bytes"
 	"cmp"
-	"encoding/hex"
 	"fmt"
 
 	"github.com/dsmlog/dsm/internal/agent/record"
 	"github.com/dsmlog/dsm/internal/format/shape"
 )
 
-// addSpan keeps a span that is neither a tool's nor a model's.
-func (r *run) addSpan(s *span) {
+// addSpan keeps a span that is neither a tool's nor a model's, or that says nothing new of one.
+func (r *run) addSpan(s *span, past record.Past) {
 	content := make(object, 0, 256).withText("name", s.name)
 	if s.kind > 1 && s.kind < uint64(len(spanKinds)) {
 		content = content.withText("kind", []byte(spanKinds[s.kind]))
 	}
-	past := r.pastOf(s)
 	r.add(Item{Key: past.Node}, past, shape.TypeSpan, r.withRest(content.withText("error", s.failure()), s).withEvents(s).done(), nil)
 }
 
@@ -90,13 +88,16 @@ func (s *span) exception() (last attributes) {
 	return last
 }
 
-// addLog keeps a log record, under the span that it names.
-func (r *run) addLog(l *logRecord) {
-	// A record has no ID. Two may be the same to the tick of their clock, and then as a rule come together.
-	sum := digestOf(r.process.digest[:], l.message)
-	key := fmt.Sprintf("log-%s-%d", hex.EncodeToString(sum[:]), r.logged[sum])
-	r.logged[sum]++
+// keyOf hashes a log record, which has no ID. Two may be the same to the tick of their
+// clock, and then as a rule come in one request.
+func (m *mapping) keyOf(l *logRecord) string {
+	sum := digestOf(m.processOf(&l.place).digest[:], l.message)
+	m.logged[sum]++
+	return fmt.Sprintf("log-%x-%d", sum, m.logged[sum])
+}
 
+// addLog keeps a log record, under the span that it names.
+func (r *run) addLog(l *logRecord, key string) {
 	severity := l.severityText
 	if level := (l.severity - 1) / 4; len(severity) == 0 && level < uint64(len(severities)) {
 		severity = []byte(severities[level])
@@ -105,7 +106,7 @@ func (r *run) addLog(l *logRecord) {
 		with("attributes", l.event.attributes.rest()).withCount("dropped_attributes_count", l.droppedAttributes).
 		withText("scope", l.scopeName()).with("resource", r.resource(l.spanID == nil))
 	node := l.node(l.spanID)
-	r.add(Item{Key: key}, record.Past{Began: l.time, Trace: r.trace, Parent: node}, shape.TypeLog, content.done(), nil)
+	r.add(Item{Key: key}, record.Past{Began: l.time, Trace: r.trace, Parent: node, Joins: r.joins}, shape.TypeLog, content.done(), nil)
 	if node != "" && hasPrefix(l.name, "gen_ai.") {
 		r.overhear(l, node, key)
 	}

@@ -15,6 +15,7 @@ import (
 
 	"github.com/dsmlog/dsm/internal/agent/redact"
 	"github.com/dsmlog/dsm/internal/base/jsonx"
+	"github.com/dsmlog/dsm/internal/format/shape"
 	"github.com/dsmlog/dsm/objects"
 )
 
@@ -111,11 +112,15 @@ func TestSessions(t *testing.T) {
 	r := newRig(t, Options{SessionKeys: []string{"app.thread"}})
 	r.send(spanOf(1, 1, 9))
 	r.send(spanOf(1, 2, 9), spanOf(1, 9, 0, obj{"session.id": "a"}))
+	r.restart()
 	r.send(spanOf(1, 3, 9), spanOf(2, 4, 0, obj{"session.id": "b", "app.thread": 77}))
 	r.send(spanOf(3, 1, 0, obj{"session.id": "ann@example.com"}), spanOf(4, 2, 0, obj{"session.id": strings.Repeat("x", 1<<20)}))
 	got := sessions(r.Records())
 	if !slices.Equal(got[:5], []string{"1", "a", "a", "a", "77"}) || strings.Contains(got[5], "ann") || len(got[6]) > 100 {
 		t.Errorf("sessions: %q", got)
+	}
+	if records := r.Records(); shape.Joins(records[2]) != records[0].SessionID || shape.Joins(records[1]) != "" {
+		t.Errorf("%s does not join the first span's session", records[2].Metadata)
 	}
 }
 
@@ -168,25 +173,29 @@ func TestPrompts(t *testing.T) {
 		}, []string{"A"}},
 		"a call that is tried again": {[]obj{with(spanOf(1, 1, 9, chat("", "user:A")), "status", failed), spanOf(1, 2, 9, chat("", "user:A"))}, []string{"A"}},
 	} {
-		t.Run(name, func(t *testing.T) {
-			r := newRig(t, Options{})
-			for _, s := range c.spans {
-				r.failure = errors.New("the disk is full")
-				if reply := r.post("/v1/traces", jsonType, tracesOf(s)); reply.Code != http.StatusServiceUnavailable {
-					t.Fatal(reply.Code)
+		for _, restarts := range []bool{false, true} {
+			t.Run(fmt.Sprint(name, " ", restarts), func(t *testing.T) {
+				r := newRig(t, Options{})
+				for _, s := range c.spans {
+					r.failure = errors.New("the disk is full")
+					if reply := r.post("/v1/traces", jsonType, tracesOf(s)); reply.Code != http.StatusServiceUnavailable {
+						t.Fatal(reply.Code)
+					}
+					if r.send(s); restarts {
+						r.restart()
+					}
 				}
-				r.send(s)
-			}
-			for _, s := range c.spans {
-				r.restart()
-				r.send(s)
-			}
-			want := []string{"-model_call", "-intent", "-result", "-error"}
-			for _, text := range c.want {
-				want = append(want, "prompt "+text)
-			}
-			r.expect(want...)
-		})
+				for _, s := range c.spans {
+					r.restart()
+					r.send(s)
+				}
+				want := []string{"-model_call", "-intent", "-result", "-error"}
+				for _, text := range c.want {
+					want = append(want, "prompt "+text)
+				}
+				r.expect(want...)
+			})
+		}
 	}
 }
 
@@ -217,6 +226,79 @@ func TestAnyOrderAndBatchingTellsOneStory(t *testing.T) {
 		}
 		if got := slices.Sorted(slices.Values(story(r.Records()))); !slices.Equal(got, want) {
 			t.Fatalf("seed %d: %q", seed, got)
+		}
+	}
+}
+
+// totals sums up as any reader may.
+func totals(records []*objects.Record) string {
+	var usage shape.Usage
+	var calls, actions, failures int
+	var texts []string
+	for _, r := range records {
+		switch r.Type {
+		case shape.TypeModelCall:
+			call := shape.ParseModelCall(r.Content)
+			if usage, texts = usage.Plus(call.Usage), append(texts, call.Text); !shape.Repeats(r) {
+				calls++
+			}
+		case shape.TypeIntent:
+			actions++
+		case shape.TypeError:
+			failures++
+		}
+	}
+	slices.Sort(texts)
+	return fmt.Sprintf("%d calls %q %s, %d actions, %d errors", calls, strings.Join(texts, ""), usage.JSON(), actions, failures)
+}
+
+func TestACallInTwoSpansCountsOnce(t *testing.T) {
+	around := func(s obj) obj { return with(s, "endTimeUnixNano", second(9)) }
+	bare := obj{"gen_ai.operation.name": "chat", "gen_ai.usage.input_tokens": 10, "gen_ai.usage.output_tokens": 2}
+	cached := obj{"gen_ai.usage.cache_read.input_tokens": 4}
+	const once = `1 calls "A" {"input_tokens":10,"output_tokens":2,"cache_read_tokens":4}, 0 actions, 0 errors`
+	const twice = `2 calls "AB" {"input_tokens":20,"output_tokens":4}, `
+	for name, c := range map[string]struct {
+		outer, inner obj
+		want         string
+	}{
+		"the outer sees more": {around(spanOf(1, 1, 0, chat("A", "user:Q"), cached)), spanOf(1, 2, 1, bare), once},
+		"the inner sees more": {around(spanOf(1, 1, 0, bare)), spanOf(1, 2, 1, chat("A", "user:Q"), cached), once},
+		"each sees a part":    {around(spanOf(1, 1, 0, chat("A"))), spanOf(1, 2, 1, bare, cached), once},
+		"a later call":        {spanOf(1, 1, 0, chat("A")), spanOf(1, 2, 1, chat("B")), twice + "0 actions, 0 errors"},
+		"another trace":       {around(spanOf(1, 1, 0, chat("A"))), spanOf(2, 2, 1, chat("B")), twice + "0 actions, 0 errors"},
+		"client and server":   {around(spanOf(1, 1, 0, tool("t", `{"a":1,"b":2}`, ""))), spanOf(1, 2, 1, tool("t", `{"b":2,"a":1}`, "")), `0 calls "" {}, 1 actions, 0 errors`},
+		"a tool calls itself": {around(spanOf(1, 1, 0, tool("t", `{"a":1}`, ""))), spanOf(1, 2, 1, tool("t", `{"a":2}`, "")), `0 calls "" {}, 2 actions, 0 errors`},
+		"both fail": {
+			with(around(spanOf(1, 1, 0, obj{"gen_ai.operation.name": "chat"})), "status", failed),
+			with(spanOf(1, 2, 1, obj{"gen_ai.operation.name": "chat"}), "status", failed), `1 calls "" {}, 0 actions, 1 errors`,
+		},
+	} {
+		for i, batches := range [][][]obj{{{c.inner, c.outer}}, {{c.inner}, {c.outer}}, {{c.outer}, {c.inner}}} {
+			for _, restarts := range []bool{false, true} {
+				r := newRig(t, Options{})
+				for _, batch := range slices.Concat(batches, batches) {
+					r.failure = errors.New("the disk is full")
+					r.post("/v1/traces", jsonType, tracesOf(batch...))
+					if r.send(batch...); restarts {
+						r.restart()
+					}
+				}
+				if got := totals(r.Records()); got != c.want {
+					t.Errorf("%s, order %d, restarts %t: %s", name, i, restarts, got)
+				}
+			}
+		}
+	}
+}
+
+func TestOnlyAToolBetweenTwoModelsSpansMakesThemTwoCalls(t *testing.T) {
+	for calls, between := range map[string]obj{"1 calls": {}, "2 calls": tool("ask", "{}", "")} {
+		r := newRig(t, Options{})
+		r.send(spanOf(1, 3, 2, chat("A")))
+		r.send(with(spanOf(1, 2, 1, between), "endTimeUnixNano", second(8)), with(spanOf(1, 1, 0, chat("A")), "endTimeUnixNano", second(9)))
+		if got := totals(r.Records()); !strings.HasPrefix(got, calls) {
+			t.Errorf("want %s, got %s", calls, got)
 		}
 	}
 }

@@ -2,7 +2,6 @@ package otlp
 
 import (
 	"sync"
-	"time"
 
 	"github.com/dsmlog/dsm/internal/agent/redact"
 )
@@ -30,8 +29,8 @@ type noteKey struct{ sender, kind, id string }
 type note struct {
 	size int
 
-	// session is the conversation to which a trace belongs.
-	session string
+	// session is the conversation to which a trace belongs, and namer the span that said so.
+	session, namer string
 	// secrets, if set, knows those that a trace or a conversation has given away.
 	secrets *redact.Redactor
 	// prompts are the latest of a trace or a conversation.
@@ -39,32 +38,40 @@ type note struct {
 	// answered is the trace's prompt, if the last thing that happened was a reply to it.
 	answered digest
 
-	// logged is what log records have told of a model's span, and heard has their keys.
-	logged exchange
-	heard  map[string]bool
-	// awaits is that span, if it came before them.
-	awaits *asking
-}
+	wrapping
 
-// prompt is a message that has been taken for a person's.
-type prompt struct {
-	said digest
-	turn int
-	key  string
-	// isFresh says that it came with the first call of its turn.
-	isFresh bool
-	// node is the span that it came with, which began then.
-	node  string
-	began time.Time
+	// logged is what log records have told of a model's span.
+	logged *logged
 }
 
 // use calls change with a note, which may be new. That returns by how many bytes it has grown.
 func (m *memory) use(key noteKey, change func(*note) (grown int)) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
+	m.age()
+	n := m.renewed(key)
+	grown := change(n)
+	n.size, m.size = n.size+grown, m.size+grown
+}
+
+// useBoth is use for a span and its parent at once, since another request may bring either.
+func (m *memory) useBoth(span, parent noteKey, hasParent bool, change func(span, parent *note)) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if m.age(); hasParent {
+		change(m.renewed(span), m.renewed(parent))
+	} else {
+		change(m.renewed(span), &note{})
+	}
+}
+
+func (m *memory) age() {
 	if m.young == nil || m.size > generationBytes {
 		m.young, m.old, m.size = map[noteKey]*note{}, m.young, 0
 	}
+}
+
+func (m *memory) renewed(key noteKey) *note {
 	n := m.young[key]
 	if n == nil {
 		if n = m.old[key]; n == nil || n.size > generationBytes/2 {
@@ -72,8 +79,7 @@ func (m *memory) use(key noteKey, change func(*note) (grown int)) {
 		}
 		m.young[key], m.size = n, m.size+n.size
 	}
-	grown := change(n)
-	n.size, m.size = n.size+grown, m.size+grown
+	return n
 }
 
 // peek returns a copy of a note, and makes none.

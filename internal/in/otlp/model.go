@@ -5,14 +5,13 @@ import (
 	"strings"
 
 	"github.com/dsmlog/dsm/internal/agent/record"
-	"github.com/dsmlog/dsm/internal/base/jsonx"
 	"github.com/dsmlog/dsm/internal/format/shape"
 )
 
 // addModel makes a model_call, after the prompt that it brings and before its error.
 // The tools that the model asks for are no actions until they have spans.
-func (r *run) addModel(s *span) {
-	past, failure := r.pastOf(s), s.failure()
+func (r *run) addModel(s *span, past record.Past) {
+	failure := s.failure()
 	asked := &asking{Past: past, failed: failure != nil}
 	x := s.takeExchange()
 	if !x.hasInput && !x.hasReply {
@@ -22,16 +21,28 @@ func (r *run) addModel(s *span) {
 	if !r.addPrompt(&x, asked, past.Node) && x.isFresh {
 		metadata = metadata.withText("input", []byte(x.question))
 	}
-	call := shape.ModelCall{
-		Model: strings.ToValidUTF8(string(s.attributes.take(modelKeys...).text()), "\uFFFD"),
-		Text:  strings.ToValidUTF8(x.reply, "\uFFFD"), Usage: takeUsage(s.attributes),
+	call := shape.ModelCall{Model: validText(s.attributes.take(modelKeys...).text()), Text: x.reply, Usage: takeUsage(s.attributes)}
+	seen := seenOfModel(call, asked.failed)
+	unsaid := r.unsaid(past, seen)
+	if unsaid&^sawFailure == 0 {
+		s.giveBack()
+		r.addSpan(s, past)
+	} else {
+		if unsaid&sawCall == 0 {
+			metadata = metadata.with(shape.RepeatsMember, []byte("true"))
+		}
+		metadata = r.withRest(metadata, s).withEvents(s)
+		event, secrets := past.PrepareModelCall(r.options.Redactor, r.secrets, r.labels(metadata), unsaid.of(call))
+		r.items = append(r.items, Item{Key: past.Node, Event: event})
+		r.learn(secrets, len(call.Text)+len(metadata))
 	}
-	r.add(Item{Key: past.Node}, past, shape.TypeModelCall, call.Content(), r.withRest(metadata, s).withEvents(s))
-	if failure != nil {
+	if unsaid&sawFailure != 0 {
 		at := record.Past{Began: s.end, Trace: r.trace, Parent: past.Node}
-		r.add(Item{Key: past.Node + "-error"}, at, shape.TypeError, jsonx.Object{}.With("message", jsonx.Quote(nil, failure)), nil)
+		r.add(Item{Key: past.Node + "-error", Unless: past.Node}, at, shape.TypeError, object{}.withText("message", failure), nil)
 	}
 }
+
+func validText(text []byte) string { return strings.ToValidUTF8(string(text), "\uFFFD") }
 
 func (s *span) takeExchange() (x exchange) {
 	x.readAttributes(s.attributes)
@@ -72,17 +83,14 @@ func takeUsage(as attributes) shape.Usage {
 		}
 		return first
 	}
-	u := shape.Usage{Input: take(inputTokenKeys), Output: take(outputTokenKeys), CacheRead: take(cacheReadKeys), CacheWrite: take(cacheWriteKeys)}
-	var cached int64
-	for _, count := range [...]*int64{u.CacheRead, u.CacheWrite} {
-		if count != nil {
-			cached += *count
-		}
+	u := shape.Usage{
+		InputTokens: take(inputTokenKeys), OutputTokens: take(outputTokenKeys),
+		CacheReadTokens: take(cacheReadKeys), CacheWriteTokens: take(cacheWriteKeys),
 	}
 	// The conventions count cached tokens as input. Anthropic's and Bedrock's own numbers,
 	// which some instrumentations pass on, do not.
-	if u.Input != nil && *u.Input < cached {
-		*u.Input += cached
+	if cached := shape.Sum(u.CacheReadTokens, u.CacheWriteTokens); cached != nil && u.InputTokens != nil && *u.InputTokens < *cached {
+		u.InputTokens = shape.Sum(u.InputTokens, cached)
 	}
 	return u
 }

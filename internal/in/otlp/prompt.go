@@ -3,6 +3,7 @@ package otlp
 import (
 	"fmt"
 	"slices"
+	"time"
 
 	"github.com/dsmlog/dsm/internal/agent/record"
 	"github.com/dsmlog/dsm/internal/format/shape"
@@ -15,6 +16,21 @@ import (
 
 // maxPrompts bounds those that are remembered of a trace.
 const maxPrompts = 16
+
+// The members of a prompt's metadata: which of the user's messages it is, and whether
+// it was only seen in the history of a later call.
+const turnMember, historyMember = "turn", "from_history"
+
+// prompt is a message that has been taken for a person's.
+type prompt struct {
+	said digest
+	turn int
+	// isFresh says that it came with the first call of its turn.
+	isFresh bool
+	// trace and node are those of that call, which began then.
+	trace, node string
+	began       time.Time
+}
 
 // asking is the span of a model's call.
 type asking struct {
@@ -29,10 +45,12 @@ func (r *run) addPrompt(x *exchange, asked *asking, from string) (isPrompt bool)
 		return false
 	}
 	p := prompt{said: digestOf([]byte(x.question)), turn: x.questions, node: asked.Node, began: asked.Began}
-	p.key = fmt.Sprintf("%s-prompt-%d-%x", r.trace, p.turn, p.said[:8])
+	p.trace, p.isFresh = r.trace, x.isFresh
 	latest := r.memory.peek(r.conversationKey()).prompts
 	r.memory.use(r.traceKey(), func(n *note) (grown int) {
-		isSame := func(known prompt) bool { return known.said == p.said && (known.turn == p.turn || !x.isFresh) }
+		isSame := func(known prompt) bool {
+			return known.said == p.said && (known.turn == p.turn || !x.isFresh)
+		}
 		switch at := slices.IndexFunc(n.prompts, isSame); {
 		case at >= 0:
 			p, isPrompt = n.prompts[at], true
@@ -40,9 +58,8 @@ func (r *run) addPrompt(x *exchange, asked *asking, from string) (isPrompt bool)
 			// With no span around them, the calls of one turn are traces of their own.
 			p, isPrompt = latest[0], true
 		case len(n.prompts) == 0, p.began.Before(n.prompts[0].began), x.isFresh && x.previous == n.answered && x.questions > 1:
-			p.isFresh, isPrompt, grown = x.isFresh, true, noteCost
-			n.prompts = append(slices.Clone(n.prompts[max(0, len(n.prompts)-maxPrompts):]), p)
-			slices.SortStableFunc(n.prompts, func(a, b prompt) int { return a.began.Compare(b.began) })
+			isPrompt, grown = true, noteCost
+			n.keep(p)
 		}
 		if n.answered = (digest{}); isPrompt && !asked.failed {
 			n.answered = p.said
@@ -57,8 +74,27 @@ func (r *run) addPrompt(x *exchange, asked *asking, from string) (isPrompt bool)
 	}
 	// Its key drops it if it is there. The call that first brought it may never have been written.
 	at := record.Past{Began: asked.Began, Trace: r.trace, Parent: asked.Parent}
-	r.add(Item{Key: p.key, Unless: from}, at, shape.TypePrompt, object{}.withText("prompt", []byte(x.question)), nil)
+	metadata := object{}.withCount(turnMember, uint64(p.turn))
+	if !p.isFresh {
+		metadata = metadata.with(historyMember, []byte("true"))
+	}
+	key := fmt.Sprintf("%s-prompt-%d-%x", p.trace, p.turn, p.said[:8])
+	r.add(Item{Key: key, Unless: from}, at, shape.TypePrompt, object{}.withText("prompt", []byte(x.question)), metadata)
 	return true
+}
+
+// keep never changes the list in place, since a copy of the note may be in use.
+func (n *note) keep(p prompt) {
+	n.prompts = append(slices.Clone(n.prompts[max(0, len(n.prompts)-maxPrompts):]), p)
+	slices.SortStableFunc(n.prompts, func(a, b prompt) int { return a.began.Compare(b.began) })
+}
+
+// resumePrompt notes one that is in the trail.
+func (r *run) resumePrompt(p prompt) {
+	r.memory.use(r.traceKey(), func(n *note) int { n.keep(p); n.answered = p.said; return noteCost })
+	if r.conversation != "" {
+		r.memory.use(r.conversationKey(), func(n *note) int { n.prompts = []prompt{p}; return 0 })
+	}
 }
 
 // noteTool says that a tool has run since the last reply.
@@ -66,37 +102,4 @@ func (r *run) noteTool() {
 	if r.memory.peek(r.traceKey()).answered != (digest{}) {
 		r.memory.use(r.traceKey(), func(n *note) int { n.answered = digest{}; return 0 })
 	}
-}
-
-// overhear takes a log record that may hold a part of a call's exchange. These travel
-// apart from their span, and whichever comes last brings the prompt.
-func (r *run) overhear(l *logRecord, node, key string) {
-	var x exchange
-	var asked *asking
-	r.memory.use(r.spanKey(node), func(n *note) (grown int) {
-		if !n.heard[key] {
-			if n.heard == nil {
-				n.heard = map[string]bool{}
-			}
-			before := len(n.logged.question) + len(n.logged.reply)
-			n.logged.readEvent(&l.event)
-			n.heard[key], grown = true, 2*len(key)+max(0, len(n.logged.question)+len(n.logged.reply)-before)
-		}
-		x, asked = n.logged, n.awaits
-		return grown
-	})
-	if name := string(l.name); asked != nil && (name == choiceEvent || name == detailsEvent) {
-		r.addPrompt(&x, asked, key)
-	}
-}
-
-// overheard returns what log records have told of a call whose span has no messages.
-func (r *run) overheard(asked *asking) (x exchange) {
-	r.memory.use(r.spanKey(asked.Node), func(n *note) int {
-		if n.awaits = asked; n.logged.hasReply || asked.failed { // else more of the input may be on its way
-			x = n.logged
-		}
-		return 0
-	})
-	return x
 }

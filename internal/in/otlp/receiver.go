@@ -15,10 +15,13 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"iter"
 	"net/http"
+	"sync"
 
 	"github.com/dsmlog/dsm/internal/agent/record"
 	"github.com/dsmlog/dsm/internal/agent/redact"
+	"github.com/dsmlog/dsm/objects"
 )
 
 // DefaultMaxBytes is the size of request that OTLP asks a receiver to take.
@@ -39,6 +42,9 @@ type Sink interface {
 	Reserve(ctx context.Context, bytes int) error
 	// Write returns nil once each item is durable, or is known to be a duplicate.
 	Write(ctx context.Context, items []Item) error
+	// Recent yields what the sender has written, newest first. From it a receiver that has
+	// just started learns of the traces that are under way.
+	Recent() iter.Seq[*objects.Record]
 }
 
 // Item is an event, without its secrets, that is to be written once.
@@ -94,6 +100,8 @@ func Paths() (paths []string) {
 type Receiver struct {
 	options Options
 	memory  memory
+	// resumed has a *sync.Once for each sender.
+	resumed sync.Map
 }
 
 // NewReceiver returns a receiver that has seen no trace.
@@ -148,6 +156,8 @@ func (rc *Receiver) receive(w http.ResponseWriter, r *http.Request, sender strin
 	if answer.count = request.rejected; answer.count > 0 {
 		answer.message = "a span needs a trace ID of 16 bytes and a span ID of 8, and neither may be all zero"
 	}
+	once, _ := rc.resumed.LoadOrStore(sender, new(sync.Once))
+	once.(*sync.Once).Do(func() { rc.resume(sender, sink.Recent()) })
 	if items := rc.itemsOf(request, sender); len(items) > 0 {
 		err = sink.Write(r.Context(), items)
 	}

@@ -5,6 +5,7 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
+	"iter"
 	"maps"
 	"net/http"
 	"net/http/httptest"
@@ -43,7 +44,7 @@ func newRig(t *testing.T, options Options) *rig {
 	return &rig{Receiver: NewReceiver(options), Trail: trail, t: t, recorder: trail.Recorder(record.Options{}), written: map[string]bool{}}
 }
 
-// restart forgets all but the keys of what was written.
+// restart forgets all but what was written.
 func (r *rig) restart() { r.Receiver = NewReceiver(r.options) }
 
 func (r *rig) Reserve(_ context.Context, bytes int) error {
@@ -69,6 +70,12 @@ func (r *rig) Write(_ context.Context, items []Item) (err error) {
 	r.recorder.WriteAll(events)
 	maps.Copy(r.written, added)
 	return nil
+}
+
+func (r *rig) Recent() iter.Seq[*objects.Record] {
+	records := r.Records()
+	slices.Reverse(records)
+	return slices.Values(records)
 }
 
 func (r *rig) ServeHTTP(w http.ResponseWriter, request *http.Request) {

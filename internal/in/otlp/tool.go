@@ -11,8 +11,8 @@ import (
 )
 
 // addTool makes an intent and its result. Arguments that were not captured are null.
-func (r *run) addTool(s *span) {
-	name := cmp.Or(string(s.attributes.take(toolNameKeys...).text()), string(s.name))
+func (r *run) addTool(s *span, past record.Past) {
+	name := cmp.Or(validText(s.attributes.take(toolNameKeys...).text()), validText(s.name))
 	args, returned := s.takeValue(argumentKeys, "input.mime_type"), s.takeValue(resultKeys, "output.mime_type")
 	for i := range s.events {
 		e := &s.events[i]
@@ -26,17 +26,20 @@ func (r *run) addTool(s *span) {
 
 	failure := s.failure()
 	result := record.Result{Outcome: s.outcome(failure != nil, returned), Value: returned}
+	if r.noteTool(); r.repeatsTool(past, toolCallOf(name, args, result)) {
+		s.giveBack()
+		r.addSpan(s, past)
+		return
+	}
 	if returned == nil && failure != nil {
 		result.Value = jsonx.Quote(nil, failure)
 	}
 	result.Metadata = object{}.withText("error", failure).withEvents(s)
-	action := record.Action{Labels: r.labels(r.withRest(nil, s)), Name: strings.ToValidUTF8(name, "\uFFFD"), Args: args}
+	action := record.Action{Labels: r.labels(r.withRest(nil, s)), Name: name, Args: args}
 
-	past := r.pastOf(s)
 	event, secrets := past.PrepareCall(r.options.Redactor, r.secrets, action, result)
 	r.items = append(r.items, Item{Key: past.Node, Event: event})
 	r.learn(secrets, len(args)+len(returned))
-	r.noteTool()
 }
 
 // takeValue returns a tool's arguments or its result as JSON, or nil.

@@ -8,6 +8,7 @@ import (
 	"unicode/utf8"
 
 	"github.com/dsmlog/dsm/internal/base/jsonx"
+	"github.com/dsmlog/dsm/internal/format/shape"
 )
 
 // The fields of an AnyValue.
@@ -44,28 +45,12 @@ func (v value) text() []byte {
 	return nil
 }
 
-// maxCount is far more tokens than a call can have, and small enough for any sum.
-const maxCount = 1 << 40
-
-// count returns a whole number that is not negative, however it was sent, or nil.
+// count returns a number of tokens, however it was sent, or nil.
 func (v value) count() *int64 {
-	n := int64(-1)
-	switch v.number {
-	case intValue:
-		n = int64(v.integer)
-	case doubleValue:
-		if f := math.Float64frombits(v.integer); f == math.Trunc(f) && math.Abs(f) <= maxCount {
-			n = int64(f)
-		}
-	case stringValue:
-		if parsed, err := strconv.ParseInt(string(v.bytes), 10, 64); err == nil {
-			n = parsed
-		}
+	if v.number == stringValue {
+		return shape.Count(v.bytes)
 	}
-	if n < 0 || n > maxCount {
-		return nil
-	}
-	return &n
+	return shape.Count(v.json())
 }
 
 // json returns nil for no value.

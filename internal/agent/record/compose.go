@@ -35,6 +35,8 @@ type Composer struct {
 	Inline bool
 	// Evidence is stored already, and goes with the entry that [Sessions] writes.
 	Evidence []objects.Blob
+	// fit, if set, has the labels that were found to need no hash.
+	fit map[string]bool
 }
 
 // forCall returns the redactor for all that belongs to a call.
@@ -189,7 +191,13 @@ func (d *draft) finish(kind string, labels Labels) *entry {
 // Label returns text, or its hash if it is too long for a label, is not UTF-8
 // or holds a secret. One with an e-mail address is hashed later, with [store.Store.Pseudonym].
 func (c Composer) Label(text string) string {
+	if c.fit[text] {
+		return text
+	}
 	if _, secrets := c.Redactor.Apply([]byte(text)); secrets == 0 && objects.CheckLabel("", text) == nil {
+		if c.fit != nil {
+			c.fit[text] = true
+		}
 		return text
 	}
 	return objects.Sum([]byte(text)).String()

@@ -21,10 +21,18 @@ type Past struct {
 	Joins bool
 }
 
-// PrepareCall returns an intent with its result. secrets is the redactor for its run so
+// Teller prepares one batch of past events. One goroutine uses it at a time.
+type Teller struct{ composer Composer }
+
+// NewTeller takes the redactor for labels.
+func NewTeller(redactor redact.Redactor) Teller {
+	return Teller{Composer{Redactor: redactor, fit: map[string]bool{}}}
+}
+
+// Call returns an intent with its result. secrets is the redactor for its run so
 // far, and comes back knowing what the call gave away.
-func (p Past) PrepareCall(redactor, secrets redact.Redactor, a Action, result Result) (Prepared, redact.Redactor) {
-	c := Composer{Redactor: redactor}
+func (t Teller) Call(p Past, secrets redact.Redactor, a Action, result Result) (Prepared, redact.Redactor) {
+	c := t.composer
 	call, secrets := secrets.ForRemoteCall(a.Args, result.Value)
 	intent := c.intent(call, a)
 	if intent.redacted > 0 {
@@ -44,14 +52,14 @@ func (p Past) PrepareCall(redactor, secrets redact.Redactor, a Action, result Re
 	return Prepared{op: op}, secrets
 }
 
-// PrepareEvent is [Past.PrepareCall] for an event of any other type.
-func (p Past) PrepareEvent(redactor, secrets redact.Redactor, kind string, labels Labels, content []byte) (Prepared, redact.Redactor) {
-	return p.prepare(Composer{Redactor: redactor}.event(secrets, kind, labels, content), secrets, content, labels.Metadata)
+// Event is [Teller.Call] for an event of any other type.
+func (t Teller) Event(p Past, secrets redact.Redactor, kind string, labels Labels, content []byte) (Prepared, redact.Redactor) {
+	return p.prepare(t.composer.event(secrets, kind, labels, content), secrets, content, labels.Metadata)
 }
 
-// PrepareModelCall is [Past.PrepareCall] for a call of a model.
-func (p Past) PrepareModelCall(redactor, secrets redact.Redactor, labels Labels, call shape.ModelCall) (Prepared, redact.Redactor) {
-	return p.prepare(Composer{Redactor: redactor}.modelCall(secrets, labels, call), secrets, []byte(call.Text), labels.Metadata)
+// ModelCall is [Teller.Call] for a call of a model.
+func (t Teller) ModelCall(p Past, secrets redact.Redactor, labels Labels, call shape.ModelCall) (Prepared, redact.Redactor) {
+	return p.prepare(t.composer.modelCall(secrets, labels, call), secrets, []byte(call.Text), labels.Metadata)
 }
 
 func (p Past) prepare(e *entry, secrets redact.Redactor, parts ...[]byte) (Prepared, redact.Redactor) {

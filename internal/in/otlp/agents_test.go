@@ -8,11 +8,13 @@ import (
 	"net/http"
 	"os"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strings"
 	"sync"
 	"testing"
 
+	"github.com/dsmlog/dsm/internal/format/shape"
 	"github.com/dsmlog/dsm/internal/testkit/agenttest"
 	"github.com/dsmlog/dsm/internal/testkit/testenv"
 )
@@ -74,6 +76,19 @@ func (m *scriptedModel) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	fmt.Fprint(w, "data: [DONE]\n\n")
 }
 
+func (m *scriptedModel) totals(withCache bool) string {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	usage, replies := shape.Usage{InputTokens: new(int64(m.input)), OutputTokens: new(int64(m.output))}, ""
+	if withCache {
+		usage.CacheReadTokens = new(int64(m.cached))
+	}
+	for i := range m.calls {
+		replies += fmt.Sprint("Reply ", i+1)
+	}
+	return fmt.Sprintf("%d calls %q %s", m.calls, replies, usage.JSON())
+}
+
 // command returns the shell text that runs a program of testdata/agents.
 func command(t *testing.T, program string) string {
 	program = filepath.Join(testenv.Root(t), "internal/in/otlp/testdata/agents", program)
@@ -90,13 +105,17 @@ func command(t *testing.T, program string) string {
 func TestRealAgents(t *testing.T) {
 	for _, c := range []struct {
 		program, protocol, compression string
+		// held is the outcome of a call that waits for a person, if the agent has one.
+		held string
+		// dropsCache says that its spans have no count of cached tokens.
+		dropsCache bool
 	}{
-		{program: "with_pydantic.py", protocol: "grpc", compression: "gzip"},
-		{program: "with_pydantic.py twice"},
-		{program: "with_langgraph.py", compression: "gzip"},
+		{program: "with_pydantic.py", protocol: "grpc", compression: "gzip", held: shape.Paused},
+		{program: "with_pydantic.py twice", held: shape.Paused},
+		{program: "with_langgraph.py", compression: "gzip", held: shape.Paused},
 		{program: "with_openllmetry.py", protocol: "grpc"},
-		{program: "with_strands.py"},
-		{program: "with_logs.py", protocol: "grpc"},
+		{program: "with_strands.py", held: shape.Unknown},
+		{program: "with_logs.py", protocol: "grpc", dropsCache: true},
 		{program: "with_vercel.cjs"},
 		{program: "with_vercel.cjs", protocol: "http/json", compression: "gzip"},
 	} {
@@ -111,10 +130,22 @@ func TestRealAgents(t *testing.T) {
 				p.Env = append(p.Env, "OTEL_EXPORTER_OTLP_COMPRESSION="+c.compression)
 			}
 			out := p.Isolated(`OPENAI_BASE_URL=$SERVER_URL/v1 OTEL_EXPORTER_OTLP_ENDPOINT=$SERVER_URL `+run, mux)
-			t.Log(out.Code, out.Stderr, model.input, model.output, model.cached)
-			t.Log(strings.Join(story(r.Records()), "\n"), slices.Compact(sessions(r.Records())))
-			for _, e := range r.Records() {
-				t.Logf("RAW %s %s %s", e.Type, e.Content, e.Metadata)
+			if out.Code != 0 {
+				t.Fatalf("%+v", out)
+			}
+			records := r.Records()
+			if got, want := totals(records), model.totals(!c.dropsCache); !strings.HasPrefix(got, want) {
+				t.Errorf("the totals are %s, and the model counted %s", got, want)
+			}
+			want := []string{"prompt What is the weather in Oslo?", "prompt And tomorrow?", "weather .*Oslo.* => ok .*4 degrees in Oslo", `book {"hotel":"Grand","nights":2} => tool_error .*no rooms left`}
+			if c.held != "" {
+				want = append(want, "prompt Pay the bill", `pay {"amount":90} => `+c.held)
+			}
+			got := slices.DeleteFunc(story(records), regexp.MustCompile("^(model|span|log) ").MatchString)
+			for _, pattern := range want {
+				if len(got) != len(want) || !slices.ContainsFunc(got, regexp.MustCompile(pattern).MatchString) {
+					t.Fatalf("want %d steps with %s, got %q", len(want), pattern, got)
+				}
 			}
 			r.expectHidden(weatherKey)
 		})

@@ -1,6 +1,9 @@
 package otlp
 
-import "strings"
+import (
+	"slices"
+	"strings"
+)
 
 // role is what a span stands for.
 type role int
@@ -60,13 +63,25 @@ var (
 		"gen_ai.usage.cache_write_input_tokens", "ai.usage.inputTokenDetails.cacheWriteTokens",
 	}
 
-	// repetitions start the keys of what each call of a model sends again: its instructions
-	// and its tools. An entry holds what is new.
+	// repetitions start the keys of what each call has again: the model's instructions and
+	// the tools' definitions. An entry holds what is new.
 	repetitions = []string{
 		"gen_ai.system_instructions", "gen_ai.tool.definitions", "model_request_parameters", "logfire.json_schema",
-		"llm.tools.", "llm.request.functions.", "ai.prompt.tools",
+		"gen_ai.tool.json_schema", "llm.tools.", "llm.request.functions.", "ai.prompt.tools",
 	}
 )
+
+func isRepetition(key []byte) bool {
+	return slices.ContainsFunc(repetitions, func(prefix string) bool { return hasPrefix(key, prefix) })
+}
+
+// takeRepetitions also takes the name of the conversation, which is the entry's session.
+func (as attributes) takeRepetitions(conversation string) {
+	for i := range as {
+		a := &as[i]
+		a.taken = a.taken || isRepetition(a.key) || string(a.bytes) == conversation && slices.Contains(sessionKeys, string(a.key))
+	}
+}
 
 // The names of GenAI's events. Its current one has the attributes of a span. Formerly
 // each message was an event, as in gen_ai.user.message, and so was each reply.

@@ -147,10 +147,6 @@ func messageRole(event string) (role string, isMessage bool) {
 	return role, isGenAI && isMessage
 }
 
-func isRepetition(key []byte) bool {
-	return slices.ContainsFunc(repetitions, func(prefix string) bool { return hasPrefix(key, prefix) })
-}
-
 func hasPrefix(key []byte, prefix string) bool {
 	return len(key) >= len(prefix) && string(key[:len(prefix)]) == prefix
 }

@@ -20,6 +20,7 @@ const (
 type mapping struct {
 	*Receiver
 	sender string
+	teller record.Teller
 	items  []Item
 
 	processes map[*origin]*process
@@ -39,7 +40,7 @@ type process struct {
 
 func (rc *Receiver) itemsOf(r *request, sender string) []Item {
 	m := &mapping{Receiver: rc, sender: sender, processes: map[*origin]*process{}, logged: map[digest]int{}}
-	m.items = make([]Item, 0, len(r.spans)+len(r.logs))
+	m.teller, m.items = record.NewTeller(rc.options.Redactor), make([]Item, 0, len(r.spans)+len(r.logs))
 	// This is the order in which an SDK exports them, but for its grouping by instrumentation.
 	slices.SortStableFunc(r.spans, func(a, b *span) int { return a.end.Compare(b.end) })
 	slices.SortStableFunc(r.logs, func(a, b *logRecord) int { return a.time.Compare(b.time) })

@@ -14,6 +14,7 @@ func (r *run) addModel(s *span, past record.Past) {
 	failure := s.failure()
 	asked := &asking{Past: past, failed: failure != nil}
 	x := s.takeExchange()
+	s.attributes.takeRepetitions(r.conversation)
 	if !x.hasInput && !x.hasReply {
 		x = r.overheard(asked)
 	}
@@ -32,7 +33,7 @@ func (r *run) addModel(s *span, past record.Past) {
 			metadata = metadata.with(shape.RepeatsMember, []byte("true"))
 		}
 		metadata = r.withRest(metadata, s).withEvents(s)
-		event, secrets := past.PrepareModelCall(r.options.Redactor, r.secrets, r.labels(metadata), unsaid.of(call))
+		event, secrets := r.teller.ModelCall(past, r.secrets, r.labels(metadata), unsaid.of(call))
 		r.items = append(r.items, Item{Key: past.Node, Event: event})
 		r.learn(secrets, len(call.Text)+len(metadata))
 	}
@@ -58,11 +59,6 @@ func (s *span) takeExchange() (x exchange) {
 	}
 	if !x.hasInput {
 		x.input = told.input
-	}
-	for i := range s.attributes {
-		if a := &s.attributes[i]; isRepetition(a.key) {
-			a.taken = true
-		}
 	}
 	return x
 }

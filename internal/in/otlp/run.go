@@ -111,7 +111,7 @@ func (r *run) labels(metadata []byte) record.Labels {
 
 func (r *run) add(item Item, past record.Past, kind string, content, metadata []byte) {
 	var secrets redact.Redactor
-	item.Event, secrets = past.PrepareEvent(r.options.Redactor, r.secrets, kind, r.labels(metadata), content)
+	item.Event, secrets = r.teller.Event(past, r.secrets, kind, r.labels(metadata), content)
 	r.items = append(r.items, item)
 	r.learn(secrets, len(content)+len(metadata))
 }

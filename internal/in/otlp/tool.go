@@ -22,7 +22,7 @@ func (r *run) addTool(s *span, past record.Past) {
 			returned, e.taken = got, given == nil
 		}
 	}
-	s.attributes.take("logfire.json_schema")
+	s.attributes.takeRepetitions(r.conversation)
 
 	failure := s.failure()
 	result := record.Result{Outcome: s.outcome(failure != nil, returned), Value: returned}
@@ -37,7 +37,7 @@ func (r *run) addTool(s *span, past record.Past) {
 	result.Metadata = object{}.withText("error", failure).withEvents(s)
 	action := record.Action{Labels: r.labels(r.withRest(nil, s)), Name: name, Args: args}
 
-	event, secrets := past.PrepareCall(r.options.Redactor, r.secrets, action, result)
+	event, secrets := r.teller.Call(past, r.secrets, action, result)
 	r.items = append(r.items, Item{Key: past.Node, Event: event})
 	r.learn(secrets, len(args)+len(returned))
 }

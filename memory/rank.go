@@ -1,13 +1,12 @@
 package memory
 
 import (
-	"bytes"
 	"cmp"
 	"math"
 	"slices"
 	"time"
 
-	"github.com/dsmlog/dsm/internal/base/fault"
+	"github.com/dsmlog/dsm/internal/base/words"
 	"github.com/dsmlog/dsm/objects"
 )
 
@@ -21,73 +20,7 @@ const (
 	// between like matches but cannot bury the only good one.
 	halfLife  = 14 * 24 * time.Hour
 	oldWeight = 0.5
-
-	maxTerms = 1024
 )
-
-// terms are the distinct words of a query, numbered.
-type terms struct {
-	number map[string]uint16
-	// lengths has, for each last byte of a term, a bit for its length. It spares
-	// most words the map.
-	lengths [256]uint32
-}
-
-func parseQuery(query string) (*terms, error) {
-	t := &terms{number: map[string]uint16{}}
-	words(fold(nil, []byte(query)), true, func(word []byte) {
-		if _, known := t.number[string(word)]; !known && len(t.number) <= maxTerms {
-			t.number[string(word)] = uint16(len(t.number))
-			t.lengths[word[len(word)-1]] |= 1 << (len(word) % 32)
-		}
-	})
-	switch {
-	case len(t.number) == 0:
-		return nil, fault.Invalid("the query %.80q has no letters or digits to look for", query)
-	case len(t.number) > maxTerms:
-		return nil, fault.Invalid("the query is past the limit of %d different words", maxTerms)
-	}
-	return t, nil
-}
-
-// hit is how often a text holds a term.
-type hit struct{ term, count uint16 }
-
-// counter finds the terms in one text after another.
-type counter struct {
-	*terms
-	plain, folded []byte
-	// places holds, for each term, 1 + the index of its hit in the current text.
-	places []uint16
-}
-
-func newCounter(t *terms) *counter { return &counter{terms: t, places: make([]uint16, len(t.number))} }
-
-// count appends a text's hits, and returns its length in words.
-func (c *counter) count(hits []hit, text []byte) (_ []hit, length uint32) {
-	first := len(hits)
-	c.folded = fold(c.folded[:0], text)
-	words(c.folded, false, func(word []byte) {
-		if length++; c.lengths[word[len(word)-1]]&(1<<(len(word)%32)) == 0 {
-			return
-		}
-		term, ok := c.number[string(word)]
-		if !ok {
-			return
-		}
-		if c.places[term] == 0 {
-			hits = append(hits, hit{term: term})
-			c.places[term] = uint16(len(hits) - first)
-		}
-		if h := &hits[first+int(c.places[term])-1]; h.count < math.MaxUint16 {
-			h.count++
-		}
-	})
-	for _, h := range hits[first:] {
-		c.places[h.term] = 0
-	}
-	return hits, length
-}
 
 // candidate is all that is kept of an entry that holds a term, since its score
 // depends on every other entry.
@@ -104,22 +37,17 @@ type survey struct {
 	shard        string
 	texts, words uint64
 	candidates   []candidate
-	hits         []hit
+	hits         []words.Hit
 }
 
-func (t *terms) survey(records []*objects.Record) *survey {
-	s, c := &survey{shard: records[0].Shard}, newCounter(t)
+func surveyOf(t *words.Terms, records []*objects.Record) *survey {
+	s, c := &survey{shard: records[0].Shard}, words.NewCounter(t)
 	for _, r := range records {
 		text := searched(r)
 		if text == nil {
 			continue
 		}
-		// Without escapes, JSON has the same words as its plain form.
-		if bytes.IndexByte(text, '\\') >= 0 {
-			c.plain = appendPlain(c.plain[:0], text, 0)
-			text = c.plain
-		}
-		hits, length := c.count(s.hits, text)
+		hits, length := c.Count(s.hits, c.Unescaped(text))
 		if s.texts, s.words = s.texts+1, s.words+uint64(length); len(hits) > len(s.hits) {
 			s.hits, s.candidates = hits, append(s.candidates, candidate{r.Seq, r.Time.UnixMicro(), length, uint32(len(hits))})
 		}
@@ -139,7 +67,7 @@ type corpus struct {
 func (c *corpus) add(s *survey) {
 	c.texts, c.words = c.texts+s.texts, c.words+s.words
 	for _, h := range s.hits {
-		c.holding[h.term]++
+		c.holding[h.Term]++
 	}
 	if len(s.candidates) > 0 {
 		c.surveys = append(c.surveys, s)
@@ -184,7 +112,7 @@ func (c *corpus) best(limit int, now time.Time) (top []ranked) {
 			}
 			damping, score := saturation*(1-lengthPenalty+lengthPenalty*float64(cand.length)/meanLength), 0.0
 			for _, h := range hits {
-				score += rarity[h.term] * float64(h.count) * (saturation + 1) / (float64(h.count) + damping)
+				score += rarity[h.Term] * float64(h.Count) * (saturation + 1) / (float64(h.Count) + damping)
 			}
 			if score < floor {
 				continue

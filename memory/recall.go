@@ -12,6 +12,7 @@ import (
 
 	"github.com/dsmlog/dsm/internal/base/fault"
 	"github.com/dsmlog/dsm/internal/base/parallel"
+	"github.com/dsmlog/dsm/internal/base/words"
 	"github.com/dsmlog/dsm/internal/engine/chain"
 	"github.com/dsmlog/dsm/internal/engine/verify"
 	"github.com/dsmlog/dsm/internal/engine/view"
@@ -95,7 +96,7 @@ func search(ctx context.Context, r verify.Source, query string, o RecallOptions,
 	if o.Limit < 0 || o.Limit > maxMatches {
 		return nil, fault.Invalid("the number of matches must be from 1 to %d", maxMatches)
 	}
-	t, err := parseQuery(query)
+	t, err := words.ParseQuery(query)
 	if err != nil {
 		return nil, err
 	}
@@ -107,9 +108,9 @@ func search(ctx context.Context, r verify.Source, query string, o RecallOptions,
 		return nil, err
 	}
 	s := &searcher{reader: r, terms: t, width: width, damage: map[string]error{}}
-	all := corpus{holding: make([]uint64, len(t.number))}
+	all := corpus{holding: make([]uint64, len(t.List))}
 	q := chain.Query{Session: o.Session, Types: o.Types, Since: o.Since, Until: o.Until}
-	for survey := range parallel.Map(s.batches(ctx, shards, q), func(b batch) int { return b.bytes }, func(b batch) *survey { return t.survey(b.records) }) {
+	for survey := range parallel.Map(s.batches(ctx, shards, q), func(b batch) int { return b.bytes }, func(b batch) *survey { return surveyOf(t, b.records) }) {
 		all.add(survey)
 	}
 	now := cmp.Or(o.Now, time.Now())
@@ -141,7 +142,7 @@ func search(ctx context.Context, r verify.Source, query string, o RecallOptions,
 
 type searcher struct {
 	reader verify.Source
-	terms  *terms
+	terms  *words.Terms
 	width  int
 	damage map[string]error
 	err    error
@@ -200,12 +201,11 @@ func (s *searcher) describe(best []ranked, rarity []float64) []Match {
 	for rank, b := range best {
 		seqs[b.shard], ranks[place{b.shard, b.seq}] = append(seqs[b.shard], b.seq), rank
 	}
-	c := newCounter(s.terms)
+	c := words.NewCounter(s.terms)
 	worth := func(text []byte) (sum float64) {
-		hits, _ := c.count(nil, text)
-		slices.SortFunc(hits, func(a, b hit) int { return cmp.Compare(a.term, b.term) }) // equal sets must give equal sums
+		hits, _ := c.Count(nil, text)
 		for _, h := range hits {
-			sum += rarity[h.term]
+			sum += rarity[h.Term]
 		}
 		return sum
 	}
@@ -216,7 +216,7 @@ func (s *searcher) describe(best []ranked, rarity []float64) []Match {
 			if rank := ranks[place{shard, r.Seq}]; !r.Erased {
 				matches[rank] = Match{
 					ID: r.ID, Shard: shard, Seq: r.Seq, Session: r.SessionID, Source: r.Source, Type: r.Type, Time: r.Time.UTC(),
-					Score: math.Round(best[rank].score*1e4) / 1e4, Snippet: snippet(appendPlain(nil, searched(r), 0), s.width, worth),
+					Score: math.Round(best[rank].score*1e4) / 1e4, Snippet: words.Snippet(words.Plain(searched(r)), s.width, worth),
 					Unverified: r.Unverified,
 				}
 			}

@@ -220,26 +220,3 @@ func TestAirlineTrace(t *testing.T) {
 		t.Errorf("only %d codes were asked for", asked)
 	}
 }
-
-// FuzzText requires that a text is found by each word of itself, and that any JSON
-// gives a snippet of valid text on one line.
-func FuzzText(f *testing.F) {
-	for _, seed := range []string{"a b", `{"a":"\ud800\\","b":"[\"\\u4e2d\"]"}`, "猫が好き\u3099 \u0301x", "ｷﾞ ﬁ İ ㍿", `"\""`} {
-		f.Add(seed)
-	}
-	f.Fuzz(func(t *testing.T, text string) {
-		body := store.Text([]byte(text))
-		if !json.Valid(body.Content) {
-			return
-		}
-		plain := appendPlain(nil, body.Content, 0)
-		if got := snippet(plain, 8, func(b []byte) float64 { return float64(b[0]) }); !utf8.ValidString(got) || strings.Contains(got, "\n") {
-			t.Fatalf("snippet %q", got)
-		}
-		if terms, err := parseQuery(string(plain)); err == nil {
-			if hits, _ := newCounter(terms).count(nil, plain); len(hits) != len(terms.number) {
-				t.Fatalf("%d of %d terms were found", len(hits), len(terms.number))
-			}
-		}
-	})
-}

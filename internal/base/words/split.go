@@ -1,4 +1,5 @@
-package memory
+// Package words finds the words of a text in any script, and those of a query in a text.
+package words
 
 import (
 	"unicode"
@@ -115,11 +116,11 @@ func character(text []byte, i int) (class, int) {
 	return c, end
 }
 
-// words calls visit with each word of folded text. Where a script does not show
+// split calls visit with each word of folded text. Where a script does not show
 // its words, every character and every pair of neighbours counts as one. A query
 // takes the pairs, and only the characters that stand alone, so that it matches
 // texts that hold its words and not all that share a character with them.
-func words(text []byte, isQuery bool, visit func(word []byte)) {
+func split(text []byte, isQuery bool, visit func(word []byte)) {
 	start := 0
 	for i := 0; i < len(text); {
 		c, end := separator, i+1

@@ -11,6 +11,7 @@ import (
 	"github.com/dsmlog/dsm/internal/format/journal"
 	"github.com/dsmlog/dsm/internal/format/seqs"
 	"github.com/dsmlog/dsm/pin"
+	"github.com/dsmlog/dsm/verdict"
 )
 
 // Cut does the work of a journaled truncation. It can be repeated from any point.
@@ -56,7 +57,7 @@ func (files *Files) CutPacks(shard string, size uint64, label string) error {
 			return err
 		}
 	}
-	return nil
+	return files.DropStrayParts(shard, verdict.Range{First: size, Last: seqs.Unbounded})
 }
 
 // cutPack quarantines a pack from the block that holds seq size, and leaves what

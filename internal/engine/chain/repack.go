@@ -51,6 +51,9 @@ func (files *Files) WritePack(target PackName, frames iter.Seq[*Frame]) error {
 	if err := temp.Keep(target.Path()); err != nil {
 		return err
 	}
+	if err := files.dropParts(target); err != nil {
+		return err
+	}
 	return disk.WriteFile(files.FS, target.IndexPath(), index)
 }
 
@@ -59,7 +62,10 @@ func (files *Files) RemovePack(p PackName) error {
 	if err := disk.Remove(files.FS, p.IndexPath()); err != nil {
 		return err
 	}
-	return disk.Remove(files.FS, p.Path())
+	if err := disk.Remove(files.FS, p.Path()); err != nil {
+		return err
+	}
+	return files.dropParts(p)
 }
 
 // SoundFrames yields the frames of closed packs, with their index notes, as long

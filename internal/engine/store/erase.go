@@ -198,7 +198,7 @@ func (s *Store) blankPacks(shard string, entries []verdict.Range) (left, err err
 			return nil, err
 		}
 	}
-	return left, nil
+	return left, s.files.DropStrayParts(shard, entries...)
 }
 
 // rememberErasure follows the journal's record. Failing to do so fails nothing.

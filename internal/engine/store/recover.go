@@ -184,7 +184,10 @@ func (s *Store) prune(state *journal.State, shard string) error {
 		return err
 	}
 	defer s.files.Relist(chain.PackDir(shard))
-	return disk.Walk(s.fs, chain.PackDir(shard), func(name string, _ int64) error { return disk.Remove(s.fs, name) })
+	if err := disk.Walk(s.fs, chain.PackDir(shard), func(name string, _ int64) error { return disk.Remove(s.fs, name) }); err != nil {
+		return err
+	}
+	return s.files.DropStrayParts(shard)
 }
 
 // mendStalePack takes a stale open pack out of the way, if that loses no entry and

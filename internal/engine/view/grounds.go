@@ -48,6 +48,11 @@ func (d *Doubts) Note(r *objects.Record, err error) error {
 	return nil
 }
 
+// Join adds what another reader has noted.
+func (d *Doubts) Join(other Doubts) {
+	d.Count, d.first = d.Count+other.Count, cmp.Or(d.first, other.first)
+}
+
 // Marked yields unverified records as it does others, for a caller that shows the mark.
 func (d *Doubts) Marked(records Records) Records {
 	return func(yield func(*objects.Record, error) bool) {

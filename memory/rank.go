@@ -6,8 +6,8 @@ import (
 	"slices"
 	"time"
 
+	"github.com/dsmlog/dsm/internal/agent/index"
 	"github.com/dsmlog/dsm/internal/base/words"
-	"github.com/dsmlog/dsm/objects"
 )
 
 const (
@@ -22,54 +22,20 @@ const (
 	oldWeight = 0.5
 )
 
-// candidate is all that is kept of an entry that holds a term, since its score
-// depends on every other entry.
-type candidate struct {
-	seq    uint64
-	micros int64
-	length uint32
-	// hitsEnd is where its hits end in its survey.
-	hitsEnd uint32
-}
-
-// survey is what some neighbouring records of a shard hold.
-type survey struct {
-	shard        string
-	texts, words uint64
-	candidates   []candidate
-	hits         []words.Hit
-}
-
-func surveyOf(t *words.Terms, records []*objects.Record) *survey {
-	s, c := &survey{shard: records[0].Shard}, words.NewCounter(t)
-	for _, r := range records {
-		text := searched(r)
-		if text == nil {
-			continue
-		}
-		hits, length := c.Count(s.hits, c.Unescaped(text))
-		if s.texts, s.words = s.texts+1, s.words+uint64(length); len(hits) > len(s.hits) {
-			s.hits, s.candidates = hits, append(s.candidates, candidate{r.Seq, r.Time.UnixMicro(), length, uint32(len(hits))})
-		}
-	}
-	s.candidates, s.hits = slices.Clone(s.candidates), slices.Clone(s.hits) // without spare room
-	return s
-}
-
 // corpus is the surveys of all that was searched.
 type corpus struct {
-	surveys      []*survey
+	surveys      []*index.Survey
 	texts, words uint64
 	// holding counts, for each term, the texts that hold it.
 	holding []uint64
 }
 
-func (c *corpus) add(s *survey) {
-	c.texts, c.words = c.texts+s.texts, c.words+s.words
-	for _, h := range s.hits {
+func (c *corpus) add(s *index.Survey) {
+	c.texts, c.words = c.texts+s.Texts, c.words+s.Words
+	for _, h := range s.Hits {
 		c.holding[h.Term]++
 	}
-	if len(s.candidates) > 0 {
+	if len(s.Candidates) > 0 {
 		c.surveys = append(c.surveys, s)
 	}
 }
@@ -83,50 +49,78 @@ func (c *corpus) rarities() []float64 {
 	return rarity
 }
 
-// ranked is a candidate with its score.
+// answer is the same for candidates that say the same, and have the same words of the query.
+func answer(c *index.Candidate, hits []words.Hit) uint64 {
+	const prime = 1099511628211
+	key := c.Gist
+	for _, h := range hits {
+		key = key*prime + uint64(h.Term) + 1
+	}
+	return key
+}
+
+// ranked is the best candidate of an answer, with its score.
 type ranked struct {
-	candidate
-	shard string
-	score float64
+	index.Candidate
+	shard  string
+	score  float64
+	answer uint64
+	// copies counts the answer's candidates.
+	copies int
 }
 
 // byRank puts the better first and, of equals, the newer.
 func byRank(a, b ranked) int {
-	return cmp.Or(cmp.Compare(b.score, a.score), cmp.Compare(b.micros, a.micros), cmp.Compare(a.shard, b.shard), cmp.Compare(b.seq, a.seq))
+	return cmp.Or(cmp.Compare(b.score, a.score), cmp.Compare(b.Micros, a.Micros), cmp.Compare(a.shard, b.shard), cmp.Compare(b.Seq, a.Seq))
 }
 
-// best returns the top candidates, in order.
+// best returns the top answers, in order.
 func (c *corpus) best(limit int, now time.Time) (top []ranked) {
 	rarity, meanLength := c.rarities(), float64(c.words)/float64(c.texts)
+	places := map[uint64]int{} // of the answers in top
 	trim := func() {
 		slices.SortFunc(top, byRank)
 		top = top[:min(len(top), limit)]
+		clear(places)
+		for place := range top {
+			places[top[place].answer] = place
+		}
 	}
 	floor := 0.0 // the score to beat, once there are enough
-	// Newest first, so that the floor rises early among equal texts.
+	// Newest first, so that the floor rises early among like texts.
 	for _, s := range slices.Backward(c.surveys) {
-		for i, cand := range slices.Backward(s.candidates) {
-			hits := s.hits[:cand.hitsEnd]
-			if i > 0 {
-				hits = hits[s.candidates[i-1].hitsEnd:]
-			}
-			damping, score := saturation*(1-lengthPenalty+lengthPenalty*float64(cand.length)/meanLength), 0.0
+		for i := range s.Candidates {
+			cand, hits := &s.Candidates[i], s.HitsOf(i)
+			damping, score := saturation*(1-lengthPenalty+lengthPenalty*float64(cand.Length)/meanLength), 0.0
 			for _, h := range hits {
 				score += rarity[h.Term] * float64(h.Count) * (saturation + 1) / (float64(h.Count) + damping)
 			}
 			if score < floor {
 				continue
 			}
-			if score *= recency(now.Sub(time.UnixMicro(cand.micros))); score < floor {
+			if score *= recency(now.Sub(time.UnixMicro(cand.Micros))); score < floor {
 				continue
 			}
-			if top = append(top, ranked{cand, s.shard, score}); len(top) >= 2*limit {
+			r := ranked{Candidate: *cand, shard: s.Shard, score: score, answer: answer(cand, hits)}
+			if place, known := places[r.answer]; !known {
+				places[r.answer], top = len(top), append(top, r)
+			} else if byRank(r, top[place]) < 0 {
+				top[place] = r
+			}
+			if len(top) >= 2*limit {
 				trim()
 				floor = top[limit-1].score
 			}
 		}
 	}
 	trim()
+	for _, s := range c.surveys {
+		for i := range s.Candidates {
+			if place, known := places[answer(&s.Candidates[i], s.HitsOf(i))]; known {
+				top[place].copies++
+			}
+		}
+	}
 	return top
 }
 

@@ -1,17 +1,17 @@
 package memory
 
 import (
-	"bytes"
 	"cmp"
 	"context"
 	"errors"
 	"iter"
+	"maps"
 	"math"
 	"slices"
 	"time"
 
+	"github.com/dsmlog/dsm/internal/agent/index"
 	"github.com/dsmlog/dsm/internal/base/fault"
-	"github.com/dsmlog/dsm/internal/base/parallel"
 	"github.com/dsmlog/dsm/internal/base/words"
 	"github.com/dsmlog/dsm/internal/engine/chain"
 	"github.com/dsmlog/dsm/internal/engine/verify"
@@ -67,6 +67,8 @@ type Match struct {
 	TimeStatus string `json:"time_status"`
 	// SupersededBy is the latest record that does.
 	SupersededBy objects.ID `json:"superseded_by,omitzero"`
+	// Count is how many of the entries that were searched say the same. This is the best of them.
+	Count int `json:"count"`
 	// Unverified says why the entry's signature or signer fails, if it does.
 	Unverified string `json:"unverified,omitempty"`
 }
@@ -87,7 +89,8 @@ type Recalled struct {
 }
 
 // Recall ranks the entries that hold words of a query, in any script, by BM25 and
-// recency. A match whose signature or signer fails is marked, and is among the Problems.
+// recency. Entries that say the same are one match. A match whose signature or signer
+// fails is marked, and is among the Problems. Recall may add to the index under cache/.
 func Recall(ctx context.Context, r *repo.Repo, query string, o RecallOptions) (*Recalled, error) {
 	return search(ctx, sourceOf(r), query, o, defaultMatches, snippetWidth)
 }
@@ -107,15 +110,21 @@ func search(ctx context.Context, r verify.Source, query string, o RecallOptions,
 	if err != nil {
 		return nil, err
 	}
-	s := &searcher{reader: r, terms: t, width: width, damage: map[string]error{}}
+	s := &searcher{reader: r, index: index.Building(r), terms: t, width: width, damage: map[string]error{}}
 	all := corpus{holding: make([]uint64, len(t.List))}
 	q := chain.Query{Session: o.Session, Types: o.Types, Since: o.Since, Until: o.Until}
-	for survey := range parallel.Map(s.batches(ctx, shards, q), func(b batch) int { return b.bytes }, func(b batch) *survey { return surveyOf(t, b.records) }) {
-		all.add(survey)
+	for i := 0; i < len(shards) && s.err == nil; i++ {
+		for survey, err := range s.index.Search(ctx, shards[i], q, t) {
+			if err == nil {
+				all.add(survey)
+			} else if !s.note(shards[i], err) {
+				break
+			}
+		}
 	}
 	now := cmp.Or(o.Now, time.Now())
 	matches := s.describe(all.best(cmp.Or(o.Limit, defaultLimit), now), all.rarities())
-	s.findReplacements(matches)
+	s.findReplacements(ctx, matches)
 	var pruned []string
 	if len(o.Shards) == 0 && s.err == nil {
 		if pruned, s.err = verify.PrunedShards(r); s.err == nil && o.Narrow != nil {
@@ -142,49 +151,28 @@ func search(ctx context.Context, r verify.Source, query string, o RecallOptions,
 
 type searcher struct {
 	reader verify.Source
+	index  *index.Index
 	terms  *words.Terms
 	width  int
 	damage map[string]error
 	err    error
 }
 
+// note keeps an error, and reports whether to read on.
+func (s *searcher) note(shard string, err error) bool {
+	if errors.Is(err, fault.ErrDamaged) {
+		s.damage[shard] = cmp.Or(s.damage[shard], err)
+	} else {
+		s.err = cmp.Or(s.err, err)
+	}
+	return s.err == nil
+}
+
 // readable passes on a shard's records, and keeps the errors.
 func (s *searcher) readable(shard string, records iter.Seq2[*objects.Record, error]) iter.Seq[*objects.Record] {
 	return func(yield func(*objects.Record) bool) {
 		for r, err := range records {
-			if errors.Is(err, fault.ErrDamaged) {
-				if s.damage[shard] = cmp.Or(s.damage[shard], err); r != nil && r.Unverified != "" && !yield(r) {
-					return
-				}
-			} else if s.err = cmp.Or(s.err, err); s.err != nil || !yield(r) {
-				return
-			}
-		}
-	}
-}
-
-type batch struct {
-	records []*objects.Record
-	bytes   int
-}
-
-func (s *searcher) batches(ctx context.Context, shards []string, q chain.Query) iter.Seq[batch] {
-	// A record keeps its block in memory, so a batch is bounded by the stretch of
-	// the shard that it spans and not by the records picked from it.
-	const span, maxBytes = 1024, 1 << 20
-	return func(yield func(batch) bool) {
-		for _, shard := range shards {
-			var b batch
-			for r := range s.readable(shard, s.reader.Log(shard, q)) {
-				if len(b.records) > 0 && (r.Seq-b.records[0].Seq >= span || b.bytes >= maxBytes) {
-					if s.err = ctx.Err(); s.err != nil || !yield(b) {
-						return
-					}
-					b = batch{records: make([]*objects.Record, 0, len(b.records))}
-				}
-				b.records, b.bytes = append(b.records, r), b.bytes+len(r.Content)
-			}
-			if s.err != nil || len(b.records) > 0 && !yield(b) {
+			if !s.note(shard, err) || r != nil && !yield(r) {
 				return
 			}
 		}
@@ -199,7 +187,7 @@ func (s *searcher) describe(best []ranked, rarity []float64) []Match {
 	}
 	seqs, ranks := map[string][]uint64{}, map[place]int{}
 	for rank, b := range best {
-		seqs[b.shard], ranks[place{b.shard, b.seq}] = append(seqs[b.shard], b.seq), rank
+		seqs[b.shard], ranks[place{b.shard, b.Seq}] = append(seqs[b.shard], b.Seq), rank
 	}
 	c := words.NewCounter(s.terms)
 	worth := func(text []byte) (sum float64) {
@@ -216,8 +204,8 @@ func (s *searcher) describe(best []ranked, rarity []float64) []Match {
 			if rank := ranks[place{shard, r.Seq}]; !r.Erased {
 				matches[rank] = Match{
 					ID: r.ID, Shard: shard, Seq: r.Seq, Session: r.SessionID, Source: r.Source, Type: r.Type, Time: r.Time.UTC(),
-					Score: math.Round(best[rank].score*1e4) / 1e4, Snippet: words.Snippet(words.Plain(searched(r)), s.width, worth),
-					Unverified: r.Unverified,
+					Score: math.Round(best[rank].score*1e4) / 1e4, Snippet: words.Snippet(words.Plain(index.Searched(r)), s.width, worth),
+					Count: best[rank].copies, Unverified: r.Unverified,
 				}
 			}
 		}
@@ -225,19 +213,17 @@ func (s *searcher) describe(best []ranked, rarity []float64) []Match {
 	return slices.DeleteFunc(matches, func(m Match) bool { return m.ID.IsZero() })
 }
 
-// findReplacements reads all that follows the memory records among the matches, since
+// findReplacements looks at all that follows the memory records among the matches, since
 // what replaces one need not have the query's words or pass its filters.
-func (s *searcher) findReplacements(matches []Match) {
+func (s *searcher) findReplacements(ctx context.Context, matches []Match) {
 	byID, from := map[string]*Match{}, map[string]uint64{}
 	for i, m := range matches {
 		if shape.IsMemory(m.Type) {
 			byID[m.ID.String()], from[m.Shard] = &matches[i], min(cmp.Or(from[m.Shard], math.MaxUint64), m.Seq+1)
 		}
 	}
-	mayReplace := func(raw []byte) bool { return bytes.Contains(raw, []byte(`"supersedes"`)) }
 	for shard, seq := range from {
-		later := chain.Query{From: seq, NeedsBody: mayReplace, Match: func(r *objects.Record) bool { return r.Content != nil && mayReplace(r.Content) }}
-		for r := range s.readable(shard, s.reader.Log(shard, later)) {
+		for r := range s.readable(shard, s.index.Replacements(ctx, shard, seq, slices.Collect(maps.Keys(byID))...)) {
 			content, _ := shape.ParseMemory(r)
 			for _, id := range content.Supersedes {
 				if m := byID[id]; m != nil && m.Shard == shard && r.Unverified == "" {

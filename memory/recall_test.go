@@ -102,13 +102,62 @@ func TestScoresAreBM25WithRecency(t *testing.T) {
 			want[i] += idf * tf * 2.2 / (tf + 1.2*(0.5+0.5*float64(len(text))/(total/n))) * (0.5 + 0.5*math.Pow(0.5, ages[i]/14))
 		}
 	}
-	matches, best := find(t, storeOf(t, events...), "w1 w30 w70 w30", 25), slices.Sorted(slices.Values(want))
+	distinct := map[string]float64{}
+	for i, text := range texts {
+		distinct[strings.Join(text, " ")] = max(distinct[strings.Join(text, " ")], want[i])
+	}
+	matches, best := find(t, storeOf(t, events...), "w1 w30 w70 w30", 25), slices.Sorted(maps.Values(distinct))
 	if len(matches) != 25 {
 		t.Fatalf("%d matches", len(matches))
 	}
 	for rank, m := range matches {
 		if math.Abs(m.Score-want[m.Seq]) > 1e-4 || math.Abs(m.Score-best[len(best)-1-rank]) > 1e-4 {
 			t.Errorf("rank %d: entry %d scores %v, want %v, and that rank %v", rank, m.Seq, m.Score, want[m.Seq], best[len(best)-1-rank])
+		}
+	}
+}
+
+func TestEntriesThatSayTheSameAreOneMatch(t *testing.T) {
+	policy := strings.Repeat("Refund a bag that is lost. ", 30)
+	events := []store.Event{entry("refund 1", 1), entry(`{"refund":49}`, 1), entry(`{"refund":500}`, 1), entry("refund 1", 0)}
+	events[3].Type = "other"
+	for episode := range 30 {
+		events = append(events, entry("refund 1", 2), entry(fmt.Sprintf(`{"episode":%d,"text":%q}`, 100+episode, policy), float64(30-episode)))
+	}
+	s := storeOf(t, events...)
+	for query, want := range map[string]map[uint64]int{
+		"refund": {0: 31, 1: 1, 2: 1, 3: 1, 63: 30},
+		// A word of the query sets a copy apart.
+		"bag 100 101": {5: 1, 7: 1, 63: 28},
+	} {
+		for _, limit := range []int{2, 10} {
+			matches := find(t, s, query, limit)
+			if len(matches) != min(limit, len(want)) || slices.ContainsFunc(matches, func(m Match) bool { return m.Count != want[m.Seq] }) {
+				t.Errorf("%q: want the counts %v by seq, got %+v", query, want, matches)
+			}
+		}
+	}
+}
+
+func TestAnEnvelopeIsNotSearched(t *testing.T) {
+	const envelope = `"session_id":"s","transcript_path":"/home/t.jsonl","cwd":"/shop","hook_event_name":"Stop"`
+	var events []store.Event
+	for _, e := range [][2]string{
+		{"prompt", `{` + envelope + `,"prompt":"alpha"}`},
+		{"hook", `{` + envelope + `,"last_assistant_message":"beta","stop_hook_active":false}`},
+		{"model_call", `{"model":"m","text":"gamma","usage":{"input_tokens":1}}`},
+		{"file_change", `{"path":"delta.py","before":null,"after":"abc","diff":"+epsilon"}`},
+		{"hook", `{` + envelope + `}`},
+	} {
+		events = append(events, store.Event{Type: e[0], Body: store.Text([]byte(e[1]))})
+	}
+	s := storeOf(t, events...)
+	if matches := find(t, s, "transcript shop stop session prompt message usage tokens before abc", 0); len(matches) != 0 {
+		t.Errorf("found %+v", matches)
+	}
+	for query, snippet := range map[string]string{"alpha": "alpha", "beta": "beta", "gamma": "gamma", "delta": "[delta.py, +epsilon]"} {
+		if matches := find(t, s, query, 0); len(matches) != 1 || matches[0].Snippet != snippet {
+			t.Errorf("%q found %+v", query, matches)
 		}
 	}
 }
@@ -218,5 +267,13 @@ func TestAirlineTrace(t *testing.T) {
 	}
 	if asked < 20 {
 		t.Errorf("only %d codes were asked for", asked)
+	}
+	prompts, shown := bytes.Count(trace, []byte(`"role": "system"`)), map[string]bool{}
+	matches := find(t, s, "baggage refund", 0)
+	for _, m := range matches {
+		shown[m.Snippet] = true
+	}
+	if len(shown) != 10 || matches[0].Count != prompts {
+		t.Errorf("want ten answers, the first with %d copies: %+v", prompts, matches)
 	}
 }

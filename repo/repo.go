@@ -17,6 +17,7 @@ import (
 	"iter"
 	"time"
 
+	"github.com/dsmlog/dsm/internal/agent/index"
 	"github.com/dsmlog/dsm/internal/base/fault"
 	"github.com/dsmlog/dsm/internal/engine/chain"
 	"github.com/dsmlog/dsm/internal/engine/store"
@@ -155,7 +156,7 @@ func (r *Repo) Verify(ctx context.Context, options VerifyOptions) (*verdict.Repo
 
 // Fsck is [Repo.Verify] that also checks attachments, indexes and caches.
 func (r *Repo) Fsck(ctx context.Context, options VerifyOptions) (*verdict.Report, error) {
-	return r.engine().Reader().Fsck(ctx, verify.Options{Shards: options.Shards, Keys: options.Keys, SkipAttachments: options.SkipAttachments})
+	return index.Fsck(ctx, r.engine().Reader(), verify.Options{Shards: options.Shards, Keys: options.Keys, SkipAttachments: options.SkipAttachments})
 }
 
 // Reconcile finishes now what a crash left for the next writer. It never lowers
@@ -165,9 +166,9 @@ func (r *Repo) Reconcile(ctx context.Context) error {
 	return err
 }
 
-// GC repacks the repository, beside any writers and readers. It destroys only the
-// attachments that an erasure or a prune had to leave.
+// GC repacks and indexes the repository, beside any writers and readers. It destroys
+// only the attachments that an erasure or a prune had to leave.
 func (r *Repo) GC(ctx context.Context) error {
-	_, err := upkeep.GC(ctx, r.engine(), nil)
+	_, err := index.GC(ctx, r.engine(), nil)
 	return err
 }

@@ -6,6 +6,7 @@ import (
 	"iter"
 	"time"
 
+	"github.com/dsmlog/dsm/internal/agent/index"
 	"github.com/dsmlog/dsm/internal/agent/trail"
 	"github.com/dsmlog/dsm/internal/engine/store"
 	"github.com/dsmlog/dsm/internal/engine/view"
@@ -43,7 +44,7 @@ type Step struct {
 // entry is unverified, it returns the list together with a [repo.ErrDamaged].
 func List(ctx context.Context, r *repo.Repo, shard string) ([]Summary, error) {
 	var doubts view.Doubts
-	sessions, err := trail.Sessions(ctx, (*store.Store)(r), shard, 0, &doubts)
+	sessions, err := index.Building((*store.Store)(r)).Sessions(ctx, index.Listing{Shard: shard}, &doubts)
 	var list []Summary
 	for _, s := range sessions {
 		list = append(list, Summary{

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/dsmlog/dsm/internal/agent/index"
 	"github.com/dsmlog/dsm/internal/agent/trail"
 	"github.com/dsmlog/dsm/internal/base/fault"
 	"github.com/dsmlog/dsm/internal/base/input"
@@ -73,7 +74,22 @@ type filterFlags struct {
 }
 
 // narrow adds the filters to a query of a shard, or with "" of all.
-func (f *filterFlags) narrow(e *env, r verify.Source, shard string, q *chain.Query) (err error) {
+func (f *filterFlags) narrow(e *env, r verify.Source, shard string, q *chain.Query) error {
+	if err := f.fill(e, r, shard, q); err != nil {
+		return err
+	}
+	return trail.Narrow(r, shard, q, f.Action, f.Outcome)
+}
+
+// filter returns the filters for a command that counts.
+func (f *filterFlags) filter(e *env, r verify.Source, shard string) (filter index.Filter, err error) {
+	filter.Actions, filter.Outcomes = f.Action, f.Outcome
+	err = f.fill(e, r, shard, &filter.Query)
+	return filter, err
+}
+
+// fill adds the filters that a query and an [index.Filter] take alike.
+func (f *filterFlags) fill(e *env, r verify.Source, shard string, q *chain.Query) (err error) {
 	q.Source, q.Types, q.Grep = f.Source, f.Type, f.Grep
 	if q.Since, q.Until, err = f.period(time.Now()); err != nil {
 		return err
@@ -82,9 +98,7 @@ func (f *filterFlags) narrow(e *env, r verify.Source, shard string, q *chain.Que
 		return err
 	}
 	if f.Agent != "" {
-		if err := trail.SignedBy(r, f.Agent, q); err != nil {
-			return err
-		}
+		return trail.SignedBy(r, f.Agent, q)
 	}
-	return trail.Narrow(r, shard, q, f.Action, f.Outcome)
+	return nil
 }

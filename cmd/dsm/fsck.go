@@ -1,5 +1,7 @@
 package main
 
+import "github.com/dsmlog/dsm/internal/agent/index"
+
 type fsckCmd struct {
 	verdictFlags
 }
@@ -10,7 +12,7 @@ func (c *fsckCmd) Run(e *env) error {
 	if err != nil {
 		return err
 	}
-	report, err := s.Reader().Fsck(e.Context(), options)
+	report, err := index.Fsck(e.Context(), s.Reader(), options)
 	if err != nil {
 		return err
 	}

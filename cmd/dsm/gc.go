@@ -1,6 +1,7 @@
 package main
 
 import (
+	"github.com/dsmlog/dsm/internal/agent/index"
 	"github.com/dsmlog/dsm/internal/base/text"
 	"github.com/dsmlog/dsm/internal/engine/upkeep"
 	"github.com/dsmlog/dsm/internal/out/show"
@@ -13,7 +14,7 @@ type gcCmd struct {
 }
 
 func (c *gcCmd) Help() string {
-	return "gc drops no entry, and is safe to run beside writers and readers."
+	return "gc also builds the index of sessions, files and words. It drops no entry, and is safe to run beside writers and readers."
 }
 
 func (c *gcCmd) Run(e *env) error {
@@ -25,7 +26,7 @@ func (c *gcCmd) Run(e *env) error {
 	if !c.Quiet {
 		progress = e.Progress("Repacking")
 	}
-	stats, err := upkeep.GC(e.Context(), s, progress)
+	stats, err := index.GC(e.Context(), s, progress)
 	if err == nil && c.DropUnattached {
 		var dropped int
 		dropped, err = upkeep.DropUnattached(e.Context(), s)

@@ -37,6 +37,7 @@ Read    status   List the shards
         show     Show an entry in full
         session  List sessions, or record one from a script
         replay   Show what happened, as in: dsm replay --session last
+        stats    Sum up actions, tokens and cost, as in: dsm stats --by day
         recall   Search all entries by their words
 Prove   verify   Check that nothing was altered, reordered or lost
         report   Write one HTML page for an auditor
@@ -67,6 +68,7 @@ type table struct {
 	Flush   flushCmd   `cmd:"" help:"Write the events that recorders have spooled." example:"dsm flush\ndsm flush --wait 1m"`
 	Orphans orphansCmd `cmd:"" help:"List the intents that have no result." example:"dsm orphans\ndsm orphans --shard sessions --json"`
 	Replay  replayCmd  `cmd:"" help:"Verify a shard, then show it in order with each intent beside its result." example:"dsm replay --session last\ndsm replay sessions --session s-12 --json"`
+	Stats   statsCmd   `cmd:"" help:"Count sessions, actions, model calls and tokens, and what they cost." example:"dsm stats --by day --since 30d\ndsm stats --by model --prices prices.json --json"`
 
 	Memory     memoryCmd     `cmd:"" heading:"Memory" help:"Record what an agent knew and decided, and explain a decision." example:"F=$(dsm memory fact 'Order 1042 arrived broken.' --attach photo.jpg)\nD=$(dsm memory decision 'Refund order 1042.' --depends-on \"$F\" --confidence 0.9)\ndsm memory explain \"$D\""`
 	Recall     recallCmd     `cmd:"" help:"Search all entries by their words, the best match first." example:"dsm recall refund order 1042\ndsm recall 退款 --since 7d --json"`

@@ -42,7 +42,7 @@ type recallCmd struct {
 }
 
 func (c *recallCmd) Help() string {
-	return "Prints the best 10 matches by BM25 and recency. Case, accents and punctuation do not count; word endings do. " +
+	return "Prints the best 10 matches by BM25 and recency. Case, accents and punctuation do not count; word endings do. Entries that say the same are one match. " +
 		"A match whose signature or signer fails is marked UNVERIFIED. recall exits 1 if it met such an entry, or damage."
 }
 
@@ -90,7 +90,10 @@ func printMatches(e *env, result *memory.Recalled) error {
 			if m.Session != "" {
 				fmt.Fprintf(w, " [%s]", text.Line(m.Session))
 			}
-			fmt.Fprintf(w, " %s %.2f\n    %s\n", m.TimeStatus, m.Score, text.Line(m.Snippet))
+			if fmt.Fprintf(w, " %s %.2f", m.TimeStatus, m.Score); m.Count > 1 {
+				fmt.Fprintf(w, " (%d copies)", m.Count)
+			}
+			fmt.Fprintf(w, "\n    %s\n", text.Line(m.Snippet))
 		}
 		return nil
 	})

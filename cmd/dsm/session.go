@@ -3,10 +3,9 @@ package main
 import (
 	"cmp"
 	"encoding/json"
-	"strconv"
 	"time"
 
-	"github.com/dsmlog/dsm/internal/agent/trail"
+	"github.com/dsmlog/dsm/internal/agent/index"
 	"github.com/dsmlog/dsm/internal/base/fault"
 	"github.com/dsmlog/dsm/internal/cli"
 	"github.com/dsmlog/dsm/internal/engine/store"
@@ -175,8 +174,13 @@ func (c *sessionEndCmd) Run(e *env) error {
 type sessionListCmd struct {
 	Shard    string `placeholder:"SHARD" help:"Only this shard. Default: all."`
 	MaxCount *uint  `short:"n" placeholder:"N" help:"Only the latest N."`
-	JSON     bool   `help:"Print JSON."`
+	filterFlags
+	JSON bool `help:"Print JSON."`
 	cli.Paging
+}
+
+func (c *sessionListCmd) Help() string {
+	return "The filters keep the sessions that have such an entry, and their counts stay whole. A title is the start of the first prompt."
 }
 
 func (c *sessionListCmd) Run(e *env) error {
@@ -189,29 +193,24 @@ func (c *sessionListCmd) Run(e *env) error {
 	if c.MaxCount != nil {
 		limit = int(min(*c.MaxCount, uint(limit)))
 	}
+	filter, err := c.filter(e, r, c.Shard)
+	if err != nil {
+		return err
+	}
 	var doubts view.Doubts
-	sessions, err := trail.Sessions(e.Context(), r, c.Shard, limit, &doubts)
+	x := index.Building(r)
+	sessions, err := x.Sessions(e.Context(), index.Listing{Shard: c.Shard, Limit: limit, Having: []index.Filter{filter}}, &doubts)
+	if sessions = sessions[:min(len(sessions), limit)]; err == nil {
+		err = x.Title(e.Context(), sessions)
+	}
 	if err == nil && c.Shard == "" {
 		err = e.notePruned(r)
 	}
 	if err != nil {
 		return err
 	}
-	if sessions = sessions[:min(len(sessions), limit)]; c.JSON {
+	if c.JSON {
 		return cmp.Or(e.PrintJSON(map[string]any{"sessions": sessions}), doubts.Err())
 	}
-	rows := [][]string{{"SESSION", "SHARD", "SOURCE", "STARTED", "DURATION", "STATE", "ENTRIES", "ACTIONS", "FAILURES", "DENIED", "ORPHANS", "CANCELLED", "PAUSED", "UNKNOWN"}}
-	for _, s := range sessions {
-		row := []string{s.ID, s.Shard, s.Source, show.Time(s.First), show.Duration(s.Last.Sub(s.First)), "open"}
-		if s.Unverified > 0 {
-			row[len(row)-1] = "UNVERIFIED"
-		} else if s.Ended {
-			row[len(row)-1] = "ended"
-		}
-		for _, n := range []uint64{s.Entries, s.Actions, s.Failures, s.Denied, s.Orphans, s.Cancelled, s.Paused, s.Unknown} {
-			row = append(row, strconv.FormatUint(n, 10))
-		}
-		rows = append(rows, row)
-	}
-	return cmp.Or(show.Table(e, e.Colours(), rows), doubts.Err())
+	return cmp.Or(show.Sessions(e, e.Colours(), sessions, cli.IsTerminal(e.Stdout)), doubts.Err())
 }

@@ -16,10 +16,10 @@ import (
 	"github.com/dsmlog/dsm/objects"
 )
 
-// histories returns the named shard, or all, in groups that are each read as one,
+// Histories returns the named shard, or all, in groups that are each read as one,
 // newest first. A call that is open when the default shard is sealed gets its result
 // in the successor, so those form a group.
-func histories(r verify.Source, shard string) (groups [][]string, err error) {
+func Histories(r verify.Source, shard string) (groups [][]string, err error) {
 	names, err := verify.ShardNames(r, shard)
 	if err != nil {
 		return nil, err
@@ -42,7 +42,7 @@ func histories(r verify.Source, shard string) (groups [][]string, err error) {
 func Orphans(r verify.Source, shard, session string, doubts *view.Doubts) iter.Seq2[*objects.Record, error] {
 	return func(yield func(*objects.Record, error) bool) {
 		chosen := chain.Query{Session: session}
-		groups, err := histories(r, shard)
+		groups, err := Histories(r, shard)
 		if err = cmp.Or(err, verify.Alias(r, &chosen)); err != nil {
 			yield(nil, err)
 			return
@@ -57,7 +57,7 @@ func Orphans(r verify.Source, shard, session string, doubts *view.Doubts) iter.S
 					// A result need not carry its intent's session, so all that follows is read.
 					first, err := firstOf(r, name, session)
 					if first == nil && err != nil {
-						yield(nil, reworded(shard, err))
+						yield(nil, Reworded(shard, err))
 						return
 					} else if first == nil {
 						continue
@@ -65,7 +65,7 @@ func Orphans(r verify.Source, shard, session string, doubts *view.Doubts) iter.S
 					q.From, found = first.Seq, true
 				}
 				for orphan, err := range unanswered(doubts.Marked(r.Log(name, q)), answered) {
-					if (err != nil || chosen.InSession(&orphan.Entry)) && !yield(orphan, reworded(shard, err)) || err != nil {
+					if (err != nil || chosen.InSession(&orphan.Entry)) && !yield(orphan, Reworded(shard, err)) || err != nil {
 						return
 					}
 				}
@@ -105,8 +105,8 @@ func firstOf(r verify.Source, shard, session string) (*objects.Record, error) {
 	return nil, nil
 }
 
-// reworded is [view.Listed] for a reader of all shards, who named none.
-func reworded(named string, err error) error {
+// Reworded is [view.Listed] for a reader of all shards, who named none.
+func Reworded(named string, err error) error {
 	if named != "" {
 		return err
 	}
@@ -115,27 +115,6 @@ func reworded(named string, err error) error {
 
 func noSession(session string) error {
 	return fault.NotFound("there is no session %.80q", session).WithHint("see them with: dsm session list")
-}
-
-// Sessions sums up the sessions of a shard, or of all, the latest first. A limit
-// of zero means none. Unverified records are counted as such, and noted in doubts.
-func Sessions(ctx context.Context, r verify.Source, shard string, limit int, doubts *view.Doubts) ([]*Session, error) {
-	groups, err := histories(r, shard)
-	if err != nil {
-		return nil, err
-	}
-	all := []*Session{}
-	for _, group := range groups {
-		sessions := sessionFold{Limit: limit}
-		for _, name := range group {
-			if err := feed(ctx, doubts.Marked(backwards(r, name)), sessions.Add); err != nil {
-				return nil, reworded(shard, err)
-			}
-		}
-		all = append(all, sessions.List...)
-	}
-	slices.SortStableFunc(all, func(a, b *Session) int { return b.Last.Compare(a.Last) })
-	return all[:min(len(all), cmp.Or(limit, len(all)))], nil
 }
 
 // Summarize reads a whole shard and sums it up. sift is [view.Doubts.Marked] or

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"maps"
 	"slices"
-	"time"
 
 	"github.com/dsmlog/dsm/internal/format/shape"
 	"github.com/dsmlog/dsm/objects"
@@ -28,17 +27,17 @@ type Counts struct {
 	Unverified uint64 `json:"unverified,omitempty"`
 }
 
-func (c *Counts) add(r *objects.Record, outcome string) {
-	if r.Unverified != "" {
+func (c *Counts) add(f *Fact) {
+	if f.Unverified {
 		c.Unverified++
 	}
-	switch c.Entries++; r.Type {
+	switch c.Entries++; f.Type {
 	case shape.TypeSnapshot:
 		c.Snapshots++
 	case shape.TypeError:
 		c.Failures++
 	case shape.TypeIntent:
-		switch c.Actions++; StateOf(outcome) {
+		switch c.Actions++; StateOf(f.Outcome) {
 		case Orphaned:
 			c.Orphans++
 		case Denied:
@@ -53,77 +52,6 @@ func (c *Counts) add(r *objects.Record, outcome string) {
 			c.Failures++
 		}
 	}
-}
-
-// Session sums up the entries of one shard that share a session ID.
-type Session struct {
-	ID    string `json:"session_id"`
-	Shard string `json:"shard"`
-	// Source is that of the first entry.
-	Source string    `json:"source"`
-	First  time.Time `json:"first_timestamp"`
-	Last   time.Time `json:"last_timestamp"`
-	// Seconds run from First to Last.
-	Seconds float64 `json:"duration_seconds"`
-	Ended   bool    `json:"ended"`
-	Counts
-
-	phaseKnown bool
-}
-
-func (s *Session) add(r *objects.Record, outcome string) {
-	s.Counts.add(r, outcome)
-	if s.Source = r.Source; r.Time.Before(s.First) {
-		s.First = r.Time
-	} else if r.Time.After(s.Last) {
-		s.Last = r.Time
-	}
-	s.Seconds = s.Last.Sub(s.First).Seconds()
-	if !s.phaseKnown && shape.SetsPhase(r) {
-		s.phaseKnown, s.Ended = true, r.Type == shape.TypeEnd
-	}
-}
-
-// answers holds the outcomes of the results whose intents are still to come.
-// Going newest first, that is only what was under way at one moment.
-type answers map[objects.ID]string
-
-// take returns the outcome of an intent, and "" for an orphan or any other record.
-func (a answers) take(r *objects.Record) (outcome string) {
-	if intent, ok := shape.IntentOf(r); ok && a[intent] == "" {
-		a[intent] = shape.ParseResult(r.Content).Outcome
-	} else if r.Type == shape.TypeIntent {
-		outcome = a[r.ID]
-		delete(a, r.ID)
-	}
-	return outcome
-}
-
-// sessionFold folds one shard's records, newest first, into its sessions.
-type sessionFold struct {
-	// Limit, if not zero, keeps only so many sessions: those with the newest entries.
-	Limit int
-	// List has the session with the newest entry first.
-	List []*Session
-
-	byID    map[string]*Session
-	answers answers
-}
-
-// Add takes the record before the last one added.
-func (t *sessionFold) Add(r *objects.Record) {
-	if t.byID == nil {
-		t.byID, t.answers = map[string]*Session{}, answers{}
-	}
-	outcome, s := t.answers.take(r), t.byID[r.SessionID]
-	if s == nil {
-		if r.SessionID == "" || t.Limit > 0 && len(t.List) == t.Limit {
-			return
-		}
-		s = &Session{ID: r.SessionID, Shard: r.Shard, First: r.Time, Last: r.Time}
-		t.byID[s.ID], t.List = s, append(t.List, s)
-	}
-	s.add(r, outcome)
 }
 
 // Summary sums up a shard.
@@ -149,36 +77,35 @@ type Tally struct {
 	summary  Summary
 	sessions map[string]struct{}
 	actions  map[string]ActionCount
-	answers  answers
+	answers  Answers
 }
 
 // NewTally returns the tally of no records.
 func NewTally() *Tally {
 	return &Tally{
 		summary:  Summary{Types: map[string]uint64{}, Outcomes: map[string]uint64{}},
-		sessions: map[string]struct{}{}, actions: map[string]ActionCount{}, answers: answers{},
+		sessions: map[string]struct{}{}, actions: map[string]ActionCount{}, answers: Answers{},
 	}
 }
 
 // Add takes the record before the last one added.
 func (t *Tally) Add(r *objects.Record) {
-	outcome := t.answers.take(r)
-	t.summary.add(r, outcome)
-	if t.summary.Types[r.Type]++; outcome != "" {
-		t.summary.Outcomes[outcome]++
+	f := t.answers.FactOf(r)
+	t.summary.add(&f)
+	if t.summary.Types[f.Type]++; f.Outcome != "" {
+		t.summary.Outcomes[f.Outcome]++
 	}
-	if r.SessionID != "" {
-		t.sessions[r.SessionID] = struct{}{}
+	if f.Session != "" {
+		t.sessions[f.Session] = struct{}{}
 	}
-	if r.Erased {
+	if f.Erased {
 		t.summary.Erased++
-	} else if r.Type == shape.TypeIntent {
-		name := shape.ParseIntent(r.Content).Action
-		a := t.actions[name]
-		if a.Action, a.Count = name, a.Count+1; shape.Failed(outcome) {
+	} else if f.Type == shape.TypeIntent {
+		a := t.actions[f.Name]
+		if a.Action, a.Count = f.Name, a.Count+1; shape.Failed(f.Outcome) {
 			a.Failures++
 		}
-		t.actions[name] = a
+		t.actions[f.Name] = a
 	}
 }
 

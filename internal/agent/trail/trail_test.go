@@ -151,16 +151,19 @@ func (tr *history) checkSessions(t *testing.T) {
 		}
 		want[r.SessionID] = c
 	}
-	for limit, count := range map[int]int{0: 5, 2: 2} {
-		sessions, err := Sessions(t.Context(), tr.Store, "", limit, new(view.Doubts))
-		if err != nil || len(sessions) != count {
-			t.Fatalf("limit %d: %d sessions, error %v", limit, len(sessions), err)
+	var fold SessionFold
+	answers := Answers{}
+	for _, r := range slices.Backward(tr.records) {
+		fold.Add(new(answers.FactOf(r)))
+	}
+	sessions := fold.Sessions()
+	for _, s := range sessions {
+		if s.Counts != want[s.ID] {
+			t.Errorf("%s: got %+v, want %+v", s.ID, s.Counts, want[s.ID])
 		}
-		for _, s := range sessions {
-			if s.Counts != want[s.ID] {
-				t.Errorf("%s: got %+v, want %+v", s.ID, s.Counts, want[s.ID])
-			}
-		}
+	}
+	if len(sessions) != 5 {
+		t.Errorf("%d sessions", len(sessions))
 	}
 }
 

@@ -7,23 +7,31 @@ import (
 	"regexp"
 	"strconv"
 	"testing"
+	"time"
 
+	"github.com/dsmlog/dsm/internal/agent/index"
 	model "github.com/dsmlog/dsm/internal/agent/trail"
+	"github.com/dsmlog/dsm/internal/engine/store"
 	"github.com/dsmlog/dsm/internal/engine/verify"
 	"github.com/dsmlog/dsm/internal/engine/view"
 	"github.com/dsmlog/dsm/internal/format/shape"
 	"github.com/dsmlog/dsm/internal/govern/audit"
 	"github.com/dsmlog/dsm/internal/testkit/enginetest"
 	"github.com/dsmlog/dsm/internal/testkit/storetest"
+	"github.com/dsmlog/dsm/internal/testkit/testenv"
 	"github.com/dsmlog/dsm/objects"
 )
+
+func TestMain(m *testing.M) { testenv.Main(m) }
 
 // readings holds how each action stands, by each reader's account.
 type readings struct {
 	replay, audit map[objects.ID]string
 	orphans       map[objects.ID]bool
 	// The rest only count.
-	status, sessions, page model.Counts
+	status, page model.Counts
+	// These are without the index, while it is built, and with it.
+	sessions, stats [3]model.Counts
 }
 
 func (r *trail) read() (got readings) {
@@ -49,10 +57,16 @@ func (r *trail) read() (got readings) {
 		}
 	}
 	got.status = must(model.Summarize(ctx, s, "sessions", new(view.Doubts).Marked)).Counts
-	for _, session := range must(model.Sessions(ctx, s, "", 0, new(view.Doubts))) {
-		for label, n := range figures(&session.Counts) {
-			*figures(&got.sessions)[label] += *n
+	for i, x := range []*index.Index{index.Using(s), index.Building(s), index.Using(s)} {
+		for _, session := range must(x.Sessions(ctx, index.Listing{}, new(view.Doubts))) {
+			for label, n := range figures(&session.Counts) {
+				*figures(&got.sessions[i])[label] += *n
+			}
 		}
+		fold := must(model.NewStatsFold("", time.UTC, nil))
+		storetest.Check(t, x.Facts(ctx, "", index.Filter{}, new(view.Doubts), fold.Add))
+		got.stats[i] = must(fold.Stats()).Total.Counts
+		got.stats[i].Entries = 0
 	}
 	page := r.page()
 	for label, n := range figures(&got.page) {
@@ -87,7 +101,10 @@ func (r *trail) agree(want map[objects.ID]string, errorEntries uint64, erased ma
 	if !maps.Equal(got.replay, want) || uint64(len(got.orphans)) != counts.Orphans {
 		r.t.Errorf("replay has %v and orphans %v, want %v", got.replay, got.orphans, want)
 	}
-	readers := map[string]model.Counts{"session list": got.sessions, "the report": got.page}
+	readers := map[string]model.Counts{"the report": got.page}
+	for i := range got.sessions {
+		readers[fmt.Sprint("session list ", i)], readers[fmt.Sprint("stats ", i)] = got.sessions[i], got.stats[i]
+	}
 	if len(must(verify.SessionShards(r.admin))) == 1 { // status reads one shard
 		readers["status"] = got.status
 	}
@@ -98,9 +115,12 @@ func (r *trail) agree(want map[objects.ID]string, errorEntries uint64, erased ma
 	}
 }
 
+// newSession returns a trail on disk, where each pack that an erasure closes can have a part of the index.
 func newSession(t *testing.T) *trail {
-	r := newTrail(t, "example.com/a", "operations")
-	r.session = "s"
+	r := &trail{t: t, now: time.Date(2026, 3, 2, 8, 0, 0, 0, time.UTC), session: "s"}
+	r.admin = must(store.Init(t.TempDir(), store.InitOptions{Options: store.Options{KeyDir: t.TempDir(), Now: func() time.Time { return r.now }}}))
+	r.agent = r.admin
+	t.Cleanup(func() { _ = r.admin.Close() })
 	return r
 }
 

@@ -121,7 +121,10 @@ func (r *trail) page() string {
 	r.t.Helper()
 	var page bytes.Buffer
 	r.options.Now = r.now
-	s := must(store.OpenFS(r.fs.ReadOnly(), store.Options{}))
+	s := r.admin
+	if r.fs != nil {
+		s = must(store.OpenFS(r.fs.ReadOnly(), store.Options{}))
+	}
 	_, err := report.Write(r.t.Context(), &page, s, r.options)
 	storetest.Check(r.t, err)
 	return page.String()

@@ -10,12 +10,11 @@ import (
 	"strings"
 	"time"
 
-	"github.com/dsmlog/dsm/internal/agent/trail"
+	"github.com/dsmlog/dsm/internal/agent/index"
 	"github.com/dsmlog/dsm/internal/base/fault"
 	"github.com/dsmlog/dsm/internal/base/text"
 	"github.com/dsmlog/dsm/internal/engine/chain"
 	"github.com/dsmlog/dsm/internal/engine/verify"
-	"github.com/dsmlog/dsm/internal/engine/view"
 	"github.com/dsmlog/dsm/internal/format/shape"
 	"github.com/dsmlog/dsm/internal/out/bundle"
 	"github.com/dsmlog/dsm/objects"
@@ -45,10 +44,11 @@ func Session(ctx context.Context, r verify.Source, name string, shards ...string
 			}
 		}
 	}
+	x := index.Using(r) // log must change nothing
 	var ids []string
 	var absent error
 	for _, shard := range shards {
-		some, err := sessionIDs(ctx, r, shard)
+		some, err := x.SessionIDs(ctx, shard)
 		if errors.Is(err, fault.ErrNotFound) {
 			absent = cmp.Or(absent, err)
 		} else if err != nil {
@@ -60,7 +60,7 @@ func Session(ctx context.Context, r verify.Source, name string, shards ...string
 		return "", absent
 	}
 	if name == LastSession && len(shards) > 1 { // only one list has an order
-		all, err := sessionIDs(ctx, r, "")
+		all, err := x.SessionIDs(ctx, "")
 		if at := slices.IndexFunc(all, func(id string) bool { return slices.Contains(ids, id) }); at >= 0 {
 			return all[at], err
 		} else if err != nil {
@@ -68,15 +68,6 @@ func Session(ctx context.Context, r verify.Source, name string, shards ...string
 		}
 	}
 	return chooseSession(name, ids)
-}
-
-// sessionIDs returns the sessions of a shard, or with "" of all, the latest first.
-func sessionIDs(ctx context.Context, r verify.Source, shard string) (ids []string, _ error) {
-	sessions, err := trail.Sessions(ctx, r, shard, 0, new(view.Doubts))
-	for _, s := range sessions {
-		ids = append(ids, s.ID)
-	}
-	return ids, err
 }
 
 // PackedSession is [Session] for a bundle or an archive, which is read only by verifying it.

@@ -1,0 +1,117 @@
+package index
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+
+	"github.com/dsmlog/dsm/internal/agent/trail"
+	"github.com/dsmlog/dsm/internal/base/parallel"
+	"github.com/dsmlog/dsm/internal/engine/view"
+	"github.com/dsmlog/dsm/internal/format/shape"
+)
+
+// history is the parts of a shard and of those that it succeeds, newest first. A
+// stretch that has none on disk has one in memory.
+type history []*loaded
+
+type loaded struct {
+	*part
+	summary
+	err error
+}
+
+// histories loads a shard, or with "" all. Unverified entries are noted in doubts.
+func (x *Index) histories(ctx context.Context, shard string, doubts *view.Doubts) ([]history, error) {
+	groups, err := trail.Histories(x.source, shard)
+	if err != nil {
+		return nil, err
+	}
+	histories := make([]history, len(groups))
+	for i, group := range groups {
+		for _, name := range group {
+			stretches, err := x.stretches(name)
+			if err != nil {
+				return nil, trail.Reworded(shard, err)
+			}
+			slices.Reverse(stretches)
+			for l := range parallel.Map(slices.Values(stretches), weigh, func(st *view.Stretch) *loaded { return x.load(ctx, st) }) {
+				if err := cmp.Or(l.err, ctx.Err()); err != nil {
+					return nil, trail.Reworded(shard, err)
+				}
+				doubts.Join(l.doubts)
+				histories[i] = append(histories[i], l)
+			}
+		}
+	}
+	return histories, nil
+}
+
+func (x *Index) load(ctx context.Context, st *view.Stretch) *loaded {
+	l := &loaded{part: x.open(st)}
+	if l.part != nil {
+		if l.summary, l.err = l.part.summary(); l.err == nil {
+			return l
+		}
+	}
+	if l.part, l.err = x.remake(ctx, st, x.draft(st), false); l.err == nil {
+		l.summary, l.err = l.part.summary()
+	}
+	return l
+}
+
+// each shows visit the facts, newest first, of the parts that are wanted. A fact is valid during the call.
+func (x *Index) each(ctx context.Context, h history, doubts *view.Doubts, wanted func(*loaded) bool, visit func(*trail.Fact)) error {
+	later := map[digest]string{}
+	for _, l := range h {
+		if wanted(l) {
+			rows, err := l.rows()
+			if err != nil { // damaged, or replaced since its header was read
+				if l.part, err = x.remake(ctx, l.stretch, x.draft(l.stretch), false); err == nil {
+					doubts.Join(l.doubts)
+					rows, err = l.rows()
+				}
+			}
+			if err = cmp.Or(err, ctx.Err()); err != nil {
+				return err
+			}
+			for rows.next() {
+				if len(later) > 0 && rows.Type == shape.TypeIntent {
+					if outcome, answered := later[rows.id]; answered {
+						rows.Outcome = outcome
+						delete(later, rows.id)
+					}
+				}
+				visit(&rows.Fact)
+			}
+			if rows.bad {
+				return fmt.Errorf("%s: %w", l.stretch.PartPath(l.sealer.name), errBadPart)
+			}
+		}
+		for intent, outcome := range l.answers {
+			later[intent] = cmp.Or(later[intent], outcome)
+		}
+	}
+	return nil
+}
+
+func all(*loaded) bool { return true }
+
+// Facts shows visit the facts of a shard, or with "" of all, that pass a filter. Each is
+// valid during the call. Unverified entries are noted in doubts, whether or not they pass.
+func (x *Index) Facts(ctx context.Context, shard string, filter Filter, doubts *view.Doubts, visit func(*trail.Fact)) error {
+	passes, err := x.picker(ctx, shard, filter)
+	if err != nil {
+		return err
+	}
+	histories, err := x.histories(ctx, shard, doubts)
+	for i := 0; i < len(histories) && err == nil; i++ {
+		err = x.each(ctx, histories[i], doubts, all, func(f *trail.Fact) {
+			if passes(f) {
+				visit(f)
+			}
+		})
+	}
+	return err
+}

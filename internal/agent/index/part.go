@@ -1,0 +1,272 @@
+package index
+
+import (
+	"maps"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/dsmlog/dsm/internal/agent/trail"
+	"github.com/dsmlog/dsm/internal/engine/view"
+	"github.com/dsmlog/dsm/internal/format/shape"
+	"github.com/dsmlog/dsm/objects"
+)
+
+// The first sections of a part. The pages of its two dictionaries follow.
+const (
+	// sectionSummary has the sessions, and what results say of earlier parts' intents.
+	sectionSummary = iota
+	// sectionRows has a table of traits, and then a row for each entry, newest first.
+	sectionRows
+	// sectionTexts has for each row 0, or 1 + the length of its text in words and its gist.
+	sectionTexts
+	fixedSections
+)
+
+// part is the index of one stretch, on disk or in memory.
+type part struct {
+	stretch *view.Stretch
+	sealer  *sealer
+
+	stamp objects.ID
+	// signers has the last seq that each key signed.
+	signers  map[string]uint64
+	hasWords bool
+	// texts counts the entries that can be searched, and length their words.
+	texts, length uint64
+	names, words  dictionary
+
+	// A part on disk has offsets, at which its sections start and end, and one in memory has sections.
+	offsets  []int64
+	sections [][]byte
+	// whole says that every entry was read and verified.
+	whole  bool
+	doubts view.Doubts
+}
+
+// stands reports whether reading the stretch would still give what the part says.
+func (p *part) stands() bool {
+	for key, last := range p.signers {
+		if !p.stretch.Counts(key, last) {
+			return false
+		}
+	}
+	return p.stamp == p.stretch.Stamp
+}
+
+func (p *part) encodeHeader() []byte {
+	var e encoder
+	e.text(string(p.stamp[:]))
+	e.count(len(p.signers))
+	for _, key := range slices.Sorted(maps.Keys(p.signers)) {
+		e.text(key)
+		e.uint(p.signers[key])
+	}
+	e.flag(p.hasWords)
+	e.uint(p.texts)
+	e.uint(p.length)
+	for _, d := range []dictionary{p.names, p.words} {
+		e.count(len(d.firsts))
+		for _, first := range d.firsts {
+			e.text(string(first))
+		}
+	}
+	for _, section := range p.sections {
+		e.count(len(section))
+	}
+	return e
+}
+
+// decodeHeader returns the sizes of the sections.
+func (p *part) decodeHeader(header []byte) (sizes []int64, _ error) {
+	d := decoder{rest: header}
+	copy(p.stamp[:], d.bytes())
+	p.signers = map[string]uint64{}
+	for range d.count() {
+		key := d.text()
+		p.signers[key] = d.uint()
+	}
+	p.hasWords, p.texts, p.length = d.flag(), d.uint(), d.uint()
+	sections := fixedSections
+	for _, dict := range []*dictionary{&p.names, &p.words} {
+		dict.start, dict.firsts = sections, make([][]byte, d.count())
+		for i := range dict.firsts {
+			dict.firsts[i] = d.bytes()
+		}
+		sections += len(dict.firsts)
+	}
+	sizes = make([]int64, sections)
+	for i := range sizes {
+		sizes[i] = int64(uint32(d.uint()))
+	}
+	return sizes, d.err()
+}
+
+// summary is what is known of a part without reading its rows.
+type summary struct {
+	// sessions has the one with the newest entry first.
+	sessions []lastSeen
+	// answers has the outcomes of intents that are not in the part.
+	answers map[digest]string
+}
+
+type lastSeen struct {
+	session string
+	micros  int64
+}
+
+func (s *summary) encode() []byte {
+	var e encoder
+	e.count(len(s.sessions))
+	for _, seen := range s.sessions {
+		e.text(seen.session)
+		e.int(seen.micros)
+	}
+	e.count(len(s.answers))
+	for _, intent := range slices.Sorted(maps.Keys(s.answers)) {
+		e.digest(intent)
+		e.text(s.answers[intent])
+	}
+	return e
+}
+
+func (p *part) summary() (s summary, err error) {
+	var d decoder
+	if d.rest, err = p.section(sectionSummary); err != nil {
+		return s, err
+	}
+	s.sessions = make([]lastSeen, d.count())
+	for i := range s.sessions {
+		s.sessions[i] = lastSeen{d.text(), d.int()}
+	}
+	s.answers = map[digest]string{}
+	for range d.count() {
+		intent := d.digest()
+		s.answers[intent] = d.text()
+	}
+	return s, d.err()
+}
+
+// row is an entry as a part holds it.
+type row struct {
+	trail.Fact
+	// written is the entry's own timestamp, in microseconds.
+	written int64
+	// id is that of an intent, by which a later part's results name it.
+	id digest
+}
+
+func texts(t *trail.Traits) [6]*string {
+	return [...]*string{&t.Type, &t.Session, &t.Source, &t.Key, &t.Name, &t.Outcome}
+}
+
+// rowWriter writes each row as its difference from the one before.
+type rowWriter struct {
+	table, rows encoder
+	traits      map[trail.Traits]int
+	// Most texts are in many traits, so the table gives each once and then its number.
+	texts   map[string]int
+	seq     uint64
+	written int64
+}
+
+func (w *rowWriter) add(r *row) {
+	number, known := w.traits[r.Traits]
+	if !known {
+		number = w.define(r.Traits)
+	}
+	w.rows.count(number)
+	w.rows.int(int64(w.seq - r.Seq))
+	w.rows.int(w.written - r.written)
+	w.rows.int(r.written - r.Time.UnixMicro())
+	switch w.seq, w.written = r.Seq, r.written; r.Type {
+	case shape.TypeIntent:
+		w.rows.digest(r.id)
+	case shape.TypeModelCall:
+		for _, count := range r.Usage.Counts() {
+			if w.rows.flag(*count != nil); *count != nil {
+				w.rows.int(**count)
+			}
+		}
+	}
+}
+
+func (w *rowWriter) define(t trail.Traits) int {
+	for _, text := range texts(&t) {
+		*text = strings.Clone(*text) // or it would keep its block in memory
+		number, known := w.texts[*text]
+		if !known {
+			number = len(w.texts)
+			w.texts[*text] = number
+		}
+		if w.table.count(number); !known {
+			w.table.text(*text)
+		}
+	}
+	w.table.flag(t.Erased)
+	w.table.flag(t.Unverified)
+	number := len(w.traits)
+	w.traits[t] = number
+	return number
+}
+
+func (w *rowWriter) encode() []byte {
+	var e encoder
+	e.count(len(w.traits))
+	return slices.Concat(e, w.table, w.rows)
+}
+
+// rowReader reads the rows of a part into one row, which is valid until the next.
+type rowReader struct {
+	row
+	decoder
+	table  []trail.Traits
+	counts [4]int64
+}
+
+func (p *part) rows() (*rowReader, error) {
+	section, err := p.section(sectionRows)
+	if err != nil {
+		return nil, err
+	}
+	r := &rowReader{decoder: decoder{rest: section}}
+	r.Shard, r.table = p.stretch.Shard, make([]trail.Traits, r.count())
+	var known []string
+	for i := range r.table {
+		for _, text := range texts(&r.table[i]) {
+			number := r.uint()
+			if number >= uint64(len(known)) {
+				number, known = uint64(len(known)), append(known, r.text())
+			}
+			*text = known[number]
+		}
+		r.table[i].Erased, r.table[i].Unverified = r.flag(), r.flag()
+	}
+	return r, r.err()
+}
+
+func (r *rowReader) next() bool {
+	if len(r.rest) == 0 {
+		return false
+	}
+	number := r.uint()
+	if number >= uint64(len(r.table)) {
+		r.fail()
+		return false
+	}
+	r.Traits, r.Usage = r.table[number], shape.Usage{}
+	r.Seq -= uint64(r.int())
+	r.written -= r.int()
+	r.Time = time.UnixMicro(r.written - r.int()).UTC()
+	switch r.Type {
+	case shape.TypeIntent:
+		r.id = r.digest()
+	case shape.TypeModelCall:
+		for i, count := range r.Usage.Counts() {
+			if r.flag() {
+				r.counts[i], *count = r.int(), &r.counts[i]
+			}
+		}
+	}
+	return !r.bad
+}

@@ -1,0 +1,126 @@
+package show
+
+import (
+	"fmt"
+	"io"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/dsmlog/dsm/internal/agent/trail"
+	"github.com/dsmlog/dsm/internal/base/text"
+)
+
+// Sessions writes a table of sessions. To leave room for the titles, a narrow one lacks
+// the shard if all have the same, and each count that is 0 for all.
+func Sessions(w io.Writer, p Palette, sessions []*trail.Session, narrow bool) error {
+	rows := [][]string{{
+		"SESSION", "SHARD", "SOURCE", "STARTED", "DURATION", "STATE",
+		"ENTRIES", "ACTIONS", "FAILURES", "DENIED", "ORPHANS", "CANCELLED", "PAUSED", "UNKNOWN", "TITLE",
+	}}
+	for _, s := range sessions {
+		row := []string{s.ID, s.Shard, s.Source, Time(s.First), Duration(s.Last.Sub(s.First)), "open"}
+		if s.Unverified > 0 {
+			row[len(row)-1] = "UNVERIFIED"
+		} else if s.Ended {
+			row[len(row)-1] = "ended"
+		}
+		for _, n := range []uint64{s.Entries, s.Actions, s.Failures, s.Denied, s.Orphans, s.Cancelled, s.Paused, s.Unknown} {
+			row = append(row, strconv.FormatUint(n, 10))
+		}
+		rows = append(rows, append(row, s.Title))
+	}
+	for column := len(rows[0]) - 1; narrow && len(sessions) > 0 && column > 0; column-- {
+		usual := "0"
+		if rows[0][column] == "SHARD" {
+			usual = sessions[0].Shard
+		}
+		if !slices.ContainsFunc(rows[1:], func(row []string) bool { return row[column] != usual }) {
+			for i := range rows {
+				rows[i] = slices.Delete(rows[i], column, column+1)
+			}
+		}
+	}
+	return Table(w, p, rows)
+}
+
+// Stats writes a row for each group and one for the total, and then what those leave out.
+func Stats(w io.Writer, p Palette, by string, s *trail.Stats) error {
+	header := []string{strings.ToUpper(by), "SESSIONS", "ACTIONS", "FAILURES", "FILES", "CALLS", "INPUT", "OUTPUT", "CACHE_READ", "CACHE_WRITE"}
+	if s.Total.Bill != nil {
+		header = append(header, "COST")
+	}
+	rows := [][]string{header}
+	for _, g := range s.Groups {
+		rows = append(rows, totalsRow(g.Key, &g.Totals))
+	}
+	if rows = append(rows, totalsRow("total", &s.Total)); by == "" {
+		rows = [][]string{rows[0][1:], rows[1][1:]}
+	}
+	if err := Table(w, p, rows); err != nil {
+		return err
+	}
+	if notes := omissions(&s.Total); len(notes) > 0 {
+		fmt.Fprintf(w, "\n%s\n", strings.Join(notes, "\n"))
+	}
+	return nil
+}
+
+func totalsRow(key string, t *trail.Totals) []string {
+	row := []string{key, grouped(t.Sessions), grouped(t.Actions), grouped(t.Failures), grouped(t.FilesChanged), grouped(t.ModelCalls)}
+	for _, count := range t.Usage.Counts() {
+		if *count == nil {
+			row = append(row, "?")
+		} else {
+			row = append(row, grouped(**count))
+		}
+	}
+	switch {
+	case t.Bill == nil:
+		return row
+	case t.Cost == nil:
+		return append(row, "?")
+	case t.UnpricedCalls+t.Uncounted > 0:
+		return append(row, dollars(*t.Cost)+"+")
+	}
+	return append(row, dollars(*t.Cost))
+}
+
+func omissions(t *trail.Totals) (notes []string) {
+	if t.Uncounted > 0 {
+		notes = append(notes, fmt.Sprintf("Tokens not known in full: %s.", text.Count(t.Uncounted, "model call", "model calls")))
+	}
+	if t.Bill != nil && t.UnpricedCalls > 0 {
+		notes = append(notes, fmt.Sprintf("Not in the cost: %s.", text.Count(t.UnpricedCalls, "model call", "model calls")))
+		for _, model := range t.Unpriced {
+			notes = append(notes, "No price for: "+text.Line(model))
+		}
+	}
+	if t.Erased > 0 {
+		notes = append(notes, fmt.Sprintf("Erased: %s, with any tokens, outcomes and paths.", text.Count(t.Erased, "entry", "entries")))
+	}
+	if t.Unverified > 0 {
+		notes = append(notes, fmt.Sprintf("UNVERIFIED: %s, counted with the rest.", text.Count(t.Unverified, "entry", "entries")))
+	}
+	return notes
+}
+
+// grouped returns a count with commas between its thousands.
+func grouped[N text.Integer](n N) string {
+	digits := fmt.Sprint(n)
+	for at := len(digits) - 3; at > 0; at -= 3 {
+		digits = digits[:at] + "," + digits[at:]
+	}
+	return digits
+}
+
+// dollars never rounds a cost to nothing.
+func dollars(cost float64) string {
+	switch {
+	case cost == 0 || cost >= 1:
+		return fmt.Sprintf("$%.2f", cost)
+	case cost < 0.0001:
+		return "<$0.0001"
+	}
+	return fmt.Sprintf("$%.4f", cost)
+}

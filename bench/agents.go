@@ -51,7 +51,7 @@ func runAgents(e *env, t *table) error {
 	if r, err = e.generatedRepo(func(s *store.Store) error { return fillMemory(s, e.n) }); err != nil {
 		return err
 	}
-	t.note("Whole processes, beside `dsm verify` on the same %s entries. The sessions have 100 actions each and an entry a second. "+
+	t.note("Whole processes, beside `dsm verify` on the same %s entries, with no index. The sessions have 100 actions each and an entry a second. "+
 		"Each memory record depends on two of the commit before, and each decision also on one from anywhere earlier.", commas(e.n))
 	return measureQueries(e, t, r, []agentQuery{
 		{"`memory explain`", []string{"memory", "explain", "agent_memory", "--json"}, 0, atMost(1.5)},
@@ -62,6 +62,9 @@ func runAgents(e *env, t *table) error {
 
 // measureQueries adds two rows for each query, and then discards the repository.
 func measureQueries(e *env, t *table, r repository, queries []agentQuery) error {
+	if err := withoutIndex(r); err != nil {
+		return err
+	}
 	trials := []trial{e.process(r.dsm("verify", "--quiet"))}
 	peaks := make([]int64, len(queries))
 	for i, q := range queries {

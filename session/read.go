@@ -36,8 +36,12 @@ type Summary struct {
 // Step is an entry in its place in a trail.
 type Step struct {
 	Entry *objects.Record
-	// Results are those of an intent, in order.
-	Results []*objects.Record
+	// Results and Changes are an intent's results and file changes, in order.
+	Results, Changes []*objects.Record
+	// Parent is the entry of the step that this one is under, such as the call that
+	// started its sub-agent, and Depth counts such steps.
+	Parent objects.ID
+	Depth  int
 }
 
 // List sums up the sessions of a shard, or with "" of all, the latest first. If an
@@ -84,8 +88,8 @@ type ReplayOptions struct {
 	Keys []keys.Public
 }
 
-// Replay verifies a shard and then calls play with each step, in order. A shard
-// that fails gives [repo.ErrDamaged] and is not played. No action is run again.
+// Replay verifies a shard and then calls play with each step, in the order in which
+// they happened, each followed by those under it. A shard that fails gives [repo.ErrDamaged] and is not played. No action is run again.
 func Replay(ctx context.Context, r *repo.Repo, o ReplayOptions, play func(Step) error) error {
 	return trail.Replay(ctx, (*store.Store)(r), o.Shard, o.Session, o.Keys, func(s trail.Step) error { return play(Step(s)) })
 }

@@ -126,7 +126,7 @@ func (f *recorderFlags) recorder(e *env, warn func(error)) (*record.Recorder, er
 // wrapFlags are those of the commands that run a program.
 type wrapFlags struct {
 	recorderFlags
-	SessionID string   `placeholder:"ID" help:"The session to record in."`
+	SessionID string   `placeholder:"ID" help:"The session to record in. Default: a new one."`
 	Command   []string `arg:"" passthrough:"partial" help:"The program and its arguments, after --."`
 
 	// needsTrail is set where nobody would see a warning that there is no repository.

@@ -11,7 +11,8 @@ import (
 type replayCmd struct {
 	Shard string `arg:"" optional:"" help:"The shard to play. Default: sessions and its successors."`
 	sessionFlag
-	JSON bool `help:"Print a line of JSON per step: its entry and, for an intent, its results."`
+	Full bool `help:"Cut no text, output or diff short."`
+	JSON bool `help:"Print a line of JSON per step: its entry, its results and file changes, and its parent."`
 	trustFlag
 	cli.Paging
 }
@@ -34,18 +35,14 @@ func (c *replayCmd) Run(e *env) error {
 	if err != nil {
 		return err
 	}
-	colours := e.Colours()
-	write := func(w *bufio.Writer) error {
-		return trail.Replay(e.Context(), r, c.Shard, session, c.Key, func(s trail.Step) error {
-			var line []byte
-			if c.JSON {
-				line = append(s.AppendJSON(w.AvailableBuffer()), '\n')
-			} else {
-				show.Step(w, colours, s)
+	return e.List(c.JSON, func(w *bufio.Writer) error {
+		play := (&show.Conversation{W: w, Palette: e.Colours(), Full: c.Full}).Step
+		if c.JSON {
+			play = func(s trail.Step) error {
+				_, err := w.Write(append(s.AppendJSON(w.AvailableBuffer()), '\n'))
+				return err
 			}
-			_, err := w.Write(line) // even an empty write reports the writer's first error
-			return err
-		})
-	}
-	return e.List(c.JSON, write)
+		}
+		return trail.Replay(e.Context(), r, c.Shard, session, c.Key, play)
+	})
 }

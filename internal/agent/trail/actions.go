@@ -67,9 +67,14 @@ func (a *Actions[T]) Begin(intent *objects.Record, kept T) {
 // until the next Begin.
 func (a *Actions[T]) Answered(r *objects.Record) *T {
 	if intent, ok := shape.IntentOf(r); ok {
-		if at, begun := a.places[historyOf(r.Shard)][[16]byte(intent[:])]; begun {
-			return &a.All[at]
-		}
+		return a.of(r.Shard, intent)
+	}
+	return nil
+}
+
+func (a *Actions[T]) of(shard string, intent objects.ID) *T {
+	if at, begun := a.places[historyOf(shard)][[16]byte(intent[:])]; begun {
+		return &a.All[at]
 	}
 	return nil
 }

@@ -28,7 +28,7 @@ type history struct {
 	results map[objects.ID][]*objects.Record
 }
 
-// newTrail is longer than a pairer's window. Its results come soon or very late,
+// newTrail is longer than a window. Its results come soon or very late,
 // twice or never, and some lack their intent's session or any intent.
 func newTrail(t *testing.T) *history {
 	r := storetest.New(t)

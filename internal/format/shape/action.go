@@ -161,8 +161,16 @@ func SetsPhase(r *objects.Record) bool {
 	return r.Type == TypeIntent || r.Type == TypeStart || r.Type == TypeSnapshot || r.Type == TypeEnd
 }
 
+// LateMember is true in the metadata of an entry that was written after the fact.
+const LateMember = "late"
+
 // AskedMember is the member of a late intent's metadata that says when the model asked for the call.
 const AskedMember = "asked_at"
+
+// IsLate reports whether an entry says that it was written after the fact.
+func IsLate(r *objects.Record) bool {
+	return string(jsonx.Member(r.Metadata, LateMember)) == "true" || jsonx.Member(r.Metadata, AskedMember) != nil
+}
 
 // TimeOf returns when an intent's call was made, which for one from a transcript is before its entry.
 func TimeOf(intent *objects.Record) time.Time {

@@ -43,6 +43,9 @@ func Run(recorder *record.Recorder, job Job) (int, error) {
 	if job.Action == "" {
 		job.Action = filepath.Base(job.Argv[0])
 	}
+	if job.Labels.SessionID == "" {
+		job.Labels.SessionID = record.NewSessionID(time.Now())
+	}
 	action, files := worktree.Watcher{Recorder: recorder}.Program(record.Action{Labels: job.Labels, Name: job.Action, Args: Describe(job.Argv), Dir: "."})
 	call, decision := recorder.Begin(action)
 	if !decision.Allows() {

@@ -130,11 +130,11 @@ type entry struct {
 	Seq   uint64
 	Time  time.Time
 	Type  string
-	// Label says what Value is.
-	Label           string
-	Value, Metadata excerpt
-	Blobs           []objects.Blob
-	MoreBlobs       int
+	// Label says what Value is. Rest is the JSON that goes with a Value that is text.
+	Label                 string
+	Value, Rest, Metadata excerpt
+	Blobs                 []objects.Blob
+	MoreBlobs             int
 	// Absent says why there is no body, if there is none.
 	Absent string
 	// Doubtful means that the verdict does not vouch for the entry.
@@ -192,7 +192,7 @@ type step struct {
 	message excerpt // of an error
 	memory  *memory
 	// order is the latest time of the shard's entries in this timeline so far,
-	// so that sorting by it keeps to seq whatever the clock did.
+	// so that sorting by it keeps to seq whatever the clock did. A late step has its own.
 	order time.Time
 }
 
@@ -205,24 +205,59 @@ type memory struct {
 	sources    []shape.SourceRef
 }
 
+// gistOf is entryOf for what a record says: its text where it has one, and else its JSON.
+func gistOf(r *objects.Record, g trail.Gist, label string) entry {
+	e := entryOf(r, label, g.Data)
+	var words []string
+	if g.Signal != "" {
+		e.Label += ", signal " + g.Signal
+	} else if g.ExitCode != "" {
+		e.Label += ", exit code " + g.ExitCode
+	}
+	if g.Kind != trail.Change {
+		words = g.Paths
+	}
+	words = slices.DeleteFunc(slices.Concat(words, []string{g.Text, g.Diff}), func(s string) bool { return s == "" })
+	if len(words) > 0 {
+		e.Value, e.Rest = excerptOfText(strings.Join(words, "\n")), e.Value
+	}
+	if g.Kind == trail.Reply {
+		e.Rest = excerptOf(g.Usage.JSON())
+	}
+	return e
+}
+
+// labels say what the value of each kind of entry is.
+var labels = map[trail.Kind]string{
+	trail.Prompt: "Prompt", trail.Reply: "Reply", trail.Command: "Command", trail.Edit: "Edit asked for", trail.Read: "File",
+	trail.Task: "Task", trail.Call: "Arguments", trail.Change: "Diff",
+}
+
 func stepOf(r *objects.Record) *step {
-	s := &step{Session: r.SessionID, Source: r.Source, Title: strings.ReplaceAll(r.Type, "_", " ")}
+	s, g := &step{Session: r.SessionID, Source: r.Source, Title: inWords(r.Type)}, trail.GistOf(r)
+	name := strings.Clone(text.Shorten(g.Name, maxPreview))
 	switch {
 	case r.Type == shape.TypeIntent:
-		intent := shape.ParseIntent(r.Content)
-		s.entry, s.Class, s.Outcome = entryOf(r, "Arguments", intent.Args), orphaned, "no result"
-		if s.Title = strings.Clone(text.Shorten(intent.Action, maxPreview)); s.Title == "" {
-			s.entry, s.Title = entryOf(r, "Content", r.Content), "(unnamed action)"
+		s.entry, s.Class, s.Outcome, s.Title = gistOf(r, g, cmp.Or(labels[g.Kind], "Content")), orphaned, "no result", name
+		if labels[g.Kind] == "" {
+			s.Title = "(unnamed action)"
 		}
-	case r.Type == shape.TypeResult: // of an intent that is not shown
-		result := shape.ParseResult(r.Content)
-		s.entry = entryOf(r, "Content", r.Content)
-		if !r.Erased {
-			s.Class, s.Outcome = classOf[trail.StateOf(result.Outcome)], inWords(result.Outcome)
-		}
+	case g.Kind == trail.Result: // of an intent that is not shown
+		s.entry, s.Class, s.Outcome = gistOf(r, g, "Content"), classOf[trail.StateOf(g.Outcome)], inWords(g.Outcome)
 	case r.Type == shape.TypeError:
 		s.entry, s.Class, s.Outcome = entryOf(r, "Content", r.Content), failed, "failed"
-		s.message = excerptOfText(shape.ErrorMessage(r.Content))
+		s.message = excerptOfText(g.Text)
+	case g.Kind == trail.Prompt:
+		s.entry = gistOf(r, g, labels[g.Kind])
+	case g.Kind == trail.Reply:
+		s.entry, s.Title = gistOf(r, g, labels[g.Kind]), strings.TrimSpace("model "+name)
+	case g.Kind == trail.Change:
+		s.entry, s.Title = gistOf(r, g, labels[g.Kind]), name
+	case g.Kind == trail.Event:
+		s.entry = entryOf(r, "Content", r.Content)
+		if s.Value, s.Rest = excerptOfText(g.Text), s.Value; g.Name != r.Type {
+			s.Title = name
+		}
 	case shape.IsMemory(r.Type):
 		s.entry, s.memory = entryOf(r, "Content", nil), &memory{dependsOn: slices.Clone(r.Links)}
 		if content, ok := shape.ParseMemory(r); ok {
@@ -241,13 +276,11 @@ func stepOf(r *objects.Record) *step {
 func inWords(outcome string) string { return strings.ReplaceAll(outcome, "_", " ") }
 
 // answer adds a result. Of one that is unseen it keeps only what the entry itself says.
-func (s *step) answer(r *objects.Record, result shape.Result, c class) {
+func (s *step) answer(r *objects.Record, result trail.Gist, c class) {
 	e := entry{ID: r.ID, Shard: r.Shard, Seq: r.Seq, Time: r.Time, Type: r.Type, Absent: unchosen}
 	if s.Class = c; c != unseen {
 		s.Outcome = inWords(result.Outcome)
-		if e = entryOf(r, "Result: "+s.Outcome, result.Value); result.Value == nil {
-			e.Value = excerptOf(r.Content)
-		}
+		e = gistOf(r, result, "Result: "+s.Outcome)
 	}
 	if len(s.Results) == maxParts {
 		s.Results, s.MoreResults = slices.Delete(s.Results, 0, 1), s.MoreResults+1

@@ -134,7 +134,9 @@ func (t *matter) visit(r *objects.Record) error {
 	if line.Shard != s.Shard || s.Time.After(line.latest) {
 		line.Shard, line.latest = s.Shard, s.Time
 	}
-	s.order = line.latest
+	if s.order = line.latest; shape.IsLate(r) {
+		s.order = shape.TimeOf(r)
+	}
 	t.totals.add(s.Time)
 	line.add(s.Time)
 	switch r.Type {
@@ -191,9 +193,9 @@ func (t *matter) answer(r *objects.Record, chosen bool) bool {
 	if a == nil {
 		return false
 	}
-	var result shape.Result
+	var result trail.Gist
 	if a.class = unseen; chosen {
-		result = shape.ParseResult(r.Content)
+		result = trail.GistOf(r)
 		a.class = classOf[trail.StateOf(result.Outcome)]
 	}
 	intent, _ := shape.IntentOf(r)

@@ -26,7 +26,7 @@ func UnverifiedMark(p Palette, reason string) string {
 
 // Oneline writes a record as "log --oneline" shows it.
 func Oneline(w io.Writer, p Palette, r *objects.Record) {
-	content := text.Shorten(Content(r, false), 100) + attachedText(r)
+	content := gistLine(r) + attachedText(r)
 	fmt.Fprintf(w, "%s %s%s %s %s %s\n", p.Yellow(r.ID.Short()), p.Cyan(Position(r)), UnverifiedMark(p, r.Unverified), Time(r.Time), text.Line(r.Type), text.Line(content))
 }
 

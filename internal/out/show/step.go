@@ -1,77 +1,191 @@
 package show
 
 import (
-	"fmt"
-	"io"
+	"bufio"
+	"slices"
+	"strings"
 
 	"github.com/dsmlog/dsm/internal/agent/trail"
-	"github.com/dsmlog/dsm/internal/base/jsonx"
 	"github.com/dsmlog/dsm/internal/base/text"
 	"github.com/dsmlog/dsm/internal/format/shape"
 	"github.com/dsmlog/dsm/objects"
 )
 
-// Step writes an entry's labels on a line and its content, indented, on the next.
-func Step(w io.Writer, p Palette, s trail.Step) {
-	r := s.Entry
-	kind, content := text.Line(r.Type), Content(r, false)
-	if r.Type == shape.TypeError {
-		kind, content = p.Red(kind), errorText(r)
+// maxIndent is the deepest nesting that shows.
+const maxIndent = 12
+
+// Conversation writes steps as "replay" shows them. Each line of recorded text starts
+// with a sign of its own, so that none can pass for a step.
+type Conversation struct {
+	W       *bufio.Writer
+	Palette Palette
+	// Full cuts nothing short.
+	Full bool
+
+	begun   bool
+	session string
+	replies trail.Replies
+	// indent starts each line of the step.
+	indent string
+}
+
+// Step writes the next step, and returns the writer's first error.
+func (c *Conversation) Step(s trail.Step) error {
+	g, r := trail.GistOf(s.Entry), s.Entry
+	if r.SessionID != c.session && (g.Kind != trail.Gap || r.SessionID != "") || g.Kind == trail.Prompt {
+		c.open(r)
 	}
-	fmt.Fprintf(w, "%s %s %s %s", p.Yellow(r.ID.Short()), p.Cyan(Position(r)), Time(r.Time), kind)
-	if r.SessionID != "" {
-		fmt.Fprintf(w, " [%s]", text.Line(r.SessionID))
+	c.begun, c.indent = true, strings.Repeat("    ", min(s.Depth, maxIndent))
+	if c.replies.Repeats(g) {
+		g.Text = ""
 	}
-	if jsonx.FieldsOf(r.Metadata).True("late") {
-		fmt.Fprint(w, " (recorded late)")
+	data := g.Data
+	if isBrief(data) && g.Text == "" {
+		g.Data = nil
+	} else {
+		data = nil
 	}
-	if intent := shape.ParseIntent(r.Content); r.Type == shape.TypeIntent && intent.Action != "" {
-		content = intent.Action + valueText(intent.Args)
+	c.line(c.Palette.Yellow(r.ID.Short()), " ", c.Palette.Dim(Time(shape.TimeOf(r))), " ", c.title(r, g), spaced(text.Line(string(data))), c.remarks(r))
+	if g.Kind == trail.Edit && slices.ContainsFunc(s.Changes, hasDiff) {
+		g.Diff = "" // what was done follows
 	}
-	if fmt.Fprintln(w); content != "{}" || len(r.Blobs) > 0 {
-		fmt.Fprintf(w, "    %s\n", text.Line(content+attachedText(r)))
-	}
+	c.body(r, g, outputLines)
 	for i, result := range s.Results {
-		parsed := shape.ParseResult(result.Content)
-		outcome, content := parsed.Outcome, valueText(parsed.Value)
-		if parsed.Value == nil {
-			content = " " + Content(result, false)
-		}
-		if shape.Failed(outcome) {
-			outcome = p.Red(outcome)
-		}
-		fmt.Fprintf(w, "  → %s after %s (%s)%s\n", outcome, Duration(result.Time.Sub(r.Time)), result.ID.Short(), text.Line(content+attachedText(result)))
-		switch {
-		case i < len(s.Results)-1 || result.Erased:
-		case shape.MayHaveRun(parsed.Outcome):
-			fmt.Fprintf(w, "    %s\n", p.Yellow("it may have run"))
-		case parsed.Outcome == shape.Paused:
-			fmt.Fprintf(w, "    %s\n", p.Yellow("still paused"))
-		}
+		c.result(r, g.Kind, result, i == len(s.Results)-1)
 	}
 	if r.Type == shape.TypeIntent && len(s.Results) == 0 {
-		fmt.Fprintf(w, "  → %s\n", p.Red("no result"))
+		c.line("  → ", c.Palette.Red("no result"))
+	}
+	for _, change := range s.Changes {
+		g := trail.GistOf(change)
+		c.line("  ± ", c.title(change, g), " ", c.Palette.Dim("("+change.ID.Short()+")"), UnverifiedMark(c.Palette, change.Unverified))
+		c.body(change, g, outputLines)
+	}
+	_, err := c.W.Write(nil)
+	return err
+}
+
+// open sets a turn or a session off from the one before.
+func (c *Conversation) open(r *objects.Record) {
+	if c.indent = ""; c.begun {
+		c.line()
+	}
+	if r.SessionID == c.session {
+		return
+	}
+	if c.session, c.replies = strings.Clone(r.SessionID), (trail.Replies{}); c.session == "" {
+		c.line(c.Palette.Bold("no session"))
+		return
+	}
+	c.line(c.Palette.Bold("session"), " ", c.Palette.Magenta(text.Line(c.session)), c.Palette.Dim(bracketed(text.Line(r.Source))))
+}
+
+func (c *Conversation) line(parts ...string) {
+	_, _ = c.W.WriteString(c.indent)
+	for _, part := range parts {
+		_, _ = c.W.WriteString(part)
+	}
+	_ = c.W.WriteByte('\n')
+}
+
+func hasDiff(r *objects.Record) bool { return trail.GistOf(r).Diff != "" }
+
+// title says what an entry is.
+func (c *Conversation) title(r *objects.Record, g trail.Gist) string {
+	p, name := c.Palette, text.Line(text.Shorten(g.Name, lineBytes))
+	switch g.Kind {
+	case trail.Erased:
+		return name + " " + p.Yellow("(erased)")
+	case trail.Prompt:
+		return p.Bold(name)
+	case trail.Reply:
+		return "model" + spaced(p.Magenta(name)) + p.Dim(bracketed(usageText(g.Usage)))
+	case trail.Command, trail.Edit, trail.Read, trail.Task, trail.Call:
+		return "call " + p.Bold(name) + spaced(p.Cyan(text.Line(strings.Join(g.Paths, " "))))
+	case trail.Result:
+		return r.Type + " " + c.outcome(g)
+	case trail.Change:
+		return p.Cyan(text.Line(g.Name))
+	case trail.Error:
+		return p.Red(name)
+	case trail.Gap:
+		return p.Alarm("gap: " + lostText(g.Gap))
+	}
+	return p.Dim(name) + bracketed(text.Line(r.Encoding))
+}
+
+func (c *Conversation) outcome(g trail.Gist) string {
+	switch trail.StateOf(g.Outcome) {
+	case trail.Succeeded:
+		return c.Palette.Green(g.Outcome)
+	case trail.Failed, trail.Denied:
+		return c.Palette.Red(g.Outcome)
+	}
+	return c.Palette.Yellow(g.Outcome)
+}
+
+// remarks tells how far an entry can be relied on. A reply is always told afterwards, but an action should not be.
+func (c *Conversation) remarks(r *objects.Record) string {
+	mark := UnverifiedMark(c.Palette, r.Unverified)
+	if r.Type == shape.TypeIntent && shape.IsLate(r) {
+		return mark + c.Palette.Dim(" (recorded late)")
+	}
+	return mark
+}
+
+func (c *Conversation) result(intent *objects.Record, kind trail.Kind, r *objects.Record, last bool) {
+	g, lines := trail.GistOf(r), outputLines
+	outcome := c.outcome(g)
+	if g.Kind == trail.Erased {
+		outcome = c.Palette.Yellow("erased")
+	}
+	if g.Outcome == shape.OK && (kind == trail.Read || kind == trail.Edit) {
+		lines = glimpseLines
+	}
+	var brief string
+	if isBrief(g.Data) && g.Text == "" {
+		brief, g.Data = text.Line(string(g.Data)), nil
+	}
+	took := " after " + Duration(r.Time.Sub(shape.TimeOf(intent))) + " (" + r.ID.Short() + ")"
+	c.line("  → ", outcome, c.Palette.Dim(took), UnverifiedMark(c.Palette, r.Unverified), spaced(text.Line(exitText(g))), spaced(brief))
+	c.body(r, g, lines)
+	if last && shape.MayHaveRun(g.Outcome) && !r.Erased {
+		c.line("    ", c.Palette.Yellow("it may have run"))
+	} else if last && g.Outcome == shape.Paused {
+		c.line("    ", c.Palette.Yellow("still paused"))
 	}
 }
 
-// errorText returns an error's message, and then the rest of its content.
-func errorText(r *objects.Record) string {
-	message := shape.ErrorMessage(r.Content)
-	if message == "" {
-		return Content(r, false)
+// body writes what an entry says. lines is how much of it shows if it is output.
+func (c *Conversation) body(r *objects.Record, g trail.Gist, lines int) {
+	switch {
+	case g.Kind == trail.Prompt:
+		c.block(g.Text, prose, "> ", "> ", c.Palette.Bold)
+	case g.Kind == trail.Command:
+		c.block(g.Text, prose, "$ ", gutter, c.Palette.Bold)
+	case g.Kind == trail.Reply || g.Kind == trail.Task || g.Kind == trail.Error || g.Says:
+		c.block(g.Text, prose, gutter, gutter, nil)
+	default:
+		c.block(g.Text, extent{lines, lineBytes}, gutter, gutter, nil)
 	}
-	var rest jsonx.Object
-	_ = jsonx.Members(r.Content, func(name, value []byte) { // it has parsed before
-		if string(name) != "message" {
-			rest = rest.Add(string(name), value)
-		}
-	})
-	return message + valueText(rest)
+	c.diff(g.Diff)
+	c.block(layOut(g.Data), extent{lines, lineBytes}, gutter, gutter, nil)
+	for _, blob := range r.Blobs {
+		c.line("    attached: ", text.Line(blob.Name), c.Palette.Dim(bracketed(Size(blob.Size)+", "+blob.ID.Short())))
+	}
 }
 
-func valueText(value []byte) string {
-	if len(value) == 0 || string(value) == "null" {
+// spaced returns s after a space, or "" for "".
+func spaced(s string) string {
+	if s == "" {
 		return ""
 	}
-	return " " + string(value)
+	return " " + s
+}
+
+func bracketed(s string) string {
+	if s == "" {
+		return ""
+	}
+	return " (" + s + ")"
 }

@@ -64,6 +64,12 @@ type ledger struct {
 	events map[event]bool
 	// newest is the session's latest entry, if it is near the end of the shard.
 	newest *newest
+	// phase is the type of its latest entry that shows whether it is open.
+	phase string
+	// keyless and strays are kept if an operation may be about one, newest first.
+	keyless                   []keyless
+	strays                    []stray
+	keepsKeyless, keepsStrays bool
 	// lastErased is the time of the newest intent that can no longer be read.
 	lastErased time.Time
 	// lastPruned is when the newest of the earlier shards that are pruned was sealed.
@@ -84,11 +90,12 @@ func newLedger(session string) *ledger {
 
 // serve makes the ledger keep what an operation depends on.
 func (l *ledger) serve(op *operation) {
+	l.keepsKeyless, l.keepsStrays = l.keepsKeyless || op.Rule == told, l.keepsStrays || op.imported != nil
 	switch l.ops = append(l.ops, op); {
 	case op.Rule == closeOpen:
 		l.keepsOpen = true
 	case op.Key == "":
-	case op.Rule == once:
+	case op.Rule == once || op.Rule == told:
 		l.events[event{op.entry.Type, op.Key}] = false
 	default:
 		l.calls[op.Key] = nil
@@ -100,6 +107,9 @@ func (l *ledger) serve(op *operation) {
 func (l *ledger) read(r *objects.Record) (sought bool) {
 	if sought = l.newest == nil; sought {
 		l.newest = &newest{r.Time, func() digest { return recordDigest(r) }}
+	}
+	if l.phase == "" && shape.SetsPhase(r) {
+		l.phase, sought = r.Type, true
 	}
 	if intent, ok := shape.IntentOf(r); ok {
 		if l.answered[intent] == nil {
@@ -119,6 +129,8 @@ func (l *ledger) read(r *objects.Record) (sought bool) {
 		e := event{r.Type, jsonx.Text(r.Metadata, onceMember)}
 		if _, wanted := l.events[e]; wanted {
 			l.events[e], sought = true, true
+		} else if e.key == "" && l.keepsKeyless {
+			l.readKeyless(r)
 		}
 	}
 	return sought
@@ -140,6 +152,8 @@ func (l *ledger) readIntent(r *objects.Record) (sought bool) {
 	known, sought := l.calls[key]
 	if sought {
 		c.digest, l.calls[key] = recordDigest(r), slices.Insert(known, 0, c)
+	} else if l.keepsStrays {
+		l.readStray(r, c)
 	}
 	return sought
 }
@@ -165,8 +179,11 @@ func (l *ledger) latestOpen(key string) *callState {
 // mayHaveLost reports whether a call that was not found could be one that was
 // recorded and then removed on purpose.
 func (l *ledger) mayHaveLost(op *operation) bool {
-	within := func(t time.Time) bool { return !t.IsZero() && !t.Before(op.horizon()) }
-	return within(l.lastErased) || !op.Since.IsZero() && within(l.lastPruned)
+	return !l.lastErased.IsZero() && !l.lastErased.Before(op.Since.Add(-hookLead)) || l.mayBePruned(op)
+}
+
+func (l *ledger) mayBePruned(op *operation) bool {
+	return op.isDated() && !l.lastPruned.IsZero() && !l.lastPruned.Before(op.Since)
 }
 
 // lacks reports whether older entries could change what an operation does.
@@ -174,9 +191,11 @@ func (l *ledger) lacks(op *operation) bool {
 	switch {
 	case op.Rule == closeOpen:
 		return true
-	case op.Rule == once && op.Key == "":
+	case op.Rule == once && op.Key == "", op.stage() < 0:
 		return l.newest == nil
-	case op.Rule == once:
+	case op.stage() > 0:
+		return l.phase == ""
+	case op.Rule == once || op.Rule == told:
 		return !l.events[event{op.entry.Type, op.Key}]
 	case !op.KeyRepeats:
 		return l.latest(op.Key) == nil

@@ -30,6 +30,8 @@ const (
 	once rule = "once"
 	// caused appends a file change, linked to the call's intent.
 	caused rule = "caused"
+	// told is once for what a transcript tells of, at the time that it happened.
+	told rule = "told"
 )
 
 // operation is one event, as a wish that is weighed under the shard's lock. It
@@ -55,6 +57,8 @@ type operation struct {
 	// Either may be nil.
 	intent, entry *entry
 
+	// imported is set on a call from [Recorder.Import].
+	imported *imported
 	// stops says that the action does not run unless this is written.
 	stops bool
 	// late is set on one that comes from the spool, and tried on any whose entries
@@ -79,6 +83,9 @@ type effect struct {
 	repeated bool
 	// elsewhere says that a result is due in an earlier shard, which is draining.
 	elsewhere bool
+	// added counts its entries. withheld says that one was due, but may have been removed on purpose.
+	added    int
+	withheld bool
 }
 
 // place is where an entry is. One that is only planned has an index and no ID yet.

@@ -96,7 +96,7 @@ func (op *operation) isWhole() bool {
 		return op.intent != nil
 	case answer, settle:
 		return op.intent != nil || op.entry != nil || op.OnlyIfBegun
-	case always, closeOpen, once, caused:
+	case always, closeOpen, once, caused, told:
 		return op.entry != nil
 	}
 	return false

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/dsmlog/dsm/internal/base/jsonx"
+	"github.com/dsmlog/dsm/internal/base/parallel"
 	"github.com/dsmlog/dsm/internal/engine/store"
 	"github.com/dsmlog/dsm/internal/engine/view"
 	"github.com/dsmlog/dsm/internal/format/shape"
@@ -18,6 +19,8 @@ const (
 	sameMoment = 3 * time.Second
 	// maxUnderLock is how many bytes are redacted while other writers wait.
 	maxUnderLock = 256 << 10
+	// prepareAtOnce entries are one core's share at a time.
+	prepareAtOnce = 32
 )
 
 var errUnprepared = errors.New("entries must be prepared before the lock is taken")
@@ -49,7 +52,7 @@ func (p *plan) make(ops []*operation, size uint64) (err error) {
 		return err
 	}
 	for _, op := range ops {
-		if p.ledgers[op.Session] == nil {
+		if op.effect = (effect{}); p.ledgers[op.Session] == nil {
 			p.ledgers[op.Session] = newLedger(op.Session)
 		}
 		p.ledgers[op.Session].serve(op)
@@ -58,9 +61,10 @@ func (p *plan) make(ops []*operation, size uint64) (err error) {
 		if err := l.fill(p.store, p.stages, size); err != nil {
 			return err
 		}
+		l.pairKeyless()
 	}
 	for i, op := range ops {
-		if op.effect = (effect{}); !p.hasLanded(op) {
+		if !p.hasLanded(op) {
 			p.weigh(op, ops[i+1:])
 		}
 	}
@@ -72,9 +76,19 @@ func (p *plan) make(ops []*operation, size uint64) (err error) {
 
 // prepare does, with no lock held, the work for want of which the plan was given up.
 func (p *plan) prepare() error {
-	for _, e := range p.unprepared {
-		if err := e.composed().storeAttachments(p.store); err != nil {
-			return err
+	compose := func(some []*entry) []*entry {
+		for _, e := range some {
+			e.composed()
+		}
+		return some
+	}
+	seen := map[*entry]bool{} // one may be due twice
+	once := slices.DeleteFunc(p.unprepared, func(e *entry) (again bool) { again, seen[e] = seen[e], true; return again })
+	for some := range parallel.Map(slices.Chunk(once, prepareAtOnce), func([]*entry) int { return 0 }, compose) {
+		for _, e := range some {
+			if err := e.storeAttachments(p.store); err != nil {
+				return err
+			}
 		}
 	}
 	return nil
@@ -82,7 +96,7 @@ func (p *plan) prepare() error {
 
 // hasLanded reports whether an earlier try wrote what an operation asks for.
 func (p *plan) hasLanded(op *operation) bool {
-	if !op.tried || op.Rule == closeOpen { // which closes what is left
+	if !op.tried || op.Rule == closeOpen || op.Rule == told { // the one closes what is left, and the other has its key
 		return false
 	}
 	if at := p.landed.entry(op, op.intent); at != nil {
@@ -116,6 +130,8 @@ func (p *plan) weigh(op *operation, later []*operation) {
 		}
 	case once:
 		p.once(op, l)
+	case told:
+		p.tell(op, l)
 	case caused:
 		p.cause(op, l.latest(op.Key))
 	}
@@ -162,7 +178,9 @@ func (p *plan) begin(op *operation, known *callState) {
 func (p *plan) answer(op *operation, l *ledger, later []*operation) {
 	switch {
 	case !op.KeyRepeats:
-		op.call = l.latest(op.Key)
+		if op.call = l.latest(op.Key); op.call == nil && op.imported != nil {
+			op.call = l.adopt(op)
+		}
 	case op.Rule == answer:
 		op.call = l.latestOpen(op.Key)
 	default:
@@ -176,14 +194,17 @@ func (p *plan) answer(op *operation, l *ledger, later []*operation) {
 		return
 	}
 	if op.call == nil {
-		if op.OnlyIfBegun || op.Rule == settle && l.mayHaveLost(op) {
+		if op.withheld = !op.OnlyIfBegun && op.Rule == settle && l.mayHaveLost(op); op.OnlyIfBegun || op.withheld {
 			return
 		}
 		p.addIntent(op, true).claimed = true
 	}
 	c := op.call
 	switch {
-	case op.entry == nil, c.ended, c.erased && op.Rule == settle:
+	case op.entry == nil, c.ended:
+	case c.erased && op.Rule == settle:
+		op.withheld = true
+	case c.held && op.imported != nil: // the agent takes dsm's hold for a denial
 	case op.Outcome == shape.Paused && len(c.pauses) > 0 &&
 		(op.Rule == settle || op.Refusal || slices.Contains(c.pauses, op.entry.digest())):
 	default:
@@ -233,7 +254,7 @@ func (p *plan) addIntent(op *operation, madeUp bool) *callState {
 	c := &callState{at: p.add(op, op.intent, madeUp), time: op.Time}
 	l := p.ledgers[op.Session]
 	if op.call, l.open = c, append(l.open, c); op.Key != "" {
-		if l.calls[op.Key] = append(l.calls[op.Key], c); len(l.ops) > 1 && op.intent.compose == nil {
+		if l.calls[op.Key] = append(l.calls[op.Key], c); len(l.ops) > 1 && op.intent.compose == nil && op.imported == nil {
 			c.digest = op.intent.digest()
 		}
 	}
@@ -274,7 +295,12 @@ func (p *plan) add(op *operation, e *entry, late bool, links ...*place) *place {
 		}
 	}
 	p.events, p.places = append(p.events, event), append(p.places, at)
-	p.ledgers[op.Session].newest = &newest{op.Time, e.digest}
+	l := p.ledgers[op.Session]
+	if op.added, l.newest = op.added+1, (&newest{op.Time, e.digest}); e == op.intent {
+		l.phase = shape.TypeIntent
+	} else if op.stage() != 0 {
+		l.phase = e.Type
+	}
 	if op.tried && e.compose == nil { // what follows it in the spool may link to it
 		sum, micros := e.digest(), op.Time.UnixMicro()
 		p.landed[micros] = append(p.landed[micros], landing{at: at, digest: &sum})

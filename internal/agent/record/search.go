@@ -23,6 +23,8 @@ const (
 	farEntries        = 65536
 	// clockSlack allows for a transcript's clock and this one to differ.
 	clockSlack = time.Minute
+	// hookLead is how long before the transcript's time of a call its hook may have run.
+	hookLead = 2 * time.Second
 )
 
 // searches reports whether an operation depends on what its session holds.

@@ -4,40 +4,125 @@ import (
 	"cmp"
 	"fmt"
 	"maps"
+	"path/filepath"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/dsmlog/dsm/internal/base/jsonx"
 	"github.com/dsmlog/dsm/internal/format/shape"
+	"github.com/dsmlog/dsm/internal/in/worktree"
 )
 
 // CodexShell is the name that Codex's hooks give its shell tool.
 const CodexShell = "Bash"
 
-func parseCodex(line jsonx.Fields, r *record) bool {
-	switch line.Text("type") {
-	case "response_item":
-		parseCodexItem(line.Object("payload"), r)
-	case "event_msg":
-		switch event := line.Object("payload"); event.Text("type") {
-		case "item_completed":
-			if item := event.Object("item"); item.Has("status") {
-				r.ends = append(r.ends, ending{id: item.Text("id"), End: codexEnd(item)})
-			}
-		case "task_complete":
-			if event.Has("error") {
-				r.failure = &Failure{Turn: event.Text("turn_id"), Message: cmp.Or(event.Object("error").Text("message"), string(event["error"]))}
-			}
-		}
-	default:
+var codexFormat = Format{
+	Agent: "codex", parse: parseCodex, identify: identifyCodex, candidates: codexCandidates, inherited: codexInherited,
+	asides:    []string{"session_meta", "turn_context", "world_state", "compacted"},
+	delegates: []string{"spawn_agent"}, parent: codexParent,
+}
+
+func identifyCodex(f jsonx.Fields, h *Head) bool {
+	kind, meta := f.Text("type"), f.Object("payload")
+	if meta == nil || !slices.Contains([]string{"session_meta", "turn_context", "response_item", "event_msg", "token_usage_record"}, kind) {
 		return false
 	}
+	if kind == "session_meta" && h.Session == "" { // a fork may go on with its parent's
+		source := meta.Object("source")
+		h.Session, h.Child = cmp.Or(meta.Text("session_id"), meta.Text("id")), source.Has("subagent") || meta.Has("parent_thread_id")
+		h.From = cmp.Or(meta.Text("parent_thread_id"), source.Object("subagent").Object("thread_spawn").Text("parent_thread_id"), meta.Text("forked_from_id"))
+		if h.Session != meta.Text("id") {
+			h.Thread = meta.Text("id")
+		}
+	}
+	h.Session, h.Dir = cmp.Or(h.Session, meta.Text("session_id")), cmp.Or(h.Dir, meta.Text("cwd"))
 	return true
 }
 
-func parseCodexItem(item jsonx.Fields, r *record) {
-	id := item.Text("call_id")
-	switch kind := item.Text("type"); kind {
+func codexCandidates(home string, _ Project, after time.Time) (files []string) {
+	first := filepath.Join(home, "sessions", after.AddDate(0, 0, -1).Format("2006/01/02")) // the days are local
+	for _, dir := range glob(home, "sessions/*/*/*") {
+		if dir >= first {
+			files = append(files, glob(dir, "rollout-*.jsonl")...)
+		}
+	}
+	return append(files, glob(home, "archived_sessions/rollout-*.jsonl")...)
+}
+
+func parseCodex(f jsonx.Fields, said *line) {
+	switch f.Text("type") {
+	case "response_item":
+		said.known = true
+		parseCodexItem(f.Object("payload"), said)
+	case "event_msg":
+		said.known = true
+		parseCodexEvent(f.Object("payload"), said)
+	case "token_usage_record":
+		payload := f.Object("payload")
+		call := shape.ModelCall{Model: payload.Text("model"), Usage: codexUsage(payload.Object("usage"))}
+		said.known, said.itemized = true, true
+		said.piece = &piece{Reply: Reply{ID: cmp.Or(payload.Text("response_id"), f.Text("timestamp")+string(f["ordinal"])), ModelCall: call}, ends: true}
+	case "turn_context":
+		payload := f.Object("payload")
+		said.model, said.dir = payload.Text("model"), payload.Text("cwd")
+	}
+}
+
+func parseCodexEvent(event jsonx.Fields, said *line) {
+	switch event.Text("type") {
+	case "item_completed":
+		item := event.Object("item")
+		if item.Has("status") {
+			end := ending{id: item.Text("id"), End: codexEnd(item), edits: func(Call) []worktree.Edit { return codexEdits(item.Object("changes")) }}
+			if children := jsonx.Elements(item["receiver_thread_ids"]); len(children) > 0 && item.Text("tool") == "spawn_agent" {
+				end.child = textOf(children[0])
+			}
+			said.ends = append(said.ends, end)
+		} else if item.Text("type") == "UserMessage" && said.want&Talk != 0 {
+			said.prompt = &Prompt{ID: item.Text("id"), Text: joinedText(item["content"], "\n")}
+		}
+	case "user_message":
+		said.prompt = &Prompt{Text: event.Text("message")}
+	case "token_count":
+		if info := event.Object("info"); info.Has("total_token_usage") && said.want&Talk != 0 {
+			said.total, said.last = new(codexUsage(info.Object("total_token_usage"))), codexUsage(info.Object("last_token_usage"))
+		}
+	case "task_complete", "turn_aborted":
+		if said.closes = true; event.Has("error") {
+			said.failure = &Failure{Turn: event.Text("turn_id"), Message: cmp.Or(event.Object("error").Text("message"), string(event["error"]))}
+		}
+	}
+}
+
+func codexEdits(changes jsonx.Fields) (edits []worktree.Edit) {
+	for _, path := range slices.Sorted(maps.Keys(changes)) {
+		change, edit := changes.Object(path), worktree.Edit{Path: path}
+		switch change.Text("type") {
+		case "add":
+			edit.Created, edit.New = true, textBytes(change, "content")
+		case "delete":
+			edit.Deleted, edit.Old = true, textBytes(change, "content")
+		default:
+			if edit.Hunks = change.Text("unified_diff"); change.Has("move_path") {
+				edit.From, edit.Path = path, change.Text("move_path")
+			}
+		}
+		edits = append(edits, edit)
+	}
+	return edits
+}
+
+func parseCodexItem(item jsonx.Fields, r *line) {
+	id, kind := item.Text("call_id"), item.Text("type")
+	if kind == "reasoning" || strings.HasSuffix(kind, "_call") {
+		r.piece = new(piece)
+	}
+	switch kind {
+	case "message":
+		if item.Text("role") == "assistant" && r.want&Talk != 0 {
+			r.piece = &piece{Reply: Reply{ModelCall: shape.ModelCall{Text: textOf(item["content"])}}}
+		}
 	case "function_call":
 		r.asked = append(r.asked, codexFunction(item))
 	case "custom_tool_call":
@@ -51,7 +136,7 @@ func parseCodexItem(item jsonx.Fields, r *record) {
 		r.ends = append(r.ends, ending{id: item.Text("id"), End: End{Outcome: codexStatus(item)}})
 	case "function_call_output", "custom_tool_call_output":
 		text := textOf(item["output"])
-		r.ends = append(r.ends, ending{id, End{Result: item["output"]}, func(tool string) string { return codexOutput(tool, text) }})
+		r.ends = append(r.ends, ending{id: id, End: End{Result: item["output"]}, judge: func(tool string) string { return codexOutput(tool, text) }})
 	}
 }
 

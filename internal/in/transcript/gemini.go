@@ -1,45 +1,135 @@
 package transcript
 
 import (
+	"cmp"
+	"os"
+	"path/filepath"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/dsmlog/dsm/internal/base/jsonx"
 	"github.com/dsmlog/dsm/internal/format/shape"
+	"github.com/dsmlog/dsm/internal/in/worktree"
 )
 
 const geminiShell = "run_shell_command"
 
-// parseGemini reads a log of updates, in which a message comes again as its calls advance.
-func parseGemini(line jsonx.Fields, r *record) bool {
-	switch line.Text("type") {
-	case "gemini":
-		for _, call := range line.Objects("toolCalls") {
-			r.asked = append(r.asked, Call{ID: call.Text("id"), Name: call.Text("name"), Args: call["args"]})
-			if status := call.Text("status"); status == "success" || status == "error" || status == "cancelled" {
-				var response jsonx.Fields
-				if parts := call.Objects("result"); len(parts) > 0 {
-					response = parts[0].Object("functionResponse").Object("response")
-				}
-				r.ends = append(r.ends, geminiEnding(call.Text("id"), status, response, call["resultDisplay"]))
-			}
-		}
-	case "user": // a sub-agent's call to a tool that it lacks ends only here
-		for _, part := range line.Objects("content") {
-			if answer := part.Object("functionResponse"); answer.Object("response").Has("error") {
-				r.ends = append(r.ends, geminiEnding(answer.Text("id"), "error", answer.Object("response"), nil))
-			}
-		}
-	default:
-		return false
+var geminiFormat = Format{
+	Agent: "gemini", parse: parseGemini, identify: identifyGemini, candidates: geminiCandidates,
+	asides: []string{"sessionId", "$set", "$patch", "$rewindTo", "info", "warning", "error"},
+	children: func(path, session string) (string, string) {
+		return filepath.Join(filepath.Dir(path), filepath.Base(session)), ""
+	},
+	delegates: []string{"invoke_agent"}, parent: geminiParent,
+}
+
+func identifyGemini(f jsonx.Fields, h *Head) bool {
+	if !f.Has("sessionId") || !f.Has("projectHash") && !f.Has("startTime") || f.Has("type") {
+		return f.Text("type") == "gemini"
 	}
+	chats := filepath.Dir(h.Path)
+	if h.Session, h.Start = f.Text("sessionId"), timeOf(f, "startTime"); f.Text("kind") == "subagent" {
+		h.Child, h.Thread, h.Session, chats = true, h.Session, filepath.Base(chats), filepath.Dir(chats)
+	}
+	h.Dir = geminiFolder(filepath.Dir(chats))
 	return true
+}
+
+func geminiFolder(dir string) string {
+	text, _ := os.ReadFile(filepath.Join(dir, ".project_root")) // a copied transcript has none
+	return strings.TrimSpace(string(text))
+}
+
+func geminiCandidates(home string, p Project, _ time.Time) (files []string) {
+	for _, dir := range glob(home, "tmp/*") {
+		if folder := geminiFolder(dir); folder != "" && p.Holds(folder) {
+			files = append(files, glob(dir, "chats/session-*.jsonl")...)
+		}
+	}
+	return files
+}
+
+// geminiParent takes the oldest, since a resume starts a file that does not stay.
+func geminiParent(child Head) string {
+	if files := glob(filepath.Dir(filepath.Dir(child.Path)), "session-*-"+child.Session[:min(8, len(child.Session))]+".jsonl"); len(files) > 0 {
+		return files[0]
+	}
+	return ""
+}
+
+// parseGemini reads a log of updates, in which a message comes again as its calls advance.
+func parseGemini(f jsonx.Fields, said *line) {
+	switch f.Text("type") {
+	case "gemini":
+		said.known = true
+		if tokens := f.Object("tokens"); tokens != nil && said.want&Talk != 0 { // one with none is a filler
+			usage := shape.Usage{
+				InputTokens: shape.Count(tokens["input"]), CacheReadTokens: shape.Count(tokens["cached"]),
+				OutputTokens: shape.Sum(shape.Count(tokens["output"]), shape.Count(tokens["thoughts"])),
+			}
+			call := shape.ModelCall{Model: f.Text("model"), Text: textOf(f["content"]), Usage: usage}
+			said.piece = &piece{Reply: Reply{ID: f.Text("id"), ModelCall: call, Whole: true}, replaces: true}
+		}
+		if said.want&Calls != 0 {
+			parseGeminiCalls(f.Objects("toolCalls"), said)
+		}
+	case "user":
+		said.known = true
+		parseGeminiUser(f, said)
+	}
+}
+
+func parseGeminiCalls(calls []jsonx.Fields, said *line) {
+	for _, call := range calls {
+		said.asked = append(said.asked, Call{ID: call.Text("id"), Name: call.Text("name"), Args: call["args"]})
+		if status := call.Text("status"); status == "success" || status == "error" || status == "cancelled" {
+			var response jsonx.Fields
+			if parts := call.Objects("result"); len(parts) > 0 {
+				response = parts[0].Object("functionResponse").Object("response")
+			}
+			end := geminiEnding(call.Text("id"), status, response, call["resultDisplay"])
+			end.Ended, end.child = timeOf(call, "timestamp"), call.Text("agentId")
+			end.edits = func(Call) []worktree.Edit { return geminiEdits(call) }
+			said.ends = append(said.ends, end)
+		}
+	}
+}
+
+func parseGeminiUser(f jsonx.Fields, said *line) {
+	answers := false
+	for _, part := range f.Objects("content") {
+		answer := part.Object("functionResponse")
+		// A sub-agent's call to a tool that it lacks ends only here.
+		if answers = answers || answer != nil; answer.Object("response").Has("error") {
+			said.ends = append(said.ends, geminiEnding(answer.Text("id"), "error", answer.Object("response"), nil))
+		}
+	}
+	if answers || said.want&Talk == 0 {
+		return
+	}
+	// The content has the files that the prompt names, and what is displayed has not.
+	if text := joinedText(orElse(f, "displayContent", "content"), "\n"); text != "" && !strings.HasPrefix(text, "<session_context>") {
+		said.prompt = &Prompt{ID: f.Text("id"), Text: text}
+	}
+}
+
+func geminiEdits(call jsonx.Fields) []worktree.Edit {
+	display := call.Object("resultDisplay")
+	if !display.Has("fileDiff") {
+		return nil
+	}
+	return []worktree.Edit{{
+		Path:    cmp.Or(display.Text("filePath"), call.Object("args").Text("file_path"), display.Text("fileName")),
+		Created: display.True("isNewFile") || string(display["originalContent"]) == "null",
+		Old:     textBytes(display, "originalContent"), New: textBytes(display, "newContent"),
+	}}
 }
 
 func geminiEnding(id, status string, response jsonx.Fields, display []byte) ending {
 	result := orElse(response, "error", "output")
 	text := textOf(result)
-	return ending{id, End{Result: result}, func(tool string) string {
+	return ending{id: id, End: End{Result: result}, judge: func(tool string) string {
 		switch {
 		case status == "success": // as it is for a command that failed
 			return geminiReply(tool, text, display)

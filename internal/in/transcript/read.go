@@ -9,9 +9,7 @@ import (
 	"hash/crc32"
 	"io"
 	"os"
-	"path/filepath"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/dsmlog/dsm/internal/base/input"
@@ -22,8 +20,9 @@ import (
 const (
 	// MaxLine is the size past which a line is unreadable.
 	MaxLine = 64 << 20
-	// maxNews is about how much one reading holds of calls and their results.
-	maxNews = 8 << 20
+	// maxNews is about how many bytes one reading holds, and itemCost what each thing in it counts beyond its text.
+	maxNews  = 4 << 20
+	itemCost = 1 << 10
 	// maxOpen bounds a cursor. The calls that have been open longest are dropped.
 	maxOpen = 1024
 	// seamBytes before a cursor show whether the file is still the one that was read.
@@ -38,8 +37,12 @@ type Cursor struct {
 	// Known says that some record was of a known kind.
 	Known bool       `json:"known,omitempty"`
 	Open  []OpenCall `json:"open,omitempty"`
-	// Turn is the ID of the latest, where an error's own record lacks it.
-	Turn string `json:"turn,omitempty"`
+	// Turn and Model are the latest, for the records that lack them.
+	Turn  string `json:"turn,omitempty"`
+	Model string `json:"model,omitempty"`
+	// Total is Codex's running one. Itemized says that each call has a record of its own too.
+	Total    shape.Usage `json:"total,omitzero"`
+	Itemized bool        `json:"itemized,omitempty"`
 }
 
 // OpenCall is a call that has not ended, and where the line is that asks for it.
@@ -47,80 +50,128 @@ type OpenCall struct {
 	ID   string `json:"id"`
 	At   int64  `json:"at"`
 	Size int    `json:"size"`
+
+	session string
 }
 
 // News is what came after a cursor.
 type News struct {
 	// Calls are those that were asked for, paused or ended, each once, as they stand now.
 	Calls    []Call
+	Replies  []Reply
+	Prompts  []Prompt
 	Failures []Failure
 	// Unreadable counts the lines that are no JSON object or are past [MaxLine].
 	// The first is at the offset UnreadableAt.
 	Unreadable   int
 	UnreadableAt int64
+	// Unknown counts the lines of each kind that this version does not know.
+	Unknown map[string]int
 	// Unfinished says that the file ends inside a line.
 	Unfinished bool
 	// More says that the reading stopped before the end, to bound its memory.
 	More bool
 }
 
-// reading is one pass over a file.
-type reading struct {
-	News
+// Want says what is read.
+type Want int
+
+// What can be wanted. Failures come with calls, and edits only with them.
+const (
+	Calls Want = 1 << iota
+	Talk
+	Edits
+)
+
+// Reader is one pass over a file.
+type Reader struct {
 	format *Format
+	want   Want
 	file   *os.File
 	cursor *Cursor
-	// index finds a call in Calls.
-	index map[string]int
-	held  int
+	in     *bufio.Reader
+	buffer []byte
+	// latest is the newest time that a line has had, and dir the newest folder.
+	latest time.Time
+	dir    string
+	talk
+
+	news News
+	// calls and replies find one in the news by its ID.
+	calls, replies map[string]int
+	held           int
 }
 
-func (f *Format) open(path string, cursor *Cursor) (*reading, error) {
+func openRegular(path string) (*os.File, error) {
 	if info, err := os.Stat(path); err != nil {
 		return nil, err
 	} else if !info.Mode().IsRegular() { // a named pipe would block
 		return nil, fmt.Errorf("%s is not a regular file", path)
 	}
-	file, err := os.Open(path)
+	return os.Open(path)
+}
+
+// Open returns a reader of what is new in a transcript, which moves the cursor as it
+// goes. A file that was cut or replaced is read from its start.
+func (f *Format) Open(path string, cursor *Cursor, want Want) (*Reader, error) {
+	file, err := openRegular(path)
 	if err != nil {
 		return nil, err
 	}
-	r := &reading{format: f, file: file, cursor: cursor, index: map[string]int{}}
+	r := &Reader{format: f, want: want, file: file, cursor: cursor}
 	if seam, whole := r.seam(); !whole || seam != cursor.Seam {
 		*cursor = Cursor{}
 	}
+	if cursor.Offset == 0 && f.inherited != nil {
+		*cursor = f.inherited(path)
+	}
+	r.in = bufio.NewReaderSize(io.NewSectionReader(file, cursor.Offset, 1<<62), 32<<10)
 	return r, nil
 }
 
-func (r *reading) seam() (sum uint32, whole bool) {
-	before := make([]byte, min(r.cursor.Offset, seamBytes))
+// Close releases the file.
+func (r *Reader) Close() error { return r.file.Close() }
+
+func (r *Reader) seam() (sum uint32, whole bool) {
+	before := make([]byte, min(max(r.cursor.Offset, 0), seamBytes))
 	_, err := r.file.ReadAt(before, r.cursor.Offset-int64(len(before)))
 	return crc32.ChecksumIEEE(before), err == nil
 }
 
-// Read returns what is new in a transcript, and moves the cursor past it. A file
-// that was cut or replaced is read from its start.
+// Read returns the calls that are new in a transcript, and moves the cursor past them.
 func (f *Format) Read(path string, cursor *Cursor) (News, error) {
-	r, err := f.open(path, cursor)
+	r, err := f.Open(path, cursor, Calls)
 	if err != nil {
 		return News{}, err
 	}
-	defer r.file.Close()
-	in := bufio.NewReaderSize(io.NewSectionReader(r.file, cursor.Offset, 1<<62), 32<<10)
-	var buffer []byte
-	for err == nil && !r.More {
+	defer r.Close()
+	return r.Next()
+}
+
+func (r *Reader) reset() {
+	r.news, r.calls, r.replies, r.held = News{}, map[string]int{}, map[string]int{}, 0
+}
+
+// Next reads on, to the end unless the news say that there is more.
+func (r *Reader) Next() (_ News, err error) {
+	for r.reset(); err == nil && !r.news.More; {
 		var size int64
-		if buffer, size, err = readLine(in, buffer[:0]); err == nil {
-			r.take(buffer, size)
-			cursor.Offset, r.More = cursor.Offset+size, r.held > maxNews
-		} else {
-			r.Unfinished = size > 0
+		r.buffer, size, err = readLine(r.in, r.buffer[:0])
+		// A whole object cannot be the start of a longer one, so it lacks only its line end.
+		if err != nil && (size > MaxLine || fieldsOf(r.buffer) == nil) {
+			r.news.Unfinished = size > MaxLine || len(bytes.TrimSpace(r.buffer)) > 0
+			break
 		}
+		r.take(r.buffer, size)
+		r.cursor.Offset, r.news.More = r.cursor.Offset+size, r.held > maxNews && err == nil
 	}
-	if cursor.Seam, _ = r.seam(); errors.Is(err, io.EOF) {
+	if cap(r.buffer) > maxNews {
+		r.buffer = nil
+	}
+	if r.cursor.Seam, _ = r.seam(); errors.Is(err, io.EOF) {
 		err = nil
 	}
-	return r.News, err
+	return r.news, err
 }
 
 // readLine appends a line to buffer, but not much more than [MaxLine] of it.
@@ -135,62 +186,133 @@ func readLine(in *bufio.Reader, buffer []byte) (line []byte, size int64, err err
 	return buffer, size, err
 }
 
-func (r *reading) parse(line []byte) (said record, readable bool) {
-	fields := jsonx.FieldsOf(input.TrimMark(line))
-	if r.format.parse(fields, &said) {
-		r.cursor.Known = true
+// eachLine shows a file's lines to visit, each with the offset of its end, until that
+// returns false. It is for a search, to which a file that cannot be read has none.
+func eachLine(path string, visit func(line []byte, end int64) bool) {
+	file, err := openRegular(path)
+	if err != nil {
+		return
 	}
-	said.time, _ = time.Parse(time.RFC3339, fields.Text("timestamp")) // else it is zero
-	return said, fields != nil || len(bytes.TrimSpace(line)) == 0
+	defer file.Close()
+	in := bufio.NewReaderSize(file, 32<<10)
+	var line []byte
+	for end, size := int64(0), int64(0); err == nil; {
+		line, size, err = readLine(in, line[:0])
+		if end += size; size > 0 && !visit(line, end) {
+			return
+		}
+	}
 }
 
-func (r *reading) take(line []byte, size int64) {
-	said, readable := r.parse(line)
-	if !readable || size > MaxLine {
-		if r.Unreadable++; r.Unreadable == 1 {
-			r.UnreadableAt = r.cursor.Offset
+func fieldsOf(line []byte) jsonx.Fields { return jsonx.FieldsOf(input.TrimMark(line)) }
+
+// timeOf returns zero for what is no time that an agent could have written.
+func timeOf(f jsonx.Fields, name string) time.Time {
+	if at, err := time.Parse(time.RFC3339, f.Text(name)); err == nil && at.Year() > 1970 && at.Year() < 2262 {
+		return at
+	}
+	return time.Time{}
+}
+
+func (r *Reader) parse(fields jsonx.Fields) *line {
+	said := &line{want: r.want, time: timeOf(fields, "timestamp")}
+	r.format.parse(fields, said)
+	return said
+}
+
+func (r *Reader) take(text []byte, size int64) {
+	fields := fieldsOf(text)
+	if fields == nil || size > MaxLine {
+		if size <= MaxLine && len(bytes.TrimSpace(input.TrimMark(text))) == 0 {
+			return
+		}
+		if r.news.Unreadable++; r.news.Unreadable == 1 {
+			r.news.UnreadableAt = r.cursor.Offset
 		}
 		return
 	}
+	said := r.parse(fields)
+	if r.cursor.Known = r.cursor.Known || said.known; !said.known && !r.format.isAside(fields) {
+		r.noteUnknown(fields.Text("type"))
+	}
+	r.latest, r.dir = cmp.Or(said.time, r.latest), cmp.Or(said.dir, r.dir)
+	if said.time.IsZero() && r.want&Talk != 0 {
+		said.time = r.latest
+	}
+	if r.want&Talk != 0 {
+		r.takeTalk(said)
+	}
+	if r.want&Calls != 0 {
+		r.takeCalls(said, len(text))
+	}
+}
+
+// maxKinds bounds how many unknown kinds are told apart.
+const maxKinds = 16
+
+func (r *Reader) noteUnknown(kind string) {
+	if r.news.Unknown == nil {
+		r.news.Unknown = map[string]int{}
+	}
+	if r.news.Unknown[kind] == 0 && (len(r.news.Unknown) >= maxKinds || len(kind) > 64) {
+		kind = ""
+	}
+	r.news.Unknown[kind]++
+}
+
+func (r *Reader) takeCalls(said *line, size int) {
 	for _, call := range said.asked {
-		if _, told := r.index[call.ID]; call.ID != "" && !told && r.openAt(call.ID) < 0 {
-			call.Asked = said.time
-			r.tell(call)
-			r.cursor.Open = append(r.cursor.Open[max(0, len(r.cursor.Open)-maxOpen+1):], OpenCall{call.ID, r.cursor.Offset, len(line)})
+		if _, told := r.calls[call.ID]; call.ID != "" && !told && r.openAt(call.ID) < 0 {
+			r.tell(r.placed(call, said, r.session))
+			r.cursor.Open = append(r.cursor.Open[max(0, len(r.cursor.Open)-maxOpen+1):], OpenCall{call.ID, r.cursor.Offset, size, r.session})
 		}
 	}
 	for _, end := range said.ends {
-		end.Ended = said.time
+		end.Ended = cmp.Or(end.Ended, said.time)
 		r.end(end)
 	}
 	r.cursor.Turn = cmp.Or(said.turn, r.cursor.Turn)
 	if failure := said.failure; failure != nil {
-		r.Failures = append(r.Failures, Failure{cmp.Or(failure.Turn, r.cursor.Turn), failure.Message, said.time})
+		r.news.Failures = append(r.news.Failures, Failure{cmp.Or(failure.Turn, r.cursor.Turn), failure.Message, said.time, r.session})
+		r.held += len(failure.Message) + itemCost
 	}
 }
 
-func (r *reading) openAt(id string) int {
+func (r *Reader) placed(call Call, said *line, session string) Call {
+	if call.Session, call.Dir = session, cmp.Or(said.dir, r.dir); !said.time.IsZero() {
+		call.Asked = said.time.Add(time.Microsecond) // after the reply that holds it
+	}
+	return call
+}
+
+func (r *Reader) openAt(id string) int {
 	return slices.IndexFunc(r.cursor.Open, func(open OpenCall) bool { return open.ID == id })
 }
 
-func (r *reading) tell(call Call) {
+func (r *Reader) tell(call Call) {
 	call.Args = bytes.Clone(call.Args)
-	r.index[call.ID], r.Calls, r.held = len(r.Calls), append(r.Calls, call), r.held+len(call.Args)+256
+	r.calls[call.ID], r.news.Calls, r.held = len(r.news.Calls), append(r.news.Calls, call), r.held+len(call.Args)+itemCost
 }
 
-func (r *reading) end(e ending) {
+func (r *Reader) end(e ending) {
 	open := r.openAt(e.id)
 	if open < 0 && (!e.Conclusive || e.id == "") {
 		return
 	}
-	if _, told := r.index[e.id]; !told && open >= 0 {
+	if _, told := r.calls[e.id]; !told && open >= 0 {
 		r.tell(r.askedAt(r.cursor.Open[open]))
 	} else if !told {
-		r.tell(Call{ID: e.id})
+		r.tell(Call{ID: e.id, Session: r.session})
 	}
-	call := &r.Calls[r.index[e.id]]
+	call := &r.news.Calls[r.calls[e.id]]
 	if e.judge != nil {
 		e.Outcome = e.judge(call.Name)
+	}
+	if e.edits != nil && e.Outcome == shape.OK && r.want&Edits != 0 {
+		call.Edits = e.edits(*call)
+		for _, edit := range call.Edits {
+			r.held += len(edit.Old) + len(edit.New) + len(edit.Hunks)
+		}
 	}
 	e.Result, e.ExitCode = bytes.Clone(e.Result), bytes.Clone(e.ExitCode)
 	if call.End, r.held = e.End, r.held+len(e.Result); open >= 0 && e.Outcome != shape.Paused {
@@ -199,57 +321,35 @@ func (r *reading) end(e ending) {
 }
 
 // askedAt reads an open call again.
-func (r *reading) askedAt(open OpenCall) Call {
-	line := make([]byte, min(max(open.Size, 0), MaxLine))
-	if _, err := r.file.ReadAt(line, open.At); err == nil {
-		said, _ := r.parse(line)
+func (r *Reader) askedAt(open OpenCall) Call {
+	text := make([]byte, min(max(open.Size, 0), MaxLine))
+	if _, err := r.file.ReadAt(text, open.At); err == nil {
+		said := r.parse(fieldsOf(text))
 		for _, call := range said.asked {
 			if call.ID == open.ID {
-				call.Asked = said.time
-				return call
+				return r.placed(call, said, open.session)
 			}
 		}
 	}
-	return Call{ID: open.ID}
+	return Call{ID: open.ID, Session: open.session}
 }
 
-// OpenCalls returns the calls that had not ended at the cursor.
-func (f *Format) OpenCalls(path string, cursor *Cursor) (calls []Call) {
-	if len(cursor.Open) == 0 {
-		return nil
-	}
-	r, err := f.open(path, cursor)
-	if err != nil {
-		return nil // Read reports it
-	}
-	defer r.file.Close()
-	for _, open := range cursor.Open {
+func (r *Reader) openCalls() (calls []Call) {
+	for _, open := range r.cursor.Open {
 		calls = append(calls, r.askedAt(open))
 	}
 	return calls
 }
 
-// Children returns the transcripts of a session's sub-agents that lie beside its own.
-func (f *Format) Children(path, session string) (paths []string) {
-	if f.children == nil {
+// OpenCalls returns the calls that had not ended at the cursor.
+func (f *Format) OpenCalls(path string, cursor *Cursor) []Call {
+	if len(cursor.Open) == 0 {
 		return nil
 	}
-	dir, prefix := f.children(path, session)
-	entries, _ := os.ReadDir(dir) // most sessions have none
-	for _, entry := range entries {
-		if name := entry.Name(); strings.HasPrefix(name, prefix) && strings.HasSuffix(name, ".jsonl") {
-			paths = append(paths, filepath.Join(dir, name))
-		}
+	r, err := f.Open(path, cursor, Calls)
+	if err != nil {
+		return nil // Read reports it
 	}
-	return paths
-}
-
-// Child returns the transcript of the sub-agent with an ID, or "" if the agent's
-// hooks name that file themselves.
-func (f *Format) Child(path, session, id string) string {
-	if f.children == nil {
-		return ""
-	}
-	dir, prefix := f.children(path, session)
-	return filepath.Join(dir, prefix+filepath.Base(id)+".jsonl")
+	defer r.Close()
+	return r.openCalls()
 }

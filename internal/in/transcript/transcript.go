@@ -1,16 +1,18 @@
 // Package transcript reads what Claude Code, Codex and Gemini CLI write down of a
-// session, and knows each one's signs of success and failure.
+// session, knows each one's signs of success and failure, and imports past sessions.
 //
 // The formats are private to those programs, so a record of an unknown kind is
 // passed over, and a last line that is unfinished is left for the next reading.
 package transcript
 
 import (
-	"path/filepath"
+	"slices"
 	"strings"
 	"time"
 
 	"github.com/dsmlog/dsm/internal/base/jsonx"
+	"github.com/dsmlog/dsm/internal/format/shape"
+	"github.com/dsmlog/dsm/internal/in/worktree"
 )
 
 // Call is a tool call that the model asked for.
@@ -22,7 +24,10 @@ type Call struct {
 	// Options is an object of the arguments that Codex's hooks leave out, or nil.
 	Options []byte
 	Asked   time.Time
+	// Dir is where it ran, and Session that of the reply which asked for it. Either may be "".
+	Dir, Session string
 	End
+	Edits []worktree.Edit
 }
 
 // End is how a call ended, or that it went into the background. The zero End is
@@ -42,37 +47,66 @@ type End struct {
 type Failure struct {
 	Turn, Message string
 	Time          time.Time
+	session       string
 }
 
 // Format is one agent's way of writing.
 type Format struct {
-	// parse reports whether the record is of a known kind.
-	parse func(line jsonx.Fields, r *record) bool
+	// Agent is the name that is its entries' source.
+	Agent string
+	parse func(fields jsonx.Fields, said *line)
+	// asides are the other kinds of record, which hold nothing to be recorded.
+	asides []string
+	// identify adds to a head what one of the first lines shows, and reports whether the line is this agent's.
+	identify func(fields jsonx.Fields, h *Head) bool
+	// inherited, if set, returns the cursor after the history that a file begins with.
+	inherited func(path string) Cursor
 	// children says where the sub-agents' files lie, if their hooks do not name them.
 	children func(path, session string) (dir, prefix string)
+	// parent returns the transcript of whoever started a sub-agent, which it does with one of the delegates.
+	parent    func(h Head) string
+	delegates []string
+	// candidates returns the transcripts under the agent's home that may be a project's and end after some time.
+	candidates func(home string, p Project, after time.Time) []string
 }
 
-var formats = map[string]*Format{
-	"claude": {parseClaude, func(path, _ string) (string, string) {
-		return filepath.Join(strings.TrimSuffix(path, ".jsonl"), "subagents"), "agent-"
-	}},
-	"codex": {parse: parseCodex},
-	"gemini": {parseGemini, func(path, session string) (string, string) {
-		return filepath.Join(filepath.Dir(path), filepath.Base(session)), ""
-	}},
-}
+var formats = []*Format{&claudeFormat, &codexFormat, &geminiFormat}
 
 // FormatOf returns nil for an agent whose transcripts are not read.
-func FormatOf(agent string) *Format { return formats[agent] }
+func FormatOf(agent string) *Format {
+	for _, f := range formats {
+		if f.Agent == agent {
+			return f
+		}
+	}
+	return nil
+}
 
-// record is what one line says.
-type record struct {
-	time time.Time
-	// turn is set where one begins or goes on.
-	turn    string
+func (f *Format) isAside(fields jsonx.Fields) bool {
+	return slices.ContainsFunc(f.asides, func(kind string) bool { return fields[kind] != nil && fields["type"] == nil }) ||
+		slices.Contains(f.asides, fields.Text("type"))
+}
+
+// line is what one record says.
+type line struct {
+	want  Want
+	known bool
+	time  time.Time
+	// These are set where they begin or go on.
+	turn, dir, model string
+
 	asked   []Call
 	ends    []ending
 	failure *Failure
+
+	prompt *Prompt
+	piece  *piece
+	// closes says that the reply under way is over.
+	closes bool
+	// total is a running one, and last its latest term, if known. itemized says that this version writes each call's too.
+	total    *shape.Usage
+	last     shape.Usage
+	itemized bool
 }
 
 type ending struct {
@@ -80,27 +114,38 @@ type ending struct {
 	End
 	// judge, if set, gives the outcome, which depends on the tool.
 	judge func(tool string) string
+	// edits, if set, gives the tool's word on files, if it has succeeded.
+	edits func(Call) []worktree.Edit
+	// child is the sub-agent that the call has started.
+	child string
 }
 
 // textOf returns a string, or the texts in a list of content blocks.
-func textOf(content []byte) string {
+func textOf(content []byte) string { return joinedText(content, "") }
+
+func joinedText(content []byte, between string) string {
 	if text, isText := jsonx.String(content); isText {
 		return text
 	}
-	var text strings.Builder
-	for _, block := range jsonx.Elements(content) {
-		text.WriteString(jsonx.FieldsOf(block).Text("text"))
+	var texts []string
+	for _, element := range jsonx.Elements(content) {
+		if block := jsonx.FieldsOf(element); block.Has("text") && !block.True("thought") {
+			texts = append(texts, block.Text("text"))
+		}
 	}
-	return text.String()
+	return strings.Join(texts, between)
+}
+
+// textBytes returns a member that is a string, even an empty one, and else nil.
+func textBytes(f jsonx.Fields, name string) []byte {
+	if text, isText := jsonx.String(f[name]); isText {
+		return append([]byte{}, text...)
+	}
+	return nil
 }
 
 func hasAnyPrefix(text string, prefixes ...string) bool {
-	for _, prefix := range prefixes {
-		if strings.HasPrefix(text, prefix) {
-			return true
-		}
-	}
-	return false
+	return slices.ContainsFunc(prefixes, func(prefix string) bool { return strings.HasPrefix(text, prefix) })
 }
 
 // orElse returns the first of the members that is there.

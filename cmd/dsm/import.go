@@ -8,25 +8,46 @@ import (
 	"github.com/dsmlog/dsm/internal/engine/verify"
 	"github.com/dsmlog/dsm/internal/foreign/daryl"
 	"github.com/dsmlog/dsm/internal/foreign/gef"
+	"github.com/dsmlog/dsm/internal/in/transcript"
 	"github.com/dsmlog/dsm/internal/out/source"
 	"github.com/dsmlog/dsm/keys"
 )
 
 type importCmd struct {
-	Path  string        `arg:"" help:"A Daryl directory, or a GEF ledger or bundle."`
-	Shard string        `placeholder:"SHARD" help:"Daryl: the one shard to import. GEF: the shard to fill, by default named after the agent."`
+	Path  string        `arg:"" optional:"" help:"A transcript of Claude Code, Codex or Gemini CLI, or a folder of them; a Daryl directory; or a GEF ledger or bundle."`
+	Agent string        `placeholder:"AGENT" help:"Find this project's past transcripts of claude, codex or gemini, in place of a PATH."`
+	Shard string        `placeholder:"SHARD" help:"Transcripts: the shard to fill, by default sessions. Daryl: the one shard to import. GEF: the shard to fill, by default named after the agent."`
 	Key   []keys.Public `placeholder:"HEX" help:"GEF: a public key that may have signed. Repeatable."`
 	JSON  bool          `help:"Print JSON."`
 
 	AllowUnpinned bool `help:"Daryl: take a sound chain that has no pin, and so may have lost its end."`
 	ledgerTrustFlags
+	redactFlags
 	signerFlag
 }
 
 func (c *importCmd) Run(e *env) error {
-	switch kind, err := source.KindOf(c.Path); {
+	switch {
+	case (c.Path == "") == (c.Agent == ""):
+		return fault.Invalid("name either a PATH or an --agent").WithHint("for this project's past sessions, run: dsm import --agent claude")
+	case c.Agent != "":
+		return c.importAgent(e)
+	}
+	kind, err := source.KindOf(c.Path)
+	var found transcript.Found
+	if err == nil && kind == source.Ledger {
+		found, err = transcript.Under(c.Path)
+	}
+	switch {
 	case err != nil:
 		return err
+	case len(found.Heads) > 0:
+		for _, other := range found.Others {
+			e.Notef("warning: %s: not read as a transcript", text.Line(other))
+		}
+		return c.importTranscripts(e, found.Heads)
+	case len(c.Redact)+len(c.RedactKey)+len(c.RedactFile) > 0:
+		return fault.Invalid("%s holds no transcript, and signed records are stored as they are, with nothing redacted", c.Path)
 	case kind == source.Daryl && (len(c.Key) > 0 || c.Head != nil || c.AllowMixedAgents):
 		return fault.Invalid("--key, --head and --allow-mixed-agents apply to a GEF ledger, and %s is a Daryl directory", c.Path)
 	case kind == source.Daryl:

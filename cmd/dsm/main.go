@@ -75,7 +75,7 @@ type table struct {
 	Context    contextCmd    `cmd:"" help:"Pack what is recalled and verified for a prompt, within a token budget." example:"dsm context 'order 1042' --max-tokens 1500 --session s-12"`
 	Provenance provenanceCmd `cmd:"" help:"Check that entries exist and that their chains hold." example:"dsm provenance 3f9a1c 77b2e0 --key \"$(cat trusted.key)\""`
 
-	Import     importCmd     `cmd:"" heading:"Other formats" help:"Verify another tool's records and store those that are new." example:"dsm import ../agent/data\ndsm import ledger.jsonl --shard billing"`
+	Import     importCmd     `cmd:"" heading:"Other formats" help:"Store an agent's past sessions, or another tool's verified records." example:"dsm import --agent claude\ndsm import ../agent/data\ndsm import ledger.jsonl --shard billing"`
 	Export     exportCmd     `cmd:"" help:"Verify a shard and write it as a GEF ledger, JSON Lines or CSV." example:"dsm export sessions --format csv -o sessions.csv\ndsm export sessions --format gef --key-file guardclaw.pem"`
 	Read       readCmd       `cmd:"" help:"Print the newest entries as Daryl does, newest first." example:"dsm read sessions --limit 20"`
 	Tail       tailCmd       `cmd:"" help:"Print the newest entries as Daryl does, then each new one." example:"dsm tail sessions --color"`

@@ -7,7 +7,8 @@ import (
 	"slices"
 	"time"
 
-	"github.com/dsmlog/dsm/internal/engine/store"
+	"github.com/dsmlog/dsm/internal/base/jsonx"
+	"github.com/dsmlog/dsm/internal/engine/chain"
 	"github.com/dsmlog/dsm/internal/format/shape"
 )
 
@@ -114,16 +115,16 @@ func (r *Recorder) Origins(ctx context.Context) (*Origins, error) {
 	if err := r.attempt(r.fullWait(), everything, nil); err != nil {
 		return nil, err
 	}
-	stages, err := r.store.Succession(r.options.Shard)
+	stages, err := r.store.Reader().Succession(r.options.Shard)
 	o := &Origins{maphash.MakeSeed(), map[origin]*string{}, map[string]*string{}}
 	for _, stage := range stages {
-		for e, err := range r.store.Log(stage.Shard, store.Query{Types: []string{shape.TypeModelCall, shape.TypePrompt}, NewestSignature: true}) {
+		for e, err := range r.store.Log(stage.Shard, chain.Query{Types: []string{shape.TypeModelCall, shape.TypePrompt}, NewestSignature: true}) {
 			if err != nil && !unreadable(err) || ctx.Err() != nil {
 				return nil, cmp.Or(ctx.Err(), err)
 			} else if err != nil {
 				continue
 			}
-			if key := textMember(e.Metadata, onceMember); key != "" || e.Erased {
+			if key := jsonx.Text(e.Metadata, onceMember); key != "" || e.Erased {
 				o.note(o.origin(e.Type, key, e.Time), e.SessionID)
 			}
 		}

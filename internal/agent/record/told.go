@@ -72,7 +72,7 @@ var promptSeed = maphash.MakeSeed()
 
 // promptSum is 0 for content that has no prompt.
 func promptSum(content []byte) uint64 {
-	if text := textMember(content, "prompt"); text != "" {
+	if text := jsonx.Text(content, "prompt"); text != "" {
 		return maphash.String(promptSeed, text)
 	}
 	return 0

@@ -75,7 +75,7 @@ func (x *exam) checkWritable(name string) {
 		return
 	}
 	for _, pattern := range []string{".", "locks", "locks/*", "tmp", "blobs", "pins", "pins/*", "packs", "packs/*", "packs/*/open.pack"} {
-		for _, path := range glob(x.dir, pattern) {
+		for _, path := range disk.Glob(x.dir, pattern) {
 			if err := mayWrite(path); err != nil && !disk.Missing(err) {
 				x.fail(name, x.permitHint(path), "cannot write %s: %s", install.Shown(path), err)
 				return

@@ -5,14 +5,13 @@ import (
 	"cmp"
 	"encoding/json"
 	"io"
-	"io/fs"
 	"os"
-	"path/filepath"
 	"slices"
 	"strings"
 	"time"
 
 	"github.com/dsmlog/dsm/internal/in/hook/install"
+	"github.com/dsmlog/dsm/internal/in/transcript"
 )
 
 const (
@@ -32,13 +31,15 @@ type session struct {
 // time, oldest first. One counts once the model has replied, so its hook has run.
 func sessionsOf(a install.Agent, p *install.Project, after time.Time) (sessions []session) {
 	home, err := a.Home()
-	if err != nil {
+	format := transcript.FormatOf(a.Name)
+	if err != nil || format == nil {
 		return nil
 	}
-	for _, file := range newest(transcripts(a.Name, home, p, after), after) {
+	for _, file := range newest(format.Candidates(home, transcript.Project{Folders: p.Folders, Holds: p.Holds}, after), after) {
 		s := session{}
 		if a.Name == install.Gemini {
-			s.dir = geminiFolder(filepath.Dir(filepath.Dir(file)))
+			head, _ := transcript.Identify(file)
+			s.dir = head.Dir
 		}
 		if s.read(file, p) && s.start.After(after) {
 			sessions = append(sessions, s)
@@ -46,57 +47,6 @@ func sessionsOf(a install.Agent, p *install.Project, after time.Time) (sessions 
 	}
 	slices.SortFunc(sessions, func(a, b session) int { return a.start.Compare(b.start) })
 	return sessions
-}
-
-// transcripts returns the files that may be the project's, without those of sub-agents.
-func transcripts(agent, home string, p *install.Project, after time.Time) (files []string) {
-	switch agent {
-	case install.Claude:
-		for _, dir := range glob(home, "projects/*") {
-			if slices.ContainsFunc(p.Folders, func(folder string) bool { return strings.HasPrefix(filepath.Base(dir), claudeName(folder)) }) {
-				files = append(files, glob(dir, "*.jsonl")...)
-			}
-		}
-	case install.Codex:
-		first := filepath.Join(home, "sessions", after.AddDate(0, 0, -1).Format("2006/01/02")) // the days are local
-		for _, dir := range glob(home, "sessions/*/*/*") {
-			if dir >= first {
-				files = append(files, glob(dir, "rollout-*.jsonl")...)
-			}
-		}
-	case install.Gemini:
-		for _, dir := range glob(home, "tmp/*") {
-			if folder := geminiFolder(dir); folder != "" && p.Holds(folder) {
-				files = append(files, glob(dir, "chats/session-*.jsonl")...)
-			}
-		}
-	}
-	return files
-}
-
-// claudeName returns how the name of a folder's transcripts starts.
-func claudeName(folder string) string {
-	name := strings.Map(func(r rune) rune {
-		if 'a' <= r && r <= 'z' || 'A' <= r && r <= 'Z' || '0' <= r && r <= '9' {
-			return r
-		}
-		return '-'
-	}, folder)
-	return name[:min(len(name), 200)]
-}
-
-func geminiFolder(dir string) string {
-	text, _ := os.ReadFile(filepath.Join(dir, ".project_root"))
-	return strings.TrimSpace(string(text))
-}
-
-// glob is [filepath.Glob] below a folder whose own name is no pattern.
-func glob(dir, pattern string) []string {
-	names, _ := fs.Glob(os.DirFS(dir), pattern) // the pattern is well formed
-	for i, name := range names {
-		names[i] = filepath.Join(dir, name)
-	}
-	return names
 }
 
 func newest(files []string, after time.Time) []string {

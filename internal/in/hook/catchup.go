@@ -68,7 +68,7 @@ func (r *recording) catchUpWith(how reach, inspect func(*transcript.Call)) (foun
 			r.settle(answers)
 			for _, failure := range news.Failures {
 				if !failure.Time.Before(r.state().NotBefore) {
-					r.failed(failure, fromTranscript(path))
+					_ = r.recorder.Tell([]record.Told{r.thread(path).Failure(failure)})
 				}
 			}
 			r.reportTrouble(path, news, err, how == wholeSession && !news.More)
@@ -78,8 +78,6 @@ func (r *recording) catchUpWith(how reach, inspect func(*transcript.Call)) (foun
 	return found
 }
 
-func fromTranscript(path string) jsonx.Object { return jsonx.Object{}.WithText("transcript", path) }
-
 // told returns what is to be recorded of a call in a transcript. One that is still
 // open is left to its hook, which may be on its way.
 func (r *recording) told(call transcript.Call, path string) []record.Answered {
@@ -88,18 +86,18 @@ func (r *recording) told(call transcript.Call, path string) []record.Answered {
 	}
 	if r.agent == gemini {
 		seen := r.state().recognize(call)
-		if call.ID = seen.Key; seen.After != 0 { // its hook has answered it
+		if call.ID, seen.Parent = seen.Key, r.parentOf(path); seen.After != 0 { // its hook has answered it
 			return nil
 		}
 	}
 	if call.Outcome == "" {
 		return nil
 	}
-	return r.ended(call, fromTranscript(path))
+	return r.ended(call, transcript.From(path), r.parentOf(path))
 }
 
 // ended returns the answer for a call that has paused or ended, if that is news.
-func (r *recording) ended(call transcript.Call, metadata jsonx.Object) []record.Answered {
+func (r *recording) ended(call transcript.Call, metadata jsonx.Object, parent string) []record.Answered {
 	s := r.state()
 	paused, isPaused := s.Paused[call.ID]
 	if isPaused && (paused.Held || !call.Conclusive) {
@@ -114,8 +112,8 @@ func (r *recording) ended(call transcript.Call, metadata jsonx.Object) []record.
 		s.pause(call.ID, pause{Since: call.Asked})
 	}
 	answers := []record.Answered{{
-		Action: record.Action{Labels: r.with(metadata), Name: call.Name, Args: call.Args, Key: call.ID, Dir: r.text("cwd")},
-		Result: record.Result{Outcome: call.Outcome, Value: call.Result, Metadata: withDetails(metadata, call)},
+		Action: record.Action{Labels: r.with(transcript.Nested(metadata, call.ID, parent)), Name: call.Name, Args: call.Args, Key: call.ID, Dir: r.text("cwd")},
+		Result: record.Result{Outcome: call.Outcome, Value: call.Result, Metadata: call.Details(metadata)},
 		// What a visitor did elsewhere is not this project's business.
 		OnlyIfBegun: call.Name == "" || r.visiting,
 		Since:       call.Asked,
@@ -128,11 +126,6 @@ func (r *recording) ended(call transcript.Call, metadata jsonx.Object) []record.
 	return answers
 }
 
-// withDetails adds what only a transcript tells of a call.
-func withDetails(metadata jsonx.Object, call transcript.Call) jsonx.Object {
-	return metadata.With("exit_code", call.ExitCode).With("options", call.Options)
-}
-
 func (r *recording) settle(answers []record.Answered) {
 	_ = r.recorder.Settle(answers)
 	r.filesSettled(answers)
@@ -143,7 +136,7 @@ func (r *recording) completeFromTranscript(a record.Action, result record.Result
 	r.catchUpWith(ownThread, func(call *transcript.Call) {
 		if call.ID == a.Key && call.Outcome != "" && call.Outcome != shape.Paused {
 			if call.Outcome != shape.Unknown {
-				result.Outcome, result.Metadata = call.Outcome, withDetails(result.Metadata, *call)
+				result.Outcome, result.Metadata = call.Outcome, call.Details(result.Metadata)
 			}
 			call.End = transcript.End{}
 		}
@@ -174,7 +167,7 @@ func (r *recording) endUnfinished() {
 	}
 	for _, id := range slices.Sorted(maps.Keys(s.Paused)) {
 		end := transcript.End{Outcome: shape.Unknown, Result: because(sessionOver), Conclusive: true}
-		answers = append(answers, r.ended(transcript.Call{ID: id, End: end}, nil)...)
+		answers = append(answers, r.ended(transcript.Call{ID: id, End: end}, nil, "")...)
 	}
 	s.Paused, s.Inner = nil, nil
 	r.settle(answers)
@@ -186,7 +179,7 @@ func (r *recording) reportTrouble(path string, news transcript.News, err error, 
 	at := r.state().cursor(path)
 	report := func(offset int64, format string, args ...any) {
 		reason := fmt.Sprintf(format, args...)
-		content := fromTranscript(path).With("offset", fmt.Append(nil, offset)).WithText("reason", reason)
+		content := transcript.From(path).With("offset", fmt.Append(nil, offset)).WithText("reason", reason)
 		_ = r.recorder.Once(shape.TypeUnparsed, r.labels, fmt.Sprint(path, offset, reason), content)
 	}
 	if news.Unreadable > 0 {

@@ -22,6 +22,8 @@ type sighting struct {
 	// Key is the transcript's ID, unless a hook saw the call first.
 	Key string `json:"key"`
 	ID  string `json:"id,omitempty"`
+	// Parent is the ID of the call that started its sub-agent.
+	Parent string `json:"parent,omitempty"`
 	// These are checksums: of the tool's name, of that with the arguments, and of the
 	// two events, by which one that fires twice is known.
 	Tool   uint32 `json:"tool"`
@@ -35,6 +37,14 @@ type sighting struct {
 func newSighting(name string, args []byte) *sighting {
 	tool := crc32.ChecksumIEEE([]byte(name))
 	return &sighting{Tool: tool, Call: crc32.Update(tool, crc32.IEEETable, jsonx.Sorted(args))}
+}
+
+// node returns the ID under which an import would know the call too, or "".
+func (s *sighting) node() string {
+	if s.Key != s.ID {
+		return ""
+	}
+	return s.ID
 }
 
 func (s *state) findSighting(tests ...func(*sighting) bool) *sighting {
@@ -70,10 +80,10 @@ func (s *state) recognize(call transcript.Call) *sighting {
 	return seen
 }
 
-// identify returns the key of the call that a tool event of Gemini's is about, or
-// "" if the next event could not find it again. first says that nothing has been
+// identify returns the sighting of the call that a tool event of Gemini's is about, or
+// nil if the next event could not find it again. first says that nothing has been
 // recorded of that call, which spares the search for a duplicate.
-func (r *recording) identify(a record.Action) (key string, first bool) {
+func (r *recording) identify(a record.Action) (_ *sighting, first bool) {
 	r.catchUp(ownThread)
 	s, fresh, before := r.state(), newSighting(a.Name, a.Args), r.is("BeforeTool")
 	stamp := crc32.ChecksumIEEE(r.data) | 1
@@ -95,12 +105,12 @@ func (r *recording) identify(a record.Action) (key string, first bool) {
 		},
 	)
 	if seen == nil && s.file == nil {
-		return "", false
+		return nil, false
 	} else if seen == nil {
 		seen, fresh.Key = fresh, rand.Text()
 		s.addSighting(seen)
 	}
 	first = before && seen.Before == 0 && !seen.Ended && s.file != nil && !s.isNew
 	*stampOf(seen), seen.Call = stamp, fresh.Call
-	return seen.Key, first
+	return seen, first
 }

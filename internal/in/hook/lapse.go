@@ -21,6 +21,7 @@ func CatchUp(recorder *record.Recorder, agent, source string) {
 		p.visiting = left.Visiting
 		r := p.recording(recorder, source)
 		r.catchUp(everyThread)
+		r.recordReplies(everyThread)
 		r.kept.save()
 	}
 }

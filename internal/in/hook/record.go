@@ -29,6 +29,8 @@ type recording struct {
 	format *transcript.Format
 	// kept is nil until state is called.
 	kept *state
+	// sought has the answers of this event's searches for a sub-agent's parent.
+	sought map[string]string
 }
 
 // Record writes the event, and returns the decision on the action that waits, if
@@ -104,6 +106,7 @@ func (r *recording) sessionStart() {
 
 func (r *recording) sessionEnd() {
 	r.catchUp(wholeSession)
+	r.recordReplies(wholeSession)
 	r.endUnfinished()
 	_ = r.recorder.CloseOpen(r.labels, unreported(sessionOver))
 	_ = r.note(shape.TypeEnd)
@@ -112,10 +115,11 @@ func (r *recording) sessionEnd() {
 // prompt records as a prompt only what a person sent.
 func (r *recording) prompt() {
 	r.catchUp(ownThread)
+	r.recordReplies(ownThread)
 	switch call, isNotice := transcript.ClaudeNotice(r.text("prompt")); {
 	case isNotice && r.agent == claude:
 		if call.Outcome != "" && call.ID != "" {
-			r.settle(r.ended(call, r.rest("prompt")))
+			r.settle(r.ended(call, r.rest("prompt"), ""))
 		}
 		_ = r.note(typeHook)
 	case r.text("agent_id") != "": // from the agent that started this one
@@ -127,6 +131,7 @@ func (r *recording) prompt() {
 
 func (r *recording) turnEnd() {
 	r.catchUp(ownThread)
+	r.recordReplies(ownThread)
 	switch {
 	case r.is("StopFailure"): // Claude Code kills this hook as it exits, so the transcript's error counts too
 		message := cmp.Or(r.text("last_assistant_message"), r.text("error_details"), r.text("error"))

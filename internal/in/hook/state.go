@@ -38,6 +38,10 @@ type state struct {
 	Ended    bool   `json:"ended,omitempty"`
 
 	Cursors map[string]*transcript.Cursor `json:"cursors,omitempty"`
+	// Replies are how far the model calls have been read.
+	Replies map[string]*transcript.Cursor `json:"replies,omitempty"`
+	// Parents has the ID of the call that started each sub-agent, by its transcript.
+	Parents map[string]string `json:"parents,omitempty"`
 	// NotBefore leaves out the calls that the session took over from its past.
 	NotBefore time.Time `json:"not_before,omitzero"`
 	// Paused are the calls that go on in the background or are held, by ID.
@@ -133,7 +137,7 @@ func unendedStates(target record.Options, agent string) (states []*state) {
 
 func (s *state) hasUnread() bool {
 	for path, at := range s.Cursors {
-		if info, err := os.Stat(path); err == nil && info.Size() != at.Offset {
+		if info, err := os.Stat(path); err == nil && (info.Size() != at.Offset || s.Replies[path] == nil || info.Size() != s.Replies[path].Offset) {
 			return true
 		}
 	}

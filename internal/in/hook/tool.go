@@ -16,8 +16,10 @@ func (r *recording) action() record.Action {
 		Labels: r.with(r.rest("tool_input", "tool_response", "tool_output")),
 		Name:   r.text("tool_name"), Args: r.members["tool_input"], Key: r.text("tool_use_id"), Dir: r.text("cwd"),
 	}
-	if a.Key == "" && r.agent == gemini {
-		a.Key, a.KeyRepeats = r.identify(a)
+	if a.Key != "" || r.agent != gemini {
+		a.Metadata = transcript.Nested(a.Metadata, a.Key, r.parent())
+	} else if seen, first := r.identify(a); seen != nil {
+		a.Key, a.KeyRepeats, a.Metadata = seen.Key, first, transcript.Nested(a.Metadata, seen.node(), seen.Parent)
 	}
 	if a.Key == "" {
 		a.Key, a.KeyRepeats = a.Name+string(r.recorder.Redact(jsonx.Sorted(a.Args))), true
@@ -121,7 +123,7 @@ func (r *recording) taskStopped(response []byte) {
 	for id, paused := range r.state().Paused {
 		if paused.Task == task && task != "" {
 			end := transcript.End{Outcome: shape.Cancelled, Result: response, Conclusive: true}
-			r.settle(r.ended(transcript.Call{ID: id, End: end}, r.rest("tool_response")))
+			r.settle(r.ended(transcript.Call{ID: id, End: end}, r.rest("tool_response"), ""))
 		}
 	}
 }
@@ -138,6 +140,7 @@ func (r *recording) afterBatch() {
 			Name:   call.Text("tool_name"), Args: call["tool_input"], Key: call.Text("tool_use_id"), Dir: r.text("cwd"),
 		}
 		result := record.Result{Outcome: transcript.ClaudeRefusal(call["tool_response"]), Value: call["tool_response"], Metadata: a.Metadata}
+		a.Metadata = transcript.Nested(a.Metadata, a.Key, r.parent())
 		if _, paused := r.state().Paused[a.Key]; paused || hasTranscript && result.Outcome == shape.ToolError {
 			result.Outcome = ""
 		}

@@ -9,6 +9,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/dsmlog/dsm/internal/base/disk"
 	"github.com/dsmlog/dsm/internal/base/jsonx"
 	"github.com/dsmlog/dsm/internal/format/shape"
 	"github.com/dsmlog/dsm/internal/in/worktree"
@@ -54,9 +55,9 @@ func identifyClaude(f jsonx.Fields, h *Head) bool {
 }
 
 func claudeCandidates(home string, p Project, _ time.Time) (files []string) {
-	for _, dir := range glob(home, "projects/*") {
+	for _, dir := range disk.Glob(home, "projects/*") {
 		if slices.ContainsFunc(p.Folders, func(folder string) bool { return strings.HasPrefix(filepath.Base(dir), claudeName(folder)) }) {
-			files = append(files, glob(dir, "*.jsonl")...)
+			files = append(files, disk.Glob(dir, "*.jsonl")...)
 		}
 	}
 	return files

@@ -9,6 +9,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/dsmlog/dsm/internal/base/disk"
 	"github.com/dsmlog/dsm/internal/base/jsonx"
 	"github.com/dsmlog/dsm/internal/format/shape"
 	"github.com/dsmlog/dsm/internal/in/worktree"
@@ -42,12 +43,12 @@ func identifyCodex(f jsonx.Fields, h *Head) bool {
 
 func codexCandidates(home string, _ Project, after time.Time) (files []string) {
 	first := filepath.Join(home, "sessions", after.AddDate(0, 0, -1).Format("2006/01/02")) // the days are local
-	for _, dir := range glob(home, "sessions/*/*/*") {
+	for _, dir := range disk.Glob(home, "sessions/*/*/*") {
 		if dir >= first {
-			files = append(files, glob(dir, "rollout-*.jsonl")...)
+			files = append(files, disk.Glob(dir, "rollout-*.jsonl")...)
 		}
 	}
-	return append(files, glob(home, "archived_sessions/rollout-*.jsonl")...)
+	return append(files, disk.Glob(home, "archived_sessions/rollout-*.jsonl")...)
 }
 
 func parseCodex(f jsonx.Fields, said *line) {

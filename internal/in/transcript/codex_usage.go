@@ -8,6 +8,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/dsmlog/dsm/internal/base/disk"
 	"github.com/dsmlog/dsm/internal/base/jsonx"
 	"github.com/dsmlog/dsm/internal/format/shape"
 )
@@ -107,15 +108,15 @@ func codexTotals(path string) (totals []string) {
 // codexParent looks beside a file, and then in all of Codex's folders.
 func codexParent(child Head) string {
 	dir, name := filepath.Dir(child.Path), "rollout-*-"+child.From+".jsonl"
-	if files := glob(dir, name); len(files) > 0 {
+	if files := disk.Glob(dir, name); len(files) > 0 {
 		return files[0]
 	}
 	for _, home := range []string{filepath.Join(dir, "../../../.."), filepath.Dir(dir)} {
-		if files := append(glob(home, "sessions/*/*/*/"+name), glob(home, "archived_sessions/"+name)...); len(files) > 0 {
+		if files := append(disk.Glob(home, "sessions/*/*/*/"+name), disk.Glob(home, "archived_sessions/"+name)...); len(files) > 0 {
 			return files[0]
 		}
 	}
-	for _, path := range glob(dir, "*.jsonl") { // it may have been renamed
+	for _, path := range disk.Glob(dir, "*.jsonl") { // it may have been renamed
 		id := ""
 		if !strings.HasPrefix(filepath.Base(path), "rollout-2") {
 			eachLine(path, func(text []byte, _ int64) bool { id = fieldsOf(text).Object("payload").Text("id"); return false })

@@ -10,6 +10,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/dsmlog/dsm/internal/base/disk"
 	"github.com/dsmlog/dsm/internal/base/jsonx"
 )
 
@@ -53,15 +54,6 @@ func stem(path string) string {
 	return name
 }
 
-// glob is [filepath.Glob] below a folder whose own name is no pattern.
-func glob(dir, pattern string) []string {
-	names, _ := fs.Glob(os.DirFS(dir), pattern) // a bad pattern matches nothing
-	for i, name := range names {
-		names[i] = filepath.Join(dir, name)
-	}
-	return names
-}
-
 // Project is the folders whose sessions are looked for.
 type Project struct {
 	Folders []string
@@ -94,29 +86,39 @@ func (h Head) withChildren() []Head {
 	return heads
 }
 
+// Found is what lies at a path.
+type Found struct {
+	Heads []Head
+	// Others are the JSON Lines files that are no transcripts, or cannot be read.
+	Others []string
+}
+
 // Under returns the transcripts in a folder and below it, or a file with those of its
-// sub-agents that lie beside it. others are the JSON Lines files that are none.
-func Under(path string) (heads []Head, others []string, err error) {
+// sub-agents that lie beside it.
+func Under(path string) (found Found, err error) {
 	if path, err = filepath.Abs(path); err != nil {
-		return nil, nil, err
+		return found, err
 	}
 	if h, ok := Identify(path); ok {
-		return h.withChildren(), nil, nil
-	} else if info, err := os.Stat(path); err != nil || !info.IsDir() {
-		return nil, nil, nil //nolint:nilerr // it is for the next reader to say what the path is
+		return Found{Heads: h.withChildren()}, nil
 	}
-	err = filepath.WalkDir(path+string(filepath.Separator), func(name string, entry fs.DirEntry, err error) error {
+	// The separator has a link to a folder followed, and a file fail.
+	root := path + string(filepath.Separator)
+	err = filepath.WalkDir(root, func(name string, entry fs.DirEntry, err error) error {
+		if err != nil && name != root {
+			found.Others = append(found.Others, name)
+		}
 		if err != nil || entry.IsDir() || !strings.HasSuffix(name, ".jsonl") && entry.Name() != claudeSideCalls {
-			return err
+			return nil //nolint:nilerr // the rest can be read
 		}
 		if h, ok := Identify(name); ok {
-			heads = append(heads, h)
+			found.Heads = append(found.Heads, h)
 		} else {
-			others = append(others, name)
+			found.Others = append(found.Others, name)
 		}
 		return nil
 	})
-	return heads, others, err
+	return found, err
 }
 
 // Children returns the transcripts of a session's sub-agents that lie beside its own.
@@ -125,7 +127,7 @@ func (f *Format) Children(path, session string) (paths []string) {
 		return nil
 	}
 	dir, prefix := f.children(path, session)
-	return glob(dir, prefix+"*.jsonl")
+	return disk.Glob(dir, prefix+"*.jsonl")
 }
 
 // Child returns the transcript of the sub-agent with an ID, or "" if the agent's

@@ -8,6 +8,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/dsmlog/dsm/internal/base/disk"
 	"github.com/dsmlog/dsm/internal/base/jsonx"
 	"github.com/dsmlog/dsm/internal/format/shape"
 	"github.com/dsmlog/dsm/internal/in/worktree"
@@ -42,9 +43,9 @@ func geminiFolder(dir string) string {
 }
 
 func geminiCandidates(home string, p Project, _ time.Time) (files []string) {
-	for _, dir := range glob(home, "tmp/*") {
+	for _, dir := range disk.Glob(home, "tmp/*") {
 		if folder := geminiFolder(dir); folder != "" && p.Holds(folder) {
-			files = append(files, glob(dir, "chats/session-*.jsonl")...)
+			files = append(files, disk.Glob(dir, "chats/session-*.jsonl")...)
 		}
 	}
 	return files
@@ -52,7 +53,7 @@ func geminiCandidates(home string, p Project, _ time.Time) (files []string) {
 
 // geminiParent takes the oldest, since a resume starts a file that does not stay.
 func geminiParent(child Head) string {
-	if files := glob(filepath.Dir(filepath.Dir(child.Path)), "session-*-"+child.Session[:min(8, len(child.Session))]+".jsonl"); len(files) > 0 {
+	if files := disk.Glob(filepath.Dir(filepath.Dir(child.Path)), "session-*-"+child.Session[:min(8, len(child.Session))]+".jsonl"); len(files) > 0 {
 		return files[0]
 	}
 	return ""

@@ -73,7 +73,8 @@ func Import(ctx context.Context, recorder *record.Recorder, heads []Head, progre
 	group, ctx := errgroup.WithContext(ctx)
 	batches := make(chan batch)
 	m := &importer{ctx: ctx, origins: origins, out: batches, sessions: map[string]bool{}}
-	m.Troubles = []Trouble{}
+	m.Troubles, m.changes = []Trouble{}, &worktree.Reporter{Trail: recorder.Options().Dir}
+	defer m.changes.Close()
 	group.Go(func() error { // reading goes on while a batch is written
 		defer close(batches)
 		return m.sendAll(files)
@@ -128,19 +129,17 @@ type importer struct {
 	out      chan<- batch
 	sessions map[string]bool
 
-	// next is being filled, with so many bytes, and edits are those of its calls.
-	next  batch
-	held  int
-	edits []worktree.Edit
-	// edited has the index of each edit's call, and editsDir the folder that their session began in.
-	edited   []int
-	editsDir string
+	changes *worktree.Reporter
+
+	// next is being filled, with so many bytes.
+	next batch
+	held int
 	// latest is the time of the last thing in the session being read, and zero before its first.
 	latest time.Time
 }
 
 func (m *importer) sendAll(files []file) error {
-	idle := true
+	idle, hasOwn := true, false
 	for i, f := range files {
 		thread := Thread{Labels: record.Labels{SessionID: f.Session, Source: f.Format.Agent}, Path: f.Path, Dir: f.Dir}
 		if f.Thread != "" {
@@ -149,16 +148,15 @@ func (m *importer) sendAll(files []file) error {
 		if err := m.send(f, thread); err != nil {
 			return err
 		}
-		if idle = idle && time.Since(f.written) > sessionIdle; i+1 < len(files) && files[i+1].Session == f.Session {
+		idle, hasOwn = idle && time.Since(f.written) > sessionIdle, hasOwn || !f.Child
+		if i+1 < len(files) && files[i+1].Session == f.Session {
 			continue
 		}
-		// A sub-agent's file alone does not show that its session is over.
-		hasOwn := slices.ContainsFunc(files[:i+1], func(other file) bool { return other.Session == f.Session && !other.Child })
-		if idle && hasOwn && !m.latest.IsZero() {
+		if idle && hasOwn && !m.latest.IsZero() { // a sub-agent's file alone does not show that its session is over
 			thread.Parent = ""
 			m.next.events = append(m.next.events, thread.told(shape.TypeEnd, "", "", m.latest, jsonx.Object{}.WithText("reason", "the transcript ends here")))
 		}
-		idle, m.latest = true, time.Time{}
+		idle, hasOwn, m.latest = true, false, time.Time{}
 	}
 	return m.flush()
 }
@@ -173,10 +171,6 @@ func (m *importer) send(f file, thread Thread) error {
 		return nil
 	}
 	defer r.Close()
-	if f.Dir != m.editsDir {
-		m.nameEdits()
-		m.editsDir = f.Dir
-	}
 	r.place, r.own, r.session, r.latest = m.origins.Session, f.Session, f.Session, f.Start
 	for more := true; more; {
 		news, err := r.Next()
@@ -209,19 +203,18 @@ func (m *importer) send(f file, thread Thread) error {
 }
 
 func (m *importer) add(f file, thread Thread, news News) {
-	var first time.Time
+	began, first := !m.latest.IsZero(), time.Time{}
 	saw := func(session string, times ...time.Time) {
 		m.sessions[session] = true
 		for _, at := range times {
 			if session == f.Session && !at.IsZero() {
-				first = slices.MinFunc([]time.Time{cmp.Or(first, m.latest, at), at}, time.Time.Compare)
+				first, m.latest = earlier(cmp.Or(first, at), at), later(m.latest, at)
 			}
 		}
 	}
-	began, latest := !m.latest.IsZero(), m.latest
 	tell := func(event record.Told) {
 		saw(event.SessionID, event.At)
-		m.next.events, latest = append(m.next.events, event), later(latest, event.At)
+		m.next.events = append(m.next.events, event)
 	}
 	for _, prompt := range news.Prompts {
 		if !f.Child {
@@ -239,19 +232,22 @@ func (m *importer) add(f file, thread Thread, news News) {
 	for _, call := range news.Calls {
 		answer := thread.Answered(call)
 		saw(answer.Action.SessionID, call.Asked, call.Ended)
-		for _, edit := range call.Edits {
-			edit.Path, edit.From = within(answer.Action.Dir, edit.Path), within(answer.Action.Dir, edit.From)
-			m.edits, m.edited = append(m.edits, edit), append(m.edited, len(m.next.answers))
+		for i, edit := range call.Edits {
+			call.Edits[i].Path, call.Edits[i].From = within(answer.Action.Dir, edit.Path), within(answer.Action.Dir, edit.From)
 		}
-		m.next.answers, latest = append(m.next.answers, answer), later(latest, later(call.Asked, call.Ended))
+		answer.Changes = m.changes.Changes(m.ctx, f.Dir, call.Edits...)
+		m.next.answers = append(m.next.answers, answer)
 	}
-	if !began && first.IsZero() {
-		return
-	}
-	if m.latest = latest; !began {
-		thread.Parent = ""
+	if thread.Parent = ""; !began && !first.IsZero() {
 		m.next.events = append(m.next.events, thread.told(shape.TypeStart, "", "", first, jsonx.Object("{}").WithText("cwd", f.Dir)))
 	}
+}
+
+func earlier(a, b time.Time) time.Time {
+	if b.Before(a) {
+		return b
+	}
+	return a
 }
 
 func later(a, b time.Time) time.Time {
@@ -268,17 +264,7 @@ func within(dir, path string) string {
 	return filepath.Join(dir, path)
 }
 
-// nameEdits gives the calls their changes, for which git is asked once.
-func (m *importer) nameEdits() {
-	for i, change := range worktree.Reported(m.editsDir, m.edits...) {
-		answer := &m.next.answers[m.edited[i]]
-		answer.Changes = append(answer.Changes, change)
-	}
-	m.edits, m.edited = nil, nil
-}
-
 func (m *importer) flush() error {
-	m.nameEdits()
 	select {
 	case m.out <- m.next:
 		m.next, m.held = batch{read: m.next.read}, 0

@@ -70,7 +70,7 @@ func (r *Reader) takeTalk(said *line) {
 	}
 	if said.closes || said.failure != nil {
 		r.endReply()
-		r.endPrompt(false)
+		r.endPrompt("")
 	}
 }
 
@@ -79,24 +79,24 @@ func (r *Reader) takePrompt(p Prompt, at time.Time) {
 		return // written twice, in two forms
 	}
 	r.endReply()
-	r.endPrompt(false)
+	r.endPrompt("")
 	p.At, p.Session = at, cmp.Or(p.Session, r.own)
 	r.prompt = &p
 }
 
-// endPrompt gives out the prompt that waits.
-func (r *Reader) endPrompt(answered bool) {
+// endPrompt gives out the prompt that waits. answered is the session of its reply, if it has got one.
+func (r *Reader) endPrompt(answered string) {
 	p := r.prompt
 	if r.prompt = nil; p == nil {
 		return
 	}
-	if answered || p.copied {
-		p.Session = r.session
+	if answered != "" || p.copied {
+		p.Session = cmp.Or(answered, r.session)
 	}
 	if r.place != nil {
 		p.Session = r.place(shape.TypePrompt, p.ID, p.At, p.Session)
 	}
-	if r.session = p.Session; answered || !p.command {
+	if r.session = p.Session; answered != "" || !p.command {
 		r.news.Prompts, r.held = append(r.news.Prompts, *p), r.held+len(p.Text)+itemCost
 	}
 }
@@ -110,8 +110,7 @@ func (r *Reader) takePiece(p piece, at time.Time) {
 		if r.place != nil {
 			r.reply.Session = r.place(shape.TypeModelCall, p.ID, at, r.reply.Session)
 		}
-		r.session = r.reply.Session
-		r.endPrompt(true)
+		r.endPrompt(r.reply.Session)
 		r.session = r.reply.Session
 	}
 	if p.replaces {
@@ -189,6 +188,6 @@ func (r *Reader) Finish(rest Rest) (news News, left bool) {
 		r.cursor.Seam, _ = r.seam()
 	}
 	r.endReply()
-	r.endPrompt(false)
+	r.endPrompt("")
 	return r.news, left
 }

@@ -25,7 +25,7 @@ type Agent struct {
 	// prepare writes the user's settings, and returns the command line and environment.
 	prepare func(*Project, Turn) (argv, env []string)
 	answers func(path string) bool
-	events  func(reply Reply, newID func(prefix string) string) []Object
+	events  func(reply Reply, tokens Usage, newID func(prefix string) string) (events []Object, used Usage)
 }
 
 // Await returns a command that runs until one of the agent's transcripts holds a text.
@@ -36,9 +36,3 @@ func (a *Agent) Await(text string) string {
 
 // All are the agents that run on this kit.
 var All = []*Agent{Claude, Codex, Gemini}
-
-// The tokens that every reply of the model claims.
-const (
-	inputTokens  = 100
-	outputTokens = 10
-)

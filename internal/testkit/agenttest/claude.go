@@ -54,10 +54,13 @@ func prepareClaude(p *Project, turn Turn) (argv, env []string) {
 	}
 }
 
-func claudeEvents(reply Reply, newID func(string) string) []Object {
+func claudeEvents(reply Reply, tokens Usage, newID func(string) string) ([]Object, Usage) {
 	events := []Object{{"type": "message_start", "message": Object{
 		"id": newID("msg"), "type": "message", "model": "claude-opus-5-6", "role": "assistant", "content": []any{},
-		"usage": Object{"input_tokens": inputTokens, "output_tokens": 1},
+		"usage": Object{
+			"input_tokens": tokens.Input - tokens.CacheRead - tokens.CacheWrite, "output_tokens": 1,
+			"cache_read_input_tokens": tokens.CacheRead, "cache_creation_input_tokens": tokens.CacheWrite,
+		},
 	}}}
 	index, stop := 0, "end_turn"
 	block := func(start, delta Object) {
@@ -76,6 +79,6 @@ func claudeEvents(reply Reply, newID func(string) string) []Object {
 			Object{"type": "input_json_delta", "partial_json": marshal(call.Args)})
 	}
 	return append(events,
-		Object{"type": "message_delta", "delta": Object{"stop_reason": stop}, "usage": Object{"output_tokens": outputTokens}},
-		Object{"type": "message_stop"})
+		Object{"type": "message_delta", "delta": Object{"stop_reason": stop}, "usage": Object{"output_tokens": tokens.Output}},
+		Object{"type": "message_stop"}), tokens
 }

@@ -75,7 +75,7 @@ func prepareCodex(p *Project, turn Turn) (argv, env []string) {
 	return append(argv, turn.Prompt), []string{"SCRIPTED_KEY=scripted"}
 }
 
-func codexEvents(reply Reply, newID func(string) string) []Object {
+func codexEvents(reply Reply, tokens Usage, newID func(string) string) ([]Object, Usage) {
 	id := newID("resp")
 	events := []Object{{"type": "response.created", "response": Object{"id": id}}}
 	add := func(item Object) { events = append(events, Object{"type": "response.output_item.done", "item": item}) }
@@ -93,6 +93,10 @@ func codexEvents(reply Reply, newID func(string) string) []Object {
 		}
 		add(item)
 	}
-	usage := Object{"input_tokens": inputTokens, "output_tokens": outputTokens, "total_tokens": inputTokens + outputTokens}
-	return append(events, Object{"type": "response.completed", "response": Object{"id": id, "usage": usage}})
+	tokens.CacheWrite = 0
+	usage := Object{
+		"input_tokens": tokens.Input, "output_tokens": tokens.Output, "total_tokens": tokens.Input + tokens.Output,
+		"input_tokens_details": Object{"cached_tokens": tokens.CacheRead}, "output_tokens_details": Object{"reasoning_tokens": reasoningTokens},
+	}
+	return append(events, Object{"type": "response.completed", "response": Object{"id": id, "usage": usage}}), tokens
 }

@@ -67,7 +67,7 @@ func prepareGemini(p *Project, turn Turn) (argv, env []string) {
 	return argv, env
 }
 
-func geminiEvents(reply Reply, _ func(string) string) []Object {
+func geminiEvents(reply Reply, tokens Usage, _ func(string) string) ([]Object, Usage) {
 	var parts []Object
 	if reply.Text != "" {
 		parts = append(parts, Object{"text": reply.Text})
@@ -75,8 +75,12 @@ func geminiEvents(reply Reply, _ func(string) string) []Object {
 	for _, call := range reply.Calls {
 		parts = append(parts, Object{"functionCall": Object{"name": call.Name, "args": call.Args}})
 	}
+	tokens.CacheWrite = 0
 	return []Object{{
-		"candidates":    []Object{{"content": Object{"role": "model", "parts": parts}, "finishReason": "STOP"}},
-		"usageMetadata": Object{"promptTokenCount": inputTokens, "candidatesTokenCount": outputTokens, "totalTokenCount": inputTokens + outputTokens},
-	}}
+		"candidates": []Object{{"content": Object{"role": "model", "parts": parts}, "finishReason": "STOP"}},
+		"usageMetadata": Object{
+			"promptTokenCount": tokens.Input, "cachedContentTokenCount": tokens.CacheRead, "totalTokenCount": tokens.Input + tokens.Output,
+			"candidatesTokenCount": tokens.Output - reasoningTokens, "thoughtsTokenCount": reasoningTokens,
+		},
+	}}, tokens
 }

@@ -48,6 +48,16 @@ func Calls(calls ...Call) (replies []Reply) {
 	return replies
 }
 
+// Usage counts calls to the model and their tokens. Input has those of the cache, and Output those of reasoning.
+type Usage struct{ Calls, Input, Output, CacheRead, CacheWrite int }
+
+func (u *Usage) add(v Usage) {
+	*u = Usage{u.Calls + v.Calls, u.Input + v.Input, u.Output + v.Output, u.CacheRead + v.CacheRead, u.CacheWrite + v.CacheWrite}
+}
+
+// reasoningTokens are part of every reply's output.
+const reasoningTokens = 3
+
 // script is the replies still to come in the conversation that began with a prompt.
 type script struct {
 	prompt  string
@@ -61,6 +71,7 @@ type model struct {
 	mu sync.Mutex
 	// scripts has a parent before its children, since its requests quote their prompts.
 	scripts []*script
+	served  Usage
 }
 
 func newModel(agent *Agent, turn Turn, ids *atomic.Int64) *model {
@@ -85,7 +96,14 @@ func (m *model) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		return
 	}
 	w.Header().Set("Content-Type", "text/event-stream")
-	for _, event := range m.agent.events(reply, func(prefix string) string { return fmt.Sprintf("%s_%04d", prefix, m.ids.Add(1)) }) {
+	n := int(m.ids.Add(1)) // no two calls count the same
+	events, used := m.agent.events(reply, Usage{1, 1000 + 7*n, 10 + n, 600 + 3*n, 50 + n}, func(prefix string) string {
+		return fmt.Sprintf("%s_%04d", prefix, m.ids.Add(1))
+	})
+	m.mu.Lock()
+	m.served.add(used)
+	m.mu.Unlock()
+	for _, event := range events {
 		if kind, named := event["type"]; named {
 			fmt.Fprintf(w, "event: %s\n", kind)
 		}
@@ -120,9 +138,11 @@ func (m *model) next(request []byte, done Reply) Reply {
 	return done
 }
 
-func (m *model) unused() (replies int) {
+// finish adds what was served to a total, and returns how many replies were not.
+func (m *model) finish(total *Usage) (replies int) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
+	total.add(m.served)
 	for _, s := range m.scripts {
 		if len(s.replies) > 0 && s.replies[0].Refuse == "" {
 			replies += len(s.replies)

@@ -35,6 +35,8 @@ type Project struct {
 	Dir, Home string
 	// Env is added to the environment of commands and agents.
 	Env []string
+	// Served is what the model has answered in all turns.
+	Served Usage
 
 	t    *testing.T
 	path string
@@ -154,7 +156,7 @@ func (p *Project) Run(agent *Agent, turn Turn) Output {
 		defer awaitHooks(ctx, p.Home)
 		return cmd.Wait()
 	})
-	if left := model.unused(); left > 0 && turn.InterruptAt == "" && !turn.Untrusted {
+	if left := model.finish(&p.Served); left > 0 && turn.InterruptAt == "" && !turn.Untrusted {
 		p.t.Fatalf("%s exited with %d before %d of the model's replies\n%s%s", agent.Name, out.Code, left, out.Stdout, out.Stderr)
 	}
 	return out
@@ -186,6 +188,24 @@ func interruptAt(ctx context.Context, agent *os.Process, file string) {
 		}
 		time.Sleep(20 * time.Millisecond)
 	}
+}
+
+// Offline runs a program of the project's user in a network namespace of its own, and returns its standard output.
+func (p *Project) Offline(argv ...string) string {
+	p.t.Helper()
+	cmd := exec.CommandContext(p.t.Context(), argv[0], argv[1:]...)
+	cmd.Dir, cmd.Env = p.Dir, p.environment()
+	out := p.collect(cmd, func() error {
+		listener, err := startIsolated(cmd)
+		if err != nil {
+			testenv.Missing(p.t, "a network namespace ("+err.Error()+")")
+		}
+		return errors.Join(listener.Close(), cmd.Wait())
+	})
+	if out.Code != 0 {
+		p.t.Fatalf("%s: exit %d\n%s%s", argv, out.Code, out.Stdout, out.Stderr)
+	}
+	return out.Stdout
 }
 
 // program returns an installed file of an agent, given as a pattern under node_modules.

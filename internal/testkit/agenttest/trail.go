@@ -76,3 +76,17 @@ func (p *Project) OfType(kind string) []Entry {
 	p.t.Helper()
 	return slices.DeleteFunc(p.Entries(), func(e Entry) bool { return e.Type != kind })
 }
+
+// Usage adds up the trail's model calls.
+func (p *Project) Usage() (total Usage) {
+	p.t.Helper()
+	for _, e := range p.OfType("model_call") {
+		count := func(name string) int {
+			usage, _ := e.Content["usage"].(Object)
+			n, _ := usage[name].(float64)
+			return int(n)
+		}
+		total.add(Usage{1, count("input_tokens"), count("output_tokens"), count("cache_read_tokens"), count("cache_write_tokens")})
+	}
+	return total
+}

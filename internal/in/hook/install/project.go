@@ -6,8 +6,10 @@ import (
 	"slices"
 
 	"github.com/dsmlog/dsm/internal/base/disk"
+	"github.com/dsmlog/dsm/internal/base/fault"
 	"github.com/dsmlog/dsm/internal/base/git"
 	"github.com/dsmlog/dsm/internal/engine/store"
+	"github.com/dsmlog/dsm/internal/in/transcript"
 )
 
 // Project is the folder that agents work in. Its paths are absolute, with links followed.
@@ -68,6 +70,27 @@ func (p *Project) Holds(dir string) bool {
 		_, inside := below(folder, dir)
 		return inside
 	})
+}
+
+// Transcripts returns those of an agent's past sessions in the project, without the
+// sessions of any project inside it that has a trail of its own.
+func (p *Project) Transcripts(a Agent) ([]transcript.Head, error) {
+	format := transcript.FormatOf(a.Name)
+	if format == nil {
+		return nil, fault.Invalid("the transcripts of %s cannot be read", a.Title).WithHint("use one of: claude, codex, gemini")
+	}
+	home, err := a.Home()
+	if err != nil {
+		return nil, err
+	}
+	owns := func(dir string) bool {
+		return p.Holds(dir) && slices.Contains([]string{"", trailFrom(p.Root)}, trailFrom(realPath(dir)))
+	}
+	heads := format.Find(home, transcript.Project{Folders: p.Folders, Holds: owns})
+	if len(heads) == 0 {
+		return nil, fault.NotFound("%s has no session of %s in %s", Shown(home), a.Title, p.Root).WithHint("if the project has moved, name its transcripts: dsm import PATH")
+	}
+	return heads, nil
 }
 
 // trailFrom returns the trail that a hook with no --data-dir finds from a folder

@@ -13,7 +13,7 @@ import (
 func init() { register(suite{name: "recorders", title: "Recorders", run: runRecorders}) }
 
 func runRecorders(e *env, t *table) error {
-	return errors.Join(proxyRow(e, t), hookRows(e, t))
+	return errors.Join(proxyRow(e, t), hookRows(e, t), transcriptRows(e, t))
 }
 
 // exchanger starts a server, and returns a trial of one tool call to it.

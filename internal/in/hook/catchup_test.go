@@ -13,8 +13,12 @@ import (
 	"github.com/dsmlog/dsm/internal/base/disk"
 	"github.com/dsmlog/dsm/internal/engine/local"
 	"github.com/dsmlog/dsm/internal/engine/store"
+	"github.com/dsmlog/dsm/internal/format/shape"
+	"github.com/dsmlog/dsm/internal/in/transcript"
 	"github.com/dsmlog/dsm/internal/testkit/recordtest"
 	"github.com/dsmlog/dsm/internal/testkit/storetest"
+	"github.com/dsmlog/dsm/repo"
+	"github.com/dsmlog/dsm/seal"
 )
 
 // session is one whose events and transcript the test makes up.
@@ -142,8 +146,9 @@ func TestAHeldCallStaysHeld(t *testing.T) {
 	s := newSession(t, claude)
 	s.options.Gate = recordtest.ByName
 	s.send("PreToolUse", tool("pay"))
-	s.write(asks("pay"), ends("pay", denial))
+	s.write(`{"type":"mode","sessionId":"s"}`+"\n", asks("pay"), ends("pay", denial))
 	s.send("SessionEnd")
+	s.importAll()
 	s.Expect("intent pay", "paused<0", "session_end")
 }
 
@@ -228,4 +233,57 @@ func TestNotedEventsKeepNoSecretOfTheProject(t *testing.T) {
 			t.Errorf("stored %s", r.Content)
 		}
 	}
+}
+
+func replies(id, text, stop string) string {
+	return fmt.Sprintf(`{"type":"assistant","sessionId":"s","timestamp":%q,"message":{"id":%q,"stop_reason":%s,"content":[{"type":"text","text":%q}]}}`+"\n",
+		time.Now().Format(time.RFC3339Nano), id, stop, text)
+}
+
+func (s *session) importAll() {
+	found, err := transcript.Under(s.path)
+	storetest.Check(s.t, err)
+	_, err = transcript.Import(s.t.Context(), s.Recorder(record.Options{}), found.Heads, func(uint64, uint64) {})
+	storetest.Check(s.t, err)
+}
+
+func TestRepliesOutlastALostStateTheSpoolAndAnErasure(t *testing.T) {
+	s := newSession(t, claude)
+	dir, err := local.Dir()
+	storetest.Check(t, err)
+	s.write(replies("m1", "CANARY", "null"))
+	s.send("UserPromptSubmit", `"prompt":"sent while it replies"`)
+	s.write(replies("m1", "and the rest", `"end_turn"`))
+	mend := s.Break()
+	s.options.Warn = func(error) {}
+	s.send("Stop", `"turn":1`)
+	mend()
+	storetest.Check(t, os.RemoveAll(filepath.Join(dir, "sessions")))
+	s.send("Stop", `"turn":2`)
+	if reply := s.Expect("prompt", "model_call", "hook", "hook")[1]; shape.ParseModelCall(reply.Content).Text != "CANARY\n\nand the rest" {
+		t.Errorf("the reply is %s", reply.Content)
+	}
+
+	_, err = seal.Erase(t.Context(), (*repo.Repo)(s.Store), seal.EraseOptions{Shard: recordtest.Shard, Grep: "CANARY", Reason: "test"})
+	storetest.Check(t, err)
+	storetest.Check(t, os.RemoveAll(filepath.Join(dir, "sessions")))
+	s.write(replies("m2", "next", "null"))
+	s.send("Stop", `"turn":3`)
+	s.importAll()
+	s.Expect("prompt", "model_call", "hook", "hook", "model_call", "hook")
+}
+
+func TestAnImportKnowsWhatHooksWroteWithoutIDs(t *testing.T) {
+	s := newSession(t, gemini)
+	now := func() string { return time.Now().Format(time.RFC3339Nano) }
+	asked := now()
+	s.send("BeforeAgent", `"prompt":"Go."`)
+	s.send("BeforeTool", `"tool_name":"glob","tool_input":{"a":1}`)
+	s.send("AfterTool", `"tool_name":"glob","tool_input":{"a":1},"tool_response":{}`)
+	const call = `{"id":"%d","name":"glob","args":{},"status":"success","timestamp":%q}`
+	s.write(`{"sessionId":"s","projectHash":"0"}`+"\n", fmt.Sprintf(`{"type":"user","timestamp":%q,"content":"Go."}`+"\n", asked),
+		fmt.Sprintf(`{"type":"gemini","timestamp":%q,"toolCalls":[`+call+","+call+"]}\n", asked, 1, now(), 2, now()))
+	s.importAll()
+	s.importAll()
+	s.Expect("prompt", "intent glob", "ok<1", "intent glob", "ok<3")
 }

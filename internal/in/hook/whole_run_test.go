@@ -70,7 +70,7 @@ func TestTheWholeRunIsCountedOnceByHooksAndByImport(t *testing.T) {
 			want = append(want, "1 >Fork!", "1 >Forked!", "1 >echo three")
 			compact := kit.Turn{Resume: session, Args: []string{"-c", "model_auto_compact_token_limit=50"}}
 			if a == kit.Claude {
-				t.Run("ccusage", func(t *testing.T) { wantCcusage(t, r.Project) }) // which does not count a compaction
+				wantCcusage(t, r.Project) // which does not count a compaction
 				compact = kit.Turn{Resume: session, Prompt: "/compact"}
 			}
 			r.Run(a, compact)

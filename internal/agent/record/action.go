@@ -3,6 +3,7 @@ package record
 import (
 	"time"
 
+	"github.com/dsmlog/dsm/internal/agent/redact"
 	"github.com/dsmlog/dsm/internal/base/jsonx"
 )
 
@@ -30,6 +31,8 @@ type Action struct {
 	KeyRepeats bool
 
 	repeated bool
+	// project, if set, gives a redactor that knows the secrets of the project in Dir.
+	project func() redact.Redactor
 }
 
 // Repeated tells a [Gate] that the call had begun before, and has not ended.

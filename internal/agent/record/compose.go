@@ -41,6 +41,9 @@ type Composer struct {
 
 // forCall returns the redactor for all that belongs to a call.
 func (c Composer) forCall(a Action) redact.Redactor {
+	if a.project != nil {
+		c.Redactor = a.project()
+	}
 	return c.Redactor.Learn([]byte(a.Name), a.Metadata).ForCall(a.Dir, a.Args)
 }
 

@@ -5,8 +5,10 @@ import (
 	"crypto/sha256"
 	"fmt"
 	"io"
+	"slices"
 
 	"github.com/dsmlog/dsm/internal/base/jsonx"
+	"github.com/dsmlog/dsm/internal/base/parallel"
 	"github.com/dsmlog/dsm/internal/engine/store"
 	"github.com/dsmlog/dsm/internal/engine/view"
 	"github.com/dsmlog/dsm/objects"
@@ -42,6 +44,26 @@ func (e *entry) composed() *entry {
 		*e = *e.compose()
 	}
 	return e
+}
+
+// composeAll composes entries on all cores. One may be named twice.
+func composeAll(entries []*entry) {
+	const share = 32
+	var distinct []*entry
+	seen := map[*entry]bool{}
+	for _, e := range entries {
+		if !seen[e] {
+			distinct, seen[e] = append(distinct, e), true
+		}
+	}
+	compose := func(some []*entry) (done struct{}) {
+		for _, e := range some {
+			e.composed()
+		}
+		return done
+	}
+	for range parallel.Map(slices.Chunk(distinct, share), func([]*entry) int { return 0 }, compose) { //nolint:revive // the work is in compose
+	}
 }
 
 // noting adds text to the metadata, unless it is empty.

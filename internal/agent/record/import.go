@@ -30,9 +30,18 @@ type imported struct {
 // Import is [Recorder.Settle] and [Recorder.Tell] for a stretch of the past, in one commit
 // and in the order of its times. The transcript keeps it, so a failure spools nothing.
 func (r *Recorder) Import(answers []Answered, events []Told, tally *Tally) error {
-	ops := r.telling(events)
+	secrets := projects{}
+	ops := r.telling(events, secrets)
 	for _, a := range answers {
+		a.Action.project = secrets.in(a.Action.Dir, r.options.Redactor)
 		ops = append(ops, r.importing(a)...)
+	}
+	if tally.Added > tally.Present { // then most are due, and the trail need not be searched to learn which
+		var entries []*entry
+		for _, op := range ops {
+			entries = append(entries, cmp.Or(op.entry, op.intent))
+		}
+		composeAll(slices.DeleteFunc(entries, func(e *entry) bool { return e == nil }))
 	}
 	r.mu.Lock()
 	defer r.mu.Unlock()

@@ -7,7 +7,6 @@ import (
 	"time"
 
 	"github.com/dsmlog/dsm/internal/base/jsonx"
-	"github.com/dsmlog/dsm/internal/base/parallel"
 	"github.com/dsmlog/dsm/internal/engine/store"
 	"github.com/dsmlog/dsm/internal/engine/view"
 	"github.com/dsmlog/dsm/internal/format/shape"
@@ -19,8 +18,6 @@ const (
 	sameMoment = 3 * time.Second
 	// maxUnderLock is how many bytes are redacted while other writers wait.
 	maxUnderLock = 256 << 10
-	// prepareAtOnce entries are one core's share at a time.
-	prepareAtOnce = 32
 )
 
 var errUnprepared = errors.New("entries must be prepared before the lock is taken")
@@ -76,19 +73,10 @@ func (p *plan) make(ops []*operation, size uint64) (err error) {
 
 // prepare does, with no lock held, the work for want of which the plan was given up.
 func (p *plan) prepare() error {
-	compose := func(some []*entry) []*entry {
-		for _, e := range some {
-			e.composed()
-		}
-		return some
-	}
-	seen := map[*entry]bool{} // one may be due twice
-	once := slices.DeleteFunc(p.unprepared, func(e *entry) (again bool) { again, seen[e] = seen[e], true; return again })
-	for some := range parallel.Map(slices.Chunk(once, prepareAtOnce), func([]*entry) int { return 0 }, compose) {
-		for _, e := range some {
-			if err := e.storeAttachments(p.store); err != nil {
-				return err
-			}
+	composeAll(p.unprepared)
+	for _, e := range p.unprepared {
+		if err := e.storeAttachments(p.store); err != nil {
+			return err
 		}
 	}
 	return nil

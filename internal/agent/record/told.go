@@ -39,15 +39,22 @@ type Told struct {
 // Tell records, in one commit, those of the events that their sessions lack. It brings
 // back none that may have been erased or pruned. The start of a session is written only
 // as its first entry, and an end only if the session is open.
-func (r *Recorder) Tell(events []Told) error { return r.write(r.telling(events)...) }
+func (r *Recorder) Tell(events []Told) error { return r.write(r.telling(events, projects{})...) }
 
-func (r *Recorder) telling(events []Told) (ops []*operation) {
-	composer, secrets := r.composer(), map[string]func() redact.Redactor{}
+// projects has the redactors of one commit by their folders. Each is made when it is first needed.
+type projects map[string]func() redact.Redactor
+
+func (p projects) in(dir string, base redact.Redactor) func() redact.Redactor {
+	if p[dir] == nil {
+		p[dir] = sync.OnceValue(func() redact.Redactor { return base.ForProject(dir) })
+	}
+	return p[dir]
+}
+
+func (r *Recorder) telling(events []Told, secrets projects) (ops []*operation) {
+	composer := r.composer()
 	for _, t := range events {
-		if secrets[t.Dir] == nil {
-			secrets[t.Dir] = sync.OnceValue(func() redact.Redactor { return composer.forCall(Action{Dir: t.Dir}) })
-		}
-		at, known := t.At.UTC().Truncate(time.Microsecond), secrets[t.Dir]
+		at, known := t.At.UTC().Truncate(time.Microsecond), secrets.in(t.Dir, composer.Redactor)
 		op := &operation{Rule: told, Session: composer.Label(t.SessionID), Key: hashKey(t.Key), Time: at, Since: at, Dated: !at.IsZero()}
 		op.entry = ifDue(t.Labels, len(t.Content)+len(t.Call.Text), func() *entry {
 			if t.Type == shape.TypeModelCall {

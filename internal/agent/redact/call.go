@@ -41,9 +41,18 @@ func (r Redactor) ForCall(dir string, args []byte) Redactor {
 	t := touch{Redactor: r.learner(&found), globs: r.files, dir: dir}
 	t.find(args, 0)
 	t.follow(toolcall.Read(args))
-	t.project(dir, t.dir)
+	if dir != r.project || t.dir != r.project {
+		t.project(dir, t.dir)
+	}
 	r.withholds = r.withholds || t.withheld
 	return r.knowing(found.values)
+}
+
+// ForProject returns a redactor for many calls in one folder, which reads the project's .env files once.
+func (r Redactor) ForProject(dir string) Redactor {
+	r = r.ForCall(dir, nil)
+	r.project = dir
+	return r
 }
 
 // touch learns from the files of one call.

@@ -33,12 +33,11 @@ func (t Thread) labels(session, id string) record.Labels {
 	return record.Labels{SessionID: cmp.Or(session, t.SessionID), Source: t.Source, Metadata: Nested(From(t.Path), id, t.Parent)}
 }
 
-// Answered returns a call as the recorder takes it.
-func (t Thread) Answered(c Call) record.Answered {
+func (t Thread) answered(c Call) record.Answered {
 	return record.Answered{
 		Action:      record.Action{Labels: t.labels(c.Session, c.ID), Name: c.Name, Args: c.Args, Key: c.ID, Dir: cmp.Or(c.Dir, t.Dir)},
 		Result:      record.Result{Outcome: c.Outcome, Value: c.Result, Metadata: c.Details(From(t.Path))},
-		OnlyIfBegun: c.Name == "",
+		OnlyIfBegun: c.Name == "" || c.again,
 		Since:       c.Asked,
 		Ended:       c.Ended,
 	}

@@ -193,7 +193,7 @@ func (m *importer) send(f file, thread Thread) error {
 	if news, trouble.Growing = r.Finish(rest); time.Since(f.written) > sessionIdle {
 		for _, call := range r.openCalls() {
 			call.End = End{Outcome: shape.Unknown, Ended: r.latest, Result: jsonx.Object{}.WithText("reason", noEnd)}
-			if call.Name = ""; call.Session == f.Session { // a fork may have copied it before its end
+			if call.Session == f.Session { // a fork may have copied it before its end
 				news.Calls = append(news.Calls, call)
 			}
 		}
@@ -230,7 +230,7 @@ func (m *importer) add(f file, thread Thread, news News) {
 		}
 	}
 	for _, call := range news.Calls {
-		answer := thread.Answered(call)
+		answer := thread.answered(call)
 		saw(answer.Action.SessionID, call.Asked, call.Ended)
 		for i, edit := range call.Edits {
 			call.Edits[i].Path, call.Edits[i].From = within(answer.Action.Dir, edit.Path), within(answer.Action.Dir, edit.From)

@@ -327,6 +327,7 @@ func (r *Reader) askedAt(open OpenCall) Call {
 		said := r.parse(fieldsOf(text))
 		for _, call := range said.asked {
 			if call.ID == open.ID {
+				call.again = true
 				return r.placed(call, said, open.session)
 			}
 		}

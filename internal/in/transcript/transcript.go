@@ -28,6 +28,8 @@ type Call struct {
 	Dir, Session string
 	End
 	Edits []worktree.Edit
+	// again says that earlier news had it as open.
+	again bool
 }
 
 // End is how a call ended, or that it went into the background. The zero End is

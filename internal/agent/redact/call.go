@@ -41,7 +41,7 @@ func (r Redactor) ForCall(dir string, args []byte) Redactor {
 	t := touch{Redactor: r.learner(&found), globs: r.files, dir: dir}
 	t.find(args, 0)
 	t.follow(toolcall.Read(args))
-	if dir != r.project || t.dir != r.project {
+	if dir != r.learnt || t.dir != r.learnt {
 		t.project(dir, t.dir)
 	}
 	r.withholds = r.withholds || t.withheld
@@ -51,7 +51,7 @@ func (r Redactor) ForCall(dir string, args []byte) Redactor {
 // ForProject returns a redactor for many calls in one folder, which reads the project's .env files once.
 func (r Redactor) ForProject(dir string) Redactor {
 	r = r.ForCall(dir, nil)
-	r.project = dir
+	r.learnt = dir
 	return r
 }
 

@@ -43,8 +43,8 @@ type Redactor struct {
 	known    *known
 	// withholds means that the call names a file whose content is to be kept out.
 	withholds bool
-	// project is a folder whose project's secrets are known already.
-	project string
+	// learnt is a folder whose project's secrets are known already.
+	learnt string
 	// isExcerpt means that the text is put together from another's lines, which is done once.
 	isExcerpt bool
 	// found, during one search, collects the values that the rules find.

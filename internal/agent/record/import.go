@@ -2,13 +2,9 @@ package record
 
 import (
 	"cmp"
-	"context"
-	"hash/maphash"
 	"slices"
 	"time"
 
-	"github.com/dsmlog/dsm/internal/base/jsonx"
-	"github.com/dsmlog/dsm/internal/engine/chain"
 	"github.com/dsmlog/dsm/internal/format/shape"
 )
 
@@ -27,10 +23,19 @@ type imported struct {
 	until time.Time
 }
 
-// Import is [Recorder.Settle] and [Recorder.Tell] for a stretch of the past, in one commit
+// Importer writes the past. One goroutine may ask its Origins while another writes.
+type Importer struct {
+	Origins *Origins
+	Tally   Tally
+
+	recorder *Recorder
+	reach    reach
+}
+
+// Write is [Recorder.Settle] and [Recorder.Tell] for a stretch of the past, in one commit
 // and in the order of its times. The transcript keeps it, so a failure spools nothing.
-func (r *Recorder) Import(answers []Answered, events []Told, tally *Tally) error {
-	secrets := projects{}
+func (m *Importer) Write(answers []Answered, events []Told) error {
+	r, tally, secrets := m.recorder, &m.Tally, projects{}
 	ops := r.telling(events, secrets)
 	for _, a := range answers {
 		a.Action.project = secrets.in(a.Action.Dir, r.options.Redactor)
@@ -46,6 +51,7 @@ func (r *Recorder) Import(answers []Answered, events []Told, tally *Tally) error
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	for _, op := range ops {
+		op.reach = &m.reach
 		if op.Dated = !op.Time.IsZero(); !op.Dated {
 			op.Time = r.nextTime()
 		}
@@ -60,6 +66,7 @@ func (r *Recorder) Import(answers []Answered, events []Told, tally *Tally) error
 		case !op.done || op.refused != nil:
 		case op.added > 0:
 			tally.Added += op.added
+			m.reach.note(op, op.last)
 		case op.withheld:
 			tally.Withheld++
 		case op.stage() == 0 && (op.intent != nil || op.call != nil || op.Rule == told):
@@ -101,66 +108,4 @@ func (r *Recorder) importing(a Answered) (ops []*operation) {
 		change.Time, ops = ended, append(ops, change)
 	}
 	return ops
-}
-
-// Origins knows in which session each prompt and model call from a transcript was first
-// recorded. A fork copies them into another session, with their IDs and times.
-type Origins struct {
-	seed     maphash.Seed
-	sessions map[origin]*string
-	names    map[string]*string
-}
-
-// origin has no key if the entry is erased.
-type origin struct {
-	micros int64
-	key    uint64
-}
-
-// Origins reads them from the recorder's shard and those that it succeeds.
-func (r *Recorder) Origins(ctx context.Context) (*Origins, error) {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	if err := r.attempt(r.fullWait(), everything, nil); err != nil {
-		return nil, err
-	}
-	stages, err := r.store.Reader().Succession(r.options.Shard)
-	o := &Origins{maphash.MakeSeed(), map[origin]*string{}, map[string]*string{}}
-	for _, stage := range stages {
-		for e, err := range r.store.Log(stage.Shard, chain.Query{Types: []string{shape.TypeModelCall, shape.TypePrompt}, NewestSignature: true}) {
-			if err != nil && !unreadable(err) || ctx.Err() != nil {
-				return nil, cmp.Or(ctx.Err(), err)
-			} else if err != nil {
-				continue
-			}
-			if key := jsonx.Text(e.Metadata, onceMember); key != "" || e.Erased {
-				o.note(o.origin(e.Type, key, e.Time), e.SessionID)
-			}
-		}
-	}
-	return o, err
-}
-
-func (o *Origins) origin(kind, hashed string, at time.Time) origin {
-	return origin{at.UnixMicro(), maphash.String(o.seed, kind+" "+hashed)}
-}
-
-func (o *Origins) note(at origin, session string) {
-	if o.names[session] == nil {
-		o.names[session] = &session
-	}
-	o.sessions[at] = cmp.Or(o.sessions[at], o.names[session])
-}
-
-// Session returns the one that has an entry, which from now on is fallback if none has.
-func (o *Origins) Session(kind, key string, at time.Time, fallback string) string {
-	if key == "" || at.IsZero() {
-		return fallback
-	}
-	own := o.origin(kind, hashKey(key), at)
-	if session := cmp.Or(o.sessions[own], o.sessions[o.origin(kind, "", at)]); session != nil {
-		return *session
-	}
-	o.note(own, fallback)
-	return fallback
 }

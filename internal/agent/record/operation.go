@@ -57,8 +57,9 @@ type operation struct {
 	// Either may be nil.
 	intent, entry *entry
 
-	// imported is set on a call from [Recorder.Import].
+	// imported is set on a call from an [Importer], and reach on all of its operations.
 	imported *imported
+	reach    *reach
 	// stops says that the action does not run unless this is written.
 	stops bool
 	// late is set on one that comes from the spool, and tried on any whose entries
@@ -83,8 +84,9 @@ type effect struct {
 	repeated bool
 	// elsewhere says that a result is due in an earlier shard, which is draining.
 	elsewhere bool
-	// added counts its entries. withheld says that one was due, but may have been removed on purpose.
+	// added counts its entries, up to the last. withheld says that one was due, but may have been removed on purpose.
 	added    int
+	last     *place
 	withheld bool
 }
 
@@ -93,6 +95,8 @@ type place struct {
 	id    objects.ID
 	shard string
 	index int
+	// seq is known only of one that this process has planned.
+	seq uint64
 }
 
 func (p *place) is(other *place) bool { return p == other || !p.id.IsZero() && p.id == other.id }

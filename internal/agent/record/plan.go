@@ -28,6 +28,7 @@ type plan struct {
 	// The commit goes to shard, the last of the stages.
 	stages []view.Stage
 	shard  string
+	size   uint64
 
 	ledgers map[string]*ledger
 	landed  landed
@@ -45,6 +46,7 @@ func newPlan(s *store.Store, stages []view.Stage) *plan {
 
 // make weighs the operations against a shard of the given size, under its lock.
 func (p *plan) make(ops []*operation, size uint64) (err error) {
+	p.size = size
 	if p.landed, err = findLanded(p.store, p.stages, ops); err != nil {
 		return err
 	}
@@ -272,7 +274,7 @@ func (p *plan) add(op *operation, e *entry, late bool, links ...*place) *place {
 	if e.compose != nil || slices.ContainsFunc(e.attachments, func(a *attachment) bool { return !a.stored }) {
 		p.unprepared = append(p.unprepared, e)
 	}
-	event, at := e.Event, &place{shard: p.shard, index: len(p.events)}
+	event, at := e.Event, &place{shard: p.shard, index: len(p.events), seq: p.size + uint64(len(p.events))}
 	if event.Time = cmp.Or(e.Time, op.Time); (late || op.late || op.Dated) && jsonx.Member(event.Metadata, "late") == nil {
 		event.Metadata = []byte(jsonx.Object(event.Metadata).With("late", []byte("true")))
 	}
@@ -284,7 +286,7 @@ func (p *plan) add(op *operation, e *entry, late bool, links ...*place) *place {
 	}
 	p.events, p.places = append(p.events, event), append(p.places, at)
 	l := p.ledgers[op.Session]
-	if op.added, l.newest = op.added+1, (&newest{op.Time, e.digest}); e == op.intent {
+	if op.added, op.last, l.newest = op.added+1, at, (&newest{op.Time, e.digest}); e == op.intent {
 		l.phase = shape.TypeIntent
 	} else if op.stage() != 0 {
 		l.phase = e.Type

@@ -62,6 +62,8 @@ type search struct {
 	shard string
 	// unread is the seq below which nothing has been read.
 	unread uint64
+	// floor is the seq below which nothing can concern the operations.
+	floor uint64
 	// count is the number of records read.
 	count int
 }
@@ -73,6 +75,9 @@ func (l *ledger) fill(s *store.Store, stages []view.Stage, size uint64) (err err
 		return nil
 	}
 	f := &search{ledger: l, store: s, shard: stages[len(stages)-1].Shard, unread: size}
+	if known := l.ops[0].reach; known != nil && known.shard == f.shard {
+		f.floor = known.floor(l.session, slices.MinFunc(l.ops, func(a, b *operation) int { return a.Since.Compare(b.Since) }).horizon())
+	}
 	near := chain.Query{From: size - min(size, nearEntries)}
 	if !slices.ContainsFunc(l.ops, func(op *operation) bool { return op.Rule != begin || op.late }) && (size == 0 || !f.anyBegun(near)) {
 		return nil
@@ -84,7 +89,7 @@ func (l *ledger) fill(s *store.Store, stages []view.Stage, size uint64) (err err
 		if reach, size = reach-min(reach, size), stages[i].Size; stages[i].Pruned {
 			err = f.notePruned(stages[i].Shard)
 		} else {
-			f.shard, f.unread = stages[i].Shard, math.MaxInt64
+			f.shard, f.unread, f.floor = stages[i].Shard, math.MaxInt64, 0
 			err = f.scanFar(size, reach)
 		}
 	}
@@ -141,6 +146,7 @@ func (f *search) anyBegun(q chain.Query) bool {
 // scan reads on, until the chosen operations lack nothing or, with a limit, so
 // many records have been read in all.
 func (f *search) scan(q chain.Query, limit int, chosen func(*operation) bool) error {
+	q.From = max(q.From, f.floor)
 	if q.NewestFirst, q.Session, q.To = true, f.session, f.unread; q.From >= q.To || !f.lacking(chosen) {
 		return nil
 	}

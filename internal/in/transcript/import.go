@@ -65,24 +65,23 @@ type batch struct {
 // Import records what the trail lacks of some transcripts. progress is told of the bytes
 // read. What was recorded before an error stays, and another import goes on from there.
 func Import(ctx context.Context, recorder *record.Recorder, heads []Head, progress func(done, total uint64)) (Report, error) {
-	origins, err := recorder.Origins(ctx)
+	writer, err := recorder.Importer(ctx)
 	if err != nil {
 		return Report{}, err
 	}
 	files, total := inOrder(heads)
 	group, ctx := errgroup.WithContext(ctx)
 	batches := make(chan batch)
-	m := &importer{ctx: ctx, origins: origins, out: batches, sessions: map[string]bool{}}
+	m := &importer{ctx: ctx, origins: writer.Origins, out: batches, sessions: map[string]bool{}}
 	m.Troubles, m.changes = []Trouble{}, &worktree.Reporter{Trail: recorder.Options().Dir}
 	defer m.changes.Close()
 	group.Go(func() error { // reading goes on while a batch is written
 		defer close(batches)
 		return m.sendAll(files)
 	})
-	var tally record.Tally
 	group.Go(func() error {
 		for b := range batches {
-			if err := recorder.Import(b.answers, b.events, &tally); err != nil {
+			if err := writer.Write(b.answers, b.events); err != nil {
 				return err
 			}
 			progress(uint64(b.read), uint64(total))
@@ -90,7 +89,7 @@ func Import(ctx context.Context, recorder *record.Recorder, heads []Head, progre
 		return nil
 	})
 	err = group.Wait()
-	m.Tally, m.Sessions = tally, len(m.sessions)
+	m.Tally, m.Sessions = writer.Tally, len(m.sessions)
 	return m.Report, err
 }
 

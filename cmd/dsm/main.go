@@ -29,6 +29,7 @@ Record what AI agents did, as signed entries that anyone can verify offline.
 
 Record  init     Create a repository and its signing key
         hook     Record a coding agent, as in: dsm hook install claude
+        import   Take in past sessions, as in: dsm import --agent claude
         run      Run a command, and record it with its output
         append   Record any text or JSON
         doctor   Say whether this project is being recorded

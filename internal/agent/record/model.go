@@ -6,17 +6,6 @@ import (
 	"github.com/dsmlog/dsm/internal/format/shape"
 )
 
-// ModelCall records a call that has just ended. key is the source's own ID of it, if
-// it has one. The session's recent entries are then searched, so that it counts once.
-func (r *Recorder) ModelCall(labels Labels, key string, call shape.ModelCall) error {
-	op := appending(r.composer().modelCall(r.options.Redactor, labels, call))
-	if key != "" {
-		op.Rule, op.Key = once, hashKey(key)
-		op.entry.noting(onceMember, op.Key)
-	}
-	return r.write(op)
-}
-
 // modelCall keeps the model and the counts in the body even if the text is attached.
 func (c Composer) modelCall(secrets redact.Redactor, labels Labels, call shape.ModelCall) *entry {
 	text := jsonx.Quote(nil, call.Text)

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"encoding/json"
 	"fmt"
+	"net/http"
 	"os"
 	"path/filepath"
 	"slices"
@@ -12,7 +13,6 @@ import (
 	"time"
 
 	kit "github.com/dsmlog/dsm/internal/testkit/agenttest"
-	"github.com/dsmlog/dsm/internal/testkit/storetest"
 	"github.com/dsmlog/dsm/internal/testkit/testenv"
 )
 
@@ -119,7 +119,10 @@ func wantCcusage(t *testing.T, p *kit.Project) {
 	var report struct {
 		Totals struct{ InputTokens, OutputTokens, CacheReadTokens, CacheCreationTokens int }
 	}
-	storetest.Check(t, json.Unmarshal([]byte(p.Offline(testenv.Tool(t, "node"), program, "claude", "daily", "--json", "--offline")), &report))
+	out := p.Isolated(fmt.Sprintf("%q %q claude daily --json --offline", testenv.Tool(t, "node"), program), http.NotFoundHandler())
+	if err := json.Unmarshal([]byte(out.Stdout), &report); err != nil {
+		t.Fatalf("ccusage: %v: %+v", err, out)
+	}
 	got, theirs := p.Usage(), report.Totals
 	input := theirs.InputTokens + theirs.CacheReadTokens + theirs.CacheCreationTokens
 	if want := (kit.Usage{Calls: got.Calls, Input: input, Output: theirs.OutputTokens, CacheRead: theirs.CacheReadTokens, CacheWrite: theirs.CacheCreationTokens}); got != want || input == 0 {

@@ -190,24 +190,6 @@ func interruptAt(ctx context.Context, agent *os.Process, file string) {
 	}
 }
 
-// Offline runs a program of the project's user in a network namespace of its own, and returns its standard output.
-func (p *Project) Offline(argv ...string) string {
-	p.t.Helper()
-	cmd := exec.CommandContext(p.t.Context(), argv[0], argv[1:]...)
-	cmd.Dir, cmd.Env = p.Dir, p.environment()
-	out := p.collect(cmd, func() error {
-		listener, err := startIsolated(cmd)
-		if err != nil {
-			testenv.Missing(p.t, "a network namespace ("+err.Error()+")")
-		}
-		return errors.Join(listener.Close(), cmd.Wait())
-	})
-	if out.Code != 0 {
-		p.t.Fatalf("%s: exit %d\n%s%s", argv, out.Code, out.Stdout, out.Stderr)
-	}
-	return out.Stdout
-}
-
 // program returns an installed file of an agent, given as a pattern under node_modules.
 func (p *Project) program(pattern string) string {
 	p.t.Helper()

@@ -37,7 +37,13 @@ type Importer struct {
 func (m *Importer) Write(answers []Answered, events []Told) error {
 	r, tally, secrets := m.recorder, &m.Tally, projects{}
 	ops := r.telling(events, secrets)
+	changed := map[[2]string]bool{}
 	for _, a := range answers {
+		if call := [2]string{a.Action.SessionID, a.Action.Key}; changed[call] { // a fork's copy, or a repeated line
+			a.Changes = nil
+		} else if len(a.Changes) > 0 {
+			changed[call] = true
+		}
 		a.Action.project = secrets.in(a.Action.Dir, r.options.Redactor)
 		ops = append(ops, r.importing(a)...)
 	}

@@ -60,6 +60,7 @@ func claudeEvents(reply Reply, tokens Usage, newID func(string) string) ([]Objec
 		"usage": Object{
 			"input_tokens": tokens.Input - tokens.CacheRead - tokens.CacheWrite, "output_tokens": 1,
 			"cache_read_input_tokens": tokens.CacheRead, "cache_creation_input_tokens": tokens.CacheWrite,
+			"cache_creation": Object{"ephemeral_5m_input_tokens": tokens.CacheWrite, "ephemeral_1h_input_tokens": 0},
 		},
 	}}}
 	index, stop := 0, "end_turn"

@@ -97,6 +97,7 @@ func (m *model) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	}
 	w.Header().Set("Content-Type", "text/event-stream")
 	n := int(m.ids.Add(1)) // no two calls count the same
+	w.Header().Set("Request-Id", fmt.Sprintf("req_%04d", n))
 	events, used := m.agent.events(reply, Usage{1, 1000 + 7*n, 10 + n, 600 + 3*n, 50 + n}, func(prefix string) string {
 		return fmt.Sprintf("%s_%04d", prefix, m.ids.Add(1))
 	})

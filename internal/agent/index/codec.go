@@ -33,11 +33,14 @@ func (e *encoder) flag(set bool) {
 
 // decoder reads what an encoder wrote. After a fault it gives zeros, and err says so.
 type decoder struct {
-	rest []byte
-	bad  bool
+	data []byte
+	// at is a number and not a slice, since each store of a pointer slows down during a collection.
+	at  int
+	bad bool
 }
 
-func (d *decoder) fail() { d.rest, d.bad = nil, true }
+func (d *decoder) more() bool { return d.at < len(d.data) }
+func (d *decoder) fail()      { d.at, d.bad = len(d.data), true }
 
 func (d *decoder) err() error {
 	if d.bad {
@@ -46,19 +49,16 @@ func (d *decoder) err() error {
 	return nil
 }
 
-func (d *decoder) uint() uint64 {
-	if len(d.rest) > 0 && d.rest[0] < 0x80 {
-		n := d.rest[0]
-		d.rest = d.rest[1:]
-		return uint64(n)
+func (d *decoder) uint() (n uint64) {
+	for shift := 0; d.more(); shift += 7 {
+		b := d.data[d.at]
+		d.at++
+		if n |= uint64(b&0x7f) << shift; b < 0x80 {
+			return n
+		}
 	}
-	n, size := binary.Uvarint(d.rest)
-	if size <= 0 {
-		d.fail()
-		return 0
-	}
-	d.rest = d.rest[size:]
-	return n
+	d.bad = true
+	return 0
 }
 
 func (d *decoder) int() int64 {
@@ -71,7 +71,7 @@ func (d *decoder) flag() bool { return d.uint() != 0 }
 // count reads how many things follow, each of a byte or more.
 func (d *decoder) count() int {
 	n := d.uint()
-	if n > uint64(len(d.rest)) {
+	if n > uint64(len(d.data)-d.at) {
 		d.fail()
 		return 0
 	}
@@ -80,19 +80,16 @@ func (d *decoder) count() int {
 
 func (d *decoder) bytes() []byte {
 	n := d.count()
-	b := d.rest[:n]
-	d.rest = d.rest[n:]
-	return b
+	d.at += n
+	return d.data[d.at-n : d.at]
 }
 
 func (d *decoder) text() string { return string(d.bytes()) }
 
 func (d *decoder) digest() digest {
-	if len(d.rest) < 8 {
+	if d.at += 8; d.at > len(d.data) {
 		d.fail()
 		return 0
 	}
-	n := le.Uint64(d.rest)
-	d.rest = d.rest[8:]
-	return digest(n)
+	return digest(le.Uint64(d.data[d.at-8:]))
 }

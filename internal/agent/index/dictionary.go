@@ -40,7 +40,7 @@ type postings struct {
 }
 
 func (p *postings) next() bool {
-	if len(p.rest) == 0 {
+	if !p.more() {
 		return false
 	}
 	step := p.uint()
@@ -63,10 +63,10 @@ func (p *part) lookUp(dict dictionary, term string) (found postings, _ error) {
 	if err != nil {
 		return found, err
 	}
-	d := decoder{rest: section}
-	for len(d.rest) > 0 && found.rest == nil {
+	d := decoder{data: section}
+	for d.more() && found.data == nil {
 		if name, list := d.bytes(), d.bytes(); bytes.Equal(name, sought) {
-			found.rest = list
+			found.data = list
 		}
 	}
 	return found, d.err()

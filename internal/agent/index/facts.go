@@ -64,9 +64,20 @@ func (x *Index) load(ctx context.Context, st *view.Stretch) *loaded {
 // each shows visit the facts, newest first, of the parts that are wanted. A fact is valid during the call.
 func (x *Index) each(ctx context.Context, h history, doubts *view.Doubts, wanted func(*loaded) bool, visit func(*trail.Fact)) error {
 	later := map[digest]string{}
-	for _, l := range h {
-		if wanted(l) {
-			rows, err := l.rows()
+	type opened struct {
+		*loaded
+		rows *rowReader
+		err  error
+	}
+	open := func(l *loaded) (o opened) {
+		if o.loaded = l; wanted(l) {
+			o.rows, o.err = l.rows()
+		}
+		return o
+	}
+	for o := range parallel.Map(slices.Values(h), func(l *loaded) int { return weigh(l.stretch) }, open) {
+		l, rows, err := o.loaded, o.rows, o.err
+		if rows != nil || err != nil {
 			if err != nil { // damaged, or replaced since its header was read
 				if l.part, err = x.remake(ctx, l.stretch, x.draft(l.stretch), false); err == nil {
 					doubts.Join(l.doubts)
@@ -79,6 +90,7 @@ func (x *Index) each(ctx context.Context, h history, doubts *view.Doubts, wanted
 			for rows.next() {
 				if len(later) > 0 && rows.Type == shape.TypeIntent {
 					if outcome, answered := later[rows.id]; answered {
+						rows.Traits = new(*rows.Traits) // other rows share them
 						rows.Outcome = outcome
 						delete(later, rows.id)
 					}

@@ -79,7 +79,7 @@ func (p *part) encodeHeader() []byte {
 
 // decodeHeader returns the sizes of the sections.
 func (p *part) decodeHeader(header []byte) (sizes []int64, _ error) {
-	d := decoder{rest: header}
+	d := decoder{data: header}
 	copy(p.stamp[:], d.bytes())
 	p.signers = map[string]uint64{}
 	for range d.count() {
@@ -132,7 +132,7 @@ func (s *summary) encode() []byte {
 
 func (p *part) summary() (s summary, err error) {
 	var d decoder
-	if d.rest, err = p.section(sectionSummary); err != nil {
+	if d.data, err = p.section(sectionSummary); err != nil {
 		return s, err
 	}
 	s.sessions = make([]lastSeen, d.count())
@@ -171,9 +171,9 @@ type rowWriter struct {
 }
 
 func (w *rowWriter) add(r *row) {
-	number, known := w.traits[r.Traits]
+	number, known := w.traits[*r.Traits]
 	if !known {
-		number = w.define(r.Traits)
+		number = w.define(*r.Traits)
 	}
 	w.rows.count(number)
 	w.rows.int(int64(w.seq - r.Seq))
@@ -229,7 +229,7 @@ func (p *part) rows() (*rowReader, error) {
 	if err != nil {
 		return nil, err
 	}
-	r := &rowReader{decoder: decoder{rest: section}}
+	r := &rowReader{decoder: decoder{data: section}}
 	r.Shard, r.table = p.stretch.Shard, make([]trail.Traits, r.count())
 	var known []string
 	for i := range r.table {
@@ -246,7 +246,7 @@ func (p *part) rows() (*rowReader, error) {
 }
 
 func (r *rowReader) next() bool {
-	if len(r.rest) == 0 {
+	if !r.more() {
 		return false
 	}
 	number := r.uint()
@@ -254,7 +254,9 @@ func (r *rowReader) next() bool {
 		r.fail()
 		return false
 	}
-	r.Traits, r.Usage = r.table[number], shape.Usage{}
+	if r.Traits = &r.table[number]; r.Usage != (shape.Usage{}) {
+		r.Usage = shape.Usage{}
+	}
 	r.Seq -= uint64(r.int())
 	r.written -= r.int()
 	r.Time = time.UnixMicro(r.written - r.int()).UTC()

@@ -94,10 +94,12 @@ func (p *part) survey(q chain.Query, terms *words.Terms) (*Survey, error) {
 		return nil, err
 	}
 	var texts decoder
-	if texts.rest, err = p.section(sectionTexts); err != nil {
+	if texts.data, err = p.section(sectionTexts); err != nil {
 		return nil, err
 	}
-	s.Texts, s.Words = 0, 0
+	if s.Texts, s.Words = 0, 0; !filtered {
+		s.Hits, s.Candidates = hits[:0], make([]Candidate, 0, min(uint64(len(hits)), p.texts))
+	}
 	for row := 0; rows.next(); row++ {
 		length := texts.uint()
 		if length == 0 {

@@ -10,7 +10,7 @@ import (
 // Fact is all that counting needs of an entry. Every count is made from facts, so it
 // is the same whether they come from records or from the index.
 type Fact struct {
-	Traits
+	*Traits
 	Shard string
 	Seq   uint64
 	// Time is when it happened, which for a late entry is before it was written.
@@ -36,7 +36,7 @@ type Answers map[objects.ID]string
 // FactOf takes the record before the last one taken. The fact shares its memory.
 func (a Answers) FactOf(r *objects.Record) Fact {
 	f := Fact{
-		Traits: Traits{Type: r.Type, Session: r.SessionID, Source: r.Source, Key: r.Key, Erased: r.Erased, Unverified: r.Unverified != ""},
+		Traits: &Traits{Type: r.Type, Session: r.SessionID, Source: r.Source, Key: r.Key, Erased: r.Erased, Unverified: r.Unverified != ""},
 		Shard:  r.Shard, Seq: r.Seq, Time: shape.TimeOf(r).UTC(),
 	}
 	switch r.Type {

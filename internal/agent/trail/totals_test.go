@@ -23,7 +23,7 @@ func TestADayIsOneOfTheZone(t *testing.T) {
 			for i := range 32_000 {
 				at := epoch.Add(time.Duration(i) * step)
 				want[at.In(zone).Format(time.DateOnly)]++
-				fold.Add(&Fact{Time: at})
+				fold.Add(&Fact{Traits: new(Traits), Time: at})
 			}
 			stats, err := fold.Stats()
 			storetest.Check(t, err)
@@ -40,7 +40,7 @@ func TestADayIsOneOfTheZone(t *testing.T) {
 func TestASumOfTokensDoesNotWrapAround(t *testing.T) {
 	var w Work
 	for range 3 {
-		w.add(&Fact{Traits: Traits{Type: shape.TypeModelCall}, Usage: shape.Usage{InputTokens: new(int64(1 << 62))}})
+		w.add(&Fact{Traits: &Traits{Type: shape.TypeModelCall}, Usage: shape.Usage{InputTokens: new(int64(1 << 62))}})
 	}
 	if got, _ := json.Marshal(w.Usage); string(got) != `{"input_tokens":9223372036854775807}` {
 		t.Errorf("got %s", got)

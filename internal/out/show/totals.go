@@ -11,8 +11,8 @@ import (
 	"github.com/dsmlog/dsm/internal/base/text"
 )
 
-// Sessions writes a table of sessions. To leave room for the titles, a narrow one lacks
-// the shard if all have the same, and each count that is 0 for all.
+// Sessions writes a table of sessions, with their titles if any has one. To leave room for
+// those, a narrow table lacks the shard if all have the same, and each count that is 0 for all.
 func Sessions(w io.Writer, p Palette, sessions []*trail.Session, narrow bool) error {
 	rows := [][]string{{
 		"SESSION", "SHARD", "SOURCE", "STARTED", "DURATION", "STATE",
@@ -30,12 +30,15 @@ func Sessions(w io.Writer, p Palette, sessions []*trail.Session, narrow bool) er
 		}
 		rows = append(rows, append(row, s.Title))
 	}
-	for column := len(rows[0]) - 1; narrow && len(sessions) > 0 && column > 0; column-- {
-		usual := "0"
-		if rows[0][column] == "SHARD" {
+	for column := len(rows[0]) - 1; column > 0 && len(sessions) > 0; column-- {
+		usual, spare := "0", narrow
+		switch rows[0][column] {
+		case "SHARD":
 			usual = sessions[0].Shard
+		case "TITLE":
+			usual, spare = "", true
 		}
-		if !slices.ContainsFunc(rows[1:], func(row []string) bool { return row[column] != usual }) {
+		if spare && !slices.ContainsFunc(rows[1:], func(row []string) bool { return row[column] != usual }) {
 			for i := range rows {
 				rows[i] = slices.Delete(rows[i], column, column+1)
 			}

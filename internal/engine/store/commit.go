@@ -2,9 +2,11 @@ package store
 
 import (
 	"bytes"
+	"cmp"
 	"fmt"
 	"iter"
 	"os"
+	"slices"
 
 	"github.com/dsmlog/dsm/internal/base/disk"
 	"github.com/dsmlog/dsm/internal/base/parallel"
@@ -24,13 +26,16 @@ func (t *Tail) commit(key *keys.Private, drafts []draft, busy bool) ([]objects.I
 		return nil, err
 	}
 	c := t.encode(key, drafts)
-	if err := t.write(c); err != nil {
+	undo, err := t.announce(drafts, c.ids)
+	if err == nil {
+		err = t.write(c, undo)
+	}
+	if err != nil {
 		return nil, err
 	}
 	t.At = journal.Mark{Size: t.At.Size + uint64(len(c.ids)), Tip: c.ids[len(c.ids)-1]}
-	var err error
 	if !t.journaled {
-		err = t.journalCreation(key, c.ids[0])
+		err = t.journalCreation(cmp.Or(drafts[0].key, key), c.ids[0])
 	}
 	if err == nil {
 		err = t.publish(pin.Append)
@@ -88,7 +93,7 @@ func (t *Tail) full(busy bool) bool {
 	return t.PackSize > 0 && (t.PackSize >= maxBytes || t.At.Size-t.PackFirst >= maxEntries)
 }
 
-func (t *Tail) write(c *encoded) (err error) {
+func (t *Tail) write(c *encoded, undo func()) (err error) {
 	end := t.PackSize
 	if !t.packEndsAt(end) {
 		return t.displaced()
@@ -102,8 +107,8 @@ func (t *Tail) write(c *encoded) (err error) {
 	}
 	if err != nil {
 		// Take the commit back. If that fails too, the next writer recovers it.
-		if t.pack.Truncate(t.PackSize) == nil {
-			_ = disk.Sync(t.pack)
+		if t.pack.Truncate(t.PackSize) == nil && disk.Sync(t.pack) == nil {
+			undo()
 		}
 		return fmt.Errorf("writing %s: %w", chain.OpenPackPath(t.Shard), err)
 	}
@@ -149,22 +154,17 @@ type encoded struct {
 // signed and compressed on all cores meanwhile.
 func (t *Tail) encode(key *keys.Private, drafts []draft) *encoded {
 	c := &encoded{ids: make([]objects.ID, len(drafts))}
-	if key != nil {
-		if public := key.Public().String(); t.runKey != public {
-			t.runKey, t.runFirst = public, t.At.Size
-		}
-	}
 	total := 0
 	for i := range drafts {
-		total += drafts[i].size()
+		total, drafts[i].key = total+drafts[i].size(), cmp.Or(drafts[i].key, key)
 	}
 	limit := t.s.files.FrameLimit
 	large := total >= limit/2
 	seal := func(b chained) []byte {
-		if key != nil {
+		if b.key != nil {
 			last := b.First + uint64(b.Count) - 1
-			signature := key.Sign(journal.CommitMessage(b.identity, t.Shard, t.runFirst, last, b.tip))
-			b.Signatures = []pack.Signature{{First: t.runFirst, Last: last, Bytes: [keys.SignatureSize]byte(signature)}}
+			signature := b.key.Sign(journal.CommitMessage(b.identity, t.Shard, b.runFirst, last, b.tip))
+			b.Signatures = []pack.Signature{{First: b.runFirst, Last: last, Bytes: [keys.SignatureSize]byte(signature)}}
 		}
 		if large {
 			return b.Encode(make([]byte, 0, len(b.Lines)/3), true)
@@ -182,22 +182,40 @@ func (t *Tail) encode(key *keys.Private, drafts []draft) *encoded {
 type chained struct {
 	pack.Contents
 	identity, tip objects.ID
+	key           *keys.Private
+	runFirst      uint64
+}
+
+// firstBlock returns how many drafts make the next block, and their size. A block has one
+// signer. A crash may keep some blocks of a commit, so a draft that links to the one before stays with it.
+func firstBlock(drafts []draft, blockSize int) (count, size int) {
+	for ; count < len(drafts) && drafts[count].key == drafts[0].key; count++ {
+		d := &drafts[count]
+		if size >= blockSize && (!slices.Contains(d.back, 1) || size+d.size() > objects.MaxBody) {
+			break
+		}
+		size += d.size()
+	}
+	return count, size
 }
 
 func (t *Tail) chain(c *encoded, drafts []draft, blockSize int, indexed bool) iter.Seq[chained] {
 	return func(yield func(chained) bool) {
 		now, at, identity := t.s.files.Now(), t.At, t.identity
 		for i := 0; i < len(drafts); {
-			end, size := i, 0
-			for ; end < len(drafts) && size < blockSize; end++ {
-				size += drafts[end].size()
+			count, size := firstBlock(drafts[i:], blockSize)
+			b := chained{Contents: pack.Contents{First: at.Size, Count: count, Lines: make([]byte, 0, size+64)}, key: drafts[i].key}
+			if b.key != nil {
+				if public := b.key.Public().String(); t.runKey != public {
+					t.runKey, t.runFirst = public, at.Size
+				}
 			}
-			b := chained{Contents: pack.Contents{First: at.Size, Count: end - i, Lines: make([]byte, 0, size+64)}}
+			b.runFirst = t.runFirst
 			var notes chain.IndexNotes
 			if indexed {
 				notes.Digests = make([]objects.ID, 0, 2*b.Count+1)
 			}
-			for ; i < end; i++ {
+			for end := i + count; i < end; i++ {
 				e := &drafts[i].entry
 				if e.Shard, e.Seq, e.Prev, e.Key = t.Shard, at.Size, at.Tip, t.runKey; e.Time.IsZero() {
 					e.Time = now

@@ -12,6 +12,7 @@ import (
 	"github.com/dsmlog/dsm/internal/base/fault"
 	"github.com/dsmlog/dsm/internal/base/input"
 	"github.com/dsmlog/dsm/internal/base/jsonx"
+	"github.com/dsmlog/dsm/keys"
 	"github.com/dsmlog/dsm/objects"
 )
 
@@ -26,6 +27,8 @@ type Event struct {
 	LinksBack []int
 	// Time is the time of the commit if zero.
 	Time time.Time
+	// As, if set, is the agent whose writer key signs it in place of the handle's.
+	As string
 	objects.Body
 }
 
@@ -68,12 +71,16 @@ func Marshal(content, metadata any) (body objects.Body, err error) {
 }
 
 // draft is an event with all the work done that needs no lock. It shares
-// nothing with the caller's event.
+// only its metadata with the caller's event.
 type draft struct {
 	entry objects.Entry
 	body  []byte
 	blobs []objects.Blob
 	back  []int
+	// key is that of the agent as, once the draft is admitted.
+	as       string
+	key      *keys.Private
+	metadata []byte
 }
 
 // entryBytes is about what a signed entry takes, for sizing blocks and buffers.
@@ -91,7 +98,7 @@ type arena struct {
 
 // prepare drafts an event that has so many others before it in its commit.
 func (a *arena) prepare(e *Event, before int) (d draft, err error) {
-	d.back = slices.Clone(e.LinksBack)
+	d.back, d.as, d.metadata = slices.Clone(e.LinksBack), e.As, e.Metadata
 	if len(d.back) > len(e.Links) || slices.ContainsFunc(d.back, func(n int) bool { return n < 0 || n > before }) {
 		return d, fault.Invalid("a link points outside its commit")
 	}

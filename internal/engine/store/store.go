@@ -49,6 +49,8 @@ type Options struct {
 	// OnLoss, if set, makes the entry that is appended, once, to a shard that is found
 	// to lack entries which this user wrote.
 	OnLoss func(Loss) (Event, error)
+	// Observe, if set, is told of each commit to a shard that is not reserved.
+	Observe Observer
 	// PackLimit is the size in bytes at which the open pack closes, and
 	// FrameLimit the plain size of a full block.
 	PackLimit, FrameLimit int

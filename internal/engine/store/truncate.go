@@ -162,7 +162,7 @@ func (t *Tail) appendUnpinned(key *keys.Private, records []journal.Record) (obje
 	}
 	t.PackSize = t.packStamp.Size()
 	c := t.encode(key, drafts)
-	if err := t.write(c); err != nil {
+	if err := t.write(c, func() {}); err != nil {
 		return objects.ID{}, err
 	}
 	return c.ids[len(c.ids)-1], disk.SyncDir(t.s.fs, chain.PackDir(t.Shard))

@@ -37,7 +37,8 @@ func (s *Store) Append(shard string, events ...Event) ([]objects.ID, error) {
 // Position is where and when a commit is about to be made.
 type Position struct {
 	journal.Mark
-	Now time.Time
+	Now    time.Time
+	writer *writer
 }
 
 // Transact appends what decide returns. decide runs under the shard's lock, so what it
@@ -64,6 +65,7 @@ type writer struct {
 	// state is what the tail was checked against and the key chosen from.
 	state    *journal.State
 	key      *keys.Private
+	agents   map[string]*keys.Private
 	draining bool
 	closed   bool
 
@@ -180,7 +182,7 @@ func (w *writer) refresh() error {
 	if w.key, err = w.s.signer(state, w.shard); err != nil {
 		return err
 	}
-	w.state = state
+	w.state, w.agents = state, map[string]*keys.Private{}
 	if w.tail, err = w.s.LoadTail(state, w.shard); err != nil {
 		return err
 	}
@@ -191,8 +193,13 @@ func (w *writer) refresh() error {
 }
 
 // admit refuses drafts that the shard cannot take as things stand under the lock.
-func (w *writer) admit(drafts []draft) error {
+func (w *writer) admit(drafts []draft) (err error) {
 	for i := range drafts {
+		if drafts[i].as != "" {
+			if drafts[i].key, err = w.keyOf(drafts[i].as); err != nil {
+				return err
+			}
+		}
 		for _, blob := range drafts[i].blobs {
 			if err := w.admitBlob(blob); err != nil {
 				return err
@@ -243,7 +250,7 @@ func (w *writer) transact(how access, decide func(Position) ([]Event, error)) (i
 	err = w.holding(how, func() (err error) {
 		var events []Event
 		var drafts []draft
-		if events, refusal = decide(Position{w.tail.At, w.s.files.Now()}); refusal == nil {
+		if events, refusal = decide(Position{w.tail.At, w.s.files.Now(), w}); refusal == nil {
 			drafts, refusal = prepareAll(events)
 		}
 		if refusal == nil {

@@ -22,7 +22,6 @@ import (
 	"github.com/dsmlog/dsm/internal/format/checkpoint"
 	"github.com/dsmlog/dsm/internal/format/journal"
 	"github.com/dsmlog/dsm/internal/format/seqs"
-	"github.com/dsmlog/dsm/keys"
 	"github.com/dsmlog/dsm/repo"
 )
 
@@ -30,7 +29,7 @@ import (
 type Checkpoint struct{ kept *verify.KeptCheckpoint }
 
 // Create verifies what is new in each shard, journals its head, then signs and
-// stores a checkpoint. With nothing new it gives the last again. It takes an admin key.
+// stores a checkpoint. With nothing new it gives the last again. It takes an admin's or an anchor's key.
 func Create(ctx context.Context, r *repo.Repo) (*Checkpoint, error) {
 	a, err := sign(ctx, (*store.Store)(r))
 	if err != nil {
@@ -64,12 +63,15 @@ func (c *Checkpoint) MarshalJSON() ([]byte, error) { return c.kept.MarshalJSON()
 // and again after a rotation.
 func LogKey(r *repo.Repo) (string, error) {
 	s := (*store.Store)(r)
-	identity, err := s.Reader().Identity()
+	state, err := s.Reader().OwnJournal()
 	if err != nil {
 		return "", err
 	}
 	key, err := s.CurrentKey()
-	return checkpoint.LogKey{Origin: identity.Origin, Public: key}.String(), err
+	if atHand, _ := s.Checkpointer(state); atHand != nil { // with none, it is the key that would sign
+		key = atHand.Public()
+	}
+	return checkpoint.LogKey{Origin: state.Identity.Origin, Public: key}.String(), err
 }
 
 // sign journals the head of each shard that has changed, then signs and
@@ -81,7 +83,7 @@ func sign(ctx context.Context, s *store.Store) (a *verify.Anchor, err error) {
 		if err != nil {
 			return err
 		}
-		if _, err := checkpointKey(s, proven.State); err != nil {
+		if _, err := s.Checkpointer(proven.State); err != nil {
 			return err
 		}
 		if err := proven.MustExtendAnchors(names); err != nil {
@@ -110,13 +112,6 @@ func refuseBehindMark(s *store.Store) error {
 		return err
 	}
 	return fault.Damaged("no checkpoint was signed: %s: %s", findings[0].Code, findings[0].Message).WithHint("%s", findings[0].Hint)
-}
-
-func checkpointKey(s *store.Store, state *journal.State) (*keys.Private, error) {
-	if !state.Identity.Signed {
-		return nil, fault.Refused("a checkpoint needs a key, and the repository is not signed")
-	}
-	return s.Admin(state, "a checkpoint")
 }
 
 // newHeads returns a head for each shard that is pinned beyond its last.
@@ -168,7 +163,7 @@ func signJournal(s *store.Store, earlier *journal.State, heads []*journal.Head, 
 	if err != nil {
 		return nil, err
 	}
-	key, err := checkpointKey(s, state)
+	key, err := s.Checkpointer(state)
 	if err != nil {
 		return nil, err
 	}

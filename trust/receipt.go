@@ -53,7 +53,7 @@ type ReceiptOptions struct {
 }
 
 // IssueReceipt verifies the entry that rev names and returns a signed receipt for
-// it. If no checkpoint covers the entry it makes one, which takes an admin key.
+// it. If no checkpoint covers the entry it makes one, which takes an admin's or an anchor's key.
 func IssueReceipt(ctx context.Context, r *repo.Repo, rev string, options ReceiptOptions) ([]byte, error) {
 	s := (*store.Store)(r)
 	answered, err := answerTo(ctx, options.Dispatch)
@@ -250,7 +250,7 @@ func cover(ctx context.Context, s *store.Store) error {
 	if err != nil {
 		return err
 	}
-	if _, err := s.Admin(state, "a checkpoint"); err != nil && state.Identity.Signed {
+	if _, err := s.Checkpointer(state); err != nil && state.Identity.Signed {
 		return fault.Refused("no checkpoint covers the entry yet: %w", err).WithHint("have an admin run: dsm checkpoint")
 	}
 	_, err = anchor.Create(ctx, (*repo.Repo)(s))

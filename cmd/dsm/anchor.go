@@ -28,7 +28,7 @@ type anchorCmd struct {
 }
 
 type anchorKeyCmd struct {
-	As string `placeholder:"AGENT" help:"This admin's key."`
+	As string `placeholder:"AGENT" help:"This admin's or anchor's key."`
 }
 
 func (c *anchorKeyCmd) Run(e *env) error {

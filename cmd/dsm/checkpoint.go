@@ -11,7 +11,7 @@ type checkpointCmd struct {
 }
 
 func (c *checkpointCmd) Help() string {
-	return "It takes an admin key, and verifies what is new first. With nothing new it prints the last checkpoint again. See docs/anchoring.md."
+	return "It takes an admin's or an anchor's key, and verifies what is new first. With nothing new it prints the last checkpoint again. See docs/anchoring.md."
 }
 
 func (c *checkpointCmd) Run(e *env) error {

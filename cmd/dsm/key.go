@@ -118,7 +118,7 @@ func (f *keyEventFlags) record(e *env, change func(*store.Store) (keys.Public, o
 type keyAddCmd struct {
 	Key   keys.Public `arg:"" optional:"" help:"The public key, from \"dsm key new\". Default: make one on this machine."`
 	Agent string      `required:"" placeholder:"NAME" help:"Whose key it is."`
-	Role  string      `enum:"writer,admin" default:"writer" placeholder:"ROLE" help:"A writer appends to its shards. An admin may do everything."`
+	Role  string      `enum:"writer,admin,anchor" default:"writer" placeholder:"ROLE" help:"A writer appends to its shards. An admin may do everything. An anchor may only make checkpoints."`
 	Shard []string    `placeholder:"SHARD" help:"A shard that a writer may append to; * matches any text. Repeatable."`
 	keyEventFlags
 }

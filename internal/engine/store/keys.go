@@ -49,12 +49,14 @@ func (g *KeyGrant) check() error {
 	switch {
 	case g.Agent == "":
 		return fault.Invalid("a key needs the name of its agent")
-	case g.Role != journal.Admin && g.Role != journal.Writer:
-		return fault.Invalid("unknown role %q: want admin or writer", g.Role)
+	case g.Role != journal.Admin && g.Role != journal.Writer && g.Role != journal.Anchor:
+		return fault.Invalid("unknown role %q: want admin, writer or anchor", g.Role)
 	case g.Role == journal.Writer && len(g.Shards) == 0:
 		return fault.Invalid("a writer key needs at least one shard").WithHint("give it one with --shard NAME, or all with --shard '*'")
 	case g.Role == journal.Admin && len(g.Shards) > 0:
 		return fault.Invalid("an admin key covers every shard, so it takes no list of them")
+	case g.Role == journal.Anchor && len(g.Shards) > 0:
+		return fault.Invalid("an anchor key only makes checkpoints, so it takes no shard")
 	}
 	err := objects.CheckLabel("agent name", g.Agent)
 	for _, pattern := range g.Shards {

@@ -2,6 +2,7 @@ package store
 
 import (
 	"cmp"
+	"errors"
 	"slices"
 	"sync"
 
@@ -60,7 +61,7 @@ func (at *keyring) privateKey(public keys.Public) (*keys.Private, error) {
 }
 
 // candidates returns the keys that this handle may sign with: active ones first,
-// admins before writers, and otherwise in the order of their lines of rotation.
+// admins before writers before anchors, and otherwise in the order of their lines of rotation.
 func (at *keyring) candidates(state *journal.State) []journal.Key {
 	found := slices.DeleteFunc(slices.Clone(state.Keys), func(k journal.Key) bool {
 		if at.options.Key != nil {
@@ -72,11 +73,13 @@ func (at *keyring) candidates(state *journal.State) []journal.Key {
 	rank := func(k journal.Key) int {
 		switch {
 		case k.Status != journal.Active:
-			return 3
+			return 4
 		case slices.Contains(lineage, k.Public):
 			return 0
 		case k.Role == journal.Admin:
 			return 1
+		case k.Role == journal.Anchor:
+			return 3
 		}
 		return 2
 	}
@@ -102,7 +105,7 @@ func (s *Store) signer(state *journal.State, shard string) (*keys.Private, error
 			continue
 		}
 		_, why := state.Authority(candidate.Public, shard)
-		if candidate.Status == journal.Active && (why == nil || shard == "" || shard == journal.Shard) {
+		if candidate.Status == journal.Active && (why == nil || shard == "" && candidate.Role != journal.Anchor || shard == journal.Shard) {
 			return key, nil
 		}
 		refusal = cmp.Or(refusal, why)
@@ -134,10 +137,32 @@ func (s *Store) Admin(state *journal.State, work string) (*keys.Private, error) 
 	if key == nil {
 		return nil, err
 	}
-	if known, _ := state.Key(key.Public()); known.Role != journal.Admin {
-		return nil, fault.Refused("%s takes an admin key, and the key of %q is a writer's", work, known.Agent)
+	known, _ := state.Key(key.Public())
+	if err := known.MustBeAdmin(work); err != nil {
+		return nil, err
 	}
 	return key, nil
+}
+
+// Checkpointer returns the key for a checkpoint: an admin's if one is at hand, or else an anchor's.
+func (s *Store) Checkpointer(state *journal.State) (*keys.Private, error) {
+	if !state.Identity.Signed {
+		return nil, fault.Refused("a checkpoint needs a key, and the repository is not signed")
+	}
+	key, refusal := s.Admin(state, "a checkpoint")
+	if !errors.Is(refusal, fault.ErrRefused) {
+		return key, refusal
+	} else if err := s.reader.Memory.Admit(state.Identity.ID); err != nil {
+		return nil, err
+	}
+	for _, candidate := range s.keyring.candidates(state) {
+		if candidate.Role == journal.Anchor && candidate.Status == journal.Active {
+			if key, err := s.keyring.privateKey(candidate.Public); key != nil || err != nil {
+				return key, err
+			}
+		}
+	}
+	return nil, fault.Wrap(refusal).WithHint("%s", cmp.Or(fault.Hint(refusal), "an admin can add a key that does nothing else: dsm key add --agent NAME --role anchor"))
 }
 
 // Signer returns the key that this handle signs with.

@@ -60,10 +60,10 @@ func (v *Journal) contradiction(c *checkpoint.Checkpoint) error {
 	return nil
 }
 
-// signerOf returns the admin key that signed a checkpoint. The key may have ended since.
+// signerOf returns the admin's or anchor's key that signed a checkpoint. The key may have ended since.
 func (v *Journal) signerOf(c *checkpoint.Checkpoint) (keys.Public, bool) {
 	for _, key := range v.Keys {
-		if key.Role == journal.Admin && c.SignedBy(key.Public) {
+		if key.Checkpoints() && c.SignedBy(key.Public) {
 			return key.Public, true
 		}
 	}

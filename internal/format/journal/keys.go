@@ -17,10 +17,11 @@ import (
 type Role string
 
 // An Admin may do everything. A Writer may append to the shards that it was
-// given, and journal their creation and recovery.
+// given, and journal their creation and recovery. An Anchor may make checkpoints.
 const (
 	Admin  Role = "admin"
 	Writer Role = "writer"
+	Anchor Role = "anchor"
 )
 
 // KeyStatus says whether a key may still sign.
@@ -50,21 +51,33 @@ type Key struct {
 // Covers reports whether the key was given a shard. Only a pattern that starts
 // with "_" reaches a reserved shard.
 func (k Key) Covers(shard string) bool {
-	return k.Role == Admin || slices.ContainsFunc(k.Shards, func(pattern string) bool {
+	return k.Role == Admin || k.Role != Anchor && slices.ContainsFunc(k.Shards, func(pattern string) bool {
 		matched, _ := path.Match(pattern, shard)
 		return matched && objects.Reserved(pattern) == objects.Reserved(shard)
 	})
 }
 
-func (k Key) mustBeAdmin(what string) error {
-	if k.Role != Admin {
+// Checkpoints reports whether the key's role lets it sign heads and checkpoints.
+func (k Key) Checkpoints() bool { return k.Role == Admin || k.Role == Anchor }
+
+// MustBeAdmin refuses any other key for some work.
+func (k Key) MustBeAdmin(what string) error {
+	if k.Role == Anchor {
+		return k.onlyCheckpoints()
+	} else if k.Role != Admin {
 		return fault.Refused("%s takes an admin key, and the key of %q is a writer's", what, k.Agent)
 	}
 	return nil
 }
 
+func (k Key) onlyCheckpoints() error {
+	return fault.Refused("the key of %q is an anchor's, and may only make checkpoints", k.Agent)
+}
+
 func (k Key) mustCover(shard string) error {
-	if !k.Covers(shard) {
+	if k.Role == Anchor {
+		return k.onlyCheckpoints()
+	} else if !k.Covers(shard) {
 		return fault.Refused("the key of %q was not given the shard %q", k.Agent, shard).
 			WithHint("an admin can give it: dsm key add %s --shard %s", k.Public, shard)
 	}
@@ -120,7 +133,7 @@ func (s *State) mayChangeKeys(signer Key) error {
 	if !s.Identity.Signed {
 		return fault.Refused("an unsigned repository has no keys")
 	}
-	return signer.mustBeAdmin("changing keys")
+	return signer.MustBeAdmin("changing keys")
 }
 
 func unknownAlgorithm(name string) error {
@@ -145,7 +158,7 @@ func (r *KeyAdd) apply(s *State, entry *objects.Record, signer Key) error {
 		return err
 	case r.Algorithm != Algorithm:
 		return unknownAlgorithm(r.Algorithm)
-	case r.Role != Admin && r.Role != Writer:
+	case r.Role != Admin && r.Role != Writer && r.Role != Anchor:
 		return fault.Unsupported("this version of dsm does not know the role %q", r.Role)
 	case r.Key.IsZero() || slices.ContainsFunc(r.Shards, func(p string) bool { return CheckPattern(p) != nil }):
 		return fault.Damaged("the record names no key, or an illegal shard")

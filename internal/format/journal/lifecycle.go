@@ -34,7 +34,7 @@ func (p Phase) String() string {
 
 // advance applies a lifecycle record to a shard whose phase is one of from.
 func (s *State) advance(name, verb string, signer Key, from []Phase, change func(*ShardState, *History) error) error {
-	if err := signer.mustBeAdmin("a change to a shard's lifecycle"); err != nil {
+	if err := signer.MustBeAdmin("a change to a shard's lifecycle"); err != nil {
 		return err
 	}
 	return s.update(name, func(shard *ShardState, history *History) error {

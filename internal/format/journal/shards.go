@@ -69,7 +69,7 @@ type Truncation struct {
 func (*Truncation) Type() string { return "truncate" }
 
 func (r *Truncation) apply(s *State, entry *objects.Record, signer Key) error {
-	if err := signer.mustBeAdmin("truncation"); err != nil {
+	if err := signer.MustBeAdmin("truncation"); err != nil {
 		return err
 	}
 	return s.update(r.Shard, func(shard *ShardState, history *History) error {
@@ -127,7 +127,7 @@ type Erasure struct {
 func (*Erasure) Type() string { return "erase" }
 
 func (r *Erasure) apply(s *State, entry *objects.Record, signer Key) error {
-	if err := signer.mustBeAdmin("erasure"); err != nil {
+	if err := signer.MustBeAdmin("erasure"); err != nil {
 		return err
 	}
 	if objects.Reserved(r.Shard) {
@@ -185,7 +185,7 @@ type Head struct {
 func (*Head) Type() string { return "head" }
 
 func (r *Head) apply(s *State, entry *objects.Record, signer Key) error {
-	if err := signer.mustBeAdmin("a checkpoint"); err != nil {
+	if err := signer.MustBeAdmin("a checkpoint"); !signer.Checkpoints() {
 		return err
 	}
 	return s.update(r.Shard, func(shard *ShardState, history *History) error {

@@ -51,7 +51,9 @@ class Key:
         return self.cutoffs is None
 
     def covers(self, shard):
-        return self.role == "admin" or any(
+        if self.role != "writer":
+            return self.role == "admin"
+        return any(
             re.fullmatch(".*".join(map(re.escape, pattern.split("*"))), shard)
             and pattern.startswith("_") == shard.startswith("_")
             for pattern in self.shards
@@ -94,7 +96,7 @@ class Journal:
             record.keys() <= {name.rstrip("?") for name in names}
             and record.get("format", 1) == 1
             and record.get("algorithm", "ed25519") == "ed25519"
-            and record.get("role", "admin") in ("admin", "writer"),
+            and record.get("role", "admin") in ("admin", "writer", "anchor"),
             f"a {kind} record of a later version",
             "UNSUPPORTED",
         )
@@ -118,7 +120,7 @@ class Journal:
                 JOURNAL,
             )
         else:
-            allowed = key.role == "admin"
+            allowed = key.role == "admin" or (key.role, kind) == ("anchor", "head")
         require(allowed, f"a {kind} record by a key without that right", "UNTRUSTED")
 
     def _identity(self, entry, record, _):

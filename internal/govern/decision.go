@@ -79,7 +79,9 @@ type Request struct {
 	Call objects.ID `json:"call,omitzero"`
 }
 
-func (r *Request) action() rule.Action { return rule.Action{Name: r.Action, Tool: r.Tool, Program: r.Program} }
+func (r *Request) action() rule.Action {
+	return rule.Action{Name: r.Action, Tool: r.Tool, Program: r.Program}
+}
 
 func (r *Request) setAction(a rule.Action) { r.Action, r.Tool, r.Program = a.Name, a.Tool, a.Program }
 

@@ -40,11 +40,19 @@ type Sessions struct {
 	shard   string
 	watch   bool
 	binding binding
+	// confined hides from the caller why the policy could not be asked.
+	confined bool
 }
 
 // Sessions returns a recorder of the shard. Require means no more than Enforce here.
 func (m Mode) Sessions(s *store.Store, shard string) *Sessions {
 	return &Sessions{Recorder: session.NewRecorder((*repo.Repo)(s), shard), store: s, shard: shard, watch: m == Watch}
+}
+
+// Confine is [record.Sessions.Confine].
+func (g *Sessions) Confine(agent string) {
+	(*record.Sessions)(g.Recorder).Confine(agent)
+	g.binding.agent, g.confined = agent, true
 }
 
 // Act is [session.Recorder.Act], but an action that the policy stops gets its result,
@@ -63,7 +71,9 @@ func (g *Sessions) Permit(entry objects.ID, args []byte) (objects.ID, error) {
 		return entry, nil
 	}
 	decision, err := g.ask(entry, args)
-	if err != nil {
+	if err != nil && g.confined {
+		decision = record.CannotCheck(errors.New("the rules cannot be read or the decision written"))
+	} else if err != nil {
 		decision = record.CannotCheck(err)
 	}
 	if decision.Allows() || g.watch {

@@ -8,6 +8,7 @@ import (
 	"github.com/dsmlog/dsm/internal/base/fault"
 	"github.com/dsmlog/dsm/internal/engine/chain"
 	"github.com/dsmlog/dsm/internal/engine/store"
+	"github.com/dsmlog/dsm/internal/engine/view"
 	"github.com/dsmlog/dsm/internal/format/journal"
 	"github.com/dsmlog/dsm/internal/format/shape"
 	"github.com/dsmlog/dsm/objects"
@@ -26,6 +27,9 @@ const (
 type book struct {
 	store *store.Store
 	shard string
+	// agent, if set, is the only one whose entries count, and isOwn tells them.
+	agent string
+	isOwn func(*objects.Record) bool
 
 	at       journal.Mark
 	sessions map[string]*sessionState
@@ -56,6 +60,9 @@ func (b *book) catchUp(end journal.Mark) {
 		for r, err := range b.store.Log(b.shard, chain.Query{From: b.at.Size, To: end.Size}) {
 			if err != nil || r.Prev != b.at.Tip {
 				break // a look-up reports any damage that matters
+			}
+			if b.agent != "" && !b.isOwn(r) {
+				r = &objects.Record{ID: r.ID}
 			}
 			b.apply(r)
 		}
@@ -137,7 +144,7 @@ func (b *book) session(id string, now time.Time) (*sessionState, error) {
 // readUsage counts the intents that matter at now.
 func (b *book) readUsage(s *sessionState, first *objects.Record, since, now time.Time) error {
 	s.usage, s.since = usage{Limits: s.Limits}, since
-	for r, err := range b.store.Log(b.shard, chain.Query{Session: first.SessionID, From: first.Seq, Since: since, Types: []string{shape.TypeIntent}}) {
+	for r, err := range b.log(chain.Query{Session: first.SessionID, From: first.Seq, Since: since, Types: []string{shape.TypeIntent}}) {
 		if err != nil {
 			return err
 		}
@@ -156,7 +163,7 @@ func (b *book) openIntent(rev string) (none openIntent, _ error) {
 			return open, nil
 		}
 	}
-	intent, err := b.store.Reader().ResolveIn(b.shard, rev)
+	intent, err := b.resolve(rev)
 	if errors.Is(err, fault.ErrNotFound) || err == nil && intent.Shard != b.shard {
 		return none, fault.NotFound("shard %q has no intent %.80q", b.shard, rev).WithHint("see the open ones with: dsm orphans --shard %s", b.shard)
 	} else if err != nil {
@@ -172,10 +179,28 @@ func (b *book) openIntent(rev string) (none openIntent, _ error) {
 	return openIntent{intent.ID, intent.SessionID, intent.Source}, err
 }
 
+func (b *book) resolve(rev string) (*objects.Record, error) {
+	if b.agent == "" {
+		return b.store.Reader().ResolveIn(b.shard, rev)
+	}
+	id, err := objects.ParseID(rev)
+	if err != nil {
+		return nil, err
+	}
+	return FindOwn(b.store, b.agent, b.shard, id)
+}
+
+func (b *book) log(q chain.Query) view.Records {
+	if match := q.Match; b.agent != "" {
+		q.Match = func(r *objects.Record) bool { return b.isOwn(r) && (match == nil || match(r)) }
+	}
+	return b.store.Log(b.shard, q)
+}
+
 // find returns a query's first record, or nil.
 func (b *book) find(q chain.Query) (*objects.Record, error) {
 	if b.at.Size > 0 {
-		for r, err := range b.store.Log(b.shard, q) {
+		for r, err := range b.log(q) {
 			return r, err
 		}
 	}

@@ -12,6 +12,8 @@ type Call struct {
 	secrets redact.Redactor
 	// key is set if another process may record the same call.
 	key string
+	// refusalKey, if set, keeps a relayed request that comes twice from being refused twice.
+	refusalKey string
 	// intent is zero while that is neither written nor spooled, and lost is set instead.
 	intent Ref
 	lost   *entry
@@ -85,7 +87,7 @@ func (c *Call) End(result Result) {
 // Refuse ends a call that will not run.
 func (c *Call) Refuse(d Decision) {
 	op := c.recorder.composer().refusal(c.secrets, c.labels, d)
-	op.Key = c.key
+	op.Key, op.key = c.key, c.refusalKey
 	_ = c.follow(op, c.recorder.write) // it has warned
 }
 

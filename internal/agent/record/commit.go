@@ -78,7 +78,12 @@ func commitOnce(s *store.Store, stages []view.Stage, ops []*operation) (final bo
 		p, offered := newPlan(s, stages), false
 		ids, err := s.Transact(p.shard, func(at store.Position) ([]store.Event, error) {
 			for i, op := range ops {
-				if !op.late && !op.tried && !op.Dated {
+				if op.agent != "" {
+					op.refused = at.MaySign(op.agent)
+				}
+				if op.verbatim {
+					op.Time = at.Now
+				} else if !op.late && !op.tried && !op.Dated {
 					op.Time = at.Now.Add(time.Duration(i+1-len(ops)) * time.Microsecond)
 				}
 			}
@@ -86,7 +91,7 @@ func commitOnce(s *store.Store, stages []view.Stage, ops []*operation) (final bo
 				return nil, err
 			}
 			for _, op := range ops {
-				op.tried = true
+				op.tried = op.tried || op.agent == "" // a relayed one is known again by its key
 			}
 			offered = true
 			return p.events, nil

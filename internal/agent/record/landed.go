@@ -21,14 +21,19 @@ type landed map[int64][]landing
 type landing struct {
 	at            *place
 	kind, session string
+	// agent is set if that agent signed it, and has a relayed operation in the plan.
+	agent string
 	// digest is nil if the entry is erased.
 	digest *digest
 }
 
 // findLanded looks up the operations that were tried, and the spooled entries that any links to.
 func findLanded(s *store.Store, stages []view.Stage, ops []*operation) (landed, error) {
-	found := landed{}
+	found, agents := landed{}, map[string]func(*objects.Record) bool{}
 	for _, op := range ops {
+		if op.agent != "" {
+			agents[op.agent] = nil
+		}
 		if op.tried {
 			found[op.Time.UnixMicro()] = nil
 		}
@@ -41,6 +46,13 @@ func findLanded(s *store.Store, stages []view.Stage, ops []*operation) (landed, 
 	if len(found) == 0 {
 		return found, nil
 	}
+	for agent := range agents {
+		isOwn, err := SignedBy(s, agent)
+		if err != nil {
+			return nil, err
+		}
+		agents[agent] = isOwn
+	}
 	times := slices.Sorted(maps.Keys(found))
 	q := chain.Query{Since: time.UnixMicro(times[0]), Until: time.UnixMicro(times[len(times)-1])}
 	for _, stage := range stages {
@@ -51,7 +63,7 @@ func findLanded(s *store.Store, stages []view.Stage, ops []*operation) (landed, 
 				return nil, err
 			}
 			if others, sought := found[r.Time.UnixMicro()]; sought {
-				found[r.Time.UnixMicro()] = append(others, landingOf(r))
+				found[r.Time.UnixMicro()] = append(others, landingOf(r, agents))
 			}
 		}
 	}
@@ -63,8 +75,13 @@ func unreadable(err error) bool {
 	return errors.Is(err, fault.ErrDamaged) || errors.Is(err, fault.ErrNotFound) || errors.Is(err, view.ErrOvertaken)
 }
 
-func landingOf(r *objects.Record) landing {
+func landingOf(r *objects.Record, agents map[string]func(*objects.Record) bool) landing {
 	l := landing{at: &place{id: r.ID, shard: r.Shard}, kind: r.Type, session: r.SessionID}
+	for agent, isOwn := range agents {
+		if isOwn(r) {
+			l.agent = agent
+		}
+	}
 	if !r.Erased {
 		sum := recordDigest(r)
 		l.digest = &sum
@@ -75,7 +92,7 @@ func landingOf(r *objects.Record) landing {
 // entry returns where an operation's entry is, or nil.
 func (l landed) entry(op *operation, e *entry) *place {
 	for _, found := range l[op.Time.UnixMicro()] {
-		if e != nil && found.session == op.Session && found.kind == e.composed().Type && (found.digest == nil || *found.digest == e.digest()) {
+		if e != nil && found.agent == op.agent && found.session == op.Session && found.kind == e.composed().Type && (found.digest == nil || *found.digest == e.digest()) {
 			return found.at
 		}
 	}
@@ -83,9 +100,11 @@ func (l landed) entry(op *operation, e *entry) *place {
 }
 
 // named returns the entry that went to the spool under a name, or nil.
-func (l landed) named(ref Ref) (erased *place) {
+func (l landed) named(agent string, ref Ref) (erased *place) {
 	for _, found := range l[ref.time] {
-		if found.digest == nil && erased == nil {
+		if found.agent != agent {
+			continue
+		} else if found.digest == nil && erased == nil {
 			erased = found.at
 		} else if found.digest != nil && *found.digest == ref.digest {
 			return found.at

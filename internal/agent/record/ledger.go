@@ -52,8 +52,8 @@ type event struct{ kind, key string }
 // ledger is the part of one session that some operations depend on. It is filled
 // from the trail, newest first, and then kept up with what is planned.
 type ledger struct {
-	session string
-	ops     []*operation
+	scope
+	ops []*operation
 
 	// calls has the newest last, under each key that an operation names.
 	calls map[string][]*callState
@@ -84,8 +84,13 @@ type newest struct {
 	digest func() digest
 }
 
-func newLedger(session string) *ledger {
-	return &ledger{session: session, calls: map[string][]*callState{}, events: map[event]bool{}, answered: map[objects.ID]*callState{}}
+// scope is a session or, if agent is set, that agent's part of it.
+type scope struct{ agent, session string }
+
+func (op *operation) scope() scope { return scope{op.agent, op.Session} }
+
+func newLedger(of scope) *ledger {
+	return &ledger{scope: of, calls: map[string][]*callState{}, events: map[event]bool{}, answered: map[objects.ID]*callState{}}
 }
 
 // serve makes the ledger keep what an operation depends on.

@@ -73,6 +73,7 @@ type operation struct {
 	spooled bool
 
 	effect
+	relayed
 }
 
 // effect is what came of weighing an operation.

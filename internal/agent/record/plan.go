@@ -30,7 +30,7 @@ type plan struct {
 	shard  string
 	size   uint64
 
-	ledgers map[string]*ledger
+	ledgers map[scope]*ledger
 	landed  landed
 
 	events []store.Event
@@ -41,7 +41,7 @@ type plan struct {
 }
 
 func newPlan(s *store.Store, stages []view.Stage) *plan {
-	return &plan{store: s, stages: stages, shard: stages[len(stages)-1].Shard, ledgers: map[string]*ledger{}}
+	return &plan{store: s, stages: stages, shard: stages[len(stages)-1].Shard, ledgers: map[scope]*ledger{}}
 }
 
 // make weighs the operations against a shard of the given size, under its lock.
@@ -51,10 +51,10 @@ func (p *plan) make(ops []*operation, size uint64) (err error) {
 		return err
 	}
 	for _, op := range ops {
-		if op.effect = (effect{}); p.ledgers[op.Session] == nil {
-			p.ledgers[op.Session] = newLedger(op.Session)
+		if op.effect = (effect{}); p.ledgers[op.scope()] == nil {
+			p.ledgers[op.scope()] = newLedger(op.scope())
 		}
-		p.ledgers[op.Session].serve(op)
+		p.ledgers[op.scope()].serve(op)
 	}
 	for _, l := range p.ledgers {
 		if err := l.fill(p.store, p.stages, size); err != nil {
@@ -63,7 +63,7 @@ func (p *plan) make(ops []*operation, size uint64) (err error) {
 		l.pairKeyless()
 	}
 	for i, op := range ops {
-		if !p.hasLanded(op) {
+		if op.refused == nil && !p.hasLanded(op) {
 			p.weigh(op, ops[i+1:])
 		}
 	}
@@ -93,14 +93,14 @@ func (p *plan) hasLanded(op *operation) bool {
 		op.call, op.Links = &callState{at: at}, []Ref{{ID: at.id, shard: at.shard}}
 	}
 	if op.written = p.landed.entry(op, op.entry); op.written != nil {
-		p.ledgers[op.Session].newest = &newest{op.Time, op.entry.digest}
+		p.ledgers[op.scope()].newest = &newest{op.Time, op.entry.digest}
 	}
 	return op.written != nil || op.call != nil && op.entry == nil
 }
 
 // weigh adds what is due of an operation. later are those that follow it.
 func (p *plan) weigh(op *operation, later []*operation) {
-	l := p.ledgers[op.Session]
+	l := p.ledgers[op.scope()]
 	switch op.Rule {
 	case always:
 		links := p.links(op)
@@ -132,7 +132,7 @@ func (p *plan) links(op *operation) (links []*place) {
 	for _, ref := range op.Links {
 		if ref.time == 0 {
 			links = append(links, &place{id: ref.ID, shard: ref.shard})
-		} else if at := p.landed.named(ref); at != nil {
+		} else if at := p.landed.named(op.agent, ref); at != nil {
 			links = append(links, at)
 		}
 	}
@@ -207,7 +207,7 @@ func (p *plan) answer(op *operation, l *ledger, later []*operation) {
 func (l *ledger) claim(op *operation, later []*operation) (oldest *callState) {
 	n := 1
 	for _, other := range later {
-		if other.Rule == settle && other.Key == op.Key && other.Session == op.Session {
+		if other.Rule == settle && other.Key == op.Key && other.scope() == op.scope() {
 			n++
 		}
 	}
@@ -242,7 +242,7 @@ func (p *plan) once(op *operation, l *ledger) {
 // addIntent starts a call. One that is madeUp was not seen before it ran.
 func (p *plan) addIntent(op *operation, madeUp bool) *callState {
 	c := &callState{at: p.add(op, op.intent, madeUp), time: op.Time}
-	l := p.ledgers[op.Session]
+	l := p.ledgers[op.scope()]
 	if op.call, l.open = c, append(l.open, c); op.Key != "" {
 		if l.calls[op.Key] = append(l.calls[op.Key], c); len(l.ops) > 1 && op.intent.compose == nil && op.imported == nil {
 			c.digest = op.intent.digest()
@@ -278,6 +278,13 @@ func (p *plan) add(op *operation, e *entry, late bool, links ...*place) *place {
 	if event.Time = cmp.Or(e.Time, op.Time); (late || op.late || op.Dated) && jsonx.Member(event.Metadata, "late") == nil {
 		event.Metadata = []byte(jsonx.Object(event.Metadata).With("late", []byte("true")))
 	}
+	if event.As = op.agent; op.agent != "" {
+		var tag Tag
+		if e == op.entry || op.entry == nil { // on its last entry, so that all of it is there if that is
+			tag = op.tag
+		}
+		event.Metadata = tag.On(event.Metadata)
+	}
 	event.Links, event.LinksBack = make([]objects.ID, len(links)), make([]int, len(links))
 	for i, link := range links {
 		if event.Links[i] = link.id; link.id.IsZero() {
@@ -285,7 +292,7 @@ func (p *plan) add(op *operation, e *entry, late bool, links ...*place) *place {
 		}
 	}
 	p.events, p.places = append(p.events, event), append(p.places, at)
-	l := p.ledgers[op.Session]
+	l := p.ledgers[op.scope()]
 	if op.added, op.last, l.newest = op.added+1, at, (&newest{op.Time, e.digest}); e == op.intent {
 		l.phase = shape.TypeIntent
 	} else if op.stage() != 0 {
@@ -293,7 +300,7 @@ func (p *plan) add(op *operation, e *entry, late bool, links ...*place) *place {
 	}
 	if op.tried && e.compose == nil { // what follows it in the spool may link to it
 		sum, micros := e.digest(), op.Time.UnixMicro()
-		p.landed[micros] = append(p.landed[micros], landing{at: at, digest: &sum})
+		p.landed[micros] = append(p.landed[micros], landing{at: at, agent: op.agent, digest: &sum})
 	}
 	return at
 }

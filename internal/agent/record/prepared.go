@@ -67,6 +67,13 @@ func (r *Recorder) WriteAll(events []Prepared) {
 			continue
 		}
 		op, a := event.op, event.asking
+		if r.options.Relay != nil && op.failure != nil { // its sender is told, and decides
+			continue
+		} else if a.repeated = op.found != nil; a.repeated {
+			if a.decision, op.failure = r.earlierRefusal(op); op.failure != nil || !a.decision.Allows() {
+				continue
+			}
+		}
 		if a.decision = r.vet(op, a.Action, gated); a.decision.Allows() || op.hasRefusal() {
 			continue
 		}
@@ -75,6 +82,9 @@ func (r *Recorder) WriteAll(events []Prepared) {
 			call.note(op)
 		} else {
 			call.intent = op.Links[0]
+		}
+		if op.key != "" {
+			call.refusalKey = "\xffrefusal " + op.key
 		}
 		call.Refuse(a.decision)
 	}

@@ -10,6 +10,9 @@ import (
 
 // pseudonymize can be repeated.
 func (op *operation) pseudonymize(s *store.Store) error {
+	if op.verbatim {
+		return nil
+	}
 	session, err := s.Pseudonym(op.Session)
 	if err != nil {
 		return err

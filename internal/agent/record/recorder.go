@@ -38,6 +38,9 @@ type Options struct {
 	Watch bool
 	// Warn, if set, is told of each event that could not be written, even if it is spooled.
 	Warn func(error)
+	// Relay, if set, writes for the agent in Store, which sees only its own entries. It takes
+	// Open. Nothing is spooled, and no file is read for its secrets.
+	Relay Relay
 }
 
 // Recorder writes one shard. It is safe for concurrent use.
@@ -47,6 +50,8 @@ type Options struct {
 // [Recorder.Once] with no key, whose error is for [Recorder.Require].
 type Recorder struct {
 	options Options
+	// intents are those that it has relayed.
+	intents recentIDs
 
 	mu sync.Mutex
 	// dir is "" until a repository is named or found, and store nil while it cannot be opened.
@@ -70,6 +75,9 @@ func NewRecorder(options Options) *Recorder {
 	}
 	if options.Warn == nil {
 		options.Warn = func(error) {}
+	}
+	if options.Relay != nil {
+		options.Redactor = options.Redactor.Remote()
 	}
 	return &Recorder{options: options}
 }

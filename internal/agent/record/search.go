@@ -66,6 +66,8 @@ type search struct {
 	floor uint64
 	// count is the number of records read.
 	count int
+	// isOwn, if set, says which entries count.
+	isOwn func(*objects.Record) bool
 }
 
 // fill reads back from the end of the last stage, which has the given size, for as
@@ -77,6 +79,11 @@ func (l *ledger) fill(s *store.Store, stages []view.Stage, size uint64) (err err
 	f := &search{ledger: l, store: s, shard: stages[len(stages)-1].Shard, unread: size}
 	if known := l.ops[0].reach; known != nil && known.shard == f.shard {
 		f.floor = known.floor(l.session, slices.MinFunc(l.ops, func(a, b *operation) int { return a.Since.Compare(b.Since) }).horizon())
+	}
+	if l.agent != "" {
+		if f.isOwn, err = SignedBy(s, l.agent); err != nil {
+			return err
+		}
 	}
 	near := chain.Query{From: size - min(size, nearEntries)}
 	if !slices.ContainsFunc(l.ops, func(op *operation) bool { return op.Rule != begin || op.late }) && (size == 0 || !f.anyBegun(near)) {
@@ -150,7 +157,7 @@ func (f *search) scan(q chain.Query, limit int, chosen func(*operation) bool) er
 	if q.NewestFirst, q.Session, q.To = true, f.session, f.unread; q.From >= q.To || !f.lacking(chosen) {
 		return nil
 	}
-	q.NewestSignature = true
+	q.NewestSignature, q.Match = true, f.isOwn
 	for r, err := range f.store.Log(f.shard, q) {
 		if unreadable(err) {
 			continue

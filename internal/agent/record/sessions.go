@@ -36,6 +36,10 @@ func NewSessions(s *store.Store, shard string) *Sessions {
 	return &Sessions{name: shard, book: book{store: s}}
 }
 
+// Confine is for a caller on another machine. Before any other method, it has the writer see
+// only that agent's entries, and read no file.
+func (r *Sessions) Confine(agent string) { r.agent = agent }
+
 // Start begins a session, under a new ID if the labels have none.
 func (r *Sessions) Start(c Composer, labels Labels, limits Limits) (session string, entry objects.ID, err error) {
 	content, err := limits.content()
@@ -64,6 +68,9 @@ func (r *Sessions) Start(c Composer, labels Labels, limits Limits) (session stri
 func (r *Sessions) Act(c Composer, a Action) (objects.ID, error) {
 	if strings.TrimSpace(a.Name) == "" || !utf8.ValidString(a.Name) {
 		return objects.ID{}, fault.Invalid("%.80q is not the name of an action", a.Name)
+	}
+	if r.agent != "" {
+		c.Redactor = c.Redactor.Remote()
 	}
 	labels, secrets := a.Labels, c.forCall(a)
 	a.Labels = Labels{Metadata: a.Metadata}
@@ -172,7 +179,12 @@ func (r *Sessions) recordTo(shard string, event store.Event, decide func(e *stor
 		r.shard, r.at = shard, journal.Mark{}
 		r.forget()
 	}
-	ids, err := r.store.Transact(r.shard, func(at store.Position) ([]store.Event, error) {
+	ids, err := r.store.Transact(r.shard, func(at store.Position) (_ []store.Event, err error) {
+		if r.agent != "" {
+			if r.isOwn, err = SignedBy(r.store, r.agent); err != nil {
+				return nil, err
+			}
+		}
 		r.catchUp(at.Mark)
 		event.Time = at.Now
 		following, err := decide(&event)

@@ -54,6 +54,9 @@ func (r *Recorder) writeRequired(ops ...*operation) error {
 func (r *Recorder) record(ops []*operation, insist bool) {
 	if len(ops) == 0 {
 		return
+	} else if r.options.Relay != nil {
+		r.relay(ops)
+		return
 	}
 	r.mu.Lock()
 	defer r.mu.Unlock()

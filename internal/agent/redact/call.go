@@ -38,10 +38,10 @@ func (r Redactor) ForCall(dir string, args []byte) Redactor {
 		return r
 	}
 	var found findings
-	t := touch{Redactor: r.learner(&found), globs: r.files, dir: dir}
+	t := touch{Redactor: r.learner(&found), globs: r.files, dir: dir, isRemote: r.isRemote}
 	t.find(args, 0)
 	t.follow(toolcall.Read(args))
-	if dir != r.learnt || t.dir != r.learnt {
+	if !t.isRemote && (dir != r.learnt || t.dir != r.learnt) {
 		t.project(dir, t.dir)
 	}
 	r.withholds = r.withholds || t.withheld

@@ -45,6 +45,8 @@ type Redactor struct {
 	withholds bool
 	// learnt is a folder whose project's secrets are known already.
 	learnt string
+	// isRemote means that calls run on another machine.
+	isRemote bool
 	// isExcerpt means that the text is put together from another's lines, which is done once.
 	isExcerpt bool
 	// found, during one search, collects the values that the rules find.

@@ -5,6 +5,18 @@ import (
 	"github.com/dsmlog/dsm/internal/base/jsonx"
 )
 
+// ForRemote is New for calls on another machine.
+func ForRemote(rules Rules) (Redactor, error) {
+	r, err := New(rules)
+	return r.Remote(), err
+}
+
+// Remote returns a redactor whose [Redactor.ForCall] looks at no file.
+func (r Redactor) Remote() Redactor {
+	r.isRemote = true
+	return r
+}
+
 // ForRemoteCall is [Redactor.ForCall] for a call on another machine. It looks at no file,
 // since its paths are not this machine's and whoever sent it may read none here. The
 // second redactor is for whatever else may quote the call. result may be nil.

@@ -47,6 +47,7 @@ var shapes = [...]shape{
 	{prefix: "API-", size: 30}, {prefix: "ATATT3", signs: "="}, {prefix: "figd_"}, {prefix: "s-s4t2"}, {prefix: "sm_aat_"},
 	{prefix: "sm_pat_"}, {prefix: "sm_sat_"}, {prefix: "pat.", size: 72, signs: "."}, {prefix: "sat.", size: 72, signs: "."},
 	{prefix: "pat", size: 82, signs: "."},
+	{prefix: "dsm_", size: 56},                                            // the collector's own
 	{prefix: "eyJ", signs: "."}, {prefix: "ZXlKaGJHY2lPaU", signs: "+/="}, // a JSON Web Token, and one in base64
 }
 
@@ -113,6 +114,8 @@ func (sh *shape) fits(token []byte, next byte) bool {
 		return bytes.Count(rest, []byte(".")) >= 2
 	case "SK", "dapi":
 		return len(token) <= sh.size+2 && all(rest[:32], isHex)
+	case "dsm_":
+		return len(rest) >= 52 && all(rest[:52], isAlnum)
 	case "pat":
 		return len(token) == sh.size && rest[14] == '.' && all(rest[15:], isHex)
 	case "4b1d":

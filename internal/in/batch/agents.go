@@ -30,11 +30,17 @@ func (s *server) inSession(r *request, defaultSource string, record func(*govern
 	if r.err != nil {
 		return result{}, r.err
 	}
-	if s.recorders[shard] == nil {
-		s.recorders[shard] = s.defaults.Mode.Sessions(s.store, shard)
-	}
-	id, err := record(s.recorders[shard], d)
+	id, err := record(s.sessionsOf(shard), d)
 	return result{id: id}, err
+}
+
+func (s *server) sessionsOf(shard string) *govern.Sessions {
+	if s.recorders[shard] == nil {
+		if s.recorders[shard] = s.defaults.Mode.Sessions(s.store, shard); s.remote != nil {
+			s.recorders[shard].Confine(s.store.Options.Agent)
+		}
+	}
+	return s.recorders[shard]
 }
 
 func (s *server) startSession(r *request) (result, error) {
@@ -93,6 +99,9 @@ func (s *server) addMemory(r *request) (result, error) {
 	r.decode("source_refs", "an array of objects with shard and entry_hash", &c.SourceRefs)
 	r.decode("allow_missing", "true or false", &c.AllowMissing)
 	shard, d := s.details(r, memory.DefaultShard, s.defaults.Labels.Source)
+	if r.err == nil && s.remote != nil {
+		r.fail(s.remote.checkClaim(&c))
+	}
 	if r.err != nil {
 		return result{}, r.err
 	}

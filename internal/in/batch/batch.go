@@ -8,6 +8,7 @@ package batch
 
 import (
 	"bufio"
+	"bytes"
 	"errors"
 	"io"
 
@@ -43,6 +44,8 @@ type server struct {
 	// recorders are kept by shard, for what they remember of its sessions.
 	recorders map[string]*govern.Sessions
 	recording recording
+	// remote is set in a collector.
+	remote *remote
 }
 
 // call is a request on its way to a reply.
@@ -68,7 +71,7 @@ func Serve(s *store.Store, in io.Reader, out io.Writer, defaults Defaults) error
 func newServer(dir string, out io.Writer, defaults Defaults) *server {
 	return &server{
 		dir: dir, defaults: defaults, out: bufio.NewWriter(out), recorders: map[string]*govern.Sessions{},
-		recording: recording{recorders: map[string]*record.Recorder{}},
+		recording: recording{recorders: map[string]*record.Recorder{}, calls: new(record.OpenCalls)},
 	}
 }
 
@@ -98,7 +101,7 @@ func (s *server) serve(requests *input.Lines) error {
 }
 
 func (s *server) accept(line []byte) error {
-	r, op, err := parseRequest(line)
+	r, op, err := parseRequest(bytes.Clone(line), "id")
 	if err == nil && op.capture == nil {
 		_, err = s.opened()
 	}

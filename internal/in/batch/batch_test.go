@@ -174,7 +174,7 @@ func FuzzReplyIsOneLineOfJSON(f *testing.F) {
 		if strings.Contains(string(line), "\n") {
 			t.Skip()
 		}
-		r, _, err := parseRequest(line)
+		r, _, err := parseRequest(line, "id")
 		reply := (&call{requestID: r.raw("id"), err: err}).appendReply(nil)
 		if !json.Valid(reply) || strings.Count(string(reply), "\n") != 1 {
 			t.Errorf("reply %q", reply)

@@ -23,7 +23,9 @@ type recording struct {
 	redactor *redact.Redactor
 	// recorders are by shard.
 	recorders map[string]*record.Recorder
-	calls     record.OpenCalls
+	calls     *record.OpenCalls
+	// isRemote means that the calls run on another machine, with its own files and environment.
+	isRemote bool
 }
 
 // captured is a capture request on its way to the recorder.
@@ -51,14 +53,14 @@ func (s *server) captureIntent(r *request) (string, *captured, error) {
 func (s *server) captureResult(r *request) (string, *captured, error) {
 	var intent record.Ref
 	name, outcome := r.required("intent", ""), r.text("outcome", shape.OK)
-	r.fail(intent.UnmarshalText([]byte(name)))
+	r.fail(s.parseRef(name, &intent))
 	r.fail(shape.CheckOutcome(outcome))
 	shard, labels, err := s.captureLabels(r)
 	if err != nil {
 		return "", nil, err
 	}
 	intent, secrets, known := s.recording.calls.Recall(intent, *s.recording.redactor)
-	if !known && (intent.IsZero() || !intent.ID.IsZero()) {
+	if !known && s.remote == nil && (intent.IsZero() || !intent.ID.IsZero()) {
 		if err := s.checkIntent(shard, intent.ID); err != nil {
 			return "", nil, err
 		}
@@ -75,7 +77,7 @@ func (s *server) captureEvent(r *request) (string, *captured, error) {
 	var links []record.Ref
 	for _, name := range r.texts("links") {
 		links = append(links, record.Ref{})
-		r.fail(links[len(links)-1].UnmarshalText([]byte(name)))
+		r.fail(s.parseRef(name, &links[len(links)-1]))
 	}
 	action := r.text("action", "")
 	if action != "" && len(links) == 0 {
@@ -109,11 +111,23 @@ func (s *server) captureLabels(r *request) (shard string, labels record.Labels, 
 		SessionID: r.text("session_id", s.defaults.Labels.SessionID), Source: r.text("source", s.defaults.Labels.Source),
 		Metadata: r.optional("metadata"),
 	}
-	if r.fail(store.CheckShardIn(s.dir, shard)); objects.Reserved(shard) {
+	if s.remote != nil {
+		r.fail(s.remote.Permit(shard))
+	} else if r.fail(store.CheckShardIn(s.dir, shard)); objects.Reserved(shard) {
 		r.fail(fault.Invalid("shard %q is reserved for dsm", shard))
 	}
 	r.fail(s.recording.setRules(r.optional("redact")))
 	return shard, labels, r.err
+}
+
+func (s *server) parseRef(name string, ref *record.Ref) (err error) {
+	if s.remote == nil {
+		return ref.UnmarshalText([]byte(name))
+	}
+	if ref.ID, err = objects.ParseID(name); err == nil && ref.IsZero() { // a collector spools nothing
+		return record.ErrNotOwn
+	}
+	return err
 }
 
 // checkIntent refuses the ID of anything but an intent of the shard. While the repository
@@ -131,18 +145,24 @@ func (s *server) checkIntent(shard string, id objects.ID) error {
 	return nil
 }
 
-// record hands calls to the shard's recorder, which spools what it cannot write.
-func (s *server) record(shard string, calls []*call) {
-	if s.recording.recorders[shard] == nil {
+func (s *server) recorder(shard string) *record.Recorder {
+	if s.remote != nil {
+		return s.remote.Host.Recorder(shard)
+	} else if s.recording.recorders[shard] == nil {
 		s.recording.recorders[shard] = record.NewRecorder(s.defaults.Mode.Apply(record.Options{
 			Dir: s.dir, Open: s.opened, Store: store.Options{Agent: s.defaults.Agent}, Shard: shard,
 		}))
 	}
+	return s.recording.recorders[shard]
+}
+
+// record hands calls to the shard's recorder, which spools what it cannot write.
+func (s *server) record(shard string, calls []*call) {
 	events := make([]record.Prepared, len(calls))
 	for i, c := range calls {
 		events[i] = c.captured.event
 	}
-	s.recording.recorders[shard].WriteAll(events)
+	s.recorder(shard).WriteAll(events)
 	for _, c := range calls {
 		ref, err := c.captured.event.Outcome()
 		if c.result.id, c.err = ref.ID, cmp.Or(c.captured.event.Decision().Err(), err); ref.IsZero() {
@@ -180,7 +200,11 @@ func (c *recording) setRules(given []byte) error {
 		}
 	}
 	parsed := redact.Rules{Off: off, Keys: more.Keys, Patterns: more.Patterns, Files: more.Files}
-	redactor, err := redact.ForProcess(parsed)
+	newRedactor := redact.ForProcess
+	if c.isRemote {
+		newRedactor = redact.ForRemote
+	}
+	redactor, err := newRedactor(parsed)
 	if err == nil {
 		c.rules, c.parsed, c.redactor = string(given), parsed, &redactor
 	}

@@ -1,7 +1,6 @@
 package batch
 
 import (
-	"bytes"
 	"encoding/json"
 	"fmt"
 	"maps"
@@ -27,13 +26,14 @@ type request struct {
 	err     error
 }
 
-// parseRequest returns a request even with an error, for the sake of its id.
-func parseRequest(line []byte) (*request, operation, error) {
+// parseRequest returns a request even with an error, for the sake of its id. Its members
+// are parts of line. It takes the one that is named also, besides those of its operation.
+func parseRequest(line []byte, also string) (*request, operation, error) {
 	r := new(request)
 	if !utf8.Valid(line) {
 		return r, operation{}, fault.Invalid("the request is not valid UTF-8")
 	}
-	err := jsonx.Members(bytes.Clone(line), func(name, value []byte) {
+	err := jsonx.Members(line, func(name, value []byte) {
 		r.members = append(r.members, member{string(name), value})
 	})
 	if err != nil {
@@ -46,7 +46,7 @@ func parseRequest(line []byte) (*request, operation, error) {
 	}
 	for i := 0; i < len(r.members) && r.err == nil; i++ {
 		switch given := r.members[i].name; {
-		case given != "op" && given != "id" && !slices.Contains(op.members, given):
+		case given != "op" && given != "id" && given != also && !slices.Contains(op.members, given):
 			r.fail(fault.Invalid("unknown member %.80q", given).WithHint("%s takes: %s", name, strings.Join(op.members, ", ")))
 		case slices.ContainsFunc(r.members[:i], func(m member) bool { return m.name == given }):
 			r.fail(fault.Invalid("member %q is given twice", given))
@@ -69,6 +69,11 @@ func (r *request) raw(name string) []byte {
 		}
 	}
 	return nil
+}
+
+// set gives a member another value.
+func (r *request) set(name string, value []byte) {
+	r.members = slices.Insert(r.members, 0, member{name, value})
 }
 
 // optional is raw for a member whose null means absent.

@@ -25,6 +25,13 @@ func newBody(r *http.Request, limit int, reserve func(int) error) *body {
 	return &body{wire: http.MaxBytesReader(nil, r.Body, int64(limit)+grpcPrefix), limit: limit, reserve: reserve}
 }
 
+// ReadBody returns any request's body, decompressed, under the rules for OTLP's. reserve is as
+// [Sink.Reserve], and an error that is not its own is a [Refusal].
+func ReadBody(r *http.Request, limit int, reserve func(bytes int) error) ([]byte, error) {
+	b := newBody(r, limit, reserve)
+	return b.inflate(b, r.Header.Get("Content-Encoding"), r.ContentLength)
+}
+
 func (b *body) Read(data []byte) (int, error) {
 	n, err := b.wire.Read(data)
 	if err != nil && !errors.Is(err, io.EOF) {
@@ -75,7 +82,7 @@ func (b *body) inflate(part io.Reader, encoding string, size int64) (_ []byte, e
 }
 
 func (b *body) tooLarge() *Refusal {
-	return refusal(http.StatusRequestEntityTooLarge, "the request is larger than %d bytes, as sent or once decompressed: export smaller batches", b.limit)
+	return refusal(http.StatusRequestEntityTooLarge, "the request is larger than %d bytes, as sent or once decompressed: send smaller batches", b.limit)
 }
 
 // failure blames the data for an error only if all of it came.

@@ -32,6 +32,7 @@ Record  init     Create a repository and its signing key
         import   Take in past sessions, as in: dsm import --agent claude
         run      Run a command, and record it with its output
         append   Record any text or JSON
+        serve    Record agents that hold no key, and OpenTelemetry
         doctor   Say whether this project is being recorded
 Read    status   List the shards
         log      List entries, newest first
@@ -70,6 +71,9 @@ type table struct {
 	Orphans orphansCmd `cmd:"" help:"List the intents that have no result." example:"dsm orphans\ndsm orphans --shard sessions --json"`
 	Replay  replayCmd  `cmd:"" help:"Verify a shard, then show it in order with each intent beside its result." example:"dsm replay --session last\ndsm replay sessions --session s-12 --json"`
 	Stats   statsCmd   `cmd:"" help:"Count sessions, actions, model calls and tokens, and what they cost." example:"dsm stats --by day --since 30d\ndsm stats --by model --prices prices.json --json"`
+
+	Serve serveCmd `cmd:"" heading:"Collector" help:"Record for agents that hold a token and no key, and for OpenTelemetry." example:"dsm serve\ndsm serve --listen :4318 --tls-cert chain.pem --tls-key key.pem --checkpoint-every 5m --push /mnt/backup/agent"`
+	Token tokenCmd `cmd:"" help:"Add, list and revoke the collector's tokens." example:"dsm token add billing-bot > billing-bot.token\ndsm token revoke billing-bot"`
 
 	Memory     memoryCmd     `cmd:"" heading:"Memory" help:"Record what an agent knew and decided, and explain a decision." example:"F=$(dsm memory fact 'Order 1042 arrived broken.' --attach photo.jpg)\nD=$(dsm memory decision 'Refund order 1042.' --depends-on \"$F\" --confidence 0.9)\ndsm memory explain \"$D\""`
 	Recall     recallCmd     `cmd:"" help:"Search all entries by their words, the best match first." example:"dsm recall refund order 1042\ndsm recall 退款 --since 7d --json"`

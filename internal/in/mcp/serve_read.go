@@ -141,21 +141,15 @@ func (s *server) search(ctx context.Context, in searchArgs) (any, error) {
 	if err = errors.Join(err, checkLimit(limit)); err != nil {
 		return nil, err
 	}
-	// Going backwards, an intent's latest result is the first that is met.
-	outcomes := map[objects.ID]string{}
+	answers := trail.Answers{}
 	var doubts view.Doubts
 	for r, err := range doubts.Withheld(s.newest(chain.Query{Since: start, Types: []string{shape.TypeIntent, shape.TypeResult}})) {
 		if err != nil || ctx.Err() != nil {
 			return list, errors.Join(err, ctx.Err())
 		}
-		if r.Type == shape.TypeResult {
-			if intent, ok := shape.IntentOf(r); ok && outcomes[intent] == "" {
-				outcomes[intent] = shape.ParseResult(r.Content).Outcome
-			}
-			continue
-		}
-		action, outcome := shape.ParseIntent(r.Content).Action, outcomes[r.ID]
-		if delete(outcomes, r.ID); in.Action != "" && action != in.Action {
+		fact := answers.FactOf(r)
+		action, outcome := fact.Name, fact.Outcome
+		if r.Type != shape.TypeIntent || in.Action != "" && action != in.Action {
 			continue
 		}
 		found := reply{

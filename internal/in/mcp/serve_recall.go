@@ -10,13 +10,13 @@ import (
 
 	"github.com/go-json-experiment/json/jsontext"
 
+	"github.com/dsmlog/dsm/internal/agent/trail"
 	"github.com/dsmlog/dsm/internal/base/fault"
 	"github.com/dsmlog/dsm/internal/base/jsonx"
 	"github.com/dsmlog/dsm/internal/engine/chain"
 	"github.com/dsmlog/dsm/internal/engine/view"
 	"github.com/dsmlog/dsm/internal/format/shape"
 	"github.com/dsmlog/dsm/memory"
-	"github.com/dsmlog/dsm/objects"
 	"github.com/dsmlog/dsm/repo"
 )
 
@@ -107,15 +107,11 @@ type digest struct {
 	Actions map[string]int `json:"actions"`
 }
 
-func (d *digest) add(r *objects.Record) {
-	d.Entries++
-	switch r.Type {
-	case shape.TypeResult:
-		if shape.Failed(shape.ParseResult(r.Content).Outcome) {
-			d.Errors++
-		}
-	case shape.TypeIntent:
-		action := shape.ParseIntent(r.Content).Action
+func (d *digest) add(f trail.Fact) {
+	if d.Entries++; shape.Failed(f.Outcome) || f.Type == shape.TypeError {
+		d.Errors++
+	}
+	if action := f.Name; f.Type == shape.TypeIntent {
 		if d.Actions[action] == 0 && len(d.Actions) >= maxDigestActions {
 			action = "(others)"
 		}
@@ -133,11 +129,13 @@ func (s *server) overview(ctx context.Context, start time.Time, budget int) (any
 	// A quarter of the budget is kept for the digests.
 	now, room := time.Now(), budget-budget/4-minTokens/2
 	var current *digest
+	answers := trail.Answers{}
 	var doubts view.Doubts
 	for r, err := range doubts.Withheld(s.newest(chain.Query{Since: start})) {
 		if err = errors.Join(err, ctx.Err()); err != nil {
 			return nil, err
 		}
+		fact := answers.FactOf(r)
 		if current == nil {
 			entry := excerpt(r)
 			if room -= tokens(entry); room >= 0 {
@@ -148,7 +146,7 @@ func (s *server) overview(ctx context.Context, start time.Time, budget int) (any
 		if current == nil || r.Time.Before(current.Start) {
 			current = o.startDigest(r.Time, now, current)
 		}
-		current.add(r)
+		current.add(fact)
 	}
 	o.fit(budget)
 	return partial{o, doubts.Count}, nil

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
@@ -106,19 +107,29 @@ func TestColourIsOnlyDsmsAndChangesNoText(t *testing.T) {
 	sh.run(0, "", "session", "start", "--id", "s")
 	intent := sh.run(0, "", "session", "act", "s", recorded, recorded)
 	sh.run(0, "", "session", "confirm", strings.TrimSpace(intent), recorded, "--outcome", "tool_error")
+	for kind, content := range map[string]map[string]any{
+		"model_call":  {"model": recorded, "text": recorded},
+		"file_change": {"path": recorded, "before": "0", "after": "1", "diff": "--- a\n+++ b\n@@ -1 +1 @@\n-" + recorded + "\n+" + recorded + "\n"},
+	} {
+		encoded, err := json.Marshal(content)
+		sh.check(err)
+		sh.run(0, "", "append", "sessions", string(encoded), "--type", kind, "--session", "s", "--link", strings.TrimSpace(intent))
+	}
 
 	for _, line := range []string{
 		"log", "log --oneline", "show sessions@0", "replay", "status", "status sessions", "session list", "reflog sessions",
-		"verify", "fsck", "provenance sessions@0", "recall word", "key history",
+		"verify", "fsck", "provenance sessions@0", "recall word", "key history", "replay --full", "stats --by model", "stats --by session",
 	} {
 		args := strings.Fields(line)
-		piped, out := sh.run(0, "", args...), sh.onTerminal("NO_COLOR=", args...)
-		plain := strings.ReplaceAll(dsmColour.ReplaceAllString(out, ""), "\r\n", "\n")
-		if plain != piped || strings.ContainsAny(piped, "\x1b\a\u009b\r") || !strings.Contains(out, "\x1b") {
-			t.Errorf("%s wrote\n%q to a terminal and\n%q to a pipe", line, out, piped)
-		}
-		if always := sh.run(0, "", append(args, "--color=always")...); always != strings.ReplaceAll(out, "\r\n", "\n") {
-			t.Errorf("%s --color=always wrote %q", line, always)
+		// A terminal may get fewer columns than a pipe, so each is held to its own plain text.
+		for _, out := range []struct{ plain, coloured string }{
+			{sh.run(0, "", args...), sh.run(0, "", append(args, "--color=always")...)},
+			{sh.onTerminal("NO_COLOR=1", args...), sh.onTerminal("NO_COLOR=", args...)},
+		} {
+			unsafe := strings.ContainsAny(strings.ReplaceAll(out.plain, "\r\n", "\n"), "\x1b\a\u009b\r")
+			if unsafe || out.coloured == out.plain || dsmColour.ReplaceAllString(out.coloured, "") != out.plain {
+				t.Errorf("%s wrote\n%q in colour and\n%q without", line, out.coloured, out.plain)
+			}
 		}
 	}
 	for _, c := range []struct {

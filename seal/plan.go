@@ -22,7 +22,7 @@ import (
 	"github.com/dsmlog/dsm/verdict"
 )
 
-func (sel *EraseOptions) query(s *store.Store) (*chain.Query, error) {
+func (sel *EraseOptions) query(s *store.Store, source *view.View) (*chain.Query, error) {
 	filtered := !sel.Before.IsZero() || sel.Session != "" || sel.Grep != ""
 	switch {
 	case len(sel.Revs) > 0 && !filtered && sel.Shard == "":
@@ -31,20 +31,21 @@ func (sel *EraseOptions) query(s *store.Store) (*chain.Query, error) {
 		return nil, fault.Invalid("name the entries to erase, or else one shard and a time, session or text").
 			WithHint("give each as a REV, or give --shard with --before, --session or --grep")
 	}
+	session, labelled := chain.Query{Session: sel.Session}, chain.Query{Session: sel.Grep}
+	err := errors.Join(verify.Alias(s, &session), verify.Alias(s, &labelled), verify.Gather(&verify.Reader{View: source}, &session))
 	q := new(chain.Query)
 	if !view.HoldsAddress(sel.Session) {
-		q.Session = sel.Session
+		*q = session
 	}
 	if !sel.Before.IsZero() {
 		q.Until = sel.Before.Add(-time.Nanosecond)
 	}
 	// The body tells what a pseudonym stands for even if the key was lost.
-	session, labelled := chain.Query{Session: sel.Session}, chain.Query{Session: sel.Grep}
 	q.Match = func(r *objects.Record) bool {
 		return (session.InSession(&r.Entry) || view.IsPseudonymOf(r, r.SessionID, "session_id", sel.Session)) &&
 			(sel.Grep == "" || bodyHolds(r, sel.Grep) || r.SessionID != sel.Grep && labelled.InSession(&r.Entry))
 	}
-	return q, errors.Join(verify.Alias(s, &session), verify.Alias(s, &labelled))
+	return q, err
 }
 
 // planner finds the bodies that are still there. It changes nothing.
@@ -74,7 +75,7 @@ func plan(ctx context.Context, s *store.Store, options EraseOptions) (*planner, 
 		defer disk.Close(a)
 		source = a.Store.Reader().View
 	}
-	if p.query, err = options.query(s); err != nil {
+	if p.query, err = options.query(s, source); err != nil {
 		return nil, err
 	}
 	j, err := s.Reader().FullJournal()

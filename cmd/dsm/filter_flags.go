@@ -97,6 +97,9 @@ func (f *filterFlags) fill(e *env, r verify.Source, shard string, q *chain.Query
 	if q.Session, err = e.sessionFilter(r, f.Session, shard); err != nil {
 		return err
 	}
+	if err := verify.Gather(r, q); err != nil {
+		return err
+	}
 	if f.Agent != "" {
 		return trail.SignedBy(r, f.Agent, q)
 	}

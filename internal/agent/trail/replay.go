@@ -20,7 +20,7 @@ func Replay(ctx context.Context, r verify.Source, shard, session string, trusted
 		return err
 	}
 	outline := Outline{Session: chain.Query{Session: session}}
-	if err := verify.Alias(r, &outline.Session); err != nil {
+	if err := verify.Gather(r, &outline.Session); err != nil {
 		return err
 	}
 	watch, err := verify.Watch(r, shards...)

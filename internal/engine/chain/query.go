@@ -41,6 +41,8 @@ type Query struct {
 	picks []uint64
 	// The pseudonyms of Session and Source, from [Query.Alias].
 	sessionAliases, sourceAliases []string
+	// joined are the sessions that count as part of Session.
+	joined map[string]bool
 }
 
 // Picking returns the query for the entries at some seqs, which are sorted.
@@ -135,6 +137,9 @@ func (q *Query) Picker() spanPicker {
 			for _, alias := range q.sessionAliases {
 				digests = append(digests, sessionDigest(alias))
 			}
+			for session := range q.joined {
+				digests = append(digests, sessionDigest(session))
+			}
 			spans, err = MentioningAny(digests)(index)
 		} else {
 			spans, err = index.Spans()
@@ -159,9 +164,17 @@ func (q *Query) Alias(of Pseudonyms) (err error) {
 	return err
 }
 
+// OnlySession returns the query for all entries that have this one's session as their label.
+func (q *Query) OnlySession() Query {
+	return Query{Session: q.Session, sessionAliases: q.sessionAliases}
+}
+
+// Join has the entries of these sessions match the query's too.
+func (q *Query) Join(sessions map[string]bool) { q.joined = sessions }
+
 // InSession reports whether an entry is of the query's session, if it has one.
 func (q *Query) InSession(e *objects.Entry) bool {
-	return q.Session == "" || q.Session == e.SessionID || slices.Contains(q.sessionAliases, e.SessionID)
+	return q.Session == "" || q.Session == e.SessionID || slices.Contains(q.sessionAliases, e.SessionID) || q.joined[e.SessionID]
 }
 
 // Withholds reports whether a bundle made for q leaves out an entry's body. Only

@@ -7,6 +7,7 @@ import (
 	"errors"
 	"iter"
 	"slices"
+	"strings"
 
 	"github.com/go-git/go-billy/v5"
 
@@ -14,6 +15,7 @@ import (
 	"github.com/dsmlog/dsm/internal/base/text"
 	"github.com/dsmlog/dsm/internal/engine/chain"
 	"github.com/dsmlog/dsm/internal/engine/view"
+	"github.com/dsmlog/dsm/internal/format/shape"
 	"github.com/dsmlog/dsm/objects"
 	"github.com/dsmlog/dsm/verdict"
 )
@@ -56,6 +58,25 @@ func Alias(r Source, q *chain.Query) error {
 		return nil
 	}
 	return q.Alias(r.Reader().PseudonymsOf)
+}
+
+// Gather is [Alias], and has the session match the traces that its entries join to it.
+// That reads the session through, so Log does not do it by itself.
+func Gather(r Source, q *chain.Query) error {
+	if err := Alias(r, q); err != nil || q.Session == "" || r.Reader() == nil {
+		return err
+	}
+	own, traces := q.OnlySession(), map[string]bool{}
+	own.NeedsBody = shape.MayJoin
+	for record, err := range r.Log("", own) {
+		if err == nil && shape.Joins(record) != "" {
+			traces[strings.Clone(shape.Joins(record))] = true
+		} else if err != nil && !errors.Is(err, fault.ErrDamaged) { // which the query itself reports
+			return err
+		}
+	}
+	q.Join(traces)
+	return nil
 }
 
 // Watch notes how some shards stand now, for a reader that goes over them more than once.

@@ -35,6 +35,9 @@ func Joins(r *objects.Record) string {
 	return jsonx.Text(r.Metadata, TraceMember)
 }
 
+// MayJoin reports whether a stored body is worth parsing for [Joins].
+func MayJoin(body []byte) bool { return bytes.Contains(body, []byte(JoinsMember+`":true`)) }
+
 // Repeats reports whether a model call only adds to another what a second instrumentation
 // has seen of it. Its counts are in no other entry, but it is no further call.
 func Repeats(r *objects.Record) bool {

@@ -47,7 +47,7 @@ func Write(ctx context.Context, w io.Writer, source Source, options Options) (*v
 	options.MaxEntries = cmp.Or(options.MaxEntries, DefaultMaxEntries)
 	t := newMatter(options)
 	if live, ok := source.(verify.Source); ok { // a file has no key to its pseudonyms
-		if err := verify.Alias(live, &t.chosen); err != nil {
+		if err := verify.Gather(live, &t.chosen); err != nil {
 			return nil, err
 		}
 	}

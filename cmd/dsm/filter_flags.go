@@ -78,6 +78,9 @@ func (f *filterFlags) narrow(e *env, r verify.Source, shard string, q *chain.Que
 	if err := f.fill(e, r, shard, q); err != nil {
 		return err
 	}
+	if err := verify.Gather(r, q); err != nil {
+		return err
+	}
 	return trail.Narrow(r, shard, q, f.Action, f.Outcome)
 }
 
@@ -95,9 +98,6 @@ func (f *filterFlags) fill(e *env, r verify.Source, shard string, q *chain.Query
 		return err
 	}
 	if q.Session, err = e.sessionFilter(r, f.Session, shard); err != nil {
-		return err
-	}
-	if err := verify.Gather(r, q); err != nil {
 		return err
 	}
 	if f.Agent != "" {

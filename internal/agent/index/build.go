@@ -63,6 +63,9 @@ func (b *builder) add(r *objects.Record) {
 	if r.SessionID != "" {
 		b.see(r.SessionID, next.Time.UnixMicro())
 	}
+	if trace := shape.Joins(r); trace != "" {
+		b.summary.joins = append(b.summary.joins, join{strings.Clone(trace), strings.Clone(r.SessionID)})
+	}
 	for _, name := range namesOf(r) {
 		b.nameRows.add([]byte(name), b.count)
 	}

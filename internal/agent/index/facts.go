@@ -20,6 +20,8 @@ type loaded struct {
 	*part
 	summary
 	err error
+	// homes has the session to which each of the part's joined ones belongs.
+	homes map[string]string
 }
 
 // histories loads a shard, or with "" all. Unverified entries are noted in doubts.
@@ -44,6 +46,7 @@ func (x *Index) histories(ctx context.Context, shard string, doubts *view.Doubts
 				histories[i] = append(histories[i], l)
 			}
 		}
+		histories[i].join()
 	}
 	return histories, nil
 }
@@ -87,7 +90,7 @@ func (x *Index) each(ctx context.Context, h history, doubts *view.Doubts, wanted
 			if err = cmp.Or(err, ctx.Err()); err != nil {
 				return err
 			}
-			for rows.next() {
+			for l.rehome(rows.table); rows.next(); {
 				if len(later) > 0 && rows.Type == shape.TypeIntent {
 					if outcome, answered := later[rows.id]; answered {
 						rows.Traits = new(*rows.Traits) // other rows share them

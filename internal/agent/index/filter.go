@@ -57,6 +57,9 @@ func (x *Index) picker(ctx context.Context, shard string, filter Filter) (func(*
 	var searches []view.Records
 	if bodies := filter.Query; bodies.Grep != "" {
 		bodies.Since, bodies.Until = time.Time{}, time.Time{}
+		if err := verify.Gather(x.source, &bodies); err != nil {
+			return nil, err
+		}
 		searches = append(searches, x.source.Log(shard, bodies))
 	}
 	if len(filter.Files) > 0 {

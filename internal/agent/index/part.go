@@ -108,6 +108,8 @@ type summary struct {
 	sessions []lastSeen
 	// answers has the outcomes of intents that are not in the part.
 	answers map[digest]string
+	// joins has the newest first.
+	joins []join
 }
 
 type lastSeen struct {
@@ -127,6 +129,11 @@ func (s *summary) encode() []byte {
 		e.digest(intent)
 		e.text(s.answers[intent])
 	}
+	e.count(len(s.joins))
+	for _, j := range s.joins {
+		e.text(j.trace)
+		e.text(j.session)
+	}
 	return e
 }
 
@@ -143,6 +150,10 @@ func (p *part) summary() (s summary, err error) {
 	for range d.count() {
 		intent := d.digest()
 		s.answers[intent] = d.text()
+	}
+	s.joins = make([]join, d.count())
+	for i := range s.joins {
+		s.joins[i] = join{d.text(), d.text()}
 	}
 	return s, d.err()
 }
@@ -205,6 +216,7 @@ func (w *rowWriter) define(t trail.Traits) int {
 	}
 	w.table.flag(t.Erased)
 	w.table.flag(t.Unverified)
+	w.table.flag(t.Repeats)
 	number := len(w.traits)
 	w.traits[t] = number
 	return number
@@ -240,7 +252,7 @@ func (p *part) rows() (*rowReader, error) {
 			}
 			*text = known[number]
 		}
-		r.table[i].Erased, r.table[i].Unverified = r.flag(), r.flag()
+		r.table[i].Erased, r.table[i].Unverified, r.table[i].Repeats = r.flag(), r.flag(), r.flag()
 	}
 	return r, r.err()
 }

@@ -156,7 +156,7 @@ func (x *Index) Title(ctx context.Context, sessions []*trail.Session) error {
 			if err = cmp.Or(err, ctx.Err()); err != nil {
 				return view.Listed(err)
 			}
-			if s := prompts[shard][r.Seq]; s != nil && r.Type == shape.TypePrompt && r.SessionID == s.ID {
+			if s := prompts[shard][r.Seq]; s != nil && r.Type == shape.TypePrompt && (r.SessionID == s.ID || shape.AwaitsSession(r)) {
 				s.Title = titleOf(shape.PromptText(r.Content))
 			}
 		}

@@ -27,6 +27,8 @@ type Traits struct {
 	// Outcome is that of an intent's latest result, and "" for an orphan.
 	Outcome            string
 	Erased, Unverified bool
+	// Repeats marks a model call that only adds counts to another.
+	Repeats bool
 }
 
 // Answers holds the outcomes of the results whose intents are still to come.
@@ -49,7 +51,7 @@ func (a Answers) FactOf(r *objects.Record) Fact {
 		delete(a, r.ID)
 	case shape.TypeModelCall:
 		call := shape.ParseModelCall(r.Content)
-		f.Name, f.Usage = call.Model, call.Usage
+		f.Name, f.Usage, f.Repeats = call.Model, call.Usage, shape.Repeats(r)
 	case shape.TypeFileChange:
 		if change, ok := shape.ParseFileChange(r); ok && change.IsCalls() {
 			f.Name = change.Path

@@ -26,6 +26,8 @@ type Work struct {
 	Erased uint64 `json:"erased"`
 
 	files map[string]struct{}
+	// countedLater are the calls whose counts came in a second entry.
+	countedLater uint64
 }
 
 func (w *Work) add(f *Fact) {
@@ -33,6 +35,10 @@ func (w *Work) add(f *Fact) {
 		w.Erased++
 	}
 	switch {
+	case f.Repeats:
+		if w.Usage.Add(f.Usage); f.Usage.InputTokens != nil {
+			w.countedLater++
+		}
 	case f.Type == shape.TypeModelCall:
 		if w.ModelCalls++; f.Usage.InputTokens == nil || f.Usage.OutputTokens == nil {
 			w.Uncounted++
@@ -47,6 +53,7 @@ func (w *Work) add(f *Fact) {
 }
 
 func (w *Work) finish() {
+	w.Uncounted, w.countedLater = w.Uncounted-min(w.Uncounted, w.countedLater), 0
 	if w.FilesChanged, w.files = len(w.files), nil; w.ModelCalls == 0 {
 		for _, count := range w.Usage.Counts() {
 			*count = new(int64)
@@ -141,13 +148,20 @@ func (t *StatsFold) Add(f *Fact) {
 	if billed {
 		cost, priced = t.prices.Cost(f.Name, &f.Usage)
 	}
+	amends := f.Repeats && f.Usage.InputTokens == nil
+	if priced && amends { // the call's own entry has had its cached tokens priced as fresh
+		asFresh, _ := t.prices.Cost(f.Name, &shape.Usage{InputTokens: shape.Sum(f.Usage.CacheReadTokens, f.Usage.CacheWriteTokens)})
+		cost -= asFresh
+	}
 	for _, g := range groups {
 		g.Counts.add(f)
 		g.Work.add(f)
 		if f.Session != g.session && f.Session != "" {
 			g.session, g.sessions[f.Session] = f.Session, struct{}{}
 		}
-		if priced && f.Usage != (shape.Usage{}) {
+		if priced && amends {
+			g.cost += cost
+		} else if priced && f.Usage != (shape.Usage{}) {
 			g.cost, g.priced = g.cost+cost, g.priced+1
 		} else if billed && !priced {
 			g.unpriced[f.Name] = struct{}{}
@@ -215,7 +229,7 @@ func (t *StatsFold) Stats() (*Stats, error) {
 }
 
 func (g *Group) bill() *Bill {
-	b := &Bill{Unpriced: slices.AppendSeq([]string{}, maps.Keys(g.unpriced)), UnpricedCalls: g.ModelCalls - g.priced}
+	b := &Bill{Unpriced: slices.AppendSeq([]string{}, maps.Keys(g.unpriced)), UnpricedCalls: g.ModelCalls - min(g.priced, g.ModelCalls)}
 	if slices.Sort(b.Unpriced); g.priced > 0 || g.ModelCalls == 0 {
 		b.Cost = new(math.Round(g.cost*1e10) / 1e10) // without the noise of summing
 	}

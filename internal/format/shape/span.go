@@ -35,6 +35,11 @@ func Joins(r *objects.Record) string {
 	return jsonx.Text(r.Metadata, TraceMember)
 }
 
+// AwaitsSession reports whether an entry has its trace's ID for want of a conversation's.
+func AwaitsSession(r *objects.Record) bool {
+	return r.SessionID != "" && r.SessionID == jsonx.Text(r.Metadata, TraceMember)
+}
+
 // MayJoin reports whether a stored body is worth parsing for [Joins].
 func MayJoin(body []byte) bool { return bytes.Contains(body, []byte(JoinsMember+`":true`)) }
 

@@ -42,6 +42,8 @@ type Step struct {
 	// started its sub-agent, and Depth counts such steps.
 	Parent objects.ID
 	Depth  int
+	// Session is the entry's, or the conversation that a later span has named for its trace.
+	Session string
 }
 
 // List sums up the sessions of a shard, or with "" of all, the latest first. If an

@@ -28,6 +28,8 @@ type Step struct {
 	// Parent is the entry of the step that this one is under, and Depth counts such steps.
 	Parent objects.ID `json:"parent,omitzero"`
 	Depth  int        `json:"-"`
+	// Session is the entry's, or the one that its trace has been joined to.
+	Session string `json:"-"`
 }
 
 // AppendJSON appends what encoding/json makes of a step, without checking its
@@ -64,6 +66,7 @@ type Conversation struct {
 	order   []int32
 	// parents has the whole ID of each step that names a node.
 	parents map[int32]objects.ID
+	homes   map[string]string
 }
 
 // Len returns the number of steps.
@@ -100,7 +103,7 @@ func (c *Conversation) assemble(ctx context.Context, chosen []int32, held map[in
 		for at := range c.entriesOf(step) {
 			switch r := held[at]; {
 			case s.Entry == nil:
-				s.Entry = r
+				s.Entry, s.Session = r, cmp.Or(c.homes[r.SessionID], r.SessionID)
 			case r.Type == shape.TypeResult:
 				s.Results = append(s.Results, r)
 			default:

@@ -141,7 +141,14 @@ func eventGist(r *objects.Record) (g Gist, known bool) {
 		g.Name, g.Text = r.Type+" "+name, jsonx.Text(r.Content, "error")
 		return g, name != ""
 	case shape.TypeLog:
-		body := jsonx.Member(r.Content, "body")
+		name, body := jsonx.Text(r.Content, "name"), jsonx.Member(r.Content, "body")
+		switch g.Name = strings.TrimSpace(r.Type + " " + name); {
+		case name == "gen_ai.choice":
+			g.Text, g.Says = jsonx.Text(jsonx.Member(body, "message"), "content"), true
+			return g, true
+		case strings.HasPrefix(name, "gen_ai."): // each call repeats the history
+			return g, true
+		}
 		return g.saying(body), body != nil
 	case "run_start", "run_end": // LangChain's, which repeat the whole conversation
 		fields := jsonx.FieldsOf(r.Content)

@@ -2,6 +2,7 @@ package trail
 
 import (
 	"cmp"
+	"maps"
 	"math"
 	"slices"
 	"sort"
@@ -33,6 +34,8 @@ type Outline struct {
 	unnamed []*objects.Record
 
 	sessions map[string]*thread
+	// homes has the session to which each joined trace belongs.
+	homes map[string]string
 	// late and children are the steps that may be elsewhere than their entries.
 	late     []lateStep
 	children []child
@@ -142,7 +145,7 @@ func (o *Outline) relate(r *objects.Record, step int32) {
 	t := o.sessions[label]
 	if t == nil {
 		if t = (&thread{first: step}); o.sessions == nil {
-			o.sessions, o.parents = map[string]*thread{}, map[int32]objects.ID{}
+			o.sessions, o.parents, o.homes = map[string]*thread{}, map[int32]objects.ID{}, map[string]string{}
 		}
 		o.sessions[strings.Clone(label)] = t
 	}
@@ -158,6 +161,10 @@ func (o *Outline) relate(r *objects.Record, step int32) {
 					t.nodes = map[string]int32{}
 				}
 				t.nodes[strings.Clone(node)], o.parents[step] = step, r.ID
+			}
+		case shape.JoinsMember:
+			if trace := shape.Joins(r); trace != "" && o.homes[trace] == "" {
+				o.homes[strings.Clone(trace)] = strings.Clone(r.SessionID)
 			}
 		case shape.ParentMember:
 			parent, _ := jsonx.String(value)
@@ -177,9 +184,29 @@ func (o *Outline) relate(r *objects.Record, step int32) {
 
 // Conversation uses the outline up. src is where the records came from.
 func (o *Outline) Conversation(src verify.Source) *Conversation {
-	c := &Conversation{src: src, entries: o.entries, shards: o.shards, steps: o.steps, parents: o.parents, order: o.nested(o.inTrueOrder())}
+	o.join()
+	c := &Conversation{src: src, homes: o.homes, entries: o.entries, shards: o.shards, steps: o.steps, parents: o.parents, order: o.nested(o.inTrueOrder())}
 	*o = Outline{}
 	return c
+}
+
+// join makes one thread of a session and the traces that belong to it.
+func (o *Outline) join() {
+	moved := map[*thread]*thread{}
+	for trace, session := range o.homes {
+		if from, to := o.sessions[trace], o.sessions[session]; from != nil && to != nil && from != to {
+			if moved[from], to.first = to, min(to.first, from.first); to.nodes == nil {
+				to.nodes = map[string]int32{}
+			}
+			maps.Copy(to.nodes, from.nodes)
+		}
+	}
+	for i := range o.late {
+		o.late[i].thread = cmp.Or(moved[o.late[i].thread], o.late[i].thread)
+	}
+	for i := range o.children {
+		o.children[i].thread = cmp.Or(moved[o.children[i].thread], o.children[i].thread)
+	}
 }
 
 // inTrueOrder keeps to the order of the entries whatever a clock did, and moves only a step

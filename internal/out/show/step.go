@@ -32,8 +32,8 @@ type Conversation struct {
 // Step writes the next step, and returns the writer's first error.
 func (c *Conversation) Step(s trail.Step) error {
 	g, r := trail.GistOf(s.Entry), s.Entry
-	if r.SessionID != c.session && (g.Kind != trail.Gap || r.SessionID != "") || g.Kind == trail.Prompt {
-		c.open(r)
+	if s.Session != c.session && (g.Kind != trail.Gap || s.Session != "") || g.Kind == trail.Prompt {
+		c.open(s.Session, r.Source)
 	}
 	c.begun, c.indent = true, strings.Repeat("    ", min(s.Depth, maxIndent))
 	if c.replies.Repeats(g) {
@@ -66,18 +66,18 @@ func (c *Conversation) Step(s trail.Step) error {
 }
 
 // open sets a turn or a session off from the one before.
-func (c *Conversation) open(r *objects.Record) {
+func (c *Conversation) open(session, source string) {
 	if c.indent = ""; c.begun {
 		c.line()
 	}
-	if r.SessionID == c.session {
+	if session == c.session {
 		return
 	}
-	if c.session, c.replies = strings.Clone(r.SessionID), (trail.Replies{}); c.session == "" {
+	if c.session, c.replies = strings.Clone(session), (trail.Replies{}); c.session == "" {
 		c.line(c.Palette.Bold("no session"))
 		return
 	}
-	c.line(c.Palette.Bold("session"), " ", c.Palette.Magenta(text.Line(c.session)), c.Palette.Dim(bracketed(text.Line(r.Source))))
+	c.line(c.Palette.Bold("session"), " ", c.Palette.Magenta(text.Line(c.session)), c.Palette.Dim(bracketed(text.Line(source))))
 }
 
 func (c *Conversation) line(parts ...string) {

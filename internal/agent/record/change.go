@@ -3,7 +3,6 @@ package record
 import (
 	"bytes"
 	"cmp"
-	"strings"
 	"sync"
 	"time"
 	"unicode/utf8"
@@ -120,8 +119,6 @@ func (d *draft) plain(text string) string {
 	return string(clean)
 }
 
-// compare finds the hunks in the texts as they are, so that a secret which changed shows
-// as a change. It then takes their lines from the redacted texts.
 func (d *draft) compare(change *shape.FileChange, given Change) {
 	if bytes.IndexByte(given.Old, 0) >= 0 || bytes.IndexByte(given.New, 0) >= 0 {
 		if !bytes.Equal(given.Old, given.New) {
@@ -129,35 +126,14 @@ func (d *draft) compare(change *shape.FileChange, given Change) {
 		}
 		return
 	}
-	clean := d.secrets.File(cmp.Or(given.Location, given.Path), given.Old, given.New)
-	if clean[0].Guessable {
-		change.Before.Sum = ""
-	}
-	if clean[1].Guessable {
-		change.After.Sum = ""
-	}
-	before, after := patch.Lines(string(given.Old)), patch.Lines(string(given.New))
-	cleanBefore, cleanAfter := patch.Lines(string(clean[0].Text)), patch.Lines(string(clean[1].Text))
-	hunks := patch.Hunks(before, after, patch.Edits(before, after))
-	for _, h := range hunks {
-		old, now := h.Old, h.New
-		for i, line := range h.Lines {
-			text := line.Text
-			if line.Sign != patch.Added {
-				text, old = cleanBefore[old], old+1
-			}
-			if line.Sign != patch.Removed {
-				if now++; text == line.Text {
-					text = cleanAfter[now-1]
-				}
-			}
-			if h.Lines[i].Text = text; text != line.Text {
-				d.redacted += max(1, strings.Count(text, redact.Mark)-strings.Count(line.Text, redact.Mark))
-			}
+	diff := d.secrets.Diff(cmp.Or(given.Location, given.Path), given.Old, given.New)
+	for i, version := range []*shape.FileVersion{&change.Before, &change.After} {
+		if diff.Guessable[i] {
+			version.Sum = ""
 		}
 	}
 	from, to := change.Paths()
-	change.Diff = patch.Unified(from, to, hunks)
+	change.Diff, d.redacted = patch.Unified(from, to, diff.Hunks), d.redacted+diff.Secrets
 }
 
 // Dir returns the repository's directory, or "" if none is named or found.

@@ -223,6 +223,26 @@ func (w *WorkTree) Blobs(ctx context.Context, ids []string, read func(i int, siz
 	return err
 }
 
+// LastCommitted returns the last text that a file, named from the root, had in HEAD's
+// history, or nil if there is none within the limit.
+func (w *WorkTree) LastCommitted(ctx context.Context, name string, limit int64) (text []byte) {
+	// Its first record is ":MODE MODE BLOB BLOB STATUS".
+	records, _ := w.records(ctx, nil, "--literal-pathspecs", "log", "-z", "--max-count=1", "--no-show-signature", "--format=", "--root",
+		"--raw", "--no-abbrev", "--no-renames", "--no-follow", "--no-merges", "HEAD", "--", name)
+	f := strings.Fields(strings.Join(records, " "))
+	if len(f) < 5 {
+		return nil
+	} else if f[1] == NoMode {
+		f[3] = f[2]
+	}
+	_ = w.Blobs(ctx, f[3:4], func(_ int, size int64, content io.Reader) {
+		if size <= limit {
+			text, _ = io.ReadAll(content)
+		}
+	})
+	return text
+}
+
 // records runs a command whose input and output are records that end in NUL.
 func (w *WorkTree) records(ctx context.Context, input []string, args ...string) ([]string, error) {
 	var stdin io.Reader

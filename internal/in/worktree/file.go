@@ -103,7 +103,7 @@ func (r *reader) read(f file, noDiff string) file {
 
 func (r *reader) without(f file, noDiff string) file {
 	if noDiff != "" && f.Exists {
-		f.Guessable = f.Guessable || f.NoText == "" && r.secrets.File(string(f.Path), f.Text)[0].Guessable
+		f.Guessable = f.Guessable || f.NoText == "" && r.secrets.Guessable(string(f.Path), f.Text)
 		f.Text, f.NoText = nil, noDiff
 	}
 	return f

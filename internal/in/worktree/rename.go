@@ -1,10 +1,10 @@
 package worktree
 
 import (
-	"bytes"
 	"cmp"
 	"slices"
 
+	"github.com/dsmlog/dsm/internal/base/patch"
 	"github.com/dsmlog/dsm/internal/format/shape"
 )
 
@@ -22,7 +22,7 @@ func withRenames(all []difference, requests []request) []difference {
 		func(gone, made file) bool { return gone.Sum != "" && gone.Sum == made.Sum && made.Size > 0 },
 		func(gone, made file) bool {
 			weighed += len(gone.Text) + len(made.Text)
-			return weighed < maxWeighed && areAlike(gone.Text, made.Text)
+			return weighed < maxWeighed && patch.Alike(gone.Text, made.Text)
 		},
 	}
 	joined := make([]bool, len(all))
@@ -54,22 +54,4 @@ func withRenames(all []difference, requests []request) []difference {
 	}
 	slices.SortStableFunc(kept, func(a, b difference) int { return rank(a) - rank(b) })
 	return kept
-}
-
-func areAlike(a, b []byte) bool {
-	size := max(len(a), len(b))
-	if 2*min(len(a), len(b)) <= size {
-		return false
-	}
-	counts, common := map[string]int{}, 0
-	for line := range bytes.Lines(a) {
-		counts[string(line)]++
-	}
-	for line := range bytes.Lines(b) {
-		if counts[string(line)] > 0 {
-			counts[string(line)]--
-			common += len(line)
-		}
-	}
-	return 2*common > size
 }

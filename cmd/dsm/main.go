@@ -40,6 +40,8 @@ Read    status   List the shards
         session  List sessions, or record one from a script
         replay   Show what happened, as in: dsm replay --session last
         stats    Sum up actions, tokens and cost, as in: dsm stats --by day
+        diff     Show what a session did to files, as a patch
+        blame    Show the session, model and prompt behind each line
         recall   Search all entries by their words
 Prove   verify   Check that nothing was altered, reordered or lost
         report   Write one HTML page for an auditor
@@ -71,6 +73,8 @@ type table struct {
 	Orphans orphansCmd `cmd:"" help:"List the intents that have no result." example:"dsm orphans\ndsm orphans --shard sessions --json"`
 	Replay  replayCmd  `cmd:"" help:"Verify a shard, then show it in order with each intent beside its result." example:"dsm replay --session last\ndsm replay sessions --session s-12 --json"`
 	Stats   statsCmd   `cmd:"" help:"Count sessions, actions, model calls and tokens, and what they cost." example:"dsm stats --by day --since 30d\ndsm stats --by model --prices prices.json --json"`
+	Diff    diffCmd    `cmd:"" help:"Print what a session or a call did to files, as a patch." example:"dsm diff --session last --stat\ndsm diff --session last | git apply -R\ndsm diff 3f9a1c"`
+	Blame   blameCmd   `cmd:"" help:"Show the session, model and prompt behind each line of a file." example:"dsm blame calc.py\ndsm blame calc.py -L 10,20 --json"`
 
 	Serve serveCmd `cmd:"" heading:"Collector" help:"Record for agents that hold a token and no key, and for OpenTelemetry." example:"dsm serve\ndsm serve --listen :4318 --tls-cert chain.pem --tls-key key.pem --checkpoint-every 5m --push /mnt/backup/agent"`
 	Token tokenCmd `cmd:"" help:"Add, list and revoke the collector's tokens." example:"dsm token add billing-bot > billing-bot.token\ndsm token revoke billing-bot"`

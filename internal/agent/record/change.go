@@ -71,8 +71,8 @@ func (r *Recorder) reporting(a Answered) []*operation {
 	return ops
 }
 
-// cause links a change to its call. A tool's word counts only if nothing is known of that call's changes.
-func (p *plan) cause(op *operation, c *callState) {
+// addChange links a change to its call. A tool's word counts only if nothing is known of that call's changes.
+func (p *plan) addChange(op *operation, c *callState) {
 	switch {
 	case op.OnlyIfBegun && (c == nil || c.changed):
 	case c == nil:

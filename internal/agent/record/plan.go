@@ -123,7 +123,7 @@ func (p *plan) weigh(op *operation, later []*operation) {
 	case told:
 		p.tell(op, l)
 	case caused:
-		p.cause(op, l.latest(op.Key))
+		p.addChange(op, l.latest(op.Key))
 	}
 }
 

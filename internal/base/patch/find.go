@@ -46,7 +46,9 @@ func (v Version) Find(hunks []Hunk, anyOrder bool) Places {
 				s.keys, s.isKept = append(s.keys, Key(line.Text)), append(s.isKept, line.Sign == Kept)
 			}
 		}
-		s.place(anyOrder)
+		if !s.place(anyOrder) && s.isUndone(h) {
+			s.forgetAdded()
+		}
 		i := 0
 		for _, line := range h.Lines {
 			row := -1
@@ -118,11 +120,12 @@ func (s *search) take(r run) {
 	}
 }
 
-func (s *search) place(anyOrder bool) {
+// place reports whether the hunk is just where it was expected.
+func (s *search) place(anyOrder bool) bool {
 	s.found = slices.Repeat([]int{-1}, len(s.keys))
 	if whole := s.around(0, s.expected); whole.end == len(s.keys) {
 		s.take(whole)
-		return
+		return true
 	}
 	s.telling, s.context, s.steps = append(s.telling[:0], 0), append(s.context[:0], 0), 0
 	for i, key := range s.keys {
@@ -144,6 +147,44 @@ func (s *search) place(anyOrder bool) {
 			if i = free.end; s.telling[free.end]-s.telling[free.start] >= 3 {
 				s.take(free)
 			}
+		}
+	}
+	return false
+}
+
+// isUndone reports whether what was found is rather the code that a hunk's lines were
+// modelled on: some are missing, the text is as it was before the hunk, and either a
+// part of the context is not accounted for or no added line is one of a kind.
+func (s *search) isUndone(h Hunk) bool {
+	var lacksAdded, lacksContext, hasOwn bool
+	for i, key := range s.keys {
+		switch {
+		case !Tells(key):
+		case s.found[i] < 0:
+			lacksContext, lacksAdded = lacksContext || s.isKept[i], lacksAdded || !s.isKept[i]
+		case !s.isKept[i]:
+			hasOwn = hasOwn || len(s.index[key]) == 1
+		}
+	}
+	if !lacksAdded || hasOwn && !lacksContext {
+		return false
+	}
+	before := h.Side(Added)
+	for i := range before {
+		before[i] = Key(before[i])
+	}
+	seed := slices.IndexFunc(before, Tells)
+	return seed >= 0 && slices.ContainsFunc(s.index[before[seed]], func(row int) bool {
+		start := row - seed
+		return start >= 0 && start+len(before) <= len(s.rows) &&
+			slices.EqualFunc(s.rows[start:start+len(before)], before, func(r Row, key string) bool { return r.key == key })
+	})
+}
+
+func (s *search) forgetAdded() {
+	for i, row := range s.found {
+		if row >= 0 && !s.isKept[i] {
+			s.found[i], s.taken[row] = -1, false
 		}
 	}
 }

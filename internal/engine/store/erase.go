@@ -203,6 +203,9 @@ func (s *Store) blankPacks(shard string, entries []verdict.Range) (left, err err
 
 // rememberErasure follows the journal's record. Failing to do so fails nothing.
 func (s *Store) rememberErasure(state *journal.State, r *journal.Erasure, record objects.ID) {
+	if err := local.EmptyWatches(s.Dir()); err != nil {
+		s.Notify("the copies of files that running calls keep were not destroyed: %v", err)
+	}
 	mark := s.reader.Memory.Claim(state.Identity.ID)
 	if mark == nil {
 		return

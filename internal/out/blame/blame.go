@@ -14,7 +14,8 @@ import (
 	"time"
 
 	"github.com/dsmlog/dsm/internal/base/patch"
-	"github.com/dsmlog/dsm/internal/engine/store"
+	"github.com/dsmlog/dsm/internal/engine/verify"
+	"github.com/dsmlog/dsm/internal/engine/view"
 	"github.com/dsmlog/dsm/internal/format/shape"
 	"github.com/dsmlog/dsm/objects"
 )
@@ -52,7 +53,7 @@ type change struct {
 
 // Lines returns the lines of a file, each with its author. Entries that are not verified
 // count for nothing, and are noted in doubts.
-func Lines(ctx context.Context, r store.Reader, f File, only Range, doubts *store.Doubts) ([]Line, error) {
+func Lines(ctx context.Context, r verify.Source, f File, only Range, doubts *view.Doubts) ([]Line, error) {
 	h := history{reader: r, doubts: doubts}
 	changes, err := h.of(ctx, f)
 	if err != nil {

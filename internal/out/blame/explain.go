@@ -7,7 +7,7 @@ import (
 	"time"
 
 	"github.com/dsmlog/dsm/internal/base/jsonx"
-	"github.com/dsmlog/dsm/internal/engine/store"
+	"github.com/dsmlog/dsm/internal/engine/chain"
 	"github.com/dsmlog/dsm/internal/format/shape"
 	"github.com/dsmlog/dsm/objects"
 )
@@ -82,7 +82,7 @@ func (h history) explainSession(ctx context.Context, authors []*Author) error {
 	for _, a := range authors {
 		t.intents[a.Intent] = nil
 	}
-	read := func(q store.Query, isLast func(*objects.Record) bool) error {
+	read := func(q chain.Query, isLast func(*objects.Record) bool) error {
 		q.Session, q.Types = first.Session, []string{shape.TypePrompt, shape.TypeModelCall, shape.TypeIntent, shape.TypeEnd}
 		for r, err := range h.doubts.Withheld(h.reader.Log(first.shard, q)) {
 			if err = cmp.Or(err, ctx.Err()); err != nil {
@@ -94,14 +94,14 @@ func (h history) explainSession(ctx context.Context, authors []*Author) error {
 		}
 		return nil
 	}
-	err := read(store.Query{NewestFirst: true, From: first.seq - min(first.seq, turnReach), To: last.seq + 1}, func(r *objects.Record) bool {
+	err := read(chain.Query{NewestFirst: true, From: first.seq - min(first.seq, turnReach), To: last.seq + 1}, func(r *objects.Record) bool {
 		return r.Type == shape.TypePrompt && r.Seq < first.seq && !slices.ContainsFunc(authors, func(a *Author) bool {
 			return t.intents[a.Intent] == nil || t.callOf(a).time.Before(shape.TimeOf(r))
 		})
 	})
 	// A hook may not name the model. The replies come from the transcript, at the turn's end.
 	if err == nil && slices.ContainsFunc(authors, func(a *Author) bool { return t.callOf(a).text == "" }) {
-		err = read(store.Query{From: last.seq + 1, To: last.seq + turnReach}, func(r *objects.Record) bool {
+		err = read(chain.Query{From: last.seq + 1, To: last.seq + turnReach}, func(r *objects.Record) bool {
 			return (r.Type == shape.TypePrompt || r.Type == shape.TypeEnd) && shape.TimeOf(r).After(last.Time)
 		})
 	}

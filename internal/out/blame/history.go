@@ -15,7 +15,9 @@ import (
 	"github.com/dsmlog/dsm/internal/base/disk"
 	"github.com/dsmlog/dsm/internal/base/git"
 	"github.com/dsmlog/dsm/internal/base/patch"
-	"github.com/dsmlog/dsm/internal/engine/store"
+	"github.com/dsmlog/dsm/internal/engine/chain"
+	"github.com/dsmlog/dsm/internal/engine/verify"
+	"github.com/dsmlog/dsm/internal/engine/view"
 	"github.com/dsmlog/dsm/internal/format/shape"
 	"github.com/dsmlog/dsm/objects"
 )
@@ -29,8 +31,8 @@ const (
 
 // history finds a file's changes, under all the paths that it has had.
 type history struct {
-	reader store.Reader
-	doubts *store.Doubts
+	reader verify.Source
+	doubts *view.Doubts
 }
 
 // of returns them oldest first.
@@ -92,8 +94,8 @@ func (h history) changes(ctx context.Context, paths []string) (changes []*change
 	return changes, nil
 }
 
-func (h history) records(_ context.Context, paths []string) store.Records {
-	return h.reader.Log("", store.Query{Types: []string{shape.TypeFileChange}, Match: func(r *objects.Record) bool {
+func (h history) records(_ context.Context, paths []string) view.Records {
+	return h.reader.Log("", chain.Query{Types: []string{shape.TypeFileChange}, Match: func(r *objects.Record) bool {
 		c, ok := shape.ParseFileChange(r)
 		return ok && (paths == nil || slices.Contains(paths, c.Path) || slices.Contains(paths, c.From))
 	}})
@@ -131,8 +133,11 @@ func (h history) formerPaths(ctx context.Context, f File) (former []string, _ er
 	slices.SortStableFunc(gone, func(a, b string) int { return unlikeness(a) - unlikeness(b) })
 	gone = gone[:min(len(gone), maxFormer)]
 	changes, err := h.changes(ctx, gone)
+	if err != nil {
+		return nil, err
+	}
 	slices.SortStableFunc(changes, func(a, b *change) int { return a.Time.Compare(b.Time) })
-	ctx, cancel := context.WithTimeout(ctx, gitWait)
+	asking, cancel := context.WithTimeout(ctx, gitWait)
 	defer cancel()
 	today := map[string]bool{}
 	for line := range strings.Lines(string(f.Text)) {
@@ -140,19 +145,28 @@ func (h history) formerPaths(ctx context.Context, f File) (former []string, _ er
 	}
 	for _, name := range gone {
 		own := slices.DeleteFunc(slices.Clone(changes), func(c *change) bool { return c.Path != name && c.From != name })
-		if len(own) > 0 && f.wasOnce(ctx, name, own, today) {
+		if len(own) == 0 || own[len(own)-1].removes(name) {
+			continue
+		} else if slices.ContainsFunc(own, func(c *change) bool { return c.From != "" }) {
+			if own, err = h.following(ctx, []string{name}); err != nil {
+				return nil, err
+			}
+		}
+		if f.wasOnce(asking, name, own, today) {
 			former = append(former, name)
 		}
 	}
-	return former, err
+	return former, nil
+}
+
+// removes reports whether the call itself took a file away from a path.
+func (c *change) removes(name string) bool {
+	return c.Unattributed != shape.ByGit && c.IsCalls() && (c.Path != name || !c.After.Exists)
 }
 
 // wasOnce reports whether the file is the one that had some changes. today has the keys of its lines.
 func (f File) wasOnce(ctx context.Context, name string, changes []*change, today map[string]bool) bool {
-	last, sum := changes[len(changes)-1], sha256.Sum256(f.Text)
-	if isGits := last.Unattributed == shape.ByGit || last.Unattributed == shape.ByOther; !isGits && (last.Path != name || !last.After.Exists) {
-		return false
-	}
+	sum := sha256.Sum256(f.Text)
 	// shown is as much of its last text as the diffs show.
 	var shown []string
 	isWhole, survives := false, false

@@ -9,7 +9,9 @@ import (
 
 	"github.com/dsmlog/dsm/internal/base/fault"
 	"github.com/dsmlog/dsm/internal/base/patch"
-	"github.com/dsmlog/dsm/internal/engine/store"
+	"github.com/dsmlog/dsm/internal/engine/chain"
+	"github.com/dsmlog/dsm/internal/engine/verify"
+	"github.com/dsmlog/dsm/internal/engine/view"
 	"github.com/dsmlog/dsm/internal/format/shape"
 	"github.com/dsmlog/dsm/objects"
 )
@@ -63,12 +65,12 @@ type Options struct {
 	// changes, the file there gives the patch its context.
 	Root string
 	// Doubts notes the entries that are left out since they are not verified.
-	Doubts *store.Doubts
+	Doubts *view.Doubts
 }
 
 // Session returns the patch of a session.
-func Session(ctx context.Context, r store.Reader, session string, options Options) (*Patch, error) {
-	found, err := read(ctx, r, store.Query{Session: session}, options)
+func Session(ctx context.Context, r verify.Source, session string, options Options) (*Patch, error) {
+	found, err := read(ctx, r, chain.Query{Session: session}, options)
 	if err != nil {
 		return nil, err
 	}
@@ -77,7 +79,7 @@ func Session(ctx context.Context, r store.Reader, session string, options Option
 
 // Entry returns the patch of a change, of the call that an intent or a result belongs
 // to, or of the turn that a prompt began.
-func Entry(ctx context.Context, r store.Reader, entry *objects.Record, options Options) (*Patch, error) {
+func Entry(ctx context.Context, r verify.Source, entry *objects.Record, options Options) (*Patch, error) {
 	intent, isResult := shape.IntentOf(entry)
 	switch {
 	case entry.Type == shape.TypeFileChange:
@@ -90,7 +92,7 @@ func Entry(ctx context.Context, r store.Reader, entry *objects.Record, options O
 		return nil, fault.Invalid("%s is of type %q, and not a file change, an intent, a result or a session's prompt", entry.ID.Short(), entry.Type).
 			WithHint("for a whole session: dsm diff --session ID")
 	}
-	q := store.Query{Session: entry.SessionID}
+	q := chain.Query{Session: entry.SessionID}
 	if !intent.IsZero() {
 		q.Match = func(r *objects.Record) bool { return r.ID == intent || len(r.Links) > 0 && r.Links[0] == intent }
 	}
@@ -101,7 +103,7 @@ func Entry(ctx context.Context, r store.Reader, entry *objects.Record, options O
 	return found.patch(options, func(c *call) bool { return !intent.IsZero() || found.inTurn(c, shape.TimeOf(entry)) }), nil
 }
 
-func read(ctx context.Context, r store.Reader, q store.Query, options Options) (*findings, error) {
+func read(ctx context.Context, r verify.Source, q chain.Query, options Options) (*findings, error) {
 	found := newFindings()
 	q.Types = []string{shape.TypeFileChange, shape.TypeIntent, shape.TypeResult, shape.TypePrompt}
 	for record, err := range options.Doubts.Withheld(r.Log("", q)) {
@@ -110,7 +112,7 @@ func read(ctx context.Context, r store.Reader, q store.Query, options Options) (
 		}
 		found.take(record)
 	}
-	for gap, err := range options.Doubts.Withheld(r.Log("", store.Query{Types: []string{shape.TypeGap}, Since: found.first})) {
+	for gap, err := range options.Doubts.Withheld(r.Log("", chain.Query{Types: []string{shape.TypeGap}, Since: found.first})) {
 		if err != nil {
 			return nil, err
 		} else if slices.Contains(shape.GapOf(gap).Sessions, q.Session) {

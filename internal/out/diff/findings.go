@@ -12,11 +12,17 @@ import (
 
 // call is what the trail says of one action.
 type call struct {
-	intent objects.ID
-	time   time.Time
-	// mayWrite means that it is a command or an edit.
-	mayWrite, isWatched, hasChanges bool
-	outcome                         string
+	intent  objects.ID
+	time    time.Time
+	kind    shape.ToolKind
+	outcome string
+
+	isWatched, hasChanges bool
+}
+
+func (c *call) mayHaveWritten() bool {
+	return c.kind != shape.OtherTool && c.outcome != shape.Denied && c.outcome != shape.ProtocolError &&
+		(c.kind != shape.EditTool || c.outcome != shape.ToolError)
 }
 
 type change struct {
@@ -54,7 +60,9 @@ func (f *findings) take(r *objects.Record) {
 	case shape.TypeIntent:
 		c, intent := f.call(r.ID, r.Time), shape.ParseIntent(r.Content)
 		c.time, c.isWatched = shape.TimeOf(r), jsonx.FieldsOf(r.Metadata).True(shape.WatchedMember)
-		c.mayWrite = shape.KindOfTool(intent.Action) != shape.OtherTool || jsonx.Member(intent.Args, "argv") != nil
+		if c.kind = shape.KindOfTool(intent.Action); jsonx.Member(intent.Args, "argv") != nil { // from dsm run
+			c.kind = shape.ShellTool
+		}
 		f.intents = append(f.intents, c)
 	case shape.TypeResult:
 		if intent, ok := shape.IntentOf(r); ok {
@@ -98,7 +106,7 @@ func (f *findings) patch(options Options, chosen func(*call) bool) *Patch {
 	p.addUp(own, options.Root)
 	for _, c := range f.intents {
 		switch {
-		case !chosen(c) || !c.mayWrite || c.hasChanges || c.outcome == shape.Denied || c.outcome == shape.ProtocolError:
+		case !chosen(c) || !c.mayHaveWritten() || c.hasChanges:
 		case !c.isWatched:
 			p.lack(Unseen, "", "files were not compared around a call, as outside a git work tree or in an imported session", c.intent)
 		case c.outcome == "" || c.outcome == shape.Paused:

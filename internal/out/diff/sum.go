@@ -11,6 +11,7 @@ import (
 
 	"github.com/dsmlog/dsm/internal/agent/redact"
 	"github.com/dsmlog/dsm/internal/base/disk"
+	"github.com/dsmlog/dsm/internal/base/git"
 	"github.com/dsmlog/dsm/internal/base/patch"
 	"github.com/dsmlog/dsm/internal/format/shape"
 )
@@ -169,6 +170,12 @@ func (p *Patch) rebase(f *File, l lineage, diffs [][]patch.Hunk, root string) bo
 		f.Before = shape.FileVersion{Exists: true, Mode: f.After.Mode}
 	}
 	return true
+}
+
+// RootHere returns the root of the work tree around the working directory, or else the folder that holds a trail.
+func RootHere(trail string) string {
+	here, _ := disk.RealPath(".")
+	return cmp.Or(git.Top(here), filepath.Dir(trail))
 }
 
 // readInside returns a regular file of a folder, or nil. A recorded path may lead anywhere.

@@ -1,7 +1,6 @@
 package git
 
 import (
-	"bufio"
 	"cmp"
 	"context"
 	"errors"
@@ -156,22 +155,6 @@ func (w *WorkTree) Since(ctx context.Context, s *Status, head string) (map[strin
 	return entries, nil
 }
 
-// OnlyCommitted reports whether HEAD has come from a commit, or from "" for none, by
-// plain commits alone. Those bring nothing into the work tree.
-func (w *WorkTree) OnlyCommitted(ctx context.Context, from string) bool {
-	moves, _ := w.records(ctx, nil, "log", "--walk-reflogs", "-z", "--no-show-signature", "--max-count=256", "--format=%H %gs", "HEAD", "--")
-	for i, move := range moves {
-		head, action, _ := strings.Cut(move, " ")
-		stays := i+1 < len(moves) && strings.HasPrefix(moves[i+1], head) // to a new branch, say
-		if head == from || from == "" && strings.HasPrefix(action, "commit (initial):") {
-			return true
-		} else if !stays && !strings.HasPrefix(action, "commit:") && !strings.HasPrefix(action, "commit (amend):") {
-			return false
-		}
-	}
-	return false
-}
-
 // Conversion is what git does to a file on its way between a blob and the work tree.
 type Conversion struct {
 	// Opaque means that the file's bytes cannot be told from the blob's.
@@ -198,49 +181,6 @@ func (w *WorkTree) Conversions(ctx context.Context, s *Status, paths []string) (
 		conversions[f[0]] = c
 	}
 	return conversions, err
-}
-
-// Blobs shows each of some blobs to read, in order. It stops at one that is missing.
-func (w *WorkTree) Blobs(ctx context.Context, ids []string, read func(i int, size int64, content io.Reader)) error {
-	ctx, cancel := context.WithCancel(ctx)
-	command := w.command(ctx, "cat-file", "--batch")
-	command.Stdin = strings.NewReader(strings.Join(ids, "\n") + "\n")
-	pipe, err := command.StdoutPipe()
-	if err == nil {
-		err = command.Start()
-	}
-	defer func() { cancel(); _ = command.Wait() }() // what it printed tells
-	out := bufio.NewReaderSize(pipe, 64<<10)
-	for i := 0; i < len(ids) && err == nil; i++ {
-		var id string
-		var size int64
-		if _, err = fmt.Fscanf(out, "%s blob %d\n", &id, &size); err == nil {
-			content := &io.LimitedReader{R: out, N: size}
-			read(i, size, content)
-			_, err = out.Discard(int(content.N) + 1)
-		}
-	}
-	return err
-}
-
-// LastCommitted returns the last text that a file, named from the root, had in HEAD's
-// history, or nil if there is none within the limit.
-func (w *WorkTree) LastCommitted(ctx context.Context, name string, limit int64) (text []byte) {
-	// Its first record is ":MODE MODE BLOB BLOB STATUS".
-	records, _ := w.records(ctx, nil, "--literal-pathspecs", "log", "-z", "--max-count=1", "--no-show-signature", "--format=", "--root",
-		"--raw", "--no-abbrev", "--no-renames", "--no-follow", "--no-merges", "HEAD", "--", name)
-	f := strings.Fields(strings.Join(records, " "))
-	if len(f) < 5 {
-		return nil
-	} else if f[1] == NoMode {
-		f[3] = f[2]
-	}
-	_ = w.Blobs(ctx, f[3:4], func(_ int, size int64, content io.Reader) {
-		if size <= limit {
-			text, _ = io.ReadAll(content)
-		}
-	})
-	return text
 }
 
 // records runs a command whose input and output are records that end in NUL.

@@ -87,6 +87,13 @@ func TestBlameFollowsRenames(t *testing.T) {
 	r.expectAuthors("unlike.go", "....")
 }
 
+func TestAFileThatWasCopiedFromIsNoHeir(t *testing.T) {
+	r := newRig(t, "seq -f 'person %g' 8 >model; export GIT_COMMITTER_DATE=2020-01-01T00:00:00")
+	r.write("twin", r.read("model")+"agent\n")
+	r.sh("rm twin")
+	r.expectAuthors("model", "........")
+}
+
 func TestBlameNamesThePromptAndTheModel(t *testing.T) {
 	r := newRig(t, "")
 	r.event("UserPromptSubmit", object{"prompt": "First."})

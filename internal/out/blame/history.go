@@ -3,30 +3,13 @@ package blame
 import (
 	"cmp"
 	"context"
-	"crypto/sha256"
-	"encoding/hex"
-	"os"
-	"path"
-	"path/filepath"
 	"slices"
-	"strings"
-	"time"
 
-	"github.com/dsmlog/dsm/internal/base/disk"
-	"github.com/dsmlog/dsm/internal/base/git"
-	"github.com/dsmlog/dsm/internal/base/patch"
 	"github.com/dsmlog/dsm/internal/engine/chain"
 	"github.com/dsmlog/dsm/internal/engine/verify"
 	"github.com/dsmlog/dsm/internal/engine/view"
 	"github.com/dsmlog/dsm/internal/format/shape"
 	"github.com/dsmlog/dsm/objects"
-)
-
-const (
-	// maxFormer is how many files that are gone are tried as a file's former self.
-	maxFormer = 64
-	// gitWait is how long git may search its history for those.
-	gitWait = 10 * time.Second
 )
 
 // history finds a file's changes, under all the paths that it has had.
@@ -109,88 +92,4 @@ func (h history) paths(ctx context.Context) (paths []string, _ error) {
 		}
 	}
 	return paths, err
-}
-
-// formerPaths finds a rename that was not recorded: a file that is gone, though no
-// recorded change removed it, and that this one resembles.
-func (h history) formerPaths(ctx context.Context, f File) (former []string, _ error) {
-	gone, err := h.paths(ctx)
-	gone = slices.DeleteFunc(gone, func(name string) bool {
-		_, err := os.Lstat(filepath.Join(f.Root, name))
-		return !filepath.IsLocal(name) || !disk.Missing(err)
-	})
-	if err != nil || len(gone) == 0 {
-		return nil, err
-	}
-	unlikeness := func(name string) int {
-		if path.Base(name) == path.Base(f.Names[0]) {
-			return 0
-		} else if path.Ext(name) == path.Ext(f.Names[0]) {
-			return 1
-		}
-		return 2
-	}
-	slices.SortStableFunc(gone, func(a, b string) int { return unlikeness(a) - unlikeness(b) })
-	gone = gone[:min(len(gone), maxFormer)]
-	changes, err := h.changes(ctx, gone)
-	if err != nil {
-		return nil, err
-	}
-	slices.SortStableFunc(changes, func(a, b *change) int { return a.Time.Compare(b.Time) })
-	asking, cancel := context.WithTimeout(ctx, gitWait)
-	defer cancel()
-	today := map[string]bool{}
-	for line := range strings.Lines(string(f.Text)) {
-		today[patch.Key(line)] = true
-	}
-	for _, name := range gone {
-		own := slices.DeleteFunc(slices.Clone(changes), func(c *change) bool { return c.Path != name && c.From != name })
-		if len(own) == 0 || own[len(own)-1].removes(name) {
-			continue
-		} else if slices.ContainsFunc(own, func(c *change) bool { return c.From != "" }) {
-			if own, err = h.following(ctx, []string{name}); err != nil {
-				return nil, err
-			}
-		}
-		if f.wasOnce(asking, name, own, today) {
-			former = append(former, name)
-		}
-	}
-	return former, nil
-}
-
-// removes reports whether the call itself took a file away from a path.
-func (c *change) removes(name string) bool {
-	return c.Unattributed != shape.ByGit && c.IsCalls() && (c.Path != name || !c.After.Exists)
-}
-
-// wasOnce reports whether the file is the one that had some changes. today has the keys of its lines.
-func (f File) wasOnce(ctx context.Context, name string, changes []*change, today map[string]bool) bool {
-	sum := sha256.Sum256(f.Text)
-	// shown is as much of its last text as the diffs show.
-	var shown []string
-	isWhole, survives := false, false
-	for _, c := range changes {
-		hunks, _ := patch.Parse(c.Diff)
-		if c.After.Sum == hex.EncodeToString(sum[:]) {
-			return true
-		} else if !c.Before.Exists {
-			shown, isWhole = nil, true
-		} else if !c.After.Exists {
-			continue
-		}
-		removed := map[string]int{}
-		for _, h := range hunks {
-			for _, line := range h.Lines {
-				if line.Sign == patch.Removed {
-					removed[line.Text]++
-				} else if key := patch.Key(line.Text); line.Sign == patch.Added {
-					shown, survives = append(shown, line.Text), survives || today[key] && patch.Tells(key)
-				}
-			}
-		}
-		shown = slices.DeleteFunc(shown, func(text string) bool { removed[text]--; return removed[text] >= 0 })
-	}
-	return survives && (isWhole && patch.Alike([]byte(strings.Join(shown, "")), f.Text) ||
-		patch.Alike((&git.WorkTree{Root: f.Root}).LastCommitted(ctx, name, maxFile), f.Text))
 }

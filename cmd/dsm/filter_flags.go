@@ -13,6 +13,7 @@ import (
 	"github.com/dsmlog/dsm/internal/base/text"
 	"github.com/dsmlog/dsm/internal/engine/chain"
 	"github.com/dsmlog/dsm/internal/engine/verify"
+	"github.com/dsmlog/dsm/internal/out/blame"
 	"github.com/dsmlog/dsm/internal/out/source"
 )
 
@@ -70,6 +71,7 @@ type filterFlags struct {
 	Type    []string `placeholder:"TYPE" help:"Only this type. Repeatable."`
 	Action  []string `placeholder:"NAME" help:"Only the intents of this action, and their results. Repeatable."`
 	Outcome []string `placeholder:"OUTCOME" help:"Only results with this outcome, such as tool_error. Repeatable."`
+	File    string   `nonempty:"" placeholder:"PATH" help:"Only the changes of this file."`
 	Grep    string   `placeholder:"TEXT" help:"Only entries whose content or metadata holds this exact text."`
 }
 

@@ -13,6 +13,9 @@ import (
 	"github.com/dsmlog/dsm/internal/base/disk"
 	"github.com/dsmlog/dsm/internal/base/fault"
 	"github.com/dsmlog/dsm/internal/base/git"
+	"github.com/dsmlog/dsm/internal/engine/chain"
+	"github.com/dsmlog/dsm/internal/format/shape"
+	"github.com/dsmlog/dsm/objects"
 )
 
 // maxFile is well past the size of any file whose diffs are recorded.
@@ -32,6 +35,15 @@ type File struct {
 func Names(path, trail string) []string {
 	names, _ := locate(path, trail)
 	return names
+}
+
+// Narrow makes a query pick only the changes to or from some paths.
+func Narrow(q *chain.Query, names []string) {
+	rest := q.Match
+	q.Match = func(r *objects.Record) bool {
+		c, ok := shape.ParseFileChange(r)
+		return ok && (slices.Contains(names, c.Path) || slices.Contains(names, c.From)) && (rest == nil || rest(r))
+	}
 }
 
 func locate(path, trail string) (names []string, root string) {

@@ -82,7 +82,7 @@ func (c *diffCmd) print(e *env, p *diff.Patch) error {
 			case c.NameOnly:
 				fmt.Fprintln(w, patch.Quote(f.Path))
 			case bool(colours):
-				show.DiffText(w, colours, "", f.Text())
+				show.DiffText(w, colours, f.Text())
 			default:
 				fmt.Fprint(w, f.Text())
 			}

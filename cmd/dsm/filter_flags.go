@@ -83,12 +83,17 @@ func (f *filterFlags) narrow(e *env, r verify.Source, shard string, q *chain.Que
 	if err := verify.Gather(r, q); err != nil {
 		return err
 	}
+	if f.File != "" {
+		blame.Narrow(q, blame.Names(f.File, e.trailDir()))
+	}
 	return trail.Narrow(r, shard, q, f.Action, f.Outcome)
 }
 
 // filter returns the filters for a command that counts.
 func (f *filterFlags) filter(e *env, r verify.Source, shard string) (filter index.Filter, err error) {
-	filter.Actions, filter.Outcomes = f.Action, f.Outcome
+	if filter.Actions, filter.Outcomes = f.Action, f.Outcome; f.File != "" {
+		filter.Files = blame.Names(f.File, e.trailDir())
+	}
 	err = f.fill(e, r, shard, &filter.Query)
 	return filter, err
 }

@@ -22,6 +22,7 @@ type builder struct {
 	summary  summary
 	sessions map[string]int
 	lengths  encoder
+	paths    pathList
 
 	nameRows, wordRows dictionaryWriter
 	splitter           words.Splitter
@@ -44,7 +45,7 @@ func (x *Index) build(ctx context.Context, st *view.Stretch, withWords bool) (*p
 	for intent, outcome := range b.answers {
 		b.summary.answers[b.sealer.digest(intent[:])] = outcome
 	}
-	b.sections = [][]byte{sectionSummary: b.summary.encode(), sectionRows: b.rows.encode(), sectionTexts: b.lengths}
+	b.sections = [][]byte{sectionSummary: b.summary.encode(), sectionRows: b.rows.encode(), sectionTexts: b.lengths, sectionPaths: b.paths.encode()}
 	b.names = b.nameRows.appendTo(b.part)
 	b.words = b.wordRows.appendTo(b.part)
 	b.whole = b.doubts.Count == 0 && st.From+uint64(b.count) == st.To
@@ -66,6 +67,7 @@ func (b *builder) add(r *objects.Record) {
 	if trace := shape.Joins(r); trace != "" {
 		b.summary.joins = append(b.summary.joins, join{strings.Clone(trace), strings.Clone(r.SessionID)})
 	}
+	b.paths.see(r)
 	for _, name := range namesOf(r) {
 		b.nameRows.add([]byte(name), b.count)
 	}

@@ -20,6 +20,8 @@ const (
 	sectionRows
 	// sectionTexts has for each row 0, or 1 + the length of its text in words and its gist.
 	sectionTexts
+	// sectionPaths has the path of each file that changed, the latest first.
+	sectionPaths
 	fixedSections
 )
 

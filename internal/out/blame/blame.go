@@ -13,6 +13,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/dsmlog/dsm/internal/agent/index"
 	"github.com/dsmlog/dsm/internal/base/patch"
 	"github.com/dsmlog/dsm/internal/engine/verify"
 	"github.com/dsmlog/dsm/internal/engine/view"
@@ -54,7 +55,7 @@ type change struct {
 // Lines returns the lines of a file, each with its author. Entries that are not verified
 // count for nothing, and are noted in doubts.
 func Lines(ctx context.Context, r verify.Source, f File, only Range, doubts *view.Doubts) ([]Line, error) {
-	h := history{reader: r, doubts: doubts}
+	h := history{reader: r, index: index.Building(r), doubts: doubts}
 	changes, err := h.of(ctx, f)
 	if err != nil {
 		return nil, err

@@ -28,7 +28,7 @@ const (
 // formerPaths finds a rename that was not recorded: a file that is gone, though no
 // recorded change removed it, and that this one resembles.
 func (h history) formerPaths(ctx context.Context, f File) (former []string, _ error) {
-	gone, err := h.paths(ctx)
+	gone, err := h.index.Paths(ctx)
 	gone = slices.DeleteFunc(gone, func(name string) bool {
 		_, err := os.Lstat(filepath.Join(f.Root, name))
 		return !filepath.IsLocal(name) || !disk.Missing(err)

@@ -5,16 +5,16 @@ import (
 	"context"
 	"slices"
 
-	"github.com/dsmlog/dsm/internal/engine/chain"
+	"github.com/dsmlog/dsm/internal/agent/index"
 	"github.com/dsmlog/dsm/internal/engine/verify"
 	"github.com/dsmlog/dsm/internal/engine/view"
 	"github.com/dsmlog/dsm/internal/format/shape"
-	"github.com/dsmlog/dsm/objects"
 )
 
 // history finds a file's changes, under all the paths that it has had.
 type history struct {
 	reader verify.Source
+	index  *index.Index
 	doubts *view.Doubts
 }
 
@@ -65,7 +65,7 @@ func (h history) following(ctx context.Context, paths []string) ([]*change, erro
 
 // changes also has those that took a file away from one of the paths.
 func (h history) changes(ctx context.Context, paths []string) (changes []*change, _ error) {
-	for r, err := range h.doubts.Withheld(h.records(ctx, paths)) {
+	for r, err := range h.doubts.Withheld(h.index.Changes(ctx, "", paths...)) {
 		if err = cmp.Or(err, ctx.Err()); err != nil {
 			return nil, err
 		}
@@ -75,21 +75,4 @@ func (h history) changes(ctx context.Context, paths []string) (changes []*change
 		}
 	}
 	return changes, nil
-}
-
-func (h history) records(_ context.Context, paths []string) view.Records {
-	return h.reader.Log("", chain.Query{Types: []string{shape.TypeFileChange}, Match: func(r *objects.Record) bool {
-		c, ok := shape.ParseFileChange(r)
-		return ok && (paths == nil || slices.Contains(paths, c.Path) || slices.Contains(paths, c.From))
-	}})
-}
-
-func (h history) paths(ctx context.Context) (paths []string, _ error) {
-	changes, err := h.changes(ctx, nil)
-	for _, c := range slices.Backward(changes) {
-		if !slices.Contains(paths, c.Path) {
-			paths = append(paths, c.Path)
-		}
-	}
-	return paths, err
 }

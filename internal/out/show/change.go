@@ -21,8 +21,8 @@ const (
 	promptWidth = 100
 )
 
-// DiffText writes a unified diff in git's colours, each line after an indent.
-func DiffText(w io.Writer, p Palette, indent, unified string) {
+// DiffText writes a unified diff in git's colours.
+func DiffText(w io.Writer, p Palette, unified string) {
 	inHunk := false
 	for line := range strings.Lines(unified) {
 		inHunk = strings.HasPrefix(line, "@@") || inHunk && !strings.HasPrefix(line, "diff ")
@@ -37,7 +37,7 @@ func DiffText(w io.Writer, p Palette, indent, unified string) {
 		case line[0] == patch.Removed:
 			paint = p.Red
 		}
-		fmt.Fprintln(w, indent+paint(text.Text(strings.TrimSuffix(line, "\n"))))
+		fmt.Fprintln(w, paint(text.Text(strings.TrimSuffix(line, "\n"))))
 	}
 }
 

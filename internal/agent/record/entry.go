@@ -62,7 +62,7 @@ func composeAll(entries []*entry) {
 		}
 		return done
 	}
-	for range parallel.Map(slices.Chunk(distinct, share), func([]*entry) int { return 0 }, compose) { //nolint:revive // the work is in compose
+	for range parallel.Map(slices.Chunk(distinct, share), func([]*entry) int { return 0 }, compose) {
 	}
 }
 

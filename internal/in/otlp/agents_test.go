@@ -14,6 +14,7 @@ import (
 	"sync"
 	"testing"
 
+	"github.com/dsmlog/dsm/internal/base/jsonx"
 	"github.com/dsmlog/dsm/internal/format/shape"
 	"github.com/dsmlog/dsm/internal/testkit/agenttest"
 	"github.com/dsmlog/dsm/internal/testkit/testenv"
@@ -79,14 +80,11 @@ func (m *scriptedModel) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 func (m *scriptedModel) totals(withCache bool) string {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	usage, replies := shape.Usage{InputTokens: new(int64(m.input)), OutputTokens: new(int64(m.output))}, ""
+	usage := shape.Usage{InputTokens: new(int64(m.input)), OutputTokens: new(int64(m.output))}
 	if withCache {
 		usage.CacheReadTokens = new(int64(m.cached))
 	}
-	for i := range m.calls {
-		replies += fmt.Sprint("Reply ", i+1)
-	}
-	return fmt.Sprintf("%d calls %q %s", m.calls, replies, usage.JSON())
+	return fmt.Sprintf("%d calls %s", m.calls, usage.JSON())
 }
 
 // command returns the shell text that runs a program of testdata/agents.
@@ -101,6 +99,15 @@ func command(t *testing.T, program string) string {
 	}
 	return "NODE_PATH=" + modules + " " + testenv.Tool(t, "node") + " " + program
 }
+
+// underCollector runs what follows it with no more than the address of dsm serve and a token.
+const underCollector = `dsm init
+token=$(dsm token add traveller)
+exec 3< <(exec dsm serve)
+server=$!
+trap 'kill $server; wait $server' EXIT
+read -ru 3 _ _ url
+OPENAI_BASE_URL=$SERVER_URL/v1 OTEL_EXPORTER_OTLP_ENDPOINT=$url OTEL_EXPORTER_OTLP_HEADERS=Authorization=Bearer%20$token `
 
 func TestRealAgents(t *testing.T) {
 	for _, c := range []struct {
@@ -121,33 +128,47 @@ func TestRealAgents(t *testing.T) {
 	} {
 		t.Run(c.program+" "+c.protocol, func(t *testing.T) {
 			run, p, model := command(t, c.program), agenttest.NewProject(t), &scriptedModel{}
-			r := newRig(t, Options{})
-			mux := http.NewServeMux()
-			mux.Handle("/", r)
-			mux.Handle("/v1/chat/completions", model)
-			p.Env = []string{"OPENAI_API_KEY=none", "OTEL_SERVICE_NAME=traveller", "OTEL_EXPORTER_OTLP_PROTOCOL=" + cmp.Or(c.protocol, "http/protobuf")}
+			p.Env = []string{"OPENAI_API_KEY=none", "OTEL_EXPORTER_OTLP_PROTOCOL=" + cmp.Or(c.protocol, "http/protobuf")}
 			if c.compression != "" {
 				p.Env = append(p.Env, "OTEL_EXPORTER_OTLP_COMPRESSION="+c.compression)
 			}
-			out := p.Isolated(`OPENAI_BASE_URL=$SERVER_URL/v1 OTEL_EXPORTER_OTLP_ENDPOINT=$SERVER_URL `+run, mux)
-			if out.Code != 0 {
+			if out := p.Isolated(underCollector+run, model); out.Code != 0 {
 				t.Fatalf("%+v", out)
 			}
-			records := r.Records()
-			if got, want := totals(records), model.totals(!c.dropsCache); !strings.HasPrefix(got, want) {
-				t.Errorf("the totals are %s, and the model counted %s", got, want)
+			p.Sh("dsm verify")
+			if log := p.Sh("dsm log --json"); strings.Contains(log, weatherKey) {
+				t.Errorf("the secret is in the trail:\n%s", log)
 			}
-			want := []string{"prompt What is the weather in Oslo?", "prompt And tomorrow?", "weather .*Oslo.* => ok .*4 degrees in Oslo", `book {"hotel":"Grand","nights":2} => tool_error .*no rooms left`}
+
+			weather := []string{`weather.*Oslo.*\[REDACTED\]`, `ok`, `4 degrees in Oslo, says \[REDACTED\]`}
+			book := []string{`book \{"hotel":"Grand","nights":2\}`, `tool_error`, `no rooms left`}
+			turns, actions := []string{"What is the weather in Oslo\\?", "Reply 1", "call", "call", "Reply 2", "And tomorrow\\?", "Reply 3"}, 2
 			if c.held != "" {
-				want = append(want, "prompt Pay the bill", `pay {"amount":90} => `+c.held)
+				turns, actions = append(turns, "Pay the bill", "Reply 4", `pay \{"amount":90\}`, c.held), 3
 			}
-			got := slices.DeleteFunc(story(records), regexp.MustCompile("^(model|span|log) ").MatchString)
-			for _, pattern := range want {
-				if len(got) != len(want) || !slices.ContainsFunc(got, regexp.MustCompile(pattern).MatchString) {
-					t.Fatalf("want %d steps with %s, got %q", len(want), pattern, got)
+			replay := p.Sh("dsm replay --session chat-1")
+			for _, parts := range [][]string{turns, weather, book} {
+				if !regexp.MustCompile("(?s)" + strings.Join(parts, ".*")).MatchString(replay) {
+					t.Errorf("the replay lacks %q:\n%s", parts, replay)
 				}
 			}
-			r.expectHidden(weatherKey)
+			if whole := p.Sh("dsm replay"); whole != replay || len(p.OfType(shape.TypePrompt)) != actions {
+				t.Errorf("there is more than the conversation:\n%s", whole)
+			}
+
+			stats := jsonx.FieldsOf([]byte(p.Sh("dsm stats --json"))).Object("total")
+			got := fmt.Sprintf("%s session, %s actions, %s failure, %s calls %s", stats["sessions"], stats["actions"], stats["failures"], stats["model_calls"], stats["usage"])
+			if want := fmt.Sprintf("1 session, %d actions, 1 failure, %s", actions, model.totals(!c.dropsCache)); got != want {
+				t.Errorf("the totals are %s, and not %s", got, want)
+			}
+
+			p.WriteFile("rules.json", `{"forbidden_actions": ["book"]}`)
+			if audit := p.Try("dsm audit --policy rules.json"); audit.Code != 1 || !strings.Contains(audit.Stdout, "book") {
+				t.Errorf("the audit: %+v", audit)
+			}
+			if left := p.Sh("dsm erase --shard sessions --session chat-1 --reason asked >&2; dsm verify >&2; dsm log --json"); strings.Contains(left, "Oslo") {
+				t.Errorf("the erasure left:\n%s", left)
+			}
 		})
 	}
 }

@@ -9,9 +9,10 @@ const { OTLPTraceExporter } =
   process.env.OTEL_EXPORTER_OTLP_PROTOCOL === "http/json"
     ? require("@opentelemetry/exporter-trace-otlp-http")
     : require("@opentelemetry/exporter-trace-otlp-proto");
+const exporter = new OTLPTraceExporter();
 const provider = new NodeTracerProvider({
   resource: detectResources({ detectors: [envDetector] }),
-  spanProcessors: [new BatchSpanProcessor(new OTLPTraceExporter(), { maxExportBatchSize: 2 })],
+  spanProcessors: [new BatchSpanProcessor(exporter, { maxExportBatchSize: 2 })],
 });
 provider.register();
 
@@ -19,6 +20,8 @@ const baseURL = process.env.OPENAI_BASE_URL;
 const settings = {
   model: createOpenAICompatible({ name: "local", baseURL, includeUsage: true })("scripted"),
   system: "Be brief.",
+  // The exporter sends batches side by side, and the test expects the first call first.
+  onStepFinish: () => provider.forceFlush().then(() => exporter.forceFlush()),
   stopWhen: stepCountIs(3),
   experimental_telemetry: { isEnabled: true, metadata: { sessionId: "chat-1" } },
   tools: {

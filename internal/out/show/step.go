@@ -32,7 +32,7 @@ type Conversation struct {
 // Step writes the next step, and returns the writer's first error.
 func (c *Conversation) Step(s trail.Step) error {
 	g, r := trail.GistOf(s.Entry), s.Entry
-	if s.Session != c.session && (g.Kind != trail.Gap || s.Session != "") || g.Kind == trail.Prompt {
+	if s.Session != c.session && (g.Kind != trail.Gap || s.Session != "") || s.Depth == 0 && (g.Kind == trail.Prompt || r.Type == shape.TypeSpan) {
 		c.open(s.Session, r.Source)
 	}
 	c.begun, c.indent = true, strings.Repeat("    ", min(s.Depth, maxIndent))

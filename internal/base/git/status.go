@@ -33,6 +33,18 @@ func Top(path string) string {
 	}
 }
 
+// ProjectTop is [Top] for a path in a project's folder. A work tree at the user's home holds
+// settings, and is no project's unless that folder is the home too.
+func ProjectTop(path, folder string) string {
+	top := Top(path)
+	if home, err := os.UserHomeDir(); err == nil && top != "" && top != folder {
+		if home, _ = filepath.EvalSymlinks(home); home == top {
+			return ""
+		}
+	}
+	return top
+}
+
 // Entry is a file that may differ from a commit's.
 type Entry struct {
 	// Mode and Blob are the commit's. Now is the mode as git sees it today, or "" if it does not track the file.

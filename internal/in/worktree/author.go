@@ -235,7 +235,7 @@ func (j *judge) change(d difference) record.Change {
 	default:
 		// A text that is at hand may still show that its hash would give a secret away.
 		r := newReader(j.Recorder.Options().Redactor)
-		if c.Before, c.After = r.without(d.before, noText).version(), r.without(d.after, noText).version(); !sameText || noText == shape.NoDiffIgnored {
+		if c.Before, c.After = r.without(d.before, noText).version(), r.without(d.after, noText).version(); !sameText || noText != shape.NoDiffLarge {
 			c.NoDiff = noText
 		}
 	}

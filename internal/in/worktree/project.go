@@ -19,8 +19,9 @@ type project struct{ root, trail string }
 
 func projectOf(start, trail string) project {
 	start = realPath(start)
-	p := project{root: git.Top(start), trail: trail}
-	if beside := realPath(filepath.Dir(trail)); p.root == "" && trail != "" && isWithin(start, beside) {
+	beside := realPath(filepath.Dir(trail))
+	p := project{root: git.ProjectTop(start, beside), trail: trail}
+	if p.root == "" && trail != "" && isWithin(start, beside) {
 		p.root = beside
 	}
 	p.root = cmp.Or(p.root, start)
@@ -53,9 +54,9 @@ func (p project) treeOf(dir string) string {
 	dir = realPath(dir)
 	if twin := p.twin(dir); twin != "" {
 		return twin
-	} else if git.Top(p.root) == p.root {
+	} else if git.ProjectTop(p.root, realPath(filepath.Dir(p.trail))) == p.root {
 		return p.root
-	} else if top := git.Top(dir); top != "" && isWithin(top, p.root) {
+	} else if top := git.Top(dir); top != "" && top != p.root && isWithin(top, p.root) {
 		return top
 	}
 	return ""

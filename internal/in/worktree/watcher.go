@@ -56,10 +56,14 @@ type End struct {
 // Marked returns an action whose intent says that its changes are looked for, if they will be.
 func (w Watcher) Marked(a record.Action) record.Action {
 	if kind := shape.KindOfTool(a.Name); kind == shape.EditTool ||
-		kind == shape.ShellTool && (w.project(a).treeOf(a.Dir) != "" || scopeOf(a).isEmpty()) {
+		kind == shape.ShellTool && w.sees(a) {
 		a.Metadata = marked(a.Metadata)
 	}
 	return a
+}
+
+func (w Watcher) sees(command record.Action) bool {
+	return scopeOf(command).isEmpty() || w.project(command).treeOf(command.Dir) != ""
 }
 
 func marked(metadata []byte) []byte {
@@ -111,7 +115,7 @@ type Run struct{ call *call }
 // Program returns the action of a program, marked, and the watch to begin once it is allowed.
 func (w Watcher) Program(a record.Action) (record.Action, Run) {
 	c := w.of(record.Action{Labels: a.Labels, Args: a.Args, Dir: a.Dir, Key: rand.Text()})
-	if c.isProgram = true; c.project().treeOf(a.Dir) != "" || scopeOf(a).isEmpty() {
+	if c.isProgram = true; w.sees(a) {
 		a.Metadata = marked(a.Metadata)
 	}
 	return a, Run{c}
@@ -119,7 +123,7 @@ func (w Watcher) Program(a record.Action) (record.Action, Run) {
 
 // Begin takes the first look. It returns what to add to the program's environment.
 func (r Run) Begin(begun *record.Call) (variables []string) {
-	if r.call.write = begun.Changed; r.call.folder == "" && r.call.Recorder.Dir() == "" { // nothing is recorded
+	if r.call.write = begun.Changed; r.call.Recorder.Dir() == "" { // nothing is recorded
 		return nil
 	}
 	if r.call.begin(shape.ShellTool) {
@@ -149,8 +153,6 @@ func (w Watcher) of(a record.Action) *call {
 func (w Watcher) project(a record.Action) project {
 	return projectOf(cmp.Or(w.Start, a.Dir), w.Recorder.Dir())
 }
-
-func (c *call) project() project { return c.Watcher.project(c.action) }
 
 // within does some work in the budget, while no other call of the work tree looks or is
 // recorded. If it fails, the call's changes are unseen.
@@ -188,25 +190,26 @@ func unseen(name, why string) record.Change {
 
 // begin reports whether it has left a watch.
 func (c *call) begin(kind shape.ToolKind) bool {
-	p, a := c.project(), c.action
-	w := &watch{heading: heading{
-		Session: a.SessionID, Source: a.Source, Key: a.Key, Thread: c.Thread,
-		Dir: raw(a.Dir), Root: raw(p.root), Began: time.Now(), IsShell: kind == shape.ShellTool,
-	}}
-	reader := newReader(c.Recorder.Options().Redactor)
-	look := func(ctx context.Context) error { return w.takeFiles(ctx, p, reader) }
-	if w.IsShell {
-		if w.Scope, w.Tree = scopeOf(a), raw(p.treeOf(a.Dir)); w.Tree == "" || w.Scope.isEmpty() {
-			return false
-		} else if c.folder.isSlow(string(w.Tree)) {
-			c.giveUp(errSlow)
-			return false
-		}
-		look = func(ctx context.Context) error { return w.takeTree(ctx, p, string(w.Tree), reader) }
-	} else if w.Scope.Paths = editedFiles(a); len(w.Scope.Paths) == 0 {
-		return false
+	a := c.action
+	w := &watch{heading: heading{Session: a.SessionID, Source: a.Source, Key: a.Key, Thread: c.Thread, Dir: raw(a.Dir), Began: time.Now()}}
+	if w.IsShell = kind == shape.ShellTool; w.IsShell {
+		w.Scope = scopeOf(a)
 	} else {
+		w.Scope.Paths = editedFiles(a)
+	}
+	if w.Scope.isEmpty() {
+		return false
+	}
+	p, reader := c.project(a), newReader(c.Recorder.Options().Redactor)
+	look := func(ctx context.Context) error { return w.takeTree(ctx, p, string(w.Tree), reader) }
+	if w.Root = raw(p.root); !w.IsShell {
 		w.Tree = raw(cmp.Or(p.treeOf(string(w.Scope.Paths[0])), p.root))
+		look = func(ctx context.Context) error { return w.takeFiles(ctx, p, reader) }
+	} else if w.Tree = raw(p.treeOf(a.Dir)); w.Tree == "" {
+		return false
+	} else if c.folder.isSlow(string(w.Tree)) {
+		c.giveUp(errSlow)
+		return false
 	}
 	return c.within(string(w.Tree), func(ctx context.Context) error {
 		if err := look(ctx); err != nil {

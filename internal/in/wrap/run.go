@@ -51,9 +51,9 @@ func Run(recorder *record.Recorder, job Job) (int, error) {
 	if !decision.Allows() {
 		return ExitOwn, fault.Refused("%s", decision.Message())
 	}
-	job.variables = files.Begin(call)
 	signals := CatchSignals()
 	defer signal.Stop(signals)
+	job.variables = files.Begin(call)
 	streams := []*record.Stream{call.NewStream("stdout"), call.NewStream("stderr")}
 	for _, stream := range streams {
 		defer stream.Close()

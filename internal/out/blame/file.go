@@ -57,11 +57,11 @@ func locate(path, trail string) (names []string, root string) {
 			names, root = append(names, filepath.ToSlash(name)), cmp.Or(root, dir)
 		}
 	}
-	top := git.Top(filepath.Dir(full))
-	for dir := top; dir != "" && dir != filepath.Dir(dir); dir = git.Top(filepath.Dir(dir)) {
+	beside := resolved(filepath.Dir(trail))
+	for dir := git.ProjectTop(filepath.Dir(full), beside); dir != "" && dir != filepath.Dir(dir); dir = git.ProjectTop(filepath.Dir(dir), beside) {
 		add(dir)
 	}
-	if beside := resolved(filepath.Dir(trail)); trail != "" && git.Top(beside) == "" {
+	if trail != "" && git.ProjectTop(beside, "") == "" {
 		add(beside)
 	}
 	if len(names) == 0 {

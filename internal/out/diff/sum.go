@@ -175,7 +175,8 @@ func (p *Patch) rebase(f *File, l lineage, diffs [][]patch.Hunk, root string) bo
 // RootHere returns the root of the work tree around the working directory, or else the folder that holds a trail.
 func RootHere(trail string) string {
 	here, _ := disk.RealPath(".")
-	return cmp.Or(git.Top(here), filepath.Dir(trail))
+	beside, _ := disk.RealPath(filepath.Dir(trail))
+	return cmp.Or(git.ProjectTop(here, beside), beside)
 }
 
 // readInside returns a regular file of a folder, or nil. A recorded path may lead anywhere.

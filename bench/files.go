@@ -93,6 +93,9 @@ func blameRows(e *env, t *table) error {
 		c.dir = dir
 		return c
 	}
+	if _, err := e.run(program("git", "init", "-q", dir)); err != nil {
+		return err
+	}
 	large, largeErr := e.blamedRepo(e.n, dir)
 	small, err := e.blamedRepo(e.n/10, dir)
 	if err := errors.Join(largeErr, err); err != nil {

@@ -6,6 +6,8 @@ import (
 	"fmt"
 	"os"
 	"time"
+
+	"github.com/dsmlog/dsm/internal/base/jsonx"
 )
 
 // transcriptSize is how much of each agent's transcript has been read before the timing.
@@ -52,6 +54,7 @@ func hookRows(e *env, t *table) error {
 		return err
 	}
 	input, path, args := e.path("payload"), e.path("transcript"), eventList(1, nil)[0]
+	args = jsonx.Object(args).WithText("command", "ls") // which changes no file
 	filler := fmt.Appendf(nil, `{"type":"other","data":%s}`+"\n", args)
 	for done, agent := range hookAgents {
 		if err := os.WriteFile(path, bytes.Repeat(filler, min(transcriptSize, 200*e.n)/len(filler)), 0o600); err != nil {

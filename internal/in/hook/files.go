@@ -21,16 +21,22 @@ func (r *recording) files() worktree.Watcher {
 
 // filesAfter records the changes of the call whose end the event reports.
 func (r *recording) filesAfter(a record.Action, outcome string) {
-	millis, _ := strconv.ParseFloat(string(r.members["duration_ms"]), 64) // or else it is not known
-	r.files().After(a, worktree.End{Outcome: outcome, Ran: time.Duration(millis * float64(time.Millisecond))})
+	end := worktree.End{Outcome: outcome}
+	if millis, err := strconv.ParseFloat(string(r.members["duration_ms"]), 64); err == nil && millis >= 0 {
+		end.Started = r.arrived.Add(-time.Duration(millis * float64(time.Millisecond)))
+	}
+	r.files().After(a, end)
 }
 
 // filesSettled does so for calls whose end only a transcript or a later event tells.
 func (r *recording) filesSettled(answers []record.Answered) {
 	for _, a := range answers {
-		if a.Result.Outcome != "" && shape.KindOfTool(a.Action.Name) != shape.OtherTool || a.Action.Name == "" {
-			r.files().After(a.Action, worktree.End{Outcome: a.Result.Outcome, Late: r.followsPerson()})
+		end := worktree.End{Outcome: a.Result.Outcome, Late: r.followsPerson()}
+		// A call of a finished batch is over though the transcript lags, and must not pass for the next one's rival.
+		if end.Outcome == "" && r.is("PostToolBatch") && r.state().Paused[a.Action.Key] == (pause{}) {
+			end = worktree.End{Outcome: shape.Unknown, Late: true}
 		}
+		r.files().After(a.Action, end)
 	}
 }
 

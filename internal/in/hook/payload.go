@@ -9,6 +9,7 @@ import (
 	"os"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/dsmlog/dsm/internal/base/input"
 	"github.com/dsmlog/dsm/internal/base/jsonx"
@@ -31,12 +32,13 @@ type Payload struct {
 	agent, event string
 	// visiting says that the session began outside the project whose trail was found.
 	visiting bool
+	arrived  time.Time
 }
 
 // Parse reads a payload. One agent may run another's hooks, so the sender is taken
 // from the payload, and is assumed only where that does not show it.
 func Parse(data []byte, assumed string) *Payload {
-	p := &Payload{data: input.TrimMark(data)}
+	p := &Payload{data: input.TrimMark(data), arrived: time.Now()}
 	if p.members = jsonx.FieldsOf(p.data); p.members == nil {
 		p.data = data
 	}

@@ -78,7 +78,6 @@ type judge struct {
 	watch   *watch
 	project project
 	end     End
-	ended   time.Time
 	// others are the calls that are open in the same work tree.
 	others []*watch
 }
@@ -184,7 +183,7 @@ func (j *judge) ofCommand(d difference) difference {
 
 // precedesRun reports whether a file was saved while the call waited for permission.
 func (j *judge) precedesRun(f file) bool {
-	return j.end.Ran > 0 && !j.watch.Paused && f.Time.After(j.watch.Began) && f.Time.Before(j.ended.Add(-j.end.Ran-hookDelay))
+	return !j.watch.Paused && f.Time.After(j.watch.Began) && f.Time.Before(j.end.Started.Add(-hookDelay))
 }
 
 // parts splits what no one diff can say: a file that became a link, and an edit that someone else had a hand in.

@@ -266,6 +266,16 @@ func TestOverlappingCalls(t *testing.T) {
 	r.expect("g other +whose")
 }
 
+func TestARefusedCallIsNoRival(t *testing.T) {
+	r := newRig(t, "echo 1 >f")
+	r.save(".git/transcript", "")
+	r.beginShell("rm f")
+	refused := object{"tool_name": "Bash", "tool_input": object{"command": "rm f"}, "tool_use_id": "call-1", "tool_response": "No."}
+	r.event("PostToolBatch", object{"transcript_path": r.path(".git/transcript"), "tool_calls": []object{refused}})
+	r.run("echo 2 >>f")
+	r.expect("f +2")
+}
+
 func TestCallsAtOnceRecordEachChangeOnce(t *testing.T) {
 	r := newRig(t, "")
 	start := r.tree(r.dir)

@@ -169,7 +169,7 @@ func TestRandomSessions(t *testing.T) {
 			}
 		})
 	}
-	if t.Logf("blame finds %d of %d", found, written); found*100 < written*99 {
+	if t.Logf("blame finds %d of %d", found, written); found < written {
 		t.Fail()
 	}
 }

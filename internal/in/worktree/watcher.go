@@ -47,8 +47,8 @@ type Watcher struct {
 // End is what is known of how a call ended.
 type End struct {
 	Outcome string
-	// Ran is how long the tool itself ran, without any wait for permission, or 0.
-	Ran time.Duration
+	// Started is about when the tool itself began, after any wait for permission, or zero.
+	Started time.Time
 	// Late means that a person has had the turn since.
 	Late bool
 }
@@ -249,7 +249,6 @@ func (c *call) pause() {
 }
 
 func (c *call) finish(end End) {
-	ended := time.Now()
 	c.open(func(ctx context.Context, w *watch) error {
 		p, reader := project{root: string(w.Root), trail: c.Recorder.Dir()}, newReader(c.Recorder.Options().Redactor)
 		compare := w.compareFiles
@@ -262,7 +261,7 @@ func (c *call) finish(end End) {
 		}
 		c.folder.remove(c.name)
 		if len(found) > 0 {
-			j := judge{call: c, watch: w, project: p, end: end, ended: ended}
+			j := judge{call: c, watch: w, project: p, end: end}
 			c.write(j.changes(found))
 		}
 		return nil

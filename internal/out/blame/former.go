@@ -21,6 +21,8 @@ import (
 const (
 	// maxFormer is how many files that are gone are tried as a file's former self.
 	maxFormer = 64
+	// minHeld is the fewest lines by which one is known in a much longer file.
+	minHeld = 4
 	// gitWait is how long git may search its history for those.
 	gitWait = 10 * time.Second
 )
@@ -105,8 +107,23 @@ func (s successor) wasOnce(ctx context.Context, name string, changes []*change) 
 	if !added.IsZero() && added.Add(time.Second).Before(changes[0].Time) { // it is the model for the other, and not its heir
 		return false
 	}
-	resembles := func(text []byte) bool { return patch.Alike(text, s.Text) || patch.Alike(text, first) }
+	resembles := func(text []byte) bool {
+		return s.holdsMostOf(text) || patch.Alike(text, s.Text) || patch.Alike(text, first)
+	}
 	return isSame || isWhole && resembles([]byte(strings.Join(written, ""))) || resembles(s.tree.LastCommitted(ctx, name, maxFile))
+}
+
+// holdsMostOf knows a text again in a file that has since grown.
+func (s successor) holdsMostOf(text []byte) bool {
+	all, held := map[string]bool{}, 0
+	for line := range strings.Lines(string(text)) {
+		if key := patch.Key(line); patch.Tells(key) && !all[key] {
+			if all[key] = true; s.keys[key] {
+				held++
+			}
+		}
+	}
+	return held >= minHeld && 2*held > len(all)
 }
 
 // writtenBy returns the lines that changes added and left, and whether one of them made the file.

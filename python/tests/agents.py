@@ -61,17 +61,17 @@ def story(repo):
     for intent in (entry for entry in entries if entry["type"] == "intent"):
         action, args = intent["content"]["action"], intent["content"]["args"]
         outcomes = [r["content"]["outcome"] for r in results if r["links"] == [intent["id"]]]
-        if not action.startswith("model:"):
-            order = args.get("order") if isinstance(args, dict) else args
-            told.append((action, order, *outcomes))
+        order = args.get("order") if isinstance(args, dict) else args
+        told.append((action, order, *outcomes))
     return sorted(told, key=lambda action: str(action[:2]))
 
 
 def ancestry(repo, entry):
     """Returns the names of the entries around one, outermost first."""
-    by_run = {e["metadata"].get("run_id"): e for e in reversed(repo.log("sessions"))}
+    by_node = {e.get("metadata", {}).get("node"): e for e in reversed(repo.log("sessions"))}
+    keys = ("name", "action", "task_name", "crew_name", "method_name", "flow_name", "agent_role")
     names = []
-    while parent := entry["metadata"].get("parent_run_id"):
-        entry = by_run[parent]
-        names.insert(0, entry["content"].get("name") or entry["content"]["action"])
+    while parent := entry["metadata"].get("parent"):
+        entry = by_node[parent]
+        names.insert(0, next(filter(None, map(entry["content"].get, keys))))
     return names

@@ -3,6 +3,7 @@ import os
 import subprocess
 
 import pytest
+from provider import Provider
 from support import ROOT, Repository
 
 import dsm
@@ -51,6 +52,15 @@ def client(repo):
 @pytest.fixture
 def recorder(client):
     return dsm.Recorder(client)
+
+
+@pytest.fixture
+def provider(monkeypatch):
+    """A scripted model. Its test needs the mark allow_hosts(["127.0.0.1"])."""
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    with Provider() as server:
+        yield server
+        server.shutdown()
 
 
 @pytest.fixture(params=["invoke", "ainvoke", "stream", "astream_events"])

@@ -5,6 +5,7 @@ import os
 import subprocess
 import sys
 import textwrap
+from collections import Counter
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -52,6 +53,22 @@ class Repository:
                 content = intent["content"] | entry["content"]
                 found.append(tuple(content.get(k) for k in ("action", "args", "outcome", "result")))
         return found
+
+    def said(self, *args):
+        """Returns the text of each prompt and reply."""
+        entries = self.log("--type", "prompt", "--type", "model_call", *args)
+        return [e["content"]["prompt" if e["type"] == "prompt" else "text"] for e in entries]
+
+    def steps(self, *types):
+        """Returns the latest session's entries of some types, in the order of a replay."""
+        lines = self.run("replay", "--session", "last", "--json").split("\n")
+        entries = [json.loads(line)["entry"] for line in lines]
+        return [entry for entry in entries if entry["type"] in types]
+
+    def totals(self):
+        """Returns the number of model calls, and their tokens."""
+        stats = json.loads(self.run("stats", "--json"))["total"]
+        return stats["model_calls"], Counter(stats["usage"])
 
     def plain_bytes(self):
         """Returns all that the packs and blobs hold."""

@@ -4,6 +4,7 @@ import json
 import uuid
 
 import pytest
+from agents import ancestry
 from crewai import Agent, Crew, Task, hooks
 from crewai.events import crewai_event_bus
 from crewai.events.types import llm_events
@@ -102,9 +103,8 @@ def test_a_crew(repo, script):
     with Listener():
         crew(script(("login", {"password": "CANARY"})), login).kickoff()
 
-    actions = sorted(repo.actions(), key=lambda action: action[0])
-    assert actions[0] == ("login", {"password": "[REDACTED]"}, "ok", True)
-    assert [(action[0], action[2]) for action in actions[1:]] == [("model:scripted", "ok")] * 2
+    assert repo.actions() == [("login", {"password": "[REDACTED]"}, "ok", True)]
+    assert len(repo.log("--type", "model_call")) == 2
     assert b"CANARY" not in repo.plain_bytes()
     entries = {entry["type"]: entry for entry in repo.log("sessions")}
     assert entries.keys() >= {"crew_kickoff_started", "task_started", "crew_kickoff_completed"}
@@ -140,10 +140,9 @@ def test_a_failure_inside_a_tool_is_not_the_tools_own(repo, recorder, script, ec
 
     run(recorder, crew(script(("delegate", {})), delegate))
     assert [(a[0], a[2]) for a in repo.actions()] == [("echo", "tool_error"), ("delegate", "ok")]
-    outer, inner = (entry["metadata"] for entry in repo.log("--type", "intent"))
-    assert (inner["parent_run_id"], inner["agent"]) == (outer["run_id"], "clerk")
-    parents = [e["metadata"].get("parent_run_id") for e in repo.log("--type", "task_completed")]
-    assert set(parents) == {None, outer["run_id"]}
+    _, inner = repo.log("--type", "intent")
+    inside = ["crew", "do it", "delegate", "crew", "do it"]
+    assert (ancestry(repo, inner), inner["metadata"]["agent"]) == (inside, "clerk")
 
 
 def test_calls_that_crewai_refuses(repo, recorder, script, echo, ran):
@@ -216,7 +215,8 @@ def test_a_model_call_whose_end_comes_first(repo, recorder):
             llm_events.LLMCallStartedEvent(messages="hi", **shared),
         ):
             crewai_event_bus.emit(None, event).result()
-    assert repo.actions() == [("model:m", {"messages": "hi"}, "tool_error", "overloaded")]
+    assert repo.log("--type", "error")[0]["content"] == {"message": "overloaded", "model": "m"}
+    assert repo.said() == ["hi"]
 
 
 def test_a_closed_listener_records_nothing(repo, recorder, echo, ran):
@@ -279,8 +279,11 @@ def test_a_kickoff_that_raises_is_a_failure_once(repo, recorder, models):
     with Listener(recorder, models=models), pytest.raises(OSError, match="overloaded"):
         team.kickoff()
     errors = [entry["content"] for entry in repo.log("--type", "error")]
-    assert errors == ([] if models else [{"message": "overloaded", "node": "do it"}])
-    assert set(outcomes(repo)) == ({"tool_error"} if models else set())
+    failed_call = {"message": "The API call failed: overloaded", "model": "scripted"}
+    attempts = 9 - len(team.agents[0].llm.replies)
+    assert errors == (
+        [failed_call] * attempts if models else [{"message": "overloaded", "node": "do it"}]
+    )
 
 
 def test_a_kickoff_that_a_failed_tool_ends(repo, recorder, script, echo):
@@ -308,7 +311,7 @@ def test_a_model_call_whose_end_comes_twice(repo, recorder):
         crewai_event_bus.emit(None, llm_events.LLMCallStartedEvent(messages="hi", **shared))
         for _ in range(2):
             crewai_event_bus.emit(None, llm_events.LLMCallFailedEvent(error="no", **shared))
-    assert outcomes(repo) == ["tool_error"]
+    assert len(repo.log("--type", "error")) == 1
 
 
 def test_two_listeners_each_get_the_whole_run(repo, client, script, echo):
@@ -316,4 +319,6 @@ def test_two_listeners_each_get_the_whole_run(repo, client, script, echo):
         run(dsm.Recorder(client), crew(script(("echo", {"text": "a"}), ("missing", {})), echo))
     for shard in ("sessions", "copy"):
         assert sorted(action[2] for action in repo.actions(shard)) == ["ok", "protocol_error"]
-        assert not any("parent_run_id" in (e.get("metadata") or {}) for e in repo.log(shard))
+        intents = repo.log(shard, "--type", "intent")
+        tasks = repo.log(shard, "--type", "task_started")
+        assert {e["metadata"]["parent"] for e in intents} == {tasks[0]["metadata"]["node"]}

@@ -64,20 +64,15 @@ def test_a_graph_with_parallel_tools(repo, invoke):
     graph = agent([add], *[("add", {"a": n, "b": 1}) for n in range(8)])
     assert invoke(graph, QUESTION, config(handler))["messages"][-1].content == "done"
 
-    first, *tools, last = repo.actions()
-    assert (first[0], first[1]["messages"][0][0]["content"]) == (
-        "model:FakeMessagesListChatModel",
-        "go",
-    )
-    assert len(first[3]["generations"][0][0]["message"]["tool_calls"]) == 8
-    assert last[3]["generations"][0][0]["text"] == "done"
+    tools = repo.actions()
+    assert repo.said() == ["go", "", "done"]
     got = sorted(
         (args["a"], name, outcome, result["content"]) for name, args, outcome, result in tools
     )
     assert got == [(n, "add", "ok", str(n + 1)) for n in range(8)]
 
     entries = repo.log("sessions")
-    assert (entries[0]["type"], entries[-1]["type"]) == ("run_start", "run_end")
+    assert (entries[0]["type"], entries[-1]["type"]) == ("prompt", "run_end")
     assert {(e["session_id"], e["source"]) for e in entries} == {("t-1", "langchain")}
     assert handler.recorder.client.verify()
 
@@ -152,8 +147,10 @@ def test_a_streamed_chain_keeps_its_input_and_its_token_counts(repo, recorder):
     usage = {"input_tokens": 3, "output_tokens": 1, "total_tokens": 4}
     model = FakeMessagesListChatModel(responses=[AIMessage("hi", usage_metadata=usage)])
     list((RunnableLambda(str) | model).stream("hello", config(Handler(recorder))))
-    assert repo.actions()[0][3]["generations"][0][0]["message"]["usage_metadata"] == usage
-    assert repo.log("--type", "run_end")[0]["content"]["input"] == "hello"
+    assert repo.totals() == (1, {"input_tokens": 3, "output_tokens": 1})
+    steps = repo.steps("prompt", "model_call")
+    assert [step["type"] for step in steps] == ["prompt", "model_call"]
+    assert steps[0]["content"] == {"prompt": "hello"}
 
 
 def test_a_cancelled_tool(repo, recorder):
@@ -185,9 +182,9 @@ def test_retrievers_plain_models_and_custom_events(repo, client):
         return FakeListLLM(responses=["answer"]).invoke(Shelf().invoke(query)[0].page_content)
 
     RunnableLambda(chain).invoke("q", config(Handler(dsm.Recorder(client, session_id="mine"))))
-    found, answered = repo.actions("--session", "mine")
+    (found,) = repo.actions("--session", "mine")
     assert (*found[:2], found[3][0]["page_content"]) == ("retriever:Shelf", {"query": "q"}, "page")
-    assert answered[:2] == ("model:FakeListLLM", {"prompts": ["page"]})
+    assert repo.said("--session", "mine") == ["q", "answer"]
     assert repo.log("--type", "custom")[0]["content"] == {"name": "progress", "data": {"done": 1}}
 
 

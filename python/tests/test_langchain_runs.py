@@ -69,13 +69,14 @@ def test_each_entry_names_its_parent_and_its_agent(repo, drive):
     drive(
         agent(asks(("delegate", 1)), tools=[delegate], name="boss"), QUESTION, config(models=True)
     )
-    intents = repo.log("--type", "intent")
+    entries = repo.log("--type", "intent", "--type", "model_call")
     assert {
-        (e["content"]["action"], e["metadata"]["agent"], *ancestry(repo, e)) for e in intents
+        (e["content"].get("action", "reply"), e["metadata"]["agent"], *ancestry(repo, e))
+        for e in entries
     } == {
-        ("model:Scripted", "boss", "boss", "model"),
+        ("reply", "boss", "boss", "model"),
         ("delegate", "boss", "boss", "tools"),
-        ("model:Scripted", "clerk", "boss", "tools", "delegate", "model"),
+        ("reply", "clerk", "boss", "tools", "delegate", "model"),
         ("refund", "clerk", "boss", "tools", "delegate", "tools"),
         ("drop_db", "clerk", "boss", "tools", "delegate", "model"),
     }
@@ -110,8 +111,8 @@ def test_an_error_that_a_failed_action_stands_for_is_not_counted_again(repo, dri
         with pytest.raises(OSError, match="overloaded"):
             drive(agent(OSError("overloaded")), QUESTION, config(thread, models=models))
     errors = [(e["session_id"], e["content"]["node"]) for e in repo.log("--type", "error")]
-    assert errors == [("unseen model", "model")]
-    assert [action[2] for action in repo.actions()] == ["tool_error"] * 2
+    assert errors == [("model", "model"), ("unseen model", "model")]
+    assert [action[2] for action in repo.actions()] == ["tool_error"]
     assert [session["failures"] for session in sessions(repo).values()] == [1, 1, 1]
 
 

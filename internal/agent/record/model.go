@@ -6,6 +6,11 @@ import (
 	"github.com/dsmlog/dsm/internal/format/shape"
 )
 
+// PrepareModelCall is [PrepareEvent] for a model call.
+func PrepareModelCall(redactor redact.Redactor, labels Labels, call shape.ModelCall) Prepared {
+	return Prepared{op: appending(Composer{Redactor: redactor}.modelCall(redactor, labels, call))}
+}
+
 // modelCall keeps the model and the counts in the body even if the text is attached.
 func (c Composer) modelCall(secrets redact.Redactor, labels Labels, call shape.ModelCall) *entry {
 	text := jsonx.Quote(nil, call.Text)

@@ -65,6 +65,23 @@ func (u Usage) JSON() []byte {
 	return text
 }
 
+// StrictUsage reads the stored form, and fails on any other member or value but null.
+func StrictUsage(object []byte) (u Usage, ok bool) {
+	counts := map[string]**int64{
+		"input_tokens": &u.InputTokens, "output_tokens": &u.OutputTokens,
+		"cache_read_tokens": &u.CacheReadTokens, "cache_write_tokens": &u.CacheWriteTokens,
+	}
+	ok = true
+	err := jsonx.Members(object, func(name, value []byte) {
+		if count, n := counts[string(name)], Count(value); count != nil && (n != nil || string(value) == "null") {
+			*count = n
+		} else {
+			ok = false
+		}
+	})
+	return u, ok && err == nil
+}
+
 // Content returns the stored form.
 func (m ModelCall) Content() json.RawMessage {
 	return json.RawMessage(jsonx.Object{}.WithText("model", m.Model).Add("text", jsonx.Quote(nil, m.Text)).Add("usage", m.Usage.JSON()))

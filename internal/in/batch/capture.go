@@ -104,6 +104,21 @@ func (s *server) captureEvent(r *request) (string, *captured, error) {
 	return shard, &captured{event: event}, nil
 }
 
+func (s *server) captureModelCall(r *request) (string, *captured, error) {
+	call := shape.ModelCall{Model: r.text("model", ""), Text: r.text("text", "")}
+	if given := r.optional("usage"); given != nil {
+		var ok bool
+		if call.Usage, ok = shape.StrictUsage(given); !ok {
+			r.fail(fault.Invalid("usage must be an object with only the counts input_tokens, output_tokens, cache_read_tokens and cache_write_tokens"))
+		}
+	}
+	shard, labels, err := s.captureLabels(r)
+	if err != nil {
+		return "", nil, err
+	}
+	return shard, &captured{event: record.PrepareModelCall(*s.recording.redactor, labels, call)}, nil
+}
+
 // captureLabels reads the members that the capture operations share, and comes last.
 func (s *server) captureLabels(r *request) (shard string, labels record.Labels, _ error) {
 	shard = r.text("shard", session.DefaultShard)

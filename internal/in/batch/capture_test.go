@@ -21,11 +21,13 @@ func TestCaptureOperationsRedact(t *testing.T) {
 	intent := jsonx.Member(send(`{"op":"capture.intent","action":"login","args":{"password":"a","ssn":"b"},"session_id":"s"}`), "id")
 	send(`{"op":"capture.result","intent":` + string(intent) + `,"result":{"password":"a","ssn":"b"},"redact":{"keys":["ssn"]},"metadata":{"n":1}}
 		{"op":"capture.event","type":"note","content":{"password":"a"},"redact":false}
+		{"op":"capture.model_call","model":"m","text":"password=hunter2!","usage":{"input_tokens":9,"output_tokens":null}}
 		{"op":"capture.event","type":"note","content":{"password":"a"}}`)
 	for _, bad := range []string{
 		`{"op":"capture.intent"}`, `{"op":"capture.result","intent":"sessions"}`,
 		`{"op":"capture.result","intent":` + string(intent) + `,"outcome":"fine"}`,
 		`{"op":"capture.event","type":"note","redact":{"key":["ssn"]}}`, `{"op":"capture.event","type":"note","redact":{"patterns":["("]}}`,
+		`{"op":"capture.model_call","usage":{"prompt_tokens":9}}`, `{"op":"capture.model_call","usage":{"input_tokens":-1}}`, `{"op":"capture.model_call","usage":9}`,
 	} {
 		if reply := send(bad); !bytes.Contains(reply, []byte(`"code":"invalid"`)) {
 			t.Errorf("%s gave %s", bad, reply)
@@ -50,6 +52,7 @@ func TestCaptureOperationsRedact(t *testing.T) {
 	want := `intent {"action":"login","args":{"password":"[REDACTED]","ssn":"b"}} {"redacted":1}
 result {"outcome":"ok","result":{"password":"[REDACTED]","ssn":"[REDACTED]"}} {"n":1,"redacted":2}
 note {"password":"a"} {}
+model_call {"model":"m","text":"password=[REDACTED]","usage":{"input_tokens":9}} {"redacted":1}
 note {"password":"[REDACTED]"} {"redacted":1}
 `
 	if got != want {

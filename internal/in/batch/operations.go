@@ -64,6 +64,10 @@ var operations = map[string]operation{
 		members: []string{"shard", "intent", "outcome", "result", "session_id", "source", "metadata", "redact"},
 		capture: (*server).captureResult,
 	},
+	"capture.model_call": {
+		members: []string{"shard", "model", "text", "usage", "session_id", "source", "metadata", "redact"},
+		capture: (*server).captureModelCall,
+	},
 	"capture.event": {
 		members: []string{"shard", "type", "content", "links", "session_id", "source", "metadata", "redact", "strict", "action", "args"},
 		capture: (*server).captureEvent,

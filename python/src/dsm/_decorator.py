@@ -8,6 +8,7 @@ from collections.abc import AsyncGenerator, Awaitable, Callable, Generator
 from types import CoroutineType
 from typing import TYPE_CHECKING, Any
 
+from ._scope import Steps
 from ._values import Snapshot
 
 if TYPE_CHECKING:
@@ -32,7 +33,7 @@ def wrap(recorder: Recorder, function: Function, name: str | None) -> Any:
         signature = inspect.signature(lambda *args, **kwargs: None)
 
     def new_call(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Call:
-        return recorder._call(action, _by_name(signature, args, kwargs))
+        return recorder._function_call(action, _by_name(signature, args, kwargs))
 
     if inspect.isasyncgenfunction(function):
         wrapper = _async_generator(function, new_call)
@@ -116,19 +117,22 @@ async def _off_loop(write: Callable[[], None]) -> None:
 
 def _generator(function: Function, new_call: NewCall) -> Function:
     def wrapper(*args: Any, **kwargs: Any) -> Generator[Any, Any, Any]:
-        call, items = new_call(args, kwargs), []
+        call, items, scope = new_call(args, kwargs), [], Steps()
         call._begin()
         try:
             generator = function(*args, **kwargs)
-            item = next(generator)
+            with scope:
+                item = next(generator)
             while True:
                 items.append(Snapshot(item))
                 try:
                     sent = yield item
                 except BaseException as thrown:
-                    item = generator.throw(thrown)
+                    with scope:
+                        item = generator.throw(thrown)
                 else:
-                    item = generator.send(sent)
+                    with scope:
+                        item = generator.send(sent)
         except StopIteration as stop:
             call.end(items, metadata=None if stop.value is None else {"returned": stop.value})
             return stop.value
@@ -141,19 +145,22 @@ def _generator(function: Function, new_call: NewCall) -> Function:
 
 def _async_generator(function: Function, new_call: NewCall) -> Function:
     async def wrapper(*args: Any, **kwargs: Any) -> AsyncGenerator[Any, Any]:
-        call, items = new_call(args, kwargs), []
+        call, items, scope = new_call(args, kwargs), [], Steps()
         try:
             await _off_loop(call._begin)
             generator = function(*args, **kwargs)
-            item = await anext(generator)
+            with scope:
+                item = await anext(generator)
             while True:
                 items.append(Snapshot(item))
                 try:
                     sent = yield item
                 except BaseException as thrown:
-                    item = await generator.athrow(thrown)
+                    with scope:
+                        item = await generator.athrow(thrown)
                 else:
-                    item = await generator.asend(sent)
+                    with scope:
+                        item = await generator.asend(sent)
         except StopAsyncIteration:
             await _off_loop(lambda: call.end(items))
         except BaseException as error:

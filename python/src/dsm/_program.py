@@ -10,6 +10,8 @@ from ._errors import UNAVAILABLE, Error, NotInstalled, from_stderr
 
 StrPath = str | os.PathLike[str]
 
+_SERVER, _TOKEN = "DSM_SERVER", "DSM_TOKEN"
+
 
 class Program:
     def __init__(self, binary: StrPath, data_dir: StrPath | None) -> None:
@@ -23,20 +25,40 @@ class Program:
         self._command = [os.path.abspath(found)]
         # Fixed now, since an agent may change its directory or its environment.
         self._cwd = None
+        self._collector = {name: os.environ.get(name, "") for name in (_SERVER, _TOKEN)}
         if data_dir := data_dir or os.environ.get("DSM_DATA_DIR"):
             self._command.append(f"--data-dir={os.path.abspath(data_dir)}")
         else:
             self._cwd = os.getcwd()
 
+    def __getstate__(self) -> dict[str, object]:
+        """A pickle may be stored, so a copy takes the token from its own environment."""
+        return vars(self) | {"_collector": {_SERVER: self._collector[_SERVER]}}
+
+    @property
+    def is_remote(self) -> bool:
+        return bool(self._collector[_SERVER])
+
     def identity(self) -> tuple[str | None, ...]:
         """Returns what decides which repository it finds."""
-        return *self._command, self._cwd
+        return *self._command, self._cwd, self._collector[_SERVER]
+
+    def _start_reading(self, *args: str, stderr: int) -> "subprocess.Popen[bytes]":
+        if self.is_remote:  # a repository on this machine would be another trail
+            raise Error(
+                f"{_SERVER} is set, and a collector's token can only write",
+                "refused",
+                f"read the collector's repository or a mirror of it, without {_SERVER}",
+            )
+        return self.start(*args, stdin=subprocess.DEVNULL, stderr=stderr)
 
     def start(self, *args: str, stdin: int, stderr: int) -> "subprocess.Popen[bytes]":
+        env = os.environ | self._collector
         try:
             return subprocess.Popen(
                 [*self._command, *args],
                 cwd=self._cwd,
+                env={k: v for k, v in env.items() if v or k not in self._collector},
                 stdin=stdin,
                 stdout=subprocess.PIPE,
                 stderr=stderr,
@@ -49,7 +71,7 @@ class Program:
 
     def output(self, *args: str) -> bytes:
         """Returns what a command prints. Exit code 1 with a report is an answer too."""
-        with self.start(*args, stdin=subprocess.DEVNULL, stderr=subprocess.PIPE) as process:
+        with self._start_reading(*args, stderr=subprocess.PIPE) as process:
             stdout, stderr = process.communicate()
         if process.returncode == 0 or (process.returncode == 1 and stdout):
             return stdout
@@ -57,7 +79,7 @@ class Program:
 
     def lines(self, *args: str) -> Iterator[bytes]:
         """Yields each line as a command prints it."""
-        with self.start(*args, stdin=subprocess.DEVNULL, stderr=subprocess.STDOUT) as process:
+        with self._start_reading(*args, stderr=subprocess.STDOUT) as process:
             stderr = b""
             with open(cast(IO[bytes], process.stdout).fileno(), "rb", closefd=False) as stdout:
                 for line in stdout:

@@ -7,6 +7,7 @@ import threading
 from collections.abc import Callable, Hashable, Mapping
 from typing import Any, TypeVar, overload
 
+from . import _scope, _usage
 from ._client import Client
 from ._decorator import wrap
 from ._errors import UNAVAILABLE, Denied, Error, NotRecorded
@@ -26,7 +27,7 @@ class Recorder:
     An event that cannot be written is logged as a warning, and waits in dsm's spool
     until writing works. With `strict`, an action whose intent cannot be written
     raises `NotRecorded` and does not run. One that the agent's policy stops raises
-    `Denied`. The session ID is made up if not given.
+    `Denied`. The session ID is made up if not given, and `dsm.session` overrides it.
     """
 
     def __init__(
@@ -63,11 +64,67 @@ class Recorder:
         return call
 
     def _call(self, action: str, args: object, metadata: Metadata = None) -> "Call":
-        return Call(self, self.session_id, action, args, metadata)
+        session_id, metadata = self._place(metadata, _scope.locate())
+        return Call(self, session_id, action, args, metadata)
+
+    def _function_call(self, action: str, args: Mapping[str, object]) -> "Call":
+        """Returns a decorated function's call, which writes nothing if an adapter does."""
+        around = _scope.locate()
+        session_id, metadata = self._place(None, around)
+        call = Call(self, session_id, action, args, metadata)
+        if around and session_id == around.session_id and around.recorder._covers(self):
+            call._over = around.stands_for(action, args)
+        return call
+
+    def _covers(self, other: "Recorder") -> bool:
+        """Reports whether it redacts, asks, writes and stops wherever another would."""
+        alike = (self.client._settings, self.shard) == (other.client._settings, other.shard)
+        return alike and self.strict >= other.strict
+
+    def _session_id(self) -> str:
+        return self._place(None)[0]
+
+    def _place(
+        self, metadata: Metadata, around: _scope.Around | None = None
+    ) -> tuple[str, Metadata]:
+        """Returns the session of an entry for the running code, and its whole metadata."""
+        scope, session_id = _scope.current(), self.session_id
+        if around is None or (scope and scope.overrides(around.scope)):
+            return (scope.session.id if scope else session_id), _scope.described(scope, metadata)
+        if around.scope or not self._session_given:
+            session_id = around.session_id
+        if around.node and session_id == around.session_id:
+            metadata = {"parent": around.node, **(metadata or {})}
+        return session_id, _scope.described(around.scope, metadata)
 
     def event(self, type: str, content: object = None, *, metadata: Metadata = None) -> None:
         """Records something that is not an action."""
-        self._event(self.session_id, type, content, metadata)
+        session_id, metadata = self._place(metadata, _scope.locate())
+        self._event(session_id, type, content, metadata)
+
+    def model_call(
+        self, model: str, text: str = "", usage: object = None, *, metadata: Metadata = None
+    ) -> None:
+        """Records a model's reply. `usage` is as its provider's client returns it."""
+        session_id, metadata = self._place(metadata, _scope.locate())
+        self._model_call(session_id, model, text, _usage.counts(usage), metadata)
+
+    def _model_call(
+        self, session: str, model: object, text: str, usage: Mapping[str, int], metadata: Metadata
+    ) -> None:
+        reply = {"model": label(model or ""), "text": label(text or ""), "usage": usage}
+        given = members({**reply, "metadata": metadata})
+        self._write("model_call", session, self._labels(session) + given)
+
+    def _note(self, type: str, content: object, metadata: Metadata) -> None:
+        """Is `event` for an adapter, which knows the parent."""
+        session_id, metadata = self._place(metadata)
+        self._event(session_id, type, content, metadata)
+
+    def _action(self, action: str, args: object, metadata: Metadata) -> "Call":
+        """Is `_call` for the same."""
+        session_id, metadata = self._place(metadata)
+        return Call(self, session_id, action, args, metadata)
 
     def _event(self, session: str, type: str, content: object, metadata: Metadata) -> None:
         given = members({"type": label(type), "content": content, "metadata": metadata})
@@ -135,6 +192,8 @@ class Call:
         # An async caller may be cancelled while another thread writes the intent.
         self._lock = threading.RLock()
         self._over = False
+        #: Is told the intent and the outcome of each result.
+        self._watcher: Callable[[str, Outcome], None] | None = None
 
     def _begin(self) -> None:
         with self._lock:
@@ -200,6 +259,8 @@ class Call:
             if self.intent is not None:
                 given = f'{self._labels},"intent":"{self.intent}"{given}'
                 self._recorder._write("result", self._session, given)
+                if self._watcher:
+                    self._watcher(self.intent, outcome)
 
     def fail(self, error: BaseException, *, metadata: Metadata = None) -> None:
         """Records that the action raised: a tool error, a cancellation or a pause."""
@@ -215,7 +276,7 @@ def tool(function: F, /) -> F: ...
 @overload
 def tool(*, name: str | None = None) -> Callable[[F], F]: ...
 def tool(function: Any = None, /, *, name: str | None = None) -> Any:
-    """`Recorder.tool` with the default settings, in one session for the whole process."""
+    """`Recorder.tool` with the default settings."""
     if not _default:
         _default.append(Recorder())
     return _default[0].tool(name=name) if function is None else wrap(_default[0], function, name)

@@ -1,10 +1,8 @@
 """One tool call, from the hook before it to its outcome."""
 
 import json
-import uuid
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import suppress
-from contextvars import ContextVar
 from typing import Any
 
 from crewai.events.event_context import get_current_parent_id
@@ -13,40 +11,20 @@ from crewai.llms.base_llm import BaseLLM
 from crewai.tools.tool_failure import ToolFailure
 from crewai.utilities.string_utils import sanitize_tool_name
 
+from .. import _scope
+from .._arguments import passed_on
 from .._harmless import harmless
 from .._outcome import Outcome
 from .._recorder import Recorder
 from .._values import Snapshot, encode
-
-# The latest call. The bus gives a handler the context in which its event was emitted.
-_latest: ContextVar["tuple[_Trace, bool] | None"] = ContextVar("dsm_crewai_call", default=None)
-
-
-class _Trace:
-    """What a context keeps of a call."""
-
-    def __init__(self, call: int = 0) -> None:
-        self.call = call
-        self.run_id = str(uuid.uuid4())
-        self.parent = parent_run_id()
-        #: The failure that CrewAI will announce for it.
-        self.failure: object = None
-        self.unknown_tool: str | None = None
-
-
-def parent_run_id() -> str | None:
-    """Returns the run ID of the tool call that the caller is inside, if any."""
-    if latest := _latest.get():
-        trace, running = latest
-        return trace.run_id if running else trace.parent
-    return None
+from ._nesting import Trace, latest
 
 
 def passed_no_hook(event: Any) -> bool:
     """Reports whether a failure is that of a call which CrewAI could not read or find."""
     if event.failure.reason not in ("invalid_input", "unknown_tool"):
         return False
-    trace, _ = _latest.get() or (_Trace(), False)
+    trace, _ = latest.get() or (Trace(), False)
     own = event.failure.reason == "unknown_tool" and trace.unknown_tool == event.tool_name
     return not own and trace.failure is not event.failure
 
@@ -54,7 +32,7 @@ def passed_no_hook(event: Any) -> bool:
 def metadata_of(context: Any, parent: str | None) -> dict[str, object]:
     role = getattr(context.agent, "role", None)
     found = {"agent": role, "agent_role": role, "task_id": getattr(context.task, "id", None)}
-    found["parent_run_id"] = parent
+    found["parent"] = parent
     return {name: value for name, value in found.items() if value is not None}
 
 
@@ -64,14 +42,14 @@ class ToolRun:
     """
 
     def __init__(self, recorder: Recorder, context: Any, ended: Callable[["ToolRun"], None]):
-        self._trace, running = _latest.get() or (_Trace(), False)
+        self._trace, running = latest.get() or (Trace(), False)
         if not running or self._trace.call != id(context.tool_input):  # else another listener's
-            self._trace = _Trace(id(context.tool_input))
-        metadata = metadata_of(context, self._trace.parent) | {"run_id": self._trace.run_id}
-        self.call = recorder._call(context.tool_name, context.tool_input, metadata)
+            self._trace = Trace(id(context.tool_input))
+        metadata = metadata_of(context, self._trace.parent) | {"node": self._trace.node}
+        self.call = recorder._action(context.tool_name, context.tool_input, metadata)
         self.context = context  # held, so that the identity of its input is not reused
         self.outcome: Outcome | None = None
-        self._ended = ended
+        self._ended, self._began_in = ended, _scope.current()
         self._input_before = encode(context.tool_input)
         self._scope = get_current_parent_id()
         # CrewAI refuses a call parsed from text that repeats the last, without an event.
@@ -92,8 +70,20 @@ class ToolRun:
         #: The event that ended its latest attempt.
         self._last: Any = None
         self._result: Snapshot | None = None
-        _latest.set((self._trace, True))
+        latest.set((self._trace, True))
         self._sink = add_stream_sink(self._see)
+
+    def around(self, trace: Trace, parent: str | None) -> _scope.Around | None:
+        """Returns it as the run around some code, if it is the call of that trace."""
+        if trace is not self._trace:
+            return None
+
+        def stands_for(action: str, args: Mapping[str, object]) -> bool:
+            is_named = parent == trace.node and sanitize_tool_name(action) == self.context.tool_name
+            return is_named and passed_on(self.context.tool_input, args)
+
+        recorder, session = self.call._recorder, self.call._session
+        return _scope.Around(trace.serial, recorder, session, self._began_in, parent, stands_for)
 
     def returned(self, context: Any) -> None:
         """Takes the hook after the call. A native call's last event is still to come."""
@@ -178,7 +168,7 @@ class ToolRun:
         self.outcome, result = self._judge()
         with suppress(ValueError):  # closed from another context, where the sink is idle
             reset_stream_sinks(self._sink)
-            _latest.set((self._trace, False))
+            latest.set((self._trace, False))
         self._ended(self)
 
         notes: dict[str, object] = {}

@@ -11,12 +11,13 @@ from typing import Any
 
 from langchain_core.messages import AIMessage, BaseMessage, ToolMessage
 
+from .._arguments import alike, plain
 from .._errors import NotRecorded
 from .._harmless import harmless
 from .._outcome import Outcome
-from ._arguments import alike, plain
+from .._tables import trim
 from ._messages import answer_to, asks_for, messages_in, server_calls
-from ._runs import Run, claim, trim
+from ._runs import Run, claim
 
 # The calls that a model returned to its caller, who may run them next, by trail and session.
 _returned: dict[tuple[Hashable, str], list["Ask"]] = {}
@@ -52,8 +53,12 @@ class Ask:
             with suppress(NotRecorded):  # there is nothing to stop
                 call._resume(self.intent, runs=False)
         elif not late:
-            call._write_intent(self.metadata)
+            call._write_intent(call._metadata)
         call.end(result, outcome)
+
+    def note_as_output(self, run: Run) -> None:
+        """Records it as the reply that it was, of which the model call has no text."""
+        run.event("structured_output", {"name": self.name, "value": self.args}, self.metadata)
 
 
 @harmless
@@ -119,8 +124,8 @@ def waiting(run: Run) -> bool:
 def forget(parser: Run, message: object) -> None:
     """Drops the calls that a parser has read: they were the form of a reply, not actions."""
     for asks, ask in _visible(parser):
-        if isinstance(message, BaseMessage) and asks_for(message, ask.id):
-            claim(asks, ask)
+        if isinstance(message, BaseMessage) and asks_for(message, ask.id) and claim(asks, ask):
+            ask.note_as_output(parser)
 
 
 def hand_to(run: Run, asks: list[Ask]) -> None:
@@ -162,6 +167,8 @@ def settle_answered(run: Run, messages: list[BaseMessage], output: object = None
         elif ask.id in run.asked and (structured := _structured(output)):
             if structured[0] is None:
                 ask.settle(run, "protocol_error", answer)
+            else:
+                ask.note_as_output(run)
         else:
             outcome = _outcome(ask, answer, run)
             ask.settle(run, outcome, answer, late=outcome in ("unknown", "tool_error"))

@@ -7,7 +7,7 @@ from langchain_core.runnables.config import var_child_runnable_config
 from .._harmless import harmless
 from .._outcome import Outcome
 from .._values import Snapshot
-from . import _asks, _pauses, _tools
+from . import _asks, _history, _models, _pauses, _tools
 from ._messages import is_command, messages_in, tool_outcome
 from ._runs import NAMESPACE, Failure, Run, drain
 
@@ -15,8 +15,9 @@ from ._runs import NAMESPACE, Failure, Run, drain
 def begin(run: Run, inputs: Any, event: dict[str, Any]) -> None:
     if run.outermost:
         run.agent, run.recorded = run.agent or run.name, True
-        run.opening.append({"name": run.name, "input": Snapshot(inputs)})
-        if "thread_id" in run.place or run.recorder._session_given:
+        # A chain's code may change its input before the entry is due.
+        run.opening.append(_copy(inputs))
+        if "thread_id" in run.place or run.scope or run.recorder._session_given:
             announce(run)
     if run.kind == "node":
         _begin_node(run, inputs, event)
@@ -24,10 +25,17 @@ def begin(run: Run, inputs: Any, event: dict[str, Any]) -> None:
         run.thread = _pauses.Thread(run.place["thread_id"])
         if is_command(inputs) and inputs.resume is not None:
             run.thread.answer["answer"] = Snapshot(inputs.resume)
+            run.thread.said = inputs.resume if isinstance(inputs.resume, str) else None
         # These are the two inputs with which LangGraph goes on from a checkpoint.
         _pauses.load(run, resuming=inputs is None or is_command(inputs))
     if run.name.endswith("ToolsParser"):
         _asks.forget(run, inputs)
+
+
+def _copy(inputs: Any) -> object:
+    if type(inputs) is dict:
+        return {name: list(v) if type(v) is list else v for name, v in inputs.items()}
+    return list(inputs) if type(inputs) is list else inputs
 
 
 def is_step(event: dict[str, Any], of: str) -> bool:
@@ -42,6 +50,7 @@ def is_node(event: dict[str, Any], parent: Run | None) -> bool:
     return is_step(event, "graph") or bool(is_task and named)
 
 
+@harmless
 def announce(run: Run, thread: object = None) -> None:
     """Writes a "run_start" that is due.
 
@@ -53,10 +62,16 @@ def announce(run: Run, thread: object = None) -> None:
     config = var_child_runnable_config.get() or {}
     if getattr(config.get("callbacks"), "parent_run_id", None) == run.id:
         thread = config.get("configurable", {}).get("thread_id") or thread
-    if thread and not run.recorder._session_given:
+    if thread and not (run.scope or run.recorder._session_given):
         run.session = str(thread)
-    for content in drain(run.opening):
-        run.event("run_start", content)
+    for known in drain(run.opening):
+        run.event("run_start", {"name": run.name} | _input(run, known))
+
+
+def _input(run: Run, inputs: object, *, is_late: bool = False) -> dict[str, object]:
+    is_placeholder = isinstance(inputs, dict) and inputs == {"input": ""}  # a stream's
+    rest = None if is_placeholder else _history.take_prompts(run, inputs, is_late=is_late)
+    return {} if rest is None else {"input": rest}
 
 
 def _begin_node(node: Run, inputs: object, event: dict[str, Any]) -> None:
@@ -94,6 +109,11 @@ def end(run: Run, outcome: Outcome, value: Any, inputs: object = None) -> None:
     elif run.name.endswith("ToolsParser"):
         _asks.forget(run, inputs)
 
+    if run.kind == "model" and outcome != "ok":
+        _models.note_unanswered(run)
+        if run.model:
+            _models.stop(run, outcome)
+
     _hand_on(run, outcome, value, questions)
     _end_action(run, outcome, value)
     if outcome == "tool_error":
@@ -103,8 +123,11 @@ def end(run: Run, outcome: Outcome, value: Any, inputs: object = None) -> None:
         _end_graph(run, outcome, questions)
     if run.kind == "chain" and run.outermost:
         key = {"ok": "output", "tool_error": "error"}.get(outcome, outcome)
-        streamed = {} if inputs is None else {"input": inputs}  # it knows them only now
-        run.event("run_end", run.notes | {key: value} | streamed)
+        # A stream knows its input only now.
+        streamed = {} if inputs is None else _input(run, inputs, is_late=True)
+        news = _history.new_output(run, value) if outcome == "ok" else value
+        ending = {} if news is None and value is not None else {key: news}
+        run.event("run_end", run.notes | ending | streamed)
     run.failures.clear()
 
 
@@ -135,7 +158,7 @@ def _end_action(run: Run, outcome: Outcome, value: object) -> None:
     elif run.kind == "tool":
         if outcome == "ok":
             outcome = tool_outcome(value, run.call_id)
-        _tools.end(run, run.call, outcome, value)
+        _tools.end(run, run.call, outcome, _history.new_result(value))
     else:
         run.call.end(value, outcome)
 
@@ -169,8 +192,10 @@ def _fail(run: Run, error: BaseException) -> None:
     """Sees to it that an exception which ends the outermost run counts as one failure."""
     failure = run.failure(error)
     counted = failure.counted or run.call is not None
-    if run.outermost and not counted:
-        content = {"message": _text(error), "type": type(error).__name__}
+    if (run.outermost or run.model) and not counted:
+        counted, content = True, {"message": _text(error), "type": type(error).__name__}
+        if run.model:
+            content["model"] = run.model
         if node := failure.origin.place.get("langgraph_node"):
             content["node"] = node
         run.event("error", content, failure.origin.inside())

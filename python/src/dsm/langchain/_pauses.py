@@ -1,23 +1,27 @@
 """Interrupts, and finding again what they left paused."""
 
 import logging
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 from uuid import UUID
 
+from .._arguments import alike, plain
 from .._errors import Error, NotRecorded
+from .._outcome import Outcome
+from .._tables import trim
 from . import _asks
-from ._arguments import alike, plain
 from ._messages import asks_for, messages_in, passes_over_calls
-from ._runs import NAMESPACE, Run, claim, drain, trim
+from ._runs import NAMESPACE, Run, claim, drain
 
 log = logging.getLogger("dsm")
 
 # The threads that this process paused. New input on these is looked up whatever their state.
 # Each has the name of its graph, and the outermost run in which that paused.
 _paused_here: dict[tuple[Hashable, str], tuple[str, UUID]] = {}
+# What is paused on each thread, by intent, where the trail is a collector's and cannot be read.
+_unreadable: dict[tuple[Hashable, str], dict[str, "Paused"]] = {}
 _MAX_THREADS = 4096
 
 
@@ -32,7 +36,7 @@ class Paused:
 
     @property
     def started(self) -> bool:
-        return "run_id" in self.metadata
+        return "node" in self.metadata or "run_id" in self.metadata  # the first release's name
 
     def ask(self, run: Run) -> _asks.Ask:
         call_id = self.metadata.get("tool_call_id")
@@ -49,6 +53,8 @@ class Thread:
     id: str
     #: The metadata that says what it was resumed with.
     answer: dict[str, object] = field(default_factory=dict)
+    #: That answer if it is text, until a model is sent it as a person's message.
+    said: str | None = None
     #: Newest first.
     paused: list[Paused] = field(default_factory=list)
     loaded: bool = False
@@ -56,6 +62,22 @@ class Thread:
     begun: bool = False
     #: Whether it is known to go on from what is paused. Graphs may share a thread ID.
     continues: bool = False
+
+    def watcher(
+        self, session: Hashable, action: str, args: object, metadata: dict[str, Any]
+    ) -> Callable[[str, Outcome], None]:
+        """Returns what keeps an action in memory for as long as it is paused."""
+        key, args = (session, self.id), plain(args)
+
+        def watch(intent: str, outcome: Outcome) -> None:
+            if outcome == "paused":
+                paused = Paused(intent, action, args, metadata)
+                _unreadable.setdefault(key, {}).setdefault(intent, paused)
+                trim(_unreadable, _MAX_THREADS)
+            else:
+                _unreadable.get(key, {}).pop(intent, None)
+
+        return watch
 
 
 def load(run: Run, *, resuming: bool) -> None:
@@ -75,6 +97,8 @@ def load(run: Run, *, resuming: bool) -> None:
 
 def _read(run: Run, thread: str) -> list[Paused]:
     client = run.recorder.client
+    if client._program.is_remote:
+        return list(_unreadable.get(((run.trail, run.session), thread), {}).values())[::-1]
     last: dict[str, object] = {}
     for result in client.log(run.recorder.shard, session_id=run.session, type="result"):
         if result.get("links"):

@@ -7,12 +7,15 @@ whatever two of them may want is claimed by one atomic operation on a list or a 
 from __future__ import annotations
 
 from collections import deque
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterator, Mapping
 from dataclasses import dataclass, field
+from datetime import datetime, timezone
 from typing import TYPE_CHECKING, Any, Literal, TypeVar
 from uuid import UUID
 
 from .._recorder import Call, Recorder
+from .._scope import Scope, described, serials
+from .._tables import trim
 
 if TYPE_CHECKING:
     from ._asks import Ask
@@ -50,6 +53,13 @@ class Run:
     session: str
     #: LangGraph's thread, node and namespace.
     place: dict[str, str]
+    #: The `dsm.session` that it is in.
+    scope: Scope | None = None
+    #: The tags and the metadata that its caller configured.
+    tags: list[str] = field(default_factory=list)
+    config: dict[str, object] = field(default_factory=dict)
+    serial: int = field(default_factory=lambda: next(serials))
+    began: datetime = field(default_factory=lambda: datetime.now(timezone.utc))
     agent: str | None = None
     thread: Thread | None = None
     #: Whether an entry bears its ID.
@@ -58,8 +68,8 @@ class Run:
     children: set[Run] = field(default_factory=set)
     failures: deque[Failure] = field(default_factory=lambda: deque(maxlen=_MAX_FAILURES))
 
-    #: The content of its "run_start", while its session is not known.
-    opening: list[dict[str, object]] = field(default_factory=list)
+    #: Its input, while its "run_start" waits for its session to be known.
+    opening: list[object] = field(default_factory=list)
     #: The action that it is, if it is one, and what that action's result is to say.
     call: Call | None = None
     call_id: str | None = None
@@ -77,6 +87,17 @@ class Run:
     taken: set[str | None] = field(default_factory=set)
     #: Whether it is a node of create_agent, in which every tool that runs is reported.
     prebuilt: bool = False
+
+    #: Of a tool: whether a decorated function has been taken for it.
+    entered: bool = False
+
+    # Of a model, if it is recorded: its name, and what its stream has told so far.
+    model: str | None = None
+    shown: list[str] = field(default_factory=list)
+    deltas: list[str] = field(default_factory=list)
+    usage: Any = None
+    #: The replies of the models that ran beside it, one of which it may pass on.
+    inner: list[object] = field(default_factory=list)
 
     # Of a graph.
     is_graph: bool = False
@@ -109,26 +130,55 @@ class Run:
     def nodes(self) -> Iterator[Run]:
         return (run for run in self.conversation() if run.kind == "node")
 
+    def text_so_far(self) -> str:
+        """A model may report one stream both as tokens and as the deltas of content blocks."""
+        return "".join(self.deltas or self.shown)
+
+    def in_tool(self) -> bool:
+        """Reports whether a tool started it, in whichever session."""
+        around = self.parent
+        while around and around.kind != "tool":
+            around = around.parent
+        return around is not None
+
+    def nearest_entry(self) -> Run | None:
+        return next((run for run in self.lineage() if run.recorded), None)
+
     def metadata(self) -> dict[str, object]:
         """Returns the metadata of an entry that stands for it."""
-        around = (run.id for run in self.lineage() if run.recorded and run is not self)
-        ids = {"run_id": self.id, "parent_run_id": next(around, None), "tool_call_id": self.call_id}
-        return self._labelled(ids)
+        around = self.parent.nearest_entry() if self.parent and not self.outermost else None
+        found = self.labels(node=self.id, parent=around and around.id, tool_call_id=self.call_id)
+        tags, config = (around.tags, around.config) if around else ([], {})
+        own = {
+            "tags": [tag for tag in self.tags if tag not in tags],
+            "config": {k: v for k, v in self.config.items() if config.get(k) is not v},
+        }
+        return found | {name: value for name, value in own.items() if value}
 
     def inside(self, call_id: str | None = None) -> dict[str, object]:
         """Returns the metadata of an entry for something that happened in it."""
-        around = (run.id for run in self.lineage() if run.recorded)
-        return self._labelled({"parent_run_id": next(around, None), "tool_call_id": call_id})
+        around = self.nearest_entry()
+        return self.labels(parent=around and around.id, tool_call_id=call_id)
 
-    def _labelled(self, ids: dict[str, Any]) -> dict[str, object]:
+    def labels(self, **ids: object) -> dict[str, object]:
         found = ids | {"agent": self.agent} | self.place
         return {name: str(value) for name, value in found.items() if value is not None}
 
     def event(self, type: str, content: object, metadata: dict[str, object] | None = None) -> None:
-        self.recorder._event(self.session, type, content, metadata or self.metadata())
+        given = self.metadata() if metadata is None else metadata
+        self.recorder._event(self.session, type, content, described(self.scope, given) or None)
 
     def action(self, name: str, args: object, metadata: dict[str, object]) -> Call:
-        return Call(self.recorder, self.session, name, args, metadata)
+        call = Call(self.recorder, self.session, name, args, described(self.scope, metadata))
+        if self.thread and self.recorder.client._program.is_remote:
+            call._watcher = self.thread.watcher((self.trail, self.session), name, args, metadata)
+        return call
+
+    def model_call(
+        self, model: object, text: str, usage: Mapping[str, int], notes: dict[str, Any]
+    ) -> None:
+        metadata = described(self.scope, self.metadata() | notes)
+        self.recorder._model_call(self.session, model, text, usage, metadata)
 
     def failure(self, error: BaseException) -> Failure:
         """Traces an exception of this run to the run inside it that raised it, or its cause."""
@@ -154,14 +204,6 @@ def claim(items: list[T], item: T) -> bool:
 
 def drain(items: list[T]) -> list[T]:
     return [item for item in list(items) if claim(items, item)]
-
-
-def trim(table: dict[Any, T], size: int) -> list[T]:
-    """Removes and returns the oldest values of a table that has outgrown a size."""
-    if len(table) <= size:
-        return []
-    oldest = list(table)[: -(size - size // 8)]  # several, so that the copy is rare
-    return [value for key in oldest if (value := table.pop(key, None)) is not None]
 
 
 class Runs:
@@ -209,3 +251,5 @@ class Runs:
         self._unlink(run)
         if run.call:
             run.call.end("LangChain did not report how it ended", "unknown")
+        elif run.model:
+            run.model_call(run.model, run.text_so_far(), {}, {"incomplete": "unknown"})

@@ -2,11 +2,11 @@
 
 from dataclasses import dataclass
 
+from .._arguments import alike, plain
 from .._outcome import Outcome
 from .._recorder import Call
 from .._values import Snapshot
 from . import _asks, _pauses
-from ._arguments import alike, plain
 from ._runs import NAMESPACE, Run, claim
 
 

@@ -1,8 +1,9 @@
 """Compares the arguments of a call with those that were asked for, or stored."""
 
 import json
+from collections.abc import Mapping
 
-from .._values import encode
+from ._values import encode
 
 _REDACTED = "[REDACTED]"
 
@@ -14,6 +15,14 @@ def plain(args: object) -> object:
         return json.loads(text)
     except RecursionError:
         return {"$json": text}
+
+
+def passed_on(given: object, named: Mapping[str, object]) -> bool:
+    """Reports whether a function's arguments are those that its tool was given, and defaults."""
+    tools, functions = plain(given), {name: plain(value) for name, value in named.items()}
+    if not isinstance(tools, dict):
+        return tools in functions.values()
+    return all(name in functions and functions[name] == value for name, value in tools.items())
 
 
 def alike(known: object, given: object) -> bool:

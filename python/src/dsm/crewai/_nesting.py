@@ -1,0 +1,72 @@
+"""Finds the entry that another is under: a tool call, a task, a crew or a flow's method."""
+
+import uuid
+from contextvars import ContextVar, copy_context
+from typing import Any
+
+from crewai.events.event_context import pop_event_scope
+
+from .._dialogue import late
+from .._scope import serials
+
+# The scopes that have an entry. A flow's is left out, since CrewAI runs each agent as one.
+NODES = (
+    "crew_kickoff_started",
+    "task_started",
+    "lite_agent_execution_started",
+    "method_execution_started",
+)
+
+
+class Trace:
+    """What a context keeps of a tool call."""
+
+    def __init__(self, call: int = 0) -> None:
+        self.call = call
+        self.node, self.serial = str(uuid.uuid4()), next(serials)
+        self.outer, self.parent = running_call(), parent_node()
+        self.outside = {scope for scope, _ in _scopes()}
+        #: The failure that CrewAI will announce for it.
+        self.failure: object = None
+        self.unknown_tool: str | None = None
+
+
+# The latest call, and whether it is running. The bus gives a handler the context in which
+# its event was emitted.
+latest: ContextVar[tuple[Trace, bool] | None] = ContextVar("dsm_crewai_call", default=None)
+
+
+def running_call() -> Trace | None:
+    if known := latest.get():
+        trace, running = known
+        return trace if running else trace.outer
+    return None
+
+
+def _scopes() -> list[tuple[str, str]]:
+    """Returns the ID and the type of each event whose scope is open, innermost first."""
+    return copy_context().run(lambda: list(iter(pop_event_scope, None)))
+
+
+def parent_node(event: Any = None) -> str | None:
+    call = running_call()
+    # Between a flow and its methods there is nothing.
+    of_method = event is not None and event.type.startswith("method_execution_")
+    for scope, kind in _scopes():
+        if call and scope in call.outside:
+            break
+        has_entry = kind in NODES or (of_method and kind == "flow_started")
+        if has_entry and scope != getattr(event, "event_id", None):
+            return scope
+    return call.node if call else None
+
+
+def metadata_of_event(event: Any, *, is_late: bool = True) -> dict[str, object]:
+    names = ("timestamp", "emission_sequence", "agent_role", "task_id")
+    found = {name: getattr(event, name) for name in names}
+    found |= {"agent": event.agent_role, "parent": parent_node(event)}
+    if event.type in (*NODES, "flow_started"):
+        found["node"] = event.event_id
+    if is_late:
+        found |= late(event.timestamp)
+    return {name: value for name, value in found.items() if value is not None}

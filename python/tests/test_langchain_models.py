@@ -98,6 +98,7 @@ def test_a_reply_from_the_cache_is_marked_and_not_summed(repo, provider, drive):
     assert repo.totals() == (1, provider.served)
     marks = [e["metadata"].get("from_cache") for e in repo.log("--type", "model_call")]
     assert (marks, repo.said()) == ([None, True], ["hello", "done"] * 2)
+    assert repo.run("replay", "--session", "t1").count("(from the cache)") == 1
 
 
 def test_a_count_that_is_not_known_is_absent(repo, provider, drive):
@@ -123,7 +124,7 @@ def test_a_stream_that_breaks_keeps_what_was_shown(repo, provider, client_name, 
     with pytest.raises(Exception, match="overloaded"):
         READERS[reader](CLIENTS[client_name](provider), recorded())
     assert repo.said() == ["hello", "Your refund is"]
-    assert repo.log("--type", "model_call")[0]["metadata"]["incomplete"] == "failed"
+    assert "(incomplete: failed)" in repo.run("replay", "--session", "last")
     assert len(repo.log("--type", "error")) == 1
 
 

@@ -27,7 +27,7 @@ type Traits struct {
 	// Outcome is that of an intent's latest result, and "" for an orphan.
 	Outcome            string
 	Erased, Unverified bool
-	// Repeats marks a model call that only adds counts to another.
+	// Repeats marks a model call that only adds counts to another, or repeats its reply from a cache.
 	Repeats bool
 }
 
@@ -51,7 +51,7 @@ func (a Answers) FactOf(r *objects.Record) Fact {
 		delete(a, r.ID)
 	case shape.TypeModelCall:
 		call := shape.ParseModelCall(r.Content)
-		f.Name, f.Usage, f.Repeats = call.Model, call.Usage, shape.Repeats(r)
+		f.Name, f.Usage, f.Repeats = call.Model, call.Usage, shape.Repeats(r) || shape.FromCache(r)
 	case shape.TypeFileChange:
 		if change, ok := shape.ParseFileChange(r); ok && change.IsCalls() {
 			f.Name = change.Path

@@ -150,14 +150,8 @@ func eventGist(r *objects.Record) (g Gist, known bool) {
 			return g, true
 		}
 		return g.saying(body), body != nil
-	case "run_start", "run_end": // LangChain's, which repeat the whole conversation
-		fields := jsonx.FieldsOf(r.Content)
-		if g.Text, known = lastMessage(fields["input"], maxWrapping); r.Type == "run_end" {
-			g.Text, known = lastMessage(fields["output"], maxWrapping)
-			g.Says = known
-		}
 	}
-	return g, known
+	return frameworkGist(r)
 }
 
 func changeGist(c shape.FileChange) Gist {

@@ -35,6 +35,12 @@ func TestGists(t *testing.T) {
 		{`result "no object"`, "", Result, "unknown|no object"},
 		{`prompt {"text":"unforeseen"}`, "", Prompt, `prompt|{"text":"unforeseen"}`},
 		{`run_start {"input":{"messages":[["user","Where is it?"]]}}`, "", Event, "run_start|Where is it?"},
+		{`run_start {"name":"desk","input":{"order":7}}`, "", Event, `run_start desk|{"input":{"order":7}}`},
+		{`run_end {"error":{"message":"no"}}`, "", Event, `run_end|{"error":{"message":"no"}}`},
+		{`run_end [1]`, "", Other, "run_end|[1]"},
+		{`task_completed {"task_name":"serve","output":{"raw":"done","summary":"…"}}`, "", Event, "task_completed serve|done"},
+		{`flow_started {"flow_name":"Desk","inputs":{}}`, "", Event, "flow_started Desk"},
+		{`model_input {"messages":[{"role":"system","content":"Be brief."},{"role":"user","content":"Go"}]}`, "", Event, "model_input|system: Be brief.\nuser: Go"},
 		{`file_change {"path":"b","from":"a","before":"1","after":"2","unattributed":"other","no_diff":"why"}`, "", Change,
 			"renamed a to b|b|no diff: why\na person or another session may have done this"},
 	} {

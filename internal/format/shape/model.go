@@ -5,6 +5,7 @@ import (
 	"strconv"
 
 	"github.com/dsmlog/dsm/internal/base/jsonx"
+	"github.com/dsmlog/dsm/objects"
 )
 
 // TypeModelCall is the type of the entry for one request to a model.
@@ -15,6 +16,19 @@ type ModelCall struct {
 	// Text is the reply, without its tool calls and its reasoning.
 	Model, Text string
 	Usage       Usage
+}
+
+// FromCache reports whether a framework's cache gave a reply, so that no model was called.
+func FromCache(r *objects.Record) bool {
+	return r.Type == TypeModelCall && isTrue(r.Metadata, "from_cache")
+}
+
+// Incomplete says why a reply did not come to its end, or returns "".
+func Incomplete(r *objects.Record) string {
+	if r.Type != TypeModelCall {
+		return ""
+	}
+	return jsonx.Text(r.Metadata, "incomplete")
 }
 
 // Usage counts tokens. A count that is not known is nil.

@@ -129,6 +129,10 @@ func (c *Conversation) remarks(r *objects.Record) string {
 	mark := UnverifiedMark(c.Palette, r.Unverified)
 	if r.Type == shape.TypeIntent && shape.IsLate(r) {
 		return mark + c.Palette.Dim(" (recorded late)")
+	} else if shape.FromCache(r) {
+		return mark + c.Palette.Dim(" (from the cache)")
+	} else if why := shape.Incomplete(r); why != "" {
+		return mark + c.Palette.Yellow(" (incomplete: "+text.Line(text.Shorten(why, lineBytes))+")")
 	}
 	return mark
 }

@@ -101,6 +101,7 @@ func (c *importCmd) importLedger(e *env) error {
 	result, err := gef.Import(e.Context(), s, c.Path, c.Shard, options)
 	if err != nil {
 		if source := result.Source; source != nil && !source.Valid && source.Dialect == "" {
+			e.Notef("note: it is no agent's transcript either, which is one JSON object a line, in UTF-8")
 			e.Notef("note: to record plain JSON Lines, run: dsm append SHARD --stdin < %s", text.Shell(c.Path))
 		}
 		if result.Added > 0 {

@@ -75,6 +75,8 @@ func (r *Recorder) reporting(a Answered) []*operation {
 func (p *plan) addChange(op *operation, c *callState) {
 	switch {
 	case op.OnlyIfBegun && (c == nil || c.changed):
+	case op.OnlyIfBegun && p.ledgers[op.scope()].mustWithhold(op):
+		op.withheld = true
 	case c == nil:
 		op.written = p.add(op, op.entry, false)
 	default:

@@ -70,8 +70,8 @@ type ledger struct {
 	keyless                   []keyless
 	strays                    []stray
 	keepsKeyless, keepsStrays bool
-	// lastErased is the time of the newest intent that can no longer be read.
-	lastErased time.Time
+	// lastErased is the time of the newest intent that can no longer be read, and anyErased that of any such entry.
+	lastErased, anyErased time.Time
 	// lastPruned is when the newest of the earlier shards that are pruned was sealed.
 	lastPruned time.Time
 
@@ -112,6 +112,9 @@ func (l *ledger) serve(op *operation) {
 func (l *ledger) read(r *objects.Record) (sought bool) {
 	if sought = l.newest == nil; sought {
 		l.newest = &newest{r.Time, func() digest { return recordDigest(r) }}
+	}
+	if r.Erased && r.Time.After(l.anyErased) {
+		l.anyErased = r.Time
 	}
 	if l.phase == "" && shape.SetsPhase(r) {
 		l.phase, sought = r.Type, true
@@ -184,11 +187,14 @@ func (l *ledger) latestOpen(key string) *callState {
 // mayHaveLost reports whether a call that was not found could be one that was
 // recorded and then removed on purpose.
 func (l *ledger) mayHaveLost(op *operation) bool {
-	return !l.lastErased.IsZero() && !l.lastErased.Before(op.Since.Add(-hookLead)) || l.mayBePruned(op)
+	return !l.lastErased.IsZero() && !l.lastErased.Before(op.Since.Add(-hookLead)) || l.mustWithhold(op)
 }
 
-func (l *ledger) mayBePruned(op *operation) bool {
-	return op.isDated() && !l.lastPruned.IsZero() && !l.lastPruned.Before(op.Since)
+// mustWithhold reports whether something was pruned since an operation's event. An import
+// also stops at any erasure since, as what was never recorded may quote what was erased.
+func (l *ledger) mustWithhold(op *operation) bool {
+	since := func(t time.Time) bool { return !t.IsZero() && !t.Before(op.Since) }
+	return op.isDated() && since(l.lastPruned) || op.reach != nil && since(l.anyErased)
 }
 
 // lacks reports whether older entries could change what an operation does.

@@ -17,8 +17,8 @@ import (
 // no key joins them.
 const (
 	sameEvent = 10 * time.Second
-	// samePrompt holds for one with the same text, which may have waited in a queue.
-	samePrompt = time.Hour
+	// samePrompt holds for one with the same text. Claude Code fires the hook when a prompt leaves its queue.
+	samePrompt = 24 * time.Hour
 )
 
 // Told is something other than a tool call that a transcript tells of.
@@ -92,7 +92,7 @@ func (l *ledger) readKeyless(r *objects.Record) {
 }
 
 // isAbout reports whether the entry may be the one that an operation would write.
-func (k keyless) isAbout(op *operation) bool {
+func (k keyless) isAbout(op *operation, prompt func() uint64) bool {
 	switch apart := k.time.Sub(op.Time).Abs(); {
 	case k.kind != op.entry.Type:
 		return false
@@ -101,7 +101,7 @@ func (k keyless) isAbout(op *operation) bool {
 	case k.kind == shape.TypeModelCall: // no hook writes one, so it has the transcript's time
 		return apart == 0
 	default:
-		return apart <= sameEvent || apart <= samePrompt && k.prompt != 0 && k.prompt == promptSum(op.entry.composed().Content)
+		return apart <= sameEvent || apart <= samePrompt && k.prompt != 0 && k.prompt == prompt()
 	}
 }
 
@@ -117,8 +117,9 @@ func (l *ledger) pairKeyless() {
 		if len(l.keyless) == 0 || op.Rule != told || op.stage() != 0 || !l.lacks(op) {
 			continue
 		}
+		prompt := sync.OnceValue(func() uint64 { return promptSum(op.entry.composed().Content) })
 		for i, k := range l.keyless {
-			if k.isAbout(op) {
+			if k.isAbout(op, prompt) {
 				pairs = append(pairs, pair{&l.keyless[i], op, k.time.Sub(op.Time).Abs()})
 			}
 		}
@@ -136,7 +137,7 @@ func (p *plan) tell(op *operation, l *ledger) {
 	switch kind := op.entry.Type; {
 	case kind == shape.TypeEnd && (l.phase == shape.TypeEnd || l.newest == nil):
 	case kind != shape.TypeEnd && !l.lacks(op):
-	case l.mayBePruned(op):
+	case kind != shape.TypeEnd && l.mustWithhold(op):
 		op.withheld = true
 	default:
 		l.events[event{kind, op.Key}], op.written = true, p.add(op, op.entry, true)

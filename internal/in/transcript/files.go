@@ -89,7 +89,7 @@ func (h Head) withChildren() []Head {
 // Found is what lies at a path.
 type Found struct {
 	Heads []Head
-	// Others are the JSON Lines files that are no transcripts, or cannot be read.
+	// Others are the files that are named like transcripts, and cannot be read as such.
 	Others []string
 }
 
@@ -108,7 +108,7 @@ func Under(path string) (found Found, err error) {
 		if err != nil && name != root {
 			found.Others = append(found.Others, name)
 		}
-		if err != nil || entry.IsDir() || !strings.HasSuffix(name, ".jsonl") && entry.Name() != claudeSideCalls {
+		if err != nil || entry.IsDir() || !mayBeTranscript(entry.Name()) {
 			return nil //nolint:nilerr // the rest can be read
 		}
 		if h, ok := Identify(name); ok {
@@ -119,6 +119,11 @@ func Under(path string) (found Found, err error) {
 		return nil
 	})
 	return found, err
+}
+
+// mayBeTranscript also takes the whole JSON files of older versions of Gemini CLI, so that they are named as unread.
+func mayBeTranscript(name string) bool {
+	return strings.HasSuffix(name, ".jsonl") || name == claudeSideCalls || strings.HasPrefix(name, "session-") && strings.HasSuffix(name, ".json")
 }
 
 // Children returns the transcripts of a session's sub-agents that lie beside its own.

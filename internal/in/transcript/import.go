@@ -33,7 +33,7 @@ type Report struct {
 	Transcripts int `json:"transcripts"`
 	Sessions    int `json:"sessions"`
 	record.Tally
-	// NotUnderstood counts the lines that are unreadable, cut short or of an unknown kind.
+	// NotUnderstood counts the lines that are unreadable, undated, cut short or of an unknown kind.
 	NotUnderstood int `json:"lines_not_understood"`
 	// Troubles has the transcripts that were not taken whole.
 	Troubles []Trouble `json:"troubles"`
@@ -47,6 +47,8 @@ type Trouble struct {
 	UnreadableAt int64 `json:"unreadable_at,omitempty"`
 	// Unknown counts the lines of each kind that this version does not know.
 	Unknown map[string]int `json:"unknown,omitempty"`
+	// Undated counts the lines whose time cannot be read.
+	Undated int `json:"undated,omitempty"`
 	// Cut says that the last line is unfinished, and Growing that the last reply is.
 	Cut     bool `json:"cut,omitempty"`
 	Growing bool `json:"growing,omitempty"`
@@ -277,7 +279,7 @@ func (t *Trouble) add(news News) {
 	if t.Unreadable == 0 {
 		t.UnreadableAt = news.UnreadableAt
 	}
-	t.Unreadable, t.Cut = t.Unreadable+news.Unreadable, news.Unfinished
+	t.Unreadable, t.Undated, t.Cut = t.Unreadable+news.Unreadable, t.Undated+news.Undated, news.Unfinished
 	for kind, lines := range news.Unknown {
 		if t.Unknown == nil {
 			t.Unknown = map[string]int{}
@@ -287,7 +289,7 @@ func (t *Trouble) add(news News) {
 }
 
 func (m *importer) note(t Trouble) {
-	lines := t.Unreadable
+	lines := t.Unreadable + t.Undated
 	for _, n := range t.Unknown {
 		lines += n
 	}
@@ -310,6 +312,7 @@ func (t Trouble) Notes() (notes []string) {
 	for _, kind := range slices.Sorted(maps.Keys(t.Unknown)) {
 		add(true, "lines of a kind that this version of dsm does not know (%q): %d", kind, t.Unknown[kind])
 	}
+	add(t.Undated > 0, "lines whose time is not in RFC 3339's form, and which take that of the line before or else of the import: %d", t.Undated)
 	add(t.Cut, "the last line is cut short")
 	add(t.Growing, "the last reply is still being written; the next import takes it")
 	add(t.Error != "", "%s", t.Error)

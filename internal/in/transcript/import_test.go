@@ -157,6 +157,17 @@ func TestAnImportBringsBackNothingThatWasErased(t *testing.T) {
 	}
 }
 
+func TestAnImportAddsNoRepliesToASessionThatHooksRecordedAndThatWasErased(t *testing.T) {
+	p := newPast(t)
+	labels := record.Labels{SessionID: "s"}
+	storetest.Check(t, p.Recorder(record.Options{}).Event(shape.TypeEnd, labels, []byte("{}")))
+	_, err := seal.Erase(t.Context(), (*repo.Repo)(p.Store), seal.EraseOptions{Shard: recordtest.Shard, Session: "s", Reason: "test"})
+	storetest.Check(t, err)
+	if report := p.take(p.write("t.jsonl", claudeSample)); report.Added != 0 || report.Withheld != len(claudeSteps)-1 {
+		t.Errorf("%+v", report)
+	}
+}
+
 // stepsOfErased returns claudeSteps as they read with the trail's erasures.
 func (p *past) stepsOfErased() []string {
 	steps := slices.Clone(claudeSteps)
@@ -218,8 +229,9 @@ func TestOnlyWhatAPersonSentIsAPrompt(t *testing.T) {
 	p := newPast(t)
 	p.take(p.write("t.jsonl", marked(0, `"isMeta":true`)+marked(1, `"isCompactSummary":true`)+marked(2, `"origin":{"kind":"task-notification"}`)+
 		typed(3, "<command-name>/clear</command-name>")+typed(4, "<local-command-stdout></local-command-stdout>")+typed(5, "[Request interrupted by user]")+
-		typed(6, "<command-message>x</command-message><command-name>/review</command-name><command-args>a<b</command-args>")+block(7, "m", "", 1, `"end_turn"`)))
-	if got := string(p.Expect("session_start", "prompt", "model_call")[1].Content); got != `{"prompt":"/review a<b"}` {
+		typed(6, "<command-message>x</command-message><command-name>/review</command-name><command-args>a<b</command-args>")+block(7, "m", "", 1, `"end_turn"`)+
+		`{"type":"attachment","timestamp":"`+at(8)+`","attachment":{"type":"queued_command","commandMode":"prompt","prompt":"and this"}}`))
+	if got := string(p.Expect("session_start", "prompt", "model_call", "prompt")[1].Content); got != `{"prompt":"/review a<b"}` {
 		t.Error(got)
 	}
 }

@@ -67,6 +67,8 @@ type News struct {
 	UnreadableAt int64
 	// Unknown counts the lines of each kind that this version does not know.
 	Unknown map[string]int
+	// Undated counts the lines whose time cannot be read.
+	Undated int
 	// Unfinished says that the file ends inside a line.
 	Unfinished bool
 	// More says that the reading stopped before the end, to bound its memory.
@@ -234,6 +236,9 @@ func (r *Reader) take(text []byte, size int64) {
 	said := r.parse(fields)
 	if r.cursor.Known = r.cursor.Known || said.known; !said.known && !r.format.isAside(fields) {
 		r.noteUnknown(fields.Text("type"))
+	}
+	if said.known && said.time.IsZero() && fields.Has("timestamp") {
+		r.news.Undated++
 	}
 	r.latest, r.dir = cmp.Or(said.time, r.latest), cmp.Or(said.dir, r.dir)
 	if said.time.IsZero() && r.want&Talk != 0 {

@@ -75,7 +75,9 @@ func hookRows(e *env, t *table) error {
 			if err := os.WriteFile(input, payload, 0o600); err != nil {
 				return 0, err
 			}
-			return e.process(r.dsm("hook", "--strict", "--agent", agent.name, "--shard", eventShard).reading(input))()
+			hook := r.dsm("hook", "--strict", "--agent", agent.name, "--shard", eventShard).reading(input)
+			hook.dir = r.dir // Codex starts a hook in its project, which must not be this work tree
+			return e.process(hook)()
 		}
 		samples := make([][]time.Duration, len(agent.events))
 		call := func() (_ time.Duration, err error) {

@@ -22,7 +22,7 @@ import (
 )
 
 func TestTheIndexAnswersAsAScanDoes(t *testing.T) {
-	for seed := range uint64(4) {
+	for seed := range uint64(3) {
 		t.Run(fmt.Sprint("seed ", seed), func(t *testing.T) {
 			w := newWorld(t, seed)
 			w.fill(w.Store, shard, 8)

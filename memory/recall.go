@@ -113,6 +113,7 @@ func search(ctx context.Context, r verify.Source, query string, o RecallOptions,
 	s := &searcher{reader: r, index: index.Building(r), terms: t, width: width, damage: map[string]error{}}
 	all := corpus{holding: make([]uint64, len(t.List))}
 	q := chain.Query{Session: o.Session, Types: o.Types, Since: o.Since, Until: o.Until}
+	s.err = verify.Gather(r, &q)
 	for i := 0; i < len(shards) && s.err == nil; i++ {
 		for survey, err := range s.index.Search(ctx, shards[i], q, t) {
 			if err == nil {

@@ -162,6 +162,18 @@ func TestAnEnvelopeIsNotSearched(t *testing.T) {
 	}
 }
 
+func TestASessionIsSearchedWithTheTracesThatJoinIt(t *testing.T) {
+	const trace = "4bf92f3577b34da6a3ce929d0e0e4736"
+	early, joining, other := entry("refund asked", 0), entry("refund paid", 0), entry("refund refused", 0)
+	early.SessionID, joining.SessionID, other.SessionID = trace, "chat", "other"
+	joining.Metadata = []byte(`{"trace":"` + trace + `","joins":true}`)
+	found, err := Recall(t.Context(), (*repo.Repo)(storeOf(t, early, joining, other)), "refund", RecallOptions{Session: "chat"})
+	storetest.Check(t, err)
+	if len(found.Matches) != 2 || found.Matches[0].Seq+found.Matches[1].Seq != 1 {
+		t.Errorf("found %+v", found.Matches)
+	}
+}
+
 func TestTimeStatusAndSections(t *testing.T) {
 	cases := []struct {
 		text, kind, session string

@@ -1,6 +1,8 @@
 package store
 
 import (
+	"errors"
+
 	"github.com/dsmlog/dsm/internal/base/fault"
 	"github.com/dsmlog/dsm/internal/format/journal"
 	"github.com/dsmlog/dsm/keys"
@@ -26,6 +28,9 @@ func (w *writer) keyOf(agent string) (key *keys.Private, err error) {
 	return key, err
 }
 
+// ErrNoWriterKey is part of the refusal of [Store.WriterKey].
+var ErrNoWriterKey = errors.New("no active writer key is at hand")
+
 // WriterKey returns an agent's key that is at hand and covers the shards. It is never an admin's.
 func (s *Store) WriterKey(state *journal.State, agent string, shards ...string) (*keys.Private, error) {
 	for _, known := range state.Keys {
@@ -40,7 +45,7 @@ func (s *Store) WriterKey(state *journal.State, agent string, shards ...string) 
 			return key, err
 		}
 	}
-	return nil, fault.Refused("no active writer key of %q for %q is at hand", agent, shards)
+	return nil, fault.Refused("%w for the agent %q and the shards %q", ErrNoWriterKey, agent, shards)
 }
 
 // Coming is an entry that is about to be written.

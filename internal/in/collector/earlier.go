@@ -119,12 +119,12 @@ func (l *lane) catchUp() error {
 func (l *lane) readKeys(stage view.Stage) error {
 	// A key may stand for two entries, an intent and its result.
 	most := 2 * l.window.size
-	from, known := l.window.reach(stage.Shard)
+	from, known := l.window.atStart.Reached[stage.Shard]
 	if !known {
 		from = stage.Size - min(stage.Size, most)
 	}
 	var missing []hint
-	if to := min(stage.Size, from+most); from < to {
+	if to := min(stage.Size, from+most); from < to { // what was lost comes first
 		q := chain.Query{From: from, To: to, NewestSignature: true, Match: func(r *objects.Record) bool { return record.TagIn(r.Metadata) != record.Tag{} }}
 		for r, err := range l.store.Log(stage.Shard, q) {
 			if isUnreadable(err) {

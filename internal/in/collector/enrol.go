@@ -60,7 +60,7 @@ func enrol(ctx context.Context, s *store.Store, agent string, shards []string) e
 		}
 		needed = append(needed, stages[len(stages)-1].Shard)
 	}
-	if _, err := s.WriterKey(state, agent, needed...); !errors.Is(err, fault.ErrRefused) {
+	if _, err := s.WriterKey(state, agent, needed...); !errors.Is(err, store.ErrNoWriterKey) {
 		return err
 	}
 	if _, err := s.Admin(state, "giving an agent a key"); err != nil {

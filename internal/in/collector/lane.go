@@ -179,7 +179,11 @@ func (l *lane) veil(err error) error {
 	if stages, _ := l.store.Reader().Succession(l.shard); len(stages) > 0 && stages[len(stages)-1].Closed && errors.Is(err, fault.ErrRefused) {
 		return fault.Refused("the shard %q is closed", l.shard)
 	}
-	l.failed(l.shard, err)
+	if errors.Is(err, store.ErrNoWriterKey) { // which is no trouble for other agents
+		l.trouble(err, "shard", clean(l.shard))
+	} else {
+		l.failed(l.shard, err)
+	}
 	return batch.ErrUnavailable
 }
 

@@ -85,6 +85,10 @@ func TestABodyThatIsBadStoresNothing(t *testing.T) {
 			t.Errorf("%s: %v", name, got)
 		}
 	}
+	const huge = 40 << 20
+	if status := r.dial().finish(fmt.Sprintf("POST /v1/batch HTTP/1.1\r\nHost: localhost\r\nAuthorization: Bearer %s\r\nContent-Length: %d\r\n\r\n%s", r.Token, huge, make([]byte, huge))); status != http.StatusRequestEntityTooLarge {
+		t.Errorf("a client that writes before it reads got %d", status)
+	}
 	cut := r.hold(r.Token, 2*len(hello))
 	_, _ = io.WriteString(cut, hello+"\n")
 	storetest.Check(t, cut.Conn.(*net.TCPConn).CloseWrite())

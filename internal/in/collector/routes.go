@@ -76,8 +76,9 @@ func (s *Server) guarded(to route) http.HandlerFunc {
 		defer s.requests.RUnlock()
 		v, refusal := s.admit(r)
 		if refusal == nil {
-			defer v.release()
-			refusal = to.serve(v, w, r)
+			if refusal = v.serve(to, w, r); refusal != nil {
+				drain(r)
+			}
 		} else {
 			if refusal == unauthorized {
 				w.Header().Set("WWW-Authenticate", `Bearer realm="dsm"`)
@@ -90,6 +91,19 @@ func (s *Server) guarded(to route) http.HandlerFunc {
 			counts.add(refusal.Status)
 			s.logRefusal(to.name, r, v, refusal.Status)
 		}
+	}
+}
+
+func (v *visit) serve(to route, w http.ResponseWriter, r *http.Request) *otlp.Refusal {
+	defer v.release()
+	return to.serve(v, w, r)
+}
+
+// drain lets a client that reads only once it has written see why it is refused. It would
+// otherwise see a broken connection, and send a request that is too large for ever.
+func drain(r *http.Request) {
+	if r.ProtoMajor == 1 && r.Header["Expect"] == nil {
+		_, _ = io.Copy(io.Discard, r.Body) // until the request's time is up
 	}
 }
 

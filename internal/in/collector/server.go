@@ -188,7 +188,13 @@ func (s *Server) httpServer() *http.Server {
 	}
 }
 
+// keepWindow reads back the keys that a power cut took, before an erasure can, and then syncs the new ones.
 func (s *Server) keepWindow(ctx context.Context) {
+	for shard := range s.window.atStart.Reached {
+		if ctx.Err() == nil {
+			_ = s.lane(shard).catchUp() // its next request tries again, and tells
+		}
+	}
 	every(ctx, syncInterval, func() {
 		if err := s.window.sync(); err != nil {
 			s.trouble(err)

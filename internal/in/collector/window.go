@@ -52,6 +52,15 @@ type window struct {
 	// reached has, by shard, the seq below which each key has its hint.
 	reached map[string]uint64
 	dirty   bool
+
+	// atStart is what was known to be durable when the window was opened.
+	atStart synced
+}
+
+// synced is the content of syncedFile: the ring's end at its last fsync, and what that had reached.
+type synced struct {
+	End     uint64            `json:"end"`
+	Reached map[string]uint64 `json:"reached"`
 }
 
 type link struct {
@@ -110,9 +119,11 @@ func (w *window) load() error {
 	}
 	err = errors.Join(err, w.eachSlot(last%w.size, w.size, index), w.eachSlot(0, last%w.size, index))
 	// Without this file, or without the ring, the shards are read again.
-	if text, _ := disk.ReadFile(w.fs, syncedFile, 64<<20); last == 0 || json.Unmarshal(text, &w.reached) != nil || w.reached == nil {
-		w.reached = map[string]uint64{}
+	if text, _ := disk.ReadFile(w.fs, syncedFile, 64<<20); json.Unmarshal(text, &w.atStart) != nil || w.atStart.End > last {
+		w.atStart = synced{}
 	}
+	w.reached = map[string]uint64{}
+	maps.Copy(w.reached, w.atStart.Reached)
 	return err
 }
 
@@ -224,24 +235,16 @@ func (w *window) takeBack(start, end uint64) {
 	}
 }
 
-// reach returns the seq from which a shard's entries may lack their hints, and whether it is known.
-func (w *window) reach(shard string) (seq uint64, known bool) {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	seq, known = w.reached[shard]
-	return seq, known
-}
-
 // sync makes the hints durable, and then says so. One goroutine calls it at a time.
 func (w *window) sync() error {
 	w.mu.Lock()
-	reached, dirty := maps.Clone(w.reached), w.dirty
+	now, dirty := synced{w.end, maps.Clone(w.reached)}, w.dirty
 	w.dirty = false
 	w.mu.Unlock()
 	if !dirty {
 		return nil
 	}
-	text, _ := json.Marshal(reached) // names and numbers
+	text, _ := json.Marshal(now) // names and numbers
 	err := disk.Sync(w.file)
 	if err == nil {
 		err = disk.WriteFile(w.fs, syncedFile, text)

@@ -4,6 +4,7 @@ package collectortest
 import (
 	"bytes"
 	"context"
+	"errors"
 	"io"
 	"log/slog"
 	"net/http"
@@ -11,6 +12,7 @@ import (
 	"sync"
 	"testing"
 
+	"github.com/dsmlog/dsm/internal/engine/store"
 	"github.com/dsmlog/dsm/internal/in/collector"
 	"github.com/dsmlog/dsm/internal/testkit/recordtest"
 	"github.com/dsmlog/dsm/internal/testkit/storetest"
@@ -26,10 +28,11 @@ type Collector struct {
 	URL string
 	// Token is Agent's, for the shard of the sessions.
 	Token string
+	// Options are those of the next start.
+	Options collector.Options
 
-	t       *testing.T
-	options collector.Options
-	stop    func()
+	t    *testing.T
+	stop func()
 
 	mu  sync.Mutex
 	log bytes.Buffer
@@ -40,9 +43,9 @@ func Start(t *testing.T) *Collector { return StartWith(t, collector.Options{}) }
 
 // StartWith is Start with options.
 func StartWith(t *testing.T, options collector.Options) *Collector {
-	c := &Collector{Trail: recordtest.New(t), t: t, options: options, stop: func() {}}
-	if c.options.Log = slog.New(slog.NewJSONHandler(logWriter{c}, nil)); options.Listen == nil {
-		c.options.Listen = []string{"127.0.0.1:0"}
+	c := &Collector{Trail: recordtest.New(t), t: t, Options: options, stop: func() {}}
+	if c.Options.Log = slog.New(slog.NewJSONHandler(logWriter{c}, nil)); options.Listen == nil {
+		c.Options.Listen = []string{"127.0.0.1:0"}
 	}
 	c.Token = c.AddToken(Agent)
 	c.Restart()
@@ -64,16 +67,18 @@ func (c *Collector) Stop() { c.stop() }
 func (c *Collector) Restart() {
 	c.stop()
 	ctx, cancel := context.WithCancel(context.Background())
-	server, err := collector.Listen(ctx, c.Store, c.options)
+	home, err := store.Open(c.Dir(), store.Options{}) // which has no key in memory
+	storetest.Check(c.t, err)
+	server, err := collector.Listen(ctx, home, c.Options)
 	storetest.Check(c.t, err)
 	c.URL = server.URLs()[0]
-	c.options.Listen[0] = strings.TrimPrefix(strings.TrimPrefix(c.URL, "http://"), "https://")
+	c.Options.Listen[0] = strings.TrimPrefix(strings.TrimPrefix(c.URL, "http://"), "https://")
 	done := make(chan error, 1)
 	go func() { done <- server.Serve(ctx) }()
 	c.stop = sync.OnceFunc(func() {
 		http.DefaultClient.CloseIdleConnections()
 		cancel()
-		storetest.Check(c.t, <-done)
+		storetest.Check(c.t, errors.Join(<-done, home.Close()))
 	})
 }
 

@@ -79,6 +79,8 @@ def original(tmp_path_factory):
     repo.keys = {"admin": repo.run("key", "show"), "stranger": repo.run("key", "new")}
     repo.keys["bot"] = repo.run("key", "new")
     repo.run("key", "add", repo.keys["bot"], "--agent", "bot", "--shard", "other")
+    repo.keys["notary"] = repo.run("key", "new")
+    repo.run("key", "add", repo.keys["notary"], "--agent", "notary", "--role", "anchor")
     for n in range(6):
         repo.run("append", "a", f'{{"outcome":"ok","n":{n}}}', "--source", "alice")
     repo.run("append", "other", "1")
@@ -127,6 +129,15 @@ DAMAGE = {
     "a ref of zeros": ("OK", lambda r, k: (r / "refs/a").write_text("v1:" + "0" * 64)),
     "ahead of the pin": ("OK", lambda r, k: Shard(r, "a").append(k["admin"], "t", 1).save()),
     "a true head": ("OK", lambda r, k: journal(r, k["admin"], "head", head(r))),
+    "an anchor's head": ("OK", lambda r, k: journal(r, k["notary"], "head", head(r))),
+    "an anchor's entry": (
+        "UNTRUSTED",
+        lambda r, k: Shard(r, "a").append(k["notary"], "t", 1).save().repin(),
+    ),
+    "an anchor's revocation": (
+        "UNTRUSTED",
+        lambda r, k: journal(r, k["notary"], "key_revoke", {"key": k["bot"], "cutoffs": {}}),
+    ),
     "an outcome": ("TAMPERED", lambda r, k: Shard(r, "a").replace(2, b'"ok"', b'"no"').save()),
     "the tip's actor": (
         "TAMPERED",

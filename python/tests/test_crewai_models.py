@@ -6,7 +6,7 @@ import json
 import pytest
 from agents import ancestry
 from crewai import LLM, Agent, Crew, Task
-from crewai.flow import Flow, human_feedback, listen, start
+from crewai.flow import ConversationConfig, Flow, human_feedback, listen, start
 from crewai.tools import tool
 from provider import Reply
 
@@ -146,6 +146,23 @@ def test_a_flow(repo, provider, monkeypatch, way):
     assert sorted(repo.said()) == ["", "Looks right", "Refund order 7", "done"]
     assert len(repo.log("--type", "flow_finished")) == 1
     assert repo.run("log", "--json").count("refunded 7") == 1
+    assert repo.totals() == (2, provider.served)
+
+
+def test_a_flow_that_holds_a_conversation(repo, provider):
+    provider.replies += [Reply("<reply 0>"), Reply("<reply 1>")]
+
+    class Chat(Flow):
+        conversational = True
+        conversational_config = ConversationConfig(llm=model(provider))
+
+    with Listener():
+        chat = Chat(tracing=False)
+        for n in range(2):
+            chat.handle_turn(f"<prompt {n}>")
+    steps = [step["content"] for step in repo.steps("prompt", "model_call")]
+    said = [step.get("prompt") or step["text"] for step in steps]
+    assert said == ["<prompt 0>", "<reply 0>", "<prompt 1>", "<reply 1>"]
     assert repo.totals() == (2, provider.served)
 
 

@@ -13,6 +13,7 @@ from langchain_core.messages import AIMessage, AIMessageChunk, HumanMessage
 from langchain_core.output_parsers import StrOutputParser
 from langchain_core.outputs import ChatGeneration, ChatGenerationChunk, ChatResult
 from langchain_core.prompts import ChatPromptTemplate
+from langchain_core.runnables import RunnableLambda
 from langchain_core.tools import tool
 from langchain_openai import ChatOpenAI
 from langgraph.checkpoint.memory import InMemorySaver
@@ -172,6 +173,24 @@ def test_a_template_is_not_the_persons_words(repo, provider, drive):
     assert sent["content"]["messages"] == [{"role": "user", "content": "Answer in French: Why?"}]
     replay = repo.run("replay", "--session", "t1")
     assert replay.index("Why?") < replay.index("done")
+
+
+def test_the_history_beside_a_question_is_no_prompt(repo):
+    template = ChatPromptTemplate([("placeholder", "{history}"), ("human", "{input}")])
+    given = {"input": "And now?", "history": [("user", "<old>"), ("ai", "<older reply>")]}
+    (template | Scripted(replies=[])).invoke(given, recorded())
+    assert repo.said() == ["And now?", "done"]
+    assert "<old" not in repo.run("log", "--json")
+
+
+def test_data_that_looks_like_a_message_or_cannot_be_read_is_kept(repo):
+    class Awkward(dict):
+        def items(self):
+            raise RuntimeError("not now")
+
+    RunnableLambda(lambda _: Awkward(a=1)).invoke({"grant": ["user", "ada"]}, recorded())
+    start, end = (entry["content"] for entry in repo.log("sessions"))
+    assert (start["input"], end["output"]) == ({"grant": ["user", "ada"]}, {"a": 1})
 
 
 def test_a_structured_reply_is_kept(repo, provider):

@@ -50,12 +50,12 @@ def _scopes() -> list[tuple[str, str]]:
 
 def parent_node(event: Any = None) -> str | None:
     call = running_call()
-    # Between a flow and its methods there is nothing.
-    of_method = event is not None and event.type.startswith("method_execution_")
+    # Nothing comes between a flow and its methods or messages.
+    is_flows = event is not None and event.type.startswith(("method_execution_", "conversation_"))
     for scope, kind in _scopes():
         if call and scope in call.outside:
             break
-        has_entry = kind in NODES or (of_method and kind == "flow_started")
+        has_entry = kind in NODES or (is_flows and kind == "flow_started")
         if has_entry and scope != getattr(event, "event_id", None):
             return scope
     return call.node if call else None

@@ -158,7 +158,7 @@ def _end_action(run: Run, outcome: Outcome, value: object) -> None:
     elif run.kind == "tool":
         if outcome == "ok":
             outcome = tool_outcome(value, run.call_id)
-        _tools.end(run, run.call, outcome, _history.new_result(value))
+        _tools.end(run, run.call, outcome, _history.new_result(run, value))
     else:
         run.call.end(value, outcome)
 

@@ -1,6 +1,7 @@
 """Keeps a conversation's history out of the entries of its runs."""
 
 import dataclasses
+import functools
 from collections.abc import Callable, Hashable, Mapping
 from typing import Any
 
@@ -42,24 +43,41 @@ def plain(message: BaseMessage) -> Message:
     return Message(_ROLES.get(kind, kind), message.content, message.id)
 
 
+def _or_whole(prune: Callable[..., object]) -> Callable[..., object]:
+    """Decorates a function of a run and a value. One that cannot be read is stored as it is."""
+
+    @functools.wraps(prune)
+    def guarded(run: Run, value: object, **more: object) -> object:
+        try:
+            return prune(run, value, **more)
+        except Exception:  # the value's own code failed
+            return value
+
+    return guarded
+
+
+@_or_whole
 def take_prompts(run: Run, inputs: Any, *, is_late: bool = False) -> object:
     """Records what a person sent to an outermost run, and returns the rest of its input."""
     if run.in_tool():  # an agent is speaking
         return _pruned(inputs, lambda _: [])
     known, prompts = dialogue(run), []
+    if name := question_in(inputs):
+        prompts = known.prompts([Message("user", inputs[name])])
+        inputs = {key: value for key, value in inputs.items() if key != name} or None
 
     def keep(messages: list[Message]) -> list[Message]:
-        prompts.extend(known.prompts(messages))
+        if not name:  # else they are the history that goes with the question
+            prompts.extend(known.prompts(messages))
         return [m for m in messages if m.role == "system" and known.learn(m)]
 
     rest = _pruned([("user", inputs)] if inputs and isinstance(inputs, str) else inputs, keep)
-    if not prompts and isinstance(rest, dict) and (name := question_in(rest)):
-        prompts = known.prompts([Message("user", rest.pop(name))])
     for prompt in prompts:
         run.event("prompt", prompt.as_prompt(), run.labels() | (late(run.began) if is_late else {}))
     return rest or None if isinstance(rest, dict) else rest
 
 
+@_or_whole
 def new_output(run: Run, output: object) -> object:
     """Returns a run's output with only this turn's replies that no model call holds."""
     known = dialogue(run)
@@ -71,10 +89,11 @@ def new_output(run: Run, output: object) -> object:
     return _pruned(output, keep)
 
 
-def new_result(result: object) -> object:
+@_or_whole
+def new_result(run: Run, result: object) -> object:
     """Returns a tool's result. A command that hands over may carry the whole conversation."""
     if isinstance(result, list) and any(is_command(item) for item in result):
-        return [new_result(item) for item in result]
+        return [new_result(run, item) for item in result]
     command: Any = result
     if not is_command(command) or not isinstance(command.update, Mapping):
         return result
@@ -103,10 +122,10 @@ def _pruned(value: Any, keep: Keep, depth: int = _DEPTH) -> object:
         return value
     rest = {}
     for name, item in value.items():
-        if name == "messages" and item:  # here LangGraph takes a string for a person's message
-            given = item if isinstance(item, list) or _messages(item) else [item]
-            if isinstance(given, list):
-                item = [("user", each) if isinstance(each, str) else each for each in given]
+        if name == "messages" and item:  # LangGraph takes one here, and a string as a person's
+            given = item if isinstance(item, list | tuple) and not _is_message(item) else [item]
+            given = [("user", each) if isinstance(each, str) else each for each in given]
+            item = given if _messages(given) else item
         if (kept := _pruned(item, keep, depth - 1)) is not None or item is None:
             rest[name] = kept
     return rest or None if value else value
@@ -114,7 +133,7 @@ def _pruned(value: Any, keep: Keep, depth: int = _DEPTH) -> object:
 
 def _messages(value: Any) -> list[Message] | None:
     """Reads a message or a list of them, in any of the forms that LangChain takes."""
-    items = value if isinstance(value, list | tuple) and not _is_message(value) else [value]
+    items = value if isinstance(value, list | tuple) else [value]
     if not all(_is_message(item) for item in items):
         return None
     try:

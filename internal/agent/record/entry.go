@@ -21,6 +21,8 @@ type entry struct {
 	attachments []*attachment
 	// redacted counts the secrets that were taken out.
 	redacted int
+	// markedLate spares a search of the metadata under the lock.
+	markedLate bool
 
 	// compose, if set, has yet to make the entry from so many bytes.
 	compose  func() *entry

@@ -81,7 +81,7 @@ func (p Past) place(e *entry) {
 		e.Time = p.Began
 	}
 	e.Time = e.Time.UTC().Truncate(time.Microsecond)
-	metadata := append(make(jsonx.Object, 0, len(e.Metadata)+320), e.Metadata...).Add("late", []byte("true"))
+	metadata := append(make(jsonx.Object, 0, len(e.Metadata)+320), e.Metadata...).Add(shape.LateMember, []byte("true"))
 	var room [80]byte
 	for _, member := range [...]struct{ name, text string }{
 		{shape.AskedMember, timeText(p.Began)}, {shape.EndedMember, timeText(p.Ended)},
@@ -94,7 +94,7 @@ func (p Past) place(e *entry) {
 	if p.Joins {
 		metadata = metadata.Add(shape.JoinsMember, []byte("true"))
 	}
-	e.Metadata = []byte(metadata)
+	e.Metadata, e.markedLate = []byte(metadata), true
 }
 
 func timeText(t time.Time) string {

@@ -275,7 +275,7 @@ func (p *plan) add(op *operation, e *entry, late bool, links ...*place) *place {
 		p.unprepared = append(p.unprepared, e)
 	}
 	event, at := e.Event, &place{shard: p.shard, index: len(p.events), seq: p.size + uint64(len(p.events))}
-	if event.Time = cmp.Or(e.Time, op.Time); (late || op.late || op.Dated) && jsonx.Member(event.Metadata, "late") == nil {
+	if event.Time = cmp.Or(e.Time, op.Time); (late || op.late || op.Dated) && !e.markedLate && jsonx.Member(event.Metadata, "late") == nil {
 		event.Metadata = []byte(jsonx.Object(event.Metadata).With("late", []byte("true")))
 	}
 	if event.As = op.agent; op.agent != "" {

@@ -164,9 +164,10 @@ func (r *request) spanOf(message []byte, at place) *span {
 			s.links = append(s.links, f.bytes)
 		case 15:
 			for part := range fields(f.bytes) {
-				if part.number == 2 {
+				switch part.number {
+				case 2:
 					s.status = part.bytes
-				} else if part.number == 3 {
+				case 3:
 					s.failed = part.integer == statusError
 				}
 			}

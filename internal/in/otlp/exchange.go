@@ -7,6 +7,8 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/go-json-experiment/json/jsontext"
+
 	"github.com/dsmlog/dsm/internal/base/jsonx"
 )
 
@@ -71,20 +73,14 @@ func (x *answer) choose(text string) {
 func (x *exchange) readAttributes(as attributes) {
 	for _, key := range [...]string{"gen_ai.input.messages", "ai.prompt.messages"} {
 		if a := as.find(key); a != nil {
-			messages, heard := jsonx.Elements(a.structure()), x.hasInput
-			a.taken = heard || messages != nil
-			for i := 0; i < len(messages) && !heard; i++ {
-				role, content := splitMessage(messages[i])
-				x.hear(role, func() string { return textOf(content) })
-			}
+			a.taken = x.hasInput || x.readInput(a.structure())
 		}
 	}
 	if a := as.find("gen_ai.output.messages"); a != nil {
 		messages := jsonx.Elements(a.structure())
 		a.taken = len(messages) == 1
 		for _, message := range messages {
-			_, content := splitMessage(message)
-			text, isWhole := readContent(content)
+			text, isWhole := readContent(message)
 			x.choose(text)
 			a.taken = a.taken && isWhole
 		}
@@ -108,6 +104,45 @@ func (x *exchange) readAttributes(as attributes) {
 	if x.hasReply {
 		as.take("output.value")
 	}
+}
+
+// readInput reports whether it could read a list of messages. The history is most of what
+// is sent, so it goes through that once.
+func (x *input) readInput(list []byte) bool {
+	var heard input
+	in := jsontext.NewDecoder(bytes.NewBuffer(list), jsontext.AllowDuplicateNames(true), jsontext.AllowInvalidUTF8(true))
+	takes := func(kind jsontext.Kind) bool {
+		token, err := in.ReadToken()
+		return err == nil && token.Kind() == kind
+	}
+	if !takes('[') {
+		return false
+	}
+	for in.PeekKind() == '{' && takes('{') {
+		var role string
+		var content []byte
+		for in.PeekKind() == '"' {
+			name, nameErr := in.ReadValue()
+			isRole, isContent := string(name) == `"role"`, string(name) == `"parts"` || string(name) == `"content"`
+			value, err := in.ReadValue()
+			if end := int(in.InputOffset()); nameErr != nil || err != nil {
+				return false
+			} else if isRole {
+				role, _ = jsonx.String(value)
+			} else if isContent {
+				content = list[end-len(value) : end]
+			}
+		}
+		if !takes('}') {
+			return false
+		}
+		heard.hear(role, func() string { return textOf(content) })
+	}
+	if !takes(']') {
+		return false
+	}
+	*x = heard
+	return true
 }
 
 // readEvent takes an event or a log record, if it is one of GenAI's, and reports whether
@@ -175,16 +210,11 @@ func isPart(value []byte) bool {
 	return part.Has("type") || len(part) == 1
 }
 
-func splitMessage(message []byte) (role string, content []byte) {
-	_ = jsonx.Members(message, func(name, value []byte) { // anything else has no role
-		switch string(name) {
-		case "role":
-			role, _ = jsonx.String(value)
-		case "parts", "content":
-			content = value
-		}
-	})
-	return role, content
+func orElse(value, other []byte) []byte {
+	if value == nil {
+		return other
+	}
+	return value
 }
 
 func textOf(content []byte) string {
@@ -197,7 +227,7 @@ func textOf(content []byte) string {
 func readContent(content []byte) (text string, isWhole bool) {
 	if bytes.HasPrefix(content, []byte("{")) {
 		message := jsonx.FieldsOf(content)
-		text, isWhole = readParts(message["content"])
+		text, isWhole = readParts(orElse(message["parts"], message["content"]))
 		return text, isWhole && !message.Has("tool_calls")
 	}
 	return readParts(content)

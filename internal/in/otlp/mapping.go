@@ -14,6 +14,8 @@ const (
 	maxRepeated = 4 << 20
 	// secretsCost is what a redactor that knows secrets takes, beside their own bytes.
 	secretsCost = 4 << 10
+	// maxLessons bounds how often a run learns secrets, since each time sorts all that it knows.
+	maxLessons = 1024
 )
 
 // mapping turns one request into items.

@@ -10,6 +10,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"sync"
 	"testing"
 	"time"
 
@@ -53,6 +54,7 @@ var dialects = map[string]struct {
 	"counts that are none":  {spanOf(1, 1, 0, chat("Yes"), obj{"gen_ai.usage.input_tokens": -1, "gen_ai.usage.output_tokens": 0.5}), []string{`model m "Yes" ///`}},
 	"a parent's totals":     {spanOf(1, 1, 0, chat("Yes", "user:Hi"), obj{"gen_ai.operation.name": "invoke_agent"}), []string{"span s1"}},
 	"a name and no marker":  {with(spanOf(1, 1, 0, obj{"gen_ai.tool.name": "rm"}), "name", "execute_tool rm"), []string{"span execute_tool rm"}},
+	"JSON that is cut":      {spanOf(1, 1, 0, chat("Yes"), obj{"gen_ai.input.messages": `[{"role":"user","content":"Old"},{"role":"us`}), []string{`model m "Yes" 10/2//`}},
 	"a model that fails":    {with(spanOf(1, 1, 0, obj{"gen_ai.operation.name": "chat", "gen_ai.request.model": "m"}), "status", failed), []string{`model m "" ///`, "error boom"}},
 	"details in an event":   {with(spanOf(1, 1, 0, obj{"gen_ai.operation.name": "chat"}), "events", []obj{eventOf(detailsEvent, chat("Yes", "user:Hi"))}), []string{"prompt Hi", `model  "Yes" ///`}},
 	"history that is cut":   {with(spanOf(1, 1, 0, obj{"openinference.span.kind": "LLM", "llm.input_messages.0.message.role": "user", "llm.input_messages.0.message.content": "Old"}), "droppedAttributesCount", 9), []string{`model  "" ///`}},
@@ -292,6 +294,24 @@ func TestACallInTwoSpansCountsOnce(t *testing.T) {
 	}
 }
 
+func TestSpansOfOneCallInRequestsThatRace(t *testing.T) {
+	const traces = 20
+	r := newRig(t, Options{})
+	var senders sync.WaitGroup
+	for trace := 1; trace <= traces; trace++ {
+		attributes := []obj{chat("", "user:Q"), {"session.id": "a", "password": fmt.Sprint("k3Jd92nQx7Lm", trace)}}
+		outer, inner := with(spanOf(trace, 1, 0, attributes...), "endTimeUnixNano", second(9)), spanOf(trace, 2, 1, attributes...)
+		for _, s := range []obj{outer, inner, outer, inner} {
+			senders.Go(func() { r.post("/v1/traces", jsonType, tracesOf(s)) })
+		}
+	}
+	senders.Wait()
+	records := r.Records()
+	if got := totals(records); got != `20 calls "" {"input_tokens":200,"output_tokens":40}, 0 actions, 0 errors` || len(records) != 3*traces {
+		t.Errorf("%s in %d entries", got, len(records))
+	}
+}
+
 func TestOnlyAToolBetweenTwoModelsSpansMakesThemTwoCalls(t *testing.T) {
 	for calls, between := range map[string]obj{"1 calls": {}, "2 calls": tool("ask", "{}", "")} {
 		r := newRig(t, Options{})
@@ -352,6 +372,21 @@ func TestSecretsGoFromAllThatQuotesThem(t *testing.T) {
 	r.send(spanOf(2, 4, 0, inChat, chat("It was "+secret, "user:Which?")), spanOf(3, 5, 0, obj{"input.value": `{"db": {"password": "sunshine"}}`}))
 	r.expect(`login {"password":"[REDACTED]"} => ok "welcome, [REDACTED]"`, "log gen_ai.tool.message", "span s1", "prompt Which?", `model m "It was [REDACTED]" 10/2//`, "span s5")
 	r.expectHidden(secret, "abc123def456", "sunshine")
+}
+
+func TestLearningSecretsIsBounded(t *testing.T) {
+	var spans []obj
+	for i := range 2 * maxLessons {
+		spans = append(spans, spanOf(1, i+1, 0, obj{"password": fmt.Sprintf("k3Jd92n%04dQx7Lm", i)}))
+	}
+	rc := NewReceiver(Options{})
+	rc.itemsOf(decoded(t, spans...), "")
+	secrets := rc.memory.peek(noteKey{"", "trace", fmt.Sprintf("%032x", 1)}).secrets
+	for i, want := range map[int]int{0: 1, maxLessons - 1: 1, maxLessons: 0} {
+		if _, found := secrets.Apply(fmt.Appendf(nil, "k3Jd92n%04dQx7Lm", i)); found != want {
+			t.Errorf("secret %d is found %d times", i, found)
+		}
+	}
 }
 
 func TestAUsersRulesApplyAndLeaveIDsAlone(t *testing.T) {

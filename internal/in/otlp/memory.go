@@ -33,6 +33,7 @@ type note struct {
 	session, namer string
 	// secrets, if set, knows those that a trace or a conversation has given away.
 	secrets *redact.Redactor
+	lessons int
 	// prompts are the latest of a trace or a conversation.
 	prompts []prompt
 	// answered is the trace's prompt, if the last thing that happened was a reply to it.

@@ -22,10 +22,10 @@ type run struct {
 func (m *mapping) processOf(at *place) *process {
 	from := m.processes[at.origin]
 	if from == nil {
-		resource := at.origin.attributes
+		resource := at.attributes
 		from = &process{
 			source: label(cmp.Or(resource.text("service.name"), "unknown_service")), session: m.sessionIn(resource),
-			digest: digestOf(at.origin.message), resource: resource.rest(),
+			digest: digestOf(at.message), resource: resource.rest(),
 		}
 		m.processes[at.origin] = from
 	}
@@ -80,6 +80,12 @@ func (r run) recalled() *run {
 		r.secrets = *known
 	} else if known != nil && known.KnowsMore(r.secrets) {
 		r.secrets = known.Joined(r.secrets)
+		r.memory.use(r.traceKey(), func(n *note) int {
+			if n.secrets == trace.secrets { // so that the next span need not compare them
+				n.secrets = new(r.secrets)
+			}
+			return 0
+		})
 	}
 	return &r
 }
@@ -95,6 +101,9 @@ func (r *run) learn(secrets redact.Redactor, size int) {
 			continue
 		}
 		r.memory.use(key, func(n *note) int {
+			if n.lessons++; n.lessons > maxLessons {
+				return 0
+			}
 			joined := secrets
 			if n.secrets != nil { // another request may have taught it meanwhile
 				joined = secrets.Joined(*n.secrets)

@@ -106,7 +106,7 @@ var schema = [...][]member{
 // maxDepth is how deeply messages may nest. A level of a structured value takes three.
 const maxDepth = 300
 
-var errTooDeep = fmt.Errorf("values are nested more than %d messages deep", maxDepth)
+var errTooDeep = errors.New("values are nested more than 300 messages deep")
 
 // census counts a request's messages by type.
 type census [len(schema)]int

@@ -20,7 +20,7 @@ const (
 	sectionRows
 	// sectionTexts has for each row 0, or 1 + the length of its text in words and its gist.
 	sectionTexts
-	// sectionPaths has the path of each file that changed, the latest first.
+	// sectionPaths has each file that changed, with the seq of its latest change, the latest first.
 	sectionPaths
 	fixedSections
 )

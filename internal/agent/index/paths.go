@@ -12,31 +12,37 @@ import (
 	"github.com/dsmlog/dsm/objects"
 )
 
-// pathList has each path once, in the order in which it was first added.
+// Changed is a file, and where its latest change is.
+type Changed struct {
+	Path, Shard string
+	Seq         uint64
+}
+
+// pathList takes changes newest first, and keeps the first of each path.
 type pathList struct {
-	all  []string
+	all  []Changed
 	seen map[string]bool
 }
 
-func (l *pathList) add(path []byte) {
+func (l *pathList) add(path []byte, shard string, seq uint64) {
 	if l.seen == nil {
 		l.seen = map[string]bool{}
 	}
 	if !l.seen[string(path)] {
-		l.seen[string(path)], l.all = true, append(l.all, string(path))
+		l.seen[string(path)], l.all = true, append(l.all, Changed{string(path), shard, seq})
 	}
 }
 
 func (l *pathList) see(r *objects.Record) {
 	if change, ok := shape.ParseFileChange(r); ok && change.Unseen == "" {
-		l.add([]byte(change.Path))
+		l.add([]byte(change.Path), r.Shard, r.Seq)
 	}
 }
 
 func (l *pathList) encode() (e encoder) {
-	e.count(len(l.all))
-	for _, path := range l.all {
-		e.text(path)
+	for _, changed := range l.all {
+		e.text(changed.Path)
+		e.uint(changed.Seq)
 	}
 	return e
 }
@@ -44,15 +50,15 @@ func (l *pathList) encode() (e encoder) {
 func (l *pathList) read(p *part) error {
 	section, err := p.section(sectionPaths)
 	d := decoder{data: section}
-	for range d.count() {
-		l.add(d.bytes())
+	for d.more() {
+		l.add(d.bytes(), p.stretch.Shard, d.uint())
 	}
 	return cmp.Or(err, d.err())
 }
 
-// Paths returns those of the files that changed, each once, and within a shard and its
+// Paths returns the files that changed, each once, and within a shard and its
 // successors the latest first. Whoever then reads their changes learns whether those verify.
-func (x *Index) Paths(ctx context.Context) ([]string, error) {
+func (x *Index) Paths(ctx context.Context) ([]Changed, error) {
 	groups, err := trail.Histories(x.source, "")
 	if err != nil {
 		return nil, err

@@ -42,10 +42,11 @@ func (v Version) Undo(hunks []Hunk, places Places, tag func(hunk, line int) int)
 	dropped, restored := make([]bool, len(v)), map[int][]Row{}
 	whole = true
 	for n, h := range hunks {
-		for start, end := 0, 0; start < len(h.Lines); start = end + 1 {
+		for end := 0; end < len(h.Lines); end++ {
 			var back []Row
 			var added []int
-			for end = start; end < len(h.Lines) && h.Lines[end].Sign != Kept; end++ {
+			start := end
+			for ; end < len(h.Lines) && h.Lines[end].Sign != Kept; end++ {
 				if line := h.Lines[end]; line.Sign == Added {
 					added = append(added, places[n][end])
 				} else {

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/dsmlog/dsm/internal/agent/record"
+	"github.com/dsmlog/dsm/internal/engine/upkeep"
 	"github.com/dsmlog/dsm/internal/format/shape"
 	"github.com/dsmlog/dsm/internal/testkit/storetest"
 )
@@ -82,6 +83,8 @@ func TestBlameFollowsRenames(t *testing.T) {
 	r.sh("git add -A; git commit -qm work; mv mid.go last.go; mv new.go newer.txt; echo person | tee -a last.go >>newer.txt")
 	r.expectAuthors("last.go", "..s.......")
 	r.expectAuthors("newer.txt", "ssss.")
+	_, err := upkeep.GC(t.Context(), r.Store, nil) // from here on, the index answers
+	storetest.Check(t, err)
 	r.sh("git add -A; git commit -qm moved; sed -i 2aagent unlike.go")
 	r.expectAuthors("last.go", "..s.......")
 	r.expectAuthors("unlike.go", "....")

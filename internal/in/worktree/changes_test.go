@@ -329,7 +329,7 @@ func TestALookThatFailsCostsOnlyTheChanges(t *testing.T) {
 	r.recorder.Begin(a)
 	worktree.Watcher{Recorder: r.recorder, Budget: time.Nanosecond}.Before(a)
 	r.run("echo 2 >f") // which does not wait again
-	records := r.Trail.Expect("intent Bash", "file_change<0", "ok<0", "intent Write", "ok<3", "file_change<3", "intent Bash", "file_change<6", "intent Bash", "file_change<8", "ok<8")
+	records := r.Expect("intent Bash", "file_change<0", "ok<0", "intent Write", "ok<3", "file_change<3", "intent Bash", "file_change<6", "intent Bash", "file_change<8", "ok<8")
 	for at, want := range map[int]string{1: "bad config", 5: shape.NoDiffUnasked, 7: "takes too long", 9: "takes too long"} {
 		if !strings.Contains(string(records[at].Content), want) {
 			t.Errorf("%s does not say %q", records[at].Content, want)

@@ -7,13 +7,18 @@ import (
 	"time"
 
 	"github.com/dsmlog/dsm/internal/base/jsonx"
+	"github.com/dsmlog/dsm/internal/base/parallel"
 	"github.com/dsmlog/dsm/internal/engine/chain"
+	"github.com/dsmlog/dsm/internal/engine/view"
 	"github.com/dsmlog/dsm/internal/format/shape"
 	"github.com/dsmlog/dsm/objects"
 )
 
 // turnReach is how many of a shard's entries may lie between a change and the prompt or the reply behind it.
 const turnReach = 1 << 17
+
+// sessionWeight is about the memory that reading one session takes.
+const sessionWeight = 2 << 20
 
 // explain gives the lines' authors their model and prompt.
 func (h history) explain(ctx context.Context, lines []Line) error {
@@ -29,9 +34,17 @@ func (h history) explain(ctx context.Context, lines []Line) error {
 			authors[at], seen[a] = append(authors[at], a), true
 		}
 	}
-	for _, at := range order {
-		if err := h.explainSession(ctx, authors[at]); err != nil {
-			return err
+	type outcome struct {
+		doubts view.Doubts
+		err    error
+	}
+	explain := func(at place) (o outcome) {
+		o.err = history{reader: h.reader, doubts: &o.doubts}.explainSession(ctx, authors[at])
+		return o
+	}
+	for o := range parallel.Map(slices.Values(order), func(place) int { return sessionWeight }, explain) {
+		if h.doubts.Join(o.doubts); o.err != nil {
+			return o.err
 		}
 	}
 	return nil

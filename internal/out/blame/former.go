@@ -12,9 +12,11 @@ import (
 	"sync"
 	"time"
 
+	"github.com/dsmlog/dsm/internal/agent/index"
 	"github.com/dsmlog/dsm/internal/base/disk"
 	"github.com/dsmlog/dsm/internal/base/git"
 	"github.com/dsmlog/dsm/internal/base/patch"
+	"github.com/dsmlog/dsm/internal/engine/verify"
 	"github.com/dsmlog/dsm/internal/format/shape"
 )
 
@@ -30,32 +32,18 @@ const (
 // formerPaths finds a rename that was not recorded: a file that is gone, though no
 // recorded change removed it, and that this one resembles.
 func (h history) formerPaths(ctx context.Context, f File) (former []string, _ error) {
-	gone, err := h.index.Paths(ctx)
-	gone = slices.DeleteFunc(gone, func(name string) bool {
-		_, err := os.Lstat(filepath.Join(f.Root, name))
-		return !filepath.IsLocal(name) || !disk.Missing(err)
-	})
+	asking, cancel := context.WithTimeout(ctx, gitWait)
+	defer cancel()
+	s := newSuccessor(asking, f)
+	gone, err := h.candidates(ctx, s)
 	if err != nil || len(gone) == 0 {
 		return nil, err
 	}
-	unlikeness := func(name string) int {
-		if path.Base(name) == path.Base(f.Names[0]) {
-			return 0
-		} else if path.Ext(name) == path.Ext(f.Names[0]) {
-			return 1
-		}
-		return 2
-	}
-	slices.SortStableFunc(gone, func(a, b string) int { return unlikeness(a) - unlikeness(b) })
-	gone = gone[:min(len(gone), maxFormer)]
 	changes, err := h.changes(ctx, gone)
 	if err != nil {
 		return nil, err
 	}
 	slices.SortStableFunc(changes, func(a, b *change) int { return a.Time.Compare(b.Time) })
-	asking, cancel := context.WithTimeout(ctx, gitWait)
-	defer cancel()
-	s := newSuccessor(asking, f)
 	for _, name := range gone {
 		own := slices.DeleteFunc(slices.Clone(changes), func(c *change) bool { return c.Path != name && c.From != name })
 		if len(own) == 0 || own[len(own)-1].removes(name) {
@@ -70,6 +58,43 @@ func (h history) formerPaths(ctx context.Context, f File) (former []string, _ er
 		}
 	}
 	return former, nil
+}
+
+// candidates returns the files that are gone, and whose latest change leaves it open that they became this one.
+func (h history) candidates(ctx context.Context, s successor) (names []string, _ error) {
+	gone, err := h.index.Paths(ctx)
+	if err != nil {
+		return nil, err
+	}
+	gone = slices.DeleteFunc(gone, func(c index.Changed) bool {
+		_, err := os.Lstat(filepath.Join(s.Root, c.Path))
+		return !filepath.IsLocal(c.Path) || !disk.Missing(err)
+	})
+	unlikeness := func(c index.Changed) int {
+		if path.Base(c.Path) == path.Base(s.Names[0]) {
+			return 0
+		} else if path.Ext(c.Path) == path.Ext(s.Names[0]) {
+			return 1
+		}
+		return 2
+	}
+	slices.SortStableFunc(gone, func(a, b index.Changed) int { return unlikeness(a) - unlikeness(b) })
+	for _, latest := range gone[:min(len(gone), maxFormer)] {
+		for r, err := range h.doubts.Withheld(verify.Pick(h.reader, latest.Shard, []uint64{latest.Seq})) {
+			if err != nil {
+				return nil, err
+			}
+			c, _ := shape.ParseFileChange(r)
+			hunks, _ := patch.Parse(c.Diff)
+			shows := func(h patch.Hunk) bool {
+				return slices.ContainsFunc(h.Lines, func(line patch.Line) bool { return s.has(line.Text) })
+			}
+			if len(hunks) == 0 || c.After.Sum == s.sum || slices.ContainsFunc(hunks, shows) {
+				names = append(names, latest.Path)
+			}
+		}
+	}
+	return names, nil
 }
 
 // removes reports whether the call itself took a file away from a path.
@@ -96,11 +121,17 @@ func newSuccessor(ctx context.Context, f File) successor {
 	return s
 }
 
+// has reports whether the file has a line that is more than brackets.
+func (s successor) has(line string) bool {
+	key := patch.Key(line)
+	return s.keys[key] && patch.Tells(key)
+}
+
 // wasOnce reports whether the file is the one that had some changes under another name.
 func (s successor) wasOnce(ctx context.Context, name string, changes []*change) bool {
 	written, isWhole := writtenBy(changes)
 	isSame := slices.ContainsFunc(changes, func(c *change) bool { return c.After.Sum == s.sum })
-	if !isSame && !slices.ContainsFunc(written, func(line string) bool { key := patch.Key(line); return s.keys[key] && patch.Tells(key) }) {
+	if !isSame && !slices.ContainsFunc(written, s.has) {
 		return false
 	}
 	first, added := s.first()

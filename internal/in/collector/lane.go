@@ -2,7 +2,6 @@ package collector
 
 import (
 	"errors"
-	"runtime"
 	"sync"
 	"time"
 
@@ -13,6 +12,9 @@ import (
 	"github.com/dsmlog/dsm/objects"
 )
 
+// maxGather is the most that a commit waits for others to share it.
+const maxGather = time.Millisecond
+
 // lane is the way into a shard and its successors. It commits whatever has come since its last
 // commit, from any agents, with one fsync. The [budget] bounds how much that is for each agent.
 type lane struct {
@@ -22,6 +24,9 @@ type lane struct {
 	mu      sync.Mutex
 	queue   []*delivery
 	running bool
+	// gathered is closed when the queue has the length that is awaited.
+	awaited  int
+	gathered chan struct{}
 
 	catchingUp sync.Mutex
 	caughtUp   bool
@@ -43,6 +48,8 @@ func (l *lane) relay(events []record.Prepared) {
 	if l.queue = append(l.queue, d); !l.running {
 		l.running = true
 		go l.run()
+	} else if len(l.queue) == l.awaited {
+		close(l.gathered)
 	}
 	l.mu.Unlock()
 	<-d.done
@@ -50,32 +57,41 @@ func (l *lane) relay(events []record.Prepared) {
 
 func (l *lane) run() {
 	for crowd, took := 0, time.Duration(0); ; {
-		deliveries := l.gather(crowd, min(took/2, 250*time.Microsecond))
+		deliveries := l.gather(crowd, min(2*took, maxGather))
 		if len(deliveries) == 0 {
 			return
 		}
 		start := time.Now()
 		l.commit(deliveries)
-		crowd, took = len(deliveries), time.Since(start)
+		took = time.Since(start)
 		l.metrics.noteCommit(took)
+		l.mu.Lock()
+		crowd = len(deliveries) + len(l.queue)
+		l.mu.Unlock()
 		for _, d := range deliveries {
 			close(d.done)
 		}
 	}
 }
 
-// gather gives the callers just answered a moment to come back, for less than the fsync
-// that they would otherwise need. A lone caller never waits.
+// gather gives the crowd of the last commit a moment to come back, since a commit costs
+// as much as several requests. A lone caller never waits.
 func (l *lane) gather(crowd int, patience time.Duration) []*delivery {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	for start := time.Now(); crowd > 1 && len(l.queue) < crowd && time.Since(start) < patience; {
+	if crowd > max(1, len(l.queue)) {
+		gathered, timer := make(chan struct{}), time.NewTimer(patience)
+		l.awaited, l.gathered = crowd, gathered
 		l.mu.Unlock()
-		runtime.Gosched()
+		select {
+		case <-gathered:
+		case <-timer.C:
+		}
+		timer.Stop()
 		l.mu.Lock()
 	}
 	deliveries := l.queue
-	l.queue, l.running = nil, len(deliveries) > 0
+	l.queue, l.running, l.awaited = nil, len(deliveries) > 0, 0
 	return deliveries
 }
 

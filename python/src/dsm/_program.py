@@ -11,6 +11,7 @@ from ._errors import UNAVAILABLE, Error, NotInstalled, from_stderr
 StrPath = str | os.PathLike[str]
 
 _SERVER, _TOKEN = "DSM_SERVER", "DSM_TOKEN"
+_FILES = ("DSM_TOKEN_FILE", "DSM_CA_FILE")
 
 
 class Program:
@@ -26,14 +27,20 @@ class Program:
         # Fixed now, since an agent may change its directory or its environment.
         self._cwd = None
         self._collector = {name: os.environ.get(name, "") for name in (_SERVER, _TOKEN)}
-        if data_dir := data_dir or os.environ.get("DSM_DATA_DIR"):
+        for name in _FILES:
+            self._collector[name] = (path := os.environ.get(name, "")) and os.path.abspath(path)
+        # As on the command line, only a repository that is named outright comes before a collector.
+        if data_dir:
+            self._collector[_SERVER] = ""
+        if not self.is_remote and (data_dir := data_dir or os.environ.get("DSM_DATA_DIR")):
             self._command.append(f"--data-dir={os.path.abspath(data_dir)}")
         else:
             self._cwd = os.getcwd()
 
     def __getstate__(self) -> dict[str, object]:
         """A pickle may be stored, so a copy takes the token from its own environment."""
-        return vars(self) | {"_collector": {_SERVER: self._collector[_SERVER]}}
+        kept = {name: value for name, value in self._collector.items() if name != _TOKEN}
+        return vars(self) | {"_collector": kept}
 
     @property
     def is_remote(self) -> bool:
@@ -48,7 +55,7 @@ class Program:
             raise Error(
                 f"{_SERVER} is set, and a collector's token can only write",
                 "refused",
-                f"read the collector's repository or a mirror of it, without {_SERVER}",
+                "to read its repository or a clone of that, use dsm.Client(data_dir)",
             )
         return self.start(*args, stdin=subprocess.DEVNULL, stderr=stderr)
 

@@ -17,6 +17,7 @@ const (
 	// sessionSize is that of each imported transcript but the first, which is a fifth of all.
 	sessionSize = 2 << 20
 	turnCalls   = 10
+	turnRounds  = 21
 )
 
 // The lines of a call, with the members and about the sizes of Claude Code's own.
@@ -105,20 +106,33 @@ func turnEndRow(e *env, t *table) error {
 		return err
 	}
 	dir, random, calls := e.path("sessions"), rand.New(rand.NewPCG(2, 2)), 0
+	send := func(s *claudeSession, event string) (time.Duration, error) {
+		input := filepath.Join(dir, "payload")
+		payload := fmt.Appendf(nil, `{"session_id":%q,"transcript_path":%q,"cwd":%q,"hook_event_name":%q}`, s.id, filepath.Join(dir, s.id+".jsonl"), dir, event)
+		if err := errors.Join(os.MkdirAll(dir, 0o700), os.WriteFile(input, payload, 0o600)); err != nil {
+			return 0, err
+		}
+		return e.process(r.dsm("hook", "--strict", "--agent", "claude").reading(input))()
+	}
 	stop := func(s *claudeSession, size int) (time.Duration, error) {
-		path, input, before := filepath.Join(dir, s.id+".jsonl"), filepath.Join(dir, "payload"), s.calls
-		payload := fmt.Appendf(nil, `{"session_id":%q,"transcript_path":%q,"cwd":%q,"hook_event_name":"Stop"}`, s.id, path, dir)
-		if err := errors.Join(os.MkdirAll(dir, 0o700), s.grow(path, size), os.WriteFile(input, payload, 0o600)); err != nil {
+		_, err := send(s, "UserPromptSubmit")
+		before := s.calls
+		if err := errors.Join(err, s.grow(filepath.Join(dir, s.id+".jsonl"), size)); err != nil {
 			return 0, err
 		}
 		calls += s.calls - before
-		return e.process(r.dsm("hook", "--strict", "--agent", "claude").reading(input))()
+		// The calls' own hooks would have read this far.
+		if _, err := send(s, "PostToolBatch"); err != nil {
+			return 0, err
+		}
+		return send(s, "Stop")
 	}
 	long := &claudeSession{id: "long", dir: dir, random: random, now: longAgo()}
 	if _, err := stop(long, min(transcriptSize, 200*e.n)); err != nil {
 		return err
 	}
-	times, err := medians(processRounds,
+	long.now = time.Now
+	times, err := medians(turnRounds,
 		func() (time.Duration, error) { return stop(long, long.size+1) },
 		func() (time.Duration, error) {
 			return stop(&claudeSession{id: fmt.Sprint("new-", calls), dir: dir, random: random, now: long.now}, 1)

@@ -72,6 +72,8 @@ type ledger struct {
 	keepsKeyless, keepsStrays bool
 	// lastErased is the time of the newest intent that can no longer be read, and anyErased that of any such entry.
 	lastErased, anyErased time.Time
+	// prompted is the time of the oldest prompt read that was written as it came.
+	prompted time.Time
 	// lastPruned is when the newest of the earlier shards that are pruned was sealed.
 	lastPruned time.Time
 
@@ -115,6 +117,9 @@ func (l *ledger) read(r *objects.Record) (sought bool) {
 	}
 	if r.Erased && r.Time.After(l.anyErased) {
 		l.anyErased = r.Time
+	}
+	if r.Type == shape.TypePrompt && !r.Erased && !shape.IsLate(r) {
+		l.prompted, sought = r.Time, true
 	}
 	if l.phase == "" && shape.SetsPhase(r) {
 		l.phase, sought = r.Type, true
@@ -195,6 +200,11 @@ func (l *ledger) mayHaveLost(op *operation) bool {
 func (l *ledger) mustWithhold(op *operation) bool {
 	since := func(t time.Time) bool { return !t.IsZero() && !t.Before(op.Since) }
 	return op.isDated() && since(l.lastPruned) || op.reach != nil && since(l.anyErased)
+}
+
+// passed reports whether the search has come to entries that were written before a reply was made.
+func (l *ledger) passed(op *operation) bool {
+	return op.Rule == told && op.entry.Type == shape.TypeModelCall && op.reach == nil && !l.prompted.IsZero() && l.prompted.Before(op.Since)
 }
 
 // lacks reports whether older entries could change what an operation does.

@@ -133,7 +133,7 @@ func (f *search) notePruned(shard string) error {
 }
 
 func (f *search) lacking(chosen func(*operation) bool) bool {
-	return slices.ContainsFunc(f.ops, func(op *operation) bool { return chosen(op) && f.lacks(op) })
+	return slices.ContainsFunc(f.ops, func(op *operation) bool { return chosen(op) && f.lacks(op) && !f.passed(op) })
 }
 
 // anyBegun spares the usual call, which is no duplicate, the reading of results.

@@ -28,13 +28,15 @@ type budget struct {
 
 type limits struct {
 	total, share, floor int
-	maxTickets          int
+	// overhead is what even an empty request counts for.
+	overhead   int
+	maxTickets int
 	// maxWaiting bounds an agent's requests that wait for room, and patience how long.
 	maxWaiting int
 	patience   time.Duration
 }
 
-var defaultLimits = limits{total: 16 << 20, share: 6 << 20, floor: 256 << 10, maxTickets: 2, maxWaiting: 1024, patience: 2 * time.Second}
+var defaultLimits = limits{total: 16 << 20, share: 6 << 20, floor: 256 << 10, overhead: 4 << 10, maxTickets: 2, maxWaiting: 1024, patience: 2 * time.Second}
 
 // account is one agent's part of a budget.
 type account struct {
@@ -59,7 +61,10 @@ func (c *claim) reserve(ctx context.Context, bytes int) error {
 	b, a := c.budget, c.account
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	if c.wanted = bytes; (len(a.waiting) == 0 || c.held > 0 || c.hasTicket) && c.take() {
+	if c.wanted = bytes; c.held == 0 {
+		c.wanted += b.overhead
+	}
+	if (len(a.waiting) == 0 || c.held > 0 || c.hasTicket) && c.take() {
 		return nil
 	} else if len(a.waiting) >= b.maxWaiting {
 		return errBusy

@@ -5,7 +5,6 @@ import (
 	"encoding/json"
 	"net/http"
 	"net/http/httptest"
-	"path/filepath"
 	"testing"
 
 	"github.com/dsmlog/dsm/internal/agent/record"
@@ -17,16 +16,9 @@ import (
 // Whatever is sent, each line is answered, the server is not at fault, what it acknowledges is the
 // token's own and in its shard, and nothing of another agent's entry comes back or is linked to.
 func FuzzBatch(f *testing.F) {
-	dir := f.TempDir()
-	home, err := store.Init(filepath.Join(dir, "trail"), store.InitOptions{Options: store.Options{KeyDir: filepath.Join(dir, "keys")}})
-	storetest.Check(f, err)
+	s, home, tokens := unbound(f, "bot")
 	theirs, err := home.Append("sessions", store.Event{Type: "intent", SessionID: "s", Body: store.Text([]byte(`{"action":"canary-of-another"}`))})
 	storetest.Check(f, err)
-	token, err := AddToken(f.Context(), home, "bot", nil)
-	storetest.Check(f, err)
-	s, err := Listen(f.Context(), home, Options{windowSlots: 64})
-	storetest.Check(f, err)
-	f.Cleanup(func() { _, _ = s.close(), home.Close() })
 	for _, seed := range []string{
 		`{"id":1,"shard":"sessions","content":{"a":1},"metadata":{ },"idempotency_key":"k"}` + "\n" + `{"shard":"sessions","content":"AA==","encoding":"base64"}`,
 		`{"op":"session.start","session_id":"s","metadata":{"idempotency":1}}` + "\n" + `{"op":"session.act","session_id":"s","action":"a","idempotency_key":"k"}`,
@@ -41,7 +33,7 @@ func FuzzBatch(f *testing.F) {
 	f.Fuzz(func(t *testing.T, body []byte) {
 		body = bytes.ReplaceAll(body, []byte("THEIRS"), []byte(theirs[0].String()))
 		request, answer := httptest.NewRequestWithContext(t.Context(), http.MethodPost, "/v1/batch", bytes.NewReader(body)), httptest.NewRecorder()
-		request.Header.Set("Authorization", "Bearer "+token)
+		request.Header.Set("Authorization", "Bearer "+tokens[0])
 		if routes.ServeHTTP(answer, request); answer.Code >= 500 || bytes.Contains(answer.Body.Bytes(), []byte("canary-of")) && !bytes.Contains(body, []byte("canary-of")) {
 			t.Fatal(answer.Code, answer.Body)
 		}

@@ -145,9 +145,9 @@ func (l *lane) unseen(events []record.Prepared) (fresh []record.Prepared) {
 	}
 	found, err := l.earlier(keys)
 	if err != nil {
-		l.failed(l.shard, err)
+		err = l.veil(err)
 		for _, event := range events {
-			event.Fail(batch.ErrUnavailable)
+			event.Fail(err)
 		}
 		return nil
 	} else if len(found) == 0 {

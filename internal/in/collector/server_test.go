@@ -297,7 +297,10 @@ func TestATokenKeepsToItsShards(t *testing.T) {
 			}
 		}
 	}
-	r.fails("invalid", wide, `{"shard":"../x","content":1}`)
+	r.must(wide, hello)
+	for _, shard := range []string{"../x", "SESSIONS", "con"} {
+		r.fails("invalid", wide, `{"shard":%q,"content":1}`, shard)
+	}
 	r.fails("refused", r.Token, `{"op":"memory.add","kind":"fact","statement":"x"}`)
 	if got := r.trace(wide, span(1, "{}"), "Dsm-Shard", "spans"); got.Status != http.StatusOK || len(r.entries("spans")) != 2 {
 		t.Error(got)

@@ -38,7 +38,8 @@ var claudeFormat = Format{
 
 func identifyClaude(f jsonx.Fields, h *Head) bool {
 	kind := f.Text("type")
-	if speaks := kind == "user" || kind == "assistant"; !(kind != "" && f.Has("sessionId") || speaks && f.Object("message").Has("role")) {
+	speaks := (kind == "user" || kind == "assistant") && f.Object("message").Has("role")
+	if kind == "" || !speaks && !f.Has("sessionId") {
 		return false
 	}
 	if h.Dir == "" && f.Has("agentId") && f.True("isSidechain") {

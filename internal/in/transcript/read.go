@@ -198,7 +198,8 @@ func eachLine(path string, visit func(line []byte, end int64) bool) {
 	defer file.Close()
 	in := bufio.NewReaderSize(file, 32<<10)
 	var line []byte
-	for end, size := int64(0), int64(0); err == nil; {
+	for end := int64(0); err == nil; {
+		var size int64
 		line, size, err = readLine(in, line[:0])
 		if end += size; size > 0 && !visit(line, end) {
 			return

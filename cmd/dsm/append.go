@@ -11,6 +11,7 @@ import (
 	"github.com/dsmlog/dsm/internal/cli"
 	"github.com/dsmlog/dsm/internal/engine/store"
 	"github.com/dsmlog/dsm/internal/in/batch"
+	"github.com/dsmlog/dsm/internal/in/client"
 	"github.com/dsmlog/dsm/objects"
 )
 
@@ -30,6 +31,7 @@ type appendCmd struct {
 	Quiet     bool     `short:"q" help:"Do not print IDs."`
 	watchFlag
 	signerFlag
+	serverFlags
 }
 
 func (c *appendCmd) Help() string {
@@ -61,6 +63,11 @@ func (c *appendCmd) Validate() error {
 
 func (c *appendCmd) Run(e *env) error {
 	labels := store.Event{Type: c.Type, SessionID: c.SessionID, Source: c.Source, Body: objects.Body{Metadata: []byte(c.Metadata)}}
+	if to, err := c.collector(e, c.As, c.Watch); err != nil {
+		return err
+	} else if to != nil {
+		return c.send(e, to, labels)
+	}
 	if c.Recorder {
 		dir, err := store.Discover(e.DataDir)
 		if dir == "" {
@@ -84,12 +91,45 @@ func (c *appendCmd) Run(e *env) error {
 	case c.Batch:
 		return batch.Serve(s, e.Stdin, e, batch.Defaults{Shard: c.Shard, Labels: labels, Agent: c.As, Mode: c.mode()})
 	case c.Stdin:
-		return c.appendLines(e, s, labels)
+		return c.appendLines(e, func(ack acknowledge) (int, error) { return s.AppendLines(e.Context(), c.Shard, e.Stdin, labels, ack) })
 	}
-	return c.appendOne(e, s, labels)
+	return c.appendOne(e, labels, func(event store.Event) (id objects.ID, err error) {
+		if event.Blobs, err = attachAll(s, c.Attach); err != nil {
+			return id, err
+		}
+		ids, err := s.Append(c.Shard, event)
+		if err != nil {
+			return id, err
+		}
+		return ids[0], nil
+	})
 }
 
-func (c *appendCmd) appendOne(e *env, s *store.Store, event store.Event) error {
+func (c *appendCmd) send(e *env, to *client.Client, labels store.Event) error {
+	for _, rev := range c.Link {
+		id, err := objects.ParseID(rev)
+		if err != nil {
+			return fault.Invalid("--link: a token cannot read, so it needs the full ID of an entry of its own, and not %.80q", rev)
+		}
+		labels.Links = append(labels.Links, id)
+	}
+	switch {
+	case c.Batch:
+		return batch.ServeClient(to, e.Stdin, e, batch.Defaults{Shard: c.Shard, Labels: labels})
+	case c.Stdin:
+		if err := objects.CheckShardName(c.Shard); err != nil {
+			return err
+		}
+		return c.appendLines(e, func(ack acknowledge) (int, error) {
+			return batch.AppendLines(e.Context(), to, c.Shard, e.Stdin, labels, ack)
+		})
+	}
+	return c.appendOne(e, labels, func(event store.Event) (objects.ID, error) {
+		return batch.Append(e.Context(), to, c.Shard, event, c.Attach)
+	})
+}
+
+func (c *appendCmd) appendOne(e *env, event store.Event, write func(store.Event) (objects.ID, error)) error {
 	if err := objects.CheckShardName(c.Shard); err != nil {
 		return err
 	}
@@ -100,13 +140,9 @@ func (c *appendCmd) appendOne(e *env, s *store.Store, event store.Event) error {
 		}
 		event.Content, event.Encoding = body.Content, body.Encoding
 	}
-	var err error
-	if event.Blobs, err = attachAll(s, c.Attach); err != nil {
-		return err
-	}
-	ids, err := s.Append(c.Shard, event)
+	id, err := write(event)
 	if err == nil && !c.Quiet {
-		e.PrintID(ids[0])
+		e.PrintID(id)
 		if c.Content != nil && len(c.Attach) == 0 && disk.IsFile(*c.Content) {
 			e.Notef("note: this recorded the file's name; to record what it holds, use --attach, or --stdin for JSON Lines")
 		}
@@ -114,7 +150,9 @@ func (c *appendCmd) appendOne(e *env, s *store.Store, event store.Event) error {
 	return err
 }
 
-func (c *appendCmd) appendLines(e *env, s *store.Store, labels store.Event) error {
+type acknowledge = func([]objects.ID) error
+
+func (c *appendCmd) appendLines(e *env, write func(acknowledge) (stored int, _ error)) error {
 	cli.CatchClosedPipe() // to say how much of the input was stored
 	if cli.IsTerminal(e.Stdin) {
 		e.Notef("note: reading a JSON value per line from the terminal, until Ctrl-D")
@@ -122,7 +160,7 @@ func (c *appendCmd) appendLines(e *env, s *store.Store, labels store.Event) erro
 	var out []byte
 	var done uint64
 	progress := e.Progress("Appending")
-	stored, err := s.AppendLines(e.Context(), c.Shard, e.Stdin, labels, func(ids []objects.ID) error {
+	stored, err := write(func(ids []objects.ID) error {
 		if done += uint64(len(ids)); c.Quiet {
 			progress(done, 0)
 			return nil

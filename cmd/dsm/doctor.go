@@ -10,11 +10,13 @@ import (
 type doctorCmd struct {
 	JSON   bool `help:"Print JSON."`
 	Forget bool `help:"First drop this machine's mark for the repository's path, after you have replaced or removed the repository on purpose."`
+	serverFlags
 	cli.Colouring
 }
 
 func (c *doctorCmd) Help() string {
 	return "Checks the repository, the key, git, the mark, gaps and the spool, and the hook of each coding agent that is used here. " +
+		"With a collector, it checks that the token is taken. " +
 		"Exit code 1 means that a check fails. It reads only the end of the trail: for a verdict on all of it, run dsm verify."
 }
 
@@ -29,7 +31,7 @@ func (c *doctorCmd) Run(e *env) error {
 		}
 		e.Notef("note: this machine no longer has a mark for %s", dir)
 	}
-	report, err := doctor.Examine(e.DataDir)
+	report, err := c.examine(e)
 	if err != nil {
 		return err
 	}
@@ -39,6 +41,17 @@ func (c *doctorCmd) Run(e *env) error {
 		e.printChecks(report.Checks)
 	}
 	return cli.Conclude(report.OK, err)
+}
+
+func (c *doctorCmd) examine(e *env) (*doctor.Report, error) {
+	settings := c.settings(e)
+	if e.DataDir == "" {
+		settings = doctor.CollectorOf(settings)
+	}
+	if settings.Server != "" {
+		return doctor.ExamineCollector(e.Context(), settings)
+	}
+	return doctor.Examine(e.DataDir)
 }
 
 func (e *env) printChecks(checks []doctor.Check) {

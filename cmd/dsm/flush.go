@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"fmt"
 	"time"
 
@@ -9,12 +10,14 @@ import (
 	"github.com/dsmlog/dsm/internal/base/text"
 	"github.com/dsmlog/dsm/internal/cli"
 	"github.com/dsmlog/dsm/internal/engine/store"
+	"github.com/dsmlog/dsm/internal/in/client"
 	"github.com/dsmlog/dsm/internal/out/show"
 )
 
 type flushCmd struct {
 	Wait time.Duration `placeholder:"DURATION" help:"Keep trying for this long, as in 30s or 2m."`
 	Drop bool          `help:"Give up the events that cannot be written, and count them in a gap."`
+	serverFlags
 }
 
 func (c *flushCmd) Help() string {
@@ -22,6 +25,11 @@ func (c *flushCmd) Help() string {
 }
 
 func (c *flushCmd) Run(e *env) error {
+	if to, err := c.collector(e, "", false); err != nil {
+		return err
+	} else if to != nil {
+		return c.send(e, to)
+	}
 	dir, err := store.Discover(e.DataDir)
 	if dir == "" {
 		return err
@@ -33,11 +41,31 @@ func (c *flushCmd) Run(e *env) error {
 		_, err = e.open() // a mistyped path must not pass for an empty spool
 		return err
 	}
-	if err = record.Flush(e.Context(), dir, record.FlushOptions{Store: e.storeOptions(""), Wait: c.Wait, Drop: c.Drop}); err == nil {
+	err = record.Flush(e.Context(), dir, record.FlushOptions{Store: e.storeOptions(""), Wait: c.Wait, Drop: c.Drop})
+	left, _ := record.Waiting(dir) // the first error is the one to tell
+	return e.reportFlush(before, left, err)
+}
+
+func (c *flushCmd) send(e *env, to *client.Client) error {
+	// The answer says whose the token is, and so which earlier tokens' events it may deliver.
+	_, unreached := to.Greet(e.Context(), "")
+	before, err := to.Waiting()
+	if others, _ := to.Stranded(); others.Events+others.Lost > 0 {
+		e.Notef("note: left for another token: %s", backlogText(others))
+	}
+	if err != nil || before.Events+before.Lost == 0 {
+		return cmp.Or(err, unreached) // a mistyped token must not pass for an empty spool
+	}
+	err = to.Flush(e.Context(), record.FlushOptions{Wait: c.Wait, Drop: c.Drop})
+	left, _ := to.Waiting()
+	return e.reportFlush(before, left, err)
+}
+
+func (e *env) reportFlush(before, left spool.Backlog, err error) error {
+	if err == nil {
 		e.Notef("flushed %s; any that the trail had already counted once", backlogText(before))
 		return nil
 	}
-	left, _ := record.Waiting(dir) // the first error is the one to tell
 	e.PrintError(fmt.Errorf("%s left: %w", backlogText(left), err))
 	return cli.ErrFailed
 }

@@ -61,8 +61,10 @@ func (c *hookRecordCmd) Run(e *env) (err error) {
 	var decision record.Decision
 	troubled, enforcing := false, false
 	err = cli.Recovering(func() error {
-		if e.DataDir = payload.FindTrail(e.DataDir); e.DataDir == "" && c.IfPresent {
-			return nil
+		if c.settings(e).Server == "" {
+			if e.DataDir = payload.FindTrail(e.DataDir); e.DataDir == "" && c.IfPresent {
+				return nil
+			}
 		}
 		recorder, err := c.recorder(e, func(err error) { troubled = true; e.PrintError(err) })
 		// Asked even after an error, so that a mistyped flag lets nothing past a policy.
@@ -85,8 +87,10 @@ func (c *hookRecordCmd) catchUp(e *env) error {
 	if err != nil {
 		return err
 	}
-	if e.DataDir, err = store.Discover(e.DataDir); err != nil {
-		return err
+	if c.settings(e).Server == "" {
+		if e.DataDir, err = store.Discover(e.DataDir); err != nil {
+			return err
+		}
 	}
 	code := cli.ExitOK
 	recorder, err := c.recorder(e, func(err error) { code = cli.ExitFailed; e.PrintError(err) })

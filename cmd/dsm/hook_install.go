@@ -4,6 +4,7 @@ import (
 	"os"
 
 	"github.com/dsmlog/dsm/internal/base/text"
+	"github.com/dsmlog/dsm/internal/in/client"
 	"github.com/dsmlog/dsm/internal/in/hook/install"
 )
 
@@ -64,7 +65,18 @@ func (c *hookInstallCmd) Run(e *env) error {
 		return err
 	}
 	recording := install.Recording{Flags: c.args(), Strict: c.Strict || c.Policy}
-	if !c.Global || e.DataDir != "" || os.Getenv("DSM_DATA_DIR") != "" {
+	to, err := c.collector(e, c.As, c.Watch)
+	if err != nil {
+		return err
+	} else if to != nil {
+		recording.Flags, recording.Sends = append(recording.Flags, c.settings(e).Flags()...), true
+		if _, err := to.Greet(e.Context(), c.Shard); err != nil {
+			e.Notef("warning: events will wait in the spool: %s", text.Line(err.Error()))
+		}
+		if to.HasToken() && c.settings(e).TokenFile == "" {
+			e.Notef("note: the settings hold no token, so start the agent with %s set, or install with --token-file", client.TokenVariable)
+		}
+	} else if !c.Global || e.DataDir != "" || os.Getenv("DSM_DATA_DIR") != "" {
 		s, err := e.openAs(c.As)
 		if err != nil {
 			return err

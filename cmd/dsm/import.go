@@ -24,6 +24,7 @@ type importCmd struct {
 	ledgerTrustFlags
 	redactFlags
 	signerFlag
+	serverFlags
 }
 
 func (c *importCmd) Run(e *env) error {
@@ -46,6 +47,8 @@ func (c *importCmd) Run(e *env) error {
 			e.Notef("warning: %s: not read as a transcript", text.Line(other))
 		}
 		return c.importTranscripts(e, found.Heads)
+	case c.settings(e).Server != "":
+		return fault.Invalid("%s holds no transcript, and only those are imported through a collector", c.Path).WithHint("name a repository with --data-dir")
 	case len(c.Redact)+len(c.RedactKey)+len(c.RedactFile) > 0:
 		return fault.Invalid("%s holds no transcript, and signed records are stored as they are, with nothing redacted", c.Path)
 	case kind == source.Daryl && (len(c.Key) > 0 || c.Head != nil || c.AllowMixedAgents):

@@ -37,7 +37,7 @@ func (c *importCmd) importTranscripts(e *env, heads []transcript.Head) error {
 	if len(c.Key) > 0 || c.Head != nil || c.AllowMixedAgents || c.AllowUnpinned {
 		return fault.Invalid("--key, --head, --allow-mixed-agents and --allow-unpinned do not apply to a transcript")
 	}
-	flags := recorderFlags{trailFlags: trailFlags{cmp.Or(c.Shard, view.SessionShard), c.redactFlags, c.signerFlag}}
+	flags := recorderFlags{trailFlags: trailFlags{cmp.Or(c.Shard, view.SessionShard), c.redactFlags, c.signerFlag}, serverFlags: c.serverFlags}
 	recorder, err := flags.recorder(e, nil)
 	if err != nil {
 		return err

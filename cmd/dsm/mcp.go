@@ -2,12 +2,13 @@ package main
 
 import (
 	"github.com/dsmlog/dsm/internal/agent/record"
+	"github.com/dsmlog/dsm/internal/base/fault"
 	"github.com/dsmlog/dsm/internal/in/mcp"
 	"github.com/dsmlog/dsm/internal/in/wrap"
 )
 
 type mcpCmd struct {
-	Proxy mcpProxyCmd `cmd:"" help:"Run a stdio MCP server, and record each tool call sent to it." example:"dsm mcp proxy --data-dir /srv/trail -- npx -y @modelcontextprotocol/server-filesystem ."`
+	Proxy mcpProxyCmd `cmd:"" help:"Run a stdio MCP server or reach a remote one, and record each tool call sent to it." example:"dsm mcp proxy --data-dir /srv/trail -- npx -y @modelcontextprotocol/server-filesystem .\ndsm mcp proxy --url https://mcp.example.com/mcp --header 'Authorization: Bearer $${MCP_TOKEN}'"`
 	Serve mcpServeCmd `cmd:"" help:"Offer the trail and the memory to an agent as MCP tools, over stdio." example:"dsm mcp serve --data-dir /srv/trail --source goose"`
 }
 
@@ -15,6 +16,9 @@ type mcpProxyCmd struct {
 	wrapFlags
 	Source string `default:"mcp" placeholder:"NAME" help:"Who or what acted."`
 	Name   string `placeholder:"SERVER" help:"The server's name in the record and in rules. Default: the one that it gives itself."`
+
+	URL    string   `placeholder:"URL" nonempty:"" help:"A server of Streamable HTTP, in place of a program."`
+	Header []string `placeholder:"HEADER" help:"With --url: 'Name: value', where $${VAR} is a variable, or @FILE with one on each line. Never recorded. Repeatable."`
 }
 
 func (c *mcpProxyCmd) Help() string {
@@ -23,8 +27,22 @@ func (c *mcpProxyCmd) Help() string {
 
 func (c *mcpProxyCmd) Run(e *env) error {
 	c.needsTrail = true
-	return c.wrap(e, wrap.Job{Labels: record.Labels{Source: c.Source}}, func(r *record.Recorder, job wrap.Job) (int, error) {
-		return mcp.Proxy(r, job, c.Name)
+	job := wrap.Job{Labels: record.Labels{Source: c.Source}}
+	switch {
+	case c.URL == "" && len(c.Header) > 0:
+		return fault.Invalid("--header goes with --url")
+	case c.URL == "":
+		return c.wrap(e, job, func(r *record.Recorder, job wrap.Job) (int, error) { return mcp.Proxy(r, job, c.Name) })
+	case len(c.Command) > 0:
+		return fault.Invalid("name either a program or a --url")
+	}
+	remote, err := mcp.NewRemote(c.URL, c.Header, c.settings(e).CAFile)
+	if err != nil {
+		return err
+	}
+	c.needsNoProgram, c.secrets = true, remote.Secrets
+	return c.wrap(e, job, func(r *record.Recorder, job wrap.Job) (int, error) {
+		return mcp.ProxyRemote(r, job, c.Name, remote), nil
 	})
 }
 

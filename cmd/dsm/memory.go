@@ -54,6 +54,12 @@ func (c *memoryAddCmd) Run(e *env, parsed *kong.Context) error {
 	for _, ref := range c.SourceRef {
 		claim.SourceRefs = append(claim.SourceRefs, memory.ParseSourceRef(ref))
 	}
+	if asked, err := c.ask(e, false, request{
+		"op": "memory.add", "shard": c.Shard, "kind": claim.Kind, "statement": claim.Statement, "confidence": c.Confidence, "depends_on": c.DependsOn,
+		"supersedes": c.Supersedes, "source_refs": claim.SourceRefs, "allow_missing": c.AllowMissing, "session_id": c.SessionID, "source": c.Source,
+	}); asked {
+		return err
+	}
 	r, d, err := c.open(e)
 	if err != nil {
 		return err

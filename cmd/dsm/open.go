@@ -71,14 +71,16 @@ func (e *env) openWith(options store.Options) (*store.Store, error) {
 	if err == nil {
 		e.AtExit(s.Close)
 	}
-	return s, err
+	return s, e.explainToken(err)
 }
 
 // reader opens the repository, or a Daryl directory, for a command that only reads.
 func (e *env) reader() (verify.Source, error) {
 	r, release, err := source.Read(e.DataDir, e.storeOptions(""))
 	if err != nil {
-		return nil, err
+		return nil, e.explainToken(err)
+	} else if e.hasOnlyServer() {
+		e.Notef("note: this reads the repository here, and not the collector's, which a token cannot read")
 	}
 	e.AtExit(release)
 	return r, nil

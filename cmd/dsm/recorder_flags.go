@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"os"
@@ -12,6 +13,7 @@ import (
 	"github.com/dsmlog/dsm/internal/cli"
 	"github.com/dsmlog/dsm/internal/engine/store"
 	"github.com/dsmlog/dsm/internal/govern"
+	"github.com/dsmlog/dsm/internal/in/client"
 	"github.com/dsmlog/dsm/internal/in/wrap"
 	"github.com/dsmlog/dsm/internal/out/source"
 	"github.com/dsmlog/dsm/objects"
@@ -74,6 +76,10 @@ type recorderFlags struct {
 	Strict bool `help:"Stop an action that cannot be recorded. The default is to warn, go on and write it late."`
 	Policy bool `help:"Run nothing unless a policy is in force for the agent whose key signs. One that is set is enforced anyway. Takes no file. Implies --strict."`
 	watchFlag
+	serverFlags
+
+	// secrets are redacted as if they were variables of the environment.
+	secrets []string
 }
 
 // args returns the flags as they would be typed.
@@ -112,25 +118,34 @@ func (f *recorderFlags) check(e *env) (redact.Redactor, error) {
 // recorder returns a recorder that is closed when the command returns. With an
 // error it must record nothing, but can still say whether it enforces.
 func (f *recorderFlags) recorder(e *env, warn func(error)) (*record.Recorder, error) {
+	to, unusable := f.collector(e, f.As, f.Watch)
 	redactor, err := f.check(e)
 	options := record.Options{Dir: e.DataDir, OpenDir: source.Open, Store: e.recorderOptions(f.As), Shard: f.Shard, Redactor: redactor, Strict: f.Strict, Warn: warn}
 	mode := f.mode()
 	if f.Policy {
 		mode = govern.Require
 	}
-	recorder := record.NewRecorder(mode.Apply(options))
+	if to != nil {
+		options.Collector, options.Require = to, f.Policy
+	} else {
+		options = mode.Apply(options)
+	}
+	options.Redactor = redactor.WithEnvironment(f.secrets)
+	recorder := record.NewRecorder(options)
 	e.AtExit(recorder.Close)
-	return recorder, err
+	return recorder, cmp.Or(unusable, err)
 }
 
 // wrapFlags are those of the commands that run a program.
 type wrapFlags struct {
 	recorderFlags
 	SessionID string   `placeholder:"ID" help:"The session to record in. Default: a new one."`
-	Command   []string `arg:"" passthrough:"partial" help:"The program and its arguments, after --."`
+	PassToken bool     `help:"Leave the collector's token in the program's environment, for hooks or recorders of its own."`
+	Command   []string `arg:"" optional:"" passthrough:"partial" help:"The program and its arguments, after --."`
 
 	// needsTrail is set where nobody would see a warning that there is no repository.
-	needsTrail bool
+	needsTrail     bool
+	needsNoProgram bool
 }
 
 // Validate is called by the parser, which has not yet dropped the "--".
@@ -143,7 +158,7 @@ func (f *wrapFlags) Validate() error {
 
 // wrap runs the program through run, and ends with its exit code.
 func (f *wrapFlags) wrap(e *env, job wrap.Job, run func(*record.Recorder, wrap.Job) (int, error)) error {
-	if len(f.Command) == 0 {
+	if len(f.Command) == 0 && !f.needsNoProgram {
 		return fault.Invalid("name the program to run, after --")
 	}
 	recorder, err := f.recorder(e, e.PrintError)
@@ -154,6 +169,9 @@ func (f *wrapFlags) wrap(e *env, job wrap.Job, run func(*record.Recorder, wrap.J
 		if err := recorder.Locate(); err != nil {
 			return err
 		}
+	}
+	if !f.PassToken {
+		client.WithholdToken()
 	}
 	job.Argv, job.Labels.SessionID, job.Stdin, job.Stdout, job.Stderr = f.Command, f.SessionID, e.Stdin, e.Stdout, e.Stderr
 	code, err := run(recorder, job)

@@ -11,6 +11,7 @@ import (
 	"github.com/dsmlog/dsm/internal/engine/store"
 	"github.com/dsmlog/dsm/internal/engine/view"
 	"github.com/dsmlog/dsm/internal/govern"
+	"github.com/dsmlog/dsm/internal/in/batch"
 	"github.com/dsmlog/dsm/internal/out/show"
 	"github.com/dsmlog/dsm/objects"
 	"github.com/dsmlog/dsm/repo"
@@ -32,6 +33,31 @@ type detailFlags struct {
 	Attach   []string `placeholder:"FILE" help:"A file to store with the entry, as evidence. It is not redacted. Repeatable."`
 	redactFlags
 	signerFlag
+	serverFlags
+}
+
+// request is one of the batch protocol.
+type request = map[string]any
+
+// ask sends a request with the details to the collector, if one is named, and prints the ID that it gives.
+func (f *detailFlags) ask(e *env, watch bool, r request) (asked bool, _ error) {
+	to, err := f.collector(e, f.As, watch)
+	if to == nil || err != nil {
+		return err != nil, err
+	}
+	if r["attach"], r["redact"] = f.Attach, (request{"keys": f.RedactKey, "patterns": f.Redact, "files": f.RedactFile}); f.NoRedact {
+		r["redact"] = false
+	}
+	if f.Metadata != "" {
+		r["metadata"] = json.RawMessage(f.Metadata)
+	}
+	id, started, err := batch.Ask(to, r)
+	if err == nil && started != "" {
+		e.Printf("%s\n", started)
+	} else if err == nil {
+		e.PrintID(id)
+	}
+	return true, err
 }
 
 // open opens the repository and stores the attachments.
@@ -71,8 +97,9 @@ func (f *recordFlags) recorder(e *env) (*govern.Sessions, session.Details, error
 	return f.mode.Sessions((*store.Store)(r), f.Shard), d, err
 }
 
-// record prints the ID of the entry that write makes of an optional argument.
-func (f *recordFlags) record(e *env, arg *string, write func(*govern.Sessions, json.RawMessage, session.Details) (objects.ID, error)) error {
+// record prints the ID of the entry that write makes of an optional argument. A collector
+// is sent r instead, with the argument as that member.
+func (f *recordFlags) record(e *env, r request, member string, arg *string, write func(*govern.Sessions, json.RawMessage, session.Details) (objects.ID, error)) error {
 	var body objects.Body
 	var err error
 	if arg != nil {
@@ -82,6 +109,12 @@ func (f *recordFlags) record(e *env, arg *string, write func(*govern.Sessions, j
 	}
 	if body.Encoding != "" {
 		return fault.Invalid("the content is not UTF-8 text").WithHint("convert it, or store it as it is with --attach FILE")
+	}
+	if r["shard"], r["source"] = f.Shard, f.Source; body.Content != nil {
+		r[member] = body.Content
+	}
+	if asked, err := f.ask(e, f.mode == govern.Watch, r); asked {
+		return err
 	}
 	rec, d, err := f.recorder(e)
 	if err != nil {
@@ -102,12 +135,15 @@ type sessionStartCmd struct {
 }
 
 func (c *sessionStartCmd) Run(e *env) error {
+	c.Source = cmp.Or(c.Source, "cli")
+	if asked, err := c.ask(e, false, request{
+		"op": "session.start", "shard": c.Shard, "source": c.Source, "session_id": c.ID, "actions_per_day": c.ActionsPerDay, "cooldown_seconds": c.Cooldown.Seconds(),
+	}); asked {
+		return err
+	}
 	rec, d, err := c.recorder(e)
 	if err != nil {
 		return err
-	}
-	if d.Source == "" {
-		d.Source = "cli"
 	}
 	id, _, err := rec.Start(session.Options{ID: c.ID, Limits: session.Limits{ActionsPerDay: c.ActionsPerDay, Cooldown: c.Cooldown}, Details: d})
 	if err == nil {
@@ -130,7 +166,7 @@ func (c *sessionActCmd) Help() string {
 
 func (c *sessionActCmd) Run(e *env) error {
 	c.recordFlags.mode = c.watchFlag.mode()
-	return c.record(e, c.Args, func(rec *govern.Sessions, args json.RawMessage, d session.Details) (objects.ID, error) {
+	return c.record(e, request{"op": "session.act", "session_id": c.Session, "action": c.Action}, "args", c.Args, func(rec *govern.Sessions, args json.RawMessage, d session.Details) (objects.ID, error) {
 		return rec.Act(c.Session, session.Intent{Action: c.Action, Args: args, Details: d}, args)
 	})
 }
@@ -143,7 +179,7 @@ type sessionConfirmCmd struct {
 }
 
 func (c *sessionConfirmCmd) Run(e *env) error {
-	return c.record(e, c.Result, func(rec *govern.Sessions, value json.RawMessage, d session.Details) (objects.ID, error) {
+	return c.record(e, request{"op": "session.confirm", "intent": c.Intent, "outcome": c.Outcome}, "result", c.Result, func(rec *govern.Sessions, value json.RawMessage, d session.Details) (objects.ID, error) {
 		return rec.Confirm(c.Intent, session.Result{Outcome: session.Outcome(c.Outcome), Value: value, Details: d})
 	})
 }
@@ -155,7 +191,7 @@ type sessionSnapshotCmd struct {
 }
 
 func (c *sessionSnapshotCmd) Run(e *env) error {
-	return c.record(e, &c.State, func(rec *govern.Sessions, state json.RawMessage, d session.Details) (objects.ID, error) {
+	return c.record(e, request{"op": "session.snapshot", "session_id": c.Session}, "content", &c.State, func(rec *govern.Sessions, state json.RawMessage, d session.Details) (objects.ID, error) {
 		return rec.Snapshot(c.Session, state, d)
 	})
 }
@@ -166,7 +202,7 @@ type sessionEndCmd struct {
 }
 
 func (c *sessionEndCmd) Run(e *env) error {
-	return c.record(e, nil, func(rec *govern.Sessions, _ json.RawMessage, d session.Details) (objects.ID, error) {
+	return c.record(e, request{"op": "session.end", "session_id": c.Session}, "", nil, func(rec *govern.Sessions, _ json.RawMessage, d session.Details) (objects.ID, error) {
 		return rec.End(c.Session, d)
 	})
 }

@@ -41,6 +41,30 @@ func ofSpool(err error) error {
 	return fmt.Errorf("%w: %w", errSpool, err)
 }
 
+// destination is where operations go: a repository, or a collector.
+type destination interface {
+	// probe returns why the shard cannot be written now.
+	probe(shard string) error
+	// commit is as the function of that name.
+	commit(shard string, ops []*operation) error
+	// waitAtMost limits the wait for another writer.
+	waitAtMost(time.Duration)
+}
+
+type repository struct{ store *store.Store }
+
+func (r repository) probe(shard string) error {
+	stages, err := r.store.Reader().Succession(shard)
+	if err == nil && !stages[len(stages)-1].Closed {
+		err = probe(r.store, stages[len(stages)-1].Shard)
+	}
+	return err
+}
+
+func (r repository) commit(shard string, ops []*operation) error { return commit(r.store, shard, ops) }
+
+func (r repository) waitAtMost(wait time.Duration) { r.store.WaitAtMost(wait) }
+
 // backlog is what one signer has yet to write to one shard. One goroutine uses it at a time.
 type backlog struct {
 	dir, shard string
@@ -82,7 +106,7 @@ func (b *backlog) spool(ops []*operation, cause error) error {
 
 // deliver writes up to so many batches and then the gap. It looks again once it has
 // let go of the lock, for whoever spooled an event and found the lock taken.
-func (b *backlog) deliver(s *store.Store, wait time.Duration, batches int) error {
+func (b *backlog) deliver(s destination, wait time.Duration, batches int) error {
 	for {
 		l, err := b.list()
 		switch {
@@ -105,18 +129,14 @@ func (b *backlog) deliver(s *store.Store, wait time.Duration, batches int) error
 	}
 }
 
-func (b *backlog) deliverLocked(s *store.Store, batches int) error {
+func (b *backlog) deliverLocked(s destination, batches int) error {
 	l, err := b.list()
 	if err != nil {
 		return err
 	}
 	l.Sweep()
 	// While the trouble lasts, each event must not cost a reading of the spool.
-	stages, err := s.Reader().Succession(b.shard)
-	if err == nil && !stages[len(stages)-1].Closed {
-		err = probe(s, stages[len(stages)-1].Shard)
-	}
-	if err != nil {
+	if err := s.probe(b.shard); err != nil {
 		return err
 	}
 	for items := l.Items; len(items) > 0 && batches != onlyTheGap; {
@@ -141,7 +161,7 @@ func (b *backlog) deliverLocked(s *store.Store, batches int) error {
 	return err
 }
 
-func (b *backlog) deliverItems(s *store.Store, items []spool.Item) error {
+func (b *backlog) deliverItems(s destination, items []spool.Item) error {
 	var ops []*operation
 	var unread shape.Gap
 	var files []io.Closer
@@ -161,7 +181,7 @@ func (b *backlog) deliverItems(s *store.Store, items []spool.Item) error {
 		}
 		ops, files = append(ops, own...), append(files, file)
 	}
-	err := commit(s, b.shard, ops)
+	err := s.commit(b.shard, ops)
 	if closeAll(); err != nil {
 		return err
 	}

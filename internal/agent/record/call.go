@@ -36,6 +36,7 @@ func (r *Recorder) Begin(a Action) (*Call, Decision) {
 		call.key = op.Key
 	}
 	gated := r.Gated()
+	op.waiting = &a
 	op.stops = r.options.Strict || gated && !r.options.Watch
 	_ = r.write(op)
 	if call.note(op); op.failure == nil && op.call != nil && op.call.denial != nil {

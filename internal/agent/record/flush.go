@@ -30,6 +30,8 @@ func Waiting(dir string, shards ...string) (spool.Backlog, error) {
 type FlushOptions struct {
 	// Store opens the repository. Each event is signed as the agent that spooled it.
 	Store store.Options
+	// Collector, if set, takes the repository's place.
+	Collector Collector
 	// Wait is how long to keep trying.
 	Wait time.Duration
 	// Drop gives up the events that cannot be written by then, and counts them in a gap.
@@ -39,12 +41,12 @@ type FlushOptions struct {
 // Flush writes all that waits for the repository in dir. The error says why some is left.
 func Flush(ctx context.Context, dir string, options FlushOptions) error {
 	for deadline := time.Now().Add(options.Wait); ; {
-		err := flushQueues(dir, options.Store, max(time.Until(deadline), firstWait))
+		err := flushQueues(ctx, dir, options, max(time.Until(deadline), firstWait))
 		if err == nil {
 			return nil
 		} else if time.Now().After(deadline) {
 			if options.Drop {
-				return drop(dir, options.Store, err)
+				return drop(ctx, dir, options, err)
 			}
 			return err
 		}
@@ -56,12 +58,16 @@ func Flush(ctx context.Context, dir string, options FlushOptions) error {
 	}
 }
 
-func flushQueues(dir string, options store.Options, wait time.Duration) error {
+func flushQueues(ctx context.Context, dir string, options FlushOptions, wait time.Duration) error {
 	queues, err := spool.All(dir)
 	// The default queue comes last, since the others hand it what they must give up.
 	for _, q := range append(queues, &spool.Queue{Shard: view.SessionShard}) {
-		options.Agent = q.Agent
-		r := NewRecorder(Options{Dir: dir, Store: options, Shard: q.Shard})
+		if options.Collector != nil {
+			err = cmp.Or(err, sendQueue(ctx, options.Collector, dir, q, wait))
+			continue
+		}
+		options.Store.Agent = q.Agent
+		r := NewRecorder(Options{Dir: dir, Store: options.Store, Shard: q.Shard})
 		if r.locate() == nil && r.backlog.due() {
 			err = cmp.Or(err, r.attempt(wait, everything, nil), r.release())
 		}
@@ -71,7 +77,7 @@ func flushQueues(dir string, options store.Options, wait time.Duration) error {
 
 // drop turns every waiting event into a loss of the default queue, which the user's
 // own key can report even if an agent's key has gone.
-func drop(dir string, options store.Options, cause error) error {
+func drop(ctx context.Context, dir string, options FlushOptions, cause error) error {
 	queues, err := spool.All(dir)
 	own, noSpool := spool.Open(dir, view.SessionShard, "")
 	if err = cmp.Or(err, noSpool); err != nil {
@@ -82,7 +88,7 @@ func drop(dir string, options store.Options, cause error) error {
 			return err
 		}
 	}
-	return flushQueues(dir, options, firstWait)
+	return flushQueues(ctx, dir, options, firstWait)
 }
 
 func dropQueue(q, own *spool.Queue, cause error) error {

@@ -30,7 +30,7 @@ func NewGaps(dir, shard string) *Gaps {
 // fault of the caller's, an event of the type is noted as lost to the session.
 func (g *Gaps) Write(s *store.Store, kind string, session *string, write func() error) (err error) {
 	if g.backlog.due() {
-		err = g.backlog.deliver(s, time.Second, onlyTheGap)
+		err = g.backlog.deliver(repository{s}, time.Second, onlyTheGap)
 	}
 	if err == nil || errors.Is(err, errSpool) {
 		err = write()
@@ -59,7 +59,7 @@ func (b *backlog) file(gap shape.Gap) {
 
 // reportGap appends the entry for what a listing and this process know to be lost. A
 // shard that will never take it hands it to the default shard.
-func (b *backlog) reportGap(s *store.Store, l spool.Listing) error {
+func (b *backlog) reportGap(s destination, l spool.Listing) error {
 	gap := l.Gap()
 	if gap.Join(b.unfiled); gap.Lost > 0 {
 		body, err := store.Marshal(gap, nil)
@@ -68,7 +68,10 @@ func (b *backlog) reportGap(s *store.Store, l spool.Listing) error {
 		}
 		op := appending(&entry{Event: store.Event{Type: shape.TypeGap, Source: "dsm", Body: body}})
 		op.Time, op.tried = gap.Last, true
-		if err := commit(s, b.shard, []*operation{op}); err != nil {
+		if _, isSent := s.(sender); isSent { // the same gap has the same key
+			op.Nonce, op.late = op.entry.digest(), true
+		}
+		if err := s.commit(b.shard, []*operation{op}); err != nil {
 			return err
 		}
 		if op.refused != nil {

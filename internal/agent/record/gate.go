@@ -60,8 +60,11 @@ func (d Decision) Err() error {
 	if d.Allows() {
 		return nil
 	}
-	return stopped{fault.Refused("%s", d.Message())}
+	return Stopped(d.Message())
 }
+
+// Stopped is [Decision.Err] for a decision of which only the message is known.
+func Stopped(message string) error { return stopped{fault.Refused("%s", message)} }
 
 // CannotCheck is the decision when a gate fails.
 func CannotCheck(err error) Decision {
@@ -70,7 +73,9 @@ func CannotCheck(err error) Decision {
 
 // Gated reports whether the gate would be asked about an action now.
 func (r *Recorder) Gated() bool {
-	if r.options.Gate == nil || r.options.Binds == nil {
+	if r.options.Collector != nil {
+		return r.options.Require || r.options.Collector.Binds()
+	} else if r.options.Gate == nil || r.options.Binds == nil {
 		return r.options.Gate != nil
 	}
 	r.mu.Lock()
@@ -90,6 +95,8 @@ func (r *Recorder) vet(op *operation, a Action, gated func() bool) Decision {
 	switch {
 	case op.failure != nil && (op.stops || !r.options.Watch && gated()):
 		return unrecordable(op.failure)
+	case op.failure == nil && r.options.Collector != nil:
+		return r.decided(op, gated())
 	case op.failure != nil || !gated():
 		return Decision{}
 	}
@@ -106,8 +113,8 @@ func (r *Recorder) vet(op *operation, a Action, gated func() bool) Decision {
 	return decision
 }
 
-// hasRefusal reports whether the result that stops an action was set aside with it.
-func (op *operation) hasRefusal() bool { return op.stops && op.failure != nil }
+// hasRefusal reports whether the result that stops an action was set aside with it, or written by a collector.
+func (op *operation) hasRefusal() bool { return op.stops && op.failure != nil || op.ruling != nil }
 
 func (r *Recorder) ask(op *operation, a Action) (Decision, error) {
 	r.mu.Lock()

@@ -18,9 +18,9 @@ type Tally struct {
 
 // imported is what else is known of a call that is imported.
 type imported struct {
-	action string
-	// until is the latest that a hook could have written its intent.
-	until time.Time
+	Action string `json:"action"`
+	// Until is the latest that a hook could have written its intent.
+	Until time.Time `json:"until"`
 }
 
 // Importer writes the past. One goroutine may ask its Origins while another writes.

@@ -53,6 +53,8 @@ type operation struct {
 	// Refusal says that the result is dsm's own, for a call that it stopped.
 	Refusal bool  `json:"refusal,omitempty"`
 	Links   []Ref `json:"links,omitempty"`
+	// Nonce is set on one that goes to a collector.
+	Nonce digest `json:"nonce,omitzero"`
 
 	// Either may be nil.
 	intent, entry *entry
@@ -71,6 +73,12 @@ type operation struct {
 	// failure is why it was not written, and spooled whether it waits all the same.
 	failure error
 	spooled bool
+
+	// waiting is the action on which a collector is to decide, and ruling what it has decided.
+	waiting *Action
+	ruling  *ruling
+	// sending is set while it is on its way there.
+	sending *sending
 
 	effect
 	relayed
@@ -132,6 +140,9 @@ func (op *operation) ref() Ref {
 }
 
 func (op *operation) spooledRef(e *entry) Ref {
+	if op.Nonce != (digest{}) {
+		return Ref{time: op.Time.UnixMicro(), digest: op.Nonce}
+	}
 	return Ref{time: op.Time.UnixMicro(), digest: e.digest()}
 }
 

@@ -33,8 +33,11 @@ func (r *Recorder) Importer(ctx context.Context) (*Importer, error) {
 	if err := r.attempt(r.fullWait(), everything, nil); err != nil {
 		return nil, err
 	}
-	stages, err := r.store.Reader().Succession(r.options.Shard)
 	m := &Importer{recorder: r, Origins: &Origins{maphash.MakeSeed(), map[origin]*string{}, map[string]*string{}}}
+	if r.options.Collector != nil { // which shows nothing, so a fork is known only beside its origin
+		return m, nil
+	}
+	stages, err := r.store.Reader().Succession(r.options.Shard)
 	for _, stage := range stages {
 		m.reach = reach{shard: stage.Shard, sessions: map[string][]moment{}}
 		for e, err := range r.store.Log(stage.Shard, chain.Query{NewestSignature: true, NeedsBody: func([]byte) bool { return false }}) {
@@ -110,7 +113,7 @@ func (r *reach) floor(session string, since time.Time) uint64 {
 
 // note takes an import's own entries, in order.
 func (r *reach) note(op *operation, at *place) {
-	if at.shard == r.shard && at.seq == r.size {
+	if at != nil && at.shard == r.shard && at.seq == r.size {
 		r.size, r.sessions[op.Session] = r.size+1, append(r.sessions[op.Session], moment{at.seq, op.Time.UnixMicro()})
 	}
 }

@@ -11,11 +11,12 @@ import (
 )
 
 // In the spool, operations are one line of JSON and then the bytes of their entries,
-// in order: content, metadata and attachments.
+// in order: content, metadata and attachments. On the way to a collector, what is to be judged follows.
 type spooledOperation struct {
 	*operation
-	Intent *spooledEntry `json:"intent,omitempty"`
-	Entry  *spooledEntry `json:"entry,omitempty"`
+	Intent  *spooledEntry `json:"intent,omitempty"`
+	Entry   *spooledEntry `json:"entry,omitempty"`
+	Sending *sending      `json:"sending,omitempty"`
 }
 
 type spooledEntry struct {
@@ -56,7 +57,10 @@ func encodePayload(ops []*operation) ([]*io.SectionReader, error) {
 	}
 	header := make([]spooledOperation, len(ops))
 	for i, op := range ops {
-		header[i] = spooledOperation{op, describe(op.intent), describe(op.entry)}
+		header[i] = spooledOperation{op, describe(op.intent), describe(op.entry), op.sending}
+		if a := op.waiting; op.sending != nil && op.sending.Judged != nil {
+			parts = append(parts, section([]byte(a.Name)), section(a.Args), section(a.Metadata))
+		}
 	}
 	line, err := json.Marshal(header)
 	parts[0] = section(append(line, '\n'))
@@ -78,6 +82,10 @@ func decodePayload(payload *io.SectionReader) ([]*operation, error) {
 			return nil, errPayload()
 		}
 		s.intent, s.entry = d.entry(s.Intent, s.Session), d.entry(s.Entry, s.Session)
+		if s.sending = s.Sending; s.Sending != nil && s.Sending.Judged != nil {
+			sizes := s.Sending.Judged
+			s.waiting = &Action{Name: string(d.bytes(sizes[0])), Args: d.bytes(sizes[1]), Labels: Labels{Metadata: d.bytes(sizes[2])}}
+		}
 		if ops[i] = s.operation; !s.isWhole() {
 			return nil, errPayload()
 		}
@@ -118,6 +126,9 @@ func (d *payloadDecoder) next(size int64) *io.SectionReader {
 
 func (d *payloadDecoder) bytes(size int64) []byte {
 	part := d.next(size)
+	if part.Size() == 0 {
+		return nil
+	}
 	data := make([]byte, part.Size())
 	if _, err := io.ReadFull(part, data); err != nil {
 		d.err = err

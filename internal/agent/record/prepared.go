@@ -56,14 +56,14 @@ func PrepareEvent(redactor, secrets redact.Redactor, kind string, labels Labels,
 func (r *Recorder) WriteAll(events []Prepared) {
 	ops, before, after := make([]*operation, len(events)), sync.OnceValue(r.Gated), sync.OnceValue(r.Gated)
 	for i, event := range events {
-		if ops[i] = event.op; event.asking != nil && !r.options.Watch && before() {
-			event.op.stops = true
+		if ops[i] = event.op; event.asking != nil {
+			event.op.waiting, event.op.stops = &event.asking.Action, event.op.stops || !r.options.Watch && before()
 		}
 	}
 	r.record(ops, false)
 	gated := func() bool { return before() || after() }
 	for _, event := range events {
-		if event.asking == nil || !gated() {
+		if event.asking == nil || event.op.ruling == nil && !gated() {
 			continue
 		}
 		op, a := event.op, event.asking
@@ -77,17 +77,22 @@ func (r *Recorder) WriteAll(events []Prepared) {
 		if a.decision = r.vet(op, a.Action, gated); a.decision.Allows() || op.hasRefusal() {
 			continue
 		}
-		call := &Call{recorder: r, labels: Labels{SessionID: a.SessionID, Source: a.Source}, secrets: r.options.Redactor}
-		if op.intent != nil {
-			call.note(op)
-		} else {
-			call.intent = op.Links[0]
-		}
-		if op.key != "" {
-			call.refusalKey = "\xffrefusal " + op.key
-		}
-		call.Refuse(a.decision)
+		r.callOf(op, a.Action).Refuse(a.decision)
 	}
+}
+
+// callOf returns the call that begins or goes on with an operation.
+func (r *Recorder) callOf(op *operation, a Action) *Call {
+	call := &Call{recorder: r, labels: Labels{SessionID: a.SessionID, Source: a.Source}, secrets: r.options.Redactor}
+	if op.intent != nil {
+		call.note(op)
+	} else {
+		call.intent = op.Links[0]
+	}
+	if op.key != "" {
+		call.refusalKey = refusalKey(op.key)
+	}
+	return call
 }
 
 // Outcome says what [Recorder.WriteAll] made of an event. The ref has an ID if the

@@ -41,6 +41,10 @@ type Options struct {
 	// Relay, if set, writes for the agent in Store, which sees only its own entries. It takes
 	// Open. Nothing is spooled, and no file is read for its secrets.
 	Relay Relay
+	// Collector, if set, takes the place of the repository and of the gate.
+	Collector Collector
+	// Require has it stop every action unless a policy binds the agent.
+	Require bool
 }
 
 // Recorder writes one shard. It is safe for concurrent use.
@@ -78,6 +82,9 @@ func NewRecorder(options Options) *Recorder {
 	}
 	if options.Relay != nil {
 		options.Redactor = options.Redactor.Remote()
+	}
+	if options.Collector != nil {
+		options.Dir = options.Collector.Dir()
 	}
 	return &Recorder{options: options}
 }
@@ -127,7 +134,7 @@ func (r *Recorder) open() (err error) {
 	if r.store != nil {
 		return nil
 	}
-	if err := r.locate(); err != nil {
+	if err := r.locate(); err != nil || r.options.Collector != nil {
 		return err
 	}
 	if r.options.Open != nil {
@@ -144,7 +151,7 @@ func (r *Recorder) composer() Composer { return Composer{Redactor: r.options.Red
 func (r *Recorder) stagingPlaces() []string {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if r.open() != nil {
+	if r.open() != nil || r.store == nil {
 		return []string{os.TempDir()}
 	}
 	return []string{filepath.Join(r.dir, disk.TempDir), os.TempDir()}

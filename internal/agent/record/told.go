@@ -159,7 +159,7 @@ func (l *ledger) readStray(r *objects.Record, c *callState) {
 // adopt returns the earliest stray that the same tool wrote while an imported call ran, or nil.
 func (l *ledger) adopt(op *operation) *callState {
 	for _, s := range slices.Backward(l.strays) {
-		if c := s.call; !c.claimed && s.action == op.imported.action && !c.time.Before(op.Since.Add(-hookLead)) && !c.time.After(op.imported.until) {
+		if c := s.call; !c.claimed && s.action == op.imported.Action && !c.time.Before(op.Since.Add(-hookLead)) && !c.time.After(op.imported.Until) {
 			c.claimed, l.calls[op.Key] = true, []*callState{c}
 			return c
 		}

@@ -64,10 +64,13 @@ func (r *Recorder) record(ops []*operation, insist bool) {
 		if !op.Dated {
 			op.Time = r.nextTime()
 		}
+		if r.options.Collector != nil {
+			op.name()
+		}
 	}
 	stops := slices.ContainsFunc(ops, func(op *operation) bool { return op.stops })
 	err := r.open()
-	if err == nil && stops {
+	if err == nil && (stops || insist && r.options.Collector != nil) {
 		err = r.persist(everything, ops)
 	} else if err == nil {
 		err = r.attempt(r.firstWait(), oneBatch, ops)
@@ -162,22 +165,29 @@ func (r *Recorder) attempt(wait time.Duration, batches int, ops []*operation) er
 	if err := r.open(); err != nil {
 		return err
 	}
-	defer r.store.WaitAtMost(0)
+	if r.options.Collector != nil {
+		return r.sendAll(wait, batches, ops)
+	}
+	return r.commitBehind(repository{r.store}, wait, batches, ops)
+}
+
+func (r *Recorder) commitBehind(to destination, wait time.Duration, batches int, ops []*operation) error {
+	defer to.waitAtMost(0)
 	if r.backlog.due() {
 		if batches == oneBatch {
 			wait = min(wait, briefWait)
 		}
-		r.store.WaitAtMost(wait)
+		to.waitAtMost(wait)
 		// A spool that cannot be read or emptied must not keep new events from the trail.
-		if err := r.backlog.deliver(r.store, wait, batches); err != nil && (len(ops) == 0 || !errors.Is(err, errSpool)) {
+		if err := r.backlog.deliver(to, wait, batches); err != nil && (len(ops) == 0 || !errors.Is(err, errSpool)) {
 			return err
 		}
 	}
 	if r.behind = false; len(ops) == 0 {
 		return nil
 	}
-	r.store.WaitAtMost(wait)
-	return commit(r.store, r.options.Shard, ops)
+	to.waitAtMost(wait)
+	return to.commit(r.options.Shard, ops)
 }
 
 // setAside spools operations that could not be written, or else counts them as lost.
@@ -209,6 +219,9 @@ func (r *Recorder) setAside(ops []*operation, cause error, stopped, insist bool)
 func (r *Recorder) lookUp(ops []*operation) {
 	for _, op := range ops {
 		op.failure, op.tried, op.effect = nil, true, effect{}
+	}
+	if r.options.Collector != nil {
+		return
 	}
 	stages, _ := r.store.Reader().Succession(r.options.Shard) // their names in the spool still serve
 	found, _ := findLanded(r.store, stages, ops)
@@ -242,6 +255,9 @@ func (r *Recorder) withRefusals(ops []*operation, cause error) (all []*operation
 		}
 		refusal := r.composer().refusal(r.options.Redactor, Labels{}, unrecordable(cause))
 		refusal.Time, refusal.Session, refusal.entry.SessionID = r.nextTime(), op.Session, op.Session
+		if r.options.Collector != nil {
+			refusal.name()
+		}
 		if op.intent == nil {
 			refusal.Links, refusal.entry.Source = op.Links[:1], op.entry.Source
 		} else {

@@ -17,6 +17,9 @@ func (r Redactor) Remote() Redactor {
 	return r
 }
 
+// IsOff reports whether it keeps every secret.
+func (r Redactor) IsOff() bool { return r.off }
+
 // ForRemoteCall is [Redactor.ForCall] for a call on another machine. It looks at no file,
 // since its paths are not this machine's and whoever sent it may read none here. The
 // second redactor is for whatever else may quote the call. result may be nil.

@@ -64,8 +64,16 @@ func (s *server) startSession(r *request) (result, error) {
 func (s *server) act(r *request) (result, error) {
 	id, action := r.required("session_id", s.defaults.Labels.SessionID), r.required("action", "")
 	return s.inSession(r, "", func(rec *govern.Sessions, d session.Details) (objects.ID, error) {
-		return rec.Act(id, session.Intent{Action: action, Args: json.RawMessage(r.raw("args")), Details: d}, r.raw("args"))
+		return rec.Act(id, session.Intent{Action: action, Args: json.RawMessage(r.raw("args")), Details: d}, r.judged())
 	})
+}
+
+// judged returns the arguments that the policy is to see.
+func (r *request) judged() []byte {
+	if args := r.raw(judgedMember); args != nil {
+		return args
+	}
+	return r.raw("args")
 }
 
 func (s *server) confirm(r *request) (result, error) {

@@ -17,6 +17,7 @@ import (
 	"github.com/dsmlog/dsm/internal/base/input"
 	"github.com/dsmlog/dsm/internal/engine/store"
 	"github.com/dsmlog/dsm/internal/govern"
+	"github.com/dsmlog/dsm/internal/in/client"
 	"github.com/dsmlog/dsm/objects"
 )
 
@@ -46,6 +47,8 @@ type server struct {
 	recording recording
 	// remote is set in a collector.
 	remote *remote
+	// collector, if set, takes the store's place.
+	collector *client.Client
 }
 
 // call is a request on its way to a reply.
@@ -54,6 +57,8 @@ type call struct {
 	shard     string
 	event     *store.Event // what to commit, if anything
 	captured  *captured
+	// files are the event's attachments, on their way to a collector.
+	files []string
 	// spooled names a captured event that waits to be written.
 	spooled string
 	result  result
@@ -102,19 +107,24 @@ func (s *server) serve(requests *input.Lines) error {
 
 func (s *server) accept(line []byte) error {
 	r, op, err := parseRequest(bytes.Clone(line), "id")
-	if err == nil && op.capture == nil {
+	if err == nil && op.capture == nil && s.collector == nil {
 		_, err = s.opened()
 	}
 	c := &call{requestID: r.raw("id"), err: err}
 	switch {
 	case err != nil:
 	case op.event != nil:
-		c.shard, c.event, c.err = op.event(s, r)
+		if c.shard, c.event, c.err = op.event(s, r); s.collector != nil {
+			c.files = r.texts("attach")
+		}
 	case op.capture != nil:
 		c.shard, c.captured, c.err = op.capture(s, r)
 	default:
 		if err := s.flush(); err != nil {
 			return err
+		}
+		if s.collector != nil {
+			op.run = (*server).forward
 		}
 		c.result, c.err = op.run(s, r)
 	}
@@ -144,6 +154,8 @@ func (s *server) commitWaiting() {
 			}
 			if calls[0].event == nil {
 				s.record(shard, calls[:n])
+			} else if s.collector != nil {
+				s.send(shard, calls[:n])
 			} else {
 				s.commit(shard, calls[:n])
 			}

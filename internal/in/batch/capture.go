@@ -60,7 +60,7 @@ func (s *server) captureResult(r *request) (string, *captured, error) {
 		return "", nil, err
 	}
 	intent, secrets, known := s.recording.calls.Recall(intent, *s.recording.redactor)
-	if !known && s.remote == nil && (intent.IsZero() || !intent.ID.IsZero()) {
+	if !known && s.remote == nil && s.collector == nil && (intent.IsZero() || !intent.ID.IsZero()) {
 		if err := s.checkIntent(shard, intent.ID); err != nil {
 			return "", nil, err
 		}
@@ -163,6 +163,8 @@ func (s *server) checkIntent(shard string, id objects.ID) error {
 func (s *server) recorder(shard string) *record.Recorder {
 	if s.remote != nil {
 		return s.remote.Host.Recorder(shard)
+	} else if s.recording.recorders[shard] == nil && s.collector != nil {
+		s.recording.recorders[shard] = record.NewRecorder(record.Options{Collector: s.collector, Shard: shard})
 	} else if s.recording.recorders[shard] == nil {
 		s.recording.recorders[shard] = record.NewRecorder(s.defaults.Mode.Apply(record.Options{
 			Dir: s.dir, Open: s.opened, Store: store.Options{Agent: s.defaults.Agent}, Shard: shard,

@@ -36,7 +36,7 @@ var operations = map[string]operation{
 		run:     (*server).startSession,
 	},
 	"session.act": {
-		members: []string{"shard", "session_id", "action", "args", "source", "metadata", "attach", "redact"},
+		members: []string{"shard", "session_id", "action", "args", judgedMember, "source", "metadata", "attach", "redact"},
 		run:     (*server).act,
 	},
 	"session.confirm": {
@@ -118,23 +118,25 @@ func (s *server) redactAppended(rules []byte, event *store.Event) error {
 func (s *server) attachAll(r *request) (blobs []objects.Blob) {
 	paths := r.texts("attach")
 	for i := 0; i < len(paths) && r.err == nil; i++ {
-		blob, err := s.attach(paths[i])
-		r.fail(err)
-		blobs = append(blobs, blob)
+		if r.fail(checkRegular(paths[i])); r.err == nil && s.collector == nil {
+			blob, err := s.store.Attach(paths[i])
+			r.fail(err)
+			blobs = append(blobs, blob)
+		}
 	}
 	return blobs
 }
 
-// attach refuses pipes and devices, which could stall the stream or swallow it.
-func (s *server) attach(path string) (objects.Blob, error) {
+// checkRegular refuses pipes and devices, which could stall the stream or swallow it.
+func checkRegular(path string) error {
 	info, err := os.Stat(path)
 	if err == nil && !info.Mode().IsRegular() {
 		err = fmt.Errorf("%s is not a regular file", path)
 	}
 	if err != nil {
-		return objects.Blob{}, fault.Invalid("attach: %w", err)
+		return fault.Invalid("attach: %w", err)
 	}
-	return s.store.Attach(path)
+	return nil
 }
 
 func isBase64(content []byte) bool {

@@ -180,7 +180,7 @@ func (s *server) runAlone(r *request, op operation, key string) (result, error) 
 	case "session.act":
 		stopped, err := record.RefusalOf(rm.Store, earlier, earlier.ID)
 		if err = errors.Join(err, stopped.Err()); err == nil {
-			_, err = s.sessionsOf(shard).Permit(earlier.ID, r.raw("args"))
+			_, err = s.sessionsOf(shard).Permit(earlier.ID, r.judged())
 		}
 		return again, err
 	}

@@ -61,6 +61,7 @@ type route struct {
 func (s *Server) routes() http.Handler {
 	mux := http.NewServeMux()
 	mux.Handle("POST /v1/batch", s.guarded(route{"batch", (*visit).serveBatch, refuseBatch}))
+	mux.Handle("POST /v1/record", s.guarded(route{"record", (*visit).serveRecord, refuseBatch}))
 	for _, path := range otlp.Paths() {
 		mux.Handle("POST "+path, s.guarded(route{"otlp", (*visit).serveOTLP, otlp.Refuse}))
 	}

@@ -64,7 +64,11 @@ func Examine(dataDir string) (*Report, error) {
 		}
 		x.checkRecording()
 	}
-	return &Report{OK: !slices.ContainsFunc(x.checks, func(c Check) bool { return !c.OK }), Checks: x.checks}, nil
+	return x.report(), nil
+}
+
+func (x *exam) report() *Report {
+	return &Report{OK: !slices.ContainsFunc(x.checks, func(c Check) bool { return !c.OK }), Checks: x.checks}
 }
 
 // Trail returns the directory that [Examine] takes for the project's repository.

@@ -1,5 +1,5 @@
 // Package mcp speaks the Model Context Protocol over stdio. [Proxy] records the
-// tool calls that a client makes of any server, and [Serve] offers the trail and
+// tool calls that a client makes of any server, [ProxyRemote] of one at a URL, and [Serve] offers the trail and
 // the memory of a repository as tools.
 package mcp
 
@@ -51,12 +51,7 @@ func Proxy(recorder *record.Recorder, job wrap.Job, name string) (int, error) {
 	if err != nil {
 		return wrap.StartFailure(err), err
 	}
-	began, ended := "server_start", "server_exit"
-	if job.Labels.SessionID == "" {
-		job.Labels.SessionID, began, ended = record.NewSessionID(time.Now()), shape.TypeStart, shape.TypeEnd
-	}
-	_ = recorder.Event(began, job.Labels, wrap.Describe(job.Argv)) // it has warned
-
+	ended := startSession(recorder, &job.Labels, wrap.Describe(job.Argv))
 	calls := newTracker(recorder, job.Labels, newIdentity(recorder, name, job.Argv))
 	r := &relay{calls: calls, client: job.Stdout, server: fromServer, left: make(chan struct{})}
 	go r.requests(job.Stdin, toServer)
@@ -64,6 +59,16 @@ func Proxy(recorder *record.Recorder, job wrap.Job, name string) (int, error) {
 	r.calls.close("the server ended before it replied")
 	_ = recorder.Event(ended, job.Labels, exit.JSON())
 	return exit.Code, nil
+}
+
+// startSession records that a server is taken up, and returns the type of the entry for its end.
+func startSession(recorder *record.Recorder, labels *record.Labels, server []byte) (ended string) {
+	began, ended := "server_start", "server_exit"
+	if labels.SessionID == "" {
+		labels.SessionID, began, ended = record.NewSessionID(time.Now()), shape.TypeStart, shape.TypeEnd
+	}
+	_ = recorder.Event(began, *labels, server) // it has warned
+	return ended
 }
 
 func start(cmd *exec.Cmd) (toServer io.WriteCloser, fromServer *os.File, err error) {

@@ -194,9 +194,12 @@ func (q *Queue) Stall(name string) Stall {
 }
 
 // Lasts reports whether the last wait ran out, and not long ago.
-func (s Stall) Lasts() bool {
+func (s Stall) Lasts() bool { return s.Within(stallMemory) }
+
+// Within reports whether that was less than so long ago.
+func (s Stall) Within(ago time.Duration) bool {
 	info, err := os.Stat(s.path)
-	return err == nil && time.Since(info.ModTime()).Abs() < stallMemory
+	return err == nil && time.Since(info.ModTime()).Abs() < ago
 }
 
 // Note remembers that a wait ran out. Failing to costs only another wait.

@@ -101,7 +101,9 @@ func (plan *Plan) gaps() (lines []string) {
 		return nil
 	}
 	flags := plan.recording.Flags
-	if trail := plan.recording.Trail; !SameFile(trail, trailFrom(p.Root)) {
+	if plan.recording.Sends {
+		return append(lines, "hint: a hook in your own settings covers that, but sends every project's sessions to the collector: "+a.GoGlobalLine(flags...))
+	} else if trail := plan.recording.Trail; !SameFile(trail, trailFrom(p.Root)) {
 		return append(lines, "hint: a hook in your own settings covers that, but sends every project's sessions to this trail: "+a.GoGlobalLine(append(slices.Clone(flags), "--data-dir="+trail)...))
 	}
 	return append(lines, "hint: a hook in your own settings covers that, in each project that has a trail: "+a.GoGlobalLine(flags...))

@@ -29,6 +29,8 @@ type Recording struct {
 	Strict bool
 	// Trail is the repository. A global hook needs none.
 	Trail string
+	// Sends says that the flags name a collector, which takes its place.
+	Sends bool
 }
 
 // Plan is what an install or an uninstall does.
@@ -48,7 +50,10 @@ func (at Place) Install(r Recording) (*Plan, error) {
 	}
 	plan := &Plan{place: at, recording: r}
 	for _, path := range wanted {
-		command := Command{Program: r.Program, Flags: slices.Concat(r.Flags, at.trailFlags(path, r.Trail))}
+		command := Command{Program: r.Program, Flags: r.Flags}
+		if !r.Sends {
+			command.Flags = slices.Concat(r.Flags, at.trailFlags(path, r.Trail))
+		}
 		change, err := at.Agent.change(path, at.Agent.registrations(command.line(at.Agent.Name), r.Strict))
 		if err != nil {
 			return nil, err

@@ -1,0 +1,149 @@
+package client
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"fmt"
+	"io"
+	"os"
+	"path/filepath"
+	"slices"
+	"sync"
+
+	"github.com/dsmlog/dsm/internal/agent/record"
+	"github.com/dsmlog/dsm/internal/agent/record/spool"
+	"github.com/dsmlog/dsm/internal/base/disk"
+	"github.com/dsmlog/dsm/internal/engine/local"
+	"github.com/dsmlog/dsm/objects"
+)
+
+const noteSuffix = ".json"
+
+// home is what this user's machine remembers of one token. Each has its own spool, so no
+// agent's events can be sent as another's.
+type home struct {
+	// dir is never made. It only names things, and its note lies beside it.
+	dir     string
+	address string
+
+	mu sync.Mutex
+	// told is the latest answer, for where no note can be kept.
+	told *note
+}
+
+// note is what a collector last said.
+type note struct {
+	record.Standing
+	Server string `json:"server"`
+}
+
+// homeOf knows a token by its hash wherever its collector moves, and none by the address.
+func homeOf(server, token string) (dir string) {
+	root, _ := local.Dir() // with none there is no spool either, which a recorder reports
+	name := objects.Sum([]byte("dsm client\n" + cmp.Or(token, server)))
+	return filepath.Join(cmp.Or(root, os.DevNull), "collectors", fmt.Sprintf("%x", name[:16]))
+}
+
+// Dir implements [record.Collector].
+func (h *home) Dir() string { return h.dir }
+
+func readNote(dir string) *note {
+	text, _ := os.ReadFile(dir + noteSuffix) // there may be none yet
+	if n := new(note); json.Unmarshal(text, n) == nil {
+		return n
+	}
+	return nil
+}
+
+// others returns the notes of this user's other tokens, by their directories.
+func (h *home) others() map[string]*note {
+	notes := map[string]*note{}
+	for _, path := range disk.Glob(filepath.Dir(h.dir), "*"+noteSuffix) {
+		if dir := path[:len(path)-len(noteSuffix)]; dir != h.dir {
+			if n := readNote(dir); n != nil {
+				notes[dir] = n
+			}
+		}
+	}
+	return notes
+}
+
+// Binds implements [record.Collector]. A token that has never had an answer is taken to
+// be bound if another of the same collector is, so that losing or changing it lifts no policy.
+func (h *home) Binds() bool {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	if own := readNote(h.dir); own != nil || h.told != nil {
+		return own != nil && own.Bound || h.told != nil && h.told.Bound
+	}
+	for _, other := range h.others() {
+		if other.Bound && other.Server == h.address {
+			return true
+		}
+	}
+	return false
+}
+
+// learn fails nothing: the next answer tries again.
+func (h *home) learn(standing record.Standing) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	h.told = &note{standing, h.address}
+	if kept := readNote(h.dir); kept != nil && *kept == *h.told || disk.MakeRoot(filepath.Dir(h.dir), 0o700) != nil {
+		return
+	}
+	_ = disk.ToFile(h.dir+noteSuffix, func(string) error { return nil }, func(w io.Writer) error { return json.NewEncoder(w).Encode(h.told) })
+}
+
+// spools returns the token's directory, after those of the tokens that the same collector has
+// called the same agent's.
+func (h *home) spools() (dirs []string) {
+	if own := readNote(h.dir); own != nil {
+		for dir, other := range h.others() {
+			if other.Repository == own.Repository && other.Agent == own.Agent {
+				dirs = append(dirs, dir)
+			}
+		}
+	}
+	slices.Sort(dirs)
+	return append(dirs, h.dir)
+}
+
+// Waiting returns what [Client.Flush] has to deliver, as far as is known without asking.
+func (c *Client) Waiting() (spool.Backlog, error) { return waiting(c.spools()) }
+
+// Stranded returns what waits under this user's other tokens for the collector, and that this one may not deliver.
+func (c *Client) Stranded() (spool.Backlog, error) {
+	var dirs []string
+	own := c.spools()
+	for dir, other := range c.others() {
+		if other.Server == c.address && !slices.Contains(own, dir) {
+			dirs = append(dirs, dir)
+		}
+	}
+	return waiting(dirs)
+}
+
+func waiting(dirs []string) (spool.Backlog, error) {
+	var all []*spool.Queue
+	for _, dir := range dirs {
+		queues, err := spool.All(dir)
+		if err != nil {
+			return spool.Backlog{}, err
+		}
+		all = append(all, queues...)
+	}
+	return spool.Sum(all)
+}
+
+// Flush delivers what waits under the token, and under the earlier ones of its agent.
+func (c *Client) Flush(ctx context.Context, options record.FlushOptions) (err error) {
+	options.Collector = c
+	for _, dir := range c.spools() {
+		if err = record.Flush(ctx, dir, options); err != nil {
+			break
+		}
+	}
+	return err
+}

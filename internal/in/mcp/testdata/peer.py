@@ -1,6 +1,7 @@
 """A peer on the official Python SDK.
 
 peer.py server                    serves the tools "add", "fail", "ask" and "slow"
+peer.py http                      serves them on loopback, and prints the URL
 peer.py MODE CALLS COMMAND...     makes CALLS, a JSON list of [tool, arguments],
                                   of COMMAND, and prints a line for each result
 """
@@ -8,10 +9,12 @@ peer.py MODE CALLS COMMAND...     makes CALLS, a JSON list of [tool, arguments],
 import asyncio
 import json
 import os
+import socket
 import sys
 import time
 from pathlib import Path
 
+import uvicorn
 from mcp import Client, MCPError, StdioServerParameters
 from mcp.server import MCPServer
 from mcp.server.mcpserver import Context
@@ -23,7 +26,7 @@ class Consent(BaseModel):
     sure: bool
 
 
-def serve() -> None:
+def make_server() -> MCPServer:
     server = MCPServer("peer")
 
     @server.tool()
@@ -46,7 +49,14 @@ def serve() -> None:
             time.sleep(0.01)
         Path(path).touch()
 
-    server.run()
+    return server
+
+
+def serve_http() -> None:
+    listener = socket.create_server(("127.0.0.1", 0))
+    print(f"http://127.0.0.1:{listener.getsockname()[1]}/mcp", flush=True)
+    config = uvicorn.Config(make_server().streamable_http_app(), log_level="error")
+    uvicorn.Server(config).run([listener])
 
 
 async def consent(_context: object, _params: object) -> ElicitResult:
@@ -81,6 +91,8 @@ async def call(mode: str, calls: str, command: str, *args: str) -> None:
 
 
 if sys.argv[1] == "server":
-    serve()
+    make_server().run()
+elif sys.argv[1] == "http":
+    serve_http()
 else:
     asyncio.run(call(*sys.argv[1:]))

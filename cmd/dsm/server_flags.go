@@ -50,7 +50,7 @@ func (f *serverFlags) collector(e *env, as string, watch bool) (*client.Client, 
 // explainToken says why there is no repository where a collector is named.
 func (e *env) explainToken(err error) error {
 	if errors.Is(err, fault.ErrNotFound) && e.hasOnlyServer() {
-		return fault.NotFound("%s", batch.ErrCannotRead).WithHint("%s", fault.Hint(batch.ErrCannotRead))
+		return batch.ErrCannotRead
 	}
 	return err
 }

@@ -133,7 +133,7 @@ func TestCommandsNeedNoRepository(t *testing.T) {
 			t.Errorf("%s is not in\n%s", want, log)
 		}
 	}
-	s.fails(2, "dsm log", "a token cannot read")
+	s.fails(1, "dsm log", "a token cannot read")
 	s.fails(2, "dsm append notes x --as other", "--as")
 	s.fails(2, "dsm append elsewhere x", "not given the shard")
 	s.fails(2, "printf '1\\nx\\n' | dsm append notes --stdin -q", "line 2")
@@ -159,7 +159,7 @@ func TestThePolicyIsTheCollectors(t *testing.T) {
 			request = fmt.Sprint(result["decision"])
 		}
 	}
-	s.fails(2, "dsm policy approve "+request, "a token cannot read")
+	s.fails(1, "dsm policy approve "+request, "a token cannot read")
 	s.owner.Sh("dsm policy approve " + request)
 	s.fails(125, "dsm run -- echo "+secret[:len(secret)-1]+"y", "approval") // the same once it is redacted
 	s.user.Sh("dsm run -- echo " + secret)

@@ -7,6 +7,7 @@ import (
 
 	"github.com/dsmlog/dsm/internal/base/fault"
 	"github.com/dsmlog/dsm/internal/base/patch"
+	"github.com/dsmlog/dsm/internal/base/text"
 	"github.com/dsmlog/dsm/internal/cli"
 	"github.com/dsmlog/dsm/internal/engine/view"
 	"github.com/dsmlog/dsm/internal/out/diff"
@@ -43,7 +44,19 @@ func (c *diffCmd) Run(e *env) error {
 	for _, lack := range p.Lacks {
 		e.Notef("note: %s", show.Lack(lack))
 	}
+	if !c.Stat && !c.NameOnly && !c.JSON {
+		hintAtApplying(e, p, options.Root)
+	}
 	return options.Doubts.Err()
+}
+
+func hintAtApplying(e *env, p *diff.Patch, root string) {
+	if refused := p.Refused(); len(refused) > 0 {
+		e.Notef("hint: redacted lines do not apply; undo the other files with: git apply -R%s", show.Exclusions(refused))
+	}
+	if p.OutOfReach(root) {
+		e.Notef("hint: here git apply skips the files outside this folder; undo all with: git -C %s apply -R", text.Line(text.Shell(root)))
+	}
 }
 
 func (c *diffCmd) patch(e *env, options diff.Options) (*diff.Patch, error) {

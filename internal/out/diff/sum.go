@@ -105,8 +105,12 @@ func (p *Patch) fileOf(l lineage, root string) *File {
 		f.From = ""
 	}
 	f.Steps = slices.DeleteFunc(f.Steps, func(hunks []patch.Hunk) bool { return len(hunks) == 0 })
-	for _, c := range l {
-		if c.isRedacted {
+	for i := range f.Steps {
+		f.Steps[i] = aroundSecrets(f.Steps[i])
+	}
+	showsSecret := f.showsSecret()
+	for i, c := range l {
+		if c.isRedacted && (showsSecret || changesSecret(diffs[i]) || strings.Contains(c.Path+c.From, redact.Mark)) {
 			p.lack(Redacted, f.Path, redactedReason, c.entry)
 		}
 		if c.Reported {
@@ -162,7 +166,7 @@ func (p *Patch) rebase(f *File, l lineage, diffs [][]patch.Hunk, root string) bo
 	// The context is new, and may hold a secret that no entry does.
 	before := strings.Join(version.Lines(), "")
 	diff := redact.Redactor{}.Diff(f.Path, []byte(before), text)
-	if diff.Secrets > 0 {
+	if diff.Secrets > 0 && hasLine(aroundSecrets(diff.Hunks), isRedacted) {
 		p.lack(Redacted, f.Path, redactedReason, f.Entries...)
 	}
 	f.Steps, f.Before.Sum = [][]patch.Hunk{diff.Hunks}, ""
@@ -177,6 +181,16 @@ func RootHere(trail string) string {
 	here, _ := disk.RealPath(".")
 	beside, _ := disk.RealPath(filepath.Dir(trail))
 	return cmp.Or(git.ProjectTop(here, beside), beside)
+}
+
+// OutOfReach reports whether the patch has a file outside the working directory, which
+// git apply skips in silence if it runs there.
+func (p *Patch) OutOfReach(root string) bool {
+	here, _ := disk.RealPath(".")
+	folder, err := filepath.Rel(root, here)
+	return err == nil && folder != "." && filepath.IsLocal(folder) && slices.ContainsFunc(p.Files, func(f *File) bool {
+		return f.NoDiff == "" && !strings.HasPrefix(f.Path, filepath.ToSlash(folder)+"/")
+	})
 }
 
 // readInside returns a regular file of a folder, or nil. A recorded path may lead anywhere.

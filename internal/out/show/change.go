@@ -120,3 +120,13 @@ func Blame(w io.Writer, p Palette, lines []blame.Line) {
 		fmt.Fprintln(w)
 	}
 }
+
+// Exclusions returns the flags, each after a space, with which git apply leaves out those paths.
+func Exclusions(paths []string) string {
+	literal := strings.NewReplacer(`\`, `\\`, "*", `\*`, "?", `\?`, "[", `\[`)
+	var flags strings.Builder
+	for _, path := range paths {
+		flags.WriteString(" --exclude=" + text.Line(text.Shell(literal.Replace(path))))
+	}
+	return flags.String()
+}

@@ -74,6 +74,7 @@ type item struct {
 	Time       time.Time  `json:"timestamp"`
 	TimeStatus string     `json:"time_status"`
 	Snippet    string     `json:"snippet"`
+	Outcome    string     `json:"outcome,omitempty"`
 
 	shard   string
 	section int
@@ -133,7 +134,7 @@ func Context(ctx context.Context, r *repo.Repo, query string, o ContextOptions) 
 			p.Withheld++
 			continue
 		}
-		it := item{m.ID, m.Type, m.Session, m.Time.Truncate(time.Second), m.TimeStatus, m.Snippet, m.Shard, sectionOf(&m, origins[i].Status, &current, o.Now), m.Score}
+		it := item{m.ID, m.Type, m.Session, m.Time.Truncate(time.Second), m.TimeStatus, m.Snippet, m.Outcome, m.Shard, sectionOf(&m, origins[i].Status, &current, o.Now), m.Score}
 		if it.section == sectionUncertain {
 			it.worth *= uncertainWeight
 		}
@@ -234,6 +235,9 @@ func (p *Pack) markdown() string {
 			status := ""
 			if item.TimeStatus != stillRelevant {
 				status = ", " + item.TimeStatus
+			}
+			if item.Outcome != "" {
+				status += ", outcome " + text.Markdown(item.Outcome)
 			}
 			fmt.Fprintf(&out, "- [%s] (%s, %s%s) %s\n", item.ID, text.Markdown(item.Type), item.Time.Format(time.RFC3339), status, text.Markdown(item.Snippet))
 		}

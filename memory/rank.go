@@ -67,6 +67,14 @@ type ranked struct {
 	answer uint64
 	// copies counts the answer's candidates.
 	copies int
+	// latest are the newest few of them.
+	latest []place
+}
+
+// place is where an entry is.
+type place struct {
+	shard string
+	seq   uint64
 }
 
 // byRank puts the better first and, of equals, the newer.
@@ -114,10 +122,12 @@ func (c *corpus) best(limit int, now time.Time) (top []ranked) {
 		}
 	}
 	trim()
-	for _, s := range c.surveys {
-		for i := range s.Candidates {
-			if place, known := places[answer(&s.Candidates[i], s.HitsOf(i))]; known {
-				top[place].copies++
+	for _, s := range slices.Backward(c.surveys) {
+		for i := len(s.Candidates) - 1; i >= 0; i-- {
+			if rank, known := places[answer(&s.Candidates[i], s.HitsOf(i))]; known {
+				if top[rank].copies++; top[rank].copies <= maxCopies {
+					top[rank].latest = append(top[rank].latest, place{s.Shard, s.Candidates[i].Seq})
+				}
 			}
 		}
 	}

@@ -62,6 +62,8 @@ type Match struct {
 	// Score compares the matches of one search.
 	Score   float64 `json:"score"`
 	Snippet string  `json:"snippet"`
+	// Outcome is that of an intent's or a result's call, if it is known.
+	Outcome string `json:"outcome,omitempty"`
 	// TimeStatus is "superseded" if a later record names this one in
 	// [Claim.Supersedes], else "outdated" after 30 days, else "still_relevant".
 	TimeStatus string `json:"time_status"`
@@ -89,7 +91,7 @@ type Recalled struct {
 }
 
 // Recall ranks the entries that hold words of a query, in any script, by BM25 and
-// recency. Entries that say the same are one match. A match whose signature or signer
+// recency, with less weight for a call that never ran. Entries that say the same are one match. A match whose signature or signer
 // fails is marked, and is among the Problems. Recall may add to the index under cache/.
 func Recall(ctx context.Context, r *repo.Repo, query string, o RecallOptions) (*Recalled, error) {
 	return search(ctx, sourceOf(r), query, o, defaultMatches, snippetWidth)
@@ -124,7 +126,7 @@ func search(ctx context.Context, r verify.Source, query string, o RecallOptions,
 		}
 	}
 	now := cmp.Or(o.Now, time.Now())
-	matches := s.describe(all.best(cmp.Or(o.Limit, defaultLimit), now), all.rarities())
+	matches := s.matches(&all, cmp.Or(o.Limit, defaultLimit), now)
 	s.findReplacements(ctx, matches)
 	var pruned []string
 	if len(o.Shards) == 0 && s.err == nil {
@@ -155,6 +157,8 @@ type searcher struct {
 	index  *index.Index
 	terms  *words.Terms
 	width  int
+	// worth adds up the rarities of the query's words in a text.
+	worth  func(text []byte) float64
 	damage map[string]error
 	err    error
 }
@@ -178,40 +182,6 @@ func (s *searcher) readable(shard string, records iter.Seq2[*objects.Record, err
 			}
 		}
 	}
-}
-
-// describe reads the best candidates again, to make matches of them.
-func (s *searcher) describe(best []ranked, rarity []float64) []Match {
-	type place struct {
-		shard string
-		seq   uint64
-	}
-	seqs, ranks := map[string][]uint64{}, map[place]int{}
-	for rank, b := range best {
-		seqs[b.shard], ranks[place{b.shard, b.Seq}] = append(seqs[b.shard], b.Seq), rank
-	}
-	c := words.NewCounter(s.terms)
-	worth := func(text []byte) (sum float64) {
-		hits, _ := c.Count(nil, text)
-		for _, h := range hits {
-			sum += rarity[h.Term]
-		}
-		return sum
-	}
-	matches := make([]Match, len(best))
-	for shard, list := range seqs {
-		slices.Sort(list)
-		for r := range s.readable(shard, verify.Pick(s.reader, shard, list)) {
-			if rank := ranks[place{shard, r.Seq}]; !r.Erased {
-				matches[rank] = Match{
-					ID: r.ID, Shard: shard, Seq: r.Seq, Session: r.SessionID, Source: r.Source, Type: r.Type, Time: r.Time.UTC(),
-					Score: math.Round(best[rank].score*1e4) / 1e4, Snippet: words.Snippet(words.Plain(index.Searched(r)), s.width, worth),
-					Count: best[rank].copies, Unverified: r.Unverified,
-				}
-			}
-		}
-	}
-	return slices.DeleteFunc(matches, func(m Match) bool { return m.ID.IsZero() })
 }
 
 // findReplacements looks at all that follows the memory records among the matches, since

@@ -21,6 +21,7 @@ import (
 	"github.com/dsmlog/dsm/internal/engine/store"
 	"github.com/dsmlog/dsm/internal/testkit/storetest"
 	"github.com/dsmlog/dsm/internal/testkit/testenv"
+	"github.com/dsmlog/dsm/objects"
 	"github.com/dsmlog/dsm/repo"
 )
 
@@ -144,7 +145,7 @@ func TestAnEnvelopeIsNotSearched(t *testing.T) {
 	var events []store.Event
 	for _, e := range [][2]string{
 		{"prompt", `{` + envelope + `,"prompt":"alpha"}`},
-		{"hook", `{` + envelope + `,"last_assistant_message":"beta","stop_hook_active":false}`},
+		{"hook", `{` + envelope + `,"effort":{"level":"usage"},"last_assistant_message":"beta","stop_hook_active":false}`},
 		{"model_call", `{"model":"m","text":"gamma","usage":{"input_tokens":1}}`},
 		{"file_change", `{"path":"delta.py","before":null,"after":"abc","diff":"+epsilon"}`},
 		{"hook", `{` + envelope + `}`},
@@ -155,10 +156,49 @@ func TestAnEnvelopeIsNotSearched(t *testing.T) {
 	if matches := find(t, s, "transcript shop stop session prompt message usage tokens before abc", 0); len(matches) != 0 {
 		t.Errorf("found %+v", matches)
 	}
-	for query, snippet := range map[string]string{"alpha": "alpha", "beta": "beta", "gamma": "gamma", "delta": "[delta.py, +epsilon]"} {
+	for query, snippet := range map[string]string{"alpha": "alpha", "beta": "beta", "gamma": "gamma", "delta": "created delta.py +epsilon"} {
 		if matches := find(t, s, query, 0); len(matches) != 1 || matches[0].Snippet != snippet {
 			t.Errorf("%q found %+v", query, matches)
 		}
+	}
+}
+
+func TestAReplyAndTheEndOfItsTurnAreOneMatch(t *testing.T) {
+	s := storeOf(t,
+		store.Event{Type: "model_call", Body: store.Text([]byte(`{"model":"m","text":"It adds."}`))},
+		store.Event{Type: "hook", Body: store.Text([]byte(`{"hook_event_name":"Stop","last_assistant_message":"It adds.","session_crons":[]}`))},
+		store.Event{Type: "hook", Body: store.Text([]byte(`{"hook_event_name":"AfterAgent","prompt":"Mend it.","prompt_response":"It adds."}`))})
+	if matches := find(t, s, "adds", 0); len(matches) != 1 || matches[0].Count != 3 {
+		t.Errorf("found %+v", matches)
+	}
+}
+
+func TestACallThatNeverRanRanksLowAndSaysSo(t *testing.T) {
+	s := newStore(t)
+	call := func(intent, result string) {
+		_, err := s.Append("notes", store.Event{Type: "intent", Body: store.Text([]byte(intent))})
+		storetest.Check(t, err)
+		begun, err := s.Resolve("notes")
+		storetest.Check(t, err)
+		_, err = s.Append("notes", store.Event{Type: "result", Links: []objects.ID{begun.ID}, Body: store.Text([]byte(result))})
+		storetest.Check(t, err)
+	}
+	const remove, refusal = `{"action":"Bash","args":{"command":"rm calc.py"}}`, `{"outcome":"denied","result":"rm calc.py is denied"}`
+	call(`{"action":"Edit","args":{"file_path":"calc.py","old_string":"return a - b","new_string":"return a + b"}}`, `{"outcome":"ok"}`)
+	call(remove, refusal)
+	const query = "why was calc.py changed"
+	if best := find(t, s, query, 1); len(best) != 1 || best[0].Outcome != "ok" || best[0].Snippet != "Edit calc.py -return a - b +return a + b" {
+		t.Errorf("found %+v", best)
+	}
+	pack, err := Context(t.Context(), (*repo.Repo)(s), query, ContextOptions{})
+	if storetest.Check(t, err); !strings.Contains(pack.Text, ", outcome denied) Bash ") {
+		t.Errorf("the pack is\n%s", pack.Text)
+	}
+
+	call(remove, `{"outcome":"ok"}`)
+	call(remove, refusal)
+	if best := find(t, s, "rm", 1); len(best) != 1 || best[0].Seq != 4 || best[0].Outcome != "ok" || best[0].Count != 3 {
+		t.Errorf("with one that ran, found %+v", best)
 	}
 }
 

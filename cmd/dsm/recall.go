@@ -87,6 +87,9 @@ func printMatches(e *env, result *memory.Recalled) error {
 		for _, m := range result.Matches {
 			fmt.Fprintf(w, "%s %s%s %s %s", p.Yellow(m.ID.Short()), p.Cyan(fmt.Sprintf("%s@%d", text.Line(m.Shard), m.Seq)),
 				show.UnverifiedMark(p, m.Unverified), show.Time(m.Time), text.Line(m.Type))
+			if m.Outcome != "" {
+				fmt.Fprintf(w, " (%s)", text.Line(m.Outcome))
+			}
 			if m.Session != "" {
 				fmt.Fprintf(w, " [%s]", text.Line(m.Session))
 			}

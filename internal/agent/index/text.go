@@ -38,13 +38,16 @@ func said(content []byte, name string) []byte {
 var envelope = []string{
 	"agent_id", "agent_transcript_path", "conversation_id", "cursor_version", "cwd", "generation_id", "hook_event_name", "model",
 	"permission_mode", "prompt_id", "session_id", "stop_hook_active", "timestamp", "tool_use_id", "transcript_path", "turn_id",
-	"user_email", "workspace_roots",
+	"user_email", "workspace_roots", "agent_type", "background_tasks", "context_window", "effort", "session_crons",
 }
 
 // unwrapped returns a content as it is, or if it is a hook's payload, what that carries.
 func unwrapped(content []byte) []byte {
 	if !bytes.Contains(content, []byte(`"hook_event_name":`)) || jsonx.Member(content, "hook_event_name") == nil {
 		return content
+	}
+	if reply := jsonx.Member(content, "prompt_response"); reply != nil { // beside the prompt, which has its own entry
+		return reply
 	}
 	return values(content, func(name string) bool { return !slices.Contains(envelope, name) })
 }
@@ -74,7 +77,11 @@ func (s *sealer) gist(r *objects.Record, text []byte) digest {
 		text = longest
 	}
 	kind := encoder(make([]byte, 0, 64))
-	kind.text(r.Type)
+	if r.Type == "hook" { // the end of a turn repeats its reply
+		kind.text(shape.TypeModelCall)
+	} else {
+		kind.text(r.Type)
+	}
 	kind.flag(r.Unverified != "")
 	return s.digest(kind, text)
 }

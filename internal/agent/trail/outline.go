@@ -62,7 +62,9 @@ type sketch struct{ first, last, parent, depth int32 }
 
 // thread is what ordering and nesting need of a session.
 type thread struct {
-	first int32
+	// unplaced has, by a sub-agent's ID, the event of its start if that names no parent.
+	unplaced map[string]int32
+	first    int32
 	// punctual are its steps that are not late, with the latest time so far.
 	punctual []moment
 	nodes    map[string]int32
@@ -169,8 +171,21 @@ func (o *Outline) relate(r *objects.Record, step int32) {
 		case shape.ParentMember:
 			parent, _ := jsonx.String(value)
 			o.children = append(o.children, child{step, t, strings.Clone(parent)})
+			if len(t.unplaced) > 0 {
+				if start, waits := t.unplaced[subagentOf(r)]; waits {
+					o.children = append(o.children, child{start, t, strings.Clone(parent)})
+					delete(t.unplaced, subagentOf(r))
+				}
+			}
 		}
 	})
+	// Claude Code tells which call started a sub-agent only after it has told of the start.
+	if r.Type == "hook" && jsonx.Text(r.Content, "hook_event_name") == "SubagentStart" && shape.ParentOf(r) == "" && subagentOf(r) != "" {
+		if t.unplaced == nil {
+			t.unplaced = map[string]int32{}
+		}
+		t.unplaced[strings.Clone(subagentOf(r))] = step
+	}
 	if late {
 		at.micros = shape.TimeOf(r).UnixMicro()
 		o.late = append(o.late, lateStep{moment: at, thread: t})
@@ -180,6 +195,14 @@ func (o *Outline) relate(r *objects.Record, step int32) {
 		at.micros = max(at.micros, t.punctual[n-1].micros)
 	}
 	t.punctual = append(t.punctual, at)
+}
+
+// subagentOf returns the sub-agent that a hook's event or intent comes from, or "".
+func subagentOf(r *objects.Record) string {
+	if r.Type == "hook" {
+		return jsonx.Text(r.Content, "agent_id")
+	}
+	return jsonx.Text(jsonx.Member(r.Metadata, "hook"), "agent_id")
 }
 
 // Conversation uses the outline up. src is where the records came from.

@@ -193,6 +193,10 @@ func (g Gist) ofCodingAgent(value []byte, response jsonx.Fields) Gist {
 		}
 	} else if strings.HasPrefix(g.Text, "<untrusted_context") {
 		g.unwrapGemini(failed)
+	} else if strings.HasPrefix(g.Text, "Exit code: 0\nWall time: ") { // Codex's, around a patch's
+		if _, output, wrapped := strings.Cut(g.Text, " seconds\nOutput:\n"); wrapped {
+			g.Text = output
+		}
 	}
 	return g
 }

@@ -86,6 +86,9 @@ func (r *recording) state() *state {
 // note records the whole payload.
 func (r *recording) note(kind string) error {
 	about := record.Action{Labels: r.labels, Args: r.members["tool_input"], Dir: cmp.Or(r.text("cwd"), r.startDir())}
+	if parent := r.parent(); parent != "" {
+		about.Labels = r.with(transcript.Nested(nil, "", parent))
+	}
 	if r.members.Has("file_path") { // Cursor's events on files
 		about.Args = r.data
 	}

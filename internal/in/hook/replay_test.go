@@ -27,10 +27,13 @@ func TestASessionReadsAsAConversation(t *testing.T) {
 		if !regexp.MustCompile(`(?m)`+strings.Join(inOrder, `(?s:.*)`)).MatchString(replay) || strings.Count(replay, "It adds now.") != 1 || len(replay) > 8000 {
 			t.Errorf("replay is\n%s", replay)
 		}
+		if regexp.MustCompile(`(?m)^\w+ \S+ (Subagent|UserPromptSubmit)|updated code|Updated the following`).MatchString(replay) {
+			t.Errorf("a sub-agent's event is not under its call, or an edit is told twice, in\n%s", replay)
+		}
 		if !strings.Contains(log, " prompt Mend calc.py.\n") || !strings.Contains(log, " $ seq 40000\n") {
 			t.Errorf("the log is\n%s", log)
 		}
-		for _, envelope := range []string{"transcript_path", "session_id", "untrusted_context", "stdout", `"command"`} {
+		for _, envelope := range []string{"transcript_path", "session_id", "untrusted_context", "stdout", `"command"`, "Wall time"} {
 			if strings.Contains(replay+log, envelope) {
 				t.Errorf("%s shows in\n%s%s", envelope, replay, log)
 			}

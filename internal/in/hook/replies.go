@@ -91,7 +91,9 @@ func (r *recording) parent() string {
 	if id == "" || path == "" || r.format == nil {
 		return ""
 	}
-	if child := r.format.Child(path, r.session(), id); child != "" {
+	if own := r.text("agent_transcript_path"); own != "" {
+		path = own
+	} else if child := r.format.Child(path, r.session(), id); child != "" {
 		path = child
 	}
 	return r.parentOf(path)

@@ -46,12 +46,13 @@ func (c *Conversation) Step(s trail.Step) error {
 		data = nil
 	}
 	c.line(c.Palette.Yellow(r.ID.Short()), " ", c.Palette.Dim(Time(shape.TimeOf(r))), " ", c.title(r, g), spaced(text.Line(string(data))), c.remarks(r))
-	if g.Kind == trail.Edit && slices.ContainsFunc(s.Changes, hasDiff) {
+	isShown := g.Kind == trail.Edit && slices.ContainsFunc(s.Changes, hasDiff)
+	if isShown {
 		g.Diff = "" // what was done follows
 	}
 	c.body(r, g, outputLines)
 	for i, result := range s.Results {
-		c.result(r, g.Kind, result, i == len(s.Results)-1)
+		c.result(r, g.Kind, result, isShown, i == len(s.Results)-1)
 	}
 	if r.Type == shape.TypeIntent && len(s.Results) == 0 {
 		c.line("  → ", c.Palette.Red("no result"))
@@ -137,7 +138,8 @@ func (c *Conversation) remarks(r *objects.Record) string {
 	return mark
 }
 
-func (c *Conversation) result(intent *objects.Record, kind trail.Kind, r *objects.Record, last bool) {
+// result leaves out a tool's account of a good edit that is shown as a diff.
+func (c *Conversation) result(intent *objects.Record, kind trail.Kind, r *objects.Record, isShown, last bool) {
 	g, lines := trail.GistOf(r), outputLines
 	outcome := c.outcome(g)
 	if g.Kind == trail.Erased {
@@ -145,6 +147,9 @@ func (c *Conversation) result(intent *objects.Record, kind trail.Kind, r *object
 	}
 	if g.Outcome == shape.OK && (kind == trail.Read || kind == trail.Edit) {
 		lines = glimpseLines
+	}
+	if g.Outcome == shape.OK && isShown && !c.Full {
+		g.Text = ""
 	}
 	var brief string
 	if isBrief(g.Data) && g.Text == "" {

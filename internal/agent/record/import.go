@@ -75,7 +75,7 @@ func (m *Importer) Write(answers []Answered, events []Told) error {
 			m.reach.note(op, op.last)
 		case op.withheld:
 			tally.Withheld++
-		case op.stage() == 0 && (op.intent != nil || op.call != nil || op.Rule == told):
+		case op.intent != nil || op.call != nil || op.Rule == told || op.Rule == caused:
 			tally.Present++
 		}
 	}

@@ -60,6 +60,16 @@ func Stats(w io.Writer, p Palette, by string, s *trail.Stats) error {
 	if rows = append(rows, totalsRow("total", &s.Total)); by == "" {
 		rows = [][]string{rows[0][1:], rows[1][1:]}
 	}
+	// A 0 would mislead where a group cannot have any: a model has no actions, and an action no tokens.
+	actions, files, calls := slices.Index(header, "ACTIONS"), slices.Index(header, "FILES"), slices.Index(header, "CALLS")
+	for i, row := range rows {
+		switch by {
+		case "model":
+			rows[i] = slices.Delete(row, actions, calls)
+		case "action":
+			rows[i] = row[:files]
+		}
+	}
 	if err := Table(w, p, rows); err != nil {
 		return err
 	}

@@ -1,9 +1,11 @@
 package main
 
 import (
+	"errors"
 	"io"
 	"strings"
 
+	"github.com/dsmlog/dsm/internal/base/fault"
 	"github.com/dsmlog/dsm/internal/base/text"
 	"github.com/dsmlog/dsm/internal/out/bundle"
 )
@@ -35,6 +37,11 @@ func (c *bundleCmd) Run(e *env) error {
 		result, err = bundle.Write(e.Context(), w, s, options)
 		return err
 	})
+	if errors.Is(err, fault.ErrNotFound) {
+		if hint := wholeSessionHint(e, s, c.Session); hint != "" {
+			return fault.NotFound("there is no session %.80q", c.Session).WithHint("%s", hint)
+		}
+	}
 	if err != nil {
 		return err
 	}

@@ -8,6 +8,8 @@ import (
 	"github.com/dsmlog/dsm/internal/base/input"
 	"github.com/dsmlog/dsm/internal/base/text"
 	"github.com/dsmlog/dsm/internal/engine/remote"
+	"github.com/dsmlog/dsm/internal/engine/verify"
+	"github.com/dsmlog/dsm/internal/format/shape"
 	"github.com/dsmlog/dsm/internal/out/show"
 	"github.com/dsmlog/dsm/repo"
 	"github.com/dsmlog/dsm/seal"
@@ -54,8 +56,24 @@ func (c *eraseCmd) Run(e *env) (err error) {
 		return cmp.Or(e.PrintJSON(erasure), err)
 	default:
 		printErasure(e, erasure)
+		c.hint(e, s, erasure)
 	}
 	return err
+}
+
+// hint says where the user may think more is gone than is.
+func (c *eraseCmd) hint(e *env, r verify.Source, erasure *seal.Erasure) {
+	if erasure.Bodies == 0 {
+		if hint := wholeSessionHint(e, r, c.Session, c.Shard); hint != "" {
+			e.Notef("hint: %s", hint)
+		}
+	}
+	for _, rev := range c.Revs {
+		if entry, err := r.Resolve(rev); err == nil && entry.SessionID != "" && shape.IsRetold(entry.Type) {
+			e.Notef("hint: other entries of a session often repeat the text; find them with: dsm erase --shard %s --grep TEXT --dry-run", text.Line(entry.Shard))
+			return
+		}
+	}
 }
 
 // printErasure keeps stdout for the new records' IDs, unless there are none to be made.

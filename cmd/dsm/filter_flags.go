@@ -52,6 +52,15 @@ func (e *env) session(r verify.Source, name string, shards ...string) (string, e
 	return id, err
 }
 
+// wholeSessionHint is for a command that takes only a whole ID, and found nothing. It
+// returns "" unless the name would stand for a session in reading.
+func wholeSessionHint(e *env, r verify.Source, name string, shards ...string) string {
+	if id, err := source.Session(e.Context(), r, name, shards...); err == nil && id != name {
+		return fmt.Sprintf("no session has the ID %s, and this command takes only a whole one: --session %s", text.Line(name), text.Line(text.Shell(id)))
+	}
+	return ""
+}
+
 // sessionFilter is session for a listing, which is just empty if the session is not found.
 func (e *env) sessionFilter(r verify.Source, name string, shards ...string) (string, error) {
 	id, err := e.session(r, name, shards...)

@@ -11,3 +11,9 @@ func PromptText(content []byte) string {
 	}
 	return text
 }
+
+// IsRetold reports whether an agent's other entries tend to hold the text of one of that
+// type: a change is in its call, and a prompt or a reply in the event that ends its turn.
+func IsRetold(kind string) bool {
+	return kind == TypeFileChange || kind == TypePrompt || kind == TypeModelCall
+}

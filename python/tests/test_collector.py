@@ -11,6 +11,7 @@ from langgraph.types import Command, interrupt
 from support import Repository
 
 import dsm
+from dsm.langchain import _pauses
 
 
 class Collector:
@@ -121,3 +122,22 @@ def test_reading_says_why_it_cannot(remote):
         with pytest.raises(dsm.Error, match="can only write") as raised:
             read()
         assert raised.value.code == "refused"
+
+
+def test_another_process_resumes_by_the_call_id(repo, collector, remote):
+    @tool("refund")
+    def ask(order: int) -> str:
+        """Asks first."""
+        return interrupt("Sure?")
+
+    graph = agent(asks(("refund", 1)), tools=[ask], interrupt_before=["tools"])
+    for given in (QUESTION, None, Command(resume="yes")):
+        if isinstance(given, Command):
+            collector.kill()
+        graph.invoke(given, config(recorder=dsm.Recorder(remote)))
+        remote.close()
+        _pauses._unreadable.clear()
+        _pauses._paused_here.clear()
+    collector.start()
+    remote.append("sessions", "delivers the spool first")
+    assert story(repo) == [("refund", 1, "paused", "paused", "ok")]

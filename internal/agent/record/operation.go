@@ -20,6 +20,8 @@ const (
 	always rule = "always"
 	// begin appends the intent unless the call has one.
 	begin rule = "begin"
+	// resume appends the entry if the call is paused, and otherwise the intent.
+	resume rule = "resume"
 	// answer appends the result unless the call has it, and the intent if that is missing.
 	answer rule = "answer"
 	// settle is answer for what is told after the fact, and perhaps more than once.

@@ -102,6 +102,8 @@ func (op *operation) isWhole() bool {
 	switch op.Rule {
 	case begin:
 		return op.intent != nil
+	case resume:
+		return op.intent != nil && op.entry != nil
 	case answer, settle:
 		return op.intent != nil || op.entry != nil || op.OnlyIfBegun
 	case always, closeOpen, once, caused, told:

@@ -110,6 +110,12 @@ func (p *plan) weigh(op *operation, later []*operation) {
 		op.written = p.add(op, op.entry, false, links...)
 	case begin:
 		p.begin(op, l.latest(op.Key))
+	case resume:
+		if c := l.latestOpen(op.Key); c != nil && len(c.pauses) > 0 {
+			op.call, op.written = c, p.add(op, op.entry, false, c.at)
+		} else {
+			p.addIntent(op, false)
+		}
 	case answer, settle:
 		p.answer(op, l, later)
 	case closeOpen:
@@ -280,7 +286,7 @@ func (p *plan) add(op *operation, e *entry, late bool, links ...*place) *place {
 	}
 	if event.As = op.agent; op.agent != "" {
 		var tag Tag
-		if e == op.entry || op.entry == nil { // on its last entry, so that all of it is there if that is
+		if e == op.entry || op.entry == nil || op.Rule == resume { // on its last entry, so that all of it is there if that is
 			tag = op.tag
 		}
 		event.Metadata = tag.On(event.Metadata)

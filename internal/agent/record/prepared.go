@@ -4,6 +4,8 @@ import (
 	"sync"
 
 	"github.com/dsmlog/dsm/internal/agent/redact"
+	"github.com/dsmlog/dsm/internal/format/shape"
+	"github.com/dsmlog/dsm/objects"
 )
 
 // Prepared is an event of a client that pairs its own calls. What it stores has no secrets.
@@ -35,7 +37,26 @@ func PrepareIntent(redactor redact.Redactor, a Action, strict bool) (Prepared, r
 	c := Composer{Redactor: redactor}
 	secrets := c.forCall(a)
 	e := c.intent(secrets, a)
-	return Prepared{op: &operation{Rule: begin, Session: e.SessionID, intent: e, stops: strict}}, secrets
+	return Prepared{op: &operation{Rule: begin, Session: e.SessionID, Key: hashKey(a.Key), KeyRepeats: a.KeyRepeats, intent: e, stops: strict}}, secrets
+}
+
+// typeResume is the type of entry with which a paused call goes on.
+const typeResume = "resume"
+
+// OrResume has a collector write an intent as the resumption of the paused call with its
+// key, if there is one. It serves an agent that cannot read the trail to find that call.
+func (p Prepared) OrResume() Prepared {
+	again := *p.op.intent
+	again.Type, p.op.Rule, p.op.entry = typeResume, resume, &again
+	return p
+}
+
+// callIn returns the intent of the call that an entry answers or resumes.
+func callIn(r *objects.Record) (intent objects.ID, ok bool) {
+	if r.Type == typeResume && len(r.Links) > 0 {
+		return r.Links[0], true
+	}
+	return shape.IntentOf(r)
 }
 
 // PrepareResult takes the redactor for labels, and the one that came with the intent.

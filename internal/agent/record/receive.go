@@ -217,6 +217,11 @@ func (b *boundedBuffer) Write(data []byte) (int, error) {
 
 // add puts an operation in the run, with IDs for the names that its sender's spool gave.
 func (in *reception) add(op *operation) error {
+	if op.Rule == resume { // it looks for the pause in the trail
+		if err := in.flush(); err != nil {
+			return err
+		}
+	}
 	var links []Ref
 	for _, link := range op.Links {
 		if link.time != 0 {
@@ -248,7 +253,7 @@ func (in *reception) resolve(key string) (id objects.ID, err error) {
 	entry, err := in.Earlier(TagFor(in.options.Store.Agent, in.options.Shard, key))
 	if entry == nil {
 		return id, unlessFinal(err)
-	} else if intent, isResult := shape.IntentOf(entry); isResult { // which brought its intent along
+	} else if intent, follows := callIn(entry); follows { // the name is that of the intent which came with it
 		return intent, nil
 	}
 	return entry.ID, nil

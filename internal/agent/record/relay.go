@@ -106,7 +106,7 @@ func (p Prepared) Found(r *objects.Record) {
 	at := &place{id: r.ID, shard: r.Shard}
 	if op.written = at; op.intent != nil && r.Type == shape.TypeIntent {
 		op.call = &callState{at: at}
-	} else if intent, ok := shape.IntentOf(r); ok {
+	} else if intent, ok := callIn(r); ok {
 		op.call = &callState{at: &place{id: intent, shard: r.Shard}}
 	}
 }
@@ -215,7 +215,7 @@ func (r *Recorder) earlierRefusal(op *operation) (Decision, error) {
 	} else if op.intent == nil {
 		return RefusalOf(s, op.found, op.Links[0].ID)
 	}
-	return RefusalOf(s, op.found, op.found.ID)
+	return RefusalOf(s, op.found, op.ref().ID)
 }
 
 // RefusalOf returns the decision that has stopped an intent's action since an entry of its call.

@@ -38,12 +38,19 @@ type captured struct {
 func (s *server) captureIntent(r *request) (string, *captured, error) {
 	action, strict, ask := r.required("action", ""), r.flag("strict"), true
 	r.decode("ask", "true or false", &ask)
+	callID, resumes := r.text("call_id", ""), r.flag("resumes")
+	if resumes && (callID == "" || s.remote == nil && s.collector == nil) {
+		r.fail(fault.Invalid("resumes takes a call_id and a collector").WithHint("with a repository, find the intent and link a resume to it"))
+	}
 	shard, labels, err := s.captureLabels(r)
 	if err != nil {
 		return "", nil, err
 	}
-	a := record.Action{Labels: labels, Name: action, Args: r.raw("args"), Dir: "."}
+	a := record.Action{Labels: labels, Name: action, Args: r.raw("args"), Dir: ".", Key: callID, KeyRepeats: true}
 	event, secrets := record.PrepareIntent(*s.recording.redactor, a, strict)
+	if resumes {
+		event = event.OrResume()
+	}
 	if ask {
 		event = event.Before(a)
 	}

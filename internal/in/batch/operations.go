@@ -57,7 +57,7 @@ var operations = map[string]operation{
 	},
 
 	"capture.intent": {
-		members: []string{"shard", "action", "args", "session_id", "source", "metadata", "redact", "strict", "ask"},
+		members: []string{"shard", "action", "args", "session_id", "source", "metadata", "redact", "strict", "ask", "call_id", "resumes"},
 		capture: (*server).captureIntent,
 	},
 	"capture.result": {

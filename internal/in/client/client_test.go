@@ -264,12 +264,13 @@ func TestEventsStayTheirAgents(t *testing.T) {
 	r.set(away)
 	run(sender(first, record.Options{}), "first")
 	r.set(nil)
+	_ = sender(r.client("dsm_mistyped"), record.Options{}).Event("nobody's", labels, nil)
 
 	other := r.client(r.AddToken("other"))
 	run(sender(other, record.Options{}), "other")
 	flush(t, other)
 	r.Expect("intent other", "ok<0")
-	if left, _ := other.Stranded(); left.Events != 2 {
+	if left, _ := other.Stranded(); left.Events != 3 {
 		t.Errorf("stranded are %+v", left)
 	}
 
@@ -311,6 +312,33 @@ func TestTheCollectorRedactsToo(t *testing.T) {
 	}
 	if bytes.Contains(records[1].Content, []byte(r.Token)) {
 		t.Error("the token is in the trail")
+	}
+}
+
+func TestNoMixOfMembersHarmsTheTrail(t *testing.T) {
+	r, random := newRig(t, collector.Options{}), rand.New(rand.NewPCG(1, 0))
+	rules := []string{"always", "begin", "resume", "answer", "settle", "close", "once", "caused", "told"}
+	members := []string{
+		`"key":"k"`, `"key_repeats":true`, `"only_if_begun":true`, `"dated":true`, `"refusal":true`, `"outcome":"paused"`, `"since":"2001-01-01T00:00:00Z"`,
+		`"links":["spooled:1:0000000000000000"]`, `"intent":{"type":"intent"}`, `"intent":{"type":"intent"}`, `"entry":{"type":"result"}`, `"entry":{"type":"session_end"}`,
+	}
+	ways := []string{``, `"late":true`, `"verbatim":true`, `"imported":{}`, `"asks":true`, `"asks":true,"requires":true,"judged":[0,0,0]`}
+	taken := 0
+	for i := range 400 {
+		body := fmt.Sprintf(`[{"rule":%q,"time":"2020-01-01T00:00:00Z","nonce":[1,%d],"sending":{%s}`, rules[random.IntN(len(rules))], i%200, ways[random.IntN(len(ways))])
+		for _, member := range members {
+			if random.IntN(5) < 2 {
+				body += "," + member
+			}
+		}
+		if got := r.Do(http.MethodPost, "/v1/record", r.Token, strings.NewReader(body+"}]\n"), "Dsm-Shard", recordtest.Shard); got.Status == http.StatusOK {
+			taken++
+		} else if got.Status != http.StatusBadRequest {
+			t.Fatalf("%s: %+v", body, got)
+		}
+	}
+	if len(r.Records()) == 0 || taken == 0 {
+		t.Error("nothing was taken")
 	}
 }
 

@@ -9,6 +9,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 	"sync"
 
 	"github.com/dsmlog/dsm/internal/agent/record"
@@ -18,7 +19,8 @@ import (
 	"github.com/dsmlog/dsm/objects"
 )
 
-const noteSuffix = ".json"
+// A note of a try is a file of its own, so that it can never replace an answer.
+const noteSuffix, triedSuffix = ".json", ".tried"
 
 // home is what this user's machine remembers of one token. Each has its own spool, so no
 // agent's events can be sent as another's.
@@ -49,9 +51,11 @@ func homeOf(server, token string) (dir string) {
 func (h *home) Dir() string { return h.dir }
 
 func readNote(dir string) *note {
-	text, _ := os.ReadFile(dir + noteSuffix) // there may be none yet
-	if n := new(note); json.Unmarshal(text, n) == nil {
-		return n
+	for _, suffix := range []string{noteSuffix, triedSuffix} {
+		text, _ := os.ReadFile(dir + suffix) // there may be none yet
+		if n := new(note); json.Unmarshal(text, n) == nil {
+			return n
+		}
 	}
 	return nil
 }
@@ -59,8 +63,8 @@ func readNote(dir string) *note {
 // others returns the notes of this user's other tokens, by their directories.
 func (h *home) others() map[string]*note {
 	notes := map[string]*note{}
-	for _, path := range disk.Glob(filepath.Dir(h.dir), "*"+noteSuffix) {
-		if dir := path[:len(path)-len(noteSuffix)]; dir != h.dir {
+	for _, path := range disk.Glob(filepath.Dir(h.dir), "*") {
+		if dir := strings.TrimSuffix(path, filepath.Ext(path)); dir != h.dir {
 			if n := readNote(dir); n != nil {
 				notes[dir] = n
 			}
@@ -74,7 +78,7 @@ func (h *home) others() map[string]*note {
 func (h *home) Binds() bool {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	if own := readNote(h.dir); own != nil || h.told != nil {
+	if own := readNote(h.dir); own != nil && own.Agent != "" || h.told != nil {
 		return own != nil && own.Bound || h.told != nil && h.told.Bound
 	}
 	for _, other := range h.others() {
@@ -90,16 +94,28 @@ func (h *home) learn(standing record.Standing) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	h.told = &note{standing, h.address}
-	if kept := readNote(h.dir); kept != nil && *kept == *h.told || disk.MakeRoot(filepath.Dir(h.dir), 0o700) != nil {
-		return
+	if kept := readNote(h.dir); kept == nil || *kept != *h.told {
+		h.keep(h.dir+noteSuffix, h.told)
 	}
-	_ = disk.ToFile(h.dir+noteSuffix, func(string) error { return nil }, func(w io.Writer) error { return json.NewEncoder(w).Encode(h.told) })
+}
+
+// unanswered lets other tokens tell of what waits under one that has never had an answer.
+func (h *home) unanswered() {
+	if readNote(h.dir) == nil {
+		h.keep(h.dir+triedSuffix, &note{Server: h.address})
+	}
+}
+
+func (h *home) keep(path string, n *note) {
+	if disk.MakeRoot(filepath.Dir(path), 0o700) == nil {
+		_ = disk.ToFile(path, func(string) error { return nil }, func(w io.Writer) error { return json.NewEncoder(w).Encode(n) })
+	}
 }
 
 // spools returns the token's directory, after those of the tokens that the same collector has
 // called the same agent's.
 func (h *home) spools() (dirs []string) {
-	if own := readNote(h.dir); own != nil {
+	if own := readNote(h.dir); own != nil && own.Agent != "" {
 		for dir, other := range h.others() {
 			if other.Repository == own.Repository && other.Agent == own.Agent {
 				dirs = append(dirs, dir)

@@ -67,6 +67,7 @@ func (c *Client) post(ctx context.Context, path, shard string, body []*io.Sectio
 		return err
 	})
 	if err != nil {
+		c.unanswered()
 		return nil, fmt.Errorf("the collector at %s: %w", c.server, err)
 	}
 	return reply, nil

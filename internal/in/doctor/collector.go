@@ -97,7 +97,7 @@ func (x *exam) checkBacklog(to *client.Client, settings client.Settings) {
 		}
 		x.fail(name, hint, "the trail lacks %s since %s: %s", text.Count(own.Events+own.Lost, "event", "events"), stamp(own.Oldest), own.Reason)
 	case others.Events+others.Lost > 0:
-		x.pass(name, "nothing waits under this token; another agent's has %s waiting", text.Count(others.Events+others.Lost, "event", "events"))
+		x.pass(name, "nothing waits under this token; another has %s waiting", text.Count(others.Events+others.Lost, "event", "events"))
 	default:
 		x.pass(name, "nothing waits to be written")
 	}

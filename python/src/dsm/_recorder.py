@@ -194,6 +194,8 @@ class Call:
         self._over = False
         #: Is told the intent and the outcome of each result.
         self._watcher: Callable[[str, Outcome], None] | None = None
+        #: The members by which a collector finds the call again, if it pauses.
+        self._pairing = ""
 
     def _begin(self) -> None:
         with self._lock:
@@ -203,7 +205,7 @@ class Call:
             self._stop_if_due(written)
 
     def _write_intent(self, metadata: Metadata, *, stops: bool = False) -> str | Error:
-        given = self._labels + self._content + members({"metadata": metadata})
+        given = self._labels + self._content + self._pairing + members({"metadata": metadata})
         if not stops:
             given += ',"ask":false'
         written = self._recorder._write("intent", self._session, given, stops=stops)

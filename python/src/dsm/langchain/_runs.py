@@ -16,6 +16,7 @@ from uuid import UUID
 from .._recorder import Call, Recorder
 from .._scope import Scope, described, serials
 from .._tables import trim
+from .._values import members
 
 if TYPE_CHECKING:
     from ._asks import Ask
@@ -172,6 +173,9 @@ class Run:
         call = Call(self.recorder, self.session, name, args, described(self.scope, metadata))
         if self.thread and self.recorder.client._program.is_remote:
             call._watcher = self.thread.watcher((self.trail, self.session), name, args, metadata)
+            if call_id := metadata.get("tool_call_id"):
+                key = f"{self.thread.id}\n{name}\n{call_id}"
+                call._pairing = members({"call_id": key, "resumes": self.thread.continues})
         return call
 
     def model_call(

@@ -205,7 +205,7 @@ func stable(r *objects.Record) string {
 	return text
 }
 
-func TestASilentCollectorIsWaitedForOnce(t *testing.T) {
+func TestASilentCollectorLosesNothing(t *testing.T) {
 	r := newRig(t, collector.Options{})
 	c := r.client(r.Token)
 	r.set(func(_ http.ResponseWriter, request *http.Request, _ http.Handler) { <-request.Context().Done() })

@@ -149,7 +149,13 @@ func TestThePolicyIsTheCollectors(t *testing.T) {
 	s := newSite(t)
 	s.fails(125, "dsm run --policy -- touch made", "denied")
 	s.owner.Sh(`dsm identity register bot; echo '{"agents":["*"],"forbidden_actions":["rm"],"approval_required":["echo"]}' | dsm policy set -`)
-	s.fails(125, "dsm run -- rm calc.py", "denied")
+	s.fails(125, "dsm run --strict -- rm calc.py", "denied") // it learns here that it is bound
+	for range 2 {
+		event := `{"hook_event_name":"PreToolUse","session_id":"s","tool_name":"rm","tool_input":{},"tool_use_id":"t1"}`
+		if out := s.user.Try("dsm hook --agent claude <<<'" + event + "'"); out.Code != 2 || !strings.Contains(out.Stderr, "denied") {
+			t.Errorf("the hook gave %+v", out)
+		}
+	}
 	s.fails(1, "dsm session act $(dsm session start) rm", "denied")
 	s.fails(125, "dsm run --watch -- rm calc.py", "--watch")
 	s.fails(125, "dsm run -- echo "+secret, "approval")
@@ -171,7 +177,7 @@ func TestThePolicyIsTheCollectors(t *testing.T) {
 	s.start()
 	s.user.Sh("dsm flush --wait 1m")
 	s.owner.Sh("dsm policy verify")
-	s.owner.ExpectActions("touch => denied", "rm => denied", "rm => denied", "echo => paused", "echo => paused", "echo => ok", "touch => denied")
+	s.owner.ExpectActions("touch => denied", "rm => denied", "rm => denied", "rm => denied", "echo => paused", "echo => paused", "echo => ok", "touch => denied")
 	if strings.Contains(s.owner.Sh("dsm log --json"), secret) {
 		t.Error("what was judged is in the trail")
 	}

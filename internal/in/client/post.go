@@ -13,7 +13,6 @@ import (
 	"time"
 
 	"github.com/dsmlog/dsm/internal/agent/record"
-	"github.com/dsmlog/dsm/internal/base/disk"
 	"github.com/dsmlog/dsm/internal/base/endpoint"
 	"github.com/dsmlog/dsm/internal/base/fault"
 	"github.com/dsmlog/dsm/internal/base/jsonx"
@@ -101,7 +100,7 @@ func (c *Client) try(ctx context.Context, path, shard string, body []*io.Section
 	if err != nil {
 		return nil, failure(ctx, err)
 	}
-	defer disk.Close(response.Body)
+	defer response.Body.Close()
 	reply, err := io.ReadAll(io.LimitReader(response.Body, maxReply))
 	if err != nil {
 		return nil, failure(ctx, err)

@@ -43,7 +43,7 @@ func (s *events) read(body io.Reader, take func(data []byte) bool) {
 				id = string(value)
 			case "retry":
 				if millis, err := strconv.ParseUint(string(value), 10, 31); err == nil {
-					s.retry = max(time.Duration(millis), 1) * time.Millisecond
+					s.retry = time.Duration(max(millis, 1)) * time.Millisecond
 				}
 			}
 			if len(line) > 0 {

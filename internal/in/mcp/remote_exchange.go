@@ -16,7 +16,6 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/dsmlog/dsm/internal/base/disk"
 	"github.com/dsmlog/dsm/internal/base/endpoint"
 	"github.com/dsmlog/dsm/internal/base/jsonx"
 )
@@ -112,7 +111,7 @@ func (x *exchange) post(mayRenew bool) *failure {
 	if err != nil {
 		return &failure{why: "the server cannot be reached: " + endpoint.Cause(err).Error(), mayHaveRun: sent.Load()}
 	}
-	defer disk.Close(response.Body)
+	defer response.Body.Close()
 	x.wrote()
 	session := request.Header.Get(sessionHeader)
 	if response.StatusCode == http.StatusNotFound && session != "" && mayRenew && x.renew(session) {
@@ -176,9 +175,10 @@ func (x *exchange) take(data []byte) {
 		}
 		delete(x.awaited, idKey(m.id))
 		x.mu.Lock()
-		if x.method == "initialize" {
+		switch x.method {
+		case "initialize":
 			x.bridge.revision = jsonx.Text(m.result, "protocolVersion")
-		} else if x.method == "tools/list" {
+		case "tools/list":
 			for _, tool := range jsonx.Elements(jsonx.Member(m.result, "tools")) {
 				x.mirrored[jsonx.Text(tool, "name")] = mirrorsOf(jsonx.Member(tool, "inputSchema"), nil)
 			}
@@ -241,7 +241,8 @@ func (b *bridge) reconnect(ctx context.Context, stream *events, take func([]byte
 			stream.read(response.Body, take)
 			failed = -1
 		}
-		if disk.Close(response.Body); response.StatusCode == http.StatusMethodNotAllowed || response.StatusCode == http.StatusNotFound {
+		_ = response.Body.Close() // it was only read
+		if response.StatusCode == http.StatusMethodNotAllowed || response.StatusCode == http.StatusNotFound {
 			return
 		}
 	}
@@ -270,7 +271,7 @@ func (b *bridge) hangUp() {
 	defer cancel()
 	if request := b.request(ctx, http.MethodDelete, nil); request.Header.Get(sessionHeader) != "" {
 		if response, err := b.http.Do(request); err == nil {
-			disk.Close(response.Body)
+			_ = response.Body.Close()
 		}
 	}
 }

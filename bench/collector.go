@@ -222,7 +222,8 @@ func hookBesideRelease(e *env, t *table) error {
 		hook.program = binary
 		trials = append(trials, func() (time.Duration, error) {
 			calls++
-			payload := fmt.Appendf(nil, `{"session_id":"s","cwd":%[3]q,"hook_event_name":"PreToolUse",`+claudeCall+`}`, calls, eventList(1, nil)[0], r.dir)
+			payload := fmt.Appendf(nil, `{"session_id":"s","cwd":%q,"hook_event_name":"PreToolUse","tool_name":"act","tool_use_id":"call-%d","tool_input":%s}`,
+				r.dir, calls, eventList(1, nil)[0])
 			if err := os.WriteFile(input, payload, 0o600); err != nil {
 				return 0, err
 			}
@@ -231,7 +232,7 @@ func hookBesideRelease(e *env, t *table) error {
 	}
 	times, err := medians(processRounds, trials...)
 	if err == nil {
-		t.add("`dsm hook` as a process, with the collector linked in", took(times[0]), took(times[1]).of("the release"), atMost(1.15))
+		t.add("`dsm hook` as a process, for a tool that changes no file", took(times[0]), took(times[1]).of("the release"), atMost(1.15))
 	}
 	return err
 }

@@ -57,7 +57,8 @@ func (o *OpenCalls) Forget(intent Ref) {
 	delete(o.newer, intent)
 }
 
-func (o *OpenCalls) empty() bool {
+// Empty reports whether no call is remembered.
+func (o *OpenCalls) Empty() bool {
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	return len(o.newer)+len(o.older) == 0

@@ -5,6 +5,8 @@
 package record
 
 import (
+	"crypto/rand"
+	"fmt"
 	"os"
 	"path/filepath"
 	"sync"
@@ -195,4 +197,11 @@ func unrecordable(err error) Decision {
 func (r *Recorder) Redact(data []byte) []byte {
 	clean, _ := r.options.Redactor.Apply(data)
 	return clean
+}
+
+// NewSessionID makes up the ID of a session that starts now.
+func NewSessionID(now time.Time) string {
+	var random [6]byte
+	_, _ = rand.Read(random[:]) // never fails
+	return fmt.Sprintf("session_%d_%x", now.Unix(), random)
 }

@@ -2,13 +2,10 @@ package record
 
 import (
 	"cmp"
-	"crypto/rand"
 	"errors"
-	"fmt"
 	"slices"
 	"strings"
 	"sync"
-	"time"
 	"unicode/utf8"
 
 	"github.com/dsmlog/dsm/internal/base/fault"
@@ -46,7 +43,7 @@ func (r *Sessions) Start(c Composer, labels Labels, limits Limits) (session stri
 	if err != nil {
 		return "", entry, err
 	}
-	start := c.event(c.Redactor, shape.TypeStart, Labels{Metadata: labels.Metadata}, nil)
+	start := c.Event(shape.TypeStart, labels.Metadata, nil)
 	entry, err = r.record(c, start, labels.Source, func(e *store.Event) ([]store.Event, error) {
 		if session = labels.SessionID; session == "" {
 			session = NewSessionID(e.Time)
@@ -72,10 +69,10 @@ func (r *Sessions) Act(c Composer, a Action) (objects.ID, error) {
 	if r.agent != "" {
 		c.Redactor = c.Redactor.Remote()
 	}
-	labels, secrets := a.Labels, c.forCall(a)
-	a.Labels = Labels{Metadata: a.Metadata}
+	labels := a.Labels
+	intent, secrets := c.Intent(a)
 	var hit *breach
-	id, err := r.record(c, c.intent(secrets, a), labels.Source, func(e *store.Event) ([]store.Event, error) {
+	id, err := r.record(c, intent, labels.Source, func(e *store.Event) ([]store.Event, error) {
 		s, err := r.join(labels.SessionID, e)
 		if err != nil {
 			return nil, err
@@ -101,13 +98,13 @@ func (r *Sessions) Act(c Composer, a Action) (objects.ID, error) {
 // Confirm records a result of the intent that rev names, unless that has its final one.
 func (r *Sessions) Confirm(c Composer, rev, source string, result Result) (objects.ID, error) {
 	var intent Ref
-	if intent.UnmarshalText([]byte(rev)) != nil && !r.calls.empty() {
+	if intent.UnmarshalText([]byte(rev)) != nil && !r.calls.Empty() {
 		if found, err := FindEntry(r.store, r.name, rev); err == nil { // or else it is not found below
 			intent.ID = found.ID
 		}
 	}
 	_, secrets, _ := r.calls.Recall(intent, c.Redactor)
-	id, err := r.record(c, c.result(secrets, Labels{}, result), source, func(e *store.Event) ([]store.Event, error) {
+	id, err := r.record(c, c.Result(secrets, result), source, func(e *store.Event) ([]store.Event, error) {
 		open, err := r.openIntent(rev)
 		e.Links, e.SessionID, e.Source = []objects.ID{open.id}, open.session, cmp.Or(e.Source, open.source)
 		return nil, err
@@ -120,7 +117,7 @@ func (r *Sessions) Confirm(c Composer, rev, source string, result Result) (objec
 
 // Unparsed records input that made no sense, whether or not its session is open.
 func (r *Sessions) Unparsed(c Composer, labels Labels, data []byte) (objects.ID, error) {
-	return r.record(c, c.unparsed(Labels{}, data), labels.Source, func(e *store.Event) ([]store.Event, error) {
+	return r.record(c, c.Unparsed(data), labels.Source, func(e *store.Event) ([]store.Event, error) {
 		e.SessionID = labels.SessionID
 		return nil, nil
 	})
@@ -128,7 +125,7 @@ func (r *Sessions) Unparsed(c Composer, labels Labels, data []byte) (objects.ID,
 
 // Add records an event of any other type in a session that is open.
 func (r *Sessions) Add(c Composer, kind string, labels Labels, content []byte) (objects.ID, error) {
-	event := c.event(c.Redactor, kind, Labels{Metadata: labels.Metadata}, content)
+	event := c.Event(kind, labels.Metadata, content)
 	return r.record(c, event, labels.Source, func(e *store.Event) ([]store.Event, error) {
 		_, err := r.join(labels.SessionID, e)
 		return nil, err
@@ -150,11 +147,11 @@ func (r *Sessions) join(session string, e *store.Event) (*sessionState, error) {
 
 // record appends the event that decide completes, under the shard's lock and
 // with the book up to date. Any that decide returns follow it in one commit.
-func (r *Sessions) record(c Composer, composed *entry, source string, decide func(e *store.Event) ([]store.Event, error)) (objects.ID, error) {
-	if err := composed.storeAttachments(r.store); err != nil {
+func (r *Sessions) record(c Composer, composed Composed, source string, decide func(e *store.Event) ([]store.Event, error)) (objects.ID, error) {
+	event, err := composed.Store(r.store)
+	if err != nil {
 		return objects.ID{}, err
 	}
-	event := composed.Event
 	event.Source, event.Blobs = source, append(event.Blobs, c.Evidence...)
 	r.mu.Lock()
 	defer r.mu.Unlock()
@@ -195,11 +192,4 @@ func (r *Sessions) recordTo(shard string, event store.Event, decide func(e *stor
 	}
 	r.applyOwn(ids[0], &event) // catchUp reads the others
 	return ids[0], nil
-}
-
-// NewSessionID makes up the ID of a session that starts now.
-func NewSessionID(now time.Time) string {
-	var random [6]byte
-	_, _ = rand.Read(random[:]) // never fails
-	return fmt.Sprintf("session_%d_%x", now.Unix(), random)
 }

@@ -16,6 +16,7 @@ import (
 	"time"
 
 	"github.com/dsmlog/dsm/internal/agent/record"
+	"github.com/dsmlog/dsm/internal/agent/record/sessions"
 	"github.com/dsmlog/dsm/internal/agent/redact"
 	"github.com/dsmlog/dsm/internal/base/fault"
 	"github.com/dsmlog/dsm/internal/base/jsonx"
@@ -94,11 +95,11 @@ type Result struct {
 
 // Recorder writes sessions to one shard. It is safe for concurrent use. Keep one
 // for as long as you record, because it remembers what it need not read again.
-type Recorder record.Sessions
+type Recorder sessions.Writer
 
 // NewRecorder returns a recorder for a shard.
 func NewRecorder(r *repo.Repo, shard string) *Recorder {
-	return (*Recorder)(record.NewSessions((*store.Store)(r), cmp.Or(shard, DefaultShard)))
+	return (*Recorder)(sessions.NewWriter((*store.Store)(r), cmp.Or(shard, DefaultShard)))
 }
 
 // Start begins a session, and returns its ID with that of the entry. An ID that
@@ -108,7 +109,7 @@ func (r *Recorder) Start(o Options) (session string, entry objects.ID, err error
 	if err = cmp.Or(err, redact.CheckLabels("", o.ID, "")); err != nil {
 		return "", entry, err
 	}
-	return (*record.Sessions)(r).Start(c, labels, record.Limits(o.Limits))
+	return (*sessions.Writer)(r).Start(c, labels, sessions.Limits(o.Limits))
 }
 
 // Act records an intent and returns its ID once it is durable. Run the action
@@ -120,7 +121,7 @@ func (r *Recorder) Act(session string, intent Intent) (objects.ID, error) {
 	if err = cmp.Or(err, badDetails); err != nil {
 		return objects.ID{}, err
 	}
-	return (*record.Sessions)(r).Act(c, record.Action{Labels: labels, Name: intent.Action, Args: args, Dir: "."})
+	return (*sessions.Writer)(r).Act(c, record.Action{Labels: labels, Name: intent.Action, Args: args, Dir: "."})
 }
 
 // Confirm records the result of an intent, which is named as for [repo.Repo.Get].
@@ -133,7 +134,7 @@ func (r *Recorder) Confirm(intent string, result Result) (objects.ID, error) {
 	if err = cmp.Or(err, shape.CheckOutcome(outcome), badDetails); err != nil {
 		return objects.ID{}, err
 	}
-	return (*record.Sessions)(r).Confirm(c, intent, labels.Source, record.Result{Outcome: outcome, Value: value, Metadata: labels.Metadata})
+	return (*sessions.Writer)(r).Confirm(c, intent, labels.Source, record.Result{Outcome: outcome, Value: value, Metadata: labels.Metadata})
 }
 
 // Snapshot records an agent's state: anything that encoding/json can marshal.
@@ -152,7 +153,7 @@ func (r *Recorder) add(entryType, session string, data any, d Details) (objects.
 	if err = cmp.Or(err, badDetails); err != nil {
 		return objects.ID{}, err
 	}
-	return (*record.Sessions)(r).Add(c, entryType, labels, content)
+	return (*sessions.Writer)(r).Add(c, entryType, labels, content)
 }
 
 // composer refuses what a recorder would make fit, since this caller can be told.

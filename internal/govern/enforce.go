@@ -5,6 +5,7 @@ import (
 	"strings"
 
 	"github.com/dsmlog/dsm/internal/agent/record"
+	"github.com/dsmlog/dsm/internal/agent/record/sessions"
 	"github.com/dsmlog/dsm/internal/agent/redact"
 	"github.com/dsmlog/dsm/internal/engine/store"
 	"github.com/dsmlog/dsm/internal/format/shape"
@@ -49,9 +50,9 @@ func (m Mode) Sessions(s *store.Store, shard string) *Sessions {
 	return &Sessions{Recorder: session.NewRecorder((*repo.Repo)(s), shard), store: s, shard: shard, watch: m == Watch}
 }
 
-// Confine is [record.Sessions.Confine].
+// Confine is [sessions.Writer.Confine].
 func (g *Sessions) Confine(agent string) {
-	(*record.Sessions)(g.Recorder).Confine(agent)
+	(*sessions.Writer)(g.Recorder).Confine(agent)
 	g.binding.agent, g.confined = agent, true
 }
 
@@ -80,7 +81,7 @@ func (g *Sessions) Permit(entry objects.ID, args []byte) (objects.ID, error) {
 		return entry, nil
 	}
 	redactor, _ := redact.ForProcess(redact.Rules{}) // only a user's rule can be wrong
-	_, err = (*record.Sessions)(g.Recorder).Confirm(record.Composer{Redactor: redactor}, entry.String(), "", decision.Result())
+	_, err = (*sessions.Writer)(g.Recorder).Confirm(record.Composer{Redactor: redactor}, entry.String(), "", decision.Result())
 	return objects.ID{}, errors.Join(decision.Err(), err)
 }
 

@@ -33,7 +33,7 @@ type Composer struct {
 	Redactor redact.Redactor
 	// Inline never attaches a value, so the store refuses one that is too large.
 	Inline bool
-	// Evidence is stored already, and goes with the entry that [Sessions] writes.
+	// Evidence is stored already, and goes with the entry that a session's writer commits.
 	Evidence []objects.Blob
 	// fit, if set, has the labels that were found to need no hash.
 	fit map[string]bool

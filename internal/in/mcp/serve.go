@@ -11,6 +11,7 @@ import (
 	sdk "github.com/modelcontextprotocol/go-sdk/mcp"
 
 	"github.com/dsmlog/dsm/internal/agent/record"
+	"github.com/dsmlog/dsm/internal/agent/record/sessions"
 	"github.com/dsmlog/dsm/internal/agent/redact"
 	"github.com/dsmlog/dsm/internal/base/fault"
 	"github.com/dsmlog/dsm/internal/base/jsonx"
@@ -40,7 +41,7 @@ type server struct {
 	ServeOptions
 	store    *store.Store
 	composer record.Composer
-	sessions *record.Sessions
+	sessions *sessions.Writer
 	policy   *govern.Sessions
 	gaps     map[string]*record.Gaps
 
@@ -65,7 +66,7 @@ func Serve(ctx context.Context, s *store.Store, in io.Reader, out io.Writer, opt
 	if err != nil {
 		return err
 	}
-	srv.Source, srv.sessions = source, (*record.Sessions)(srv.policy.Recorder)
+	srv.Source, srv.sessions = source, (*sessions.Writer)(srv.policy.Recorder)
 	for _, shard := range []string{options.Shard, memory.DefaultShard} {
 		srv.gaps[shard] = record.NewGaps(s.Dir(), shard)
 	}

@@ -8,6 +8,7 @@ import (
 	sdk "github.com/modelcontextprotocol/go-sdk/mcp"
 
 	"github.com/dsmlog/dsm/internal/agent/record"
+	"github.com/dsmlog/dsm/internal/agent/record/sessions"
 	"github.com/dsmlog/dsm/internal/base/fault"
 	"github.com/dsmlog/dsm/internal/base/jsonx"
 	"github.com/dsmlog/dsm/internal/format/shape"
@@ -87,7 +88,7 @@ func (s *server) ensureActive(label string) error {
 	} else if err := s.endActive(); err != nil {
 		return err
 	}
-	id, _, err := s.sessions.Start(s.composer, s.labels(jsonx.Object{}.WithText("label", label)), record.Limits{})
+	id, _, err := s.sessions.Start(s.composer, s.labels(jsonx.Object{}.WithText("label", label)), sessions.Limits{})
 	if err == nil {
 		s.active, s.activeIn = id, shard
 	}

@@ -1,4 +1,4 @@
-package record
+package sessions
 
 import (
 	"encoding/json"

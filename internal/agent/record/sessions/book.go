@@ -1,10 +1,11 @@
-package record
+package sessions
 
 import (
 	"errors"
 	"strings"
 	"time"
 
+	"github.com/dsmlog/dsm/internal/agent/record"
 	"github.com/dsmlog/dsm/internal/base/fault"
 	"github.com/dsmlog/dsm/internal/engine/chain"
 	"github.com/dsmlog/dsm/internal/engine/store"
@@ -22,7 +23,7 @@ const (
 	maxCatchUp = 4096
 )
 
-// book is what [Sessions] knows of its shard, true as of at. Whatever is not
+// book is what [Writer] knows of its shard, true as of at. Whatever is not
 // in it is looked up. It is used only under the shard's lock.
 type book struct {
 	store *store.Store
@@ -187,7 +188,7 @@ func (b *book) resolve(rev string) (*objects.Record, error) {
 	if err != nil {
 		return nil, err
 	}
-	return FindOwn(b.store, b.agent, b.shard, id)
+	return record.FindOwn(b.store, b.agent, b.shard, id)
 }
 
 func (b *book) log(q chain.Query) view.Records {

@@ -1,4 +1,5 @@
-package record
+// Package sessions records for a caller that starts and ends its own sessions, and holds each to its limits.
+package sessions
 
 import (
 	"cmp"
@@ -8,6 +9,7 @@ import (
 	"sync"
 	"unicode/utf8"
 
+	"github.com/dsmlog/dsm/internal/agent/record"
 	"github.com/dsmlog/dsm/internal/base/fault"
 	"github.com/dsmlog/dsm/internal/engine/store"
 	"github.com/dsmlog/dsm/internal/format/journal"
@@ -15,30 +17,30 @@ import (
 	"github.com/dsmlog/dsm/objects"
 )
 
-// Sessions writes to one shard for a caller that starts and ends its sessions, and is told
+// Writer writes to one shard for a caller that starts and ends its sessions, and is told
 // of each failure, so nothing is spooled. Under the shard's lock it checks each entry against
 // what is stored: a session's limits and end, and an intent's final result. Labels are
 // taken as they are. It is safe for concurrent use.
-type Sessions struct {
+type Writer struct {
 	name  string
-	calls OpenCalls
+	calls record.OpenCalls
 
 	mu sync.Mutex
 	// book is of the shard that was last written.
 	book
 }
 
-// NewSessions returns a writer for a shard and its successors.
-func NewSessions(s *store.Store, shard string) *Sessions {
-	return &Sessions{name: shard, book: book{store: s}}
+// NewWriter returns a writer for a shard and its successors.
+func NewWriter(s *store.Store, shard string) *Writer {
+	return &Writer{name: shard, book: book{store: s}}
 }
 
 // Confine is for a caller on another machine. Before any other method, it has the writer see
 // only that agent's entries, and read no file.
-func (r *Sessions) Confine(agent string) { r.agent = agent }
+func (r *Writer) Confine(agent string) { r.agent = agent }
 
 // Start begins a session, under a new ID if the labels have none.
-func (r *Sessions) Start(c Composer, labels Labels, limits Limits) (session string, entry objects.ID, err error) {
+func (r *Writer) Start(c record.Composer, labels record.Labels, limits Limits) (session string, entry objects.ID, err error) {
 	content, err := limits.content()
 	if err != nil {
 		return "", entry, err
@@ -46,7 +48,7 @@ func (r *Sessions) Start(c Composer, labels Labels, limits Limits) (session stri
 	start := c.Event(shape.TypeStart, labels.Metadata, nil)
 	entry, err = r.record(c, start, labels.Source, func(e *store.Event) ([]store.Event, error) {
 		if session = labels.SessionID; session == "" {
-			session = NewSessionID(e.Time)
+			session = record.NewSessionID(e.Time)
 		} else if _, err := r.session(session, e.Time); err == nil {
 			return nil, fault.Refused("shard %q already has a session %q", r.shard, session).WithHint("choose another ID, or give none")
 		} else if !errors.Is(err, fault.ErrNotFound) {
@@ -62,7 +64,7 @@ func (r *Sessions) Start(c Composer, labels Labels, limits Limits) (session stri
 }
 
 // Act records an intent. Past one of the session's limits it is denied in the same commit, and refused.
-func (r *Sessions) Act(c Composer, a Action) (objects.ID, error) {
+func (r *Writer) Act(c record.Composer, a record.Action) (objects.ID, error) {
 	if strings.TrimSpace(a.Name) == "" || !utf8.ValidString(a.Name) {
 		return objects.ID{}, fault.Invalid("%.80q is not the name of an action", a.Name)
 	}
@@ -90,16 +92,16 @@ func (r *Sessions) Act(c Composer, a Action) (objects.ID, error) {
 			WithHint("try again in %s", hit.wait)
 	}
 	if err == nil && secrets.KnowsMore(c.Redactor) {
-		r.calls.Remember(Ref{ID: id}, secrets)
+		r.calls.Remember(record.Ref{ID: id}, secrets)
 	}
 	return id, err
 }
 
 // Confirm records a result of the intent that rev names, unless that has its final one.
-func (r *Sessions) Confirm(c Composer, rev, source string, result Result) (objects.ID, error) {
-	var intent Ref
+func (r *Writer) Confirm(c record.Composer, rev, source string, result record.Result) (objects.ID, error) {
+	var intent record.Ref
 	if intent.UnmarshalText([]byte(rev)) != nil && !r.calls.Empty() {
-		if found, err := FindEntry(r.store, r.name, rev); err == nil { // or else it is not found below
+		if found, err := record.FindEntry(r.store, r.name, rev); err == nil { // or else it is not found below
 			intent.ID = found.ID
 		}
 	}
@@ -116,7 +118,7 @@ func (r *Sessions) Confirm(c Composer, rev, source string, result Result) (objec
 }
 
 // Unparsed records input that made no sense, whether or not its session is open.
-func (r *Sessions) Unparsed(c Composer, labels Labels, data []byte) (objects.ID, error) {
+func (r *Writer) Unparsed(c record.Composer, labels record.Labels, data []byte) (objects.ID, error) {
 	return r.record(c, c.Unparsed(data), labels.Source, func(e *store.Event) ([]store.Event, error) {
 		e.SessionID = labels.SessionID
 		return nil, nil
@@ -124,7 +126,7 @@ func (r *Sessions) Unparsed(c Composer, labels Labels, data []byte) (objects.ID,
 }
 
 // Add records an event of any other type in a session that is open.
-func (r *Sessions) Add(c Composer, kind string, labels Labels, content []byte) (objects.ID, error) {
+func (r *Writer) Add(c record.Composer, kind string, labels record.Labels, content []byte) (objects.ID, error) {
 	event := c.Event(kind, labels.Metadata, content)
 	return r.record(c, event, labels.Source, func(e *store.Event) ([]store.Event, error) {
 		_, err := r.join(labels.SessionID, e)
@@ -133,7 +135,7 @@ func (r *Sessions) Add(c Composer, kind string, labels Labels, content []byte) (
 }
 
 // join labels an event as a session's, if that is open.
-func (r *Sessions) join(session string, e *store.Event) (*sessionState, error) {
+func (r *Writer) join(session string, e *store.Event) (*sessionState, error) {
 	s, err := r.session(session, e.Time)
 	if err != nil {
 		return nil, err
@@ -147,7 +149,7 @@ func (r *Sessions) join(session string, e *store.Event) (*sessionState, error) {
 
 // record appends the event that decide completes, under the shard's lock and
 // with the book up to date. Any that decide returns follow it in one commit.
-func (r *Sessions) record(c Composer, composed Composed, source string, decide func(e *store.Event) ([]store.Event, error)) (objects.ID, error) {
+func (r *Writer) record(c record.Composer, composed record.Composed, source string, decide func(e *store.Event) ([]store.Event, error)) (objects.ID, error) {
 	event, err := composed.Store(r.store)
 	if err != nil {
 		return objects.ID{}, err
@@ -171,14 +173,14 @@ func (r *Sessions) record(c Composer, composed Composed, source string, decide f
 	return id, err
 }
 
-func (r *Sessions) recordTo(shard string, event store.Event, decide func(e *store.Event) ([]store.Event, error)) (objects.ID, error) {
+func (r *Writer) recordTo(shard string, event store.Event, decide func(e *store.Event) ([]store.Event, error)) (objects.ID, error) {
 	if shard != r.shard {
 		r.shard, r.at = shard, journal.Mark{}
 		r.forget()
 	}
 	ids, err := r.store.Transact(r.shard, func(at store.Position) (_ []store.Event, err error) {
 		if r.agent != "" {
-			if r.isOwn, err = SignedBy(r.store, r.agent); err != nil {
+			if r.isOwn, err = record.SignedBy(r.store, r.agent); err != nil {
 				return nil, err
 			}
 		}

@@ -7,6 +7,8 @@ import (
 	"math"
 	"net/http"
 	"time"
+
+	"google.golang.org/protobuf/encoding/protowire"
 )
 
 // The limits on a request beside its size, since an empty message takes two bytes to send.
@@ -125,7 +127,7 @@ func (r *request) addScope(message []byte, of messageType, from *origin) {
 	}
 }
 
-func (r *request) attributes(message []byte, number uint64) attributes {
+func (r *request) attributes(message []byte, number protowire.Number) attributes {
 	start := len(r.pool)
 	for pair := range repeated(message, number) {
 		r.pool = append(r.pool, attributeOf(pair))

@@ -38,11 +38,12 @@ type answer struct {
 type digest [16]byte
 
 func digestOf(parts ...[]byte) digest {
-	sum := sha256.New()
+	joined := make([]byte, 0, 1<<10)
 	for _, part := range parts {
-		_, _ = sum.Write(appendBytes(nil, 1, part)) // never fails
+		joined = appendBytes(joined, 1, part)
 	}
-	return digest(sum.Sum(nil))
+	sum := sha256.Sum256(joined)
+	return digest(sum[:])
 }
 
 // hear takes the next message of the input. text is called only for a user's.

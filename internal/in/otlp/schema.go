@@ -3,6 +3,8 @@ package otlp
 import (
 	"errors"
 	"fmt"
+
+	"google.golang.org/protobuf/encoding/protowire"
 )
 
 // messageType is one of opentelemetry-proto's messages, or a type of scalar.
@@ -44,16 +46,16 @@ const (
 
 func (t messageType) isMessage() bool { return t >= tracesRequest }
 
-func (t messageType) wire() wireType {
+func (t messageType) wire() protowire.Type {
 	switch t {
 	case boolType, intType, enumType, countType:
-		return wireVarint
+		return protowire.VarintType
 	case timeType, doubleType:
-		return wireFixed64
+		return protowire.Fixed64Type
 	case flagsType:
-		return wireFixed32
+		return protowire.Fixed32Type
 	default:
-		return wireBytes
+		return protowire.BytesType
 	}
 }
 
@@ -120,7 +122,7 @@ func (c *census) check(message []byte, t messageType, depth int) (err error) {
 	for members := schema[t]; len(message) > 0; {
 		if message, err = f.next(message); err != nil {
 			return err
-		} else if f.number >= uint64(len(members)) {
+		} else if int(f.number) >= len(members) {
 			continue
 		}
 		switch m := &members[f.number]; {

@@ -1,62 +1,57 @@
 package otlp
 
 import (
-	"encoding/binary"
 	"errors"
 	"fmt"
+	"io"
 	"iter"
-)
+	"slices"
 
-// wireType says how protobuf encodes a field.
-type wireType uint8
-
-const (
-	wireVarint  wireType = 0
-	wireFixed64 wireType = 1
-	wireBytes   wireType = 2
-	wireFixed32 wireType = 5
+	"google.golang.org/protobuf/encoding/protowire"
 )
 
 // field is one of a message. Its type says which of bytes and integer it has.
 type field struct {
-	number  uint64
-	wire    wireType
+	number  protowire.Number
+	wire    protowire.Type
 	integer uint64
 	bytes   []byte
 }
 
-var errCutShort = errors.New("a field is cut short")
-
 // next reads the first field of a message, and returns the rest.
 func (f *field) next(message []byte) (rest []byte, _ error) {
-	tag, n := binary.Uvarint(message)
-	if n <= 0 {
-		return nil, errCutShort
+	number, wire, n := protowire.ConsumeTag(message)
+	if n < 0 {
+		return nil, malformed(n)
 	}
-	f.number, f.wire, f.integer, f.bytes, rest = tag>>3, wireType(tag&7), 0, nil, message[n:]
-	switch {
-	case f.number == 0:
-		return nil, errors.New("a field has the number 0")
-	case f.wire == wireFixed64 && len(rest) >= 8:
-		f.integer = binary.LittleEndian.Uint64(rest)
-		return rest[8:], nil
-	case f.wire == wireFixed32 && len(rest) >= 4:
-		f.integer = uint64(binary.LittleEndian.Uint32(rest))
-		return rest[4:], nil
-	case f.wire == wireFixed64 || f.wire == wireFixed32:
-		return nil, errCutShort
-	case f.wire != wireVarint && f.wire != wireBytes:
-		return nil, fmt.Errorf("field %d has the wire type %d", f.number, f.wire)
+	*f, rest = field{number: number, wire: wire}, message[n:]
+	switch wire {
+	case protowire.BytesType:
+		f.bytes, n = protowire.ConsumeBytes(rest)
+		f.bytes = slices.Clip(f.bytes)
+	case protowire.VarintType:
+		f.integer, n = protowire.ConsumeVarint(rest)
+	case protowire.Fixed64Type:
+		f.integer, n = protowire.ConsumeFixed64(rest)
+	case protowire.Fixed32Type:
+		var small uint32
+		small, n = protowire.ConsumeFixed32(rest)
+		f.integer = uint64(small)
+	default:
+		return nil, fmt.Errorf("field %d has the wire type %d", number, wire)
 	}
-	if f.integer, n = binary.Uvarint(rest); n <= 0 {
-		return nil, errCutShort
-	} else if rest = rest[n:]; f.wire == wireVarint {
-		return rest, nil
-	} else if f.integer > uint64(len(rest)) {
-		return nil, errCutShort
+	if n < 0 {
+		return nil, malformed(n)
 	}
-	f.bytes = rest[:f.integer:f.integer]
-	return rest[f.integer:], nil
+	return rest[n:], nil
+}
+
+func malformed(code int) error {
+	err := protowire.ParseError(code)
+	if errors.Is(err, io.ErrUnexpectedEOF) {
+		return errors.New("a field is cut short")
+	}
+	return err
 }
 
 // fields yields those of a message that has been checked.
@@ -73,7 +68,7 @@ func fields(message []byte) iter.Seq[field] {
 }
 
 // repeated yields the messages that a message has under one number.
-func repeated(message []byte, number uint64) iter.Seq[[]byte] {
+func repeated(message []byte, number protowire.Number) iter.Seq[[]byte] {
 	return func(yield func([]byte) bool) {
 		for f := range fields(message) {
 			if f.number == number && !yield(f.bytes) {
@@ -83,14 +78,10 @@ func repeated(message []byte, number uint64) iter.Seq[[]byte] {
 	}
 }
 
-func appendTag(dst []byte, number uint64, wire wireType) []byte {
-	return binary.AppendUvarint(dst, number<<3|uint64(wire))
+func appendVarint(dst []byte, number protowire.Number, integer uint64) []byte {
+	return protowire.AppendVarint(protowire.AppendTag(dst, number, protowire.VarintType), integer)
 }
 
-func appendVarint(dst []byte, number, integer uint64) []byte {
-	return binary.AppendUvarint(appendTag(dst, number, wireVarint), integer)
-}
-
-func appendBytes(dst []byte, number uint64, data []byte) []byte {
-	return append(binary.AppendUvarint(appendTag(dst, number, wireBytes), uint64(len(data))), data...)
+func appendBytes(dst []byte, number protowire.Number, data []byte) []byte {
+	return protowire.AppendBytes(protowire.AppendTag(dst, number, protowire.BytesType), data)
 }

@@ -320,7 +320,7 @@ func holdsSecrets(name string) bool {
 			return true
 		}
 	}
-	return Redactor{}.kindOf([]byte(base)) != plainName || Redactor{}.kindOf([]byte(strings.TrimSuffix(base, extension))) != plainName
+	return Redactor{}.kindOf([]byte(base)) != plainName || extension != "" && Redactor{}.kindOf([]byte(strings.TrimSuffix(base, extension))) != plainName
 }
 
 func isPublic(name string) bool { return strings.HasSuffix(name, ".pub") }

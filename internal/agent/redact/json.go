@@ -35,6 +35,9 @@ var walkers = sync.Pool{New: func() any { return new(walker) }}
 
 // inJSON returns the edits for data, and whether it is JSON.
 func (r Redactor) inJSON(data []byte, layer int) ([]edit, bool) {
+	if len(data) > 0 && isLetter(data[0]) && !oneOf(data[0], "tfn") { // the decoder's error costs more than a label's search
+		return nil, false
+	}
 	edits, read, whole := r.walk(data, layer, false)
 	return edits, whole && all(data[read:], func(c byte) bool { return oneOf(c, " \t\r\n") })
 }

@@ -74,6 +74,8 @@ func (r Redactor) inExcerpt(text []byte, layer int) []edit {
 func (r Redactor) inVersions(edits []edit, text []byte, layer int) []edit {
 	var versions []excerpt
 	switch {
+	case !hasSignedLine(text):
+		return edits
 	case contains(text, "\n+") || contains(text, "\n@@") || startsWith(text, "@@"):
 		versions = unifiedVersions(text)
 	case contains(text, "\n---\n> ") || contains(text, "\n=======") && contains(text, "\n>>>>>>> "):
@@ -85,6 +87,16 @@ func (r Redactor) inVersions(edits []edit, text []byte, layer int) []edit {
 		edits = x.restore(edits, r.inExcerpt(x.text, layer))
 	}
 	return edits
+}
+
+// hasSignedLine reports whether a line starts as one does in a diff of any kind.
+func hasSignedLine(text []byte) bool {
+	for line := range bytes.Lines(text) {
+		if line[0] == '+' || line[0] == '@' || line[0] == '>' {
+			return true
+		}
+	}
+	return false
 }
 
 // unifiedVersions returns the new lines of a unified diff and the old ones. A merge has

@@ -120,6 +120,20 @@ func (s *scanner) pgpass(at int) bool {
 // links stand between a secret's name and its value in a sentence.
 const links text.WordList = " is was to as be now "
 
+// afterWord applies the rules for the blank at text[at], and returns where the next sign may be.
+func (s *scanner) afterWord(at int) int {
+	text := s.text
+	if endsAsSetter(text[:at]) {
+		s.setting(at)
+	}
+	// Most words are followed by a plain one, and that is quicker to see than a name.
+	end := span(text, span(text, at, isBlank), isLower)
+	if c := byteAt(text, end); c != ' ' && c != ',' && inLine(c) || takesPlainWord(text[:at]) {
+		s.spaced(at)
+	}
+	return end
+}
+
 // spaced finds the value after the blank at text[at], if the words before it name one:
 // "ENV API_KEY value", "the password is value", "IDENTIFIED BY 'value'", or a netrc file's.
 func (s *scanner) spaced(at int) {
@@ -127,9 +141,7 @@ func (s *scanner) spaced(at int) {
 	next := span(text, at, isBlank)
 	quote := byteAt(text, next)
 	isQuoted := isQuote(quote) || quote == '`' || quote == '\\'
-	// Most words are followed by a plain one, and that is quicker to see than a name.
-	plain := span(text, next, isLower)
-	if !isQuoted && oneOf(byteAt(text, plain), " \n\r,") && !takesPlainWord(text[:at]) || oneOf(quote, "=:-({[|") {
+	if oneOf(quote, "=:-({[|") {
 		return
 	}
 	name, start := wordBefore(text, at)

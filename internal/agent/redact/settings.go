@@ -47,13 +47,14 @@ func (r Redactor) isSecretSetting(name []byte) bool {
 	return r.kindOf(name) != plainName || endsWith(section, "-token") || endsWith(section, "-oauth")
 }
 
+// endsAsSetter is quicker than a look at the whole verb.
+func endsAsSetter(text []byte) bool {
+	return endsWith(text, "set") || endsWith(text, "fig") || endsWith(text, "env") || endsWith(text, "tx") || endsWith(text, "SET")
+}
+
 // setting finds the value of a secret setting, if its verb ends at text[at].
 func (s *scanner) setting(at int) {
 	text := s.text
-	// An ending is quicker to see than a word.
-	if end := text[:at]; !endsWith(end, "set") && !endsWith(end, "fig") && !endsWith(end, "env") && !endsWith(end, "tx") && !endsWith(end, "SET") {
-		return
-	}
 	start := spanBack(text, at, isAlnum)
 	verb := text[start:at]
 	if !setterVerbs.Has(verb) {

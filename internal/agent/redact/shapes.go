@@ -1,6 +1,9 @@
 package redact
 
-import "bytes"
+import (
+	"bytes"
+	"sync"
+)
 
 // minToken is the length of the shortest token that is known by its shape.
 const minToken = 20
@@ -51,6 +54,16 @@ var shapes = [...]shape{
 	{prefix: "eyJ", signs: "."}, {prefix: "ZXlKaGJHY2lPaU", signs: "+/="}, // a JSON Web Token, and one in base64
 }
 
+// shapesByStart has the shapes under the first byte of their prefix, in their order.
+var shapesByStart = sync.OnceValue(func() *[128][]int {
+	var index [128][]int
+	for i := range shapes {
+		first := shapes[i].prefix[0]
+		index[first] = append(index[first], i)
+	}
+	return &index
+})
+
 // tokens finds the words that have the shape of a service's key.
 func (s *scanner) tokens() {
 	text := s.text
@@ -83,9 +96,9 @@ func tokenLength(word []byte, standsAlone bool) (length, read int) {
 	if n := infixed(word); n > 0 && standsAlone {
 		return n, n
 	}
-	for i := range shapes {
+	for _, i := range shapesByStart()[word[0]] {
 		sh := &shapes[i]
-		if word[0] != sh.prefix[0] || !startsWith(word, sh.prefix) || sh.size > 0 && !standsAlone {
+		if word[1] != sh.prefix[1] || !startsWith(word, sh.prefix) || sh.size > 0 && !standsAlone {
 			continue
 		}
 		end := span(word, len(sh.prefix), func(c byte) bool { return isAlnum(c) || c == '_' || c == '-' || oneOf(c, sh.signs) })

@@ -4,6 +4,11 @@ import "bytes"
 
 // inText finds the secrets of text of any kind, but for private keys. The edits are in no order.
 func (r Redactor) inText(text []byte, layer int) []edit {
+	if all(text, inIdentifier) { // as most names are. With no sign in it, nothing in it labels or quotes the rest
+		s := scanner{Redactor: r, text: text}
+		s.tokens()
+		return r.known.find(r.matches(s.edits, text), text)
+	}
 	return r.embedded(r.disguised(r.inPlainText(nil, text, layer), text, layer), text, layer)
 }
 
@@ -47,8 +52,7 @@ func (s *scanner) labelled() {
 			}
 		case ' ', '\t':
 			if isAlnum(byteAt(text, i-1)) {
-				s.setting(i)
-				s.spaced(i)
+				i = s.afterWord(i) - 1
 			}
 		case '|', '?':
 			s.piped(i)

@@ -9,6 +9,9 @@ import (
 // embedded appends the secrets of the JSON that stands in text, as in a log or in
 // JSON Lines. What precedes a fault in it counts, since output is often cut short.
 func (r Redactor) embedded(edits []edit, text []byte, layer int) []edit {
+	if !contains(text, `"`) {
+		return edits
+	}
 	for at := 0; layer <= maxLayers; {
 		n := bytes.IndexAny(text[at:], "{[")
 		if n < 0 {

@@ -33,9 +33,24 @@ func (f Fields) Object(name string) Fields { return FieldsOf(f[name]) }
 
 // Objects returns the objects in a member that is an array.
 func (f Fields) Objects(name string) (objects []Fields) {
-	for _, element := range Elements(f[name]) {
-		if fields := FieldsOf(element); fields != nil {
-			objects = append(objects, fields)
+	if len(f[name]) == 0 {
+		return nil
+	}
+	c := newCursor(f[name])
+	defer c.release()
+	if open, err := c.decoder.ReadToken(); err != nil || open.Kind() != '[' {
+		return nil
+	}
+	for c.decoder.PeekKind() != ']' {
+		var err error
+		if c.decoder.PeekKind() == '{' {
+			fields := Fields{}
+			objects, err = append(objects, fields), c.members(func(name, value []byte) { fields[string(name)] = value })
+		} else {
+			_, err = c.value()
+		}
+		if err != nil {
+			return nil
 		}
 	}
 	return objects

@@ -35,7 +35,7 @@ func Compact(dst, value []byte) ([]byte, error) {
 	if !utf8.Valid(value) {
 		return dst, errNotUTF8
 	}
-	if tooDeep(value) {
+	if deeperThan(MaxDepth, value) {
 		return dst, ErrTooDeep
 	}
 	out, err := jsontext.AppendFormat(dst, value, asWritten...)
@@ -45,6 +45,11 @@ func Compact(dst, value []byte) ([]byte, error) {
 	return out, nil
 }
 
+// IsMemberValue reports whether [Compact] takes an object that has value as a member's.
+func IsMemberValue(value []byte) bool {
+	return utf8.Valid(value) && !deeperThan(MaxDepth-1, value) && jsontext.Value(value).IsValid(asWritten...)
+}
+
 func describe(err error) error {
 	if syntax, ok := errors.AsType[*jsontext.SyntacticError](err); ok {
 		return fmt.Errorf("not valid JSON at byte %d: %w", syntax.ByteOffset+1, syntax.Err)
@@ -52,12 +57,12 @@ func describe(err error) error {
 	return fmt.Errorf("not valid JSON: %w", err)
 }
 
-func tooDeep(value []byte) bool {
-	if len(value) <= MaxDepth {
+func deeperThan(limit int, value []byte) bool {
+	if len(value) <= limit || bytes.Count(value, []byte("["))+bytes.Count(value, []byte("{")) <= limit {
 		return false
 	}
 	depth, quoted := 0, false
-	for i := 0; i < len(value) && depth <= MaxDepth; i++ {
+	for i := 0; i < len(value) && depth <= limit; i++ {
 		switch c := value[i]; {
 		case c == '"':
 			quoted = !quoted
@@ -70,7 +75,7 @@ func tooDeep(value []byte) bool {
 			depth--
 		}
 	}
-	return depth > MaxDepth
+	return depth > limit
 }
 
 // Marshal is encoding/json's, except that a json.RawMessage is left as it is and
@@ -145,6 +150,16 @@ func (c *cursor) value() ([]byte, error) {
 func Members(object []byte, visit func(name, value []byte)) error {
 	c := newCursor(object)
 	defer c.release()
+	if err := c.members(visit); err != nil {
+		return err
+	}
+	if len(bytes.Trim(object[c.decoder.InputOffset():], " \t\r\n")) > 0 {
+		return errors.New("not valid JSON: text follows the object")
+	}
+	return nil
+}
+
+func (c *cursor) members(visit func(name, value []byte)) error {
 	if open, err := c.decoder.ReadToken(); err != nil || open.Kind() != '{' {
 		return errNotObject
 	}
@@ -162,15 +177,15 @@ func Members(object []byte, visit func(name, value []byte)) error {
 	if _, err := c.decoder.ReadToken(); err != nil {
 		return describe(err)
 	}
-	if len(bytes.Trim(object[c.decoder.InputOffset():], " \t\r\n")) > 0 {
-		return errors.New("not valid JSON: text follows the object")
-	}
 	return nil
 }
 
 // Member returns the raw value of an object's member, or nil. Of duplicates it
 // takes the last, as jq and Python do.
 func Member(object []byte, name string) (found []byte) {
+	if !bytes.Contains(object, []byte(name)) && bytes.IndexByte(object, '\\') < 0 {
+		return nil
+	}
 	err := Members(object, func(n, value []byte) {
 		if string(n) == name {
 			found = value

@@ -4,6 +4,9 @@ import (
 	"bytes"
 	"encoding/base64"
 	"encoding/hex"
+	"hash/maphash"
+	"strings"
+	"sync/atomic"
 	"unicode/utf8"
 
 	"github.com/dsmlog/dsm/internal/agent/redact"
@@ -36,7 +39,22 @@ type Composer struct {
 	// Evidence is stored already, and goes with the entry that a session's writer commits.
 	Evidence []objects.Blob
 	// fit, if set, has the labels that were found to need no hash.
-	fit map[string]bool
+	fit *fitLabels
+}
+
+// fitLabels remembers a few labels, each in the place of an earlier one. It is safe for concurrent use.
+type fitLabels [64]atomic.Pointer[string]
+
+func (f *fitLabels) place(text string) *atomic.Pointer[string] {
+	return &f[maphash.String(hashSeed, text)%uint64(len(f))]
+}
+
+func (f *fitLabels) has(text string) bool {
+	if f == nil {
+		return false
+	}
+	known := f.place(text).Load()
+	return known != nil && *known == text
 }
 
 // forCall returns the redactor for all that belongs to a call.
@@ -142,7 +160,7 @@ func (d *draft) valueBy(redactor redact.Redactor, name string, captured []byte) 
 	case len(clean) > maxInline && !d.Inline:
 		d.attachValue(name, clean)
 		return []byte("null")
-	case !isMemberValue(clean):
+	case !jsonx.IsMemberValue(clean):
 		d.stored, d.base64 = d.stored.WithText(name, objects.Base64), true
 		return append(base64.StdEncoding.AppendEncode([]byte{'"'}, clean), '"')
 	}
@@ -152,15 +170,6 @@ func (d *draft) valueBy(redactor redact.Redactor, name string, captured []byte) 
 func (d *draft) attachValue(name string, data []byte) {
 	d.attach(newAttachment(name, data))
 	d.stored = d.stored.WithText(name, "attachment")
-}
-
-// isMemberValue reports whether the store takes data as the value of a member.
-func isMemberValue(data []byte) bool {
-	compact, err := jsonx.Compact(nil, data)
-	if err == nil && bytes.Count(compact, []byte("["))+bytes.Count(compact, []byte("{")) >= jsonx.MaxDepth {
-		_, err = jsonx.Compact(nil, jsonx.Object{}.With("", compact))
-	}
-	return err == nil
 }
 
 func (d *draft) finish(kind string, labels Labels) *entry {
@@ -194,12 +203,12 @@ func (d *draft) finish(kind string, labels Labels) *entry {
 // Label returns text, or its hash if it is too long for a label, is not UTF-8
 // or holds a secret. One with an e-mail address is hashed later, with [store.Store.Pseudonym].
 func (c Composer) Label(text string) string {
-	if c.fit[text] {
+	if c.fit.has(text) {
 		return text
 	}
 	if _, secrets := c.Redactor.Apply([]byte(text)); secrets == 0 && objects.CheckLabel("", text) == nil {
 		if c.fit != nil {
-			c.fit[text] = true
+			c.fit.place(text).Store(new(strings.Clone(text)))
 		}
 		return text
 	}

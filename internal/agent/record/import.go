@@ -3,6 +3,7 @@ package record
 import (
 	"cmp"
 	"slices"
+	"sync/atomic"
 	"time"
 
 	"github.com/dsmlog/dsm/internal/format/shape"
@@ -23,19 +24,23 @@ type imported struct {
 	Until time.Time `json:"until"`
 }
 
-// Importer writes the past. One goroutine may ask its Origins while another writes.
+// Importer writes the past. One goroutine may ask its Origins, and one prepare, while another writes.
 type Importer struct {
 	Origins *Origins
 	Tally   Tally
 
 	recorder *Recorder
 	reach    reach
+	// mostAreDue says that entries are worth composing before the trail has been searched for them.
+	mostAreDue atomic.Bool
 }
 
-// Write is [Recorder.Settle] and [Recorder.Tell] for a stretch of the past, in one commit
-// and in the order of its times. The transcript keeps it, so a failure spools nothing.
-func (m *Importer) Write(answers []Answered, events []Told) error {
-	r, tally, secrets := m.recorder, &m.Tally, projects{}
+// Stretch is a part of the past that is ready to be written.
+type Stretch struct{ ops []*operation }
+
+// Prepare does for a stretch what needs no trail.
+func (m *Importer) Prepare(answers []Answered, events []Told) Stretch {
+	r, secrets := m.recorder, projects{}
 	ops := r.telling(events, secrets)
 	changed := map[[2]string]bool{}
 	for _, a := range answers {
@@ -47,13 +52,20 @@ func (m *Importer) Write(answers []Answered, events []Told) error {
 		a.Action.project = secrets.in(a.Action.Dir, r.options.Redactor)
 		ops = append(ops, r.importing(a)...)
 	}
-	if tally.Added > tally.Present { // then most are due, and the trail need not be searched to learn which
+	if m.mostAreDue.Load() {
 		var entries []*entry
 		for _, op := range ops {
 			entries = append(entries, cmp.Or(op.entry, op.intent))
 		}
 		composeAll(slices.DeleteFunc(entries, func(e *entry) bool { return e == nil }))
 	}
+	return Stretch{ops}
+}
+
+// Write is [Recorder.Settle] and [Recorder.Tell] for a stretch, in one commit and in the
+// order of its times. The transcript keeps it, so a failure spools nothing.
+func (m *Importer) Write(s Stretch) error {
+	r, tally, ops := m.recorder, &m.Tally, s.ops
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	for _, op := range ops {
@@ -79,6 +91,7 @@ func (m *Importer) Write(answers []Answered, events []Told) error {
 			tally.Present++
 		}
 	}
+	m.mostAreDue.Store(tally.Added > tally.Present)
 	return err
 }
 

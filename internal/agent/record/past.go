@@ -26,7 +26,7 @@ type Teller struct{ composer Composer }
 
 // NewTeller takes the redactor for labels.
 func NewTeller(redactor redact.Redactor) Teller {
-	return Teller{Composer{Redactor: redactor, fit: map[string]bool{}}}
+	return Teller{Composer{Redactor: redactor, fit: new(fitLabels)}}
 }
 
 // Call returns an intent with its result. secrets is the redactor for its run so

@@ -56,6 +56,7 @@ type Options struct {
 // [Recorder.Once] with no key, whose error is for [Recorder.Require].
 type Recorder struct {
 	options Options
+	fit     fitLabels
 	// intents are those that it has relayed.
 	intents recentIDs
 
@@ -147,7 +148,7 @@ func (r *Recorder) open() (err error) {
 	return err
 }
 
-func (r *Recorder) composer() Composer { return Composer{Redactor: r.options.Redactor} }
+func (r *Recorder) composer() Composer { return Composer{Redactor: r.options.Redactor, fit: &r.fit} }
 
 // stagingPlaces returns where a long output may wait, the best first.
 func (r *Recorder) stagingPlaces() []string {

@@ -1,6 +1,7 @@
 package record
 
 import (
+	"bytes"
 	"cmp"
 	"encoding/hex"
 	"errors"
@@ -38,12 +39,21 @@ func TagFor(agent, shard, key string) Tag {
 
 // TagIn returns the tag in an entry's metadata.
 func TagIn(metadata []byte) (tag Tag) {
-	if value := jsonx.Member(metadata, tagMember); len(value) == 2*len(tag)+2 {
+	if value := tagValue(metadata); len(value) == 2*len(tag)+2 {
 		if _, err := hex.Decode(tag[:], value[1:len(value)-1]); err != nil {
 			return Tag{}
 		}
 	}
 	return tag
+}
+
+// tagValue need not parse metadata that ends with the tag, as [Tag.On] leaves it.
+func tagValue(metadata []byte) []byte {
+	const name, size = `,"` + tagMember + `":`, 2*len(Tag{}) + len(`""`)
+	if at := len(metadata) - size - 1; at > 0 && bytes.HasSuffix(metadata[:at], []byte(name)) && metadata[at] == '"' && bytes.HasSuffix(metadata, []byte(`"}`)) {
+		return metadata[at : at+size]
+	}
+	return jsonx.Member(metadata, tagMember)
 }
 
 // On returns metadata with the tag, and with none that its sender put there.

@@ -75,12 +75,12 @@ type keyless struct {
 	prompt uint64
 }
 
-var promptSeed = maphash.MakeSeed()
+var hashSeed = maphash.MakeSeed()
 
 // promptSum is 0 for content that has no prompt.
 func promptSum(content []byte) uint64 {
 	if text := jsonx.Text(content, "prompt"); text != "" {
-		return maphash.String(promptSeed, text)
+		return maphash.String(hashSeed, text)
 	}
 	return 0
 }

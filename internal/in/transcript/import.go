@@ -77,18 +77,27 @@ func Import(ctx context.Context, recorder *record.Recorder, heads []Head, progre
 	m := &importer{ctx: ctx, origins: writer.Origins, out: batches, sessions: map[string]bool{}}
 	m.Troubles, m.changes = []Trouble{}, &worktree.Reporter{Trail: recorder.Options().Dir}
 	defer m.changes.Close()
-	group.Go(func() error { // reading goes on while a batch is written
+	group.Go(func() error { // one batch is read while another is redacted, and a third written
 		defer close(batches)
 		return m.sendAll(files)
 	})
 	group.Go(func() error {
+		written := make(chan error, 1)
+		written <- nil
 		for b := range batches {
-			if err := writer.Write(b.answers, b.events); err != nil {
+			stretch, read := writer.Prepare(b.answers, b.events), b.read
+			if err := <-written; err != nil {
 				return err
 			}
-			progress(uint64(b.read), uint64(total))
+			go func() {
+				err := writer.Write(stretch)
+				if err == nil {
+					progress(uint64(read), uint64(total))
+				}
+				written <- err
+			}()
 		}
-		return nil
+		return <-written
 	})
 	err = group.Wait()
 	m.Tally, m.Sessions = writer.Tally, len(m.sessions)

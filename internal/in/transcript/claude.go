@@ -122,10 +122,10 @@ func parseClaudeReply(f jsonx.Fields, said *line) {
 // claudeUsage adds the cache to the input, which the API counts without it.
 func claudeUsage(usage jsonx.Fields) shape.Usage {
 	u := shape.Usage{
-		OutputTokens:    shape.Count(usage["output_tokens"]),
-		CacheReadTokens: shape.Count(usage["cache_read_input_tokens"]), CacheWriteTokens: shape.Count(usage["cache_creation_input_tokens"]),
+		OutputTokens:    countOf(usage["output_tokens"]),
+		CacheReadTokens: countOf(usage["cache_read_input_tokens"]), CacheWriteTokens: countOf(usage["cache_creation_input_tokens"]),
 	}
-	if uncached := shape.Count(usage["input_tokens"]); uncached != nil {
+	if uncached := countOf(usage["input_tokens"]); uncached != nil {
 		u.InputTokens = shape.Sum(uncached, u.CacheReadTokens, u.CacheWriteTokens)
 	}
 	return u

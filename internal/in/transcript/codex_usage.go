@@ -21,8 +21,8 @@ const copying = time.Second
 
 func codexUsage(usage jsonx.Fields) shape.Usage {
 	return shape.Usage{
-		InputTokens: shape.Count(usage["input_tokens"]), OutputTokens: shape.Count(usage["output_tokens"]),
-		CacheReadTokens: shape.Count(usage["cached_input_tokens"]), CacheWriteTokens: shape.Count(usage["cache_write_input_tokens"]),
+		InputTokens: countOf(usage["input_tokens"]), OutputTokens: countOf(usage["output_tokens"]),
+		CacheReadTokens: countOf(usage["cached_input_tokens"]), CacheWriteTokens: countOf(usage["cache_write_input_tokens"]),
 	}
 }
 

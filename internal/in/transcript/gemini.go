@@ -66,8 +66,8 @@ func parseGemini(f jsonx.Fields, said *line) {
 		said.known = true
 		if tokens := f.Object("tokens"); tokens != nil && said.want&Talk != 0 { // one with none is a filler
 			usage := shape.Usage{
-				InputTokens: shape.Count(tokens["input"]), CacheReadTokens: shape.Count(tokens["cached"]),
-				OutputTokens: shape.Sum(shape.Count(tokens["output"]), shape.Count(tokens["thoughts"])),
+				InputTokens: countOf(tokens["input"]), CacheReadTokens: countOf(tokens["cached"]),
+				OutputTokens: shape.Sum(countOf(tokens["output"]), countOf(tokens["thoughts"])),
 			}
 			call := shape.ModelCall{Model: f.Text("model"), Text: textOf(f["content"]), Usage: usage}
 			said.piece = &piece{Reply: Reply{ID: f.Text("id"), ModelCall: call, Whole: true}, replaces: true}

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strings"
 	"sync"
@@ -108,6 +109,15 @@ func TestAReplyInManyLinesIsOneCallWithItsFinalCount(t *testing.T) {
 		if r := records[i]; r.Time.Format(time.RFC3339) != at(second) || string(jsonx.Member(r.Metadata, "late")) != "true" {
 			t.Errorf("entry %d is of %s, with %s", i, r.Time, r.Metadata)
 		}
+	}
+}
+
+func TestCountsThatAreWrittenAsStringsAreRead(t *testing.T) {
+	p := newPast(t)
+	p.take(p.write("t.jsonl", regexp.MustCompile(`_tokens":(\d+)`).ReplaceAllString(claudeSample, `_tokens":"$1"`)))
+	const want = `{"input_tokens":1000,"output_tokens":120,"cache_read_tokens":900,"cache_write_tokens":90}`
+	if got := jsonx.Member(p.Expect(claudeSteps...)[2].Content, "usage"); string(got) != want {
+		t.Errorf("the usage is %s", got)
 	}
 }
 

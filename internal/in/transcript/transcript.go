@@ -138,6 +138,14 @@ func joinedText(content []byte, between string) string {
 	return strings.Join(texts, between)
 }
 
+// countOf reads a number of tokens, which a gateway may have sent as a string.
+func countOf(value []byte) *int64 {
+	if text, isText := jsonx.String(value); isText {
+		value = []byte(text)
+	}
+	return shape.Count(value)
+}
+
 // textBytes returns a member that is a string, even an empty one, and else nil.
 func textBytes(f jsonx.Fields, name string) []byte {
 	if text, isText := jsonx.String(f[name]); isText {

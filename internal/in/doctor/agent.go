@@ -2,7 +2,6 @@ package doctor
 
 import (
 	"cmp"
-	"encoding/json"
 	"slices"
 	"time"
 
@@ -11,7 +10,6 @@ import (
 	"github.com/dsmlog/dsm/internal/engine/chain"
 	"github.com/dsmlog/dsm/internal/engine/store"
 	"github.com/dsmlog/dsm/internal/engine/view"
-	"github.com/dsmlog/dsm/internal/format/shape"
 	"github.com/dsmlog/dsm/internal/in/hook"
 	"github.com/dsmlog/dsm/internal/in/hook/install"
 )
@@ -151,12 +149,12 @@ func (x *exam) checkEvents(a *agent, last time.Time, missed []session) {
 	case via != nil:
 		x.fail(name, via.CatchUpLine(a.Name, x.installFlags(*via)), "session %s made calls until %s that the trail lacks: its hook had stopped", lapse.Session, stamp(lapse.Asked))
 	case len(missed) > 0:
-		s := missed[len(missed)-1]
+		s, importLine := missed[len(missed)-1], install.ImportLine(a.Name, x.installFlags(a.hooks[0]))
 		message := "the trail lacks " + text.Count(len(missed), "session", "sessions") + " since the install; the last, %s, began at %s in %s"
 		if hooks, _ := x.project.At(s.dir).Hooks(a.Agent); len(hooks) == 0 {
-			x.fail(name, x.gapLine(a, missed)+" && "+a.GoGlobalLine(x.installFlags(a.hooks[0])...), message+", where the hook is not loaded", s.id, stamp(s.start), s.dir)
+			x.fail(name, importLine+" && "+a.GoGlobalLine(x.installFlags(a.hooks[0])...), message+", where the hook is not loaded", s.id, stamp(s.start), s.dir)
 		} else {
-			x.fail(name, "put that on record with: "+x.gapLine(a, missed), message, s.id, stamp(s.start), s.dir)
+			x.fail(name, "take in the project's past sessions with: "+importLine, message, s.id, stamp(s.start), s.dir)
 		}
 	case !last.IsZero():
 		x.pass(name, "the last was at %s", stamp(last))
@@ -180,18 +178,6 @@ func (x *exam) lapseOf(a *agent) (hook.Lapse, *install.Hook) {
 		}
 	}
 	return hook.Lapse{}, nil
-}
-
-// gapLine returns the command that records the loss of sessions, each as at least one event.
-func (x *exam) gapLine(a *agent, missed []session) string {
-	content, _ := json.Marshal(shape.Gap{ // it has no member that can fail
-		Lost: len(missed), First: missed[0].start, Last: missed[len(missed)-1].start, Reasons: []string{a.Title + " ran without the hook"},
-	})
-	line := "dsm append " + text.Shell(x.stage(a.hooks[0]).Shard) + " " + text.Shell(string(content)) + " --type " + shape.TypeGap
-	if signer := a.hooks[0].Flag("--as"); signer != "" {
-		line += " --as " + text.Shell(signer)
-	}
-	return x.aimed(line)
 }
 
 // checkRecording fails a project to which no recorder is known to be attached.

@@ -28,6 +28,18 @@ func (c Command) CatchUpLine(agent string, flags []string) string {
 	return shellWords(append([]string{"dsm", "hook", "--agent", agent, "--catch-up"}, flags...))
 }
 
+// ImportLine returns the command that takes in an agent's past sessions, where and as a hook with these flags records.
+func ImportLine(agent string, flags []string) string {
+	const shared = " --data-dir --shard --as --redact --redact-key --redact-file --no-redact --server --token-file --ca-file "
+	words := []string{"dsm", "import", "--agent", agent}
+	for _, flag := range flags {
+		if name, _, _ := strings.Cut(flag, "="); strings.Contains(shared, " "+name+" ") {
+			words = append(words, flag)
+		}
+	}
+	return shellWords(words)
+}
+
 // EditLine returns the command that opens a file for the user to change.
 func EditLine(path string) string { return "${EDITOR:-vi} " + shellWords([]string{Shown(path)}) }
 

@@ -98,7 +98,7 @@ var sectionTitles = [sectionCount]string{"Verified facts", "Working state", "Rec
 func Context(ctx context.Context, r *repo.Repo, query string, o ContextOptions) (*Pack, error) {
 	source, asked, current := sourceOf(r), verifying(ctx, o.Keys), chain.Query{Session: o.CurrentSession}
 	o.Now, o.MaxTokens = cmp.Or(o.Now, time.Now()), cmp.Or(o.MaxTokens, defaultTokens)
-	if err := verify.Alias(source, &current); err != nil {
+	if err := verify.Gather(source, &current); err != nil {
 		return nil, err
 	}
 	found, err := search(ctx, source, query, o.RecallOptions, defaultItems, itemWidth)

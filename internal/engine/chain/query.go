@@ -178,7 +178,7 @@ func (q *Query) InSession(e *objects.Entry) bool {
 }
 
 // Withholds reports whether a bundle made for q leaves out an entry's body. Only
-// labels decide, so whoever holds the bundle can tell that no chosen body is missing.
+// labels and chosen bodies decide, so whoever holds the bundle can tell that no chosen body is missing.
 func (q *Query) Withholds(e *objects.Entry) bool {
 	return e.Shard != journal.Shard && !q.matchesEntry(e)
 }

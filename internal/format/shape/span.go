@@ -2,6 +2,7 @@ package shape
 
 import (
 	"bytes"
+	"strings"
 
 	"github.com/dsmlog/dsm/internal/base/jsonx"
 	"github.com/dsmlog/dsm/objects"
@@ -32,7 +33,11 @@ func Joins(r *objects.Record) string {
 	if !isTrue(r.Metadata, JoinsMember) {
 		return ""
 	}
-	return jsonx.Text(r.Metadata, TraceMember)
+	// Only a trace's ID, which nobody can guess: else any writer could draw another's session into a bundle or an erasure.
+	if trace := jsonx.Text(r.Metadata, TraceMember); len(trace) == 32 && strings.Trim(trace, "0123456789abcdef") == "" {
+		return trace
+	}
+	return ""
 }
 
 // AwaitsSession reports whether an entry has its trace's ID for want of a conversation's.

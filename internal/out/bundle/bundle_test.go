@@ -184,6 +184,19 @@ func TestAChosenBodyCannotBeHidden(t *testing.T) {
 	}
 }
 
+func TestAJoinedTraceIsChosenWithItsSession(t *testing.T) {
+	const trace = "4bf92f3577b34da6a3ce929d0e0e4736"
+	r := newRig(t)
+	early, root := store.Event{SessionID: trace}, store.Event{SessionID: "open"}
+	early.Content, root.Content, root.Metadata = []byte(`"EARLY"`), []byte(`"ROOT"`), []byte(`{"trace":"`+trace+`","joins":true}`)
+	must(r.s.Append("log", early, root))
+	m := r.bundle(openSession)
+	if v := r.verify(m); !v.OK() || v.Shards[0].Withheld != 6 {
+		t.Errorf("got %+v, %v", v.Shards[0], codes(v))
+	}
+	mustFail(t, r.verify(m.withLines(dropBody(`"EARLY"`)).signedBy(r.admin)), verdict.Tampered, "body_missing")
+}
+
 func TestWithholdingCountsNowhereElse(t *testing.T) {
 	r := newRig(t)
 	storetest.Check(t, enginetest.Seal(r.s, "log"))

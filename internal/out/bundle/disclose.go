@@ -69,12 +69,16 @@ func disclose(ctx context.Context, s *store.Store, options verify.Options, chose
 	if err := d.choose(options.Shards); err != nil {
 		return nil, err
 	}
-	holders := map[string]bool{}
+	sizes, holders := map[string]uint64{}, map[string]bool{}
+	for _, name := range d.Shards {
+		sizes[name] = d.pins[name].Size
+	}
+	join(s, &d.chosen, sizes)
 	if chosen.Session != "" && len(options.Shards) == 0 {
 		// All are verified and no index is asked, so that no part of the session is missed.
 		options.NeedsBody = func([]byte) bool { return false }
 		options.Visit = func(r *objects.Record) error {
-			if !chosen.Withholds(&r.Entry) {
+			if !d.chosen.Withholds(&r.Entry) {
 				holders[r.Shard] = true
 			}
 			return nil

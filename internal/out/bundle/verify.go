@@ -120,9 +120,11 @@ func (b *bundle) authenticate() (*verdict.Finding, error) {
 // Verify checks the repository inside against the manifest. It does not look at
 // the list, which is written after the report that this feeds.
 func (b *bundle) Verify(ctx context.Context, options verify.Options) (*verdict.Report, error) {
-	s := verify.OpenBundle(b.files, b.chosen())
+	chosen := b.chosen()
+	b.Gather(&chosen)
+	s := verify.OpenBundle(b.files, chosen)
 	options.Shards = b.names()
-	if visit, chosen := options.Visit, b.chosen(); options.Withheld != nil {
+	if visit := options.Visit; options.Withheld != nil {
 		options.Visit = func(r *objects.Record) error {
 			if chosen.Withholds(&r.Entry) {
 				return options.Withheld(r)

@@ -14,6 +14,7 @@ import (
 	"time"
 
 	"github.com/dsmlog/dsm/internal/base/fault"
+	"github.com/dsmlog/dsm/internal/engine/chain"
 	"github.com/dsmlog/dsm/internal/engine/verify"
 	"github.com/dsmlog/dsm/internal/engine/view"
 	"github.com/dsmlog/dsm/verdict"
@@ -42,6 +43,9 @@ type Options struct {
 
 func (o *Options) filtered() bool { return o.Session != "" || !o.Since.IsZero() || !o.Until.IsZero() }
 
+// Gatherer is a [Source] in a file, which can have a query's session match the traces joined to it.
+type Gatherer interface{ Gather(q *chain.Query) }
+
 // Write verifies a trail and writes its page, whether or not the verdict passes.
 func Write(ctx context.Context, w io.Writer, source Source, options Options) (*verdict.Report, error) {
 	options.MaxEntries = cmp.Or(options.MaxEntries, DefaultMaxEntries)
@@ -50,6 +54,8 @@ func Write(ctx context.Context, w io.Writer, source Source, options Options) (*v
 		if err := verify.Gather(live, &t.chosen); err != nil {
 			return nil, err
 		}
+	} else if file, ok := source.(Gatherer); ok && options.Session != "" {
+		file.Gather(&t.chosen)
 	}
 	asked := options.Options
 	asked.Visit, asked.Withheld, asked.VisitJournal = t.visit, t.passOver, true

@@ -21,8 +21,24 @@ func isBase64(c byte) bool { return isAlnum(c) || c == '+' || c == '/' || c == '
 func isNameByte(c byte) bool { return isAlnum(c) || c == '_' || c == '-' || c == '.' }
 
 func inIdentifier(c byte) bool { return isAlnum(c) || c == '_' || c == '.' }
-func inKey(c byte) bool        { return isNameByte(c) || isBase64(c) || c == '~' }
+func inKey(c byte) bool        { return keyBytes.has(c) }
 func inShellWord(c byte) bool  { return c > ' ' && !oneOf(c, "\"'`;&|<>") }
+
+// byteSet has a bit for each byte. It is for the classes that all text is searched for.
+type byteSet [4]uint64
+
+func (s *byteSet) has(c byte) bool { return s[c/64]>>(c%64)&1 != 0 }
+
+const (
+	base64Bits  = (1<<10-1)<<'0' | (1<<26-1)<<'A' | (1<<26-1)<<'a' | 1<<'+' | 1<<'/' | 1<<'='
+	keyBits     = base64Bits | 1<<'_' | 1<<'-' | 1<<'.' | 1<<'~'
+	escapedBits = base64Bits | 1<<'\\'
+)
+
+var (
+	keyBytes      = byteSet{keyBits % (1 << 64), keyBits >> 64}
+	escapedBase64 = byteSet{escapedBits % (1 << 64), escapedBits >> 64}
+)
 
 func oneOf(c byte, set string) bool { return strings.IndexByte(set, c) >= 0 }
 
@@ -71,11 +87,11 @@ func spanBack(text []byte, end int, in func(byte) bool) int {
 
 // longRun returns the start of the first run of n bytes of a class from text[at] on, or
 // the end of text. It reads backwards, so most bytes of ordinary text are not read.
-func longRun(text []byte, at, n int, in func(byte) bool) int {
+func longRun(text []byte, at, n int, class *byteSet) int {
 	for i := at + n - 1; i >= at; i-- {
 		if i >= len(text) {
 			return len(text)
-		} else if !in(text[i]) {
+		} else if !class.has(text[i]) {
 			at, i = i+1, i+n+1
 		}
 	}

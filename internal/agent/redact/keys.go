@@ -110,11 +110,10 @@ func escapedSign(data []byte) int {
 
 // nextKeyLine returns the first run from data[at] on that is long and is no word, path or hash.
 func nextKeyLine(data []byte, at int) run {
-	inEscapedRun := func(c byte) bool { return isBase64(c) || c == '\\' }
 	for stop := at; at < len(data); {
 		if at >= stop {
-			at = longRun(data, at, minKeyLine, inEscapedRun)
-			stop = span(data[:min(len(data), at+maxLayout)], at, inEscapedRun)
+			at = longRun(data, at, minKeyLine, &escapedBase64)
+			stop = span(data[:min(len(data), at+maxLayout)], at, escapedBase64.has)
 		}
 		r := nextRun(data, at)
 		if at = max(r.end, at+1); r.size() < minKeyLine {

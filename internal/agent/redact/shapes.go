@@ -68,7 +68,7 @@ var shapesByStart = sync.OnceValue(func() *[128][]int {
 func (s *scanner) tokens() {
 	text := s.text
 	for start := 0; start+minToken <= len(text); start++ {
-		start = longRun(text, start, minToken, inKey)
+		start = longRun(text, start, minToken, &keyBytes)
 		end := span(text, start, inKey)
 		for i := start; i+minToken <= end; i++ {
 			if !startsWord(text, i) || !isAlnum(text[i]) {

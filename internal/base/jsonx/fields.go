@@ -9,9 +9,30 @@ func FieldsOf(object []byte) Fields {
 	if len(object) == 0 {
 		return nil
 	}
-	fields := Fields{}
-	if Members(object, func(name, value []byte) { fields[string(name)] = value }) != nil {
+	c := newCursor(object)
+	defer c.release()
+	if fields := c.fields(); c.end() == nil {
+		return fields
+	}
+	return nil
+}
+
+// fields reads an object, or returns nil. Its map never grows, and its names share one string.
+func (c *cursor) fields() Fields {
+	type member struct {
+		nameSize int
+		value    []byte
+	}
+	members, joined := make([]member, 0, 32), make([]byte, 0, 512)
+	err := c.members(func(name, value []byte) {
+		members, joined = append(members, member{len(name), value}), append(joined, name...)
+	})
+	if err != nil {
 		return nil
+	}
+	fields, names := make(Fields, len(members)), string(joined)
+	for _, m := range members {
+		fields[names[:m.nameSize]], names = m.value, names[m.nameSize:]
 	}
 	return fields
 }
@@ -42,14 +63,13 @@ func (f Fields) Objects(name string) (objects []Fields) {
 		return nil
 	}
 	for c.decoder.PeekKind() != ']' {
-		var err error
-		if c.decoder.PeekKind() == '{' {
-			fields := Fields{}
-			objects, err = append(objects, fields), c.members(func(name, value []byte) { fields[string(name)] = value })
+		if c.decoder.PeekKind() != '{' {
+			if c.decoder.SkipValue() != nil {
+				return nil
+			}
+		} else if fields := c.fields(); fields != nil {
+			objects = append(objects, fields)
 		} else {
-			_, err = c.value()
-		}
-		if err != nil {
 			return nil
 		}
 	}

@@ -153,7 +153,11 @@ func Members(object []byte, visit func(name, value []byte)) error {
 	if err := c.members(visit); err != nil {
 		return err
 	}
-	if len(bytes.Trim(object[c.decoder.InputOffset():], " \t\r\n")) > 0 {
+	return c.end()
+}
+
+func (c *cursor) end() error {
+	if len(bytes.Trim(c.input[c.decoder.InputOffset():], " \t\r\n")) > 0 {
 		return errors.New("not valid JSON: text follows the object")
 	}
 	return nil

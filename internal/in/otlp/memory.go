@@ -1,6 +1,7 @@
 package otlp
 
 import (
+	"hash/maphash"
 	"sync"
 
 	"github.com/dsmlog/dsm/internal/agent/redact"
@@ -19,14 +20,20 @@ const (
 // When the young generation is full, the old one goes. A note that is used stays young.
 type memory struct {
 	mu         sync.Mutex
-	young, old map[noteKey]*note
+	young, old map[uint64]*note
 	size       int
 }
 
 // noteKey names a trace, one span of it, or a conversation.
 type noteKey struct{ sender, kind, id string }
 
+var noteSeed = maphash.MakeSeed()
+
+// sum is what a note is filed under, since a map of whole keys is slow to search and to grow.
+func (k noteKey) sum() uint64 { return maphash.Comparable(noteSeed, k) }
+
 type note struct {
+	key  noteKey
 	size int
 
 	// session is the conversation to which a trace belongs, and namer the span that said so.
@@ -44,6 +51,8 @@ type note struct {
 	// logged is what log records have told of a model's span.
 	logged *logged
 }
+
+func (n *note) is(key noteKey) bool { return n != nil && n.key == key }
 
 // use calls change with a note, which may be new. That returns by how many bytes it has grown.
 func (m *memory) use(key noteKey, change func(*note) (grown int)) {
@@ -68,28 +77,30 @@ func (m *memory) useBoth(span, parent noteKey, hasParent bool, change func(span,
 
 func (m *memory) age() {
 	if m.young == nil || m.size > generationBytes {
-		m.young, m.old, m.size = map[noteKey]*note{}, m.young, 0
+		m.young, m.old, m.size = map[uint64]*note{}, m.young, 0
 	}
 }
 
 func (m *memory) renewed(key noteKey) *note {
-	n := m.young[key]
-	if n == nil {
-		if n = m.old[key]; n == nil || n.size > generationBytes/2 {
-			n = &note{size: noteCost + len(key.id)}
+	sum := key.sum()
+	n := m.young[sum]
+	if !n.is(key) {
+		if n = m.old[sum]; !n.is(key) || n.size > generationBytes/2 {
+			n = &note{key: key, size: noteCost + len(key.id)}
 		}
-		m.young[key], m.size = n, m.size+n.size
+		m.young[sum], m.size = n, m.size+n.size
 	}
 	return n
 }
 
 // peek returns a copy of a note, and makes none.
 func (m *memory) peek(key noteKey) note {
+	sum := key.sum()
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	if n := m.young[key]; n != nil {
+	if n := m.young[sum]; n.is(key) {
 		return *n
-	} else if n := m.old[key]; n != nil {
+	} else if n := m.old[sum]; n.is(key) {
 		return *n
 	}
 	return note{}

@@ -61,16 +61,27 @@ type sender struct {
 func (r *Recorder) sendAll(wait time.Duration, batches int, ops []*operation) error {
 	to := sender{r, context.Background(), Patience{max(wait, r.firstWait()), wait > r.firstWait()}}
 	silence := r.backlog.queue.Stall(silenceStall)
-	if resting := silence.Within(rest); resting && !to.Retry {
+	// Only the answer tells whether a policy binds by now. So an action waits for it
+	// in full, unless one has just done so in vain.
+	outage := r.backlog.queue.Stall(gateStall)
+	asks := slices.ContainsFunc(ops, func(op *operation) bool { return op.waiting != nil })
+	awaits := asks && !to.Retry && !outage.Lasts()
+	switch resting := silence.Within(rest); {
+	case awaits:
+		to.Wait = r.fullWait()
+	case resting && !to.Retry:
 		return errors.New("the collector was silent a moment ago")
-	} else if resting {
+	case resting:
 		to.Wait = min(to.Wait, restingWait)
 	}
 	err := r.commitBehind(to, wait, batches, ops)
 	if errors.Is(err, ErrSilent) {
-		silence.Note()
-	} else if err == nil && to.Retry {
+		if silence.Note(); awaits {
+			outage.Note()
+		}
+	} else if err == nil && (to.Retry || asks) {
 		silence.End()
+		outage.End()
 	}
 	return err
 }
@@ -273,6 +284,7 @@ func sendQueue(ctx context.Context, to Collector, dir string, q *spool.Queue, wa
 	err := r.backlog.deliver(sender{r, ctx, Patience{Wait: max(wait, fullWait)}}, wait, everything)
 	if err == nil {
 		r.backlog.queue.Stall(silenceStall).End()
+		r.backlog.queue.Stall(gateStall).End()
 	}
 	return cmp.Or(ctx.Err(), err)
 }

@@ -27,6 +27,7 @@ import (
 	"github.com/dsmlog/dsm/internal/engine/local"
 	"github.com/dsmlog/dsm/internal/engine/store"
 	"github.com/dsmlog/dsm/internal/format/shape"
+	"github.com/dsmlog/dsm/internal/govern"
 	"github.com/dsmlog/dsm/internal/in/client"
 	"github.com/dsmlog/dsm/internal/in/collector"
 	"github.com/dsmlog/dsm/internal/testkit/collectortest"
@@ -210,13 +211,35 @@ func TestASilentCollectorLosesNothing(t *testing.T) {
 	c := r.client(r.Token)
 	r.set(func(_ http.ResponseWriter, request *http.Request, _ http.Handler) { <-request.Context().Done() })
 	var warnings []error
-	run(sender(c, record.Options{Warn: func(err error) { warnings = append(warnings, err) }}), "ls")
+	recorder := sender(c, record.Options{Store: store.Options{LockTimeout: time.Second}, Warn: func(err error) { warnings = append(warnings, err) }})
+	run(recorder, "ls")
 	if len(warnings) != 2 || !errors.Is(warnings[0], record.ErrSilent) {
 		t.Errorf("the warnings are %v", warnings)
 	}
+	start := time.Now()
+	if run(sender(c, record.Options{Store: store.Options{LockTimeout: time.Minute}}), "pwd"); time.Since(start) >= time.Minute {
+		t.Error("a second action waited in full")
+	}
 	r.set(nil)
 	flush(t, c)
-	r.Expect("intent ls", "ok<0")
+	r.Expect("intent ls", "ok<0", "intent pwd", "ok<2")
+}
+
+func TestASlowCollectorStillDecides(t *testing.T) {
+	r := newRig(t, collector.Options{})
+	policy, err := govern.ParsePolicy([]byte(`{"agents":["*"],"forbidden_actions":["rm"]}`))
+	storetest.Check(t, err)
+	_, err = govern.SetPolicy(t.Context(), r.Store, "", policy)
+	storetest.Check(t, err)
+	r.set(func(w http.ResponseWriter, request *http.Request, onward http.Handler) {
+		time.Sleep(time.Second) // longer than an event waits
+		onward.ServeHTTP(w, request)
+	})
+	recorder := sender(r.client(r.Token), record.Options{Store: store.Options{LockTimeout: time.Minute}})
+	_ = recorder.Event("start", labels, nil)
+	if call, decision := recorder.Begin(action("rm")); call != nil || !strings.Contains(decision.Reason, "action_forbidden") {
+		t.Errorf("the decision is %+v", decision)
+	}
 }
 
 func TestStrictStopsAndSaysSoOnce(t *testing.T) {

@@ -1,6 +1,7 @@
 package record
 
 import (
+	"bufio"
 	"bytes"
 	"errors"
 	"io"
@@ -177,6 +178,12 @@ func (in *reception) encodeAgain(a *attachment, redacts bool) (secrets int, _ er
 		return 0, err
 	}
 	defer decoder.Close()
+	if !redacts && len(in.Token) > 0 {
+		redacts = holds(io.LimitReader(decoder, a.Size), in.Token)
+		if err := decoder.Reset(a.reader()); err != nil {
+			return 0, err
+		}
+	}
 	plain, pipe := io.Pipe()
 	done := make(chan struct{})
 	go func() {
@@ -200,6 +207,17 @@ func (in *reception) encodeAgain(a *attachment, redacts bool) (secrets int, _ er
 	}
 	a.ID, a.Size, a.parts = blob.ID, blob.Size, []*io.SectionReader{section(encoded.data)}
 	return secrets, nil
+}
+
+// holds reports whether a short text is in as much of a stream as can be read.
+func holds(stream io.Reader, text []byte) bool {
+	for in := bufio.NewReaderSize(stream, 64<<10); ; {
+		part, err := in.Peek(in.Size())
+		if found := bytes.Contains(part, text); found || err != nil {
+			return found
+		}
+		_, _ = in.Discard(len(part) - len(text)) // it is buffered
+	}
 }
 
 type boundedBuffer struct {

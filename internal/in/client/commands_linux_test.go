@@ -15,6 +15,7 @@ import (
 	"github.com/dsmlog/dsm/internal/testkit/agenttest"
 	"github.com/dsmlog/dsm/internal/testkit/storetest"
 	"github.com/dsmlog/dsm/internal/testkit/testenv"
+	"github.com/dsmlog/dsm/objects"
 )
 
 // site is a collector in a process of its own, and a user who has only its address and a token.
@@ -142,6 +143,20 @@ func TestCommandsNeedNoRepository(t *testing.T) {
 	s.fails(2, "dsm append notes x", "revoked")
 	if out := s.user.Try("dsm doctor"); out.Code != 1 || !strings.Contains(out.Stdout, "revoked") {
 		t.Errorf("doctor gave %+v", out)
+	}
+}
+
+func TestNoAttachmentKeepsTheToken(t *testing.T) {
+	s := newSite(t)
+	padding := strings.Repeat("\xff\n", 32<<10-10) // the token lies across 64 KiB
+	s.user.WriteFile("leaky", padding+s.token+"\n")
+	s.user.WriteFile("plain", padding+secret+"\n")
+	s.user.Sh("dsm append notes 1 --attach leaky; dsm append notes 2 --attach plain; dsm run --no-redact -- cat leaky")
+	log := s.owner.Sh("dsm fsck >&2; dsm log --json")
+	for held, want := range map[string]int{"[REDACTED]": 2, secret: 1, s.token: 0} {
+		if got := strings.Count(log, objects.Sum([]byte(padding+held+"\n")).String()); got < want || want == 0 && got > 0 {
+			t.Errorf("%d attachments end in %.10s, want %d", got, held, want)
+		}
 	}
 }
 

@@ -7,6 +7,7 @@ import (
 
 	"github.com/dsmlog/dsm/internal/agent/record"
 	"github.com/dsmlog/dsm/internal/agent/record/spool"
+	"github.com/dsmlog/dsm/internal/base/fault"
 	"github.com/dsmlog/dsm/internal/base/text"
 	"github.com/dsmlog/dsm/internal/cli"
 	"github.com/dsmlog/dsm/internal/engine/store"
@@ -15,8 +16,9 @@ import (
 )
 
 type flushCmd struct {
-	Wait time.Duration `placeholder:"DURATION" help:"Keep trying for this long, as in 30s or 2m."`
-	Drop bool          `help:"Give up the events that cannot be written, and count them in a gap."`
+	Wait  time.Duration `placeholder:"DURATION" help:"Keep trying for this long, as in 30s or 2m."`
+	Drop  bool          `help:"Give up the events that cannot be written, and count them in a gap."`
+	Adopt bool          `help:"With a collector: also deliver, as this token's agent, what was spooled with no token or one that it never took."`
 	serverFlags
 }
 
@@ -29,6 +31,8 @@ func (c *flushCmd) Run(e *env) error {
 		return err
 	} else if to != nil {
 		return c.send(e, to)
+	} else if c.Adopt {
+		return fault.Invalid("--adopt goes with --server or %s", client.ServerVariable)
 	}
 	dir, err := store.Discover(e.DataDir)
 	if dir == "" {
@@ -47,11 +51,17 @@ func (c *flushCmd) Run(e *env) error {
 }
 
 func (c *flushCmd) send(e *env, to *client.Client) error {
+	if c.Adopt {
+		to.Adopt()
+	}
 	// The answer says whose the token is, and so which earlier tokens' events it may deliver.
 	_, unreached := to.Greet(e.Context(), "")
 	before, err := to.Waiting()
 	if others, _ := to.Stranded(); others.Events+others.Lost > 0 {
 		e.Notef("note: left for another token: %s", backlogText(others))
+	}
+	if nobodys, _ := to.Unclaimed(); nobodys.Events+nobodys.Lost > 0 && unreached == nil {
+		e.Notef("hint: %s came with no token that the collector knows; to deliver them as this agent's, add --adopt", backlogText(nobodys))
 	}
 	if err != nil || before.Events+before.Lost == 0 {
 		return cmp.Or(err, unreached) // a mistyped token must not pass for an empty spool

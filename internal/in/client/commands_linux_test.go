@@ -160,6 +160,21 @@ func TestNoAttachmentKeepsTheToken(t *testing.T) {
 	}
 }
 
+func TestEventsWithNoTokenCanBeAdopted(t *testing.T) {
+	s := newSite(t)
+	other := s.owner.Sh("dsm token add other")
+	s.user.Sh("export DSM_TOKEN=" + other + "; dsm doctor; dsm run --shard refused -- pwd")
+	s.user.Sh("DSM_TOKEN= dsm run -- true; DSM_TOKEN=dsm_mistyped dsm run -- true")
+	if out := s.user.Try("dsm doctor"); out.Code != 1 || !strings.Contains(out.Stdout, "lacks 4 events") || !strings.Contains(out.Stdout, "--adopt") {
+		t.Errorf("doctor gave %+v", out)
+	}
+	s.fails(0, "dsm flush", "--adopt")
+	s.owner.ExpectActions()
+	s.fails(0, "dsm flush --adopt --wait 1m", "left for another token: 2 events")
+	s.user.Sh("dsm doctor")
+	s.owner.ExpectActions("true => ok", "true => ok")
+}
+
 func TestThePolicyIsTheCollectors(t *testing.T) {
 	s := newSite(t)
 	s.fails(125, "dsm run --policy -- touch made", "denied")

@@ -32,6 +32,8 @@ type home struct {
 	mu sync.Mutex
 	// told is the latest answer, for where no note can be kept.
 	told *note
+	// adopts makes the unclaimed spools this token's.
+	adopts bool
 }
 
 // note is what a collector last said.
@@ -113,11 +115,11 @@ func (h *home) keep(path string, n *note) {
 }
 
 // spools returns the token's directory, after those of the tokens that the same collector has
-// called the same agent's.
+// called the same agent's, and of those that it adopts.
 func (h *home) spools() (dirs []string) {
 	if own := readNote(h.dir); own != nil && own.Agent != "" {
 		for dir, other := range h.others() {
-			if other.Repository == own.Repository && other.Agent == own.Agent {
+			if other.Repository == own.Repository && other.Agent == own.Agent || h.adopts && h.isUnclaimed(other) {
 				dirs = append(dirs, dir)
 			}
 		}
@@ -129,12 +131,25 @@ func (h *home) spools() (dirs []string) {
 // Waiting returns what [Client.Flush] has to deliver, as far as is known without asking.
 func (c *Client) Waiting() (spool.Backlog, error) { return waiting(c.spools()) }
 
+// isUnclaimed reports a token for which the collector has never named an agent, as a mistyped one or none.
+func (h *home) isUnclaimed(n *note) bool { return n.Server == h.address && n.Agent == "" }
+
+// Adopt has [Client.Flush] deliver what is [Client.Unclaimed] too, as this token's agent. Call it before any other method.
+func (c *Client) Adopt() { c.adopts = true }
+
 // Stranded returns what waits under this user's other tokens for the collector, and that this one may not deliver.
 func (c *Client) Stranded() (spool.Backlog, error) {
+	return c.waitingUnder(func(n *note) bool { return n.Server == c.address })
+}
+
+// Unclaimed returns the part of [Client.Stranded] that is no known agent's.
+func (c *Client) Unclaimed() (spool.Backlog, error) { return c.waitingUnder(c.isUnclaimed) }
+
+func (c *Client) waitingUnder(picks func(*note) bool) (spool.Backlog, error) {
 	var dirs []string
 	own := c.spools()
 	for dir, other := range c.others() {
-		if other.Server == c.address && !slices.Contains(own, dir) {
+		if picks(other) && !slices.Contains(own, dir) {
 			dirs = append(dirs, dir)
 		}
 	}

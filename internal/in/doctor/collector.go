@@ -87,15 +87,19 @@ func (x *exam) checkBacklog(to *client.Client, settings client.Settings) {
 	const name = "spool"
 	own, err := to.Waiting()
 	others, _ := to.Stranded() // the same folder holds both
+	nobodys, _ := to.Unclaimed()
+	flush := "dsm flush"
+	for _, flag := range settings.Flags() {
+		flush += " " + text.Shell(flag)
+	}
 	switch {
 	case err != nil:
 		x.fail(name, "make that readable, and then run: dsm flush", "%s", err)
 	case own.Events+own.Lost > 0:
-		hint := "dsm flush"
-		for _, flag := range settings.Flags() {
-			hint += " " + text.Shell(flag)
-		}
-		x.fail(name, hint, "the trail lacks %s since %s: %s", text.Count(own.Events+own.Lost, "event", "events"), stamp(own.Oldest), own.Reason)
+		x.fail(name, flush, "the trail lacks %s since %s: %s", text.Count(own.Events+own.Lost, "event", "events"), stamp(own.Oldest), own.Reason)
+	case nobodys.Events+nobodys.Lost > 0:
+		x.fail(name, "if they are this agent's: "+flush+" --adopt", "the trail lacks %s since %s, spooled with another token or none: %s",
+			text.Count(nobodys.Events+nobodys.Lost, "event", "events"), stamp(nobodys.Oldest), nobodys.Reason)
 	case others.Events+others.Lost > 0:
 		x.pass(name, "nothing waits under this token; another has %s waiting", text.Count(others.Events+others.Lost, "event", "events"))
 	default:

@@ -55,7 +55,7 @@ func (c *tokenListCmd) Run(e *env) error {
 		return err
 	}
 	list, err := tokens.List()
-	if list == nil {
+	if err = cmp.Or(err, tokens.Unserved()); list == nil {
 		return err
 	} else if c.JSON {
 		return cmp.Or(e.PrintJSON(map[string]any{"tokens": list}), err)

@@ -175,6 +175,18 @@ func TestEventsWithNoTokenCanBeAdopted(t *testing.T) {
 	s.owner.ExpectActions("true => ok", "true => ok")
 }
 
+func TestTokensAreTheCollectorsUsers(t *testing.T) {
+	s := newSite(t)
+	s.owner.Sh("cp -r ~/.config/dsm/keys ~/admin; rm -r ~/admin/tokens; ln -s .config/dsm/keys ~/mounted")
+	for _, command := range []string{"add new", "list", "revoke bot"} {
+		if out := s.owner.Try("DSM_KEY_DIR=~/admin dsm token " + command); out.Code == 0 || !strings.Contains(out.Stderr, "collector's user") || strings.Contains(out.Stdout, "dsm_") {
+			t.Errorf("%s: %+v", command, out)
+		}
+	}
+	s.user.Sh("DSM_TOKEN=" + s.owner.Sh("DSM_KEY_DIR=~/mounted dsm token add new") + " dsm append sessions 1")
+	s.owner.Sh("dsm fsck")
+}
+
 func TestThePolicyIsTheCollectors(t *testing.T) {
 	s := newSite(t)
 	s.fails(125, "dsm run --policy -- touch made", "denied")

@@ -34,6 +34,9 @@ func AddToken(ctx context.Context, s *store.Store, agent string, shards []string
 	}
 	tokens, err := TokensOf(s)
 	if err == nil {
+		err = tokens.Unserved()
+	}
+	if err == nil {
 		err = enrol(ctx, s, agent, shards)
 	}
 	if err != nil {

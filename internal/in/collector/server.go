@@ -114,6 +114,7 @@ func Listen(ctx context.Context, home *store.Store, options Options) (_ *Server,
 	if s.window, err = openWindow(home.Files().FS, cmp.Or(options.windowSlots, windowSlots)); err != nil {
 		return nil, err
 	}
+	s.tokens.markServed()
 	s.store, err = store.Open(home.Dir(), store.Options{
 		KeyDir: home.Options.KeyDir, LockTimeout: lockTimeout, Impatient: true, OnLoss: record.LossEvent, Observe: s.window.observe,
 		Notify: func(note string) { s.log.Warn("note", "text", note) },

@@ -17,8 +17,12 @@ import (
 	"sync"
 	"time"
 
+	"github.com/go-git/go-billy/v5"
+
 	"github.com/dsmlog/dsm/internal/base/disk"
 	"github.com/dsmlog/dsm/internal/base/fault"
+	"github.com/dsmlog/dsm/internal/base/jsonx"
+	"github.com/dsmlog/dsm/internal/engine/chain"
 	"github.com/dsmlog/dsm/internal/engine/store"
 	"github.com/dsmlog/dsm/internal/format/journal"
 	"github.com/dsmlog/dsm/keys"
@@ -30,6 +34,9 @@ const (
 	tokenPrefix = "dsm_"
 	// idDigits of its hash name a token.
 	idDigits = 12
+	// servedFile, in the repository, says where the latest collector took its tokens from. That folder
+	// says the same in servedMark, by which it is known under any path, as outside a container.
+	servedFile, servedMark = chain.UnsharedDir + "/tokens", "served"
 )
 
 // Token is what the bearer of a token may do.
@@ -68,6 +75,8 @@ func (t *Token) stands() (bool, error) {
 // token's hash for its name and never changes. So nothing is locked, and a revocation holds at once.
 type Tokens struct {
 	dir string
+	// trail is the repository's directory.
+	trail billy.Filesystem
 	// read has a *Token for each hash that has been shown.
 	read sync.Map
 }
@@ -82,7 +91,27 @@ func TokensOf(s *store.Store) (*Tokens, error) {
 	if s.Options.KeyDir == "" {
 		ring, err = keys.DefaultRing()
 	}
-	return &Tokens{dir: filepath.Join(filepath.Dir(ring.Path(keys.Public{})), "tokens", hex.EncodeToString(state.Identity.ID[:]))}, err
+	return &Tokens{trail: s.Files().FS, dir: filepath.Join(filepath.Dir(ring.Path(keys.Public{})), "tokens", hex.EncodeToString(state.Identity.ID[:]))}, err
+}
+
+// markServed notes that these are the tokens that count. If it cannot, nothing is noted.
+func (ts *Tokens) markServed() {
+	path, _ := disk.Abs(ts.dir) // only a message needs it
+	note := append(jsonx.Quote(nil, path), '\n')
+	if disk.MakePrivateRoot(ts.dir) != nil || disk.WriteFile(disk.Dir(ts.dir), servedMark, note) != nil || disk.WriteFile(ts.trail, servedFile, note) != nil {
+		_ = ts.trail.Remove(servedFile)
+	}
+}
+
+// Unserved returns an error if the repository's collector takes its tokens from elsewhere, as from another user.
+func (ts *Tokens) Unserved() error {
+	note, _ := disk.ReadFile(ts.trail, servedFile, 64<<10) // none has run yet
+	var path string
+	if mark, _ := os.ReadFile(filepath.Join(ts.dir, servedMark)); json.Unmarshal(note, &path) != nil || string(mark) == string(note) {
+		return nil
+	}
+	return fault.Refused("the collector does not read this user's tokens, but those in %q", path).
+		WithHint("run this as the collector's user, with its DSM_KEY_DIR; or if the collector is to move here, start it first")
 }
 
 // add returns the token, which is never stored. It has 256 random bits, so a plain hash is enough.
@@ -159,12 +188,12 @@ func (ts *Tokens) Revoke(who string) ([]*Token, error) {
 	list = slices.DeleteFunc(list, func(t *Token) bool { return t.Agent != who && t.ID != who })
 	if len(list) == 0 {
 		// What was typed may be the token itself, so it is not repeated.
-		return nil, cmp.Or[error](err, fault.NotFound("no token has that agent or ID").WithHint("see them with: dsm token list"))
+		return nil, cmp.Or[error](err, ts.Unserved(), fault.NotFound("no token has that agent or ID").WithHint("see them with: dsm token list"))
 	}
 	for _, t := range list {
 		if failure := os.Remove(t.path); !disk.Missing(failure) {
 			err = errors.Join(err, failure)
 		}
 	}
-	return list, errors.Join(err, disk.SyncRoot(ts.dir))
+	return list, errors.Join(err, disk.SyncRoot(ts.dir), ts.Unserved())
 }

@@ -8,7 +8,7 @@ import (
 )
 
 type mcpCmd struct {
-	Proxy mcpProxyCmd `cmd:"" help:"Run a stdio MCP server or reach a remote one, and record each tool call sent to it." example:"dsm mcp proxy --data-dir /srv/trail -- npx -y @modelcontextprotocol/server-filesystem .\ndsm mcp proxy --url https://mcp.example.com/mcp --header 'Authorization: Bearer $${MCP_TOKEN}'"`
+	Proxy mcpProxyCmd `cmd:"" help:"Run a stdio MCP server or reach a remote one, and record each tool call sent to it." example:"dsm mcp proxy --data-dir /srv/trail -- npx -y @modelcontextprotocol/server-filesystem .\ndsm mcp proxy --url https://mcp.example.com/mcp --header 'Authorization: Bearer ${MCP_TOKEN}'"`
 	Serve mcpServeCmd `cmd:"" help:"Offer the trail and the memory to an agent as MCP tools, over stdio." example:"dsm mcp serve --data-dir /srv/trail --source goose"`
 }
 

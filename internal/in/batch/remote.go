@@ -2,6 +2,7 @@ package batch
 
 import (
 	"bytes"
+	"encoding/json"
 	"errors"
 	"sync"
 
@@ -55,6 +56,8 @@ type Remote struct {
 type Caller struct {
 	// Token is kept out of the trail, even where a request asks for no redaction.
 	Token []byte
+	// Shard, if set, is that of the requests that name none.
+	Shard string
 	// Permit refuses a shard that is not the token's.
 	Permit func(shard string) error
 }
@@ -79,7 +82,10 @@ func (rm *Remote) Serve(body []byte, caller Caller) Answer {
 	s := &server{
 		store: rm.Store, recording: recording{calls: &rm.calls, isRemote: true}, remote: &remote{Remote: rm, Caller: caller},
 	}
-	for line := range bytes.Lines(input.TrimMark(body)) {
+	if body = bytes.TrimSpace(input.TrimMark(body)); bytes.IndexByte(body, '\n') > 0 && json.Valid(body) {
+		body = bytes.ReplaceAll(body, []byte("\n"), []byte(" ")) // one request, indented
+	}
+	for line := range bytes.Lines(body) {
 		if line = bytes.Trim(line, " \t\r\n"); len(line) > 0 {
 			s.acceptRemote(line)
 		}
@@ -96,6 +102,8 @@ func (s *server) acceptRemote(line []byte) {
 	c, key := &call{requestID: r.raw("id"), err: err}, r.text(keyMember, "")
 	if err == nil {
 		c.err = s.remote.screen(r, line)
+	} else if line[0] != '{' || !json.Valid(line) {
+		c.err = fault.Wrap(err).WithHint("send one JSON object on each line; curl keeps a file's lines with --data-binary, and not with -d")
 	}
 	switch {
 	case c.err != nil:
@@ -115,6 +123,9 @@ func (s *server) acceptRemote(line []byte) {
 
 // screen refuses what only a caller on this machine may ask.
 func (rm *remote) screen(r *request, line []byte) error {
+	if rm.Shard != "" && r.optional("shard") == nil {
+		r.set("shard", jsonx.Quote(nil, rm.Shard))
+	}
 	switch rules := r.optional("redact"); {
 	case r.text("op", "") == "show":
 		return fault.Refused("a token cannot read")

@@ -401,6 +401,9 @@ func TestTheTokenTravelsOnlyInPrivate(t *testing.T) {
 	if _, err := connect(t, client.Settings{Server: secure.URL}, r.Token).Greet(t.Context(), ""); !strings.Contains(fault.Hint(err), "--ca-file") {
 		t.Errorf("an unknown authority gave %v", err)
 	}
+	if _, err := connect(t, client.Settings{Server: "http://" + secure.Listener.Addr().String()}, r.Token).Greet(t.Context(), ""); !strings.Contains(fault.Hint(err), "https://") {
+		t.Errorf("plain HTTP gave %v", err)
+	}
 	settings := client.Settings{Server: secure.URL + "/", CAFile: filepath.Join(t.TempDir(), "ca.pem"), TokenFile: filepath.Join(t.TempDir(), "token")}
 	storetest.Check(t, os.WriteFile(settings.CAFile, pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: secure.Certificate().Raw}), 0o600))
 	storetest.Check(t, os.WriteFile(settings.TokenFile, []byte("\ufeff"+r.Token+"\r\n"), 0o600))

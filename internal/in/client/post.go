@@ -148,6 +148,8 @@ func (c *Client) refusal(response *http.Response, reply []byte) error {
 		return nil
 	case status == http.StatusRequestEntityTooLarge, status == http.StatusBadRequest && said != "":
 		return fault.Invalid("%s", message)
+	case status == http.StatusBadRequest && bytes.Contains(reply, []byte("HTTPS")):
+		return fault.Wrap(errors.New("it speaks TLS")).WithHint("begin its address with https://")
 	case status == http.StatusUnauthorized && c.token == "":
 		return fault.Wrap(errors.New("it needs a token")).WithHint("set %s, or give --token-file", TokenVariable)
 	case status == http.StatusUnauthorized:

@@ -26,7 +26,7 @@ type metrics struct {
 var commitSeconds = [...]float64{0.0005, 0.002, 0.01, 0.05, 0.25, 1, 5}
 
 // statuses are those that a route can answer. gRPC's are counted as HTTP's.
-var statuses = [...]int{200, 400, 401, 403, 413, 415, 429, 503}
+var statuses = [...]int{200, 400, 401, 403, 404, 413, 415, 429, 503}
 
 type routeCounts struct {
 	name   string

@@ -12,6 +12,7 @@ import (
 	"net/http"
 	"net/netip"
 	"net/url"
+	"path"
 	"slices"
 	"strings"
 
@@ -62,12 +63,28 @@ func (s *Server) routes() http.Handler {
 	mux := http.NewServeMux()
 	mux.Handle("POST /v1/batch", s.guarded(route{"batch", (*visit).serveBatch, refuseBatch}))
 	mux.Handle("POST /v1/record", s.guarded(route{"record", (*visit).serveRecord, refuseBatch}))
-	for _, path := range otlp.Paths() {
-		mux.Handle("POST "+path, s.guarded(route{"otlp", (*visit).serveOTLP, otlp.Refuse}))
+	for _, signal := range otlp.Paths() {
+		mux.Handle("POST "+signal, s.guarded(route{"otlp", (*visit).serveOTLP, otlp.Refuse}))
 	}
 	mux.HandleFunc("GET /healthz", s.serveHealth)
 	mux.HandleFunc("GET /metrics", s.serveMetrics)
-	return mux
+	mux.Handle("/", s.astray())
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		r.URL.Path = path.Clean(r.URL.Path) // an address that ends in a slash gives two, and few senders follow a redirect
+		mux.ServeHTTP(w, r)
+	})
+}
+
+// astray answers a request for no route. An exporter drops what it sent, so the operator is told.
+func (s *Server) astray() http.HandlerFunc {
+	counts := s.metrics.route("none")
+	refusal := &otlp.Refusal{Status: http.StatusNotFound, Message: "there is no such route: POST to /v1/batch, /v1/traces or /v1/logs, " +
+		"and give DSM_SERVER and OTEL_EXPORTER_OTLP_ENDPOINT none of those paths"}
+	return func(w http.ResponseWriter, r *http.Request) {
+		counts.add(refusal.Status)
+		s.logRefusal("none", r, nil, refusal.Status)
+		refuseBatch(w, r, refusal)
+	}
 }
 
 func (s *Server) guarded(to route) http.HandlerFunc {
@@ -168,7 +185,7 @@ func (v *visit) serveBatch(w http.ResponseWriter, r *http.Request) *otlp.Refusal
 		refuseBatch(w, r, refusal)
 		return refusal
 	}
-	answer := v.remote.Serve(body, batch.Caller{Token: []byte(v.secret), Permit: v.token.permit})
+	answer := v.remote.Serve(body, batch.Caller{Token: []byte(v.secret), Shard: r.Header.Get("Dsm-Shard"), Permit: v.token.permit})
 	v.server.metrics.failedLines.Add(uint64(answer.Failed))
 	w.Header()["Content-Type"] = linesType
 	var refusal *otlp.Refusal
@@ -193,6 +210,8 @@ func (v *visit) readBatch(r *http.Request) ([]byte, error) {
 		return nil, &otlp.Refusal{Status: http.StatusRequestEntityTooLarge, Message: fmt.Sprintf("the request has more than %d lines: send smaller batches", maxLines)}
 	case bytes.HasPrefix(body, []byte{0xff, 0xfe}) || bytes.HasPrefix(body, []byte{0xfe, 0xff}):
 		return nil, &otlp.Refusal{Status: http.StatusBadRequest, Message: "the request is in UTF-16, and must be in UTF-8"}
+	case bytes.HasPrefix(body, []byte{0x1f, 0x8b}):
+		return nil, &otlp.Refusal{Status: http.StatusBadRequest, Message: "the request is compressed, and needs the header Content-Encoding: gzip"}
 	case lines > 1:
 		err = v.Reserve(r.Context(), min(lines, batch.MaxWaiting)*lineCost+lines*replyCost)
 	}

@@ -3,6 +3,7 @@ package record
 import (
 	"time"
 
+	"github.com/dsmlog/dsm/internal/agent/record/plan"
 	"github.com/dsmlog/dsm/internal/agent/redact"
 	"github.com/dsmlog/dsm/internal/base/jsonx"
 )
@@ -46,7 +47,7 @@ type Result struct {
 
 	// The rest comes from [Stream.End]. The streams are redacted already.
 	streams, stored jsonx.Object
-	attachments     []*attachment
+	attachments     []*plan.Attachment
 	redacted        int
 }
 

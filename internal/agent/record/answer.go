@@ -4,6 +4,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/dsmlog/dsm/internal/agent/record/plan"
 	"github.com/dsmlog/dsm/internal/agent/redact"
 	"github.com/dsmlog/dsm/internal/base/jsonx"
 	"github.com/dsmlog/dsm/internal/format/shape"
@@ -16,9 +17,9 @@ const justNow = time.Second
 // call has its final result or this same pause. If no intent has the key, a stands
 // in for it, marked late.
 func (r *Recorder) Answer(a Action, result Result) error {
-	op := r.answering(answer, Answered{Action: a, Result: result})
-	if op.entry != nil {
-		op.entry.composed() // it is nearly always due
+	op := r.answering(plan.Answer, Answered{Action: a, Result: result})
+	if op.Entry != nil {
+		op.Entry.Composed() // it is nearly always due
 	}
 	return r.write(op)
 }
@@ -30,7 +31,7 @@ func (r *Recorder) Settle(answers []Answered) error {
 	var ops []*operation
 	for _, a := range answers {
 		add := func(a Answered, at time.Time) {
-			op := r.answering(settle, a)
+			op := r.answering(plan.Settle, a)
 			// A transcript counts in milliseconds, and each operation needs a time of its own.
 			if op.Dated = !at.IsZero(); op.Dated {
 				op.Time = at.UTC().Add(time.Duration(len(ops)%1000) * time.Microsecond).Truncate(time.Microsecond)
@@ -52,7 +53,7 @@ func (r *Recorder) Settle(answers []Answered) error {
 	return r.write(ops...)
 }
 
-func (r *Recorder) answering(how rule, given Answered) *operation {
+func (r *Recorder) answering(how plan.Rule, given Answered) *operation {
 	a, result, composer := given.Action, given.Result, r.composer()
 	op := r.operationOn(how, a)
 	op.OnlyIfBegun, op.Since, op.Outcome = given.OnlyIfBegun, given.Since, result.Outcome
@@ -61,10 +62,10 @@ func (r *Recorder) answering(how rule, given Answered) *operation {
 	}
 	secrets := sync.OnceValue(func() redact.Redactor { return composer.forCall(a) })
 	if !op.OnlyIfBegun {
-		op.intent = ifDue(a.Labels, len(a.Args)+len(a.Metadata), func() *entry { return composer.intent(secrets(), a) })
+		op.Intent = ifDue(a.Labels, len(a.Args)+len(a.Metadata), func() *plan.Entry { return composer.intent(secrets(), a) })
 	}
 	if result.Outcome != "" {
-		op.entry = ifDue(a.Labels, len(a.Args)+len(result.Value)+len(result.Metadata), func() *entry { return composer.result(secrets(), a.Labels, result) })
+		op.Entry = ifDue(a.Labels, len(a.Args)+len(result.Value)+len(result.Metadata), func() *plan.Entry { return composer.result(secrets(), a.Labels, result) })
 	}
 	return op
 }
@@ -73,7 +74,7 @@ func (r *Recorder) answering(how rule, given Answered) *operation {
 // call that is paused stays so.
 func (r *Recorder) CloseOpen(labels Labels, result Result) error {
 	e := r.composer().result(r.options.Redactor, labels, result)
-	return r.write(&operation{Rule: closeOpen, Session: e.SessionID, Outcome: result.Outcome, entry: e})
+	return r.write(newOperation(plan.Operation{Rule: plan.CloseOpen, Session: e.SessionID, Outcome: result.Outcome, Entry: e}))
 }
 
 // Once is [Recorder.Event] for what may be reported twice. It is dropped if the
@@ -90,9 +91,9 @@ func (r *Recorder) About(a Action, kind string, content []byte) error {
 }
 
 func (r *Recorder) once(secrets redact.Redactor, kind string, labels Labels, key string, content []byte) error {
-	op := &operation{Rule: once, Key: hashKey(key)}
-	op.entry = r.composer().event(secrets, kind, labels, content).noting(onceMember, op.Key)
-	if op.Session = op.entry.SessionID; key == "" {
+	op := newOperation(plan.Operation{Rule: plan.Once, Key: hashKey(key)})
+	op.Entry = r.composer().event(secrets, kind, labels, content).Noting(plan.OnceMember, op.Key)
+	if op.Session = op.Entry.SessionID; key == "" {
 		return r.writeRequired(op)
 	}
 	return r.write(op)

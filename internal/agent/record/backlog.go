@@ -8,6 +8,7 @@ import (
 	"math"
 	"time"
 
+	"github.com/dsmlog/dsm/internal/agent/record/plan"
 	"github.com/dsmlog/dsm/internal/agent/record/spool"
 	"github.com/dsmlog/dsm/internal/base/disk"
 	"github.com/dsmlog/dsm/internal/base/fault"
@@ -45,7 +46,7 @@ func ofSpool(err error) error {
 type destination interface {
 	// probe returns why the shard cannot be written now.
 	probe(shard string) error
-	// commit is as the function of that name.
+	// commit is as [plan.Commit].
 	commit(shard string, ops []*operation) error
 	// waitAtMost limits the wait for another writer.
 	waitAtMost(time.Duration)
@@ -56,12 +57,14 @@ type repository struct{ store *store.Store }
 func (r repository) probe(shard string) error {
 	stages, err := r.store.Reader().Succession(shard)
 	if err == nil && !stages[len(stages)-1].Closed {
-		err = probe(r.store, stages[len(stages)-1].Shard)
+		err = plan.Probe(r.store, stages[len(stages)-1].Shard)
 	}
 	return err
 }
 
-func (r repository) commit(shard string, ops []*operation) error { return commit(r.store, shard, ops) }
+func (r repository) commit(shard string, ops []*operation) error {
+	return plan.Commit(r.store, shard, planned(ops))
+}
 
 func (r repository) waitAtMost(wait time.Duration) { r.store.WaitAtMost(wait) }
 

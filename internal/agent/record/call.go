@@ -1,7 +1,9 @@
 package record
 
 import (
+	"github.com/dsmlog/dsm/internal/agent/record/plan"
 	"github.com/dsmlog/dsm/internal/agent/redact"
+	"github.com/dsmlog/dsm/internal/format/shape"
 )
 
 // Call is an action that has begun. One goroutine uses it at a time.
@@ -15,8 +17,8 @@ type Call struct {
 	// refusalKey, if set, keeps a relayed request that comes twice from being refused twice.
 	refusalKey string
 	// intent is zero while that is neither written nor spooled, and lost is set instead.
-	intent Ref
-	lost   *entry
+	intent plan.Ref
+	lost   *plan.Entry
 	stands func() bool
 }
 
@@ -31,18 +33,18 @@ func (c *Call) MayResume() bool { return c.stands == nil || c.stands() }
 func (r *Recorder) Begin(a Action) (*Call, Decision) {
 	composer := r.composer()
 	call := &Call{recorder: r, labels: Labels{SessionID: a.SessionID, Source: a.Source}, secrets: composer.forCall(a)}
-	op := r.operationOn(begin, a)
-	if op.intent = composer.intent(call.secrets, a); !a.KeyRepeats {
+	op := r.operationOn(plan.Begin, a)
+	if op.Intent = composer.intent(call.secrets, a); !a.KeyRepeats {
 		call.key = op.Key
 	}
 	gated := r.Gated()
 	op.waiting = &a
 	op.stops = r.options.Strict || gated && !r.options.Watch
 	_ = r.write(op)
-	if call.note(op); op.failure == nil && op.call != nil && op.call.denial != nil {
-		return nil, *op.call.denial
+	if call.note(op); op.failure == nil && op.Call != nil && op.Call.Denial != nil {
+		return nil, Decision{Outcome: shape.Denied, Reason: *op.Call.Denial}
 	}
-	a.repeated = op.repeated
+	a.repeated = op.Repeated
 	decision := r.vet(op, a, func() bool { gated = gated || r.Gated(); return gated })
 	if decision.Allows() {
 		if call.stands = decision.Stands; !gated {
@@ -56,14 +58,14 @@ func (r *Recorder) Begin(a Action) (*Call, Decision) {
 	return nil, decision
 }
 
-func (r *Recorder) operationOn(how rule, a Action) *operation {
-	return &operation{Rule: how, Session: r.composer().Label(a.SessionID), Key: hashKey(a.Key), KeyRepeats: a.KeyRepeats}
+func (r *Recorder) operationOn(how plan.Rule, a Action) *operation {
+	return newOperation(plan.Operation{Rule: how, Session: r.composer().Label(a.SessionID), Key: hashKey(a.Key), KeyRepeats: a.KeyRepeats})
 }
 
 // follow writes an operation on the call, with the intent if that was lost.
 func (c *Call) follow(op *operation, write func(...*operation) error) error {
-	if op.intent = c.lost; c.lost == nil {
-		op.Links = []Ref{c.intent}
+	if op.Intent = c.lost; c.lost == nil {
+		op.Links = []plan.Ref{c.intent}
 	}
 	err := write(op)
 	if c.lost != nil {
@@ -75,14 +77,14 @@ func (c *Call) follow(op *operation, write func(...*operation) error) error {
 // note remembers what has become of the intent.
 func (c *Call) note(op *operation) {
 	if c.intent, c.lost = op.ref(), nil; c.intent.IsZero() {
-		c.lost = op.intent
+		c.lost = op.Intent
 	}
 }
 
 // End records the result, or warns.
 func (c *Call) End(result Result) {
 	e := c.recorder.composer().result(c.secrets, c.labels, result)
-	_ = c.follow(&operation{Rule: answer, Session: e.SessionID, Key: c.key, Outcome: result.Outcome, entry: e}, c.recorder.write)
+	_ = c.follow(newOperation(plan.Operation{Rule: plan.Answer, Session: e.SessionID, Key: c.key, Outcome: result.Outcome, Entry: e}), c.recorder.write)
 }
 
 // Refuse ends a call that will not run.
@@ -94,7 +96,7 @@ func (c *Call) Refuse(d Decision) {
 
 func (c Composer) refusal(secrets redact.Redactor, call Labels, d Decision) *operation {
 	e := c.result(secrets, call, d.Result())
-	return &operation{Rule: answer, Session: e.SessionID, Outcome: d.Outcome, Refusal: true, entry: e}
+	return newOperation(plan.Operation{Rule: plan.Answer, Session: e.SessionID, Outcome: d.Outcome, Refusal: true, Entry: e})
 }
 
 // Note records something else that belongs to the call.

@@ -7,6 +7,7 @@ import (
 	"time"
 	"unicode/utf8"
 
+	"github.com/dsmlog/dsm/internal/agent/record/plan"
 	"github.com/dsmlog/dsm/internal/agent/redact"
 	"github.com/dsmlog/dsm/internal/base/patch"
 	"github.com/dsmlog/dsm/internal/format/shape"
@@ -38,7 +39,7 @@ func (c *Call) Changed(changes []Change) {
 		if c.lost != nil {
 			_ = c.follow(op, c.recorder.write)
 		} else {
-			op.Links, ops = []Ref{c.intent}, append(ops, op)
+			op.Links, ops = []plan.Ref{c.intent}, append(ops, op)
 		}
 	}
 	_ = c.recorder.write(ops...)
@@ -48,11 +49,11 @@ func (r *Recorder) changing(a Action, changes []Change) (ops []*operation) {
 	composer, labels := r.composer(), Labels{SessionID: a.SessionID, Source: a.Source}
 	secrets := sync.OnceValue(func() redact.Redactor { return composer.forCall(a) })
 	for _, change := range changes {
-		op := r.operationOn(caused, a)
+		op := r.operationOn(plan.Caused, a)
 		op.KeyRepeats, op.OnlyIfBegun = false, change.Reported
-		op.entry = ifDue(labels, len(change.Old)+len(change.New)+len(change.Diff), func() *entry { return composer.change(secrets(), labels, change) })
+		op.Entry = ifDue(labels, len(change.Old)+len(change.New)+len(change.Diff), func() *plan.Entry { return composer.change(secrets(), labels, change) })
 		if !change.Reported { // it is always due
-			op.entry.composed()
+			op.Entry.Composed()
 		}
 		ops = append(ops, op)
 	}
@@ -71,20 +72,7 @@ func (r *Recorder) reporting(a Answered) []*operation {
 	return ops
 }
 
-// addChange links a change to its call. A tool's word counts only if nothing is known of that call's changes.
-func (p *plan) addChange(op *operation, c *callState) {
-	switch {
-	case op.OnlyIfBegun && (c == nil || c.changed):
-	case op.OnlyIfBegun && p.ledgers[op.scope()].mustWithhold(op):
-		op.withheld = true
-	case c == nil:
-		op.written = p.add(op, op.entry, false)
-	default:
-		op.written = p.add(op, op.entry, false, c.at)
-	}
-}
-
-func (c Composer) change(secrets redact.Redactor, labels Labels, given Change) *entry {
+func (c Composer) change(secrets redact.Redactor, labels Labels, given Change) *plan.Entry {
 	d := &draft{Composer: c, secrets: secrets}
 	change := given.FileChange
 	withheld := secrets.Withholds(cmp.Or(given.Location, change.Path))
@@ -117,7 +105,7 @@ func (d *draft) plain(text string) string {
 		return ""
 	}
 	clean, n := d.secrets.Apply([]byte(text))
-	d.redacted += n
+	d.Redacted += n
 	return string(clean)
 }
 
@@ -135,7 +123,7 @@ func (d *draft) compare(change *shape.FileChange, given Change) {
 		}
 	}
 	from, to := change.Paths()
-	change.Diff, d.redacted = patch.Unified(from, to, diff.Hunks), d.redacted+diff.Secrets
+	change.Diff, d.Redacted = patch.Unified(from, to, diff.Hunks), d.Redacted+diff.Secrets
 }
 
 // Dir returns the repository's directory, or "" if none is named or found.

@@ -9,6 +9,7 @@ import (
 	"sync/atomic"
 	"unicode/utf8"
 
+	"github.com/dsmlog/dsm/internal/agent/record/plan"
 	"github.com/dsmlog/dsm/internal/agent/redact"
 	"github.com/dsmlog/dsm/internal/base/jsonx"
 	"github.com/dsmlog/dsm/internal/engine/store"
@@ -20,14 +21,6 @@ import (
 // maxInline is the size past which a value is attached. One such value and as
 // much metadata fit a body, even in base64.
 const maxInline = objects.MaxBody / 4
-
-// The members of metadata by which a recorder knows its own entries again.
-const (
-	callMember = "call"
-	onceMember = "key"
-	byMember   = "by"
-	byDsm      = `"dsm"`
-)
 
 // Composer turns what was captured into events that the store accepts and that
 // hold no secret.
@@ -45,8 +38,10 @@ type Composer struct {
 // fitLabels remembers a few labels, each in the place of an earlier one. It is safe for concurrent use.
 type fitLabels [64]atomic.Pointer[string]
 
+var labelSeed = maphash.MakeSeed()
+
 func (f *fitLabels) place(text string) *atomic.Pointer[string] {
-	return &f[maphash.String(hashSeed, text)%uint64(len(f))]
+	return &f[maphash.String(labelSeed, text)%uint64(len(f))]
 }
 
 func (f *fitLabels) has(text string) bool {
@@ -65,12 +60,12 @@ func (c Composer) forCall(a Action) redact.Redactor {
 	return c.Redactor.Learn([]byte(a.Name), a.Metadata).ForCall(a.Dir, a.Args)
 }
 
-func (c Composer) intent(secrets redact.Redactor, a Action) *entry {
+func (c Composer) intent(secrets redact.Redactor, a Action) *plan.Entry {
 	d := draft{Composer: c, secrets: c.Redactor} // no argument can make the action's name a secret
 	action := d.text("action", a.Name)
 	d.secrets = secrets
 	d.Content = []byte(jsonx.Object{}.With("action", action).With("args", d.value("args", a.Args)))
-	return d.finish(shape.TypeIntent, a.Labels).noting(callMember, hashKey(a.Key))
+	return d.finish(shape.TypeIntent, a.Labels).Noting(plan.CallMember, hashKey(a.Key))
 }
 
 // hashKey returns what an entry keeps of a key, or "".
@@ -82,20 +77,20 @@ func hashKey(key string) string {
 	return hex.EncodeToString(sum[:12])
 }
 
-func (c Composer) result(secrets redact.Redactor, call Labels, r Result) *entry {
-	return c.learning(secrets, [][]byte{r.Value, r.Metadata}, func(d *draft) *entry {
+func (c Composer) result(secrets redact.Redactor, call Labels, r Result) *plan.Entry {
+	return c.learning(secrets, [][]byte{r.Value, r.Metadata}, func(d *draft) *plan.Entry {
 		d.stored = r.stored
-		d.attach(r.attachments...)
+		d.Attach(r.attachments...)
 		value := d.value("result", r.Value)
 		_ = jsonx.Members(r.streams, func(name, text []byte) { value = jsonx.Object(value).With(string(name), text) })
 		d.Content = shape.Result{Outcome: r.Outcome, Value: value}.Content()
-		d.redacted += r.redacted
+		d.Redacted += r.redacted
 		return d.finish(shape.TypeResult, Labels{call.SessionID, call.Source, r.Metadata})
 	})
 }
 
-func (c Composer) event(secrets redact.Redactor, kind string, labels Labels, content []byte) *entry {
-	return c.learning(secrets, [][]byte{content, labels.Metadata}, func(d *draft) *entry {
+func (c Composer) event(secrets redact.Redactor, kind string, labels Labels, content []byte) *plan.Entry {
+	return c.learning(secrets, [][]byte{content, labels.Metadata}, func(d *draft) *plan.Entry {
 		if d.Content = d.value("content", content); d.base64 {
 			d.Encoding, d.stored = objects.Base64, nil
 		}
@@ -103,10 +98,10 @@ func (c Composer) event(secrets redact.Redactor, kind string, labels Labels, con
 	})
 }
 
-func (c Composer) unparsed(labels Labels, captured []byte) *entry {
-	return c.learning(c.Redactor, [][]byte{captured, labels.Metadata}, func(d *draft) *entry {
+func (c Composer) unparsed(labels Labels, captured []byte) *plan.Entry {
+	return c.learning(c.Redactor, [][]byte{captured, labels.Metadata}, func(d *draft) *plan.Entry {
 		var data []byte
-		switch data, d.redacted = d.secrets.Apply(captured); {
+		switch data, d.Redacted = d.secrets.Apply(captured); {
 		case len(data) > maxInline/4: // quoting may take six times the room
 			d.attachValue("content", data)
 		case utf8.Valid(data):
@@ -120,9 +115,9 @@ func (c Composer) unparsed(labels Labels, captured []byte) *entry {
 
 // learning composes an entry from parts. If one held a secret it does so again,
 // to remove that value wherever else it stands.
-func (c Composer) learning(secrets redact.Redactor, parts [][]byte, compose func(*draft) *entry) *entry {
+func (c Composer) learning(secrets redact.Redactor, parts [][]byte, compose func(*draft) *plan.Entry) *plan.Entry {
 	d := &draft{Composer: c, secrets: secrets}
-	if e := compose(d); d.redacted == 0 {
+	if e := compose(d); d.Redacted == 0 {
 		return e
 	}
 	return compose(&draft{Composer: c, secrets: secrets.Learn(parts...)})
@@ -131,7 +126,7 @@ func (c Composer) learning(secrets redact.Redactor, parts [][]byte, compose func
 // draft is an entry being put together.
 type draft struct {
 	Composer
-	entry
+	plan.Entry
 	// secrets applies to values. Labels keep to the composer's own redactor, so
 	// that a session has one label in all its entries.
 	secrets redact.Redactor
@@ -155,7 +150,7 @@ func (d *draft) valueBy(redactor redact.Redactor, name string, captured []byte) 
 		return []byte("null")
 	}
 	clean, n := redactor.Apply(captured)
-	d.redacted += n
+	d.Redacted += n
 	switch {
 	case len(clean) > maxInline && !d.Inline:
 		d.attachValue(name, clean)
@@ -168,11 +163,11 @@ func (d *draft) valueBy(redactor redact.Redactor, name string, captured []byte) 
 }
 
 func (d *draft) attachValue(name string, data []byte) {
-	d.attach(newAttachment(name, data))
+	d.Attach(plan.NewAttachment(name, data))
 	d.stored = d.stored.WithText(name, "attachment")
 }
 
-func (d *draft) finish(kind string, labels Labels) *entry {
+func (d *draft) finish(kind string, labels Labels) *plan.Entry {
 	var metadata jsonx.Object
 	if len(labels.Metadata) > 0 {
 		if value := bytes.TrimSpace(d.value("metadata", labels.Metadata)); value[0] == '{' {
@@ -192,11 +187,11 @@ func (d *draft) finish(kind string, labels Labels) *entry {
 		return fit
 	}
 	d.Type, d.SessionID, d.Source = label("type", kind), label("session_id", labels.SessionID), label("source", labels.Source)
-	if d.redacted > 0 {
-		metadata = redact.Counted(metadata, d.redacted)
+	if d.Redacted > 0 {
+		metadata = redact.Counted(metadata, d.Redacted)
 	}
 	d.Metadata = []byte(metadata.With("stored", d.stored))
-	finished := d.entry
+	finished := d.Entry
 	return &finished
 }
 
@@ -213,4 +208,13 @@ func (c Composer) Label(text string) string {
 		return text
 	}
 	return objects.Sum([]byte(text)).String()
+}
+
+// entryCost is the work of composing even a small entry, in bytes redacted.
+const entryCost = 8 << 10
+
+// ifDue returns an entry that is composed only if it turns out to be needed.
+func ifDue(labels Labels, captured int, compose func() *plan.Entry) *plan.Entry {
+	return &plan.Entry{Compose: compose, Captured: captured + entryCost,
+		Addressed: view.HoldsAddress(labels.SessionID) || view.HoldsAddress(labels.Source)}
 }

@@ -1,12 +1,13 @@
 package record
 
 import (
+	"github.com/dsmlog/dsm/internal/agent/record/plan"
 	"github.com/dsmlog/dsm/internal/agent/redact"
 	"github.com/dsmlog/dsm/internal/engine/store"
 )
 
 // Composed is an entry with no session and no source, for a writer that commits by itself.
-type Composed struct{ entry *entry }
+type Composed struct{ entry *plan.Entry }
 
 // Intent also returns the redactor for the rest of the call.
 func (c Composer) Intent(a Action) (Composed, redact.Redactor) {
@@ -30,5 +31,5 @@ func (c Composer) Unparsed(data []byte) Composed { return Composed{c.unparsed(La
 
 // Store stores the entry's attachments, and returns what is left to be committed.
 func (c Composed) Store(s *store.Store) (store.Event, error) {
-	return c.entry.Event, c.entry.storeAttachments(s)
+	return c.entry.Event, c.entry.StoreAttachments(s)
 }

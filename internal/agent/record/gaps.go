@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/dsmlog/dsm/internal/agent/record/plan"
 	"github.com/dsmlog/dsm/internal/agent/record/spool"
 	"github.com/dsmlog/dsm/internal/base/fault"
 	"github.com/dsmlog/dsm/internal/engine/chain"
@@ -66,15 +67,15 @@ func (b *backlog) reportGap(s destination, l spool.Listing) error {
 		if err != nil {
 			return err
 		}
-		op := appending(&entry{Event: store.Event{Type: shape.TypeGap, Source: "dsm", Body: body}})
-		op.Time, op.tried = gap.Last, true
+		op := appending(&plan.Entry{Event: store.Event{Type: shape.TypeGap, Source: "dsm", Body: body}})
+		op.Time, op.Tried = gap.Last, true
 		if _, isSent := s.(sender); isSent { // the same gap has the same key
-			op.Nonce, op.late = op.entry.digest(), true
+			op.Nonce, op.Late = op.Entry.Digest(), true
 		}
 		if err := s.commit(b.shard, []*operation{op}); err != nil {
 			return err
 		}
-		if op.refused != nil {
+		if op.Refused != nil {
 			if err := b.handOver(gap); err != nil {
 				return err
 			}
@@ -101,9 +102,9 @@ func (b *backlog) handOver(gap shape.Gap) error {
 func (b *backlog) refused(ops []*operation) {
 	var gap shape.Gap
 	for _, op := range ops {
-		if op.refused != nil {
-			op.failure = op.refused
-			gap.Join(lossOf([]*operation{op}, op.refused))
+		if op.Refused != nil {
+			op.failure = op.Refused
+			gap.Join(lossOf([]*operation{op}, op.Refused))
 		}
 	}
 	// Its own shard may be closed, and then has no recorder to report it.

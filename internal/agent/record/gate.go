@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/dsmlog/dsm/internal/agent/record/plan"
 	"github.com/dsmlog/dsm/internal/base/fault"
 	"github.com/dsmlog/dsm/internal/base/jsonx"
 	"github.com/dsmlog/dsm/internal/engine/store"
@@ -44,7 +45,7 @@ func (d Decision) Message() string {
 func (d Decision) Result() Result {
 	return Result{
 		Outcome: d.Outcome, Value: jsonx.Object{}.With("reason", jsonx.Verbatim(d.Reason)).With("decision", d.Detail),
-		Metadata: jsonx.Object{}.With(byMember, []byte(byDsm)),
+		Metadata: jsonx.Object{}.With(plan.ByMember, []byte(plan.ByDsm)),
 	}
 }
 
@@ -133,7 +134,7 @@ func (r *Recorder) ask(op *operation, a Action) (Decision, error) {
 	}
 	r.store.WaitAtMost(wait)
 	defer r.store.WaitAtMost(0)
-	decision, err := r.options.Gate(Composer{Store: r.store, Redactor: r.options.Redactor}, intent.shard, a, intent.ID)
+	decision, err := r.options.Gate(Composer{Store: r.store, Redactor: r.options.Redactor}, intent.Shard, a, intent.ID)
 	if !r.options.Watch {
 		noteWait(stall, err)
 	}
@@ -141,24 +142,24 @@ func (r *Recorder) ask(op *operation, a Action) (Decision, error) {
 }
 
 // intentOf returns the intent that a written operation is, or else that it links to.
-func (r *Recorder) intentOf(op *operation) (Ref, error) {
+func (r *Recorder) intentOf(op *operation) (plan.Ref, error) {
 	own := op.ref()
 	if own.ID.IsZero() {
 		return own, errors.New("its intent cannot be found")
-	} else if op.intent != nil {
+	} else if op.Intent != nil {
 		return own, nil
 	}
-	entry, err := r.store.Reader().ResolveIn(own.shard, own.ID.String())
+	entry, err := r.store.Reader().ResolveIn(own.Shard, own.ID.String())
 	if err != nil {
-		return Ref{}, err
+		return plan.Ref{}, err
 	} else if len(entry.Links) == 0 {
-		return Ref{}, errors.New("its intent was lost")
+		return plan.Ref{}, errors.New("its intent was lost")
 	}
 	intent, err := FindEntry(r.store, r.options.Shard, entry.Links[0].String())
 	if err != nil {
-		return Ref{}, err
+		return plan.Ref{}, err
 	}
-	return Ref{ID: intent.ID, shard: intent.Shard}, nil
+	return plan.Ref{ID: intent.ID, Shard: intent.Shard}, nil
 }
 
 // FindEntry looks in a shard and in its successors, the latest first.

@@ -6,7 +6,7 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/dsmlog/dsm/internal/format/shape"
+	"github.com/dsmlog/dsm/internal/agent/record/plan"
 )
 
 // Tally counts the entries of an import.
@@ -17,20 +17,13 @@ type Tally struct {
 	Withheld int `json:"withheld"`
 }
 
-// imported is what else is known of a call that is imported.
-type imported struct {
-	Action string `json:"action"`
-	// Until is the latest that a hook could have written its intent.
-	Until time.Time `json:"until"`
-}
-
 // Importer writes the past. One goroutine may ask its Origins, and one prepare, while another writes.
 type Importer struct {
 	Origins *Origins
 	Tally   Tally
 
 	recorder *Recorder
-	reach    reach
+	reach    plan.Reach
 	// mostAreDue says that entries are worth composing before the trail has been searched for them.
 	mostAreDue atomic.Bool
 }
@@ -53,11 +46,11 @@ func (m *Importer) Prepare(answers []Answered, events []Told) Stretch {
 		ops = append(ops, r.importing(a)...)
 	}
 	if m.mostAreDue.Load() {
-		var entries []*entry
+		var entries []*plan.Entry
 		for _, op := range ops {
-			entries = append(entries, cmp.Or(op.entry, op.intent))
+			entries = append(entries, cmp.Or(op.Entry, op.Intent))
 		}
-		composeAll(slices.DeleteFunc(entries, func(e *entry) bool { return e == nil }))
+		plan.ComposeAll(slices.DeleteFunc(entries, func(e *plan.Entry) bool { return e == nil }))
 	}
 	return Stretch{ops}
 }
@@ -69,41 +62,30 @@ func (m *Importer) Write(s Stretch) error {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	for _, op := range ops {
-		op.reach = &m.reach
+		op.Reach = &m.reach
 		if op.Dated = !op.Time.IsZero(); !op.Dated {
 			op.Time = r.nextTime()
 		}
 	}
-	slices.SortStableFunc(ops, func(a, b *operation) int { return cmp.Or(cmp.Compare(a.stage(), b.stage()), a.Time.Compare(b.Time)) })
+	slices.SortStableFunc(ops, func(a, b *operation) int { return cmp.Or(cmp.Compare(a.Stage(), b.Stage()), a.Time.Compare(b.Time)) })
 	if err := r.open(); err != nil || len(ops) == 0 {
 		return err
 	}
 	err := r.persist(everything, ops)
 	for _, op := range ops {
-		switch err = cmp.Or(err, op.refused); {
-		case !op.done || op.refused != nil:
-		case op.added > 0:
-			tally.Added += op.added
-			m.reach.note(op, op.last)
-		case op.withheld:
+		switch err = cmp.Or(err, op.Refused); {
+		case !op.Done || op.Refused != nil:
+		case op.Added > 0:
+			tally.Added += op.Added
+			m.reach.Note(&op.Operation)
+		case op.Withheld:
 			tally.Withheld++
-		case op.intent != nil || op.call != nil || op.Rule == told || op.Rule == caused:
+		case op.Intent != nil || op.Call != nil || op.Rule == plan.Told || op.Rule == plan.Caused:
 			tally.Present++
 		}
 	}
 	m.mostAreDue.Store(tally.Added > tally.Present)
 	return err
-}
-
-// stage puts the start of a session before all else, and its end after.
-func (op *operation) stage() int {
-	switch {
-	case op.Rule == told && op.entry.Type == shape.TypeStart:
-		return -1
-	case op.Rule == told && op.entry.Type == shape.TypeEnd:
-		return 1
-	}
-	return 0
 }
 
 // importing returns an operation for each entry of a call, with that entry's time.
@@ -112,14 +94,14 @@ func (r *Recorder) importing(a Answered) (ops []*operation) {
 	if ended.Before(since) {
 		ended = since
 	}
-	result := r.answering(settle, a)
-	result.imported = &imported{a.Action.Name, ended.Add(hookLead)}
-	if result.intent != nil {
+	result := r.answering(plan.Settle, a)
+	result.Imported = &plan.Imported{Action: a.Action.Name, Until: ended.Add(plan.HookLead)}
+	if result.Intent != nil {
 		intent := *result
-		intent.entry, intent.Outcome, intent.Time = nil, "", cmp.Or(since, ended)
+		intent.Entry, intent.Outcome, intent.Time = nil, "", cmp.Or(since, ended)
 		ops = append(ops, &intent)
 	}
-	if result.entry != nil {
+	if result.Entry != nil {
 		ops = append(ops, result)
 	}
 	result.Time = ended

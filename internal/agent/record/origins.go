@@ -4,9 +4,9 @@ import (
 	"cmp"
 	"context"
 	"hash/maphash"
-	"slices"
 	"time"
 
+	"github.com/dsmlog/dsm/internal/agent/record/plan"
 	"github.com/dsmlog/dsm/internal/base/jsonx"
 	"github.com/dsmlog/dsm/internal/engine/chain"
 	"github.com/dsmlog/dsm/internal/format/shape"
@@ -39,23 +39,18 @@ func (r *Recorder) Importer(ctx context.Context) (*Importer, error) {
 	}
 	stages, err := r.store.Reader().Succession(r.options.Shard)
 	for _, stage := range stages {
-		m.reach = reach{shard: stage.Shard, sessions: map[string][]moment{}}
+		m.reach = plan.NewReach(stage.Shard)
 		for e, err := range r.store.Log(stage.Shard, chain.Query{NewestSignature: true, NeedsBody: func([]byte) bool { return false }}) {
-			if err != nil && !unreadable(err) || ctx.Err() != nil {
+			if err != nil && !plan.Unreadable(err) || ctx.Err() != nil {
 				return nil, cmp.Or(ctx.Err(), err)
 			} else if err != nil {
 				continue
 			}
-			m.reach.size = e.Seq + 1
-			if moments := m.reach.sessions[e.SessionID]; moments == nil {
-				m.reach.sessions[e.SessionID] = []moment{{e.Seq, e.Time.UnixMicro()}}
-			} else {
-				moments[0].micros = max(moments[0].micros, e.Time.UnixMicro())
-			}
+			m.reach.Read(e)
 			if e.Type != shape.TypeModelCall && e.Type != shape.TypePrompt || chain.ParseBody(e) != nil {
 				continue
 			}
-			if key := jsonx.Text(e.Metadata, onceMember); key != "" || e.Erased {
+			if key := jsonx.Text(e.Metadata, plan.OnceMember); key != "" || e.Erased {
 				m.Origins.note(m.Origins.origin(e.Type, key, e.Time), e.SessionID)
 			}
 		}
@@ -85,35 +80,4 @@ func (o *Origins) Session(kind, key string, at time.Time, fallback string) strin
 	}
 	o.note(own, fallback)
 	return fallback
-}
-
-// reach knows how far back in a shard each session's entries lie. It spares an import's
-// every commit a search of the open pack, which has no index.
-type reach struct {
-	shard string
-	// size is how many of the shard's entries are accounted for. Later ones may be anyone's.
-	size     uint64
-	sessions map[string][]moment
-}
-
-// moment says that a session's entries from a seq on, up to its next moment, are no later than a time.
-type moment struct {
-	seq    uint64
-	micros int64
-}
-
-// floor returns the seq below which a session has nothing from a time on.
-func (r *reach) floor(session string, since time.Time) uint64 {
-	moments := r.sessions[session]
-	if at := slices.IndexFunc(moments, func(m moment) bool { return since.IsZero() || m.micros >= since.UnixMicro() }); at >= 0 {
-		return min(moments[at].seq, r.size)
-	}
-	return r.size
-}
-
-// note takes an import's own entries, in order.
-func (r *reach) note(op *operation, at *place) {
-	if at != nil && at.shard == r.shard && at.seq == r.size {
-		r.size, r.sessions[op.Session] = r.size+1, append(r.sessions[op.Session], moment{at.seq, op.Time.UnixMicro()})
-	}
 }

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"time"
 
+	"github.com/dsmlog/dsm/internal/agent/record/plan"
 	"github.com/dsmlog/dsm/internal/agent/redact"
 	"github.com/dsmlog/dsm/internal/base/jsonx"
 	"github.com/dsmlog/dsm/internal/format/shape"
@@ -35,11 +36,11 @@ func (t Teller) Call(p Past, secrets redact.Redactor, a Action, result Result) (
 	c := t.composer
 	call, secrets := secrets.ForRemoteCall(a.Args, result.Value)
 	intent := c.intent(call, a)
-	if intent.redacted > 0 {
+	if intent.Redacted > 0 {
 		call, secrets = call.Learn(a.Metadata), secrets.Learn(a.Metadata)
 	}
 	e := c.result(call, a.Labels, result)
-	if e.redacted > 0 {
+	if e.Redacted > 0 {
 		secrets = secrets.Learn(result.Value, result.Metadata)
 	}
 	p.place(intent)
@@ -48,7 +49,7 @@ func (t Teller) Call(p Past, secrets redact.Redactor, a Action, result Result) (
 		e.Time = intent.Time
 	}
 	op := dated(e)
-	op.intent, op.Outcome = intent, result.Outcome
+	op.Intent, op.Outcome = intent, result.Outcome
 	return Prepared{op: op}, secrets
 }
 
@@ -62,21 +63,21 @@ func (t Teller) ModelCall(p Past, secrets redact.Redactor, labels Labels, call s
 	return p.prepare(t.composer.modelCall(secrets, labels, call), secrets, []byte(call.Text), labels.Metadata)
 }
 
-func (p Past) prepare(e *entry, secrets redact.Redactor, parts ...[]byte) (Prepared, redact.Redactor) {
-	if e.redacted > 0 {
+func (p Past) prepare(e *plan.Entry, secrets redact.Redactor, parts ...[]byte) (Prepared, redact.Redactor) {
+	if e.Redacted > 0 {
 		secrets = secrets.Learn(parts...)
 	}
 	p.place(e)
 	return Prepared{op: dated(e)}, secrets
 }
 
-func dated(e *entry) *operation {
+func dated(e *plan.Entry) *operation {
 	op := appending(e)
 	op.Dated, op.Time = true, e.Time
 	return op
 }
 
-func (p Past) place(e *entry) {
+func (p Past) place(e *plan.Entry) {
 	if e.Time = time.Now(); !p.Began.IsZero() && p.Began.Before(e.Time) {
 		e.Time = p.Began
 	}
@@ -94,7 +95,7 @@ func (p Past) place(e *entry) {
 	if p.Joins {
 		metadata = metadata.Add(shape.JoinsMember, []byte("true"))
 	}
-	e.Metadata, e.markedLate = []byte(metadata), true
+	e.Metadata, e.MarkedLate = []byte(metadata), true
 }
 
 func timeText(t time.Time) string {

@@ -2,10 +2,10 @@ package record
 
 import (
 	"bufio"
-	"bytes"
 	"encoding/json"
 	"io"
 
+	"github.com/dsmlog/dsm/internal/agent/record/plan"
 	"github.com/dsmlog/dsm/internal/base/fault"
 	"github.com/dsmlog/dsm/objects"
 )
@@ -33,22 +33,18 @@ type spooledAttachment struct {
 	Encoded int64 `json:"encoded"`
 }
 
-func section(data []byte) *io.SectionReader {
-	return io.NewSectionReader(bytes.NewReader(data), 0, int64(len(data)))
-}
-
 func encodePayload(ops []*operation) ([]*io.SectionReader, error) {
 	parts := make([]*io.SectionReader, 1)
-	describe := func(e *entry) *spooledEntry {
+	describe := func(e *plan.Entry) *spooledEntry {
 		if e == nil {
 			return nil
 		}
-		e.composed()
+		e.Composed()
 		s := &spooledEntry{Type: e.Type, Source: e.Source, Encoding: e.Encoding, Content: int64(len(e.Content)), Metadata: int64(len(e.Metadata))}
-		parts = append(parts, section(e.Content), section(e.Metadata))
-		for _, a := range e.attachments {
+		parts = append(parts, plan.Section(e.Content), plan.Section(e.Metadata))
+		for _, a := range e.Attachments {
 			described := spooledAttachment{Blob: a.Blob}
-			for _, part := range a.parts {
+			for _, part := range a.Parts {
 				parts, described.Encoded = append(parts, part), described.Encoded+part.Size()
 			}
 			s.Attachments = append(s.Attachments, described)
@@ -57,13 +53,13 @@ func encodePayload(ops []*operation) ([]*io.SectionReader, error) {
 	}
 	header := make([]spooledOperation, len(ops))
 	for i, op := range ops {
-		header[i] = spooledOperation{op, describe(op.intent), describe(op.entry), op.sending}
+		header[i] = spooledOperation{op, describe(op.Intent), describe(op.Entry), op.sending}
 		if a := op.waiting; op.sending != nil && op.sending.Judged != nil {
-			parts = append(parts, section([]byte(a.Name)), section(a.Args), section(a.Metadata))
+			parts = append(parts, plan.Section([]byte(a.Name)), plan.Section(a.Args), plan.Section(a.Metadata))
 		}
 	}
 	line, err := json.Marshal(header)
-	parts[0] = section(append(line, '\n'))
+	parts[0] = plan.Section(append(line, '\n'))
 	return parts, err
 }
 
@@ -77,11 +73,11 @@ func decodePayload(payload *io.SectionReader) ([]*operation, error) {
 	d := payloadDecoder{payload: payload, offset: int64(len(line))}
 	ops := make([]*operation, len(header))
 	for i, text := range header {
-		s := spooledOperation{operation: &operation{late: true, tried: true}}
+		s := spooledOperation{operation: newOperation(plan.Operation{Late: true, Tried: true})}
 		if json.Unmarshal(text, &s) != nil {
 			return nil, errPayload()
 		}
-		s.intent, s.entry = d.entry(s.Intent, s.Session), d.entry(s.Entry, s.Session)
+		s.Operation.Intent, s.Operation.Entry = d.entry(s.Intent, s.Session), d.entry(s.Entry, s.Session)
 		if s.sending = s.Sending; s.Sending != nil && s.Sending.Judged != nil {
 			sizes := s.Sending.Judged
 			s.waiting = &Action{Name: string(d.bytes(sizes[0])), Args: d.bytes(sizes[1]), Labels: Labels{Metadata: d.bytes(sizes[2])}}
@@ -100,14 +96,14 @@ func errPayload() error {
 // isWhole reports whether an operation has the entries that its rule needs.
 func (op *operation) isWhole() bool {
 	switch op.Rule {
-	case begin:
-		return op.intent != nil
-	case resume:
-		return op.intent != nil && op.entry != nil
-	case answer, settle:
-		return op.intent != nil || op.entry != nil || op.OnlyIfBegun
-	case always, closeOpen, once, caused, told:
-		return op.entry != nil
+	case plan.Begin:
+		return op.Intent != nil
+	case plan.Resume:
+		return op.Intent != nil && op.Entry != nil
+	case plan.Answer, plan.Settle:
+		return op.Intent != nil || op.Entry != nil || op.OnlyIfBegun
+	case plan.Always, plan.CloseOpen, plan.Once, plan.Caused, plan.Told:
+		return op.Entry != nil
 	}
 	return false
 }
@@ -138,15 +134,15 @@ func (d *payloadDecoder) bytes(size int64) []byte {
 	return data
 }
 
-func (d *payloadDecoder) entry(s *spooledEntry, session string) *entry {
+func (d *payloadDecoder) entry(s *spooledEntry, session string) *plan.Entry {
 	if s == nil {
 		return nil
 	}
-	e := new(entry)
+	e := new(plan.Entry)
 	e.Type, e.SessionID, e.Source, e.Encoding = s.Type, session, s.Source, s.Encoding
 	e.Content, e.Metadata = d.bytes(s.Content), d.bytes(s.Metadata)
 	for _, a := range s.Attachments {
-		e.attach(&attachment{Blob: a.Blob, parts: []*io.SectionReader{d.next(a.Encoded)}})
+		e.Attach(&plan.Attachment{Blob: a.Blob, Parts: []*io.SectionReader{d.next(a.Encoded)}})
 	}
 	return e
 }

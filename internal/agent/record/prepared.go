@@ -3,6 +3,7 @@ package record
 import (
 	"sync"
 
+	"github.com/dsmlog/dsm/internal/agent/record/plan"
 	"github.com/dsmlog/dsm/internal/agent/redact"
 	"github.com/dsmlog/dsm/internal/format/shape"
 	"github.com/dsmlog/dsm/objects"
@@ -37,7 +38,9 @@ func PrepareIntent(redactor redact.Redactor, a Action, strict bool) (Prepared, r
 	c := Composer{Redactor: redactor}
 	secrets := c.forCall(a)
 	e := c.intent(secrets, a)
-	return Prepared{op: &operation{Rule: begin, Session: e.SessionID, Key: hashKey(a.Key), KeyRepeats: a.KeyRepeats, intent: e, stops: strict}}, secrets
+	op := newOperation(plan.Operation{Rule: plan.Begin, Session: e.SessionID, Key: hashKey(a.Key), KeyRepeats: a.KeyRepeats, Intent: e})
+	op.stops = strict
+	return Prepared{op: op}, secrets
 }
 
 // typeResume is the type of entry with which a paused call goes on.
@@ -46,8 +49,8 @@ const typeResume = "resume"
 // OrResume has a collector write an intent as the resumption of the paused call with its
 // key, if there is one. It serves an agent that cannot read the trail to find that call.
 func (p Prepared) OrResume() Prepared {
-	again := *p.op.intent
-	again.Type, p.op.Rule, p.op.entry = typeResume, resume, &again
+	again := *p.op.Intent
+	again.Type, p.op.Rule, p.op.Entry = typeResume, plan.Resume, &again
 	return p
 }
 
@@ -60,13 +63,13 @@ func callIn(r *objects.Record) (intent objects.ID, ok bool) {
 }
 
 // PrepareResult takes the redactor for labels, and the one that came with the intent.
-func PrepareResult(redactor, secrets redact.Redactor, intent Ref, call Labels, result Result) Prepared {
+func PrepareResult(redactor, secrets redact.Redactor, intent plan.Ref, call Labels, result Result) Prepared {
 	e := Composer{Redactor: redactor}.result(secrets, call, result)
-	return Prepared{op: &operation{Rule: answer, Session: e.SessionID, Outcome: result.Outcome, Links: []Ref{intent}, entry: e}}
+	return Prepared{op: newOperation(plan.Operation{Rule: plan.Answer, Session: e.SessionID, Outcome: result.Outcome, Links: []plan.Ref{intent}, Entry: e})}
 }
 
 // PrepareEvent is [PrepareResult] for an event of any other type.
-func PrepareEvent(redactor, secrets redact.Redactor, kind string, labels Labels, content []byte, links []Ref, strict bool) Prepared {
+func PrepareEvent(redactor, secrets redact.Redactor, kind string, labels Labels, content []byte, links []plan.Ref, strict bool) Prepared {
 	op := appending(Composer{Redactor: redactor}.event(secrets, kind, labels, content))
 	op.Links, op.stops = links, strict
 	return Prepared{op: op}
@@ -105,7 +108,7 @@ func (r *Recorder) WriteAll(events []Prepared) {
 // callOf returns the call that begins or goes on with an operation.
 func (r *Recorder) callOf(op *operation, a Action) *Call {
 	call := &Call{recorder: r, labels: Labels{SessionID: a.SessionID, Source: a.Source}, secrets: r.options.Redactor}
-	if op.intent != nil {
+	if op.Intent != nil {
 		call.note(op)
 	} else {
 		call.intent = op.Links[0]
@@ -119,4 +122,4 @@ func (r *Recorder) callOf(op *operation, a Action) *Call {
 // Outcome says what [Recorder.WriteAll] made of an event. The ref has an ID if the
 // entry is durable in the trail, is zero if the event is lost, and otherwise names
 // it in the spool. With an error it has not reached the trail.
-func (p Prepared) Outcome() (Ref, error) { return p.op.ref(), p.op.failure }
+func (p Prepared) Outcome() (plan.Ref, error) { return p.op.ref(), p.op.failure }

@@ -11,6 +11,7 @@ import (
 
 	"github.com/klauspost/compress/zstd"
 
+	"github.com/dsmlog/dsm/internal/agent/record/plan"
 	"github.com/dsmlog/dsm/internal/agent/redact"
 	"github.com/dsmlog/dsm/internal/base/fault"
 	"github.com/dsmlog/dsm/internal/base/jsonx"
@@ -23,7 +24,7 @@ type Bearer struct {
 	// Token is kept out of the trail, even where no redaction is asked for.
 	Token []byte
 	// Earlier returns the agent's entry with a tag, or nil.
-	Earlier func(Tag) (*objects.Record, error)
+	Earlier func(plan.Tag) (*objects.Record, error)
 }
 
 // reception is the work on one request.
@@ -79,8 +80,8 @@ func decodeSent(body []byte) ([]*operation, error) {
 	} else if bytes.IndexByte(body[:min(len(body), maxSentHeader)], '\n') < 0 {
 		return nil, fault.Invalid("the request does not begin with a line of at most %d MiB", maxSentHeader>>20)
 	}
-	ops, err := decodePayload(section(body))
-	if err != nil || slices.ContainsFunc(ops, func(op *operation) bool { return op.sending == nil || op.Nonce == digest{} }) {
+	ops, err := decodePayload(plan.Section(body))
+	if err != nil || slices.ContainsFunc(ops, func(op *operation) bool { return op.sending == nil || op.Nonce == plan.Digest{} }) {
 		return nil, fault.Invalid("the request is not one that this version of dsm sends")
 	} else if len(ops) > maxSentOps {
 		return nil, fault.Invalid("the request has more than %d events", maxSentOps)
@@ -91,8 +92,8 @@ func decodeSent(body []byte) ([]*operation, error) {
 // screen takes nothing on trust: not the times, the labels, the hashes nor the redaction.
 func (in *reception) screen(op *operation) error {
 	given, composer := op.sending, in.composer()
-	op.key, op.tried, op.late, op.verbatim, op.imported = sentKey(op.spooledRef(nil)), false, given.Late, given.Verbatim, given.Imported
-	if op.Refusal && len(op.Links) > 0 && op.Links[0].time != 0 { // the collector may have stopped it first
+	op.key, op.Tried, op.Late, op.Verbatim, op.Imported = sentKey(op.spooledRef(nil)), false, given.Late, given.Verbatim, given.Imported
+	if op.Refusal && len(op.Links) > 0 && op.Links[0].Time != 0 { // the collector may have stopped it first
 		op.key = refusalKey(sentKey(op.Links[0]))
 	}
 	for _, t := range []*time.Time{&op.Time, &op.Since} {
@@ -101,20 +102,20 @@ func (in *reception) screen(op *operation) error {
 		}
 	}
 	switch {
-	case op.verbatim && (op.Rule != always || op.intent != nil || op.late || op.Dated),
-		op.intent != nil && op.intent.Type != shape.TypeIntent,
-		given.Asks && op.intent == nil && len(op.Links) == 0:
+	case op.Verbatim && (op.Rule != plan.Always || op.Intent != nil || op.Late || op.Dated),
+		op.Intent != nil && op.Intent.Type != shape.TypeIntent,
+		given.Asks && op.Intent == nil && len(op.Links) == 0:
 		return fault.Invalid("the event is not one that a recorder makes")
-	case !op.verbatim:
+	case !op.Verbatim:
 		op.Session = composer.Label(op.Session)
 	}
 	for _, e := range op.entries() {
-		if e.SessionID = op.Session; !op.verbatim {
+		if e.SessionID = op.Session; !op.Verbatim {
 			e.Type, e.Source = composer.Label(e.Type), composer.Label(e.Source)
 		} else if err := redact.CheckLabels(e.Type, e.SessionID, e.Source); err != nil {
 			return err
 		}
-		if err := in.screenEntry(e, len(op.Links), !op.verbatim && !given.Unredacted); err != nil {
+		if err := in.screenEntry(e, len(op.Links), !op.Verbatim && !given.Unredacted); err != nil {
 			return err
 		}
 		if op.waiting != nil {
@@ -125,12 +126,12 @@ func (in *reception) screen(op *operation) error {
 }
 
 // sentKey keeps these keys apart from those that a client chooses.
-func sentKey(name Ref) string { return "\xff" + name.String() }
+func sentKey(name plan.Ref) string { return "\xff" + name.String() }
 
 func refusalKey(key string) string { return "\xffrefusal " + key }
 
 // screenEntry checks now what the store would, since a refusal there has others' commit made again.
-func (in *reception) screenEntry(e *entry, links int, redacts bool) error {
+func (in *reception) screenEntry(e *plan.Entry, links int, redacts bool) error {
 	if err := (&objects.Entry{Type: e.Type, SessionID: e.SessionID, Source: e.Source, Links: make([]objects.ID, links)}).Check(); err != nil {
 		return err
 	} else if e.Encoding != "" && e.Encoding != objects.Base64 {
@@ -150,7 +151,7 @@ func (in *reception) screenEntry(e *entry, links int, redacts bool) error {
 			*value, found = clean, found+n
 		}
 	}
-	for i, a := range e.attachments {
+	for i, a := range e.Attachments {
 		n, err := in.encodeAgain(a, redacts)
 		if err != nil {
 			return err
@@ -168,19 +169,19 @@ var errBlobRoom = fault.Invalid("the attachments come to more than %d MiB", maxS
 
 // encodeAgain gives an attachment the ID of what it holds, since a blob is everyone's who has
 // its ID. It returns how many secrets it removed.
-func (in *reception) encodeAgain(a *attachment, redacts bool) (secrets int, _ error) {
+func (in *reception) encodeAgain(a *plan.Attachment, redacts bool) (secrets int, _ error) {
 	if a.Size < 0 || a.Size > in.blobRoom {
 		return 0, errBlobRoom
 	}
 	in.blobRoom -= max(a.Size, 1<<20) // even a small one takes an encoder
-	decoder, err := zstd.NewReader(a.reader(), zstd.WithDecoderConcurrency(1), zstd.WithDecoderMaxWindow(8<<20))
+	decoder, err := zstd.NewReader(a.Reader(), zstd.WithDecoderConcurrency(1), zstd.WithDecoderMaxWindow(8<<20))
 	if err != nil {
 		return 0, err
 	}
 	defer decoder.Close()
 	if !redacts && len(in.Token) > 0 {
 		redacts = holds(io.LimitReader(decoder, a.Size), in.Token)
-		if err := decoder.Reset(a.reader()); err != nil {
+		if err := decoder.Reset(a.Reader()); err != nil {
 			return 0, err
 		}
 	}
@@ -199,13 +200,13 @@ func (in *reception) encodeAgain(a *attachment, redacts bool) (secrets int, _ er
 		pipe.CloseWithError(errors.Join(err, clean.Flush()))
 		secrets = clean.Count
 	}()
-	encoded := &boundedBuffer{room: 2*a.parts[0].Size() + 64<<10}
+	encoded := &boundedBuffer{room: 2*a.Parts[0].Size() + 64<<10}
 	blob, err := objects.EncodeBlob(encoded, plain)
 	plain.CloseWithError(err)
 	if <-done; err != nil {
 		return 0, fault.Invalid("an attachment cannot be read: %w", err)
 	}
-	a.ID, a.Size, a.parts = blob.ID, blob.Size, []*io.SectionReader{section(encoded.data)}
+	a.ID, a.Size, a.Parts = blob.ID, blob.Size, []*io.SectionReader{plan.Section(encoded.data)}
 	return secrets, nil
 }
 
@@ -235,25 +236,25 @@ func (b *boundedBuffer) Write(data []byte) (int, error) {
 
 // add puts an operation in the run, with IDs for the names that its sender's spool gave.
 func (in *reception) add(op *operation) error {
-	if op.Rule == resume { // it looks for the pause in the trail
+	if op.Rule == plan.Resume { // it looks for the pause in the trail
 		if err := in.flush(); err != nil {
 			return err
 		}
 	}
-	var links []Ref
+	var links []plan.Ref
 	for _, link := range op.Links {
-		if link.time != 0 {
+		if link.Time != 0 {
 			id, err := in.resolve(sentKey(link))
 			if err != nil {
 				return err
 			}
-			link = Ref{ID: id}
+			link = plan.Ref{ID: id}
 		}
 		if !link.IsZero() { // or else it was lost
 			links = append(links, link)
 		}
 	}
-	if op.Links = links; op.sending.Asks && op.intent == nil && len(links) == 0 {
+	if op.Links = links; op.sending.Asks && op.Intent == nil && len(links) == 0 {
 		op.failure = ErrNotOwn
 		return nil
 	}
@@ -268,7 +269,7 @@ func (in *reception) resolve(key string) (id objects.ID, err error) {
 		}
 		return earlier.ref().ID, err
 	}
-	entry, err := in.Earlier(TagFor(in.options.Store.Agent, in.options.Shard, key))
+	entry, err := in.Earlier(plan.TagFor(in.options.Store.Agent, in.options.Shard, key))
 	if entry == nil {
 		return id, unlessFinal(err)
 	} else if intent, follows := callIn(entry); follows { // the name is that of the intent which came with it
@@ -302,8 +303,8 @@ func (in *reception) rule(op *operation, bound bool) (err error) {
 	var decision Decision
 	if op.found != nil {
 		decision, err = in.earlierRefusal(op)
-	} else if op.Rule == begin && op.call != nil && op.call.denial != nil {
-		decision = *op.call.denial
+	} else if op.Rule == plan.Begin && op.Call != nil && op.Call.Denial != nil {
+		decision = Decision{Outcome: shape.Denied, Reason: *op.Call.Denial}
 	}
 	if err != nil {
 		return err
@@ -313,10 +314,10 @@ func (in *reception) rule(op *operation, bound bool) (err error) {
 		if a == nil {
 			return nil
 		}
-		a.repeated = op.repeated
+		a.repeated = op.Repeated
 		if decision = in.vet(op, *a, func() bool { return true }); !decision.Allows() {
 			call := in.callOf(op, *a)
-			if op.Rule == begin && !op.KeyRepeats {
+			if op.Rule == plan.Begin && !op.KeyRepeats {
 				call.key = op.Key
 			}
 			call.Refuse(decision)
@@ -330,12 +331,12 @@ func (op *operation) receipt() (got receipt) {
 	if op.failure != nil {
 		return receipt{Refused: op.failure.Error(), Hint: fault.Hint(op.failure)}
 	}
-	if op.call != nil && op.call.at != nil {
-		got.Call = op.call.at.id
+	if op.Call != nil && op.Call.At != nil {
+		got.Call = op.Call.At.ID
 	}
-	if op.written != nil {
-		got.Entry = op.written.id
+	if op.Written != nil {
+		got.Entry = op.Written.ID
 	}
-	got.Added, got.Withheld, got.Decision = op.added, op.withheld, op.ruling
+	got.Added, got.Withheld, got.Decision = op.Added, op.Withheld, op.ruling
 	return got
 }

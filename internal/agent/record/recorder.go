@@ -12,6 +12,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/dsmlog/dsm/internal/agent/record/plan"
 	"github.com/dsmlog/dsm/internal/agent/redact"
 	"github.com/dsmlog/dsm/internal/base/disk"
 	"github.com/dsmlog/dsm/internal/engine/store"
@@ -165,7 +166,9 @@ func (r *Recorder) Event(kind string, labels Labels, content []byte) error {
 	return r.writeRequired(appending(r.composer().event(r.options.Redactor, kind, labels, content)))
 }
 
-func appending(e *entry) *operation { return &operation{Rule: always, Session: e.SessionID, entry: e} }
+func appending(e *plan.Entry) *operation {
+	return newOperation(plan.Operation{Rule: plan.Always, Session: e.SessionID, Entry: e})
+}
 
 // Unparsed records input that the recorder could not make sense of, as text if
 // it is UTF-8 and as bytes if not. It may hide an action, so the decision is to

@@ -7,6 +7,7 @@ import (
 	"iter"
 	"slices"
 
+	"github.com/dsmlog/dsm/internal/agent/record/plan"
 	"github.com/dsmlog/dsm/internal/base/fault"
 	"github.com/dsmlog/dsm/internal/base/jsonx"
 	"github.com/dsmlog/dsm/internal/engine/chain"
@@ -89,7 +90,7 @@ func (r *Recorder) readOn(s *store.Store, stages []view.Stage, intent *objects.R
 	e := &Earlier{Intent: chain.Detach(intent)}
 	e.Call = &Call{
 		recorder: r, labels: Labels{SessionID: e.Intent.SessionID, Source: e.Intent.Source}, secrets: r.options.Redactor,
-		intent: Ref{ID: id, shard: stages[0].Shard}, stands: func() bool { return !r.Gated() },
+		intent: plan.Ref{ID: id, Shard: stages[0].Shard}, stands: func() bool { return !r.Gated() },
 	}
 	// A person may have settled it with no session, so all that follows is read.
 	linked := chain.Query{

@@ -12,6 +12,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/dsmlog/dsm/internal/agent/record/plan"
 	"github.com/dsmlog/dsm/internal/agent/record/spool"
 	"github.com/dsmlog/dsm/internal/base/disk"
 	"github.com/dsmlog/dsm/internal/base/fault"
@@ -94,12 +95,12 @@ func (s sender) probe(shard string) error {
 }
 
 func (s sender) commit(shard string, ops []*operation) error {
-	var entries []*entry
+	var entries []*plan.Entry
 	for _, op := range ops {
 		op.name()
 		entries = append(entries, op.entries()...)
 	}
-	composeAll(slices.DeleteFunc(entries, func(e *entry) bool { return e.compose == nil }))
+	plan.ComposeAll(slices.DeleteFunc(entries, func(e *plan.Entry) bool { return e.Compose == nil }))
 	for len(ops) > 0 {
 		n := 1
 		for size := ops[0].size(); n < min(len(ops), maxSentOps) && size+ops[n].size() <= batchBytes; n++ {
@@ -128,14 +129,14 @@ func (s sender) sendSparing(shard string, ops []*operation) error {
 		s.options.Warn(notRecorded("an attachment", err))
 		return s.sendSparing(shard, ops)
 	}
-	ops[0].done, ops[0].refused = true, err
+	ops[0].Done, ops[0].Refused = true, err
 	return nil
 }
 
 // send shows the policy an action only if judged is set, and asks again where that was needed.
 func (s sender) send(shard string, ops []*operation, judged bool) error {
 	for _, op := range ops {
-		op.sending = &sending{Late: op.late, Verbatim: op.verbatim, Unredacted: s.options.Redactor.IsOff(), Imported: op.imported}
+		op.sending = &sending{Late: op.Late, Verbatim: op.Verbatim, Unredacted: s.options.Redactor.IsOff(), Imported: op.Imported}
 		if a := op.waiting; a != nil {
 			if op.sending.Asks, op.sending.Requires = true, s.options.Require; judged {
 				op.sending.Judged = &[3]int64{int64(len(a.Name)), int64(len(a.Args)), int64(len(a.Metadata))}
@@ -157,7 +158,7 @@ func (s sender) send(shard string, ops []*operation, judged bool) error {
 	}
 	var undecided []*operation
 	for i, op := range ops {
-		if op.take(got.Operations[i], shard); !op.done {
+		if op.take(got.Operations[i], shard); !op.Done {
 			undecided = append(undecided, op)
 		}
 	}
@@ -171,18 +172,18 @@ func (s sender) send(shard string, ops []*operation, judged bool) error {
 }
 
 func (op *operation) take(got receipt, shard string) {
-	op.effect = effect{added: got.Added, withheld: got.Withheld}
+	op.Effect = plan.Effect{Added: got.Added, Withheld: got.Withheld}
 	if !got.Call.IsZero() {
-		op.call = &callState{at: &place{id: got.Call, shard: shard}}
+		op.Call = &plan.Call{At: &plan.Place{ID: got.Call, Shard: shard}}
 	}
 	if !got.Entry.IsZero() {
-		op.written = &place{id: got.Entry, shard: shard}
+		op.Written = &plan.Place{ID: got.Entry, Shard: shard}
 	}
 	if got.Refused != "" {
-		op.refused = fault.Refused("%s", got.Refused).WithHint("%s", got.Hint)
+		op.Refused = fault.Refused("%s", got.Refused).WithHint("%s", got.Hint)
 	}
 	op.ruling = got.Decision
-	op.done = op.refused != nil || op.waiting == nil || op.ruling != nil
+	op.Done = op.Refused != nil || op.waiting == nil || op.ruling != nil
 }
 
 // decided is [Recorder.vet] for an operation that a collector has taken.
@@ -199,19 +200,19 @@ func (r *Recorder) decided(op *operation, gated bool) Decision {
 // name gives an operation its nonce. With its time that is both its idempotency key and
 // its name in the spool, so a link finds it whichever try has written it.
 func (op *operation) name() {
-	if op.Nonce == (digest{}) {
+	if op.Nonce == (plan.Digest{}) {
 		_, _ = rand.Read(op.Nonce[:]) // never fails
 	}
 }
 
-func (op *operation) entries() []*entry {
-	return slices.DeleteFunc([]*entry{op.intent, op.entry}, func(e *entry) bool { return e == nil })
+func (op *operation) entries() []*plan.Entry {
+	return slices.DeleteFunc([]*plan.Entry{op.Intent, op.Entry}, func(e *plan.Entry) bool { return e == nil })
 }
 
 func (op *operation) size() (size int64) {
 	for _, e := range op.entries() {
 		size += int64(len(e.Content) + len(e.Metadata))
-		for _, a := range e.attachments {
+		for _, a := range e.Attachments {
 			size += a.Size
 		}
 	}
@@ -222,7 +223,7 @@ func (op *operation) size() (size int64) {
 // It reports whether there were any.
 func (op *operation) shed() (some bool) {
 	for _, e := range op.entries() {
-		if len(e.attachments) == 0 || op.verbatim {
+		if len(e.Attachments) == 0 || op.Verbatim {
 			continue
 		}
 		var metadata jsonx.Object
@@ -232,7 +233,7 @@ func (op *operation) shed() (some bool) {
 			}
 			metadata = metadata.Add(string(name), value)
 		})
-		e.Metadata, e.attachments, e.Blobs, some = []byte(metadata), nil, nil, true
+		e.Metadata, e.Attachments, e.Blobs, some = []byte(metadata), nil, nil, true
 	}
 	return some
 }
@@ -253,7 +254,7 @@ func PrepareAppend(e store.Event, paths ...string) (Prepared, error) {
 			return p, fault.Invalid("%s is longer than the %d MiB that a collector takes", path, maxSentBlobs>>20)
 		}
 		blob.Name = filepath.Base(path)
-		p.op.entry.attach(&attachment{Blob: blob, parts: []*io.SectionReader{section(encoded.Bytes())}})
+		p.op.Entry.Attach(&plan.Attachment{Blob: blob, Parts: []*io.SectionReader{plan.Section(encoded.Bytes())}})
 	}
 	return p, nil
 }
@@ -269,7 +270,7 @@ func (r *Recorder) Append(ctx context.Context, events ...Prepared) {
 	_ = r.locate() // a collector is always found
 	err := r.commitBehind(sender{r, ctx, Patience{r.fullWait(), true}}, r.fullWait(), everything, ops)
 	for _, op := range ops {
-		if op.failure = op.refused; !op.done {
+		if op.failure = op.Refused; !op.Done {
 			op.failure = err
 		}
 	}

@@ -18,6 +18,7 @@ import (
 	"time"
 
 	"github.com/dsmlog/dsm/internal/agent/record"
+	"github.com/dsmlog/dsm/internal/agent/record/plan"
 	"github.com/dsmlog/dsm/internal/agent/record/spool"
 	"github.com/dsmlog/dsm/internal/engine/chain"
 	"github.com/dsmlog/dsm/internal/engine/local"
@@ -291,7 +292,7 @@ func TestWhatCanNeverBeWrittenHoldsNothingUp(t *testing.T) {
 	mend := trail.Break()
 	damaged, _ := recorder.Begin(record.Action{Labels: session, Name: "damaged"})
 	damaged.End(ok)
-	tooMany := slices.Repeat([]record.Ref{{ID: objects.Sum(nil)}}, 1<<16)
+	tooMany := slices.Repeat([]plan.Ref{{ID: objects.Sum(nil)}}, 1<<16)
 	recorder.WriteAll([]record.Prepared{record.PrepareEvent(quiet().Redactor, quiet().Redactor, "invalid", session, nil, tooMany, false)})
 	_ = recorder.Event("sound", session, nil)
 	storetest.Check(t, os.Truncate(spooled(t, trail)[0], 100))

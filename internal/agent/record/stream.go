@@ -9,6 +9,7 @@ import (
 	"sync"
 	"unicode/utf8"
 
+	"github.com/dsmlog/dsm/internal/agent/record/plan"
 	"github.com/dsmlog/dsm/internal/agent/redact"
 	"github.com/dsmlog/dsm/internal/base/disk"
 	"github.com/dsmlog/dsm/internal/base/jsonx"
@@ -92,12 +93,12 @@ func (s *Stream) End(r *Result) {
 	}
 	how := "attachment"
 	if s.pipe == nil {
-		r.attachments = append(r.attachments, newAttachment(s.name, s.held))
+		r.attachments = append(r.attachments, plan.NewAttachment(s.name, s.held))
 	} else if disk.Close(s.pipe); s.lost(<-s.encoded) {
 		how = "lost"
 	} else {
 		s.blob.Name = s.name
-		r.attachments = append(r.attachments, &attachment{Blob: s.blob, parts: s.staged.parts()})
+		r.attachments = append(r.attachments, &plan.Attachment{Blob: s.blob, Parts: s.staged.parts()})
 	}
 	r.streams, r.stored = r.streams.With(s.name, []byte("null")), r.stored.WithText(s.name, how)
 }

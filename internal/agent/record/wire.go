@@ -3,6 +3,7 @@ package record
 import (
 	"time"
 
+	"github.com/dsmlog/dsm/internal/agent/record/plan"
 	"github.com/dsmlog/dsm/objects"
 )
 
@@ -22,8 +23,8 @@ type sending struct {
 	Late     bool `json:"late,omitempty"`
 	Verbatim bool `json:"verbatim,omitempty"`
 	// Unredacted says that its recorder was told to keep secrets.
-	Unredacted bool      `json:"unredacted,omitempty"`
-	Imported   *imported `json:"imported,omitempty"`
+	Unredacted bool           `json:"unredacted,omitempty"`
+	Imported   *plan.Imported `json:"imported,omitempty"`
 	// Asks says that an action waits for it, and Requires that this needs a policy.
 	Asks     bool `json:"asks,omitempty"`
 	Requires bool `json:"requires,omitempty"`

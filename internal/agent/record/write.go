@@ -8,6 +8,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/dsmlog/dsm/internal/agent/record/plan"
 	"github.com/dsmlog/dsm/internal/agent/record/spool"
 	"github.com/dsmlog/dsm/internal/base/disk"
 	"github.com/dsmlog/dsm/pin"
@@ -76,7 +77,7 @@ func (r *Recorder) record(ops []*operation, insist bool) {
 		err = r.attempt(r.firstWait(), oneBatch, ops)
 	}
 	if err != nil {
-		r.setAside(undone(ops), err, stops, insist)
+		r.setAside(slices.DeleteFunc(slices.Clone(ops), func(op *operation) bool { return op.Done }), err, stops, insist)
 	}
 	r.backlog.refused(ops)
 	r.warn(ops)
@@ -218,17 +219,15 @@ func (r *Recorder) setAside(ops []*operation, cause error, stopped, insist bool)
 // lookUp finds the entries of operations that were spooled and are now delivered.
 func (r *Recorder) lookUp(ops []*operation) {
 	for _, op := range ops {
-		op.failure, op.tried, op.effect = nil, true, effect{}
+		op.failure, op.Tried, op.Effect = nil, true, plan.Effect{}
 	}
 	if r.options.Collector != nil {
 		return
 	}
 	stages, _ := r.store.Reader().Succession(r.options.Shard) // their names in the spool still serve
-	found, _ := findLanded(r.store, stages, ops)
+	plan.LookUp(r.store, stages, planned(ops))
 	for _, op := range ops {
-		if at := found.entry(op, op.intent); at != nil {
-			op.call, op.spooled = &callState{at: at}, false
-		} else if op.written = found.entry(op, op.entry); op.written != nil && op.intent == nil {
+		if op.Call != nil || op.Written != nil && op.Intent == nil {
 			op.spooled = false
 		}
 	}
@@ -250,18 +249,18 @@ func (r *Recorder) catchUp(moved func() bool, insist bool) error {
 // withRefusals adds a result for each call that is stopped, as it begins or resumes.
 func (r *Recorder) withRefusals(ops []*operation, cause error) (all []*operation) {
 	for _, op := range ops {
-		if all = append(all, op); !op.stops || op.intent == nil && len(op.Links) == 0 {
+		if all = append(all, op); !op.stops || op.Intent == nil && len(op.Links) == 0 {
 			continue
 		}
 		refusal := r.composer().refusal(r.options.Redactor, Labels{}, unrecordable(cause))
-		refusal.Time, refusal.Session, refusal.entry.SessionID = r.nextTime(), op.Session, op.Session
+		refusal.Time, refusal.Session, refusal.Entry.SessionID = r.nextTime(), op.Session, op.Session
 		if r.options.Collector != nil {
 			refusal.name()
 		}
-		if op.intent == nil {
-			refusal.Links, refusal.entry.Source = op.Links[:1], op.entry.Source
+		if op.Intent == nil {
+			refusal.Links, refusal.Entry.Source = op.Links[:1], op.Entry.Source
 		} else {
-			refusal.Links, refusal.entry.Source = []Ref{op.spooledRef(op.intent)}, op.intent.Source
+			refusal.Links, refusal.Entry.Source = []plan.Ref{op.spooledRef(op.Intent)}, op.Intent.Source
 		}
 		if !op.KeyRepeats {
 			refusal.Key = op.Key

@@ -7,6 +7,7 @@ import (
 	"errors"
 
 	"github.com/dsmlog/dsm/internal/agent/record"
+	"github.com/dsmlog/dsm/internal/agent/record/plan"
 	"github.com/dsmlog/dsm/internal/agent/redact"
 	"github.com/dsmlog/dsm/internal/base/fault"
 	"github.com/dsmlog/dsm/internal/engine/store"
@@ -58,7 +59,7 @@ func (s *server) captureIntent(r *request) (string, *captured, error) {
 }
 
 func (s *server) captureResult(r *request) (string, *captured, error) {
-	var intent record.Ref
+	var intent plan.Ref
 	name, outcome := r.required("intent", ""), r.text("outcome", shape.OK)
 	r.fail(s.parseRef(name, &intent))
 	r.fail(shape.CheckOutcome(outcome))
@@ -81,9 +82,9 @@ func (s *server) captureResult(r *request) (string, *captured, error) {
 
 func (s *server) captureEvent(r *request) (string, *captured, error) {
 	kind, strict := r.required("type", ""), r.flag("strict")
-	var links []record.Ref
+	var links []plan.Ref
 	for _, name := range r.texts("links") {
-		links = append(links, record.Ref{})
+		links = append(links, plan.Ref{})
 		r.fail(s.parseRef(name, &links[len(links)-1]))
 	}
 	action := r.text("action", "")
@@ -142,7 +143,7 @@ func (s *server) captureLabels(r *request) (shard string, labels record.Labels, 
 	return shard, labels, r.err
 }
 
-func (s *server) parseRef(name string, ref *record.Ref) (err error) {
+func (s *server) parseRef(name string, ref *plan.Ref) (err error) {
 	if s.remote == nil {
 		return ref.UnmarshalText([]byte(name))
 	}

@@ -12,6 +12,7 @@ import (
 	"unicode/utf8"
 
 	"github.com/dsmlog/dsm/internal/agent/record"
+	"github.com/dsmlog/dsm/internal/agent/record/plan"
 	"github.com/dsmlog/dsm/internal/base/fault"
 	"github.com/dsmlog/dsm/internal/base/input"
 	"github.com/dsmlog/dsm/internal/base/jsonx"
@@ -74,7 +75,7 @@ func (s *server) forward(r *request) (result, error) {
 	}
 	line := jsonx.Object{}.WithText(keyMember, rand.Text())
 	secrets, args := *s.recording.redactor, r.raw("args")
-	var intent record.Ref
+	var intent plan.Ref
 	if name == "session.act" {
 		secrets = secrets.ForCall(".", args)
 		standing, err := s.collector.Greet(ctx, r.text("shard", session.DefaultShard))
@@ -107,7 +108,7 @@ func (s *server) forward(r *request) (result, error) {
 	}
 	got, err := s.exchange(ctx, line)
 	if err == nil && name == "session.act" {
-		s.recording.calls.Remember(record.Ref{ID: got.id}, secrets)
+		s.recording.calls.Remember(plan.Ref{ID: got.id}, secrets)
 	}
 	return got, err
 }
@@ -168,7 +169,7 @@ func (s *server) send(shard string, calls []*call) {
 	}
 	s.recorder(shard).Append(context.Background(), events...)
 	for i, c := range sent {
-		var ref record.Ref
+		var ref plan.Ref
 		ref, c.err = events[i].Outcome()
 		c.result.id = ref.ID
 	}

@@ -7,6 +7,7 @@ import (
 	"sync"
 
 	"github.com/dsmlog/dsm/internal/agent/record"
+	"github.com/dsmlog/dsm/internal/agent/record/plan"
 	"github.com/dsmlog/dsm/internal/base/fault"
 	"github.com/dsmlog/dsm/internal/base/input"
 	"github.com/dsmlog/dsm/internal/base/jsonx"
@@ -34,7 +35,7 @@ type Host interface {
 	Recorder(shard string) *record.Recorder
 	// Earlier returns the labels of the agent's entry with a tag, or nil. It fails
 	// if there is none and the shard would not take one.
-	Earlier(shard string, tag record.Tag) (*objects.Record, error)
+	Earlier(shard string, tag plan.Tag) (*objects.Record, error)
 	// Failed is told the cause of an [ErrUnavailable].
 	Failed(cause error)
 }
@@ -166,7 +167,7 @@ func (s *server) runAlone(r *request, op operation, key string) (result, error) 
 	if r.fail(rm.Permit(shard)); r.err != nil {
 		return result{}, r.err
 	}
-	tag := record.TagFor(rm.Store.Options.Agent, shard, key)
+	tag := plan.TagFor(rm.Store.Options.Agent, shard, key)
 	if metadata := r.optional("metadata"); metadata != nil && metadata[0] != '{' {
 		return result{}, fault.Invalid("metadata must be a JSON object")
 	} else if metadata = tag.On(metadata); metadata != nil {

@@ -4,6 +4,7 @@ import (
 	"sync"
 
 	"github.com/dsmlog/dsm/internal/agent/record"
+	"github.com/dsmlog/dsm/internal/agent/record/plan"
 	"github.com/dsmlog/dsm/internal/engine/store"
 	"github.com/dsmlog/dsm/internal/govern"
 	"github.com/dsmlog/dsm/internal/in/batch"
@@ -77,7 +78,7 @@ func (a *agent) veiled(gate record.Gate) record.Gate {
 }
 
 // Earlier implements [batch.Host].
-func (a *agent) Earlier(shard string, tag record.Tag) (*objects.Record, error) {
+func (a *agent) Earlier(shard string, tag plan.Tag) (*objects.Record, error) {
 	return a.server.lane(shard).admit(sought{a.name, tag})
 }
 

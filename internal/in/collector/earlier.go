@@ -5,7 +5,7 @@ import (
 	"maps"
 	"slices"
 
-	"github.com/dsmlog/dsm/internal/agent/record"
+	"github.com/dsmlog/dsm/internal/agent/record/plan"
 	"github.com/dsmlog/dsm/internal/base/fault"
 	"github.com/dsmlog/dsm/internal/engine/chain"
 	"github.com/dsmlog/dsm/internal/engine/store"
@@ -16,7 +16,7 @@ import (
 // sought is an idempotency key of an agent.
 type sought struct {
 	agent string
-	tag   record.Tag
+	tag   plan.Tag
 }
 
 // earlier returns the labels of the durable entries that keys have made.
@@ -60,7 +60,7 @@ func (l *lane) earlier(keys []sought) (map[sought]*objects.Record, error) {
 			}
 			for _, c := range bySeq[r.Seq] {
 				if owners[c.agent] == nil {
-					if owners[c.agent], err = record.SignedBy(l.store, c.agent); err != nil {
+					if owners[c.agent], err = plan.SignedBy(l.store, c.agent); err != nil {
 						return nil, err
 					}
 				}
@@ -125,14 +125,14 @@ func (l *lane) readKeys(stage view.Stage) error {
 	}
 	var missing []hint
 	if to := min(stage.Size, from+most); from < to { // what was lost comes first
-		q := chain.Query{From: from, To: to, NewestSignature: true, Match: func(r *objects.Record) bool { return record.TagIn(r.Metadata) != record.Tag{} }}
+		q := chain.Query{From: from, To: to, NewestSignature: true, Match: func(r *objects.Record) bool { return plan.TagIn(r.Metadata) != plan.Tag{} }}
 		for r, err := range l.store.Log(stage.Shard, q) {
 			if isUnreadable(err) {
 				continue
 			} else if err != nil {
 				return err
 			}
-			h := hint{record.TagIn(r.Metadata), [8]byte(r.ID[:]), r.Seq}
+			h := hint{plan.TagIn(r.Metadata), [8]byte(r.ID[:]), r.Seq}
 			if has, err := l.window.find(h.tag); err != nil {
 				return err
 			} else if !slices.Contains(has, h) {

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/dsmlog/dsm/internal/agent/record"
+	"github.com/dsmlog/dsm/internal/agent/record/plan"
 	"github.com/dsmlog/dsm/internal/base/fault"
 	"github.com/dsmlog/dsm/internal/engine/store"
 	"github.com/dsmlog/dsm/internal/in/batch"
@@ -111,7 +112,7 @@ func (l *lane) commit(deliveries []*delivery) {
 				later = append(later, event)
 				continue
 			}
-			if all = append(all, event); tag != (record.Tag{}) {
+			if all = append(all, event); tag != (plan.Tag{}) {
 				first[sought{agent, tag}] = origin{d, event}
 			}
 		}
@@ -137,8 +138,8 @@ func (l *lane) unseen(events []record.Prepared) (fresh []record.Prepared) {
 	keys := make([]sought, 0, len(events))
 	for _, event := range events {
 		agent, own, unless := event.Tags()
-		for _, tag := range [...]record.Tag{own, unless} {
-			if tag != (record.Tag{}) {
+		for _, tag := range [...]plan.Tag{own, unless} {
+			if tag != (plan.Tag{}) {
 				keys = append(keys, sought{agent, tag})
 			}
 		}

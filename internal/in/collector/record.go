@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/dsmlog/dsm/internal/agent/record"
+	"github.com/dsmlog/dsm/internal/agent/record/plan"
 	"github.com/dsmlog/dsm/internal/base/fault"
 	"github.com/dsmlog/dsm/internal/engine/view"
 	"github.com/dsmlog/dsm/internal/in/batch"
@@ -44,9 +45,9 @@ func (v *visit) receive(r *http.Request) (*record.Receipt, error) {
 	if err == nil {
 		err = cmp.Or(v.Reserve(r.Context(), len(body)), v.recheck()) // its entries are copies
 	}
-	earlier := func(tag record.Tag) (*objects.Record, error) { return v.Earlier(shard, tag) }
+	earlier := func(tag plan.Tag) (*objects.Record, error) { return v.Earlier(shard, tag) }
 	if err == nil && len(body) == 0 {
-		if _, err = earlier(record.Tag{}); errors.Is(err, fault.ErrRefused) { // each event is told that the shard is closed
+		if _, err = earlier(plan.Tag{}); errors.Is(err, fault.ErrRefused) { // each event is told that the shard is closed
 			err = nil
 		}
 	}

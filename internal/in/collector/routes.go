@@ -17,6 +17,7 @@ import (
 	"strings"
 
 	"github.com/dsmlog/dsm/internal/agent/record"
+	"github.com/dsmlog/dsm/internal/agent/record/plan"
 	"github.com/dsmlog/dsm/internal/base/fault"
 	"github.com/dsmlog/dsm/internal/base/jsonx"
 	"github.com/dsmlog/dsm/internal/engine/chain"
@@ -295,7 +296,7 @@ func spanKey(key string) string {
 // Recent implements [otlp.Sink].
 func (v *visit) Recent() iter.Seq[*objects.Record] {
 	return func(yield func(*objects.Record) bool) {
-		isOwn, err := record.SignedBy(v.server.store, v.name)
+		isOwn, err := plan.SignedBy(v.server.store, v.name)
 		if err != nil {
 			return
 		}

@@ -14,7 +14,7 @@ import (
 
 	"github.com/go-git/go-billy/v5"
 
-	"github.com/dsmlog/dsm/internal/agent/record"
+	"github.com/dsmlog/dsm/internal/agent/record/plan"
 	"github.com/dsmlog/dsm/internal/base/disk"
 	"github.com/dsmlog/dsm/internal/base/fault"
 	"github.com/dsmlog/dsm/internal/engine/chain"
@@ -71,7 +71,7 @@ type link struct {
 
 // hint is a slot: the tag, the start of the ID, the seq, and the ring's lap from 1.
 type hint struct {
-	tag record.Tag
+	tag plan.Tag
 	id  [8]byte
 	seq uint64
 }
@@ -83,7 +83,7 @@ func (h hint) appendTo(slots []byte, lap uint64) []byte {
 
 func parseSlot(slot []byte) (h hint, lap uint64, used bool) {
 	lap = uint64(binary.LittleEndian.Uint32(slot[28:]))
-	return hint{record.Tag(slot), [8]byte(slot[12:]), binary.LittleEndian.Uint64(slot[20:])}, lap - 1, lap > 0
+	return hint{plan.Tag(slot), [8]byte(slot[12:]), binary.LittleEndian.Uint64(slot[20:])}, lap - 1, lap > 0
 }
 
 // openWindow holds the file's lock until close, since two collectors would not know each other's keys.
@@ -143,7 +143,7 @@ func (w *window) eachSlot(from, to uint64, visit func(slot uint64, h hint, lap u
 	}
 }
 
-func (w *window) hash(tag record.Tag) uint32 { return uint32(maphash.Bytes(w.seed, tag[:])) }
+func (w *window) hash(tag plan.Tag) uint32 { return uint32(maphash.Bytes(w.seed, tag[:])) }
 
 func (w *window) bucket(hash uint32) *uint32 { return &w.newest[uint64(hash)*w.size>>32] }
 
@@ -156,14 +156,14 @@ func (w *window) first(hash uint32) uint64 {
 	return (w.end+w.size-slot)%w.size + 1
 }
 
-func (w *window) link(tag record.Tag) {
+func (w *window) link(tag plan.Tag) {
 	hash, slot := w.hash(tag), w.end%w.size
 	w.links[slot] = link{hash, uint32(w.first(hash))}
 	*w.bucket(hash), w.end = uint32(slot+1), w.end+1
 }
 
 // find returns the hints for a tag, newest first.
-func (w *window) find(tag record.Tag) (hints []hint, _ error) {
+func (w *window) find(tag plan.Tag) (hints []hint, _ error) {
 	hash := w.hash(tag)
 	w.mu.Lock()
 	defer w.mu.Unlock()
@@ -189,7 +189,7 @@ func (w *window) find(tag record.Tag) (hints []hint, _ error) {
 func (w *window) observe(shard string, entries []store.Coming) (undo func(), _ error) {
 	var hints []hint
 	for _, e := range entries {
-		if tag := record.TagIn(e.Metadata); tag != (record.Tag{}) {
+		if tag := plan.TagIn(e.Metadata); tag != (plan.Tag{}) {
 			hints = append(hints, hint{tag, [8]byte(e.ID[:]), e.Seq})
 		}
 	}

@@ -6,13 +6,13 @@ import (
 	"strconv"
 	"testing"
 
-	"github.com/dsmlog/dsm/internal/agent/record"
+	"github.com/dsmlog/dsm/internal/agent/record/plan"
 	"github.com/dsmlog/dsm/internal/base/disk"
 	"github.com/dsmlog/dsm/internal/testkit/storetest"
 )
 
 func hintOf(key int, seq uint64) hint {
-	return hint{tag: record.TagFor("bot", "sessions", strconv.Itoa(key)), seq: seq}
+	return hint{tag: plan.TagFor("bot", "sessions", strconv.Itoa(key)), seq: seq}
 }
 
 // The ring is small, so that it laps often and its buckets are shared.

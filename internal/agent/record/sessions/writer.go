@@ -10,6 +10,7 @@ import (
 	"unicode/utf8"
 
 	"github.com/dsmlog/dsm/internal/agent/record"
+	"github.com/dsmlog/dsm/internal/agent/record/plan"
 	"github.com/dsmlog/dsm/internal/base/fault"
 	"github.com/dsmlog/dsm/internal/engine/store"
 	"github.com/dsmlog/dsm/internal/format/journal"
@@ -92,14 +93,14 @@ func (r *Writer) Act(c record.Composer, a record.Action) (objects.ID, error) {
 			WithHint("try again in %s", hit.wait)
 	}
 	if err == nil && secrets.KnowsMore(c.Redactor) {
-		r.calls.Remember(record.Ref{ID: id}, secrets)
+		r.calls.Remember(plan.Ref{ID: id}, secrets)
 	}
 	return id, err
 }
 
 // Confirm records a result of the intent that rev names, unless that has its final one.
 func (r *Writer) Confirm(c record.Composer, rev, source string, result record.Result) (objects.ID, error) {
-	var intent record.Ref
+	var intent plan.Ref
 	if intent.UnmarshalText([]byte(rev)) != nil && !r.calls.Empty() {
 		if found, err := record.FindEntry(r.store, r.name, rev); err == nil { // or else it is not found below
 			intent.ID = found.ID
@@ -180,7 +181,7 @@ func (r *Writer) recordTo(shard string, event store.Event, decide func(e *store.
 	}
 	ids, err := r.store.Transact(r.shard, func(at store.Position) (_ []store.Event, err error) {
 		if r.agent != "" {
-			if r.isOwn, err = record.SignedBy(r.store, r.agent); err != nil {
+			if r.isOwn, err = plan.SignedBy(r.store, r.agent); err != nil {
 				return nil, err
 			}
 		}

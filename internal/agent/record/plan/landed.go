@@ -1,4 +1,4 @@
-package record
+package plan
 
 import (
 	"errors"
@@ -19,27 +19,27 @@ import (
 type landed map[int64][]landing
 
 type landing struct {
-	at            *place
+	at            *Place
 	kind, session string
 	// agent is set if that agent signed it, and has a relayed operation in the plan.
 	agent string
 	// digest is nil if the entry is erased.
-	digest *digest
+	digest *Digest
 }
 
 // findLanded looks up the operations that were tried, and the spooled entries that any links to.
-func findLanded(s *store.Store, stages []view.Stage, ops []*operation) (landed, error) {
+func findLanded(s *store.Store, stages []view.Stage, ops []*Operation) (landed, error) {
 	found, agents := landed{}, map[string]func(*objects.Record) bool{}
 	for _, op := range ops {
-		if op.agent != "" {
-			agents[op.agent] = nil
+		if op.Agent != "" {
+			agents[op.Agent] = nil
 		}
-		if op.tried {
+		if op.Tried {
 			found[op.Time.UnixMicro()] = nil
 		}
 		for _, link := range op.Links {
-			if link.time != 0 {
-				found[link.time] = nil
+			if link.Time != 0 {
+				found[link.Time] = nil
 			}
 		}
 	}
@@ -57,7 +57,7 @@ func findLanded(s *store.Store, stages []view.Stage, ops []*operation) (landed, 
 	q := chain.Query{Since: time.UnixMicro(times[0]), Until: time.UnixMicro(times[len(times)-1])}
 	for _, stage := range stages {
 		for r, err := range s.Log(stage.Shard, q) {
-			if unreadable(err) {
+			if Unreadable(err) {
 				continue
 			} else if err != nil {
 				return nil, err
@@ -70,13 +70,13 @@ func findLanded(s *store.Store, stages []view.Stage, ops []*operation) (landed, 
 	return found, nil
 }
 
-// unreadable reports old damage, or a shard that is new or pruned. None must cost the event.
-func unreadable(err error) bool {
+// Unreadable reports old damage, or a shard that is new or pruned. None must cost the event.
+func Unreadable(err error) bool {
 	return errors.Is(err, fault.ErrDamaged) || errors.Is(err, fault.ErrNotFound) || errors.Is(err, view.ErrOvertaken)
 }
 
 func landingOf(r *objects.Record, agents map[string]func(*objects.Record) bool) landing {
-	l := landing{at: &place{id: r.ID, shard: r.Shard}, kind: r.Type, session: r.SessionID}
+	l := landing{at: &Place{ID: r.ID, Shard: r.Shard}, kind: r.Type, session: r.SessionID}
 	for agent, isOwn := range agents {
 		if isOwn(r) {
 			l.agent = agent
@@ -90,9 +90,9 @@ func landingOf(r *objects.Record, agents map[string]func(*objects.Record) bool) 
 }
 
 // entry returns where an operation's entry is, or nil.
-func (l landed) entry(op *operation, e *entry) *place {
+func (l landed) entry(op *Operation, e *Entry) *Place {
 	for _, found := range l[op.Time.UnixMicro()] {
-		if e != nil && found.agent == op.agent && found.session == op.Session && found.kind == e.composed().Type && (found.digest == nil || *found.digest == e.digest()) {
+		if e != nil && found.agent == op.Agent && found.session == op.Session && found.kind == e.Composed().Type && (found.digest == nil || *found.digest == e.Digest()) {
 			return found.at
 		}
 	}
@@ -100,15 +100,27 @@ func (l landed) entry(op *operation, e *entry) *place {
 }
 
 // named returns the entry that went to the spool under a name, or nil.
-func (l landed) named(agent string, ref Ref) (erased *place) {
-	for _, found := range l[ref.time] {
+func (l landed) named(agent string, ref Ref) (erased *Place) {
+	for _, found := range l[ref.Time] {
 		if found.agent != agent {
 			continue
 		} else if found.digest == nil && erased == nil {
 			erased = found.at
-		} else if found.digest != nil && *found.digest == ref.digest {
+		} else if found.digest != nil && *found.digest == ref.Digest {
 			return found.at
 		}
 	}
 	return erased
+}
+
+// LookUp gives operations that were tried their call or else their entry, if that is in the trail.
+func LookUp(s *store.Store, stages []view.Stage, ops []*Operation) {
+	found, _ := findLanded(s, stages, ops) // then none is found
+	for _, op := range ops {
+		if at := found.entry(op, op.Intent); at != nil {
+			op.Call = &Call{At: at}
+		} else {
+			op.Written = found.entry(op, op.Entry)
+		}
+	}
 }

@@ -1,4 +1,4 @@
-package record
+package plan
 
 import (
 	"github.com/dsmlog/dsm/internal/engine/store"
@@ -9,8 +9,8 @@ import (
 // repository's key and an event may be spooled while the repository is away.
 
 // pseudonymize can be repeated.
-func (op *operation) pseudonymize(s *store.Store) error {
-	if op.verbatim {
+func (op *Operation) pseudonymize(s *store.Store) error {
+	if op.Verbatim {
 		return nil
 	}
 	session, err := s.Pseudonym(op.Session)
@@ -18,18 +18,18 @@ func (op *operation) pseudonymize(s *store.Store) error {
 		return err
 	}
 	op.Session = session
-	for _, e := range []*entry{op.intent, op.entry} {
-		if e == nil || e.compose != nil && !e.addressed {
+	for _, e := range []*Entry{op.Intent, op.Entry} {
+		if e == nil || e.Compose != nil && !e.Addressed {
 			continue
 		}
-		if err := e.composed().pseudonymize(s); err != nil {
+		if err := e.Composed().pseudonymize(s); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-func (e *entry) pseudonymize(s *store.Store) error {
+func (e *Entry) pseudonymize(s *store.Store) error {
 	for _, label := range []*string{&e.Type, &e.SessionID, &e.Source} {
 		keyed, err := s.Pseudonym(*label)
 		if err != nil {

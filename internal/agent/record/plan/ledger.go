@@ -1,4 +1,4 @@
-package record
+package plan
 
 import (
 	"cmp"
@@ -10,19 +10,27 @@ import (
 	"github.com/dsmlog/dsm/objects"
 )
 
-// callState is what the trail, and the plan so far, say of one call.
-type callState struct {
-	at     *place
+// The members of metadata by which a recorder knows its own entries again.
+const (
+	CallMember = "call"
+	OnceMember = "key"
+	ByMember   = "by"
+	ByDsm      = `"dsm"`
+)
+
+// Call is what the trail, and the plan so far, say of one call.
+type Call struct {
+	At     *Place
 	time   time.Time
-	digest digest
+	digest Digest
 
 	// ended means that it has its final result.
 	ended bool
 	// pauses are its paused results. held means that dsm made one of them.
-	pauses []digest
+	pauses []Digest
 	held   bool
-	// denial is set if dsm denied it.
-	denial *Decision
+	// Denial is the reason, if dsm denied it.
+	Denial *string
 	// erased means that it has a result whose outcome can no longer be told.
 	erased bool
 	// changed means that the trail says what it did to files.
@@ -31,34 +39,34 @@ type callState struct {
 	claimed bool
 }
 
-func (c *callState) hasResult() bool { return c.ended || c.erased || len(c.pauses) > 0 }
+func (c *Call) hasResult() bool { return c.ended || c.erased || len(c.pauses) > 0 }
 
 // take notes a result, in any order.
-func (c *callState) take(body *objects.Body, sum func() digest) {
+func (c *Call) take(body *objects.Body, sum func() Digest) {
 	result := shape.ParseResult(body.Content)
-	own := string(jsonx.Member(body.Metadata, byMember)) == byDsm
+	own := string(jsonx.Member(body.Metadata, ByMember)) == ByDsm
 	if !shape.Closes(result.Outcome) {
 		c.pauses, c.held = append(c.pauses, sum()), c.held || own
 		return
 	}
 	if c.ended = true; own {
-		c.denial = &Decision{Outcome: shape.Denied, Reason: jsonx.Text(result.Value, "reason")}
+		c.Denial = new(jsonx.Text(result.Value, "reason"))
 	}
 }
 
-// event names an entry that [Recorder.Once] wrote.
+// event names an entry that is written once.
 type event struct{ kind, key string }
 
 // ledger is the part of one session that some operations depend on. It is filled
 // from the trail, newest first, and then kept up with what is planned.
 type ledger struct {
 	scope
-	ops []*operation
+	ops []*Operation
 
 	// calls has the newest last, under each key that an operation names.
-	calls map[string][]*callState
+	calls map[string][]*Call
 	// open are the calls that had no result, oldest first, if keepsOpen is set.
-	open      []*callState
+	open      []*Call
 	keepsOpen bool
 	// events has a member for each that an operation names.
 	events map[event]bool
@@ -78,32 +86,32 @@ type ledger struct {
 	lastPruned time.Time
 
 	// answered are the calls whose intents the search has yet to come to.
-	answered map[objects.ID]*callState
+	answered map[objects.ID]*Call
 }
 
 type newest struct {
 	time   time.Time
-	digest func() digest
+	digest func() Digest
 }
 
 // scope is a session or, if agent is set, that agent's part of it.
 type scope struct{ agent, session string }
 
-func (op *operation) scope() scope { return scope{op.agent, op.Session} }
+func (op *Operation) scope() scope { return scope{op.Agent, op.Session} }
 
 func newLedger(of scope) *ledger {
-	return &ledger{scope: of, calls: map[string][]*callState{}, events: map[event]bool{}, answered: map[objects.ID]*callState{}}
+	return &ledger{scope: of, calls: map[string][]*Call{}, events: map[event]bool{}, answered: map[objects.ID]*Call{}}
 }
 
 // serve makes the ledger keep what an operation depends on.
-func (l *ledger) serve(op *operation) {
-	l.keepsKeyless, l.keepsStrays = l.keepsKeyless || op.Rule == told, l.keepsStrays || op.imported != nil
+func (l *ledger) serve(op *Operation) {
+	l.keepsKeyless, l.keepsStrays = l.keepsKeyless || op.Rule == Told, l.keepsStrays || op.Imported != nil
 	switch l.ops = append(l.ops, op); {
-	case op.Rule == closeOpen:
+	case op.Rule == CloseOpen:
 		l.keepsOpen = true
 	case op.Key == "":
-	case op.Rule == once || op.Rule == told:
-		l.events[event{op.entry.Type, op.Key}] = false
+	case op.Rule == Once || op.Rule == Told:
+		l.events[event{op.Entry.Type, op.Key}] = false
 	default:
 		l.calls[op.Key] = nil
 	}
@@ -113,7 +121,7 @@ func (l *ledger) serve(op *operation) {
 // whether an operation was looking for it.
 func (l *ledger) read(r *objects.Record) (sought bool) {
 	if sought = l.newest == nil; sought {
-		l.newest = &newest{r.Time, func() digest { return recordDigest(r) }}
+		l.newest = &newest{r.Time, func() Digest { return recordDigest(r) }}
 	}
 	if r.Erased && r.Time.After(l.anyErased) {
 		l.anyErased = r.Time
@@ -126,20 +134,20 @@ func (l *ledger) read(r *objects.Record) (sought bool) {
 	}
 	if intent, ok := shape.IntentOf(r); ok {
 		if l.answered[intent] == nil {
-			l.answered[intent] = new(callState)
+			l.answered[intent] = new(Call)
 		}
 		if c := l.answered[intent]; r.Erased {
 			c.erased = true
 		} else {
-			c.take(&r.Body, func() digest { return recordDigest(r) })
+			c.take(&r.Body, func() Digest { return recordDigest(r) })
 		}
 	} else if intent, ok := shape.CauseOf(r); ok {
-		l.answered[intent] = cmp.Or(l.answered[intent], new(callState))
+		l.answered[intent] = cmp.Or(l.answered[intent], new(Call))
 		l.answered[intent].changed = true
 	} else if r.Type == shape.TypeIntent {
 		return l.readIntent(r) || sought
 	} else if len(l.events) > 0 {
-		e := event{r.Type, jsonx.Text(r.Metadata, onceMember)}
+		e := event{r.Type, jsonx.Text(r.Metadata, OnceMember)}
 		if _, wanted := l.events[e]; wanted {
 			l.events[e], sought = true, true
 		} else if e.key == "" && l.keepsKeyless {
@@ -152,16 +160,16 @@ func (l *ledger) read(r *objects.Record) (sought bool) {
 func (l *ledger) readIntent(r *objects.Record) (sought bool) {
 	c := l.answered[r.ID]
 	if delete(l.answered, r.ID); c == nil {
-		c = new(callState)
+		c = new(Call)
 	}
-	c.at, c.time = &place{id: r.ID, shard: r.Shard}, r.Time
+	c.At, c.time = &Place{ID: r.ID, Shard: r.Shard}, r.Time
 	if r.Erased && r.Time.After(l.lastErased) {
 		l.lastErased = r.Time
 	}
 	if l.keepsOpen && !c.hasResult() {
 		l.open = slices.Insert(l.open, 0, c)
 	}
-	key := jsonx.Text(r.Metadata, callMember)
+	key := jsonx.Text(r.Metadata, CallMember)
 	known, sought := l.calls[key]
 	if sought {
 		c.digest, l.calls[key] = recordDigest(r), slices.Insert(known, 0, c)
@@ -172,7 +180,7 @@ func (l *ledger) readIntent(r *objects.Record) (sought bool) {
 }
 
 // latest returns the newest call with a key, or nil.
-func (l *ledger) latest(key string) *callState {
+func (l *ledger) latest(key string) *Call {
 	if calls := l.calls[key]; len(calls) > 0 {
 		return calls[len(calls)-1]
 	}
@@ -180,7 +188,7 @@ func (l *ledger) latest(key string) *callState {
 }
 
 // latestOpen returns the newest call with a key that has not ended, or nil.
-func (l *ledger) latestOpen(key string) *callState {
+func (l *ledger) latestOpen(key string) *Call {
 	for _, c := range slices.Backward(l.calls[key]) {
 		if !c.ended && !c.erased {
 			return c
@@ -191,36 +199,36 @@ func (l *ledger) latestOpen(key string) *callState {
 
 // mayHaveLost reports whether a call that was not found could be one that was
 // recorded and then removed on purpose.
-func (l *ledger) mayHaveLost(op *operation) bool {
-	return !l.lastErased.IsZero() && !l.lastErased.Before(op.Since.Add(-hookLead)) || l.mustWithhold(op)
+func (l *ledger) mayHaveLost(op *Operation) bool {
+	return !l.lastErased.IsZero() && !l.lastErased.Before(op.Since.Add(-HookLead)) || l.mustWithhold(op)
 }
 
 // mustWithhold reports whether something was pruned since an operation's event. An import
 // also stops at any erasure since, as what was never recorded may quote what was erased.
-func (l *ledger) mustWithhold(op *operation) bool {
+func (l *ledger) mustWithhold(op *Operation) bool {
 	since := func(t time.Time) bool { return !t.IsZero() && !t.Before(op.Since) }
-	return op.isDated() && since(l.lastPruned) || op.reach != nil && since(l.anyErased)
+	return op.isDated() && since(l.lastPruned) || op.Reach != nil && since(l.anyErased)
 }
 
 // passed reports whether the search has come to entries that were written before a reply was made.
-func (l *ledger) passed(op *operation) bool {
-	return op.Rule == told && op.entry.Type == shape.TypeModelCall && op.reach == nil && !l.prompted.IsZero() && l.prompted.Before(op.Since)
+func (l *ledger) passed(op *Operation) bool {
+	return op.Rule == Told && op.Entry.Type == shape.TypeModelCall && op.Reach == nil && !l.prompted.IsZero() && l.prompted.Before(op.Since)
 }
 
 // lacks reports whether older entries could change what an operation does.
-func (l *ledger) lacks(op *operation) bool {
+func (l *ledger) lacks(op *Operation) bool {
 	switch {
-	case op.Rule == closeOpen:
+	case op.Rule == CloseOpen:
 		return true
-	case op.Rule == once && op.Key == "", op.stage() < 0:
+	case op.Rule == Once && op.Key == "", op.Stage() < 0:
 		return l.newest == nil
-	case op.stage() > 0:
+	case op.Stage() > 0:
 		return l.phase == ""
-	case op.Rule == once || op.Rule == told:
-		return !l.events[event{op.entry.Type, op.Key}]
+	case op.Rule == Once || op.Rule == Told:
+		return !l.events[event{op.Entry.Type, op.Key}]
 	case !op.KeyRepeats:
 		return l.latest(op.Key) == nil
 	}
 	// With others of its kind, it cannot be known which is whose until all are read.
-	return op.Rule == settle || len(l.ops) > 1 || l.latestOpen(op.Key) == nil
+	return op.Rule == Settle || len(l.ops) > 1 || l.latestOpen(op.Key) == nil
 }

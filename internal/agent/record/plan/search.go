@@ -1,4 +1,4 @@
-package record
+package plan
 
 import (
 	"math"
@@ -23,32 +23,32 @@ const (
 	farEntries        = 65536
 	// clockSlack allows for a transcript's clock and this one to differ.
 	clockSlack = time.Minute
-	// hookLead is how long before the transcript's time of a call its hook may have run.
-	hookLead = 2 * time.Second
+	// HookLead is how long before the transcript's time of a call its hook may have run.
+	HookLead = 2 * time.Second
 )
 
 // searches reports whether an operation depends on what its session holds.
-func (op *operation) searches() bool {
+func (op *Operation) searches() bool {
 	switch op.Rule {
-	case always:
+	case Always:
 		return false
-	case begin:
+	case Begin:
 		return op.Key != "" && !op.KeyRepeats
-	case answer, settle:
+	case Answer, Settle:
 		return op.Key != ""
 	}
 	return true
 }
 
 // looksFar holds for a late beginning too, since its duplicate is no longer near.
-func (op *operation) looksFar() bool {
-	return (op.Rule != begin || op.late) && (op.Rule != once || op.Key != "") && !op.isDated()
+func (op *Operation) looksFar() bool {
+	return (op.Rule != Begin || op.Late) && (op.Rule != Once || op.Key != "") && !op.isDated()
 }
 
-func (op *operation) isDated() bool { return !op.Since.IsZero() }
+func (op *Operation) isDated() bool { return !op.Since.IsZero() }
 
 // horizon is the time before which an operation's call cannot have begun, or zero.
-func (op *operation) horizon() time.Time {
+func (op *Operation) horizon() time.Time {
 	if op.Since.IsZero() {
 		return op.Since
 	}
@@ -73,12 +73,12 @@ type search struct {
 // fill reads back from the end of the last stage, which has the given size, for as
 // long as any operation needs.
 func (l *ledger) fill(s *store.Store, stages []view.Stage, size uint64) (err error) {
-	if l.ops = slices.DeleteFunc(l.ops, func(op *operation) bool { return !op.searches() }); len(l.ops) == 0 {
+	if l.ops = slices.DeleteFunc(l.ops, func(op *Operation) bool { return !op.searches() }); len(l.ops) == 0 {
 		return nil
 	}
 	f := &search{ledger: l, store: s, shard: stages[len(stages)-1].Shard, unread: size}
-	if known := l.ops[0].reach; known != nil && known.shard == f.shard {
-		f.floor = known.floor(l.session, slices.MinFunc(l.ops, func(a, b *operation) int { return a.Since.Compare(b.Since) }).horizon())
+	if known := l.ops[0].Reach; known != nil && known.shard == f.shard {
+		f.floor = known.floor(l.session, slices.MinFunc(l.ops, func(a, b *Operation) int { return a.Since.Compare(b.Since) }).horizon())
 	}
 	if l.agent != "" {
 		if f.isOwn, err = SignedBy(s, l.agent); err != nil {
@@ -86,10 +86,10 @@ func (l *ledger) fill(s *store.Store, stages []view.Stage, size uint64) (err err
 		}
 	}
 	near := chain.Query{From: size - min(size, nearEntries)}
-	if !slices.ContainsFunc(l.ops, func(op *operation) bool { return op.Rule != begin || op.late }) && (size == 0 || !f.anyBegun(near)) {
+	if !slices.ContainsFunc(l.ops, func(op *Operation) bool { return op.Rule != Begin || op.Late }) && (size == 0 || !f.anyBegun(near)) {
 		return nil
 	}
-	if err = f.scan(near, nearEntries, func(*operation) bool { return true }); err == nil {
+	if err = f.scan(near, nearEntries, func(*Operation) bool { return true }); err == nil {
 		err = f.scanFar(size, farEntries)
 	}
 	for i, reach := len(stages)-2, uint64(farEntries); i >= 0 && err == nil; i-- {
@@ -106,7 +106,7 @@ func (l *ledger) fill(s *store.Store, stages []view.Stage, size uint64) (err err
 // scanFar reads on through so many entries of a shard, and then by time.
 func (f *search) scanFar(size, reach uint64) error {
 	if reach > 0 && f.count < farSessionEntries {
-		if err := f.scan(chain.Query{From: size - min(size, reach)}, farSessionEntries, (*operation).looksFar); err != nil {
+		if err := f.scan(chain.Query{From: size - min(size, reach)}, farSessionEntries, (*Operation).looksFar); err != nil {
 			return err
 		}
 	}
@@ -116,11 +116,11 @@ func (f *search) scanFar(size, reach uint64) error {
 			earliest = op.horizon()
 		}
 	}
-	return f.scan(chain.Query{Since: earliest}, 0, (*operation).isDated)
+	return f.scan(chain.Query{Since: earliest}, 0, (*Operation).isDated)
 }
 
 func (f *search) notePruned(shard string) error {
-	if !f.lastPruned.IsZero() || !f.lacking((*operation).isDated) {
+	if !f.lastPruned.IsZero() || !f.lacking((*Operation).isDated) {
 		return nil
 	}
 	sealed, err := archive.Sealed(f.store)
@@ -132,15 +132,15 @@ func (f *search) notePruned(shard string) error {
 	return err
 }
 
-func (f *search) lacking(chosen func(*operation) bool) bool {
-	return slices.ContainsFunc(f.ops, func(op *operation) bool { return chosen(op) && f.lacks(op) && !f.passed(op) })
+func (f *search) lacking(chosen func(*Operation) bool) bool {
+	return slices.ContainsFunc(f.ops, func(op *Operation) bool { return chosen(op) && f.lacks(op) && !f.passed(op) })
 }
 
 // anyBegun spares the usual call, which is no duplicate, the reading of results.
 func (f *search) anyBegun(q chain.Query) bool {
 	q.NewestFirst, q.Session, q.Types = true, f.session, []string{shape.TypeIntent}
 	q.Match = func(r *objects.Record) bool {
-		key := jsonx.Text(r.Metadata, callMember)
+		key := jsonx.Text(r.Metadata, CallMember)
 		_, sought := f.calls[key]
 		return sought
 	}
@@ -152,14 +152,14 @@ func (f *search) anyBegun(q chain.Query) bool {
 
 // scan reads on, until the chosen operations lack nothing or, with a limit, so
 // many records have been read in all.
-func (f *search) scan(q chain.Query, limit int, chosen func(*operation) bool) error {
+func (f *search) scan(q chain.Query, limit int, chosen func(*Operation) bool) error {
 	q.From = max(q.From, f.floor)
 	if q.NewestFirst, q.Session, q.To = true, f.session, f.unread; q.From >= q.To || !f.lacking(chosen) {
 		return nil
 	}
 	q.NewestSignature, q.Match = true, f.isOwn
 	for r, err := range f.store.Log(f.shard, q) {
-		if unreadable(err) {
+		if Unreadable(err) {
 			continue
 		} else if err != nil {
 			return err

@@ -1,4 +1,4 @@
-package record
+package plan
 
 import (
 	"errors"
@@ -10,9 +10,9 @@ import (
 	"github.com/dsmlog/dsm/internal/engine/view"
 )
 
-// commit writes what is due of the operations to a shard, or to its successor. With
+// Commit writes what is due of the operations to a shard, or to its successor. With
 // no error each is done, though the store may have refused it for good.
-func commit(s *store.Store, shard string, ops []*operation) error {
+func Commit(s *store.Store, shard string, ops []*Operation) error {
 	stages, err := s.Reader().Succession(shard)
 	if err != nil {
 		return err
@@ -24,13 +24,13 @@ func commit(s *store.Store, shard string, ops []*operation) error {
 	}
 	if err = commitToStages(s, stages, ops); errors.Is(err, fault.ErrRefused) {
 		if now, _ := s.Reader().Succession(shard); now != nil && !slices.Equal(now, stages) { // it was closed meanwhile
-			return commit(s, shard, ops)
+			return Commit(s, shard, ops)
 		}
 	}
 	return err
 }
 
-func commitToStages(s *store.Store, stages []view.Stage, ops []*operation) error {
+func commitToStages(s *store.Store, stages []view.Stage, ops []*Operation) error {
 	for last := len(stages) - 1; last >= 0; last-- {
 		if last == len(stages)-1 || stages[last].Draining {
 			if err := commitSparing(s, stages[:last+1], undone(ops)); err != nil {
@@ -41,13 +41,13 @@ func commitToStages(s *store.Store, stages []view.Stage, ops []*operation) error
 	return nil
 }
 
-func undone(ops []*operation) []*operation {
-	return slices.DeleteFunc(slices.Clone(ops), func(op *operation) bool { return op.done })
+func undone(ops []*Operation) []*Operation {
+	return slices.DeleteFunc(slices.Clone(ops), func(op *Operation) bool { return op.Done })
 }
 
 // commitSparing commits to the last of the stages. The store writes nothing if it
 // will not take one entry, so halving finds that one and spares its neighbours.
-func commitSparing(s *store.Store, stages []view.Stage, ops []*operation) error {
+func commitSparing(s *store.Store, stages []view.Stage, ops []*Operation) error {
 	if len(ops) == 0 {
 		return nil
 	}
@@ -61,29 +61,29 @@ func commitSparing(s *store.Store, stages []view.Stage, ops []*operation) error 
 		}
 		return commitSparing(s, stages, ops[half:])
 	}
-	ops[0].done, ops[0].refused = true, err
+	ops[0].Done, ops[0].Refused = true, err
 	return nil
 }
 
-// probe takes a shard's lock and checks its tip and the key, but writes nothing.
-func probe(s *store.Store, shard string) error {
+// Probe takes a shard's lock and checks its tip and the key, but writes nothing.
+func Probe(s *store.Store, shard string) error {
 	_, err := s.Transact(shard, func(store.Position) ([]store.Event, error) { return nil, nil })
 	return err
 }
 
 // commitOnce reports as final a refusal of the entries themselves, or by a closed
 // shard. Any other trouble, such as a bad key file, can be mended.
-func commitOnce(s *store.Store, stages []view.Stage, ops []*operation) (final bool, _ error) {
+func commitOnce(s *store.Store, stages []view.Stage, ops []*Operation) (final bool, _ error) {
 	for stage := stages[len(stages)-1]; ; {
 		p, offered := newPlan(s, stages), false
 		ids, err := s.Transact(p.shard, func(at store.Position) ([]store.Event, error) {
 			for i, op := range ops {
-				if op.agent != "" {
-					op.refused = at.MaySign(op.agent)
+				if op.Agent != "" {
+					op.Refused = at.MaySign(op.Agent)
 				}
-				if op.verbatim {
+				if op.Verbatim {
 					op.Time = at.Now
-				} else if !op.late && !op.tried && !op.Dated {
+				} else if !op.Late && !op.Tried && !op.Dated {
 					op.Time = at.Now.Add(time.Duration(i+1-len(ops)) * time.Microsecond)
 				}
 			}
@@ -91,7 +91,7 @@ func commitOnce(s *store.Store, stages []view.Stage, ops []*operation) (final bo
 				return nil, err
 			}
 			for _, op := range ops {
-				op.tried = op.tried || op.agent == "" // a relayed one is known again by its key
+				op.Tried = op.Tried || op.Agent == "" // a relayed one is known again by its key
 			}
 			offered = true
 			return p.events, nil
@@ -106,10 +106,10 @@ func commitOnce(s *store.Store, stages []view.Stage, ops []*operation) (final bo
 			return offered && errors.Is(err, fault.ErrInvalid) || closed && errors.Is(err, fault.ErrRefused), err
 		}
 		for i, id := range ids {
-			p.places[i].id = id
+			p.places[i].ID = id
 		}
 		for _, op := range ops {
-			op.done = !op.elsewhere
+			op.Done = !op.elsewhere
 		}
 		return false, nil
 	}

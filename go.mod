@@ -30,6 +30,8 @@ require (
 	mvdan.cc/sh/v3 v3.13.1
 )
 
+require github.com/yuin/goldmark/v2 v2.1.17
+
 require (
 	filippo.io/mldsa v0.0.0-20260215214346-43d0283efc3e // indirect
 	github.com/cyphar/filepath-securejoin v0.6.1

@@ -34,7 +34,8 @@ Record  init     Create a repository and its signing key
         append   Record any text or JSON
         serve    Record agents that hold no key, and OpenTelemetry
         doctor   Say whether this project is being recorded
-Read    status   List the shards
+Read    web      Read all of it in a browser
+        status   List the shards
         log      List entries, newest first
         show     Show an entry in full
         session  List sessions, or record one from a script
@@ -71,6 +72,7 @@ type table struct {
 	Doctor  doctorCmd  `cmd:"" help:"Say whether this project is being recorded, and if not, what to run." example:"dsm doctor\ndsm doctor --json"`
 	Flush   flushCmd   `cmd:"" help:"Write the events that recorders have spooled." example:"dsm flush\ndsm flush --wait 1m"`
 	Orphans orphansCmd `cmd:"" help:"List the intents that have no result." example:"dsm orphans\ndsm orphans --shard sessions --json"`
+	Web     webCmd     `cmd:"" help:"Read the trail in a browser, with the verdict on every page." example:"dsm web\ndsm web --prices prices.json\ndsm web audit.tar --key \"$(cat trusted.key)\""`
 	Replay  replayCmd  `cmd:"" help:"Verify a shard, then show it in order with each intent beside its result." example:"dsm replay --session last\ndsm replay sessions --session s-12 --json"`
 	Stats   statsCmd   `cmd:"" help:"Count sessions, actions, model calls and tokens, and what they cost." example:"dsm stats --by day --since 30d\ndsm stats --by model --prices prices.json --json"`
 	Diff    diffCmd    `cmd:"" help:"Print what a session or a call did to files, as a patch." example:"dsm diff --session last --stat\ndsm diff --session last | git apply -R\ndsm diff 3f9a1c"`
@@ -128,7 +130,7 @@ type table struct {
 	UploadPack   uploadPackCmd   `cmd:"" help:"Serve a clone or fetch. ssh runs this on the other host." example:"dsm upload-pack /srv/agent/.dsm"`
 	ReceivePack  receivePackCmd  `cmd:"" help:"Take a push. ssh runs this on the other host." example:"dsm receive-pack /srv/mirrors/agent"`
 
-	Demo       demoCmd       `cmd:"" heading:"About dsm" help:"Record a trail in a temporary directory, see a changed byte caught, and explain a decision." example:"dsm demo"`
+	Demo       demoCmd       `cmd:"" heading:"About dsm" help:"Record a trail in a temporary directory, see a changed byte caught, and explain a decision." example:"dsm demo\ndsm demo --web"`
 	Version    versionCmd    `cmd:"" help:"Print the version." example:"dsm version"`
 	Completion completionCmd `cmd:"" help:"Print a script that completes commands, flags and shard names." example:"source <(dsm completion bash)\nsource <(dsm completion zsh)\ndsm completion fish | source"`
 }

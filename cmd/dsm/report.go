@@ -107,6 +107,7 @@ func (c *reportCmd) source(e *env, options *report.Options) (report.Source, erro
 		if err != nil {
 			return nil, err
 		}
+		options.Path, _ = disk.Abs(e.trailDir()) // it only names the page
 		id, err := e.session(r, c.Session, c.Shard...)
 		return r, c.choose(options, id, err)
 	}
@@ -114,6 +115,7 @@ func (c *reportCmd) source(e *env, options *report.Options) (report.Source, erro
 		return nil, fault.Invalid("%s is not a bundle or an archive", *c.Path).WithHint("name a shard with --shard, or a repository with --data-dir")
 	}
 	file := bundle.File(*c.Path)
+	options.Path = *c.Path
 	id, err := source.PackedSession(e.Context(), file, c.Session, c.Shard)
 	return file, cmp.Or(c.choose(options, id, err), disk.Spare(c.Output, *c.Path))
 }

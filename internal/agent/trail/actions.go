@@ -52,7 +52,7 @@ type Actions[T any] struct {
 
 // Begin takes an intent, and what to keep of it.
 func (a *Actions[T]) Begin(intent *objects.Record, kept T) {
-	history := historyOf(intent.Shard)
+	history := HistoryOf(intent.Shard)
 	if a.places == nil {
 		a.places = map[string]map[[16]byte]uint32{}
 	}
@@ -72,15 +72,23 @@ func (a *Actions[T]) Answered(r *objects.Record) *T {
 	return nil
 }
 
+// Owner is Answered that also takes a file change, which belongs to the intent that caused it.
+func (a *Actions[T]) Owner(r *objects.Record) *T {
+	if intent, ok := shape.CauseOf(r); ok {
+		return a.of(r.Shard, intent)
+	}
+	return a.Answered(r)
+}
+
 func (a *Actions[T]) of(shard string, intent objects.ID) *T {
-	if at, begun := a.places[historyOf(shard)][[16]byte(intent[:])]; begun {
+	if at, begun := a.places[HistoryOf(shard)][[16]byte(intent[:])]; begun {
 		return &a.All[at]
 	}
 	return nil
 }
 
-// historyOf returns a shard's name, or for a successor of the default shard that one's.
-func historyOf(shard string) string {
+// HistoryOf returns a shard's name, or for a successor of the default shard that one's.
+func HistoryOf(shard string) string {
 	if n, ok := strings.CutPrefix(shard, view.SessionShard+"-"); ok && strings.Trim(n, "0123456789") == "" {
 		return view.SessionShard
 	}

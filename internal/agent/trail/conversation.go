@@ -5,6 +5,7 @@ import (
 	"context"
 	"iter"
 	"slices"
+	"sort"
 
 	"github.com/dsmlog/dsm/internal/base/fault"
 	"github.com/dsmlog/dsm/internal/base/jsonx"
@@ -71,6 +72,33 @@ type Conversation struct {
 
 // Len returns the number of steps.
 func (c *Conversation) Len() int { return len(c.order) }
+
+// Find returns, for each place, the index of the step that has its entry or else the last
+// entry of its shard before it, and whether it has that very one. The index is -1 if there is neither.
+func (c *Conversation) Find(places ...Place) (indexes []int, exact []bool) {
+	indexOf := make([]int32, len(c.entries))
+	for index, step := range c.order {
+		for at := range c.entriesOf(step) {
+			indexOf[at] = int32(index)
+		}
+	}
+	indexes, exact = make([]int, len(places)), make([]bool, len(places))
+	for i, p := range places {
+		indexes[i] = none
+		shard := slices.IndexFunc(c.shards, func(s stretch) bool { return s.shard == p.Shard })
+		if shard < 0 {
+			continue
+		}
+		first, end := int(c.shards[shard].first), len(c.entries)
+		if shard+1 < len(c.shards) {
+			end = int(c.shards[shard+1].first)
+		}
+		if after := sort.Search(end-first, func(n int) bool { return c.entries[first+n].seq > p.Seq }); after > 0 {
+			indexes[i], exact[i] = int(indexOf[first+after-1]), c.entries[first+after-1].seq == p.Seq
+		}
+	}
+	return indexes, exact
+}
 
 // Window returns up to count steps from an index on. It reads only the blocks that hold them.
 func (c *Conversation) Window(ctx context.Context, from, count int) ([]Step, error) {

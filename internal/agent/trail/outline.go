@@ -90,10 +90,7 @@ type child struct {
 
 // Add takes the next record.
 func (o *Outline) Add(r *objects.Record) error {
-	owner := o.intents.Answered(r)
-	if intent, ok := shape.CauseOf(r); ok {
-		owner = o.intents.of(r.Shard, intent)
-	}
+	owner := o.intents.Owner(r)
 	if owner == nil && o.Session.Session != "" && !o.Session.InSession(&r.Entry) && !o.lostFromSession(r) {
 		return nil
 	}

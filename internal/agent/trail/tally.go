@@ -23,6 +23,8 @@ type Counts struct {
 	Cancelled uint64 `json:"cancelled"`
 	Paused    uint64 `json:"paused"`
 	Unknown   uint64 `json:"unknown"`
+	// Succeeded are the rest of the actions.
+	Succeeded uint64 `json:"-"`
 	// Unverified counts the entries, among all these, whose signature or signer fails.
 	Unverified uint64 `json:"unverified,omitempty"`
 }
@@ -38,6 +40,8 @@ func (c *Counts) add(f *Fact) {
 		c.Failures++
 	case shape.TypeIntent:
 		switch c.Actions++; StateOf(f.Outcome) {
+		case Succeeded:
+			c.Succeeded++
 		case Orphaned:
 			c.Orphans++
 		case Denied:

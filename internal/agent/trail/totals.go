@@ -222,7 +222,7 @@ func (t *StatsFold) Stats() (*Stats, error) {
 		if t.by == ByDay {
 			return cmp.Compare(a.Key, b.Key)
 		}
-		return cmp.Or(cmp.Compare(b.tokens(), a.tokens()), cmp.Compare(b.Actions, a.Actions), cmp.Compare(a.Key, b.Key))
+		return cmp.Or(cmp.Compare(b.Tokens(), a.Tokens()), cmp.Compare(b.Actions, a.Actions), cmp.Compare(a.Key, b.Key))
 	})
 	stats.Total = t.total.Totals
 	return stats, nil
@@ -236,7 +236,8 @@ func (g *Group) bill() *Bill {
 	return b
 }
 
-func (w *Work) tokens() (sum float64) {
+// Tokens sums those that are known to have gone in and come out.
+func (w *Work) Tokens() (sum float64) {
 	for _, count := range []*int64{w.Usage.InputTokens, w.Usage.OutputTokens} {
 		if count != nil {
 			sum += float64(*count)

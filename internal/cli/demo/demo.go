@@ -4,7 +4,6 @@ package demo
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -53,14 +52,11 @@ type tour struct {
 }
 
 // Run gives the tour. Unless keep is set, it leaves nothing behind.
-func Run(ctx context.Context, screen Screen, keep bool) (err error) {
-	root, err := os.MkdirTemp("", "dsm-demo-")
-	if err != nil {
-		return err
-	}
-	if !keep {
-		defer func() { err = errors.Join(err, os.RemoveAll(root)) }()
-	}
+func Run(ctx context.Context, screen Screen, keep bool) error {
+	return InTemporaryFolder(keep, func(root string) error { return run(ctx, screen, root, keep) })
+}
+
+func run(ctx context.Context, screen Screen, root string, keep bool) (err error) {
 	t := &tour{Screen: screen, dir: filepath.Join(root, ".dsm")}
 	keyDir := filepath.Join(root, "keys")
 	if err := disk.MakePrivateRoot(t.dir); err != nil {

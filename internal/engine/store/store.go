@@ -137,6 +137,9 @@ func storeOf(v *view.View, options Options) *Store {
 	return s
 }
 
+// OfReader returns a handle on files that can only be read, such as a bundle's.
+func OfReader(reader *verify.Reader) *Store { return storeOf(reader.View, Options{}) }
+
 // Staging returns a handle with the same options on the files that a transfer is
 // changing. It reads whatever is stored, erased or not.
 func (s *Store) Staging(fsys billy.Filesystem) *Store {

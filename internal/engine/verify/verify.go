@@ -28,8 +28,8 @@ type Options struct {
 	Progress func(done, total uint64)
 	// VisitJournal has Visit see the journal too, after the shards.
 	VisitJournal bool
-	// Visit sees each readable record, in order, before the verdict on it is
-	// known. Ask verdict.Shard.Stands afterwards.
+	// Visit sees each readable record, in order and a shard before its successors, before
+	// the verdict on it is known. Ask verdict.Shard.Stands afterwards.
 	Visit func(*objects.Record) error
 	// NeedsBody is as in a [chain.Query], for the records that Visit sees.
 	NeedsBody func(raw []byte) bool
@@ -120,6 +120,7 @@ func (v *verification) run(ctx context.Context) (_ *verdict.Report, err error) {
 			v.total += line.Size
 		}
 	}
+	slices.SortFunc(names, view.CompareShards)
 	var shards []*verdict.Shard
 	for _, name := range slices.DeleteFunc(names, func(name string) bool { return name == journal.Shard }) {
 		c, err := v.shard(ctx, name)

@@ -1,10 +1,12 @@
 package view
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"slices"
 	"strconv"
+	"strings"
 
 	"github.com/dsmlog/dsm/internal/base/disk"
 	"github.com/dsmlog/dsm/internal/base/fault"
@@ -136,6 +138,18 @@ func (v *View) SuccessionIn(state *journal.State, shard string) (stages []Stage,
 			return stages, nil
 		}
 	}
+}
+
+// CompareShards orders shards by name, but the successors by number: a result in
+// "sessions-10" may answer an intent in "sessions-9".
+func CompareShards(a, b string) int {
+	key := func(name string) string {
+		if n, ok := strings.CutPrefix(name, SessionShard+"-"); ok && n != "" && strings.Trim(n, "0123456789") == "" {
+			return fmt.Sprintf("%s-%020s", SessionShard, n)
+		}
+		return name
+	}
+	return cmp.Or(cmp.Compare(key(a), key(b)), cmp.Compare(a, b))
 }
 
 // Successor returns the name of the shard that follows so many closed ones.

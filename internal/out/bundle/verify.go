@@ -14,6 +14,7 @@ import (
 	"github.com/dsmlog/dsm/internal/base/readfs"
 	"github.com/dsmlog/dsm/internal/engine/archive"
 	"github.com/dsmlog/dsm/internal/engine/chain"
+	"github.com/dsmlog/dsm/internal/engine/store"
 	"github.com/dsmlog/dsm/internal/engine/verify"
 	"github.com/dsmlog/dsm/internal/format/journal"
 	"github.com/dsmlog/dsm/objects"
@@ -41,10 +42,48 @@ func (f File) Verify(ctx context.Context, options verify.Options) (*verdict.Repo
 	}
 	defer disk.Close(file)
 	files, err := readfs.NewTar(string(f), file, size)
-	if err != nil || !slices.ContainsFunc(files.Names(), func(name string) bool { return slices.Contains(kind.Own, name) }) {
+	if err != nil || !isBundle(files) {
 		return archive.VerifyFile(ctx, string(f), options)
 	}
 	return verifyTar(ctx, files, options)
+}
+
+// Open returns the repository inside, to be read beside a verdict of Verify's: it checks no entry itself.
+func (f File) Open() (*store.Store, io.Closer, error) {
+	file, size, err := readfs.OpenRegular(string(f))
+	if err != nil {
+		return nil, nil, disk.ExplainUnreadable(string(f), err)
+	}
+	s, err := f.read(file, size)
+	if err != nil {
+		return nil, nil, errors.Join(err, file.Close())
+	}
+	return s, file, nil
+}
+
+func (f File) read(file io.ReaderAt, size int64) (*store.Store, error) {
+	files, err := readfs.NewTar(string(f), file, size)
+	if err != nil {
+		return nil, err
+	}
+	if !isBundle(files) {
+		a, err := archive.Read(string(f), file, size)
+		if err != nil {
+			return nil, err
+		}
+		return a.Store, nil
+	}
+	b := &bundle{files: files}
+	if finding, err := b.authenticate(); err != nil {
+		return nil, err
+	} else if finding != nil {
+		return nil, fault.Damaged("%s: %s", finding.File, finding.Message)
+	}
+	return store.OfReader(verify.OpenBundle(files, b.chosen())), nil
+}
+
+func isBundle(files *readfs.Tar) bool {
+	return slices.ContainsFunc(files.Names(), func(name string) bool { return slices.Contains(kind.Own, name) })
 }
 
 // verifyTar checks the list and its signature before it believes anything that the

@@ -66,13 +66,15 @@ func (r *trail) read() (got readings) {
 		fold := must(model.NewStatsFold("", time.UTC, nil))
 		storetest.Check(t, x.Facts(ctx, "", index.Filter{}, new(view.Doubts), fold.Add))
 		got.stats[i] = must(fold.Stats()).Total.Counts
-		got.stats[i].Entries = 0
+		got.stats[i].Entries, got.stats[i].Succeeded = 0, 0
 	}
 	page := r.page()
 	for label, n := range figures(&got.page) {
 		*n = must(strconv.ParseUint(regexp.MustCompile(`<dt>` + label + `</dt><dd>(\d+)</dd>`).FindStringSubmatch(page)[1], 10, 64))
 	}
-	got.status.Entries, got.status.Snapshots = 0, 0
+	got.status.Entries, got.status.Snapshots, got.status.Succeeded = 0, 0, 0
+	// The page counts apart the outcomes that are unknown since they were erased.
+	got.page.Unknown += must(strconv.ParseUint(regexp.MustCompile(`<dt>Outcome erased</dt><dd>(\d+)</dd>`).FindStringSubmatch(page)[1], 10, 64))
 	return got
 }
 
@@ -145,6 +147,20 @@ func TestAResultInTheSuccessorAnswers(t *testing.T) {
 	intent := r.intend("pay", nil)
 	storetest.Check(t, enginetest.Seal(r.admin, "sessions"))
 	r.add("sessions-2", r.event(shape.TypeResult, shape.Result{Outcome: shape.Denied}.Content(), intent))
+	r.agree(map[objects.ID]string{intent: shape.Denied}, 0, nil)
+}
+
+func TestAResultInTheTenthShardAnswers(t *testing.T) {
+	r := newSession(t)
+	shard := view.SessionShard
+	for closed := 1; closed < 9; closed++ {
+		r.add(shard, r.event("note", closed))
+		storetest.Check(t, enginetest.Seal(r.admin, shard))
+		shard = view.Successor(closed)
+	}
+	intent := r.add(shard, r.event(shape.TypeIntent, shape.Intent{Action: "pay"}.Content()))
+	storetest.Check(t, enginetest.Seal(r.admin, shard))
+	r.add("sessions-10", r.event(shape.TypeResult, shape.Result{Outcome: shape.Denied}.Content(), intent))
 	r.agree(map[objects.ID]string{intent: shape.Denied}, 0, nil)
 }
 

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/dsmlog/dsm/internal/format/journal"
+	"github.com/dsmlog/dsm/internal/out/draw"
 	"github.com/dsmlog/dsm/objects"
 	"github.com/dsmlog/dsm/verdict"
 )
@@ -58,6 +59,19 @@ func (e *exposure) explainsErasure(shard string, entries []verdict.Range) bool {
 }
 
 // explainsCut never holds for a session, since nothing tells whose entries were cut.
-func (e *exposure) explainsCut(cut verdict.Cut) bool {
-	return !e.session && !cut.Time.Before(e.since) && (e.until.IsZero() || !cut.Time.After(e.until))
+func (e *exposure) explainsCut(at time.Time) bool {
+	return !e.session && !at.Before(e.since) && (e.until.IsZero() || !at.After(e.until))
+}
+
+// censor takes out of the losses what the page may not say.
+func (e *exposure) censor(losses []draw.Loss) []draw.Loss {
+	for i := range losses {
+		switch l := &losses[i]; {
+		case !e.names(l.Shard):
+			l.Shard, l.Reason = "Another", notShown
+		case l.Kind == draw.Erasure && !e.explainsErasure(l.Shard, l.Entries), l.Kind == draw.Truncation && !e.explainsCut(l.Time):
+			l.Reason = notShown
+		}
+	}
+	return losses
 }

@@ -1,12 +1,10 @@
 package report
 
 import (
-	"bufio"
 	"cmp"
 	"crypto/sha256"
 	_ "embed"
 	"encoding/base64"
-	"errors"
 	"fmt"
 	"html/template"
 	"io"
@@ -14,7 +12,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/dsmlog/dsm/internal/base/text"
+	"github.com/dsmlog/dsm/internal/out/draw"
 	"github.com/dsmlog/dsm/objects"
 	"github.com/dsmlog/dsm/verdict"
 )
@@ -23,9 +21,9 @@ var (
 	//go:embed page.html
 	pageTemplate string
 	//go:embed page.css
-	style string
+	ownStyle string
 	//go:embed page.js
-	script string
+	ownScript string
 )
 
 const (
@@ -38,25 +36,18 @@ const (
 // page is what the template sees.
 type page struct {
 	*matter
-	sums sums
+	*draw.Assessment
 
-	Verdict  *verdict.Report
-	Now      time.Time
-	Enclosed bool
+	Name string
+	Now  time.Time
 	// Covers says which entries are shown, and Within in which shards, unless that is all.
 	Covers, Within string
-	Headline       answer
-	Answers        []answer
-	Faults         []*shardRow
-	Shards         []*verdict.Shard
-	Notes          []string
-	Keys           []keyRow
-	Losses         []loss
-	MoreGaps       int
+	Evidence       draw.Evidence
+	Lost           []draw.Loss
 
 	Totals      *tally
 	Sessions    int
-	Chart       *chart
+	Chart       *draw.Chart
 	Actions     []actionRow
 	MoreActions int
 
@@ -77,13 +68,14 @@ type actionRow struct {
 }
 
 func newPage(t *matter, v *verdict.Report) *page {
-	p := &page{matter: t, sums: sumsOf(v), Verdict: v, Now: t.options.Now, Enclosed: t.options.Enclosed,
-		Totals: &t.totals, Chart: t.chart.chart(), Policy: &t.policy}
 	t.exposure.settle(t.options, v)
-	p.Shards = slices.DeleteFunc(slices.Clone(v.AllShards()), func(s *verdict.Shard) bool { return !t.exposure.names(s.ID) })
-	p.Covers = selection(t.options.Session, t.options.Since, t.options.Until)
+	p := &page{matter: t, Name: draw.Name(v.Origin, t.options.Path), Now: t.options.Now, Totals: &t.totals, Chart: t.chart.chart(), Policy: &t.policy,
+		Assessment: &draw.Assessment{Verdict: v, History: t.history, Given: t.options.Keys, Enclosed: t.options.Enclosed, OfSession: t.exposure.session}}
+	p.Settle()
+	p.Evidence = p.EvidenceOf(slices.DeleteFunc(slices.Clone(v.AllShards()), func(s *verdict.Shard) bool { return !t.exposure.names(s.ID) }))
+	p.Covers = draw.Selection(t.options.Session, t.options.Since, t.options.Until)
 	if b := v.Bundle; b != nil && p.Covers == "" {
-		p.Covers = selection(b.Session, b.Since, b.Until)
+		p.Covers = draw.Selection(b.Session, b.Since, b.Until)
 	}
 	if len(t.options.Shards) > 0 || v.Bundle != nil && len(v.Bundle.LeftOut) > 0 {
 		var names []string
@@ -92,12 +84,14 @@ func newPage(t *matter, v *verdict.Report) *page {
 				names = append(names, shard.ID)
 			}
 		}
-		p.Within = series(names)
+		p.Within = draw.Series(names)
 	}
-	p.applyVerdict()
-	p.Faults, p.Notes, p.Keys = p.faults(), p.notes(), p.keyRows()
-	p.Losses, p.MoreGaps = t.history.losses(v, &t.exposure), t.history.gapCount-len(t.history.gaps)
-	p.Headline, p.Answers = p.headline(), p.answers()
+	for _, s := range slices.Concat(p.listed.steps, p.policy.listed.steps, slices.Collect(maps.Values(p.reasons))) {
+		s.draw()
+		p.Mark(s.Step)
+	}
+	p.placeFindings()
+	p.Lost = t.exposure.censor(p.Losses())
 	rows := p.fillTimelines()
 	p.Graphs, p.Rulings = t.graphs(rows), t.policy.rows(rows)
 	p.MoreDecisions = t.decisions - len(p.Graphs)
@@ -106,35 +100,12 @@ func newPage(t *matter, v *verdict.Report) *page {
 	return p
 }
 
-// applyVerdict marks what does not stand, and tells erased bodies from lost ones.
-func (p *page) applyVerdict() {
-	shards := map[string]*verdict.Shard{}
-	for _, shard := range p.Verdict.Shards {
-		shards[shard.ID] = shard
-	}
-	mark := func(e *entry) {
-		e.Doubtful = shards[e.Shard] == nil || !shards[e.Shard].Stands(e.Seq) || p.Verdict.Journal != nil && p.Verdict.Journal.Status != verdict.OK
-		if e.Absent == lost && p.history.state.History(e.Shard).IsErased(e.Seq) {
-			e.Absent = erased
-		}
-	}
-	for _, s := range slices.Concat(p.listed.steps, p.policy.listed.steps, slices.Collect(maps.Values(p.reasons))) {
-		mark(&s.entry)
-		for i := range s.Results {
-			mark(&s.Results[i])
-		}
-		if n := len(s.Results); n > 0 && s.Results[n-1].Absent != "" {
-			s.Outcome = "result " + s.Results[n-1].Absent
-		}
-	}
-}
-
 // fillTimelines deals out the listed steps, and returns the step of each listed entry.
 func (p *page) fillTimelines() map[objects.ID]*step {
 	rows := map[objects.ID]*step{}
 	for _, s := range p.listed.steps {
 		line := p.timelines[keyOf(s)]
-		line.Steps, line.Listed, rows[s.ID] = append(line.Steps, s), line.Listed+s.size(), s
+		line.Steps, line.Listed, rows[s.ID] = append(line.Steps, s), line.Listed+s.size, s
 		for _, result := range s.Results {
 			rows[result.ID] = s
 		}
@@ -148,6 +119,11 @@ func (p *page) fillTimelines() map[objects.ID]*step {
 			continue
 		}
 		slices.SortStableFunc(line.Steps, inOrder)
+		steps := make([]*draw.Step, len(line.Steps))
+		for i, s := range line.Steps {
+			steps[i] = s.Step
+		}
+		draw.TimeBars(steps)
 		p.Timelines = append(p.Timelines, line)
 	}
 	slices.SortFunc(p.Timelines, func(a, b *timeline) int {
@@ -172,7 +148,7 @@ func (t *timeline) Sources() string {
 			names, seen[s.Source] = append(names, s.Source), true
 		}
 	}
-	return series(names)
+	return draw.Series(names)
 }
 
 // Unverified reports whether the timeline holds a break or a doubtful entry.
@@ -194,44 +170,29 @@ func (p *page) rankActions() {
 func (p *page) listFilters() {
 	sources, shards := map[string]bool{}, map[string]bool{}
 	for _, s := range slices.Concat(p.listed.steps, p.Rulings) {
-		sources[s.Source], shards[s.Shard] = true, true
+		sources[s.Source], shards[s.shard] = true, true
 	}
 	delete(sources, "")
 	p.Sources, p.ShardNames = slices.Sorted(maps.Keys(sources)), slices.Sorted(maps.Keys(shards))
 }
 
-// write renders the page. The template keeps recorded text from becoming markup,
-// package text keeps it from reordering what is around it, and should both fail, the
-// page's policy runs no other script and loads nothing.
 func (p *page) write(w io.Writer) error {
+	style, script := draw.Style+ownStyle, draw.Script+ownScript
 	hash := func(text string) string {
 		sum := sha256.Sum256([]byte(text))
 		return base64.StdEncoding.EncodeToString(sum[:])
 	}
-	t, err := template.New("page").Funcs(template.FuncMap{
+	t, err := draw.Templates(pageTemplate, time.UTC, template.FuncMap{
 		"style":  func() template.CSS { return template.CSS(style) },
 		"script": func() template.JS { return template.JS(script) },
 		"policy": func() string {
 			return fmt.Sprintf("default-src 'none'; base-uri 'none'; form-action 'none'; style-src 'sha256-%s'; script-src 'sha256-%s'", hash(style), hash(script))
 		},
-		"limits":  func() map[string]int { return map[string]int{"text": maxText, "entries": p.options.MaxEntries} },
-		"number":  number[int],
-		"size":    number[uint64],
-		"bytes":   number[int64],
-		"count":   count[int],
-		"moment":  moment,
-		"period":  period,
-		"precise": func(t time.Time) string { return t.UTC().Format("2006-01-02 15:04:05.000000") },
-		"clock":   func(t time.Time) string { return t.UTC().Format(time.TimeOnly) },
-		"date":    func(t time.Time) string { return t.UTC().Format(time.DateOnly) },
-	}).Parse(pageTemplate)
+		"limits": func() map[string]int { return map[string]int{"text": maxText, "entries": p.options.MaxEntries} },
+		"period": draw.Period,
+	})
 	if err != nil {
 		return err
 	}
-	safe := text.NewWriter(w)
-	buffered := bufio.NewWriterSize(safe, 64<<10)
-	if err := t.Execute(buffered, p); err != nil {
-		return err
-	}
-	return errors.Join(buffered.Flush(), safe.Close())
+	return draw.Write(w, t, "page", p)
 }

@@ -1,5 +1,4 @@
-"use strict";
-// The page is whole without this script, which only hides and opens what is there.
+// The page is whole without this script, which only hides, marks and opens what is there.
 (() => {
   const form = document.getElementById("filters");
   if (!form) return;
@@ -12,12 +11,10 @@
   const rows = all(".row");
   // More open rows than this would keep the reader waiting while they type.
   const maxOpenRows = 400;
-  let texts;
-
-  function textOf(row) {
-    const session = row.closest(".timeline")?.querySelector(".title").textContent ?? "";
-    return (session + " " + row.textContent).toLowerCase();
-  }
+  const maxHits = 50;
+  const list = document.getElementById("hits");
+  // place is the row to which a link last led. It stays in view when the filters change.
+  let texts, place, marked = [];
 
   function describe() {
     const parts = [];
@@ -29,35 +26,57 @@
     return parts.join(" · ");
   }
 
+  const format = n => n.toLocaleString("en");
+
+  function passes(row, { kind, session, source, shard, from, to }) {
+    const labels = row.dataset;
+    return (!kind || row.classList.contains(kind)) && (!session || row.closest("[data-session]").dataset.session === session) &&
+      (!source || labels.source === source) && (!shard || (labels.shard ?? row.id.replace(/@\d+$/, "")) === shard) &&
+      (!from || labels.day >= from) && (!to || labels.day <= to);
+  }
+
+  // A search hides no step of a session in which it finds one.
   function filter() {
-    const { text, kind, source, shard, from, to } = Object.fromEntries(new FormData(form));
-    const words = text.toLowerCase().split(/\s+/).filter(Boolean);
-    if (words.length) texts ??= rows.map(textOf);
-    const matches = new Map();
-    let shown = 0;
+    const chosen = Object.fromEntries(new FormData(form));
+    const words = folded(chosen.text).split(/\s+/).filter(Boolean);
+    if (words.length) texts ??= rows.map(row => folded(row.textContent));
+    const shown = new Map(), hits = [];
     rows.forEach((row, i) => {
-      const labels = row.dataset;
-      const match = (!kind || row.classList.contains(kind)) && (!source || labels.source === source) &&
-        (!shard || labels.shard === shard) && (!from || labels.day >= from) && (!to || labels.day <= to) &&
-        words.every(word => texts[i].includes(word));
-      if (row.hidden === match) row.hidden = !match;
-      if (match) {
-        shown++;
-        matches.set(row.parentNode, (matches.get(row.parentNode) ?? 0) + 1);
-      }
+      const passed = passes(row, chosen), hit = passed && words.every(word => texts[i].includes(word));
+      const visible = row.parentNode.matches(".timeline") ? passed : hit;
+      if (row.hidden === visible) row.hidden = !visible;
+      if (visible) shown.set(row.parentNode, (shown.get(row.parentNode) ?? 0) + 1);
+      if (hit) hits.push(row);
     });
-    const asked = describe();
+    const asked = describe(), holding = new Set(hits.map(row => row.parentNode));
     let room = maxOpenRows;
     timelines.forEach((timeline, i) => {
-      const count = matches.get(timeline) ?? 0;
+      const count = holding.has(timeline) ? shown.get(timeline) : 0;
       timeline.hidden = count === 0;
-      timeline.open = asked ? count <= room : openAtFirst[i];
+      timeline.open = timeline === place?.parentNode || (asked ? count <= room : openAtFirst[i]);
       if (timeline.open) room -= count;
     });
-    for (const section of sections) section.hidden = Boolean(asked) && !section.querySelector(".row:not([hidden])");
-    const format = n => n.toLocaleString("en");
-    status.textContent = asked && `Showing ${format(shown)} of ${format(rows.length)} rows. ${asked}`;
+    for (const section of sections) section.hidden = Boolean(asked) && !hits.some(row => section.contains(row));
+    const cut = words.length && all(".cut").length;
+    status.textContent = asked && `${format(hits.length)} of ${format(rows.length)} rows match. ${asked}` +
+      (cut ? `. Not searched: what is cut from ${format(cut)} long value${cut > 1 ? "s" : ""}. dsm web and dsm recall search all of it.` : "");
+    listHits(words.length ? hits.slice(0, maxHits) : [], words);
     labelExpand();
+    if (!asked) place?.scrollIntoView({ block: "center" });
+  }
+
+  function listHits(hits, words) {
+    for (const row of marked) markWords(row, []);
+    for (const row of marked = hits) markWords(row, words);
+    list.replaceChildren(...hits.filter(row => row.id).map(row => {
+      const item = document.createElement("li"), link = item.appendChild(document.createElement("a")), around = item.appendChild(document.createElement("bdi"));
+      link.href = "#" + encodeURIComponent(row.id);
+      link.textContent = `${row.parentNode.dataset.session || row.id}: ${row.querySelector("b, strong").textContent}`;
+      const mark = row.querySelector("mark");
+      if (mark) around.append(mark.previousSibling?.textContent.slice(-50) ?? "", mark.cloneNode(true), mark.nextSibling?.textContent.slice(0, 80) ?? "");
+      return item;
+    }));
+    list.hidden = !list.firstChild;
   }
 
   function clear() {
@@ -76,6 +95,8 @@
     const target = document.getElementById(decodeURIComponent(hash.slice(1)));
     if (target?.closest("[hidden]")) clear();
     if (!target?.classList.contains("row")) return false;
+    place?.classList.remove("current");
+    (place = target).classList.add("current");
     target.parentNode.open = target.open = true;
     target.scrollIntoView({ block: "center" });
     (target.querySelector("summary") ?? target).focus({ preventScroll: true });
@@ -85,6 +106,8 @@
   form.hidden = false;
   form.addEventListener("input", filter);
   form.addEventListener("submit", event => event.preventDefault());
+  form.elements.text.addEventListener("keydown", event => event.key === "Enter" && list.querySelector("a")?.click());
+  addEventListener("popstate", () => reveal(location.hash));
   form.addEventListener("reset", clear);
   if (expand) {
     expand.hidden = false;
@@ -98,7 +121,10 @@
   }
   document.addEventListener("click", event => {
     const link = event.target.closest("a[href]");
-    if (link && reveal(link.hash)) event.preventDefault();
+    if (link && reveal(link.hash)) {
+      event.preventDefault();
+      history.pushState(null, "", link.hash);
+    }
   });
   document.addEventListener("keydown", event => {
     if (event.key === "/" && !event.ctrlKey && !event.metaKey && !event.target.closest("input, select")) {
@@ -110,7 +136,7 @@
   // Paper has nothing to click, so it gets every timeline that the filters leave.
   let openedToPrint = [];
   addEventListener("beforeprint", () => {
-    openedToPrint = closed();
+    openedToPrint = [...closed(), ...all(".value details:not([open])")];
     for (const timeline of openedToPrint) timeline.open = true;
   });
   addEventListener("afterprint", () => {

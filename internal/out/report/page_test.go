@@ -2,10 +2,7 @@ package report_test
 
 import (
 	"bytes"
-	"flag"
 	"fmt"
-	"os"
-	"path/filepath"
 	"strings"
 	"testing"
 	"time"
@@ -13,83 +10,89 @@ import (
 	"github.com/dsmlog/dsm/internal/engine/store"
 	"github.com/dsmlog/dsm/internal/engine/upkeep"
 	"github.com/dsmlog/dsm/internal/format/shape"
+	"github.com/dsmlog/dsm/internal/testkit/browsertest"
 	"github.com/dsmlog/dsm/internal/testkit/storetest"
-	"github.com/dsmlog/dsm/internal/testkit/testenv"
 	"github.com/dsmlog/dsm/keys"
 	"github.com/dsmlog/dsm/objects"
 )
-
-var update = flag.Bool("update", false, "take docs/report.png again")
 
 // inView is the rows that a reader can see.
 const inView = `[...document.querySelectorAll(".row")].filter(row => row.checkVisibility())`
 
 func TestInChromium(t *testing.T) {
-	b := newBrowser(t)
+	b := browsertest.New(t)
 	day := supportDay(t)
 	page := day.page()
 
-	b.run("verdict first", func(t *testing.T, b *browser) {
-		b.open(page)
-		b.want(`document.getElementById("verdict").getBoundingClientRect().bottom < innerHeight`, true)
-		b.want(`getComputedStyle(document.getElementById("headline")).color`, "rgb(27, 110, 69)") // so the policy admits the style sheet
-		b.want(inView+`.filter(row => row.matches(".step.notable")).length`, 7)
-		b.want(`[...document.querySelectorAll("a")].filter(a => !document.getElementById(decodeURIComponent(a.hash.slice(1)))).length`, 0)
-		if *update {
-			b.resize(1040, 1075, 0.75)
-			storetest.Check(t, os.WriteFile(filepath.Join(testenv.Root(t), "docs", "report.png"), b.capture("Page.captureScreenshot", nil), 0o644))
-		}
-		b.resize(380, 800, 1)
-		b.want(`document.documentElement.scrollWidth`, 380)
-		b.resize(1040, 800, 1)
-		b.mustBeQuiet()
+	b.Run("verdict first", func(t *testing.T, b *browsertest.Browser) {
+		b.Open(page)
+		b.Want(`document.getElementById("verdict").getBoundingClientRect().bottom < innerHeight`, true)
+		b.Want(`getComputedStyle(document.getElementById("headline")).color`, "rgb(23, 112, 63)") // so the policy admits the style sheet
+		b.Want(inView+`.filter(row => row.matches(".step.notable")).length`, 7)
+		b.Want(`[...document.querySelectorAll("a")].filter(a => !document.getElementById(decodeURIComponent(a.hash.slice(1)))).length`, 0)
+		b.Resize(380, 800, 1)
+		b.Want(`document.documentElement.scrollWidth`, 380)
+		b.Want(inView+`.filter(row => row.matches(".step")).every(row => row.querySelector("b").getBoundingClientRect().right <= row.querySelector(".what").getBoundingClientRect().right + 1)`, true)
+		b.Resize(1040, 800, 1)
+		b.Call("Emulation.setEmulatedMedia", object{"features": []object{{"name": "prefers-color-scheme", "value": "dark"}}}, nil)
+		b.Want(`getComputedStyle(document.documentElement).backgroundColor`, "rgb(16, 19, 24)")
+		b.Call("Emulation.setEmulatedMedia", object{"features": []object{}}, nil)
+		b.MustBeQuiet()
 	})
 
-	b.run("keyboard", func(_ *testing.T, b *browser) {
-		b.open(page)
-		b.press(strings.Split("/CARRIER know", "")...)
-		b.want(inView+`.map(row => row.querySelector("b").textContent)`, []string{"track_parcel", "track_parcel"})
-		b.want(`document.getElementById("matches").textContent`, "Showing 2 of 233 rows. Search: CARRIER know")
-		b.press("Escape", "Tab", "ArrowDown")
-		b.want(inView+`.length`, 9) // seven steps and two policy decisions need a look
-		b.press("ArrowDown", "ArrowDown", "ArrowDown")
-		b.want(inView+`.map(row => row.querySelector("b").textContent)`, []string{"send_email"})
-		b.eval(`document.getElementById("expand").focus()`, nil)
-		b.press("Tab", "Tab", "Enter")
-		b.want(`document.querySelector(".orphan pre").checkVisibility()`, true)
+	b.Run("keyboard", func(_ *testing.T, b *browsertest.Browser) {
+		b.Open(page)
+		b.Press(strings.Split("/CARRIER know", "")...)
+		b.Want(inView+`.filter(row => row.querySelector("mark")).map(row => row.querySelector("b").textContent)`, []string{"track_parcel", "track_parcel"})
+		b.Want(inView+`.length > 8`, true) // with the steps around them
+		b.Want(`document.getElementById("matches").textContent`, "2 of 233 rows match. Search: CARRIER know")
+		b.Press("Enter")
+		b.Eval(`document.forms.filters.reset()`, nil)
+		b.Want(`(row => [row.checkVisibility(), row.getBoundingClientRect().top > 0, row.getBoundingClientRect().top < innerHeight, decodeURIComponent(location.hash) == "#" + row.id])(document.querySelector(".current"))`, []bool{true, true, true, true})
+		b.Eval(`Object.assign(document.forms.filters.session, {value: "ticket-4111"}).dispatchEvent(new Event("input", {bubbles: true}))`, nil)
+		b.Want(`[...new Set(`+inView+`.map(row => row.closest("[data-session]").dataset.session))]`, []string{"ticket-4111"})
+
+		b.Open(page)
+		b.Press("/", "Tab", "ArrowDown")
+		b.Want(inView+`.length`, 9) // seven steps and two policy decisions need a look
+		b.Press("ArrowDown", "ArrowDown", "ArrowDown")
+		b.Want(inView+`.map(row => row.querySelector("b").textContent)`, []string{"send_email"})
+		b.Eval(`document.getElementById("expand").focus()`, nil)
+		b.Press("Tab", "Tab", "Enter")
+		b.Want(`document.querySelector(".orphan pre").checkVisibility()`, true)
 
 		// A link reaches its row, though a filter hides that.
-		b.eval(`document.forms.filters.reset(); document.querySelector("#policy a").focus()`, nil)
-		b.eval(`Object.assign(document.forms.filters.shard, {value: "_decisions-support-agent"}).dispatchEvent(new Event("input", {bubbles: true}))`, nil)
-		b.want(inView+`.length`, 3)
-		b.press("Enter")
-		b.want(`document.activeElement.parentNode.innerText.includes("rf-2291")`, true)
-		b.mustBeQuiet()
+		b.Eval(`document.forms.filters.reset(); document.querySelector("#policy a").focus()`, nil)
+		b.Eval(`Object.assign(document.forms.filters.shard, {value: "_decisions-support-agent"}).dispatchEvent(new Event("input", {bubbles: true}))`, nil)
+		b.Want(inView+`.length`, 3)
+		b.Press("Enter")
+		b.Want(`document.activeElement.parentNode.innerText.includes("rf-2291")`, true)
+		b.MustBeQuiet()
 	})
 
-	b.run("print", func(t *testing.T, b *browser) {
-		b.open(page)
-		b.eval(`var before = `+inView+`.length, printed; addEventListener("beforeprint", () => printed = `+inView+`.length)`, nil)
-		if pdf := b.capture("Page.printToPDF", nil); !bytes.HasPrefix(pdf, []byte("%PDF")) {
+	b.Run("print", func(t *testing.T, b *browsertest.Browser) {
+		b.Open(page)
+		b.Eval(`var before = `+inView+`.length, printed; addEventListener("beforeprint", () => printed = `+inView+`.length)`, nil)
+		if pdf := b.Capture("Page.printToPDF", nil); !bytes.HasPrefix(pdf, []byte("%PDF")) {
 			t.Errorf("got %.20q", pdf)
 		}
-		b.want(`[before < 233, printed, `+inView+`.length == before]`, []any{true, 233, true})
+		b.Want(`[before < 233, printed, `+inView+`.length == before]`, []any{true, 233, true})
 	})
 
-	b.run("damage", func(_ *testing.T, b *browser) {
+	b.Run("damage", func(_ *testing.T, b *browsertest.Browser) {
 		day.alter("sessions", `"amount":250`, `"amount":150`)
-		b.open(day.page())
-		b.eval(`document.querySelector("#breaks a").focus()`, nil)
-		b.press("Enter")
-		b.want(`document.activeElement.innerText.startsWith("The record breaks at sessions@") && document.activeElement.parentNode.querySelector(".title").textContent`, "ticket-4131")
-		b.mustBeQuiet()
+		b.Open(day.page())
+		b.Eval(`document.querySelector("#breaks a").focus()`, nil)
+		b.Press("Enter")
+		b.Want(`document.activeElement.innerText.startsWith("The record breaks at sessions@") && document.activeElement.parentNode.querySelector(".title").textContent`, "ticket-4131")
+		b.MustBeQuiet()
 	})
 
-	b.run("markup", testMarkup)
-	b.run("10,000 entries", testLarge)
+	b.Run("markup", testMarkup)
+	b.Run("10,000 entries", testLarge)
 }
 
-func testMarkup(t *testing.T, b *browser) {
+func testMarkup(t *testing.T, b *browsertest.Browser) {
 	var fields []string
 	// It has no space, which some names may not hold.
 	markup := func(field string) string {
@@ -128,13 +131,13 @@ func testMarkup(t *testing.T, b *browser) {
 	for _, r.options.Session = range []string{"", r.session} {
 		page = r.page()
 		// The escaping must hold without the page's policy.
-		b.call("Page.setBypassCSP", object{"enabled": true}, nil)
-		b.open(page)
-		b.call("Page.setBypassCSP", object{"enabled": false}, nil)
-		b.eval(`document.querySelectorAll("details").forEach(d => d.open = true)`, nil)
+		b.Call("Page.setBypassCSP", object{"enabled": true}, nil)
+		b.Open(page)
+		b.Call("Page.setBypassCSP", object{"enabled": false}, nil)
+		b.Eval(`document.querySelectorAll("details").forEach(d => d.open = true)`, nil)
 		var shown string
-		b.eval(`document.body.innerText`, &shown)
-		b.want(`[window.ran, document.images.length, document.scripts.length, document.styleSheets.length]`, []any{nil, 0, 1, 1})
+		b.Eval(`document.body.innerText`, &shown)
+		b.Want(`[window.ran, document.images.length, document.scripts.length, document.styleSheets.length]`, []any{nil, 0, 1, 1})
 		text += shown
 	}
 	for _, field := range append(fields, "<b>metadata</b>", "<i>shard</i> javascript:1", `safe\u202eelif\u001b[2J`) {
@@ -142,20 +145,20 @@ func testMarkup(t *testing.T, b *browser) {
 			t.Errorf("the page does not show %q", field)
 		}
 	}
-	b.want(`[...document.querySelectorAll("*")].flatMap(e => [...e.attributes]).filter(a => !/^[a-zA-Z12-]+$|^(x|y)[12]$/.test(a.name) || /^on|^src/.test(a.name) || a.name == "href" && a.value[0] != "#").length`, 0)
-	b.want(`document.documentElement.scrollWidth <= innerWidth`, true)
-	b.eval(`Object.assign(document.forms.filters.source, {selectedIndex: 2}).dispatchEvent(new Event("input", {bubbles: true}))`, nil)
-	b.want(`document.querySelector(".step:not([hidden])").dataset.source`, r.source)
-	b.mustBeQuiet()
+	b.Want(`[...document.querySelectorAll("*")].flatMap(e => [...e.attributes]).filter(a => !/^[a-zA-Z12-]+$|^(x|y)[12]$/.test(a.name) || /^on|^src/.test(a.name) || a.name == "href" && a.value[0] != "#").length`, 0)
+	b.Want(`document.documentElement.scrollWidth <= innerWidth`, true)
+	b.Eval(`Object.assign(document.forms.filters.source, {selectedIndex: 2}).dispatchEvent(new Event("input", {bubbles: true}))`, nil)
+	b.Want(`document.querySelector(".step:not([hidden])").dataset.source`, r.source)
+	b.MustBeQuiet()
 
 	// And the policy without the escaping.
-	b.open(strings.Replace(page, "<main>", `<script>window.ran=1</script><img src=x onerror="window.ran=1"><main>`, 1))
-	b.want(`[window.ran, document.images.length]`, []any{nil, 1})
+	b.Open(strings.Replace(page, "<main>", `<script>window.ran=1</script><img src=x onerror="window.ran=1"><main>`, 1))
+	b.Want(`[window.ran, document.images.length]`, []any{nil, 1})
 }
 
 // A page opens quickly because the browser has few rows to lay out. The time is
 // logged, and not judged.
-func testLarge(t *testing.T, b *browser) {
+func testLarge(t *testing.T, b *browsertest.Browser) {
 	r := newTrail(t, "example.com/large", "operations")
 	var intents, results []store.Event
 	for i := range 5000 {
@@ -169,10 +172,10 @@ func testLarge(t *testing.T, b *browser) {
 	must(r.agent.Append("sessions", results...))
 	page := r.page()
 	started := time.Now()
-	b.open(page)
-	b.want(`[document.querySelectorAll(".step").length, `+inView+`.length]`, []int{5000, 200})
+	b.Open(page)
+	b.Want(`[document.querySelectorAll(".step").length, `+inView+`.length]`, []int{5000, 200})
 	t.Logf("%d bytes opened in %s", len(page), time.Since(started))
-	b.eval(`Object.assign(document.forms.filters.text, {value: "o-4321."}).dispatchEvent(new Event("input", {bubbles: true}))`, nil)
-	b.want(inView+`.map(row => row.id)`, []string{"sessions@4321"})
-	b.mustBeQuiet()
+	b.Eval(`Object.assign(document.forms.filters.text, {value: "o-4321."}).dispatchEvent(new Event("input", {bubbles: true}))`, nil)
+	b.Want(inView+`.filter(row => row.querySelector("mark")).map(row => row.id)`, []string{"sessions@4321"})
+	b.MustBeQuiet()
 }

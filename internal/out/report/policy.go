@@ -1,11 +1,13 @@
 package report
 
 import (
+	"cmp"
 	"slices"
 	"strings"
 
 	"github.com/dsmlog/dsm/internal/base/text"
 	"github.com/dsmlog/dsm/internal/govern"
+	"github.com/dsmlog/dsm/internal/out/draw"
 	"github.com/dsmlog/dsm/objects"
 )
 
@@ -29,25 +31,22 @@ func (p *rulings) add(r *objects.Record) bool {
 	if err != nil {
 		return false
 	}
-	s := &step{entry: entry{ID: r.ID, Shard: r.Shard, Seq: r.Seq, Time: r.Time}, Session: r.SessionID, Source: agent, Title: d.Action, order: r.Time}
+	s := &step{Step: &draw.Step{Entry: draw.Entry{ID: r.ID, Shard: r.Shard, Seq: r.Seq, Time: r.Time}, Session: r.SessionID, Source: agent, Title: d.Action},
+		shard: r.Shard, seq: r.Seq, order: r.Time, size: 1}
 	switch d.Verdict {
 	case govern.Allow:
-		s.Class, s.Outcome, p.Allowed = succeeded, "allowed", p.Allowed+1
+		p.Allowed++
 	case govern.Deny:
-		s.Class, s.Outcome, p.Denied = refused, "denied", p.Denied+1
+		p.Denied++
 	case govern.Pending:
-		s.Class, s.Outcome, p.Held = refused, "held", p.Held+1
+		p.Held++
 	default:
 		return false
 	}
-	if s.Title == "" {
-		s.Title = d.Type
-	}
-	s.Title, s.Why, s.subject = text.Shorten(s.Title, maxPreview), text.Shorten(d.Explain(), maxText), d.Entry
-	if d.Verdict == govern.Pending {
-		s.Why = "it needs the owner's approval" // Explain speaks to the agent
-	}
-	p.listed.offer(s, maxRows)
+	s.Class, s.Outcome, s.Why = draw.Ruling(d)
+	s.Title, s.subject = text.Shorten(cmp.Or(s.Title, d.Type), maxPreview), d.Entry
+	s.class = s.Class
+	p.listed.offer(s, draw.MaxRows)
 	return true
 }
 

@@ -17,6 +17,7 @@ import (
 	"github.com/dsmlog/dsm/internal/engine/chain"
 	"github.com/dsmlog/dsm/internal/engine/verify"
 	"github.com/dsmlog/dsm/internal/engine/view"
+	"github.com/dsmlog/dsm/internal/out/draw"
 	"github.com/dsmlog/dsm/verdict"
 )
 
@@ -37,6 +38,8 @@ type Options struct {
 	// MaxEntries is [DefaultMaxEntries] if zero.
 	MaxEntries int
 	Now        time.Time
+	// Path is the folder or file of the trail, by which the page names one that has no origin.
+	Path string
 	// Enclosed means that the page goes into the bundle that it describes.
 	Enclosed bool
 }
@@ -70,7 +73,7 @@ func Write(ctx context.Context, w io.Writer, source Source, options Options) (*v
 		}
 	}
 	if v.OK() && t.totals.Entries == 0 && options.filtered() {
-		return nil, fault.NotFound("there is no entry %s", selection(options.Session, options.Since, options.Until)).
+		return nil, fault.NotFound("there is no entry %s", draw.Selection(options.Session, options.Since, options.Until)).
 			WithHint("see what there is with: dsm log --oneline")
 	}
 	return v, newPage(t, v).write(w)

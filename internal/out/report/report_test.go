@@ -101,7 +101,8 @@ func TestSaysWhatIsMissing(t *testing.T) {
 		r.options.Session = session
 		says(t, r.page(), "1 truncation, the content of 2 entries erased, 1 gap in recording and 1 entry pruned", "3 of 4 entries verified",
 			"The content of entry 1 first reason", "The content of entry 0 second reason", "Cut from 4 to 3 entries "+cutReason,
-			"A recorder missed 3 events", "disk full", "content erased", "result erased", "No result 0", "!SECRET")
+			"A recorder missed 3 events", "disk full", "content erased", "result erased", "No result 0", "Outcome erased 1", "Unknown 0",
+			"(erased action)", "operations sessions The content of entry 1", "The content of the intent is erased. operations erased it at 2026-03-02 08:00:04: second reason", "!SECRET")
 	}
 }
 
@@ -179,6 +180,19 @@ func TestShowsValuesAsRecorded(t *testing.T) {
 	says(t, r.page(), `{ "n": [ 12345678901234567890, 1.10 ], "n": "café" }`)
 }
 
+func TestShowsTheCauseOfALongFailure(t *testing.T) {
+	r := newTrail(t, "", "operations")
+	r.options.Path = "/projects/shop/.dsm"
+	r.act("run", object{"argv": []string{"make"}, "cwd": "."}, shape.ToolError, object{"exit_code": 3, "stdout": strings.Repeat("compiling\n", 5000), "stderr": "no\nspace left"})
+	r.add("sessions", r.event("note", json.RawMessage(`{"text":"\u4e0a\u6d77","rest":"`+strings.Repeat("x", 3000)+`"}`)))
+	r.add("sessions", r.event("note", object{"to": "שלום 12"}))
+	page := r.page()
+	says(t, page, "run make exit code 3: no · space left", "text: 上海", `"text": "上海"`, "shop Shows all entries", "!dsm.invalid")
+	if !strings.Contains(page, "to: <bdi>שלום 12</bdi>") || !strings.Contains(page, "<bdi>&#34;שלום 12&#34;</bdi>") {
+		t.Error("a value does not have a direction of its own")
+	}
+}
+
 func TestKeepsToSeqWhenTheClockGoesBack(t *testing.T) {
 	r := newTrail(t, "example.com/a", "operations")
 	r.add("sessions", r.event("note", "EARLIER"))
@@ -186,7 +200,7 @@ func TestKeepsToSeqWhenTheClockGoesBack(t *testing.T) {
 	r.add("sessions", r.event("note", "LATER"))
 	r.now = time.Date(9999, 12, 31, 0, 0, 0, 0, time.UTC)
 	r.add("sessions", r.event("note", "LAST"))
-	if page := r.page(); !regexp.MustCompile(`(?s)EARLIER.*LATER.*LAST`).MatchString(page) || strings.Count(page, "<rect") != 3 {
+	if page := r.page(); !regexp.MustCompile(`(?s)EARLIER.*LATER.*LAST`).MatchString(page) || strings.Count(page, "<rect class") != 3 {
 		t.Errorf("the rows are out of order, or the chart does not have 3 bars")
 	}
 }
@@ -200,7 +214,7 @@ func TestSummarizesPastItsLimits(t *testing.T) {
 		r.act(fmt.Sprint("action-", i), strings.Repeat("é", 1500), shape.OK, nil)
 	}
 	r.options.MaxEntries = 8
-	says(t, r.page(), "Entries 42 Sessions 11 Actions 21 Failed 1", "This page lists 8 entries", "It leaves out 34 entries, and with them 8 whole timelines",
+	says(t, r.page(), "!Shows all", "Entries 42 Sessions 11 Actions 21 Failed 1", "This page lists 8 entries", "It leaves out 34 entries, and with them 8 whole timelines",
 		"2 listed of 4 entries", "sessions@0", "sessions@41", "!sessions@35", "é … and 1,000 bytes more", "and 9 rarer actions")
 
 	r.alter("sessions", "action-3", "action-x")

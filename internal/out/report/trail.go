@@ -3,14 +3,15 @@ package report
 import (
 	"cmp"
 	"container/heap"
-	"maps"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/dsmlog/dsm/internal/agent/trail"
 	"github.com/dsmlog/dsm/internal/engine/chain"
 	"github.com/dsmlog/dsm/internal/format/journal"
 	"github.com/dsmlog/dsm/internal/format/shape"
+	"github.com/dsmlog/dsm/internal/out/draw"
 	"github.com/dsmlog/dsm/objects"
 )
 
@@ -18,7 +19,7 @@ import (
 type tally struct {
 	Entries     int
 	Actions     int
-	By          [classes]int
+	By          [draw.Classes]int
 	First, Last time.Time
 }
 
@@ -38,18 +39,18 @@ type action struct {
 	line   *timeline
 	named  *tally
 	millis int64
-	class  class
+	class  draw.Class
 }
 
 // figure is how many steps are of a class.
 type figure struct {
-	class
+	draw.Class
 	Steps int
 }
 
 // Troubles counts the classes that need a look.
-func (t *tally) Troubles() (figures [len(troubles)]figure) {
-	for i, c := range troubles {
+func (t *tally) Troubles() (figures [len(draw.Troubles)]figure) {
+	for i, c := range draw.Troubles {
 		figures[i] = figure{c, t.By[c]}
 	}
 	return figures
@@ -59,10 +60,10 @@ func (t *tally) Troubles() (figures [len(troubles)]figure) {
 type timelineKey struct{ session, shard string }
 
 func keyOf(s *step) timelineKey {
-	if s.Session == "" {
-		return timelineKey{shard: s.Shard}
+	if s.session == "" {
+		return timelineKey{shard: s.shard}
 	}
-	return timelineKey{session: s.Session}
+	return timelineKey{session: s.session}
 }
 
 // timeline is the steps that share a key.
@@ -91,15 +92,16 @@ type matter struct {
 	chart     histogram
 	timelines map[timelineKey]*timeline
 	actions   map[string]*tally
-	signed    map[string]int
 	begun     trail.Actions[action]
 	// rows has the intents that are open or listed.
 	rows   map[objects.ID]*step
 	listed shortlist
+	// recent are the latest intents. One that is still open when it leaves them competes for a row.
+	recent []*step
 	// reasons are the memory records again, since a graph needs old ones too.
 	reasons   map[objects.ID]*step
 	decisions int
-	history   history
+	history   *draw.History
 	policy    rulings
 	exposure  exposure
 }
@@ -107,15 +109,15 @@ type matter struct {
 func newMatter(options Options) *matter {
 	return &matter{
 		options: options, chosen: chain.Query{Session: options.Session, Since: options.Since, Until: options.Until},
-		timelines: map[timelineKey]*timeline{}, actions: map[string]*tally{}, signed: map[string]int{},
-		rows: map[objects.ID]*step{}, reasons: map[objects.ID]*step{}, history: history{state: journal.NewState()},
+		timelines: map[timelineKey]*timeline{}, actions: map[string]*tally{},
+		rows: map[objects.ID]*step{}, reasons: map[objects.ID]*step{}, history: draw.NewHistory(),
 	}
 }
 
 func (t *matter) visit(r *objects.Record) error {
 	switch {
 	case r.Shard == journal.Shard:
-		t.history.addJournal(r)
+		t.history.Add(r)
 		return nil
 	case !t.covers(r) || !t.chosen.Matches(r):
 		return t.passOver(r)
@@ -128,39 +130,53 @@ func (t *matter) visit(r *objects.Record) error {
 	s.afterHole, t.hole = t.hole, false
 	line := t.timelines[keyOf(s)]
 	if line == nil {
-		line = &timeline{Session: s.Session}
+		line = &timeline{Session: s.session}
 		t.timelines[keyOf(s)] = line
 	}
-	if line.Shard != s.Shard || s.Time.After(line.latest) {
-		line.Shard, line.latest = s.Shard, s.Time
+	if line.Shard != r.Shard || r.Time.After(line.latest) {
+		line.Shard, line.latest = r.Shard, r.Time
 	}
 	if s.order = line.latest; shape.IsLate(r) {
 		s.order = shape.TimeOf(r)
 	}
-	t.totals.add(s.Time)
-	line.add(s.Time)
-	switch r.Type {
-	case shape.TypeIntent:
-		t.begun.Begin(r, action{line, t.named(s.Title), s.Time.UnixMilli(), s.Class})
-		t.rows[r.ID] = s
+	t.totals.add(r.Time)
+	line.add(r.Time)
+	switch {
+	case r.Type == shape.TypeIntent:
+		t.begin(s, r, line)
 		return nil
-	case shape.TypeError:
-		t.count(line, s.Time, failed)
+	case r.Type == shape.TypeError:
+		t.count(line, r.Time, draw.Failed)
+	case shape.IsMemory(r.Type):
+		t.remember(s, r)
+		fallthrough
 	default:
-		t.count(line, s.Time, plain)
-	}
-	if s.memory != nil {
-		t.remember(s)
+		t.count(line, r.Time, draw.Plain)
 	}
 	t.list(s)
 	return nil
+}
+
+func (t *matter) begin(s *step, intent *objects.Record, line *timeline) {
+	t.begun.Begin(intent, action{line, t.named(actionOf(intent)), intent.Time.UnixMilli(), s.class})
+	t.rows[s.id], t.recent = s, append(t.recent, s)
+	if len(t.recent) > t.options.MaxEntries {
+		t.listIfOpen(t.recent[0])
+		t.recent[0], t.recent = nil, t.recent[1:]
+	}
+}
+
+func (t *matter) listIfOpen(s *step) {
+	if s.place == 0 && t.rows[s.id] == s {
+		t.list(s)
+	}
 }
 
 // named returns the counts of an action's name, or nil should too many names differ.
 func (t *matter) named(name string) *tally {
 	const maxActionNames = 10_000
 	if t.actions[name] == nil && len(t.actions) < maxActionNames {
-		t.actions[name] = new(tally)
+		t.actions[strings.Clone(name)] = new(tally)
 	}
 	return t.actions[name]
 }
@@ -182,9 +198,7 @@ func (t *matter) covers(r *objects.Record) bool {
 
 func (t *matter) note(r *objects.Record) {
 	t.hole, t.next = t.hole || r.Seq > 0 && r.Seq != t.next, r.Seq+1
-	if t.signed[r.Key]++; r.Type == shape.TypeGap {
-		t.history.addGap(r)
-	}
+	t.history.Add(r)
 }
 
 // answer gives a result to its intent, and reports whether that has a row to show it in.
@@ -193,10 +207,8 @@ func (t *matter) answer(r *objects.Record, chosen bool) bool {
 	if a == nil {
 		return false
 	}
-	var result trail.Gist
-	if a.class = unseen; chosen {
-		result = trail.GistOf(r)
-		a.class = classOf[trail.StateOf(result.Outcome)]
+	if a.class = draw.Unseen; chosen {
+		a.class = draw.ClassOfResult(r)
 	}
 	intent, _ := shape.IntentOf(r)
 	s := t.rows[intent]
@@ -209,7 +221,7 @@ func (t *matter) answer(r *objects.Record, chosen bool) bool {
 	if listed {
 		heap.Remove(&t.listed, s.place-1)
 	}
-	if s.answer(r, result, a.class); listed || shape.Closes(result.Outcome) {
+	if s.answer(r, a.class); listed || a.class != draw.Paused {
 		t.list(s)
 	}
 	return true
@@ -217,11 +229,12 @@ func (t *matter) answer(r *objects.Record, chosen bool) bool {
 
 func (t *matter) list(s *step) {
 	for _, dropped := range t.listed.offer(s, t.options.MaxEntries) {
-		delete(t.rows, dropped.ID)
+		delete(t.rows, dropped.id)
+		dropped.forget()
 	}
 }
 
-func (t *matter) count(line *timeline, at time.Time, c class) {
+func (t *matter) count(line *timeline, at time.Time, c draw.Class) {
 	t.totals.By[c]++
 	line.By[c]++
 	t.chart.add(at, c)
@@ -229,9 +242,8 @@ func (t *matter) count(line *timeline, at time.Time, c class) {
 
 // finish lists the intents that are still open, and counts each action under its latest result.
 func (t *matter) finish() {
-	open := slices.DeleteFunc(slices.SortedFunc(maps.Values(t.rows), inOrder), func(s *step) bool { return s.place > 0 })
-	for _, s := range open {
-		t.list(s)
+	for _, s := range t.recent {
+		t.listIfOpen(s)
 	}
 	for _, a := range t.begun.All {
 		if t.count(a.line, time.UnixMilli(a.millis), a.class); a.named != nil {
@@ -266,21 +278,21 @@ func (l *shortlist) Swap(i, j int) {
 
 func (l *shortlist) Less(i, j int) bool {
 	a, b := l.steps[i], l.steps[j]
-	if first, second := a.Notable() || a.afterHole, b.Notable() || b.afterHole; first != second {
+	if first, second := a.keeps(), b.keeps(); first != second {
 		return second
 	}
-	return cmp.Or(a.order.Compare(b.order), cmp.Compare(a.Seq, b.Seq)) < 0
+	return cmp.Or(a.order.Compare(b.order), cmp.Compare(a.seq, b.seq)) < 0
 }
 
 func (l *shortlist) Push(pushed any) {
 	s := pushed.(*step)
-	l.steps, l.entries = append(l.steps, s), l.entries+s.size()
+	l.steps, l.entries = append(l.steps, s), l.entries+s.size
 	s.place = len(l.steps)
 }
 
 func (l *shortlist) Pop() any {
 	last := len(l.steps) - 1
 	s := l.steps[last]
-	l.steps, l.entries, s.place = slices.Delete(l.steps, last, last+1), l.entries-s.size(), 0
+	l.steps, l.entries, s.place = slices.Delete(l.steps, last, last+1), l.entries-s.size, 0
 	return s
 }

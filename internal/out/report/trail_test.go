@@ -30,6 +30,8 @@ func must[T any](value T, err error) T {
 	return value
 }
 
+type object = map[string]any
+
 // trail is a repository with a clock of its own.
 type trail struct {
 	t  testing.TB

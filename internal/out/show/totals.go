@@ -73,7 +73,7 @@ func Stats(w io.Writer, p Palette, by string, s *trail.Stats) error {
 	if err := Table(w, p, rows); err != nil {
 		return err
 	}
-	if notes := omissions(&s.Total); len(notes) > 0 {
+	if notes := Omissions(&s.Total); len(notes) > 0 {
 		fmt.Fprintf(w, "\n%s\n", strings.Join(notes, "\n"))
 	}
 	return nil
@@ -88,18 +88,25 @@ func totalsRow(key string, t *trail.Totals) []string {
 			row = append(row, grouped(**count))
 		}
 	}
-	switch {
-	case t.Bill == nil:
+	if t.Bill == nil {
 		return row
-	case t.Cost == nil:
-		return append(row, "?")
-	case t.UnpricedCalls+t.Uncounted > 0:
-		return append(row, dollars(*t.Cost)+"+")
 	}
-	return append(row, dollars(*t.Cost))
+	return append(row, Cost(t))
 }
 
-func omissions(t *trail.Totals) (notes []string) {
+// Cost returns that of totals which have a bill. It ends in + if it leaves something out.
+func Cost(t *trail.Totals) string {
+	switch {
+	case t.Cost == nil:
+		return "?"
+	case t.UnpricedCalls+t.Uncounted > 0:
+		return Dollars(*t.Cost) + "+"
+	}
+	return Dollars(*t.Cost)
+}
+
+// Omissions says what totals leave out.
+func Omissions(t *trail.Totals) (notes []string) {
 	if t.Uncounted > 0 {
 		notes = append(notes, fmt.Sprintf("Tokens not known in full: %s.", text.Count(t.Uncounted, "model call", "model calls")))
 	}
@@ -127,8 +134,8 @@ func grouped[N text.Integer](n N) string {
 	return digits
 }
 
-// dollars never rounds a cost to nothing.
-func dollars(cost float64) string {
+// Dollars never rounds a cost to nothing.
+func Dollars(cost float64) string {
 	switch {
 	case cost == 0 || cost >= 1:
 		return fmt.Sprintf("$%.2f", cost)

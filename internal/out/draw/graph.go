@@ -1,9 +1,12 @@
-package report
+package draw
 
 import (
 	"cmp"
 	"fmt"
 	"slices"
+	"strings"
+
+	"github.com/dsmlog/dsm/internal/base/text"
 )
 
 // Sizes in CSS pixels. Four ranks fit across the page.
@@ -13,13 +16,51 @@ const (
 	maxRanksAcross   = 4
 )
 
+// MaxNodes bounds a drawing.
+const MaxNodes = 24
+
+// Graph is a decision and what it rests on.
+type Graph struct {
+	// Nodes start with the decision.
+	Nodes []*Node
+	// Beyond counts the references that were not followed.
+	Beyond int
+
+	// [Graph.LayOut] sets these.
+	Edges         []edge
+	Width, Height float64
+}
+
+// Node is a statement or a cited entry.
+type Node struct {
+	Box
+	Kind, Note, Text string
+	// Href leads to the entry, if it is at hand.
+	Href     string
+	Supports []*Node
+
+	// rank is the length of the longest path from the decision. A bend only
+	// keeps a place in its rank for an edge to pass.
+	rank int
+	bend bool
+}
+
+// RestsOn says in words what the edges show.
+func (n *Node) RestsOn() string {
+	var texts []string
+	for _, support := range n.Supports {
+		texts = append(texts, text.Shorten(support.Text, 60))
+	}
+	return strings.Join(texts, "; ")
+}
+
 // edge is an SVG path from what supports to what it supports.
 type edge string
 
-// layOut puts the nodes in ranks by their distance from the decision: from right
+// LayOut puts the nodes in ranks by their distance from the decision: from right
 // to left if that fits the page, and otherwise from the top down. No edge passes
 // behind a node.
-func (g *graph) layOut() {
+func (g *Graph) LayOut() {
 	ranks, routes := g.ranks()
 	across := len(ranks) <= maxRanksAcross
 	nodeHeight := g.nodeHeight()
@@ -27,7 +68,7 @@ func (g *graph) layOut() {
 	if across {
 		length, breadth = breadth, length
 	}
-	room := func(n *node) float64 {
+	room := func(n *Node) float64 {
 		if n.bend {
 			return 0
 		}
@@ -50,7 +91,7 @@ func (g *graph) layOut() {
 		}
 		return aside, along
 	}
-	centres := map[*node]float64{}
+	centres := map[*Node]float64{}
 	for i, rank := range ranks {
 		at := (slices.Max(extents) - extents[i] + nodeGap) / 2
 		for _, n := range rank {
@@ -59,7 +100,7 @@ func (g *graph) layOut() {
 			n.X, n.Y, n.Width, n.Height = x-nodeWidth/2, y-nodeHeight/2, nodeWidth, nodeHeight
 		}
 	}
-	at := func(along float64, n *node) string {
+	at := func(along float64, n *Node) string {
 		x, y := point(along, centres[n])
 		return fmt.Sprintf("%g %g", x, y)
 	}
@@ -77,7 +118,7 @@ func (g *graph) layOut() {
 }
 
 // nodeHeight is room for a heading and the longest text, up to the four lines that the style sheet shows.
-func (g *graph) nodeHeight() float64 {
+func (g *Graph) nodeHeight() float64 {
 	const heading, lineHeight, bytesPerLine = 30, 17, 20
 	longest := 0
 	for _, n := range g.Nodes {
@@ -88,17 +129,17 @@ func (g *graph) nodeHeight() float64 {
 
 // ranks returns the nodes by rank, in an order that keeps crossings few, and for
 // each edge the nodes and bends that it passes, one in each rank.
-func (g *graph) ranks() (ranks [][]*node, routes [][]*node) {
+func (g *Graph) ranks() (ranks [][]*Node, routes [][]*Node) {
 	// Hashes allow no cycle. The bound is for a trail that does not verify.
 	for range g.Nodes {
 		for _, n := range g.Nodes {
-			for _, support := range n.supports {
+			for _, support := range n.Supports {
 				support.rank = min(max(support.rank, n.rank+1), len(g.Nodes))
 			}
 		}
 	}
-	above := map[*node][]*node{}
-	place := func(n *node) {
+	above := map[*Node][]*Node{}
+	place := func(n *Node) {
 		for len(ranks) <= n.rank {
 			ranks = append(ranks, nil)
 		}
@@ -106,10 +147,10 @@ func (g *graph) ranks() (ranks [][]*node, routes [][]*node) {
 	}
 	for _, n := range g.Nodes {
 		place(n)
-		for _, support := range n.supports {
-			route := []*node{n}
+		for _, support := range n.Supports {
+			route := []*Node{n}
 			for rank := n.rank + 1; rank < support.rank; rank++ {
-				route = append(route, &node{rank: rank, bend: true})
+				route = append(route, &Node{rank: rank, bend: true})
 				place(route[len(route)-1])
 			}
 			route = append(route, support)
@@ -119,14 +160,14 @@ func (g *graph) ranks() (ranks [][]*node, routes [][]*node) {
 			routes = append(routes, route)
 		}
 	}
-	position := map[*node]float64{}
+	position := map[*Node]float64{}
 	for _, rank := range ranks {
 		for _, n := range rank {
 			for _, upper := range above[n] {
 				position[n] += position[upper] / float64(len(above[n]))
 			}
 		}
-		slices.SortStableFunc(rank, func(a, b *node) int { return cmp.Compare(position[a], position[b]) })
+		slices.SortStableFunc(rank, func(a, b *Node) int { return cmp.Compare(position[a], position[b]) })
 		for i, n := range rank {
 			position[n] = float64(i)
 		}

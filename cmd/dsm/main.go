@@ -46,7 +46,6 @@ Read    web      Read all of it in a browser
         recall   Search all entries by their words
 Prove   verify   Check that nothing was altered, reordered or lost
         report   Write one HTML page for an auditor
-
 "dsm help COMMAND" explains one, "dsm help --all" lists all, "dsm demo" shows.
 `
 

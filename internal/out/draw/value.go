@@ -329,17 +329,17 @@ func lastLines(s string, count, limit int) string {
 
 // json sets apart each string that may run from right to left.
 func (m *markup) json(json string) {
-	if !strings.ContainsFunc(json, func(r rune) bool { return r >= utf8.RuneSelf }) {
-		m.text(json)
-		return
-	}
 	for json != "" {
 		plain, _, _ := strings.Cut(json, `"`)
 		if m.text(plain); len(plain) == len(json) {
 			return
 		}
 		token := nextToken(json[len(plain):])
-		m.wrap("<bdi>", token, "</bdi>")
+		if strings.ContainsFunc(token, func(r rune) bool { return r >= utf8.RuneSelf }) {
+			m.wrap("<bdi>", token, "</bdi>")
+		} else {
+			m.text(token)
+		}
 		json = json[len(plain)+len(token):]
 	}
 }

@@ -175,7 +175,7 @@ func (st *state) extendShard(ctx context.Context, shard *verdict.Shard) bool {
 	return err == nil && at >= 0 && infos[at].Problem+infos[at].Pending == "" && st.endsCleanly(shard)
 }
 
-// endsCleanly reports whether each line of the pin can be read, and the last names an entry that is there.
+// endsCleanly reports whether the pin's last line can be read, and agrees with the shard.
 func (st *state) endsCleanly(shard *verdict.Shard) bool {
 	for line, err := range st.store.Reader().Reflog(shard.ID) {
 		return err == nil && line.Size >= shard.Total && (line.Size > shard.Total || line.Tip == shard.Tip)

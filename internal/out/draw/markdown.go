@@ -77,7 +77,7 @@ func (m *markup) node(n ast.Node, src []byte) {
 	case *ast.HTMLBlock:
 		m.wrap("<pre>\n", n.Value.Str(src), "</pre>")
 	case *ast.LinkReferenceDefinition: // or it could hide words from the reader
-		m.wrap(`<p class="address">`, source.NewLines(n.Source()).Str(src), "</p>")
+		m.wrap(`<p class="address">`, strings.TrimSpace("["+n.Label.Str(src)+"]: "+n.Destination.Str(src)+" "+n.Title.Str(src)), "</p>")
 	case *ast.Text:
 		if m.text(n.Value.Value(src)); n.SoftLineBreak() || n.HardLineBreak() {
 			m.tags("<br>")

@@ -81,18 +81,18 @@ func (v *Viewer) refresh(ctx context.Context, progress func(done, total uint64))
 
 // verify takes a new handle, since an old one trusts what it has read for as long as the files' times stay.
 func (st *state) verify(ctx context.Context, progress func(done, total uint64)) (err error) {
-	check := bundle.File(st.options.Path).Verify
+	check, asked := bundle.File(st.options.Path).Verify, st.options.Verify
 	if st.options.Open == nil {
 		st.store, st.closer, _ = bundle.File(st.options.Path).Open() // the verdict says why not
 	} else if st.store, err = st.options.Open(); err != nil {
 		return err
 	} else {
 		check, st.closer = st.store.Verify, st.store
+		asked.NeedsBody = func(raw []byte) bool { return shape.MayJoin(raw) || chain.MayAttach(raw) } // a file's check needs all
 	}
 	st.Assessment = &draw.Assessment{History: draw.NewHistory(), Given: st.options.Verify.Keys, Private: true}
 	st.marks = st.countMarks()
-	asked := st.options.Verify
-	asked.Visit, asked.VisitJournal, asked.NeedsBody, asked.Progress = st.visit, true, shape.MayJoin, progress
+	asked.Visit, asked.VisitJournal, asked.Progress = st.visit, true, progress
 	if st.Verdict, err = check(ctx, asked); err != nil {
 		return err
 	}

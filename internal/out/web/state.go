@@ -4,10 +4,12 @@ import (
 	"context"
 	"errors"
 	"io"
+	"path"
 	"slices"
 	"time"
 
 	"github.com/dsmlog/dsm/internal/agent/index"
+	"github.com/dsmlog/dsm/internal/base/disk"
 	"github.com/dsmlog/dsm/internal/base/fault"
 	"github.com/dsmlog/dsm/internal/engine/chain"
 	"github.com/dsmlog/dsm/internal/engine/store"
@@ -157,11 +159,18 @@ func (st *state) extendShard(ctx context.Context, shard *verdict.Shard) bool {
 	if len(shard.Standing) != 1 || shard.Lifecycle != "" || len(shard.Notes) > 0 {
 		return false
 	}
-	known := shard.Total
+	// The ref comes first, so that a live writer cannot put it past what is read. It must name one of these entries.
+	const maxRef = 256
+	ref, err := disk.ReadFile(st.store.Files().FS, path.Join(chain.RefsDir, shard.ID), maxRef)
+	if err != nil {
+		return false
+	}
+	known, named := shard.Total, false
 	for r, err := range st.store.Log(shard.ID, chain.Query{From: known - 1}) {
 		if err != nil || ctx.Err() != nil || r.Seq < known && r.ID != shard.Tip {
 			return false
-		} else if r.Seq < known {
+		}
+		if named = named || string(ref) == r.ID.String()+"\n"; r.Seq < known {
 			continue
 		} else if r.Seq != shard.Total || r.Prev != shard.Tip || r.Erased || r.Type == shape.TypeGap || !st.hasBlobs(r) {
 			return false
@@ -172,7 +181,7 @@ func (st *state) extendShard(ctx context.Context, shard *verdict.Shard) bool {
 	}
 	infos, err := st.store.Shards()
 	at := slices.IndexFunc(infos, func(info view.ShardInfo) bool { return info.Name == shard.ID })
-	return err == nil && at >= 0 && infos[at].Problem+infos[at].Pending == "" && st.endsCleanly(shard)
+	return named && err == nil && at >= 0 && infos[at].Problem+infos[at].Pending == "" && st.endsCleanly(shard)
 }
 
 // endsCleanly reports whether the pin's last line can be read, and agrees with the shard.

@@ -109,7 +109,7 @@ func sumsOf(root string, earlier sums) (now sums, c change) {
 		switch {
 		case known && before == f.whole:
 		case !known && strings.HasPrefix(f.name, chain.BlobsDir+"/"): // it counts once an entry names it
-		case known && f.name == path.Join(chain.RefsDir, shard), // no verdict rests on it
+		case known && f.name == path.Join(chain.RefsDir, shard), // which each append replaces
 			known && before == f.start && (f.name == chain.OpenPackPath(shard) || f.name == pin.Path(shard)):
 			if !slices.Contains(c.grown, shard) {
 				c.grown = append(c.grown, shard)

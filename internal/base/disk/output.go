@@ -44,9 +44,7 @@ func ToFile(path string, admit func(path string) error, write func(io.Writer) er
 
 // Spare refuses an output file that is one of the command's inputs.
 func Spare(output, input string) error {
-	out, outErr := os.Stat(output)
-	in, inErr := os.Stat(input)
-	if outErr == nil && inErr == nil && out.Mode().IsRegular() && os.SameFile(out, in) {
+	if IsFile(output) && SameFile(output, input) {
 		return fault.Invalid("writing %s would destroy the input %s", output, input).WithHint("name another file")
 	}
 	return nil

@@ -46,6 +46,14 @@ func RealPath(name string) (string, error) {
 	return filepath.Join(working, resolved), err
 }
 
+// Resolved is [RealPath], or the path as it is if that fails.
+func Resolved(path string) string {
+	if resolved, err := RealPath(path); err == nil {
+		return resolved
+	}
+	return path
+}
+
 // SyncRoot is [SyncDir] for a directory on the real disk.
 func SyncRoot(dir string) error {
 	if runtime.GOOS == "windows" {

@@ -63,7 +63,7 @@ func (s *Site) movedHere(identity objects.ID) (original *Mark) {
 		m := s.markNamed(identity, entry.Name())
 		switch a, found := m.about(); {
 		case !found:
-		case sameDir(a.paths[0], s.paths[0]):
+		case disk.SameFile(a.paths[0], s.paths[0]):
 			return m
 		case stands(a.paths[0], identity):
 		case a.fingerprint != "" && a.fingerprint == s.fingerprint():
@@ -76,12 +76,6 @@ func (s *Site) movedHere(identity objects.ID) (original *Mark) {
 }
 
 func (s *Site) fingerprint() string { return fingerprintOf(filepath.Join(s.paths[0], "format")) }
-
-func sameDir(a, b string) bool {
-	infoA, errA := os.Stat(a)
-	infoB, errB := os.Stat(b)
-	return errA == nil && errB == nil && os.SameFile(infoA, infoB)
-}
 
 // stands reports whether a repository is still in dir. Where that cannot be told, it is.
 func stands(dir string, identity objects.ID) bool {
@@ -102,7 +96,7 @@ func (s *Site) Claim(identity objects.ID) (*Mark, error) {
 	was, found := m.about()
 	now := about{was.original, s.fingerprint(), s.paths}
 	for _, path := range was.paths {
-		if !slices.Contains(now.paths, path) && sameDir(path, s.paths[0]) {
+		if !slices.Contains(now.paths, path) && disk.SameFile(path, s.paths[0]) {
 			now.paths = append(slices.Clip(now.paths), path)
 		}
 	}
@@ -166,7 +160,7 @@ func (s *Site) forget(m *Mark, repoDir string) error {
 		return err
 	}
 	// If only a link to the repository was here, the repository keeps its mark.
-	linked := found && !sameDir(a.paths[0], repoDir) && stands(a.paths[0], m.identity)
+	linked := found && !disk.SameFile(a.paths[0], repoDir) && stands(a.paths[0], m.identity)
 	next := func(path string) place { return place{state: vacant, name: successor(path, m.name)} }
 	err = s.leave(m, append([]string{given}, s.paths...), nil, next)
 	if !linked {

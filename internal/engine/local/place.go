@@ -43,10 +43,10 @@ func Locate(repoDir string) (*Site, error) {
 	if err != nil {
 		return nil, err
 	}
-	own := filepath.Join(resolve(filepath.Dir(given)), filepath.Base(given))
+	own := filepath.Join(disk.Resolved(filepath.Dir(given)), filepath.Base(given))
 	s := &Site{root: root, paths: []string{own}}
 	if info, err := os.Lstat(own); err == nil && !info.IsDir() {
-		s.paths = slices.Compact([]string{resolve(own), own})
+		s.paths = slices.Compact([]string{disk.Resolved(own), own})
 	}
 	// The path as given comes first, so that a link put in a marked directory's
 	// stead does not lead away from the mark.
@@ -58,13 +58,6 @@ func Locate(repoDir string) (*Site, error) {
 		}
 	}
 	return s, nil
-}
-
-func resolve(path string) string {
-	if resolved, err := disk.RealPath(path); err == nil {
-		return resolved
-	}
-	return path
 }
 
 // Identity returns the identity that is marked at the site, or the zero ID.

@@ -14,6 +14,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/dsmlog/dsm/internal/base/disk"
 	"github.com/dsmlog/dsm/internal/base/fault"
 	"github.com/dsmlog/dsm/internal/base/readfs"
 	"github.com/dsmlog/dsm/internal/base/text"
@@ -107,7 +108,7 @@ func locate(path string) (name string, isBundle bool, err error) {
 	}
 	for _, base := range []string{bundleLedger, "ledger.jsonl"} {
 		name = filepath.Join(path, base)
-		if info, err := os.Stat(name); err == nil && info.Mode().IsRegular() {
+		if disk.IsFile(name) {
 			return name, base == bundleLedger, nil
 		}
 		if isNamedBundle(path) {

@@ -5,6 +5,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/dsmlog/dsm/internal/base/disk"
 	"github.com/dsmlog/dsm/internal/base/fault"
 	"github.com/dsmlog/dsm/internal/base/text"
 	"github.com/dsmlog/dsm/internal/engine/chain"
@@ -93,7 +94,7 @@ func (x *exam) checkAgent(a *agent) {
 func (x *exam) sharesTrail(dir string) bool {
 	theirs, _ := store.DiscoverFrom(dir)
 	ours, _ := store.DiscoverFrom(x.project.Root)
-	return theirs == "" || theirs == ours || install.SameFile(theirs, ours)
+	return theirs == "" || theirs == ours || disk.SameFile(theirs, ours)
 }
 
 func (x *exam) lastEvent(s session) time.Time {

@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/dsmlog/dsm/internal/base/disk"
 	"github.com/dsmlog/dsm/internal/engine/store"
 	"github.com/dsmlog/dsm/internal/engine/view"
 	"github.com/dsmlog/dsm/internal/in/hook/install"
@@ -17,7 +18,7 @@ func (x *exam) recordsHere(a *agent, hook install.Hook) bool {
 	if hook.Flag("--data-dir") == "" && (hook.Custom || slices.Contains(hook.Flags, "--data-dir")) {
 		return true
 	}
-	return install.SameFile(a.project.Trail(hook), x.dir)
+	return disk.SameFile(a.project.Trail(hook), x.dir)
 }
 
 // stage returns the shard that a hook's next entry goes to.
@@ -32,7 +33,7 @@ func (x *exam) stage(hook install.Hook) view.Stage {
 
 // installFlags returns the flags with which an install keeps to a hook's way of recording, into this trail.
 func (x *exam) installFlags(hook install.Hook) []string {
-	if found, _ := store.DiscoverFrom(x.project.Start); install.SameFile(found, x.dir) {
+	if found, _ := store.DiscoverFrom(x.project.Start); disk.SameFile(found, x.dir) {
 		return hook.RecordingFlags()
 	}
 	return append(hook.RecordingFlags(), "--data-dir="+x.dir)

@@ -3,7 +3,6 @@ package hook
 import (
 	"bytes"
 	"encoding/json"
-	"fmt"
 	"io"
 	"maps"
 	"os"
@@ -15,7 +14,6 @@ import (
 	"github.com/dsmlog/dsm/internal/base/disk"
 	"github.com/dsmlog/dsm/internal/engine/local"
 	"github.com/dsmlog/dsm/internal/in/transcript"
-	"github.com/dsmlog/dsm/objects"
 )
 
 const (
@@ -75,7 +73,7 @@ func loadState(target record.Options, agent, session string) *state {
 	if err != nil || session == "" {
 		return s
 	}
-	name := hashedName(session)
+	name := local.HashedName(session)
 	if _, err := os.Lstat(filepath.Join(dir, name)); err != nil {
 		removeIdle(filepath.Dir(dir))
 		_ = os.MkdirAll(dir, 0o700) // opening the file tells
@@ -100,12 +98,7 @@ func loadState(target record.Options, agent, session string) *state {
 func stateDir(target record.Options, agent string) (string, error) {
 	dir, err := local.Dir()
 	trail, _ := disk.RealPath(target.Dir) // a trail that cannot be named has one folder too
-	return filepath.Join(dir, "sessions", hashedName(trail, target.Shard, agent)), err
-}
-
-func hashedName(parts ...string) string {
-	sum := objects.Sum(fmt.Appendf(nil, "%q", parts))
-	return fmt.Sprintf("%x", sum[:16])
+	return filepath.Join(dir, "sessions", local.HashedName(trail, target.Shard, agent)), err
 }
 
 // parseState returns nil for a torn file. One is overwritten in place, so the end of a longer one may follow.

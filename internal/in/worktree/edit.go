@@ -10,6 +10,7 @@ import (
 	"unicode"
 
 	"github.com/dsmlog/dsm/internal/agent/record"
+	"github.com/dsmlog/dsm/internal/base/disk"
 	"github.com/dsmlog/dsm/internal/base/jsonx"
 	"github.com/dsmlog/dsm/internal/base/patch"
 )
@@ -75,7 +76,7 @@ func locate(dir, name string) string {
 	} else if !filepath.IsAbs(name) {
 		name = filepath.Join(dir, name)
 	}
-	return filepath.Join(realPath(filepath.Dir(name)), filepath.Base(name))
+	return filepath.Join(disk.Resolved(filepath.Dir(name)), filepath.Base(name))
 }
 
 // editedFiles has both a link and its target, since a tool may write either.
@@ -83,7 +84,7 @@ func editedFiles(a record.Action) (paths []raw) {
 	for _, r := range requestsOf(a) {
 		for _, path := range []string{r.path, r.moveTo} {
 			if path != "" {
-				paths = append(paths, raw(path), raw(realPath(path)))
+				paths = append(paths, raw(path), raw(disk.Resolved(path)))
 			}
 		}
 	}
@@ -120,7 +121,7 @@ func (w *watch) compareFiles(ctx context.Context, p project, r *reader) (found [
 // asked joins what an action asks of a file, under either of its names.
 func asked(requests []request, paths ...string) (all request) {
 	for _, r := range requests {
-		if slices.Contains(paths, r.path) || slices.Contains(paths, r.moveTo) || slices.Contains(paths, realPath(r.path)) {
+		if slices.Contains(paths, r.path) || slices.Contains(paths, r.moveTo) || slices.Contains(paths, disk.Resolved(r.path)) {
 			all.old, all.new = append(all.old, r.old...), append(all.new, r.new...)
 			all.whole, all.opaque = all.whole || r.whole, all.opaque || r.opaque
 		}

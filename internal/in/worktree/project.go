@@ -18,21 +18,14 @@ import (
 type project struct{ root, trail string }
 
 func projectOf(start, trail string) project {
-	start = realPath(start)
-	beside := realPath(filepath.Dir(trail))
+	start = disk.Resolved(start)
+	beside := disk.Resolved(filepath.Dir(trail))
 	p := project{root: git.ProjectTop(start, beside), trail: trail}
 	if p.root == "" && trail != "" && isWithin(start, beside) {
 		p.root = beside
 	}
 	p.root = cmp.Or(p.root, start)
 	return p
-}
-
-func realPath(path string) string {
-	if resolved, err := disk.RealPath(cmp.Or(path, ".")); err == nil {
-		return resolved
-	}
-	return path
 }
 
 func isWithin(path, dir string) bool {
@@ -42,7 +35,7 @@ func isWithin(path, dir string) bool {
 
 // twin returns the other work tree of the project's repository that holds a path, or "".
 func (p project) twin(path string) string {
-	main := func(top string) string { return realPath(cmp.Or(git.Main(top), top)) }
+	main := func(top string) string { return disk.Resolved(cmp.Or(git.Main(top), top)) }
 	if top := git.Top(path); top != "" && top != p.root && main(top) == main(p.root) {
 		return top
 	}
@@ -51,10 +44,10 @@ func (p project) twin(path string) string {
 
 // treeOf returns the work tree to compare around a command that runs in a folder, or "".
 func (p project) treeOf(dir string) string {
-	dir = realPath(dir)
+	dir = disk.Resolved(dir)
 	if twin := p.twin(dir); twin != "" {
 		return twin
-	} else if git.ProjectTop(p.root, realPath(filepath.Dir(p.trail))) == p.root {
+	} else if git.ProjectTop(p.root, disk.Resolved(filepath.Dir(p.trail))) == p.root {
 		return p.root
 	} else if top := git.Top(dir); top != "" && top != p.root && isWithin(top, p.root) {
 		return top
@@ -75,10 +68,10 @@ func (p project) name(path string) (string, bool) {
 func (p project) own() func(path string) bool {
 	var folders []string
 	if dir, err := local.Dir(); err == nil {
-		folders = append(folders, realPath(dir))
+		folders = append(folders, disk.Resolved(dir))
 	}
 	if p.trail != "" {
-		folders = append(folders, realPath(p.trail))
+		folders = append(folders, disk.Resolved(p.trail))
 	}
 	return func(path string) bool {
 		return slices.ContainsFunc(folders, func(dir string) bool { return isWithin(path, dir) })

@@ -10,6 +10,7 @@ import (
 
 	"github.com/dsmlog/dsm/internal/agent/record"
 	"github.com/dsmlog/dsm/internal/agent/redact/toolcall"
+	"github.com/dsmlog/dsm/internal/base/disk"
 	"github.com/dsmlog/dsm/internal/base/jsonx"
 	"github.com/dsmlog/dsm/internal/base/text"
 )
@@ -218,9 +219,9 @@ func (r *scopeReader) writes(name string, copies bool) {
 			name = filepath.Join(r.dir, name)
 		}
 		if dir, base := filepath.Split(name); strings.ContainsAny(base, "*?[") {
-			r.Names = append(r.Names, raw(strings.TrimPrefix(filepath.ToSlash(filepath.Join(realPath(dir), base)), "/")))
+			r.Names = append(r.Names, raw(strings.TrimPrefix(filepath.ToSlash(filepath.Join(disk.Resolved(dir), base)), "/")))
 		} else {
-			r.Paths = append(r.Paths, raw(realPath(name))) // through any link
+			r.Paths = append(r.Paths, raw(disk.Resolved(name))) // through any link
 		}
 	}
 	if copies && len(r.Copies) < maxNames {

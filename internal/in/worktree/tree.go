@@ -10,6 +10,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/dsmlog/dsm/internal/base/disk"
 	"github.com/dsmlog/dsm/internal/base/git"
 	"github.com/dsmlog/dsm/internal/format/shape"
 )
@@ -66,7 +67,7 @@ func (w *watch) takeTree(ctx context.Context, p project, root string, r *reader)
 // statIn takes a path that leads through a link for no file, as git does.
 func statIn(root, path string) file {
 	f := stat(path)
-	if dir := filepath.Dir(path); f.Exists && dir != root && realPath(dir) != dir {
+	if dir := filepath.Dir(path); f.Exists && dir != root && disk.Resolved(dir) != dir {
 		return file{Path: f.Path}
 	}
 	return f
@@ -75,7 +76,7 @@ func statIn(root, path string) file {
 // nestedIn leaves out the project's other work trees, whose calls are their own.
 func nestedIn(p project, root string, status *git.Status) (roots []string) {
 	for _, name := range status.Nested {
-		if dir := filepath.Join(root, name); git.Top(dir) == dir && realPath(dir) == dir && p.twin(dir) == "" && !slices.Contains(roots, dir) {
+		if dir := filepath.Join(root, name); git.Top(dir) == dir && disk.Resolved(dir) == dir && p.twin(dir) == "" && !slices.Contains(roots, dir) {
 			roots = append(roots, dir)
 		}
 	}

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"encoding/json"
 	"errors"
-	"fmt"
 	"os"
 	"path/filepath"
 	"strconv"
@@ -13,7 +12,6 @@ import (
 	"github.com/dsmlog/dsm/internal/agent/record"
 	"github.com/dsmlog/dsm/internal/base/disk"
 	"github.com/dsmlog/dsm/internal/engine/local"
-	"github.com/dsmlog/dsm/objects"
 )
 
 const (
@@ -79,11 +77,6 @@ func folderOf(recorder *record.Recorder) folder {
 	return ""
 }
 
-func hashedName(parts ...string) string {
-	sum := objects.Sum(fmt.Appendf(nil, "%q", parts))
-	return fmt.Sprintf("%x", sum[:16])
-}
-
 func (f folder) path(name string) string {
 	if f == "" {
 		return ""
@@ -98,7 +91,7 @@ func (f folder) lock(tree string, wait time.Duration) (*disk.Lock, error) {
 	if err := os.MkdirAll(string(f), 0o700); err != nil {
 		return nil, err
 	}
-	lock := disk.NewLock(disk.Dir(string(f)), hashedName(tree)+".lock")
+	lock := disk.NewLock(disk.Dir(string(f)), local.HashedName(tree)+".lock")
 	if err := lock.Acquire(true, wait); err != nil {
 		lock.Close()
 		return nil, err
@@ -151,10 +144,12 @@ func (f folder) headings() (all []heading) {
 	return all
 }
 
-func (f folder) noteSlow(tree string) { _ = os.WriteFile(f.path(hashedName(tree)+".slow"), nil, 0o600) }
+func (f folder) noteSlow(tree string) {
+	_ = os.WriteFile(f.path(local.HashedName(tree)+".slow"), nil, 0o600)
+}
 
 func (f folder) isSlow(tree string) bool {
-	info, err := os.Stat(f.path(hashedName(tree) + ".slow"))
+	info, err := os.Stat(f.path(local.HashedName(tree) + ".slow"))
 	return err == nil && time.Since(info.ModTime()).Abs() < slowLife
 }
 

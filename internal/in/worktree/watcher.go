@@ -17,6 +17,7 @@ import (
 
 	"github.com/dsmlog/dsm/internal/agent/record"
 	"github.com/dsmlog/dsm/internal/base/jsonx"
+	"github.com/dsmlog/dsm/internal/engine/local"
 	"github.com/dsmlog/dsm/internal/format/shape"
 )
 
@@ -147,7 +148,7 @@ type call struct {
 
 func (w Watcher) of(a record.Action) *call {
 	write := func(changes []record.Change) { _ = w.Recorder.Changed(a, changes) } // it warns
-	return &call{Watcher: w, action: a, folder: folderOf(w.Recorder), name: hashedName(a.SessionID, a.Key), write: write}
+	return &call{Watcher: w, action: a, folder: folderOf(w.Recorder), name: local.HashedName(a.SessionID, a.Key), write: write}
 }
 
 func (w Watcher) project(a record.Action) project {

@@ -47,17 +47,13 @@ func Narrow(q *chain.Query, names []string) {
 }
 
 func locate(path, trail string) (names []string, root string) {
-	resolved := func(path string) string {
-		full, _ := disk.RealPath(path)
-		return cmp.Or(full, path)
-	}
-	full := resolved(path)
+	full := disk.Resolved(path)
 	add := func(dir string) {
 		if name, err := filepath.Rel(dir, full); err == nil && filepath.IsLocal(name) && !slices.Contains(names, filepath.ToSlash(name)) {
 			names, root = append(names, filepath.ToSlash(name)), cmp.Or(root, dir)
 		}
 	}
-	beside := resolved(filepath.Dir(trail))
+	beside := disk.Resolved(filepath.Dir(trail))
 	for dir := git.ProjectTop(filepath.Dir(full), beside); dir != "" && dir != filepath.Dir(dir); dir = git.ProjectTop(filepath.Dir(dir), beside) {
 		add(dir)
 	}
@@ -65,7 +61,7 @@ func locate(path, trail string) (names []string, root string) {
 		add(beside)
 	}
 	if len(names) == 0 {
-		add(resolved("."))
+		add(disk.Resolved("."))
 	}
 	return append(names, filepath.ToSlash(full)), root
 }

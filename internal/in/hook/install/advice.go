@@ -4,6 +4,8 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+
+	"github.com/dsmlog/dsm/internal/base/disk"
 )
 
 // InstallLine returns the command that installs a hook with some flags.
@@ -71,7 +73,7 @@ func (plan *Plan) Advice() (lines []string) {
 	hooks, _ := p.Hooks(a) // the agent cannot read such a file either
 	var mine, others []Hook
 	for _, hook := range hooks {
-		if !hook.Custom && slices.ContainsFunc(plan.Put, func(c *Change) bool { return SameFile(c.Path, hook.Path) }) {
+		if !hook.Custom && slices.ContainsFunc(plan.Put, func(c *Change) bool { return disk.SameFile(c.Path, hook.Path) }) {
 			mine = append(mine, hook)
 		} else if !hook.Roams() || p.Trail(hook) != "" {
 			others = append(others, hook)
@@ -115,7 +117,7 @@ func (plan *Plan) gaps() (lines []string) {
 	flags := plan.recording.Flags
 	if plan.recording.Sends {
 		return append(lines, "hint: a hook in your own settings covers that, but sends every project's sessions to the collector: "+a.GoGlobalLine(flags...))
-	} else if trail := plan.recording.Trail; !SameFile(trail, trailFrom(p.Root)) {
+	} else if trail := plan.recording.Trail; !disk.SameFile(trail, trailFrom(p.Root)) {
 		return append(lines, "hint: a hook in your own settings covers that, but sends every project's sessions to this trail: "+a.GoGlobalLine(append(slices.Clone(flags), "--data-dir="+trail)...))
 	}
 	return append(lines, "hint: a hook in your own settings covers that, in each project that has a trail: "+a.GoGlobalLine(flags...))

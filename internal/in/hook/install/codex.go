@@ -54,7 +54,7 @@ func (p *Project) codexObstacle(a Agent, hook Hook) *Obstacle {
 	}
 	var obstacle *Obstacle
 	for _, h := range hook.handlers {
-		state := cmp.Or(config.Hooks.State[hook.Path+h.codexPlace()], config.Hooks.State[realPath(hook.Path)+h.codexPlace()])
+		state := cmp.Or(config.Hooks.State[hook.Path+h.codexPlace()], config.Hooks.State[disk.Resolved(hook.Path)+h.codexPlace()])
 		if state.Enabled != nil && !*state.Enabled {
 			return &Obstacle{Disabled, "the hook for " + h.event + " is turned off in Codex", "turn it on with /hooks in: codex"}
 		}
@@ -69,7 +69,7 @@ func (p *Project) codexObstacle(a Agent, hook Hook) *Obstacle {
 func (c *codexConfig) trusts(folders ...string) bool {
 	for _, folder := range folders {
 		for path, project := range c.Projects {
-			if project.TrustLevel != "" && SameFile(path, folder) {
+			if project.TrustLevel != "" && disk.SameFile(path, folder) {
 				return project.TrustLevel == "trusted"
 			}
 		}

@@ -10,6 +10,7 @@ import (
 
 	"mvdan.cc/sh/v3/syntax"
 
+	"github.com/dsmlog/dsm/internal/base/disk"
 	"github.com/dsmlog/dsm/internal/base/text"
 )
 
@@ -149,7 +150,7 @@ func Program() (string, error) {
 	if err != nil {
 		return "", err
 	}
-	if found, err := exec.LookPath("dsm"); err == nil && filepath.IsAbs(found) && SameFile(found, self) {
+	if found, err := exec.LookPath("dsm"); err == nil && filepath.IsAbs(found) && disk.SameFile(found, self) {
 		return found, nil
 	}
 	return self, nil

@@ -14,6 +14,7 @@ import (
 
 	"github.com/tailscale/hujson"
 
+	"github.com/dsmlog/dsm/internal/base/disk"
 	"github.com/dsmlog/dsm/internal/base/fault"
 	"github.com/dsmlog/dsm/internal/base/input"
 )
@@ -74,7 +75,7 @@ func (p *Project) settingsFiles(a Agent) []string {
 	if err != nil {
 		return p.loads(a)
 	}
-	return append(slices.DeleteFunc(p.loads(a), func(path string) bool { return SameFile(path, user) }), user)
+	return append(slices.DeleteFunc(p.loads(a), func(path string) bool { return disk.SameFile(path, user) }), user)
 }
 
 // At returns the project as an agent that starts in another of its folders sees it.

@@ -5,6 +5,7 @@ import (
 	"path/filepath"
 	"slices"
 
+	"github.com/dsmlog/dsm/internal/base/disk"
 	"github.com/dsmlog/dsm/internal/base/git"
 )
 
@@ -62,8 +63,8 @@ func (r rule) edit(edit func([]byte) []byte) error {
 
 // gitPaths returns what git may see of a settings file: the file, and a link to it.
 func (p *Project) gitPaths(path string) []string {
-	paths := []string{filepath.Join(realPath(filepath.Dir(path)), filepath.Base(path)), realPath(path)}
-	if dir := filepath.Dir(path); realPath(dir) != dir {
+	paths := []string{filepath.Join(disk.Resolved(filepath.Dir(path)), filepath.Base(path)), disk.Resolved(path)}
+	if dir := filepath.Dir(path); disk.Resolved(dir) != dir {
 		paths = append(paths, dir)
 	}
 	// A link may lead to the user's dotfiles, which are not ours to hide.
@@ -143,7 +144,7 @@ func (p *Project) Exposure(settings string) (worst Exposure) {
 			if !tree.Ignores(path) {
 				worst = max(worst, Untracked)
 			}
-		case path == realPath(settings):
+		case path == disk.Resolved(settings):
 			if committed, _ := hooksIn(tree.Committed(path)); len(committed) == 0 {
 				worst = Uncommitted
 			}
@@ -153,7 +154,7 @@ func (p *Project) Exposure(settings string) (worst Exposure) {
 }
 
 func (p *Project) tracked(settings string) bool {
-	path := realPath(settings)
+	path := disk.Resolved(settings)
 	tree := git.Find(filepath.Dir(path))
 	return tree != nil && p.Holds(path) && tree.Tracks(path)
 }

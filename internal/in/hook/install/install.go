@@ -61,7 +61,7 @@ func (at Place) Install(r Recording) (*Plan, error) {
 		plan.Put = append(plan.Put, change)
 	}
 	return plan, plan.take(slices.DeleteFunc(others, func(other string) bool {
-		return slices.ContainsFunc(wanted, func(path string) bool { return realPath(path) == realPath(other) })
+		return slices.ContainsFunc(wanted, func(path string) bool { return disk.Resolved(path) == disk.Resolved(other) })
 	}))
 }
 
@@ -92,7 +92,7 @@ func (plan *Plan) take(paths []string) error {
 		if err != nil {
 			return err
 		}
-		if change.Needed() && !slices.ContainsFunc(plan.Take, func(c *Change) bool { return SameFile(c.Path, path) }) {
+		if change.Needed() && !slices.ContainsFunc(plan.Take, func(c *Change) bool { return disk.SameFile(c.Path, path) }) {
 			plan.Take = append(plan.Take, change)
 		}
 	}
@@ -105,7 +105,7 @@ func (at Place) files() (wanted, others []string, err error) {
 	user, err := a.userFile()
 	if at.File != "" {
 		path, err := disk.Abs(at.File)
-		return []string{filepath.Join(realPath(filepath.Dir(path)), filepath.Base(path))}, nil, err
+		return []string{filepath.Join(disk.Resolved(filepath.Dir(path)), filepath.Base(path))}, nil, err
 	} else if at.Global {
 		return []string{user}, nil, err
 	}
@@ -122,7 +122,7 @@ func (at Place) files() (wanted, others []string, err error) {
 			wanted = append(wanted, a.fileIn(folder))
 		}
 	}
-	return unique(wanted), slices.DeleteFunc(unique(others), func(path string) bool { return SameFile(path, user) }), nil
+	return unique(wanted), slices.DeleteFunc(unique(others), func(path string) bool { return disk.SameFile(path, user) }), nil
 }
 
 // trailFlags returns the flags with which the hook in a file finds the trail. With
@@ -131,7 +131,7 @@ func (at Place) trailFlags(path, trail string) []string {
 	switch {
 	case trail == "":
 		return []string{"--if-present"}
-	case at.Global || !SameFile(trail, trailFrom(at.Project.Root)):
+	case at.Global || !disk.SameFile(trail, trailFrom(at.Project.Root)):
 		return []string{"--data-dir=" + filepath.ToSlash(trail)}
 	}
 	if _, err := store.DiscoverFrom(filepath.Dir(path)); err != nil { // the file also serves folders that have no trail

@@ -6,6 +6,8 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+
+	"github.com/dsmlog/dsm/internal/base/disk"
 )
 
 // Obstacle is why an agent does not run a hook that it has loaded.
@@ -114,7 +116,7 @@ func geminiTrust(a Agent, folder string) (level string) {
 		if given == "TRUST_PARENT" {
 			covered = filepath.Dir(path)
 		}
-		if _, inside := below(realPath(covered), folder); inside && len(path) > longest {
+		if _, inside := below(disk.Resolved(covered), folder); inside && len(path) > longest {
 			longest, level = len(path), given
 		}
 	}

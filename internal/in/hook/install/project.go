@@ -45,7 +45,7 @@ func FindProject(dir string) (*Project, error) {
 		}
 	}
 	// The settings in the home directory are the user's, and no project's.
-	if home, err := os.UserHomeDir(); !p.holdsStart(p.Root) || err == nil && SameFile(home, p.Root) {
+	if home, err := os.UserHomeDir(); !p.holdsStart(p.Root) || err == nil && disk.SameFile(home, p.Root) {
 		p.Root = start
 	}
 	p.Main, p.Folders = p.Root, []string{p.Root}
@@ -65,7 +65,7 @@ func (p *Project) holdsStart(folder string) bool {
 
 // Holds reports whether a folder lies in the project, in any of its work trees.
 func (p *Project) Holds(dir string) bool {
-	dir = realPath(dir)
+	dir = disk.Resolved(dir)
 	return slices.ContainsFunc(p.Folders, func(folder string) bool {
 		_, inside := below(folder, dir)
 		return inside
@@ -84,7 +84,7 @@ func (p *Project) Transcripts(a Agent) ([]transcript.Head, error) {
 		return nil, err
 	}
 	owns := func(dir string) bool {
-		return p.Holds(dir) && slices.Contains([]string{"", trailFrom(p.Root)}, trailFrom(realPath(dir)))
+		return p.Holds(dir) && slices.Contains([]string{"", trailFrom(p.Root)}, trailFrom(disk.Resolved(dir)))
 	}
 	heads := format.Find(home, transcript.Project{Folders: p.Folders, Holds: owns})
 	if len(heads) == 0 {

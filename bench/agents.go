@@ -124,7 +124,7 @@ func fillMemory(s *store.Store, n int) error {
 		for i := range batch {
 			call, _ := next()
 			event, content := &batch[i], shape.Memory{Confidence: new(0.5)}
-			content.Statement, _ = jsonx.String(jsonx.Member(jsonx.Member(call, "args"), "query"))
+			content.Statement = jsonx.Text(jsonx.Member(call, "args"), "query")
 			if event.Type = kinds[i%len(kinds)]; len(earlier) > 0 {
 				last := earlier[len(earlier)-agentCommit:]
 				event.Links = []objects.ID{last[i], last[(i+1+random.IntN(agentCommit-1))%agentCommit]}

@@ -22,7 +22,7 @@ var ok = record.Result{Outcome: shape.OK}
 // stored returns the bytes of an intent's args, however they are kept.
 func stored(t *testing.T, trail *recordtest.Trail, r *objects.Record) (args []byte, how string) {
 	args = jsonx.Member(r.Content, "args")
-	how, _ = jsonx.String(jsonx.Member(jsonx.Member(r.Metadata, "stored"), "args"))
+	how = jsonx.Text(jsonx.Member(r.Metadata, "stored"), "args")
 	var err error
 	switch how {
 	case "base64":

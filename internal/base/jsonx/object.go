@@ -57,3 +57,11 @@ func Text(object []byte, name string) string {
 	text, _ := String(Member(object, name))
 	return text
 }
+
+// UnlessNull returns nil for null, and any other value as it is.
+func UnlessNull(value []byte) []byte {
+	if string(value) == "null" {
+		return nil
+	}
+	return value
+}

@@ -112,7 +112,7 @@ func (r *record) event(lead []byte) store.Event {
 	}
 	session := string(r.session)
 	if session == "" {
-		session, _ = jsonx.String(jsonx.Member(r.payload, "session_id"))
+		session = jsonx.Text(r.payload, "session_id")
 	}
 	metadata := fmt.Appendf(nil, `%s"record_id":%s,"signer_public_key":"%s"}`, importMark, jsonx.Quote(nil, r.id), r.signer)
 	return store.Event{

@@ -15,12 +15,10 @@ const (
 
 // NodeOf returns the ID by which an entry's children name it, or "".
 func NodeOf(r *objects.Record) string {
-	id, _ := jsonx.String(jsonx.Member(r.Metadata, NodeMember))
-	return id
+	return jsonx.Text(r.Metadata, NodeMember)
 }
 
 // ParentOf returns the node that an entry is under, or "".
 func ParentOf(r *objects.Record) string {
-	id, _ := jsonx.String(jsonx.Member(r.Metadata, ParentMember))
-	return id
+	return jsonx.Text(r.Metadata, ParentMember)
 }

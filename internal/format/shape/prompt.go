@@ -7,7 +7,7 @@ import "github.com/dsmlog/dsm/internal/base/jsonx"
 func PromptText(content []byte) string {
 	text, isText := jsonx.String(content)
 	if !isText {
-		text, _ = jsonx.String(jsonx.Member(content, "prompt"))
+		text = jsonx.Text(content, "prompt")
 	}
 	return text
 }

@@ -104,10 +104,7 @@ func hasRequestedField(object []byte) bool {
 
 // member is for JSON that canon has spelled. It takes null for absent.
 func member(object []byte, name string) []byte {
-	if value := jsonx.Member(object, name); string(value) != "null" {
-		return value
-	}
-	return nil
+	return jsonx.UnlessNull(jsonx.Member(object, name))
 }
 
 func isEmpty(value []byte) bool {

@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"context"
 	"crypto/rand"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
@@ -43,13 +42,11 @@ func Ask(to *client.Client, request map[string]any) (id objects.ID, sessionID st
 			return id, "", fault.Invalid("%s is not UTF-8 text", name)
 		}
 	}
-	var line bytes.Buffer
-	encoder := json.NewEncoder(&line)
-	encoder.SetEscapeHTML(false)
-	if err := encoder.Encode(request); err != nil {
+	line, err := jsonx.Marshal(request)
+	if err != nil {
 		return id, "", fault.Invalid("the metadata or the content is not JSON")
 	}
-	r, _, err := parseRequest(line.Bytes(), "id")
+	r, _, err := parseRequest(line, "id")
 	if err != nil {
 		return id, "", err
 	}

@@ -78,10 +78,7 @@ func (r *request) set(name string, value []byte) {
 
 // optional is raw for a member whose null means absent.
 func (r *request) optional(name string) []byte {
-	if value := r.raw(name); string(value) != "null" {
-		return value
-	}
-	return nil
+	return jsonx.UnlessNull(r.raw(name))
 }
 
 // text returns a string member, or fallback if it is absent.

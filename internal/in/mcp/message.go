@@ -51,7 +51,7 @@ func parseFrame(line []byte) (f frame) {
 		m.doubtful, f.doubtful = own.doubtful, f.doubtful || own.doubtful
 		var named bool
 		m.method, named = jsonx.String(method)
-		m.id, m.error = unlessNull(m.id), unlessNull(m.error)
+		m.id, m.error = jsonx.UnlessNull(m.id), jsonx.UnlessNull(m.error)
 		if !readable || !named && (method != nil || m.id == nil) {
 			f.doubtful = true
 			continue
@@ -79,13 +79,6 @@ func (f *frame) pick(object []byte, keep bool, names []string, values ...*[]byte
 	})
 	f.doubtful = f.doubtful || err != nil
 	return others, err == nil
-}
-
-func unlessNull(value []byte) []byte {
-	if string(value) == "null" {
-		return nil
-	}
-	return value
 }
 
 // idKey returns the same text for two spellings of one ID, since a server may

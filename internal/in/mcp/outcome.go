@@ -20,7 +20,7 @@ func readResult(result []byte) toolResult {
 	var f frame
 	var kind, isError, content, taskID, task []byte
 	f.pick(result, false, []string{"resultType", "isError", "content", "taskId", "task"}, &kind, &isError, &content, &taskID, &task)
-	kind, isError = unlessNull(kind), unlessNull(isError)
+	kind, isError = jsonx.UnlessNull(kind), jsonx.UnlessNull(isError)
 	kindName, _ := jsonx.String(kind)
 	id, _ := jsonx.String(taskID)
 	switch {

@@ -1,7 +1,6 @@
 package mcp
 
 import (
-	"encoding/json"
 	"slices"
 
 	"github.com/dsmlog/dsm/internal/agent/record"
@@ -88,12 +87,12 @@ func (k *task) isNews(message []byte, member string) (news bool) {
 // isBareStatus reports whether a value tells of a task without the tool's result or error.
 func isBareStatus(value []byte) bool {
 	return jsonx.Text(value, "status") != "" && jsonx.Member(value, "content") == nil &&
-		unlessNull(jsonx.Member(value, "result")) == nil && unlessNull(jsonx.Member(value, "error")) == nil
+		jsonx.UnlessNull(jsonx.Member(value, "result")) == nil && jsonx.UnlessNull(jsonx.Member(value, "error")) == nil
 }
 
 // taskStatus takes what the server says of a task.
 func (t *tracker) taskStatus(k *task, status []byte) {
-	state, result := jsonx.Text(status, "status"), unlessNull(jsonx.Member(status, "result"))
+	state, result := jsonx.Text(status, "status"), jsonx.UnlessNull(jsonx.Member(status, "result"))
 	switch state {
 	case "working":
 		k.likely = nil
@@ -203,9 +202,7 @@ func (t *tracker) takeNotices() {
 
 // takeList handles the reply to tasks/list, for the tasks that are known.
 func (t *tracker) takeList(result []byte) {
-	var statuses []json.RawMessage
-	_ = json.Unmarshal(jsonx.Member(result, "tasks"), &statuses) // what is no list has none
-	for _, status := range statuses {
+	for _, status := range jsonx.Elements(jsonx.Member(result, "tasks")) {
 		if k := t.tasks[jsonx.Text(status, "taskId")]; k != nil {
 			t.taskStatus(k, status)
 		}

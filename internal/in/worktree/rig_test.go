@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"io/fs"
+	"maps"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -80,9 +81,7 @@ func (r *rig) save(name, text string) {
 
 func (r *rig) event(name string, members object) {
 	all := object{"hook_event_name": name, "session_id": r.session, "cwd": r.dir, "model": "m-" + r.session}
-	for name, value := range members {
-		all[name] = value
-	}
+	maps.Copy(all, members)
 	payload, err := json.Marshal(all)
 	storetest.Check(r.t, err)
 	if decision := hook.Parse(payload, "claude").Record(r.recorder, ""); !decision.Allows() {
@@ -98,9 +97,7 @@ func (r *rig) begin(tool string, input object) (end func(more ...object)) {
 	return func(more ...object) {
 		members["tool_response"] = object{}
 		for _, extra := range more {
-			for name, value := range extra {
-				members[name] = value
-			}
+			maps.Copy(members, extra)
 		}
 		r.event("PostToolUse", members)
 	}

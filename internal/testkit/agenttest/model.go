@@ -8,6 +8,8 @@ import (
 	"net/http"
 	"sync"
 	"sync/atomic"
+
+	"github.com/dsmlog/dsm/internal/base/jsonx"
 )
 
 // Each turn has its own namespace, so the port is always free.
@@ -153,11 +155,9 @@ func (m *model) finish(total *Usage) (replies int) {
 }
 
 func marshal(value any) string {
-	var out bytes.Buffer
-	encoder := json.NewEncoder(&out)
-	encoder.SetEscapeHTML(false)
-	if err := encoder.Encode(value); err != nil {
+	out, err := jsonx.Marshal(value)
+	if err != nil {
 		panic(err)
 	}
-	return string(bytes.TrimSpace(out.Bytes()))
+	return string(out)
 }

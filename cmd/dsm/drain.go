@@ -1,6 +1,8 @@
 package main
 
 import (
+	"github.com/dsmlog/dsm/internal/engine/store"
+	"github.com/dsmlog/dsm/objects"
 	"github.com/dsmlog/dsm/repo"
 	"github.com/dsmlog/dsm/seal"
 )
@@ -12,14 +14,8 @@ type drainCmd struct {
 }
 
 func (c *drainCmd) Run(e *env) error {
-	s, err := e.openAs(c.As)
-	if err != nil {
-		return err
-	}
-	e.flushFirst(s.Dir())
-	id, err := seal.Drain((*repo.Repo)(s), c.Shard, c.Reason)
-	if err == nil {
-		e.PrintID(id)
-	}
-	return err
+	return c.create(e, func(s *store.Store) (objects.ID, error) {
+		e.flushFirst(s.Dir())
+		return seal.Drain((*repo.Repo)(s), c.Shard, c.Reason)
+	})
 }

@@ -4,8 +4,10 @@ import (
 	"slices"
 
 	"github.com/dsmlog/dsm/internal/cli"
+	"github.com/dsmlog/dsm/internal/engine/store"
 	"github.com/dsmlog/dsm/internal/out/show"
 	"github.com/dsmlog/dsm/keys"
+	"github.com/dsmlog/dsm/objects"
 	"github.com/dsmlog/dsm/repo"
 	"github.com/dsmlog/dsm/trust"
 )
@@ -92,15 +94,9 @@ func (c *receiptRecordCmd) Run(e *env) error {
 	if err != nil {
 		return err
 	}
-	s, err := e.openAs(c.As)
-	if err != nil {
-		return err
-	}
-	id, err := trust.RecordReceipt(e.Context(), (*repo.Repo)(s), file, options)
-	if err == nil {
-		e.PrintID(id)
-	}
-	return err
+	return c.create(e, func(s *store.Store) (objects.ID, error) {
+		return trust.RecordReceipt(e.Context(), (*repo.Repo)(s), file, options)
+	})
 }
 
 type receiptListCmd struct {

@@ -13,6 +13,7 @@ import (
 	"github.com/dsmlog/dsm/internal/agent/trail"
 	"github.com/dsmlog/dsm/internal/base/fault"
 	"github.com/dsmlog/dsm/internal/base/jsonx"
+	"github.com/dsmlog/dsm/internal/base/text"
 	"github.com/dsmlog/dsm/internal/engine/chain"
 	"github.com/dsmlog/dsm/internal/engine/view"
 	"github.com/dsmlog/dsm/internal/format/shape"
@@ -21,7 +22,6 @@ import (
 )
 
 const (
-	bytesPerToken = 4
 	// minTokens leaves room for the frame of a reply.
 	minTokens = 100
 	// maxDigestActions bounds the names that a digest counts apart.
@@ -120,8 +120,8 @@ func (d *digest) add(f trail.Fact) {
 }
 
 func tokens(value any) int {
-	text, _ := jsonx.Marshal(value) // nothing in a reply can fail
-	return len(text)/bytesPerToken + 1
+	encoded, _ := jsonx.Marshal(value) // nothing in a reply can fail
+	return len(encoded)/text.BytesPerToken + 1
 }
 
 func (s *server) overview(ctx context.Context, start time.Time, budget int) (any, error) {

@@ -14,6 +14,7 @@ import (
 	sdk "github.com/modelcontextprotocol/go-sdk/mcp"
 
 	"github.com/dsmlog/dsm/internal/base/jsonx"
+	"github.com/dsmlog/dsm/internal/base/text"
 	"github.com/dsmlog/dsm/internal/engine/store"
 	"github.com/dsmlog/dsm/internal/format/shape"
 	"github.com/dsmlog/dsm/internal/testkit/enginetest"
@@ -176,7 +177,7 @@ func TestRecallKeepsToItsBudget(t *testing.T) {
 		for _, d := range append(append(o.Hourly, o.Daily...), o.Weekly...) {
 			covered += d.Entries
 		}
-		if len(got) > budget*bytesPerToken || o.Tokens > budget || (covered == entries) != (coverage == "full") {
+		if len(got) > budget*text.BytesPerToken || o.Tokens > budget || (covered == entries) != (coverage == "full") {
 			t.Errorf("budget %d: %d bytes, said to be %d tokens, cover %d entries", budget, len(got), o.Tokens, covered)
 		}
 	}

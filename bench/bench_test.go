@@ -51,11 +51,9 @@ func TestTableJudgesTargets(t *testing.T) {
 	result.add("a", rate(123_456, time.Second), rate(100_000, time.Second).of("p"), atLeast(1.2))
 	result.add("b", took(3*time.Millisecond), took(2*time.Millisecond), atMost(1.3))
 	result.add("c", megabytes(100e6), value{}, under(megabytes(100e6)))
-	result.add("d", rate(2, time.Second), value{}, over(rate(1, time.Second)))
 	want := `| a | 123,000/s | 100,000/s (p) | 1.23× | ≥ 1.2× | met |
 | b | 3 ms | 2 ms | 1.5× | ≤ 1.3× | **missed** |
 | c | 100 MB |  |  | < 100 MB | **missed** |
-| d | 2/s |  |  | > 1/s | met |
 `
 	if !strings.HasSuffix(result.String(), want) {
 		t.Errorf("got\n%swant\n%s", &result, want)

@@ -203,12 +203,8 @@ func collectorMemory(e *env, t *table) error {
 }
 
 func hookBesideRelease(e *env, t *table) error {
-	if _, err := e.run(program("git", "cat-file", "-e", releaseCommit+"^{commit}")); err != nil {
-		t.note("The row against the release was skipped: this checkout's history lacks commit %s.", releaseCommit)
-		return nil //nolint:nilerr // a shallow clone or a source archive
-	}
-	release, err := e.buildRelease()
-	if err != nil {
+	release, err := e.buildRelease(t)
+	if release == "" {
 		return err
 	}
 	input, calls := e.path("payload"), 0

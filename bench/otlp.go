@@ -77,11 +77,6 @@ func runOTLP(e *env, t *table) error {
 	return nil
 }
 
-func byteRate(size int64, elapsed time.Duration) value {
-	perSecond := megabytes(int64(float64(size) / elapsed.Seconds()))
-	return value{perSecond.amount, perSecond.text + "/s"}
-}
-
 func (e *env) receiveSpans(batches [][]byte) trial {
 	return func() (time.Duration, error) {
 		r, repoErr := e.emptyRepo()

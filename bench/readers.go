@@ -44,12 +44,8 @@ type namedRepository struct {
 }
 
 func (e *env) releaseRows(t *table, repositories []namedRepository) error {
-	if _, err := e.run(program("git", "cat-file", "-e", releaseCommit+"^{commit}")); err != nil {
-		t.note("The rows against the release were skipped: this checkout's history lacks commit %s.", releaseCommit)
-		return nil //nolint:nilerr // a shallow clone or a source archive
-	}
-	release, err := e.buildRelease()
-	if err != nil {
+	release, err := e.buildRelease(t)
+	if release == "" {
 		return err
 	}
 	for _, r := range repositories {
@@ -70,7 +66,12 @@ func (e *env) releaseRows(t *table, repositories []namedRepository) error {
 	return nil
 }
 
-func (e *env) buildRelease() (string, error) {
+// buildRelease returns "", and notes why, if the release is not at hand.
+func (e *env) buildRelease(t *table) (string, error) {
+	if _, err := e.run(program("git", "cat-file", "-e", releaseCommit+"^{commit}")); err != nil {
+		t.note("The rows against the release were skipped: this checkout's history lacks commit %s.", releaseCommit)
+		return "", nil //nolint:nilerr // a shallow clone or a source archive
+	}
 	source := e.path("release")
 	tarFile := source + ".tar"
 	if err := os.Mkdir(source, 0o700); err != nil {

@@ -71,10 +71,14 @@ func proxyRow(e *env, t *table) error {
 
 // expectResults makes sure that what was timed was also recorded, and paired.
 func (e *env) expectResults(r repository, count int) error {
-	results, err := e.output(r.dsm("log", "--outcome", "ok", "--oneline"))
-	if got := strings.Count(results, "\n"); err == nil && got != count {
-		return fmt.Errorf("%d calls left %d results", count, got)
-	}
 	_, orphans := e.run(r.dsm("orphans"))
-	return errors.Join(err, orphans)
+	return errors.Join(e.expectLogged(r, count, "--outcome=ok"), orphans)
+}
+
+func (e *env) expectLogged(r repository, count int, filter string) error {
+	lines, err := e.output(r.dsm("log", filter, "--oneline"))
+	if got := strings.Count(lines, "\n"); err == nil && got != count {
+		return fmt.Errorf("log %s lists %d entries, want %d", filter, got, count)
+	}
+	return err
 }

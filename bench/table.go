@@ -35,6 +35,11 @@ func megabytes(bytes int64) value {
 	return value{float64(bytes), threeDigits(float64(bytes)/1e6) + " MB"}
 }
 
+func byteRate(size int64, elapsed time.Duration) value {
+	perSecond := megabytes(int64(float64(size) / elapsed.Seconds()))
+	return value{perSecond.amount, perSecond.text + "/s"}
+}
+
 // of says whose measurement it is.
 func (v value) of(name string) value { return value{v.amount, v.text + " (" + name + ")"} }
 
@@ -69,13 +74,9 @@ func atMost(ratio float64) target {
 	return target{fmt.Sprintf("≤ %g×", ratio), func(dsm, peer float64) bool { return dsm <= ratio*peer }}
 }
 
-// under and over bound dsm's value itself.
+// under bounds dsm's value itself.
 func under(limit value) target {
 	return target{"< " + limit.text, func(dsm, _ float64) bool { return dsm < limit.amount }}
-}
-
-func over(limit value) target {
-	return target{"> " + limit.text, func(dsm, _ float64) bool { return dsm > limit.amount }}
 }
 
 // table is one suite's result.

@@ -91,14 +91,6 @@ func longAgo() func() time.Time {
 	return func() time.Time { now = now.Add(2 * time.Second); return now }
 }
 
-func (e *env) expectModelCalls(r repository, count int) error {
-	calls, err := e.output(r.dsm("log", "--type", "model_call", "--oneline"))
-	if got := strings.Count(calls, "\n"); err == nil && got != count {
-		return fmt.Errorf("%d replies left %d model calls", count, got)
-	}
-	return err
-}
-
 // turnEndRow times the hook that records a turn's replies, in a long session and in new ones.
 func turnEndRow(e *env, t *table) error {
 	r, err := e.emptyRepo()
@@ -137,7 +129,7 @@ func turnEndRow(e *env, t *table) error {
 		func() (time.Duration, error) {
 			return stop(&claudeSession{id: fmt.Sprint("new-", calls), dir: dir, random: random, now: long.now}, 1)
 		})
-	if err := errors.Join(err, e.expectModelCalls(r, calls)); err != nil {
+	if err := errors.Join(err, e.expectLogged(r, calls, "--type=model_call")); err != nil {
 		return err
 	}
 	work := fmt.Sprintf("`dsm hook`: the end of a turn of %d calls, with %s of transcript already read", turnCalls, megabytes(int64(long.size)).text)
@@ -176,19 +168,15 @@ func importRows(e *env, t *table) error {
 	times, err := medians(3, into(func(r repository) (usage, error) {
 		u, err := e.run(r.dsm("import", dir))
 		peak = max(peak, u.peakBytes)
-		return u, errors.Join(err, e.expectResults(r, calls), e.expectModelCalls(r, calls))
+		return u, errors.Join(err, e.expectResults(r, calls), e.expectLogged(r, calls, "--type=model_call"))
 	}), into(func(r repository) (usage, error) {
 		return e.run(r.dsm("append", eventShard, "--stdin", "--quiet").reading(all))
 	}))
 	if err != nil {
 		return err
 	}
-	speed := func(elapsed time.Duration) value {
-		v := megabytes(int64(float64(size) / elapsed.Seconds()))
-		return value{v.amount, v.text + "/s"}
-	}
 	work := fmt.Sprintf("`dsm import` of %s of transcripts", megabytes(int64(size)).text)
-	t.add(work, speed(times[0]), speed(times[1]).of("`dsm append --stdin` of their lines"), atLeast(0.5))
+	t.add(work, byteRate(int64(size), times[0]), byteRate(int64(size), times[1]).of("`dsm append --stdin` of their lines"), atLeast(0.5))
 	t.add(work+": peak memory", megabytes(peak), value{}, under(megabytes(150e6)))
 	return discard(dir, all)
 }

@@ -3,13 +3,10 @@ package anchor_test
 import (
 	"net/http"
 	"net/http/httptest"
-	"net/http/httputil"
-	"net/url"
 	"os"
 	"path/filepath"
 	"slices"
 	"strings"
-	"sync"
 	"sync/atomic"
 	"testing"
 
@@ -44,9 +41,7 @@ func checkpointed(t *testing.T, r *anchortest.Repo) *anchortest.Repo {
 }
 
 func TestAVerdictAsksTheWitnesses(t *testing.T) {
-	for name, start := range map[string]func(testing.TB, string) *anchortest.Witness{
-		"dsm": anchortest.StartWitness, "litewitness": anchortest.StartLitewitness,
-	} {
+	for name, start := range witnesses {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			w := start(t, "w")
@@ -104,13 +99,6 @@ func TestAVerdictThatIsOvertakenIsNoRollback(t *testing.T) {
 	t.Parallel()
 	w := anchortest.StartWitness(t, "w")
 	r, cosign := witnessed(t, w)
-	overtake := sync.OnceFunc(func() { cosign(r.As("a").Add("s", "two")) })
-	forward := httputil.NewSingleHostReverseProxy(must(url.Parse(w.URL)))
-	slow := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		overtake()
-		forward.ServeHTTP(w, r)
-	}))
-	defer slow.Close()
-	w.URL = slow.URL
+	overtaken(t, w, func() { cosign(r.As("a").Add("s", "two")) })
 	asking(t, w, r, verdict.WitnessAgrees)
 }

@@ -18,6 +18,19 @@ import (
 	"github.com/dsmlog/dsm/verdict"
 )
 
+var witnesses = map[string]func(testing.TB, string) *anchortest.Witness{"dsm": anchortest.StartWitness, "litewitness": anchortest.StartLitewitness}
+
+// overtaken has work done before the witness sees the next request.
+func overtaken(t *testing.T, w *anchortest.Witness, work func()) {
+	overtake, forward := sync.OnceFunc(work), httputil.NewSingleHostReverseProxy(must(url.Parse(w.URL)))
+	slow := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		overtake()
+		forward.ServeHTTP(w, r)
+	}))
+	t.Cleanup(slow.Close)
+	w.URL = slow.URL
+}
+
 func policyOf(text string) *anchor.Policy { return must(anchor.ParsePolicy([]byte(text))) }
 
 func outcome(t *testing.T, r *anchortest.Repo, options anchor.WitnessOptions, want anchor.Outcome, class error) {
@@ -29,9 +42,7 @@ func outcome(t *testing.T, r *anchortest.Repo, options anchor.WitnessOptions, wa
 }
 
 func TestWitnessesCosignOneHistory(t *testing.T) {
-	for name, start := range map[string]func(testing.TB, string) *anchortest.Witness{
-		"dsm": anchortest.StartWitness, "litewitness": anchortest.StartLitewitness,
-	} {
+	for name, start := range witnesses {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			w, r := start(t, "w"), anchortest.NewRepo(t, "a").Add("s", "one")
@@ -91,14 +102,7 @@ func TestARunThatIsOvertakenIsNoRollback(t *testing.T) {
 	w, r := anchortest.StartWitness(t, "w"), anchortest.NewRepo(t, "a").Add("s", "one")
 	w.Register(must(anchor.LogKey(r.Repo)))
 	direct := anchor.WitnessOptions{Policy: policyOf(w.Line() + "quorum w")}
-	overtake := sync.OnceFunc(func() { must(anchor.Witness(t.Context(), r.As("a").Add("s", "two").Repo, direct)) })
-	forward := httputil.NewSingleHostReverseProxy(must(url.Parse(w.URL)))
-	slow := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		overtake()
-		forward.ServeHTTP(w, r)
-	}))
-	defer slow.Close()
-	w.URL = slow.URL
+	overtaken(t, w, func() { must(anchor.Witness(t.Context(), r.As("a").Add("s", "two").Repo, direct)) })
 	outcome(t, r, anchor.WitnessOptions{Policy: policyOf(w.Line() + "quorum w")}, anchor.Cosigned, nil)
 }
 

@@ -74,7 +74,7 @@ func inPlaceAndImported(t *testing.T, path string) []verify.Source {
 	}
 	source, err := dir.Source(t.Context(), verify.Options{}, false)
 	storetest.Check(t, err)
-	s := newStore(t)
+	s := storetest.InMemory(t)
 	_, err = source.Import(t.Context(), s)
 	storetest.Check(t, err)
 	return []verify.Source{dir, s}

@@ -19,14 +19,6 @@ import (
 
 const shard = "agent_memory"
 
-func newStore(t *testing.T) *store.Store {
-	r := storetest.New(t)
-	r.Options.PackLimit, r.Options.FrameLimit = 0, 0
-	s := r.Open(t)
-	t.Cleanup(func() { _ = s.Close() })
-	return s
-}
-
 // claim returns a record that links to its dependencies.
 func claim(t *testing.T, kind, statement string, on ...objects.ID) store.Event {
 	content := shape.Memory{Statement: statement}
@@ -60,7 +52,7 @@ func codes(r *Explanation) (list []string) {
 // A walk that expanded a record each time it met it would take 2^100 steps here.
 func TestSharedDependenciesAreWalkedOnce(t *testing.T) {
 	const levels = 100
-	s := newStore(t)
+	s := storetest.InMemory(t)
 	level := []objects.ID{{1}}
 	for i := range levels {
 		pair := []store.Event{claim(t, shape.TypeInference, "left", level...), claim(t, shape.TypeInference, "right", level...)}
@@ -84,7 +76,7 @@ func TestSharedDependenciesAreWalkedOnce(t *testing.T) {
 }
 
 func TestNamesResolveInOrder(t *testing.T) {
-	s := newStore(t)
+	s := storetest.InMemory(t)
 	genuine := add(t, s, claim(t, shape.TypeFact, "by ID"))[0]
 	impostor, byAka, bySource := claim(t, shape.TypeFact, "impostor"), claim(t, shape.TypeFact, "by aka"), claim(t, shape.TypeFact, "by source")
 	aka := objects.Sum([]byte("elsewhere")).String()
@@ -118,7 +110,7 @@ func TestImportedNamesAreThoseThatParsingGives(t *testing.T) {
 }
 
 func TestTheTreeMarksAReferenceThatNoHashCovered(t *testing.T) {
-	s := newStore(t)
+	s := storetest.InMemory(t)
 	fact := claim(t, shape.TypeFact, "f")
 	fact.Aka, fact.Metadata, fact.Original = objects.Sum(nil).String(), []byte(`{"source_id":"row-7"}`), "{}"
 	add(t, s, fact, store.Event{Type: shape.TypeDecision, Body: store.Text(fmt.Appendf(nil, `{"statement":"d","depends_on":[%q,"row-7"]}`, fact.Aka))})
@@ -131,7 +123,7 @@ func TestTheTreeMarksAReferenceThatNoHashCovered(t *testing.T) {
 
 // Erasure takes an imported record's aka, so only the link can say that it was there.
 func TestAnErasedImportIsNotCalledMissing(t *testing.T) {
-	s := newStore(t)
+	s := storetest.InMemory(t)
 	aka := objects.Sum([]byte("elsewhere"))
 	fact, decision := claim(t, shape.TypeFact, "secret"), claim(t, shape.TypeDecision, "d", aka)
 	fact.Aka = aka.String()
@@ -144,7 +136,7 @@ func TestAnErasedImportIsNotCalledMissing(t *testing.T) {
 }
 
 func TestManySourcesAreFoundInOnePass(t *testing.T) {
-	s := newStore(t)
+	s := storetest.InMemory(t)
 	ids, err := s.Append("log", make([]store.Event, maxLookUps)...)
 	storetest.Check(t, err)
 	content := shape.Memory{Statement: "d"}

@@ -32,7 +32,7 @@ func entry(text string, daysOld float64) store.Event {
 }
 
 func storeOf(t *testing.T, events ...store.Event) *store.Store {
-	s := newStore(t)
+	s := storetest.InMemory(t)
 	_, err := s.Append("notes", events...)
 	storetest.Check(t, err)
 	return s
@@ -174,7 +174,7 @@ func TestAReplyAndTheEndOfItsTurnAreOneMatch(t *testing.T) {
 }
 
 func TestACallThatNeverRanRanksLowAndSaysSo(t *testing.T) {
-	s := newStore(t)
+	s := storetest.InMemory(t)
 	call := func(intent, result string) {
 		_, err := s.Append("notes", store.Event{Type: "intent", Body: store.Text([]byte(intent))})
 		storetest.Check(t, err)

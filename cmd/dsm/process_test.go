@@ -14,6 +14,8 @@ import (
 	"strings"
 	"syscall"
 	"testing"
+
+	"github.com/dsmlog/dsm/internal/testkit/storetest"
 )
 
 // shell runs dsm as a user's shell would, in one fresh repository.
@@ -38,9 +40,7 @@ func (sh *shell) command(args ...string) *exec.Cmd {
 
 func (sh *shell) check(err error) {
 	sh.t.Helper()
-	if err != nil {
-		sh.t.Fatal(err)
-	}
+	storetest.Check(sh.t, err)
 }
 
 // run requires an exit code and returns stdout.

@@ -19,10 +19,7 @@ import (
 )
 
 func outlined(t *testing.T, events []store.Event) (*store.Store, *Conversation) {
-	r := storetest.New(t)
-	r.Options.PackLimit, r.Options.FrameLimit = 0, 0
-	s := r.Open(t)
-	t.Cleanup(func() { _ = s.Close() })
+	s := storetest.InMemory(t)
 	for some := range slices.Chunk(events, 500) {
 		_, err := s.Append(shard, some...)
 		storetest.Check(t, err)

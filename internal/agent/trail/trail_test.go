@@ -31,10 +31,7 @@ type history struct {
 // newTrail is longer than a window. Its results come soon or very late,
 // twice or never, and some lack their intent's session or any intent.
 func newTrail(t *testing.T) *history {
-	r := storetest.New(t)
-	r.Options.PackLimit, r.Options.FrameLimit = 0, 0
-	tr := &history{Store: r.Open(t), byID: map[objects.ID]*objects.Record{}, results: map[objects.ID][]*objects.Record{}}
-	t.Cleanup(func() { _ = tr.Close() })
+	tr := &history{Store: storetest.InMemory(t), byID: map[objects.ID]*objects.Record{}, results: map[objects.ID][]*objects.Record{}}
 	random := rand.New(rand.NewPCG(4, 4))
 	intents := []store.Event{{Links: []objects.ID{{1}}}}
 	for commit := range 50 {

@@ -29,7 +29,7 @@ func importAll(t *testing.T, d *Dir, s *store.Store, shards ...string) ([]Import
 // requireSame checks that a shard reads alike in place and after import.
 func requireSame(t *testing.T, d *Dir, s *store.Store, shard string) {
 	t.Helper()
-	want, got := collect(t, d.Log(shard, chain.Query{})), collect(t, s.Log(shard, chain.Query{}))
+	want, got := storetest.Collect(t, d.Log(shard, chain.Query{})), storetest.Collect(t, s.Log(shard, chain.Query{}))
 	if !slices.Equal(shapes(got), shapes(want)) {
 		t.Fatalf("%d imported records differ from %d in place", len(got), len(want))
 	}
@@ -166,7 +166,7 @@ func TestAgainstDaryl(t *testing.T) {
 	}
 	requireSame(t, d, s, "shard_notes")
 	got := ""
-	for _, r := range collect(t, s.Log("shard_notes", chain.Query{NewestFirst: true})) {
+	for _, r := range storetest.Collect(t, s.Log("shard_notes", chain.Query{NewestFirst: true})) {
 		got += string(ReadLine(r)) + "\n"
 	}
 	if want := daryl("read", "shard_notes"); got != want {

@@ -20,16 +20,6 @@ import (
 	"github.com/dsmlog/dsm/objects"
 )
 
-func collect(t *testing.T, log iter.Seq2[*objects.Record, error]) []*objects.Record {
-	t.Helper()
-	var records []*objects.Record
-	for r, err := range log {
-		storetest.Check(t, err)
-		records = append(records, r)
-	}
-	return records
-}
-
 // shapes describes records with their links as seqs, which import keeps.
 func shapes(records []*objects.Record) []string {
 	seqs := map[objects.ID]uint64{}
@@ -66,7 +56,7 @@ func TestMapping(t *testing.T) {
 		add("x", `"not a memory record"`, `{"event_type":"decision"}`).
 		add("y", `{"n":2.0}`, `{"event_type":"tool_call","source_id":"mine"}`).
 		add("z", `"plain"`, `{"action_name":"odd","event_type":"action_intent"}`)
-	records := collect(t, tr.tree().dir().Log("notes", chain.Query{}))
+	records := storetest.Collect(t, tr.tree().dir().Log("notes", chain.Query{}))
 	want := []string{
 		`intent {"action":"pay","args":{"order":12345678901234567890}} []`,
 		`intent {"action":"pay","args":{"order":12345678901234567890}} []`,
@@ -105,9 +95,9 @@ func TestLongLabelsStayApart(t *testing.T) {
 
 func TestLogInEitherOrder(t *testing.T) {
 	d := notes(0).intent("a").fill("note", 2000).result("a", true).memory("m", "fact", "n").memory("n", "fact").tree().dir()
-	backward := collect(t, d.Log("notes", chain.Query{NewestFirst: true}))
+	backward := storetest.Collect(t, d.Log("notes", chain.Query{NewestFirst: true}))
 	slices.Reverse(backward)
-	if forward := collect(t, d.Log("", chain.Query{})); len(forward) != 2004 || !slices.Equal(shapes(forward), shapes(backward)) {
+	if forward := storetest.Collect(t, d.Log("", chain.Query{})); len(forward) != 2004 || !slices.Equal(shapes(forward), shapes(backward)) {
 		t.Errorf("%d records forward differ from %d backward", len(forward), len(backward))
 	}
 	for want, q := range map[string]chain.Query{
@@ -120,7 +110,7 @@ func TestLogInEitherOrder(t *testing.T) {
 	} {
 		for _, shard := range []string{"notes", ""} {
 			var seqs []uint64
-			for _, r := range collect(t, d.Log(shard, q)) {
+			for _, r := range storetest.Collect(t, d.Log(shard, q)) {
 				seqs = append(seqs, r.Seq)
 			}
 			if fmt.Sprint(seqs) != want {
@@ -170,7 +160,7 @@ func TestRemovedEntriesAreNotAnAbsenceOfOrphans(t *testing.T) {
 		"past the pin":    {segment: tr.text(), pinFile: tr.pin(1)},
 		"a reserved name": (&trail{id: "_log"}).intent("a").tree(),
 	} {
-		if orphans := collect(t, model.Orphans(files.dir(), "", "", new(view.Doubts))); len(orphans) != 1 {
+		if orphans := storetest.Collect(t, model.Orphans(files.dir(), "", "", new(view.Doubts))); len(orphans) != 1 {
 			t.Errorf("%s: %d orphans", name, len(orphans))
 		}
 	}

@@ -103,12 +103,8 @@ func (r rig) expect(want ...string) {
 	}
 }
 
-func (r rig) entries(shard string) (records []*objects.Record) {
-	for e, err := range r.Store.Log(shard, chain.Query{}) {
-		storetest.Check(r.t, err)
-		records = append(records, e)
-	}
-	return records
+func (r rig) entries(shard string) []*objects.Record {
+	return storetest.Collect(r.t, r.Store.Log(shard, chain.Query{}))
 }
 
 // metric returns the value of a sample.

@@ -135,11 +135,7 @@ func TestSendersShareNoMemory(t *testing.T) {
 }
 
 func decoded(t *testing.T, spans ...obj) *request {
-	message, err := fromJSON(tracesOf(spans...), tracesRequest)
-	if err != nil {
-		t.Fatal(err)
-	}
-	r, err := decode(message, tracesRequest, func(int) error { return nil })
+	r, err := decode(protobufOf(t, tracesOf(spans...), tracesRequest), tracesRequest, func(int) error { return nil })
 	if err != nil {
 		t.Fatal(err)
 	}

@@ -64,9 +64,7 @@ func OpenRig(t testing.TB, fs *crashfs.FS) Rig {
 // Ok ends the test on an error.
 func (l Rig) Ok(err error) {
 	l.T.Helper()
-	if err != nil {
-		l.T.Fatal(err)
-	}
+	storetest.Check(l.T, err)
 }
 
 // Add appends one entry.
@@ -273,11 +271,7 @@ func RandomOperation(t *testing.T, r *storetest.Repo, s *store.Store, random *ra
 }
 
 // Collect returns what Log yields.
-func (l Rig) Collect(shard string, q chain.Query) (records []*objects.Record) {
+func (l Rig) Collect(shard string, q chain.Query) []*objects.Record {
 	l.T.Helper()
-	for r, err := range l.Log(shard, q) {
-		l.Ok(err)
-		records = append(records, r)
-	}
-	return records
+	return storetest.Collect(l.T, l.Log(shard, q))
 }

@@ -3,6 +3,7 @@ package storetest
 
 import (
 	"fmt"
+	"iter"
 	"path/filepath"
 	"slices"
 	"testing"
@@ -32,6 +33,25 @@ func OnDisk(t testing.TB) *store.Store {
 	Check(t, err)
 	t.Cleanup(func() { _ = s.Close() })
 	return s
+}
+
+// InMemory is [OnDisk] for a test that writes much. Its packs are of the usual size.
+func InMemory(t testing.TB) *store.Store {
+	r := New(t)
+	r.Options.PackLimit, r.Options.FrameLimit = 0, 0
+	s := r.Open(t)
+	t.Cleanup(func() { _ = s.Close() })
+	return s
+}
+
+// Collect returns the records of a log, and ends the test on an error.
+func Collect(t testing.TB, log iter.Seq2[*objects.Record, error]) (records []*objects.Record) {
+	t.Helper()
+	for r, err := range log {
+		Check(t, err)
+		records = append(records, r)
+	}
+	return records
 }
 
 // A Repo is a repository on a filesystem that can crash. Its packs close after

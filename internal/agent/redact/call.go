@@ -2,22 +2,13 @@ package redact
 
 import (
 	"bytes"
-	"io"
-	"os"
-	"path"
-	"path/filepath"
 	"slices"
-	"strings"
-	"syscall"
 
+	"github.com/dsmlog/dsm/internal/agent/redact/files"
 	"github.com/dsmlog/dsm/internal/agent/redact/toolcall"
-	"github.com/dsmlog/dsm/internal/base/text"
 )
 
 const (
-	// maxFiles bounds how many files are read for one call, and maxFile how much of each.
-	maxFiles = 16
-	maxFile  = 1 << 20
 	// maxSecretFile bounds what is searched of a file that has a secret-holding name.
 	maxSecretFile = 64 << 10
 	// surroundings is how much is searched on each side of an edit, and keySurroundings
@@ -38,11 +29,11 @@ func (r Redactor) ForCall(dir string, args []byte) Redactor {
 		return r
 	}
 	var found findings
-	t := touch{Redactor: r.learner(&found), globs: r.files, dir: dir, isRemote: r.isRemote}
+	t := touch{Redactor: r.learner(&found), finder: files.Finder{Dir: dir, Globs: r.files, Remote: r.isRemote}}
 	t.find(args, 0)
 	t.follow(toolcall.Read(args))
-	if !t.isRemote && (dir != r.learnt || t.dir != r.learnt) {
-		t.project(dir, t.dir)
+	if !r.isRemote && (dir != r.learnt || t.finder.Dir != r.learnt) {
+		t.project(dir, t.finder.Dir)
 	}
 	r.withholds = r.withholds || t.withheld
 	return r.knowing(found.values)
@@ -58,17 +49,14 @@ func (r Redactor) ForProject(dir string) Redactor {
 // touch learns from the files of one call.
 type touch struct {
 	Redactor
-	globs        []string
-	dir          string
-	read, places int
-	withheld     bool
-	// isRemote means that no name is a path on this machine.
-	isRemote bool
+	finder   files.Finder
+	places   int
+	withheld bool
 }
 
 func (t *touch) follow(c toolcall.Call) {
 	if c.Dir != "" {
-		t.dir = t.locate(c.Dir)
+		t.finder.Dir = t.finder.Locate(c.Dir)
 	}
 	for _, name := range c.Files {
 		t.file(name, c.Changes)
@@ -92,11 +80,11 @@ func (t *touch) script(script []byte) {
 	for start := 0; start < min(len(script), toolcall.MaxScript); start++ {
 		end := span(script, start, inPath)
 		if word := script[start:end]; string(previous) == "cd" && len(word) > 0 {
-			t.dir = t.locate(string(word))
-		} else if len(word) > 0 && len(word) < 1024 && (holdsSecrets(string(word)) || t.isWithheld(string(word))) && !seen[t.dir+string(word)] {
-			seen[t.dir+string(word)] = true
+			t.finder.Dir = t.finder.Locate(string(word))
+		} else if len(word) > 0 && len(word) < 1024 && (holdsSecrets(string(word)) || t.finder.IsWithheld(string(word))) && !seen[t.finder.Dir+string(word)] {
+			seen[t.finder.Dir+string(word)] = true
 			t.file(string(word), nil)
-			if t.isWithheld(string(word)) && len(seen) <= maxFiles {
+			if t.finder.IsWithheld(string(word)) && len(seen) <= files.MaxRead {
 				t.addLines(hereDocument(script, start))
 			}
 		}
@@ -122,11 +110,11 @@ func hereDocument(script []byte, at int) []byte {
 
 // file learns from a file that a call reads, or makes changes to.
 func (t *touch) file(name string, changes []toolcall.Change) {
-	isWithheld, isSecret := t.isWithheld(name), holdsSecrets(name)
+	isWithheld, isSecret := t.finder.IsWithheld(name), holdsSecrets(name)
 	if !isWithheld && !isSecret && len(changes) == 0 {
 		return
 	}
-	content := t.content(name)
+	content := t.finder.Content(name)
 	if isWithheld {
 		t.withheld = true
 		for _, c := range changes {
@@ -143,7 +131,7 @@ func (t *touch) file(name string, changes []toolcall.Change) {
 		if !t.change(content, c.Old, c.New) {
 			t.change(content, c.New, c.Old) // it has been made
 		}
-		if isSecret && !isPublic(name) {
+		if isSecret && !files.IsPublic(name) {
 			atLeast := word
 			if holds(content, c.Old) || holds(content, c.New) {
 				atLeast = random // of the rest, the file has said what it is
@@ -156,7 +144,7 @@ func (t *touch) file(name string, changes []toolcall.Change) {
 
 // noteIfBare learns a file that is nothing but its secret.
 func (r Redactor) noteIfBare(name string, content []byte) {
-	if only := bytes.TrimSpace(content); all(only, func(c byte) bool { return c > ' ' }) && !contains(bytes.TrimRight(only, "="), "=") && !isPublic(name) {
+	if only := bytes.TrimSpace(content); all(only, func(c byte) bool { return c > ' ' }) && !contains(bytes.TrimRight(only, "="), "=") && !files.IsPublic(name) {
 		r.note(only)
 	}
 }
@@ -226,127 +214,6 @@ func (t *touch) addLines(text []byte) {
 	}
 }
 
-// locate returns the path of a name, or "" if it cannot be known.
-func (t *touch) locate(name string) string {
-	if t.isRemote {
-		return ""
-	}
-	for _, prefix := range [...]string{"~/", "$HOME/", "${HOME}/"} {
-		if rest, found := strings.CutPrefix(name, prefix); found {
-			home, _ := os.UserHomeDir()
-			return within(home, rest)
-		}
-	}
-	if filepath.IsAbs(name) {
-		return name
-	}
-	return within(t.dir, name)
-}
-
-func within(dir, name string) string {
-	if dir == "" {
-		return ""
-	}
-	return filepath.Join(dir, name)
-}
-
-// content returns the start of a regular file, or of those that a glob matches.
-func (t *touch) content(name string) (content []byte) {
-	located := t.locate(name)
-	if located == "" || isRemote(located) {
-		return nil
-	}
-	paths := []string{located}
-	if strings.Contains(filepath.Base(located), "*") && !strings.ContainsAny(filepath.Dir(located), "*?[") {
-		paths, _ = filepath.Glob(located)
-	}
-	for i, path := range paths {
-		if i > 0 {
-			content = append(content, '\n')
-		}
-		if t.read < maxFiles {
-			if data := readRegular(path, maxFile); data != nil {
-				content, t.read = append(content, data...), t.read+1
-			}
-		}
-	}
-	return content
-}
-
-// isRemote knows a path that starts with two separators, which names another machine on Windows.
-func isRemote(path string) bool { return strings.HasPrefix(filepath.ToSlash(path), "//") }
-
-// readRegular never opens what it knows to be a pipe or a device, and never waits for
-// one that takes the file's place meanwhile. A file of the kernel's has no size.
-func readRegular(path string, limit int) []byte {
-	info, err := os.Stat(path)
-	if err != nil || !info.Mode().IsRegular() || info.Size() == 0 {
-		return nil
-	}
-	file, err := os.OpenFile(path, os.O_RDONLY|syscall.O_NONBLOCK, 0)
-	if err != nil {
-		return nil
-	}
-	defer func() { _ = file.Close() }()
-	if opened, err := file.Stat(); err != nil || !os.SameFile(info, opened) {
-		return nil
-	}
-	data := make([]byte, min(info.Size(), int64(limit)))
-	n, _ := io.ReadFull(file, data)
-	return data[:n]
-}
-
-const (
-	secretFiles text.WordList = " .envrc .netrc _netrc .pgpass .npmrc .yarnrc.yml .pypirc .my.cnf .git-credentials .dockercfg .s3cfg " +
-		".boto .htpasswd .dev.vars kubeconfig auth.json wp-config.php "
-	secretExtensions text.WordList = " .env .pem .key .ppk .p8 .tfvars .secret .token "
-	// sourceExtensions tell token.go from token.txt.
-	sourceExtensions text.WordList = " .go .py .js .jsx .ts .tsx .rs .rb .c .h .java .php .md .html .mjs .cjs .cc .cpp .hpp .cs .kt " +
-		".swift .scala .dart .ex .lua .vue .svelte .css .scss .sql .proto .rst "
-)
-
-// holdsSecrets reports whether files with such a name are made to hold secrets.
-func holdsSecrets(name string) bool {
-	name = filepath.ToSlash(name)
-	base, extension := path.Base(name), path.Ext(name)
-	switch {
-	case sourceExtensions.Has([]byte(extension)) && base != "wp-config.php":
-		return false
-	case strings.HasPrefix(base, ".env"), strings.HasPrefix(base, "id_"), secretFiles.Has([]byte(base)), secretExtensions.Has([]byte(extension)):
-		return true
-	}
-	for _, part := range [...]string{".kube/config", ".docker/config.json", "gh/hosts.yml", "/secrets/", ".ssh/"} {
-		if strings.Contains(name, part) {
-			return true
-		}
-	}
-	return Redactor{}.kindOf([]byte(base)) != plainName || extension != "" && Redactor{}.kindOf([]byte(strings.TrimSuffix(base, extension))) != plainName
-}
-
-func isPublic(name string) bool { return strings.HasSuffix(name, ".pub") }
-
-// isWithheld reports whether one of the user's globs matches a run of the parts of a
-// file's path: its name, a folder above it, or several of them.
-func (t *touch) isWithheld(name string) bool {
-	if len(t.globs) == 0 {
-		return false
-	}
-	if located := t.locate(name); located != "" && (strings.ContainsAny(name, `./\`) || exists(located)) {
-		name = located
-	}
-	parts := strings.Split(filepath.ToSlash(name), "/")
-	for _, glob := range t.globs {
-		glob = strings.TrimPrefix(path.Clean(filepath.ToSlash(glob)), "**/")
-		for n, i := strings.Count(glob, "/")+1, 0; i+n <= len(parts); i++ {
-			if matches, _ := path.Match(glob, strings.Join(parts[i:i+n], "/")); matches {
-				return true
-			}
-		}
-	}
-	return false
-}
-
-func exists(path string) bool {
-	_, err := os.Lstat(path)
-	return err == nil
+func holdsSecrets(path string) bool {
+	return files.HoldsSecrets(path, func(name string) bool { return Redactor{}.kindOf([]byte(name)) != plainName })
 }

@@ -4,6 +4,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/dsmlog/dsm/internal/agent/redact/files"
 	"github.com/dsmlog/dsm/internal/base/patch"
 )
 
@@ -21,7 +22,7 @@ type Diff struct {
 
 // Withholds reports whether all of a file's content is to be kept out.
 func (r Redactor) Withholds(path string) bool {
-	return !r.off && (r.withholds || (&touch{globs: r.files}).isWithheld(path))
+	return !r.off && (r.withholds || (&files.Finder{Globs: r.files}).IsWithheld(path))
 }
 
 // Diff searches the whole versions, so it hides a secret whose name, or whose first line,

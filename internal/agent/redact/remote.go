@@ -1,6 +1,7 @@
 package redact
 
 import (
+	"github.com/dsmlog/dsm/internal/agent/redact/files"
 	"github.com/dsmlog/dsm/internal/agent/redact/toolcall"
 	"github.com/dsmlog/dsm/internal/base/jsonx"
 )
@@ -28,7 +29,7 @@ func (r Redactor) ForRemoteCall(args, result []byte) (call, quoting Redactor) {
 		return r, r
 	}
 	var found findings
-	t := touch{Redactor: r.learner(&found), globs: r.files, isRemote: true}
+	t := touch{Redactor: r.learner(&found), finder: files.Finder{Globs: r.files, Remote: true}}
 	t.find(args, 0)
 	if t.follow(toolcall.Read(args)); t.withheld {
 		for text := range jsonx.Texts(result) {

@@ -25,12 +25,20 @@ func Prune(s *store.Store, shard string) error {
 			return err
 		}
 		a.Close()
-		if _, err := s.RecordOne(a.Key, &journal.Prune{Shard: shard}); err != nil {
+		if err := recordPrune(s, a.Key, shard); err != nil {
 			return err
 		}
 		_, err := s.FinishIntent(shard)
 		return err
 	})
+}
+
+func recordPrune(s *store.Store, key *keys.Private, shard string) error {
+	_, err := s.Record(key, func(state *journal.State) ([]journal.Record, error) {
+		cleared, err := store.Clear(s.Reader().View, state, shard, 0)
+		return []journal.Record{&journal.Prune{Shard: shard, Cleared: cleared}}, err
+	})
+	return err
 }
 
 // Restore brings a sealed shard back from a verified archive of it, without the
@@ -80,13 +88,16 @@ var errErasureLost = errors.New("whose erasure this journal does not record")
 // setAsideForArchive turns a damaged shard into a pruned one. Only then can an erasure
 // be recorded, without which its archive cannot be restored.
 func setAsideForArchive(s *store.Store, state *journal.State, key *keys.Private, shard string) error {
+	if _, err := store.Clear(s.Reader().View, state, shard, 0); err != nil {
+		return err
+	}
 	if err := s.Files().CutPacks(shard, 0, s.Files().CutLabel()); err != nil {
 		return err
 	}
 	if err := s.Files().ResetPin(shard, state.History(shard).Tombstone.Mark, "restore", ""); err != nil {
 		return err
 	}
-	if _, err := s.RecordOne(key, &journal.Prune{Shard: shard}); err != nil {
+	if err := recordPrune(s, key, shard); err != nil {
 		return err
 	}
 	s.Notify("shard %s: moved its damaged copy to quarantine; it stays pruned until it is restored", shard)

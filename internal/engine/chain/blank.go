@@ -126,6 +126,8 @@ type Copies struct {
 	Places map[uint64]objects.ID
 	Query  *Query
 	Blobs  map[objects.ID]bool
+	// Spares, if set, picks the copies that must stay.
+	Spares func(*objects.Entry) bool
 }
 
 // NewCopies returns a recognizer of what q matches and of what it is told of. It notes attachments in blobs.
@@ -161,6 +163,8 @@ func (c *Copies) doomed(_ uint64, entry, body []byte) bool {
 	}
 	id, placed := c.Places[r.Seq]
 	if placed = placed && (id.IsZero() || id == r.BodyID); !placed && !c.contents[contentHash(&r.Body)] && (c.Query == nil || !c.Query.Matches(&r)) {
+		return false
+	} else if c.Spares != nil && c.Spares(&r.Entry) {
 		return false
 	}
 	for _, blob := range r.Blobs {

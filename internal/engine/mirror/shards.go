@@ -13,6 +13,7 @@ import (
 	"github.com/dsmlog/dsm/internal/base/disk"
 	"github.com/dsmlog/dsm/internal/base/fault"
 	"github.com/dsmlog/dsm/internal/engine/chain"
+	"github.com/dsmlog/dsm/internal/engine/store"
 	"github.com/dsmlog/dsm/internal/engine/verify"
 	"github.com/dsmlog/dsm/internal/engine/view"
 	"github.com/dsmlog/dsm/internal/format/journal"
@@ -65,7 +66,11 @@ func (r *receiver) plan(shard string) (x extension, err error) {
 	if !known.Pruned {
 		return x, nil
 	}
-	x.absent = r.Apply.Prunes || x.keep.Size == 0 && (x.to < known.Final || r.old.Shard(shard).Pruned)
+	prunes, err := r.mayPrune(shard, x)
+	if err != nil {
+		return x, err
+	}
+	x.absent = prunes || x.keep.Size == 0 && (x.to < known.Final || r.old.Shard(shard).Pruned)
 	if !x.absent {
 		x.part = x.to < known.Final
 		r.settings.KeptShards = append(r.settings.KeptShards, shard)
@@ -76,6 +81,19 @@ func (r *receiver) plan(shard string) (x extension, err error) {
 		r.list(Removal{Kind: RemovalPrune, Shard: shard, Entries: []verdict.Range{{Last: max(known.Final, 1) - 1}}, Applied: true})
 	}
 	return x, nil
+}
+
+// mayPrune keeps what the copy still has of a pruned shard, if that has been held since.
+func (r *receiver) mayPrune(shard string, x extension) (bool, error) {
+	if !r.Apply.Prunes || x.keep.Size == 0 {
+		return r.Apply.Prunes, nil
+	}
+	_, err := store.Clear(r.staged.Reader().View, r.state, shard, 0)
+	if errors.Is(err, fault.ErrRefused) {
+		r.result.Notes = append(r.result.Notes, "a prune was not applied: "+err.Error())
+		return false, nil
+	}
+	return err == nil, err
 }
 
 // held returns the entries of a shard that the copy holds, having checked the last.

@@ -11,6 +11,7 @@ import (
 	"github.com/dsmlog/dsm/internal/base/fault"
 	"github.com/dsmlog/dsm/internal/engine/chain"
 	"github.com/dsmlog/dsm/internal/engine/local"
+	"github.com/dsmlog/dsm/internal/engine/view"
 	"github.com/dsmlog/dsm/internal/format/journal"
 	"github.com/dsmlog/dsm/internal/format/seqs"
 	"github.com/dsmlog/dsm/objects"
@@ -26,6 +27,9 @@ type Erasure struct {
 	Quarantined []string
 	// Records are the journal's, once it is carried out.
 	Records []objects.ID
+	// Override sets a least age aside. Archive has the entries, if the shard is pruned.
+	Override bool
+	Archive  *view.View
 
 	// truncations guards the seqs, which a later truncation would give to other entries.
 	truncations int
@@ -102,10 +106,18 @@ func (s *Store) eraseStep(e *Erasure, entries []verdict.Range, reason string) (l
 		}
 		a.Close()
 		record := &journal.Erasure{Shard: e.Shard, Mark: a.At, Entries: append([]verdict.Range{}, entries...), Reason: reason}
-		id, err := s.RecordOne(a.Key, record)
+		ids, err := s.Record(a.Key, func(state *journal.State) ([]journal.Record, error) {
+			guard, err := NewGuard(s.reader.View, e.Archive, state)
+			if err == nil {
+				guard.Override = e.Override
+				record.Cleared, err = guard.Clear(e.Shard, entries)
+			}
+			return []journal.Record{record}, err
+		})
 		if err != nil {
 			return err
 		}
+		id := ids[0]
 		e.Records = append(e.Records, id)
 		state, err := s.WritersJournal(s.reader.FullJournal)
 		if err != nil {
@@ -130,7 +142,7 @@ func (s *Store) eraseStep(e *Erasure, entries []verdict.Range, reason string) (l
 func (s *Store) Destroy(state *journal.State, r *journal.Erasure, planned *chain.Copies) (left, err error) {
 	c := chain.NewCopies(nil, map[objects.ID]bool{})
 	if planned != nil {
-		c.Query, c.Places = planned.Query, maps.Clone(planned.Places)
+		c.Query, c.Spares, c.Places = planned.Query, planned.Spares, maps.Clone(planned.Places)
 	}
 	sc, err := s.reader.ScopeOf(state, r.Shard)
 	if errors.Is(err, fault.ErrNotFound) { // pruned

@@ -29,7 +29,7 @@ func Undoes(shard string) string {
 	if shard != journal.Shard {
 		return ""
 	}
-	return "; cutting a revocation, rotation, seal or another user's erasure undoes it, so check dsm key list and repeat what is missing"
+	return "; cutting a revocation, rotation, seal, hold or another user's erasure undoes it, so check dsm key list and repeat what is missing"
 }
 
 // truncationOf returns the record for cutting a checked shard to a size.
@@ -82,7 +82,10 @@ func (s *Store) Truncate(state *journal.State, c *chain.Check, size uint64, reas
 // RecordTruncation journals a truncation and carries it out. firstID is asked if the shard's creation is not on record.
 func (s *Store) RecordTruncation(state *journal.State, admin *keys.Private, r *journal.Truncation, firstID func() (objects.ID, error)) error {
 	records := []journal.Record{r}
-	_, err := s.Record(admin, func(state *journal.State) ([]journal.Record, error) {
+	_, err := s.Record(admin, func(state *journal.State) (_ []journal.Record, err error) {
+		if r.Cleared, err = Clear(s.reader.View, state, r.Shard, r.New.Size); err != nil {
+			return nil, err
+		}
 		if r.New.Size == 0 || !state.Shard(r.Shard).First.IsZero() {
 			return records, nil
 		}

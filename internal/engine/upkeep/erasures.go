@@ -36,6 +36,7 @@ func repeatErasures(ctx context.Context, s *store.Store, shard string) ([]store.
 		return nil, err
 	}
 	e := store.NewErasure(state, shard, chain.NewCopies(&chain.Query{Match: func(r *objects.Record) bool { return cut[r.ID] }}, map[objects.ID]bool{}), lost...)
+	e.Override = true // it was allowed once
 	err = errors.Join(s.Erase(ctx, repeatedReason, e))
 	if len(e.Records) == 0 {
 		return nil, err
@@ -91,6 +92,7 @@ func eraseAgain(ctx context.Context, s *store.Store, shard string) (repairs []st
 	}
 	// The truncation took the first record's seqs off the list, so these need a new one.
 	e := store.NewErasure(state, shard, chain.NewCopies(nil, map[objects.ID]bool{}), found.Uncut...)
+	e.Override = true // it was allowed once
 	if err := errors.Join(s.Erase(ctx, revivedReason, e)); err != nil {
 		return repairs, err
 	}

@@ -120,7 +120,8 @@ func (r *Archive) apply(s *State, _ *objects.Record, signer Key) error {
 
 // Prune is the intent to remove an archived shard's packs and blobs.
 type Prune struct {
-	Shard string `json:"shard"`
+	Shard   string     `json:"shard"`
+	Cleared *Clearance `json:"cleared,omitempty"`
 }
 
 // Type implements [Record].
@@ -128,6 +129,9 @@ func (*Prune) Type() string { return "prune" }
 
 func (r *Prune) apply(s *State, entry *objects.Record, signer Key) error {
 	return s.advance(r.Shard, "pruned", signer, []Phase{Archived}, func(shard *ShardState, _ *History) error {
+		if err := s.permitsWithoutOverride(r.Shard, r.Cleared); err != nil {
+			return err
+		}
 		shard.Pruned = true
 		return shard.begin(entry)
 	})

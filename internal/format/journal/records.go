@@ -38,6 +38,7 @@ func newRecord(entryType string) Record {
 		new(Genesis), new(Creation), new(Recovery), new(KeyAdd), new(KeyRotate), new(KeyRevoke),
 		new(Truncation), new(Erasure), new(Done), new(Head),
 		new(Drain), new(Seal), new(Archive), new(Prune), new(Restore),
+		new(Hold), new(Release), new(Retention),
 	} {
 		if r.Type() == entryType {
 			return r

@@ -1,6 +1,7 @@
 package journal
 
 import (
+	"cmp"
 	"slices"
 
 	"github.com/dsmlog/dsm/internal/base/fault"
@@ -59,17 +60,18 @@ func (r *Recovery) apply(s *State, _ *objects.Record, signer Key) error {
 // supersedes whatever was said of the rest. The journal's own is recorded after
 // the cut, and so is never pending.
 type Truncation struct {
-	Shard  string `json:"shard"`
-	Old    Mark   `json:"old"`
-	New    Mark   `json:"new"`
-	Reason string `json:"reason"`
+	Shard   string     `json:"shard"`
+	Old     Mark       `json:"old"`
+	New     Mark       `json:"new"`
+	Reason  string     `json:"reason"`
+	Cleared *Clearance `json:"cleared,omitempty"`
 }
 
 // Type implements [Record].
 func (*Truncation) Type() string { return "truncate" }
 
 func (r *Truncation) apply(s *State, entry *objects.Record, signer Key) error {
-	if err := signer.MustBeAdmin("truncation"); err != nil {
+	if err := cmp.Or(signer.MustBeAdmin("truncation"), s.permitsWithoutOverride(r.Shard, r.Cleared)); err != nil {
 		return err
 	}
 	return s.update(r.Shard, func(shard *ShardState, history *History) error {
@@ -121,13 +123,14 @@ type Erasure struct {
 	Mark
 	Entries []verdict.Range `json:"entries"`
 	Reason  string          `json:"reason"`
+	Cleared *Clearance      `json:"cleared,omitempty"`
 }
 
 // Type implements [Record].
 func (*Erasure) Type() string { return "erase" }
 
 func (r *Erasure) apply(s *State, entry *objects.Record, signer Key) error {
-	if err := signer.MustBeAdmin("erasure"); err != nil {
+	if err := cmp.Or(signer.MustBeAdmin("erasure"), s.Permits(r.Shard, r.Cleared)); err != nil {
 		return err
 	}
 	if objects.Reserved(r.Shard) {

@@ -10,7 +10,7 @@ import (
 )
 
 // snapshotVersion changes whenever State or ShardState gains a field.
-const snapshotVersion = "dsm journal state 2"
+const snapshotVersion = "dsm journal state 3"
 
 // Snapshot returns the state as text, so that a writer need not replay the
 // journal: a checksum line, a line for the keys, and a line for each shard.

@@ -21,6 +21,9 @@ type State struct {
 	At       Mark     `json:"at"`
 	Identity Identity `json:"identity"`
 	Keys     []Key    `json:"keys"`
+	// Holds and Retention are those in force, oldest first.
+	Holds     []Held      `json:"holds,omitempty"`
+	Retention []Retention `json:"retention,omitempty"`
 	// shards is keyed by lower-case name, since names must differ by more than case.
 	shards map[string]slot
 	// history is nil unless the state is replayed from the start.
@@ -81,7 +84,10 @@ func NewState() *State {
 
 // Clone returns a state to which records can be applied. It keeps no history.
 func (s *State) Clone() *State {
-	return &State{At: s.At, Identity: s.Identity, Keys: slices.Clone(s.Keys), shards: maps.Clone(s.shards)}
+	return &State{
+		At: s.At, Identity: s.Identity, Keys: slices.Clone(s.Keys),
+		Holds: slices.Clone(s.Holds), Retention: slices.Clone(s.Retention), shards: maps.Clone(s.shards),
+	}
 }
 
 // Shard returns what is known of a shard, which may be nothing but its name.

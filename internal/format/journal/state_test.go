@@ -69,8 +69,8 @@ func rotation(s *State, old, successor *keys.Private, cutoffs map[string]Mark) *
 func adminRecords(s *State) []Record {
 	return []Record{
 		grant(spare, Admin), grant(writer, Writer, "*"), rotation(s, writer, spare, map[string]Mark{"w-1": markAt(2)}),
-		&KeyRevoke{Key: writer.Public()}, &Truncation{"w-1", markAt(5), markAt(2), "why"},
-		&Erasure{"w-1", markAt(5), []verdict.Range{{First: 1, Last: 2}}, "why"}, &Head{"w-1", markAt(5), markAt(9).Tip},
+		&KeyRevoke{Key: writer.Public()}, &Truncation{"w-1", markAt(5), markAt(2), "why", nil},
+		&Erasure{"w-1", markAt(5), []verdict.Range{{First: 1, Last: 2}}, "why", nil}, &Head{"w-1", markAt(5), markAt(9).Tip},
 		&Creation{"other", markAt(1).Tip}, &Creation{"_w-1", markAt(1).Tip}, &Recovery{Shard: "other"},
 	}
 }
@@ -90,7 +90,7 @@ func TestRecordsThatCannotStand(t *testing.T) {
 	s := sampleState(t)
 	unsigned, recut := rotation(s, writer, spare, nil), rotation(s, writer, spare, nil)
 	unsigned.NewSignature, recut.Cutoffs = unsigned.OldSignature, map[string]Mark{"w-1": markAt(9)}
-	cut, revoke := &Truncation{"w-1", markAt(5), markAt(2), "why"}, &KeyRevoke{Key: writer.Public()}
+	cut, revoke := &Truncation{"w-1", markAt(5), markAt(2), "why", nil}, &KeyRevoke{Key: writer.Public()}
 	for name, c := range map[string]struct {
 		records []Record // only the last fails
 		want    error
@@ -103,7 +103,7 @@ func TestRecordsThatCannotStand(t *testing.T) {
 		"two intents":          {[]Record{cut, cut}, fault.ErrDamaged},
 		"done with no intent":  {[]Record{cut, &Done{"w-1", 1}}, fault.ErrDamaged},
 		"lower head":           {[]Record{&Head{"w-1", markAt(5), markAt(9).Tip}, &Head{"w-1", markAt(4), markAt(9).Tip}}, fault.ErrDamaged},
-		"erasing past the tip": {[]Record{&Erasure{"w-1", markAt(2), []verdict.Range{{Last: 2}}, "why"}}, fault.ErrDamaged},
+		"erasing past the tip": {[]Record{&Erasure{"w-1", markAt(2), []verdict.Range{{Last: 2}}, "why", nil}}, fault.ErrDamaged},
 		"raised cut-off":       {[]Record{revoke, &KeyRevoke{Key: writer.Public(), Cutoffs: recut.Cutoffs}}, fault.ErrDamaged},
 		"erasing the journal":  {[]Record{&Erasure{Shard: Shard, Reason: "why"}}, fault.ErrRefused},
 		"last admin revoked":   {[]Record{&KeyRevoke{Key: admin.Public()}}, fault.ErrRefused},
@@ -158,7 +158,7 @@ func TestAuthorityFollowsRotationRevocationAndTruncation(t *testing.T) {
 	mustApply(t, s, admin, &KeyRevoke{Key: writer.Public(), Cutoffs: map[string]Mark{"w-1": markAt(6)}})
 	expect(writer, "w-1", 6)
 	expect(writer, "w-2", 0)
-	mustApply(t, s, admin, &Truncation{"w-1", markAt(8), markAt(4), "why"})
+	mustApply(t, s, admin, &Truncation{"w-1", markAt(8), markAt(4), "why", nil})
 	expect(writer, "w-1", 4)
 	if claims := s.History("w-1").Claims; len(claims) != 2 || claims[1].Mark != markAt(4) || !claims[1].Vouches {
 		t.Errorf("claims after the cut: %+v", claims)

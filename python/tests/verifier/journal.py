@@ -17,21 +17,28 @@ MEMBERS = {
     "key_add": "key algorithm agent role shards?",
     "key_rotate": "old new algorithm cutoffs reason? old_signature new_signature",
     "key_revoke": "key cutoffs reason?",
-    "truncate": "shard old new reason",
-    "erase": "shard size tip entries reason",
+    "truncate": "shard old new reason cleared?",
+    "erase": "shard size tip entries reason cleared?",
     "done": "shard intent",
     "head": "shard size tip root",
     "drain": "shard size tip reason?",
     "seal": "shard size tip first first_timestamp last_timestamp root blobs? reason?",
     "archive": "shard file",
-    "prune": "shard",
+    "prune": "shard cleared?",
     "restore": "shard",
+    "hold": "name shard? sessions? reason",
+    "release": "name reason",
+    "retention": "shard min_seconds? max_seconds?",
 }
 WRITERS_MAY_SIGN = {"shard_create", "recovery", "done"}
 
 
 def mark(members):
     return Mark(members["size"], members.get("tip"))
+
+
+def matches(pattern, shard):
+    return re.fullmatch(".*".join(map(re.escape, pattern.split("*"))), shard)
 
 
 def no_repeats(pairs):
@@ -54,8 +61,7 @@ class Key:
         if self.role != "writer":
             return self.role == "admin"
         return any(
-            re.fullmatch(".*".join(map(re.escape, pattern.split("*"))), shard)
-            and pattern.startswith("_") == shard.startswith("_")
+            matches(pattern, shard) and pattern.startswith("_") == shard.startswith("_")
             for pattern in self.shards
         )
 
@@ -85,6 +91,8 @@ class Journal:
         self.signed = False
         self.keys = {}
         self.lineage = []
+        self.holds = {}
+        self.least_ages = {}
         self.shards = defaultdict(Shard)
 
     def replay(self, entry, body):
@@ -94,6 +102,7 @@ class Journal:
         names = MEMBERS[kind].split()
         require(
             record.keys() <= {name.rstrip("?") for name in names}
+            and record.get("cleared", {}).keys() <= {"age_seconds", "override_retention"}
             and record.get("format", 1) == 1
             and record.get("algorithm", "ed25519") == "ed25519"
             and record.get("role", "admin") in ("admin", "writer", "anchor"),
@@ -104,7 +113,10 @@ class Journal:
         require((kind == "identity") == (entry["seq"] == 0), "the identity is entry 0 alone")
         if kind != "identity":
             self.authorize(entry, record)
-        shard = self.shards[record["shard"]] if "shard" in record else None
+        if kind in ("erase", "prune", "truncate"):
+            self.permit(kind, record["shard"], record.get("cleared"))
+        of_one_shard = "shard" in record and kind not in ("hold", "retention")
+        shard = self.shards[record["shard"]] if of_one_shard else None
         getattr(self, "_" + kind)(entry, record, shard)
 
     def authorize(self, entry, record):
@@ -122,6 +134,35 @@ class Journal:
         else:
             allowed = key.role == "admin" or (key.role, kind) == ("anchor", "head")
         require(allowed, f"a {kind} record by a key without that right", "UNTRUSTED")
+
+    def permit(self, kind, name, cleared):
+        override = cleared and cleared.get("override_retention")
+        require(kind == "erase" or not override, "an override that is no erasure's", "UNTRUSTED")
+        if name.startswith("_"):
+            return
+        held = any(matches(hold.get("shard", ""), name) for hold in self.holds.values())
+        require(not held, "a removal from a held shard", "UNTRUSTED")
+        least = max((age for p, age in self.least_ages.items() if matches(p, name)), default=0)
+        if least or any(hold.get("sessions") for hold in self.holds.values()):
+            require(cleared is not None, "a removal with no clearance", "UNTRUSTED")
+            old_enough = cleared.get("age_seconds", least) >= least
+            require(old_enough or override, "a removal before the least age", "UNTRUSTED")
+
+    def _hold(self, _, record, __):
+        require(record["name"] and record["reason"], "a hold with no name or reason")
+        require(bool(record.get("shard")) != bool(record.get("sessions")), "a hold on what?")
+        require(record["name"] not in self.holds, "a hold's name is in use", "UNTRUSTED")
+        self.holds[record["name"]] = record
+
+    def _release(self, _, record, __):
+        require(record["reason"], "a release with no reason")
+        require(self.holds.pop(record["name"], None), "a release of no hold", "UNTRUSTED")
+
+    def _retention(self, _, record, __):
+        least, greatest = record.get("min_seconds", 0), record.get("max_seconds", 0)
+        require(not 0 < greatest < least, "a greatest age below the least")
+        require(max(least, greatest) <= 7_905_600_000, "an age past the limit")
+        self.least_ages[record["shard"]] = least
 
     def _identity(self, entry, record, _):
         self.identity, self.signed = entry["id"], record["signed"]

@@ -35,7 +35,7 @@ func runSync(e *env, t *table) error {
 		return err
 	}
 
-	for _, step := range []func() error{s.clone, s.fetch(""), s.fetch("gc"), s.fetch("checkpoint"), s.erase} {
+	for _, step := range []func() error{s.clone, s.fetch(""), s.fetch("gc"), s.fetch("checkpoint"), s.searchSubject, s.erase} {
 		if err := step(); err != nil {
 			return err
 		}
@@ -116,6 +116,17 @@ func (s *syncRun) packs() (map[string]os.FileInfo, error) {
 		packs[names[i]], err = os.Stat(names[i])
 	}
 	return packs, err
+}
+
+func (s *syncRun) searchSubject() error {
+	const work = "`dsm erase --subject --dry-run`"
+	var peak int64
+	times, err := medians(3, s.verify(), s.peaking(s.origin.dsm("erase", "--subject", "ann@example.com", "--dry-run"), &peak))
+	if err == nil {
+		s.add(work+", "+commas(s.n)+" entries", took(times[1]), took(times[0]).of("verify"), atMost(3))
+		s.addMemory(work, peak)
+	}
+	return err
 }
 
 func (s *syncRun) erase() error {

@@ -3,6 +3,8 @@ package seal
 import (
 	"bytes"
 	"encoding/base64"
+	"encoding/hex"
+	"slices"
 	"strings"
 	"unicode"
 	"unicode/utf8"
@@ -15,18 +17,31 @@ import (
 	"github.com/dsmlog/dsm/objects"
 )
 
-func (sel *EraseOptions) checkReason() error {
-	if strings.TrimSpace(sel.Reason) == "" {
-		return fault.Invalid("an erasure needs a reason, which stays on record").WithHint("add --reason TEXT")
+func needReason(what, reason string) error {
+	if strings.TrimSpace(reason) == "" {
+		return fault.Invalid("%s needs a reason, which stays on record", what).WithHint("add --reason TEXT")
 	}
-	if err := store.CheckReason(sel.Reason); err != nil {
+	return store.CheckReason(reason)
+}
+
+func (sel *EraseOptions) checkReason(who *subject) error {
+	if err := needReason("an erasure", sel.Reason); err != nil {
 		return err
 	}
-	if reveals(sel.Reason, sel.Grep) || view.HoldsAddress(sel.Session) && reveals(sel.Reason, sel.Session) {
+	if who != nil && (who.Holds(sel.Reason) || slices.ContainsFunc(sel.Subjects, sel.reasonHashes)) ||
+		reveals(sel.Reason, sel.Grep) || view.HoldsAddress(sel.Session) && reveals(sel.Reason, sel.Session) {
 		return fault.Invalid("the reason holds the text that is being erased, and a reason can never be erased").
 			WithHint("give one without it, such as a ticket's number")
 	}
 	return nil
+}
+
+// reasonHashes reports whether the reason has the start of a text's SHA-256, which would confirm a guess.
+func (sel *EraseOptions) reasonHashes(text string) bool {
+	return slices.ContainsFunc([]string{text, text + "\n", strings.ToLower(text)}, func(hashed string) bool {
+		sum := objects.Sum([]byte(hashed))
+		return strings.Contains(strings.ToLower(sel.Reason), hex.EncodeToString(sum[:4]))
+	})
 }
 
 // A reason gives searched text away as a whole word from minWord characters on,

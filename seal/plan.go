@@ -12,6 +12,7 @@ import (
 
 	"github.com/dsmlog/dsm/internal/base/disk"
 	"github.com/dsmlog/dsm/internal/base/fault"
+	"github.com/dsmlog/dsm/internal/engine/archive"
 	"github.com/dsmlog/dsm/internal/engine/chain"
 	"github.com/dsmlog/dsm/internal/engine/store"
 	"github.com/dsmlog/dsm/internal/engine/verify"
@@ -29,7 +30,7 @@ func (sel *EraseOptions) query(s *store.Store, source *view.View) (*chain.Query,
 		return nil, nil
 	case len(sel.Revs) > 0 || !filtered || sel.Shard == "":
 		return nil, fault.Invalid("name the entries to erase, or else one shard and a time, session or text").
-			WithHint("give each as a REV, or give --shard with --before, --session or --grep")
+			WithHint("give each as a REV, give --subject, or give --shard with --before, --session or --grep")
 	}
 	session, labelled := chain.Query{Session: sel.Session}, chain.Query{Session: sel.Grep}
 	err := errors.Join(verify.Alias(s, &session), verify.Alias(s, &labelled), verify.Gather(&verify.Reader{View: source}, &session))
@@ -57,37 +58,76 @@ type planner struct {
 	blobs  map[objects.ID]bool
 	// labelled counts the entries with the searched text in a label.
 	labelled int
+
+	options EraseOptions
+	// subject is nil unless the options have one.
+	subject *subject
+	// archives are those in which pruned shards are searched. guards are by archive, or nil for the rest.
+	archives map[string]*archive.Archive
+	guards   map[*view.View]*store.Guard
+	// first has, by shard, the results that cannot go in one step with their intents. They
+	// go before, since nothing would lead to them if a crash came between.
+	first                 map[string][]verdict.Range
+	remaining, unsearched places
+	// spared has the shards in whose quarantine a held session keeps a copy.
+	spared map[string]bool
+	// refusal is why the first entry that is kept may not go.
+	refusal error
+}
+
+func newPlanner(s *store.Store, options EraseOptions) (p *planner, err error) {
+	p = &planner{
+		options: options, s: s.Reader().Unveiled(), blobs: map[objects.ID]bool{}, shards: map[string]*store.Erasure{},
+		guards: map[*view.View]*store.Guard{}, archives: map[string]*archive.Archive{}, first: map[string][]verdict.Range{}, spared: map[string]bool{},
+	}
+	if len(options.Subjects) == 0 {
+		return p, nil
+	} else if len(options.Revs) > 0 || options.Shard+options.Session+options.Grep != "" || !options.Before.IsZero() {
+		return nil, fault.Invalid("a subject is looked for everywhere, so it goes with no entry, shard or filter").
+			WithHint("quote a text that has spaces, and give --subject once for each")
+	}
+	p.subject, err = newSubject(options.Subjects)
+	return p, err
+}
+
+func (p *planner) close() {
+	for _, a := range p.archives {
+		disk.Close(a)
+	}
 }
 
 // plan searches a pruned shard in its archive.
-func plan(ctx context.Context, s *store.Store, options EraseOptions) (*planner, error) {
-	sealed, err := sealedWith(s, options.Archives)
+func (p *planner) plan(ctx context.Context, s *store.Store) error {
+	sealed, err := sealedWith(s, p.options.Archives)
 	if err != nil {
-		return nil, err
+		return err
 	}
-	p := &planner{s: s.Reader().Unveiled(), shards: map[string]*store.Erasure{}, blobs: map[objects.ID]bool{}}
+	if p.state, err = soundState(s); err != nil {
+		return err
+	} else if p.subject != nil {
+		return p.takeSubject(ctx, sealed)
+	}
 	source := p.s
-	if l, _ := find(sealed, options.Shard); l.Pruned {
-		a, err := openSound(ctx, l)
-		if err != nil {
-			return nil, err
+	if l, _ := find(sealed, p.options.Shard); l.Pruned {
+		if source, err = p.openArchive(ctx, l); err != nil {
+			return err
 		}
-		defer disk.Close(a)
-		source = a.Store.Reader().View
 	}
-	if p.query, err = options.query(s, source); err != nil {
-		return nil, err
+	if p.query, err = p.options.query(s, source); err != nil {
+		return err
+	} else if p.query == nil {
+		return p.takeRevs(p.options.Revs)
 	}
-	j, err := s.Reader().FullJournal()
+	return p.takeMatches(ctx, source, p.options, p.query)
+}
+
+func (p *planner) openArchive(ctx context.Context, l archive.Lifecycle) (*view.View, error) {
+	a, err := openSound(ctx, l)
 	if err != nil {
 		return nil, err
-	} else if err := j.Err(); err != nil {
-		return nil, err
 	}
-	if p.state = j.State; p.query == nil {
-		return p, p.takeRevs(options.Revs)
-	}
-	return p, p.takeMatches(ctx, source, options, p.query)
+	p.archives[l.Shard] = a
+	return a.Store.Reader().View, nil
 }
 
 // erasures returns each shard's, by name, with the quarantined files that it would change.
@@ -97,7 +137,15 @@ func (p *planner) erasures() (all []*store.Erasure, err error) {
 		if e.Quarantined, err = p.s.Files.ScrubQuarantine(name, e.Copies, false); err != nil {
 			return nil, err
 		}
-		all = append(all, e)
+		if p.spared[name] {
+			p.remaining.add(Place{Kind: InKeptQuarantine, Shard: name})
+		}
+		// With no entry to go, only the quarantine can be what a hold keeps.
+		if held := p.state.Permits(name, new(journal.Clearance)); held == nil {
+			all = append(all, e)
+		} else if len(e.Quarantined) > 0 {
+			p.remaining.add(Place{Kind: InKeptQuarantine, Shard: name})
+		}
 	}
 	return all, nil
 }
@@ -106,10 +154,27 @@ func (p *planner) shard(name string) (*store.Erasure, error) {
 	if objects.Reserved(name) {
 		return nil, fault.Refused("nothing can be erased from the reserved shard %q, where a missing body could undo a revocation", name)
 	}
-	if p.shards[name] == nil {
-		p.shards[name] = store.NewErasure(p.state, name, chain.NewCopies(p.query, p.blobs))
+	if e := p.shards[name]; e != nil {
+		return e, nil
 	}
-	return p.shards[name], nil
+	e := store.NewErasure(p.state, name, chain.NewCopies(p.query, p.blobs))
+	if a := p.archives[name]; a != nil {
+		e.Archive = a.Store.Reader().View
+	}
+	if p.guards[e.Archive] == nil {
+		guard, err := store.NewGuard(p.s, e.Archive, p.state)
+		if err != nil {
+			return nil, err
+		}
+		guard.Override, p.guards[e.Archive] = p.options.OverrideRetention, guard
+	}
+	e.Override, p.shards[name] = p.options.OverrideRetention, e
+	e.Copies.Spares = func(entry *objects.Entry) bool {
+		held := p.guards[e.Archive].Holds(entry)
+		p.spared[name] = p.spared[name] || held
+		return held
+	}
+	return e, nil
 }
 
 // take expects each shard's records in order.
@@ -117,6 +182,14 @@ func (p *planner) take(r *objects.Record) error {
 	e, err := p.shard(r.Shard)
 	if err != nil {
 		return err
+	}
+	// The journal has the last word. Asking here too keeps a refused erasure from being half done.
+	if !r.Erased {
+		if refusal := p.guards[e.Archive].Keeps(&r.Entry); refusal != nil {
+			p.refusal = cmp.Or(p.refusal, refusal)
+			p.remaining.addEntry(InKeptEntry, r.Shard, r.Seq)
+			return nil
+		}
 	}
 	if e.Copies.Note(r); !r.Erased {
 		e.Entries = seqs.Extend(e.Entries, verdict.Range{First: r.Seq, Last: r.Seq})

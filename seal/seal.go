@@ -6,7 +6,8 @@
 // [Restore] brings the same IDs back from the archive.
 //
 // [Erase] destroys bodies. Entries, signatures, checkpoints and seals still
-// verify afterwards, and every verdict counts the erasure.
+// verify afterwards, and every verdict counts the erasure. A hold ([AddHold]) and a
+// least age ([SetRetention]) refuse whatever would remove the entries that they cover.
 //
 // Whatever changes a repository here takes an admin's key and can be repeated
 // after a crash.
@@ -116,6 +117,11 @@ func Seal(ctx context.Context, r *repo.Repo, shard string, options Options) (Tom
 	if err != nil {
 		return Tombstone{}, err
 	}
+	if options.Prune {
+		if err := refuseKept(s, shard); err != nil {
+			return Tombstone{}, err
+		}
+	}
 	if err := closeForGood(ctx, s, shard, options.Reason, options.Progress); err != nil {
 		return Tombstone{}, err
 	}
@@ -126,6 +132,15 @@ func Seal(ctx context.Context, r *repo.Repo, shard string, options Options) (Tom
 		}
 	}
 	return tombstoneOf(l), err
+}
+
+// refuseKept spares a shard that cannot be pruned its seal, which could not be undone.
+func refuseKept(s *store.Store, shard string) error {
+	j, err := s.Reader().FullJournal()
+	if err == nil && j.Err() == nil { // else sealing mends or reports it
+		_, err = store.Clear(s.Reader().View, j.State, shard, 0)
+	}
+	return err
 }
 
 // archiveDir checks the options before anything that cannot be undone.

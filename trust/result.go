@@ -2,8 +2,9 @@
 //
 // A receipt proves that an entry is in a repository's signed history. An
 // attestation binds an input, an output, a model and an agent. A dispatch binds one
-// agent's entry and task to the receipt of the agent that did the work. Each is a
-// small JSON file whose signature covers every field, and is checked with no
+// agent's entry and task to the receipt of the agent that did the work. A certificate
+// says what an erasure destroyed and what it left. Each is a small
+// JSON file whose signature covers every field, and is checked with no
 // repository. Daryl's documents are checked too, by their own weaker rules.
 //
 // A document shows who said what. It does not show that the work was done well.
@@ -70,7 +71,7 @@ type Result struct {
 	// OK means that every check passed: Status, and Storage, Data and Chain if set.
 	OK     bool   `json:"ok"`
 	Status Status `json:"status"`
-	// Kind is receipt, attestation or dispatch, and Format is dsm or daryl.
+	// Kind is receipt, attestation, dispatch or certificate, and Format is dsm or daryl.
 	Kind   string `json:"kind"`
 	Format string `json:"format"`
 	Hash   string `json:"hash"`
@@ -98,6 +99,8 @@ type Result struct {
 	HashMatches *bool  `json:"hash_matches,omitempty"`
 	Data        Status `json:"data,omitempty"`
 	Chain       Status `json:"chain,omitempty"`
+	// Says is what a certificate of erasure states, in words.
+	Says []string `json:"says,omitempty"`
 	// Routes are a dispatch's hops, first to last, and Receipt the end of its chain.
 	Routes  []*Result `json:"routes,omitempty"`
 	Receipt *Result   `json:"receipt,omitempty"`

@@ -3,29 +3,33 @@ package main
 import (
 	"cmp"
 	"fmt"
+	"io"
 	"time"
 
 	"github.com/dsmlog/dsm/internal/base/input"
 	"github.com/dsmlog/dsm/internal/base/text"
-	"github.com/dsmlog/dsm/internal/engine/remote"
+	"github.com/dsmlog/dsm/internal/engine/store"
 	"github.com/dsmlog/dsm/internal/engine/verify"
 	"github.com/dsmlog/dsm/internal/format/shape"
 	"github.com/dsmlog/dsm/internal/out/show"
+	"github.com/dsmlog/dsm/internal/out/source"
 	"github.com/dsmlog/dsm/repo"
 	"github.com/dsmlog/dsm/seal"
+	"github.com/dsmlog/dsm/trust"
 )
 
 type eraseCmd struct {
-	Revs    []string `arg:"" optional:"" name:"rev" help:"The entries whose bodies to destroy."`
-	Shard   string   `placeholder:"SHARD" help:"The shard to pick from, with one or more of the next three."`
-	Before  string   `nonempty:"" placeholder:"TIME" help:"Entries before TIME, such as 2025-01-01 or 90d."`
-	Session string   `nonempty:"" placeholder:"ID" help:"Entries of this session, by its whole ID."`
-	Grep    string   `nonempty:"" placeholder:"TEXT" help:"Bodies that hold this literal text. Attachments are not searched."`
-	Reason  string   `placeholder:"TEXT" help:"Why. This text is kept for ever, so leave the secret out of it."`
-	DryRun  bool     `short:"n" help:"Say what would be destroyed, and change nothing."`
-	JSON    bool     `help:"Print JSON."`
-	archiveFlag
-	signerFlag
+	Revs              []string `arg:"" optional:"" name:"rev" help:"The entries whose bodies to destroy."`
+	Subject           []string `sep:"none" placeholder:"TEXT" help:"Whatever holds this text, in every shard, letter case and common encoding, with attachments and linked results. Repeatable."`
+	Shard             string   `placeholder:"SHARD" help:"The shard to pick from, with one or more of the next three."`
+	Before            string   `nonempty:"" placeholder:"TIME" help:"Entries before TIME, such as 2025-01-01 or 90d."`
+	Session           string   `nonempty:"" placeholder:"ID" help:"Entries of this session, by its whole ID."`
+	Grep              string   `nonempty:"" placeholder:"TEXT" help:"Bodies that hold this literal text. Attachments are not searched."`
+	Reason            string   `placeholder:"TEXT" help:"Why. This text is kept for ever, so leave the secret out of it."`
+	Certificate       string   `xor:"certified" nonempty:"" placeholder:"FILE" help:"Write a signed statement of the erasure, which dsm receipt verify checks."`
+	OverrideRetention bool     `help:"Erase entries that are below their least age too, on the record. A hold still refuses."`
+	SkipKept          bool     `help:"Where a hold or a least age keeps some entries, erase the others, and exit 1."`
+	erasingFlags
 }
 
 func (c *eraseCmd) Help() string {
@@ -34,36 +38,37 @@ func (c *eraseCmd) Help() string {
 }
 
 func (c *eraseCmd) Run(e *env) (err error) {
-	options := seal.EraseOptions{Revs: c.Revs, Shard: c.Shard, Session: c.Session, Grep: c.Grep, Archives: c.Archive, Reason: c.Reason, DryRun: c.DryRun}
+	options := seal.EraseOptions{
+		Revs: c.Revs, Subjects: c.Subject, Shard: c.Shard, Session: c.Session, Grep: c.Grep, Archives: c.Archive,
+		OverrideRetention: c.OverrideRetention, SkipKept: c.SkipKept, Reason: c.Reason, DryRun: c.DryRun,
+	}
 	if c.Before != "" {
 		if options.Before, err = input.StartOf(c.Before, time.Now()); err != nil {
 			return fmt.Errorf("--before: %w", err)
 		}
 	}
-	s, err := e.openAs(c.As)
+	r, err := c.open(e)
 	if err != nil {
 		return err
 	}
-	if c.DryRun {
-		e.noteBacklog(s.Dir())
+	var erasure *seal.Erasure
+	if c.Certificate == "" {
+		erasure, err = seal.Erase(e.Context(), r, options)
 	} else {
-		e.flushFirst(s.Dir())
+		erasure, err = c.eraseCertified(e, r, options)
 	}
-	erasure, err := seal.Erase(e.Context(), (*repo.Repo)(s), options)
-	switch {
-	case erasure == nil:
-	case c.JSON:
-		return cmp.Or(e.PrintJSON(erasure), err)
-	default:
-		printErasure(e, erasure)
-		c.hint(e, s, erasure)
+	if err = c.conclude(e, erasure, err); erasure != nil && !c.JSON {
+		c.hint(e, (*store.Store)(r), erasure)
 	}
 	return err
 }
 
 // hint says where the user may think more is gone than is.
 func (c *eraseCmd) hint(e *env, r verify.Source, erasure *seal.Erasure) {
-	if erasure.Bodies == 0 {
+	if c.Grep != "" {
+		e.Notef("note: --grep searched no attachment and no other shard or spelling, and took no linked result; --subject does")
+	}
+	if erasure.Bodies == 0 && len(erasure.Remaining) == 0 {
 		if hint := wholeSessionHint(e, r, c.Session, c.Shard); hint != "" {
 			e.Notef("hint: %s", hint)
 		}
@@ -76,38 +81,63 @@ func (c *eraseCmd) hint(e *env, r verify.Source, erasure *seal.Erasure) {
 	}
 }
 
-// printErasure keeps stdout for the new records' IDs, unless there are none to be made.
-func printErasure(e *env, erasure *seal.Erasure) {
-	say, verb := e.Notef, "erased"
-	if erasure.DryRun {
-		say, verb = func(format string, args ...any) { e.Printf(format+"\n", args...) }, "would erase"
+// eraseCertified erases nothing unless the certificate can be signed and its file made.
+func (c *eraseCmd) eraseCertified(e *env, r *repo.Repo, options seal.EraseOptions) (erasure *seal.Erasure, remains error) {
+	if err := trust.CanCertify(r); err != nil {
+		return nil, err
+	}
+	err := source.WriteOutput(c.Certificate, func(w io.Writer) error {
+		if erasure, remains = seal.Erase(e.Context(), r, options); erasure == nil {
+			return remains
+		}
+		certificate, err := trust.Certify(r, erasure)
+		if err == nil {
+			_, err = w.Write(certificate)
+		}
+		return err
+	})
+	return erasure, cmp.Or(err, remains)
+}
+
+// erasingFlags are shared by the commands that destroy bodies.
+type erasingFlags struct {
+	DryRun bool `short:"n" xor:"certified" help:"Say what would be destroyed, and change nothing."`
+	JSON   bool `help:"Print JSON."`
+	archiveFlag
+	signerFlag
+}
+
+func (f *erasingFlags) open(e *env) (*repo.Repo, error) {
+	s, err := e.openAs(f.As)
+	if err != nil {
+		return nil, err
+	}
+	if f.DryRun {
+		e.noteBacklog(s.Dir())
+	} else {
+		e.flushFirst(s.Dir())
+	}
+	return (*repo.Repo)(s), nil
+}
+
+// conclude keeps stdout for the new records' IDs, unless there are none to be made.
+func (f *erasingFlags) conclude(e *env, erasure *seal.Erasure, err error) error {
+	if erasure == nil {
+		return err
+	} else if f.JSON {
+		return cmp.Or(e.PrintJSON(erasure), err)
 	}
 	for _, shard := range erasure.Shards {
 		for _, id := range shard.Records {
 			e.PrintID(id)
 		}
-		if shard.Bodies == 0 {
-			say("%s: no body matches that is not erased already", shard.Shard)
+	}
+	for _, line := range show.Erasure(erasure) {
+		if erasure.DryRun {
+			e.Printf("%s\n", line)
 		} else {
-			say("%s: %s %s (%s)", shard.Shard, verb, text.Count(shard.Bodies, "body", "bodies"), show.RangesText(shard.Entries))
-		}
-		for _, name := range shard.Quarantined {
-			say("%s: %s copies and unreadable bytes in %s", shard.Shard, verb, text.Line(name))
-		}
-		for _, path := range shard.Rewritten {
-			say("%s: %s the copies in the archive %s", shard.Shard, verb, text.Line(path))
-		}
-		for _, path := range shard.Archives {
-			say("may still hold a copy: the archive %s", text.Line(path))
+			e.Notef("%s", line)
 		}
 	}
-	for _, url := range erasure.Remotes {
-		say("may still hold a copy: the remote %s, until: %s", text.Line(url), text.Line(remote.ErasureRemedy(url)))
-	}
-	if len(erasure.Blobs) > 0 {
-		say("%s %s", verb, text.Count(len(erasure.Blobs), "attachment", "attachments"))
-	}
-	for _, id := range erasure.KeptBlobs {
-		say("kept the attachment %s, which another entry may use", id)
-	}
+	return err
 }

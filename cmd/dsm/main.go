@@ -91,7 +91,9 @@ type table struct {
 	Tail       tailCmd       `cmd:"" help:"Print the newest entries as Daryl does, then each new one." example:"dsm tail sessions --color"`
 	ListShards listShardsCmd `cmd:"" help:"List the shards as Daryl does, one a line." example:"dsm list-shards --data-dir data"`
 
-	Erase      eraseCmd      `cmd:"" heading:"Erase, seal and archive" help:"Destroy bodies, on the record. The chain still verifies." example:"dsm erase billing@0 --reason 'held a card number'\ndsm erase --shard billing --grep sk-live- --reason 'leaked key' --dry-run\ndsm erase --shard billing --before 2025-01-01 --reason retention"`
+	Erase      eraseCmd      `cmd:"" heading:"Erase, seal and archive" help:"Destroy bodies, on the record. The chain still verifies." example:"dsm erase billing@0 --reason 'held a card number'\ndsm erase --subject ann@example.com --reason 'request 12' --certificate request-12.json\ndsm erase --shard billing --grep sk-live- --reason 'leaked key' --dry-run\ndsm erase --shard billing --before 2025-01-01 --reason retention"`
+	Hold       holdCmd       `cmd:"" help:"Put a shard or a session under a legal hold, on the record." example:"dsm hold add case-7 --shard billing --reason 'letter of 3 March'\ndsm hold release case-7 --reason settled"`
+	Retention  retentionCmd  `cmd:"" help:"Keep entries for a least age, and erase their bodies after a greatest." example:"dsm retention set --shard 'sessions*' --min 30d --max 2y\ndsm retention apply --dry-run"`
 	Drain      drainCmd      `cmd:"" help:"Let a shard take only results of open intents and session ends." example:"dsm drain sessions"`
 	Seal       sealCmd       `cmd:"" help:"Verify a shard, close it for good, and archive it." example:"dsm seal --shard billing\ndsm seal --shard billing --archive archives --prune"`
 	SealVerify sealVerifyCmd `cmd:"" help:"Recompute seals from the live data and the archives at hand." example:"dsm seal-verify --shard billing\ndsm seal-verify --archive /mnt/cold/archives"`

@@ -14,7 +14,7 @@ import (
 
 type receiptCmd struct {
 	Issue  receiptIssueCmd  `cmd:"" help:"Print a signed receipt for an entry." example:"dsm receipt issue billing --task 'refund 1042' > receipt.json"`
-	Verify receiptVerifyCmd `cmd:"" help:"Check a receipt of dsm's or Daryl's." example:"dsm receipt verify receipt.json --key \"$(cat trusted.key)\"\ndsm receipt verify receipt.json --data-dir mirror"`
+	Verify receiptVerifyCmd `cmd:"" help:"Check a receipt of dsm's or Daryl's, or a certificate of erasure." example:"dsm receipt verify receipt.json --key \"$(cat trusted.key)\"\ndsm receipt verify receipt.json --data-dir mirror"`
 	Record receiptRecordCmd `cmd:"" help:"Check a receipt that you were given, and keep it in the shard receipts." example:"dsm receipt record receipt.json --key \"$(cat trusted.key)\""`
 	List   receiptListCmd   `cmd:"" help:"List the recorded receipts." example:"dsm receipt list"`
 }
@@ -74,7 +74,11 @@ func (c *receiptVerifyCmd) Run(e *env) error {
 	if err != nil {
 		return err
 	}
-	result, err := trust.VerifyReceipt(e.Context(), file, options)
+	check := trust.VerifyReceipt
+	if trust.IsCertificate(file) {
+		check = trust.VerifyCertificate
+	}
+	result, err := check(e.Context(), file, options)
 	return c.conclude(e, result, err)
 }
 

@@ -51,7 +51,11 @@ def test_every_state_of_an_honest_repository(repo, tmp_path):
         ["append", "b2", "for the anchor's head"],
         ["checkpoint", "--as", "notary"],
         ["gc"],
+        ["hold", "add", "case", "--shard", "a*", "--reason", "a letter"],
+        ["retention", "set", "--shard", "b2", "--min", "1y", "--max", "2y"],
+        ["erase", "b2@0", "--reason", "leaked", "--override-retention"],
         ["erase", "b@1", "b@2", "b@4", "--reason", "asked"],
+        ["hold", "release", "case", "--reason", "settled"],
         ["update-ref", "b", "b@1", "--allow-truncation", "--reason", "inside a commit"],
         ["append", "b", "--stdin"],
         ["key", "revoke", "bot"],
@@ -121,6 +125,15 @@ def journal(root, key, kind, content):
     Shard(root, "_journal").append(key, kind, content).save().repin()
 
 
+def erase_after(root, key, kind, content, **members):
+    journal(root, key, kind, content)
+    erasure = head(root) | {"entries": [], "reason": "r"} | members
+    del erasure["root"]
+    journal(root, key, "erase", erasure)
+
+
+HOLD = {"name": "case", "shard": "o*", "reason": "r"}
+RULE = {"shard": "other", "min_seconds": 60}
 WRONG = "v1:" + "1" * 64
 DAMAGE = {
     "nothing but repacking": ("OK", lambda r, k: Shard(r, "a").save().repin()),
@@ -160,6 +173,19 @@ DAMAGE = {
         lambda r, k: Shard(r, "a").append(k["bot"], "t", 1).save().repin(),
     ),
     "a writer's head": ("UNTRUSTED", lambda r, k: journal(r, k["bot"], "head", head(r))),
+    "an erasure under a hold": ("UNTRUSTED", lambda r, k: erase_after(r, k["admin"], "hold", HOLD)),
+    "an erasure not cleared": (
+        "UNTRUSTED",
+        lambda r, k: erase_after(r, k["admin"], "retention", RULE),
+    ),
+    "an erasure too early": (
+        "UNTRUSTED",
+        lambda r, k: erase_after(r, k["admin"], "retention", RULE, cleared={"age_seconds": 59}),
+    ),
+    "an erasure in time": (
+        "OK",
+        lambda r, k: erase_after(r, k["admin"], "retention", RULE, cleared={"age_seconds": 60}),
+    ),
     "a later record": ("UNSUPPORTED", lambda r, k: journal(r, k["admin"], "freeze", {})),
     "a later member": ("UNSUPPORTED", lambda r, k: journal(r, k["admin"], "head", head(r, x=1))),
 }

@@ -23,6 +23,9 @@ func Document(w io.Writer, p Palette, r *trust.Result) {
 	} {
 		Field(w, field[0], field[1])
 	}
+	for _, said := range r.Says {
+		Field(w, "says", said)
+	}
 	for _, detail := range r.Details {
 		Remark(w, p, "finding", detail)
 	}

@@ -17,6 +17,16 @@ import (
 // Status writes a table of the shards, what is to be said of them, and the summary if there is one.
 func Status(w io.Writer, p Palette, s *source.Status) error {
 	err := cmp.Or(shards(w, p, s), summary(w, p, s.Summary))
+	for _, h := range s.Holds {
+		held := "the session " + cmp.Or(h.Sessions...)
+		if h.Shard != "" {
+			held = h.Shard
+		}
+		Remark(w, p, "hold", fmt.Sprintf("%s keeps %s since %s: %s", h.Name, held, Time(h.Since), h.Reason))
+	}
+	for _, rule := range s.Retention {
+		Remark(w, p, "retention", fmt.Sprintf("%s: least age %s, greatest %s", rule.Shard, Age(rule.Min), Age(rule.Max)))
+	}
 	for _, f := range s.Findings {
 		Remark(w, p, "finding", FindingText(f))
 	}

@@ -8,6 +8,7 @@ import (
 	"github.com/dsmlog/dsm/internal/agent/trail"
 	"github.com/dsmlog/dsm/internal/engine/verify"
 	"github.com/dsmlog/dsm/internal/engine/view"
+	"github.com/dsmlog/dsm/internal/format/journal"
 	"github.com/dsmlog/dsm/objects"
 	"github.com/dsmlog/dsm/verdict"
 )
@@ -22,6 +23,9 @@ type Status struct {
 	Summary *trail.Summary       `json:"summary,omitempty"`
 	// Gaps is by shard, for those that have any.
 	Gaps map[string]record.Losses `json:"gaps,omitempty"`
+	// Holds and Retention are those in force.
+	Holds     []journal.Held      `json:"holds,omitempty"`
+	Retention []journal.Retention `json:"retention,omitempty"`
 	// Findings are those about this user's mark, and a mirror's conflicts.
 	Findings []verdict.Finding `json:"findings,omitempty"`
 
@@ -52,6 +56,11 @@ func StatusOf(ctx context.Context, r verify.Source, shard string) (*Status, erro
 			return nil, err
 		}
 		status.Dir, status.Origin, status.Signed = s.Dir(), identity.Origin, identity.Signed
+		j, err := s.FullJournal()
+		if err != nil {
+			return nil, err
+		}
+		status.Holds, status.Retention = j.Holds, j.Retention
 		if mirror, err := s.MirrorSettings(); err == nil {
 			status.Mirror = &mirror
 		}

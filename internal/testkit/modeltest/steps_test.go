@@ -13,7 +13,7 @@ func (w *world) step() {
 		w.write(w.newShard())
 	}
 	s := pick(w, w.shards)
-	steps := []func(*shard){w.tidy, w.rekey, w.erase, w.erase, w.transfer, w.transfer, w.bundle, w.deleteScratch, w.backUp, w.copyBackupOver}
+	steps := []func(*shard){w.tidy, w.rekey, w.erase, w.erase, w.hold, w.transfer, w.transfer, w.bundle, w.deleteScratch, w.backUp, w.copyBackupOver}
 	switch {
 	case s.cutSince:
 	case s.pruned:
@@ -114,10 +114,33 @@ func (w *world) eraseEntry(s *shard, e *entry) {
 	seq := slices.Index(s.entries, e)
 	if seq >= 0 && (s.pruned || w.oneIn(2)) {
 		w.finish("erase", fmt.Sprint(s.name, "@", seq), "--reason", "test")
+	} else if seq >= 0 && !s.sealed && w.oneIn(2) && !slices.ContainsFunc(w.shards, func(s *shard) bool { return s.sealed }) {
+		w.finish("erase", "--subject", strings.ToUpper(e.text), "--reason", "test")
 	} else {
 		w.finish("erase", "--shard", s.name, "--grep", e.text, "--reason", "test")
 	}
 	e.erased, e.cutFirst, e.prunedFirst = true, seq < 0, s.pruned
+}
+
+// hold keeps a shard for a moment, by a hold or a least age, and tries what must then be refused.
+func (w *world) hold(s *shard) {
+	if len(s.entries) < 2 || s.entries[0].erased || s.entries[0].unsure || s.pruned {
+		return
+	}
+	begin, end := []string{"hold", "add", "case", "--shard", s.name, "--reason", "test"}, []string{"hold", "release", "case", "--reason", "test"}
+	if w.oneIn(2) {
+		begin, end = []string{"retention", "set", "--shard", s.name, "--min", "1y"}, []string{"retention", "set", "--shard", s.name, "--min", "0"}
+	}
+	w.must(begin...)
+	removal := pick(w, [][]string{
+		{"erase", s.name + "@0", "--reason", "test"},
+		{"update-ref", s.name, s.name + "@0", "--allow-truncation", "--reason", "test"},
+		{"seal", "--shard", s.name, "--archive", "archives", "--prune"},
+	})
+	if o := w.try(removal...); o.code != 1 {
+		w.t.Fatalf("dsm %q after %q: %s", removal, begin, o)
+	}
+	w.must(end...)
 }
 
 func (w *world) cut(s *shard) {

@@ -139,7 +139,7 @@ func (tr *history) checkSessions(t *testing.T) {
 				c.Orphans++
 				break
 			}
-			counts := map[string]*uint64{"tool_error": &c.Failures, "denied": &c.Denied, "cancelled": &c.Cancelled, "paused": &c.Paused, "unknown": &c.Unknown}
+			counts := map[string]*uint64{"ok": &c.Succeeded, "tool_error": &c.Failures, "denied": &c.Denied, "cancelled": &c.Cancelled, "paused": &c.Paused, "unknown": &c.Unknown}
 			if n := counts[shape.ParseResult(results[len(results)-1].Content).Outcome]; n != nil {
 				*n++
 			}

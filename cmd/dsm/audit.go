@@ -12,8 +12,8 @@ import (
 	"github.com/dsmlog/dsm/internal/base/text"
 	"github.com/dsmlog/dsm/internal/cli"
 	"github.com/dsmlog/dsm/internal/engine/store"
-	"github.com/dsmlog/dsm/internal/govern"
 	"github.com/dsmlog/dsm/internal/govern/audit"
+	"github.com/dsmlog/dsm/internal/govern/rule"
 	"github.com/dsmlog/dsm/internal/out/show"
 	"github.com/dsmlog/dsm/internal/out/source"
 	"github.com/dsmlog/dsm/keys"
@@ -25,7 +25,7 @@ type auditCmd struct {
 }
 
 type auditRunCmd struct {
-	Policy         string        `required:"" placeholder:"FILE" help:"The rules, as JSON, or - for stdin. See docs/governance.md."`
+	Policy         string        `required:"" placeholder:"FILE" help:"The policy, as for \"dsm policy set\", or - for stdin. See docs/governance.md."`
 	Shard          []string      `placeholder:"SHARD" help:"Audit only this shard. Repeatable."`
 	Key            []keys.Public `placeholder:"HEX" help:"A public key that you trust, as for verify. Repeatable."`
 	Since          string        `nonempty:"" placeholder:"TIME" help:"Audit only what happened at or after TIME."`
@@ -39,11 +39,11 @@ type auditRunCmd struct {
 
 func (c *auditRunCmd) Help() string {
 	return "Exits 0 if the trail verifies and breaks no rule, and 1 otherwise. It is INCOMPLETE, with 1, if anything in the audited period " +
-		"was erased, pruned, truncated or lost in a gap, or still waits in the spool. An unknown rule is a usage error."
+		"was erased, pruned, truncated or lost in a gap, still waits in the spool, or may have been a denied command. An unknown rule is a usage error."
 }
 
 func (c *auditRunCmd) Run(e *env) error {
-	policy, err := input.ParseFile(e.Stdin, c.Policy, govern.MaxPolicy, audit.ParsePolicy)
+	policy, err := input.ParseFile(e.Stdin, c.Policy, rule.MaxPolicy, audit.ParsePolicy)
 	if err = cmp.Or(err, disk.Spare(c.Output, c.Policy)); err != nil {
 		return err
 	}

@@ -1,9 +1,12 @@
 package main
 
 import (
+	"cmp"
 	"os"
 
 	"github.com/dsmlog/dsm/internal/base/text"
+	"github.com/dsmlog/dsm/internal/engine/store"
+	"github.com/dsmlog/dsm/internal/govern"
 	"github.com/dsmlog/dsm/internal/in/client"
 	"github.com/dsmlog/dsm/internal/in/hook/install"
 )
@@ -53,6 +56,7 @@ type hookInstallCmd struct {
 func (c *hookInstallCmd) Help() string {
 	return "The hook goes in the settings at the project's root, which git is told to ignore. It names this program by its full path, " +
 		"gets the recording flags given here, and finds the trail from the agent's folder. A global hook does nothing where there is none. " +
+		"Without --as, an admin's install registers the agent under its own name and key, so that a policy binds it. " +
 		"The rest of the file stays as it is, and an earlier dsm hook is replaced."
 }
 
@@ -64,24 +68,28 @@ func (c *hookInstallCmd) Run(e *env) error {
 	if _, err := c.check(e); err != nil {
 		return err
 	}
-	recording := install.Recording{Flags: c.args(), Strict: c.Strict || c.Policy}
+	recording := install.Recording{Strict: c.Strict || c.Policy}
+	var trail *store.Store
 	to, err := c.collector(e, c.As, c.Watch)
 	if err != nil {
 		return err
 	} else if to != nil {
-		recording.Flags, recording.Sends = append(recording.Flags, c.settings(e).Flags()...), true
+		recording.Flags, recording.Sends = append(c.args(), c.settings(e).Flags()...), true
 		if _, err := to.Greet(e.Context(), c.Shard); err != nil {
 			e.Notef("warning: events will wait in the spool: %s", text.Line(err.Error()))
 		}
 		if to.HasToken() && c.settings(e).TokenFile == "" {
 			e.Notef("note: the settings hold no token, so start the agent with %s set, or install with --token-file", client.TokenVariable)
 		}
-	} else if !c.Global || e.DataDir != "" || os.Getenv("DSM_DATA_DIR") != "" {
-		s, err := e.openAs(c.As)
-		if err != nil {
-			return err
+	} else {
+		if !c.Global || e.DataDir != "" || os.Getenv("DSM_DATA_DIR") != "" {
+			if trail, err = e.openAs(""); err != nil {
+				return err
+			}
+			recording.Trail = trail.Dir()
+			c.adopt(e, trail, at.Agent)
 		}
-		recording.Trail = s.Dir()
+		recording.Flags = c.args()
 	}
 	if recording.Program, err = install.Program(); err != nil {
 		return err
@@ -90,7 +98,26 @@ func (c *hookInstallCmd) Run(e *env) error {
 	if err != nil {
 		return err
 	}
-	return c.carryOut(e, plan)
+	if err := c.carryOut(e, plan); err != nil || trail == nil {
+		return err
+	}
+	if r, err := govern.Load(e.Context(), trail); err == nil && (c.Policy || r.Binds(c.As)) {
+		e.warnOfExposure(r.Exposure(trail, c.As))
+	}
+	return nil
+}
+
+// adopt has the hook sign as an agent of its own, unless the user has chosen another signer.
+func (c *hookInstallCmd) adopt(e *env, trail *store.Store, agent install.Agent) {
+	if c.As != "" && c.As != agent.Name {
+		return
+	}
+	name, err := govern.Adopt(e.Context(), trail, agent.Name, c.Shard, c.DryRun)
+	if err != nil {
+		e.Notef("warning: %s has no identity of its own, so no policy will bind it: %s", agent.Title, text.Line(err.Error()))
+		return
+	}
+	c.As = cmp.Or(c.As, name)
 }
 
 type hookUninstallCmd struct{ settingsFlags }

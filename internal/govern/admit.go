@@ -90,7 +90,7 @@ func admit(ctx context.Context, s *store.Store, agent string, entry *objects.Rec
 	if r.SelfReference, err = refersToSelf(s, agent, entry); err != nil {
 		return nil, err
 	}
-	return decide(ctx, s, r, author, entry.SessionID, func() objects.ID { return entry.ID }, false)
+	return decide(ctx, s, r, author, entry.SessionID, question{call: recordedCall(entry), digest: func() objects.ID { return entry.ID }})
 }
 
 func actionOf(entry *objects.Record) string {

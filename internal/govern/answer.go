@@ -11,6 +11,7 @@ import (
 	"github.com/dsmlog/dsm/internal/base/fault"
 	"github.com/dsmlog/dsm/internal/engine/store"
 	"github.com/dsmlog/dsm/internal/format/journal"
+	"github.com/dsmlog/dsm/internal/govern/rule"
 	"github.com/dsmlog/dsm/objects"
 )
 
@@ -109,6 +110,16 @@ func findHeld(ctx context.Context, s *store.Store, rev string) (held *Decision, 
 	return nil, fault.NotFound("%s is not a request that was held for approval", entry.ID.Short()).WithHint("list those with: dsm policy pending")
 }
 
+// FindHeld returns the request that rev names, with what it asks for.
+func FindHeld(ctx context.Context, s *store.Store, rev string) (*Held, error) {
+	d, err := findHeld(ctx, s, rev)
+	if err != nil {
+		return nil, err
+	}
+	held := &Held{ID: d.ID, Time: d.Time, Request: d.Request, Attempts: 1}
+	return held, held.fill(s)
+}
+
 // Held is a request that waits for an answer.
 type Held struct {
 	ID   objects.ID `json:"id"`
@@ -125,6 +136,26 @@ type Held struct {
 	Dir string `json:"cwd,omitempty"`
 	// Server is the one behind the MCP proxy.
 	Server string `json:"server,omitempty"`
+	// Args are those of a call that an approval binds.
+	Args json.RawMessage `json:"-"`
+}
+
+// fill reads the entry, unless it is gone.
+func (h *Held) fill(s *store.Store) error {
+	entry, err := s.Reader().ResolveIn(h.Shard, h.Entry.String())
+	if errors.Is(err, fault.ErrNotFound) || errors.Is(err, fault.ErrInvalid) {
+		return nil
+	} else if err != nil {
+		return err
+	}
+	h.Content, h.Dir, h.Server = slices.Clone(entry.Content), hookText(entry.Metadata, "cwd"), proxiedServer(entry.Metadata)
+	if h.Action != "" {
+		h.Args = slices.Clone(rule.Substance(h.Action, argsOf(entry), entry.Metadata))
+	}
+	for _, blob := range entry.Blobs {
+		h.Attachments = append(h.Attachments, blob.ID)
+	}
+	return nil
 }
 
 // Waiting returns the unanswered requests of an owner's active agents, or of
@@ -163,16 +194,7 @@ func (r *Rules) waitingOf(ctx context.Context, s *store.Store, agent string) (wa
 		calls[d.Call].Attempts++
 	})
 	for i := 0; i < len(waiting) && err == nil; i++ {
-		var entry *objects.Record
-		if entry, err = s.Reader().ResolveIn(waiting[i].Shard, waiting[i].Entry.String()); err == nil {
-			waiting[i].Content, waiting[i].Dir = slices.Clone(entry.Content), hookText(entry.Metadata, "cwd")
-			waiting[i].Server = proxiedServer(entry.Metadata)
-			for _, blob := range entry.Blobs {
-				waiting[i].Attachments = append(waiting[i].Attachments, blob.ID)
-			}
-		} else if errors.Is(err, fault.ErrNotFound) || errors.Is(err, fault.ErrInvalid) {
-			err = nil
-		}
+		err = waiting[i].fill(s)
 	}
 	return waiting, err
 }

@@ -18,9 +18,9 @@ import (
 	"github.com/dsmlog/dsm/objects"
 )
 
-// binds reports whether an agent's recorders enforce with no flag. A policy that
+// Binds reports whether an agent's recorders enforce with no flag. A policy that
 // was revoked still binds: that is how an owner stops all their agents.
-func (r *Rules) binds(agent string) bool {
+func (r *Rules) Binds(agent string) bool {
 	known := r.identities[agent]
 	return known != nil && (known.Revoked || r.hasSetPolicy[known.Owner])
 }
@@ -94,7 +94,7 @@ func (b *binding) lookUp(s *store.Store, key *keys.Private, agent string) error 
 	if err != nil {
 		return err
 	}
-	if b.bound, b.asOf = r.binds(agent) || r.fallsShortOf(s, agent), asOf; !b.bound && key != nil {
+	if b.bound, b.asOf = r.Binds(agent) || r.fallsShortOf(s, agent), asOf; !b.bound && key != nil {
 		s.Files().WriteCache(cache, key.Sign(statement))
 	}
 	return nil
@@ -164,6 +164,6 @@ func (n boundNote) set(bound bool) {
 // noteBindings tells this user's recorders at once, in case the repository is away by their next action.
 func (r *Rules) noteBindings(dir string, agents []string) {
 	for _, agent := range agents {
-		noteFor(dir, agent, "").set(r.binds(agent))
+		noteFor(dir, agent, "").set(r.Binds(agent))
 	}
 }

@@ -28,10 +28,18 @@ func (r *Rules) standing(agent string) *standing {
 	return st
 }
 
+// match returns the rule on arguments that settles a call, which is nil for an entry that is none.
+func (st *standing) match(call *rule.Call) rule.Match {
+	if st.Policy == nil || call == nil {
+		return rule.Match{}
+	}
+	return st.Policy.Policy.Rules.Match(call)
+}
+
 // decide is a pure function, so that a verifier gets the same result. Whatever
 // changes here changes the meaning of stored decisions.
 func (st *standing) decide(r Request, before tally, now time.Time) *Decision {
-	if st.Policy == nil || !st.Policy.Policy.turnsOnOtherNames(r) {
+	if st.Policy == nil || !r.turnsOnOtherNames(st.Policy.Policy) {
 		r = r.plain()
 	}
 	d := &Decision{Request: r, Rules: st.Rules, Tally: st.carry(before), Time: now}
@@ -40,7 +48,7 @@ func (st *standing) decide(r Request, before tally, now time.Time) *Decision {
 		d.Tally.turnWindow(st.Policy.Policy.RateLimit, now)
 	}
 	switch d.Verdict, d.Reason = Deny, st.objection(d); {
-	case d.Reason == "" && st.Policy.Policy.needsApproval(&r):
+	case d.Reason == "" && r.needsApproval(st.Policy.Policy):
 		st.consult(d)
 	case d.Reason == "":
 		d.Verdict, d.Reason = Allow, permitted
@@ -53,7 +61,7 @@ func (st *standing) decide(r Request, before tally, now time.Time) *Decision {
 		if d.Tally.Allowed++; st.Policy.Policy.RateLimit != nil {
 			d.Tally.Used++
 		}
-	case typeForbidden, actionForbidden, crossAIDenied, selfReference:
+	case typeForbidden, actionForbidden, ruleDenied, crossAIDenied, selfReference:
 		d.Tally.Breaches++
 	}
 	st.raiseFloor(&d.Tally, now)
@@ -77,8 +85,10 @@ func (st *standing) objection(d *Decision) Reason {
 		return typeForbidden
 	case d.Type == shape.TypeIntent && d.Action == "":
 		return unreadableAction
-	case d.Type == shape.TypeIntent && p.forbids(d.action()):
+	case d.Type == shape.TypeIntent && d.isForbidden(p):
 		return actionForbidden
+	case p.Rules.Effect(d.Match) == rule.Deny:
+		return ruleDenied
 	case !p.CrossAI && d.Model != "" && st.Identity.Model != "" && d.Model != st.Identity.Model:
 		return crossAIDenied
 	case d.Trust < p.MinTrust:
@@ -128,13 +138,13 @@ func (st *standing) carry(t tally) tally {
 	return t
 }
 
-func (t *tally) turnWindow(limit *rateLimit, now time.Time) {
+func (t *tally) turnWindow(limit *rule.RateLimit, now time.Time) {
 	switch {
 	case limit == nil:
 		t.Window, t.SetBackFrom, t.Used = time.Time{}, time.Time{}, 0
-	case !now.Before(t.SetBackFrom) && now.Before(t.SetBackFrom.Add(limit.window())): // the clock is right again
+	case !now.Before(t.SetBackFrom) && now.Before(t.SetBackFrom.Add(limit.Window())): // the clock is right again
 		t.Window, t.SetBackFrom = t.SetBackFrom, time.Time{}
-	case now.Sub(t.Window) >= limit.window():
+	case now.Sub(t.Window) >= limit.Window():
 		t.Window, t.SetBackFrom, t.Used = now, time.Time{}, 0
 	case now.Before(t.Window): // the clock was set back, which must neither reset nor freeze the count
 		if t.SetBackFrom.IsZero() {
@@ -151,7 +161,7 @@ func (st *standing) trust(t tally, now time.Time) float64 {
 		return 0
 	}
 	const maturity, breachWeight, prior = 30 * 24 * time.Hour, 5, 100
-	baseline := defaultBaseline
+	baseline := rule.DefaultBaseline
 	if st.Policy != nil {
 		baseline = st.Policy.Policy.TrustBaseline
 	}

@@ -245,7 +245,7 @@ func TestBadPoliciesAreNamed(t *testing.T) {
 		`{}`:                              `"agents" must list`,
 		`{"agents":"a"}`:                  "/agents must be a list",
 		`{"agents":["a"],"agents":["b"]}`: "duplicate",
-		"{\n\"agents\":[\"a\"],\n}":       "line 2: not valid JSON",
+		"{\n\"agents\":[\"a\"],,\n}":      "line 2: not valid JSON",
 		` {"agents":["a"], "min_trust_score": null}`: "must be a number",
 		`{"agents":["a "]}`:                          "white space",
 		`{"agents":["a"],"min_trust_score":2}`:       "from 0 to 1",

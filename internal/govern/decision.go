@@ -1,6 +1,7 @@
 package govern
 
 import (
+	"cmp"
 	"fmt"
 	"time"
 
@@ -47,6 +48,7 @@ const (
 	typeForbidden    Reason = "type_forbidden"
 	unreadableAction Reason = "unreadable_action"
 	actionForbidden  Reason = "action_forbidden"
+	ruleDenied       Reason = "rule_denied"
 	crossAIDenied    Reason = "cross_ai_denied"
 	lowTrust         Reason = "low_trust"
 	rateLimited      Reason = "rate_limit"
@@ -74,6 +76,8 @@ type Request struct {
 	// Model is what the entry says made it, if it says.
 	Model         string `json:"model,omitempty"`
 	SelfReference bool   `json:"self_reference,omitzero"`
+	// Match is all that it keeps of the arguments: the rule that they met.
+	rule.Match
 	// Call is equal for requests that one approval may serve. It is kept only
 	// where an approval is needed.
 	Call objects.ID `json:"call,omitzero"`
@@ -109,6 +113,9 @@ type Decision struct {
 	ID   objects.ID `json:"-"`
 	Seq  uint64     `json:"-"`
 	Time time.Time  `json:"-"`
+
+	// grounds has the words of the rule, in a decision that was just made.
+	grounds string
 }
 
 // tally is all that the next decision needs of this one and those before it.
@@ -168,6 +175,8 @@ func (d *Decision) Explain() string {
 		return "the action has no name that the policy could be applied to"
 	case actionForbidden:
 		return fmt.Sprintf("the policy does not allow the action %q%s", d.Action, d.action().Remark())
+	case ruleDenied:
+		return cmp.Or(d.grounds, d.Name()+" of the policy denies it")
 	case crossAIDenied:
 		return fmt.Sprintf("the model %q is not the one registered for %q", d.Model, d.Agent)
 	case lowTrust:
@@ -179,7 +188,11 @@ func (d *Decision) Explain() string {
 	case approvalRefused:
 		return "the owner refused this request"
 	case approvalRequired:
-		return fmt.Sprintf("request %s needs the owner's approval; ask for it, then repeat the request unchanged", d.ID.Short())
+		held := fmt.Sprintf("request %s needs the owner's approval; ask for it, then repeat the request unchanged", d.ID.Short())
+		if d.grounds != "" {
+			return d.grounds + "; " + held
+		}
+		return held
 	case approved:
 		return "the owner approved this request"
 	case permitted:

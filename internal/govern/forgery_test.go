@@ -62,7 +62,7 @@ func TestReviewShowsWhatAKeyHolderForged(t *testing.T) {
 		"no model": {func(g *rig) {
 			ids, err := g.as("bot").Append("sessions", store.Event{Type: "note", Body: objects.Body{Content: []byte("1"), Metadata: []byte(`{"model":"other"}`)}})
 			g.check(err)
-			_, err = decide(g.Context(), g.as("bot"), Request{Agent: "bot", Shard: "sessions", Entry: ids[0], Type: "note"}, g.keyOf("bot"), "", nil, false)
+			_, err = decide(g.Context(), g.as("bot"), Request{Agent: "bot", Shard: "sessions", Entry: ids[0], Type: "note"}, g.keyOf("bot"), "", question{})
 			g.check(err)
 		}, "decision_mismatch"},
 		"an entry": {func(g *rig) {

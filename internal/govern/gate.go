@@ -42,7 +42,9 @@ func ask(s *store.Store, r Request, session string, a record.Action) (record.Dec
 		return record.Decision{}, err
 	}
 	r.Agent = agent
-	d, err := decide(context.Background(), s, r, key.Public(), session, func() objects.ID { return callDigest(key, a) }, a.Repeated())
+	d, err := decide(context.Background(), s, r, key.Public(), session, question{
+		call: rule.CallOf(a.Name, a.Args, a.Metadata), digest: func() objects.ID { return callDigest(key, a) }, repeated: a.Repeated(),
+	})
 	if err != nil {
 		return record.Decision{}, err
 	}
@@ -97,6 +99,14 @@ func recordedAction(entry *objects.Record) rule.Action {
 	})
 }
 
+// recordedCall returns nil for an entry that is no intent.
+func recordedCall(entry *objects.Record) *rule.Call {
+	if entry.Type != shape.TypeIntent {
+		return nil
+	}
+	return rule.RecordedCall(entry.Content, entry.Metadata, redact.Mark)
+}
+
 func argsOf(intent *objects.Record) []byte { return jsonx.Member(intent.Content, "args") }
 
 // unreadableModel stands for a name that a decision cannot hold, which must not pass for none.
@@ -129,17 +139,25 @@ func proxiedServer(metadata []byte) string {
 // the directory or server that gives them their meaning. It passes through the agent's private
 // key, so that the permanent decision does not let anyone guess what was redacted or erased.
 func callDigest(key *keys.Private, a record.Action) objects.ID {
-	message := fmt.Appendf(nil, "dsm call v1\n%s\n%s\n%s\n", jsonx.Verbatim(a.Name), objects.Sum(jsonx.Sorted(a.Args)), jsonx.Verbatim(hookText(a.Metadata, "cwd")))
+	message := fmt.Appendf(nil, "dsm call v1\n%s\n%s\n%s\n", jsonx.Verbatim(a.Name), objects.Sum(jsonx.Sorted(rule.Substance(a.Name, a.Args, a.Metadata))), jsonx.Verbatim(hookText(a.Metadata, "cwd")))
 	if server := proxiedServer(a.Metadata); server != "" {
 		message = fmt.Appendf(message, "%s\n", jsonx.Verbatim(server))
 	}
 	return objects.Sum(key.Sign(message))
 }
 
-// decide records a decision under the lock of the agent's shard. author signed
-// the entry, and call is asked only if the request needs an approval. A request
-// that is repeated shares the decision that has just allowed it, if there is one.
-func decide(ctx context.Context, s *store.Store, r Request, author keys.Public, session string, call func() objects.ID, repeated bool) (*Decision, error) {
+// question is what goes with a request and is not stored.
+type question struct {
+	// call is nil for an entry that is no intent.
+	call *rule.Call
+	// digest is asked only if the request needs an approval.
+	digest func() objects.ID
+	// repeated lets it share the decision that has just allowed it, if there is one.
+	repeated bool
+}
+
+// decide records a decision under the lock of the agent's shard. author signed the entry.
+func decide(ctx context.Context, s *store.Store, r Request, author keys.Public, session string, q question) (*Decision, error) {
 	if checkAgentName(r.Agent) != nil {
 		return nil, noSuchAgent(r.Agent)
 	}
@@ -158,16 +176,19 @@ func decide(ctx context.Context, s *store.Store, r Request, author keys.Public, 
 		if err != nil {
 			return nil, err
 		}
-		if st.Policy != nil && st.Policy.Policy.needsApproval(&r) {
-			r.Call = call()
+		if r.Match = st.match(q.call); st.Policy != nil && r.needsApproval(st.Policy.Policy) {
+			r.Call = q.digest()
 		}
-		if repeated {
+		if q.repeated {
 			if d = justAllowed(s, shard, r, st, now); d != nil {
 				return nil, nil
 			}
 		}
 		if d = st.decide(r, before, now); last != nil {
 			d.Seq = last.Seq + 1
+		}
+		if st.Policy != nil {
+			d.grounds = st.Policy.Policy.Rules.Explain(r.Match, q.call)
 		}
 		body, err := store.Marshal(d, nil)
 		return []store.Event{{Type: DecisionType, SessionID: session, Source: r.Agent, Links: []objects.ID{r.Entry}, Time: now, Body: body}}, err

@@ -6,7 +6,6 @@ import (
 	"time"
 
 	"github.com/dsmlog/dsm/internal/base/fault"
-	"github.com/dsmlog/dsm/internal/base/input"
 	"github.com/dsmlog/dsm/internal/base/jsonx"
 	"github.com/dsmlog/dsm/internal/engine/store"
 	"github.com/dsmlog/dsm/internal/format/journal"
@@ -14,75 +13,30 @@ import (
 	"github.com/dsmlog/dsm/objects"
 )
 
-// MaxPolicy is the size of the largest policy, in bytes.
-const MaxPolicy = 64 << 10
+// Policy is an owner's rules for their agents.
+type Policy = rule.Policy
 
-// Policy is an owner's rules for their agents. In each list, * is any text. An
-// absent allow-list allows everything, and an empty one nothing.
-type Policy struct {
-	Agents           []string `json:"agents"`
-	AllowedTypes     []string `json:"allowed_types,omitzero"`
-	AllowedActions   []string `json:"allowed_actions,omitzero"`
-	ForbiddenActions []string `json:"forbidden_actions,omitzero"`
-	// ApprovalRequired lists types and actions.
-	ApprovalRequired []string   `json:"approval_required,omitzero"`
-	MinTrust         float64    `json:"min_trust_score"`
-	TrustBaseline    float64    `json:"trust_baseline"`
-	CrossAI          bool       `json:"cross_ai"`
-	RateLimit        *rateLimit `json:"rate_limit,omitzero"`
-}
-
-type rateLimit struct {
-	Calls   int64 `json:"calls"`
-	Seconds int64 `json:"seconds"`
-}
-
-func (l *rateLimit) window() time.Duration { return time.Duration(l.Seconds) * time.Second }
-
-const (
-	defaultMinTrust = 0.3
-	defaultBaseline = 0.5
-	longestWindow   = 366 * 24 * 60 * 60
-)
-
-// ParsePolicy reads a policy as its owner wrote it, and fills in the defaults.
+// ParsePolicy reads a policy that is to be put in force.
 func ParsePolicy(text []byte) (*Policy, error) {
-	p := &Policy{MinTrust: defaultMinTrust, TrustBaseline: defaultBaseline}
-	if err := input.Decode(text, p); err != nil {
+	file, err := rule.Parse(text)
+	if err != nil {
 		return nil, err
+	} else if file.Engine != "dsm" {
+		return nil, fault.Invalid(`a file with an "engine" is Daryl's, and serves only an audit`)
 	}
-	for _, name := range []string{"min_trust_score", "trust_baseline"} {
-		if string(jsonx.Member(text, name)) == "null" { // which decodes as 0
-			return nil, fault.Invalid("%q must be a number: leave it out for the default", name)
-		}
-	}
-	return p, p.check()
+	return &file.Policy, file.Check()
 }
 
-func (p *Policy) check() error {
-	switch l := p.RateLimit; {
-	case len(p.Agents) == 0:
-		return fault.Invalid(`"agents" must list at least one agent, or "*" for all of the owner's`)
-	case p.MinTrust < 0 || p.MinTrust > 1 || p.TrustBaseline < 0 || p.TrustBaseline > 1:
-		return fault.Invalid(`"min_trust_score" and "trust_baseline" must be from 0 to 1`)
-	case l != nil && (l.Calls < 1 || l.Seconds < 1 || l.Seconds > longestWindow):
-		return fault.Invalid(`"rate_limit" needs "calls" of 1 or more, and "seconds" from 1 to %d`, longestWindow)
-	}
-	return rule.CheckNames(p.Agents, p.AllowedTypes, p.AllowedActions, p.ForbiddenActions, p.ApprovalRequired)
+func (r *Request) needsApproval(p *Policy) bool {
+	return p.Actions().Holds(r.Type, r.action()) || p.Rules.Effect(r.Match) == rule.Ask
 }
 
-func (p *Policy) actions() rule.Actions {
-	return rule.Actions{Allowed: p.AllowedActions, Forbidden: p.ForbiddenActions, Held: p.ApprovalRequired}
-}
-
-func (p *Policy) needsApproval(r *Request) bool { return p.actions().Holds(r.Type, r.action()) }
-
-func (p *Policy) forbids(a rule.Action) bool { return p.actions().Objection(a) != "" }
+func (r *Request) isForbidden(p *Policy) bool { return p.Actions().Objection(r.action()) != "" }
 
 // turnsOnOtherNames reports whether the policy would treat a request otherwise by its action's name alone.
-func (p *Policy) turnsOnOtherNames(r Request) bool {
+func (r *Request) turnsOnOtherNames(p *Policy) bool {
 	plain := r.plain()
-	return r != plain && (p.forbids(r.action()) != p.forbids(plain.action()) || p.needsApproval(&r) != p.needsApproval(&plain))
+	return *r != plain && (r.isForbidden(p) != plain.isForbidden(p) || r.needsApproval(p) != plain.needsApproval(p))
 }
 
 // PolicyEntry is a policy in force, and the entry of the rules that set it.
@@ -133,7 +87,7 @@ func (p *policySet) apply(r *Rules, entry *objects.Record, signer journal.Key) e
 	if p.Policy == nil {
 		return fault.Invalid("the record holds no policy")
 	}
-	if err := p.Policy.check(); err != nil {
+	if err := p.Policy.Check(); err != nil {
 		return err
 	}
 	r.policies[p.Owner] = &PolicyEntry{ID: entry.ID, Owner: p.Owner, Time: entry.Time, Policy: p.Policy}

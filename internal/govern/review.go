@@ -29,7 +29,8 @@ type ReviewReport struct {
 	Pending int           `json:"pending"`
 	// Undecided counts registered agents' intents that no decision names, less those that never ran.
 	Undecided int `json:"undecided"`
-	// Unchecked counts the entries decided on that were erased, pruned or cut off on the record.
+	// Unchecked counts the entries decided on that were erased, pruned or cut off on the record,
+	// and those whose stored arguments cannot show whether a rule was applied rightly.
 	Unchecked int       `json:"unchecked"`
 	Findings  []Finding `json:"findings"`
 }
@@ -188,7 +189,7 @@ func (v *review) compare(j *judged, entry *objects.Record) {
 	if j.seen = true; entry.Erased {
 		v.Unchecked++
 	} else if !j.Call.IsZero() {
-		content := append(slices.Clip(jsonx.Sorted(entry.Content)), hookText(entry.Metadata, "cwd")+"\n"+proxiedServer(entry.Metadata)...)
+		content := append(slices.Clip(substanceOf(entry)), hookText(entry.Metadata, "cwd")+"\n"+proxiedServer(entry.Metadata)...)
 		for _, blob := range entry.Blobs {
 			content = append(slices.Clip(content), blob.ID[:]...)
 		}
@@ -196,6 +197,33 @@ func (v *review) compare(j *judged, entry *objects.Record) {
 	}
 	if !v.rules.Describes(&j.Request, entry) || v.rules.overlooksNames(j.Decision, entry) {
 		v.Findings = append(v.Findings, j.finding("decision_mismatch", "it describes another agent, type, action, tool, program or model than %s@%d has", entry.Shard, entry.Seq))
+	} else if !entry.Erased {
+		v.compareRule(j, entry)
+	}
+}
+
+// substanceOf returns what an approval of an entry binds.
+func substanceOf(entry *objects.Record) []byte {
+	if name := actionOf(entry); shape.KindOfTool(name) != shape.OtherTool {
+		return append(jsonx.Verbatim(name), jsonx.Sorted(rule.Substance(name, argsOf(entry), entry.Metadata))...)
+	}
+	return jsonx.Sorted(entry.Content)
+}
+
+// compareRule matches the stored arguments again. A recorder may have seen more than it
+// stored, so only a decision that is milder than they call for is a finding.
+func (v *review) compareRule(j *judged, entry *objects.Record) {
+	policy := v.rules.marked[j.Policy]
+	if policy == nil || len(policy.Rules) == 0 || entry.Type != shape.TypeIntent {
+		return
+	}
+	call := recordedCall(entry)
+	again := policy.Rules.Match(call)
+	switch effect := policy.Rules.Effect(again); {
+	case !call.Partial && (effect == rule.Deny && j.Verdict != Deny || effect == rule.Ask && j.Reason == permitted):
+		v.Findings = append(v.Findings, j.finding("decision_mismatch", "it says %s of %s@%d, and %s", j.Verdict, entry.Shard, entry.Seq, policy.Rules.Explain(again, call)))
+	case again != j.Match || again.Unsure && call.Partial:
+		v.Unchecked++
 	}
 }
 
@@ -229,7 +257,7 @@ func (r *Rules) overlooksNames(d *Decision, entry *objects.Record) bool {
 		return false
 	}
 	whole.setAction(recordedAction(entry))
-	return policy.turnsOnOtherNames(whole)
+	return whole.turnsOnOtherNames(policy)
 }
 
 func (v *review) finish(verdicts map[string]*verdict.Shard) {

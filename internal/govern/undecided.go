@@ -10,6 +10,7 @@ import (
 	"github.com/dsmlog/dsm/internal/base/jsonx"
 	"github.com/dsmlog/dsm/internal/engine/store"
 	"github.com/dsmlog/dsm/internal/format/shape"
+	"github.com/dsmlog/dsm/internal/govern/rule"
 	"github.com/dsmlog/dsm/objects"
 )
 
@@ -61,15 +62,20 @@ func (u *undecided) unstopped() bool {
 // wouldStop returns the rule that denies or holds an intent, or "". It leaves out the
 // trust score and the rate limit, which count decisions.
 func (r *Rules) wouldStop(agent string, intent *objects.Record) Reason {
-	if !r.binds(agent) {
+	if !r.Binds(agent) {
 		return ""
 	}
 	st, d := r.standing(agent), &Decision{Trust: 1, Request: Request{Agent: agent, Type: intent.Type, Model: modelOf(intent.Metadata)}}
 	d.setAction(recordedAction(intent))
+	if call := recordedCall(intent); !intent.Erased {
+		if d.Match = st.match(call); d.Unsure && call.Partial { // the recorder may have seen that it does not match
+			d.Match = rule.Match{}
+		}
+	}
 	switch reason := st.objection(d); {
 	case reason == unreadableAction && intent.Erased:
 		return ""
-	case reason == "" && st.Policy.Policy.needsApproval(&d.Request):
+	case reason == "" && d.needsApproval(st.Policy.Policy):
 		return approvalRequired
 	default:
 		return reason

@@ -8,9 +8,9 @@ import (
 	"time"
 
 	"github.com/dsmlog/dsm/internal/agent/record"
+	"github.com/dsmlog/dsm/internal/agent/redact"
 	"github.com/dsmlog/dsm/internal/agent/trail"
 	"github.com/dsmlog/dsm/internal/base/fault"
-	"github.com/dsmlog/dsm/internal/base/jsonx"
 	"github.com/dsmlog/dsm/internal/engine/verify"
 	"github.com/dsmlog/dsm/internal/engine/view"
 	"github.com/dsmlog/dsm/internal/format/journal"
@@ -69,7 +69,7 @@ type Shard struct {
 	Actions  int        `json:"actions_checked"`
 	Sessions int        `json:"sessions_checked"`
 	// Unchecked counts the entries whose content the rules could not see: erased or pruned
-	// ones, and intents with no readable action.
+	// ones, intents with no readable action, and those that a rule may or may not deny.
 	Unchecked   uint64 `json:"unchecked"`
 	Truncations int    `json:"truncations"`
 	// Lost counts the events that gaps say were never recorded.
@@ -77,6 +77,9 @@ type Shard struct {
 	Count      int               `json:"violation_count"`
 	Violations []Violation       `json:"violations"`
 	Findings   []verdict.Finding `json:"findings"`
+	// Asked are the calls that the policy would hold for approval, which is no violation.
+	AskedCount int         `json:"asked_count,omitzero"`
+	Asked      []Violation `json:"asked,omitempty"`
 
 	period Period
 	// begun says that an entry of the period was seen.
@@ -92,9 +95,12 @@ type session struct {
 	actions int
 	// counted and reported say that it is among the shard's Sessions and Violations.
 	counted, reported bool
+	// source is that of its start, if started.
+	source  string
+	started bool
 }
 
-// Violation is an entry that breaks a rule, which is named by its key in a plain policy file.
+// Violation is an entry that breaks a rule, which is named by its key in a plain policy file or by its number.
 type Violation struct {
 	Entry   objects.ID `json:"entry_id"`
 	Seq     uint64     `json:"seq"`
@@ -180,7 +186,7 @@ func waitingFor(r verify.Source, shards []string, period Period) (int, error) {
 	return backlog.Events + backlog.Lost, nil
 }
 
-func (s *Shard) take(entry *objects.Record, r *rules, broken *trail.Actions[listing]) {
+func (s *Shard) take(entry *objects.Record, r *rule.Checks, broken *trail.Actions[listing]) {
 	if l := broken.Answered(entry); l != nil {
 		for i := l.from; i < l.to; i++ {
 			l.shard.Violations[i].Outcome = shape.ParseResult(entry.Content).Outcome
@@ -188,10 +194,12 @@ func (s *Shard) take(entry *objects.Record, r *rules, broken *trail.Actions[list
 	}
 	var action string
 	listed := len(s.Violations)
+	about := func(key, detail string) Violation {
+		return Violation{Entry: entry.ID, Seq: entry.Seq, Time: entry.Time, Rule: key, Detail: detail, Action: fmt.Sprintf("%.256s", action), Session: entry.SessionID}
+	}
 	violate := func(key, format string, args ...any) {
 		if s.Count++; s.Count <= maxListed {
-			s.Violations = append(s.Violations, Violation{Entry: entry.ID, Seq: entry.Seq, Time: entry.Time,
-				Rule: key, Detail: fmt.Sprintf(format, args...), Action: fmt.Sprintf("%.256s", action), Session: entry.SessionID})
+			s.Violations = append(s.Violations, about(key, fmt.Sprintf(format, args...)))
 		}
 	}
 	if entry.Type == shape.TypeGap {
@@ -220,22 +228,26 @@ func (s *Shard) take(entry *objects.Record, r *rules, broken *trail.Actions[list
 	// Labels outlive an erasure, so the rules on sources and counts still apply.
 	switch entry.Type {
 	case shape.TypeStart:
-		if !rule.Allows(r.AllowedSources, entry.Source) {
+		if session.source, session.started = entry.Source, true; !rule.Allows(r.AllowedSources, entry.Source) {
 			violate("allowed_sources", "the source %q is not allowed", entry.Source)
 		}
 	case shape.TypeIntent:
-		action = rule.ActionName(entry.Content)
-		switch named := rule.ActionOf(action, jsonx.Member(entry.Content, "args"), entry.Metadata); {
+		call := rule.RecordedCall(entry.Content, entry.Metadata, redact.Mark)
+		switch action = call.Name; {
 		case entry.Erased:
-		case action == "" && r.AllowedActions == nil && len(r.ForbiddenActions) > 0:
+		case action == "" && r.AllowedActions == nil && len(r.ForbiddenActions)+len(r.Rules) > 0:
 			s.Unchecked++
 		default:
 			s.Actions++
-			if list := (rule.Actions{Allowed: r.AllowedActions, Forbidden: r.ForbiddenActions}).Objection(named); list == rule.Forbidden {
-				violate(list, "the action %.256q is forbidden%s", action, named.Remark())
-			} else if list != "" {
-				violate(list, "the action %.256q is not allowed%s", action, named.Remark())
+			if ruling := r.Judge(call); ruling.Effect == rule.Deny {
+				violate(ruling.Rule, "%s", ruling.Detail)
+			} else if ruling.Effect == rule.Ask {
+				s.ask(about(ruling.Rule, ruling.Detail), r.Rules.MayDeny(call))
 			}
+		}
+		// A session's start answers for the actions that name no other source.
+		if answered := session.started && (entry.Source == "" || entry.Source == session.source); !answered && !rule.Allows(r.AllowedSources, entry.Source) {
+			violate("allowed_sources", "the source %q is not allowed", entry.Source)
 		}
 		if r.MaxActions != nil && session.actions > *r.MaxActions && !session.reported {
 			session.reported = true
@@ -247,13 +259,23 @@ func (s *Shard) take(entry *objects.Record, r *rules, broken *trail.Actions[list
 	}
 }
 
+// ask lists a call that would be held. If it may have been a denied one, the trail cannot be called compliant.
+func (s *Shard) ask(call Violation, mayBeDenied bool) {
+	if s.AskedCount++; s.AskedCount <= maxListed {
+		s.Asked = append(s.Asked, call)
+	}
+	if mayBeDenied {
+		s.Unchecked++
+	}
+}
+
 // listing is where an intent's violations are in its shard's.
 type listing struct {
 	shard    *Shard
 	from, to int
 }
 
-func (s *Shard) conclude(v *verdict.Shard, r *rules) {
+func (s *Shard) conclude(v *verdict.Shard, r *rule.Checks) {
 	s.Total, s.Tip, s.Truncations, s.Findings = v.Total, v.Tip, v.Truncations, append([]verdict.Finding{}, v.Findings...)
 	for _, cut := range v.Cuts {
 		if !s.period.covers(cut.Time) { // what it cut off is older still
@@ -274,6 +296,7 @@ func (s *Shard) conclude(v *verdict.Shard, r *rules) {
 		// An entry that does not stand is no evidence against anyone.
 		listed := len(s.Violations)
 		s.Violations = slices.DeleteFunc(s.Violations, func(violation Violation) bool { return !v.Stands(violation.Seq) })
+		s.Asked = slices.DeleteFunc(s.Asked, func(call Violation) bool { return !v.Stands(call.Seq) })
 		s.Status, s.Count = string(v.Status), s.Count-listed+len(s.Violations)
 	case s.Count > 0:
 		s.Status = ViolationsFound

@@ -8,13 +8,14 @@ import (
 	"testing"
 
 	"github.com/dsmlog/dsm/internal/base/fault"
+	"github.com/dsmlog/dsm/internal/govern/rule"
 	"github.com/dsmlog/dsm/internal/testkit/storetest"
 	"github.com/dsmlog/dsm/keys"
 )
 
 func TestEveryChangeToASavedReportShows(t *testing.T) {
 	key, saved := keys.Generate(), new(bytes.Buffer)
-	report := &Report{Status: ViolationsFound, Policy: &Policy{Rules: rules{AllowedActions: []string{}}}, Shards: []*Shard{{ID: "work", Count: 1}}}
+	report := &Report{Status: ViolationsFound, Policy: &Policy{Rules: rule.Checks{AllowedActions: []string{}}}, Shards: []*Shard{{ID: "work", Count: 1}}}
 	storetest.Check(t, report.Sign(saved, key))
 	read := func(text []byte) *Report {
 		signed, err := ParseSigned(text)
@@ -39,7 +40,8 @@ func TestEveryChangeToASavedReportShows(t *testing.T) {
 }
 
 func FuzzParsePolicy(f *testing.F) {
-	for _, seed := range []string{`{"allowed_actions":["a"]}`, `{"engine":"opa","rules":{"max_actions":-1}}`, `{"engine":"inkog","rules":{"limits":[]}}`, `{"engine":5}`} {
+	for _, seed := range []string{`{"allowed_actions":["a"]}`, `{"engine":"opa","rules":{"max_actions":-1}}`, `{"engine":"inkog","rules":{"limits":[]}}`, `{"engine":5}`,
+		`{"rules":[{"effect":"ask","command":["a -b"],"args":{"n":{"above":1},"p":"*"}},] /* c */}`} {
 		f.Add([]byte(seed))
 	}
 	f.Fuzz(func(t *testing.T, text []byte) {

@@ -1,5 +1,5 @@
-// Package rule is the one evaluator of what a policy says of names. Enforcement, review
-// and audit all ask it, so whatever changes here changes the meaning of stored decisions.
+// Package rule reads a policy and is the one evaluator of what it says of a call. Enforcement,
+// review, audit and "policy test" all ask it, so a change here changes the meaning of stored decisions.
 package rule
 
 import (

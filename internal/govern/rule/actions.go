@@ -37,8 +37,8 @@ func (l Actions) Holds(entryType string, a Action) bool {
 	return stops(l.Held, entryType) || a.Name != "" && a.stoppedBy(l.Held)
 }
 
-// CheckNames refuses a name that looks like a rule and would match nothing.
-func CheckNames(lists ...[]string) error {
+// checkNames refuses a name that looks like a rule and would match nothing.
+func checkNames(lists ...[]string) error {
 	for _, pattern := range slices.Concat(lists...) {
 		if pattern == "" || pattern != strings.TrimSpace(pattern) {
 			return fault.Invalid("the name %q is empty, or starts or ends with white space", pattern)

@@ -26,6 +26,9 @@ func Audit(w io.Writer, p Palette, report *audit.Report) {
 			}
 			Remark(w, p, "violation", fmt.Sprintf("%s %s@%d %s: %s", v.Entry.Short(), s.ID, v.Seq, v.Rule, v.Detail))
 		}
+		for _, v := range s.Asked {
+			Remark(w, p, "asked", fmt.Sprintf("%s %s@%d %s: %s", v.Entry.Short(), s.ID, v.Seq, v.Rule, v.Detail))
+		}
 		printFindings(s.Findings)
 		StatusField(w, p, "status", s.Status)
 		fmt.Fprintln(w)

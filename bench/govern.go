@@ -5,6 +5,7 @@ import (
 	"cmp"
 	"fmt"
 	"os"
+	"strings"
 )
 
 func init() { register(suite{name: "govern", title: "Governance", run: runGovern}) }
@@ -49,5 +50,28 @@ func runGovern(e *env, t *table) error {
 	work, without := "`dsm hook` under a policy, whole process, at "+commas(e.n)+" entries", took(times[0]).of("without")
 	t.add(work, took(times[1]), without, atMost(1.5))
 	t.add("The same, after "+commas(decided)+" decisions", took(times[2]), without, atMost(1.5))
+	if err := os.WriteFile(policy, manyRules(200), 0o600); err != nil {
+		return err
+	} else if err := os.WriteFile(event, []byte(shellEvent), 0o600); err != nil {
+		return err
+	} else if _, err := e.run(r.dsm("policy", "set", policy)); err != nil {
+		return err
+	}
+	if times, err = medians(processRounds, hook(), hook("--as", "new")); err != nil {
+		return err
+	}
+	t.add("`dsm hook` on a pipeline under 200 rules", took(times[1]), took(times[0]).of("with no policy"), atMost(1.3))
 	return discard(r.dir)
+}
+
+const shellEvent = `{"hook_event_name":"PreToolUse","session_id":"s","tool_name":"Bash","tool_input":{"command":"git log --oneline -n 20 | grep -v Merge | head -5 2>/dev/null"}}`
+
+// manyRules returns a policy of which each rule has to be tried on shellEvent, and none matches.
+func manyRules(n int) []byte {
+	conditions := []string{`"command":["git task-%d --force*","git task-%[1]d -f"]`, `"command":"tool-%d apply"`, `"writes":"*/secrets-%d/*"`, `"args":{"target":"prod-%d"}`}
+	rules := make([]string, n)
+	for i := range rules {
+		rules[i] = fmt.Sprintf(`{"effect":"deny",`+conditions[i%len(conditions)]+`,"reason":"not without a review"}`, i)
+	}
+	return []byte(`{"agents":["*"],"rules":[` + strings.Join(rules, ",") + `]}`)
 }

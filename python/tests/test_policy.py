@@ -39,6 +39,17 @@ def test_a_policy_binds_a_recorder_that_is_running(repo, clerk):
     repo.run("policy", "verify")
 
 
+def test_rules_see_the_arguments_of_a_function(repo, clerk):
+    rules = '[{"effect":"deny","args":{"amount":{"above":500}},"reason":"too much"}]'
+    repo.run("policy", "set", "-", stdin=f'{{"agents":["*"],"rules":{rules}}}')
+    refund = clerk.tool(name="refund")(lambda amount=600: amount)
+    assert refund(5) == 5
+    for args in ((900,), ()):
+        with pytest.raises(dsm.Denied, match=r"rule 1 .* too much"):
+            refund(*args)
+    repo.run("policy", "verify", "--complete")
+
+
 def test_a_call_that_goes_on_is_decided(repo, clerk):
     asked = clerk._call("refund", {"n": 1})
     asked._write_intent(None)

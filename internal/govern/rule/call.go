@@ -108,7 +108,9 @@ func (c *Call) commands() *shell.Script {
 	}
 	c.script = new(shell.Script)
 	given := [][]byte{c.args}
-	if c.runs {
+	if c.absent {
+		c.add(shell.Script{Doubt: "the command is not in the entry"})
+	} else if c.runs {
 		given = c.find("argv")
 	} else if bytes.HasPrefix(c.args, []byte("{")) {
 		given = slices.Concat(c.find("command"), c.find("cmd"), c.find("chars"), c.find("script"))

@@ -157,7 +157,7 @@ func TestLongAndDeepCommandsAreAsked(t *testing.T) {
 	const n = shell.MaxScript / 8
 	for _, command := range []string{
 		strings.Repeat("a", shell.MaxScript+1), strings.Repeat("env ", n), strings.Repeat("eval ", n), strings.Repeat("env --a ", n) + "$x",
-		strings.Repeat("( ", 4*n), strings.Repeat("$(", 4*n), strings.Repeat("{a,b}", n), strings.Repeat("{a,b}", 200), strings.Repeat("[a]", n),
+		strings.Repeat("( ", 4*n), strings.Repeat("(", 8*n), strings.Repeat("$(", 4*n), strings.Repeat("{a,b}", n), strings.Repeat("{a,b}", 200), strings.Repeat("[a]", n),
 	} {
 		if got := verdictOn(zapRule, command); got != Ask {
 			t.Errorf("%.20q…: %s", command, got)

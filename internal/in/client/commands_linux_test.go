@@ -187,6 +187,15 @@ func TestTokensAreTheCollectorsUsers(t *testing.T) {
 	s.owner.Sh("dsm fsck")
 }
 
+func TestTheCollectorsRulesSeeCommandsAndPaths(t *testing.T) {
+	s := newSite(t)
+	s.owner.Sh(`dsm identity register bot; echo '{"agents":["*"],"rules":[{"effect":"deny","command":"echo ` + secret[:6] + `*"},{"effect":"deny","writes":"/etc/*"}]}' | dsm policy set -`)
+	s.fails(125, "dsm run --strict -- sh -c 'true | echo "+secret+"'", "rule 1 of the policy denies")
+	s.fails(2, `dsm hook --agent claude <<<'{"hook_event_name":"PreToolUse","session_id":"s","cwd":"/w","tool_name":"Write","tool_input":{"file_path":"../etc/motd"}}'`, "rule 2")
+	s.user.Sh("dsm run -- echo hello")
+	s.owner.Sh("dsm policy verify")
+}
+
 func TestThePolicyIsTheCollectors(t *testing.T) {
 	s := newSite(t)
 	s.fails(125, "dsm run --policy -- touch made", "denied")

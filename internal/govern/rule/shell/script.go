@@ -4,6 +4,8 @@ package shell
 
 import (
 	"cmp"
+	"errors"
+	"runtime"
 	"slices"
 	"strings"
 
@@ -90,7 +92,7 @@ func (r *reader) script(text string) {
 	r.rehomed = r.rehomed || strings.Count(text, "HOME") > strings.Count(text, "$HOME")+strings.Count(text, "${HOME}")+strings.Count(text, "_HOME")
 	// What comes before a mistake still runs.
 	var stmts []*syntax.Stmt
-	for stmt, err := range syntax.NewParser().StmtsSeq(strings.NewReader(text)) {
+	for stmt, err := range syntax.NewParser().StmtsSeq(shallow{strings.NewReader(text)}) {
 		if err != nil {
 			r.doubt("the command cannot be parsed")
 		} else {
@@ -100,6 +102,18 @@ func (r *reader) script(text string) {
 	for _, stmt := range stmts {
 		r.walk(stmt)
 	}
+}
+
+// shallow fails a parser that has gone too deep. It recurses without a limit of its own,
+// and a stack that overflows ends the process.
+type shallow struct{ text *strings.Reader }
+
+func (s shallow) Read(p []byte) (int, error) {
+	const maxFrames = 4000
+	if runtime.Callers(maxFrames, make([]uintptr, 1)) > 0 {
+		return 0, errors.New("too deeply nested")
+	}
+	return s.text.Read(p)
 }
 
 func (r *reader) walk(root syntax.Node) {

@@ -9,6 +9,7 @@ import (
 	"github.com/dsmlog/dsm/internal/base/fault"
 	"github.com/dsmlog/dsm/internal/cli"
 	"github.com/dsmlog/dsm/internal/engine/store"
+	"github.com/dsmlog/dsm/internal/govern"
 	"github.com/dsmlog/dsm/internal/in/hook"
 	"github.com/dsmlog/dsm/internal/in/hook/install"
 )
@@ -21,7 +22,7 @@ type hookCmd struct {
 
 type hookRecordCmd struct {
 	recorderFlags
-	Agent  string `placeholder:"AGENT" help:"The agent to assume where the event does not show which sent it."`
+	Agent  string `placeholder:"AGENT" help:"The agent to assume where the event does not show which sent it. If it is registered here, its key signs."`
 	Source string `placeholder:"NAME" help:"Who or what acted. Default: the agent's name."`
 
 	IfPresent bool `help:"Do nothing where there is no trail. A global install passes this."`
@@ -65,6 +66,7 @@ func (c *hookRecordCmd) Run(e *env) (err error) {
 			if e.DataDir = payload.FindTrail(e.DataDir); e.DataDir == "" && c.IfPresent {
 				return nil
 			}
+			c.signAs(e, agent)
 		}
 		recorder, err := c.recorder(e, func(err error) { troubled = true; e.PrintError(err) })
 		// Asked even after an error, so that a mistyped flag lets nothing past a policy.
@@ -82,6 +84,13 @@ func (c *hookRecordCmd) Run(e *env) (err error) {
 	return cli.ExitCode(replyToHook(e.Env, payload, decision, troubled))
 }
 
+// signAs picks the agent's own key, in a trail that has one for it.
+func (c *hookRecordCmd) signAs(e *env, agent install.Agent) {
+	if c.As == "" && agent.Name != "" && e.DataDir != "" {
+		c.As = govern.OwnSigner(e.DataDir, e.recorderOptions(""), agent.Name, c.Shard)
+	}
+}
+
 func (c *hookRecordCmd) catchUp(e *env) error {
 	agent, err := install.FindAgent(c.Agent)
 	if err != nil {
@@ -91,6 +100,7 @@ func (c *hookRecordCmd) catchUp(e *env) error {
 		if e.DataDir, err = store.Discover(e.DataDir); err != nil {
 			return err
 		}
+		c.signAs(e, agent)
 	}
 	code := cli.ExitOK
 	recorder, err := c.recorder(e, func(err error) { code = cli.ExitFailed; e.PrintError(err) })

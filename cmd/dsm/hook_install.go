@@ -83,7 +83,7 @@ func (c *hookInstallCmd) Run(e *env) error {
 		}
 	} else {
 		if !c.Global || e.DataDir != "" || os.Getenv("DSM_DATA_DIR") != "" {
-			if trail, err = e.openAs(""); err != nil {
+			if trail, err = e.openAs(c.As); err != nil {
 				return err
 			}
 			recording.Trail = trail.Dir()
@@ -101,23 +101,24 @@ func (c *hookInstallCmd) Run(e *env) error {
 	if err := c.carryOut(e, plan); err != nil || trail == nil {
 		return err
 	}
-	if r, err := govern.Load(e.Context(), trail); err == nil && (c.Policy || r.Binds(c.As)) {
-		e.warnOfExposure(r.Exposure(trail, c.As))
+	signer := cmp.Or(c.As, at.Agent.Name)
+	if r, err := govern.Load(e.Context(), trail); err == nil && (c.Policy || r.Binds(signer)) {
+		e.warnOfExposure(r.Exposure(trail, signer))
 	}
 	return nil
 }
 
-// adopt has the hook sign as an agent of its own, unless the user has chosen another signer.
+// adopt gives the agent an identity of its own, unless the user has chosen a signer.
 func (c *hookInstallCmd) adopt(e *env, trail *store.Store, agent install.Agent) {
-	if c.As != "" && c.As != agent.Name {
+	if c.As != "" {
 		return
 	}
 	name, err := govern.Adopt(e.Context(), trail, agent.Name, c.Shard, c.DryRun)
 	if err != nil {
 		e.Notef("warning: %s has no identity of its own, so no policy will bind it: %s", agent.Title, text.Line(err.Error()))
-		return
+	} else if name != agent.Name { // the hook finds that one by itself
+		c.As = name
 	}
-	c.As = cmp.Or(c.As, name)
 }
 
 type hookUninstallCmd struct{ settingsFlags }

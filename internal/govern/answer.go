@@ -9,8 +9,11 @@ import (
 	"time"
 
 	"github.com/dsmlog/dsm/internal/base/fault"
+	"github.com/dsmlog/dsm/internal/base/jsonx"
+	"github.com/dsmlog/dsm/internal/engine/chain"
 	"github.com/dsmlog/dsm/internal/engine/store"
 	"github.com/dsmlog/dsm/internal/format/journal"
+	"github.com/dsmlog/dsm/internal/format/shape"
 	"github.com/dsmlog/dsm/internal/govern/rule"
 	"github.com/dsmlog/dsm/objects"
 )
@@ -155,8 +158,25 @@ func (h *Held) fill(s *store.Store) error {
 	for _, blob := range entry.Blobs {
 		h.Attachments = append(h.Attachments, blob.ID)
 	}
+	// A call that went on may have been held with other arguments than it began with.
+	for later, err := range s.Log(entry.Shard, chain.Query{From: entry.Seq + 1, Until: h.Time, Types: goingOn()}) {
+		if err != nil {
+			return err
+		} else if len(later.Links) == 0 || later.Links[0] != h.Entry {
+			continue
+		}
+		for _, args := range [][]byte{jsonx.Member(later.Metadata, "args"), argsOf(later)} {
+			if args != nil {
+				h.Args = slices.Clone(rule.Substance(h.Action, args, later.Metadata))
+				h.Content = shape.Intent{Action: h.Action, Args: args}.Content()
+			}
+		}
+	}
 	return nil
 }
+
+// goingOn returns the types of the entries with which a call runs again under its first intent.
+func goingOn() []string { return []string{"resume", "retry"} }
 
 // Waiting returns the unanswered requests of an owner's active agents, or of
 // everyone's if owner is "", oldest first. One agent's damage must not hide the

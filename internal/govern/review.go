@@ -3,6 +3,7 @@ package govern
 import (
 	"cmp"
 	"context"
+	"fmt"
 	"maps"
 	"slices"
 	"strings"
@@ -117,6 +118,10 @@ type judged struct {
 	seen bool
 	// content is the hash of what was asked, where an approval was needed and the body remains.
 	content objects.ID
+	// milder says how the stored arguments call for more than it did, if they do.
+	milder string
+	// wentOn means that the call was resumed or retried, and then judged by the arguments that it had by then.
+	wentOn bool
 }
 
 func (j *judged) finding(code, format string, args ...any) Finding {
@@ -144,6 +149,8 @@ func (v *review) takeEntry(entry *objects.Record) error {
 		v.compare(j, entry)
 	}
 	switch {
+	case slices.Contains(goingOn(), entry.Type) && len(entry.Links) > 0 && v.judged[entry.Links[0]] != nil:
+		v.judged[entry.Links[0]].wentOn = true
 	case entry.Type == shape.TypeResult:
 		v.takeResult(entry)
 	case entry.Type == shape.TypeIntent && v.rules.identities[agent] != nil:
@@ -221,7 +228,7 @@ func (v *review) compareRule(j *judged, entry *objects.Record) {
 	again := policy.Rules.Match(call)
 	switch effect := policy.Rules.Effect(again); {
 	case !call.Partial && (effect == rule.Deny && j.Verdict != Deny || effect == rule.Ask && j.Reason == permitted):
-		v.Findings = append(v.Findings, j.finding("decision_mismatch", "it says %s of %s@%d, and %s", j.Verdict, entry.Shard, entry.Seq, policy.Rules.Explain(again, call)))
+		j.milder = fmt.Sprintf("it says %s of %s@%d, and %s", j.Verdict, entry.Shard, entry.Seq, policy.Rules.Explain(again, call))
 	case again != j.Match || again.Unsure && call.Partial:
 		v.Unchecked++
 	}
@@ -275,6 +282,10 @@ func (v *review) finish(verdicts map[string]*verdict.Shard) {
 			v.Unchecked++
 		case !j.seen:
 			v.Findings = append(v.Findings, j.finding("entry_missing", "the entry that it decides on, %s, is not in %q", j.Entry, j.Shard))
+		case j.milder != "" && j.wentOn:
+			v.Unchecked++
+		case j.milder != "":
+			v.Findings = append(v.Findings, j.finding("decision_mismatch", "%s", j.milder))
 		case j.Reason == approved && shown != nil && !shown.content.IsZero() && !j.content.IsZero() && shown.content != j.content:
 			v.Findings = append(v.Findings, j.finding("approval_misused", "the owner approved %s, and %s asks for something else", shown.Entry.Short(), j.Entry.Short()))
 		}

@@ -45,6 +45,29 @@ func Adopt(ctx context.Context, s *store.Store, name, shard string, dryRun bool)
 	return agent, err
 }
 
+// OwnSigner returns name if that agent's recorder should sign as it without being told to:
+// the agent is registered in dir and its key is here, or a policy is known to bind it. Else it returns "".
+func OwnSigner(dir string, options store.Options, name, shard string) string {
+	if noteFor(dir, name, shard).exists() { // a repository or a key that is away must not set it free
+		return name
+	}
+	options.Agent = name
+	s, err := store.Open(dir, options)
+	if err != nil {
+		return ""
+	}
+	defer s.Close()
+	if key, _, err := signerOf(s, shard); err == nil {
+		state, err := s.Reader().SoundJournal()
+		if err != nil {
+			return ""
+		} else if known, _ := state.Key(key.Public()); known.Role == journal.Writer && known.Covers(DecisionsPrefix+name) {
+			return name
+		}
+	}
+	return ""
+}
+
 func signsAsAdmin(s *store.Store) bool {
 	state, err := s.Reader().SoundJournal()
 	if err != nil {

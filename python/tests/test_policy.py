@@ -50,6 +50,23 @@ def test_rules_see_the_arguments_of_a_function(repo, clerk):
     repo.run("policy", "verify", "--complete")
 
 
+def test_a_call_that_goes_on_is_judged_and_shown_as_it_then_is(repo, clerk):
+    rules = '[{"effect":"ask","args":{"n":{"above":500}}}]'
+    repo.run("policy", "set", "-", stdin=f'{{"agents":["*"],"rules":{rules}}}')
+
+    def edit(before, after):
+        asked = clerk._call("refund", {"n": before})
+        asked._write_intent(None)
+        asked.end(None, "paused")
+        clerk._call("refund", {"n": after})._resume(asked.intent)
+
+    edit(800, 2)
+    with pytest.raises(dsm.Denied, match="holding"):
+        edit(1, 900)
+    assert '{"n":900}' in repo.run("policy", "pending")
+    repo.run("policy", "verify")
+
+
 def test_a_call_that_goes_on_is_decided(repo, clerk):
     asked = clerk._call("refund", {"n": 1})
     asked._write_intent(None)

@@ -1,18 +1,25 @@
 package install
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
+
+	"github.com/dsmlog/dsm/internal/engine/view"
 )
 
 // Unbound warns of each hook that records the project into a trail and will not stop
-// what a policy denies. binds says whether one binds a signer.
-func (p *Project) Unbound(trail string, binds func(signer string) bool) (lines []string) {
+// what a policy denies. own gives the signer of a hook that names none, and binds says
+// whether a policy binds a signer.
+func (p *Project) Unbound(trail string, own func(agent, shard string) string, binds func(signer string) bool) (lines []string) {
 	p = p.At(p.Root)
 	for _, a := range agents {
 		hooks, _ := p.Hooks(a) // the agent cannot read such a file either
 		for _, hook := range hooks {
 			signer, why := hook.Flag("--as"), ""
+			if agent := hook.Flag("--agent"); signer == "" && agent != "" {
+				signer = own(agent, cmp.Or(hook.Flag("--shard"), view.SessionShard))
+			}
 			switch {
 			case hook.Flag("--server") != "" || !SameFile(p.Trail(hook), trail):
 				continue
@@ -28,7 +35,9 @@ func (p *Project) Unbound(trail string, binds func(signer string) bool) (lines [
 			mend := a.InstallLine(false, slices.DeleteFunc(hook.RecordingFlags(), func(flag string) bool {
 				return flag == "--watch" || flag == "--as="+signer && !binds(signer)
 			})...)
-			if hook.Global {
+			if hook.Global && signer == "" {
+				mend = "dsm identity register " + a.Name
+			} else if hook.Global {
 				mend += " && dsm hook uninstall " + a.Name + " --global"
 			}
 			lines = append(lines, fmt.Sprintf("warning: the policy does not stop %s, whose hook in %s %s", a.Title, Shown(hook.Path), why), "hint: bind it with: "+mend)

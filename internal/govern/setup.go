@@ -41,7 +41,9 @@ func Adopt(ctx context.Context, s *store.Store, name, shard string, dryRun bool)
 	if dryRun || known != nil && (known.Revoked || len(e.Shards) == 0) {
 		return agent, nil
 	}
-	_, err = Register(ctx, s, e)
+	if _, err = Register(ctx, s, e); err == nil {
+		OwnSigner(s.Dir(), s.Options, agent, shard) // which is remembered, in case the first event meets an outage
+	}
 	return agent, err
 }
 
@@ -51,21 +53,38 @@ func OwnSigner(dir string, options store.Options, name, shard string) string {
 	if noteFor(dir, name, shard).exists() { // a repository or a key that is away must not set it free
 		return name
 	}
+	// Each signer has a spool of its own, so the answer must hold through an outage.
+	note := noteFor(dir, name+" unasked in "+shard, shard)
+	remembered := note.exists()
 	options.Agent = name
-	s, err := store.Open(dir, options)
-	if err != nil {
+	own := isOwnSigner(dir, options, shard, remembered)
+	if own != remembered {
+		note.set(own)
+	}
+	if !own {
 		return ""
 	}
-	defer s.Close()
-	if key, _, err := signerOf(s, shard); err == nil {
-		state, err := s.Reader().SoundJournal()
-		if err != nil {
-			return ""
-		} else if known, _ := state.Key(key.Public()); known.Role == journal.Writer && known.Covers(DecisionsPrefix+name) {
-			return name
-		}
+	return name
+}
+
+func isOwnSigner(dir string, options store.Options, shard string, remembered bool) bool {
+	s, err := store.Open(dir, options)
+	if err != nil {
+		return remembered
 	}
-	return ""
+	defer s.Close()
+	state, err := s.Reader().SoundJournal()
+	if err != nil {
+		return remembered
+	}
+	registered := slices.ContainsFunc(state.Keys, func(k journal.Key) bool {
+		return k.Agent == options.Agent && k.Role == journal.Writer && k.Status == journal.Active && k.Covers(DecisionsPrefix+k.Agent)
+	})
+	if !registered || remembered {
+		return registered
+	}
+	_, _, err = signerOf(s, shard)
+	return err == nil
 }
 
 func signsAsAdmin(s *store.Store) bool {

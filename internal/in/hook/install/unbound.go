@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/dsmlog/dsm/internal/base/disk"
 	"github.com/dsmlog/dsm/internal/engine/view"
 )
 
@@ -21,7 +22,7 @@ func (p *Project) Unbound(trail string, own func(agent, shard string) string, bi
 				signer = own(agent, cmp.Or(hook.Flag("--shard"), view.SessionShard))
 			}
 			switch {
-			case hook.Flag("--server") != "" || !SameFile(p.Trail(hook), trail):
+			case hook.Flag("--server") != "" || !disk.SameFile(p.Trail(hook), trail):
 				continue
 			case signer == "":
 				why = "does not sign as an agent"

@@ -29,6 +29,7 @@ const (
 const (
 	InPrunedShard      PlaceKind = "pruned_shard"
 	InDamage           PlaceKind = "damage"
+	InTornStart        PlaceKind = "torn_start"
 	InOpaqueBody       PlaceKind = "opaque_body"
 	InOpaqueAttachment PlaceKind = "opaque_attachment"
 )
@@ -56,6 +57,8 @@ func (k PlaceKind) Describe() string {
 		return "the damaged part of a shard"
 	case InKeptQuarantine:
 		return "quarantined data that a hold keeps"
+	case InTornStart:
+		return "the unfinished first write to a shard"
 	case InOpaqueBody:
 		return "bodies with data that is not text"
 	case InOpaqueAttachment:
@@ -112,6 +115,8 @@ func (e *Erasure) shortfall() error {
 		case InOpaqueBody, InOpaqueAttachment, InUnfinished: // the last has its own error
 		case InPrunedShard:
 			return err.WithHint("name it with --archive PATH, and erase again")
+		case InTornStart:
+			return err.WithHint("give the shard an entry with: dsm append %s TEXT; then erase again", p.Shard)
 		case InDamage:
 			return err.WithHint("see what to mend with: dsm verify; then erase again")
 		case InKeptEntry, InKeptQuarantine:

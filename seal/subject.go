@@ -7,6 +7,7 @@ import (
 	"encoding/base64"
 	"errors"
 	"hash/maphash"
+	"path"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -162,11 +163,23 @@ func (p *planner) reach(ctx context.Context, sealed []archive.Lifecycle, name st
 	sc, err := source.ScopeOf(p.state, name)
 	switch {
 	case errors.Is(err, fault.ErrNotFound):
-		return shard, nil
+		return shard, p.noteTornStart(name)
 	case err == nil && !objects.Reserved(name):
 		_, err = p.shard(name)
 	}
 	return searched{source, sc}, err
+}
+
+// noteTornStart tells of the bytes that a shard has whose first write never finished.
+// No erasure can be journaled in it until it has an entry.
+func (p *planner) noteTornStart(name string) error {
+	note := func(_ string, size int64) error {
+		if size > 0 {
+			p.unsearched.add(Place{Kind: InTornStart, Shard: name})
+		}
+		return nil
+	}
+	return errors.Join(disk.Walk(p.s.Files.FS, chain.PackDir(name), note), disk.Walk(p.s.Files.FS, path.Join(chain.QuarantineDir, name), note))
 }
 
 // each yields what a query picks, with the erasures of today's journal. It notes damage and goes on.

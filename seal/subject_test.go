@@ -10,6 +10,7 @@ import (
 
 	"github.com/klauspost/compress/zstd"
 
+	"github.com/dsmlog/dsm/internal/base/disk"
 	"github.com/dsmlog/dsm/internal/base/fault"
 	"github.com/dsmlog/dsm/internal/engine/mirror"
 	"github.com/dsmlog/dsm/internal/engine/store"
@@ -91,6 +92,22 @@ func TestDamageInOneShardIsToldAndStopsNoOther(t *testing.T) {
 	e, err := seal.Erase(t.Context(), (*repo.Repo)(l.Store), bySubject)
 	if err == nil || e == nil || e.Bodies != 1 || len(e.Unsearched) != 1 || e.Unsearched[0].Kind != seal.InDamage {
 		t.Fatalf("%+v, %v", e, err)
+	}
+}
+
+func TestATornFirstWriteIsToldAndGoesOnceItsShardExists(t *testing.T) {
+	l := enginetest.NewRig(t)
+	other := enginetest.NewRig(t)
+	other.Add("s", "whole")
+	emptyPin, _, _ := bytes.Cut(other.FS.Files()["pins/s"], []byte("\n"))
+	l.Ok(errors.Join(disk.WriteFile(l.FS, "pins/s", append(emptyPin, '\n')), disk.WriteFile(l.FS, enginetest.OpenPack, []byte(address))))
+	e, err := seal.Erase(t.Context(), (*repo.Repo)(l.Store), bySubject)
+	if err == nil || e == nil || len(e.Unsearched) != 1 || e.Unsearched[0].Kind != seal.InTornStart {
+		t.Fatalf("%+v, %v", e, err)
+	}
+	l.Add("s", "first")
+	if l.Ok(enginetest.Erase(l.Store, bySubject)); len(l.FilesHolding(address, false)) > 0 {
+		t.Error("the torn bytes are left")
 	}
 }
 

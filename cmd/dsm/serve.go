@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/dsmlog/dsm/anchor"
+	"github.com/dsmlog/dsm/internal/agent/redact"
 	"github.com/dsmlog/dsm/internal/base/fault"
 	"github.com/dsmlog/dsm/internal/base/text"
 	"github.com/dsmlog/dsm/internal/cli"
@@ -23,6 +24,9 @@ type serveCmd struct {
 	Plaintext        bool     `help:"Listen beyond loopback with no TLS, behind a proxy or in a network that encrypts."`
 	MaxRequest       uint     `default:"32" placeholder:"MIB" help:"The largest request, before and after decompression."`
 	SessionAttribute []string `placeholder:"NAME" help:"An OpenTelemetry attribute that names the session. Repeatable."`
+
+	OTLPRedact    []string `name:"otlp-redact" placeholder:"REGEXP" help:"In spans and log records, also redact what this matches, or its groups if it has any. Repeatable."`
+	OTLPRedactKey []string `name:"otlp-redact-key" placeholder:"NAME" help:"There, also redact the values under this name. Repeatable."`
 
 	CheckpointEvery time.Duration `placeholder:"DURATION" help:"Make a checkpoint so often. It takes an anchor's or an admin's key."`
 	WitnessPolicy   *string       `placeholder:"FILE" help:"Have this policy's witnesses cosign each one."`
@@ -44,6 +48,10 @@ func (c *serveCmd) Run(e *env) error {
 	if err != nil {
 		return err
 	}
+	redactor, err := redact.New(redact.Rules{Keys: c.OTLPRedactKey, Patterns: c.OTLPRedact})
+	if err != nil {
+		return err
+	}
 	log, options := slog.New(slog.NewJSONHandler(e.Stderr, nil)), e.storeOptions(c.As)
 	options.Notify = func(note string) { log.Warn("note", "text", note) }
 	s, err := e.openWith(options)
@@ -52,7 +60,7 @@ func (c *serveCmd) Run(e *env) error {
 	}
 	server, err := collector.Listen(e.Context(), s, collector.Options{
 		Listen: c.Listen, Open: c.Open, CertFile: c.TLSCert, KeyFile: c.TLSKey, Plaintext: c.Plaintext,
-		MaxBytes: int(c.MaxRequest) << 20, SessionKeys: c.SessionAttribute, Schedule: schedule, Log: log,
+		MaxBytes: int(c.MaxRequest) << 20, SessionKeys: c.SessionAttribute, Redactor: redactor, Schedule: schedule, Log: log,
 	})
 	if err != nil {
 		return err

@@ -17,6 +17,7 @@ import (
 	"time"
 
 	"github.com/dsmlog/dsm/internal/agent/record"
+	"github.com/dsmlog/dsm/internal/agent/redact"
 	"github.com/dsmlog/dsm/internal/base/fault"
 	"github.com/dsmlog/dsm/internal/engine/store"
 	"github.com/dsmlog/dsm/internal/engine/view"
@@ -53,8 +54,9 @@ type Options struct {
 	MaxBytes int
 	// Timeout is how long a request may take to arrive. The default is 30 seconds.
 	Timeout time.Duration
-	// SessionKeys are as in [otlp.Options].
+	// SessionKeys and Redactor are as in [otlp.Options].
 	SessionKeys []string
+	Redactor    redact.Redactor
 	Schedule    Schedule
 	Log         *slog.Logger
 
@@ -90,7 +92,7 @@ func Listen(ctx context.Context, home *store.Store, options Options) (_ *Server,
 	s := &Server{
 		options: options, log: cmp.Or(options.Log, slog.New(slog.DiscardHandler)), agents: map[string]*agent{}, lanes: map[string]*lane{},
 		budget:   budget{limits: cmp.Or(options.limits, defaultLimits)},
-		receiver: otlp.NewReceiver(otlp.Options{MaxBytes: options.MaxBytes, SessionKeys: options.SessionKeys}),
+		receiver: otlp.NewReceiver(otlp.Options{MaxBytes: options.MaxBytes, SessionKeys: options.SessionKeys, Redactor: options.Redactor}),
 	}
 	defer func() {
 		if err != nil {

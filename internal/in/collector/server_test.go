@@ -11,6 +11,7 @@ import (
 	"sync"
 	"testing"
 
+	"github.com/dsmlog/dsm/internal/agent/redact"
 	"github.com/dsmlog/dsm/internal/engine/chain"
 	"github.com/dsmlog/dsm/internal/in/collector"
 	"github.com/dsmlog/dsm/internal/testkit/collectortest"
@@ -135,6 +136,19 @@ func span(id int, args string) string {
 
 func (r rig) trace(token, body string, headers ...string) collectortest.Reply {
 	return r.Do("POST", "/v1/traces", token, strings.NewReader(body), append(headers, "Content-Type", "application/json")...)
+}
+
+func TestSpansAreRedactedByTheOperatorsRules(t *testing.T) {
+	redactor, err := redact.New(redact.Rules{Keys: []string{"iban"}, Patterns: []string{`C-\d{6}`}})
+	storetest.Check(t, err)
+	r := start(t, collector.Options{Redactor: redactor})
+	if got := r.trace(r.Token, span(1, `{"iban":"XX12 3456","note":"order 7 of C-123456"}`)); got.Status != 200 {
+		t.Fatal(got)
+	}
+	stored := string(r.Records()[0].RawBody)
+	if strings.Contains(stored, "3456") || !strings.Contains(stored, "order 7 of") {
+		t.Errorf("the intent is %s", stored)
+	}
 }
 
 func TestEachAgentSignsItsOwnEntries(t *testing.T) {

@@ -34,6 +34,12 @@ type Author struct {
 	seq   uint64
 }
 
+// AuthorOf returns what a change says of itself. [Explain] adds the rest.
+func AuthorOf(change *objects.Record) Author {
+	intent, _ := shape.CauseOf(change)
+	return Author{Entry: change.ID, Intent: intent, Time: change.Time, Session: change.SessionID, Source: change.Source, shard: change.Shard, seq: change.Seq}
+}
+
 // Line is a line of the file, without its end.
 type Line struct {
 	// Number counts from 1.
@@ -69,7 +75,11 @@ func Lines(ctx context.Context, r verify.Source, f File, only Range, doubts *vie
 		lines = lines[:min(len(lines), only.Last)]
 	}
 	lines = lines[min(len(lines), max(only.First-1, 0)):]
-	return lines, h.explain(ctx, lines)
+	authors := make([]*Author, len(lines))
+	for i, line := range lines {
+		authors[i] = line.Author
+	}
+	return lines, Explain(ctx, r, authors, doubts)
 }
 
 // attribute takes the changes oldest first.

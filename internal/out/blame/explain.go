@@ -9,6 +9,7 @@ import (
 	"github.com/dsmlog/dsm/internal/base/jsonx"
 	"github.com/dsmlog/dsm/internal/base/parallel"
 	"github.com/dsmlog/dsm/internal/engine/chain"
+	"github.com/dsmlog/dsm/internal/engine/verify"
 	"github.com/dsmlog/dsm/internal/engine/view"
 	"github.com/dsmlog/dsm/internal/format/shape"
 	"github.com/dsmlog/dsm/objects"
@@ -20,13 +21,13 @@ const turnReach = 1 << 17
 // sessionWeight is about the memory that reading one session takes.
 const sessionWeight = 2 << 20
 
-// explain gives the lines' authors their model and prompt.
-func (h history) explain(ctx context.Context, lines []Line) error {
+// Explain gives each author that is not nil its model and prompt.
+func Explain(ctx context.Context, r verify.Source, all []*Author, doubts *view.Doubts) error {
 	type place struct{ shard, session string }
 	var order []place
 	authors, seen := map[place][]*Author{}, map[*Author]bool{nil: true}
-	for _, line := range lines {
-		if a := line.Author; !seen[a] && a.Session != "" {
+	for _, a := range all {
+		if !seen[a] && a.Session != "" {
 			at := place{a.shard, a.Session}
 			if len(authors[at]) == 0 {
 				order = append(order, at)
@@ -39,11 +40,11 @@ func (h history) explain(ctx context.Context, lines []Line) error {
 		err    error
 	}
 	explain := func(at place) (o outcome) {
-		o.err = history{reader: h.reader, doubts: &o.doubts}.explainSession(ctx, authors[at])
+		o.err = history{reader: r, doubts: &o.doubts}.explainSession(ctx, authors[at])
 		return o
 	}
 	for o := range parallel.Map(slices.Values(order), func(place) int { return sessionWeight }, explain) {
-		if h.doubts.Join(o.doubts); o.err != nil {
+		if doubts.Join(o.doubts); o.err != nil {
 			return o.err
 		}
 	}

@@ -70,8 +70,7 @@ func (h history) changes(ctx context.Context, paths []string) (changes []*change
 			return nil, err
 		}
 		if c, ok := shape.ParseFileChange(r); ok && c.Unseen == "" {
-			intent, _ := shape.CauseOf(r)
-			changes = append(changes, &change{c, Author{Entry: r.ID, Intent: intent, Time: r.Time, Session: r.SessionID, Source: r.Source, shard: r.Shard, seq: r.Seq}})
+			changes = append(changes, &change{c, AuthorOf(r)})
 		}
 	}
 	return changes, nil

@@ -75,6 +75,9 @@ func (p *Assessment) Mark(s *Step) {
 	for e := range s.Entries() {
 		p.MarkEntry(e)
 	}
+	if s.Absent == withheld && s.Title == erasedAction {
+		s.Title = "(withheld action)"
+	}
 	if n := len(s.Results); n > 0 && s.Results[n-1].Absent != "" {
 		s.Outcome = "result " + s.Results[n-1].Absent
 	}
@@ -90,6 +93,17 @@ func (p *Assessment) MarkEntry(e *Entry) {
 	} else if p.Verdict.Bundle != nil && !e.Doubtful {
 		e.Absent = withheld
 	}
+}
+
+// Absence says why some entries have no content: a bundle withholds what it is not about.
+func (p *Assessment) Absence() string {
+	switch n := sumsOf(p.Verdict); {
+	case n.withheld == 0:
+		return erased
+	case n.erased == 0:
+		return withheld
+	}
+	return erased + " or " + withheld
 }
 
 // known reports whether the signer is the one under which this user has written to the trail.

@@ -78,6 +78,9 @@ func (h *History) Add(r *objects.Record) {
 	}
 }
 
+// Removals counts the erasures and truncations, each of which outdates what was drawn before it.
+func (h *History) Removals() int { return len(h.erasures) + len(h.cutters) }
+
 // Signer names the holder of a key, which is in hex.
 func (h *History) Signer(key string) string {
 	public, err := keys.ParsePublic(key)

@@ -60,9 +60,14 @@ func (s *Step) Trouble() string {
 	}
 	said := s.Results[len(s.Results)-1].Gist()
 	if said.Form != Failure {
-		return said.Line()
+		return unwrapped(said.Line())
 	}
-	return strings.Trim(s.Exit+": "+said.LastLines(), ": ")
+	return strings.Trim(s.Exit+": "+unwrapped(said.LastLines()), ": ")
+}
+
+// unwrapped drops the tags in which Claude Code hands an error to its model. The step's body keeps them.
+func unwrapped(line string) string {
+	return strings.TrimSuffix(strings.TrimPrefix(line, "<tool_use_error>"), "</tool_use_error>")
 }
 
 // Summary draws what a closed row shows after its time.
@@ -118,7 +123,7 @@ func TimeBars(steps []*Step) {
 			if s.Began.Before(first) {
 				first = s.Began
 			}
-			if s.Ended.After(last) && s.Type != shape.TypeEnd { // a session may idle for hours before it ends
+			if s.Ended.After(last) && s.Type != shape.TypeEnd && s.Type != shape.TypeStart { // a session may idle for hours before it ends or is resumed
 				last = s.Ended
 			}
 		}

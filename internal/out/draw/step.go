@@ -31,6 +31,9 @@ const (
 	unchosen = "not in this report"
 )
 
+// erasedAction titles an intent that has no body.
+const erasedAction = "(erased action)"
+
 // Entry is what a page shows of a record.
 type Entry struct {
 	ID    objects.ID
@@ -137,7 +140,7 @@ var kinds = [...]struct {
 func Title(r *objects.Record, g trail.Gist) string {
 	switch {
 	case r.Type == shape.TypeIntent && r.Erased:
-		return "(erased action)"
+		return erasedAction
 	case r.Type == shape.TypeIntent && g.Kind == trail.Other:
 		return "(unnamed action)"
 	case g.Kind == trail.Reply:

@@ -32,7 +32,7 @@ func TestInChromium(t *testing.T) {
 		b.Want(`[...document.querySelectorAll("a")].filter(a => !document.getElementById(decodeURIComponent(a.hash.slice(1)))).length`, 0)
 		b.Resize(380, 800, 1)
 		b.Want(`document.documentElement.scrollWidth`, 380)
-		b.Want(inView+`.filter(row => row.matches(".step")).every(row => row.querySelector("b").getBoundingClientRect().right <= row.querySelector(".what").getBoundingClientRect().right + 1)`, true)
+		b.Want(inView+`.filter(row => row.matches(".step")).every(row => row.querySelector("b").getBoundingClientRect().right <= (row.querySelector(".what").getClientRects()[0] ?? row.getBoundingClientRect()).right + 1)`, true)
 		b.Resize(1040, 800, 1)
 		b.Call("Emulation.setEmulatedMedia", object{"features": []object{{"name": "prefers-color-scheme", "value": "dark"}}}, nil)
 		b.Want(`getComputedStyle(document.documentElement).backgroundColor`, "rgb(16, 19, 24)")

@@ -11,6 +11,7 @@ import (
 	"github.com/dsmlog/dsm/internal/format/shape"
 	"github.com/dsmlog/dsm/internal/testkit/agenttest"
 	"github.com/dsmlog/dsm/internal/testkit/browsertest"
+	"github.com/dsmlog/dsm/internal/testkit/enginetest"
 	"github.com/dsmlog/dsm/internal/testkit/storetest"
 	"github.com/dsmlog/dsm/internal/testkit/testenv"
 	"github.com/dsmlog/dsm/objects"
@@ -74,6 +75,7 @@ func TestInChromium(t *testing.T) {
 		b.Visit("about:blank")
 	})
 	b.Run("live, then altered", testLive)
+	b.Run("erased while open", testErased)
 	b.Run("markup", testMarkup)
 	for _, agent := range agenttest.All {
 		b.Run(agent.Name, func(t *testing.T, b *browsertest.Browser) {
@@ -117,6 +119,18 @@ func testLive(t *testing.T, b *browsertest.Browser) {
 	b.Click("#strip a", "Show where")
 	shows(b, ".break", "The record breaks at sessions@31")
 	b.Visit("about:blank")
+}
+
+func testErased(t *testing.T, b *browsertest.Browser) {
+	s := newSite(t)
+	for _, page := range []string{"sessions", "session?id=s-1"} {
+		prompt := s.add(shape.TypePrompt, "regretted")
+		b.Visit(s.URL() + page)
+		shows(b, "main", "regretted")
+		b.Loading(func() { enginetest.EraseRev(t, s.writer, prompt.String()) })
+		b.Want(`document.documentElement.outerHTML.includes("regretted")`, false)
+		b.Visit("about:blank")
+	}
 }
 
 func testMarkup(t *testing.T, b *browsertest.Browser) {

@@ -103,7 +103,24 @@ func (q *request) rows(list []found) ([]*row, error) {
 	return rows, err
 }
 
-// addTrouble finds what a failed action's result says, where that comes cheap.
+// addTroubles is addTrouble for each action that went wrong, as far as few entries must be read for it.
+func (q *request) addTroubles(rows []*row) {
+	left, read := uint64(20_000), map[*trail.Session]bool{}
+	for _, r := range rows {
+		s := q.findSession(q.ctx, q.atlas.home(r.Session), r.Shard)
+		if s == nil || r.Type != shape.TypeIntent || r.Class < draw.Paused {
+			continue
+		}
+		if !read[s] && s.Entries <= left {
+			left, read[s] = left-s.Entries, true
+		}
+		if read[s] {
+			q.addTrouble(r)
+		}
+	}
+}
+
+// addTrouble finds what a failed action's result says.
 func (q *request) addTrouble(r *row) {
 	session := q.findSession(q.ctx, q.atlas.home(r.Session), r.Shard)
 	if session == nil {
@@ -184,5 +201,6 @@ func (q *request) listed(wanted func(*trail.Fact) bool) ([]*row, pager, error) {
 	}
 	shown, pager := paged(q, list.sorted(), list.total)
 	rows, err := q.rows(shown)
+	q.addTroubles(rows)
 	return rows, pager, err
 }

@@ -60,13 +60,19 @@ type filePage struct {
 	*request
 	Path string
 	// Changes are the latest ones, and Count counts all.
-	Changes []*row
+	Changes []*fileChange
 	Count   int
 	// Runs are the file's lines, if its text is at hand, and FromDisk says where that is from.
 	Runs      []*run
 	FromDisk  bool
 	MoreLines int
 	Doubtful  bool
+}
+
+// fileChange is a change, with what led to it.
+type fileChange struct {
+	*draw.Step
+	Author blame.Author
 }
 
 // run is neighbouring lines of one author.
@@ -90,20 +96,19 @@ func (q *request) file() (screen, error) {
 		s := draw.Pen{Limit: stepLimit, Linked: true}.Step(r, trail.GistOf(r))
 		q.Mark(s)
 		told.add(r, p.Path)
-		p.Changes, p.Count, p.Doubtful = append(p.Changes[max(len(p.Changes)-perPage+1, 0):], &row{Step: s, Href: link("step", "id", s.Place())}), p.Count+1, p.Doubtful || s.Doubtful
+		p.Changes, p.Count, p.Doubtful = append(p.Changes[max(len(p.Changes)-perPage+1, 0):], &fileChange{s, blame.AuthorOf(r)}), p.Count+1, p.Doubtful || s.Doubtful
 	}
 	if p.Count == 0 {
 		return screen{}, fault.NotFound("no change to %.200q is recorded", p.Path)
 	}
 	slices.Reverse(p.Changes)
-	var sessions []*trail.Session
-	for _, change := range p.Changes {
-		if s := q.findSession(q.ctx, q.atlas.home(change.Session), change.Shard); s != nil {
-			sessions = append(sessions, s)
-			defer func() { change.In = s.Title }() // once it has one
+	var authors []*blame.Author
+	for _, c := range p.Changes {
+		if !c.Doubtful {
+			authors = append(authors, &c.Author)
 		}
 	}
-	err := errors.Join(q.entitle(sessions), p.blame(&told))
+	err := errors.Join(blame.Explain(q.ctx, q.source, authors, new(view.Doubts)), p.blame(&told))
 	return screen{template: "file", title: p.Path, data: p}, err
 }
 

@@ -146,6 +146,7 @@
       if (row.parentNode !== steps || row.previousElementSibling !== before) before ? before.after(row) : steps.prepend(row);
       before = row;
     }
+    document.title = page.title;
     steps.dataset.live = page.querySelector("#steps").dataset.live;
     for (const part of ["#summary", "#end", "#rail"]) if (!$(part).contains(document.activeElement)) $(part).replaceWith(page.querySelector(part));
     const next = page.querySelector("#next");

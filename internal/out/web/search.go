@@ -84,8 +84,26 @@ func (q *request) named(words string) string {
 			return link("step", "id", words)
 		}
 	}
-	if strings.ContainsAny(words, "-0123456789") && q.findSession(q.ctx, words, "") != nil { // or it may be a word as well
-		return link("session", "id", words)
+	if id := q.sessionNamed(words); id != "" && strings.ContainsAny(words, "-0123456789") { // or it may be a word as well
+		return link("session", "id", id)
 	}
 	return ""
+}
+
+// sessionNamed returns the ID that the words are, or the only one that they start, or "".
+func (q *request) sessionNamed(words string) (found string) {
+	const shortestStart = 8
+	d, _ := q.directory(q.ctx) // whoever lists them says why not
+	if len(d.parts[words]) > 0 {
+		return words
+	}
+	for id := range d.parts {
+		if len(words) >= shortestStart && strings.HasPrefix(id, words) {
+			if found != "" {
+				return ""
+			}
+			found = id
+		}
+	}
+	return found
 }

@@ -133,6 +133,8 @@ type sessionRow struct {
 	// Billed has its cost, if there are prices.
 	Billed trail.Totals
 	Sound  bool
+	// Absence says why some of its entries have no content.
+	Absence string
 }
 
 // Took is how long it ran.
@@ -152,7 +154,7 @@ func (q *request) sessionRows(sessions []*trail.Session) (rows []sessionRow, err
 	}
 	for _, s := range sessions {
 		_, sound := q.holesIn(s.ID)
-		rows = append(rows, sessionRow{s, q.sessionLink("session", s), all.bills[keyOf(s)], sound && s.Unverified == 0})
+		rows = append(rows, sessionRow{s, q.sessionLink("session", s), all.bills[keyOf(s)], sound && s.Unverified == 0, q.Absence()})
 	}
 	return rows, q.entitle(sessions)
 }

@@ -160,3 +160,42 @@ func TestShowsNoFileThatTheTrailDoesNotHold(t *testing.T) {
 		s.says("file?path="+url.QueryEscape(path), shape.NoDiffIgnored, "!PASSWORD")
 	}
 }
+
+func TestAChangeIsHeadedByItsOwnPrompt(t *testing.T) {
+	s := newSite(t)
+	s.add(shape.TypePrompt, "Look around.")
+	s.add(shape.TypePrompt, "Write it down.")
+	intent := s.add(shape.TypeIntent, shape.Intent{Action: "Write"}.Content())
+	s.add(shape.TypeFileChange, shape.FileChange{Path: "a", After: shape.FileVersion{Exists: true}, NoDiff: shape.NoDiffIgnored}.Content(), intent)
+	s.says("file?path=a", "Write it down.", "!Look around.")
+}
+
+func TestTheStartOfAnIDFindsItsSession(t *testing.T) {
+	s := newSite(t)
+	for _, s.session = range []string{"e44d61f3-5f03", "e44d61f3-77aa"} {
+		s.add(shape.TypePrompt, "hello")
+	}
+	s.says("search?q=e44d61f3-7", "Sessions / e44d61f3-77aa")
+	s.says("search?q=e44d61f3", "Results for")
+}
+
+func TestWhatABundleWithholdsIsNotCalledErased(t *testing.T) {
+	s := newSite(t)
+	for _, s.session = range []string{"s-1", "s-2"} {
+		s.add(shape.TypeIntent, shape.Intent{Action: "pay"}.Content())
+	}
+	var tar bytes.Buffer
+	must(bundle.Write(t.Context(), &tar, s.writer, report.Options{Session: "s-1"}))
+	name := filepath.Join(t.TempDir(), "b.tar")
+	storetest.Check(t, os.WriteFile(name, tar.Bytes(), 0o400))
+	b := serve(t, web.Options{Path: name})
+	b.says("", "1 entry withheld", "!rased")
+	b.says("session?id=s-2", "1 withheld", "!rased")
+}
+
+func TestAFailureLeadsWithItsReason(t *testing.T) {
+	s := newSite(t)
+	intent := s.add(shape.TypeIntent, shape.Intent{Action: "Edit"}.Content())
+	s.add(shape.TypeResult, shape.Result{Outcome: shape.ToolError, Value: []byte(`"<tool_use_error>No match</tool_use_error>"`)}.Content(), intent)
+	s.says("entries?outcome=failed", "Failed No match")
+}

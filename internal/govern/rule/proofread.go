@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"unicode"
 
 	"github.com/tailscale/hujson"
 
@@ -156,6 +157,9 @@ func typeMistake(name string) string {
 
 // patternMistake knows the notations that people bring from elsewhere.
 func patternMistake(pattern string) string {
+	if strings.ContainsFunc(pattern, func(r rune) bool { return !unicode.IsGraphic(r) && !unicode.IsSpace(r) && r != '\u200d' }) {
+		return "has a character that cannot be seen: type it again"
+	}
 	if strings.HasPrefix(pattern, "^") || strings.HasSuffix(pattern, "$") || strings.Contains(pattern, `\s`) && strings.ContainsAny(pattern, "+") ||
 		strings.Contains(pattern, `\.`) || strings.HasPrefix(pattern, ".*") && len(pattern) > 2 {
 		plain := strings.NewReplacer(".*", "*", ".+", "*", `\.`, ".", `\s+`, " ", `\s`, " ").Replace(strings.Trim(pattern, "^$"))

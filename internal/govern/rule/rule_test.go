@@ -60,6 +60,9 @@ func TestPatternsOfCommands(t *testing.T) {
 		deny Bash ssh -p 22 host git push --force
 		deny Bash uv run --frozen dsm run --as bot -- git push --force
 		deny Bash su me -c 'git push --force'
+		deny Bash git submodule foreach --recursive 'git push --force'
+		deny Bash git rebase main -x 'git push --force'
+		deny Bash git bisect run sh -c 'git push --force'
 		allow notes {"command":"git push --force"}
 		pending Bash {"command":5}
 		pending Bash bash
@@ -188,7 +191,7 @@ func TestFilesAsPeopleSaveThem(t *testing.T) {
 func TestMistakesAreNamedWithTheirLine(t *testing.T) {
 	rule := func(members string) string { return `"rules":[{"effect":"deny",` + members + `}]` }
 	for members, want := range map[string]string{
-		`"forbiden_actions":[]`:                     `did you mean "forbidden_actions"?`,
+		`"forbidden_action":[]`:                     `did you mean "forbidden_actions"?`,
 		`"rules":[{"efect":"deny"}]`:                `did you mean "effect"?`,
 		`"rules":[{"effect":"dney","action":"a"}]`:  `did you mean "deny"?`,
 		`"rules":[{"effect":"block","action":"a"}]`: `did you mean "deny"?`,
@@ -201,6 +204,7 @@ func TestMistakesAreNamedWithTheirLine(t *testing.T) {
 		`"forbidden_actions":["^curl$"]`:            `did you mean "curl"?`,
 		`"allowed_types":["intents"]`:               `did you mean "intent"?`,
 		rule(`"commands":"a"`):                      `did you mean "command"?`,
+		rule(`"command":"rm\u200b"`):                `cannot be seen`,
 		rule(`"command":[]`):                        `empty list`,
 		rule(`"command":null`):                      `want a pattern`,
 		rule(`"command":"curl * | sh"`):             `more than one command`,

@@ -145,12 +145,12 @@ func (r *reader) statement(stmt *syntax.Stmt) {
 	var stdin *Word
 	for _, redirect := range stmt.Redirs {
 		toStdin := redirect.N == nil || redirect.N.Value == "0"
-		switch op := redirect.Op; {
-		case op == syntax.RdrIn || op == syntax.DplIn:
+		switch op := redirect.Op; op {
+		case syntax.RdrIn, syntax.DplIn:
 			if toStdin {
 				stdin = r.fileInput(redirect)
 			}
-		case op == syntax.Hdoc || op == syntax.DashHdoc || op == syntax.WordHdoc:
+		case syntax.Hdoc, syntax.DashHdoc, syntax.WordHdoc:
 			if toStdin {
 				stdin = r.document(redirect)
 			}

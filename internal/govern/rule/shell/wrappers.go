@@ -104,6 +104,8 @@ func (r *reader) lookInside(c Command, stdin *Word) {
 	case "alias", "hash", "git":
 		if slices.ContainsFunc(c.Args, func(w Word) bool { return renames(c.Program, w.Text) }) {
 			r.doubt("the command gives another command a new name")
+		} else if c.Program == "git" {
+			r.git(c.Args)
 		}
 	case "find":
 		r.find(c.Args)
@@ -125,6 +127,31 @@ func (r *reader) lookInside(c Command, stdin *Word) {
 					r.script(join(command))
 				}
 			})
+		}
+	}
+}
+
+// git takes the commands that git runs for each submodule, commit or step.
+func (r *reader) git(args []Word) {
+	rebases := false
+	for i, arg := range args {
+		rest := args[i+1:]
+		switch script, attached := strings.CutPrefix(arg.Text, "--exec="); {
+		case arg.Text == "rebase":
+			rebases = true
+		case rebases && attached:
+			r.script(script)
+		case rebases && (arg.Text == "-x" || arg.Text == "--exec") && len(rest) > 0:
+			r.script(rest[0].Text)
+		case i > 0 && arg.Text == "run" && args[i-1].Text == "bisect":
+			r.run(rest, nil)
+			return
+		case i > 0 && arg.Text == "foreach" && slices.Contains([]string{"submodule", "--quiet", "-q"}, args[i-1].Text):
+			for len(rest) > 0 && strings.HasPrefix(rest[0].Text, "-") {
+				rest = rest[1:]
+			}
+			r.script(join(rest))
+			return
 		}
 	}
 }

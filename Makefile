@@ -16,7 +16,7 @@ COMMANDS ?= 100000
 PLATFORMS := linux/amd64 linux/arm64 darwin/amd64 darwin/arm64 windows/amd64
 
 # Under the race detector these interrupt a sample of operations. Without it, all.
-SWEPT :=  ./internal/engine/mirror ./internal/engine/upkeep ./internal/engine/verify ./internal/engine/view ./internal/engine/archive ./internal/testkit/crashfs ./internal/engine/store ./internal/format/witness
+SWEPT := $(addprefix ./internal/engine/,archive mirror store upkeep verify view) ./internal/format/witness ./internal/testkit/crashfs ./seal
 
 # The same flags for every build, so that they share the build cache.
 export GOFLAGS += -trimpath

@@ -50,6 +50,15 @@ func Adopt(ctx context.Context, s *store.Store, name, shard string, dryRun bool)
 // OwnSigner returns name if that agent's recorder should sign as it without being told to:
 // the agent is registered in dir and its key is here, or a policy is known to bind it. Else it returns "".
 func OwnSigner(dir string, options store.Options, name, shard string) string {
+	return ownSigner(dir, options, name, shard, true)
+}
+
+// PeekOwnSigner is [OwnSigner], and leaves no note of the answer.
+func PeekOwnSigner(dir, name, shard string) string {
+	return ownSigner(dir, store.Options{}, name, shard, false)
+}
+
+func ownSigner(dir string, options store.Options, name, shard string, remember bool) string {
 	if noteFor(dir, name, shard).exists() { // a repository or a key that is away must not set it free
 		return name
 	}
@@ -58,7 +67,7 @@ func OwnSigner(dir string, options store.Options, name, shard string) string {
 	remembered := note.exists()
 	options.Agent = name
 	own := isOwnSigner(dir, options, shard, remembered)
-	if own != remembered {
+	if remember && own != remembered {
 		note.set(own)
 	}
 	if !own {

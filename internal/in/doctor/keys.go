@@ -10,7 +10,9 @@ import (
 	"github.com/dsmlog/dsm/internal/base/fault"
 	"github.com/dsmlog/dsm/internal/base/text"
 	"github.com/dsmlog/dsm/internal/engine/store"
+	"github.com/dsmlog/dsm/internal/engine/view"
 	"github.com/dsmlog/dsm/internal/format/journal"
+	"github.com/dsmlog/dsm/internal/govern"
 )
 
 // checkKeys asks whether each hook can sign its shard. With no hook, any key will do.
@@ -31,7 +33,14 @@ func (x *exam) checkKeys() {
 	var uses []use
 	for _, a := range x.agents {
 		for _, hook := range a.hooks {
-			if u := (use{hook.Flag("--as"), x.stage(hook).Shard, isForeign(hook.Path)}); x.recordsHere(a, hook) && !slices.Contains(uses, u) {
+			if !x.recordsHere(a, hook) {
+				continue
+			}
+			u := use{hook.Flag("--as"), x.stage(hook).Shard, isForeign(hook.Path)}
+			if agent := hook.Flag("--agent"); u.agent == "" && agent != "" {
+				u.agent = govern.PeekOwnSigner(x.dir, agent, cmp.Or(hook.Flag("--shard"), view.SessionShard))
+			}
+			if !slices.Contains(uses, u) {
 				uses = append(uses, u)
 			}
 		}

@@ -78,7 +78,7 @@ func (p *Assessment) faults() (faults []*Fault) {
 		}
 		faults = append(faults, fault)
 	}
-	if len(p.Verdict.Findings) > 0 && !(p.Private && p.IsEmpty()) {
+	if len(p.Verdict.Findings) > 0 && (!p.Private || !p.IsEmpty()) {
 		add(new(verdict.Shard), p.Verdict.Findings)
 	}
 	for _, shard := range p.Verdict.AllShards() {

@@ -117,9 +117,10 @@ func nextToken(json string) string {
 		return json[:1]
 	}
 	for i := 1; i < len(json); i++ {
-		if json[i] == '\\' {
+		switch json[i] {
+		case '\\':
 			i++
-		} else if json[i] == '"' {
+		case '"':
 			return json[:i+1]
 		}
 	}

@@ -80,10 +80,11 @@ func (s *site) add(kind string, content any, links ...objects.ID) objects.ID {
 	return must(s.writer.Append("sessions", store.Event{Type: kind, SessionID: s.session, Source: s.session, Links: links, Body: must(store.Marshal(content, nil))}))[0]
 }
 
-func (s *site) get(page string) (*http.Response, string) {
-	answer := must(http.Get(s.URL() + page))
+func (s *site) get(page string) (http.Response, string) {
+	answer, err := http.Get(s.URL() + page)
+	storetest.Check(s.t, err)
 	defer answer.Body.Close()
-	return answer, string(must(io.ReadAll(answer.Body)))
+	return *answer, string(must(io.ReadAll(answer.Body)))
 }
 
 var tag, href = regexp.MustCompile(`<[^>]*>`), regexp.MustCompile(`<a [^>]*href="([^"#]+)`)

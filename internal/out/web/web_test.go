@@ -33,7 +33,8 @@ func TestLetsInOnlyWhoHasTheSecret(t *testing.T) {
 	} {
 		request := must(http.NewRequest(c.method, "http://"+own.Host+c.path, nil))
 		request.Host = c.host
-		answer := must(http.DefaultClient.Do(request))
+		answer, err := http.DefaultClient.Do(request)
+		storetest.Check(t, err)
 		if _ = answer.Body.Close(); answer.StatusCode != c.want || answer.Header.Get("Referrer-Policy") != "no-referrer" || len(answer.Cookies()) > 0 {
 			t.Errorf("%+v: %s %v", c, answer.Status, answer.Header)
 		}

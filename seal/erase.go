@@ -27,8 +27,8 @@ import (
 // Subjects, or those in Shard that pass every filter that is set.
 type EraseOptions struct {
 	Revs []string
-	// Subjects are looked for in every shard and attachment, in any letter case and common
-	// encoding. The results and file changes of an intent that has one go too. They are not recorded.
+	// Subjects are looked for as whole words in every shard and attachment, in any letter case and
+	// common encoding. The results and file changes of an intent that has one go too. They are not recorded.
 	Subjects []string
 	Shard    string
 	// Before picks entries with an earlier timestamp.
@@ -61,6 +61,8 @@ type Erasure struct {
 	// Remaining is what was picked and stays. Unsearched is what a search for subjects could not read.
 	Remaining  []Place `json:"remaining"`
 	Unsearched []Place `json:"unsearched"`
+	// Spared has a subject only within a longer word or address, which may be another's.
+	Spared []Place `json:"spared"`
 	// Subjects is how many there were.
 	Subjects int    `json:"subjects,omitempty"`
 	Reason   string `json:"reason,omitempty"`
@@ -74,7 +76,7 @@ const UnknownCopies = "mirrors until they apply the erasure, backups, bundles, e
 
 // Discreet returns a name for telling others of the erasure: itself, unless it holds a subject.
 func (e *Erasure) Discreet(name string) string {
-	if e.subject != nil && e.subject.Holds(name) {
+	if e.subject != nil && e.subject.Mentions(name) {
 		return "(withheld)"
 	}
 	return name
@@ -144,7 +146,7 @@ func Erase(ctx context.Context, r *repo.Repo, options EraseOptions) (*Erasure, e
 	if remains = errors.Join(remains, failed); remains != nil {
 		p.remaining.add(Place{Kind: InUnfinished})
 	}
-	e.Remaining, e.Unsearched = orEmpty(p.remaining), orEmpty(p.unsearched)
+	e.Remaining, e.Unsearched, e.Spared = orEmpty(p.remaining), orEmpty(p.unsearched), orEmpty(p.inWords)
 	if p.labelled > 0 {
 		remains = errors.Join(remains, fault.Refused("the text stays in a label (session, source or type) of %d of the entries, and a label cannot be erased", p.labelled).
 			WithHint("list them with: dsm log --session TEXT, or --source TEXT; and from now on give labels that name no one"))
@@ -155,7 +157,7 @@ func Erase(ctx context.Context, r *repo.Repo, options EraseOptions) (*Erasure, e
 func newErasure(dryRun bool) *Erasure {
 	return &Erasure{
 		Shards: []ShardErasure{}, Blobs: []objects.ID{}, KeptBlobs: []objects.ID{}, Remotes: []string{},
-		Remaining: []Place{}, Unsearched: []Place{}, DryRun: dryRun,
+		Remaining: []Place{}, Unsearched: []Place{}, Spared: []Place{}, DryRun: dryRun,
 	}
 }
 

@@ -28,7 +28,7 @@ func (sel *EraseOptions) checkReason(who *subject) error {
 	if err := needReason("an erasure", sel.Reason); err != nil {
 		return err
 	}
-	if who != nil && (who.Holds(sel.Reason) || slices.ContainsFunc(sel.Subjects, sel.reasonHashes)) ||
+	if who != nil && (who.Mentions(sel.Reason) || slices.ContainsFunc(sel.Subjects, sel.reasonHashes)) ||
 		reveals(sel.Reason, sel.Grep) || view.HoldsAddress(sel.Session) && reveals(sel.Reason, sel.Session) {
 		return fault.Invalid("the reason holds the text that is being erased, and a reason can never be erased").
 			WithHint("give one without it, such as a ticket's number")

@@ -34,6 +34,9 @@ const (
 	InOpaqueAttachment PlaceKind = "opaque_attachment"
 )
 
+// InLongerWord is what was spared.
+const InLongerWord PlaceKind = "longer_word"
+
 // Describe returns the kind in words.
 func (k PlaceKind) Describe() string {
 	switch k {
@@ -59,6 +62,8 @@ func (k PlaceKind) Describe() string {
 		return "quarantined data that a hold keeps"
 	case InTornStart:
 		return "the unfinished first write to a shard"
+	case InLongerWord:
+		return "entries that have the text only within a longer word or address"
 	case InOpaqueBody:
 		return "bodies with data that is not text"
 	case InOpaqueAttachment:

@@ -62,6 +62,8 @@ type planner struct {
 	options EraseOptions
 	// subject is nil unless the options have one.
 	subject *subject
+	// inWords has the entries with a subject only within a longer word.
+	inWords places
 	// archives are those in which pruned shards are searched. guards are by archive, or nil for the rest.
 	archives map[string]*archive.Archive
 	guards   map[*view.View]*store.Guard

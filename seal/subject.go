@@ -30,7 +30,7 @@ import (
 // once the attachments have been searched.
 type subject struct {
 	*spelling.Finder
-	// blobs has the attachments that hold the subject, or that could not be read.
+	// blobs has the attachments in which the subject is not plainly absent.
 	blobs map[objects.ID]spelling.Result
 	// clean has the hashes of labels that were searched in vain, since most come again.
 	clean [1 << 12]atomic.Uint64
@@ -42,25 +42,29 @@ func newSubject(texts []string) (*subject, error) {
 	return &subject{Finder: finder, blobs: map[objects.ID]spelling.Result{}, seed: maphash.MakeSeed()}, err
 }
 
-func (s *subject) inLabel(e *objects.Entry) bool {
+func (s *subject) inLabel(e *objects.Entry) (result spelling.Result) {
 	for _, label := range [...]string{e.SessionID, e.Source, e.Type} {
 		hash := maphash.String(s.seed, label)
 		if slot := &s.clean[hash%uint64(len(s.clean))]; slot.Load() != hash {
-			if s.Holds(label) {
-				return true
+			if in := s.Text([]byte(label)); in == spelling.Found || in == spelling.Embedded {
+				result = max(result, in)
+			} else {
+				slot.Store(hash)
 			}
-			slot.Store(hash)
 		}
 	}
-	return false
+	return result
 }
 
 // inBody leaves out the salt and the attachments' IDs, where digits could match by chance.
 func (s *subject) inBody(b *objects.Body) spelling.Result {
 	result := max(s.Text(b.Metadata), s.Text([]byte(b.Original)), s.Text([]byte(b.Aka)))
 	for _, blob := range b.Blobs {
-		if s.blobs[blob.ID] == spelling.Found || s.Holds(blob.Name) {
-			return spelling.Found
+		if in := s.blobs[blob.ID]; in != spelling.Unread { // which is listed by its ID
+			result = max(result, in)
+		}
+		if result = max(result, s.Text([]byte(blob.Name))); result == spelling.Found {
+			return result
 		}
 	}
 	if b.Encoding == objects.Base64 {
@@ -73,10 +77,7 @@ func (s *subject) inBody(b *objects.Body) spelling.Result {
 }
 
 func (s *subject) in(r *objects.Record) spelling.Result {
-	if s.inLabel(&r.Entry) {
-		return spelling.Found
-	}
-	return s.inBody(&r.Body)
+	return max(s.inLabel(&r.Entry), s.inBody(&r.Body))
 }
 
 // searchBlobs reads every stored attachment, also those that no entry attaches.
@@ -205,13 +206,13 @@ func (p *planner) each(ctx context.Context, shard searched, q *chain.Query, visi
 func (p *planner) searchShard(ctx context.Context, shard searched, intents map[objects.ID]string) error {
 	name := shard.scope.Shard
 	var mu sync.Mutex
-	var unread []uint64
+	passed := map[spelling.Result][]uint64{}
 	q := &chain.Query{Match: func(r *objects.Record) bool {
 		result := p.subject.in(r)
-		if result == spelling.Unread {
+		if result == spelling.Unread || result == spelling.Embedded {
 			mu.Lock()
 			defer mu.Unlock()
-			unread = append(unread, r.Seq)
+			passed[result] = append(passed[result], r.Seq)
 		}
 		return result == spelling.Found
 	}}
@@ -220,7 +221,7 @@ func (p *planner) searchShard(ctx context.Context, shard searched, intents map[o
 			p.remaining.addEntry(InReservedShard, name, r.Seq)
 			return nil
 		}
-		if p.subject.inLabel(&r.Entry) {
+		if p.subject.inLabel(&r.Entry) == spelling.Found {
 			p.remaining.addEntry(InLabel, name, r.Seq)
 		}
 		if r.Type == shape.TypeIntent {
@@ -228,9 +229,11 @@ func (p *planner) searchShard(ctx context.Context, shard searched, intents map[o
 		}
 		return p.take(r)
 	})
-	slices.Sort(unread)
-	for _, seq := range slices.Compact(unread) {
+	for _, seq := range slices.Sorted(slices.Values(passed[spelling.Unread])) {
 		p.unsearched.addEntry(InOpaqueBody, name, seq)
+	}
+	for _, seq := range slices.Sorted(slices.Values(passed[spelling.Embedded])) {
+		p.inWords.addEntry(InLongerWord, name, seq)
 	}
 	return err
 }
@@ -262,14 +265,19 @@ func (p *planner) takeAnswers(ctx context.Context, shard searched, intents map[o
 	return err
 }
 
-// settleUnsearched drops from the unsearched what goes anyway, and adds the attachments that stay unread.
-func (p *planner) settleUnsearched(removed []objects.ID) {
-	for i := range p.unsearched {
-		if place := &p.unsearched[i]; place.Kind == InOpaqueBody && p.shards[place.Shard] != nil {
+// staying drops the entries that go anyway from the places of one kind.
+func (p *planner) staying(all places, kind PlaceKind) places {
+	for i := range all {
+		if place := &all[i]; place.Kind == kind && p.shards[place.Shard] != nil {
 			place.Entries = seqs.Subtract(place.Entries, seqs.Union(p.shards[place.Shard].Entries, p.state.History(place.Shard).Erased))
 		}
 	}
-	p.unsearched = slices.DeleteFunc(p.unsearched, func(place Place) bool { return place.Kind == InOpaqueBody && len(place.Entries) == 0 })
+	return slices.DeleteFunc(all, func(place Place) bool { return place.Kind == kind && len(place.Entries) == 0 })
+}
+
+// settleUnsearched drops from the unsearched and the spared what goes anyway, and adds the attachments that stay unread.
+func (p *planner) settleUnsearched(removed []objects.ID) {
+	p.unsearched, p.inWords = p.staying(p.unsearched, InOpaqueBody), p.staying(p.inWords, InLongerWord)
 	unread := map[objects.ID]bool{}
 	for id, result := range p.subject.blobs {
 		if result == spelling.Unread {

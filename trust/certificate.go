@@ -32,6 +32,7 @@ type certificate struct {
 	Shards      []erasedShard  `json:"shards"`
 	Remaining   []countedPlace `json:"remaining"`
 	Unsearched  []countedPlace `json:"unsearched"`
+	Spared      []countedPlace `json:"spared,omitempty"`
 	Copies      copies         `json:"copies"`
 }
 
@@ -86,6 +87,7 @@ func Certify(r *repo.Repo, e *seal.Erasure) ([]byte, error) {
 	c := certificate{
 		header: by.header, Agent: e.Discreet(by.agent), Repository: identity.ID, Reason: e.Reason, Subjects: e.Subjects,
 		Bodies: e.Bodies, Attachments: len(e.Blobs), Remaining: counted(e.Remaining), Unsearched: counted(e.Unsearched),
+		Spared: counted(e.Spared),
 		Copies: copies{Remotes: len(e.Remotes), KeptAttachments: len(e.KeptBlobs), Unknown: seal.UnknownCopies},
 	}
 	c.Origin = e.Discreet(c.Origin)
@@ -167,6 +169,9 @@ func (c *certificate) inWords() []string {
 	}
 	for _, p := range c.Unsearched {
 		says = append(says, "not searched: "+seal.Place{Kind: p.Kind, Shard: p.Shard}.String())
+	}
+	for _, p := range c.Spared {
+		says = append(says, "spared: "+seal.Place{Kind: p.Kind, Shard: p.Shard}.String())
 	}
 	return append(says, fmt.Sprintf("may still hold a copy: %s, %s, and any %s",
 		text.Count(c.Copies.Archives, "known archive", "known archives"), text.Count(c.Copies.Remotes, "known remote", "known remotes"), c.Copies.Unknown))

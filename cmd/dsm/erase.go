@@ -20,7 +20,7 @@ import (
 
 type eraseCmd struct {
 	Revs              []string `arg:"" optional:"" name:"rev" help:"The entries whose bodies to destroy."`
-	Subject           []string `sep:"none" placeholder:"TEXT" help:"Whatever holds this text, in every shard, letter case and common encoding, with attachments and linked results. Repeatable."`
+	Subject           []string `sep:"none" placeholder:"TEXT" help:"Whatever holds this text as a whole word or address, in every shard, letter case and common encoding, with attachments and linked results. Repeatable."`
 	Shard             string   `placeholder:"SHARD" help:"The shard to pick from, with one or more of the next three."`
 	Before            string   `nonempty:"" placeholder:"TIME" help:"Entries before TIME, such as 2025-01-01 or 90d."`
 	Session           string   `nonempty:"" placeholder:"ID" help:"Entries of this session, by its whole ID."`

@@ -18,6 +18,8 @@ type escape struct {
 	read func(dst, data []byte) ([]byte, int)
 	// sign, if set, is in all data that has this kind.
 	sign string
+	// parts means that what is dropped may have stood between two words.
+	parts bool
 }
 
 // The first exactEscapes seldom take plain text for an escape. The rest often do.
@@ -30,11 +32,11 @@ var escapes = [...]escape{
 	softBreaks, {lead: '\\', read: backslash},
 	softBreaks, {lead: '%', read: percent},
 	softBreaks, {lead: '&', read: entity},
-	{lead: 0, read: func(dst, _ []byte) ([]byte, int) { return dst, 1 }},
+	{lead: 0, read: func(dst, _ []byte) ([]byte, int) { return dst, 1 }, parts: true},
 	{lead: escapeByte, read: colour},
 	{lead: '\n', read: diffMargin, sign: "@@ -"},
 	{lead: '=', read: quotedPrintable},
-	{lead: '<', read: tag},
+	{lead: '<', read: tag, parts: true},
 }
 
 // undo appends data with one level of this kind undone, unless it has none.

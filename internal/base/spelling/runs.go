@@ -102,6 +102,11 @@ func (s *search) inRun(run []byte, a *alphabet, layer int) bool {
 	if slices.Contains(s.runs, hash) {
 		return false
 	}
+	// Lines too short to have been wrapped may each be a value of its own.
+	const wrapped = 60
+	if end := bytes.IndexAny(bytes.TrimSpace(run), "\r\n"); end >= 0 && end < wrapped {
+		defer s.unframe()()
+	}
 	digits, decoded := a.digits(s.borrow(), run), s.borrow()
 	defer func() { s.release(decoded); s.release(digits) }()
 	for skip := range min(a.group, len(digits)) {

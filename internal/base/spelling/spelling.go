@@ -1,5 +1,6 @@
 // Package spelling finds a text however it is written: in any letter case or Unicode
-// normal form, escaped, encoded or compressed, and in any nesting of those.
+// normal form, escaped, encoded or compressed, and in any nesting of those. A text
+// counts only where it is no part of a longer word or address.
 //
 // It decodes the data and does not encode the text, since the spellings of a text
 // multiply with each layer. Escapes are undone one kind at a time, and every step is
@@ -22,9 +23,11 @@ import (
 // Result is what a search can say.
 type Result int
 
-// Unread means that the text was not found, and that part of the data could not be read as text.
+// Embedded means that the text is there only as a part of a longer word or address.
+// Unread means that it was not found, and that part of the data could not be read as text.
 const (
 	Absent Result = iota
+	Embedded
 	Unread
 	Found
 )
@@ -90,10 +93,19 @@ func (f *Finder) Text(data []byte) Result {
 // Holds reports whether a string has one of the texts.
 func (f *Finder) Holds(text string) bool { return f.Text([]byte(text)) == Found }
 
+// Mentions is Holds, but a part of a longer word counts too.
+func (f *Finder) Mentions(text string) bool {
+	s := f.begin()
+	s.unframed = true
+	return s.end(s.text([]byte(text), 0)) == Found
+}
+
 // search is the state of one call. Its methods report whether a text was found.
 type search struct {
 	*Finder
-	unread bool
+	unread, withinWord bool
+	// unframed means that what is next to a text says nothing, as where fields are packed end to end.
+	unframed bool
 	// expandable is how many more bytes may be decompressed.
 	expandable int64
 	spare      [][]byte
@@ -106,7 +118,7 @@ func (f *Finder) begin() *search {
 	if s == nil {
 		s = &search{Finder: f}
 	}
-	s.unread, s.expandable, s.runs = false, maxExpansion, s.runs[:0]
+	*s = search{Finder: f, expandable: maxExpansion, spare: s.spare, runs: s.runs[:0]}
 	return s
 }
 
@@ -116,6 +128,8 @@ func (s *search) end(found bool) Result {
 		return Found
 	} else if s.unread {
 		return Unread
+	} else if s.withinWord {
+		return Embedded
 	}
 	return Absent
 }
@@ -139,7 +153,9 @@ func (s *search) release(buffer []byte) { s.spare = append(s.spare, buffer) }
 func (s *search) text(data []byte, layer int) bool {
 	if layer > maxLayers {
 		return s.giveUp()
-	} else if s.step(data, layer) {
+	}
+	found, spared := s.step(data, layer)
+	if found {
 		return true
 	}
 	next, last := s.borrow(), s.borrow()
@@ -153,7 +169,9 @@ func (s *search) text(data []byte, layer int) bool {
 			var undone bool
 			if next, undone = e.undo(next[:0], data); undone {
 				changed, data, next, last = true, next, last, next
-				if s.step(data, layer) {
+				before := spared
+				// What split a text may also have been all that parted it from its neighbours.
+				if found, spared = s.step(data, layer); found || e.parts && spared > before {
 					return true
 				}
 			}
@@ -166,14 +184,34 @@ func (s *search) text(data []byte, layer int) bool {
 }
 
 // step searches data as it stands, and the encoded runs in it.
-func (s *search) step(data []byte, layer int) bool {
-	return s.contains(data) || s.wide && s.inUTF16(data) || s.inRuns(data, base64Digits, layer) || s.inRuns(data, hexDigits, layer)
+func (s *search) step(data []byte, layer int) (found bool, spared int) {
+	found, spared = s.contains(data)
+	return found || s.wide && s.inUTF16(data) || s.inRuns(data, base64Digits, layer) || s.inRuns(data, hexDigits, layer), spared
 }
 
-func (s *search) contains(data []byte) bool {
+// contains also counts the texts that it passed over within longer words.
+func (s *search) contains(data []byte) (found bool, spared int) {
 	folded := fold(s.borrow(), data)
 	s.release(folded)
-	return slices.ContainsFunc(s.folded, func(text []byte) bool { return bytes.Contains(folded, text) })
+	for _, text := range s.folded {
+		for at := 0; ; at++ {
+			next := bytes.Index(folded[at:], text)
+			if next < 0 {
+				break
+			} else if at += next; s.unframed || standsAlone(folded[:at], text, folded[at+len(text):]) {
+				return true, spared
+			}
+			spared, s.withinWord = spared+1, true
+		}
+	}
+	return false, spared
+}
+
+// unframe disregards neighbours until the function that it returns is called.
+func (s *search) unframe() (restore func()) {
+	was := s.unframed
+	s.unframed = true
+	return func() { s.unframed = was }
 }
 
 // inUTF16 tries both byte orders at both alignments. ASCII needs only its zeros dropped.
@@ -184,7 +222,8 @@ func (s *search) inUTF16(data []byte) bool {
 	decoded := s.borrow()
 	defer func() { s.release(decoded) }()
 	for way := range 4 {
-		if decoded = fromUTF16(decoded[:0], data[min(way/2, len(data)):], way%2); s.contains(decoded) {
+		decoded = fromUTF16(decoded[:0], data[min(way/2, len(data)):], way%2)
+		if found, _ := s.contains(decoded); found {
 			return true
 		}
 	}
@@ -223,12 +262,20 @@ func (s *search) binary(data []byte, layer int) bool {
 			continue
 		}
 		end := start + s.stretch(data[start:])
-		if end-start >= least && s.text(data[start:end], layer) {
+		if end-start >= least && s.inStretch(data[start:end], end-start == len(data), layer) {
 			return true
 		}
 		start = end + 1
 	}
 	return false
+}
+
+// inStretch trusts neighbours only if all the data was text.
+func (s *search) inStretch(stretch []byte, whole bool, layer int) bool {
+	if !whole {
+		defer s.unframe()()
+	}
+	return s.text(stretch, layer)
 }
 
 // mayBeText judges a byte of UTF-8 by one neighbour.

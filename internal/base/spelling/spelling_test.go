@@ -169,6 +169,46 @@ func TestSpellings(t *testing.T) {
 	}
 }
 
+func TestATextWithinALongerWordIsAnothers(t *testing.T) {
+	utf16 := inUTF16(unicode.LittleEndian, unicode.IgnoreBOM)
+	for subject, texts := range map[string]struct{ own, others []string }{
+		"ann@example.com": {
+			own: []string{
+				"%20ann%40example.com", `to\nann@example.com\nnext`, `to\\tann@example.com`, "mailto:ann@example.com?x", `\u003cann@example.com\u003e`,
+				"to=20ann@example.com", "宛先ann@example.comです", "to ann@example.com. Thanks", "ann@example.com.json", "_ann@example.com_", `a\n-ann@example.com`,
+				"joann@example.com,ann@example.com", "\x1b[1mann@example.com", `\u001b[2Jann@example.com`, "a\x00ann@example.com\x00b", `a\0ann@example.com`,
+				"<p>To</p><b>ann</b>@example.com<p>Hi</p>", utf16("to\x00ann@example.com"), inBase64("\x01\x02Ann Leeann@example.comLondon"),
+				inBase64("bob@example.com") + "\n" + inBase64("ann@example.com"), "ann@example.com%2Cb", "ann@example.com&amp;b",
+			},
+			others: []string{
+				"joann@example.com", "ann@example.community", "mary.ann@example.com", "mary_ann@example.com", "2ann@example.com", "ann@example.com.au",
+				`to\njoann%40example.com`, "<p>joann@example.com</p>", "a\x00joann@example.com", "jo\x1b[31mann@example.com\x1b[m",
+				inBase64("to joann@example.com"), inBase64(packings["gzip"]("joann@example.com")), hex.EncodeToString([]byte("joann@example.com")),
+			},
+		},
+		"Jan Nov": {
+			own:    []string{"Jan Nov's", "cv_Jan Nov2024.pdf", "Jan Nov%E2%80%99s"},
+			others: []string{"Dejan Nov", "Jan Novák", `Jan Nov\u00e1k`, "Jan+Nov%C3%A1k", "Jan Nov&aacute;k", "Déjan Nov"},
+		},
+		"Иван":    {own: []string{"к Иван."}, others: []string{"Иванов"}},
+		"山田太郎":    {own: []string{"私は山田太郎です"}},
+		"김민준":     {own: []string{"김민준님"}},
+		"cust-12": {own: []string{"/cust-12/"}, others: []string{"cust-123"}},
+	} {
+		f := finder(t, subject)
+		for _, text := range texts.own {
+			if !f.Holds(text) {
+				t.Errorf("%q is not found in %q", subject, text)
+			}
+		}
+		for _, text := range texts.others {
+			if got := f.Text([]byte(text)); got != spelling.Embedded || !f.Mentions(text) {
+				t.Errorf("%q in %q: got %d", subject, text, got)
+			}
+		}
+	}
+}
+
 func noise(size int) []byte {
 	data := make([]byte, size)
 	_, _ = rand.NewChaCha8([32]byte{}).Read(data)

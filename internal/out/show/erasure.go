@@ -17,7 +17,7 @@ func Erasure(e *seal.Erasure) (lines []string) {
 	if e.DryRun {
 		verb = "would erase"
 	}
-	if e.Subjects > 0 && e.Bodies == 0 && len(e.Remaining) == 0 {
+	if e.Subjects > 0 && e.Bodies == 0 && len(e.Remaining)+len(e.Spared) == 0 {
 		say("no body that was searched holds the subject")
 	}
 	for _, shard := range e.Shards {
@@ -50,6 +50,9 @@ func Erasure(e *seal.Erasure) (lines []string) {
 	}
 	for _, place := range e.Unsearched {
 		say("not searched: %s", placeText(place))
+	}
+	for _, place := range e.Spared {
+		say("spared: %s", placeText(place))
 	}
 	if e.Subjects > 0 {
 		say("may still hold a copy: any %s", seal.UnknownCopies)

@@ -4,8 +4,10 @@ import (
 	"cmp"
 	"fmt"
 	"io"
+	"os"
 	"time"
 
+	"github.com/dsmlog/dsm/internal/base/fault"
 	"github.com/dsmlog/dsm/internal/base/input"
 	"github.com/dsmlog/dsm/internal/base/text"
 	"github.com/dsmlog/dsm/internal/engine/store"
@@ -85,6 +87,10 @@ func (c *eraseCmd) hint(e *env, r verify.Source, erasure *seal.Erasure) {
 func (c *eraseCmd) eraseCertified(e *env, r *repo.Repo, options seal.EraseOptions) (erasure *seal.Erasure, remains error) {
 	if err := trust.CanCertify(r); err != nil {
 		return nil, err
+	}
+	// An erasure that has finished cannot be certified again.
+	if info, err := os.Stat(c.Certificate); err == nil && info.Mode().IsRegular() && info.Size() > 0 {
+		return nil, fault.Invalid("%s exists, and may be the only certificate of an earlier erasure", c.Certificate).WithHint("name a new file")
 	}
 	err := source.WriteOutput(c.Certificate, func(w io.Writer) error {
 		if erasure, remains = seal.Erase(e.Context(), r, options); erasure == nil {

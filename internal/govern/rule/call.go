@@ -59,6 +59,11 @@ func RecordedCall(content, metadata []byte, mark string) *Call {
 // TypedCall returns the call that a person has spelt out. A shell tool's command needs no JSON around it.
 func TypedCall(name, args string) (*Call, error) {
 	switch {
+	case args == "" && strings.Contains(name, " "):
+		return nil, fault.Invalid("%.80q looks like a command line, and no tool's name", name).
+			WithHint("put the tool first, as in: Bash 'git push'; for a tool of that name, add its arguments: '{}'")
+	case args == "" && IsShell(name):
+		return nil, fault.Invalid("%.80q needs a command to try", name).WithHint("give it in quotes, as in: Bash 'git push'")
 	case args == "" || json.Valid([]byte(args)) && (!IsShell(name) || strings.HasPrefix(strings.TrimSpace(args), "{")):
 		return CallOf(name, []byte(args), nil), nil
 	case IsShell(name) && !strings.HasPrefix(args, `{"`):

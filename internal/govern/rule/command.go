@@ -138,7 +138,7 @@ func flagLetters(word string) string {
 // fitsCommand matches a pattern, whose first word is the program and whose others must
 // each fit an argument.
 func (p place) fitsCommand(pattern []string, c shell.Command) fit {
-	if !fits(pattern[0], c.Program) {
+	if !fits(pattern[0], c.Program) || len(pattern) > 1 && onlyMentions(c, pattern[1]) {
 		return no
 	}
 	// An argument that is not known can stand for one word of the pattern, or for all its short flags.
@@ -193,6 +193,16 @@ func (p place) fitsCommand(pattern []string, c shell.Command) fit {
 // doesOtherwise reports whether a word of a pattern names a subcommand, and the command has another.
 func doesOtherwise(c shell.Command, word string) bool {
 	return takesSubcommand(c.Program) && !strings.ContainsAny(word, "*/.") && c.Args[0].Known() && strings.IndexAny(c.Args[0].Text, "-+") != 0
+}
+
+// onlyMentions reports whether a command has a word without being the subcommand of that name.
+func onlyMentions(c shell.Command, word string) bool {
+	if len(c.Args) == 0 || c.Args[0].Text == word {
+		return false
+	}
+	first := c.Args[0].Text
+	return c.Program == "git" && first == "stash" && word == "push" ||
+		c.Program == "dsm" && slices.Contains([]string{"help", "log", "recall", "context"}, first) && doesOtherwise(c, word) && !strings.HasPrefix(word, "-")
 }
 
 func fitsFlag(letter rune, arg shell.Word) fit {

@@ -107,14 +107,14 @@ func (p proofreader) rule(rule hujson.Value) error {
 		case "command":
 			return cmp.Or(p.decodes(v, key, new(Patterns)), p.each(v, commandMistake))
 		case "writes":
-			return cmp.Or(p.decodes(v, key, new(Patterns)), p.each(v, patternMistake))
+			return cmp.Or(p.decodes(v, key, new(Patterns)), p.each(v, pathMistake))
 		case "args":
 			if object, _ := v.Value.(*hujson.Object); object == nil || len(object.Members) == 0 {
 				return p.refuse(v, `"args" must be an object that names an argument`)
 			}
 			return p.members(v, "", func(name string, v hujson.Value) error {
 				return cmp.Or(p.members(v, "above below", func(string, hujson.Value) error { return nil }),
-					p.decodes(v, name, new(Condition)), p.each(v, patternMistake))
+					p.decodes(v, name, new(Condition)), p.each(v, pathMistake))
 			})
 		}
 		return nil
@@ -170,6 +170,16 @@ func patternMistake(pattern string) string {
 	return ""
 }
 
+// pathMistake refuses ~, since an agent gives its edit tools the home folder in full.
+func pathMistake(pattern string) string {
+	for _, home := range []string{"~/", "$HOME/", "${HOME}/"} {
+		if rest, found := strings.CutPrefix(pattern, home); found {
+			return fmt.Sprintf("would miss a path that is given in full: did you mean %.80q?", "*/"+rest)
+		}
+	}
+	return patternMistake(pattern)
+}
+
 // foreignRule returns our spelling of a rule such as Bash(rm:*), or "".
 func foreignRule(pattern string) string {
 	tool, inner, opens := strings.Cut(pattern, "(")
@@ -214,8 +224,9 @@ func commandMistake(pattern string) string {
 		return "has a variable: write ~ for the home folder"
 	case strings.HasPrefix(pattern, "-"):
 		return "must start with the program, or with * for any"
-	case slices.ContainsFunc(words, func(word string) bool { return strings.HasSuffix(word, ".*") && strings.HasPrefix(word, "-") }):
-		return patternMistake("^" + pattern)
+	case slices.ContainsFunc(words, func(word string) bool { return strings.HasSuffix(word, ".*") && strings.HasPrefix(word, "-") }),
+		strings.Contains(pattern, ".*-"), len(words) > 1 && takesSubcommand(words[0]) && strings.Contains(words[1], ".*"):
+		return patternMistake("^" + strings.NewReplacer(" .*-", " -", ".*-", " -").Replace(pattern))
 	}
 	return patternMistake(pattern)
 }

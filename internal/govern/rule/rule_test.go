@@ -150,6 +150,12 @@ func TestTheManualsStarterPolicy(t *testing.T) {
 		allow Bash git push -u origin main
 		allow Bash rm -rf build node_modules
 		allow Bash dsm log --oneline
+		allow Bash dsm recall hook
+		allow Bash dsm help policy
+		deny Bash dsm --data-dir log policy set p.json
+		allow Bash git stash push -m "$message"
+		deny Bash git -C stash push -f
+		deny Bash echo A=1 >> .env.local
 		allow Bash git add -A && git commit -m "$(cat <<'E'⏎Mend it⏎E⏎)"
 		allow Bash for f in *.go; do gofmt -l "$f"; done 2>/dev/null | head
 		allow Bash cd app && npm test > /tmp/out.log 2>&1
@@ -211,6 +217,9 @@ func TestMistakesAreNamedWithTheirLine(t *testing.T) {
 		rule(`"command":"git push:*"`):              `did you mean "git push"?`,
 		rule(`"command":"git push --force.*"`):      `did you mean "git push --force*"?`,
 		rule(`"writes":".*\\.env$"`):                `did you mean "*.env"?`,
+		rule(`"command":"git push.*-f"`):            `did you mean "git push -f"?`,
+		rule(`"writes":"~/.ssh/*"`):                 `did you mean "*/.ssh/*"?`,
+		rule(`"args":{"file_path":"$HOME/.aws/*"}`): `did you mean "*/.aws/*"?`,
 		rule(`"writes":"*.{pem,key}"`):              `each alternative in a list`,
 		rule(`"args":{"n":{"abov":1}}`):             `did you mean "above"?`,
 		rule(`"args":{"n":{"above":"1"}}`):          `with a number`,

@@ -193,7 +193,8 @@ func (a *author) read(path string) {
 // edit replaces some of a file's text or, with no old text, adds to its end.
 func (a *author) edit(path, old, replacement string) {
 	before, existed := a.files[path]
-	after, from, intent := before+replacement, path, objects.ID{}
+	after, from := before+replacement, path
+	var intent objects.ID
 	if old != "" {
 		after = strings.Replace(before, old, replacement, 1)
 	}

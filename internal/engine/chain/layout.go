@@ -275,7 +275,7 @@ func (files *Files) UnlistedIn(known journal.ShardState) (string, error) {
 		return "", nil
 	}
 	open, openErr := files.OpenOpenPack(known.Name)
-	defer open.Close()
+	defer open.Close() //nolint:staticcheck // it accepts nil
 	l, listErr := files.ListPacks(known.Name)
 	if err = errors.Join(err, openErr, listErr); err != nil {
 		return "", err

@@ -219,7 +219,7 @@ func (f *packFinder) relist() (changed bool, err error) {
 // HasFirstPack reports whether the pack with a shard's first entry is here.
 func (files *Files) HasFirstPack(shard string) (bool, error) {
 	first, err := (&packFinder{s: files, shard: shard}).open(0, false)
-	defer first.Close()
+	defer first.Close() //nolint:staticcheck // it accepts nil
 	return first != nil && first.First == 0, err
 }
 

@@ -38,7 +38,7 @@ func (files *Files) EveryPack(shard string, always bool) (all []HeldPack, err er
 		all = append(all, HeldPack{p, p.End})
 	}
 	open, err := files.OpenOpenPack(shard)
-	defer open.Close()
+	defer open.Close() //nolint:staticcheck // it accepts nil
 	if open != nil && open.First != seqs.Unbounded && (always || len(l.From(open.First)) > 0) {
 		if err = open.loadSpans(true); len(open.spans) > 0 {
 			all = append(all, HeldPack{open.PackName, open.spans[len(open.spans)-1].End})

@@ -130,7 +130,7 @@ func (l *life) tidy(*livedShard) {
 		_, err = enginetest.Checkpoint(l.Store)
 	} else {
 		l.T.Log("gc")
-		_, err = upkeep.GC(l.T.Context(), l.Rig.Store, nil)
+		_, err = upkeep.GC(l.T.Context(), l.Store, nil)
 	}
 	l.Ok(err)
 }
@@ -156,7 +156,7 @@ func (l *life) cutBack(shard *livedShard) {
 	}
 	shard.entries = shard.entries[:1+l.random.IntN(len(shard.entries)-1)]
 	l.T.Log("cut", shard.name, len(shard.entries))
-	_, err := upkeep.UpdateRef(l.T.Context(), l.Rig.Store, shard.name, fmt.Sprint(shard.name, "@", len(shard.entries)-1), upkeep.Truncation{Allow: true, Reason: "a test"})
+	_, err := upkeep.UpdateRef(l.T.Context(), l.Store, shard.name, fmt.Sprint(shard.name, "@", len(shard.entries)-1), upkeep.Truncation{Allow: true, Reason: "a test"})
 	l.Ok(err)
 }
 
@@ -167,24 +167,24 @@ func (l *life) archive(shard *livedShard) {
 	l.T.Log("seal", shard.name)
 	l.Ok(enginetest.Seal(l.Store, shard.name))
 	copied := crashfs.New()
-	l.Ok(archive.CopySealed(l.Rig.Store, shard.name, func(name string, _ int64, data io.Reader) error {
+	l.Ok(archive.CopySealed(l.Store, shard.name, func(name string, _ int64, data io.Reader) error {
 		whole, err := io.ReadAll(data)
 		l.Ok(err)
 		l.Ok(disk.MakeDir(copied, path.Dir(name)))
 		return disk.WriteFile(copied, name, whole)
 	}))
-	l.Ok(archive.Record(l.Rig.Store, shard.name, "archive.tar"))
+	l.Ok(archive.Record(l.Store, shard.name, "archive.tar"))
 	source := enginetest.OpenRig(l.T, copied)
 	source.Sound(shard.name)
 	if shard.sealed, shard.archive, shard.pruned = true, source.Store, l.random.IntN(2) == 0; shard.pruned {
 		l.T.Log("prune")
-		l.Ok(archive.Prune(l.Rig.Store, shard.name))
+		l.Ok(archive.Prune(l.Store, shard.name))
 	}
 }
 
 func (l *life) restore(shard *livedShard) {
 	l.T.Log("restore", shard.name)
-	_, err := archive.Restore(l.T.Context(), l.Rig.Store, shard.archive, shard.name)
+	_, err := archive.Restore(l.T.Context(), l.Store, shard.archive, shard.name)
 	l.Ok(err)
 	shard.pruned = false
 }
@@ -214,7 +214,7 @@ func (l *life) loseAndRepair(shard *livedShard) {
 		l.restore(shard)
 		return
 	}
-	_, err := upkeep.Reconcile(l.T.Context(), l.Rig.Store, shard.name, upkeep.Truncation{Allow: true, Reason: "a test"})
+	_, err := upkeep.Reconcile(l.T.Context(), l.Store, shard.name, upkeep.Truncation{Allow: true, Reason: "a test"})
 	l.Ok(err)
 	shard.entries = shard.entries[:l.Sound(shard.name).Total]
 }
@@ -227,7 +227,7 @@ func (l *life) powerCut(*livedShard) {
 	l.Store, err = store.OpenFS(l.FS, l.options)
 	l.Ok(err)
 	l.compare()
-	_, err = upkeep.Reconcile(l.T.Context(), l.Rig.Store, "", upkeep.Truncation{})
+	_, err = upkeep.Reconcile(l.T.Context(), l.Store, "", upkeep.Truncation{})
 	l.Ok(err)
 }
 

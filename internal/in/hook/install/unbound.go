@@ -17,10 +17,11 @@ func (p *Project) Unbound(trail string, own func(agent, shard string) string, bi
 	for _, a := range agents {
 		hooks, _ := p.Hooks(a) // the agent cannot read such a file either
 		for _, hook := range hooks {
-			signer, why := hook.Flag("--as"), ""
+			signer := hook.Flag("--as")
 			if agent := hook.Flag("--agent"); signer == "" && agent != "" {
 				signer = own(agent, cmp.Or(hook.Flag("--shard"), view.SessionShard))
 			}
+			var why string
 			switch {
 			case hook.Flag("--server") != "" || !disk.SameFile(p.Trail(hook), trail):
 				continue

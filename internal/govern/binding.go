@@ -1,6 +1,7 @@
 package govern
 
 import (
+	"bytes"
 	"context"
 	"encoding/hex"
 	"errors"
@@ -90,11 +91,24 @@ func (b *binding) lookUp(s *store.Store, key *keys.Private, agent string) error 
 			return nil
 		}
 	}
+	// That they bind needs no signature: it only has the gate asked, which checks the rules itself.
+	both, err := s.Files().Fingerprint(journal.Shard, rulesShard)
+	if err != nil {
+		return err
+	}
+	name := objects.Sum([]byte(agent))
+	boundCache := "bound-" + hex.EncodeToString(name[:8])
+	if b.note.exists() && bytes.Equal(s.Files().ReadCache(boundCache), both[:]) {
+		b.bound, b.asOf = true, asOf
+		return nil
+	}
 	r, err := Load(context.Background(), s)
 	if err != nil {
 		return err
 	}
-	if b.bound, b.asOf = r.Binds(agent) || r.fallsShortOf(s, agent), asOf; !b.bound && key != nil {
+	if b.bound, b.asOf = r.Binds(agent) || r.fallsShortOf(s, agent), asOf; r.Binds(agent) {
+		s.Files().WriteCache(boundCache, both[:])
+	} else if !b.bound && key != nil {
 		s.Files().WriteCache(cache, key.Sign(statement))
 	}
 	return nil

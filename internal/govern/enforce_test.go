@@ -1,6 +1,8 @@
 package govern
 
 import (
+	"os"
+	"path/filepath"
 	"testing"
 	"time"
 
@@ -47,6 +49,26 @@ func TestAStuckLockStopsOnlyAnAgentThatIsBound(t *testing.T) {
 		return nil, nil
 	})
 	g.check(err)
+}
+
+func TestWhatIsCachedOfABindingFreesNoAgentAndBindsNoOther(t *testing.T) {
+	g := newRig(t, noRemoving).withFreeAgent()
+	check := func() {
+		t.Helper()
+		if allows(g.recorder(Enforce, "bot"), "rm") || !allows(g.recorder(Enforce, "bot"), "read") || !allows(g.recorder(Enforce, "free"), "rm") {
+			t.Error("a call is decided wrongly")
+		}
+	}
+	check()
+	cached, _ := filepath.Glob(filepath.Join(g.dir, "cache", "bound-*"))
+	if len(cached) != 1 {
+		t.Fatalf("cached: %q", cached)
+	}
+	g.check(os.WriteFile(cached[0], []byte("no"), 0o600))
+	check()
+	if g.done(Revoke(t.Context(), g.as("admin"), "bot", "")); allows(g.recorder(Enforce, "bot"), "read") {
+		t.Error("a revoked agent runs")
+	}
 }
 
 func TestAPolicySetWhileAnIntentWaitsDecidesIt(t *testing.T) {

@@ -118,7 +118,7 @@ func Erase(ctx context.Context, r *repo.Repo, options EraseOptions) (*Erasure, e
 		return nil, err
 	}
 	if p.refusal != nil && !options.SkipKept && !options.DryRun {
-		return nil, fmt.Errorf("nothing was erased: %w", p.refusal)
+		return nil, fault.Wrap(fmt.Errorf("nothing was erased: %w", p.refusal)).WithHint("%s; --skip-kept erases the rest", fault.Hint(p.refusal))
 	}
 	erasures, err := p.erasures()
 	if err != nil {

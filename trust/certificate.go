@@ -151,7 +151,7 @@ func (r *Result) confirmErasure(c *certificate, storage Storage) error {
 		for _, id := range shard.Records {
 			if !slices.Contains(j.IDs, id) {
 				r.Storage = EntryMissing
-				r.explain("the journal lacks the erasure's record %s", id.Short())
+				r.explain("the journal lacks the erasure's record %s; if this is a mirror, fetch first", id.Short())
 			}
 		}
 	}

@@ -3,6 +3,7 @@ package show
 import (
 	"fmt"
 	"io"
+	"strings"
 
 	"github.com/dsmlog/dsm/internal/base/text"
 	"github.com/dsmlog/dsm/internal/govern/audit"
@@ -24,10 +25,10 @@ func Audit(w io.Writer, p Palette, report *audit.Report) {
 			if v.Outcome != "" {
 				v.Detail += " (outcome: " + v.Outcome + ")"
 			}
-			Remark(w, p, "violation", fmt.Sprintf("%s %s@%d %s: %s", v.Entry.Short(), s.ID, v.Seq, v.Rule, v.Detail))
+			Remark(w, p, "violation", violationText(s.ID, v))
 		}
 		for _, v := range s.Asked {
-			Remark(w, p, "asked", fmt.Sprintf("%s %s@%d %s: %s", v.Entry.Short(), s.ID, v.Seq, v.Rule, v.Detail))
+			Remark(w, p, "asked", violationText(s.ID, v))
 		}
 		printFindings(s.Findings)
 		StatusField(w, p, "status", s.Status)
@@ -51,4 +52,9 @@ func AuditPeriod(w io.Writer, p audit.Period) {
 	if p.AllowUnchecked {
 		Field(w, "allow_unchecked", "true")
 	}
+}
+
+// violationText names the rule once.
+func violationText(shard string, v audit.Violation) string {
+	return fmt.Sprintf("%s %s@%d %s: %s", v.Entry.Short(), shard, v.Seq, v.Rule, strings.TrimPrefix(v.Detail, v.Rule+" of "))
 }

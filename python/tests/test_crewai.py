@@ -293,6 +293,16 @@ def test_a_kickoff_that_a_failed_tool_ends(repo, recorder, script, echo):
     assert (outcomes(repo), repo.log("--type", "error")) == (["tool_error"], [])
 
 
+def test_a_kickoff_after_a_failed_one_is_not_under_it(repo, recorder, script, echo):
+    echo.tool_failure_policy = ToolFailurePolicy.RAISE
+    with Listener(recorder, models=False):
+        with pytest.raises(ToolExecutionFailedError):
+            crew(script(("echo", {"text": "report"})), echo).kickoff()
+        crew(script(("echo", {"text": "hi"})), echo).kickoff({"question": "Say hi"})
+    assert repo.said() == ["Say hi"]
+    assert [len(ancestry(repo, e)) for e in repo.log("--type", "intent")] == [2, 2]
+
+
 def test_a_hook_that_aborts_after_the_call_leaves_no_orphan(repo, recorder, script, echo, request):
     def abort(_):
         raise HookAborted("stop")

@@ -24,7 +24,7 @@ from .._harmless import harmless
 from .._recorder import Recorder
 from . import _milestones
 from ._models import ModelCalls, messages_of
-from ._nesting import metadata_of_event, parent_node, running_call
+from ._nesting import follow_runs, is_outermost, metadata_of_event, parent_node, running_call
 from ._tools import ToolRun, metadata_of, passed_no_hook
 
 _TOOL_ENDS = (tool_usage_events.ToolUsageFinishedEvent, tool_usage_events.ToolUsageErrorEvent)
@@ -198,7 +198,7 @@ class Listener:
                 call.end(event.output)
 
     def _on_model_start(self, _: object, event: Any) -> None:
-        if event.parent_event_id is None and not (event.agent_id or running_call()):
+        if is_outermost(event) and not (event.agent_id or running_call()):
             self._hear(event, messages_of(event.messages))  # its caller is no agent
         if self._with_models:
             self._models.started(event)
@@ -225,6 +225,7 @@ def _for_the_bus(handle: Callable[[object, Any], None]) -> Callable[[object, Any
     def handler(source: object, event: Any) -> None:
         is_machinery = _milestones.is_machinery(source) and isinstance(event, flow_events.FlowEvent)
         if not (is_replaying() or is_machinery):
+            follow_runs(source, event)
             handle(source, event)
 
     return handler

@@ -1,7 +1,9 @@
 """Finds the entry that another is under: a tool call, a task, a crew or a flow's method."""
 
+import threading
 import uuid
 from contextvars import ContextVar, copy_context
+from datetime import datetime
 from typing import Any
 
 from crewai.events.event_context import pop_event_scope
@@ -43,16 +45,52 @@ def running_call() -> Trace | None:
     return None
 
 
-def _scopes() -> list[tuple[str, str]]:
-    """Returns the ID and the type of each event whose scope is open, innermost first."""
-    return copy_context().run(lambda: list(iter(pop_event_scope, None)))
+# A run that fails may leave its scope open in its thread for good, so ends are tracked here.
+_RUNS = ("crew_kickoff", "flow", "lite_agent_execution")
+_MAX_REMEMBERED = 10_000
+_runs: dict[str, tuple[str, int]] = {}
+_ended: dict[str, datetime] = {}
+_remembering = threading.Lock()
+
+
+def _scopes(event: Any = None) -> list[tuple[str, str]]:
+    """Returns the ID and type of each scope that is open now or at an event, innermost first."""
+    stack = copy_context().run(lambda: list(iter(pop_event_scope, None)))
+    return [
+        (scope, kind)
+        for scope, kind in stack
+        if (end := _ended.get(scope)) is None or (event is not None and event.timestamp <= end)
+    ]
+
+
+def follow_runs(source: object, event: Any) -> None:
+    """Notes the start of a run, and at its end the scopes that it has left open."""
+    kind, _, stage = event.type.rpartition("_")
+    if kind not in _RUNS:
+        return
+    with _remembering:
+        if stage == "started":
+            _runs[event.event_id] = kind, id(source)
+        elif stage in ("completed", "finished", "failed", "error"):
+            scopes = [scope for scope, _ in _scopes()]
+            for depth, scope in enumerate(scopes):
+                if _runs.get(scope) == (kind, id(source)):
+                    _ended.update(dict.fromkeys(scopes[: depth + 1], event.timestamp))
+                    break
+        for remembered in (_runs, _ended):
+            while len(remembered) > _MAX_REMEMBERED:
+                del remembered[next(iter(remembered))]
+
+
+def is_outermost(model_call: Any) -> bool:
+    return all(kind == model_call.type for _, kind in _scopes(model_call))
 
 
 def parent_node(event: Any = None) -> str | None:
     call = running_call()
     # Nothing comes between a flow and its methods or messages.
     is_flows = event is not None and event.type.startswith(("method_execution_", "conversation_"))
-    for scope, kind in _scopes():
+    for scope, kind in _scopes(event):
         if call and scope in call.outside:
             break
         has_entry = kind in NODES or (is_flows and kind == "flow_started")

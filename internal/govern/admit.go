@@ -97,7 +97,7 @@ func actionOf(entry *objects.Record) string {
 	if entry.Type != shape.TypeIntent {
 		return ""
 	}
-	return asLabel(rule.ActionName(entry.Content))
+	return shape.AsLabel(rule.ActionName(entry.Content))
 }
 
 // refersToSelf reports whether an entry is one of governance's own, or links to

@@ -68,14 +68,6 @@ func (r *Rules) stillGround(d *Decision) bool {
 		!st.Identity.Revoked && st.Identity.Changed < d.Rules.Size && st.Answers[d.Call].ID == d.Answer
 }
 
-// asLabel returns "" for text that a decision cannot hold.
-func asLabel(text string) string {
-	if objects.CheckLabel("", text) != nil {
-		return ""
-	}
-	return text
-}
-
 // heldAction returns an intent's action as far as a decision can hold its names.
 // It has no name if a rule could be meant for one that is left out.
 func heldAction(name string, args, metadata []byte, holds func(name string) bool) rule.Action {
@@ -95,7 +87,7 @@ func heldAction(name string, args, metadata []byte, holds func(name string) bool
 func recordedAction(entry *objects.Record) rule.Action {
 	own := actionOf(entry)
 	return heldAction(own, argsOf(entry), entry.Metadata, func(name string) bool {
-		return name == own || asLabel(name) == name && !strings.Contains(name, redact.Mark)
+		return name == own || shape.AsLabel(name) == name && !strings.Contains(name, redact.Mark)
 	})
 }
 
@@ -118,7 +110,7 @@ func modelOf(metadata []byte) string {
 	if !named {
 		model = hookText(metadata, "model")
 	}
-	if asLabel(model) != model {
+	if shape.AsLabel(model) != model {
 		return unreadableModel
 	}
 	return model

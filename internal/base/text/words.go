@@ -46,3 +46,12 @@ const BytesPerToken = 4
 
 // Tokens estimates what a text costs in a prompt.
 func Tokens(s string) int { return (len(s) + BytesPerToken - 1) / BytesPerToken }
+
+// Number returns "12,345".
+func Number[N Integer](n N) string {
+	digits := fmt.Sprint(n)
+	for at := len(digits) - 3; at > 0 && digits[at-1] != '-'; at -= 3 {
+		digits = digits[:at] + "," + digits[at:]
+	}
+	return digits
+}

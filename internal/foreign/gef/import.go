@@ -17,6 +17,7 @@ import (
 	"github.com/dsmlog/dsm/internal/base/text"
 	"github.com/dsmlog/dsm/internal/engine/chain"
 	"github.com/dsmlog/dsm/internal/engine/store"
+	"github.com/dsmlog/dsm/internal/format/shape"
 	"github.com/dsmlog/dsm/objects"
 )
 
@@ -116,17 +117,9 @@ func (r *record) event(lead []byte) store.Event {
 	}
 	metadata := fmt.Appendf(nil, `%s"record_id":%s,"signer_public_key":"%s"}`, importMark, jsonx.Quote(nil, r.id), r.signer)
 	return store.Event{
-		Type: strings.ToLower(r.kind), SessionID: label(session), Source: label(string(r.agent)), Time: r.time,
+		Type: strings.ToLower(r.kind), SessionID: shape.AsLabel(session), Source: shape.AsLabel(string(r.agent)), Time: r.time,
 		Body: objects.Body{Content: content, Metadata: metadata, Aka: hex.EncodeToString(r.hash[:]), Original: string(lead) + string(r.text)},
 	}
-}
-
-// label leaves out text that is too long for an entry. The original keeps it.
-func label(text string) string {
-	if objects.CheckLabel("", text) != nil {
-		return ""
-	}
-	return text
 }
 
 // commit stores those of the first n events that the shard lacks. It looks under

@@ -179,3 +179,11 @@ func TimeOf(intent *objects.Record) time.Time {
 	}
 	return intent.Time
 }
+
+// AsLabel returns text if an entry can hold it as a label, and otherwise "".
+func AsLabel(text string) string {
+	if objects.CheckLabel("", text) != nil {
+		return ""
+	}
+	return text
+}

@@ -65,14 +65,6 @@ func Sum(counts ...*int64) (sum *int64) {
 	return sum
 }
 
-// Plus returns the sum of each count.
-func (u Usage) Plus(v Usage) Usage {
-	return Usage{
-		Sum(u.InputTokens, v.InputTokens), Sum(u.OutputTokens, v.OutputTokens),
-		Sum(u.CacheReadTokens, v.CacheReadTokens), Sum(u.CacheWriteTokens, v.CacheWriteTokens),
-	}
-}
-
 // JSON returns the stored form.
 func (u Usage) JSON() []byte {
 	text, _ := json.Marshal(u) // it has only numbers

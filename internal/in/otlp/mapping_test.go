@@ -237,7 +237,7 @@ func totals(records []*objects.Record) string {
 		switch r.Type {
 		case shape.TypeModelCall:
 			call := shape.ParseModelCall(r.Content)
-			if usage, texts = usage.Plus(call.Usage), append(texts, call.Text); !shape.Repeats(r) {
+			if usage, texts = plus(usage, call.Usage), append(texts, call.Text); !shape.Repeats(r) {
 				calls++
 			}
 		case shape.TypeIntent:
@@ -421,5 +421,12 @@ func TestMemoryIsBoundedAndKeepsWhatIsInUse(t *testing.T) {
 	}
 	if notes := len(m.young) + len(m.old); notes > 2*generationBytes/noteCost || m.peek(busy).session != "a" {
 		t.Errorf("%d notes, and the busy one is %+v", notes, m.peek(busy))
+	}
+}
+
+func plus(u, v shape.Usage) shape.Usage {
+	return shape.Usage{
+		InputTokens: shape.Sum(u.InputTokens, v.InputTokens), OutputTokens: shape.Sum(u.OutputTokens, v.OutputTokens),
+		CacheReadTokens: shape.Sum(u.CacheReadTokens, v.CacheReadTokens), CacheWriteTokens: shape.Sum(u.CacheWriteTokens, v.CacheWriteTokens),
 	}
 }

@@ -133,7 +133,7 @@ func sumsOf(v *verdict.Report) (s sums) {
 
 func (p *Assessment) headline() Answer {
 	v, n := p.Verdict, p.sums
-	checked := fmt.Sprintf("%s of %s verified, in %s.", Number(n.verified), Count(n.total, "entry", "entries"), Count(len(v.Shards), "shard", "shards"))
+	checked := fmt.Sprintf("%s of %s verified, in %s.", text.Number(n.verified), Count(n.total, "entry", "entries"), Count(len(v.Shards), "shard", "shards"))
 	switch {
 	case p.Private && p.IsEmpty():
 		return Answer{Tone: neutral, Short: "Nothing is recorded yet", Detail: "There is no entry to check."}
@@ -278,7 +278,7 @@ func (p *Assessment) outside(question, verb string, of func(*verdict.Shard) *ver
 	if extent == nil {
 		return a
 	}
-	a.Short = fmt.Sprintf("%s %s: %s of %s", verb, Series(extent.By), Number(covered), Count(p.sums.total, "entry", "entries"))
+	a.Short = fmt.Sprintf("%s %s: %s of %s", verb, Series(extent.By), text.Number(covered), Count(p.sums.total, "entry", "entries"))
 	a.Detail = fmt.Sprintf("Those entries existed by %s UTC, on that party's clock.", Moment(extent.Time))
 	if covered < p.sums.total {
 		a.Detail += " The later ones rest on the signer alone."

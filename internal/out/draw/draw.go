@@ -36,7 +36,7 @@ func Templates(page string, zone *time.Location, own template.FuncMap) (*templat
 		return func(t time.Time) string { return t.In(zone).Format(layout) }
 	}
 	return template.New("page").Funcs(template.FuncMap{
-		"number": Number[int], "size": Number[uint64], "bytes": Number[int64], "count": Count[int], "counted": Count[uint64], "duration": Duration,
+		"number": text.Number[int], "size": text.Number[uint64], "bytes": text.Number[int64], "count": Count[int], "counted": Count[uint64], "duration": Duration,
 		"moment": format(time.DateTime), "precise": format("2006-01-02 15:04:05.000000"), "clock": format(time.TimeOnly), "date": format(time.DateOnly),
 	}).Funcs(own).Parse(page + parts)
 }

@@ -147,7 +147,7 @@ func (p *Assessment) Losses() (rows []Loss) {
 	}
 	for _, shard := range v.AllShards() {
 		for _, cut := range shard.Cuts {
-			what := fmt.Sprintf("Cut from %s to %s", Number(cut.OldSize), Count(cut.NewSize, "entry", "entries"))
+			what := fmt.Sprintf("Cut from %s to %s", text.Number(cut.OldSize), Count(cut.NewSize, "entry", "entries"))
 			if cut.Pending {
 				what += " (not finished)"
 			}

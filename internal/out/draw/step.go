@@ -191,7 +191,7 @@ func usageOf(u shape.Usage) string {
 	var parts []string
 	for i, count := range []*int64{u.InputTokens, u.CacheReadTokens, u.OutputTokens} {
 		if count != nil && (*count > 0 || i != 1) {
-			parts = append(parts, Number(*count)+[...]string{" tokens in", " of them cached", " out"}[i])
+			parts = append(parts, text.Number(*count)+[...]string{" tokens in", " of them cached", " out"}[i])
 		}
 	}
 	return strings.Join(parts, " · ")

@@ -10,21 +10,12 @@ import (
 	"github.com/dsmlog/dsm/verdict"
 )
 
-// Number returns "12,345".
-func Number[N text.Integer](n N) string {
-	digits := fmt.Sprint(n)
-	for at := len(digits) - 3; at > 0 && digits[at-1] != '-'; at -= 3 {
-		digits = digits[:at] + "," + digits[at:]
-	}
-	return digits
-}
-
 // Count returns "1 entry" or "2 entries".
 func Count[N text.Integer](n N, one, many string) string {
 	if n == 1 {
 		return "1 " + one
 	}
-	return Number(n) + " " + many
+	return text.Number(n) + " " + many
 }
 
 // Series returns "a, b and c", or past a few of them "a, b and 7 more".
@@ -32,7 +23,7 @@ func Series(items []string) string {
 	const shown = 8
 	switch n := len(items); {
 	case n > shown+1:
-		return fmt.Sprintf("%s and %s more", strings.Join(items[:shown], ", "), Number(n-shown))
+		return fmt.Sprintf("%s and %s more", strings.Join(items[:shown], ", "), text.Number(n-shown))
 	case n > 1:
 		return strings.Join(items[:n-1], ", ") + " and " + items[n-1]
 	}
@@ -105,7 +96,7 @@ func Ranges(list []verdict.Range) string {
 		}
 	}
 	if more > 0 {
-		return fmt.Sprintf("entries %s and %s more", strings.Join(parts, ", "), Number(more))
+		return fmt.Sprintf("entries %s and %s more", strings.Join(parts, ", "), text.Number(more))
 	}
 	return "entries " + strings.Join(parts, ", ")
 }

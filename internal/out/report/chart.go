@@ -4,6 +4,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/dsmlog/dsm/internal/base/text"
 	"github.com/dsmlog/dsm/internal/out/draw"
 )
 
@@ -37,7 +38,7 @@ func (h *histogram) width() (millis int64, words string) {
 		return widths[h.level].millis, widths[h.level].words
 	}
 	weeks := int64(2) << (h.level - len(widths))
-	return weeks * 7 * day, draw.Number(weeks) + " weeks"
+	return weeks * 7 * day, text.Number(weeks) + " weeks"
 }
 
 func (h *histogram) add(t time.Time, c draw.Class) {
@@ -93,7 +94,7 @@ func (h *histogram) chart() *draw.Chart {
 	for c := range draw.Classes {
 		stacks = append(stacks, draw.Stack{CSS: c.CSS(), Label: c.Label()})
 	}
-	return draw.NewChart("Per "+words, stacks, columns, func(n float64) string { return draw.Number(int(n)) })
+	return draw.NewChart("Per "+words, stacks, columns, func(n float64) string { return text.Number(int(n)) })
 }
 
 func tickLayout(width int64) string {

@@ -80,12 +80,12 @@ func Stats(w io.Writer, p Palette, by string, s *trail.Stats) error {
 }
 
 func totalsRow(key string, t *trail.Totals) []string {
-	row := []string{key, grouped(t.Sessions), grouped(t.Actions), grouped(t.Failures), grouped(t.FilesChanged), grouped(t.ModelCalls)}
+	row := []string{key, text.Number(t.Sessions), text.Number(t.Actions), text.Number(t.Failures), text.Number(t.FilesChanged), text.Number(t.ModelCalls)}
 	for _, count := range t.Usage.Counts() {
 		if *count == nil {
 			row = append(row, "?")
 		} else {
-			row = append(row, grouped(**count))
+			row = append(row, text.Number(**count))
 		}
 	}
 	if t.Bill == nil {
@@ -123,15 +123,6 @@ func Omissions(t *trail.Totals) (notes []string) {
 		notes = append(notes, fmt.Sprintf("UNVERIFIED: %s, counted with the rest.", text.Count(t.Unverified, "entry", "entries")))
 	}
 	return notes
-}
-
-// grouped returns a count with commas between its thousands.
-func grouped[N text.Integer](n N) string {
-	digits := fmt.Sprint(n)
-	for at := len(digits) - 3; at > 0; at -= 3 {
-		digits = digits[:at] + "," + digits[at:]
-	}
-	return digits
 }
 
 // Dollars never rounds a cost to nothing.

@@ -8,6 +8,7 @@ import (
 
 	"github.com/dsmlog/dsm/internal/agent/index"
 	"github.com/dsmlog/dsm/internal/agent/trail"
+	"github.com/dsmlog/dsm/internal/base/text"
 	"github.com/dsmlog/dsm/internal/engine/view"
 	"github.com/dsmlog/dsm/internal/format/shape"
 	"github.com/dsmlog/dsm/internal/out/draw"
@@ -200,7 +201,7 @@ func (p *overviewPage) drawCharts() {
 			columns[c.barOf(day)].Values[i] += float64(n)
 		}
 	}
-	p.Activity = draw.NewChart(caption+c.per(), stacks, columns, func(n float64) string { return draw.Number(int(n)) })
+	p.Activity = draw.NewChart(caption+c.per(), stacks, columns, func(n float64) string { return text.Number(int(n)) })
 	p.drawSpending(c)
 }
 

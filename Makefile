@@ -21,6 +21,12 @@ SWEPT := $(addprefix ./internal/engine/,archive mirror store upkeep verify view)
 # The same flags for every build, so that they share the build cache.
 export GOFLAGS += -trimpath
 
+# Nothing that is run from here may reach an AWS account or a metadata service.
+unexport $(filter AWS_% AMAZON_%,$(.VARIABLES))
+export AWS_EC2_METADATA_DISABLED := true
+export AWS_CONFIG_FILE := /dev/null
+export AWS_SHARED_CREDENTIALS_FILE := /dev/null
+
 .PHONY: test tools docs lint dist check-install bench fuzz
 
 # -count=1, because the test cache does not see changes to the binary or the

@@ -42,7 +42,7 @@ func newEnv(ctx context.Context, entries int, parent, profiles string) (*env, er
 		return nil, err
 	}
 	// Writers keep their marks there.
-	if err := testenv.MoveConfigDir(filepath.Join(root, "config")); err != nil {
+	if err := errors.Join(testenv.MoveConfigDir(filepath.Join(root, "config")), testenv.LeaveAWS()); err != nil {
 		return nil, err
 	}
 	e := &env{ctx: ctx, n: entries, root: root, keyDir: filepath.Join(root, "keys"), profiles: profiles}

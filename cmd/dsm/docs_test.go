@@ -133,7 +133,7 @@ func runInNewHome(t *testing.T, name, script string, variables []string) {
 	defer cancel()
 	bash := exec.CommandContext(ctx, testenv.Tool(t, "bash"), "-euE", "-o", "pipefail", file)
 	bash.Dir, bash.Stdout, bash.Stderr = project, output, output
-	bash.Env = append(variables, "HOME="+home, "TZ=UTC", "PATH="+strings.Join(path, ":"))
+	bash.Env = slices.Concat(testenv.NoAWS(), variables, []string{"HOME=" + home, "TZ=UTC", "PATH=" + strings.Join(path, ":")})
 	bash.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
 	storetest.Check(t, bash.Start())
 	failure := bash.Wait()

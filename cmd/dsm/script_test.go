@@ -60,7 +60,7 @@ func TestScripts(t *testing.T) {
 	})
 }
 
-// isolate keeps a script away from the user's keys, configuration and zone.
+// isolate keeps a script away from the user's keys, configuration, zone and AWS account.
 func isolate(env *testscript.Env) error {
 	home := filepath.Join(env.WorkDir, ".home")
 	env.Setenv("HOME", home)
@@ -68,6 +68,10 @@ func isolate(env *testscript.Env) error {
 	env.Setenv("TZ", "UTC")
 	env.Setenv("DSM_CONFORMANCE_DIR", os.Getenv("DSM_CONFORMANCE_DIR"))
 	env.Setenv("GORACE", "atexit_sleep_ms=0") // or each process idles for a second
+	for _, variable := range testenv.NoAWS() {
+		name, value, _ := strings.Cut(variable, "=")
+		env.Setenv(name, value)
+	}
 	return os.MkdirAll(home, 0o700)
 }
 

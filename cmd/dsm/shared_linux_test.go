@@ -40,7 +40,7 @@ func (a accounts) try(user int, script string) (string, error) {
 		group = user
 	}
 	cmd := exec.CommandContext(a.Context(), a.setpriv, fmt.Sprint("--reuid=", user), fmt.Sprint("--regid=", group), "--clear-groups", "sh", "-ec", script)
-	cmd.Dir, cmd.Env = a.root, []string{"PATH=" + a.root + ":/usr/bin:/bin", fmt.Sprint("HOME=", a.root, "/", user)}
+	cmd.Dir, cmd.Env = a.root, append(testenv.NoAWS(), "PATH="+a.root+":/usr/bin:/bin", fmt.Sprint("HOME=", a.root, "/", user))
 	out, err := cmd.CombinedOutput()
 	return string(out), err
 }

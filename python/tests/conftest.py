@@ -17,6 +17,15 @@ os.environ.update(
     LANGCHAIN_TRACING_V2="false",
 )
 
+# No test may reach the user's AWS account, or a metadata service.
+for variable in [name for name in os.environ if name.startswith(("AWS_", "AMAZON_"))]:
+    del os.environ[variable]
+os.environ.update(
+    AWS_EC2_METADATA_DISABLED="true",
+    AWS_CONFIG_FILE=os.devnull,
+    AWS_SHARED_CREDENTIALS_FILE=os.devnull,
+)
+
 
 @pytest.fixture(scope="session", autouse=True)
 def binary(tmp_path_factory):

@@ -228,7 +228,7 @@ func TestAHostsShellTakesAPathAsText(t *testing.T) {
 	for _, shell := range []string{"sh", "zsh", "fish"} {
 		for dir, want := range map[string]string{odd: odd, "~": "./", "~/-x": "./-x", "~$x/y": "~$x/y"} {
 			cmd := exec.Command(testenv.Tool(t, shell), "-c", "printf %s "+shellPath(dir))
-			cmd.Env = []string{"HOME=" + t.TempDir()}
+			cmd.Env = append(testenv.NoAWS(), "HOME="+t.TempDir())
 			if got, err := cmd.Output(); err != nil || string(got) != want {
 				t.Errorf("%s took %s for %s: %v", shell, dir, got, err)
 			}

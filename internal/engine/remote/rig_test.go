@@ -1,6 +1,7 @@
 package remote
 
 import (
+	"cmp"
 	"crypto/rand"
 	"encoding/base64"
 	"fmt"
@@ -39,7 +40,7 @@ type home struct {
 func newHome(t testing.TB, env map[string]string) *home {
 	options := Options{
 		Store:  store.Options{Key: keys.Generate(), PackLimit: 64 << 10, FrameLimit: 16 << 10},
-		Getenv: func(name string) string { return env[name] },
+		Getenv: func(name string) string { return cmp.Or(env[name], os.Getenv(name)) },
 	}
 	s, err := store.Init(filepath.Join(t.TempDir(), "home"), store.InitOptions{Options: options.Store})
 	check(t, err)

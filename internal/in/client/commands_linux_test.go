@@ -243,7 +243,7 @@ func TestAnotherUserRecordsAndCannotRead(t *testing.T) {
 	storetest.Check(t, exec.Command("cp", testenv.Binary(t), home).Run())
 	storetest.Check(t, os.Chown(home, nobody, nobody))
 	cmd := exec.Command("sh", "-ec", `./dsm run -- id -u; ./dsm flush --wait 1m; for dir; do if ls "$dir"; then exit 9; fi; done`, "sh", s.owner.Path(".dsm"), s.owner.Home)
-	cmd.Dir, cmd.Env = home, append([]string{"HOME=" + home, "PATH=/usr/bin:/bin"}, s.user.Env...)
+	cmd.Dir, cmd.Env = home, append(append(testenv.NoAWS(), "HOME="+home, "PATH=/usr/bin:/bin"), s.user.Env...)
 	cmd.SysProcAttr = &syscall.SysProcAttr{Credential: &syscall.Credential{Uid: nobody, Gid: nobody}}
 	if out, err := cmd.Output(); err != nil || string(out) != "65534\n" {
 		t.Fatalf("%q, %v", out, err)

@@ -73,7 +73,7 @@ func (p *Project) WriteFile(name, content string) {
 }
 
 func (p *Project) environment() []string {
-	return append([]string{"HOME=" + p.Home, "PATH=" + p.path, "SHELL=/bin/bash", "LANG=C.UTF-8", "TERM=dumb"}, p.Env...)
+	return slices.Concat(testenv.NoAWS(), []string{"HOME=" + p.Home, "PATH=" + p.path, "SHELL=/bin/bash", "LANG=C.UTF-8", "TERM=dumb"}, p.Env)
 }
 
 // Output is how a command or a turn ended.

@@ -151,7 +151,7 @@ func (w *world) start(doomed bool, stdin string, args ...string) outcome {
 	var stdout, stderr bytes.Buffer
 	cmd := exec.Command(testenv.Binary(w.t), args...)
 	cmd.Dir, cmd.Stdin, cmd.Stdout, cmd.Stderr = w.dir, strings.NewReader(stdin), &stdout, &stderr
-	cmd.Env = []string{"HOME=" + w.path("user"), "AppData=" + w.path("user"), "PATH=" + os.Getenv("PATH")}
+	cmd.Env = append(testenv.NoAWS(), "HOME="+w.path("user"), "AppData="+w.path("user"), "PATH="+os.Getenv("PATH"))
 	began, share := time.Now(), 0.3+1.2*w.random.Float64()
 	w.ok(cmd.Start())
 	if doomed {

@@ -59,7 +59,7 @@ func startWeed(t testing.TB, weed, identities string) (endpoint string, err erro
 		cmd.Args = append(cmd.Args, fmt.Sprintf("-%s.port=%d", part, ports[2*i]), fmt.Sprintf("-%s.port.grpc=%d", part, ports[2*i+1]))
 	}
 	var log strings.Builder
-	cmd.Dir, cmd.Env, cmd.Stderr = dir, []string{"HOME=" + dir, "TMPDIR=" + dir}, &log
+	cmd.Dir, cmd.Env, cmd.Stderr = dir, append(testenv.NoAWS(), "HOME="+dir, "TMPDIR="+dir), &log
 	storetest.Check(t, cmd.Start())
 	running, ended := context.WithCancel(context.Background())
 	go func() { _ = cmd.Wait(); ended() }()

@@ -140,7 +140,7 @@ var buildBinary = sync.OnceValues(func() (string, error) {
 })
 
 // Main runs a package's tests with a configuration folder of their own, so that
-// they leave no key, mark or spool in the user's.
+// they leave no key, mark or spool in the user's, and with no way to AWS.
 func Main(m *testing.M) { os.Exit(Isolated(m).Run()) }
 
 // Isolated is [Main] for a TestMain that hands m to something else.
@@ -152,7 +152,7 @@ func (i isolated) Run() int {
 	config, err := os.MkdirTemp("", "dsm-config-")
 	if err == nil {
 		defer func() { _ = os.RemoveAll(config) }()
-		err = MoveConfigDir(config)
+		err = errors.Join(MoveConfigDir(config), LeaveAWS())
 	}
 	if err != nil {
 		fmt.Fprintln(os.Stderr, err)

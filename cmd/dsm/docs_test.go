@@ -28,7 +28,7 @@ const (
 	fenceNoRun = "sh no-run"
 )
 
-// page is the README or a file of docs/.
+// page is the README, CONTRIBUTING.md or a file of docs/.
 type page struct {
 	path  string
 	lines []pageLine
@@ -57,7 +57,7 @@ func manual(t *testing.T) (pages []*page) {
 	t.Helper()
 	paths, err := filepath.Glob(filepath.Join(testenv.Root(t), "docs", "*.md"))
 	storetest.Check(t, err)
-	for _, path := range append(paths, filepath.Join(testenv.Root(t), "README.md")) {
+	for _, path := range append(paths, filepath.Join(testenv.Root(t), "README.md"), filepath.Join(testenv.Root(t), "CONTRIBUTING.md")) {
 		text, err := os.ReadFile(path)
 		storetest.Check(t, err)
 		p := &page{path: path}

@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
-# Installs dsm outside the checkout, as users do, and runs the main job with each
-# installation: from dist/, which "make dist" fills, and from a git URL, which
+# Installs dsm outside the checkout, as users do, and runs the main job and the viewer with
+# each installation: from dist/, which "make dist" fills, and from a git URL, which
 # gives the last commit.
 source "$(dirname "$0")/lib.sh"
 
@@ -28,6 +28,7 @@ main_job() (
 	"$1/venv/bin/python" "$checkout/testdata/install/record.py"
 	[[ $(dsm log --json | wc -l) -eq 6 ]] || fail "log does not give the entries back"
 	dsm verify --key "$key" --quiet
+	"$1/venv/bin/python" "$checkout/testdata/install/view.py"
 	dsm bundle --shard sessions -o ../auditor/trail.tar
 
 	cd ../auditor

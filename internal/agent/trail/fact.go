@@ -31,6 +31,14 @@ type Traits struct {
 	Repeats bool
 }
 
+// Fails reports whether an entry counts as a failure: an action that ended in one, or an error.
+func (t *Traits) Fails() bool {
+	return t.Type == shape.TypeError || t.Type == shape.TypeIntent && StateOf(t.Outcome) == Failed
+}
+
+// IsCall reports whether an entry counts as a call of a model.
+func (t *Traits) IsCall() bool { return t.Type == shape.TypeModelCall && !t.Repeats }
+
 // Answers holds the outcomes of the results whose intents are still to come.
 // Going newest first, that is only what was under way at one moment.
 type Answers map[objects.ID]string

@@ -33,11 +33,12 @@ func (c *Counts) add(f *Fact) {
 	if f.Unverified {
 		c.Unverified++
 	}
+	if f.Fails() {
+		c.Failures++
+	}
 	switch c.Entries++; f.Type {
 	case shape.TypeSnapshot:
 		c.Snapshots++
-	case shape.TypeError:
-		c.Failures++
 	case shape.TypeIntent:
 		switch c.Actions++; StateOf(f.Outcome) {
 		case Succeeded:
@@ -52,8 +53,6 @@ func (c *Counts) add(f *Fact) {
 			c.Paused++
 		case Unknown:
 			c.Unknown++
-		case Failed:
-			c.Failures++
 		}
 	}
 }

@@ -39,7 +39,7 @@ func (w *Work) add(f *Fact) {
 		if w.Usage.Add(f.Usage); f.Usage.InputTokens != nil {
 			w.countedLater++
 		}
-	case f.Type == shape.TypeModelCall:
+	case f.IsCall():
 		if w.ModelCalls++; f.Usage.InputTokens == nil || f.Usage.OutputTokens == nil {
 			w.Uncounted++
 		}

@@ -60,16 +60,16 @@ func (b boundOS) OpenFile(name string, flag int, mode fs.FileMode) (billy.File, 
 			return nil, err
 		}
 	}
-	return b.openInPlace(name, flag, mode)
+	file, err := b.Filesystem.OpenFile(name, flag, mode)
+	b.shareCreated(file, flag)
+	return file, err
 }
 
-// openInPlace is OpenFile in a directory that exists.
-func (b boundOS) openInPlace(name string, flag int, mode fs.FileMode) (billy.File, error) {
-	file, err := b.Filesystem.OpenFile(name, flag, mode)
-	if f, ok := file.(moded); ok && err == nil && flag&os.O_CREATE != 0 {
+// shareCreated takes a file that may be nil, and the flags that it was opened with.
+func (b boundOS) shareCreated(file billy.File, flag int) {
+	if f, ok := file.(moded); ok && flag&os.O_CREATE != 0 {
 		b.share(f, 0o060)
 	}
-	return file, err
 }
 
 func (b boundOS) Rename(from, to string) error {

@@ -126,7 +126,8 @@ func (t *tree) OpenFile(name string, flag int, mode fs.FileMode) (file billy.Fil
 		flag &^= os.O_CREATE | os.O_EXCL
 	}
 	if err == nil {
-		file, err = t.openInPlace(name, flag, mode)
+		file, err = t.openChecked(name, flag, mode)
+		t.shareCreated(file, flag)
 	}
 	if err != nil || flag == os.O_RDONLY {
 		return file, t.explain(name, err)

@@ -133,7 +133,7 @@ func readSmall(name string) []byte {
 	if err != nil || !info.Mode().IsRegular() {
 		return nil
 	}
-	file, err := os.Open(name)
+	file, err := disk.OpenRegular(name, os.O_RDONLY, 0)
 	if err != nil {
 		return nil
 	}

@@ -93,11 +93,11 @@ func (m *Mark) Tips(shard string) []Tip {
 // file in place and does not sync, since each commit may call it.
 func (m *Mark) Update(shard string, change func([]Tip) []Tip) error {
 	name := m.tipsFile(shard)
-	file, err := os.OpenFile(name, os.O_RDWR|os.O_CREATE, 0o600)
+	file, err := disk.OpenRegular(name, os.O_RDWR|os.O_CREATE, 0o600)
 	// Not MkdirAll: a mark that was forgotten meanwhile stays forgotten.
 	if disk.Missing(err) {
 		_ = os.Mkdir(filepath.Dir(name), 0o700)
-		file, err = os.OpenFile(name, os.O_RDWR|os.O_CREATE, 0o600)
+		file, err = disk.OpenRegular(name, os.O_RDWR|os.O_CREATE, 0o600)
 	}
 	if err != nil {
 		return err

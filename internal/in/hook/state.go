@@ -78,7 +78,7 @@ func loadState(target record.Options, agent, session string) *state {
 		removeIdle(filepath.Dir(dir))
 		_ = os.MkdirAll(dir, 0o700) // opening the file tells
 	}
-	if s.file, err = os.OpenFile(filepath.Join(dir, name), os.O_RDWR|os.O_CREATE, 0o600); err != nil {
+	if s.file, err = disk.OpenRegular(filepath.Join(dir, name), os.O_RDWR|os.O_CREATE, 0o600); err != nil {
 		return s
 	}
 	s.lock = disk.NewLock(disk.Dir(dir), name)

@@ -7,8 +7,6 @@ import (
 	"math"
 	"net/http"
 	"time"
-
-	"google.golang.org/protobuf/encoding/protowire"
 )
 
 // The limits on a request beside its size, since an empty message takes two bytes to send.
@@ -127,7 +125,7 @@ func (r *request) addScope(message []byte, of messageType, from *origin) {
 	}
 }
 
-func (r *request) attributes(message []byte, number protowire.Number) attributes {
+func (r *request) attributes(message []byte, number int32) attributes {
 	start := len(r.pool)
 	for pair := range repeated(message, number) {
 		r.pool = append(r.pool, attributeOf(pair))

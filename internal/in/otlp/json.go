@@ -3,6 +3,7 @@ package otlp
 import (
 	"bytes"
 	"encoding/base64"
+	"encoding/binary"
 	"encoding/hex"
 	"errors"
 	"io"
@@ -14,7 +15,6 @@ import (
 	"strings"
 
 	"github.com/go-json-experiment/json/jsontext"
-	"google.golang.org/protobuf/encoding/protowire"
 )
 
 // fromJSON returns a request in protobuf's encoding. OTLP's JSON is proto3's, but that IDs are hex.
@@ -66,7 +66,7 @@ func (t *transcoder) message(of messageType, depth int) error {
 		}
 		if number := numberOf(schema[of], name); number < 0 || t.in.PeekKind() == 'n' {
 			err = t.in.SkipValue()
-		} else if err = t.member(protowire.Number(number), schema[of][number], depth); err != nil {
+		} else if err = t.member(int32(number), schema[of][number], depth); err != nil {
 			err = inside(schema[of][number].name, err)
 		}
 		if err != nil {
@@ -87,7 +87,7 @@ func numberOf(members []member, name []byte) int {
 	return slices.IndexFunc(members, func(m member) bool { return m.of != unread && m.name == string(name) })
 }
 
-func (t *transcoder) member(number protowire.Number, m member, depth int) error {
+func (t *transcoder) member(number int32, m member, depth int) error {
 	if !m.repeated {
 		return t.field(number, m.of, depth)
 	} else if err := t.open('[', "an array"); err != nil {
@@ -102,8 +102,8 @@ func (t *transcoder) member(number protowire.Number, m member, depth int) error 
 	return err
 }
 
-func (t *transcoder) field(number protowire.Number, of messageType, depth int) error {
-	if t.out = protowire.AppendTag(t.out, number, of.wire()); of.isMessage() {
+func (t *transcoder) field(number int32, of messageType, depth int) error {
+	if t.out = appendTag(t.out, number, of.wire()); of.isMessage() {
 		// A varint may be padded, so the length has its room before it is known.
 		t.out = append(t.out, 0x80, 0x80, 0x80, 0x80, 0)
 		start := len(t.out)
@@ -116,17 +116,17 @@ func (t *transcoder) field(number protowire.Number, of messageType, depth int) e
 	text, quoted, err := t.scalar()
 	if err != nil {
 		return err
-	} else if of.wire() == protowire.BytesType {
+	} else if of.wire() == bytesWire {
 		return t.appendString(of, text, quoted)
 	}
 	integer, err := parseNumber(of, string(text))
 	switch of.wire() {
-	case protowire.Fixed64Type:
-		t.out = protowire.AppendFixed64(t.out, integer)
-	case protowire.Fixed32Type:
-		t.out = protowire.AppendFixed32(t.out, uint32(integer))
+	case fixed64Wire:
+		t.out = binary.LittleEndian.AppendUint64(t.out, integer)
+	case fixed32Wire:
+		t.out = binary.LittleEndian.AppendUint32(t.out, uint32(integer))
 	default:
-		t.out = protowire.AppendVarint(t.out, integer)
+		t.out = binary.AppendUvarint(t.out, integer)
 	}
 	return err
 }
@@ -157,7 +157,7 @@ func (t *transcoder) appendString(of messageType, text []byte, quoted bool) (err
 			return errors.New("it is not base64")
 		}
 	}
-	t.out = protowire.AppendBytes(t.out, text)
+	t.out = appendSized(t.out, text)
 	return nil
 }
 

@@ -3,8 +3,6 @@ package otlp
 import (
 	"errors"
 	"fmt"
-
-	"google.golang.org/protobuf/encoding/protowire"
 )
 
 // messageType is one of opentelemetry-proto's messages, or a type of scalar.
@@ -46,16 +44,16 @@ const (
 
 func (t messageType) isMessage() bool { return t >= tracesRequest }
 
-func (t messageType) wire() protowire.Type {
+func (t messageType) wire() wireType {
 	switch t {
 	case boolType, intType, enumType, countType:
-		return protowire.VarintType
+		return varintWire
 	case timeType, doubleType:
-		return protowire.Fixed64Type
+		return fixed64Wire
 	case flagsType:
-		return protowire.Fixed32Type
+		return fixed32Wire
 	default:
-		return protowire.BytesType
+		return bytesWire
 	}
 }
 

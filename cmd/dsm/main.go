@@ -9,6 +9,7 @@ package main
 import (
 	"os"
 	"reflect"
+	"runtime"
 
 	"github.com/dsmlog/dsm/internal/cli"
 )
@@ -19,8 +20,18 @@ type env struct{ *cli.Env }
 var commands = cli.Commands{Type: reflect.TypeFor[table](), Overview: overview}
 
 func main() {
+	growStack()
 	e := &cli.Env{Stdin: os.Stdin, Stdout: os.Stdout, Stderr: os.Stderr}
 	os.Exit(commands.Execute(e, os.Args[1:], &env{e}))
+}
+
+// growStack has the runtime enlarge the stack once, while it is empty. Doubling it
+// step by step, with every frame to adjust, takes a thirtieth of a short command.
+//
+//go:noinline
+func growStack() {
+	var frame [24 << 10]byte
+	runtime.KeepAlive(&frame)
 }
 
 // overview must fit a screen of 24 lines of 80 columns, with the prompt after it.

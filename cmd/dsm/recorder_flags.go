@@ -170,6 +170,7 @@ func (f *wrapFlags) wrap(e *env, job wrap.Job, run func(*record.Recorder, wrap.J
 			return err
 		}
 	}
+	cli.CatchClosedPipe()
 	if !f.PassToken {
 		client.WithholdToken()
 	}

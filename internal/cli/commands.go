@@ -37,7 +37,7 @@ func (c Commands) Execute(e *Env, args []string, bindings ...any) int {
 	line := c.read(args)
 	exiter, exits := reflect.New(line.command).Interface().(Exiter)
 	if exits {
-		CatchClosedPipe()
+		ignoreClosedPipe()
 	}
 	err := Recovering(func() error {
 		selected, err := line.parse(e)

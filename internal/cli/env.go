@@ -59,6 +59,10 @@ func (e *Env) Interruption() (code ExitCode) {
 // caught, not ignored, because child processes would inherit the latter.
 func CatchClosedPipe() { signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE) }
 
+// ignoreClosedPipe does the same without the three threads that catching a signal
+// starts. A command that runs a user's program must call [CatchClosedPipe] too.
+func ignoreClosedPipe() { signal.Ignore(syscall.SIGPIPE) }
+
 // AtExit has cleanup run when the command returns.
 func (e *Env) AtExit(cleanup func() error) { e.cleanups = append(e.cleanups, cleanup) }
 

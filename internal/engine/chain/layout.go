@@ -72,8 +72,7 @@ func Shared(name string) bool {
 		slices.Contains([]string{FormatFile, PacksDir, PinsDir, RefsDir, BlobsDir, AnchorsDir}, first)
 }
 
-// Shown is [Shared] where dsm itself answers, by a path or over SSH. It adds what a
-// verdict on a mirror rests on.
+// Shown adds to [Shared] what a verdict on a mirror rests on.
 func Shown(name string) bool {
 	return Shared(name) || name == MirrorFile || name == ConflictsDir ||
 		path.Dir(name) == ConflictsDir && path.Clean(name) == name && !strings.Contains(name, `\`)
@@ -241,7 +240,7 @@ const MaxListing = 64 << 20
 // server cannot guess about a directory: a shard's closed packs, or the anchors.
 // It is a hint, so it is not synced, and a failure to write it is no failure.
 func ListingPath(dir string) (name string, listed bool) {
-	return path.Join(CacheDir, "list", dir), dir == AnchorsDir || path.Dir(dir) == PacksDir
+	return path.Join(CacheDir, "list", dir), dir == AnchorsDir || dir == ConflictsDir || path.Dir(dir) == PacksDir
 }
 
 // Announce adds a file to its directory's listing, in a time that does not grow with that.
@@ -259,7 +258,7 @@ func (files *Files) Relist(dir string) {
 	entries, err := disk.List(files.FS, dir)
 	var text []byte
 	for _, entry := range entries {
-		if _, closed := ParsePackName("", entry.Name()); closed || dir == AnchorsDir {
+		if _, closed := ParsePackName("", entry.Name()); closed || path.Dir(dir) != PacksDir {
 			text = append(append(text, '\n'), entry.Name()...)
 		}
 	}

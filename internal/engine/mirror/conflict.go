@@ -5,13 +5,13 @@ import (
 	"errors"
 	"fmt"
 	"path"
-	"path/filepath"
 	"slices"
+
+	"github.com/go-git/go-billy/v5"
 
 	"github.com/dsmlog/dsm/internal/base/disk"
 	"github.com/dsmlog/dsm/internal/base/fault"
 	"github.com/dsmlog/dsm/internal/engine/chain"
-	"github.com/dsmlog/dsm/internal/engine/store"
 	"github.com/dsmlog/dsm/internal/engine/verify"
 	"github.com/dsmlog/dsm/internal/engine/view"
 	"github.com/dsmlog/dsm/internal/format/journal"
@@ -169,25 +169,33 @@ func (r *receiver) knows(key keys.Public) bool {
 	return known
 }
 
-// keepProof saves a conflict and returns it as the error of the fetch. Its name
-// comes from the copy's own entry, so an origin cannot fill the disk with proofs.
-func keepProof(s *store.Store, c *conflict) error {
-	name := path.Join(chain.ConflictsDir, fmt.Sprintf("%s-%s-%d.json", c.Shard, c.Kind, c.held))
+// file names the proof after the copy's own entry, so an origin cannot fill the disk with proofs.
+func (c *conflict) file() string {
+	return path.Join(chain.ConflictsDir, fmt.Sprintf("%s-%s-%d.json", c.Shard, c.Kind, c.held))
+}
+
+// keep saves the proof in a copy.
+func (c *conflict) keep(copied billy.Filesystem) error {
 	text, err := json.MarshalIndent(c, "", "  ")
-	stamp, stampErr := disk.StampOf(s.Reader().MirrorFS, name)
+	stamp, stampErr := disk.StampOf(copied, c.file())
 	// What the origin says is worth more than what a stale copy said before it.
-	if err = errors.Join(err, stampErr, disk.MakeDir(s.Reader().MirrorFS, chain.ConflictsDir)); err == nil && (!stamp.Exists() || c.Kind == verify.KindRollback && *c.OfOrigin) {
-		err = disk.WriteFile(s.Reader().MirrorFS, name, append(text, '\n'))
+	if err = errors.Join(err, stampErr, disk.MakeDir(copied, chain.ConflictsDir)); err == nil && (!stamp.Exists() || c.Kind == verify.KindRollback && *c.OfOrigin) {
+		err = disk.WriteFile(copied, c.file(), append(text, '\n'))
 	}
-	if err != nil {
-		return fault.Damaged("%w; the proof could not be saved: %w", c, err)
+	return err
+}
+
+// refusal is the error of the transfer, given where the proof was to be saved and how that went.
+func (c *conflict) refusal(proof string, unsaved error) error {
+	if unsaved != nil {
+		return fault.Damaged("%w; the proof could not be saved: %w", c, unsaved)
 	}
-	return fault.Damaged("%w", c).WithHint("the copy is unchanged, and the proof is in %s", filepath.Join(s.Dir(), name))
+	return fault.Damaged("%w", c).WithHint("the copy is unchanged, and the proof is in %s", proof)
 }
 
 // clearRollbacks stages the removal of the proofs that a source was only behind.
 func (r *receiver) clearRollbacks() error {
-	if !r.local || r.Elsewhere && len(r.result.Shards) == 0 {
+	if r.Elsewhere && len(r.result.Shards) == 0 {
 		return nil
 	}
 	return r.staged.Reader().EachProof(func(name string, c *verify.Conflict) error {

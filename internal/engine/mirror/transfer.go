@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"path/filepath"
 	"slices"
 	"strings"
 
@@ -115,9 +116,10 @@ func Fetch(ctx context.Context, s *store.Store, origin *store.Store, options Tra
 		return nil, err
 	}
 	err = s.MirrorLocked(func() error {
+		defer s.Files().Relist(chain.ConflictsDir)
 		r, err := receive(ctx, route{origin: origin.Reader(), base: s.Reader().MirrorFS, top: s.Reader().MirrorFS, dir: overlay.Dir, local: true}, s, options)
 		if conflict, ok := errors.AsType[*conflict](err); ok {
-			return keepProof(s, conflict)
+			return conflict.refusal(filepath.Join(s.Dir(), conflict.file()), conflict.keep(s.Reader().MirrorFS))
 		} else if err != nil {
 			return err
 		}
@@ -140,10 +142,18 @@ func Fetch(ctx context.Context, s *store.Store, origin *store.Store, options Tra
 	return result, err
 }
 
-// Push verifies what a copy that cannot run dsm lacks, and gives publish the
-// copy as it should be. The changed files lie in this repository meanwhile, or if
-// that cannot be written in a temporary folder.
-func Push(ctx context.Context, s *store.Store, remote billy.Filesystem, options TransferOptions, publish func(*overlay.Stage) error) (_ *Transfer, err error) {
+// Far is a copy that cannot run dsm.
+type Far struct {
+	Files billy.Filesystem
+	// Publish makes a stage's changes to Files.
+	Publish func(*overlay.Stage) error
+	// Proofs is the address under which a person finds its folder of proofs.
+	Proofs string
+}
+
+// Push verifies what a copy lacks and publishes that, or else the proof of a conflict. The
+// changed files lie in this repository meanwhile, or if that cannot be written in a temporary folder.
+func Push(ctx context.Context, s *store.Store, to Far, options TransferOptions) (_ *Transfer, err error) {
 	lock := disk.NewLock(s.Files().FS, chain.PushLock)
 	defer lock.Close()
 	top := s.Files().FS
@@ -159,13 +169,18 @@ func Push(ctx context.Context, s *store.Store, remote billy.Filesystem, options 
 		return nil, err
 	}
 	defer func() { err = errors.Join(err, overlay.RemoveTree(top, chain.OutgoingDir)) }()
-	r, err := receive(ctx, route{origin: s.Reader(), base: remote, top: top, dir: chain.OutgoingDir}, s, options)
+	options.Elsewhere = s.Reader().IsMirror()
+	r, err := receive(ctx, route{origin: s.Reader(), base: to.Files, top: top, dir: chain.OutgoingDir}, s, options)
 	if conflict, ok := errors.AsType[*conflict](err); ok {
-		return nil, fault.Refused("%w", conflict).WithHint("each repository is written in one home: push this one somewhere else")
+		stage := overlay.NewStage(to.Files, top, chain.OutgoingDir)
+		if err = conflict.keep(stage); err == nil {
+			err = to.Publish(stage)
+		}
+		return nil, conflict.refusal(to.Proofs+conflict.file(), err)
 	} else if err != nil {
 		return nil, err
 	}
-	return r.result, publish(r.stage)
+	return r.result, to.Publish(r.stage)
 }
 
 // AddRemote notes a place before anything is sent there, so that an erasure can name it.

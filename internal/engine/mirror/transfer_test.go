@@ -483,7 +483,7 @@ func TestAKilledPushLeavesNoBodyForAnErasureToMiss(t *testing.T) {
 			return nil, err
 		}
 		published := crashfs.New()
-		_, err = mirror.Push(t.Context(), s, crashfs.New().ReadOnly(), mirror.TransferOptions{}, func(stage *overlay.Stage) error {
+		_, err = mirror.Push(t.Context(), s, mirror.Far{Files: crashfs.New().ReadOnly(), Publish: func(stage *overlay.Stage) error {
 			written, _, err := stage.Changes()
 			for i := 0; i < len(written) && err == nil; i++ {
 				var data []byte
@@ -491,7 +491,7 @@ func TestAKilledPushLeavesNoBodyForAnErasureToMiss(t *testing.T) {
 				storetest.Overwrite(t, published, written[i], data)
 			}
 			return err
-		})
+		}}, mirror.TransferOptions{})
 		return published, err
 	}
 	crashfs.Sweep[*crashfs.FS]{

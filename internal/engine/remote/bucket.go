@@ -28,7 +28,7 @@ type bucket struct {
 }
 
 func (s *session) openBucket(a address) (*bucket, error) {
-	client, err := newS3Client(a.host, s.Getenv)
+	client, err := s.clients.s3()
 	return &bucket{s, a, client}, err
 }
 
@@ -61,7 +61,7 @@ func (b *bucket) explain(action s3Action, key string, err error) error {
 
 // get returns an object, if it has at most limit bytes, and its ETag.
 func (b *bucket) get(key string, limit int64) (data []byte, etag string, err error) {
-	err = b.client.do(b.ctx, s3Request{method: http.MethodGet, key: b.path + key}, func(r *http.Response) (err error) {
+	err = b.client.do(b.ctx, b.host, s3Request{method: http.MethodGet, key: b.path + key}, func(r *http.Response) (err error) {
 		if etag = r.Header.Get("ETag"); r.ContentLength <= limit {
 			data, err = io.ReadAll(io.LimitReader(r.Body, limit+1))
 		}
@@ -76,7 +76,7 @@ func (b *bucket) get(key string, limit int64) (data []byte, etag string, err err
 // getRange fills p, unless the object ends first.
 func (b *bucket) getRange(key string, p []byte, offset int64) (n int, err error) {
 	span := http.Header{"Range": {fmt.Sprintf("bytes=%d-%d", offset, offset+int64(len(p))-1)}}
-	err = b.client.do(b.ctx, s3Request{method: http.MethodGet, key: b.path + key, header: span}, func(r *http.Response) (err error) {
+	err = b.client.do(b.ctx, b.host, s3Request{method: http.MethodGet, key: b.path + key, header: span}, func(r *http.Response) (err error) {
 		first, size, partial := contentRange(r)
 		if partial && first != offset || !partial && (offset > 0 || r.ContentLength < 0) {
 			return errors.New("the server ignores Range")
@@ -103,7 +103,7 @@ func (b *bucket) put(key string, body *io.SectionReader, when *condition) error 
 	} else if when != nil {
 		request.header.Set("If-Match", when.etag)
 	}
-	err := b.client.do(b.ctx, request, nil)
+	err := b.client.do(b.ctx, b.host, request, nil)
 	if err == nil {
 		b.moved.Add(body.Size())
 	}
@@ -115,7 +115,7 @@ func (b *bucket) putBytes(key string, data []byte, when *condition) error {
 }
 
 func (b *bucket) remove(key string) error {
-	return b.explain(deleting, key, b.client.do(b.ctx, s3Request{method: http.MethodDelete, key: b.path + key}, nil))
+	return b.explain(deleting, key, b.client.do(b.ctx, b.host, s3Request{method: http.MethodDelete, key: b.path + key}, nil))
 }
 
 // listPage is an answer to ListObjectsV2.
@@ -141,7 +141,7 @@ func (b *bucket) list(folder string, deep bool) (map[string]int64, error) {
 	sizes := map[string]int64{}
 	for pages := 0; len(sizes) <= maxKeys && pages <= maxKeys/100; pages++ {
 		var page listPage
-		err := b.client.do(b.ctx, s3Request{method: http.MethodGet, query: query}, func(r *http.Response) error {
+		err := b.client.do(b.ctx, b.host, s3Request{method: http.MethodGet, query: query}, func(r *http.Response) error {
 			page = listPage{}
 			return xml.NewDecoder(io.LimitReader(r.Body, maxPage)).Decode(&page)
 		})

@@ -6,13 +6,11 @@ import (
 	"fmt"
 	"io"
 	"io/fs"
-	"net"
-	"net/http"
 	"path"
 	"slices"
 	"strings"
 	"sync"
-	"time"
+	"sync/atomic"
 
 	"github.com/dsmlog/dsm/internal/base/disk"
 	"github.com/dsmlog/dsm/internal/base/readfs"
@@ -27,14 +25,12 @@ var errSuspect = errors.New("the verdict fails")
 // readHTTP looks twice at a failure, since a web server shows no single moment
 // of a repository. It calls nothing damage that an outdated listing would explain.
 func (s *session) readHTTP(a address, work func(*store.Store) error) error {
-	client := newHTTPClient()
-	defer client.CloseIdleConnections()
 	looked, missing := false, map[string]bool{}
 	return untilSteady(a, func() error {
-		w := &webSource{session: s, client: client, url: a.text, missing: missing}
+		w := &webSource{session: s, url: a.text, missing: missing}
 		defer w.park("", nil)
-		s.atHome = w.isHome
 		return s.open(readfs.New(a.text, w), func(origin *store.Store) error {
+			s.atHome = !origin.Reader().IsMirror() && !w.hidesRole.Load()
 			err := work(origin)
 			if !isFinal(err) && !errors.Is(err, errSuspect) || mirror.IsConflict(err) { // which rests on the pin, and has left its proof
 				return err
@@ -56,8 +52,9 @@ func (s *session) readHTTP(a address, work func(*store.Store) error) error {
 // webSource is a repository's directory on a static web server.
 type webSource struct {
 	*session
-	client *http.Client
-	url    string
+	url string
+	// hidesRole means that the server will not say whether it holds a mirror.
+	hidesRole atomic.Bool
 
 	mu sync.Mutex
 	// missing files have been asked for in vain, whatever a listing says.
@@ -65,15 +62,6 @@ type webSource struct {
 	// parked is what the last call, a Stat, opened. An Open nearly always follows.
 	parked     *webFile
 	parkedName string
-}
-
-// isHome takes a server that withholds the answer for a mirror.
-func (w *webSource) isHome() bool {
-	response, err := w.request(chain.MirrorFile, "")
-	if err == nil {
-		_ = response.Body.Close()
-	}
-	return disk.Missing(err)
 }
 
 // park keeps a file, or none, and returns the one that it had if that has the same name.
@@ -89,9 +77,6 @@ func (w *webSource) park(name string, file *webFile) *webFile {
 }
 
 func (w *webSource) Stat(name string) (fs.FileInfo, error) {
-	if !chain.Shared(name) {
-		return nil, readfs.NotExist(name)
-	}
 	file, err := w.get(name)
 	if err != nil {
 		w.park("", nil)
@@ -112,7 +97,14 @@ func (w *webSource) Open(name string) (_ io.ReaderAt, _ int64, err error) {
 }
 
 func (w *webSource) get(name string) (*webFile, error) {
+	if !chain.Shown(name) {
+		return nil, readfs.NotExist(name)
+	}
 	file, err := w.openFile(name)
+	if name == chain.MirrorFile && errors.Is(err, errForbidden) {
+		w.hidesRole.Store(true)
+		return nil, readfs.NotExist(name)
+	}
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	w.missing[name] = disk.Missing(err)
@@ -171,48 +163,6 @@ func isPlainName(name string) bool {
 	return name != "" && len(name) <= 255 && name[0] != '.' && !strings.ContainsFunc(name, func(r rune) bool {
 		return (r < 'a' || r > 'z') && (r < 'A' || r > 'Z') && (r < '0' || r > '9') && !strings.ContainsRune("._-", r)
 	})
-}
-
-// stallLimit is how long a server may send and take nothing.
-const stallLimit = 60 * time.Second
-
-// newHTTPClient returns a client that has no limit on a whole transfer, which may be large.
-func newHTTPClient() *http.Client {
-	transport := http.DefaultTransport.(*http.Transport).Clone()
-	dial := transport.DialContext
-	transport.DialContext = func(ctx context.Context, network, address string) (net.Conn, error) {
-		conn, err := dial(ctx, network, address)
-		if err != nil {
-			return nil, err
-		}
-		return watchedConn{conn}, nil
-	}
-	transport.DisableCompression, transport.MaxIdleConnsPerHost = true, uploaders
-	return &http.Client{Transport: transport, CheckRedirect: checkRedirect}
-}
-
-// checkRedirect keeps an origin from sending a mirror's requests to other machines or ports.
-func checkRedirect(next *http.Request, via []*http.Request) error {
-	from, to := via[0].URL, next.URL
-	upgraded := from.Scheme == "http" && to.Scheme == "https" && to.Host == from.Hostname()
-	if !upgraded && (to.Scheme != from.Scheme || to.Host != from.Host) {
-		return fmt.Errorf("the server redirects to %s://%s: if you trust that, give its address", to.Scheme, to.Host)
-	} else if len(via) >= 5 {
-		return errors.New("the server keeps redirecting")
-	}
-	return nil
-}
-
-type watchedConn struct{ net.Conn }
-
-func (c watchedConn) Read(p []byte) (int, error) {
-	_ = c.SetDeadline(time.Now().Add(stallLimit)) // the read reports a closed connection
-	return c.Conn.Read(p)
-}
-
-func (c watchedConn) Write(p []byte) (int, error) {
-	_ = c.SetDeadline(time.Now().Add(stallLimit))
-	return c.Conn.Write(p)
 }
 
 // cutOff describes a transfer that ended early. It hides the cause's identity: an

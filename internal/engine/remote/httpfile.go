@@ -8,6 +8,7 @@ import (
 	"net/http"
 	"net/url"
 	"os"
+	"strings"
 
 	"github.com/dsmlog/dsm/internal/base/disk"
 	"github.com/dsmlog/dsm/internal/base/fault"
@@ -21,6 +22,8 @@ const (
 	// maxWhole bounds one from a server that does not seek.
 	maxWhole = 16 << 30
 )
+
+var errForbidden = errors.New("the server answers 403 Forbidden")
 
 // webFile is a file as it was when it was opened. Since then it may have grown.
 type webFile struct {
@@ -43,7 +46,7 @@ func (w *webSource) request(name, span string) (*http.Response, error) {
 	}
 	request.Header.Set("Accept-Encoding", "identity")
 	request.Header.Set("Cache-Control", "no-cache")
-	response, err := w.client.Do(request)
+	response, err := w.clients.web().Do(request)
 	if cause, ok := errors.AsType[*url.Error](err); ok {
 		return nil, cutOff(w.ctx, w.url+"/"+name, cause.Err)
 	} else if err != nil {
@@ -54,12 +57,13 @@ func (w *webSource) request(name, span string) (*http.Response, error) {
 		err = readfs.NotExist(name)
 	case status == http.StatusOK || span != "" && (status == http.StatusPartialContent || status == http.StatusRequestedRangeNotSatisfiable):
 		return response, nil
+	case status == http.StatusForbidden: // to take it for missing would call a denied pack lost
+		err = fault.Wrap(fmt.Errorf("reading %s/%s: %w", w.url, name, errForbidden)).
+			WithHint("the server must be able to read each file, and give 404 for one that is missing, which S3 does only with s3:ListBucket")
 	default:
 		err = fmt.Errorf("reading %s/%s: the server answers %d %s", w.url, name, status, http.StatusText(status))
 	}
-	if discard(response); response.StatusCode == http.StatusForbidden { // to take it for missing would call a denied pack lost
-		err = fault.Wrap(err).WithHint("the server must be able to read each file, and give 404 for one that is missing, which S3 does only with s3:ListBucket")
-	}
+	discard(response)
 	return nil, err
 }
 
@@ -82,8 +86,9 @@ func contentRange(response *http.Response) (first, size int64, ok bool) {
 
 func (w *webSource) openFile(name string) (*webFile, error) {
 	response, err := w.request(name, fmt.Sprint(-tailSize))
-	// RFC 9110 allows this answer only for an empty file. Express and Werkzeug give it for any short one.
-	if err == nil && response.StatusCode == http.StatusRequestedRangeNotSatisfiable {
+	// RFC 9110 allows this answer only for an empty file. Express and Werkzeug give it for any
+	// short one, and for an empty one Go's server gives a range that cannot be.
+	if err == nil && (response.StatusCode == http.StatusRequestedRangeNotSatisfiable || strings.HasSuffix(response.Header.Get("Content-Range"), "/0")) {
 		discard(response)
 		response, err = w.request(name, "")
 	}
@@ -100,7 +105,7 @@ func (w *webSource) openFile(name string) (*webFile, error) {
 		return nil, fmt.Errorf("reading %s/%s: the server sent a range that was not asked for", w.url, name)
 	}
 	f.size, f.version, f.tail, f.fetch = size, versionOf(response, size), make([]byte, size-first), f.fetchRange
-	f.window, f.start = f.tail, first
+	f.window, f.start, f.scanning = f.tail, first, &w.scanning
 	return f, f.fill(f.tail, response.Body)
 }
 

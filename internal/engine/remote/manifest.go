@@ -3,6 +3,7 @@ package remote
 import (
 	"encoding/json"
 	"fmt"
+	"path"
 	"slices"
 	"strconv"
 	"strings"
@@ -60,6 +61,10 @@ func parseKey(key string) (name string, f manifestFile, ok bool) {
 func isBulk(name string) bool {
 	return (strings.HasPrefix(name, chain.PacksDir+"/") || strings.HasPrefix(name, chain.BlobsDir+"/")) && strings.Count(name, "/") == 2
 }
+
+// isProof reports whether a file is the proof of a conflict, which lies beside the
+// manifest so that the bucket's owner can move it away.
+func isProof(name string) bool { return path.Dir(name) == chain.ConflictsDir }
 
 func parseManifest(text []byte) (*manifest, error) {
 	m := new(manifest)

@@ -56,8 +56,11 @@ type session struct {
 	Options
 	ctx   context.Context
 	moved atomic.Int64
-	// atHome, if set, says whether the place that is being read is a repository's home.
-	atHome func() bool
+	// scanning is shared by the files that are read from afar.
+	scanning atomic.Bool
+	clients  *clients
+	// atHome says that the place that is being read is a repository's home.
+	atHome bool
 	// origin is set once one on this machine has been read. marked has that read as it
 	// is, and so held to this user's mark.
 	origin *store.Store
@@ -68,7 +71,7 @@ func newSession(ctx context.Context, options Options) *session {
 	if options.Getenv == nil {
 		options.Getenv = os.Getenv
 	}
-	return &session{Options: options, ctx: ctx}
+	return &session{Options: options, ctx: ctx, clients: newClients(options.Getenv)}
 }
 
 func (s *session) result(a address, transfer *mirror.Transfer, err error) (*Result, error) {
@@ -237,7 +240,7 @@ func (s *session) read(a address, work func(*store.Store) error) error {
 	if err != nil {
 		return notThere(err)
 	}
-	if s.atHome, s.origin = origin.Reader().IsHome, origin; s.marked {
+	if s.atHome, s.origin = origin.Reader().IsHome(), origin; s.marked {
 		return work(origin)
 	}
 	return s.open(s.counted(origin), work)

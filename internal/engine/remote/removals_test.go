@@ -2,6 +2,7 @@ package remote
 
 import (
 	"errors"
+	"net/http"
 	"os"
 	"path/filepath"
 	"slices"
@@ -66,9 +67,9 @@ func TestAMirrorOverSSH(t *testing.T) {
 	h.tipAt(url)
 }
 
-// keepPart leaves the copy at url with the start of a pruned shard, which a reader
-// that is shown no file "mirror" takes for the tombstone.
-func (h *home) keepPart(url, readAt string) {
+// keepPart leaves the copy at url with the start of a pruned shard, and requires a reader
+// to verify some of its entries.
+func (h *home) keepPart(url, readAt string, verified uint64) {
 	h.fill(1, 2)
 	h.mustPush(url)
 	h.fill(1, 2)
@@ -79,7 +80,7 @@ func (h *home) keepPart(url, readAt string) {
 		}
 	}
 	report, _, err := Verify(h.t.Context(), readAt, h.trust(), h.options)
-	if check(h.t, err); !report.OK() || !slices.Contains(report.Unchecked, verdict.PrunedEntries) || report.Shards[0].Verified > 0 {
+	if check(h.t, err); !report.OK() || !slices.Contains(report.Unchecked, verdict.PrunedEntries) || report.Shards[0].Verified != verified {
 		h.t.Errorf("the verdict is %+v", report)
 	}
 	_, err = h.clone(readAt, filepath.Join(h.t.TempDir(), "clone"))
@@ -89,10 +90,20 @@ func (h *home) keepPart(url, readAt string) {
 func TestAPartOverHTTP(t *testing.T) {
 	t.Parallel()
 	dir := filepath.Join(t.TempDir(), "pushed")
-	newHome(t, nil).keepPart(dir, web(t, dir, plainly))
+	newHome(t, nil).keepPart(dir, web(t, dir, plainly), 2)
+
+	// A reader that is shown no file "mirror" takes the part for the tombstone.
+	dir = filepath.Join(t.TempDir(), "pushed")
+	newHome(t, nil).keepPart(dir, web(t, dir, func(w http.ResponseWriter, r *http.Request, files http.Handler) {
+		if r.URL.Path == "/mirror" {
+			w.WriteHeader(http.StatusForbidden)
+			return
+		}
+		files.ServeHTTP(w, r)
+	}), 0)
 }
 
-func testPart(_ *testing.T, h *home, url string) { h.keepPart(url, url) }
+func testPart(_ *testing.T, h *home, url string) { h.keepPart(url, url, 2) }
 
 func TestEachTransportChecksAndResendsAttachments(t *testing.T) {
 	t.Parallel()

@@ -46,6 +46,7 @@ func TestS3(t *testing.T) {
 		"dishonest": testDishonestBucket, "large blob": testLargeBlob, "long listing": testLongListing,
 		"busy server, é+%&=$": testBusyServer, "outside evidence": testOutsideEvidence, "losses": testLosses,
 		"demanding": testDemandingBucket, "read-only source": testReadOnlySource, "part": testPart,
+		"refused": testRefusedPushes, "few requests": testFewRequests, "unlistable": testUnlistableFolder,
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
@@ -185,11 +186,15 @@ func testRacingPushers(t *testing.T, h *home, url string) {
 	}
 	done.Wait()
 	winner := slices.Index(errs, nil)
-	if winner < 0 || !errors.Is(errs[1-winner], fault.ErrRefused) || !strings.Contains(errs[1-winner].Error(), "has forked") {
+	if winner < 0 || !errors.Is(errs[1-winner], fault.ErrDamaged) || !strings.Contains(errs[1-winner].Error(), "has forked") {
 		t.Fatalf("the pushes returned %v", errs)
 	}
-	if h.tipAt(url) != h.tipAt(pushers[winner].Dir()) {
-		t.Error("the bucket does not hold the push that succeeded")
+	dir := filepath.Join(t.TempDir(), "clone")
+	_, err := h.clone(url, dir)
+	check(t, err)
+	pushers[winner].mustMatch(dir)
+	if failing, _ := h.conflictsAt(url); failing != 1 {
+		t.Errorf("%d proofs fail the bucket's verdict", failing)
 	}
 }
 

@@ -27,7 +27,7 @@ import (
 	"github.com/dsmlog/dsm/internal/base/text"
 )
 
-// s3Client sends signed requests to one bucket. It uses the AWS SDK's signer and not
+// s3Client sends signed requests. It uses the AWS SDK's signer and not
 // its S3 client: kong's use of reflection makes the linker keep that client's every
 // operation, which slows each start of dsm. Nor is the SDK's search for credentials
 // linked in, since that asks a metadata address.
@@ -36,8 +36,8 @@ type s3Client struct {
 	signer      *v4.Signer
 	credentials aws.Credentials
 	region      string
-	// root is the bucket's URL, with no final slash.
-	root string
+	// server has no final slash, and is empty for Amazon's.
+	server string
 	// encryption holds the headers that ask the server to encrypt an object.
 	encryption http.Header
 }
@@ -63,7 +63,7 @@ func encryptionHeaders(algorithm, key string) (http.Header, error) {
 	return header, nil
 }
 
-func newS3Client(bucket string, getenv func(string) string) (*s3Client, error) {
+func newS3Client(getenv func(string) string) (*s3Client, error) {
 	c := &s3Client{
 		http:        newHTTPClient(),
 		signer:      v4.NewSigner(func(o *v4.SignerOptions) { o.DisableURIPathEscaping = true }), // S3 escapes a path once
@@ -72,7 +72,7 @@ func newS3Client(bucket string, getenv func(string) string) (*s3Client, error) {
 	}
 	c.http.CheckRedirect = endpoint.NoRedirect
 	if !c.credentials.HasKeys() {
-		return nil, fault.Invalid("s3://%s needs AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY", bucket).
+		return nil, fault.Invalid("S3 needs AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY").
 			WithHint(`to use a profile or a role, run: eval "$(aws configure export-credentials --format env)"`)
 	}
 	var err error
@@ -84,13 +84,20 @@ func newS3Client(bucket string, getenv func(string) string) (*s3Client, error) {
 	case address == "" && !isHostLabel(c.region):
 		return nil, fault.Invalid("AWS_REGION is %q, which is no region", c.region)
 	case address == "":
-		c.root = amazonURL(bucket, c.region)
 	case err != nil || u.Scheme != "http" && u.Scheme != "https" || u.Host == "" || u.User != nil || u.RawQuery+u.Fragment != "":
 		return nil, fault.Invalid("AWS_ENDPOINT_URL must be http://HOST[:PORT] or https://HOST[:PORT]")
 	default:
-		c.root = strings.TrimRight(address, "/") + "/" + httpbinding.EscapePath(bucket, true)
+		c.server = strings.TrimRight(address, "/")
 	}
 	return c, nil
+}
+
+// root returns a bucket's URL, with no final slash.
+func (c *s3Client) root(bucket string) string {
+	if c.server == "" {
+		return amazonURL(bucket, c.region)
+	}
+	return c.server + "/" + httpbinding.EscapePath(bucket, true)
 }
 
 func isHostLabel(text string) bool {
@@ -118,7 +125,7 @@ type s3Request struct {
 
 // do gives read a successful response. Like the SDK, it tries three times if the
 // connection fails or the server is busy.
-func (c *s3Client) do(ctx context.Context, r s3Request, read func(*http.Response) error) error {
+func (c *s3Client) do(ctx context.Context, bucket string, r s3Request, read func(*http.Response) error) error {
 	digest := sha256.New()
 	if r.body != nil {
 		// A bucket with Object Lock takes no write without a checksum, and this is the one that every server knows.
@@ -130,7 +137,7 @@ func (c *s3Client) do(ctx context.Context, r s3Request, read func(*http.Response
 		maps.Copy(r.header, c.encryption)
 	}
 	return endpoint.Retry{Tries: 3, Pause: 500 * time.Millisecond, Patience: time.Minute}.Do(ctx, func() error {
-		err := c.once(ctx, r, hex.EncodeToString(digest.Sum(nil)), read)
+		err := c.once(ctx, bucket, r, hex.EncodeToString(digest.Sum(nil)), read)
 		switch refusal, answered := errors.AsType[*s3Error](err); {
 		case err == nil || isFinal(err) || answered && !refusal.mayPass():
 			return err
@@ -141,8 +148,8 @@ func (c *s3Client) do(ctx context.Context, r s3Request, read func(*http.Response
 	})
 }
 
-func (c *s3Client) once(ctx context.Context, r s3Request, digest string, read func(*http.Response) error) error {
-	request, err := http.NewRequestWithContext(ctx, r.method, c.root+"/"+httpbinding.EscapePath(r.key, false), nil)
+func (c *s3Client) once(ctx context.Context, bucket string, r s3Request, digest string, read func(*http.Response) error) error {
+	request, err := http.NewRequestWithContext(ctx, r.method, c.root(bucket)+"/"+httpbinding.EscapePath(r.key, false), nil)
 	if err != nil {
 		return err
 	}

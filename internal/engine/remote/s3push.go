@@ -41,12 +41,10 @@ func (s *session) pushS3(home *store.Store, a address, accepted func() error) (t
 			return err
 		}
 		source.current.Load().forget(lost)
-		transfer, err = mirror.Push(s.ctx, home, readfs.New(a.text, source), s.TransferOptions, func(stage *overlay.Stage) error {
-			if err := accepted(); err != nil {
-				return err
-			}
-			return (&upload{bucket: b, stage: stage, base: source.current.Load(), lost: lost}).run()
-		})
+		publish := func(stage *overlay.Stage) error {
+			return (&upload{bucket: b, stage: stage, base: source.current.Load(), lost: lost}).run(accepted)
+		}
+		transfer, err = mirror.Push(s.ctx, home, mirror.Far{Files: readfs.New(a.text, source), Publish: publish, Proofs: a.text + "/" + dataFolder}, s.TransferOptions)
 		return err
 	})
 	return transfer, err
@@ -65,9 +63,15 @@ type upload struct {
 	lost map[string]manifestFile
 }
 
-func (u *upload) run() (err error) {
+func (u *upload) run(accepted func() error) (err error) {
 	written, removed, err := u.stage.Changes()
 	if err != nil {
+		return err
+	}
+	if len(written) == 1 && isProof(written[0]) { // of a push that was refused
+		return u.putLoose(written[0])
+	}
+	if err := accepted(); err != nil {
 		return err
 	}
 	if u.base.etag == "" {
@@ -86,6 +90,8 @@ func (u *upload) run() (err error) {
 	}
 	isAnchor := func(name string) bool { return strings.HasPrefix(name, anchorsFolder) }
 	files := slices.DeleteFunc(slices.Clone(written), isAnchor)
+	cleared := slices.DeleteFunc(slices.Clone(removed), func(name string) bool { return !isProof(name) })
+	removed = slices.DeleteFunc(removed, isProof)
 	if u.next = u.base.manifest; len(files)+len(removed) > 0 {
 		if err := u.commit(files, removed); err != nil {
 			return err
@@ -96,11 +102,11 @@ func (u *upload) run() (err error) {
 		anchors := slices.DeleteFunc(slices.Clone(written), func(name string) bool {
 			return !isAnchor(name) || (path.Ext(name) == ".checkpoint") != checkpoints
 		})
-		if err := inParallel(len(anchors), func(i int) error { return u.putAnchor(anchors[i]) }); err != nil {
+		if err := inParallel(len(anchors), func(i int) error { return u.putLoose(anchors[i]) }); err != nil {
 			return err
 		}
 	}
-	return cmp.Or(u.sweep(), u.checkStored())
+	return cmp.Or(u.sweep(cleared), u.checkStored())
 }
 
 func inParallel(count int, work func(i int) error) error {
@@ -181,7 +187,8 @@ func (u *upload) putFile(name string) (f manifestFile, err error) {
 	return f, err
 }
 
-func (u *upload) putAnchor(name string) error {
+// putLoose writes a file that the manifest does not name.
+func (u *upload) putLoose(name string) error {
 	data, err := disk.ReadFile(u.stage, name, maxManifest)
 	if err != nil {
 		return err
@@ -240,19 +247,19 @@ func (u *upload) checkStored() error {
 	return nil
 }
 
-// sweep deletes what was replaced, and what failed pushes left. An object of this
+// sweep deletes some proofs, what was replaced, and what failed pushes left. An object of this
 // generation or an earlier one that the manifest does not name can never be named
 // again, so it is safe to delete whatever other pushers are doing.
-func (u *upload) sweep() error {
-	var garbage []string
+func (u *upload) sweep(proofs []string) error {
+	garbage := proofs
 	for key := range u.stored {
 		name, f, ok := parseKey(key)
 		if named := u.next.Files[name]; ok && f.Generation <= u.next.Generation && (named.Generation != f.Generation || named.Digest != f.Digest) {
-			garbage = append(garbage, dataFolder+key)
+			garbage = append(garbage, key)
 		}
 	}
 	err := inParallel(len(garbage), func(i int) error {
-		if err := u.remove(garbage[i]); !disk.Missing(err) {
+		if err := u.remove(dataFolder + garbage[i]); !disk.Missing(err) {
 			return err
 		}
 		return nil

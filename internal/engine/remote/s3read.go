@@ -1,7 +1,6 @@
 package remote
 
 import (
-	"bytes"
 	"errors"
 	"fmt"
 	"io"
@@ -9,6 +8,7 @@ import (
 	"path"
 	"slices"
 	"strings"
+	"sync"
 	"sync/atomic"
 
 	"github.com/dsmlog/dsm/internal/base/disk"
@@ -93,8 +93,11 @@ func (v *snapshot) stat(name string) (entry readfs.Entry, found bool) {
 type s3Source struct {
 	b       *bucket
 	current atomic.Pointer[snapshot]
-	// pushing keeps to the first snapshot, and shows the mirror's settings too.
+	// pushing keeps to the first snapshot.
 	pushing bool
+	// proofs gives the size of each file of conflicts/. Only a verdict or a push asks.
+	proofs func() (map[string]int64, error)
+	small  smallFiles
 }
 
 func (b *bucket) source(pushing bool) (*s3Source, error) {
@@ -104,6 +107,7 @@ func (b *bucket) source(pushing bool) (*s3Source, error) {
 	}
 	v, err := b.snapshot(anchors)
 	s := &s3Source{b: b, pushing: pushing}
+	s.proofs = sync.OnceValues(func() (map[string]int64, error) { return b.list(dataFolder+chain.ConflictsDir+"/", true) })
 	s.current.Store(v)
 	return s, err
 }
@@ -122,33 +126,60 @@ func (s *session) readS3(b *bucket, work func(*store.Store) error) error {
 
 func (s *s3Source) Stat(name string) (fs.FileInfo, error) {
 	entry, found := s.current.Load().stat(name)
-	if !found || !s.pushing && !chain.Shared(name) {
+	if isProof(name) {
+		proofs, err := s.proofs()
+		if err != nil {
+			return nil, err
+		}
+		entry.Size, found = proofs[entry.Name]
+	}
+	if !found || !s.pushing && !chain.Shown(name) {
 		return nil, readfs.NotExist(name)
 	}
 	return entry.Info(), nil
 }
 
-func (s *s3Source) ReadDir(dir string) ([]fs.FileInfo, error) {
-	return append([]fs.FileInfo(nil), s.current.Load().dirs[dir]...), nil
+func (s *s3Source) ReadDir(dir string) (entries []fs.FileInfo, err error) {
+	if dir != chain.ConflictsDir {
+		return append(entries, s.current.Load().dirs[dir]...), nil
+	}
+	proofs, err := s.proofs()
+	for name, size := range proofs {
+		if isPlainName(name) {
+			entries = append(entries, readfs.Entry{Name: name, Size: size}.Info())
+		}
+	}
+	return entries, err
 }
 
 func (s *s3Source) Open(name string) (io.ReaderAt, int64, error) {
-	const maxAnchor = 1 << 20
 	v := s.current.Load()
 	f, listed := v.Files[name]
-	switch _, found := v.stat(name); {
-	case !found:
-		return nil, 0, readfs.NotExist(name)
-	case !listed:
-		data, _, err := s.b.get(dataFolder+name, maxAnchor)
-		return bytes.NewReader(data), int64(len(data)), err
+	switch _, err := s.Stat(name); {
+	case err != nil:
+		return nil, 0, err
+	case !listed || isProof(name):
+		return s.small.open(name, func() ([]byte, error) {
+			data, _, err := s.b.get(dataFolder+name, chain.MaxSettings)
+			return data, err
+		})
 	case !isBulk(name):
 		return strings.NewReader(f.Text), int64(len(f.Text)), nil
+	case 0 < f.Size && f.Size <= maxSmallFile && strings.HasPrefix(name, chain.PacksDir+"/"):
+		file, size, err := s.small.open(f.key(name, 0), func() ([]byte, error) {
+			data := make([]byte, f.Size)
+			n, err := s.b.getRange(dataFolder+f.key(name, 0), data, 0)
+			return data[:n], err
+		})
+		if disk.Missing(err) {
+			return s.reopen(v, name)
+		}
+		return file, max(size, f.Size), err
 	}
 	fetch := func(p []byte, offset int64) (int, error) {
 		return s.b.getRange(dataFolder+f.key(name, offset), p[:min(int64(len(p)), partSize-offset%partSize)], offset%partSize)
 	}
-	file := &farFile{size: f.Size, fetch: fetch}
+	file := &farFile{size: f.Size, fetch: fetch, scanning: &s.b.scanning}
 	// A first read shows whether a later push has replaced the file, while the engine can still look for another.
 	if _, err := file.ReadAt(make([]byte, min(1, f.Size)), 0); disk.Missing(err) {
 		return s.reopen(v, name)

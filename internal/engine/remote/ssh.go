@@ -93,7 +93,7 @@ func (s *session) readSSH(a address, work func(*store.Store) error) error {
 			return fault.Refused("%s runs only dsm receive-pack, so it can be pushed to but not read", a.text)
 		}
 		source := &wireSource{w: w, moved: &s.moved}
-		s.atHome = func() bool { return opened.Home }
+		s.atHome = opened.Home
 		err = s.open(readfs.New(a.text, source), work)
 		_ = source.tell(message{Op: opDone}) // the work stands whether or not it arrives
 		return err

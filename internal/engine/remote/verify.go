@@ -3,9 +3,7 @@ package remote
 import (
 	"context"
 	"errors"
-	"maps"
 	"slices"
-	"strings"
 
 	"github.com/dsmlog/dsm/internal/base/fault"
 	"github.com/dsmlog/dsm/internal/engine/store"
@@ -41,53 +39,30 @@ type Member struct {
 
 // Verify checks the repository at url where it is. If url is an S3 prefix with
 // repositories under it, it checks each and returns a fleet instead.
-func Verify(ctx context.Context, url string, how verify.Options, options Options) (report *verdict.Report, _ *Fleet, err error) {
-	a, err := parseAddress(url)
+func Verify(ctx context.Context, url string, how verify.Options, options Options) (*verdict.Report, *Fleet, error) {
+	reader := NewReader(ctx, options)
+	found, err := reader.Repositories(url)
 	if err != nil {
 		return nil, nil, err
 	}
-	s := newSession(ctx, options)
 	if how.Outside.Policy != nil {
 		how.Outside.Silence = new(witness.Silence)
 	}
-	if a.scheme == inS3 {
-		root, err := s.openBucket(a)
-		if err != nil {
-			return nil, nil, err
-		}
-		found, err := root.repositories()
-		if err != nil {
-			return nil, nil, err
-		} else if slices.ContainsFunc(found, func(b *bucket) bool { return b != root }) {
-			return nil, s.verifyFleet(found, how), ctx.Err()
-		}
+	if a, _ := parseAddress(url); slices.ContainsFunc(found, func(at string) bool { return at != a.text }) {
+		return nil, reader.verifyFleet(found, how), ctx.Err()
 	}
-	s.marked = true
-	err = s.read(a, func(r *store.Store) (err error) {
-		how.Outside.AtHome = how.Outside.Policy != nil && s.atHome != nil && s.atHome()
-		if report, err = r.Verify(ctx, how); err == nil && !report.OK() {
-			if a.scheme == inS3 { // which is never a home
-				verify.AdviseCopy(report)
-			}
-			return errSuspect
-		}
-		return err
-	})
-	if err != nil && !errors.Is(err, errSuspect) {
-		return nil, nil, err
-	}
-	return report, nil, nil
+	report, err := reader.Verify(url, how)
+	return report, nil, err
 }
 
-func (s *session) verifyFleet(found []*bucket, how verify.Options) *Fleet {
+func (s *Reader) verifyFleet(found []string, how verify.Options) *Fleet {
 	fleet := &Fleet{Schema: "dsm.fleet.v1", Status: verdict.OK, UnusedKeys: append([]keys.Public{}, how.Keys...)}
-	for _, b := range found {
-		m := Member{URL: b.text}
-		err := s.readS3(b, func(r *store.Store) (err error) {
+	for _, url := range found {
+		m := Member{URL: url}
+		err := s.Read(url, func(r *store.Store) (err error) {
 			if m.Report, err = r.Verify(s.ctx, how); err != nil {
 				return err
 			}
-			verify.AdviseCopy(m.Report)
 			lineage, err := r.Reader().Lineage()
 			fleet.UnusedKeys = slices.DeleteFunc(fleet.UnusedKeys, func(key keys.Public) bool { return slices.Contains(lineage, key) })
 			return err
@@ -121,28 +96,4 @@ func statusOf(err error) verdict.Status {
 		return verdict.Unpinned
 	}
 	return Unreached
-}
-
-// repositories returns the prefixes, this one and those under it, that have been
-// pushed to. One whose manifest is gone still counts, so that it does not drop out of an audit.
-func (b *bucket) repositories() (found []*bucket, err error) {
-	const maxKeyLength = 1024
-	entries, err := b.list("", false)
-	if err != nil || len(b.path) > maxKeyLength {
-		return nil, err
-	}
-	_, hasManifest := entries[manifestKey]
-	if _, hasData := entries[dataFolder]; hasManifest || hasData {
-		found = append(found, b)
-	}
-	for _, name := range slices.Sorted(maps.Keys(entries)) {
-		if strings.HasSuffix(name, "/") && name != dataFolder {
-			deeper, err := b.under(name).repositories()
-			if err != nil {
-				return nil, err
-			}
-			found = append(found, deeper...)
-		}
-	}
-	return found, nil
 }

@@ -63,6 +63,7 @@ func GC(ctx context.Context, s *store.Store, progress func(done, total uint64)) 
 	}
 	if err := alone(func() error {
 		s.Files().Relist(chain.AnchorsDir)
+		s.Files().Relist(chain.ConflictsDir)
 		return errors.Join(s.SweepTemp(), s.Reader().RebuildSnapshot())
 	}); err != nil {
 		return stats, err

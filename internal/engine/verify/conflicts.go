@@ -139,8 +139,8 @@ func (rd *Reader) forkStands(c *Conflict) (bool, error) {
 	return id == c.Ours.ID, err
 }
 
-// AdviseCopy replaces the hints that only a home can follow.
-func AdviseCopy(report *verdict.Report) {
+// adviseCopy replaces the hints that only a home can follow.
+func adviseCopy(report *verdict.Report) {
 	for _, r := range report.AllShards() {
 		for i := range r.Findings {
 			switch f := &r.Findings[i]; {
@@ -159,7 +159,7 @@ func (rd *Reader) judgeAsMirror(report *verdict.Report) error {
 		return nil
 	}
 	if way := rd.WayHome(); way == "" {
-		AdviseCopy(report)
+		adviseCopy(report)
 	} else {
 		for _, r := range report.AllShards() {
 			for i := range r.Findings {

@@ -25,7 +25,7 @@ func (v *View) PrunedAway(known journal.ShardState) (bool, error) {
 	if !known.Pruned || known.Pruning() {
 		return known.Pruned, nil
 	}
-	// Over HTTP or S3 nothing shows that this is a mirror, so a part counts for nothing.
+	// A web server may hide that this is a mirror, and a part then counts for nothing.
 	if !v.keepsParts() && !v.IsHome() {
 		if part, err := PinnedPart(v.Files, known); err != nil || part > 0 {
 			return err == nil, err

@@ -62,6 +62,8 @@ func Export(ctx context.Context, r *repo.Repo, rev string) (*Payload, error) {
 		return nil, err
 	case decision.Type != shape.TypeDecision:
 		return nil, fault.Refused("%s is of type %q, and not a decision", rev, decision.Type).WithHint("list them with: dsm log --type decision")
+	case decision.Withheld:
+		return nil, fault.NotFound("the body of %s is withheld from the bundle", rev)
 	case decision.Erased:
 		return nil, fault.NotFound("the body of %s was erased", rev)
 	}

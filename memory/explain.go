@@ -26,6 +26,7 @@ const (
 	codeIntegrity = "integrity_failure"
 	codeMissing   = "missing_dependency"
 	codeErased    = "erased_dependency"
+	codeWithheld  = "withheld_dependency"
 	codeSource    = "unresolved_source_ref"
 	codeCycle     = "cycle_detected"
 	codeDepth     = "depth_limit_reached"
@@ -93,7 +94,9 @@ type Warning struct {
 }
 
 // hasRef is true also of a dependency that was cited as the empty string.
-func (w *Warning) hasRef() bool { return w.Ref != "" || w.Code == codeMissing || w.Code == codeErased }
+func (w *Warning) hasRef() bool {
+	return w.Ref != "" || w.Code == codeMissing || w.Code == codeErased || w.Code == codeWithheld
+}
 
 // Explain verifies a shard and traces a decision back to what it rests on. A
 // shard that fails is explained as far as it can be read, and the explanation is

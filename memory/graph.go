@@ -24,7 +24,9 @@ type node struct {
 	links []objects.ID
 	// erased and lost nodes have no content. A lost one is known only by a link to it.
 	erased, lost bool
-	stands       bool
+	// withheld is set beside erased where a bundle leaves the content out.
+	withheld bool
+	stands   bool
 
 	// edges are set once the node is expanded, and run beside DependsOn.
 	edges []edge
@@ -119,7 +121,7 @@ func (g *graph) add(r *objects.Record) error {
 	if !ok && !r.Erased {
 		return nil
 	}
-	n := &node{id: r.ID, seq: r.Seq, aka: r.Aka, links: r.Links, erased: r.Erased, stands: g.report.Shards[0].Stands(r.Seq)}
+	n := &node{id: r.ID, seq: r.Seq, aka: r.Aka, links: r.Links, erased: r.Erased, withheld: r.Withheld, stands: g.report.Shards[0].Stands(r.Seq)}
 	n.Record = Record{
 		Kind: Kind(r.Type), Shard: r.Shard, Statement: content.Statement, Confidence: content.Confidence,
 		DependsOn: append([]string{}, content.DependsOn...), SourceRefs: []SourceRef{}, Time: r.Time, Evidence: r.Blobs,

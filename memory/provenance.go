@@ -50,6 +50,8 @@ type Origin struct {
 	// Key is the signer's, in hex.
 	Key    string `json:"key,omitzero"`
 	Erased bool   `json:"erased,omitzero"`
+	// Withheld means that a bundle leaves the body out.
+	Withheld bool `json:"withheld,omitzero"`
 }
 
 // MarshalJSON gives an entry that could not be read no seq.
@@ -99,7 +101,7 @@ func Provenance(ctx context.Context, r *repo.Repo, entries []string, trusted ...
 	for i, ref := range entries {
 		switch e, err := sourceOf(r).Resolve(ref); {
 		case err == nil, errors.Is(err, view.ErrUnverified) && e != nil: // the verdict says more
-			origins[i] = Origin{Ref: ref, ID: e.ID, Shard: e.Shard, Seq: e.Seq, Type: e.Type, Session: e.SessionID, Source: e.Source, Time: e.Time.UTC(), Key: e.Key, Erased: e.Erased}
+			origins[i] = Origin{Ref: ref, ID: e.ID, Shard: e.Shard, Seq: e.Seq, Type: e.Type, Session: e.SessionID, Source: e.Source, Time: e.Time.UTC(), Key: e.Key, Erased: e.Erased && !e.Withheld, Withheld: e.Withheld}
 		case errors.Is(err, fault.ErrNotFound):
 			origins[i] = Origin{Ref: ref, Status: notFound, Problem: err.Error()}
 		case errors.Is(err, fault.ErrDamaged):

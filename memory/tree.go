@@ -144,6 +144,8 @@ func (t *tree) title(n *node) string {
 	}
 	parts := []string{string(n.Kind) + " " + short(n.Hash)}
 	switch {
+	case n.withheld:
+		parts = append(parts, "(withheld)")
 	case n.erased:
 		parts = append(parts, "(erased)")
 	case t.shown[n]:

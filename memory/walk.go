@@ -38,6 +38,8 @@ func (g *graph) decision(ctx context.Context, q question) (root *node, err error
 		return root, nil
 	case failure != nil && (len(g.report.Shards) == 0 || g.report.Shards[0].Total > 0 || !errors.Is(failure, fault.ErrNotFound)):
 		return nil, fmt.Errorf("no decision %.80q can be read: %w", q.Decision, failure)
+	case root != nil && root.Kind == Decision && root.withheld:
+		return nil, fault.NotFound("decision %s is withheld from the bundle", root.id.Short())
 	case root != nil && root.Kind == Decision:
 		return nil, fault.NotFound("decision %s was erased", root.id.Short()).WithHint("see why with: dsm log _journal --type erase")
 	case root != nil:
@@ -181,7 +183,9 @@ func (w *walk) warnings(failure error, unresolved []SourceRef, depth int) []Warn
 		}
 	}
 	for _, e := range w.gaps {
-		if e.to != nil && e.to.erased {
+		if e.to != nil && e.to.withheld {
+			warnings = append(warnings, Warning{Code: codeWithheld, Message: "this " + string(e.to.Kind) + " is withheld from the bundle, and its own dependencies are not followed", Ref: e.ref, Hash: e.to.Hash})
+		} else if e.to != nil && e.to.erased {
 			warnings = append(warnings, Warning{Code: codeErased, Message: "this " + string(e.to.Kind) + " was erased, and its own dependencies are not followed", Ref: e.ref, Hash: e.to.Hash})
 		}
 	}

@@ -10,6 +10,8 @@ type Record struct {
 	Body
 	// Erased means that the body was destroyed, on the record. Body is then empty.
 	Erased bool
+	// Withheld is set beside Erased in a bundle, where the body was not destroyed but left out.
+	Withheld bool
 	// Unverified, if set, says why the entry's signature or signer fails. A reader
 	// returns such a record together with an error.
 	Unverified string
@@ -24,7 +26,9 @@ func (r *Record) AppendJSON(dst []byte) []byte {
 	dst = r.appendMembers(append(dst, ','))
 	dst = append(append(dst, `,"content":`...), orDefault(r.Content, "null")...)
 	dst = append(append(dst, `,"metadata":`...), orDefault(r.Metadata, "{}")...)
-	if dst = r.appendOptional(dst); r.Erased {
+	if dst = r.appendOptional(dst); r.Withheld {
+		dst = append(dst, `,"withheld":true`...)
+	} else if r.Erased {
 		dst = append(dst, `,"erased":true`...)
 	}
 	if r.Unverified != "" {

@@ -135,7 +135,7 @@ type anchorListCmd struct {
 }
 
 func (c *anchorListCmd) Run(e *env) error {
-	s, err := e.open()
+	s, err := e.openToRead()
 	if err != nil {
 		return err
 	}
@@ -189,7 +189,7 @@ func (c *anchorVerifyCmd) Run(e *env) error {
 	if err != nil {
 		return err
 	}
-	s, err := e.open()
+	s, err := e.openToRead()
 	if err != nil {
 		return err
 	}
@@ -220,7 +220,7 @@ func (c *anchorVerifyCmd) verifyPayload(e *env) error {
 		}
 	}
 	if e.DataDir != "" {
-		s, err := e.open()
+		s, err := e.openToRead()
 		if err != nil {
 			return err
 		}
@@ -243,7 +243,7 @@ type anchorExportCmd struct {
 }
 
 func (c *anchorExportCmd) Run(e *env) error {
-	s, err := e.open()
+	s, err := e.openToRead()
 	if err != nil {
 		return err
 	}

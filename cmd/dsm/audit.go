@@ -29,7 +29,7 @@ type auditRunCmd struct {
 	Shard          []string      `placeholder:"SHARD" help:"Audit only this shard. Repeatable."`
 	Key            []keys.Public `placeholder:"HEX" help:"A public key that you trust, as for verify. Repeatable."`
 	Since          string        `nonempty:"" placeholder:"TIME" help:"Audit only what happened at or after TIME."`
-	AllowUnchecked bool          `help:"Pass a trail of which some was erased, pruned, truncated or lost. The report says that you did."`
+	AllowUnchecked bool          `help:"Pass a trail of which some was erased, pruned, truncated, withheld or lost. The report says that you did."`
 	Output         string        `short:"o" placeholder:"FILE" help:"Save the report, signed."`
 	Signer         keys.Public   `placeholder:"HEX" help:"Sign it with this key from \"dsm key new\", in place of one of the repository's."`
 	JSON           bool          `help:"Print JSON (dsm.audit.v1)."`
@@ -39,12 +39,12 @@ type auditRunCmd struct {
 
 func (c *auditRunCmd) Help() string {
 	return "Exits 0 if the trail verifies and breaks no rule, and 1 otherwise. It is INCOMPLETE, with 1, if anything in the audited period " +
-		"was erased, pruned, truncated or lost in a gap, still waits in the spool, or may have been a denied command. An unknown rule is a usage error."
+		"was erased, pruned, truncated, withheld from a bundle or lost in a gap, still waits in the spool, or may have been a denied command. An unknown rule is a usage error."
 }
 
 func (c *auditRunCmd) Run(e *env) error {
 	policy, err := input.ParseFile(e.Stdin, c.Policy, rule.MaxPolicy, audit.ParsePolicy)
-	if err = cmp.Or(err, disk.Spare(c.Output, c.Policy)); err != nil {
+	if err = cmp.Or(err, disk.Spare(c.Output, c.Policy), disk.Spare(c.Output, e.trailDir())); err != nil {
 		return err
 	}
 	now, period := time.Now(), audit.Period{AllowUnchecked: c.AllowUnchecked}

@@ -51,7 +51,7 @@ func (f *laneFlags) view(e *env, use func(*collective.View, collective.Filter) e
 	if err != nil {
 		return err
 	}
-	s, err := e.open()
+	s, err := e.openToRead()
 	if err != nil {
 		return err
 	}

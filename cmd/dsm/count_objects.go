@@ -5,7 +5,7 @@ type countObjectsCmd struct {
 }
 
 func (c *countObjectsCmd) Run(e *env) error {
-	s, err := e.open()
+	s, err := e.openToRead()
 	if err != nil {
 		return err
 	}

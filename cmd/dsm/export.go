@@ -37,7 +37,7 @@ func (c *exportCmd) Run(e *env) error {
 	if c.Format != "gef" && c.signsAnew() {
 		return fault.Invalid("--dialect, --key-file and --as go with --format gef")
 	}
-	if err := disk.Spare(c.Output, c.KeyFile); err != nil {
+	if err := cmp.Or(disk.Spare(c.Output, c.KeyFile), disk.Spare(c.Output, e.trailDir())); err != nil {
 		return err
 	}
 	r, err := e.reader()
@@ -64,6 +64,9 @@ func (c *exportCmd) Run(e *env) error {
 	}
 	if err == nil && n.Erased > 0 {
 		e.Notef("note: erased entries (%d) have their labels and no content, and are marked as erased", n.Erased)
+	}
+	if err == nil && n.Withheld > 0 {
+		e.Notef("note: withheld entries (%d) have their labels and no content, and are marked as withheld", n.Withheld)
 	}
 	return err
 }

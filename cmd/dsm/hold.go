@@ -41,7 +41,7 @@ type holdListCmd struct {
 }
 
 func (c *holdListCmd) Run(e *env) error {
-	s, err := e.open()
+	s, err := e.openToRead()
 	if err != nil {
 		return err
 	}

@@ -23,7 +23,7 @@ type identityCmd struct {
 
 // rules opens the repository and replays its governance.
 func (e *env) rules() (*store.Store, *govern.Rules, error) {
-	s, err := e.open()
+	s, err := e.openToRead()
 	if err != nil {
 		return nil, nil, err
 	}

@@ -69,7 +69,7 @@ type keyListCmd struct {
 }
 
 func (c *keyListCmd) Run(e *env) error {
-	s, err := e.open()
+	s, err := e.openToRead()
 	if err != nil {
 		return err
 	}
@@ -160,7 +160,7 @@ type keyHistoryCmd struct {
 }
 
 func (c *keyHistoryCmd) Run(e *env) error {
-	s, err := e.open()
+	s, err := e.openToRead()
 	if err != nil {
 		return err
 	}

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"strings"
 
+	"github.com/dsmlog/dsm/internal/engine/archive"
 	"github.com/dsmlog/dsm/internal/engine/store"
 	"github.com/dsmlog/dsm/internal/engine/verify"
 	"github.com/dsmlog/dsm/internal/out/source"
@@ -32,7 +33,7 @@ type erasedFlag struct {
 }
 
 func (f erasedFlag) open(e *env) (*verify.Reader, error) {
-	s, err := e.open()
+	s, err := e.openToRead()
 	if err != nil {
 		return nil, err
 	} else if f.ShowErased {
@@ -74,16 +75,41 @@ func (e *env) openWith(options store.Options) (*store.Store, error) {
 	return s, e.explainToken(err)
 }
 
-// reader opens the repository, or a Daryl directory, for a command that only reads.
+// reader opens the repository, a Daryl directory, a bundle or an archive for a command that only reads.
 func (e *env) reader() (verify.Source, error) {
-	r, release, err := source.Read(e.DataDir, e.storeOptions(""))
+	r, err := e.readWith(source.Read)
+	if omissions := source.Omissions(r); omissions != "" {
+		e.Notef("note: %s", omissions)
+	}
+	return r, err
+}
+
+// examined is reader for a command that shows the verdict, which says all that is wrong with a file.
+func (e *env) examined() (verify.Source, error) { return e.readWith(source.Examine) }
+
+func (e *env) readWith(open func(string, store.Options) (verify.Source, func() error, error)) (verify.Source, error) {
+	r, release, err := open(e.DataDir, e.storeOptions(""))
 	if err != nil {
 		return nil, e.explainToken(err)
-	} else if e.hasOnlyServer() {
+	} else if e.hasOnlyServer() && !e.isPacked() {
 		e.Notef("note: this reads the repository here, and not the collector's, which a token cannot read")
 	}
 	e.AtExit(release)
 	return r, nil
+}
+
+func (e *env) isPacked() bool { return archive.IsFile(e.trailDir()) }
+
+// openToRead is reader for a command that needs a journal, which a Daryl directory lacks.
+func (e *env) openToRead() (*store.Store, error) {
+	if !e.isPacked() {
+		return e.open()
+	}
+	r, err := e.reader()
+	if err != nil {
+		return nil, err
+	}
+	return store.Over(r), nil
 }
 
 // create opens the repository, runs change and prints the ID of the entry that it made.

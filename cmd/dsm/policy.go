@@ -203,7 +203,11 @@ type policyApproveCmd struct {
 }
 
 func (c *policyApproveCmd) Run(e *env) error {
-	s, r, err := e.rules()
+	s, err := e.open()
+	if err != nil {
+		return err
+	}
+	r, err := govern.Load(e.Context(), s)
 	if err != nil {
 		return err
 	} else if c.Request == "" {
@@ -254,7 +258,7 @@ type policyVerifyCmd struct {
 }
 
 func (c *policyVerifyCmd) Run(e *env) error {
-	s, err := e.open()
+	s, err := e.openToRead()
 	if err != nil {
 		return err
 	}

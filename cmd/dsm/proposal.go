@@ -132,7 +132,7 @@ type proposalListCmd struct {
 }
 
 func (c *proposalListCmd) Run(e *env) error {
-	s, err := e.open()
+	s, err := e.openToRead()
 	if err != nil {
 		return err
 	}

@@ -45,6 +45,8 @@ func printProvenance(e *env, p *memory.Origins) error {
 		}
 		if o.Erased {
 			kind += " (erased)"
+		} else if o.Withheld {
+			kind += " (withheld)"
 		}
 		rows = append(rows, []string{name, o.Status, place, show.Time(o.Time), kind, o.Source, o.Session})
 	}

@@ -20,7 +20,7 @@ type reflogCmd struct {
 }
 
 func (c *reflogCmd) Run(e *env) error {
-	s, err := e.open()
+	s, err := e.openToRead()
 	if err != nil {
 		return err
 	}

@@ -10,8 +10,7 @@ import (
 	"github.com/dsmlog/dsm/internal/base/disk"
 	"github.com/dsmlog/dsm/internal/base/fault"
 	"github.com/dsmlog/dsm/internal/cli"
-	"github.com/dsmlog/dsm/internal/engine/archive"
-	"github.com/dsmlog/dsm/internal/out/bundle"
+	"github.com/dsmlog/dsm/internal/engine/verify"
 	"github.com/dsmlog/dsm/internal/out/report"
 	"github.com/dsmlog/dsm/internal/out/source"
 	"github.com/dsmlog/dsm/keys"
@@ -98,26 +97,22 @@ func (c *reportCmd) Run(e *env) error {
 }
 
 // source opens what is to be reported on, and finds the session in it.
-func (c *reportCmd) source(e *env, options *report.Options) (report.Source, error) {
-	if c.Path == nil {
-		r, err := e.reader()
-		if err == nil && r.Reader() == nil {
-			err = c.refuseOutsideFlags()
+func (c *reportCmd) source(e *env, options *report.Options) (verify.Source, error) {
+	if c.Path != nil {
+		if e.DataDir = *c.Path; !e.isPacked() {
+			return nil, fault.Invalid("%s is not a bundle or an archive", *c.Path).WithHint("name a shard with --shard, or a repository with --data-dir")
 		}
-		if err != nil {
-			return nil, err
-		}
-		options.Path, _ = disk.Abs(e.trailDir()) // it only names the page
-		id, err := e.session(r, c.Session, c.Shard...)
-		return r, c.choose(options, id, err)
 	}
-	if !archive.IsFile(*c.Path) {
-		return nil, fault.Invalid("%s is not a bundle or an archive", *c.Path).WithHint("name a shard with --shard, or a repository with --data-dir")
+	r, err := e.examined()
+	if err == nil && r.Reader() == nil {
+		err = c.refuseOutsideFlags()
 	}
-	file := bundle.File(*c.Path)
-	options.Path = *c.Path
-	id, err := source.PackedSession(e.Context(), file, c.Session, c.Shard)
-	return file, cmp.Or(c.choose(options, id, err), disk.Spare(c.Output, *c.Path))
+	if err != nil {
+		return nil, err
+	}
+	options.Path, _ = disk.Abs(e.trailDir()) // it only names the page
+	id, err := e.session(r, c.Session, c.Shard...)
+	return r, cmp.Or(c.choose(options, id, err), disk.Spare(c.Output, e.trailDir()))
 }
 
 // choose fails only for an ambiguous name: a trail too damaged to search still gets its page.

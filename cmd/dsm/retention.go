@@ -62,7 +62,7 @@ type retentionShowCmd struct {
 }
 
 func (c *retentionShowCmd) Run(e *env) error {
-	s, err := e.open()
+	s, err := e.openToRead()
 	if err != nil {
 		return err
 	}

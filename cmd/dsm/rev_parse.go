@@ -8,7 +8,7 @@ type revParseCmd struct {
 func (c *revParseCmd) Help() string { return revHelp }
 
 func (c *revParseCmd) Run(e *env) error {
-	s, err := e.open()
+	s, err := e.openToRead()
 	if err != nil {
 		return err
 	}

@@ -109,7 +109,7 @@ type sealedCmd struct {
 }
 
 func (c *sealedCmd) Run(e *env) error {
-	s, err := e.open()
+	s, err := e.openToRead()
 	if err != nil {
 		return err
 	}

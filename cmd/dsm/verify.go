@@ -12,7 +12,6 @@ import (
 	"github.com/dsmlog/dsm/internal/engine/remote"
 	"github.com/dsmlog/dsm/internal/engine/store"
 	"github.com/dsmlog/dsm/internal/engine/verify"
-	"github.com/dsmlog/dsm/internal/out/bundle"
 	"github.com/dsmlog/dsm/internal/out/show"
 	"github.com/dsmlog/dsm/internal/out/source"
 	"github.com/dsmlog/dsm/verdict"
@@ -39,25 +38,14 @@ func (c *verifyCmd) verifyPath(e *env, path string) error {
 		return err
 	case kind == source.Repository:
 		return c.verifyRemote(e, path)
-	case kind == source.Daryl:
-		e.DataDir = path
-		return c.verifyDataDir(e)
 	case kind == source.Ledger:
 		if err := c.refuseOutsideFlags(); err != nil {
 			return err
 		}
 		return explainDarylPart(e, "verify", path, c.verifyLedger(e, path))
 	}
-	options, err := c.options(e)
-	if err = cmp.Or(err, c.refuseLedgerFlags()); err != nil {
-		return err
-	}
-	report, err := bundle.File(path).Verify(e.Context(), options)
-	if err != nil {
-		return err
-	}
-	report.Repository = path
-	return c.conclude(e, report)
+	e.DataDir = path
+	return c.verifyDataDir(e)
 }
 
 // refuseLedgerFlags keeps a check that was asked for from being skipped.
@@ -96,7 +84,7 @@ func (c *verifyCmd) verifyDataDir(e *env) error {
 		return err
 	}
 	defer e.noteOwnBacklog()
-	r, err := e.reader()
+	r, err := e.examined()
 	if err != nil {
 		return err
 	}

@@ -7,8 +7,6 @@ import (
 	"github.com/dsmlog/dsm/internal/base/disk"
 	"github.com/dsmlog/dsm/internal/base/input"
 	"github.com/dsmlog/dsm/internal/cli"
-	"github.com/dsmlog/dsm/internal/engine/archive"
-	"github.com/dsmlog/dsm/internal/engine/store"
 	"github.com/dsmlog/dsm/internal/out/source"
 	"github.com/dsmlog/dsm/internal/out/web"
 	"github.com/dsmlog/dsm/keys"
@@ -61,11 +59,12 @@ func (c *webCmd) Run(e *env) (err error) {
 			return err
 		}
 	}
-	if c.Path != nil && archive.IsFile(*c.Path) {
-		options.Path = *c.Path
-		return c.serve(e, options)
-	} else if c.Path != nil {
+	if c.Path != nil {
 		e.DataDir = source.Within(*c.Path)
+	}
+	if e.isPacked() {
+		options.Path = e.trailDir()
+		return c.serve(e, options)
 	}
 	s, err := e.open()
 	if err != nil {
@@ -74,7 +73,6 @@ func (c *webCmd) Run(e *env) (err error) {
 	if options.Path, err = disk.Abs(s.Dir()); err != nil {
 		return err
 	}
-	options.Open = func() (*store.Store, error) { return store.Open(options.Path, store.Options{}) }
 	options.Root = source.ProjectOf(s)
 	return c.serve(e, options)
 }

@@ -46,6 +46,12 @@ type ReviewOptions struct {
 // Review makes every decision again and holds it against the trail. It shows what
 // the holder of an agent's key did behind the recorder's back.
 func Review(ctx context.Context, s *store.Store, options ReviewOptions) (*ReviewReport, error) {
+	names, err := s.Reader().ShardNames()
+	if err != nil {
+		return nil, err
+	} else if i := slices.IndexFunc(names, s.Files().LeavesOut); i >= 0 {
+		return nil, fault.Refused("%s leaves out the shard %q, so the decisions cannot be held against the whole trail", s.Dir(), names[i]).WithHint(wholeBundleHint)
+	}
 	r, err := Load(ctx, s, options.Keys...)
 	if err != nil {
 		return nil, err

@@ -108,6 +108,8 @@ func Load(ctx context.Context, s *store.Store, trusted ...keys.Public) (*Rules, 
 	return r, nil
 }
 
+const wholeBundleHint = "ask for a bundle that is made with no --shard, --session, --since or --until"
+
 // Verified shows visit the entries of some shards, and fails unless those and
 // the journal verify. A shard that was never made counts as empty.
 func Verified(ctx context.Context, s *store.Store, shards []string, trusted []keys.Public, visit func(*objects.Record) error) (map[string]*verdict.Shard, error) {
@@ -130,6 +132,9 @@ func Verified(ctx context.Context, s *store.Store, shards []string, trusted []ke
 		if shard.Status != verdict.OK && !verify.Absent(shard) {
 			return nil, fault.Damaged("shard %q does not verify: %s", shard.ID, shard.Findings[0].Message).
 				WithHint("see what still stands with: dsm verify --shard %s", shard.ID)
+		}
+		if shard.Withheld > 0 {
+			return nil, fault.Refused("the bundle withholds bodies of the shard %q, and governance cannot be worked out without them", shard.ID).WithHint(wholeBundleHint)
 		}
 		verdicts[shard.ID] = shard
 	}

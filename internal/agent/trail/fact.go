@@ -27,6 +27,8 @@ type Traits struct {
 	// Outcome is that of an intent's latest result, and "" for an orphan.
 	Outcome            string
 	Erased, Unverified bool
+	// Withheld is as in a record.
+	Withheld bool
 	// Repeats marks a model call that only adds counts to another, or repeats its reply from a cache.
 	Repeats bool
 }
@@ -46,7 +48,7 @@ type Answers map[objects.ID]string
 // FactOf takes the record before the last one taken. The fact shares its memory.
 func (a Answers) FactOf(r *objects.Record) Fact {
 	f := Fact{
-		Traits: &Traits{Type: r.Type, Session: r.SessionID, Source: r.Source, Key: r.Key, Erased: r.Erased, Unverified: r.Unverified != ""},
+		Traits: &Traits{Type: r.Type, Session: r.SessionID, Source: r.Source, Key: r.Key, Erased: r.Erased, Withheld: r.Withheld, Unverified: r.Unverified != ""},
 		Shard:  r.Shard, Seq: r.Seq, Time: shape.TimeOf(r).UTC(),
 	}
 	switch r.Type {

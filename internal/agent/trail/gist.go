@@ -60,6 +60,14 @@ type Gist struct {
 	Gap   shape.Gap
 }
 
+// Absence says in a word why a record that is marked as erased has no body.
+func Absence(r *objects.Record) string {
+	if r.Withheld {
+		return "withheld"
+	}
+	return "erased"
+}
+
 // GistOf reads a record.
 func GistOf(r *objects.Record) Gist {
 	g := Gist{Name: r.Type}

@@ -62,6 +62,7 @@ type Summary struct {
 	Counts
 	Sessions int               `json:"sessions"`
 	Erased   uint64            `json:"erased"`
+	Withheld uint64            `json:"withheld,omitempty"`
 	Types    map[string]uint64 `json:"types"`
 	Outcomes map[string]uint64 `json:"outcomes"`
 	// TopActions are the ten most frequent, the most frequent first.
@@ -101,7 +102,9 @@ func (t *Tally) Add(r *objects.Record) {
 	if f.Session != "" {
 		t.sessions[f.Session] = struct{}{}
 	}
-	if f.Erased {
+	if f.Withheld {
+		t.summary.Withheld++
+	} else if f.Erased {
 		t.summary.Erased++
 	} else if f.Type == shape.TypeIntent {
 		a := t.actions[f.Name]

@@ -22,8 +22,9 @@ type Work struct {
 	Uncounted uint64 `json:"calls_without_usage"`
 	// FilesChanged counts each path once.
 	FilesChanged int `json:"files_changed"`
-	// Erased counts the entries, of any type, whose bodies are gone.
-	Erased uint64 `json:"erased"`
+	// Erased counts the entries, of any type, whose bodies are gone, and Withheld those that a bundle leaves out.
+	Erased   uint64 `json:"erased"`
+	Withheld uint64 `json:"withheld,omitempty"`
 
 	files map[string]struct{}
 	// countedLater are the calls whose counts came in a second entry.
@@ -31,7 +32,9 @@ type Work struct {
 }
 
 func (w *Work) add(f *Fact) {
-	if f.Erased {
+	if f.Withheld {
+		w.Withheld++
+	} else if f.Erased {
 		w.Erased++
 	}
 	switch {

@@ -99,6 +99,8 @@ func Read(name string, file io.ReaderAt, size int64) (*Archive, error) {
 	a.Store, err = store.OpenFS(files, store.Options{})
 	if errors.Is(err, fault.ErrNotFound) {
 		err = fault.Damaged("%s is not a shard's archive: it holds no repository", name)
+	} else if err == nil {
+		a.Store.Files().HoldOnly(a.Shard)
 	}
 	return a, err
 }
@@ -173,12 +175,17 @@ func (a *Archive) MustBeOf(t journal.Tombstone) error {
 func VerifyFile(ctx context.Context, name string, options verify.Options) (*verdict.Report, error) {
 	a, err := Open(name)
 	if errors.Is(err, fault.ErrDamaged) {
-		return kind.Unreadable("archive_damaged", name, err.Error()), nil
+		return Unreadable(name, err), nil
 	} else if err != nil {
 		return nil, err
 	}
 	defer disk.Close(a)
 	return a.Verify(ctx, options)
+}
+
+// Unreadable returns the verdict on a file that [Read] found damaged.
+func Unreadable(name string, damage error) *verdict.Report {
+	return kind.Unreadable("archive_damaged", name, damage.Error())
 }
 
 // Kind is a kind of tar file that holds a repository.
@@ -196,6 +203,7 @@ type Kind struct {
 // the chosen shards do not account for.
 func (k Kind) Inspect(ctx context.Context, s *verify.Reader, files *readfs.Tar, options verify.Options) (*verdict.Report, error) {
 	vouched, visit := map[string]bool{chain.FormatFile: true}, options.Visit
+	options.NeedsBody = nil
 	options.Visit = func(r *objects.Record) error {
 		for _, blob := range r.Blobs {
 			vouched[objects.BlobPath(blob.ID)] = true

@@ -15,6 +15,7 @@ import (
 	"fmt"
 	"io"
 	"path"
+	"slices"
 	"time"
 
 	"github.com/go-git/go-billy/v5"
@@ -37,6 +38,8 @@ type Files struct {
 	clock func() time.Time
 	// disclosed is nil except in a bundle, where it picks the bodies that must be there.
 	disclosed *Query
+	// only is nil except in a bundle or an archive, where it names the shards that are there.
+	only []string
 }
 
 // New returns the repository at the root of a filesystem. Zero values give the defaults.
@@ -53,6 +56,22 @@ func OfBundle(fsys billy.Filesystem, disclosed Query) *Files {
 	files := New(fsys, nil, 0, 0)
 	files.disclosed = &disclosed
 	return files
+}
+
+// HoldOnly says that the files are those of the journal and these shards, whatever else the journal names.
+func (files *Files) HoldOnly(shards ...string) {
+	files.only = slices.Sorted(slices.Values(append(slices.Clip(shards), journal.Shard)))
+}
+
+// LeavesOut reports whether the files are a bundle's or an archive's, and a shard is not among them.
+func (files *Files) LeavesOut(shard string) bool {
+	_, held := slices.BinarySearch(files.only, shard)
+	return files.only != nil && !held
+}
+
+// Withholds reports whether the files are a bundle's that was not made for an entry.
+func (files *Files) Withholds(e *objects.Entry) bool {
+	return files.disclosed != nil && files.disclosed.Withholds(e)
 }
 
 // On returns the files of another filesystem, with the same clock and limits.

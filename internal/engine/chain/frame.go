@@ -262,7 +262,7 @@ func (d *Decoding) inspect(f *Frame, seq uint64, entry []byte, r *objects.Record
 	} else if f.Erased != nil && seqs.Has(f.Erased, seq) {
 		veil(r)
 	}
-	if d.index {
+	if r.Withheld = l.withheld && !seqs.Has(f.Erased, seq); d.index {
 		f.Notes.Add(l.id, &r.Entry, r.RawBody)
 	}
 	if d.query == nil || d.query.NeedsBody != nil && !d.query.NeedsBody(r.RawBody) {
@@ -309,7 +309,9 @@ func (f *Frame) defects() (all defect) {
 	return all
 }
 
-func veil(r *objects.Record) { r.Erased, r.Body, r.RawBody = true, objects.Body{}, nil }
+func veil(r *objects.Record) {
+	r.Erased, r.Withheld, r.Body, r.RawBody = true, false, objects.Body{}, nil
+}
 
 // IDAt returns the hash of the entry that is stored at seq.
 func (files *Files) IDAt(shard string, seq uint64) (objects.ID, error) {

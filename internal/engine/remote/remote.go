@@ -18,6 +18,8 @@ import (
 	"github.com/dsmlog/dsm/internal/base/disk"
 	"github.com/dsmlog/dsm/internal/base/fault"
 	"github.com/dsmlog/dsm/internal/base/readfs"
+	"github.com/dsmlog/dsm/internal/base/text"
+	"github.com/dsmlog/dsm/internal/engine/archive"
 	"github.com/dsmlog/dsm/internal/engine/mirror"
 	"github.com/dsmlog/dsm/internal/engine/store"
 	"github.com/dsmlog/dsm/internal/engine/view"
@@ -235,6 +237,10 @@ func (s *session) read(a address, work func(*store.Store) error) error {
 			return err
 		}
 		return s.readS3(b, work)
+	}
+	if archive.IsFile(a.path) {
+		return fault.Refused("%s is a bundle or an archive, and only a repository can be mirrored", a.text).
+			WithHint("read it in place, as in: dsm log --data-dir %s", text.Shell(a.text))
 	}
 	origin, err := store.Open(a.path, s.Store)
 	if err != nil {

@@ -19,6 +19,7 @@ import (
 
 	"github.com/dsmlog/dsm/internal/base/disk"
 	"github.com/dsmlog/dsm/internal/base/fault"
+	"github.com/dsmlog/dsm/internal/base/text"
 	"github.com/dsmlog/dsm/internal/engine/chain"
 	"github.com/dsmlog/dsm/internal/engine/verify"
 	"github.com/dsmlog/dsm/internal/engine/view"
@@ -59,7 +60,7 @@ type Options struct {
 // Store is a handle on a repository. It is safe for concurrent use, and any
 // number of handles and processes may share the repository.
 type Store struct {
-	// source is what the handle reads. In a handle from [Over] nothing else is set.
+	// source is what the handle reads. In a handle from [Over] nothing else need be set.
 	source  verify.Source
 	reader  *verify.Reader
 	files   *chain.Files
@@ -107,7 +108,7 @@ func open(fsys billy.Filesystem, dir string, options Options) (*Store, error) {
 		return nil, err
 	}
 	s := newStore(fsys, dir, settings.Exists(), options)
-	text, err := disk.ReadFile(s.fs, chain.FormatFile, 80)
+	format, err := disk.ReadFile(s.fs, chain.FormatFile, 80)
 	switch {
 	case disk.Missing(err) && s.reader.MirrorFS != nil:
 		return nil, fault.NotFound("%s is a copy that was never finished", fsys.Root()).WithHint("run the same dsm clone or dsm push again")
@@ -115,12 +116,12 @@ func open(fsys billy.Filesystem, dir string, options Options) (*Store, error) {
 		return nil, notARepository(fsys.Root())
 	case err != nil:
 		return nil, err
-	case string(text) == chain.BundleFormat:
+	case string(format) == chain.BundleFormat:
 		return nil, fault.Invalid("%s is an unpacked bundle, and not a repository", fsys.Root()).
-			WithHint("check the tar file itself with: dsm verify BUNDLE --key KEY")
-	case strings.TrimSpace(string(text)) != strings.TrimSpace(chain.FormatText):
+			WithHint("name the tar file itself, or pack it again with: tar -cf bundle.tar -C %s .", text.Shell(fsys.Root()))
+	case strings.TrimSpace(string(format)) != strings.TrimSpace(chain.FormatText):
 		return nil, fault.Unsupported("%s/%s says %q, and this version of dsm reads only format 1",
-			fsys.Root(), chain.FormatFile, text).WithHint("use a newer dsm, or restore the file if it is damaged")
+			fsys.Root(), chain.FormatFile, format).WithHint("use a newer dsm, or restore the file if it is damaged")
 	}
 	return s, nil
 }
@@ -136,9 +137,6 @@ func storeOf(v *view.View, options Options) *Store {
 	s.keyring = &keyring{options: &s.Options, loaded: map[keys.Public]*keys.Private{}}
 	return s
 }
-
-// OfReader returns a handle on files that can only be read, such as a bundle's.
-func OfReader(reader *verify.Reader) *Store { return storeOf(reader.View, Options{}) }
 
 // Staging returns a handle with the same options on the files that a transfer is
 // changing. It reads whatever is stored, erased or not.
@@ -173,13 +171,17 @@ func (s *Store) Notify(format string, args ...any) {
 	}
 }
 
-// Over returns a handle on any source, for the public packages that only read.
-// Unless the source is a Store, the handle is good only as a [verify.Source] itself.
+// Over returns a handle on any source, for the packages that take a Store and only read.
+// If the source has no Reader, the handle is good only as a [verify.Source] itself.
 func Over(source verify.Source) *Store {
 	if s, ours := source.(*Store); ours {
 		return s
+	} else if source.Reader() == nil {
+		return &Store{source: source}
 	}
-	return &Store{source: source, reader: source.Reader()}
+	s := storeOf(source.Reader().View, Options{})
+	s.source = source
+	return s
 }
 
 // Reader returns the half of the handle that reads.

@@ -38,9 +38,11 @@ type Reader struct{ *view.View }
 // Reader implements [Source].
 func (rd *Reader) Reader() *Reader { return rd }
 
-// OpenBundle reads what [chain.OfBundle] gives.
-func OpenBundle(fsys billy.Filesystem, disclosed chain.Query) *Reader {
-	return &Reader{view.New(chain.OfBundle(fsys, disclosed), "", false)}
+// OpenBundle reads what [chain.OfBundle] gives, of these shards.
+func OpenBundle(fsys billy.Filesystem, disclosed chain.Query, shards ...string) *Reader {
+	files := chain.OfBundle(fsys, disclosed)
+	files.HoldOnly(shards...)
+	return &Reader{view.New(files, "", false)}
 }
 
 // ShowingErased returns a reader of the erased bodies and attachments which a
@@ -171,7 +173,16 @@ func Failure(report *verdict.Report, shard string) error {
 }
 
 // Visited says what [Each] covered.
-type Visited struct{ Entries, Erased uint64 }
+type Visited struct{ Entries, Erased, Withheld uint64 }
+
+// Add counts a record.
+func (n *Visited) Add(r *objects.Record) {
+	if n.Entries++; r.Withheld {
+		n.Withheld++
+	} else if r.Erased {
+		n.Erased++
+	}
+}
 
 // Each verifies a shard and visits its records in the same pass, so whatever
 // visit wrote must be thrown away if Each fails.
@@ -181,9 +192,7 @@ func Each(ctx context.Context, r Source, shard string, visit func(*objects.Recor
 		if record.Shard != shard {
 			return nil
 		}
-		if n.Entries++; record.Erased {
-			n.Erased++
-		}
+		n.Add(record)
 		return visit(record)
 	}})
 	if err != nil {

@@ -33,8 +33,6 @@ type Options struct {
 	Visit func(*objects.Record) error
 	// NeedsBody is as in a [chain.Query], for the records that Visit sees.
 	NeedsBody func(raw []byte) bool
-	// Withheld, if set, sees instead of Visit the entries that a bundle was not made for.
-	Withheld func(*objects.Record) error
 	// Against is a checkpoint that the repository must extend.
 	Against *KeptCheckpoint
 	// Outside, if set, must be met by a stored checkpoint, or its policy by Against.

@@ -320,7 +320,7 @@ func (v *View) PrunedShards() (names []string, err error) {
 		part, partErr := v.keptPart(known.Shard(name))
 		if err = errors.Join(err, partErr); err != nil {
 			return nil, err
-		} else if gone || part > 0 {
+		} else if (gone || part > 0) && !v.Files.LeavesOut(name) {
 			names = append(names, name)
 		}
 	}

@@ -68,7 +68,9 @@ func bodyObject(r *objects.Record) (*Object, error) {
 	if _, err := verified(r); err != nil {
 		return nil, err
 	}
-	if r.Erased {
+	if r.Withheld {
+		return nil, fault.NotFound("the body of %s@%d is withheld from this bundle", r.Shard, r.Seq)
+	} else if r.Erased {
 		return nil, fault.NotFound("the body of %s@%d was erased", r.Shard, r.Seq)
 	}
 	return objectOf(r.BodyID, "body", r.RawBody), nil

@@ -36,6 +36,14 @@ func NoSuchShard(shard string) error {
 	return fault.NotFound("there is no shard %q", shard).WithHint("list the shards with: dsm status")
 }
 
+// refuseLeftOut keeps a shard that a bundle or an archive does not hold from passing for lost.
+func refuseLeftOut(files *chain.Files, known journal.ShardState) error {
+	if known.First.IsZero() || !files.LeavesOut(known.Name) {
+		return nil
+	}
+	return fault.NotFound("%s does not hold the shard %q", files.FS.Root(), known.Name).WithHint("ask the repository's owner for a bundle that does")
+}
+
 // ScopeOf returns all of a shard: what is pinned or journaled, whether or not it
 // is still there, and the whole commits after that, which may have been
 // acknowledged before a power cut.
@@ -44,7 +52,9 @@ func (v *View) ScopeOf(state *journal.State, shard string) (Scope, error) {
 		return Scope{}, err
 	}
 	known := state.Shard(shard)
-	if gone, err := v.PrunedAway(known); err != nil || gone {
+	if err := refuseLeftOut(v.Files, known); err != nil {
+		return Scope{}, err
+	} else if gone, err := v.PrunedAway(known); err != nil || gone {
 		return Scope{}, cmp.Or(err, PrunedError(shard))
 	}
 	if known.Cutting() {
@@ -76,12 +86,13 @@ func (v *View) ScopeOf(state *journal.State, shard string) (Scope, error) {
 	return sc, nil
 }
 
-// Names returns every shard, other than the journal, that the journal or any file speaks of.
+// Names returns every shard, other than the journal, that the journal or any file
+// speaks of, less those that a bundle or an archive leaves out.
 func Names(files *chain.Files, state *journal.State) ([]string, error) {
 	names, err := files.NamesOnDisk()
 	names = append(names, state.Shards()...)
 	slices.Sort(names)
-	return slices.Compact(names), err
+	return slices.DeleteFunc(slices.Compact(names), files.LeavesOut), err
 }
 
 // AllScopes returns the scope of every shard that wanted accepts.
@@ -179,7 +190,7 @@ func (v *View) describeShards() ([]ShardInfo, error) {
 	}
 	for _, name := range r.Shards() {
 		listed := func(info ShardInfo) bool { return info.Name == name }
-		if known := r.Shard(name); known.Pruned && !slices.ContainsFunc(infos, listed) {
+		if known := r.Shard(name); known.Pruned && !v.Files.LeavesOut(name) && !slices.ContainsFunc(infos, listed) {
 			infos = append(infos, prunedInfo(known))
 		}
 	}
@@ -262,6 +273,9 @@ func JournaledShards(state *journal.State) []string {
 // CheckShard checks a whole shard, against a state that has its history. It
 // reports whether anything speaks of such a shard at all.
 func (v *View) CheckShard(ctx context.Context, state *journal.State, shard string, hooks chain.Hooks) (c *chain.Check, exists bool, err error) {
+	if err := refuseLeftOut(v.Files, state.Shard(shard)); err != nil {
+		return nil, false, err
+	}
 	held := chain.Holding{ShowsErased: v.showsErased}
 	if held.Unrecorded, err = v.LostErasures(state, shard); err == nil {
 		held.Gone, err = v.PrunedAway(state.Shard(shard))

@@ -48,7 +48,9 @@ func nativeMembers(r *objects.Record) []pair {
 	if r.Encoding != "" {
 		members = append(members, text("encoding", r.Encoding))
 	}
-	if r.Erased {
+	if r.Withheld {
+		members = append(members, pair{"withheld", []byte("true")})
+	} else if r.Erased {
 		members = append(members, pair{"erased", []byte("true")})
 	}
 	return members

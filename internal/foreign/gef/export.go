@@ -141,7 +141,9 @@ func (e *emitter) spell(kind string) string {
 
 func (e *emitter) payload(r *objects.Record) []byte {
 	out := r.Entry.AppendJSON(fmt.Appendf(nil, `{"id":"%s","entry":`, r.ID))
-	if r.Erased {
+	if r.Withheld {
+		return append(out, `,"withheld":true}`...)
+	} else if r.Erased {
 		return append(out, `,"erased":true}`...)
 	}
 	out = e.appendExact(e.appendExact(out, "content", r.Content), "metadata", r.Metadata)

@@ -45,6 +45,8 @@ type Report struct {
 	Shards []*Shard `json:"shard_results"`
 	// Waiting counts the events that this machine has yet to write, or to report as lost.
 	Waiting int `json:"waiting"`
+	// LeftOut names the shards that were to be audited, and that a bundle does not hold.
+	LeftOut []string `json:"shards_left_out,omitempty"`
 	// Findings are the verifier's that concern no audited shard.
 	Findings []verdict.Finding `json:"findings"`
 	Scope    string            `json:"scope"`
@@ -68,9 +70,11 @@ type Shard struct {
 	Tip      objects.ID `json:"tip,omitzero"`
 	Actions  int        `json:"actions_checked"`
 	Sessions int        `json:"sessions_checked"`
-	// Unchecked counts the entries whose content the rules could not see: erased or pruned
+	// Unchecked counts the entries whose content the rules could not see: erased, pruned or withheld
 	// ones, intents with no readable action, and those that a rule may or may not deny.
-	Unchecked   uint64 `json:"unchecked"`
+	Unchecked uint64 `json:"unchecked"`
+	// Withheld are those of them that a bundle leaves out.
+	Withheld    uint64 `json:"withheld,omitempty"`
 	Truncations int    `json:"truncations"`
 	// Lost counts the events that gaps say were never recorded.
 	Lost       int               `json:"lost"`
@@ -145,7 +149,10 @@ func Run(ctx context.Context, r verify.Source, p *Policy, period Period, options
 	report := &Report{Schema: schema, Status: Compliant, Time: now.UTC().Truncate(time.Second), Origin: verified.Origin, Trust: verified.Trust,
 		Policy: p, Period: period, Waiting: waiting, Shards: []*Shard{}, Findings: append([]verdict.Finding{}, verified.Findings...),
 		Scope: "COMPLIANT means that no recorded entry breaks these rules. It says nothing of what no recorder saw, or of any law."}
-	if waiting > 0 && !period.AllowUnchecked {
+	if verified.Bundle != nil && len(options.Shards) == 0 {
+		report.LeftOut = slices.DeleteFunc(slices.Clone(verified.Bundle.LeftOut), objects.Reserved)
+	}
+	if (waiting > 0 || len(report.LeftOut) > 0) && !period.AllowUnchecked {
 		report.Status = Incomplete
 	}
 	if verified.Journal != nil {
@@ -217,6 +224,9 @@ func (s *Shard) take(entry *objects.Record, r *rule.Checks, broken *trail.Action
 	}
 	if entry.Erased {
 		s.Unchecked++
+	}
+	if entry.Withheld {
+		s.Withheld++
 	}
 	if !s.begun && !rule.Allows(r.AllowedShards, entry.Shard) {
 		violate("allowed_shards", "the shard %q is not allowed", entry.Shard)

@@ -37,8 +37,8 @@ type manifest struct {
 	Session string      `json:"session_id,omitempty"`
 	Since   time.Time   `json:"since,omitzero"`
 	Until   time.Time   `json:"until,omitzero"`
-	// Shards has the journal too. A pruned shard is there by its tombstone alone, with no mark.
-	Shards map[string]*journal.Mark `json:"shards"`
+	// Ends has the journal too. A pruned shard is there by its tombstone alone, with no mark.
+	Ends map[string]*journal.Mark `json:"shards"`
 }
 
 func parseManifest(text []byte) (m manifest, err error) {
@@ -47,12 +47,12 @@ func parseManifest(text []byte) (m manifest, err error) {
 	if err := decoder.Decode(&m); err != nil {
 		return m, err
 	}
-	for name := range m.Shards {
+	for name := range m.Ends {
 		if err := objects.CheckShardName(name); err != nil {
 			return m, err
 		}
 	}
-	if m.Signer.IsZero() || m.Shards[journal.Shard] == nil || len(m.Shards) < 2 {
+	if m.Signer.IsZero() || m.Ends[journal.Shard] == nil || len(m.Ends) < 2 {
 		return m, errors.New("it must name a signer, the journal and a shard")
 	}
 	return m, nil
@@ -64,7 +64,7 @@ func (m *manifest) chosen() chain.Query {
 
 // names returns the shards, without the journal.
 func (m *manifest) names() []string {
-	return slices.DeleteFunc(slices.Sorted(maps.Keys(m.Shards)), func(name string) bool { return name == journal.Shard })
+	return slices.DeleteFunc(slices.Sorted(maps.Keys(m.Ends)), func(name string) bool { return name == journal.Shard })
 }
 
 // list is the SHA-256 of each file but itself and its signature.

@@ -17,7 +17,6 @@ import (
 	"github.com/klauspost/compress/zstd"
 
 	"github.com/dsmlog/dsm/internal/base/fault"
-	"github.com/dsmlog/dsm/internal/base/readfs"
 	"github.com/dsmlog/dsm/internal/engine/archive"
 	"github.com/dsmlog/dsm/internal/engine/store"
 	"github.com/dsmlog/dsm/internal/engine/upkeep"
@@ -134,12 +133,13 @@ func TestChangedBytes(t *testing.T) {
 		changed := slices.Clone(data)
 		at := random.IntN(len(data))
 		changed[at] ^= 1 << random.IntN(8)
-		files, err := readfs.NewTar("test", bytes.NewReader(changed), int64(len(changed)))
+		f, err := read("test", bytes.NewReader(changed), int64(len(changed)))
 		if err != nil {
 			continue
 		}
+		v, err := f.Verify(t.Context(), verify.Options{})
 		// The padding between files is no part of any.
-		if v, err := verifyTar(t.Context(), files, verify.Options{}); err == nil && v.OK() && !reflect.DeepEqual(unpack(changed), original) {
+		if (err == nil && v.OK() || f.Check(t.Context()) == nil) && !reflect.DeepEqual(unpack(changed), original) {
 			t.Fatalf("a change to byte %d passes", at)
 		}
 	}

@@ -3,8 +3,6 @@ package bundle
 import (
 	"strings"
 
-	"github.com/dsmlog/dsm/internal/base/disk"
-	"github.com/dsmlog/dsm/internal/base/readfs"
 	"github.com/dsmlog/dsm/internal/engine/chain"
 	"github.com/dsmlog/dsm/internal/engine/verify"
 	"github.com/dsmlog/dsm/internal/format/shape"
@@ -28,31 +26,4 @@ func join(source verify.Source, chosen *chain.Query, sizes map[string]uint64) {
 		}
 	}
 	chosen.Join(traces)
-}
-
-// Gather implements [report.Gatherer].
-func (b *bundle) Gather(q *chain.Query) {
-	sizes := map[string]uint64{}
-	for _, name := range b.names() {
-		if end := b.Shards[name]; end != nil {
-			sizes[name] = end.Size
-		}
-	}
-	join(verify.OpenBundle(b.files, b.chosen()), q, sizes)
-}
-
-// Gather implements [report.Gatherer]. What is wrong with the file is for [File.Verify] to say.
-func (f File) Gather(q *chain.Query) {
-	file, size, err := readfs.OpenRegular(string(f))
-	if err != nil {
-		return
-	}
-	defer disk.Close(file)
-	b := new(bundle)
-	if b.files, err = readfs.NewTar(string(f), file, size); err != nil {
-		return
-	}
-	if flaw, err := b.authenticate(); flaw == nil && err == nil {
-		b.Gather(q)
-	}
 }

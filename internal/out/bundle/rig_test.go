@@ -90,7 +90,12 @@ func (r *rig) verify(m members) *verdict.Report {
 func verifyBytes(t testing.TB, data []byte, options verify.Options) (*verdict.Report, error) {
 	name := filepath.Join(t.TempDir(), "bundle.tar")
 	storetest.Check(t, os.WriteFile(name, data, 0o600))
-	return File(name).Verify(t.Context(), options)
+	f, err := Open(name)
+	if err != nil {
+		return nil, err
+	}
+	defer f.Close()
+	return f.Verify(t.Context(), options)
 }
 
 // members are the files of a tar file.

@@ -12,9 +12,7 @@ import (
 	"github.com/dsmlog/dsm/internal/base/disk"
 	"github.com/dsmlog/dsm/internal/base/fault"
 	"github.com/dsmlog/dsm/internal/base/readfs"
-	"github.com/dsmlog/dsm/internal/engine/archive"
 	"github.com/dsmlog/dsm/internal/engine/chain"
-	"github.com/dsmlog/dsm/internal/engine/store"
 	"github.com/dsmlog/dsm/internal/engine/verify"
 	"github.com/dsmlog/dsm/internal/format/journal"
 	"github.com/dsmlog/dsm/objects"
@@ -30,96 +28,13 @@ const (
 	unpinnedScope = " The signer was taken from the bundle: pass --key to rule out a re-signed copy."
 )
 
-// File is the path of a tar file: a bundle, or else a shard's archive.
-type File string
-
-// Verify checks the file with nothing else at hand. One that is too damaged to
-// open gets a verdict too.
-func (f File) Verify(ctx context.Context, options verify.Options) (*verdict.Report, error) {
-	file, size, err := readfs.OpenRegular(string(f))
-	if err != nil {
-		return nil, disk.ExplainUnreadable(string(f), err)
-	}
-	defer disk.Close(file)
-	files, err := readfs.NewTar(string(f), file, size)
-	if err != nil || !isBundle(files) {
-		return archive.VerifyFile(ctx, string(f), options)
-	}
-	return verifyTar(ctx, files, options)
-}
-
-// Open returns the repository inside, to be read beside a verdict of Verify's: it checks no entry itself.
-func (f File) Open() (*store.Store, io.Closer, error) {
-	file, size, err := readfs.OpenRegular(string(f))
-	if err != nil {
-		return nil, nil, disk.ExplainUnreadable(string(f), err)
-	}
-	s, err := f.read(file, size)
-	if err != nil {
-		return nil, nil, errors.Join(err, file.Close())
-	}
-	return s, file, nil
-}
-
-func (f File) read(file io.ReaderAt, size int64) (*store.Store, error) {
-	files, err := readfs.NewTar(string(f), file, size)
-	if err != nil {
-		return nil, err
-	}
-	if !isBundle(files) {
-		a, err := archive.Read(string(f), file, size)
-		if err != nil {
-			return nil, err
-		}
-		return a.Store, nil
-	}
-	b := &bundle{files: files}
-	if finding, err := b.authenticate(); err != nil {
-		return nil, err
-	} else if finding != nil {
-		return nil, fault.Damaged("%s: %s", finding.File, finding.Message)
-	}
-	return store.OfReader(verify.OpenBundle(files, b.chosen())), nil
-}
-
-func isBundle(files *readfs.Tar) bool {
-	return slices.ContainsFunc(files.Names(), func(name string) bool { return slices.Contains(kind.Own, name) })
-}
-
-// verifyTar checks the list and its signature before it believes anything that the
-// bundle says of itself, such as which bodies may be absent.
-func verifyTar(ctx context.Context, files *readfs.Tar, options verify.Options) (*verdict.Report, error) {
-	b := &bundle{files: files}
-	if f, err := b.authenticate(); err != nil {
-		return nil, err
-	} else if f != nil {
-		return kind.Unreadable(f.Code, f.File, f.Message), nil
-	}
-	for _, name := range options.Shards {
-		if _, held := b.Shards[name]; !held {
-			return nil, fault.NotFound("the bundle does not hold the shard %q", name)
-		}
-	}
-	report, err := b.Verify(ctx, options)
-	if err != nil {
-		return nil, err
-	}
-	if err := b.compareFiles(ctx, report); err != nil {
-		return nil, err
-	}
-	if len(options.Shards) > 0 { // all were checked, since the list binds them together
-		report.Shards = slices.DeleteFunc(report.Shards, func(r *verdict.Shard) bool {
-			return r.Status == verdict.OK && !slices.Contains(options.Shards, r.ID)
-		})
-	}
-	return report, nil
-}
-
-// bundle is an open one.
+// bundle is an open one. Its Source is the repository inside.
 type bundle struct {
+	verify.Source
 	manifest
 	files *readfs.Tar
 	list  list
+	about verdict.Bundle
 }
 
 // authenticate reads the manifest and the list, or says why they cannot be believed.
@@ -156,35 +71,67 @@ func (b *bundle) authenticate() (*verdict.Finding, error) {
 	return nil, nil
 }
 
+// open makes the repository inside readable, as the manifest describes it.
+func (b *bundle) open() error {
+	chosen, sizes := b.chosen(), map[string]uint64{}
+	for _, name := range b.names() {
+		if end := b.Ends[name]; end != nil {
+			sizes[name] = end.Size
+		}
+	}
+	join(verify.OpenBundle(b.files, chosen, b.names()...), &chosen, sizes)
+	r := verify.OpenBundle(b.files, chosen, b.names()...)
+	known, err := r.ShardNames()
+	b.Source, b.about = r, verdict.Bundle{Created: b.Created, Signer: b.Signer.String(), Session: b.Session, Since: b.Since, Until: b.Until,
+		LeftOut: append([]string{}, slices.DeleteFunc(known, func(name string) bool { return !r.Files.LeavesOut(name) })...)}
+	return err
+}
+
+// outline holds the members to the list, and its signer to the journal. It reads no entry of a shard.
+func (b *bundle) outline(ctx context.Context, options verify.Options) (*verdict.Report, error) {
+	options.Shards = []string{journal.Shard}
+	report, err := b.Source.Verify(ctx, options)
+	if err != nil {
+		return nil, err
+	}
+	return report, errors.Join(b.compareFiles(ctx, report), b.judgeSigner(report))
+}
+
+// inspect checks all shards whichever are asked for, since the list binds them together.
+func (b *bundle) inspect(ctx context.Context, options verify.Options) (*verdict.Report, error) {
+	for _, name := range options.Shards {
+		if b.Reader().Files.LeavesOut(name) {
+			return nil, fault.NotFound("the bundle does not hold the shard %q", name)
+		}
+	}
+	asked := func(shard string) bool { return len(options.Shards) == 0 || slices.Contains(options.Shards, shard) }
+	whole := options
+	if options.Visit != nil {
+		whole.VisitJournal = options.VisitJournal || slices.Contains(options.Shards, journal.Shard)
+		whole.Visit = func(r *objects.Record) error {
+			if r.Shard != journal.Shard && !asked(r.Shard) {
+				return nil
+			}
+			return options.Visit(r)
+		}
+	}
+	report, err := b.Verify(ctx, whole)
+	if err != nil {
+		return nil, err
+	}
+	report.Shards = slices.DeleteFunc(report.Shards, func(r *verdict.Shard) bool { return r.Status == verdict.OK && !asked(r.ID) })
+	return report, b.compareFiles(ctx, report)
+}
+
 // Verify checks the repository inside against the manifest. It does not look at
 // the list, which is written after the report that this feeds.
 func (b *bundle) Verify(ctx context.Context, options verify.Options) (*verdict.Report, error) {
-	chosen := b.chosen()
-	b.Gather(&chosen)
-	s := verify.OpenBundle(b.files, chosen)
 	options.Shards = b.names()
-	if visit := options.Visit; options.Withheld != nil {
-		options.Visit = func(r *objects.Record) error {
-			if chosen.Withholds(&r.Entry) {
-				return options.Withheld(r)
-			}
-			return visit(r)
-		}
-	}
-	report, err := kind.Inspect(ctx, s, b.files, options)
+	report, err := kind.Inspect(ctx, b.Reader(), b.files, options)
 	if err != nil {
 		return nil, err
 	}
-	known, err := s.ShardNames()
-	if err != nil {
-		return nil, err
-	}
-	report.Bundle = &verdict.Bundle{Created: b.Created, Signer: b.Signer.String(), Session: b.Session, Since: b.Since, Until: b.Until, LeftOut: []string{}}
-	for _, name := range known {
-		if _, held := b.Shards[name]; !held {
-			report.Bundle.LeftOut = append(report.Bundle.LeftOut, name)
-		}
-	}
+	report.Bundle = new(b.about)
 	if report.Against == 0 || !report.OK() { // or it tells of the kept checkpoint
 		if report.Scope = scope; report.Trust != verdict.TrustPinned {
 			report.Scope += unpinnedScope
@@ -192,18 +139,18 @@ func (b *bundle) Verify(ctx context.Context, options verify.Options) (*verdict.R
 	}
 	report.Scope += bundleScope
 	for _, r := range report.AllShards() {
-		mark := b.Shards[r.ID]
+		mark := b.Ends[r.ID]
 		if r.Status == verdict.OK && (r.Pruned != (mark == nil) || mark != nil && *mark != journal.Mark{Size: r.Total, Tip: r.Tip}) {
 			kind.Fail(report, "manifest_mismatch", manifestFile, fmt.Sprintf("shard %q does not end where the manifest says", r.ID))
 		}
 	}
-	return report, b.judgeSigner(s, report)
+	return report, b.judgeSigner(report)
 }
 
 // judgeSigner requires an admin. Anyone else who has a copy could withhold bodies,
 // cut the trail short and write the report.
-func (b *bundle) judgeSigner(s *verify.Reader, report *verdict.Report) error {
-	admitted, err := s.Keys()
+func (b *bundle) judgeSigner(report *verdict.Report) error {
+	admitted, err := b.Reader().Keys()
 	if err != nil && report.Journal.Status == verdict.OK {
 		return err
 	}

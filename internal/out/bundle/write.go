@@ -106,7 +106,7 @@ type draft struct {
 
 func (d *draft) fill(ctx context.Context, s *store.Store, options report.Options) (Result, error) {
 	m := manifest{
-		Created: options.Now.UTC().Truncate(time.Second), Shards: map[string]*journal.Mark{},
+		Created: options.Now.UTC().Truncate(time.Second), Ends: map[string]*journal.Mark{},
 		Session: options.Session, Since: options.Since.UTC(), Until: options.Until.UTC(),
 	}
 	source, err := disclose(ctx, s, options.Options, m.chosen())
@@ -128,10 +128,10 @@ func (d *draft) fill(ctx context.Context, s *store.Store, options report.Options
 		return Result{}, err
 	}
 	for _, name := range source.Shards {
-		m.Shards[name] = nil
+		m.Ends[name] = nil
 	}
 	for name, end := range ends {
-		m.Shards[name] = &end
+		m.Ends[name] = &end
 	}
 	v, err := d.describe(ctx, m, options)
 	if err != nil {
@@ -166,8 +166,10 @@ func (d *draft) describe(ctx context.Context, m manifest, options report.Options
 	if err = errors.Join(err, d.out.Flush()); err != nil {
 		return nil, err
 	}
-	files, err := d.read()
-	if err != nil {
+	b := &bundle{manifest: m}
+	if b.files, err = d.read(); err != nil {
+		return nil, err
+	} else if err := b.open(); err != nil {
 		return nil, err
 	}
 	page, discard, err := scratchFile() // a tar header needs its size first
@@ -176,7 +178,7 @@ func (d *draft) describe(ctx context.Context, m manifest, options report.Options
 	}
 	defer discard()
 	options.Enclosed = true
-	v, err := report.Write(ctx, page, &bundle{manifest: m, files: files}, options)
+	v, err := report.Write(ctx, page, b, options)
 	if err = mustPass(v, err); err != nil {
 		return nil, err
 	}

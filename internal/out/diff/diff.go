@@ -42,6 +42,7 @@ type File struct {
 const (
 	Redacted     = "redacted"
 	Erased       = "erased"
+	Withheld     = "withheld"
 	NoDiff       = "no_diff"
 	Unseen       = "unseen"
 	Unattributed = "unattributed"

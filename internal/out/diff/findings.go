@@ -27,10 +27,10 @@ func (c *call) mayHaveWritten() bool {
 
 type change struct {
 	shape.FileChange
-	entry                objects.ID
-	time                 time.Time
-	call                 *call
-	isErased, isRedacted bool
+	entry                            objects.ID
+	time                             time.Time
+	call                             *call
+	isErased, isWithheld, isRedacted bool
 }
 
 // findings are the entries that a patch is made from.
@@ -72,7 +72,7 @@ func (f *findings) take(r *objects.Record) {
 		}
 	case shape.TypeFileChange:
 		intent, _ := shape.CauseOf(r)
-		c := change{entry: r.ID, time: r.Time, call: f.call(intent, r.Time), isErased: r.Erased, isRedacted: jsonx.Member(r.Metadata, "redacted") != nil}
+		c := change{entry: r.ID, time: r.Time, call: f.call(intent, r.Time), isErased: r.Erased, isWithheld: r.Withheld, isRedacted: jsonx.Member(r.Metadata, "redacted") != nil}
 		var ok bool
 		if c.FileChange, ok = shape.ParseFileChange(r); !ok {
 			c.Unseen = "the entry cannot be read as a file change"
@@ -93,6 +93,8 @@ func (f *findings) patch(options Options, chosen func(*call) bool) *Patch {
 	for _, c := range f.changes {
 		switch {
 		case !chosen(c.call):
+		case c.isWithheld:
+			p.lack(Withheld, "", "a change is withheld from the bundle", c.entry)
 		case c.isErased:
 			p.lack(Erased, "", "a change was erased", c.entry)
 		case c.Unseen != "":

@@ -47,10 +47,14 @@ func row(r *objects.Record) []string {
 	for _, blob := range r.Blobs {
 		blobs = append(blobs, blob.ID.String())
 	}
+	erased := strconv.FormatBool(r.Erased)
+	if r.Withheld {
+		erased = "withheld"
+	}
 	return []string{
 		strconv.FormatUint(r.Seq, 10), r.ID.String(), r.Time.UTC().Format(time.RFC3339Nano),
 		asText(r.Type), asText(r.SessionID), asText(r.Source), strings.Join(links, " "),
-		asText(string(r.Content)), asText(r.Encoding), asText(string(r.Metadata)), strings.Join(blobs, " "), strconv.FormatBool(r.Erased),
+		asText(string(r.Content)), asText(r.Encoding), asText(string(r.Metadata)), strings.Join(blobs, " "), erased,
 	}
 }
 

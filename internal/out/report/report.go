@@ -14,20 +14,15 @@ import (
 	"time"
 
 	"github.com/dsmlog/dsm/internal/base/fault"
-	"github.com/dsmlog/dsm/internal/engine/chain"
 	"github.com/dsmlog/dsm/internal/engine/verify"
 	"github.com/dsmlog/dsm/internal/engine/view"
 	"github.com/dsmlog/dsm/internal/out/draw"
+	"github.com/dsmlog/dsm/objects"
 	"github.com/dsmlog/dsm/verdict"
 )
 
 // DefaultMaxEntries is how many entries a page lists.
 const DefaultMaxEntries = 20_000
-
-// Source is a repository or a file that holds one.
-type Source interface {
-	Verify(context.Context, verify.Options) (*verdict.Report, error)
-}
 
 // Options says what to verify, whom to trust and what to show.
 type Options struct {
@@ -46,22 +41,18 @@ type Options struct {
 
 func (o *Options) filtered() bool { return o.Session != "" || !o.Since.IsZero() || !o.Until.IsZero() }
 
-// Gatherer is a [Source] in a file, which can have a query's session match the traces joined to it.
-type Gatherer interface{ Gather(q *chain.Query) }
-
 // Write verifies a trail and writes its page, whether or not the verdict passes.
-func Write(ctx context.Context, w io.Writer, source Source, options Options) (*verdict.Report, error) {
+func Write(ctx context.Context, w io.Writer, source verify.Source, options Options) (*verdict.Report, error) {
 	options.MaxEntries = cmp.Or(options.MaxEntries, DefaultMaxEntries)
 	t := newMatter(options)
-	if live, ok := source.(verify.Source); ok { // a file has no key to its pseudonyms
-		if err := verify.Gather(live, &t.chosen); err != nil {
-			return nil, err
-		}
-	} else if file, ok := source.(Gatherer); ok && options.Session != "" {
-		file.Gather(&t.chosen)
+	if err := verify.Gather(source, &t.chosen); err != nil {
+		return nil, err
+	}
+	if r := source.Reader(); r != nil {
+		t.chosen.Match = func(e *objects.Record) bool { return !r.Files.Withholds(&e.Entry) }
 	}
 	asked := options.Options
-	asked.Visit, asked.Withheld, asked.VisitJournal = t.visit, t.passOver, true
+	asked.Visit, asked.VisitJournal = t.visit, true
 	v, err := source.Verify(ctx, asked)
 	if err != nil {
 		return nil, err

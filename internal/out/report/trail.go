@@ -119,7 +119,7 @@ func (t *matter) visit(r *objects.Record) error {
 	case r.Shard == journal.Shard:
 		t.history.Add(r)
 		return nil
-	case !t.covers(r) || !t.chosen.Matches(r):
+	case !t.chosen.Matches(r):
 		return t.passOver(r)
 	}
 	t.exposure.show(r)
@@ -184,16 +184,9 @@ func (t *matter) named(name string) *tally {
 // passOver takes an entry that is not shown. It may still answer one that is, or
 // say that something was missed.
 func (t *matter) passOver(r *objects.Record) error {
-	if t.covers(r) {
-		t.note(r)
-		t.answer(r, false)
-	}
+	t.note(r)
+	t.answer(r, false)
 	return nil
-}
-
-// covers is needed because a bundle is verified whole, whichever shards are asked for.
-func (t *matter) covers(r *objects.Record) bool {
-	return len(t.options.Shards) == 0 || slices.Contains(t.options.Shards, r.Shard)
 }
 
 func (t *matter) note(r *objects.Record) {

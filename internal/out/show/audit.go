@@ -21,6 +21,9 @@ func Audit(w io.Writer, p Palette, report *audit.Report) {
 		Field(w, "shard_id", s.ID)
 		fmt.Fprintf(w, "total_entries: %d\nactions_checked: %d\nsessions_checked: %d\nunchecked: %d\ntruncations: %d\nlost: %d\nviolation_count: %d\n",
 			s.Total, s.Actions, s.Sessions, s.Unchecked, s.Truncations, s.Lost, s.Count)
+		if s.Withheld > 0 {
+			fmt.Fprintf(w, "withheld: %d\n", s.Withheld)
+		}
 		for _, v := range s.Violations {
 			if v.Outcome != "" {
 				v.Detail += " (outcome: " + v.Outcome + ")"
@@ -38,6 +41,7 @@ func Audit(w io.Writer, p Palette, report *audit.Report) {
 	if report.Waiting > 0 {
 		Remark(w, p, "waiting", text.Count(report.Waiting, "event", "events")+" not yet on record; write what waits with: dsm flush")
 	}
+	Field(w, "shards_left_out", strings.Join(report.LeftOut, ", "))
 	AuditPeriod(w, report.Period)
 	Field(w, "trust", string(report.Trust))
 	StatusField(w, p, "audit", report.Status)

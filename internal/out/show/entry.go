@@ -8,6 +8,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/dsmlog/dsm/internal/agent/trail"
 	"github.com/dsmlog/dsm/internal/base/jsonx"
 	"github.com/dsmlog/dsm/internal/base/text"
 	"github.com/dsmlog/dsm/objects"
@@ -78,7 +79,7 @@ func Content(r *objects.Record, indent bool) string {
 	text, isString := jsonx.String(r.Content)
 	switch {
 	case r.Erased:
-		return "(erased)"
+		return "(" + trail.Absence(r) + ")"
 	case r.Encoding != "":
 		return "(" + r.Encoding + ") " + text
 	case isString:

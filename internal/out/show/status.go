@@ -97,6 +97,9 @@ func summary(w io.Writer, p Palette, s *trail.Summary) error {
 	}
 	fmt.Fprintf(w, "\nsessions: %d\nactions: %d\nfailures: %d\ndenied: %d\norphans: %d\n", s.Sessions, s.Actions, s.Failures, s.Denied, s.Orphans)
 	fmt.Fprintf(w, "cancelled: %d\npaused: %d\nunknown: %d\n", s.Cancelled, s.Paused, s.Unknown)
+	if s.Withheld > 0 {
+		fmt.Fprintf(w, "withheld: %d\n", s.Withheld)
+	}
 	if s.Unverified > 0 {
 		fmt.Fprintf(w, "unverified: %d\n", s.Unverified)
 	}

@@ -96,7 +96,7 @@ func (c *Conversation) title(r *objects.Record, g trail.Gist) string {
 	p, name := c.Palette, text.Line(text.Shorten(g.Name, lineBytes))
 	switch g.Kind {
 	case trail.Erased:
-		return name + " " + p.Yellow("(erased)")
+		return name + " " + p.Yellow("("+trail.Absence(r)+")")
 	case trail.Prompt:
 		return p.Bold(name)
 	case trail.Reply:
@@ -143,7 +143,7 @@ func (c *Conversation) result(intent *objects.Record, kind trail.Kind, r *object
 	g, lines := trail.GistOf(r), outputLines
 	outcome := c.outcome(g)
 	if g.Kind == trail.Erased {
-		outcome = c.Palette.Yellow("erased")
+		outcome = c.Palette.Yellow(trail.Absence(r))
 	}
 	if g.Outcome == shape.OK && (kind == trail.Read || kind == trail.Edit) {
 		lines = glimpseLines

@@ -119,6 +119,9 @@ func Omissions(t *trail.Totals) (notes []string) {
 	if t.Erased > 0 {
 		notes = append(notes, fmt.Sprintf("Erased: %s, with any tokens, outcomes and paths.", text.Count(t.Erased, "entry", "entries")))
 	}
+	if t.Withheld > 0 {
+		notes = append(notes, fmt.Sprintf("Withheld: %s, with any tokens, outcomes and paths.", text.Count(t.Withheld, "entry", "entries")))
+	}
 	if t.Unverified > 0 {
 		notes = append(notes, fmt.Sprintf("UNVERIFIED: %s, counted with the rest.", text.Count(t.Unverified, "entry", "entries")))
 	}

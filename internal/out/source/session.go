@@ -5,19 +5,14 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"maps"
 	"slices"
 	"strings"
-	"time"
 
 	"github.com/dsmlog/dsm/internal/agent/index"
 	"github.com/dsmlog/dsm/internal/base/fault"
 	"github.com/dsmlog/dsm/internal/base/text"
 	"github.com/dsmlog/dsm/internal/engine/chain"
 	"github.com/dsmlog/dsm/internal/engine/verify"
-	"github.com/dsmlog/dsm/internal/format/shape"
-	"github.com/dsmlog/dsm/internal/out/bundle"
-	"github.com/dsmlog/dsm/objects"
 )
 
 // LastSession names the latest session.
@@ -68,26 +63,6 @@ func Session(ctx context.Context, r verify.Source, name string, shards ...string
 		}
 	}
 	return chooseSession(name, ids)
-}
-
-// PackedSession is [Session] for a bundle or an archive, which is read only by verifying it.
-func PackedSession(ctx context.Context, file bundle.File, name string, shards []string) (string, error) {
-	if name == "" {
-		return "", nil
-	}
-	latest := map[string]time.Time{}
-	_, err := file.Verify(ctx, verify.Options{Shards: shards, SkipAttachments: true, Visit: func(r *objects.Record) error {
-		if at := shape.TimeOf(r); r.SessionID != "" && !objects.Reserved(r.Shard) && !at.Before(latest[r.SessionID]) {
-			latest[strings.Clone(r.SessionID)] = at
-		}
-		return nil
-	}})
-	if _, exact := latest[name]; exact || err != nil {
-		return name, err
-	}
-	return chooseSession(name, slices.SortedFunc(maps.Keys(latest), func(a, b string) int {
-		return cmp.Or(latest[b].Compare(latest[a]), cmp.Compare(a, b))
-	}))
 }
 
 // chooseSession takes the IDs with the latest first. One that spans shards may repeat.

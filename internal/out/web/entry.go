@@ -120,7 +120,7 @@ func (q *request) raw() (screen, error) {
 	case q.Get("part") != "body":
 		return downloadOf(q.downloadName(r, "entry-"+r.ID.Short()+".json"), r.Entry.AppendJSON(nil)), nil
 	case r.Erased:
-		return screen{}, fault.NotFound("the entry's content is not here")
+		return screen{}, fault.NotFound("the entry's content is %s", trail.Absence(r))
 	}
 	return downloadOf(q.downloadName(r, "body-"+r.ID.Short()+".json"), r.RawBody), nil
 }

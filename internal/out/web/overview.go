@@ -102,7 +102,7 @@ func (q *request) overview() (screen, error) {
 		from := q.now().AddDate(0, 0, 1-days).Format(time.DateOnly)
 		p.Periods = append(p.Periods, tab{cmp.Or(map[int]string{1: "Today"}[days], fmt.Sprint(days, " days")), link("./", "from", from), q.Get("from") == from})
 	}
-	p.Periods, p.Notes = append(p.Periods, tab{"All time", "./", period.start.IsZero()}), q.omissions(p.Days.Total)
+	p.Periods, p.Notes = append(p.Periods, tab{"All time", "./", period.start.IsZero()}), show.Omissions(&p.Days.Total)
 	p.drawCharts()
 	p.Failing = slices.SortedStableFunc(slices.Values(p.Tools.Groups), func(a, b *trail.Group) int { return cmp.Compare(b.Failures, a.Failures) })
 	p.Failing = p.Failing[:min(len(p.Failing), 6)]
@@ -227,15 +227,4 @@ func (p *overviewPage) drawSpending(c calendar) {
 		}
 	}
 	p.Spending = draw.NewChart(caption+c.per(), stacks, columns, format)
-}
-
-// omissions says what the totals leave out. Those count every absent body as erased.
-func (q *request) omissions(t trail.Totals) []string {
-	absent := t.Erased
-	t.Erased = 0
-	notes := show.Omissions(&t)
-	if absent > 0 {
-		notes = append(notes, fmt.Sprintf("%s %s, with any tokens, outcomes and paths.", draw.Count(absent, "entry", "entries"), q.Absence()))
-	}
-	return notes
 }

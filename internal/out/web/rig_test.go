@@ -56,7 +56,7 @@ func serve(t *testing.T, options web.Options) *site {
 }
 
 func serveDir(t *testing.T, dir string) *site {
-	return serve(t, web.Options{Path: dir, Root: filepath.Dir(dir), Open: func() (*store.Store, error) { return store.Open(dir, store.Options{}) }})
+	return serve(t, web.Options{Path: dir, Root: filepath.Dir(dir)})
 }
 
 func newSite(t *testing.T) *site {

@@ -133,8 +133,6 @@ type sessionRow struct {
 	// Billed has its cost, if there are prices.
 	Billed trail.Totals
 	Sound  bool
-	// Absence says why some of its entries have no content.
-	Absence string
 }
 
 // Took is how long it ran.
@@ -154,7 +152,7 @@ func (q *request) sessionRows(sessions []*trail.Session) (rows []sessionRow, err
 	}
 	for _, s := range sessions {
 		_, sound := q.holesIn(s.ID)
-		rows = append(rows, sessionRow{s, q.sessionLink("session", s), all.bills[keyOf(s)], sound && s.Unverified == 0, q.Absence()})
+		rows = append(rows, sessionRow{s, q.sessionLink("session", s), all.bills[keyOf(s)], sound && s.Unverified == 0})
 	}
 	return rows, q.entitle(sessions)
 }

@@ -3,7 +3,6 @@ package web
 import (
 	"context"
 	"errors"
-	"io"
 	"path"
 	"slices"
 	"time"
@@ -17,7 +16,6 @@ import (
 	"github.com/dsmlog/dsm/internal/engine/view"
 	"github.com/dsmlog/dsm/internal/format/journal"
 	"github.com/dsmlog/dsm/internal/format/shape"
-	"github.com/dsmlog/dsm/internal/out/bundle"
 	"github.com/dsmlog/dsm/internal/out/draw"
 	"github.com/dsmlog/dsm/objects"
 	"github.com/dsmlog/dsm/verdict"
@@ -32,21 +30,21 @@ type state struct {
 	marks int
 
 	// store is nil if the trail is too damaged to open.
-	store  *store.Store
-	closer io.Closer
-	source verify.Source
-	index  *index.Index
-	atlas  atlas
+	store   *store.Store
+	release func() error
+	source  verify.Source
+	index   *index.Index
+	atlas   atlas
 
 	memo          map[string]any
 	conversations map[sessionKey]*conversation
 }
 
 func (st *state) close() error {
-	if st == nil || st.closer == nil {
+	if st == nil || st.release == nil {
 		return nil
 	}
-	return st.closer.Close()
+	return st.release()
 }
 
 // refresh brings the state up to the files as they are now. After an error there is none.
@@ -83,24 +81,21 @@ func (v *Viewer) refresh(ctx context.Context, progress func(done, total uint64))
 
 // verify takes a new handle, since an old one trusts what it has read for as long as the files' times stay.
 func (st *state) verify(ctx context.Context, progress func(done, total uint64)) (err error) {
-	check, asked := bundle.File(st.options.Path).Verify, st.options.Verify
-	if st.options.Open == nil {
-		st.store, st.closer, _ = bundle.File(st.options.Path).Open() // the verdict says why not
-	} else if st.store, err = st.options.Open(); err != nil {
+	if st.store, st.release, err = st.options.open(); err != nil {
 		return err
-	} else {
-		check, st.closer = st.store.Verify, st.store
-		asked.NeedsBody = func(raw []byte) bool { return shape.MayJoin(raw) || chain.MayAttach(raw) } // a file's check needs all
 	}
+	asked := st.options.Verify
+	asked.NeedsBody = func(raw []byte) bool { return shape.MayJoin(raw) || chain.MayAttach(raw) }
 	st.Assessment = &draw.Assessment{History: draw.NewHistory(), Given: st.options.Verify.Keys, Private: true}
 	st.marks = st.countMarks()
 	asked.Visit, asked.VisitJournal, asked.Progress = st.visit, true, progress
-	if st.Verdict, err = check(ctx, asked); err != nil {
+	if st.Verdict, err = st.store.Verify(ctx, asked); err != nil {
 		return err
 	}
 	st.Settle()
 	st.linkFindings()
-	if st.store == nil {
+	if st.Verdict.Journal == nil {
+		st.store = nil
 		return nil
 	}
 	st.source = standing{st.store, st.Verdict}

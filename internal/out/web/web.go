@@ -28,11 +28,12 @@ import (
 	"github.com/dsmlog/dsm/internal/engine/store"
 	"github.com/dsmlog/dsm/internal/engine/verify"
 	"github.com/dsmlog/dsm/internal/out/draw"
+	"github.com/dsmlog/dsm/internal/out/source"
 )
 
 // Options say what to show, and whom to trust.
 type Options struct {
-	// Path is a repository's directory, which Open opens anew each time. With no Open it is a bundle or an archive.
+	// Path is a repository's directory, a bundle or an archive. Open, if set, opens it in place of [source.Examine].
 	Path string
 	Open func() (*store.Store, error)
 	// Root is the folder in which recorded paths start, or "" if it is not at hand.
@@ -44,6 +45,23 @@ type Options struct {
 	Zone   *time.Location
 	// Progress, if set, sees how far the first verification has come.
 	Progress func(done, total uint64)
+}
+
+func (o *Options) open() (_ *store.Store, release func() error, _ error) {
+	if o.Open != nil {
+		s, err := o.Open()
+		if err != nil {
+			return nil, nil, err
+		}
+		return s, s.Close, nil
+	}
+	r, release, err := source.Examine(o.Path, store.Options{})
+	if err != nil {
+		return nil, nil, err
+	} else if r.Reader() == nil {
+		return nil, nil, errors.Join(fault.NotFound("%s is not a dsm repository", o.Path), release())
+	}
+	return store.Over(r), release, nil
 }
 
 // Viewer serves one trail.

@@ -78,7 +78,7 @@ type Client struct {
 func New(s Settings) (*Client, error) {
 	c := &Client{server: strings.TrimRight(s.Server, "/"), http: http.Client{CheckRedirect: endpoint.NoRedirect}}
 	c.unusable = cmp.Or(c.readToken(s.TokenFile), c.connect(s.CAFile))
-	c.dir, c.address = homeOf(c.server, c.token), c.server
+	c.dir, c.address, c.madeBound = homeOf(c.server, c.token), c.server, saysBound(c.token)
 	return c, c.unusable
 }
 
@@ -90,7 +90,7 @@ func (c *Client) HasToken() bool { return c.token != "" }
 
 func (c *Client) readToken(file string) (err error) {
 	text, source := []byte(os.Getenv(TokenVariable)), TokenVariable
-	if strings.HasPrefix(file, "dsm_") && !disk.IsFile(file) {
+	if strings.HasPrefix(file, tokenPrefix) && !disk.IsFile(file) {
 		return fault.Invalid("--token-file takes the name of a file, and this looks like a token").WithHint("a process list shows it, so revoke it, and put the next in a file or in %s", TokenVariable)
 	} else if file != "" {
 		source = file

@@ -234,6 +234,17 @@ func TestThePolicyIsTheCollectors(t *testing.T) {
 	}
 }
 
+func TestATokenSaysThatItIsBoundBeforeAnyAnswer(t *testing.T) {
+	s := newSite(t)
+	s.kill()
+	s.user.Sh("dsm run -- true")
+	s.token = s.owner.Sh(`echo '{"agents":["*"],"forbidden_actions":["rm"]}' | dsm policy set - >&2; dsm token add bot`)
+	s.user.Env = []string{"DSM_SERVER=" + s.address, "DSM_TOKEN=" + s.token}
+	s.fails(125, "dsm run -- rm calc.py", "cannot be recorded")
+	s.start()
+	s.user.Sh("dsm run -- cat calc.py")
+}
+
 func TestAnotherUserRecordsAndCannotRead(t *testing.T) {
 	if os.Geteuid() != 0 {
 		t.Skip("only root can run a program as another user")

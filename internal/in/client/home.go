@@ -28,6 +28,8 @@ type home struct {
 	// dir is never made. It only names things, and its note lies beside it.
 	dir     string
 	address string
+	// madeBound is what the token itself says.
+	madeBound bool
 
 	mu sync.Mutex
 	// told is the latest answer, for where no note can be kept.
@@ -76,7 +78,8 @@ func (h *home) others() map[string]*note {
 }
 
 // Binds implements [record.Collector]. A token that has never had an answer is taken to
-// be bound if another of the same collector is, so that losing or changing it lifts no policy.
+// be bound if it says so, or if another of the same collector is, so that losing or changing
+// it lifts no policy.
 func (h *home) Binds() bool {
 	h.mu.Lock()
 	defer h.mu.Unlock()
@@ -88,7 +91,7 @@ func (h *home) Binds() bool {
 			return true
 		}
 	}
-	return false
+	return h.madeBound
 }
 
 // learn fails nothing: the next answer tries again.

@@ -42,7 +42,9 @@ func AddToken(ctx context.Context, s *store.Store, agent string, shards []string
 	if err != nil {
 		return "", err
 	}
-	return tokens.add(agent, slices.Compact(slices.Sorted(slices.Values(shards))))
+	rules, err := govern.Load(ctx, s)
+	mayBeBound := err != nil || rules.Binds(agent) // the collector's first answer settles it
+	return tokens.add(agent, slices.Compact(slices.Sorted(slices.Values(shards))), mayBeBound)
 }
 
 // enrol sees to it that a writer key of the agent is at hand for the shards. One that is needs

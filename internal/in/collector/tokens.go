@@ -2,9 +2,7 @@ package collector
 
 import (
 	"cmp"
-	"crypto/rand"
 	"crypto/sha256"
-	"encoding/base32"
 	"encoding/hex"
 	"encoding/json"
 	"errors"
@@ -25,13 +23,12 @@ import (
 	"github.com/dsmlog/dsm/internal/engine/chain"
 	"github.com/dsmlog/dsm/internal/engine/store"
 	"github.com/dsmlog/dsm/internal/format/journal"
+	"github.com/dsmlog/dsm/internal/in/client"
 	"github.com/dsmlog/dsm/keys"
 	"github.com/dsmlog/dsm/objects"
 )
 
 const (
-	// tokenPrefix is the one by which redaction knows a token.
-	tokenPrefix = "dsm_"
 	// idDigits of its hash name a token.
 	idDigits = 12
 	// servedFile, in the repository, says where the latest collector took its tokens from. That folder
@@ -115,10 +112,8 @@ func (ts *Tokens) Unserved() error {
 }
 
 // add returns the token, which is never stored. It has 256 random bits, so a plain hash is enough.
-func (ts *Tokens) add(agent string, shards []string) (string, error) {
-	var random [32]byte
-	_, _ = rand.Read(random[:]) // never fails
-	secret := tokenPrefix + base32.StdEncoding.WithPadding(base32.NoPadding).EncodeToString(random[:])
+func (ts *Tokens) add(agent string, shards []string, bound bool) (string, error) {
+	secret := client.NewToken(bound)
 	sum := sha256.Sum256([]byte(secret))
 	name := hex.EncodeToString(sum[:])
 	if err := disk.MakePrivateRoot(ts.dir); err != nil {

@@ -219,6 +219,7 @@ func (w *rowWriter) define(t trail.Traits) int {
 	w.table.flag(t.Erased)
 	w.table.flag(t.Unverified)
 	w.table.flag(t.Repeats)
+	w.table.flag(t.Alone)
 	w.table.flag(t.Withheld)
 	number := len(w.traits)
 	w.traits[t] = number
@@ -255,7 +256,7 @@ func (p *part) rows() (*rowReader, error) {
 			}
 			*text = known[number]
 		}
-		r.table[i].Erased, r.table[i].Unverified, r.table[i].Repeats = r.flag(), r.flag(), r.flag()
+		r.table[i].Erased, r.table[i].Unverified, r.table[i].Repeats, r.table[i].Alone = r.flag(), r.flag(), r.flag(), r.flag()
 		r.table[i].Withheld = r.flag()
 	}
 	return r, r.err()

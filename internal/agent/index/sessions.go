@@ -158,6 +158,8 @@ func (x *Index) Title(ctx context.Context, sessions []*trail.Session) error {
 			}
 			if s := prompts[shard][r.Seq]; s != nil && r.Type == shape.TypePrompt && (r.SessionID == s.ID || shape.AwaitsSession(r)) {
 				s.Title = titleOf(shape.PromptText(r.Content))
+			} else if s != nil && r.SessionID == s.ID && shape.IsAlone(r) {
+				s.Title = titleOf(trail.GistOf(r).Text)
 			}
 		}
 	}

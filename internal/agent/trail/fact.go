@@ -31,6 +31,8 @@ type Traits struct {
 	Withheld bool
 	// Repeats marks a model call that only adds counts to another, or repeats its reply from a cache.
 	Repeats bool
+	// Alone marks an intent that is its session's only action.
+	Alone bool
 }
 
 // Fails reports whether an entry counts as a failure: an action that ended in one, or an error.
@@ -57,7 +59,7 @@ func (a Answers) FactOf(r *objects.Record) Fact {
 			a[intent] = shape.ParseResult(r.Content).Outcome
 		}
 	case shape.TypeIntent:
-		f.Name, f.Outcome = shape.ParseIntent(r.Content).Action, a[r.ID]
+		f.Name, f.Outcome, f.Alone = shape.ParseIntent(r.Content).Action, a[r.ID], shape.IsAlone(r)
 		delete(a, r.ID)
 	case shape.TypeModelCall:
 		call := shape.ParseModelCall(r.Content)

@@ -13,7 +13,7 @@ type Session struct {
 	Shard string `json:"shard"`
 	// Source is that of the first entry.
 	Source string `json:"source"`
-	// Title is the start of the first prompt that can be read.
+	// Title is the start of the first prompt that can be read, or of the command that is all of the session.
 	Title string    `json:"title"`
 	First time.Time `json:"first_timestamp"`
 	Last  time.Time `json:"last_timestamp"`
@@ -44,9 +44,9 @@ func (s *Session) add(f *Fact) {
 		s.Last = f.Time
 	}
 	if !s.phaseKnown && shape.SetsPhase(&objects.Record{Entry: objects.Entry{Type: f.Type}}) {
-		s.phaseKnown, s.Ended = true, f.Type == shape.TypeEnd
+		s.phaseKnown, s.Ended = true, f.Type == shape.TypeEnd || f.Alone && f.Outcome != ""
 	}
-	if f.Type == shape.TypePrompt && !f.Erased && (s.Prompt.Shard == "" || !f.Time.After(s.promptTime)) {
+	if (f.Type == shape.TypePrompt || f.Alone) && !f.Erased && (s.Prompt.Shard == "" || !f.Time.After(s.promptTime)) {
 		s.Prompt, s.promptTime = Place{f.Shard, f.Seq}, f.Time
 	}
 }

@@ -161,6 +161,12 @@ func SetsPhase(r *objects.Record) bool {
 	return r.Type == TypeIntent || r.Type == TypeStart || r.Type == TypeSnapshot || r.Type == TypeEnd
 }
 
+// AloneMember is true in the metadata of an intent that is its session's only action.
+const AloneMember = "alone"
+
+// IsAlone reports whether a record is such an intent. Its final result ends the session.
+func IsAlone(r *objects.Record) bool { return r.Type == TypeIntent && isTrue(r.Metadata, AloneMember) }
+
 // LateMember is true in the metadata of an entry that was written after the fact.
 const LateMember = "late"
 

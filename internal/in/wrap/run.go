@@ -45,6 +45,7 @@ func Run(recorder *record.Recorder, job Job) (int, error) {
 	}
 	if job.Labels.SessionID == "" {
 		job.Labels.SessionID = record.NewSessionID(time.Now())
+		job.Labels.Metadata = jsonx.Object(job.Labels.Metadata).With(shape.AloneMember, []byte("true"))
 	}
 	action, files := worktree.Watcher{Recorder: recorder}.Program(record.Action{Labels: job.Labels, Name: job.Action, Args: Describe(job.Argv), Dir: "."})
 	call, decision := recorder.Begin(action)

@@ -116,7 +116,7 @@ func s3Address(rest string) (address, error) {
 	bucket, prefix, _ := strings.Cut(rest, "/")
 	if bucket == "" || strings.ContainsAny(bucket, "@: ?#") {
 		return address{}, fault.Invalid("an S3 address is s3://BUCKET/PREFIX").
-			WithHint("give credentials in AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, and a server in AWS_ENDPOINT_URL")
+			WithHint("give credentials as for the AWS tools, and a server in AWS_ENDPOINT_URL")
 	}
 	if prefix = strings.Trim(prefix, "/"); prefix != "" {
 		prefix += "/"

@@ -40,7 +40,7 @@ func (b *bucket) under(folder string) *bucket {
 }
 
 func (b *bucket) explain(action s3Action, key string, err error) error {
-	if err == nil || isFinal(err) || b.ctx.Err() != nil {
+	if err == nil || isFinal(err) || errors.Is(err, fault.ErrInvalid) || b.ctx.Err() != nil {
 		return cmp.Or(b.ctx.Err(), err)
 	}
 	advice := ""

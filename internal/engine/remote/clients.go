@@ -2,6 +2,8 @@ package remote
 
 import (
 	"context"
+	"crypto/tls"
+	"crypto/x509"
 	"errors"
 	"fmt"
 	"net"
@@ -23,15 +25,16 @@ type clients struct {
 	s3  func() (*s3Client, error)
 }
 
-func newClients(getenv func(string) string) *clients {
+func newClients(ctx context.Context, getenv func(string) string) *clients {
 	return &clients{
-		web: sync.OnceValue(newHTTPClient),
-		s3:  sync.OnceValues(func() (*s3Client, error) { return newS3Client(getenv) }),
+		web: sync.OnceValue(func() *http.Client { return newHTTPClient(nil, checkRedirect) }),
+		s3:  sync.OnceValues(func() (*s3Client, error) { return newS3Client(ctx, getenv) }),
 	}
 }
 
 // newHTTPClient returns a client that has no limit on a whole transfer, which may be large.
-func newHTTPClient() *http.Client {
+// With no roots it trusts the system's.
+func newHTTPClient(roots *x509.CertPool, redirect func(*http.Request, []*http.Request) error) *http.Client {
 	transport := http.DefaultTransport.(*http.Transport).Clone()
 	dial := transport.DialContext
 	transport.DialContext = func(ctx context.Context, network, address string) (net.Conn, error) {
@@ -41,8 +44,11 @@ func newHTTPClient() *http.Client {
 		}
 		return watchedConn{conn}, nil
 	}
+	if roots != nil {
+		transport.TLSClientConfig = &tls.Config{RootCAs: roots}
+	}
 	transport.DisableCompression, transport.MaxIdleConnsPerHost = true, maxIdle
-	return &http.Client{Transport: transport, CheckRedirect: checkRedirect}
+	return &http.Client{Transport: transport, CheckRedirect: redirect}
 }
 
 // checkRedirect keeps an origin from sending a mirror's requests to other machines or ports.

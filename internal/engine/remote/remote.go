@@ -40,6 +40,7 @@ type Options struct {
 	// Store configures the mirror that a clone or a push makes.
 	Store store.Options
 	// Getenv gives the settings of S3 and SSH. The default is os.Getenv.
+	// Profiles and roles are always those of the process.
 	Getenv func(string) string
 	// Stderr gets what ssh says.
 	Stderr io.Writer
@@ -73,7 +74,7 @@ func newSession(ctx context.Context, options Options) *session {
 	if options.Getenv == nil {
 		options.Getenv = os.Getenv
 	}
-	return &session{Options: options, ctx: ctx, clients: newClients(options.Getenv)}
+	return &session{Options: options, ctx: ctx, clients: newClients(ctx, options.Getenv)}
 }
 
 func (s *session) result(a address, transfer *mirror.Transfer, err error) (*Result, error) {

@@ -2,8 +2,10 @@ package remote
 
 import (
 	"cmp"
+	"context"
 	"crypto/rand"
 	"encoding/base64"
+	"errors"
 	"fmt"
 	"io"
 	"net"
@@ -26,7 +28,18 @@ import (
 	"github.com/dsmlog/dsm/seal"
 )
 
-func TestMain(m *testing.M) { testenv.Main(m) }
+// TestMain lets no name be looked up, here or by a proxy, so that a setting which the
+// AWS SDK overlooks fails a test and does not lead it to Amazon.
+func TestMain(m *testing.M) {
+	net.DefaultResolver.PreferGo = true
+	net.DefaultResolver.Dial = func(context.Context, string, string) (net.Conn, error) {
+		return nil, errors.New("tests stay on loopback")
+	}
+	if err := os.Setenv("NO_PROXY", "*"); err != nil {
+		panic(err)
+	}
+	testenv.Main(m)
+}
 
 var check = storetest.Check
 

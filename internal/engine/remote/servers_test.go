@@ -93,7 +93,7 @@ func testDemandingBucket(t *testing.T, h *home, url string) {
 		case r.Method == http.MethodPut: // the server behind has no KMS
 			r.Header.Del("X-Amz-Server-Side-Encryption")
 			r.Header.Del("X-Amz-Server-Side-Encryption-Aws-Kms-Key-Id")
-			if err := server.signer.SignHTTP(r.Context(), server.credentials, r, r.Header.Get("X-Amz-Content-Sha256"), "s3", server.region, time.Now()); err != nil {
+			if err := server.signer.SignHTTP(r.Context(), server.account.keys, r, r.Header.Get("X-Amz-Content-Sha256"), "s3", server.account.region, time.Now()); err != nil {
 				t.Error(err)
 			}
 		}

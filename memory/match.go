@@ -29,7 +29,7 @@ func (m Match) neverRan() bool { return m.Outcome == shape.Denied || m.Outcome =
 
 // matches returns the best. The index does not know which calls ran, so where some did
 // not, it is asked for more to take their places.
-func (s *searcher) matches(all *corpus, limit int, now time.Time) []Match {
+func (s *Search) matches(all *corpus, limit int, now time.Time) []Match {
 	counter, rarity := words.NewCounter(s.terms), all.rarities()
 	s.worth = func(text []byte) (sum float64) {
 		hits, _ := counter.Count(nil, text)
@@ -47,10 +47,10 @@ func (s *searcher) matches(all *corpus, limit int, now time.Time) []Match {
 }
 
 // describe reads the best candidates again, to make matches of them.
-func (s *searcher) describe(best []ranked) (matches []Match) {
+func (s *Search) describe(best []ranked) (matches []Match) {
 	places := make([]place, len(best))
 	for rank, b := range best {
-		places[rank] = place{b.shard, b.Seq}
+		places[rank] = place{b.repository, b.shard, b.Seq}
 	}
 	for rank, m := range s.read(places) {
 		b := best[rank]
@@ -71,30 +71,42 @@ func (s *searcher) describe(best []ranked) (matches []Match) {
 }
 
 // read returns a match for each place, which is zero if the entry is erased or cannot be read.
-func (s *searcher) read(places []place) []Match {
+func (s *Search) read(places []place) []Match {
+	matches, done := make([]Match, len(places)), map[string]bool{}
+	for _, p := range places {
+		if !done[p.repository] {
+			done[p.repository] = true
+			s.visit(p.repository, func(own *searcher) { own.fill(p.repository, places, matches) })
+		}
+	}
+	return matches
+}
+
+// fill makes the matches for the places in one repository.
+func (s *searcher) fill(repository string, places []place, matches []Match) {
 	seqs, ranks := map[string][]uint64{}, map[place]int{}
 	for rank, p := range places {
-		seqs[p.shard], ranks[p] = append(seqs[p.shard], p.seq), rank
+		if p.repository == repository {
+			seqs[p.shard], ranks[p] = append(seqs[p.shard], p.seq), rank
+		}
 	}
-	matches := make([]Match, len(places))
 	for shard, list := range seqs {
 		slices.Sort(list)
 		for r := range s.readable(shard, verify.Pick(s.reader, shard, list)) {
 			if !r.Erased {
 				g := trail.GistOf(r)
-				matches[ranks[place{shard, r.Seq}]] = Match{
-					ID: r.ID, Shard: shard, Seq: r.Seq, Session: r.SessionID, Source: r.Source, Type: r.Type, Time: r.Time.UTC(),
+				matches[ranks[place{repository, shard, r.Seq}]] = Match{
+					Repository: repository, ID: r.ID, Shard: shard, Seq: r.Seq, Session: r.SessionID, Source: r.Source, Type: r.Type, Time: r.Time.UTC(),
 					Snippet: s.snippet(r, g), Outcome: g.Outcome, Unverified: r.Unverified,
 				}
 			}
 		}
 	}
 	for i, m := range matches {
-		if m.Type == shape.TypeIntent {
+		if m.Type == shape.TypeIntent && m.Repository == repository {
 			matches[i].Outcome = s.outcome(m)
 		}
 	}
-	return matches
 }
 
 // outcome returns that of an intent's first final result, or else of its last, or "".

@@ -74,6 +74,8 @@ type Origins struct {
 	TrustLevel string `json:"trust_level"`
 	// Trust is the ground of the verdict.
 	Trust verdict.Trust `json:"trust,omitzero"`
+	// Unchecked lists what that verdict does not cover.
+	Unchecked []verdict.Subject `json:"unchecked,omitempty"`
 	// Entries are in the order in which they were named.
 	Entries []Origin `json:"entries"`
 	// Found counts the entries that exist, and OldestDays is the age of the oldest.
@@ -149,7 +151,7 @@ func checkOrigins(ctx context.Context, r verify.Source, origins []Origin, option
 }
 
 func (p *Origins) judge(report *verdict.Report, seen map[objects.ID]bool) {
-	p.Trust, p.Scope = report.Trust, report.Scope
+	p.Trust, p.Scope, p.Unchecked = report.Trust, report.Scope, report.Unchecked
 	// What fails the journal or the whole fails every shard.
 	grounded := len(report.Findings) == 0 && (report.Journal == nil || report.Journal.Status == verdict.OK)
 	contradicted := !grounded && verify.Readable(report)

@@ -24,19 +24,24 @@ const (
 
 // corpus is the surveys of all that was searched.
 type corpus struct {
-	surveys      []*index.Survey
+	surveys      []survey
 	texts, words uint64
 	// holding counts, for each term, the texts that hold it.
 	holding []uint64
 }
 
-func (c *corpus) add(s *index.Survey) {
+type survey struct {
+	*index.Survey
+	repository string
+}
+
+func (c *corpus) add(repository string, s *index.Survey) {
 	c.texts, c.words = c.texts+s.Texts, c.words+s.Words
 	for _, h := range s.Hits {
 		c.holding[h.Term]++
 	}
 	if len(s.Candidates) > 0 {
-		c.surveys = append(c.surveys, s)
+		c.surveys = append(c.surveys, survey{s, repository})
 	}
 }
 
@@ -62,9 +67,9 @@ func answer(c *index.Candidate, hits []words.Hit) uint64 {
 // ranked is the best candidate of an answer, with its score.
 type ranked struct {
 	index.Candidate
-	shard  string
-	score  float64
-	answer uint64
+	repository, shard string
+	score             float64
+	answer            uint64
 	// copies counts the answer's candidates.
 	copies int
 	// latest are the newest few of them.
@@ -73,13 +78,13 @@ type ranked struct {
 
 // place is where an entry is.
 type place struct {
-	shard string
-	seq   uint64
+	repository, shard string
+	seq               uint64
 }
 
 // byRank puts the better first and, of equals, the newer.
 func byRank(a, b ranked) int {
-	return cmp.Or(cmp.Compare(b.score, a.score), cmp.Compare(b.Micros, a.Micros), cmp.Compare(a.shard, b.shard), cmp.Compare(b.Seq, a.Seq))
+	return cmp.Or(cmp.Compare(b.score, a.score), cmp.Compare(b.Micros, a.Micros), cmp.Compare(a.repository, b.repository), cmp.Compare(a.shard, b.shard), cmp.Compare(b.Seq, a.Seq))
 }
 
 // best returns the top answers, in order.
@@ -109,7 +114,7 @@ func (c *corpus) best(limit int, now time.Time) (top []ranked) {
 			if score *= recency(now.Sub(time.UnixMicro(cand.Micros))); score < floor {
 				continue
 			}
-			r := ranked{Candidate: *cand, shard: s.Shard, score: score, answer: answer(cand, hits)}
+			r := ranked{Candidate: *cand, repository: s.repository, shard: s.Shard, score: score, answer: answer(cand, hits)}
 			if place, known := places[r.answer]; !known {
 				places[r.answer], top = len(top), append(top, r)
 			} else if byRank(r, top[place]) < 0 {
@@ -126,7 +131,7 @@ func (c *corpus) best(limit int, now time.Time) (top []ranked) {
 		for i := len(s.Candidates) - 1; i >= 0; i-- {
 			if rank, known := places[answer(&s.Candidates[i], s.HitsOf(i))]; known {
 				if top[rank].copies++; top[rank].copies <= maxCopies {
-					top[rank].latest = append(top[rank].latest, place{s.Shard, s.Candidates[i].Seq})
+					top[rank].latest = append(top[rank].latest, place{s.repository, s.Shard, s.Candidates[i].Seq})
 				}
 			}
 		}

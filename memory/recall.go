@@ -8,6 +8,7 @@ import (
 	"maps"
 	"math"
 	"slices"
+	"sync"
 	"time"
 
 	"github.com/dsmlog/dsm/internal/agent/index"
@@ -52,13 +53,15 @@ type RecallOptions struct {
 
 // Match is an entry that holds words of a query.
 type Match struct {
-	ID      objects.ID `json:"id"`
-	Shard   string     `json:"shard"`
-	Seq     uint64     `json:"seq"`
-	Session string     `json:"session_id"`
-	Source  string     `json:"source"`
-	Type    string     `json:"type"`
-	Time    time.Time  `json:"timestamp"`
+	// Repository is set in a [Search].
+	Repository string     `json:"repository,omitempty"`
+	ID         objects.ID `json:"id"`
+	Shard      string     `json:"shard"`
+	Seq        uint64     `json:"seq"`
+	Session    string     `json:"session_id"`
+	Source     string     `json:"source"`
+	Type       string     `json:"type"`
+	Time       time.Time  `json:"timestamp"`
 	// Score compares the matches of one search.
 	Score   float64 `json:"score"`
 	Snippet string  `json:"snippet"`
@@ -98,52 +101,25 @@ func Recall(ctx context.Context, r *repo.Repo, query string, o RecallOptions) (*
 }
 
 func search(ctx context.Context, r verify.Source, query string, o RecallOptions, defaultLimit, width int) (*Recalled, error) {
-	if o.Limit < 0 || o.Limit > maxMatches {
-		return nil, fault.Invalid("the number of matches must be from 1 to %d", maxMatches)
-	}
-	t, err := words.ParseQuery(query)
+	all, err := newSearch(query, o, defaultLimit, width)
 	if err != nil {
 		return nil, err
 	}
-	shards, err := verify.ShardNames(r, o.Shards...)
-	if err == nil && o.Narrow != nil {
-		shards, err = o.Narrow(shards)
+	s := all.searcherOf(r)
+	shards := s.survey(ctx, "")
+	if s.err != nil {
+		return nil, s.failure()
 	}
-	if err != nil {
-		return nil, err
-	}
-	s := &searcher{reader: r, index: index.Building(r), terms: t, width: width, damage: map[string]error{}}
-	all := corpus{holding: make([]uint64, len(t.List))}
-	q := chain.Query{Session: o.Session, Types: o.Types, Since: o.Since, Until: o.Until}
-	s.err = verify.Gather(r, &q)
-	for i := 0; i < len(shards) && s.err == nil; i++ {
-		for survey, err := range s.index.Search(ctx, shards[i], q, t) {
-			if err == nil {
-				all.add(survey)
-			} else if !s.note(shards[i], err) {
-				break
-			}
-		}
-	}
-	now := cmp.Or(o.Now, time.Now())
-	matches := s.matches(&all, cmp.Or(o.Limit, defaultLimit), now)
-	s.findReplacements(ctx, matches)
-	var pruned []string
+	result := all.rank(ctx, func(_ string, work func(*searcher)) { work(s) })
 	if len(o.Shards) == 0 && s.err == nil {
-		if pruned, s.err = verify.PrunedShards(r); s.err == nil && o.Narrow != nil {
-			pruned, s.err = o.Narrow(pruned)
+		if result.Pruned, s.err = verify.PrunedShards(r); s.err == nil && o.Narrow != nil {
+			result.Pruned, s.err = o.Narrow(result.Pruned)
 		}
-	}
-	if len(o.Shards) == 0 {
-		s.err = view.Listed(s.err)
 	}
 	if s.err != nil {
-		return nil, s.err
+		return nil, s.failure()
 	}
-	for i := range matches {
-		matches[i].TimeStatus = matches[i].timeStatus(now)
-	}
-	result := &Recalled{Query: query, Matches: matches, Searched: all.texts, Problems: []string{}, Pruned: pruned, shards: shards}
+	result.shards = shards
 	for _, shard := range shards {
 		if err := s.damage[shard]; err != nil {
 			result.Problems = append(result.Problems, err.Error())
@@ -152,15 +128,136 @@ func search(ctx context.Context, r verify.Source, query string, o RecallOptions,
 	return result, nil
 }
 
+// Search is [Recall] across repositories. It ranks their entries as those of one, and
+// needs each open only while it reads it.
+type Search struct {
+	query   string
+	options RecallOptions
+	terms   *words.Terms
+	width   int
+	// worth adds up the rarities of the query's words in a text.
+	worth func(text []byte) float64
+	// visit lends a repository's searcher.
+	visit func(repository string, work func(*searcher))
+
+	mu sync.Mutex
+	// surveyed has each repository's surveys.
+	surveyed map[string][]*index.Survey
+}
+
+// NewSearch returns a search of no repository yet.
+func NewSearch(query string, o RecallOptions) (*Search, error) {
+	return newSearch(query, o, defaultMatches, snippetWidth)
+}
+
+func newSearch(query string, o RecallOptions, defaultLimit, width int) (*Search, error) {
+	if o.Limit < 0 || o.Limit > maxMatches {
+		return nil, fault.Invalid("the number of matches must be from 1 to %d", maxMatches)
+	}
+	o.Limit, o.Now = cmp.Or(o.Limit, defaultLimit), cmp.Or(o.Now, time.Now())
+	terms, err := words.ParseQuery(query)
+	return &Search{query: query, options: o, terms: terms, width: width, surveyed: map[string][]*index.Survey{}}, err
+}
+
+// Add searches a repository, in place of any earlier one of that name. It returns the first
+// damage, and keeps what it could read. Several goroutines may call it.
+func (all *Search) Add(ctx context.Context, name string, r *repo.Repo) error {
+	s := all.searcherOf(sourceOf(r))
+	s.lenient = true
+	s.survey(ctx, name)
+	return s.failure()
+}
+
+// Rank returns the best matches. It has open lend it again, by calling read, the
+// repositories that hold them. What read returns is for open to report.
+func (all *Search) Rank(ctx context.Context, open func(name string, read func(*repo.Repo) error)) *Recalled {
+	return all.rank(ctx, func(name string, work func(*searcher)) {
+		open(name, func(r *repo.Repo) error {
+			s := all.searcherOf(sourceOf(r))
+			work(s)
+			return s.failure()
+		})
+	})
+}
+
+func (all *Search) rank(ctx context.Context, visit func(repository string, work func(*searcher))) *Recalled {
+	c := corpus{holding: make([]uint64, len(all.terms.List))}
+	for _, name := range slices.Sorted(maps.Keys(all.surveyed)) {
+		for _, survey := range all.surveyed[name] {
+			c.add(name, survey)
+		}
+	}
+	all.visit = visit
+	matches := all.matches(&c, all.options.Limit, all.options.Now)
+	records := map[string]bool{}
+	for _, m := range matches {
+		if shape.IsMemory(m.Type) && !records[m.Repository] {
+			records[m.Repository] = true
+			visit(m.Repository, func(s *searcher) { s.findReplacements(ctx, m.Repository, matches) })
+		}
+	}
+	for i := range matches {
+		matches[i].TimeStatus = matches[i].timeStatus(all.options.Now)
+	}
+	return &Recalled{Query: all.query, Matches: matches, Searched: c.texts, Problems: []string{}}
+}
+
+func (all *Search) searcherOf(r verify.Source) *searcher {
+	return &searcher{Search: all, reader: r, index: index.Building(r), damage: map[string]error{}}
+}
+
+// survey looks through a repository, and returns the shards that it has searched.
+func (s *searcher) survey(ctx context.Context, name string) (shards []string) {
+	o := s.options
+	if shards, s.err = verify.ShardNames(s.reader, o.Shards...); s.err == nil && o.Narrow != nil {
+		shards, s.err = o.Narrow(shards)
+	}
+	q := chain.Query{Session: o.Session, Types: o.Types, Since: o.Since, Until: o.Until}
+	if s.err == nil {
+		s.err = verify.Gather(s.reader, &q)
+	}
+	var surveys []*index.Survey
+	var absent error
+	for i := 0; i < len(shards) && s.err == nil; i++ {
+		for survey, err := range s.index.Search(ctx, shards[i], q, s.terms) {
+			if err == nil {
+				surveys = append(surveys, survey)
+			} else if s.lenient && len(o.Shards) > 0 && errors.Is(err, fault.ErrNotFound) {
+				absent = err
+			} else if !s.note(shards[i], err) {
+				break
+			}
+		}
+	}
+	if len(surveys)+len(s.damage) == 0 {
+		s.err = cmp.Or(s.err, absent)
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.surveyed[name] = surveys
+	return shards
+}
+
+// failure returns what stopped the reading, or else the first damage.
+func (s *searcher) failure() error {
+	if len(s.options.Shards) == 0 {
+		s.err = view.Listed(s.err)
+	}
+	if s.err != nil || len(s.damage) == 0 {
+		return s.err
+	}
+	return s.damage[slices.Min(slices.Collect(maps.Keys(s.damage)))]
+}
+
+// searcher reads one repository for a search.
 type searcher struct {
+	*Search
 	reader verify.Source
 	index  *index.Index
-	terms  *words.Terms
-	width  int
-	// worth adds up the rarities of the query's words in a text.
-	worth  func(text []byte) float64
-	damage map[string]error
-	err    error
+	// lenient passes over a named shard that is not there, if another is.
+	lenient bool
+	damage  map[string]error
+	err     error
 }
 
 // note keeps an error, and reports whether to read on.
@@ -186,10 +283,10 @@ func (s *searcher) readable(shard string, records iter.Seq2[*objects.Record, err
 
 // findReplacements looks at all that follows the memory records among the matches, since
 // what replaces one need not have the query's words or pass its filters.
-func (s *searcher) findReplacements(ctx context.Context, matches []Match) {
+func (s *searcher) findReplacements(ctx context.Context, repository string, matches []Match) {
 	byID, from := map[string]*Match{}, map[string]uint64{}
 	for i, m := range matches {
-		if shape.IsMemory(m.Type) {
+		if shape.IsMemory(m.Type) && m.Repository == repository {
 			byID[m.ID.String()], from[m.Shard] = &matches[i], min(cmp.Or(from[m.Shard], math.MaxUint64), m.Seq+1)
 		}
 	}

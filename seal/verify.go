@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 
 	"github.com/dsmlog/dsm/internal/base/disk"
 	"github.com/dsmlog/dsm/internal/base/fault"
@@ -36,9 +37,11 @@ type Result struct {
 	// each archive. The tombstone alone shows only that the journal holds it.
 	Checked []string `json:"checked"`
 	// Missing lists the recorded archives that are not at their paths.
-	Missing   []string          `json:"missing_archives"`
-	Findings  []verdict.Finding `json:"findings"`
-	Trust     verdict.Trust     `json:"trust"`
+	Missing  []string          `json:"missing_archives"`
+	Findings []verdict.Finding `json:"findings"`
+	Trust    verdict.Trust     `json:"trust"`
+	// Unchecked lists what the status does not cover.
+	Unchecked []verdict.Subject `json:"unchecked"`
 	Tombstone *Tombstone        `json:"tombstone,omitempty"`
 }
 
@@ -62,7 +65,7 @@ func Verify(ctx context.Context, r *repo.Repo, options repo.VerifyOptions, archi
 	}
 	results := make([]Result, len(names))
 	for i, name := range names {
-		results[i] = Result{Shard: name, Status: NotSealed, Checked: []string{}, Missing: []string{}, Findings: []verdict.Finding{}}
+		results[i] = Result{Shard: name, Status: NotSealed, Checked: []string{}, Missing: []string{}, Findings: []verdict.Finding{}, Unchecked: []verdict.Subject{}}
 		if l, found := find(sealed, name); found {
 			if err := results[i].check(ctx, s, l, options.Keys); err != nil {
 				return nil, err
@@ -79,7 +82,9 @@ func (r *Result) check(ctx context.Context, s *store.Store, l archive.Lifecycle,
 	if err != nil {
 		return err
 	}
-	r.Trust = report.Trust
+	if r.Trust = report.Trust; slices.Contains(report.Unchecked, verdict.Signer) {
+		r.Unchecked = append(r.Unchecked, verdict.Signer)
+	}
 	r.take(report, "")
 	if live := report.Shards[0]; !live.Pruned && live.PrunedRest == 0 {
 		if r.Checked = append(r.Checked, "live data"); live.Total != l.Size || live.Tip != l.Tip && !live.Tip.IsZero() {

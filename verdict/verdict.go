@@ -10,6 +10,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/dsmlog/dsm/keys"
 	"github.com/dsmlog/dsm/objects"
 )
 
@@ -27,11 +28,13 @@ const (
 	ChainBroken Status = "CHAIN_BROKEN" // an entry does not follow the one before
 	Tampered    Status = "TAMPERED"     // data was altered or lost
 	Unsupported Status = "UNSUPPORTED"  // only a later version can judge it
+	Stale       Status = "STALE"        // it is intact, and its newest entry is older than was allowed
+	Flagged     Status = "FLAGGED"      // it is intact, and has a note that was to fail it
 )
 
 // Worse returns the graver of two statuses. One that is not known is gravest.
 func (s Status) Worse(other Status) Status {
-	gravestFirst := []Status{Unsupported, Tampered, ChainBroken, Untrusted, Unpinned, OK}
+	gravestFirst := []Status{Unsupported, Tampered, ChainBroken, Untrusted, Unpinned, Stale, Flagged, OK}
 	if slices.Index(gravestFirst, other) < slices.Index(gravestFirst, s) {
 		return other
 	}
@@ -69,7 +72,16 @@ type Report struct {
 	// Repository is the directory, address or file that was checked.
 	Repository string `json:"repository,omitempty"`
 	Origin     string `json:"origin,omitempty"`
-	Trust      Trust  `json:"trust"`
+	// Identity is the same in every copy of a repository. Lineage is its first key and
+	// that key's successors, and Machine the name under which one of them is trusted.
+	Identity objects.ID    `json:"identity,omitzero"`
+	Lineage  []keys.Public `json:"root_keys,omitempty"`
+	Machine  string        `json:"machine,omitempty"`
+	// Last is the time of the newest entry, if a greatest age was given.
+	Last time.Time `json:"last_timestamp,omitzero"`
+	// Holds are those in force.
+	Holds []Hold `json:"holds,omitempty"`
+	Trust Trust  `json:"trust"`
 	// Unchecked lists what the verdict does not cover.
 	Unchecked []Subject `json:"unchecked"`
 	// LostEvents is the sum of the shards'.
@@ -85,6 +97,15 @@ type Report struct {
 	Scope string `json:"scope"`
 	// Bundle is set if the verdict is on one.
 	Bundle *Bundle `json:"bundle,omitempty"`
+}
+
+// Hold keeps the shards of a pattern, or a session, from being erased, pruned or cut.
+type Hold struct {
+	Name    string    `json:"name"`
+	Shard   string    `json:"shard,omitempty"`
+	Session string    `json:"session_id,omitempty"`
+	Since   time.Time `json:"since"`
+	Reason  string    `json:"reason"`
 }
 
 // Bundle is what a bundle's signer says of it. It holds the body of every entry

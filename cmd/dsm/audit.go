@@ -33,6 +33,7 @@ type auditRunCmd struct {
 	Output         string        `short:"o" placeholder:"FILE" help:"Save the report, signed."`
 	Signer         keys.Public   `placeholder:"HEX" help:"Sign it with this key from \"dsm key new\", in place of one of the repository's."`
 	JSON           bool          `help:"Print JSON (dsm.audit.v1)."`
+	fleetFlags
 	signerFlag
 	cli.Colouring
 }
@@ -53,8 +54,7 @@ func (c *auditRunCmd) Run(e *env) error {
 			return fmt.Errorf("--since: %w", err)
 		}
 	}
-	options := (&verdictFlags{Shard: c.Shard, Key: c.Key}).options(e)
-	r, err := e.reader()
+	run, err := c.auditor(e, policy, period, now)
 	if err != nil {
 		return err
 	}
@@ -62,7 +62,7 @@ func (c *auditRunCmd) Run(e *env) error {
 	if err != nil {
 		return err
 	}
-	report, err := audit.Run(e.Context(), r, policy, period, options, now)
+	report, err := run()
 	if err == nil && key != nil {
 		err = source.WriteOutput(c.Output, func(w io.Writer) error { return report.Sign(w, key) })
 	}
@@ -75,6 +75,21 @@ func (c *auditRunCmd) Run(e *env) error {
 		show.Audit(e, e.Colours(), report)
 	}
 	return cli.Conclude(report.Status == audit.Compliant, err)
+}
+
+// auditor opens the repository or finds the fleet, and returns its audit.
+func (c *auditRunCmd) auditor(e *env, policy *audit.Policy, period audit.Period, now time.Time) (func() (*audit.Report, error), error) {
+	if len(c.Repos) > 0 {
+		f, err := c.find(e, c.Key...)
+		return func() (*audit.Report, error) { return f.Audit(e.Context(), policy, period, c.Shard, now) }, err
+	}
+	trusted, err := c.trusted(e)
+	if err != nil {
+		return nil, err
+	}
+	options := (&verdictFlags{Shard: c.Shard, Key: trusted.With(c.Key).Publics()}).options(e)
+	r, err := e.reader()
+	return func() (*audit.Report, error) { return audit.Run(e.Context(), r, policy, period, options, now) }, err
 }
 
 // signingKey returns nil if no report is to be saved.
@@ -90,6 +105,8 @@ func (c *auditRunCmd) signingKey(e *env) (key *keys.Private, err error) {
 			return nil, err
 		}
 		return ring.Load(c.Signer)
+	case len(c.Repos) > 0:
+		return nil, fault.Invalid("the report on a fleet is no one repository's, so -o needs --signer").WithHint("make a key for it with: dsm key new")
 	}
 	var s *store.Store
 	if s, err = e.openAs(c.As); err == nil {

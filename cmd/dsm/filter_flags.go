@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"path/filepath"
 	"time"
 
 	"github.com/dsmlog/dsm/internal/agent/index"
@@ -46,7 +47,12 @@ type sessionFlag struct {
 func (e *env) session(r verify.Source, name string, shards ...string) (string, error) {
 	// With the command's own context, a listing that needs none would outlast Ctrl-C.
 	id, err := source.Session(context.Background(), r, name, shards...)
-	if err == nil && id != name && name != source.LastSession { // or a mistyped ID would pass for another
+	return e.announce(name, id, err)
+}
+
+// announce says what a prefix stands for, or a mistyped ID would pass for another.
+func (e *env) announce(name, id string, err error) (string, error) {
+	if err == nil && id != name && name != source.LastSession {
 		e.Notef("note: %s stands for the session %s", text.Line(name), text.Line(id))
 	}
 	return id, err
@@ -64,6 +70,10 @@ func wholeSessionHint(e *env, r verify.Source, name string, shards ...string) st
 // sessionFilter is session for a listing, which is just empty if the session is not found.
 func (e *env) sessionFilter(r verify.Source, name string, shards ...string) (string, error) {
 	id, err := e.session(r, name, shards...)
+	return e.filterBy(name, id, err)
+}
+
+func (e *env) filterBy(name, id string, err error) (string, error) {
 	if errors.Is(err, fault.ErrNotFound) || errors.Is(err, fault.ErrDamaged) && name != source.LastSession {
 		e.Notef("note: %s", err)
 		return name, nil
@@ -82,6 +92,17 @@ type filterFlags struct {
 	Outcome []string `placeholder:"OUTCOME" help:"Only results with this outcome, such as tool_error. Repeatable."`
 	File    string   `nonempty:"" placeholder:"PATH" help:"Only the changes of this file."`
 	Grep    string   `placeholder:"TEXT" help:"Only entries whose content or metadata holds this exact text."`
+
+	// inFleet says that Session is a whole ID by now, and that no repository is this project's.
+	inFleet bool
+}
+
+// files returns the paths that File may have in the trail.
+func (f *filterFlags) files(e *env) []string {
+	if f.inFleet {
+		return []string{filepath.ToSlash(filepath.Clean(f.File))}
+	}
+	return blame.Names(f.File, e.trailDir())
 }
 
 // narrow adds the filters to a query of a shard, or with "" of all.
@@ -93,7 +114,7 @@ func (f *filterFlags) narrow(e *env, r verify.Source, shard string, q *chain.Que
 		return err
 	}
 	if f.File != "" {
-		blame.Narrow(q, blame.Names(f.File, e.trailDir()))
+		blame.Narrow(q, f.files(e))
 	}
 	return trail.Narrow(r, shard, q, f.Action, f.Outcome)
 }
@@ -101,7 +122,7 @@ func (f *filterFlags) narrow(e *env, r verify.Source, shard string, q *chain.Que
 // filter returns the filters for a command that counts.
 func (f *filterFlags) filter(e *env, r verify.Source, shard string) (filter index.Filter, err error) {
 	if filter.Actions, filter.Outcomes = f.Action, f.Outcome; f.File != "" {
-		filter.Files = blame.Names(f.File, e.trailDir())
+		filter.Files = f.files(e)
 	}
 	err = f.fill(e, r, shard, &filter.Query)
 	return filter, err
@@ -113,8 +134,10 @@ func (f *filterFlags) fill(e *env, r verify.Source, shard string, q *chain.Query
 	if q.Since, q.Until, err = f.period(time.Now()); err != nil {
 		return err
 	}
-	if q.Session, err = e.sessionFilter(r, f.Session, shard); err != nil {
-		return err
+	if q.Session = f.Session; !f.inFleet {
+		if q.Session, err = e.sessionFilter(r, f.Session, shard); err != nil {
+			return err
+		}
 	}
 	if f.Agent != "" {
 		return trail.SignedBy(r, f.Agent, q)

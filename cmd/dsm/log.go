@@ -2,6 +2,7 @@ package main
 
 import (
 	"bufio"
+	"bytes"
 	"cmp"
 	"fmt"
 	"iter"
@@ -9,10 +10,13 @@ import (
 	"time"
 
 	"github.com/dsmlog/dsm/internal/base/fault"
+	"github.com/dsmlog/dsm/internal/base/jsonx"
+	"github.com/dsmlog/dsm/internal/base/text"
 	"github.com/dsmlog/dsm/internal/cli"
 	"github.com/dsmlog/dsm/internal/engine/chain"
 	"github.com/dsmlog/dsm/internal/engine/verify"
 	"github.com/dsmlog/dsm/internal/engine/view"
+	"github.com/dsmlog/dsm/internal/out/fleet"
 	"github.com/dsmlog/dsm/internal/out/show"
 	"github.com/dsmlog/dsm/objects"
 )
@@ -53,6 +57,7 @@ type logCmd struct {
 	Oneline bool `xor:"format" help:"Print a short line per entry."`
 	JSON    bool `xor:"format" help:"Print a line of JSON per entry."`
 	erasedFlag
+	fleetFlags
 	cli.Paging
 
 	full bool // print entries as show does
@@ -66,6 +71,9 @@ func (c *logCmd) Help() string {
 }
 
 func (c *logCmd) Run(e *env) error {
+	if c.many() {
+		return c.runOnFleet(e)
+	}
 	r, err := c.reader(e)
 	if err != nil {
 		return err
@@ -89,6 +97,55 @@ func (c *logCmd) Run(e *env) error {
 		return nil
 	}
 	return c.print(e, r.Log(shard, q))
+}
+
+func (c *logCmd) runOnFleet(e *env) error {
+	switch {
+	case c.Follow || c.ShowErased:
+		return fault.Invalid("--follow and --show-erased need one repository, and can't be used with --repos")
+	case strings.ContainsAny(c.Shard, "~@:"):
+		return fault.Invalid("a REV is of one repository: with --repos, name a shard")
+	}
+	f, err := c.findFiltered(e, &c.filterFlags, c.Shard)
+	if err != nil || c.none() {
+		return err
+	}
+	_, q, _ := c.query(nil, "")
+	p := e.Colours()
+	listing := fleet.Listing{
+		Shard: c.Shard, Query: q,
+		Narrow: func(r verify.Source, q *chain.Query) error { return c.narrow(e, r, c.Shard, q) },
+		Render: func(dst []byte, repository string, r *objects.Record) []byte { return c.render(dst, p, repository, r) },
+	}
+	var outcome *fleet.Outcome
+	err = e.List(c.JSON, func(w *bufio.Writer) (err error) {
+		separator := ""
+		outcome, err = f.Log(e.Context(), listing, func(row []byte) error {
+			if _, _ = w.WriteString(separator); !c.JSON && !c.Oneline {
+				separator = "\n"
+			}
+			_, err := w.Write(row)
+			return err
+		})
+		return err
+	})
+	return e.concludeFleet(outcome, err)
+}
+
+// render appends a record of one repository among several.
+func (c *logCmd) render(dst []byte, p show.Palette, repository string, r *objects.Record) []byte {
+	if c.JSON {
+		dst = r.AppendJSON(dst)
+		return append(jsonx.Quote(append(dst[:len(dst)-1], `,"repository":`...), repository), "}\n"...)
+	}
+	w := bytes.NewBuffer(dst)
+	if c.Oneline {
+		fmt.Fprintf(w, "%s ", p.Cyan(text.Line(repository)))
+		show.Oneline(w, p, r)
+	} else {
+		show.EntryIn(w, p, repository, r, false)
+	}
+	return w.Bytes()
 }
 
 func (c *logCmd) print(e *env, records iter.Seq2[*objects.Record, error]) error {

@@ -72,7 +72,7 @@ func (e *env) openWith(options store.Options) (*store.Store, error) {
 	if err == nil {
 		e.AtExit(s.Close)
 	}
-	return s, e.explainToken(err)
+	return s, explainFleet(e.DataDir, e.explainToken(err))
 }
 
 // reader opens the repository, a Daryl directory, a bundle or an archive for a command that only reads.
@@ -90,7 +90,7 @@ func (e *env) examined() (verify.Source, error) { return e.readWith(source.Exami
 func (e *env) readWith(open func(string, store.Options) (verify.Source, func() error, error)) (verify.Source, error) {
 	r, release, err := open(e.DataDir, e.storeOptions(""))
 	if err != nil {
-		return nil, e.explainToken(err)
+		return nil, explainFleet(e.DataDir, e.explainToken(err))
 	} else if e.hasOnlyServer() && !e.isPacked() {
 		e.Notef("note: this reads the repository here, and not the collector's, which a token cannot read")
 	}

@@ -2,10 +2,13 @@ package main
 
 import (
 	"fmt"
+	"strings"
 
+	"github.com/dsmlog/dsm/internal/base/text"
 	"github.com/dsmlog/dsm/internal/cli"
 	"github.com/dsmlog/dsm/internal/out/show"
 	"github.com/dsmlog/dsm/memory"
+	"github.com/dsmlog/dsm/verdict"
 )
 
 type provenanceCmd struct {
@@ -38,7 +41,11 @@ func (c *provenanceCmd) Run(e *env) error {
 
 func printProvenance(e *env, p *memory.Origins) error {
 	rows := [][]string{{"ENTRY", "STATUS", "PLACE", "TIME", "TYPE", "SOURCE", "SESSION"}}
+	verified := 0
 	for _, o := range p.Entries {
+		if o.Problem == "" {
+			verified++
+		}
 		name, place, kind := o.Ref, "", o.Type
 		if !o.ID.IsZero() {
 			name, place = o.ID.Short(), fmt.Sprintf("%s@%d", o.Shard, o.Seq)
@@ -50,6 +57,10 @@ func printProvenance(e *env, p *memory.Origins) error {
 		}
 		rows = append(rows, []string{name, o.Status, place, show.Time(o.Time), kind, o.Source, o.Session})
 	}
+	show.Headline(e, e.Colours(), verdict.Headline{
+		Status: strings.ToUpper(p.Integrity), Passed: p.OK(), Unchecked: p.Unchecked,
+		Extent: fmt.Sprintf("%d of %s verified", verified, text.Count(len(p.Entries), "entry", "entries")),
+	})
 	err := show.Table(e, e.Colours(), rows)
 	e.Printf("\n")
 	for i, o := range p.Entries {

@@ -38,6 +38,7 @@ func (f *searchFlags) query() (query string, o memory.RecallOptions, err error) 
 type recallCmd struct {
 	searchFlags
 	sessionFlag
+	fleetFlags
 	cli.Paging
 }
 
@@ -51,6 +52,9 @@ func (c *recallCmd) Run(e *env) error {
 	if err != nil {
 		return err
 	}
+	if c.many() {
+		return c.runOnFleet(e, query, options)
+	}
 	r, err := e.remembering()
 	if err != nil {
 		return err
@@ -62,11 +66,7 @@ func (c *recallCmd) Run(e *env) error {
 	if err != nil {
 		return err
 	}
-	if c.JSON {
-		err = e.PrintJSON(result)
-	} else {
-		err = printMatches(e, result)
-	}
+	err = c.print(e, result)
 	e.noteNotSearched(result.Pruned)
 	for _, problem := range result.Problems {
 		e.Notef("dsm: not everything was searched and verified: %s", text.Line(problem))
@@ -78,13 +78,34 @@ func (c *recallCmd) Run(e *env) error {
 	return err
 }
 
-func printMatches(e *env, result *memory.Recalled) error {
+func (c *recallCmd) runOnFleet(e *env, query string, options memory.RecallOptions) error {
+	f, err := c.find(e)
+	if err == nil {
+		options.Session, err = e.fleetSession(f, c.Session, c.Shard...)
+	}
+	if err != nil {
+		return err
+	}
+	result, outcome, err := f.Recall(e.Context(), query, options)
+	if err == nil {
+		err = c.print(e, result)
+	}
+	return e.concludeFleet(outcome, err)
+}
+
+func (c *recallCmd) print(e *env, result *memory.Recalled) error {
+	if c.JSON {
+		return e.PrintJSON(result)
+	}
 	if len(result.Matches) == 0 {
 		e.Notef("no match in %s", text.Count(result.Searched, "entry", "entries"))
 	}
 	p := e.Colours()
 	return e.Buffered(func(w *bufio.Writer) error {
 		for _, m := range result.Matches {
+			if m.Repository != "" {
+				fmt.Fprintf(w, "%s ", p.Cyan(text.Line(m.Repository)))
+			}
 			fmt.Fprintf(w, "%s %s%s %s %s", p.Yellow(m.ID.Short()), p.Cyan(fmt.Sprintf("%s@%d", text.Line(m.Shard), m.Seq)),
 				show.UnverifiedMark(p, m.Unverified), show.Time(m.Time), text.Line(m.Type))
 			if m.Outcome != "" {

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"fmt"
 	"slices"
 	"strconv"
 	"strings"
@@ -10,6 +11,7 @@ import (
 	"github.com/dsmlog/dsm/internal/out/show"
 	"github.com/dsmlog/dsm/repo"
 	"github.com/dsmlog/dsm/seal"
+	"github.com/dsmlog/dsm/verdict"
 )
 
 type sealCmd struct {
@@ -73,6 +75,7 @@ func (c *sealVerifyCmd) Run(e *env) error {
 	case c.JSON:
 		err = e.PrintJSON(map[string]any{"seals": results})
 	case !c.Quiet:
+		show.Headline(e, e.Colours(), sealHeadline(results))
 		for i, result := range results {
 			if i > 0 {
 				e.Printf("\n")
@@ -81,6 +84,26 @@ func (c *sealVerifyCmd) Run(e *env) error {
 		}
 	}
 	return cli.Conclude(!slices.ContainsFunc(results, func(r seal.Result) bool { return r.Status != seal.Valid }), err)
+}
+
+// sealHeadline takes the status of the first seal that fails.
+func sealHeadline(results []seal.Result) verdict.Headline {
+	h := verdict.Headline{Status: string(seal.Valid), Passed: true}
+	valid, missing := 0, 0
+	for _, r := range results {
+		if missing += len(r.Missing); r.Status == seal.Valid {
+			valid++
+		} else if h.Passed {
+			h.Status, h.Passed = string(r.Status), false
+		}
+		if len(r.Unchecked) > 0 {
+			h.Unchecked = r.Unchecked
+		}
+	}
+	if h.Extent = fmt.Sprintf("%d of %s valid", valid, text.Count(len(results), "seal", "seals")); missing > 0 {
+		h.Remarks = []string{text.Count(missing, "archive", "archives") + " not at hand"}
+	}
+	return h
 }
 
 func printSealResult(e *env, r seal.Result) {

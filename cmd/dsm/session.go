@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/dsmlog/dsm/internal/agent/index"
+	"github.com/dsmlog/dsm/internal/agent/trail"
 	"github.com/dsmlog/dsm/internal/base/fault"
 	"github.com/dsmlog/dsm/internal/cli"
 	"github.com/dsmlog/dsm/internal/engine/store"
@@ -211,6 +212,7 @@ type sessionListCmd struct {
 	Shard    string `placeholder:"SHARD" help:"Only this shard. Default: all."`
 	MaxCount *uint  `short:"n" placeholder:"N" help:"Only the latest N."`
 	filterFlags
+	fleetFlags
 	JSON bool `help:"Print JSON."`
 	cli.Paging
 }
@@ -220,14 +222,25 @@ func (c *sessionListCmd) Help() string {
 }
 
 func (c *sessionListCmd) Run(e *env) error {
+	limit := 1<<31 - 1
+	if c.MaxCount != nil {
+		limit = int(min(*c.MaxCount, uint(limit)))
+	}
+	if c.many() {
+		f, err := c.findFiltered(e, &c.filterFlags, c.Shard)
+		if err != nil {
+			return err
+		}
+		sessions, outcome, err := f.Sessions(e.Context(), c.Shard, limit, c.perRepository(e, c.Shard))
+		if err == nil {
+			err = c.print(e, sessions)
+		}
+		return e.concludeFleet(outcome, err)
+	}
 	defer e.noteOwnBacklog()
 	r, err := e.reader()
 	if err != nil {
 		return err
-	}
-	limit := 1<<31 - 1
-	if c.MaxCount != nil {
-		limit = int(min(*c.MaxCount, uint(limit)))
 	}
 	filter, err := c.filter(e, r, c.Shard)
 	if err != nil {
@@ -245,8 +258,12 @@ func (c *sessionListCmd) Run(e *env) error {
 	if err != nil {
 		return err
 	}
+	return cmp.Or(c.print(e, sessions), doubts.Err())
+}
+
+func (c *sessionListCmd) print(e *env, sessions []*trail.Session) error {
 	if c.JSON {
-		return cmp.Or(e.PrintJSON(map[string]any{"sessions": sessions}), doubts.Err())
+		return e.PrintJSON(map[string]any{"sessions": sessions})
 	}
-	return cmp.Or(show.Sessions(e, e.Colours(), sessions, cli.IsTerminal(e.Stdout)), doubts.Err())
+	return show.Sessions(e, e.Colours(), sessions, cli.IsTerminal(e.Stdout))
 }

@@ -9,6 +9,7 @@ import (
 	"github.com/dsmlog/dsm/internal/agent/index"
 	"github.com/dsmlog/dsm/internal/agent/price"
 	"github.com/dsmlog/dsm/internal/agent/trail"
+	"github.com/dsmlog/dsm/internal/base/fault"
 	"github.com/dsmlog/dsm/internal/base/input"
 	"github.com/dsmlog/dsm/internal/cli"
 	"github.com/dsmlog/dsm/internal/engine/view"
@@ -17,9 +18,10 @@ import (
 
 type statsCmd struct {
 	Shard  string `arg:"" optional:"" help:"The shard. Default: all."`
-	By     string `nonempty:"" placeholder:"KEY" help:"A row for each session, source, model, action or day."`
+	By     string `nonempty:"" placeholder:"KEY" help:"A row for each session, source, model, action or day, or with --repos for each repository."`
 	Prices string `nonempty:"" placeholder:"FILE" help:"Work out the cost from this file, in the format of LiteLLM's model_prices_and_context_window.json."`
 	filterFlags
+	fleetFlags
 	JSON bool `help:"Print JSON."`
 	cli.Paging
 }
@@ -30,7 +32,6 @@ func (c *statsCmd) Help() string {
 }
 
 func (c *statsCmd) Run(e *env) (err error) {
-	defer e.noteOwnBacklog()
 	var prices *price.List
 	if c.Prices != "" {
 		if prices, err = input.ParseFile(e.Stdin, c.Prices, price.MaxFile, price.Parse); err != nil {
@@ -41,6 +42,20 @@ func (c *statsCmd) Run(e *env) (err error) {
 	if err != nil {
 		return err
 	}
+	if c.many() {
+		f, err := c.findFiltered(e, &c.filterFlags, c.Shard)
+		if err != nil {
+			return err
+		}
+		outcome, err := f.Stats(e.Context(), c.Shard, c.perRepository(e, c.Shard), fold)
+		if err == nil {
+			err = c.print(e, fold)
+		}
+		return e.concludeFleet(outcome, err)
+	} else if c.By == trail.ByRepository {
+		return fault.Invalid("--by repository needs --repos")
+	}
+	defer e.noteOwnBacklog()
 	r, err := e.reader()
 	if err != nil {
 		return err
@@ -56,12 +71,16 @@ func (c *statsCmd) Run(e *env) (err error) {
 	if err != nil {
 		return err
 	}
+	return cmp.Or(c.print(e, fold), doubts.Err())
+}
+
+func (c *statsCmd) print(e *env, fold *trail.StatsFold) error {
 	stats, err := fold.Stats()
 	switch {
 	case err != nil:
 		return fmt.Errorf("%s: %w", c.Prices, err)
 	case c.JSON:
-		return cmp.Or(e.PrintJSON(stats), doubts.Err())
+		return e.PrintJSON(stats)
 	}
-	return cmp.Or(e.Buffered(func(w *bufio.Writer) error { return show.Stats(w, e.Colours(), c.By, stats) }), doubts.Err())
+	return e.Buffered(func(w *bufio.Writer) error { return show.Stats(w, e.Colours(), c.By, stats) })
 }

@@ -55,6 +55,8 @@ type verdictFlags struct {
 	Quiet bool          `short:"q" xor:"output" help:"Print no verdict: the exit code tells."`
 	JSON  bool          `xor:"output" help:"Print the verdict as JSON."`
 	cli.Colouring
+
+	brief bool // give many shards a line each
 }
 
 func (f *verdictFlags) options(e *env) (options verify.Options) {
@@ -71,9 +73,16 @@ func (f *verdictFlags) conclude(e *env, report *verdict.Report) (err error) {
 	case f.JSON:
 		err = e.PrintJSON(report)
 	case !f.Quiet:
-		err = show.Verdict(e, e.Colours(), report)
+		err = f.text(e, report)
 	}
 	return cli.Conclude(report.OK(), err)
+}
+
+func (f *verdictFlags) text(e *env, report *verdict.Report) error {
+	if f.brief && !f.All && len(f.Shard) == 0 && report.Journal != nil { // Daryl's flags, and its directories, keep its lines
+		return show.BriefVerdict(e, e.Colours(), report)
+	}
+	return show.Verdict(e, e.Colours(), report)
 }
 
 // trustFlag is embedded by commands that verify on the way to another answer.

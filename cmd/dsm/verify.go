@@ -3,15 +3,19 @@ package main
 import (
 	"cmp"
 	"errors"
+	"fmt"
 	"io/fs"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/dsmlog/dsm/internal/base/fault"
+	"github.com/dsmlog/dsm/internal/base/input"
 	"github.com/dsmlog/dsm/internal/cli"
 	"github.com/dsmlog/dsm/internal/engine/remote"
-	"github.com/dsmlog/dsm/internal/engine/store"
 	"github.com/dsmlog/dsm/internal/engine/verify"
+	"github.com/dsmlog/dsm/internal/foreign/gef"
+	"github.com/dsmlog/dsm/internal/out/fleet"
 	"github.com/dsmlog/dsm/internal/out/show"
 	"github.com/dsmlog/dsm/internal/out/source"
 	"github.com/dsmlog/dsm/verdict"
@@ -22,13 +26,42 @@ type verifyCmd struct {
 	Format string  `default:"human" placeholder:"FORMAT" help:"human, json or, for GEF, compact."`
 	verdictFlags
 	SkipAttachments bool `help:"Do not hash attachments. The verdict says so."`
+	fleetFlags
+	MaxAge *string  `placeholder:"AGE" help:"Fail a trail whose newest entry is older than this, such as 90min, 12h or 2d."`
+	FailOn []string `placeholder:"CODE" help:"Fail on a note that has this code, such as not_witnessed. Repeatable."`
 	outsideFlags
 	ledgerFlags
+
+	monitor     fleet.Monitor
+	trustedKeys fleet.Keys
 }
 
 func (c *verifyCmd) Help() string {
 	return "Exits 0 if the verdict is OK, 1 if it is not, and 2 if none could be reached. " +
-		"A verdict shows integrity. It does not show that what was recorded is true."
+		"A verdict shows integrity. It does not show that what was recorded is true. " +
+		"Of more than three shards it prints a line for each, and details for those that fail; --shard and --all print all details.\n\n" +
+		"With --repos, --trusted-keys, --max-age or --fail-on, -q prints what fails on stderr, which suits cron."
+}
+
+func (c *verifyCmd) watching() bool {
+	return c.TrustedKeys != nil || c.MaxAge != nil || len(c.FailOn) > 0
+}
+
+func (c *verifyCmd) readMonitorFlags(e *env) (err error) {
+	c.monitor = fleet.Monitor{Now: time.Now(), FailOn: c.FailOn}
+	if c.MaxAge != nil {
+		// Unlike for retention, 30m may be taken for minutes: that errs towards an alarm.
+		if c.monitor.MaxAge, err = time.ParseDuration(*c.MaxAge); err != nil {
+			c.monitor.MaxAge, err = input.Age(*c.MaxAge)
+		}
+		if err != nil {
+			return fmt.Errorf("--max-age: %w", err)
+		} else if c.monitor.MaxAge <= 0 {
+			return fault.Invalid("--max-age must be above zero")
+		}
+	}
+	c.trustedKeys, err = c.trusted(e)
+	return err
 }
 
 // verifyPath picks the verifier for a PATH.
@@ -39,6 +72,11 @@ func (c *verifyCmd) verifyPath(e *env, path string) error {
 	case kind == source.Repository:
 		return c.verifyRemote(e, path)
 	case kind == source.Ledger:
+		if fleet.Holds(path) && !gef.IsDir(path) {
+			return folderOfRepositories(path)
+		} else if c.watching() {
+			return fault.Invalid("--trusted-keys, --max-age and --fail-on need a repository, an archive or a bundle, and %s is none", path)
+		}
 		if err := c.refuseOutsideFlags(); err != nil {
 			return err
 		}
@@ -65,7 +103,15 @@ func (c *verifyCmd) Run(e *env) error {
 	if c.NoColor {
 		c.Color = cli.Never
 	}
-	if c.Path == nil {
+	c.brief = true
+	switch err := c.readMonitorFlags(e); {
+	case err != nil:
+		return err
+	case c.Path != nil && len(c.Repos) > 0:
+		return fault.Invalid("PATH and --repos can't be used together").WithHint("name that repository with another --repos")
+	case len(c.Repos) > 0:
+		return c.verifyFleet(e)
+	case c.Path == nil:
 		return c.verifyDataDir(e)
 	}
 	err := c.verifyPath(e, *c.Path)
@@ -93,50 +139,77 @@ func (c *verifyCmd) verifyDataDir(e *env) error {
 			return err
 		}
 	}
-	report, err := r.Verify(e.Context(), options)
-	if err != nil {
-		return err
-	}
-	if report.Repository == "" { // a Daryl directory
-		report.Repository, _ = store.Discover(e.DataDir)
-	}
-	return c.conclude(e, report)
+	return c.judge(e, e.trailDir(), options, func(options verify.Options) (*verdict.Report, error) { return r.Verify(e.Context(), options) })
 }
 
 // options hides that of verdictFlags, so that no path of verify drops these flags.
 func (c *verifyCmd) options(e *env) (options verify.Options, err error) {
 	options = c.verdictFlags.options(e)
 	options.SkipAttachments = c.SkipAttachments
-	err = c.readOutside(e, &options)
+	if err = c.readOutside(e, &options); err == nil {
+		err = c.monitor.Check(options)
+	}
 	return options, err
 }
 
+// verifyRemote checks a repository by its path or URL, or the fleet under an S3 prefix.
 func (c *verifyCmd) verifyRemote(e *env, url string) error {
 	options, err := c.options(e)
 	if err = cmp.Or(err, c.refuseLedgerFlags()); err != nil {
 		return err
 	}
-	report, fleet, err := remote.Verify(e.Context(), url, options, remote.Options{Stderr: e.Stderr})
+	if strings.Contains(url, "://") {
+		f, err := e.fleetAt([]string{url}, c.trustedKeys.With(c.Key))
+		if err != nil {
+			return err
+		} else if !f.Sole(url) {
+			return c.judgeFleet(e, f, options)
+		}
+	}
+	far := remote.NewReader(e.Context(), remote.Options{Stderr: e.Stderr})
+	return c.judge(e, url, options, func(options verify.Options) (*verdict.Report, error) { return far.Verify(url, options) })
+}
+
+// judge prints the verdict on one place, which goes by name unless the verdict has its own.
+func (c *verifyCmd) judge(e *env, name string, options verify.Options, verifier fleet.Verifier) error {
+	report, err := c.monitor.Verify(verifier, options, c.trustedKeys)
+	if err != nil {
+		return err
+	}
+	if report.Repository = cmp.Or(report.Repository, name); c.Quiet && c.watching() {
+		show.Failures(e.Stderr, show.Palette(false), report)
+	}
+	return c.conclude(e, report)
+}
+
+func (c *verifyCmd) verifyFleet(e *env) error {
+	options, err := c.options(e)
+	if err = cmp.Or(err, c.refuseLedgerFlags(), c.refuseDataDir(e)); err != nil {
+		return err
+	}
+	f, err := e.fleetAt(c.Repos, c.trustedKeys.With(c.Key))
+	if err != nil {
+		return err
+	}
+	return c.judgeFleet(e, f, options)
+}
+
+func (c *verifyCmd) judgeFleet(e *env, f *fleet.Fleet, options verify.Options) error {
+	v, err := f.Verify(e.Context(), options, c.monitor)
 	switch {
 	case err != nil:
-		return err
-	case fleet == nil:
-		report.Repository = cmp.Or(report.Repository, url)
-		return c.conclude(e, report)
-	case c.Against != nil:
-		return fault.Invalid("--against needs the URL of one repository, and this one holds %d", len(fleet.Repositories))
 	case c.JSON:
-		err = e.PrintJSON(fleet)
-	case !c.Quiet:
-		err = show.Fleet(e, e.Colours(), fleet)
+		if c.Path != nil {
+			v.Nest()
+		}
+		err = e.PrintJSON(v)
+	case c.Quiet:
+		show.FleetFailures(e.Stderr, show.Palette(false), v)
+	default:
+		err = show.Fleet(e, e.Colours(), v)
 	}
-	switch {
-	case err != nil:
+	if err != nil {
 		return err
-	case fleet.Status == remote.Unreached:
-		return cli.ExitCode(cli.ExitTrouble)
-	case fleet.Status != verdict.OK:
-		return cli.ErrFailed
 	}
-	return nil
+	return fleetExit(v.Status)
 }

@@ -75,6 +75,8 @@ func usageError(parsed *kong.Context, err error) error {
 		return fault.Invalid("%w", err).WithHint("name the shard as an argument: %s SHARD", path)
 	case unexpected && !disk.IsFile(word) && len(node.Positional) == 0 && slices.ContainsFunc(node.Flags, func(f *kong.Flag) bool { return f.Name == "shard" }):
 		return fault.Invalid("%w", err).WithHint("it takes only flags; name a shard with: %s --shard SHARD", path)
+	case unexpected && len(node.Positional) > 0 && node.Positional[0].Name == "path" && slices.ContainsFunc(node.Flags, func(f *kong.Flag) bool { return f.Name == "repos" }):
+		return fault.Invalid("%w", err).WithHint("it takes one PATH; name several repositories with: %s --repos DIR --repos DIR", path)
 	}
 	return fault.Invalid("%w", err).WithHint("see the usage with: dsm help%s", strings.TrimPrefix(path, "dsm"))
 }

@@ -146,7 +146,11 @@ func decodeKey(ctx *kong.DecodeContext, target reflect.Value) error {
 	given := fmt.Sprint(token.Value)
 	key, err := keys.ParsePublic(given)
 	if err != nil && disk.IsFile(given) {
-		return fault.Wrap(err).WithHint(`to give the key in that file, write: %s "$(cat %s)"`, ctx.Value.ShortSummary(), text.Shell(given))
+		hint := fmt.Sprintf(`to give the key in that file, write: %s "$(cat %s)"`, ctx.Value.ShortSummary(), text.Shell(given))
+		if ctx.Value.IsCumulative() {
+			hint = fmt.Sprintf("verify and audit take a list of keys with: --trusted-keys %s; %s", text.Shell(given), hint)
+		}
+		return fault.Wrap(err).WithHint("%s", hint)
 	}
 	target.Set(reflect.ValueOf(key))
 	return err

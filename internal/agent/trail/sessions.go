@@ -9,8 +9,10 @@ import (
 
 // Session sums up the entries of one shard, and of its successors, that share a session ID.
 type Session struct {
-	ID    string `json:"session_id"`
-	Shard string `json:"shard"`
+	// Repository is set in a listing of several.
+	Repository string `json:"repository,omitempty"`
+	ID         string `json:"session_id"`
+	Shard      string `json:"shard"`
 	// Source is that of the first entry.
 	Source string `json:"source"`
 	// Title is the start of the first prompt that can be read, or of the command that is all of the session.

@@ -57,7 +57,7 @@ func (w *Work) add(f *Fact) {
 
 func (w *Work) finish() {
 	w.Uncounted, w.countedLater = w.Uncounted-min(w.Uncounted, w.countedLater), 0
-	if w.FilesChanged, w.files = len(w.files), nil; w.ModelCalls == 0 {
+	if w.FilesChanged, w.files = w.FilesChanged+len(w.files), nil; w.ModelCalls == 0 {
 		for _, count := range w.Usage.Counts() {
 			*count = new(int64)
 		}
@@ -86,6 +86,8 @@ type Bill struct {
 // Group is the totals of the entries that share a key.
 type Group struct {
 	Key string `json:"key"`
+	// Repository is set if the group is of one among several.
+	Repository string `json:"repository,omitempty"`
 	Totals
 
 	sessions, unpriced map[string]struct{}
@@ -108,6 +110,8 @@ const (
 	ByModel   = "model"
 	ByAction  = "action"
 	ByDay     = "day"
+	// ByRepository needs [StatsFold.Enter].
+	ByRepository = "repository"
 )
 
 // StatsFold folds facts, in any order, into stats.
@@ -116,7 +120,10 @@ type StatsFold struct {
 	zone   *time.Location
 	prices *price.List
 	total  *Group
-	groups map[string]*Group
+	// groups has those that facts can still be added to, and done the others.
+	groups     map[string]*Group
+	done       []*Group
+	repository string
 	// day is the key of the times from dayStart up to dayEnd.
 	day              string
 	dayStart, dayEnd time.Time
@@ -125,7 +132,7 @@ type StatsFold struct {
 // NewStatsFold returns a fold that groups as by says, or with "" not at all. A day is
 // one in the zone. prices may be nil.
 func NewStatsFold(by string, zone *time.Location, prices *price.List) (*StatsFold, error) {
-	if ways := []string{BySession, BySource, ByModel, ByAction, ByDay}; by != "" && !slices.Contains(ways, by) {
+	if ways := []string{BySession, BySource, ByModel, ByAction, ByDay, ByRepository}; by != "" && !slices.Contains(ways, by) {
 		return nil, fault.Invalid("cannot group by %.80q", by).WithHint("use one of: %s", strings.Join(ways, ", "))
 	}
 	return &StatsFold{by: by, zone: zone, prices: prices, total: newGroup(""), groups: map[string]*Group{}}, nil
@@ -135,16 +142,44 @@ func newGroup(key string) *Group {
 	return &Group{Key: key, sessions: map[string]struct{}{}, unpriced: map[string]struct{}{}}
 }
 
+// Enter says that the facts which follow are of another repository. Its sessions and
+// files are its own, whatever they are called.
+func (t *StatsFold) Enter(repository string) {
+	t.total.settle()
+	for key, g := range t.groups {
+		if g.settle(); g.Repository != "" {
+			t.done = append(t.done, g)
+			delete(t.groups, key)
+		}
+	}
+	if t.repository = repository; t.by == ByRepository {
+		t.group(repository)
+	}
+}
+
+func (t *StatsFold) group(key string) *Group {
+	g := t.groups[key]
+	if g == nil {
+		if g = newGroup(key); t.by == BySession || t.by == ByRepository {
+			g.Repository = t.repository
+		}
+		t.groups[key] = g
+	}
+	return g
+}
+
+// settle counts the sessions and files so far, and forgets their names.
+func (g *Group) settle() {
+	g.Sessions, g.FilesChanged = g.Sessions+len(g.sessions), g.FilesChanged+len(g.files)
+	g.session, g.files = "", nil
+	clear(g.sessions)
+}
+
 // Add counts a fact.
 func (t *StatsFold) Add(f *Fact) {
 	groups := append(make([]*Group, 0, 2), t.total)
 	if key, grouped := t.keyOf(f); grouped {
-		g := t.groups[key]
-		if g == nil {
-			g = newGroup(key)
-			t.groups[key] = g
-		}
-		groups = append(groups, g)
+		groups = append(groups, t.group(key))
 	}
 	cost, priced := 0.0, false
 	billed := t.prices != nil && f.Type == shape.TypeModelCall && f.Name != ""
@@ -178,6 +213,8 @@ func (t *StatsFold) keyOf(f *Fact) (key string, grouped bool) {
 	switch t.by {
 	case BySession:
 		return f.Session, true
+	case ByRepository:
+		return t.repository, true
 	case BySource:
 		return f.Source, true
 	case ByModel:
@@ -214,10 +251,10 @@ func (t *StatsFold) Stats() (*Stats, error) {
 	if t.prices != nil && t.prices.Err() != nil {
 		return nil, t.prices.Err()
 	}
-	stats := &Stats{Groups: slices.AppendSeq([]*Group{}, maps.Values(t.groups))}
+	stats := &Stats{Groups: slices.AppendSeq(append([]*Group{}, t.done...), maps.Values(t.groups))}
 	for _, g := range append(slices.Clone(stats.Groups), t.total) {
-		g.finish()
-		if g.Sessions = len(g.sessions); t.prices != nil {
+		g.settle()
+		if g.finish(); t.prices != nil {
 			g.Bill = g.bill()
 		}
 	}
@@ -225,7 +262,7 @@ func (t *StatsFold) Stats() (*Stats, error) {
 		if t.by == ByDay {
 			return cmp.Compare(a.Key, b.Key)
 		}
-		return cmp.Or(cmp.Compare(b.Tokens(), a.Tokens()), cmp.Compare(b.Actions, a.Actions), cmp.Compare(a.Key, b.Key))
+		return cmp.Or(cmp.Compare(b.Tokens(), a.Tokens()), cmp.Compare(b.Actions, a.Actions), cmp.Compare(a.Key, b.Key), cmp.Compare(a.Repository, b.Repository))
 	})
 	stats.Total = t.total.Totals
 	return stats, nil

@@ -64,7 +64,7 @@ func exercise(t *testing.T, h *home, p place) {
 		}
 	}
 	p.cable.left.Store(whole.Bytes / 2)
-	if report, _, err := Verify(t.Context(), p.url, h.trust(), h.options); err == nil || isFinal(err) {
+	if report, err := NewReader(t.Context(), h.options).Verify(p.url, h.trust()); err == nil || isFinal(err) {
 		t.Fatalf("a cut connection gave the verdict %+v, %v", report, err)
 	}
 	p.cable.mend()

@@ -60,7 +60,7 @@ func TestAMirrorOverSSH(t *testing.T) {
 	if _, err := old.push(url); err == nil {
 		t.Fatal("a home that is behind could push")
 	}
-	if report, _, err := Verify(t.Context(), url, h.trust(), h.options); err != nil || report.OK() {
+	if report, err := NewReader(t.Context(), h.options).Verify(url, h.trust()); err != nil || report.OK() {
 		t.Errorf("after a rollback the verdict is %+v, %v", report, err)
 	}
 	h.mustPush(url)
@@ -79,7 +79,7 @@ func (h *home) keepPart(url, readAt string, verified uint64) {
 			h.t.Errorf("the push listed %+v", removals)
 		}
 	}
-	report, _, err := Verify(h.t.Context(), readAt, h.trust(), h.options)
+	report, err := NewReader(h.t.Context(), h.options).Verify(readAt, h.trust())
 	if check(h.t, err); !report.OK() || !slices.Contains(report.Unchecked, verdict.PrunedEntries) || report.Shards[0].Verified != verified {
 		h.t.Errorf("the verdict is %+v", report)
 	}
@@ -123,11 +123,11 @@ func TestEachTransportChecksAndResendsAttachments(t *testing.T) {
 
 		check(t, os.RemoveAll(filepath.Join(dir, "objects")))
 		how := h.trust()
-		if report, _, err := Verify(t.Context(), url, how, h.options); err != nil || report.OK() {
+		if report, err := NewReader(t.Context(), h.options).Verify(url, how); err != nil || report.OK() {
 			t.Errorf("%s: with the attachment gone, the verdict is %+v, %v", url, report, err)
 		}
 		how.SkipAttachments = true
-		if report, _, err := Verify(t.Context(), url, how, h.options); err != nil || !report.OK() || !slices.Contains(report.Unchecked, verdict.Attachments) {
+		if report, err := NewReader(t.Context(), h.options).Verify(url, how); err != nil || !report.OK() || !slices.Contains(report.Unchecked, verdict.Attachments) {
 			t.Errorf("%s: with attachments skipped, the verdict is %+v, %v", url, report, err)
 		}
 	}

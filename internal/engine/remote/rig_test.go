@@ -138,7 +138,7 @@ func (h *home) clone(url, dir string) (*Result, error) {
 // tipAt returns the tip of the shard at an address, which must verify.
 func (h *home) tipAt(url string) objects.ID {
 	h.t.Helper()
-	report, _, err := Verify(h.t.Context(), url, h.trust(), h.options)
+	report, err := NewReader(h.t.Context(), h.options).Verify(url, h.trust())
 	if check(h.t, err); !report.OK() {
 		h.t.Fatalf("%s is %s: %+v %+v", url, report.Status, report.Findings, report.Shards[0].Findings)
 	}

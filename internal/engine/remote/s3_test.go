@@ -32,7 +32,6 @@ import (
 	"github.com/dsmlog/dsm/keys"
 	"github.com/dsmlog/dsm/objects"
 	"github.com/dsmlog/dsm/repo"
-	"github.com/dsmlog/dsm/verdict"
 )
 
 const endpointVariable = "AWS_ENDPOINT_URL"
@@ -274,9 +273,15 @@ func testDishonestBucket(t *testing.T, h *home, prefix string) {
 		}
 	}
 	h.mustPush(prefix + "/honest")
-	_, fleet, err := Verify(t.Context(), prefix, h.trust(), h.options)
-	if check(t, err); fleet.Status != verdict.Tampered || fleet.Failed != len(tricks) || len(fleet.Repositories) != len(tricks)+1 {
-		t.Errorf("the audit gave %+v", fleet)
+	reader := NewReader(t.Context(), h.options)
+	found, err := reader.Repositories(prefix)
+	check(t, err)
+	passing := slices.DeleteFunc(slices.Clone(found), func(url string) bool {
+		report, err := reader.Verify(url, h.trust())
+		return isFinal(err) || errors.Is(err, fault.ErrNotFound) || err == nil && !report.OK()
+	})
+	if len(found) != len(tricks)+1 || len(passing) != 1 {
+		t.Errorf("of %q, these do not fail: %q", found, passing)
 	}
 }
 
@@ -286,11 +291,6 @@ func testLosses(t *testing.T, h *home, prefix string) {
 	h.mustPush(url)
 	h.attach(strings.NewReader("a file"))
 	h.mustPush(url)
-	both := h.trust()
-	both.Keys = append(both.Keys, keys.Generate().Public())
-	if _, fleet, err := Verify(t.Context(), prefix, both, h.options); err != nil || fleet.Status != verdict.Unpinned {
-		t.Errorf("with a machine's repository gone, the audit gave %+v, %v", fleet, err)
-	}
 
 	stored := h.objectsAt(url)
 	check(t, h.bucket(url).remove(manifestKey))
@@ -304,7 +304,7 @@ func testLosses(t *testing.T, h *home, prefix string) {
 			check(t, h.bucket(url).remove(key))
 		}
 	}
-	if report, _, err := Verify(t.Context(), url, h.trust(), h.options); err != nil || report.OK() || !strings.Contains(report.AllFindings()[0].Hint, "push again") {
+	if report, err := NewReader(t.Context(), h.options).Verify(url, h.trust()); err != nil || report.OK() || !strings.Contains(report.AllFindings()[0].Hint, "push again") {
 		t.Errorf("with a blob lost, the verdict is %+v, %v", report, err)
 	}
 	if sent := h.mustPush(url).Blobs; sent != 1 {
@@ -357,9 +357,9 @@ func testBusyServer(t *testing.T, h *home, url string) {
 			server.ServeHTTP(w, r)
 		}
 	}).mustPush(url + "/one")
-	_, fleet, err := Verify(t.Context(), url, h.trust(), h.options)
-	if check(t, err); fleet.Status != verdict.OK || fleet.Repositories[0].URL != url+"/one" || writes.Load() != 2 {
-		t.Errorf("after %d writes of the manifest, the audit gave %+v", writes.Load(), fleet)
+	report, err := NewReader(t.Context(), h.options).Verify(url+"/one", h.trust())
+	if check(t, err); !report.OK() || writes.Load() != 2 {
+		t.Errorf("after %d writes of the manifest, the verdict is %+v", writes.Load(), report)
 	}
 }
 

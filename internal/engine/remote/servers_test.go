@@ -67,7 +67,7 @@ func TestAWebServerThatDeniesWhatIsMissingIsExplained(t *testing.T) {
 		files.ServeHTTP(w, r)
 	})
 	_, cloneErr := h.clone(url, filepath.Join(t.TempDir(), "mirror"))
-	_, _, verifyErr := Verify(t.Context(), url, h.trust(), h.options)
+	_, verifyErr := NewReader(t.Context(), h.options).Verify(url, h.trust())
 	for _, err := range []error{cloneErr, verifyErr} {
 		if isFinal(err) || !strings.Contains(fault.Hint(err), "ListBucket") {
 			t.Errorf("got %v, with the hint %q", err, fault.Hint(err))
@@ -185,7 +185,7 @@ func TestAHomeThatIsBehindAWitnessFailsFromAfar(t *testing.T) {
 	cosign()
 	for dir, want := range map[string]verdict.WitnessOutcome{h.Dir(): verdict.WitnessAgrees, old: verdict.WitnessRollback, mirror: verdict.WitnessAhead} {
 		for _, url := range []string{web(t, dir, plainly), "ssh://" + address + dir} {
-			report, _, err := Verify(t.Context(), url, how, h.options)
+			report, err := NewReader(t.Context(), h.options).Verify(url, how)
 			if check(t, err); report.Witnesses.Answers[0].Outcome != want || report.OK() == (dir == old) {
 				t.Errorf("%s is %s with %+v, want %s", url, report.Status, report.Witnesses, want)
 			}

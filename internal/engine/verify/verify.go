@@ -222,6 +222,14 @@ func (v *verification) report(shards []*verdict.Shard) *verdict.Report {
 	}
 	report := verdict.New(trust, limitsOf(trust, len(v.recalled.Tips) > 0))
 	report.Origin, report.Journal = v.journal.Identity.Origin, own
+	report.Identity, report.Lineage = v.journal.Identity.ID, v.journal.Lineage()
+	for _, h := range v.journal.Holds {
+		hold := verdict.Hold{Name: h.Name, Shard: h.Shard, Since: h.Since, Reason: h.Reason}
+		if len(h.Sessions) > 0 {
+			hold.Session = h.Sessions[0]
+		}
+		report.Holds = append(report.Holds, hold)
+	}
 	if trust == verdict.TrustRepository && len(v.recalled.Tips) > 0 { // the mark knows this identity, and so its first key
 		report.Unchecked = []verdict.Subject{}
 	}

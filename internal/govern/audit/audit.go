@@ -40,9 +40,13 @@ type Report struct {
 	Time   time.Time     `json:"timestamp"`
 	Origin string        `json:"origin,omitempty"`
 	Trust  verdict.Trust `json:"trust"`
-	Policy *Policy       `json:"policy"`
+	// Unchecked lists what the verdict under the audit does not cover.
+	Unchecked []verdict.Subject `json:"unchecked"`
+	Policy    *Policy           `json:"policy"`
 	Period
 	Shards []*Shard `json:"shard_results"`
+	// Repositories is set in the audit of a fleet.
+	Repositories []Repository `json:"repositories,omitempty"`
 	// Waiting counts the events that this machine has yet to write, or to report as lost.
 	Waiting int `json:"waiting"`
 	// LeftOut names the shards that were to be audited, and that a bundle does not hold.
@@ -64,12 +68,13 @@ func (p Period) covers(t time.Time) bool { return p.Since.IsZero() || !t.Before(
 
 // Shard is the result for one shard, as far as Tip.
 type Shard struct {
-	ID       string     `json:"shard_id"`
-	Status   string     `json:"status"`
-	Total    uint64     `json:"total_entries"`
-	Tip      objects.ID `json:"tip,omitzero"`
-	Actions  int        `json:"actions_checked"`
-	Sessions int        `json:"sessions_checked"`
+	Repository string     `json:"repository,omitempty"`
+	ID         string     `json:"shard_id"`
+	Status     string     `json:"status"`
+	Total      uint64     `json:"total_entries"`
+	Tip        objects.ID `json:"tip,omitzero"`
+	Actions    int        `json:"actions_checked"`
+	Sessions   int        `json:"sessions_checked"`
 	// Unchecked counts the entries whose content the rules could not see: erased, pruned or withheld
 	// ones, intents with no readable action, and those that a rule may or may not deny.
 	Unchecked uint64 `json:"unchecked"`
@@ -146,9 +151,9 @@ func Run(ctx context.Context, r verify.Source, p *Policy, period Period, options
 	if err != nil {
 		return nil, err
 	}
-	report := &Report{Schema: schema, Status: Compliant, Time: now.UTC().Truncate(time.Second), Origin: verified.Origin, Trust: verified.Trust,
-		Policy: p, Period: period, Waiting: waiting, Shards: []*Shard{}, Findings: append([]verdict.Finding{}, verified.Findings...),
-		Scope: "COMPLIANT means that no recorded entry breaks these rules. It says nothing of what no recorder saw, or of any law."}
+	report := NewReport(p, period, now)
+	report.Origin, report.Trust, report.Unchecked, report.Waiting = verified.Origin, verified.Trust, verified.Unchecked, waiting
+	report.Findings = append(report.Findings, verified.Findings...)
 	if verified.Bundle != nil && len(options.Shards) == 0 {
 		report.LeftOut = slices.DeleteFunc(slices.Clone(verified.Bundle.LeftOut), objects.Reserved)
 	}

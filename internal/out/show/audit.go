@@ -17,7 +17,20 @@ func Audit(w io.Writer, p Palette, report *audit.Report) {
 			Remark(w, p, "finding", f.Code+": "+f.Message)
 		}
 	}
+	Headline(w, p, report.Headline())
+	if len(report.Repositories) > 0 {
+		rows := [][]string{{"REPOSITORY", "STATUS"}}
+		for _, r := range report.Repositories {
+			rows = append(rows, []string{r.Name, r.Status})
+		}
+		_ = Table(w, p, rows) // as with the other lines, the writer keeps the error
+		fmt.Fprintln(w)
+	}
 	for _, s := range report.Shards {
+		if s.Repository != "" && s.Status == audit.Compliant && len(s.Asked) == 0 {
+			continue
+		}
+		Field(w, "repository", s.Repository)
 		Field(w, "shard_id", s.ID)
 		fmt.Fprintf(w, "total_entries: %d\nactions_checked: %d\nsessions_checked: %d\nunchecked: %d\ntruncations: %d\nlost: %d\nviolation_count: %d\n",
 			s.Total, s.Actions, s.Sessions, s.Unchecked, s.Truncations, s.Lost, s.Count)

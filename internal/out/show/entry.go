@@ -33,7 +33,10 @@ func Oneline(w io.Writer, p Palette, r *objects.Record) {
 
 // Entry writes a record as "log" shows it, or in full as "show" does. The
 // content is indented, so that it cannot pass for a header or another entry.
-func Entry(w io.Writer, p Palette, r *objects.Record, full bool) {
+func Entry(w io.Writer, p Palette, r *objects.Record, full bool) { EntryIn(w, p, "", r, full) }
+
+// EntryIn is [Entry] that names the record's repository.
+func EntryIn(w io.Writer, p Palette, repository string, r *objects.Record, full bool) {
 	painted := func(paint func(string) string, name, value string) {
 		if value != "" {
 			fmt.Fprintf(w, "%-9s %s\n", name+":", paint(text.Line(value)))
@@ -42,6 +45,7 @@ func Entry(w io.Writer, p Palette, r *objects.Record, full bool) {
 	header := func(name, value string) { painted(func(s string) string { return s }, name, value) }
 	fmt.Fprintf(w, "%s (%s)%s\n", p.Yellow("entry "+r.ID.String()), p.Cyan(Position(r)), UnverifiedMark(p, r.Unverified))
 	painted(p.Alarm, "Problem", r.Unverified)
+	painted(p.Cyan, "Repo", repository)
 	header("Date", r.Time.UTC().Format(time.RFC3339Nano))
 	painted(p.Bold, "Type", r.Type)
 	header("Source", r.Source)

@@ -5,6 +5,7 @@ import (
 	"cmp"
 	"fmt"
 	"io"
+	"slices"
 	"unicode/utf8"
 
 	"github.com/dsmlog/dsm/internal/base/text"
@@ -57,4 +58,16 @@ func (p Palette) under(header, cell string) string {
 		}
 	}
 	return cell
+}
+
+// withoutEmptyColumns drops each column in which only the header has text.
+func withoutEmptyColumns(rows [][]string) [][]string {
+	for column := len(rows[0]) - 1; column > 0; column-- {
+		if !slices.ContainsFunc(rows[1:], func(row []string) bool { return row[column] != "" }) {
+			for i := range rows {
+				rows[i] = slices.Delete(rows[i], column, column+1)
+			}
+		}
+	}
+	return rows
 }

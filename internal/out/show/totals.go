@@ -44,7 +44,19 @@ func Sessions(w io.Writer, p Palette, sessions []*trail.Session, narrow bool) er
 			}
 		}
 	}
+	if len(sessions) > 0 && sessions[0].Repository != "" {
+		rows = withRepositories(rows, func(i int) string { return sessions[i].Repository })
+	}
 	return Table(w, p, rows)
+}
+
+// withRepositories puts a column in front, which is asked for each row under the header.
+func withRepositories(rows [][]string, of func(row int) string) [][]string {
+	rows[0] = slices.Insert(rows[0], 0, "REPOSITORY")
+	for i, row := range rows[1:] {
+		rows[i+1] = slices.Insert(row, 0, of(i))
+	}
+	return rows
 }
 
 // Stats writes a row for each group and one for the total, and then what those leave out.
@@ -69,6 +81,10 @@ func Stats(w io.Writer, p Palette, by string, s *trail.Stats) error {
 		case "action":
 			rows[i] = row[:files]
 		}
+	}
+	if by == trail.BySession && len(s.Groups) > 0 && s.Groups[0].Repository != "" {
+		groups := append(slices.Clone(s.Groups), new(trail.Group)) // the total's
+		rows = withRepositories(rows, func(i int) string { return groups[i].Repository })
 	}
 	if err := Table(w, p, rows); err != nil {
 		return err

@@ -9,21 +9,35 @@ import (
 	"strings"
 
 	"github.com/dsmlog/dsm/internal/base/text"
-	"github.com/dsmlog/dsm/internal/engine/remote"
+	"github.com/dsmlog/dsm/internal/format/journal"
 	"github.com/dsmlog/dsm/verdict"
 )
 
 // Verdict writes a report as lines of "key: value": the headline, a block
 // for each shard, then one for the whole.
 func Verdict(w io.Writer, p Palette, report *verdict.Report) error {
+	return (&verdictText{colours: p}).write(w, report)
+}
+
+// fewShards have blocks that fit a screen.
+const fewShards = 3
+
+// BriefVerdict is [Verdict] with a line for each of many shards, and a block only for those that fail.
+func BriefVerdict(w io.Writer, p Palette, report *verdict.Report) error {
+	return (&verdictText{colours: p, brief: len(report.Shards) > fewShards}).write(w, report)
+}
+
+func (t *verdictText) write(w io.Writer, report *verdict.Report) error {
 	buffer := bufio.NewWriter(w)
-	(&verdictText{w: buffer, colours: p}).report(report)
+	t.w = buffer
+	t.report(report)
 	return buffer.Flush()
 }
 
 type verdictText struct {
 	w       io.Writer
 	colours Palette
+	brief   bool
 	hints   []string // each is given once, at the end
 }
 
@@ -39,8 +53,13 @@ func Headline(w io.Writer, p Palette, h verdict.Headline) {
 
 func (t *verdictText) report(r *verdict.Report) {
 	Headline(t.w, t.colours, r.Headline())
+	if t.brief {
+		t.table(r.Shards)
+	}
 	for _, shard := range r.Shards {
-		t.shard(shard)
+		if !t.brief || failsByItself(shard) {
+			t.shard(shard)
+		}
 	}
 	switch {
 	case r.Journal == nil || slices.Contains(r.Shards, r.Journal):
@@ -58,16 +77,92 @@ func (t *verdictText) report(r *verdict.Report) {
 	if r.Bundle != nil {
 		t.bundle(r.Bundle)
 	}
+	for _, hold := range r.Holds {
+		Field(t.w, "hold", holdText(hold))
+	}
 	Field(t.w, "repository", r.Repository)
+	Field(t.w, "machine", r.Machine)
+	Field(t.w, "newest_entry", Time(r.Last))
 	if r.Trust == verdict.TrustRepository && !slices.Contains(r.Unchecked, verdict.Signer) {
 		Field(t.w, "trust", "repository (it is the one that this user wrote at this path)")
 	} else {
 		Field(t.w, "trust", TrustText(r.Trust))
 	}
 	Field(t.w, "scope", r.Scope)
+	t.advise()
+}
+
+func (t *verdictText) hint(hint string) {
+	if hint != "" && !slices.Contains(t.hints, hint) {
+		t.hints = append(t.hints, hint)
+	}
+}
+
+func (t *verdictText) advise() {
 	for _, hint := range t.hints {
 		Remark(t.w, t.colours, "next", hint)
 	}
+}
+
+// failsByItself is false of a shard that only shares in what the journal's block says.
+func failsByItself(s *verdict.Shard) bool {
+	return slices.ContainsFunc(s.Findings, func(f verdict.Finding) bool {
+		return s.ID == journal.Shard || f.Code != "journal_failed" && f.Code != "untrusted_key"
+	})
+}
+
+func (t *verdictText) table(shards []*verdict.Shard) {
+	rows := [][]string{{"SHARD", "STATUS", "ENTRIES", "VERIFIED", "WITNESSED", "TIMESTAMPED", "REMARKS"}}
+	reach := func(x *verdict.Extent) string {
+		if x == nil {
+			return ""
+		} else if x.Trust != verdict.TrustPinned {
+			return text.Number(x.Entries) + ", on the repository's word"
+		}
+		return text.Number(x.Entries)
+	}
+	for _, s := range shards {
+		rows = append(rows, []string{
+			s.ID, string(s.Status), text.Number(s.Total), text.Number(s.Verified), reach(s.Witnessed), reach(s.Timestamped), strings.Join(shardRemarks(s), "; "),
+		})
+		if len(s.Notes)+s.Truncations > 0 && s.Status == verdict.OK {
+			t.hint("for what a remark means, run: dsm verify --shard SHARD")
+		}
+	}
+	_ = Table(t.w, t.colours, withoutEmptyColumns(rows)) // the buffer keeps the error
+	fmt.Fprintln(t.w)
+}
+
+// shardRemarks name all that a shard's block would tell of, beyond its size and signers.
+func shardRemarks(s *verdict.Shard) (remarks []string) {
+	if s.Lifecycle != "" {
+		remarks = append(remarks, s.Lifecycle)
+	}
+	for _, count := range []struct {
+		n         uint64
+		one, many string
+	}{
+		{s.Erased, "erased", "erased"}, {s.Withheld, "withheld", "withheld"},
+		{uint64(s.Truncations), "truncation", "truncations"}, {s.LostEvents, "event lost", "events lost"},
+	} {
+		if count.n > 0 {
+			remarks = append(remarks, text.Count(count.n, count.one, count.many))
+		}
+	}
+	for _, note := range s.Notes {
+		if !slices.Contains(remarks, note.Code) {
+			remarks = append(remarks, note.Code)
+		}
+	}
+	return remarks
+}
+
+func holdText(h verdict.Hold) string {
+	what := "shard " + h.Shard
+	if h.Shard == "" {
+		what = "session " + h.Session
+	}
+	return fmt.Sprintf("%s, on %s since %s: %s", h.Name, what, Time(h.Since), h.Reason)
 }
 
 func (t *verdictText) shard(s *verdict.Shard) {
@@ -135,9 +230,7 @@ func (t *verdictText) bundle(b *verdict.Bundle) {
 func (t *verdictText) findings(name string, list []verdict.Finding) {
 	for _, f := range list {
 		Remark(t.w, t.colours, name, FindingText(f))
-		if f.Hint != "" && !slices.Contains(t.hints, f.Hint) {
-			t.hints = append(t.hints, f.Hint)
-		}
+		t.hint(f.Hint)
 	}
 }
 
@@ -218,28 +311,4 @@ func LifecycleText(lifecycle string, pruned bool) string {
 		return lifecycle + " and pruned"
 	}
 	return lifecycle
-}
-
-// Fleet writes the verdict on each repository, then a table of them all.
-func Fleet(w io.Writer, p Palette, fleet *remote.Fleet) error {
-	for _, member := range fleet.Repositories {
-		Field(w, "repository", member.URL)
-		if Remark(w, p, "error", member.Error); member.Report != nil {
-			if err := Verdict(w, p, member.Report); err != nil {
-				return err
-			}
-		}
-		fmt.Fprintf(w, "\n")
-	}
-	rows := [][]string{{"REPOSITORY", "STATUS"}}
-	for _, member := range fleet.Repositories {
-		rows = append(rows, []string{member.URL, string(member.Status)})
-	}
-	err := Table(w, p, rows)
-	for _, key := range fleet.UnusedKeys {
-		fmt.Fprintf(w, "missing: no repository that was read rests on the key %s\n", key)
-	}
-	fmt.Fprintf(w, "fleet: %s (%d of %s OK)\n", p.Status(string(fleet.Status)), len(fleet.Repositories)-fleet.Failed-fleet.Unreached,
-		text.Count(len(fleet.Repositories), "repository", "repositories"))
-	return err
 }

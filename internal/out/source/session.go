@@ -62,11 +62,11 @@ func Session(ctx context.Context, r verify.Source, name string, shards ...string
 			return "", err
 		}
 	}
-	return chooseSession(name, ids)
+	return ChooseSession(name, ids)
 }
 
-// chooseSession takes the IDs with the latest first. One that spans shards may repeat.
-func chooseSession(name string, ids []string) (string, error) {
+// ChooseSession takes the IDs with the latest first. One that spans shards may repeat.
+func ChooseSession(name string, ids []string) (string, error) {
 	const listed = 10
 	if name == LastSession && len(ids) > 0 {
 		return ids[0], nil

@@ -78,15 +78,16 @@ func LogKey(r *repo.Repo) (string, error) {
 // stores a checkpoint of the journal. With nothing new it gives the last again.
 // Entries are verified with no lock held, so writers do not wait for it.
 func sign(ctx context.Context, s *store.Store) (a *verify.Anchor, err error) {
-	err = s.Reader().Steadily(func() error {
-		names, proven, err := s.Reader().AnchorsAndJournal()
-		if err != nil {
+	var list verify.AnchorList
+	err = s.Reader().Steadily(func() (err error) {
+		var proven *verify.Journal
+		if list, proven, err = s.Reader().AnchorsAndJournal(s.Reader().ResumedJournal); err != nil {
 			return err
 		}
 		if _, err := s.Checkpointer(proven.State); err != nil {
 			return err
 		}
-		if err := proven.MustExtendAnchors(names); err != nil {
+		if err := proven.MustExtendAnchors(list); err != nil {
 			return err
 		}
 		if err := refuseBehindMark(s); err != nil {
@@ -97,11 +98,17 @@ func sign(ctx context.Context, s *store.Store) (a *verify.Anchor, err error) {
 			return err
 		}
 		return s.Locked(store.Shared, "", func() error {
-			a, err = signJournal(s, proven.State, heads, names)
+			a, err = signJournal(s, proven.State, heads, list)
 			return err
 		})
 	})
-	return a, err
+	if err != nil {
+		return nil, err
+	}
+	if err := a.View.Roll(list); err != nil { // the checkpoint stands all the same
+		s.Notify("older checkpoints stay loose in anchors/: %v", err)
+	}
+	return a, nil
 }
 
 // refuseBehindMark keeps a signature, which others will hold the repository to, off a
@@ -158,8 +165,8 @@ func pinnedMark(s *store.Store, shard string) (mark journal.Mark, err error) {
 
 // signJournal records heads that were verified against an earlier state, and
 // signs the pinned part of the journal. The caller holds the repository's lock.
-func signJournal(s *store.Store, earlier *journal.State, heads []*journal.Head, names []verify.AnchorName) (*verify.Anchor, error) {
-	state, err := s.WritersJournal(s.Reader().FullJournal)
+func signJournal(s *store.Store, earlier *journal.State, heads []*journal.Head, list verify.AnchorList) (*verify.Anchor, error) {
+	state, err := s.WritersJournal(s.Reader().RecentJournal)
 	if err != nil {
 		return nil, err
 	}
@@ -182,7 +189,7 @@ func signJournal(s *store.Store, earlier *journal.State, heads []*journal.Head, 
 	if err != nil {
 		return nil, err
 	}
-	proven, err := s.Reader().Journal()
+	proven, err := s.Reader().ResumedJournal()
 	if err != nil {
 		return nil, err
 	}
@@ -194,5 +201,5 @@ func signJournal(s *store.Store, earlier *journal.State, heads []*journal.Head, 
 	if err != nil {
 		return nil, err
 	}
-	return proven.SaveCheckpoint(checkpoint.Sign(proven.Identity.Origin, size, root, key), names)
+	return proven.SaveCheckpoint(checkpoint.Sign(proven.Identity.Origin, size, root, key), list)
 }

@@ -92,13 +92,9 @@ func (b *binding) lookUp(s *store.Store, key *keys.Private, agent string) error 
 		}
 	}
 	// That they bind needs no signature: it only has the gate asked, which checks the rules itself.
-	both, err := s.Files().Fingerprint(journal.Shard, rulesShard)
-	if err != nil {
-		return err
-	}
 	name := objects.Sum([]byte(agent))
 	boundCache := "bound-" + hex.EncodeToString(name[:8])
-	if b.note.exists() && bytes.Equal(s.Files().ReadCache(boundCache), both[:]) {
+	if b.note.exists() && bytes.Equal(s.Files().ReadCache(boundCache), files[:]) {
 		b.bound, b.asOf = true, asOf
 		return nil
 	}
@@ -107,7 +103,7 @@ func (b *binding) lookUp(s *store.Store, key *keys.Private, agent string) error 
 		return err
 	}
 	if b.bound, b.asOf = r.Binds(agent) || r.fallsShortOf(s, agent), asOf; r.Binds(agent) {
-		s.Files().WriteCache(boundCache, both[:])
+		s.Files().WriteCache(boundCache, files[:])
 	} else if !b.bound && key != nil {
 		s.Files().WriteCache(cache, key.Sign(statement))
 	}

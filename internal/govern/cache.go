@@ -1,6 +1,7 @@
 package govern
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"maps"
@@ -19,27 +20,42 @@ import (
 type cached struct {
 	Agent  string      `json:"agent"`
 	Author keys.Public `json:"author"`
-	// Files is the fingerprint of the journal and the rules.
-	Files objects.ID `json:"files"`
+	// Rules and Journal are the fingerprints of their files.
+	Rules   objects.ID `json:"rules"`
+	Journal objects.ID `json:"journal"`
+	Grounds grounds    `json:"grounds"`
 	// Answers that had expired by Time are left out.
 	Time     time.Time `json:"time"`
 	Standing *standing `json:"standing"`
 }
 
-const cacheDomain = "dsm standing v1\n"
+const cacheDomain = "dsm standing v2\n"
 
 // currentStanding returns what the rules say of the agent whose key is author,
-// and the tally to go on from. It verifies and replays the journal and the rules
-// only if a file of theirs has changed, so a call's cost does not grow with them.
+// and the tally to go on from. It verifies and replays the journal and the rules only
+// if the rules have changed or the journal says something new of them, so a call's cost
+// grows with neither.
 func currentStanding(ctx context.Context, s *store.Store, key *keys.Private, author keys.Public, agent string, last *Decision, now time.Time) (*standing, tally, error) {
-	files, err := s.Files().Fingerprint(journal.Shard, rulesShard)
-	if err != nil {
+	rulesFiles, err1 := s.Files().Fingerprint(rulesShard)
+	journalFiles, err2 := s.Files().Fingerprint(journal.Shard)
+	if err := cmp.Or(err1, err2); err != nil {
 		return nil, tally{}, err
 	}
 	name := "standing-" + agent + "-" + key.Public().String()[:16]
 	c := openCache(s.Files().ReadCache(name), key.Public())
-	if c != nil && c.Agent == agent && c.Author == author && c.Files == files && !now.Before(c.Time) && last != nil && last.Rules == c.Standing.Rules {
+	usable := c != nil && c.Agent == agent && c.Author == author && c.Rules == rulesFiles && !now.Before(c.Time) && last != nil && last.Rules == c.Standing.Rules
+	if usable && c.Journal == journalFiles {
 		return c.Standing, last.Tally, nil
+	}
+	// This comes before the rules are loaded, so that what is journaled meanwhile shows next time.
+	var earlier grounds
+	if usable {
+		earlier = c.Grounds
+	}
+	current, grown := groundsSince(s, earlier)
+	if usable && grown {
+		c.Journal, c.Grounds = journalFiles, current
+		return c.Standing, last.Tally, c.save(s, name, key)
 	}
 	r, err := Load(ctx, s)
 	if err != nil {
@@ -55,11 +71,15 @@ func currentStanding(ctx context.Context, s *store.Store, key *keys.Private, aut
 	}
 	st := r.standing(agent)
 	maps.DeleteFunc(st.Answers, func(_ objects.ID, a answer) bool { return !now.Before(a.Expires) })
-	text, err := json.Marshal(cached{agent, author, files, now, st})
+	return st, before, (&cached{agent, author, rulesFiles, journalFiles, current, now, st}).save(s, name, key)
+}
+
+func (c *cached) save(s *store.Store, name string, key *keys.Private) error {
+	text, err := json.Marshal(c)
 	if err == nil {
 		s.Files().WriteCache(name, slices.Concat(key.Sign(append([]byte(cacheDomain), text...)), text))
 	}
-	return st, before, err
+	return err
 }
 
 func openCache(data []byte, key keys.Public) (c *cached) {

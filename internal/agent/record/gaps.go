@@ -13,6 +13,7 @@ import (
 	"github.com/dsmlog/dsm/internal/engine/verify"
 	"github.com/dsmlog/dsm/internal/engine/view"
 	"github.com/dsmlog/dsm/internal/format/shape"
+	"github.com/dsmlog/dsm/objects"
 )
 
 // Gaps keeps count of the events that one shard has lost, until a gap entry says so.
@@ -128,12 +129,15 @@ type Losses struct {
 	From uint64 `json:"from_seq"`
 }
 
+// Add counts a gap entry.
+func (l *Losses) Add(gap *objects.Record) { l.Gaps, l.Lost = l.Gaps+1, l.Lost+shape.GapOf(gap).Lost }
+
 // LossesOf reads a shard from a seq on. It passes over damage, which is for a verdict to tell.
 func LossesOf(r verify.Source, shard string, from uint64) (Losses, error) {
 	l := Losses{From: from}
 	for entry, err := range r.Log(shard, chain.Query{From: from, Types: []string{shape.TypeGap}}) {
 		if err == nil {
-			l.Gaps, l.Lost = l.Gaps+1, l.Lost+shape.GapOf(entry).Lost
+			l.Add(entry)
 		} else if !errors.Is(err, fault.ErrDamaged) && !errors.Is(err, fault.ErrNotFound) {
 			return l, err
 		}

@@ -107,12 +107,7 @@ func (files *Files) CheckRest(ctx context.Context, state *journal.State, shard s
 func (files *Files) CheckJournal(state *journal.State, to uint64) (c *Check, ids []objects.ID, err error) {
 	known := state.At
 	c = newCheck(journal.Shard, state.Identity, 0)
-	c.want.To, c.trusted, c.admit = to, known.Size, func(r *objects.Record) error {
-		if r.Seq < known.Size {
-			return nil
-		}
-		return state.Apply(r)
-	}
+	c.want.To, c.trusted, c.admit = to, known.Size, admitting(state)
 	var m Pinned
 	if to == seqs.Unbounded {
 		if m, err = c.readPinned(files, known.Size == 0); err != nil {
@@ -139,6 +134,17 @@ func (files *Files) CheckJournal(state *journal.State, to uint64) (c *Check, ids
 			Message: "the journal is empty", Hint: "restore it from a copy, or if init was interrupted run it again: dsm init"})
 	}
 	return c, ids, nil
+}
+
+// admitting applies the records that a state does not have yet.
+func admitting(state *journal.State) func(*objects.Record) error {
+	known := state.At.Size
+	return func(r *objects.Record) error {
+		if r.Seq < known {
+			return nil
+		}
+		return state.Apply(r)
+	}
 }
 
 // CheckPack checks one pack on its own, with the claims that stand in for a signature,
@@ -318,11 +324,11 @@ func DescribeLost(shard string, lost []verdict.Range) string {
 
 var errRejected = errors.New("the check has failed")
 
-// JournalExtension returns the check of a copy's whole journal and its new records, which
-// builds state. The journal must begin with start.
+// JournalExtension returns the check of a copy's journal from where state ends, and of its
+// new records, which it applies. The journal must begin with start.
 func JournalExtension(identity journal.Identity, state *journal.State, start journal.Mark) *Check {
-	c := newCheck(journal.Shard, identity, 0)
-	if c.admit = state.Apply; start.Size > 0 {
+	c := newCheck(journal.Shard, identity, max(state.At.Size, 1)-1)
+	if c.admit = admitting(state); start.Size > 0 {
 		c.claims = []journal.Claim{{Mark: start}}
 	}
 	return c

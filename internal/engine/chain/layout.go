@@ -198,22 +198,27 @@ func (l *listing) From(seq uint64) []PackName {
 
 // NamesOnDisk returns the shards, other than the journal, that any file speaks of.
 func (files *Files) NamesOnDisk() (names []string, err error) {
-	for _, dir := range []string{PinsDir, PacksDir, RefsDir} {
-		entries, err := disk.List(files.FS, dir)
+	for _, dir := range []string{PinsDir, RefsDir, PacksDir} {
+		listed, err := disk.Names(files.FS, dir)
 		if err != nil {
 			return nil, err
 		}
-		for _, entry := range entries {
-			if dir == PacksDir && entry.Mode().IsRegular() {
-				continue // such as a file manager leaves
+		slices.Sort(names)
+		known := names
+		for _, name := range listed {
+			if _, found := slices.BinarySearch(known, name); found || name == journal.Shard || objects.CheckShardName(name) != nil {
+				continue
 			}
-			if name := entry.Name(); name != journal.Shard && objects.CheckShardName(name) == nil {
-				names = append(names, name)
+			if dir == PacksDir {
+				if info, err := files.FS.Lstat(PackDir(name)); err == nil && info.Mode().IsRegular() {
+					continue // such as a file manager leaves
+				}
 			}
+			names = append(names, name)
 		}
 	}
 	slices.Sort(names)
-	return slices.Compact(names), nil
+	return names, nil
 }
 
 // Packs returns the paths of all packs, read or not.

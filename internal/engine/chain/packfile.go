@@ -88,6 +88,10 @@ func (p *PackFile) locate(seq uint64) (head pack.Head, lost *seqs.Span, err erro
 		head, err = p.Head(0)
 	case p.IsOpen() || seq+1 == p.End:
 		head, err = p.HeadBefore(p.Size())
+		// The open pack has no index, and what is new in it is asked for most.
+		for p.IsOpen() && p.spans == nil && err == nil && seq < head.First && head.First-seq < seq-min(seq, p.First) {
+			head, err = p.HeadBefore(head.Offset)
+		}
 	}
 	// The index is only a hint. What it does not find, a scan of the heads may.
 	for tries := 0; !holds() && tries < 2; tries++ {

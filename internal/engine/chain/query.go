@@ -27,6 +27,8 @@ type Query struct {
 	Types           []string
 	// Grep is text that a name, string or number of the content or metadata holds.
 	Grep string
+	// Wants is asked before a body is looked at, from several goroutines at once.
+	Wants func(*objects.Entry) bool
 	// Match is asked last, and from several goroutines at once. It must not keep the record.
 	Match func(*objects.Record) bool
 	// NeedsBody, if set, is shown each stored body. Where it says no, a reader may
@@ -52,7 +54,7 @@ func Picking(seqs []uint64) Query {
 
 // Filters reports whether any entry within the bounds could fail to match.
 func (q *Query) Filters() bool {
-	return !q.Since.IsZero() || !q.Until.IsZero() || q.Session+q.Source+q.Grep != "" || len(q.Types) > 0 || q.Match != nil || q.picks != nil
+	return !q.Since.IsZero() || !q.Until.IsZero() || q.Session+q.Source+q.Grep != "" || len(q.Types) > 0 || q.Match != nil || q.Wants != nil || q.picks != nil
 }
 
 // picksIn returns the picks from first up to, not including, end.
@@ -103,7 +105,7 @@ func (q *Query) Matches(r *objects.Record) bool {
 func (q *Query) matchesEntry(e *objects.Entry) bool {
 	return (q.picks == nil || len(q.picksIn(e.Seq, e.Seq+1)) > 0) &&
 		q.InSession(e) && (q.Source == "" || q.Source == e.Source || slices.Contains(q.sourceAliases, e.Source)) &&
-		(len(q.Types) == 0 || slices.Contains(q.Types, e.Type)) &&
+		(len(q.Types) == 0 || slices.Contains(q.Types, e.Type)) && (q.Wants == nil || q.Wants(e)) &&
 		(q.Since.IsZero() || !e.Time.Before(q.Since)) && (q.Until.IsZero() || !e.Time.After(q.Until))
 }
 

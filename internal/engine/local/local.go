@@ -8,6 +8,8 @@
 //	marks/IDENTITY/NAME/about       a mark, found by identity after a move
 //	marks/IDENTITY/NAME/tips/*      its tips, a file for each shard
 //	marks/IDENTITY/NAME/erasures/*  the entries that this user erased, likewise
+//	marks/IDENTITY/NAME/journal     the state of its journal
+//	copies/HASH                     the same for a mirror or a bucket, by its address
 //	spool/NAME
 //
 // No folder is ever renamed, so a process that has looked one up can go on using

@@ -15,6 +15,7 @@ import (
 	"github.com/dsmlog/dsm/internal/base/disk"
 	"github.com/dsmlog/dsm/internal/base/fault"
 	"github.com/dsmlog/dsm/internal/engine/chain"
+	"github.com/dsmlog/dsm/internal/engine/local"
 	"github.com/dsmlog/dsm/internal/engine/store"
 	"github.com/dsmlog/dsm/internal/engine/verify"
 	"github.com/dsmlog/dsm/internal/engine/view"
@@ -37,6 +38,8 @@ type route struct {
 	// local means that the copy is cheap to read, so that its old entries can be
 	// held to what the journal newly says of them.
 	local bool
+	// keeper, if set, has the state of the copy's journal as of this user's last transfer.
+	keeper *local.Keeper
 }
 
 // receiver stages one transfer. Until the stage is committed it has changed nothing.
@@ -51,8 +54,10 @@ type receiver struct {
 	remembered, settings view.MirrorSettings
 	// old is the copy's journal so far, and state the origin's.
 	old, state *journal.State
-	offers     map[string]*chain.Pinned
-	anchors    []verify.AnchorName
+	// kept is where the keeper's state ended, if that was of use.
+	kept    journal.Mark
+	offers  map[string]*chain.Pinned
+	anchors verify.AnchorList
 	// caches are the files that a mirror writes once it has committed.
 	caches map[string][]byte
 	// journalSize, if set, is how much of the journal to take, though that is past its pin.
@@ -71,6 +76,9 @@ type receiver struct {
 // has moved meanwhile, or if what an earlier transfer left may be to blame.
 func receive(ctx context.Context, way route, home *store.Store, options TransferOptions) (*receiver, error) {
 	var journalSize uint64
+	if home.Reader().Memory.Dir != "" {
+		way.keeper = local.KeeperOfCopy(way.base.Root(), false)
+	}
 	for looks := 1; ; looks++ {
 		before, err := view.JournalStamps(way.origin.Files)
 		if err != nil {
@@ -110,7 +118,7 @@ func (r *receiver) run() (err error) {
 	}
 	r.settings = view.MirrorSettings{Origin: r.remembered.Origin, Keys: r.remembered.Keys, Kept: map[string][]verdict.Range{}}
 	// Anchors and pins come before the journal, so that it knows every key and shard in them.
-	if r.anchors, _, err = r.origin.ListAnchors(); err != nil {
+	if r.anchors, err = r.origin.ListAnchors(); err != nil {
 		return err
 	}
 	names, err := r.origin.Files.NamesOnDisk()
@@ -219,8 +227,10 @@ func (r *receiver) takeJournal() error {
 		}
 		return nil
 	}
-	r.state = journal.NewState()
-	if err := r.extend(chain.JournalExtension(identity, r.state, start), 0, extension{have: have, keep: keep, to: to}); err != nil {
+	if r.state = journal.NewState(); keep.Size > 0 {
+		r.state = r.old.Clone()
+	}
+	if err := r.extend(chain.JournalExtension(identity, r.state, start), max(keep.Size, 1)-1, extension{have: have, keep: keep, to: to}); err != nil {
 		return err
 	}
 	if r.state.Identity.ID.IsZero() {
@@ -235,12 +245,41 @@ func (r *receiver) ownJournal() (journal.Mark, error) {
 	if err != nil || !format.Exists() {
 		return journal.Mark{}, err
 	}
-	own, err := r.staged.Reader().Replay(r.old, seqs.Unbounded)
-	if err == nil && own.Err() != nil {
-		err = r.copyDamaged(own.Err())
+	own, err := r.replayOwn()
+	if err != nil {
+		return journal.Mark{}, err
+	} else if own.Err() != nil {
+		return own.At, r.copyDamaged(own.Err())
 	}
-	r.staged.Reader().Earlier = r.old
-	return r.old.At, err
+	r.old, r.staged.Reader().Earlier = own.State, own.State
+	return r.old.At, nil
+}
+
+// replayOwn goes on from the state that this user has kept, if the copy still holds its tip.
+func (r *receiver) replayOwn() (*view.Replayed, error) {
+	if r.keeper != nil {
+		if kept := journal.ParseSnapshot(r.keeper.Journal()); kept != nil && !kept.Forgetful {
+			at := kept.At
+			if own, err := r.staged.Reader().Replay(kept, seqs.Unbounded); err != nil || own.Err() == nil {
+				r.kept = at
+				return own, err
+			}
+		}
+	}
+	return r.staged.Reader().Replay(journal.NewState(), seqs.Unbounded)
+}
+
+// keepJournal spares this user's next transfer, and their readers of a mirror, a replay.
+// It comes after the commit, and a failure costs only time.
+func (r *receiver) keepJournal(home *store.Store) {
+	if home.Reader().Memory.Dir == "" || r.kept == r.state.At {
+		return
+	}
+	if keeper := local.KeeperOfCopy(r.base.Root(), true); keeper != nil {
+		if snapshot, err := r.state.Snapshot(); err == nil {
+			_ = keeper.KeepJournal(snapshot)
+		}
+	}
 }
 
 // checkTrust comes before any shard is read.
@@ -308,55 +347,6 @@ func (r *receiver) noteUnpinned(shard string) error {
 			shard, seqs.Describe(seqs.Span{From: have.Size, To: sc.To}), r.origin.Dir()))
 	}
 	return err
-}
-
-// takeAnchors copies the checkpoints, cosignatures and timestamps that the copy
-// lacks, each checked against the journal that it has just taken.
-func (r *receiver) takeAnchors() error {
-	entries, err := disk.List(r.stage, chain.AnchorsDir)
-	if err != nil {
-		return err
-	}
-	held := map[string]bool{}
-	for _, entry := range entries {
-		held[path.Join(chain.AnchorsDir, entry.Name())] = true
-	}
-	var proven *verify.Journal
-	for _, name := range r.anchors {
-		if name.Attached = slices.DeleteFunc(name.Attached, func(file string) bool { return held[file] }); held[name.Path()] && len(name.Attached) == 0 {
-			continue
-		}
-		if proven == nil {
-			if proven, err = r.staged.Reader().Journal(); err != nil {
-				return err
-			}
-			proven.S = r.origin
-		}
-		if err := errors.Join(r.takeAnchor(proven, name, held), r.ctx.Err()); err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
-func (r *receiver) takeAnchor(proven *verify.Journal, name verify.AnchorName, held map[string]bool) error {
-	a, err := proven.Open(name)
-	if err != nil {
-		return err
-	}
-	if len(a.Findings) > 0 {
-		return r.originDamaged(fmt.Errorf("%s: %s", a.Findings[0].File, a.Findings[0].Message))
-	}
-	for _, file := range a.Files {
-		if held[file.Path] {
-			continue
-		}
-		if err := disk.WriteFile(r.stage, file.Path, file.Data); err != nil {
-			return err
-		}
-		r.result.Anchors++
-	}
-	return nil
 }
 
 // peaksFile holds the roots of the perfect subtrees under a shard's last head, so

@@ -94,6 +94,9 @@ func (r *receiver) giveUp(shard string, x extension) error {
 	if !x.absent || x.keep.Size == 0 && !slices.Contains(r.remembered.KeptShards, shard) {
 		return nil
 	}
+	if history, err = r.staged.Reader().History(shard); err != nil { // only the whole one lists the blobs
+		return err
+	}
 	for _, id := range history.Tombstone.Blobs {
 		r.orphaned[id] = true
 	}

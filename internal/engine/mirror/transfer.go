@@ -136,6 +136,7 @@ func Fetch(ctx context.Context, s *store.Store, origin *store.Store, options Tra
 		for name, data := range r.caches {
 			_ = disk.WriteCache(s.Reader().MirrorFS, name, data) // it only saves time
 		}
+		r.keepJournal(s)
 		result = r.result
 		return nil
 	})
@@ -180,7 +181,10 @@ func Push(ctx context.Context, s *store.Store, to Far, options TransferOptions) 
 	} else if err != nil {
 		return nil, err
 	}
-	return r.result, to.Publish(r.stage)
+	if err = to.Publish(r.stage); err == nil {
+		r.keepJournal(s)
+	}
+	return r.result, err
 }
 
 // AddRemote notes a place before anything is sent there, so that an erasure can name it.

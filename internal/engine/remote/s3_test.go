@@ -13,6 +13,7 @@ import (
 	"net/url"
 	"os"
 	"path/filepath"
+	"reflect"
 	"slices"
 	"strings"
 	"sync"
@@ -25,6 +26,7 @@ import (
 	"github.com/dsmlog/dsm/anchor"
 	"github.com/dsmlog/dsm/internal/base/fault"
 	"github.com/dsmlog/dsm/internal/engine/store"
+	"github.com/dsmlog/dsm/internal/engine/verify"
 	"github.com/dsmlog/dsm/internal/format/checkpoint"
 	"github.com/dsmlog/dsm/internal/testkit/anchortest"
 	"github.com/dsmlog/dsm/internal/testkit/enginetest"
@@ -44,7 +46,7 @@ func TestS3(t *testing.T) {
 		"reader beside a push": testReaderBesideAPush, "no conditions": testServerWithoutConditions,
 		"dishonest": testDishonestBucket, "large blob": testLargeBlob, "long listing": testLongListing,
 		"busy server, é+%&=$": testBusyServer, "outside evidence": testOutsideEvidence, "losses": testLosses,
-		"demanding": testDemandingBucket, "read-only source": testReadOnlySource, "part": testPart,
+		"demanding": testDemandingBucket, "read-only source": testReadOnlySource, "part": testPart, "rolls": testRolls,
 		"refused": testRefusedPushes, "few requests": testFewRequests, "unlistable": testUnlistableFolder,
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -411,5 +413,33 @@ func TestAmazonURL(t *testing.T) {
 		if got := amazonURL(place[0], place[1]); got != want {
 			t.Errorf("%s is at %s, want %s", place, got, want)
 		}
+	}
+}
+
+func testRolls(t *testing.T, h *home, url string) {
+	l := enginetest.OpenMarked(t, enginetest.NewRig(t).FS, t.TempDir(), false)
+	// Only the first has a timestamp, so it must stay loose.
+	authority, roots := anchortest.StartAuthority(t)
+	l.Add("s", "first")
+	_, err := anchor.Timestamp(t.Context(), (*repo.Repo)(l.Store), anchor.TimestampOptions{URL: authority.URL, Roots: roots})
+	check(t, err)
+	for _, more := range []int{2, verify.RollSize + 40} {
+		l.AddCheckpoints("s", more)
+		_, err = Push(t.Context(), l.Store, url, h.options)
+		check(t, err)
+	}
+	dir := filepath.Join(t.TempDir(), "clone")
+	_, err = Clone(t.Context(), url, dir, nil, h.options)
+	check(t, err)
+	copied := h.open(dir)
+	want, err1 := l.Reader().ListAnchors()
+	got, err2 := copied.Reader().ListAnchors()
+	report, err3 := copied.Verify(t.Context(), verify.Options{})
+	check(t, errors.Join(err1, err2, err3))
+	if !reflect.DeepEqual(got, want) || len(got.Rolls) != 1 || report.Shards[0].Timestamped.Entries != 1 {
+		t.Errorf("%d rolls and %d loose, not %d; %+v", len(got.Rolls), len(got.Loose), len(want.Loose), report.Shards[0])
+	}
+	if kept, err := copied.Reader().NewestEvidence(1 << 20); err != nil || len(kept) != 2 || len(kept[1].Tokens) != 1 {
+		t.Errorf("a bundle would hold %d checkpoints (%v)", len(kept), err)
 	}
 }

@@ -91,7 +91,8 @@ func (u *upload) run(accepted func() error) (err error) {
 	isAnchor := func(name string) bool { return strings.HasPrefix(name, anchorsFolder) }
 	files := slices.DeleteFunc(slices.Clone(written), isAnchor)
 	cleared := slices.DeleteFunc(slices.Clone(removed), func(name string) bool { return !isProof(name) })
-	removed = slices.DeleteFunc(removed, isProof)
+	rolled := slices.DeleteFunc(slices.Clone(removed), func(name string) bool { return !isAnchor(name) })
+	removed = slices.DeleteFunc(removed, func(name string) bool { return isProof(name) || isAnchor(name) })
 	if u.next = u.base.manifest; len(files)+len(removed) > 0 {
 		if err := u.commit(files, removed); err != nil {
 			return err
@@ -106,6 +107,8 @@ func (u *upload) run(accepted func() error) (err error) {
 			return err
 		}
 	}
+	// Their roll is there now. One that a bucket will not let go is only there twice.
+	_ = inParallel(len(rolled), func(i int) error { return u.remove(dataFolder + rolled[i]) })
 	return cmp.Or(u.sweep(cleared), u.checkStored())
 }
 

@@ -161,6 +161,9 @@ func (s *s3Source) Open(name string) (io.ReaderAt, int64, error) {
 	case !listed || isProof(name):
 		return s.small.open(name, func() ([]byte, error) {
 			data, _, err := s.b.get(dataFolder+name, chain.MaxSettings)
+			if disk.Missing(err) && path.Dir(name) == chain.AnchorsDir { // a push has put it in a roll since it was listed
+				err = errMoved
+			}
 			return data, err
 		})
 	case !isBulk(name):

@@ -46,7 +46,7 @@ func (s *Store) Record(key *keys.Private, build func(*journal.State) ([]journal.
 	}
 	ids, err := t.record(state, key, records...)
 	if err == nil {
-		s.reader.SaveSnapshot()
+		s.reader.SaveSnapshot(state.At.Size)
 	}
 	return ids, err
 }

@@ -68,8 +68,6 @@ type Store struct {
 	Options Options
 	awaited awaited
 	keyring *keyring
-	// opened counts the times that a writer has opened its files.
-	opened atomic.Uint64
 	// stuck says that the last wait for a lockSet ran out.
 	stuck atomic.Bool
 	// shielded says that the files for git have been looked for.
@@ -81,7 +79,9 @@ type Store struct {
 
 	mu      sync.Mutex
 	writers map[string]*writer
-	closed  bool
+	// opened are the writers that may hold files.
+	opened []*writer
+	closed bool
 }
 
 // Open opens the repository in dir. It changes nothing.

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"path/filepath"
 	"runtime"
+	"slices"
 	"strings"
 	"sync"
 	"time"
@@ -102,18 +103,23 @@ func (s *Store) anyWriterOf(shard string) (*writer, error) {
 	return w, nil
 }
 
-// trimWriters releases the files of idle writers once too many hold some.
-func (s *Store) trimWriters() {
-	if s.opened.Add(1)%maxOpenWriters != 0 {
-		return
-	}
+// trimWriters notes a writer that is opening its files, and releases those of idle
+// writers once too many hold some.
+func (s *Store) trimWriters(opening *writer) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	for _, w := range s.writers {
-		if w.committing.TryLock() {
-			w.release()
-			w.committing.Unlock()
-		}
+	if len(s.opened) >= maxOpenWriters {
+		s.opened = slices.DeleteFunc(s.opened, func(w *writer) bool {
+			idle := w.committing.TryLock()
+			if idle {
+				w.release()
+				w.committing.Unlock()
+			}
+			return idle
+		})
+	}
+	if !slices.Contains(s.opened, opening) {
+		s.opened = append(s.opened, opening)
 	}
 }
 
@@ -127,6 +133,7 @@ func (w *writer) dropTail() {
 func (w *writer) release() {
 	w.dropTail()
 	w.locks.close()
+	w.state, w.agents = nil, nil
 }
 
 // withTail runs work under the locks, with a tail and a key that are known to be
@@ -157,15 +164,15 @@ func (w *writer) holding(how access, work func() error) error {
 }
 
 func (w *writer) refresh() error {
+	if w.tail == nil {
+		w.s.trimWriters(w)
+	}
 	state, err := w.s.WritersJournal(w.s.reader.QuickJournal)
 	if err != nil {
 		return err
 	}
 	if w.tail != nil && state == w.state && w.tail.current() {
 		return nil
-	}
-	if w.tail == nil {
-		w.s.trimWriters()
 	}
 	w.dropTail()
 	if err := state.CheckName(w.shard); err != nil {

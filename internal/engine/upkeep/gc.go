@@ -68,11 +68,24 @@ func GC(ctx context.Context, s *store.Store, progress func(done, total uint64)) 
 	}); err != nil {
 		return stats, err
 	}
+	failures = append(failures, rollAnchors(s))
 	removed, err := s.RemoveOwedBlobs()
 	failures = append(failures, err)
 	after, err := s.Reader().CountObjects()
 	stats = GCStats{before.Packs, after.Packs, before.PackBytes + before.IndexBytes, after.PackBytes + after.IndexBytes, removed}
 	return stats, errors.Join(append(failures, err)...)
+}
+
+// rollAnchors leaves a mirror alone, which takes its origin's rolls.
+func rollAnchors(s *store.Store) error {
+	if s.Reader().IsMirror() {
+		return nil
+	}
+	list, proven, err := s.Reader().AnchorsAndJournal(s.Reader().ResumedJournal)
+	if err != nil {
+		return err
+	}
+	return proven.Roll(list)
 }
 
 // tidy takes the lock anew for each pack, so that no append waits for them all.

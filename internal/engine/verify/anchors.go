@@ -1,19 +1,14 @@
 package verify
 
 import (
-	"bytes"
-	"cmp"
-	"encoding/hex"
 	"errors"
 	"fmt"
 	"iter"
 	"path"
 	"slices"
-	"strconv"
 	"strings"
 	"time"
 
-	"github.com/dsmlog/dsm/internal/base/disk"
 	"github.com/dsmlog/dsm/internal/base/fault"
 	"github.com/dsmlog/dsm/internal/engine/chain"
 	"github.com/dsmlog/dsm/internal/format/checkpoint"
@@ -21,7 +16,6 @@ import (
 	"github.com/dsmlog/dsm/internal/format/merkle"
 	"github.com/dsmlog/dsm/internal/format/tsa"
 	"github.com/dsmlog/dsm/keys"
-	"github.com/dsmlog/dsm/objects"
 	"github.com/dsmlog/dsm/verdict"
 )
 
@@ -62,13 +56,26 @@ type AnchorFile struct {
 // journal. Damage is in the findings. It fails if the journal does.
 func (rd *Reader) Anchors() iter.Seq2[*Anchor, error] {
 	return func(yield func(*Anchor, error) bool) {
-		names, proven, err := rd.AnchorsAndJournal()
+		list, proven, err := rd.AnchorsAndJournal(rd.Journal)
 		if err != nil {
 			yield(nil, err)
 			return
 		}
-		for _, name := range names {
-			if a, err := proven.Open(name); !yield(a, err) || err != nil {
+		proven.openEach(list, func(AnchorName) bool { return true })(yield)
+	}
+}
+
+// openEach yields the checkpoints that wanted accepts, largest first.
+func (v *Journal) openEach(list AnchorList, wanted func(AnchorName) bool) iter.Seq2[*Anchor, error] {
+	return func(yield func(*Anchor, error) bool) {
+		for name, err := range v.S.anchorNames(list, always) {
+			var a *Anchor
+			if err == nil && !wanted(name) {
+				continue
+			} else if err == nil {
+				a, err = v.Open(name)
+			}
+			if !yield(a, err) || err != nil {
 				return
 			}
 		}
@@ -76,42 +83,68 @@ func (rd *Reader) Anchors() iter.Seq2[*Anchor, error] {
 }
 
 // AnchorsAndJournal reads in this order so that no checkpoint is newer than the journal.
-func (rd *Reader) AnchorsAndJournal() ([]AnchorName, *Journal, error) {
-	names, _, err := rd.ListAnchors()
+func (rd *Reader) AnchorsAndJournal(read func() (*Journal, error)) (AnchorList, *Journal, error) {
+	list, err := rd.ListAnchors()
 	if err != nil {
-		return nil, nil, err
+		return list, nil, err
 	}
-	proven, err := rd.Journal()
-	return names, proven, err
+	proven, err := read()
+	return list, proven, err
 }
 
 // LastCosigned returns the largest checkpoint that holds and has a cosignature:
-// this one, an earlier one, or nil.
+// this one, an earlier one, or nil. The newest such is never in a roll.
 func (a *Anchor) LastCosigned() (*Anchor, error) {
 	if len(a.Cosignatures) > 0 {
 		return a, nil
 	}
-	names, _, err := a.View.S.ListAnchors()
-	for _, name := range names {
-		if name.Size < a.name.Size && name.has(cosignatureExt) {
-			if earlier, err := a.View.Open(name); err != nil || earlier.Holds {
-				return earlier, err
-			}
+	list, err := a.View.S.ListAnchors()
+	if err != nil {
+		return nil, err
+	}
+	for earlier, err := range a.View.openEach(AnchorList{Loose: list.Loose}, func(n AnchorName) bool { return n.Size < a.name.Size && n.has(cosignatureExt) }) {
+		if err != nil || earlier.Holds {
+			return earlier, err
 		}
 	}
-	return nil, err
+	return nil, nil
+}
+
+// NewestEvidence returns, of the checkpoints up to a size that hold, the largest, and
+// each that has witnesses or an authority which no larger one has. Those give the same
+// verdict as all of them, under any policy and roots.
+func (rd *Reader) NewestEvidence(size uint64) (kept []*Anchor, err error) {
+	list, proven, err := rd.AnchorsAndJournal(rd.Journal)
+	if err != nil {
+		return nil, err
+	}
+	for a, err := range proven.openEach(list, func(n AnchorName) bool { return n.Size <= size && (kept == nil || len(n.Attached) > 0) }) {
+		if err != nil {
+			return nil, err
+		}
+		newWitnesses := !slices.ContainsFunc(kept, func(later *Anchor) bool {
+			return !slices.ContainsFunc(a.Cosignatures, func(c checkpoint.Cosignature) bool { return !later.cosignedBy(c.Witness) })
+		})
+		newAuthority := slices.ContainsFunc(a.Tokens, func(t *tsa.Token) bool {
+			return !slices.ContainsFunc(kept, func(later *Anchor) bool { return slices.ContainsFunc(later.Tokens, t.SameSigner) })
+		})
+		if a.Holds && (newWitnesses || newAuthority) {
+			kept = append(kept, a)
+		}
+	}
+	return kept, nil
 }
 
 // Open checks a stored checkpoint and its evidence against the journal.
 func (v *Journal) Open(name AnchorName) (*Anchor, error) {
 	a := &Anchor{View: v, name: name}
 	for _, file := range append([]string{name.Path()}, name.Attached...) {
-		data, err := v.S.readAnchorFile(file)
+		data, err := v.S.readAnchorFile(name, file)
 		if err == nil {
 			err = a.take(file, data)
 		}
 		if errors.Is(err, fault.ErrDamaged) || errors.Is(err, fault.ErrInvalid) {
-			a.Findings = append(a.Findings, verdict.Finding{Code: "anchor_damaged", File: file, Message: err.Error(),
+			a.Findings = append(a.Findings, verdict.Finding{Code: "anchor_damaged", File: name.place(file), Message: err.Error(),
 				Hint: "restore the file from a copy, or move it out of anchors/"})
 		} else if err != nil {
 			return nil, err
@@ -149,6 +182,9 @@ func (a *Anchor) takeCheckpoint(signed []byte) error {
 	}
 	signer, known := a.View.signerOf(c)
 	contradiction := a.View.contradiction(c)
+	if contradiction != nil && !errors.Is(contradiction, fault.ErrDamaged) {
+		return contradiction
+	}
 	if c.Size != a.name.Size || len(c.Signatures) != 1 || contradiction == nil && !known {
 		return fault.Damaged("the file is not a checkpoint of that size by an admin of this repository")
 	}
@@ -157,7 +193,7 @@ func (a *Anchor) takeCheckpoint(signed []byte) error {
 		return cut.NewSize < c.Size && c.Size <= cut.OldSize
 	})
 	if !a.Holds && !a.Superseded {
-		a.Findings = append(a.Findings, verdict.Finding{Code: codeContradicted, File: a.name.Path(), Message: contradiction.Error(), Hint: anchorRemedy})
+		a.Findings = append(a.Findings, verdict.Finding{Code: codeContradicted, File: a.name.place(a.name.Path()), Message: contradiction.Error(), Hint: anchorRemedy})
 	}
 	return nil
 }
@@ -205,7 +241,7 @@ func (a *Anchor) attach(ext string, data []byte) error {
 	return a.View.S.writeAnchorFile(file, data)
 }
 
-// Covers returns how many of a shard's entries the checkpoint vouches for.
+// Covers returns how many of a shard's entries the checkpoint vouches for. It needs the whole journal.
 func (a *Anchor) Covers(shard string) uint64 {
 	switch {
 	case !a.Holds:
@@ -222,8 +258,8 @@ func (a *Anchor) ProveFrom(size uint64) (merkle.Proof, error) {
 }
 
 // SaveCheckpoint stores a checkpoint beside those that are known.
-func (v *Journal) SaveCheckpoint(c *checkpoint.Checkpoint, known []AnchorName) (*Anchor, error) {
-	name := checkpointName(c.Size, c.Note(), known)
+func (v *Journal) SaveCheckpoint(c *checkpoint.Checkpoint, known AnchorList) (*Anchor, error) {
+	name := checkpointName(c.Size, c.Note(), known.Loose)
 	if err := v.S.writeAnchorFile(name.Path(), c.Note()); err != nil {
 		return nil, err
 	}
@@ -231,14 +267,17 @@ func (v *Journal) SaveCheckpoint(c *checkpoint.Checkpoint, known []AnchorName) (
 }
 
 // MustExtendAnchors keeps an admin from signing a fork of the last checkpoint.
-func (v *Journal) MustExtendAnchors(names []AnchorName) error {
-	for _, name := range names {
-		a, err := v.Open(AnchorName{Size: name.Size, stem: name.stem})
+func (v *Journal) MustExtendAnchors(list AnchorList) error {
+	for name, err := range v.S.anchorNames(list, always) {
+		if err != nil {
+			return err
+		}
+		a, err := v.Open(name.bare())
 		if err != nil || a.Holds {
 			return err
 		}
 		if a.Checkpoint != nil && !a.Superseded {
-			return fault.Damaged("%s: %s", name.Path(), a.Findings[0].Message).WithHint(anchorRemedy)
+			return fault.Damaged("%s: %s", a.Findings[0].File, a.Findings[0].Message).WithHint(anchorRemedy)
 		}
 	}
 	return nil
@@ -257,7 +296,7 @@ type AnchorInfo struct {
 
 // Info describes the anchor.
 func (a *Anchor) Info() AnchorInfo {
-	info := AnchorInfo{Size: a.name.Size, State: "damaged", File: a.name.Path()}
+	info := AnchorInfo{Size: a.name.Size, State: "damaged", File: a.name.place(a.name.Path())}
 	switch {
 	case a.Checkpoint == nil:
 		return info
@@ -275,108 +314,4 @@ func (a *Anchor) Info() AnchorInfo {
 		info.Time = extent.Time
 	}
 	return info
-}
-
-// A file of anchors/ never changes, and its name ends in a digest of its bytes:
-//
-//	SIZE-DIGEST.checkpoint     the signed note
-//	SIZE-DIGEST.DIGEST.cosig   a witness's key and its signature line
-//	SIZE-DIGEST.DIGEST.tsr     an RFC 3161 reply
-const (
-	checkpointExt  = ".checkpoint"
-	cosignatureExt = ".cosig"
-	tokenExt       = ".tsr"
-
-	nameDigits    = 16
-	maxAnchorFile = 1 << 20
-)
-
-func nameDigest(data []byte) string {
-	sum := objects.Sum(data)
-	return hex.EncodeToString(sum[:nameDigits/2])
-}
-
-// AnchorName is what the directory says of one checkpoint.
-type AnchorName struct {
-	Size uint64
-	stem string
-	// Attached are the paths of its cosignatures and tokens.
-	Attached []string
-}
-
-// Path returns the checkpoint's file.
-func (n AnchorName) Path() string { return chain.AnchorsDir + "/" + n.stem + checkpointExt }
-
-func (n AnchorName) has(ext string) bool {
-	return slices.ContainsFunc(n.Attached, func(name string) bool { return path.Ext(name) == ext })
-}
-
-func (n AnchorName) kindsOfEvidence() int {
-	return len(slices.DeleteFunc([]string{cosignatureExt, tokenExt}, func(ext string) bool { return !n.has(ext) }))
-}
-
-// parseAnchorName returns the size and stem in the name of a file of anchors/.
-func parseAnchorName(name string) (n AnchorName, ok bool) {
-	isDigest := func(s string) bool { return len(s) == nameDigits && strings.Trim(s, "0123456789abcdef") == "" }
-	n.stem, name, _ = strings.Cut(name, ".")
-	digits, digest, _ := strings.Cut(n.stem, "-")
-	own, ext, _ := strings.Cut(name, ".")
-	size, err := strconv.ParseUint(digits, 10, 53)
-	n.Size = size
-	return n, err == nil && len(digits) == nameDigits && isDigest(digest) &&
-		("."+name == checkpointExt || isDigest(own) && ("."+ext == cosignatureExt || "."+ext == tokenExt))
-}
-
-// ListAnchors returns the stored checkpoints, largest first, and any other files.
-func (rd *Reader) ListAnchors() (names []AnchorName, strays []string, err error) {
-	entries, err := disk.List(rd.Files.FS, chain.AnchorsDir)
-	for _, entry := range slices.Backward(entries) {
-		file := chain.AnchorsDir + "/" + entry.Name()
-		n, ok := parseAnchorName(entry.Name())
-		if !ok {
-			strays = append(strays, file)
-			continue
-		}
-		if len(names) == 0 || names[len(names)-1].stem != n.stem {
-			names = append(names, n)
-		}
-		if last := &names[len(names)-1]; file != last.Path() {
-			last.Attached = append(last.Attached, file)
-		}
-	}
-	return names, strays, err
-}
-
-// readAnchorFile returns a file that still has the bytes that its name gives.
-func (rd *Reader) readAnchorFile(name string) ([]byte, error) {
-	data, err := disk.ReadFile(rd.Files.FS, name, maxAnchorFile)
-	switch {
-	case disk.Missing(err):
-		return nil, fault.Damaged("the file is missing")
-	case err == nil && !strings.HasSuffix(name, nameDigest(data)+path.Ext(name)):
-		return nil, fault.Damaged("the file's bytes do not match the digest in its name")
-	}
-	return data, err
-}
-
-func (rd *Reader) writeAnchorFile(name string, data []byte) error {
-	if err := disk.MakeDir(rd.Files.FS, chain.AnchorsDir); err != nil {
-		return err
-	}
-	if stored, err := rd.readAnchorFile(name); err == nil && bytes.Equal(stored, data) {
-		return disk.SyncDir(rd.Files.FS, chain.AnchorsDir) // whoever wrote it may have died before this
-	}
-	if err := disk.WriteFile(rd.Files.FS, name, data); err != nil {
-		return fmt.Errorf("writing %s: %w", name, err)
-	}
-	rd.Files.Announce(name)
-	return nil
-}
-
-func checkpointName(size uint64, signed []byte, known []AnchorName) AnchorName {
-	n := AnchorName{Size: size, stem: fmt.Sprintf("%0*d-%s", nameDigits, size, nameDigest(signed))}
-	if i, found := slices.BinarySearchFunc(known, n.stem, func(other AnchorName, stem string) int { return cmp.Compare(stem, other.stem) }); found {
-		return known[i]
-	}
-	return n
 }

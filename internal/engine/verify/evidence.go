@@ -9,6 +9,7 @@ import (
 	"slices"
 	"sync"
 
+	"github.com/dsmlog/dsm/internal/base/fault"
 	"github.com/dsmlog/dsm/internal/engine/view"
 	"github.com/dsmlog/dsm/internal/format/checkpoint"
 	"github.com/dsmlog/dsm/internal/format/journal"
@@ -112,9 +113,17 @@ type survey struct {
 
 // survey opens every anchor, or only those needed to find the largest that
 // holds, the largest witnessed and the largest timestamped.
-func (v *Journal) survey(names []AnchorName, outside Believed, every bool) (found survey, err error) {
+func (v *Journal) survey(list AnchorList, outside Believed, every bool) (found survey, err error) {
 	held := false
-	for _, name := range names {
+	// The newest of each kind is loose, so a roll is needed only if that will not do.
+	unroll := func() bool {
+		return every || !held || len(found.findings) > 0 ||
+			outside.Policy != nil && found.witnessed.anchor == nil || outside.Roots != nil && found.timestamped.anchor == nil
+	}
+	for name, err := range v.S.anchorNames(list, unroll) {
+		if err != nil {
+			return found, err
+		}
 		needed := !held || found.witnessed.anchor == nil && name.has(cosignatureExt) || found.timestamped.anchor == nil && name.has(tokenExt)
 		if !every && !needed {
 			continue
@@ -124,7 +133,7 @@ func (v *Journal) survey(names []AnchorName, outside Believed, every bool) (foun
 			return found, err
 		}
 		if found.findings = append(found.findings, a.Findings...); a.Superseded {
-			found.notes = append(found.notes, verdict.Finding{Code: "checkpoint_superseded", File: name.Path(),
+			found.notes = append(found.notes, verdict.Finding{Code: "checkpoint_superseded", File: name.place(name.Path()),
 				Message: "the journal was truncated after this checkpoint; whoever kept or cosigned it will see a fork"})
 		}
 		if a.Holds {
@@ -139,26 +148,58 @@ func (v *Journal) survey(names []AnchorName, outside Believed, every bool) (foun
 // AddExtents says how far each shard is witnessed and timestamped, on the
 // repository's word. It says nothing if the journal does not verify.
 func (rd *Reader) AddExtents(infos []view.ShardInfo) error {
-	names, _, err := rd.ListAnchors()
-	if err != nil || len(names) == 0 {
+	list, err := rd.ListAnchors()
+	if err != nil || list.empty() {
 		return err
 	}
-	r, err := rd.FullJournal()
+	r, err := rd.RecentJournal()
 	if err != nil || r.Err() != nil {
 		return err
 	}
-	found, err := rd.viewOf(r).survey(names, Believed{}, false)
+	proven := rd.viewOf(r)
+	found, err := proven.survey(list, Believed{}, false)
+	if err != nil {
+		return err
+	}
+	checkpointed, err1 := proven.covered(r.At.Size)
+	witnessed, err2 := proven.extents(found.witnessed)
+	timestamped, err3 := proven.extents(found.timestamped)
+	problem := ""
+	if err = cmp.Or(err1, err2, err3); errors.Is(err, fault.ErrDamaged) {
+		problem, err = err.Error(), nil
+	}
+	if i := slices.IndexFunc(found.findings, func(f verdict.Finding) bool { return f.Code == codeContradicted }); i >= 0 {
+		problem = found.findings[i].File + ": " + found.findings[i].Message
+	}
 	for i := range infos {
 		info := &infos[i]
-		info.Checkpointed = LastHead(r.History(info.Name), seqs.Unbounded).Size
-		info.Witnessed, info.Timestamped = found.witnessed.of(info.Name), found.timestamped.of(info.Name)
-		for _, f := range found.findings {
-			if f.Code == codeContradicted {
-				info.Problem = cmp.Or(info.Problem, f.File+": "+f.Message)
-			}
-		}
+		info.Checkpointed, info.Witnessed, info.Timestamped = checkpointed[info.Name], witnessed[info.Name], timestamped[info.Name]
+		info.Problem = cmp.Or(info.Problem, problem)
 	}
 	return err
+}
+
+// covered is [Anchor.Covers] for every shard and a checkpoint of some size, in a journal that may be resumed.
+func (v *Journal) covered(size uint64) (map[string]uint64, error) {
+	heads, err := v.headsAt(size, seqs.Unbounded)
+	sizes := map[string]uint64{}
+	for _, head := range heads {
+		sizes[head.Shard] = head.Size
+	}
+	return sizes, err
+}
+
+func (v *Journal) extents(r reach) (map[string]*verdict.Extent, error) {
+	if r.anchor == nil {
+		return nil, nil
+	}
+	sizes, err := v.covered(r.anchor.Checkpoint.Size)
+	extents := map[string]*verdict.Extent{}
+	for shard, size := range sizes {
+		extents[shard] = new(*r.extent)
+		extents[shard].Entries = size
+	}
+	return extents, err
 }
 
 // askWitnesses holds a report to what the policy's witnesses have seen by now, which
@@ -199,9 +240,9 @@ const witnessHint = "keep this copy, and compare it with a mirror or a kept chec
 
 // heldJournal is a journal and its checkpoints as a [witness.Copy].
 type heldJournal struct {
-	mu    sync.Mutex
-	view  *Journal
-	names []AnchorName
+	mu   sync.Mutex
+	view *Journal
+	list AnchorList
 	// cosigned is the last checkpoint with a quorum, if there is one.
 	cosigned *Anchor
 }
@@ -238,11 +279,11 @@ func (h *heldJournal) consult(ctx context.Context, w checkpoint.Witness, silence
 func (h *heldJournal) reread() *heldJournal {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	names, proven, err := h.view.S.AnchorsAndJournal()
-	if err != nil || len(names) <= len(h.names) || proven.MustExtend(h.view.At) != nil {
+	list, proven, err := h.view.S.AnchorsAndJournal(h.view.S.Journal)
+	if err != nil || list.largest() <= h.list.largest() || proven.MustExtend(h.view.At) != nil {
 		return nil
 	}
-	return &heldJournal{view: proven, names: names}
+	return &heldJournal{view: proven, list: list}
 }
 
 func (h *heldJournal) Origin() string { return h.view.Identity.Origin }
@@ -266,11 +307,11 @@ func (h *heldJournal) At(size uint64) *checkpoint.Checkpoint {
 func (h *heldJournal) largest(wanted func(size uint64) bool) *checkpoint.Checkpoint {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	for _, name := range h.names {
-		if !wanted(name.Size) {
+	for name, err := range h.view.S.anchorNames(h.list, always) {
+		if err != nil || !wanted(name.Size) {
 			continue
 		}
-		if a, err := h.view.Open(AnchorName{Size: name.Size, stem: name.stem}); err == nil && a.Holds {
+		if a, err := h.view.Open(name.bare()); err == nil && a.Holds {
 			return a.Checkpoint
 		}
 	}

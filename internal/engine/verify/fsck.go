@@ -1,7 +1,6 @@
 package verify
 
 import (
-	"bytes"
 	"context"
 	"errors"
 	"fmt"
@@ -140,8 +139,8 @@ func (f *fsck) snapshot() error {
 	if err != nil || r.At != claimed.At {
 		return err
 	}
-	want, err := r.Snapshot()
-	if err == nil && !bytes.Equal(stored, want) && r.Err() == nil {
+	confirmed, err := r.Confirms(claimed)
+	if err == nil && !confirmed && r.Err() == nil {
 		f.report.Fail(verdict.Tampered, verdict.Finding{Code: "cache_forged", File: chain.SnapshotFile, Hint: "rebuild it with: dsm gc",
 			Message: "the cache of the journal's state is not what the journal says"})
 	}
@@ -149,11 +148,11 @@ func (f *fsck) snapshot() error {
 }
 
 func (f *fsck) strays() error {
-	_, strays, err := f.s.ListAnchors()
+	anchors, err := f.s.ListAnchors()
 	if err != nil {
 		return err
 	}
-	for _, name := range strays {
+	for _, name := range anchors.Strays {
 		f.stray(name)
 	}
 	for _, dir := range []string{".", chain.PacksDir, chain.PinsDir, chain.RefsDir, disk.TempDir} {

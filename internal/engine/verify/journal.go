@@ -1,6 +1,9 @@
 package verify
 
 import (
+	"cmp"
+	"slices"
+
 	"github.com/dsmlog/dsm/internal/base/fault"
 	"github.com/dsmlog/dsm/internal/engine/chain"
 	"github.com/dsmlog/dsm/internal/engine/view"
@@ -12,7 +15,7 @@ import (
 	"github.com/dsmlog/dsm/objects"
 )
 
-// Journal is a whole journal that verifies, with its Merkle tree.
+// Journal is a journal that verifies, with its Merkle tree.
 type Journal struct {
 	S *Reader
 	*view.Replayed
@@ -20,18 +23,26 @@ type Journal struct {
 }
 
 // Journal returns the whole journal, and fails unless that verifies.
-func (rd *Reader) Journal() (*Journal, error) {
-	r, err := rd.FullJournal()
-	if err != nil {
-		return nil, err
+func (rd *Reader) Journal() (*Journal, error) { return rd.sound(rd.FullJournal()) }
+
+// ResumedJournal is [Reader.Journal] that reads only the records which this user has
+// not checked before. It must not decide a verdict.
+func (rd *Reader) ResumedJournal() (*Journal, error) { return rd.sound(rd.RecentJournal()) }
+
+func (rd *Reader) sound(r *view.Replayed, err error) (*Journal, error) {
+	if err == nil {
+		err = r.Err()
 	}
-	if err := r.Err(); err != nil {
+	if err != nil {
 		return nil, err
 	}
 	return rd.viewOf(r), nil
 }
 
 func (rd *Reader) viewOf(r *view.Replayed) *Journal {
+	if r.IDs == nil {
+		return rd.JournalOf(r)
+	}
 	v := &Journal{S: rd, Replayed: r, Tree: merkle.NewIndex(0, nil, nil)}
 	for _, id := range r.IDs {
 		v.Tree.Add(id)
@@ -39,17 +50,41 @@ func (rd *Reader) viewOf(r *view.Replayed) *Journal {
 	return v
 }
 
+// JournalOf returns the journal whose state is at hand. Older records are read when
+// they are needed, and held to the state's tree.
+func (rd *Reader) JournalOf(r *view.Replayed) *Journal {
+	return &Journal{S: rd, Replayed: r, Tree: r.State.Tree().Index(func(from, to uint64) ([]objects.ID, error) {
+		return rd.Files.IDsOf(journal.Shard, seqs.Span{From: from, To: to})
+	})}
+}
+
 // MustExtend fails if the journal has been cut since it ended at a mark.
 func (v *Journal) MustExtend(mark journal.Mark) error {
-	if v.At.Size < mark.Size || v.IDs[mark.Size-1] != mark.Tip {
-		return view.ErrUnsteady
+	if held, err := v.Tree.Holds(mark.Size-1, mark.Tip); !held {
+		return cmp.Or(err, view.ErrUnsteady)
 	}
 	return nil
 }
 
-// contradiction says why a checkpoint is not of this journal or a prefix of it.
+// ReadSince is [Journal.MustExtend] that also fails unless the records since the mark can still be read.
+func (v *Journal) ReadSince(mark journal.Mark) error {
+	if err := v.MustExtend(mark); err != nil {
+		return err
+	}
+	for _, err := range v.records(chain.Query{From: mark.Size, To: v.At.Size}) {
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// contradiction says why a checkpoint is not of this journal or a prefix of it. Only
+// a journal that reads its older records can fail to tell.
 func (v *Journal) contradiction(c *checkpoint.Checkpoint) error {
-	switch root, _ := v.Tree.Root(min(c.Size, v.At.Size)); {
+	switch root, err := v.Tree.Root(min(c.Size, v.At.Size)); {
+	case err != nil:
+		return err
 	case c.Origin != v.Identity.Origin:
 		return fault.Damaged("the checkpoint is of %s, and this repository is %s", c.Origin, v.Identity.Origin)
 	case c.Size > v.At.Size:
@@ -70,20 +105,75 @@ func (v *Journal) signerOf(c *checkpoint.Checkpoint) (keys.Public, bool) {
 	return keys.Public{}, false
 }
 
-// records returns the journal's records that match a query, oldest first.
-func (v *Journal) records(q chain.Query) (found []*objects.Record, err error) {
-	sc := view.Scope{Shard: journal.Shard, Span: seqs.Span{From: q.From, To: v.At.Size}}
-	if q.To > 0 {
-		sc.To = min(q.To, sc.To)
+// records yields the journal's records that match a query, each held to the tree.
+func (v *Journal) records(q chain.Query) view.Records {
+	return func(yield func(*objects.Record, error) bool) {
+		sc := view.Scope{Shard: journal.Shard, Span: seqs.Span{From: q.From, To: min(q.To, v.At.Size)}}
+		for r, err := range v.S.ReadRanges(sc, chain.Whole(sc.Span), &q) {
+			if err == nil {
+				err = v.MustExtend(journal.Mark{Size: r.Seq + 1, Tip: r.ID})
+			}
+			if !yield(r, err) || err != nil {
+				return
+			}
+		}
 	}
-	for r, err := range v.S.ReadScope(sc, &q) {
+}
+
+// shardHead is a head, and its place in the journal.
+type shardHead struct {
+	journal.Head
+	record uint64
+}
+
+// headsAt returns, by name, each shard's last head among the journal's first entries.
+// One that a truncation among the first asOf entries has superseded is passed over.
+func (v *Journal) headsAt(size, asOf uint64) (heads []shardHead, err error) {
+	// The history lacks the heads that were cut since, and if abridged all but the last.
+	sought := map[string]bool{}
+	for _, shard := range v.Shards() {
+		history := v.History(shard)
+		last := LastHead(history, size)
+		switch cutSince := slices.ContainsFunc(history.Cuts, func(cut journal.Cut) bool { return cut.Record >= asOf }); {
+		case history.Heads == 0:
+		case last.Size > 0 && !cutSince:
+			heads = append(heads, shardHead{journal.Head{Shard: shard, Mark: last.Mark, Root: last.Root}, last.Record})
+		case cutSince || v.IDs == nil && history.Heads > 1:
+			sought[shard] = true
+		}
+	}
+	if len(sought) > 0 {
+		earlier, err := v.seekHeads(sought, size, asOf)
 		if err != nil {
 			return nil, err
 		}
-		if r.ID != v.IDs[r.Seq] {
-			return nil, view.ErrUnsteady
-		}
-		found = append(found, r)
+		heads = append(heads, earlier...)
 	}
-	return found, nil
+	slices.SortFunc(heads, func(a, b shardHead) int { return cmp.Compare(a.Shard, b.Shard) })
+	return heads, nil
+}
+
+// seekHeads reads backwards until each shard sought has shown a head, or its creation.
+// Every record is held to the tree, so that none can be hidden by a change of its type.
+func (v *Journal) seekHeads(sought map[string]bool, size, asOf uint64) (heads []shardHead, err error) {
+	for entry, err := range v.records(chain.Query{To: size, NewestFirst: true}) {
+		if err != nil {
+			return nil, err
+		}
+		switch record, _ := journal.Decode(entry); r := record.(type) {
+		case *journal.Creation:
+			delete(sought, r.Shard)
+		case *journal.Head:
+			if sought[r.Shard] && !slices.ContainsFunc(v.History(r.Shard).Cuts, func(cut journal.Cut) bool {
+				return entry.Seq < cut.Record && cut.Record < asOf && cut.NewSize < r.Size
+			}) {
+				heads = append(heads, shardHead{*r, entry.Seq})
+				delete(sought, r.Shard)
+			}
+		}
+		if len(sought) == 0 {
+			break
+		}
+	}
+	return heads, nil
 }

@@ -12,9 +12,10 @@ import (
 	"github.com/dsmlog/dsm/internal/base/fault"
 	"github.com/dsmlog/dsm/internal/base/input"
 	"github.com/dsmlog/dsm/internal/engine/chain"
+	"github.com/dsmlog/dsm/internal/engine/view"
 	"github.com/dsmlog/dsm/internal/format/checkpoint"
 	"github.com/dsmlog/dsm/internal/format/journal"
-	"github.com/dsmlog/dsm/objects"
+	"github.com/dsmlog/dsm/internal/format/merkle"
 	"github.com/dsmlog/dsm/verdict"
 )
 
@@ -53,11 +54,11 @@ func NewKept(c *checkpoint.Checkpoint, proven ...checkpoint.ProvenHead) (*KeptCh
 
 // Keep returns the checkpoint with each shard's last head in it.
 func (a *Anchor) Keep() (*KeptCheckpoint, error) {
-	records, err := a.View.headRecordsAt(a.Checkpoint.Size)
-	proven := make([]checkpoint.ProvenHead, len(records))
-	for i := 0; i < len(records) && err == nil; i++ {
-		proven[i], err = a.proveHead(records[i].entry)
+	heads, err := a.View.headsAt(a.Checkpoint.Size, a.Checkpoint.Size)
+	if err != nil {
+		return nil, err
 	}
+	proven, err := a.proveHeads(heads)
 	if err != nil {
 		return nil, err
 	}
@@ -90,9 +91,32 @@ func (k *KeptCheckpoint) MarshalJSON() ([]byte, error) {
 	return json.Marshal(keptFile{keptSchema, k.Checkpoint.Origin, k.Checkpoint.Size, string(k.Checkpoint.Note()), k.proven})
 }
 
-func (a *Anchor) proveHead(r *objects.Record) (checkpoint.ProvenHead, error) {
-	proof, err := a.View.Tree.Inclusion(r.Seq, a.Checkpoint.Size)
-	return checkpoint.ProvenHead{Entry: string(r.Entry.AppendJSON(nil)), Body: string(r.RawBody), Proof: proof}, err
+// proveHeads returns the heads with their proofs, in the same order.
+func (a *Anchor) proveHeads(heads []shardHead) ([]checkpoint.ProvenHead, error) {
+	proven, index := make([]checkpoint.ProvenHead, len(heads)), map[uint64]int{}
+	for i, head := range heads {
+		index[head.record] = i
+	}
+	// Neighbours in the journal share a block, and a tile of the tree.
+	for left := slices.Sorted(maps.Keys(index)); len(left) > 0; {
+		n, _ := slices.BinarySearch(left, left[0]+1<<merkle.TileHeight)
+		for r, err := range a.View.records(chain.Picking(left[:n])) {
+			if err != nil {
+				return nil, err
+			}
+			proof, err := a.View.Tree.Inclusion(r.Seq, a.Checkpoint.Size)
+			if err != nil {
+				return nil, err
+			}
+			proven[index[r.Seq]] = checkpoint.ProvenHead{Entry: string(r.Entry.AppendJSON(nil)), Body: string(r.RawBody), Proof: proof}
+			delete(index, r.Seq)
+		}
+		left = left[n:]
+	}
+	if len(index) > 0 {
+		return nil, view.ErrUnsteady
+	}
+	return proven, nil
 }
 
 const forkHint = "keep the checkpoint and this copy: together they are the evidence"
@@ -105,18 +129,18 @@ func (v *verification) trustPolicy() (refusal error) {
 }
 
 // anchoredReport is report, held to the stored checkpoints and to a kept one.
-func (v *verification) anchoredReport(ctx context.Context, shards []*verdict.Shard, names []AnchorName) (*verdict.Report, error) {
+func (v *verification) anchoredReport(ctx context.Context, shards []*verdict.Shard, list AnchorList) (*verdict.Report, error) {
 	refusal := v.trustPolicy()
 	sound := v.journal.Err() == nil
 	report := v.report(shards)
-	if !sound || len(names) == 0 && v.options.Against == nil && v.options.Outside == (Believed{}) {
+	if !sound || list.empty() && v.options.Against == nil && v.options.Outside == (Believed{}) {
 		return report, nil
 	}
 	if refusal != nil {
 		report.Fail(verdict.Untrusted, verdict.Finding{Code: "untrusted_key", Message: refusal.Error()})
 	}
 	proven := v.s.viewOf(v.journal)
-	found, err := proven.survey(names, v.options.Outside, v.options.EveryAnchor)
+	found, err := proven.survey(list, v.options.Outside, v.options.EveryAnchor)
 	if err == nil && v.options.Against != nil {
 		err = proven.holdTo(v.options.Against, v.options, report, &found)
 	}
@@ -130,7 +154,7 @@ func (v *verification) anchoredReport(ctx context.Context, shards []*verdict.Sha
 			v.options.Outside.noteShortfall(r)
 		}
 	}
-	return report, v.askWitnesses(ctx, report, &heldJournal{view: proven, names: names, cosigned: found.witnessed.anchor})
+	return report, v.askWitnesses(ctx, report, &heldJournal{view: proven, list: list, cosigned: found.witnessed.anchor})
 }
 
 func (found *survey) addTo(report *verdict.Report, options Options) {
@@ -164,9 +188,13 @@ func (v *Journal) holdTo(kept *KeptCheckpoint, options Options, report *verdict.
 	c, heads := kept.Checkpoint, kept.Heads
 	contradiction := v.contradiction(c)
 	if contradiction == nil {
-		var err error
-		if heads, err = v.headsAt(c.Size); err != nil {
+		standing, err := v.headsAt(c.Size, c.Size)
+		if err != nil {
 			return err
+		}
+		heads = make([]*journal.Head, len(standing))
+		for i := range standing {
+			heads[i] = &standing[i].Head
 		}
 		v.judgeKept(c, options.Outside, report, found)
 	} else {
@@ -210,47 +238,6 @@ func (v *Journal) judgeKept(c *checkpoint.Checkpoint, outside Believed, report *
 		found.witnessed = reach{}
 		found.witnessed.offer(&Anchor{Checkpoint: c, Holds: true, View: v}, outside.Witnessed(c, nil))
 	}
-}
-
-// headsAt returns each shard's last head among the journal's first entries. One
-// that was truncated away by then is left out, and one truncated since is not.
-func (v *Journal) headsAt(size uint64) ([]*journal.Head, error) {
-	records, err := v.headRecordsAt(size)
-	heads := make([]*journal.Head, len(records))
-	for i := range records {
-		heads[i] = records[i].head
-	}
-	return heads, err
-}
-
-type headRecord struct {
-	head  *journal.Head
-	entry *objects.Record
-}
-
-func (v *Journal) headRecordsAt(size uint64) (found []headRecord, err error) {
-	if size == 0 {
-		return nil, nil
-	}
-	entries, err := v.records(chain.Query{To: size, Types: []string{new(journal.Head).Type(), new(journal.Truncation).Type()}})
-	if err != nil {
-		return nil, err
-	}
-	standing := map[string][]headRecord{}
-	for _, entry := range entries {
-		switch record, _ := journal.Decode(entry); r := record.(type) {
-		case *journal.Head:
-			standing[r.Shard] = append(standing[r.Shard], headRecord{r, entry})
-		case *journal.Truncation:
-			standing[r.Shard] = slices.DeleteFunc(standing[r.Shard], func(h headRecord) bool { return h.head.Size > r.New.Size })
-		}
-	}
-	for _, shard := range slices.Sorted(maps.Keys(standing)) {
-		if list := standing[shard]; len(list) > 0 {
-			found = append(found, list[len(list)-1])
-		}
-	}
-	return found, nil
 }
 
 // holdToHead fails a shard that does not start with what a head names.

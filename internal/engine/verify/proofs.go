@@ -20,10 +20,7 @@ import (
 
 // The cache of a shard's tree holds the root of every 256 entries. It has no
 // checksum: it is used only if it gives the root that the journal has signed.
-const (
-	tileHeight = 8
-	HashSize   = len(merkle.Hash{})
-)
+const HashSize = len(merkle.Hash{})
 
 func tilesFile(shard string) string { return path.Join(chain.CacheDir, "merkle", shard) }
 
@@ -72,7 +69,7 @@ func (rd *Reader) treeOf(ctx context.Context, state *journal.State, shard string
 	disowned := slices.ContainsFunc(history.Claims, func(c journal.Claim) bool {
 		return c.Type == new(journal.KeyRevoke).Type() && c.Record > head.Record && c.Size < head.Size
 	})
-	if tiles := rd.cachedTiles(shard, (max(head.Size, 1)-1)>>tileHeight); len(tiles) > 0 && !disowned {
+	if tiles := rd.cachedTiles(shard, (max(head.Size, 1)-1)>>merkle.TileHeight); len(tiles) > 0 && !disowned {
 		tree, err := rd.growTree(ctx, state, shard, tiles)
 		if err != nil {
 			return nil, err
@@ -90,7 +87,7 @@ func (rd *Reader) treeOf(ctx context.Context, state *journal.State, shard string
 
 // growTree verifies a shard from the end of some tiles on, and adds what it finds.
 func (rd *Reader) growTree(ctx context.Context, state *journal.State, shard string, tiles []merkle.Hash) (*merkle.Index, error) {
-	tree := merkle.NewIndex(tileHeight, tiles, func(from, to uint64) ([]objects.ID, error) {
+	tree := merkle.NewIndex(merkle.TileHeight, tiles, func(from, to uint64) ([]objects.ID, error) {
 		return rd.Files.IDsOf(shard, seqs.Span{From: from, To: to})
 	})
 	if len(tiles) > 0 {
@@ -225,12 +222,12 @@ func (rd *Reader) prove(ctx context.Context, rev string, wanted Believed, cover 
 	if in.Proof, err = in.Tree.Inclusion(r.Seq, head.Size); err != nil {
 		return nil, err
 	}
-	records, err := a.View.records(chain.Query{From: head.Record, To: head.Record + 1})
-	if err != nil || len(records) == 0 {
-		return nil, cmp.Or(err, view.ErrUnsteady)
+	proven, err := a.proveHeads([]shardHead{{record: head.Record}})
+	if err != nil {
+		return nil, err
 	}
-	in.Head, err = a.proveHead(records[0])
-	return in, err
+	in.Head = proven[0]
+	return in, nil
 }
 
 // anchorOver returns nil if no checkpoint covers the entry, and a new one would do.
@@ -238,28 +235,34 @@ func (rd *Reader) anchorOver(r *objects.Record, wanted Believed) (*Anchor, error
 	if r.Shard == journal.Shard {
 		return nil, notOfAShard(r)
 	}
-	names, proven, err := rd.AnchorsAndJournal()
+	list, proven, err := rd.AnchorsAndJournal(rd.Journal)
 	if err != nil {
 		return nil, err
 	}
 	history := proven.History(r.Shard)
 	first := slices.IndexFunc(history.Claims, func(c journal.Claim) bool { return isHead(c) && c.Size > r.Seq })
-	names = slices.DeleteFunc(names, func(n AnchorName) bool { return first < 0 || n.Size <= history.Claims[first].Record })
-	slices.SortStableFunc(names, func(a, b AnchorName) int { return b.kindsOfEvidence() - a.kindsOfEvidence() })
 	witnessed, timestamped := wanted.Policy != nil && wanted.Policy.NeedsWitnesses(), wanted.Roots != nil
-	for _, name := range names {
+	var best *Anchor
+	for name, err := range rd.anchorNames(list, always) {
+		if err != nil {
+			return nil, err
+		} else if first < 0 || name.Size <= history.Claims[first].Record || best != nil && best.name.kindsOfEvidence() == 2 {
+			break
+		} else if best != nil && name.kindsOfEvidence() <= best.name.kindsOfEvidence() {
+			continue
+		}
 		a, err := proven.Open(name)
 		if err != nil {
 			return nil, err
 		}
 		if signer, _ := proven.Key(a.Signer); a.Holds && signer.Status != journal.Revoked &&
 			(!witnessed || wanted.Witnessed(a.Checkpoint, nil) != nil) && (!timestamped || wanted.Timestamped(a.Checkpoint, a.Tokens) != nil) {
-			return a, nil
+			best = a
 		}
 	}
-	if witnessed || timestamped {
+	if best == nil && (witnessed || timestamped) {
 		return nil, fault.Refused("no checkpoint that covers the entry has the cosignatures and the timestamp that were asked for").
 			WithHint("get them with: dsm anchor witness, then dsm anchor timestamp")
 	}
-	return nil, nil
+	return best, nil
 }

@@ -95,7 +95,7 @@ type verification struct {
 func (v *verification) run(ctx context.Context) (_ *verdict.Report, err error) {
 	// The mark and the anchors come first, so that none is newer than the journal.
 	v.recalled = v.s.Recollect(v.options.Shards...)
-	anchors, _, err := v.s.ListAnchors()
+	anchors, err := v.s.ListAnchors()
 	if err != nil {
 		return nil, err
 	}

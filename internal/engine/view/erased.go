@@ -39,7 +39,7 @@ func (v *View) veiled(sc Scope, pieces iter.Seq[chain.Piece]) iter.Seq[chain.Pie
 		for pc := range pieces {
 			if pc.Block != nil && max(pc.Block.First, pc.Want.From) < below {
 				if known == nil {
-					if known, pc.Err = v.FullJournal(); pc.Err == nil {
+					if known, pc.Err = v.RecentJournal(); pc.Err == nil {
 						erased, pc.Err = v.Withheld(known.State, sc.Shard)
 					}
 				}
@@ -112,7 +112,7 @@ func (v *View) attachedByErased(state *journal.State, ids ...objects.ID) (map[ob
 		if below == 0 {
 			continue
 		}
-		known, err := v.FullJournal()
+		known, err := v.RecentJournal()
 		if err != nil {
 			return nil, err
 		}

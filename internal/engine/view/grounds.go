@@ -213,7 +213,7 @@ func (g *grounds) vouchedAfter(f *chain.Frame, seq uint64) (seqs.Span, error) {
 		}
 	}
 	if g.shard.Truncations > 1 {
-		known, err := g.s.FullJournal()
+		known, err := g.s.RecentJournal()
 		if err != nil {
 			return seqs.Span{}, err
 		}

@@ -49,7 +49,7 @@ func keptShard(files *chain.Files, shard string) (bool, error) {
 // isPruned is for a reader that misses something: a prune may have overtaken it.
 // If that cannot be told, the reader's own finding stands.
 func (v *View) isPruned(shard string) bool {
-	r, err := v.FullJournal()
+	r, err := v.provenJournal()
 	if err != nil {
 		return false
 	}

@@ -52,7 +52,7 @@ func (v *View) lastMatches(scopes []Scope, q chain.Query) iter.Seq2[*objects.Rec
 		return v.merge(scopes, &q)
 	}
 	if !q.Filters() { // so that no signature is checked for nothing
-		scopes = slices.Clone(scopes)
+		scopes = slices.Clone(newest(scopes, q.Last))
 		for i := range scopes {
 			sc := &scopes[i]
 			sc.From = max(sc.From, sc.To-min(sc.To, uint64(q.Last)))
@@ -153,12 +153,12 @@ func (v *View) isErased(shard string, seq uint64) (bool, error) {
 		return true, nil
 	}
 	v.journal.mu.Lock()
-	known := v.journal.full
+	known := v.journal.recent
 	v.journal.mu.Unlock()
 	if known != nil && known.History(shard).IsErased(seq) {
 		return true, nil
 	}
-	known, err := v.FullJournal()
+	known, err := v.RecentJournal()
 	return err == nil && known.History(shard).IsErased(seq), err
 }
 

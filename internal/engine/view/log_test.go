@@ -1,6 +1,7 @@
 package view_test
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"math/rand/v2"
@@ -18,6 +19,7 @@ import (
 	"github.com/dsmlog/dsm/internal/testkit/crashfs"
 	"github.com/dsmlog/dsm/internal/testkit/enginetest"
 	"github.com/dsmlog/dsm/objects"
+	"github.com/dsmlog/dsm/pin"
 	"github.com/dsmlog/dsm/seal"
 )
 
@@ -158,5 +160,33 @@ func TestAReaderGetsNoFalseAlarmBesideAWriter(t *testing.T) {
 				struck = seen >= k
 			}
 		})
+	}
+}
+
+func TestTheLastOfManyShardsAreTheEndOfTheirMerge(t *testing.T) {
+	random := rand.New(rand.NewPCG(3, 4))
+	fs := enginetest.NewRig(t).FS
+	l := enginetest.OpenMarked(t, fs, t.TempDir(), false)
+	for range 150 { // with ties, and clocks that go back
+		_, err := l.Append(fmt.Sprint("s", random.IntN(40)), store.Event{Time: time.Unix(1e9+random.Int64N(30), 0)})
+		l.Ok(err)
+	}
+	all := l.Collect("", chain.Query{NewestFirst: true})
+	for _, n := range []int{1, 2, 7, 20, 39} {
+		if got := l.Collect("", chain.Query{Last: n, NewestFirst: true}); !slices.EqualFunc(got, all[:n], func(a, b *objects.Record) bool { return a.ID == b.ID }) {
+			t.Errorf("the last %d differ", n)
+		}
+	}
+	// A shard whose end cannot be read might be the newest.
+	oldest := all[len(all)-1].Shard
+	l.Edit(pin.Path(oldest), func(text []byte) []byte {
+		return (&pin.Line{Size: 99, Tip: all[0].ID, Time: all[0].Time, Action: pin.Append}).Encode(text)
+	})
+	var damage error
+	for _, err := range l.Log("", chain.Query{Last: 1}) {
+		damage = cmp.Or(damage, err)
+	}
+	if !errors.Is(damage, fault.ErrDamaged) {
+		t.Errorf("got %v", damage)
 	}
 }

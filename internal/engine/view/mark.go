@@ -106,6 +106,16 @@ func (m *memory) own() (*local.Mark, objects.ID) {
 	return site.Mark(site.Identity()), site.Identity()
 }
 
+// keeper returns where this user keeps the journal's state, or nil: in the mark of some
+// identity, or for a mirror where a transfer has put it.
+func (m *memory) keeper(mirror bool) (*local.Keeper, objects.ID) {
+	if mirror {
+		return local.KeeperOfCopy(m.Dir, false), objects.ID{}
+	}
+	mark, identity := m.own()
+	return mark.Keeper(), identity
+}
+
 // held returns the mark that the repository is held to, or nil. A mirror has only that of its own path.
 func (m *memory) held(mirror bool) *local.Mark {
 	m.mu.Lock()
@@ -163,12 +173,17 @@ func (v *View) Recollect(shards ...string) (r Recollection) {
 		shards = mark.Shards()
 	}
 	r.Tips = map[string][]local.Tip{}
-	for _, shard := range append(slices.Clip(shards), journal.Shard) {
-		if objects.CheckShardName(shard) != nil {
-			continue
+	shards = append(slices.Clip(shards), journal.Shard)
+	tips := make([][]local.Tip, len(shards))
+	_ = eachShard(v, len(shards), func(i int) error { // the work cannot fail
+		if objects.CheckShardName(shards[i]) == nil {
+			tips[i] = mark.Tips(shards[i])
 		}
-		if tips := mark.Tips(shard); len(tips) > 0 {
-			r.Tips[shard] = tips
+		return nil
+	})
+	for i, shard := range shards {
+		if len(tips[i]) > 0 {
+			r.Tips[shard] = tips[i]
 		}
 	}
 	return r
@@ -257,14 +272,27 @@ func (v *View) CheckMarkedShard(ctx context.Context, state *journal.State, shard
 	return c, exists || c.Lost.Size > 0, err
 }
 
-// CheckMark holds the repository to this user's mark, and verifies no shard. It
+// CheckMark holds the journal and some shards, or all, to this user's mark, and verifies no shard. It
 // returns the findings that [store.Store.Verify] would have about the mark.
-func (v *View) CheckMark() (findings []verdict.Finding, err error) {
-	recalled := v.Recollect()
+func (v *View) CheckMark(shards ...string) (findings []verdict.Finding, err error) {
+	return v.Recollect(shards...).Check(v, nil)
+}
+
+// Check is [View.CheckMark] for a caller that has just seen the end of some shards. One
+// that ends soundly with its only tip is not read again.
+func (recalled Recollection) Check(v *View, seen []ShardInfo) (findings []verdict.Finding, err error) {
 	if recalled.Swap != nil {
 		return []verdict.Finding{*recalled.Swap}, nil
 	}
+	settled := map[string]bool{}
+	for _, info := range seen {
+		tips := recalled.Tips[info.Name]
+		settled[info.Name] = len(tips) == 1 && tips[0].Size == info.Entries && tips[0].ID == info.Tip && info.Problem == "" && info.PinStatus == verdict.PinnedOK
+	}
 	for _, shard := range slices.Sorted(maps.Keys(recalled.Tips)) {
+		if settled[shard] {
+			continue
+		}
 		f, err := v.checkTips(shard, recalled.Tips[shard], false)
 		if f != nil || err != nil {
 			f, err = v.checkTips(shard, recalled.Tips[shard], true)
@@ -296,7 +324,7 @@ func (v *View) checkTips(shard string, tips []local.Tip, excusing bool) (*verdic
 	}
 	var cuts []journal.Cut
 	if excusing { // after the shard, so that no truncation can come between
-		if r, err = v.FullJournal(); err != nil {
+		if r, err = v.RecentJournal(); err != nil {
 			return nil, err
 		}
 		cuts = r.History(shard).Cuts

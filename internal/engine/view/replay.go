@@ -35,6 +35,8 @@ type journalCache struct {
 	mu sync.Mutex
 	// quick may rest on the snapshot file. full rests on nothing but the journal.
 	quick, full *Replayed
+	// recent is whichever of them RecentJournal gave last.
+	recent *Replayed
 }
 
 // JournalStamps change whenever the journal does. The pack is needed too, since a
@@ -52,15 +54,31 @@ func (r *Replayed) Current(stamps [2]disk.Stamp) bool {
 }
 
 // QuickJournal returns the journal's state in a time that does not grow with
-// the journal. It keeps no history and must not decide a verdict.
+// the journal. It must not decide a verdict, nor be asked for a history.
 func (v *View) QuickJournal() (*Replayed, error) { return v.resumeJournal(true) }
 
 // provenJournal is QuickJournal for a reader, who must know which keys count. It
 // takes up only what this user has worked out, and else replays from the start.
 func (v *View) provenJournal() (*Replayed, error) { return v.resumeJournal(false) }
 
-// keptLag is how many records a handle replays before it renews this user's copy.
+// RecentJournal is provenJournal with each shard's history, which may be abridged.
+func (v *View) RecentJournal() (*Replayed, error) {
+	r, err := v.provenJournal()
+	if err == nil && r.Forgetful {
+		r, err = v.FullJournal()
+	}
+	v.journal.mu.Lock()
+	defer v.journal.mu.Unlock()
+	v.journal.recent = r
+	return r, err
+}
+
+// keptLag is how many records a new handle replays before it renews this user's copy.
 const keptLag = 16
+
+// stride is how many records may pass between two snapshots. It grows with a snapshot's
+// size, so that each record's share of the writing stays the same.
+func stride(state *journal.State) uint64 { return 1 + uint64(state.Count)/32 }
 
 func (v *View) resumeJournal(mayBeUnproven bool) (*Replayed, error) {
 	stamps, err := JournalStamps(v.Files)
@@ -70,11 +88,13 @@ func (v *View) resumeJournal(mayBeUnproven bool) (*Replayed, error) {
 	cache := &v.journal
 	cache.mu.Lock()
 	defer cache.mu.Unlock()
-	base := cache.quick
+	base, lag := cache.quick, uint64(keptLag)
 	if base == nil || base.Err() != nil || base.unproven && !mayBeUnproven {
 		base = v.storedJournal(mayBeUnproven)
 	} else if base.Current(stamps) {
 		return base, nil
+	} else {
+		lag += stride(base.State)
 	}
 	var r *Replayed
 	if base != nil {
@@ -88,8 +108,8 @@ func (v *View) resumeJournal(mayBeUnproven bool) (*Replayed, error) {
 			return nil, err
 		}
 	}
-	if r.kept == 0 || r.At.Size >= r.kept+keptLag {
-		v.keepJournal(r)
+	if r.kept == 0 || r.At.Size >= r.kept+lag {
+		v.keepJournal(r, nil)
 	}
 	r.stamps, cache.quick = stamps, r
 	return r, nil
@@ -97,8 +117,8 @@ func (v *View) resumeJournal(mayBeUnproven bool) (*Replayed, error) {
 
 // storedJournal returns a state from which a replay can go on, or nil.
 func (v *View) storedJournal(mayBeUnproven bool) *Replayed {
-	if mark, _ := v.Memory.own(); mark != nil {
-		if state := journal.ParseSnapshot(mark.Journal()); state != nil {
+	if keeper, _ := v.Memory.keeper(v.IsMirror()); keeper != nil {
+		if state := journal.ParseSnapshot(keeper.Journal()); state != nil {
 			return &Replayed{State: state, kept: state.At.Size}
 		}
 	}
@@ -111,16 +131,21 @@ func (v *View) storedJournal(mayBeUnproven bool) *Replayed {
 	return nil
 }
 
-// keepJournal copies a proven state to this user's mark, if there is one. A failure
-// costs only time. The caller holds the cache's lock.
-func (v *View) keepJournal(r *Replayed) {
+// keepJournal copies a proven state, whose snapshot may be at hand, to this user's folder.
+// A failure costs only time. The caller holds the cache's lock.
+func (v *View) keepJournal(r *Replayed, snapshot []byte) {
 	if r.unproven || r.kept == r.At.Size || r.Err() != nil {
 		return
 	}
-	if mark, identity := v.Memory.own(); mark != nil && identity == r.Identity.ID {
-		if snapshot, err := r.Snapshot(); err == nil && mark.KeepJournal(snapshot) == nil {
-			r.kept = r.At.Size
-		}
+	keeper, identity := v.Memory.keeper(v.IsMirror())
+	if keeper == nil || !v.IsMirror() && identity != r.Identity.ID {
+		return
+	}
+	if snapshot == nil {
+		snapshot, _ = r.Snapshot()
+	}
+	if snapshot != nil && keeper.KeepJournal(snapshot) == nil {
+		r.kept = r.At.Size
 	}
 }
 
@@ -200,19 +225,21 @@ func (v *View) Identity() (journal.Identity, error) {
 	return r.Identity, nil
 }
 
-// SaveSnapshot spares later processes a replay. A snapshot is checksummed and
-// can be lost, so it is not synced and a failure costs only time.
-func (v *View) SaveSnapshot() {
+// SaveSnapshot spares later processes a replay, if one is due since the journal had some
+// size. A snapshot is checksummed and can be lost, so it is not synced and a failure costs only time.
+func (v *View) SaveSnapshot(since uint64) {
 	r, err := v.QuickJournal()
-	if err != nil || r.Err() != nil {
+	if err != nil || r.Err() != nil || since > 0 && since/stride(r.State) == r.At.Size/stride(r.State) {
 		return
 	}
-	if snapshot, err := r.Snapshot(); err == nil {
-		_ = disk.WriteCache(v.Files.FS, chain.SnapshotFile, snapshot)
+	snapshot, err := r.Snapshot()
+	if err != nil {
+		return
 	}
+	_ = disk.WriteCache(v.Files.FS, chain.SnapshotFile, snapshot)
 	v.journal.mu.Lock()
 	defer v.journal.mu.Unlock()
-	v.keepJournal(r)
+	v.keepJournal(r, snapshot)
 }
 
 // MaxLooks bounds how often a failed check is repeated because the journal moved under it.
@@ -271,7 +298,7 @@ func (v *View) RebuildSnapshot() error {
 	v.journal.mu.Lock()
 	v.journal.quick = r
 	v.journal.mu.Unlock()
-	v.SaveSnapshot()
+	v.SaveSnapshot(0)
 	return nil
 }
 

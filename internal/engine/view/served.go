@@ -73,7 +73,7 @@ func (f *served) blanked(name string) ([]byte, error) {
 	if err != nil || known.Shard(shard).ErasedBelow <= p.First {
 		return nil, err
 	}
-	if known, err = f.s.FullJournal(); err != nil || !seqs.Overlaps(known.History(shard).Erased, seqs.Span{From: p.First, To: p.End}) {
+	if known, err = f.s.RecentJournal(); err != nil || !seqs.Overlaps(known.History(shard).Erased, seqs.Span{From: p.First, To: p.End}) {
 		return nil, err
 	}
 	stamp, err := disk.StampOf(f.s.Files.FS, name)

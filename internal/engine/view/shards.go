@@ -29,6 +29,8 @@ type Scope struct {
 	erasedBelow uint64
 	// grounds is set for a reader. The engine's own reads follow a check, or repair.
 	grounds *grounds
+	// last is the time of the last entry, if that was asked for and could be told.
+	last time.Time
 }
 
 // NoSuchShard is the error for a shard that nothing speaks of.
@@ -48,6 +50,10 @@ func refuseLeftOut(files *chain.Files, known journal.ShardState) error {
 // is still there, and the whole commits after that, which may have been
 // acknowledged before a power cut.
 func (v *View) ScopeOf(state *journal.State, shard string) (Scope, error) {
+	return scopeOf(v, state, shard, false)
+}
+
+func scopeOf(v *View, state *journal.State, shard string, timed bool) (Scope, error) {
 	if err := objects.CheckShardName(shard); err != nil {
 		return Scope{}, err
 	}
@@ -71,13 +77,17 @@ func (v *View) ScopeOf(state *journal.State, shard string) (Scope, error) {
 	} else if part > 0 {
 		sc.To = part
 	}
+	var end chain.Piece
 	for pc := range v.Files.Walk(shard, seqs.Span{From: max(sc.To, 1) - 1, To: seqs.Unbounded}, sc.To) {
 		if pc.Err != nil {
 			return Scope{}, pc.Err
 		}
 		if pc.Block != nil && (pc.Block.First <= sc.To || !pc.Open) {
-			sc.To = max(sc.To, pc.Block.End())
+			sc.To, end = max(sc.To, pc.Block.End()), pc
 		}
+	}
+	if timed {
+		sc.last = lastTime(v.Files, sc, end)
 	}
 	// On a filesystem that folds case, another shard's files would answer to this name.
 	if sc.To == 0 && known.Truncations == 0 || state.CheckName(shard) != nil && known.First.IsZero() {
@@ -96,19 +106,28 @@ func Names(files *chain.Files, state *journal.State) ([]string, error) {
 }
 
 // AllScopes returns the scope of every shard that wanted accepts.
-func (v *View) AllScopes(state *journal.State, wanted func(shard string) bool) (scopes []Scope, err error) {
+func (v *View) AllScopes(state *journal.State, wanted func(shard string) bool) ([]Scope, error) {
+	return allScopes(v, state, wanted, 0)
+}
+
+// allScopes also notes when each shard ends, if there are more than last of them and that is not 0.
+func allScopes(v *View, state *journal.State, wanted func(shard string) bool, last int) ([]Scope, error) {
 	names, err := Names(v.Files, state)
 	if err != nil {
 		return nil, err
 	}
-	for _, name := range slices.DeleteFunc(names, func(name string) bool { return !wanted(name) }) {
-		if sc, err := v.ScopeOf(state, name); err == nil {
-			scopes = append(scopes, sc)
-		} else if !errors.Is(err, fault.ErrNotFound) {
-			return nil, err
+	names = slices.DeleteFunc(names, func(name string) bool { return !wanted(name) })
+	scopes := make([]Scope, len(names))
+	err = eachShard(v, len(names), func(i int) (err error) {
+		if scopes[i], err = scopeOf(v, state, names[i], 0 < last && last < len(names)); errors.Is(err, fault.ErrNotFound) {
+			return nil
 		}
+		return err
+	})
+	if err != nil {
+		return nil, err
 	}
-	return scopes, nil
+	return slices.DeleteFunc(scopes, func(sc Scope) bool { return sc.Shard == "" }), nil
 }
 
 // scopes returns what a query reads of one shard, or of all ordinary ones. A
@@ -122,7 +141,11 @@ func (v *View) scopes(shard string, q *chain.Query) (scopes []Scope, err error) 
 		return nil, err
 	}
 	if shard == "" {
-		scopes, err = v.AllScopes(r.State, func(name string) bool { return !objects.Reserved(name) })
+		last := q.Last
+		if q.Filters() || q.From+q.To > 0 {
+			last = 0
+		}
+		scopes, err = allScopes(v, r.State, func(name string) bool { return !objects.Reserved(name) }, last)
 	} else {
 		scopes = make([]Scope, 1)
 		scopes[0], err = v.ScopeOf(r.State, shard)
@@ -163,39 +186,56 @@ type ShardInfo struct {
 
 // Shards describes every shard but the journal, by name.
 func (v *View) Shards() ([]ShardInfo, error) {
+	g, err := GlanceAt(v, Sought{})
+	return g.Shards, err
+}
+
+// GlanceAt is [View.Shards] that also looks for some entries.
+func GlanceAt(v *View, sought Sought) (Glance, error) {
 	for looks := 1; ; looks++ {
-		if infos, err := v.describeShards(); !errors.Is(err, ErrOvertaken) || looks == MaxLooks {
-			return infos, err
+		if g, err := v.describeShards(sought); !errors.Is(err, ErrOvertaken) || looks == MaxLooks {
+			return g, err
 		}
 	}
 }
 
-func (v *View) describeShards() ([]ShardInfo, error) {
+func (v *View) describeShards(sought Sought) (Glance, error) {
 	r, err := v.provenJournal()
 	if err != nil {
-		return nil, err
+		return Glance{}, err
 	}
-	scopes, err := v.AllScopes(r.State, func(string) bool { return true })
+	names, err := Names(v.Files, r.State)
 	if err != nil {
-		return nil, err
+		return Glance{}, err
 	}
-	infos := make([]ShardInfo, len(scopes))
-	for i, sc := range scopes {
-		if infos[i], err = v.describeShard(v.checking(r, sc), r.Shard(sc.Shard)); err != nil {
-			return nil, err
+	infos, found := make([]ShardInfo, len(names)), make([][]*objects.Record, len(names))
+	err = eachShard(v, len(names), func(i int) error {
+		known := r.Shard(names[i])
+		sc, err := v.ScopeOf(r.State, names[i])
+		if errors.Is(err, fault.ErrNotFound) {
+			if known.Pruned {
+				infos[i] = prunedInfo(known)
+			}
+			return nil
+		} else if err != nil {
+			return err
 		}
+		infos[i], found[i], err = v.describeShard(v.checking(r, sc), known, sought)
 		if damage := r.Err(); damage != nil {
 			infos[i].Problem = damage.Error()
 		}
+		return err
+	})
+	if err != nil {
+		return Glance{}, err
 	}
-	for _, name := range r.Shards() {
-		listed := func(info ShardInfo) bool { return info.Name == name }
-		if known := r.Shard(name); known.Pruned && !v.Files.LeavesOut(name) && !slices.ContainsFunc(infos, listed) {
-			infos = append(infos, prunedInfo(known))
+	g := Glance{Shards: slices.DeleteFunc(infos, func(info ShardInfo) bool { return info.Name == "" }), Found: map[string][]*objects.Record{}}
+	for i, records := range found {
+		if len(records) > 0 {
+			g.Found[names[i]] = records
 		}
 	}
-	slices.SortFunc(infos, func(a, b ShardInfo) int { return cmp.Compare(a.Name, b.Name) })
-	return infos, nil
+	return g, nil
 }
 
 func prunedInfo(known journal.ShardState) ShardInfo {
@@ -203,12 +243,12 @@ func prunedInfo(known journal.ShardState) ShardInfo {
 		Truncations: known.Truncations, Pending: known.Pending.Type, Lifecycle: string(known.Phase), Pruned: true}
 }
 
-func (v *View) describeShard(sc Scope, known journal.ShardState) (ShardInfo, error) {
+func (v *View) describeShard(sc Scope, known journal.ShardState, sought Sought) (ShardInfo, []*objects.Record, error) {
 	info := ShardInfo{Name: sc.Shard, Entries: sc.To, Tip: sc.Pin.Tip, PinStatus: verdict.PinnedOK,
 		Truncations: known.Truncations, Pending: known.Pending.Type, Lifecycle: string(known.Phase)}
 	l, err := v.Files.ListPacks(sc.Shard)
 	if err != nil {
-		return info, err
+		return info, nil, err
 	}
 	if info.Bytes = l.Bytes; sc.unpinned {
 		info.PinStatus = verdict.NoPin
@@ -216,13 +256,22 @@ func (v *View) describeShard(sc Scope, known journal.ShardState) (ShardInfo, err
 		info.PinStatus = verdict.AheadOfPin
 	}
 	if sc.To == 0 {
-		return info, nil
+		return info, nil, nil
 	}
-	first, firstErr := v.RecordAt(sc, 0)
+	if objects.Reserved(sc.Shard) {
+		sought = Sought{}
+	}
+	var firstErr, lastErr error
+	first, last, found, doubt := readEnds(v, sc, sought)
+	if doubt != nil && !errors.Is(doubt, fault.ErrDamaged) {
+		return info, nil, doubt
+	} else if doubt != nil || first == nil || last == nil { // each end by itself says what is wrong with it, if anything
+		first, firstErr = v.RecordAt(sc, 0)
+		last, lastErr = v.RecordAt(sc, sc.To-1)
+	}
 	if first != nil {
 		info.First = first.Time
 	}
-	last, lastErr := v.RecordAt(sc, sc.To-1)
 	if last != nil {
 		info.Tip, info.Last = last.ID, last.Time
 	} else if !sc.unpinned {
@@ -232,10 +281,10 @@ func (v *View) describeShard(sc Scope, known journal.ShardState) (ShardInfo, err
 		if errors.Is(err, fault.ErrDamaged) {
 			info.Problem = err.Error()
 		} else if err != nil {
-			return info, err
+			return info, nil, err
 		}
 	}
-	return info, nil
+	return info, found, nil
 }
 
 // Reflog yields a shard's pin, newest line first.

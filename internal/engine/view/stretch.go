@@ -49,7 +49,7 @@ func (v *View) Stretches(shard string) ([]*Stretch, error) {
 	}
 	var erased []verdict.Range
 	if max(sc.erasedBelow, v.ErasersMark(shard).ErasedBelow(shard)) > 0 {
-		full, err := v.FullJournal()
+		full, err := v.RecentJournal()
 		if err == nil {
 			erased, err = v.Withheld(full.State, shard)
 		}

@@ -3,6 +3,7 @@ package journal
 import (
 	"cmp"
 	"slices"
+	"strings"
 
 	"github.com/dsmlog/dsm/internal/format/seqs"
 	"github.com/dsmlog/dsm/objects"
@@ -10,26 +11,50 @@ import (
 )
 
 // History is all that the journal has said of a shard, which a verifier holds
-// the shard to.
+// the shard to. That of a clone or a snapshot may be abridged: it then lacks the
+// claims that a later head has settled, and the tombstone's blobs.
 type History struct {
 	// Claims are in order of size.
-	Claims     []Claim
-	Cuts       []Cut
-	Recoveries []Recovery
+	Claims     []Claim    `json:",omitempty"`
+	Cuts       []Cut      `json:",omitempty"`
+	Recoveries []Recovery `json:",omitempty"`
 	// Erased is in order, and its ranges do not touch.
-	Erased []verdict.Range
+	Erased []verdict.Range `json:",omitempty"`
 	// Tombstone is nil until the shard is sealed.
-	Tombstone *Tombstone
-	Archives  []string
+	Tombstone *Tombstone `json:",omitempty"`
+	Archives  []string   `json:",omitempty"`
+	// Heads counts the heads ever recorded. The last is the record HeadAt, of HeadSize entries.
+	Heads, HeadAt, HeadSize uint64 `json:",omitzero"`
+}
+
+// abridged returns a copy that does not grow with the checkpoints. Whoever signed the
+// last head held the shard to the claims under it, and the head's tip fixes those entries.
+func (h *History) abridged() *History {
+	if h == nil {
+		return nil
+	}
+	short := *h
+	short.Claims, short.Cuts, short.Erased = nil, slices.Clone(h.Cuts), slices.Clone(h.Erased)
+	short.Recoveries, short.Archives = slices.Clip(h.Recoveries), slices.Clip(h.Archives)
+	for _, c := range h.Claims {
+		if c.Record >= h.HeadAt || c.Size > h.HeadSize || c.Vouches || c.Type == new(Seal).Type() {
+			short.Claims = append(short.Claims, c)
+		}
+	}
+	if h.Tombstone != nil {
+		short.Tombstone = new(*h.Tombstone)
+		short.Tombstone.Blobs = nil
+	}
+	return &short
 }
 
 // Claim is a record's word that a shard has a certain prefix.
 type Claim struct {
 	Mark
 	// Root is the prefix's Merkle root, if the record gives one.
-	Root objects.ID
+	Root objects.ID `json:",omitzero"`
 	// Vouches means that the claim stands in for the prefix's last signature.
-	Vouches bool
+	Vouches bool `json:",omitzero"`
 	// Record and Type name the journal entry.
 	Record uint64
 	Type   string
@@ -41,14 +66,19 @@ type Cut struct {
 	Left Mark
 	// Erased is what History.Erased said of the entries that were cut.
 	Erased []verdict.Range
+	// Record is the journal entry.
+	Record uint64
 }
 
-// History returns a shard's history. The state must come from [NewState].
+// History returns a shard's history. A verdict needs that of a state from [NewState].
 func (s *State) History(shard string) *History {
-	if s.history == nil {
+	if s.Forgetful {
 		panic("journal: this state keeps no history")
 	}
-	return cmp.Or(s.history[shard], new(History))
+	if s.folded(shard).Name != shard {
+		return new(History)
+	}
+	return cmp.Or(s.shards.history(strings.ToLower(shard)), new(History))
 }
 
 // IsErased reports whether an admin has ordered an entry's body destroyed.

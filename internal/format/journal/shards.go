@@ -87,7 +87,7 @@ func (r *Truncation) apply(s *State, entry *objects.Record, signer Key) error {
 		erased := history.cutTo(r.New.Size)
 		claim(shard, history, Claim{Mark: r.New, Vouches: true, Record: entry.Seq, Type: entry.Type})
 		history.Cuts = append(history.Cuts, Cut{
-			verdict.Cut{OldSize: r.Old.Size, NewSize: r.New.Size, Reason: r.Reason, Time: entry.Time, Pending: r.Shard != Shard}, r.New, erased,
+			verdict.Cut{OldSize: r.Old.Size, NewSize: r.New.Size, Reason: r.Reason, Time: entry.Time, Pending: r.Shard != Shard}, r.New, erased, entry.Seq,
 		})
 		return nil
 	})
@@ -196,6 +196,7 @@ func (r *Head) apply(s *State, entry *objects.Record, signer Key) error {
 			return fault.Damaged("a head must have a root, and cannot be lower than the last")
 		}
 		shard.Anchored = r.Size
+		history.Heads, history.HeadAt, history.HeadSize = history.Heads+1, entry.Seq, r.Size
 		claim(shard, history, Claim{Mark: r.Mark, Root: r.Root, Record: entry.Seq, Type: entry.Type})
 		return nil
 	})

@@ -1,7 +1,7 @@
 package journal
 
 import (
-	"encoding/json"
+	"cmp"
 	"maps"
 	"slices"
 	"strings"
@@ -10,6 +10,7 @@ import (
 	strictjson "github.com/go-json-experiment/json"
 
 	"github.com/dsmlog/dsm/internal/base/fault"
+	"github.com/dsmlog/dsm/internal/format/merkle"
 	"github.com/dsmlog/dsm/keys"
 	"github.com/dsmlog/dsm/objects"
 )
@@ -24,10 +25,14 @@ type State struct {
 	// Holds and Retention are those in force, oldest first.
 	Holds     []Held      `json:"holds,omitempty"`
 	Retention []Retention `json:"retention,omitempty"`
-	// shards is keyed by lower-case name, since names must differ by more than case.
-	shards map[string]slot
-	// history is nil unless the state is replayed from the start.
-	history map[string]*History
+	// Count is how many shards any record mentions.
+	Count int `json:"count"`
+	// Forgetful says that a snapshot left out a long history, so that none may be asked for.
+	Forgetful bool `json:"forgetful,omitzero"`
+
+	shards table
+	tree   merkle.Tiled
+	owner  *owner
 }
 
 // Identity is what the journal's first entry fixes for ever.
@@ -70,25 +75,20 @@ type Intent struct {
 	Type string `json:"type"`
 }
 
-// slot holds a shard's state, or the text of it when read from a snapshot. Most
-// processes touch one shard, so the others are never decoded.
-type slot struct {
-	state   *ShardState
-	encoded []byte
-}
+// NewState returns the state before the first record. Only it keeps each whole [History].
+func NewState() *State { return &State{owner: new(owner)} }
 
-// NewState returns the state before the first record. It keeps a [History].
-func NewState() *State {
-	return &State{shards: map[string]slot{}, history: map[string]*History{}}
-}
-
-// Clone returns a state to which records can be applied. It keeps no history.
+// Clone returns a state to which records can be applied, in a time that does not
+// grow with the shards. Its histories may be abridged.
 func (s *State) Clone() *State {
-	return &State{
-		At: s.At, Identity: s.Identity, Keys: slices.Clone(s.Keys),
-		Holds: slices.Clone(s.Holds), Retention: slices.Clone(s.Retention), shards: maps.Clone(s.shards),
-	}
+	clone := *s
+	clone.Keys, clone.Holds, clone.Retention = slices.Clone(s.Keys), slices.Clone(s.Holds), slices.Clone(s.Retention)
+	clone.tree, clone.owner = s.tree.Clone(), new(owner)
+	return &clone
 }
+
+// Tree returns the Merkle tree of the records, if all of them were applied.
+func (s *State) Tree() merkle.Tiled { return s.tree.Clone() }
 
 // Shard returns what is known of a shard, which may be nothing but its name.
 func (s *State) Shard(name string) ShardState {
@@ -98,23 +98,19 @@ func (s *State) Shard(name string) ShardState {
 	return ShardState{Name: name}
 }
 
-func (s *State) folded(name string) (shard ShardState) {
-	found := s.shards[strings.ToLower(name)]
-	if found.state != nil {
-		return *found.state
-	}
-	if found.encoded == nil || json.Unmarshal(found.encoded, &shard) != nil {
-		return ShardState{}
-	}
-	return shard
-}
+func (s *State) folded(name string) ShardState { return s.shards.state(strings.ToLower(name)) }
 
 // Shards returns the names of the shards that any record mentions, sorted.
-func (s *State) Shards() (names []string) {
-	for folded := range s.shards {
-		if name := s.folded(folded).Name; name != Shard && objects.CheckShardName(name) == nil {
-			names = append(names, name)
-		}
+func (s *State) Shards() []string {
+	return slices.DeleteFunc(s.names(), func(name string) bool { return name == Shard || objects.CheckShardName(name) != nil })
+}
+
+func (s *State) names() (names []string) {
+	for l := range s.shards.unchanged() {
+		names = append(names, l.name)
+	}
+	for _, n := range s.shards.changed.appendTo(nil) {
+		names = append(names, n.state.Name)
 	}
 	slices.Sort(names)
 	return names
@@ -141,18 +137,20 @@ func (s *State) update(name string, change func(*ShardState, *History) error) er
 	if err := s.CheckName(name); err != nil {
 		return fault.Damaged("%s", err.Error())
 	}
-	shard := s.Shard(name)
+	folded, shard, isNew := strings.ToLower(name), s.Shard(name), s.folded(name).Name == ""
 	shard.Cutoffs = maps.Clone(shard.Cutoffs)
-	history := s.history[name]
-	if history == nil {
+	history := s.shards.history(folded)
+	if n := s.shards.find(folded); n == nil || n.owner != s.owner {
+		history = history.abridged()
+	}
+	if history = cmp.Or(history, new(History)); s.Forgetful {
 		history = new(History)
 	}
 	if err := change(&shard, history); err != nil {
 		return err
 	}
-	s.shards[strings.ToLower(name)] = slot{state: &shard}
-	if s.history != nil {
-		s.history[name] = history
+	if s.shards.put(node{folded: folded, state: shard, history: history, owner: s.owner}); isNew {
+		s.Count++
 	}
 	return nil
 }
@@ -162,6 +160,7 @@ func (s *State) update(name string, change func(*ShardState, *History) error) er
 // what it means, and otherwise ErrDamaged.
 func (s *State) Apply(entry *objects.Record) error {
 	s.At = Mark{entry.Seq + 1, entry.ID}
+	s.tree.Add(entry.ID)
 	record, err := Decode(entry)
 	if err != nil {
 		return err

@@ -2,6 +2,7 @@ package merkle
 
 import (
 	"fmt"
+	"sync"
 
 	"golang.org/x/mod/sumdb/tlog"
 
@@ -22,6 +23,7 @@ type Index struct {
 	rest   []objects.ID
 	fetch  func(from, to uint64) ([]objects.ID, error)
 	// fetched is the last tile that fetch gave, and fetchedAt its number.
+	mu        sync.Mutex
 	fetched   []objects.ID
 	fetchedAt uint64
 }
@@ -97,6 +99,8 @@ func (x *Index) tile(n uint64) (ids []objects.ID, err error) {
 	if n == uint64(len(x.levels[0])) {
 		return x.rest, nil
 	}
+	x.mu.Lock()
+	defer x.mu.Unlock()
 	if x.fetched == nil || x.fetchedAt != n {
 		if ids, err = x.fetch(n<<x.height, (n+1)<<x.height); err != nil {
 			return nil, err
@@ -107,6 +111,15 @@ func (x *Index) tile(n uint64) (ids []objects.ID, err error) {
 		x.fetched, x.fetchedAt = ids, n
 	}
 	return x.fetched, nil
+}
+
+// Holds reports whether the entry at seq is id.
+func (x *Index) Holds(seq uint64, id objects.ID) (bool, error) {
+	if seq >= x.Size() {
+		return false, nil
+	}
+	leaf, err := x.ReadHashes([]int64{tlog.StoredHashIndex(0, int64(seq))})
+	return err == nil && Hash(leaf[0]) == Leaf(id), err
 }
 
 // Root returns the root over the first size entries.

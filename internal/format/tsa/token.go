@@ -62,6 +62,11 @@ func (t *Token) open(data []byte) (err error) {
 	return err
 }
 
+// SameSigner reports whether two tokens carry the same certificates and name the same authority.
+func (t *Token) SameSigner(other *Token) bool {
+	return t.Authority == other.Authority && slices.EqualFunc(t.signed.Certificates, other.signed.Certificates, (*x509.Certificate).Equal)
+}
+
 // nameOf returns such as "Example TSA 2026, Example Inc.", for a person to read.
 func nameOf(subject pkix.Name) string {
 	names := slices.DeleteFunc(append([]string{subject.CommonName}, subject.Organization...), func(name string) bool { return name == "" })

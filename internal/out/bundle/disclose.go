@@ -152,19 +152,17 @@ func (d *disclosure) Copy(ctx context.Context, write chain.FileWriter) (map[stri
 	return ends, d.s.Files().WriteBlobs(d.blobs, write)
 }
 
-// copyAnchors writes the checkpoints of the journal's first entries, with their evidence.
+// copyAnchors writes the newest checkpoint of the journal's first entries with each kind of evidence.
 func (d *disclosure) copyAnchors(size uint64, write chain.FileWriter) error {
-	for a, err := range d.s.Reader().Anchors() {
-		if err != nil {
-			return err
-		}
-		for i := 0; a.Holds && a.Checkpoint.Size <= size && i < len(a.Files); i++ {
-			if err := write.Bytes(a.Files[i].Path, a.Files[i].Data); err != nil {
+	anchors, err := d.s.Reader().NewestEvidence(size)
+	for _, a := range anchors {
+		for _, file := range a.Files {
+			if err := write.Bytes(file.Path, file.Data); err != nil {
 				return err
 			}
 		}
 	}
-	return nil
+	return err
 }
 
 // sessionLabel returns the one label that the chosen entries of a session have, in

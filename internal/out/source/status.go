@@ -9,6 +9,7 @@ import (
 	"github.com/dsmlog/dsm/internal/engine/verify"
 	"github.com/dsmlog/dsm/internal/engine/view"
 	"github.com/dsmlog/dsm/internal/format/journal"
+	"github.com/dsmlog/dsm/internal/format/shape"
 	"github.com/dsmlog/dsm/objects"
 	"github.com/dsmlog/dsm/verdict"
 )
@@ -34,11 +35,15 @@ type Status struct {
 
 // StatusOf describes every shard, or reads all of the one named and sums it up.
 func StatusOf(ctx context.Context, r verify.Source, shard string) (*Status, error) {
-	shards, err := r.Shards()
+	status := &Status{Gaps: map[string]record.Losses{}}
+	s := r.Reader()
+	// In a directory, which may have thousands of shards, the look at their ends finds the gaps too.
+	atOnce := shard == "" && s != nil && (s.IsHome() || s.IsMirror())
+	shards, err := status.look(r, atOnce)
 	if err != nil {
 		return nil, err
 	}
-	status := &Status{Shards: append([]view.ShardInfo{}, shards...)}
+	status.Shards = append([]view.ShardInfo{}, shards...)
 	if shard != "" {
 		status.Shards = slices.DeleteFunc(status.Shards, func(s view.ShardInfo) bool { return s.Name != shard })
 		summary, err := trail.Summarize(ctx, r, shard, status.doubts.Marked)
@@ -47,16 +52,18 @@ func StatusOf(ctx context.Context, r verify.Source, shard string) (*Status, erro
 		}
 		status.Summary = &summary
 	}
-	if s := r.Reader(); s != nil {
+	if s != nil && !atOnce {
 		if err := status.findGaps(s, shard != ""); err != nil {
 			return nil, err
 		}
+	}
+	if s != nil {
 		identity, err := s.Identity()
 		if err != nil {
 			return nil, err
 		}
 		status.Dir, status.Origin, status.Signed = s.Dir(), identity.Origin, identity.Signed
-		j, err := s.FullJournal()
+		j, err := s.RecentJournal()
 		if err != nil {
 			return nil, err
 		}
@@ -67,7 +74,7 @@ func StatusOf(ctx context.Context, r verify.Source, shard string) (*Status, erro
 		if err := s.AddExtents(status.Shards); err != nil {
 			return nil, err
 		}
-		if status.Findings, err = s.CheckMark(); err != nil {
+		if status.Findings, err = s.Recollect().Check(s.View, shards); err != nil {
 			return nil, err
 		}
 		conflicts, err := s.Conflicts()
@@ -84,17 +91,34 @@ func (s *Status) Sound() (bool, error) {
 	return len(s.Findings) == 0 && !slices.ContainsFunc(s.Shards, func(s view.ShardInfo) bool { return s.Problem != "" }), s.doubts.Err()
 }
 
+// gapWindow is how many of a shard's last entries are searched for gaps.
+const gapWindow = 4096
+
+func (s *Status) look(r verify.Source, forGaps bool) ([]view.ShardInfo, error) {
+	if !forGaps {
+		return r.Shards()
+	}
+	glance, err := view.GlanceAt(r.Reader().View, view.Sought{Type: shape.TypeGap, Within: gapWindow})
+	for _, shard := range glance.Shards {
+		for _, gap := range glance.Found[shard.Name] {
+			losses := s.Gaps[shard.Name]
+			losses.From = shard.Entries - min(shard.Entries, gapWindow)
+			losses.Add(gap)
+			s.Gaps[shard.Name] = losses
+		}
+	}
+	return glance.Shards, err
+}
+
 // findGaps reads whole shards, or else only the end of each.
 func (s *Status) findGaps(r verify.Source, whole bool) error {
-	const end = 4096
-	s.Gaps = map[string]record.Losses{}
 	for _, shard := range s.Shards {
 		if shard.Pruned || shard.Entries == 0 || objects.Reserved(shard.Name) {
 			continue
 		}
 		var from uint64
-		if !whole && shard.Entries > end {
-			from = shard.Entries - end
+		if !whole {
+			from = shard.Entries - min(shard.Entries, gapWindow)
 		}
 		if losses, err := record.LossesOf(r, shard.Name, from); err != nil {
 			return err

@@ -275,3 +275,20 @@ func (l Rig) Collect(shard string, q chain.Query) []*objects.Record {
 	l.T.Helper()
 	return storetest.Collect(l.T, l.Log(shard, q))
 }
+
+// OpenMarked is OpenRig for a user who takes the repository to be in dir, and so keeps a mark of it.
+func OpenMarked(t testing.TB, fs *crashfs.FS, dir string, isMirror bool) Rig {
+	s := store.Over(&verify.Reader{View: view.New(chain.New(fs, nil, RigOptions.PackLimit, RigOptions.FrameLimit), dir, isMirror)})
+	s.Options.Key = RigOptions.Key
+	return Rig{s, t, fs}
+}
+
+// AddCheckpoints makes each of them after an entry.
+func (l Rig) AddCheckpoints(shard string, n int) {
+	l.T.Helper()
+	for range n {
+		l.AddMany(shard, 1)
+		_, err := anchor.Create(context.Background(), (*repo.Repo)(l.Store))
+		l.Ok(err)
+	}
+}

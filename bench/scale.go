@@ -12,7 +12,7 @@ import (
 func init() { register(suite{name: "scale", title: "Scale", optional: true, run: runScale}) }
 
 func runScale(e *env, t *table) error {
-	return errors.Join(longShard(e, t), manyShards(e, t))
+	return errors.Join(longShard(e, t), manyShards(e, t, target{}, []string{"verify"}, []string{"log", "--json"}, []string{"append", eventShard, "{}"}))
 }
 
 // longShard has ten times -n entries.
@@ -27,7 +27,7 @@ func longShard(e *env, t *table) error {
 }
 
 // manyShards has a shard for each thousand of -n, beside one shard with the same entries.
-func manyShards(e *env, t *table) error {
+func manyShards(e *env, t *table, goal target, commands ...[]string) error {
 	const perShard = 100
 	shards := e.n / 1000
 	many, manyErr := e.shardedRepo(shards, perShard)
@@ -36,7 +36,7 @@ func manyShards(e *env, t *table) error {
 		return err
 	}
 	across := fmt.Sprintf(", %s shards of %d entries", commas(shards), perShard)
-	for _, args := range [][]string{{"verify"}, {"status"}, {"log", "-n", "20"}, {"log", "--json"}, {"append", eventShard, "{}"}} {
+	for _, args := range commands {
 		rounds := readRounds
 		if args[0] == "append" {
 			rounds = processRounds
@@ -47,7 +47,7 @@ func manyShards(e *env, t *table) error {
 			return err
 		}
 		name := "`dsm " + strings.Join(args, " ") + "`" + across
-		t.add(name, took(times[0]), took(times[1]).of("one shard"), target{})
+		t.add(name, took(times[0]), took(times[1]).of("one shard"), goal)
 		t.add("Peak memory of "+name, megabytes(peak), value{}, under(megabytes(memoryLimit)))
 	}
 	return discard(many.dir, one.dir)

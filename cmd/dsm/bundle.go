@@ -46,7 +46,7 @@ func (c *bundleCmd) Run(e *env) error {
 		return err
 	}
 	if len(result.Unpinned) > 0 {
-		e.Notef("note: entries past the pin of %s were left out; after a crash, run dsm reconcile and bundle again", strings.Join(result.Unpinned, ", "))
+		e.Notef("note: entries past the pin of %s were left out, since the pin could not be moved; where the repository can be written, run dsm reconcile and bundle again", strings.Join(result.Unpinned, ", "))
 	}
 	if c.wrote(e, result.Verdict); c.Output != "-" {
 		e.Notef("hint: send the key by another route; the auditor runs: dsm verify %s --key %s", text.Shell(c.Output), result.Key)

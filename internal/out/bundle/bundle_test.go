@@ -278,7 +278,7 @@ func TestAfterAPowerCut(t *testing.T) {
 	}
 	want := must(r.s.Resolve(journal.Shard)).ID
 	result := must(Write(t.Context(), new(bytes.Buffer), r.s, report.Options{}))
-	if v := result.Verdict; !slices.Equal(result.Unpinned, []string{"late"}) || v.Shards[0].Total != 1 || v.Journal.Tip != want {
+	if v := result.Verdict; len(result.Unpinned) > 0 || v.Shards[0].Total != 2 || v.Journal.Tip != want {
 		t.Errorf("got %v, %+v, %+v", result.Unpinned, v.Shards[0], v.Journal)
 	}
 }

@@ -25,7 +25,7 @@ type disclosure struct {
 	Key *keys.Private
 	// Root is the key to give a verifier.
 	Root keys.Public
-	// Unpinned names the shards with entries past their pins, which stay behind.
+	// Unpinned names the shards with entries past their pins that could not be settled, and so stay behind.
 	Unpinned []string
 
 	s      *store.Store
@@ -38,9 +38,13 @@ type disclosure struct {
 
 // disclose verifies the shards that a bundle is to hold. By default those are all,
 // or for a session the ones that have a chosen entry.
-// It makes no writer wait, so beside a writer the copy may not agree
+// It holds no lock meanwhile, so beside a writer the copy may not agree
 // with its journal: the caller verifies it, and tries again.
 func disclose(ctx context.Context, s *store.Store, options verify.Options, chosen chain.Query) (*disclosure, error) {
+	unpinned, err := settle(s, options.Shards)
+	if err != nil {
+		return nil, err
+	}
 	r, err := s.Reader().FullJournal()
 	if err != nil {
 		return nil, err
@@ -100,14 +104,42 @@ func disclose(ctx context.Context, s *store.Store, options verify.Options, chose
 		if err := s.Reader().RefuseLostErasures(d.state, r.ID); err != nil {
 			return nil, err
 		}
-		if d.pruned[r.ID] = r.Pruned; r.PinStatus == verdict.AheadOfPin && slices.Contains(d.Shards, r.ID) {
+		if d.pruned[r.ID] = r.Pruned; slices.Contains(unpinned, r.ID) && slices.Contains(d.Shards, r.ID) {
 			d.Unpinned = append(d.Unpinned, r.ID)
 		}
 	}
 	return d, nil
 }
 
-// choose settles the shards and reads their pins, before they are verified.
+// settle pins what a power cut kept from the pins of the shards, or of all, as their next
+// writers would. It returns those where it could not, as on a medium that is only read.
+func settle(s *store.Store, named []string) (unpinned []string, err error) {
+	known, err := s.Reader().QuickJournal()
+	if err != nil {
+		return nil, err
+	}
+	scopes, err := s.Reader().AllScopes(known.State, func(name string) bool { return len(named) == 0 || slices.Contains(named, name) })
+	for _, sc := range scopes {
+		recoverTail := func() error {
+			state, _, err := s.SettleAsAdmin(sc.Shard, "bundling")
+			if err != nil {
+				return err
+			}
+			tail, err := s.LoadTail(state, sc.Shard)
+			if err == nil {
+				tail.Close()
+			}
+			return err
+		}
+		// If damage is the cause, verification reports it.
+		if sc.To > sc.Pin.Size && s.Locked(store.Shared, sc.Shard, recoverTail) != nil {
+			unpinned = append(unpinned, sc.Shard)
+		}
+	}
+	return unpinned, err
+}
+
+// choose picks the shards and reads their pins, before they are verified.
 func (d *disclosure) choose(named []string) error {
 	known := view.JournaledShards(d.state)
 	d.Shards = slices.DeleteFunc(slices.Clone(known), func(name string) bool { return len(named) > 0 && !slices.Contains(named, name) })

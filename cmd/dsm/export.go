@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"time"
 
 	"github.com/dsmlog/dsm/internal/base/disk"
 	"github.com/dsmlog/dsm/internal/base/fault"
@@ -18,9 +19,12 @@ import (
 )
 
 type exportCmd struct {
-	Shard   string `arg:"" help:"The shard to export."`
-	Format  string `enum:"gef,jsonl,csv" default:"jsonl" placeholder:"FORMAT" help:"gef, jsonl or csv."`
-	Output  string `short:"o" placeholder:"FILE" help:"Write to a file, whole or not at all."`
+	Shard  string `arg:"" help:"The shard to export."`
+	Format string `enum:"gef,jsonl,csv" default:"jsonl" placeholder:"FORMAT" help:"gef, jsonl or csv."`
+	Output string `short:"o" placeholder:"FILE" help:"Write to a file, whole or not at all. With --cursor, append to it."`
+	periodFlags
+	After   string `nonempty:"" placeholder:"REV" help:"Only the entries after this one. With --cursor, where a new cursor starts."`
+	Cursor  string `nonempty:"" placeholder:"FILE" help:"Only what came after the last export with this file, which is made if need be."`
 	Dialect string `enum:",spec,0.8" default:"" placeholder:"NAME" help:"GEF: spec (the default) for GuardClaw 0.6 and 0.7, or 0.8 for its 0.8 packages."`
 	KeyFile string `placeholder:"FILE" help:"GEF: sign with this PEM key, such as GuardClaw's, and not the repository's."`
 	signerFlag
@@ -28,14 +32,30 @@ type exportCmd struct {
 
 func (c *exportCmd) Help() string {
 	return "As GEF, a shard that is an imported ledger comes back byte for byte, unless --dialect, --key-file or --as " +
-		"asks for a new signature. An erased entry is written with its labels, marked as erased."
+		"asks for a new signature. An erased entry is written with its labels, marked as erased.\n\n" +
+		"With --cursor, a file gets each entry once and in order, across crashes; a pipe gets again what an interrupted run had sent. " +
+		"The exit code is 1 if the shard no longer extends the cursor. See docs/export.md."
 }
 
 func (c *exportCmd) signsAnew() bool { return c.Dialect+c.KeyFile+c.As != "" }
 
-func (c *exportCmd) Run(e *env) error {
-	if c.Format != "gef" && c.signsAnew() {
+func (c *exportCmd) Validate() error {
+	switch {
+	case c.Format != "gef" && c.signsAnew():
 		return fault.Invalid("--dialect, --key-file and --as go with --format gef")
+	case c.Format == "gef" && c.Since+c.Until+c.After+c.Cursor != "":
+		return fault.Invalid("a GEF ledger is one chain from the first entry on, so --since, --until, --after and --cursor go with jsonl and csv")
+	case c.Cursor != "" && c.Since+c.Until != "":
+		return fault.Invalid("--cursor would pass for good over what --since and --until leave out: say where it starts with --after")
+	case c.Cursor == "-":
+		return fault.Invalid("--cursor takes a file")
+	}
+	return nil
+}
+
+func (c *exportCmd) Run(e *env) error {
+	if c.Output == "-" {
+		c.Output = ""
 	}
 	if err := cmp.Or(disk.Spare(c.Output, c.KeyFile), disk.Spare(c.Output, e.trailDir())); err != nil {
 		return err
@@ -44,24 +64,11 @@ func (c *exportCmd) Run(e *env) error {
 	if err != nil {
 		return err
 	}
-	var n verify.Visited
-	format := export.JSONL
-	if c.Format == "csv" {
-		format = export.CSV
+	send := c.whole
+	if c.Cursor != "" {
+		send = c.feed
 	}
-	write := func(w io.Writer) (err error) {
-		if c.Format == "gef" {
-			n, err = c.ledger(e, r, w)
-		} else {
-			n, err = format(e.Context(), r, c.Shard, w)
-		}
-		return err
-	}
-	if c.Output == "" || c.Output == "-" {
-		err = e.Stream(func(w *bufio.Writer) error { return disk.ToStream(w, write) })
-	} else {
-		err = source.WriteOutput(c.Output, write)
-	}
+	n, err := send(e, r)
 	if err == nil && n.Erased > 0 {
 		e.Notef("note: erased entries (%d) have their labels and no content, and are marked as erased", n.Erased)
 	}
@@ -69,6 +76,42 @@ func (c *exportCmd) Run(e *env) error {
 		e.Notef("note: withheld entries (%d) have their labels and no content, and are marked as withheld", n.Withheld)
 	}
 	return err
+}
+
+func (c *exportCmd) whole(e *env, r verify.Source) (n verify.Visited, err error) {
+	options := export.Options{Format: export.Format(c.Format), After: c.After}
+	if options.Since, options.Until, err = c.period(time.Now()); err != nil {
+		return n, err
+	}
+	write := func(w io.Writer) (err error) {
+		if c.Format == "gef" {
+			n, err = c.ledger(e, r, w)
+		} else {
+			n, err = export.Write(e.Context(), r, c.Shard, options, w)
+		}
+		return err
+	}
+	if c.Output == "" {
+		err = e.Stream(func(w *bufio.Writer) error { return disk.ToStream(w, write) })
+	} else {
+		err = source.WriteOutput(c.Output, write)
+	}
+	return n, err
+}
+
+func (c *exportCmd) feed(e *env, r verify.Source) (verify.Visited, error) {
+	to := export.Output{Path: c.Output, Stdout: e.Stdout, Stream: func(rows io.Reader) error {
+		return e.Stream(func(w *bufio.Writer) error { _, err := io.Copy(w, rows); return err })
+	}}
+	fed, err := export.Feed{Shard: c.Shard, Format: export.Format(c.Format), Cursor: c.Cursor, After: c.After, Output: to}.Run(e.Context(), r)
+	switch {
+	case err != nil:
+	case fed.Ended:
+		e.Notef("note: %s is sealed, and all of it is exported; see where new entries go with: dsm status", c.Shard)
+	case fed.Entries == 0 && fed.Unpinned > 0:
+		e.Notef("note: entries past the pin (%d) wait for a later run; if no writer is at work, run: dsm reconcile", fed.Unpinned)
+	}
+	return fed.Visited, err
 }
 
 func (c *exportCmd) ledger(e *env, r verify.Source, w io.Writer) (verify.Visited, error) {

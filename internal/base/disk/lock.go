@@ -154,8 +154,11 @@ func poll(file billy.File, exclusive bool, timeout time.Duration) (held bool, er
 }
 
 // LockBriefly locks a file until it is closed, and waits at most [Brief] for that.
-func LockBriefly(file *os.File) error {
-	for deadline := time.Now().Add(Brief); ; time.Sleep(100 * time.Microsecond) {
+func LockBriefly(file *os.File) error { return LockWithin(file, Brief) }
+
+// LockWithin is [LockBriefly] with another timeout.
+func LockWithin(file *os.File, timeout time.Duration) error {
+	for deadline := time.Now().Add(timeout); ; time.Sleep(100 * time.Microsecond) {
 		if err := lockDescriptor(file.Fd(), true, false); !busy(err) || time.Now().After(deadline) {
 			return err
 		}

@@ -70,6 +70,8 @@ type Check struct {
 
 // Hooks are what a caller wants of a check, besides its verdict.
 type Hooks struct {
+	// From has [Files.CheckWhole] pass over the entries before it.
+	From uint64
 	// Visit sees each readable record. NeedsBody is as in a [Query].
 	Visit     func(*objects.Record) error
 	NeedsBody func(raw []byte) bool

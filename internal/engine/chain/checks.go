@@ -53,7 +53,7 @@ type Holding struct {
 // CheckWhole checks all of a shard. It reports whether anything speaks of such a shard at all.
 func (files *Files) CheckWhole(ctx context.Context, state *journal.State, shard string, held Holding, hooks Hooks) (c *Check, exists bool, err error) {
 	known, history := state.Shard(shard), state.History(shard)
-	c = shardCheck(state, shard, 0, hooks)
+	c = shardCheck(state, shard, hooks.From, hooks)
 	if c.unrecorded, c.showsErased = held.Unrecorded, held.ShowsErased; len(c.unrecorded) > 0 {
 		c.Result.Note(verdict.Finding{Code: "erasure_lost", Seq: new(c.unrecorded[0].First),
 			Message: DescribeLost(shard, c.unrecorded) + "; dsm reconcile repeats it"})
@@ -69,8 +69,10 @@ func (files *Files) CheckWhole(ctx context.Context, state *journal.State, shard 
 	var m Pinned
 	if known.Cutting() {
 		c.want.To, c.Pin = known.Vouched.Size, pin.Line{Size: known.Vouched.Size, Tip: known.Vouched.Tip}
-	} else if m, err = c.readPinned(files, true); err != nil {
+	} else if m, err = c.readPinned(files, hooks.From == 0); err != nil {
 		return nil, false, err
+	} else if hooks.From > 0 && c.Pin.Size <= hooks.From { // it lags after a power cut
+		c.Pin.Size = 0
 	}
 	if err := c.follow(ctx, files); err != nil {
 		return nil, false, err

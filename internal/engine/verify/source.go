@@ -186,22 +186,33 @@ func (n *Visited) Add(r *objects.Record) {
 
 // Each verifies a shard and visits its records in the same pass, so whatever
 // visit wrote must be thrown away if Each fails.
-func Each(ctx context.Context, r Source, shard string, visit func(*objects.Record) error) (Visited, error) {
-	var n Visited
-	report, err := r.Verify(ctx, Options{Shards: []string{shard}, Visit: func(record *objects.Record) error {
-		if record.Shard != shard {
+func Each(ctx context.Context, r Source, shard string, visit func(*objects.Record) error) (n Visited, err error) {
+	_, err = EachFrom(ctx, r, shard, 0, func(record *objects.Record) error {
+		n.Add(record)
+		return visit(record)
+	})
+	return n, err
+}
+
+// EachFrom is [Each] from a seq on, as [Options.From] describes. It returns the verdict on
+// the shard, if one was reached, also where that is why it fails.
+func EachFrom(ctx context.Context, r Source, shard string, from uint64, visit func(*objects.Record) error) (*verdict.Shard, error) {
+	report, err := r.Verify(ctx, Options{Shards: []string{shard}, From: from, Visit: func(record *objects.Record) error {
+		if record.Shard != shard || record.Seq < from {
 			return nil
 		}
-		n.Add(record)
 		return visit(record)
 	}})
 	if err != nil {
-		return n, err
+		return nil, err
 	}
 	if err = Failure(report, shard); errors.Is(err, fault.ErrDamaged) && Readable(report) {
-		return n, nil
+		err = nil
 	}
-	return n, err
+	if i := slices.IndexFunc(report.Shards, func(s *verdict.Shard) bool { return s.ID == shard }); i >= 0 {
+		return report.Shards[i], err
+	}
+	return nil, err
 }
 
 // SessionShards returns the names of [view.SessionShard] and its successors, oldest first.

@@ -22,6 +22,9 @@ import (
 type Options struct {
 	// Shards are the shards to verify, or all if empty. The journal always is.
 	Shards []string
+	// From lets the entries before it go unread, for a caller that knows which ID must be
+	// there. The report then says nothing of them, and is not one to show.
+	From uint64
 	// Keys is the verifier's trust. One of them must be the repository's first
 	// key or a successor of it. With none, the repository is taken at its word.
 	Keys     []keys.Public
@@ -177,7 +180,7 @@ func (v *verification) shard(ctx context.Context, name string) (*chain.Check, er
 	var visited uint64
 	done := v.done
 	for looks := 1; ; looks++ {
-		hooks := chain.Hooks{NeedsBody: v.options.NeedsBody, Gather: true}
+		hooks := chain.Hooks{From: v.options.From, NeedsBody: v.options.NeedsBody, Gather: true}
 		if v.done = done; v.options.Progress != nil {
 			hooks.Progress = func(entries uint64) {
 				v.done += entries

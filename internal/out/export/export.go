@@ -1,7 +1,8 @@
-// Package export writes a verified shard as JSON Lines or CSV.
+// Package export writes a verified shard as JSON Lines or CSV, at once or as a feed.
 package export
 
 import (
+	"bytes"
 	"context"
 	"encoding/csv"
 	"io"
@@ -10,33 +11,85 @@ import (
 	"time"
 	"unicode"
 
+	"github.com/dsmlog/dsm/internal/base/fault"
+	"github.com/dsmlog/dsm/internal/engine/chain"
 	"github.com/dsmlog/dsm/internal/engine/verify"
+	"github.com/dsmlog/dsm/internal/format/journal"
 	"github.com/dsmlog/dsm/objects"
 )
 
-// JSONL writes a line for each entry, as `dsm log --json --reverse` does.
-func JSONL(ctx context.Context, r verify.Source, shard string, w io.Writer) (verify.Visited, error) {
-	var line []byte
-	return verify.Each(ctx, r, shard, func(record *objects.Record) error {
-		line = append(record.AppendJSON(line[:0]), '\n')
-		_, err := w.Write(line)
-		return err
-	})
+// Format is how an entry becomes a row.
+type Format string
+
+// In CSV, content and metadata are JSON. Any other format is the lines of `dsm log --json`.
+const CSV Format = "csv"
+
+func (f Format) header() []byte {
+	if f != CSV {
+		return nil
+	}
+	return []byte("seq,id,timestamp,type,session_id,source,links,content,encoding,metadata,blobs,erased\n")
 }
 
-// CSV writes a header and a row for each entry. Content and metadata are JSON.
-func CSV(ctx context.Context, r verify.Source, shard string, w io.Writer) (verify.Visited, error) {
-	out := csv.NewWriter(w)
-	err := out.Write([]string{"seq", "id", "timestamp", "type", "session_id", "source", "links", "content", "encoding", "metadata", "blobs", "erased"})
-	if err != nil {
-		return verify.Visited{}, err
+// encoder's result is good until it is called again.
+func (f Format) encoder() func(*objects.Record) []byte {
+	if f != CSV {
+		var line []byte
+		return func(r *objects.Record) []byte {
+			line = append(r.AppendJSON(line[:0]), '\n')
+			return line
+		}
 	}
-	n, err := verify.Each(ctx, r, shard, func(record *objects.Record) error { return out.Write(row(record)) })
+	var line bytes.Buffer
+	out := csv.NewWriter(&line)
+	return func(r *objects.Record) []byte {
+		line.Reset()
+		_ = out.Write(row(r)) // to memory
+		out.Flush()
+		return line.Bytes()
+	}
+}
+
+// Options say which entries to write, and how.
+type Options struct {
+	Format       Format
+	Since, Until time.Time
+	// After names an entry. It and those before it are left out, and only it is verified.
+	After string
+}
+
+// Write verifies a shard and writes its entries. The output is void if it fails.
+func Write(ctx context.Context, r verify.Source, shard string, options Options, w io.Writer) (n verify.Visited, _ error) {
+	start, err := markAt(r, shard, options.After)
 	if err != nil {
 		return n, err
+	} else if _, err := w.Write(options.Format.header()); err != nil {
+		return n, err
 	}
-	out.Flush()
-	return n, out.Error()
+	chosen, encode := chain.Query{From: start.Size, Since: options.Since, Until: options.Until}, options.Format.encoder()
+	_, err = verify.EachFrom(ctx, r, shard, max(start.Size, 1)-1, func(record *objects.Record) error {
+		if !chosen.Matches(record) {
+			return nil
+		}
+		n.Add(record)
+		_, err := w.Write(encode(record))
+		return err
+	})
+	return n, err
+}
+
+// markAt returns a shard's entries up to the one that rev names, or none for "".
+func markAt(r verify.Source, shard, rev string) (journal.Mark, error) {
+	if rev == "" {
+		return journal.Mark{}, nil
+	}
+	record, err := r.Resolve(rev)
+	if err != nil {
+		return journal.Mark{}, err
+	} else if record.Shard != shard {
+		return journal.Mark{}, fault.Invalid("%.80q is in the shard %q, and not in %q", rev, record.Shard, shard)
+	}
+	return journal.Mark{Size: record.Seq + 1, Tip: record.ID}, nil
 }
 
 func row(r *objects.Record) []string {

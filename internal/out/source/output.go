@@ -12,10 +12,11 @@ import (
 // WriteOutput gives a file what write produces, whole or not at all. It refuses
 // a file among the evidence: in a repository, or in a Daryl directory's shards.
 func WriteOutput(path string, write func(io.Writer) error) error {
-	return disk.ToFile(path, refuseAmongEvidence, write)
+	return disk.ToFile(path, RefuseAmongEvidence, write)
 }
 
-func refuseAmongEvidence(path string) error {
+// RefuseAmongEvidence is the check that [WriteOutput] makes.
+func RefuseAmongEvidence(path string) error {
 	if err := chain.RefuseInside(path); err != nil {
 		return err
 	}

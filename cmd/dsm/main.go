@@ -139,6 +139,7 @@ type table struct {
 	RevList      revListCmd      `cmd:"" help:"List a shard's IDs, newest first." example:"dsm rev-list billing -n 10"`
 	ShowRef      showRefCmd      `cmd:"" help:"List the tip of each shard." example:"dsm show-ref"`
 	UpdateRef    updateRefCmd    `cmd:"" help:"Move a shard's tip. Moving it back is a truncation, on the record." example:"dsm update-ref billing billing@41 --allow-truncation --reason 'written with a stolen key'"`
+	Scan         scanCmd         `cmd:"" help:"Plan a read of many repositories, or verify one part of it and print its rows. Spark runs this." example:"dsm scan --repos fleet --trusted-keys fleet.keys > parts.jsonl\nhead -1 parts.jsonl | dsm scan --part -"`
 	UploadPack   uploadPackCmd   `cmd:"" help:"Serve a clone or fetch. ssh runs this on the other host." example:"dsm upload-pack /srv/agent/.dsm"`
 	ReceivePack  receivePackCmd  `cmd:"" help:"Take a push. ssh runs this on the other host." example:"dsm receive-pack /srv/mirrors/agent"`
 

@@ -16,10 +16,17 @@ ROOT = Path(__file__).resolve().parents[2]
 TOOLS = ROOT / os.environ.get("DSM_TOOLS_DIR", ".tools")
 
 
+def lacking(name):
+    """Skips the test or its module for want of a counterpart, or in CI fails it."""
+    if os.environ.get("CI"):
+        pytest.fail(f"{name} is missing: make tools")
+    pytest.skip(f"{name} is missing: make tools", allow_module_level=True)
+
+
 def counterpart(name):
-    """Returns a path in the tools folder. Its absence skips the test, or in CI fails it."""
+    """Returns a path in the tools folder, which must be there."""
     if not (TOOLS / name).exists():
-        (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{name} is missing: make tools")
+        lacking(name)
     return TOOLS / name
 
 

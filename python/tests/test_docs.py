@@ -85,7 +85,9 @@ def call_hooked_tool(settings):
 
 
 def test_three_recorders_from_the_readme_make_one_trail(new_user):
-    section = (ROOT / "README.md").read_text().split("## Record other agents\n")[1].split("\n## ")[0]
+    section = (
+        (ROOT / "README.md").read_text().split("## Record other agents\n")[1].split("\n## ")[0]
+    )
     set_up, look = fences(section, "sh")
     (configuration,), (program,) = fences(section, "json"), fences(section, "python")
 

@@ -55,6 +55,8 @@ type webSource struct {
 	url string
 	// hidesRole means that the server will not say whether it holds a mirror.
 	hidesRole atomic.Bool
+	// refusesShort means that it has refused the end of a file for being longer than the file.
+	refusesShort atomic.Bool
 
 	mu sync.Mutex
 	// missing files have been asked for in vain, whatever a listing says.

@@ -84,14 +84,33 @@ func contentRange(response *http.Response) (first, size int64, ok bool) {
 	return first, size, err == nil && response.StatusCode == http.StatusPartialContent && 0 <= first && first <= last && last < size
 }
 
-func (w *webSource) openFile(name string) (*webFile, error) {
-	response, err := w.request(name, fmt.Sprint(-tailSize))
-	// RFC 9110 allows this answer only for an empty file. Express and Werkzeug give it for any
-	// short one, and for an empty one Go's server gives a range that cannot be.
-	if err == nil && (response.StatusCode == http.StatusRequestedRangeNotSatisfiable || strings.HasSuffix(response.Header.Get("Content-Range"), "/0")) {
-		discard(response)
-		response, err = w.request(name, "")
+// requestTail asks for a file's last bytes, which may bring all of it.
+func (w *webSource) requestTail(name string) (*http.Response, error) {
+	span := fmt.Sprint(-tailSize)
+	if w.refusesShort.Load() {
+		span = fmt.Sprint("0-", tailSize-1)
 	}
+	response, err := w.request(name, span)
+	if err != nil {
+		return nil, err
+	}
+	first, size, partial := contentRange(response)
+	// RFC 9110 allows a refusal only for an empty file, for which Go's server gives a range that
+	// cannot be. Express and Werkzeug refuse for any short one, and Express logs an error each time.
+	switch empty := strings.HasSuffix(response.Header.Get("Content-Range"), "/0"); {
+	case empty || response.StatusCode == http.StatusRequestedRangeNotSatisfiable:
+		w.refusesShort.CompareAndSwap(false, !empty)
+		discard(response)
+		return w.request(name, "")
+	case partial && first == 0 && size > tailSize:
+		discard(response)
+		return w.request(name, fmt.Sprint(-tailSize))
+	}
+	return response, nil
+}
+
+func (w *webSource) openFile(name string) (*webFile, error) {
+	response, err := w.requestTail(name)
 	if err != nil {
 		return nil, err
 	}

@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"net"
+	"os"
 	"slices"
 	"strings"
 	"sync"
@@ -26,7 +27,9 @@ import (
 	"github.com/aws/smithy-go"
 	"github.com/aws/smithy-go/logging"
 
+	"github.com/dsmlog/dsm/internal/base/disk"
 	"github.com/dsmlog/dsm/internal/base/fault"
+	"github.com/dsmlog/dsm/internal/base/input"
 	"github.com/dsmlog/dsm/internal/base/text"
 )
 
@@ -62,6 +65,14 @@ func findAccount(ctx context.Context, getenv func(string) string) (*account, err
 	if !a.keys.HasKeys() && a.keys.AccessKeyID+a.keys.SecretAccessKey != "" { // the chain would go on to some other identity
 		return nil, fault.Invalid("S3 needs AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, and only one is set").WithHint("set both, or for a profile or a role neither")
 	}
+	for _, file := range []string{
+		cmp.Or(getenv("AWS_CONFIG_FILE"), config.DefaultSharedConfigFilename()),
+		cmp.Or(getenv("AWS_SHARED_CREDENTIALS_FILE"), config.DefaultSharedCredentialsFilename()),
+	} {
+		if !a.keys.HasKeys() && startsWithMark(file) { // the SDK would pass over a profile in silence
+			return nil, fault.Invalid("%s starts with a byte order mark, which the AWS tools cannot read", file).WithHint("save it as UTF-8 without one")
+		}
+	}
 	found, err := a.load(ctx)
 	if err != nil {
 		return nil, a.explain(ctx, nil, err)
@@ -73,6 +84,14 @@ func findAccount(ctx context.Context, getenv func(string) string) (*account, err
 	}
 	_, err = a.credentials(ctx)
 	return a, err
+}
+
+func startsWithMark(file string) bool {
+	if !disk.IsFile(file) { // a pipe can be read only once
+		return false
+	}
+	start, _ := os.ReadFile(file) // the SDK takes one that cannot be read for empty
+	return len(input.TrimMark(start)) < len(start) || len(start) > 0 && start[0] >= 0xfe
 }
 
 func (a *account) load(ctx context.Context) (found aws.Config, err error) {

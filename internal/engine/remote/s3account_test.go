@@ -287,9 +287,11 @@ func TestALackOfCredentialsIsExplained(t *testing.T) {
 			c.t.Cleanup(none.Close)
 			c.set("AWS_EC2_METADATA_SERVICE_ENDPOINT", none.URL, "AWS_EC2_METADATA_DISABLED", "")
 		},
-		"only one is set":                 func(c *cloud) { roleSources["instance"](c); c.set("AWS_ACCESS_KEY_ID", "env") },
-		`"audit" is not in`:               func(c *cloud) { roleSources["instance"](c); c.set("AWS_PROFILE", "audit") },
-		"aws sso login --profile default": func(c *cloud) { c.write("config", ssoProfile) },
+		"only one is set":                           func(c *cloud) { roleSources["instance"](c); c.set("AWS_ACCESS_KEY_ID", "env") },
+		`"audit" is not in`:                         func(c *cloud) { roleSources["instance"](c); c.set("AWS_PROFILE", "audit") },
+		"aws sso login --profile default":           func(c *cloud) { c.write("config", ssoProfile) },
+		"credentials starts with a byte order mark": func(c *cloud) { roleSources["instance"](c); c.write("credentials", "\ufeff[default]\n"+baseKeys) },
+		"config starts with a byte order mark":      func(c *cloud) { c.write("config", "\xff\xfe[\x00d\x00") },
 		"MFA code": func(c *cloud) {
 			c.write("config", "[profile base]\n"+baseKeys+"[default]\nsource_profile = base\nmfa_serial = phone\nrole_arn = "+roleARN)
 		},

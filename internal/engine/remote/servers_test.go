@@ -13,6 +13,7 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
+	"sync/atomic"
 	"syscall"
 	"testing"
 	"time"
@@ -35,10 +36,12 @@ func TestAWebServerThatRefusesASuffixLongerThanTheFile(t *testing.T) {
 	h.fill(2, 100)
 	h.attach(strings.NewReader("short"))
 	h.checkpoint()
+	var refusals atomic.Int64
 	url := web(t, h.Dir(), func(w http.ResponseWriter, r *http.Request, files http.Handler) {
 		var suffix int64
 		_, notSuffix := fmt.Sscanf(r.Header.Get("Range"), "bytes=-%d", &suffix)
 		if info, err := os.Stat(filepath.Join(h.Dir(), r.URL.Path)); notSuffix == nil && err == nil && info.Size() < suffix {
+			refusals.Add(1)
 			w.WriteHeader(http.StatusRequestedRangeNotSatisfiable)
 			return
 		}
@@ -47,7 +50,9 @@ func TestAWebServerThatRefusesASuffixLongerThanTheFile(t *testing.T) {
 	dir := filepath.Join(t.TempDir(), "mirror")
 	_, err := h.clone(url, dir)
 	check(t, err)
-	h.mustMatch(dir)
+	if h.mustMatch(dir); refusals.Load() != 1 {
+		t.Errorf("the server had to refuse %d times", refusals.Load())
+	}
 
 	check(t, os.WriteFile(filepath.Join(h.Dir(), "format"), nil, 0o600))
 	if _, err := h.clone(url, dir+"2"); err == nil || !strings.Contains(err.Error(), url+`/format says ""`) {

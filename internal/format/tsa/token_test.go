@@ -58,8 +58,13 @@ func FuzzOpen(f *testing.F) {
 	token, err := tsa.Request(f.Context(), authority.URL, []byte("data"), roots, 0)
 	storetest.Check(f, err)
 	f.Add(token.Reply)
+	older, olderRoots := sha1Authority(f)
+	namedBySHA1, err := tsa.Request(f.Context(), older.URL, []byte("data"), olderRoots, 0)
+	storetest.Check(f, err)
+	f.Add(namedBySHA1.Reply)
 	f.Fuzz(func(t *testing.T, reply []byte) {
-		if got, err := tsa.Open(reply, []byte("data")); err == nil && got.ChainsTo(roots) == nil && !got.Time.Equal(token.Time) {
+		got, err := tsa.Open(reply, []byte("data"))
+		if err == nil && (got.ChainsTo(roots) == nil && !got.Time.Equal(token.Time) || got.ChainsTo(olderRoots) == nil && !got.Time.Equal(namedBySHA1.Time)) {
 			t.Errorf("a token of %s passes", got.Time)
 		}
 	})

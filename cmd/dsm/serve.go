@@ -68,6 +68,9 @@ func (c *serveCmd) Run(e *env) error {
 	if os.Getenv("GOMEMLIMIT") == "" {
 		debug.SetMemoryLimit(collector.MemoryGoal)
 	}
+	if os.Getenv("GOGC") == "" { // little of what a request allocates lives on, and the goal above still holds
+		debug.SetGCPercent(300)
+	}
 	cli.CatchClosedPipe() // whoever reads the log may go away
 	for _, url := range server.URLs() {
 		e.Printf("listening on %s\n", text.Line(url))

@@ -1,14 +1,17 @@
 package main
 
 import (
+	"cmp"
 	"errors"
 	"runtime/debug"
 	"slices"
+	"strings"
 
 	"github.com/dsmlog/dsm/internal/agent/record"
 	"github.com/dsmlog/dsm/internal/base/fault"
 	"github.com/dsmlog/dsm/internal/cli"
 	"github.com/dsmlog/dsm/internal/engine/store"
+	"github.com/dsmlog/dsm/internal/engine/view"
 	"github.com/dsmlog/dsm/internal/govern"
 	"github.com/dsmlog/dsm/internal/in/hook"
 	"github.com/dsmlog/dsm/internal/in/hook/install"
@@ -31,6 +34,34 @@ type hookRecordCmd struct {
 
 func (c *hookRecordCmd) Help() string {
 	return "Exit code 2 blocks the agent's action, and is given only on purpose. Any failure that should not block gives 1."
+}
+
+// usualHook reads the command lines that "hook install" usually writes, since building the
+// parser would take a fifteenth of each call. It returns nil for any other, right or wrong.
+func usualHook(args []string) (c *hookRecordCmd, dataDir string) {
+	if len(args) == 0 || args[0] != "hook" {
+		return nil, ""
+	}
+	c = new(hookRecordCmd)
+	texts := map[string]*string{"--agent": &c.Agent, "--as": &c.As, "--shard": &c.Shard, "--data-dir": &dataDir}
+	switches := map[string]*bool{"--strict": &c.Strict, "--policy": &c.Policy, "--if-present": &c.IfPresent}
+	for i := 1; i < len(args); i++ {
+		if on := switches[args[i]]; on != nil {
+			*on = true
+			continue
+		}
+		name, value, joined := strings.Cut(args[i], "=")
+		if !joined && i+1 < len(args) {
+			i++
+			value = args[i]
+		}
+		if texts[name] == nil || *texts[name] != "" || value == "" || value[0] == '-' {
+			return nil, ""
+		}
+		*texts[name] = value
+	}
+	c.Shard = cmp.Or(c.Shard, view.SessionShard)
+	return c, dataDir
 }
 
 // hookFailure is an error after the payload was read, which the reply depends on.

@@ -20,18 +20,25 @@ type env struct{ *cli.Env }
 var commands = cli.Commands{Type: reflect.TypeFor[table](), Overview: overview}
 
 func main() {
-	growStack()
+	growStack(false)
 	e := &cli.Env{Stdin: os.Stdin, Stdout: os.Stdout, Stderr: os.Stderr}
-	os.Exit(commands.Execute(e, os.Args[1:], &env{e}))
+	args := os.Args[1:]
+	if hook, dataDir := usualHook(args); hook != nil {
+		e.DataDir = dataDir
+		os.Exit(e.Conduct(hook, args, func() error { return hook.Run(&env{e}) }))
+	}
+	os.Exit(commands.Execute(e, args, &env{e}))
 }
 
 // growStack has the runtime enlarge the stack once, while it is empty. Doubling it
 // step by step, with every frame to adjust, takes a thirtieth of a short command.
 //
 //go:noinline
-func growStack() {
-	var frame [24 << 10]byte
-	runtime.KeepAlive(&frame)
+func growStack(touch bool) {
+	if touch { // never, so that its pages cost nothing until they are used
+		var frame [56 << 10]byte
+		runtime.KeepAlive(&frame)
+	}
 }
 
 // overview must fit a screen of 24 lines of 80 columns, with the prompt after it.

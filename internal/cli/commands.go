@@ -35,26 +35,31 @@ type Exiter interface {
 // may ask for any of the bindings.
 func (c Commands) Execute(e *Env, args []string, bindings ...any) int {
 	line := c.read(args)
-	exiter, exits := reflect.New(line.command).Interface().(Exiter)
-	if exits {
-		ignoreClosedPipe()
-	}
-	err := Recovering(func() error {
+	exiter, _ := reflect.New(line.command).Interface().(Exiter)
+	return e.Conduct(exiter, line.args, func() error {
 		selected, err := line.parse(e)
 		if errors.Is(err, errHelpShown) {
-			return e.finish(nil)
+			return nil
 		} else if err != nil {
 			return err
 		}
 		e.screen, _ = selected.Selected().Target.Addr().Interface().(screenFlags)
-		return e.finish(selected.Run(bindings...))
+		return selected.Run(bindings...)
 	})
+}
+
+// Conduct runs a command, releases what it opened and returns the exit code. exiter may be nil.
+func (e *Env) Conduct(exiter Exiter, args []string, run func() error) int {
+	if exiter != nil {
+		ignoreClosedPipe()
+	}
+	err := Recovering(func() error { return e.finish(run()) })
 	// The pager is waited for last, so that nothing is held while the user reads.
 	if failure := e.closePager(); failure != nil && (err == nil || errors.Is(err, errPagerLeft)) {
 		err = failure
 	}
-	if exits {
-		return exiter.Exit(e, line.args, err)
+	if exiter != nil {
+		return exiter.Exit(e, args, err)
 	}
 	return e.Report(err)
 }

@@ -26,7 +26,7 @@ type Work struct {
 	Erased   uint64 `json:"erased"`
 	Withheld uint64 `json:"withheld,omitempty"`
 
-	files map[string]struct{}
+	files Labels
 	// countedLater are the calls whose counts came in a second entry.
 	countedLater uint64
 }
@@ -47,17 +47,14 @@ func (w *Work) add(f *Fact) {
 			w.Uncounted++
 		}
 		w.Usage.Add(f.Usage)
-	case f.Type == shape.TypeFileChange && f.Name != "":
-		if w.files == nil {
-			w.files = map[string]struct{}{}
-		}
-		w.files[f.Name] = struct{}{}
+	case f.Type == shape.TypeFileChange:
+		w.files.Add(f.Name)
 	}
 }
 
 func (w *Work) finish() {
 	w.Uncounted, w.countedLater = w.Uncounted-min(w.Uncounted, w.countedLater), 0
-	if w.FilesChanged, w.files = w.FilesChanged+len(w.files), nil; w.ModelCalls == 0 {
+	if w.FilesChanged, w.files = w.FilesChanged+w.files.Len(), (Labels{}); w.ModelCalls == 0 {
 		for _, count := range w.Usage.Counts() {
 			*count = new(int64)
 		}
@@ -90,11 +87,10 @@ type Group struct {
 	Repository string `json:"repository,omitempty"`
 	Totals
 
-	sessions, unpriced map[string]struct{}
-	// session is the last one added to sessions.
-	session string
-	cost    float64
-	priced  uint64
+	sessions Labels
+	unpriced map[string]bool
+	cost     float64
+	priced   uint64
 }
 
 // Stats are totals, whole and in groups.
@@ -135,11 +131,7 @@ func NewStatsFold(by string, zone *time.Location, prices *price.List) (*StatsFol
 	if ways := []string{BySession, BySource, ByModel, ByAction, ByDay, ByRepository}; by != "" && !slices.Contains(ways, by) {
 		return nil, fault.Invalid("cannot group by %.80q", by).WithHint("use one of: %s", strings.Join(ways, ", "))
 	}
-	return &StatsFold{by: by, zone: zone, prices: prices, total: newGroup(""), groups: map[string]*Group{}}, nil
-}
-
-func newGroup(key string) *Group {
-	return &Group{Key: key, sessions: map[string]struct{}{}, unpriced: map[string]struct{}{}}
+	return &StatsFold{by: by, zone: zone, prices: prices, total: new(Group), groups: map[string]*Group{}}, nil
 }
 
 // Enter says that the facts which follow are of another repository. Its sessions and
@@ -160,7 +152,7 @@ func (t *StatsFold) Enter(repository string) {
 func (t *StatsFold) group(key string) *Group {
 	g := t.groups[key]
 	if g == nil {
-		if g = newGroup(key); t.by == BySession || t.by == ByRepository {
+		if g = (&Group{Key: key}); t.by == BySession || t.by == ByRepository {
 			g.Repository = t.repository
 		}
 		t.groups[key] = g
@@ -170,9 +162,8 @@ func (t *StatsFold) group(key string) *Group {
 
 // settle counts the sessions and files so far, and forgets their names.
 func (g *Group) settle() {
-	g.Sessions, g.FilesChanged = g.Sessions+len(g.sessions), g.FilesChanged+len(g.files)
-	g.session, g.files = "", nil
-	clear(g.sessions)
+	g.Sessions, g.FilesChanged = g.Sessions+g.sessions.Len(), g.FilesChanged+g.files.Len()
+	g.sessions, g.files = Labels{}, Labels{}
 }
 
 // Add counts a fact.
@@ -194,15 +185,16 @@ func (t *StatsFold) Add(f *Fact) {
 	for _, g := range groups {
 		g.Counts.add(f)
 		g.Work.add(f)
-		if f.Session != g.session && f.Session != "" {
-			g.session, g.sessions[f.Session] = f.Session, struct{}{}
-		}
+		g.sessions.Add(f.Session)
 		if priced && amends {
 			g.cost += cost
 		} else if priced && f.Usage != (shape.Usage{}) {
 			g.cost, g.priced = g.cost+cost, g.priced+1
 		} else if billed && !priced {
-			g.unpriced[f.Name] = struct{}{}
+			if g.unpriced == nil {
+				g.unpriced = map[string]bool{}
+			}
+			g.unpriced[f.Name] = true
 		}
 	}
 }

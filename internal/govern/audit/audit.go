@@ -95,18 +95,17 @@ type Shard struct {
 	begun bool
 	// sealedAt is the time of the last entry, if the shard is sealed.
 	sealedAt time.Time
-	// sessions is by ID.
-	sessions map[string]session
+	sessions map[trail.Digest]session
 }
 
 // session is what is known of one. Its actions count from its start, whatever the period.
 type session struct {
+	// source is that of its start, if started.
+	source  trail.Digest
 	actions int
+	started bool
 	// counted and reported say that it is among the shard's Sessions and Violations.
 	counted, reported bool
-	// source is that of its start, if started.
-	source  string
-	started bool
 }
 
 // Violation is an entry that breaks a rule, which is named by its key in a plain policy file or by its number.
@@ -128,7 +127,7 @@ func Run(ctx context.Context, r verify.Source, p *Policy, period Period, options
 	shards := map[string]*Shard{}
 	shardOf := func(name string) *Shard {
 		if shards[name] == nil {
-			shards[name] = &Shard{ID: name, Violations: []Violation{}, period: period, sessions: map[string]session{}}
+			shards[name] = &Shard{ID: name, Violations: []Violation{}, period: period, sessions: map[trail.Digest]session{}}
 		}
 		return shards[name]
 	}
@@ -219,8 +218,9 @@ func (s *Shard) take(entry *objects.Record, r *rule.Checks, broken *trail.Action
 			s.Lost += gap.Lost
 		}
 	}
-	session := s.sessions[entry.SessionID]
-	defer func() { s.sessions[entry.SessionID] = session }()
+	key := trail.DigestOf(entry.SessionID)
+	session := s.sessions[key]
+	defer func() { s.sessions[key] = session }()
 	if entry.Type == shape.TypeIntent {
 		session.actions++
 	}
@@ -243,7 +243,7 @@ func (s *Shard) take(entry *objects.Record, r *rule.Checks, broken *trail.Action
 	// Labels outlive an erasure, so the rules on sources and counts still apply.
 	switch entry.Type {
 	case shape.TypeStart:
-		if session.source, session.started = entry.Source, true; !rule.Allows(r.AllowedSources, entry.Source) {
+		if session.source, session.started = trail.DigestOf(entry.Source), true; !rule.Allows(r.AllowedSources, entry.Source) {
 			violate("allowed_sources", "the source %q is not allowed", entry.Source)
 		}
 	case shape.TypeIntent:
@@ -261,7 +261,7 @@ func (s *Shard) take(entry *objects.Record, r *rule.Checks, broken *trail.Action
 			}
 		}
 		// A session's start answers for the actions that name no other source.
-		if answered := session.started && (entry.Source == "" || entry.Source == session.source); !answered && !rule.Allows(r.AllowedSources, entry.Source) {
+		if answered := session.started && (entry.Source == "" || trail.DigestOf(entry.Source) == session.source); !answered && !rule.Allows(r.AllowedSources, entry.Source) {
 			violate("allowed_sources", "the source %q is not allowed", entry.Source)
 		}
 		if r.MaxActions != nil && session.actions > *r.MaxActions && !session.reported {

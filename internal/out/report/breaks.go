@@ -27,7 +27,7 @@ func (p *page) placeFindings() {
 			}
 			if breaks[*f.Seq] == nil {
 				breaks[*f.Seq] = &step{Step: draw.BreakAt(fault.ID, *f.Seq, f.Message), shard: fault.ID, seq: *f.Seq, order: near.order}
-				line := p.timelines[keyOf(near)]
+				line := p.timelines[near.thread]
 				line.Steps = append(line.Steps, breaks[*f.Seq])
 			}
 			fault.Findings[i].Href = "#" + breaks[*f.Seq].Anchor()

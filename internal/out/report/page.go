@@ -104,20 +104,15 @@ func newPage(t *matter, v *verdict.Report) *page {
 func (p *page) fillTimelines() map[objects.ID]*step {
 	rows := map[objects.ID]*step{}
 	for _, s := range p.listed.steps {
-		line := p.timelines[keyOf(s)]
+		line := p.timelines[s.thread]
 		line.Steps, line.Listed, rows[s.ID] = append(line.Steps, s), line.Listed+s.size, s
 		for _, result := range s.Results {
 			rows[result.ID] = s
 		}
 	}
+	p.Sessions, p.MoreTimelines, p.Listed = p.threads.sessions, len(p.threads.all)-len(p.timelines), p.listed.entries
+	p.Unlisted = p.totals.Entries - p.policy.Total() - p.Listed
 	for _, line := range p.timelines {
-		if p.Listed, p.Unlisted = p.Listed+line.Listed, p.Unlisted+line.Entries-line.Listed; line.Session != "" {
-			p.Sessions++
-		}
-		if len(line.Steps) == 0 {
-			p.MoreTimelines++
-			continue
-		}
 		slices.SortStableFunc(line.Steps, inOrder)
 		steps := make([]*draw.Step, len(line.Steps))
 		for i, s := range line.Steps {
@@ -157,9 +152,7 @@ func (t *timeline) Unverified() bool {
 }
 
 func (p *page) rankActions() {
-	for name, counts := range p.actions {
-		p.Actions = append(p.Actions, actionRow{name, counts})
-	}
+	p.Actions = p.actions[1:]
 	slices.SortFunc(p.Actions, func(a, b actionRow) int {
 		return cmp.Or(cmp.Compare(b.Actions, a.Actions), cmp.Compare(a.Name, b.Name))
 	})

@@ -2,7 +2,7 @@
 // needs no network.
 //
 // All that the page shows comes from the one pass that reached the verdict. It
-// keeps what the page lists, a few bytes for each intent, and counts for each session.
+// keeps what the page lists, and some tens of bytes for each other intent and session.
 //
 // A step is a row of a timeline: an intent with its results, or any other entry.
 package report

@@ -28,6 +28,7 @@ type step struct {
 	id             objects.ID
 	shard, session string
 	seq            uint64
+	thread         uint32
 	class          draw.Class
 	// size counts its entries.
 	size int

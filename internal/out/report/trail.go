@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"container/heap"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/dsmlog/dsm/internal/agent/trail"
@@ -34,11 +33,17 @@ func (t *tally) add(at time.Time) {
 	t.Entries++
 }
 
+func (t *tally) addAction(c draw.Class) {
+	t.Actions++
+	t.By[c]++
+}
+
 // action is what a page keeps of every intent, listed or not.
 type action struct {
-	line   *timeline
-	named  *tally
 	millis int64
+	// thread is a place among the threads, and name one among the names.
+	thread uint32
+	name   uint16
 	class  draw.Class
 }
 
@@ -56,29 +61,6 @@ func (t *tally) Troubles() (figures [len(draw.Troubles)]figure) {
 	return figures
 }
 
-// timelineKey names a session, or else the entries of a shard that have none.
-type timelineKey struct{ session, shard string }
-
-func keyOf(s *step) timelineKey {
-	if s.session == "" {
-		return timelineKey{shard: s.shard}
-	}
-	return timelineKey{session: s.session}
-}
-
-// timeline is the steps that share a key.
-type timeline struct {
-	tally
-	// Session is empty for the entries of Shard that have none.
-	Session, Shard string
-	// Steps are those that the page lists, and Listed counts their entries.
-	Steps  []*step
-	Listed int
-	Open   bool
-
-	latest time.Time
-}
-
 // matter gathers a page's matter from the records that a verification visits.
 type matter struct {
 	options Options
@@ -88,11 +70,15 @@ type matter struct {
 	next uint64
 	hole bool
 
-	totals    tally
-	chart     histogram
-	timelines map[timelineKey]*timeline
-	actions   map[string]*tally
-	begun     trail.Actions[action]
+	totals  tally
+	chart   histogram
+	threads threads
+	// timelines has, by their threads, those with a listed step. It is filled at the end.
+	timelines map[uint32]*timeline
+	// names has the place in actions of each name. The first place is for those that did not fit.
+	names   map[string]uint16
+	actions []actionRow
+	begun   trail.Actions[action]
 	// rows has the intents that are open or listed.
 	rows   map[objects.ID]*step
 	listed shortlist
@@ -109,7 +95,8 @@ type matter struct {
 func newMatter(options Options) *matter {
 	return &matter{
 		options: options, chosen: chain.Query{Session: options.Session, Since: options.Since, Until: options.Until},
-		timelines: map[timelineKey]*timeline{}, actions: map[string]*tally{},
+		threads: threads{places: map[trail.Digest]uint32{}}, timelines: map[uint32]*timeline{},
+		names: map[string]uint16{}, actions: []actionRow{{tally: new(tally)}},
 		rows: map[objects.ID]*step{}, reasons: map[objects.ID]*step{}, history: draw.NewHistory(),
 	}
 }
@@ -128,37 +115,30 @@ func (t *matter) visit(r *objects.Record) error {
 	}
 	s := stepOf(r)
 	s.afterHole, t.hole = t.hole, false
-	line := t.timelines[keyOf(s)]
-	if line == nil {
-		line = &timeline{Session: s.session}
-		t.timelines[keyOf(s)] = line
-	}
-	if line.Shard != r.Shard || r.Time.After(line.latest) {
-		line.Shard, line.latest = r.Shard, r.Time
-	}
-	if s.order = line.latest; shape.IsLate(r) {
+	if s.thread, s.order = t.threads.enter(r); shape.IsLate(r) {
 		s.order = shape.TimeOf(r)
 	}
 	t.totals.add(r.Time)
-	line.add(r.Time)
 	switch {
 	case r.Type == shape.TypeIntent:
-		t.begin(s, r, line)
+		t.begin(s, r)
 		return nil
 	case r.Type == shape.TypeError:
-		t.count(line, r.Time, draw.Failed)
+		t.threads.all[s.thread].errors++
+		t.count(r.Time, draw.Failed)
 	case shape.IsMemory(r.Type):
 		t.remember(s, r)
 		fallthrough
 	default:
-		t.count(line, r.Time, draw.Plain)
+		t.threads.all[s.thread].plain++
+		t.count(r.Time, draw.Plain)
 	}
 	t.list(s)
 	return nil
 }
 
-func (t *matter) begin(s *step, intent *objects.Record, line *timeline) {
-	t.begun.Begin(intent, action{line, t.named(actionOf(intent)), intent.Time.UnixMilli(), s.class})
+func (t *matter) begin(s *step, intent *objects.Record) {
+	t.begun.Begin(intent, action{intent.Time.UnixMilli(), s.thread, t.named(actionOf(intent)), s.class})
 	t.rows[s.id], t.recent = s, append(t.recent, s)
 	if len(t.recent) > t.options.MaxEntries {
 		t.listIfOpen(t.recent[0])
@@ -172,13 +152,13 @@ func (t *matter) listIfOpen(s *step) {
 	}
 }
 
-// named returns the counts of an action's name, or nil should too many names differ.
-func (t *matter) named(name string) *tally {
+// named returns the place of an action's name, or 0 should too many names differ.
+func (t *matter) named(name string) uint16 {
 	const maxActionNames = 10_000
-	if t.actions[name] == nil && len(t.actions) < maxActionNames {
-		t.actions[strings.Clone(name)] = new(tally)
+	if t.names[name] == 0 && len(t.names) < maxActionNames {
+		t.names[name], t.actions = uint16(len(t.actions)), append(t.actions, actionRow{name, new(tally)})
 	}
-	return t.actions[name]
+	return t.names[name]
 }
 
 // passOver takes an entry that is not shown. It may still answer one that is, or
@@ -209,7 +189,7 @@ func (t *matter) answer(r *objects.Record, chosen bool) bool {
 		return false
 	}
 	t.totals.add(r.Time)
-	a.line.add(r.Time)
+	t.threads.all[a.thread].add(r.Time)
 	listed := s.place > 0
 	if listed {
 		heap.Remove(&t.listed, s.place-1)
@@ -227,9 +207,8 @@ func (t *matter) list(s *step) {
 	}
 }
 
-func (t *matter) count(line *timeline, at time.Time, c draw.Class) {
+func (t *matter) count(at time.Time, c draw.Class) {
 	t.totals.By[c]++
-	line.By[c]++
 	t.chart.add(at, c)
 }
 
@@ -238,12 +217,19 @@ func (t *matter) finish() {
 	for _, s := range t.recent {
 		t.listIfOpen(s)
 	}
-	for _, a := range t.begun.All {
-		if t.count(a.line, time.UnixMilli(a.millis), a.class); a.named != nil {
-			a.named.Actions++
-			a.named.By[a.class]++
+	for _, s := range t.listed.steps {
+		if own := &t.threads.all[s.thread]; t.timelines[s.thread] == nil {
+			t.timelines[s.thread] = &timeline{Session: s.session, Shard: s.shard, tally: tally{
+				Entries: int(own.entries), First: time.UnixMicro(own.first).UTC(), Last: time.UnixMicro(own.last).UTC(),
+				By: [draw.Classes]int{draw.Plain: int(own.plain), draw.Failed: int(own.errors)},
+			}}
 		}
-		a.line.Actions++
+	}
+	for _, a := range t.begun.All {
+		t.count(time.UnixMilli(a.millis), a.class)
+		if t.actions[a.name].addAction(a.class); t.timelines[a.thread] != nil {
+			t.timelines[a.thread].addAction(a.class)
+		}
 	}
 	t.totals.Actions, t.totals.Entries = len(t.begun.All), t.totals.Entries+t.policy.Total()
 }

@@ -67,7 +67,7 @@ func List(ctx context.Context, r *repo.Repo, shard string) ([]Summary, error) {
 func Orphans(r *repo.Repo, shard string) iter.Seq2[*objects.Record, error] {
 	return func(yield func(*objects.Record, error) bool) {
 		var doubts view.Doubts
-		for orphan, err := range trail.Orphans((*store.Store)(r), shard, "", &doubts) {
+		for orphan, err := range index.Using((*store.Store)(r)).Orphans(shard, "", &doubts) {
 			if err = cmp.Or(err, doubts.Err()); err != nil {
 				yield(nil, err)
 				return

@@ -113,8 +113,15 @@ func (f *filterFlags) narrow(e *env, r verify.Source, shard string, q *chain.Que
 	if err := verify.Gather(r, q); err != nil {
 		return err
 	}
+	var files []string
 	if f.File != "" {
-		blame.Narrow(q, f.files(e))
+		files = f.files(e)
+	}
+	if err := index.Using(r).Guide(q, files, f.Outcome); err != nil {
+		return err
+	}
+	if f.File != "" {
+		blame.Narrow(q, files)
 	}
 	return trail.Narrow(r, shard, q, f.Action, f.Outcome)
 }

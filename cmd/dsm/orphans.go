@@ -3,7 +3,7 @@ package main
 import (
 	"bufio"
 
-	"github.com/dsmlog/dsm/internal/agent/trail"
+	"github.com/dsmlog/dsm/internal/agent/index"
 	"github.com/dsmlog/dsm/internal/base/text"
 	"github.com/dsmlog/dsm/internal/cli"
 	"github.com/dsmlog/dsm/internal/engine/view"
@@ -39,7 +39,7 @@ func (c *orphansCmd) Run(e *env) error {
 	var doubts view.Doubts
 	found, colours := 0, e.Colours()
 	write := func(w *bufio.Writer) error {
-		for orphan, err := range trail.Orphans(r, c.Shard, session, &doubts) {
+		for orphan, err := range index.Using(r).Orphans(c.Shard, session, &doubts) {
 			if err != nil {
 				return err
 			}

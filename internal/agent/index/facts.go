@@ -13,14 +13,13 @@ import (
 )
 
 // history is the parts of a shard and of those that it succeeds, newest first. A
-// stretch that has none on disk has one in memory.
+// stretch that has none on disk has some in memory.
 type history []*loaded
 
 type loaded struct {
 	*part
 	summary
-	err error
-	// homes has the session to which each of the part's joined ones belongs.
+	// homes has the session to which each of the history's joined ones belongs.
 	homes map[string]string
 }
 
@@ -38,12 +37,19 @@ func (x *Index) histories(ctx context.Context, shard string, doubts *view.Doubts
 				return nil, trail.Reworded(shard, err)
 			}
 			slices.Reverse(stretches)
-			for l := range parallel.Map(slices.Values(stretches), weigh, func(st *view.Stretch) *loaded { return x.load(ctx, st) }) {
-				if err := cmp.Or(l.err, ctx.Err()); err != nil {
+			type outcome struct {
+				history
+				err error
+			}
+			load := func(st *view.Stretch) (o outcome) { o.history, o.err = x.load(ctx, st); return o }
+			for o := range parallel.Map(slices.Values(stretches), weigh, load) {
+				if err := cmp.Or(o.err, ctx.Err()); err != nil {
 					return nil, trail.Reworded(shard, err)
 				}
-				doubts.Join(l.doubts)
-				histories[i] = append(histories[i], l)
+				for _, l := range o.history {
+					doubts.Join(l.doubts)
+				}
+				histories[i] = append(histories[i], o.history...)
 			}
 		}
 		histories[i].join()
@@ -51,17 +57,23 @@ func (x *Index) histories(ctx context.Context, shard string, doubts *view.Doubts
 	return histories, nil
 }
 
-func (x *Index) load(ctx context.Context, st *view.Stretch) *loaded {
-	l := &loaded{part: x.open(st)}
-	if l.part != nil {
-		if l.summary, l.err = l.part.summary(); l.err == nil {
-			return l
+func (x *Index) load(ctx context.Context, st *view.Stretch) (h history, err error) {
+	if p := x.open(st); p != nil {
+		if s, err := p.summary(); err == nil {
+			return history{{part: p, summary: s}}, nil
 		}
 	}
-	if l.part, l.err = x.remake(ctx, st, x.draft(st), false); l.err == nil {
-		l.summary, l.err = l.part.summary()
+	parts := make([]*part, 1)
+	if draft := x.draft(st); draft != nil {
+		parts[0], err = x.remake(ctx, st, draft, false)
+	} else {
+		parts, err = x.sketch(ctx, st)
 	}
-	return l
+	for i := 0; i < len(parts) && err == nil; i++ {
+		h = append(h, &loaded{part: parts[i]})
+		h[i].summary, err = parts[i].summary()
+	}
+	return h, err
 }
 
 // each shows visit the facts, newest first, of the parts that are wanted. A fact is valid during the call.
@@ -111,22 +123,27 @@ func (x *Index) each(ctx context.Context, h history, doubts *view.Doubts, wanted
 	return nil
 }
 
-func all(*loaded) bool { return true }
-
 // Facts shows visit the facts of a shard, or with "" of all, that pass a filter. Each is
 // valid during the call. Unverified entries are noted in doubts, whether or not they pass.
 func (x *Index) Facts(ctx context.Context, shard string, filter Filter, doubts *view.Doubts, visit func(*trail.Fact)) error {
-	passes, err := x.picker(ctx, shard, filter)
+	passes, err := x.picker(ctx, shard, &filter)
 	if err != nil {
 		return err
 	}
 	histories, err := x.histories(ctx, shard, doubts)
 	for i := 0; i < len(histories) && err == nil; i++ {
-		err = x.each(ctx, histories[i], doubts, all, func(f *trail.Fact) {
+		err = x.each(ctx, histories[i], doubts, filter.mayPickFrom, func(f *trail.Fact) {
 			if passes(f) {
 				visit(f)
 			}
 		})
 	}
 	return err
+}
+
+// Summarize sums up a shard. Unverified entries are counted as such, and noted in doubts.
+func (x *Index) Summarize(ctx context.Context, shard string, doubts *view.Doubts) (trail.Summary, error) {
+	tally := trail.NewTally()
+	err := x.Facts(ctx, shard, Filter{}, doubts, tally.Add)
+	return tally.Summary(), err
 }

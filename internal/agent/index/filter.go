@@ -26,8 +26,15 @@ type Filter struct {
 	Files []string
 }
 
-func (f Filter) picksAll() bool {
+func (f *Filter) picksAll() bool {
 	return !f.Query.Filters() && len(f.Actions)+len(f.Outcomes)+len(f.Files) == 0
+}
+
+// mayPickFrom goes by a part's summary.
+func (f *Filter) mayPickFrom(l *loaded) bool {
+	q := &f.Query
+	return (q.Since.IsZero() || l.last >= q.Since.UnixMicro()) && (q.Until.IsZero() || l.first <= q.Until.UnixMicro()) &&
+		(q.Session == "" || l.holds(func(session string) bool { return q.InSession(&objects.Entry{SessionID: session}) }))
 }
 
 // labelFilter asks a query about facts.
@@ -45,7 +52,8 @@ func (l *labelFilter) passes(f *trail.Fact, at time.Time) bool {
 }
 
 // picker returns a filter as a test of facts. What depends on bodies is read beforehand.
-func (x *Index) picker(ctx context.Context, shard string, filter Filter) (func(*trail.Fact) bool, error) {
+// The filter's labels get their pseudonyms.
+func (x *Index) picker(ctx context.Context, shard string, filter *Filter) (func(*trail.Fact) bool, error) {
 	for _, outcome := range filter.Outcomes {
 		if err := shape.CheckOutcome(outcome); err != nil {
 			return nil, err

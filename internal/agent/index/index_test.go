@@ -65,7 +65,7 @@ func (w *world) partOf(n int) string {
 func TestALimitKeepsTheHeadOfTheList(t *testing.T) {
 	w := indexed(t)
 	x := Using(w.Store)
-	all, ids := must(x.Sessions(t.Context(), Listing{}, new(view.Doubts))), must(x.SessionIDs(t.Context(), ""))
+	all, ids := must(x.Sessions(t.Context(), Listing{}, new(view.Doubts))), must(x.SessionIDs(t.Context(), "", ""))
 	if !slices.IsSortedFunc(all, func(a, b *trail.Session) int { return b.Last.Compare(a.Last) }) || len(all) < 4 {
 		t.Fatalf("the list is %+v", all)
 	}

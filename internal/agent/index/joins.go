@@ -1,6 +1,11 @@
 package index
 
-import "github.com/dsmlog/dsm/internal/agent/trail"
+import (
+	"cmp"
+	"iter"
+
+	"github.com/dsmlog/dsm/internal/agent/trail"
+)
 
 // join says that the entries labelled with a trace's ID belong to a session, as shape.Joins tells.
 type join struct{ trace, session string }
@@ -12,23 +17,32 @@ func (h history) join() {
 		for _, j := range l.joins { // the oldest counts
 			homes[j.trace] = j.session
 		}
-		l.joins = nil
+		l.joins, l.homes = nil, homes
 	}
-	for i := 0; i < len(h) && len(homes) > 0; i++ {
-		l := h[i]
-		l.homes = map[string]string{}
-		for at, seen := range l.sessions {
-			if home := homes[seen.session]; home != "" {
-				l.homes[seen.session], l.sessions[at].session = home, home
-			}
+}
+
+func (l *loaded) home(label string) string { return cmp.Or(l.homes[label], label) }
+
+// sessions yields each with the latest time in it, the one with the newest entry first. One may repeat.
+func (l *loaded) sessions() iter.Seq2[string, int64] {
+	return func(yield func(string, int64) bool) {
+		for d := (decoder{data: l.seen}); d.more() && yield(l.home(d.text()), d.int()); {
 		}
 	}
 }
 
+// holds reports whether the part has an entry of one of the chosen sessions.
+func (l *loaded) holds(chosen func(session string) bool) bool {
+	for session := range l.sessions() {
+		if chosen(session) {
+			return true
+		}
+	}
+	return false
+}
+
 func (l *loaded) rehome(table []trail.Traits) {
 	for i := 0; i < len(table) && len(l.homes) > 0; i++ {
-		if home := l.homes[table[i].Session]; home != "" {
-			table[i].Session = home
-		}
+		table[i].Session = l.home(table[i].Session)
 	}
 }

@@ -18,11 +18,18 @@ import (
 const (
 	changes    = "changes "
 	supersedes = "supersedes "
+	// endsAs goes before a result's outcome, unless that is ok.
+	endsAs = "ends as "
 )
 
 func namesOf(r *objects.Record) []string {
 	if change, ok := shape.ParseFileChange(r); ok {
-		return prefixed(changes, change.Path, change.From)
+		return namesOfChange(change)
+	}
+	if r.Type == shape.TypeResult {
+		if outcome := shape.ParseResult(r.Content).Outcome; outcome != shape.OK {
+			return prefixed(endsAs, outcome)
+		}
 	}
 	if shape.IsMemory(r.Type) && bytes.Contains(r.Content, []byte(`"supersedes"`)) {
 		content, _ := shape.ParseMemory(r)
@@ -30,6 +37,8 @@ func namesOf(r *objects.Record) []string {
 	}
 	return nil
 }
+
+func namesOfChange(c shape.FileChange) []string { return prefixed(changes, c.Path, c.From) }
 
 func prefixed(kind string, texts ...string) (names []string) {
 	for _, text := range texts {

@@ -106,26 +106,22 @@ func (p *part) decodeHeader(header []byte) (sizes []int64, _ error) {
 
 // summary is what is known of a part without reading its rows.
 type summary struct {
-	// sessions has the one with the newest entry first.
-	sessions []lastSeen
+	// seen has each session and the latest time in it, the one with the newest entry first.
+	// It stays encoded, since there may be as many as entries.
+	seen []byte
+	// first and last are the earliest and the latest time at which an entry happened, in microseconds.
+	first, last int64
 	// answers has the outcomes of intents that are not in the part.
 	answers map[digest]string
 	// joins has the newest first.
 	joins []join
 }
 
-type lastSeen struct {
-	session string
-	micros  int64
-}
-
 func (s *summary) encode() []byte {
 	var e encoder
-	e.count(len(s.sessions))
-	for _, seen := range s.sessions {
-		e.text(seen.session)
-		e.int(seen.micros)
-	}
+	e.text(string(s.seen))
+	e.int(s.first)
+	e.int(s.last)
 	e.count(len(s.answers))
 	for _, intent := range slices.Sorted(maps.Keys(s.answers)) {
 		e.digest(intent)
@@ -144,10 +140,7 @@ func (p *part) summary() (s summary, err error) {
 	if d.data, err = p.section(sectionSummary); err != nil {
 		return s, err
 	}
-	s.sessions = make([]lastSeen, d.count())
-	for i := range s.sessions {
-		s.sessions[i] = lastSeen{d.text(), d.int()}
-	}
+	s.seen, s.first, s.last = d.bytes(), d.int(), d.int()
 	s.answers = map[digest]string{}
 	for range d.count() {
 		intent := d.digest()

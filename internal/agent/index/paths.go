@@ -33,8 +33,8 @@ func (l *pathList) add(path []byte, shard string, seq uint64) {
 	}
 }
 
-func (l *pathList) see(r *objects.Record) {
-	if change, ok := shape.ParseFileChange(r); ok && change.Unseen == "" {
+func (l *pathList) see(r *objects.Record, change shape.FileChange) {
+	if change.Unseen == "" {
 		l.add([]byte(change.Path), r.Shard, r.Seq)
 	}
 }
@@ -77,7 +77,9 @@ func (x *Index) Paths(ctx context.Context) ([]Changed, error) {
 				if err = cmp.Or(err, ctx.Err()); err != nil {
 					return nil, trail.Reworded("", err)
 				}
-				paths.see(r)
+				if change, ok := shape.ParseFileChange(r); ok {
+					paths.see(r, change)
+				}
 			}
 		}
 	}

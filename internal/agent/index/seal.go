@@ -23,7 +23,7 @@ import (
 // sealed sections. Each is sealed by itself, so a reader opens only those that it needs.
 
 // layout changes with what a part holds of the same entries.
-const layout = 7
+const layout = 8
 
 // sealer holds what is derived from this user's secret.
 type sealer struct {

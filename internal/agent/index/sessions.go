@@ -17,43 +17,6 @@ import (
 // titleBytes bounds a session's title.
 const titleBytes = 80
 
-// listed is a session of one history.
-type listed struct {
-	lastSeen
-	history int
-}
-
-// latestFirst lists the sessions of the histories. Of two that end at once, the one with the newer entry comes first.
-func latestFirst(histories []history) (list []listed) {
-	for i, h := range histories {
-		places := map[string]int{}
-		for _, l := range h {
-			for _, seen := range l.sessions {
-				if at, known := places[seen.session]; known {
-					list[at].micros = max(list[at].micros, seen.micros)
-				} else {
-					places[seen.session], list = len(list), append(list, listed{seen, i})
-				}
-			}
-		}
-	}
-	slices.SortStableFunc(list, func(a, b listed) int { return cmp.Compare(b.micros, a.micros) })
-	return list
-}
-
-// SessionIDs returns those of a shard, or with "" of all, each once and the latest first.
-// Whoever then reads a session learns whether its entries verify.
-func (x *Index) SessionIDs(ctx context.Context, shard string) (ids []string, _ error) {
-	histories, err := x.histories(ctx, shard, new(view.Doubts))
-	seen := map[string]bool{}
-	for _, s := range latestFirst(histories) {
-		if !seen[s.session] {
-			seen[s.session], ids = true, append(ids, s.session)
-		}
-	}
-	return ids, err
-}
-
 // Listing chooses sessions.
 type Listing struct {
 	// Shard is "" for all.
@@ -71,13 +34,11 @@ func (x *Index) Sessions(ctx context.Context, o Listing, doubts *view.Doubts) ([
 	if err != nil {
 		return nil, err
 	}
-	list := latestFirst(histories)
-	if o.Having = slices.DeleteFunc(slices.Clone(o.Having), Filter.picksAll); len(o.Having) > 0 {
-		if list, err = x.having(ctx, histories, list, o, doubts); err != nil {
-			return nil, err
-		}
+	wanted, err := x.having(ctx, histories, o, doubts)
+	if err != nil {
+		return nil, err
 	}
-	list = list[:min(len(list), cmp.Or(o.Limit, len(list)))]
+	list := latestFirst(histories, o.Limit, wanted)
 	ranks := make([]map[string]int, len(histories))
 	for rank, s := range list {
 		if ranks[s.history] == nil {
@@ -89,10 +50,7 @@ func (x *Index) Sessions(ctx context.Context, o Listing, doubts *view.Doubts) ([
 	for i, h := range histories {
 		var fold trail.SessionFold
 		chosen := func(session string) bool { _, ok := ranks[i][session]; return ok }
-		holds := func(l *loaded) bool {
-			return slices.ContainsFunc(l.sessions, func(seen lastSeen) bool { return chosen(seen.session) })
-		}
-		err := x.each(ctx, h, doubts, holds, func(f *trail.Fact) {
+		err := x.each(ctx, h, doubts, func(l *loaded) bool { return l.holds(chosen) }, func(f *trail.Fact) {
 			if chosen(f.Session) {
 				fold.Add(f)
 			}
@@ -107,35 +65,32 @@ func (x *Index) Sessions(ctx context.Context, o Listing, doubts *view.Doubts) ([
 	return slices.DeleteFunc(sessions, func(s *trail.Session) bool { return s == nil }), nil // cut off meanwhile
 }
 
-func (x *Index) having(ctx context.Context, histories []history, list []listed, o Listing, doubts *view.Doubts) (_ []listed, err error) {
-	pickers := make([]func(*trail.Fact) bool, len(o.Having))
-	for i, filter := range o.Having {
-		if pickers[i], err = x.picker(ctx, o.Shard, filter); err != nil {
+// having returns a listing's filters as a test of sessions.
+func (x *Index) having(ctx context.Context, histories []history, o Listing, doubts *view.Doubts) (_ func(member) bool, err error) {
+	filters := slices.DeleteFunc(slices.Clone(o.Having), func(f Filter) bool { return f.picksAll() })
+	pickers := make([]func(*trail.Fact) bool, len(filters))
+	for i := range filters {
+		if pickers[i], err = x.picker(ctx, o.Shard, &filters[i]); err != nil {
 			return nil, err
 		}
 	}
-	type match struct {
-		session         string
-		history, filter int
+	wanted := func(l *loaded) bool {
+		return slices.ContainsFunc(filters, func(f Filter) bool { return f.mayPickFrom(l) })
 	}
-	matches := map[match]bool{}
-	for i, h := range histories {
-		last := make([]string, len(pickers)) // the session that each picked last
-		err := x.each(ctx, h, doubts, all, func(f *trail.Fact) {
+	picked := make([][]trail.Labels, len(histories)) // by history and filter
+	for i := 0; i < len(histories) && len(filters) > 0 && err == nil; i++ {
+		picked[i] = make([]trail.Labels, len(filters))
+		err = x.each(ctx, histories[i], doubts, wanted, func(f *trail.Fact) {
 			for filter, picks := range pickers {
-				if f.Session != last[filter] && picks(f) {
-					last[filter], matches[match{f.Session, i, filter}] = f.Session, true
+				if picks(f) {
+					picked[i][filter].Add(f.Session)
 				}
 			}
 		})
-		if err != nil {
-			return nil, err
-		}
 	}
-	for filter := range pickers {
-		list = slices.DeleteFunc(list, func(s listed) bool { return !matches[match{s.session, s.history, filter}] })
-	}
-	return list, nil
+	return func(m member) bool {
+		return !slices.ContainsFunc(picked[m.history], func(l trail.Labels) bool { return !l.Has(m.session) })
+	}, err
 }
 
 // Title reads the sessions' first prompts, and gives them their titles. That takes

@@ -143,7 +143,7 @@ func (w *world) answers(x *Index) (lines []string) {
 		}
 		lines = append(lines, fmt.Sprintf("%s: %s, failed: %t", question, must(json.Marshal(answer)), cmp.Or(errs...) != nil))
 	}
-	ids, err := x.SessionIDs(ctx, "")
+	ids, err := x.SessionIDs(ctx, "", "")
 	say("IDs", ids, err)
 	period := chain.Query{Since: epoch.Add(20 * time.Hour), Until: epoch.Add(70 * time.Hour), Source: "codex"}
 	filters := []Filter{{}, {Query: period}, {Actions: []string{"Edit"}, Outcomes: []string{shape.ToolError}}, {Files: []string{"a.go"}}, {Query: chain.Query{Grep: "bag", Session: "s1"}}}
@@ -162,7 +162,22 @@ func (w *world) answers(x *Index) (lines []string) {
 	for _, id := range w.ids[shape.TypeFact][:min(3, len(w.ids[shape.TypeFact]))] {
 		facts = append(facts, id.String())
 	}
-	for _, records := range []view.Records{x.Changes(ctx, "", "a.go", longWord), x.Replacements(ctx, shard, 20, facts...)} {
+	var doubts view.Doubts
+	summary, err := x.Summarize(ctx, shard, &doubts)
+	say("summary", summary, err, doubts.Err())
+	guided := func(shard string, q chain.Query, files, outcomes []string) view.Records {
+		storetest.Check(w.T, cmp.Or(x.Guide(&q, files, outcomes), trail.Narrow(x.source, shard, &q, nil, outcomes)))
+		if files != nil {
+			q.Match = func(r *objects.Record) bool { return slices.Contains(namesOf(r), changes+files[0]) }
+		}
+		return x.source.Log(shard, q)
+	}
+	for _, records := range []view.Records{
+		x.Changes(ctx, "", "a.go", longWord), x.Replacements(ctx, shard, 20, facts...),
+		x.Orphans("", "", new(view.Doubts)), x.Orphans(shard, "s1", new(view.Doubts)),
+		guided("", chain.Query{Types: []string{shape.TypeFact}, Source: "codex", NewestFirst: true}, nil, nil), guided(shard, period, []string{"b.go"}, nil),
+		guided(shard, chain.Query{Last: 3}, nil, []string{shape.Denied, shape.Unknown}), guided(shard, chain.Query{}, nil, []string{shape.Denied, shape.OK}),
+	} {
 		var found []string
 		var failure error
 		for r, err := range records {

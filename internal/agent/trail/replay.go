@@ -42,7 +42,7 @@ func Replay(ctx context.Context, r verify.Source, shard, session string, trusted
 		}
 	}
 	if len(outline.steps) == 0 && session != "" {
-		return cmp.Or(absent, noSession(session))
+		return cmp.Or(absent, NoSession(session))
 	} else if len(outline.steps) == 0 {
 		return absent
 	}

@@ -6,7 +6,6 @@ import (
 	"slices"
 
 	"github.com/dsmlog/dsm/internal/format/shape"
-	"github.com/dsmlog/dsm/objects"
 )
 
 // Counts are those of a session or a shard. An action counts under the outcome of
@@ -76,33 +75,25 @@ type ActionCount struct {
 	Failures uint64 `json:"failures"`
 }
 
-// Tally folds one shard's records, newest first, into a summary.
+// Tally folds one shard's facts into a summary.
 type Tally struct {
 	summary  Summary
-	sessions map[string]struct{}
+	sessions Labels
 	actions  map[string]ActionCount
-	answers  Answers
 }
 
-// NewTally returns the tally of no records.
+// NewTally returns the tally of no facts.
 func NewTally() *Tally {
-	return &Tally{
-		summary:  Summary{Types: map[string]uint64{}, Outcomes: map[string]uint64{}},
-		sessions: map[string]struct{}{}, actions: map[string]ActionCount{}, answers: Answers{},
-	}
+	return &Tally{summary: Summary{Types: map[string]uint64{}, Outcomes: map[string]uint64{}}, actions: map[string]ActionCount{}}
 }
 
-// Add takes the record before the last one added.
-func (t *Tally) Add(r *objects.Record) {
-	f := t.answers.FactOf(r)
-	t.summary.add(&f)
+// Add counts a fact.
+func (t *Tally) Add(f *Fact) {
+	t.summary.add(f)
 	if t.summary.Types[f.Type]++; f.Outcome != "" {
 		t.summary.Outcomes[f.Outcome]++
 	}
-	if f.Session != "" {
-		t.sessions[f.Session] = struct{}{}
-	}
-	if f.Withheld {
+	if t.sessions.Add(f.Session); f.Withheld {
 		t.summary.Withheld++
 	} else if f.Erased {
 		t.summary.Erased++
@@ -122,6 +113,6 @@ func (t *Tally) Summary() Summary {
 		return cmp.Or(cmp.Compare(b.Count, a.Count), cmp.Compare(a.Action, b.Action))
 	})
 	s := t.summary
-	s.Sessions, s.TopActions = len(t.sessions), append([]ActionCount{}, actions[:min(len(actions), top)]...)
+	s.Sessions, s.TopActions = t.sessions.Len(), append([]ActionCount{}, actions[:min(len(actions), top)]...)
 	return s
 }

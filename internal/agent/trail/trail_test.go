@@ -10,7 +10,6 @@ import (
 
 	"github.com/dsmlog/dsm/internal/engine/chain"
 	"github.com/dsmlog/dsm/internal/engine/store"
-	"github.com/dsmlog/dsm/internal/engine/view"
 	"github.com/dsmlog/dsm/internal/format/shape"
 	"github.com/dsmlog/dsm/internal/testkit/storetest"
 	"github.com/dsmlog/dsm/objects"
@@ -98,11 +97,6 @@ func TestAgainstBruteForce(t *testing.T) {
 	tr := newTrail(t)
 	for _, session := range []string{"", "s2"} {
 		in := func(r *objects.Record) bool { return session == "" || r.SessionID == session }
-		t.Run("orphans "+session, func(t *testing.T) {
-			sameSeqs(t, Orphans(tr.Store, "", session, new(view.Doubts)), tr.seqs(func(r *objects.Record) bool {
-				return in(r) && r.Type == shape.TypeIntent && tr.results[r.ID] == nil
-			}))
-		})
 		t.Run("replay "+session, func(t *testing.T) { tr.checkReplay(t, session, in) })
 	}
 	t.Run("sessions", tr.checkSessions)

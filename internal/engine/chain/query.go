@@ -38,6 +38,8 @@ type Query struct {
 	// NewestSignature lets a later block's signature stand for the blocks that it covers and
 	// that links tie to it, as gc does. It is for a search that shows nothing to anyone.
 	NewestSignature bool
+	// Guide, if set, yields the parts of a span that may hold a match, in the order of reading.
+	Guide func(shard string, within seqs.Span, backwards bool) iter.Seq[seqs.Span]
 
 	// picks, if set, are the only seqs that match, sorted.
 	picks []uint64

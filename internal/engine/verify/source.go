@@ -69,11 +69,11 @@ func Gather(r Source, q *chain.Query) error {
 		return err
 	}
 	own, traces := q.OnlySession(), map[string]bool{}
-	own.NeedsBody = shape.MayJoin
+	own.NeedsBody, own.Match = shape.MayJoin, func(r *objects.Record) bool { return shape.Joins(r) != "" }
 	for record, err := range r.Log("", own) {
-		if err == nil && shape.Joins(record) != "" {
+		if err == nil {
 			traces[strings.Clone(shape.Joins(record))] = true
-		} else if err != nil && !errors.Is(err, fault.ErrDamaged) { // which the query itself reports
+		} else if !errors.Is(err, fault.ErrDamaged) { // which the query itself reports
 			return err
 		}
 	}

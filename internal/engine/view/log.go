@@ -103,7 +103,26 @@ func (v *View) ReadScope(sc Scope, q *chain.Query) iter.Seq2[*objects.Record, er
 	if pick := q.Picker(); pick != nil && sc.To > sc.From+fewEntries {
 		ranges = v.Files.Narrow(sc.Shard, sc.Span, q.NewestFirst, pick)
 	}
+	if q.Guide != nil && sc.To > sc.From+fewEntries {
+		ranges = guided(sc.Shard, ranges, q)
+	}
 	return v.ReadRanges(sc, ranges, q)
+}
+
+func guided(shard string, ranges iter.Seq2[seqs.Span, error], q *chain.Query) iter.Seq2[seqs.Span, error] {
+	return func(yield func(seqs.Span, error) bool) {
+		for within, err := range ranges {
+			if err != nil {
+				yield(within, err)
+				return
+			}
+			for span := range q.Guide(shard, within, q.NewestFirst) {
+				if !yield(span, nil) {
+					return
+				}
+			}
+		}
+	}
 }
 
 // ReadRanges yields the records of a scope that lie in the ranges and match the query.
@@ -172,7 +191,7 @@ func (v *View) Follow(ctx context.Context, shard string, q chain.Query) iter.Seq
 		q := q
 		q.NewestFirst = false
 		next := map[string]uint64{}
-		for first := true; ; first, q.Last = false, 0 {
+		for first := true; ; first, q.Last, q.Guide = false, 0, nil {
 			scopes, err := v.scopes(shard, &q)
 			if err != nil && !errors.Is(err, fault.ErrNotFound) {
 				yield(nil, err)

@@ -12,7 +12,7 @@ import (
 	"testing"
 	"time"
 
-	model "github.com/dsmlog/dsm/internal/agent/trail"
+	"github.com/dsmlog/dsm/internal/agent/index"
 	"github.com/dsmlog/dsm/internal/base/fault"
 	"github.com/dsmlog/dsm/internal/engine/chain"
 	"github.com/dsmlog/dsm/internal/engine/view"
@@ -145,7 +145,7 @@ func TestRemovedEntriesAreNotAnAbsenceOfOrphans(t *testing.T) {
 		"other history":  {segment: notes(4).text(), pinFile: pin},
 	} {
 		d := files.dir()
-		for _, log := range []iter.Seq2[*objects.Record, error]{model.Orphans(d, "", "", new(view.Doubts)), d.Log("notes", chain.Query{}), d.Log("", chain.Query{Last: 9})} {
+		for _, log := range []iter.Seq2[*objects.Record, error]{index.Using(d).Orphans("", "", new(view.Doubts)), d.Log("notes", chain.Query{}), d.Log("", chain.Query{Last: 9})} {
 			var last error
 			for _, last = range log {
 				continue
@@ -160,7 +160,7 @@ func TestRemovedEntriesAreNotAnAbsenceOfOrphans(t *testing.T) {
 		"past the pin":    {segment: tr.text(), pinFile: tr.pin(1)},
 		"a reserved name": (&trail{id: "_log"}).intent("a").tree(),
 	} {
-		if orphans := storetest.Collect(t, model.Orphans(files.dir(), "", "", new(view.Doubts))); len(orphans) != 1 {
+		if orphans := storetest.Collect(t, index.Using(files.dir()).Orphans("", "", new(view.Doubts))); len(orphans) != 1 {
 			t.Errorf("%s: %d orphans", name, len(orphans))
 		}
 	}

@@ -180,8 +180,10 @@ func IsLate(r *objects.Record) bool {
 
 // TimeOf returns when an intent's call was made, which for one from a transcript is before its entry.
 func TimeOf(intent *objects.Record) time.Time {
-	if asked, err := time.Parse(time.RFC3339Nano, jsonx.Text(intent.Metadata, AskedMember)); err == nil && asked.Before(intent.Time) {
-		return asked
+	if text := jsonx.Text(intent.Metadata, AskedMember); text != "" { // or each entry would cost an error
+		if asked, err := time.Parse(time.RFC3339Nano, text); err == nil && asked.Before(intent.Time) {
+			return asked
+		}
 	}
 	return intent.Time
 }

@@ -34,10 +34,15 @@ func Joins(r *objects.Record) string {
 		return ""
 	}
 	// Only a trace's ID, which nobody can guess: else any writer could draw another's session into a bundle or an erasure.
-	if trace := jsonx.Text(r.Metadata, TraceMember); len(trace) == 32 && strings.Trim(trace, "0123456789abcdef") == "" {
+	if trace := jsonx.Text(r.Metadata, TraceMember); IsTrace(trace) {
 		return trace
 	}
 	return ""
+}
+
+// IsTrace reports whether a label has the form of a trace's ID.
+func IsTrace(label string) bool {
+	return len(label) == 32 && strings.Trim(label, "0123456789abcdef") == ""
 }
 
 // AwaitsSession reports whether an entry has its trace's ID for want of a conversation's.

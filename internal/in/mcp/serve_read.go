@@ -11,6 +11,7 @@ import (
 
 	sdk "github.com/modelcontextprotocol/go-sdk/mcp"
 
+	"github.com/dsmlog/dsm/internal/agent/index"
 	"github.com/dsmlog/dsm/internal/agent/trail"
 	"github.com/dsmlog/dsm/internal/base/fault"
 	"github.com/dsmlog/dsm/internal/engine/chain"
@@ -105,7 +106,7 @@ func (s *server) newest(q chain.Query) iter.Seq2[*objects.Record, error] {
 			return
 		}
 		for _, stage := range slices.Backward(stages) {
-			for r, err := range s.store.Log(stage.Shard, q) {
+			for r, err := range index.Guided(s.store).Log(stage.Shard, q) {
 				if !errors.Is(err, fault.ErrNotFound) && !yield(r, err) {
 					return
 				}
@@ -175,7 +176,10 @@ func (s *server) summary(ctx context.Context, _ struct{}) (any, error) {
 		return nil, err
 	}
 	var doubts view.Doubts
-	sum, err := trail.Summarize(ctx, s.store, shard, doubts.Withheld)
+	sum, err := index.Using(s.store).Summarize(ctx, shard, &doubts)
+	if doubts.Count > 0 { // an unverified result may have given its intent an outcome
+		sum, err = trail.SummarizeVerified(ctx, s.store, shard, new(view.Doubts))
+	}
 	return reply{
 		"shard_id": shard, "entry_count": sum.Entries, "unique_sessions": sum.Sessions, "actions": sum.Actions,
 		"errors": sum.Failures, "denied": sum.Denied, "orphans": sum.Orphans, "top_actions": append([]trail.ActionCount{}, sum.TopActions...),

@@ -7,6 +7,7 @@ import (
 	"context"
 	"slices"
 
+	"github.com/dsmlog/dsm/internal/agent/index"
 	"github.com/dsmlog/dsm/internal/base/fault"
 	"github.com/dsmlog/dsm/internal/base/patch"
 	"github.com/dsmlog/dsm/internal/engine/chain"
@@ -113,7 +114,7 @@ func read(ctx context.Context, r verify.Source, q chain.Query, options Options) 
 		}
 		found.take(record)
 	}
-	for gap, err := range options.Doubts.Withheld(r.Log("", chain.Query{Types: []string{shape.TypeGap}, Since: found.first})) {
+	for gap, err := range options.Doubts.Withheld(index.Guided(r).Log("", chain.Query{Types: []string{shape.TypeGap}, Since: found.first})) {
 		if err != nil {
 			return nil, err
 		} else if slices.Contains(shape.GapOf(gap).Sessions, q.Session) {

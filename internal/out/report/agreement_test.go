@@ -46,7 +46,7 @@ func (r *trail) read() (got readings) {
 		}
 		return nil
 	}))
-	for orphan, err := range model.Orphans(s, "", "", new(view.Doubts)) {
+	for orphan, err := range index.Using(s).Orphans("", "", new(view.Doubts)) {
 		storetest.Check(t, err)
 		got.orphans[orphan.ID] = true
 	}
@@ -56,7 +56,7 @@ func (r *trail) read() (got readings) {
 			got.audit[v.Entry] = v.Outcome
 		}
 	}
-	got.status = must(model.Summarize(ctx, s, "sessions", new(view.Doubts).Marked)).Counts
+	got.status = must(index.Using(s).Summarize(ctx, "sessions", new(view.Doubts))).Counts
 	for i, x := range []*index.Index{index.Using(s), index.Building(s), index.Using(s)} {
 		for _, session := range must(x.Sessions(ctx, index.Listing{}, new(view.Doubts))) {
 			for label, n := range figures(&session.Counts) {

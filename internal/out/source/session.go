@@ -1,7 +1,6 @@
 package source
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -40,27 +39,16 @@ func Session(ctx context.Context, r verify.Source, name string, shards ...string
 		}
 	}
 	x := index.Using(r) // log must change nothing
-	var ids []string
-	var absent error
-	for _, shard := range shards {
-		some, err := x.SessionIDs(ctx, shard)
-		if errors.Is(err, fault.ErrNotFound) {
-			absent = cmp.Or(absent, err)
-		} else if err != nil {
-			return "", err
+	if name == LastSession {
+		id, err := x.Latest(ctx, shards...)
+		if id != "" || err != nil {
+			return id, err
 		}
-		ids = append(ids, some...)
+		return chooseSession(name, nil)
 	}
-	if len(ids) == 0 && absent != nil {
-		return "", absent
-	}
-	if name == LastSession && len(shards) > 1 { // only one list has an order
-		all, err := x.SessionIDs(ctx, "")
-		if at := slices.IndexFunc(all, func(id string) bool { return slices.Contains(ids, id) }); at >= 0 {
-			return all[at], err
-		} else if err != nil {
-			return "", err
-		}
+	ids, err := x.SessionIDs(ctx, name, shards...)
+	if err != nil {
+		return "", err
 	}
 	return ChooseSession(name, ids)
 }

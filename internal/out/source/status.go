@@ -4,6 +4,7 @@ import (
 	"context"
 	"slices"
 
+	"github.com/dsmlog/dsm/internal/agent/index"
 	"github.com/dsmlog/dsm/internal/agent/record"
 	"github.com/dsmlog/dsm/internal/agent/trail"
 	"github.com/dsmlog/dsm/internal/engine/verify"
@@ -46,7 +47,7 @@ func StatusOf(ctx context.Context, r verify.Source, shard string) (*Status, erro
 	status.Shards = append([]view.ShardInfo{}, shards...)
 	if shard != "" {
 		status.Shards = slices.DeleteFunc(status.Shards, func(s view.ShardInfo) bool { return s.Name != shard })
-		summary, err := trail.Summarize(ctx, r, shard, status.doubts.Marked)
+		summary, err := index.Using(r).Summarize(ctx, shard, &status.doubts)
 		if err != nil {
 			return nil, err
 		}
@@ -112,6 +113,9 @@ func (s *Status) look(r verify.Source, forGaps bool) ([]view.ShardInfo, error) {
 
 // findGaps reads whole shards, or else only the end of each.
 func (s *Status) findGaps(r verify.Source, whole bool) error {
+	if whole {
+		r = index.Guided(r)
+	}
 	for _, shard := range s.Shards {
 		if shard.Pruned || shard.Entries == 0 || objects.Reserved(shard.Name) {
 			continue

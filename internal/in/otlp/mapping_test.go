@@ -290,6 +290,47 @@ func TestACallInTwoSpansCountsOnce(t *testing.T) {
 	}
 }
 
+func TestACallInSpansSideBySideCountsOnce(t *testing.T) {
+	type scoped struct {
+		scope string
+		span  obj
+	}
+	bare := obj{"gen_ai.operation.name": "chat", "gen_ai.request.model": "m-2025", "gen_ai.usage.input_tokens": 10, "gen_ai.usage.output_tokens": 2}
+	framework := func(n int) scoped {
+		return scoped{"framework", with(spanOf(1, n, 1, chat("A")), "endTimeUnixNano", second(9))}
+	}
+	client := func(n int, more ...obj) scoped {
+		return scoped{"client", spanOf(1, n, 1, append([]obj{bare}, more...)...)}
+	}
+	const one, two = `1 calls "A" {"input_tokens":10,"output_tokens":2}`, `2 calls "A" {"input_tokens":20,"output_tokens":4}`
+	for name, c := range map[string]struct {
+		spans []scoped
+		want  string
+	}{
+		"one call":            {[]scoped{framework(2), client(4)}, one},
+		"two calls at once":   {[]scoped{framework(2), client(4), framework(3), client(5)}, `2 calls "AA" {"input_tokens":20,"output_tokens":4}`},
+		"one instrumentation": {[]scoped{framework(2), {"framework", client(4).span}}, two},
+		"a later call":        {[]scoped{framework(2), client(9)}, two},
+		"another model":       {[]scoped{framework(2), client(4, obj{"gen_ai.request.model": "x"})}, two},
+		"another parent":      {[]scoped{framework(2), {"client", spanOf(1, 4, 7, bare)}}, two},
+		"other counts":        {[]scoped{framework(2), client(4, obj{"gen_ai.usage.output_tokens": 3})}, `2 calls "A" {"input_tokens":20,"output_tokens":5}`},
+	} {
+		for run := range 4 {
+			r, restarts := newRig(t, Options{}), run >= 2
+			slices.Reverse(c.spans)
+			for _, s := range slices.Concat(c.spans, c.spans) {
+				r.post("/v1/traces", jsonType, marshal(obj{"resourceSpans": []obj{{"resource": resource, "scopeSpans": []obj{{"scope": obj{"name": s.scope}, "spans": []obj{s.span}}}}}}))
+				if restarts {
+					r.restart()
+				}
+			}
+			if got := totals(r.Records()); got != c.want+", 0 actions, 0 errors" {
+				t.Errorf("%s, run %d: %s", name, run, got)
+			}
+		}
+	}
+}
+
 func TestSpansOfOneCallInRequestsThatRace(t *testing.T) {
 	const traces = 20
 	r := newRig(t, Options{})

@@ -47,6 +47,8 @@ type note struct {
 	answered digest
 
 	wrapping
+	// calls are the latest of models under a span.
+	calls []*sibling
 
 	// logged is what log records have told of a model's span.
 	logged *logged

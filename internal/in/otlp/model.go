@@ -24,7 +24,7 @@ func (r *run) addModel(s *span, past record.Past) {
 	}
 	call := shape.ModelCall{Model: validText(s.attributes.take(modelKeys...).text()), Text: x.reply, Usage: takeUsage(s.attributes)}
 	seen := seenOfModel(call, asked.failed)
-	unsaid := r.unsaid(past, seen)
+	unsaid := r.unsaid(past, seen&^r.saidBeside(past, string(s.scopeName()), call, seen))
 	if unsaid&^sawFailure == 0 {
 		s.giveBack()
 		r.addSpan(s, past)

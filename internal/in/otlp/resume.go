@@ -65,8 +65,10 @@ func (r *run) stepOf(e *objects.Record, past record.Past, ends endings) func() {
 	case shape.TypeError:
 		ends.failed[past.Parent] = true
 	case shape.TypeModelCall:
-		seen := seenOfModel(shape.ParseModelCall(e.Content), ends.failed[past.Node])
-		return func() { r.unsaid(past, seen) }
+		call, scope := shape.ParseModelCall(e.Content), jsonx.Text(e.Metadata, "scope")
+		seen := seenOfModel(call, ends.failed[past.Node])
+		call.Text = ""
+		return func() { r.saidBeside(past, scope, call, seen); r.unsaid(past, seen) }
 	case shape.TypeResult:
 		if intent, ok := shape.IntentOf(e); ok {
 			given := shape.ParseResult(e.Content)

@@ -6,6 +6,7 @@ import (
 	"github.com/dsmlog/dsm/internal/agent/trail"
 	"github.com/dsmlog/dsm/internal/cli"
 	"github.com/dsmlog/dsm/internal/out/show"
+	"github.com/dsmlog/dsm/internal/out/source"
 )
 
 type replayCmd struct {
@@ -35,8 +36,10 @@ func (c *replayCmd) Run(e *env) error {
 	if err != nil {
 		return err
 	}
-	return e.List(c.JSON, func(w *bufio.Writer) error {
-		play := (&show.Conversation{W: w, Palette: e.Colours(), Full: c.Full}).Step
+	err = e.List(c.JSON, func(w *bufio.Writer) error {
+		shown := &show.Conversation{W: w, Palette: e.Colours(), Full: c.Full}
+		defer shown.End()
+		play := shown.Step
 		if c.JSON {
 			play = func(s trail.Step) error {
 				_, err := w.Write(append(s.AppendJSON(w.AvailableBuffer()), '\n'))
@@ -45,4 +48,5 @@ func (c *replayCmd) Run(e *env) error {
 		}
 		return trail.Replay(e.Context(), r, c.Shard, session, c.Key, play)
 	})
+	return source.HintAtSession(e.Context(), r, c.Shard, err, "dsm replay --session")
 }

@@ -27,15 +27,28 @@ type Conversation struct {
 	replies trail.Replies
 	// indent starts each line of the step.
 	indent string
+	// calls are those whose ends are still to be written, since steps may follow that are under them.
+	calls []openCall
 }
 
-// Step writes the next step, and returns the writer's first error.
+// openCall is an intent, of which only the results that are left and the changes are unwritten.
+type openCall struct {
+	trail.Step
+	kind trail.Kind
+	// isShown says that a diff of what it did follows, and answered that it has a result.
+	isShown, answered bool
+}
+
+// Step writes the next step, and returns the writer's first error. [Conversation.End] must follow the last.
 func (c *Conversation) Step(s trail.Step) error {
 	g, r := trail.GistOf(s.Entry), s.Entry
+	if c.endCalls(min(s.Depth, maxIndent)); len(c.calls) > 0 {
+		c.resultsBefore(&c.calls[len(c.calls)-1], r)
+	}
 	if s.Session != c.session && (g.Kind != trail.Gap || s.Session != "") || s.Depth == 0 && (g.Kind == trail.Prompt || r.Type == shape.TypeSpan) {
 		c.open(s.Session, r.Source)
 	}
-	c.begun, c.indent = true, strings.Repeat("    ", min(s.Depth, maxIndent))
+	c.begun, c.indent = true, indentOf(s.Depth)
 	if c.replies.Repeats(g) {
 		g.Text = ""
 	}
@@ -51,19 +64,41 @@ func (c *Conversation) Step(s trail.Step) error {
 		g.Diff = "" // what was done follows
 	}
 	c.body(r, g, outputLines)
-	for i, result := range s.Results {
-		c.result(r, g.Kind, result, isShown, i == len(s.Results)-1)
-	}
-	if r.Type == shape.TypeIntent && len(s.Results) == 0 {
-		c.line("  → ", c.Palette.Red("no result"))
-	}
-	for _, change := range s.Changes {
-		g := trail.GistOf(change)
-		c.line("  ± ", c.title(change, g), " ", c.Palette.Dim("("+change.ID.Short()+")"), UnverifiedMark(c.Palette, change.Unverified))
-		c.body(change, g, outputLines)
+	if r.Type == shape.TypeIntent {
+		c.calls = append(c.calls, openCall{s, g.Kind, isShown, len(s.Results) > 0})
 	}
 	_, err := c.W.Write(nil)
 	return err
+}
+
+// End writes the rest of the calls that were begun.
+func (c *Conversation) End() { c.endCalls(0) }
+
+func indentOf(depth int) string { return strings.Repeat("    ", min(depth, maxIndent)) }
+
+// endCalls ends those that nothing at a depth is under, the innermost first.
+func (c *Conversation) endCalls(depth int) {
+	for n := len(c.calls); n > 0 && c.calls[n-1].Depth >= depth; n-- {
+		call := &c.calls[n-1]
+		if c.resultsBefore(call, nil); !call.answered {
+			c.line("  → ", c.Palette.Red("no result"))
+		}
+		for _, change := range call.Changes {
+			g := trail.GistOf(change)
+			c.line("  ± ", c.title(change, g), " ", c.Palette.Dim("("+change.ID.Short()+")"), UnverifiedMark(c.Palette, change.Unverified))
+			c.body(change, g, outputLines)
+		}
+		c.calls = slices.Delete(c.calls, n-1, n)
+	}
+}
+
+// resultsBefore writes a call's results or, given a step under it, those that came before
+// that, as when a sub-agent goes on in the background.
+func (c *Conversation) resultsBefore(call *openCall, next *objects.Record) {
+	c.indent = indentOf(call.Depth)
+	for ; len(call.Results) > 0 && (next == nil || call.Results[0].Time.Before(shape.TimeOf(next))); call.Results = call.Results[1:] {
+		c.result(call.Entry, call.kind, call.Results[0], call.isShown, len(call.Results) == 1)
+	}
 }
 
 // open sets a turn or a session off from the one before.

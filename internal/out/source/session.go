@@ -12,6 +12,7 @@ import (
 	"github.com/dsmlog/dsm/internal/base/text"
 	"github.com/dsmlog/dsm/internal/engine/chain"
 	"github.com/dsmlog/dsm/internal/engine/verify"
+	"github.com/dsmlog/dsm/internal/engine/view"
 )
 
 // LastSession names the latest session.
@@ -44,13 +45,29 @@ func Session(ctx context.Context, r verify.Source, name string, shards ...string
 		if id != "" || err != nil {
 			return id, err
 		}
-		return chooseSession(name, nil)
+		return ChooseSession(name, nil)
 	}
 	ids, err := x.SessionIDs(ctx, name, shards...)
 	if err != nil {
 		return "", err
 	}
 	return ChooseSession(name, ids)
+}
+
+// HintAtSession points to a command for sessions, if err is that a shard does not exist
+// and its name stands for a session.
+func HintAtSession(ctx context.Context, r verify.Source, shard string, err error, command string) error {
+	if shard == "" || !errors.Is(err, fault.ErrNotFound) && !errors.Is(err, fault.ErrInvalid) {
+		return err
+	}
+	shards, listErr := r.Shards()
+	if listErr != nil || slices.ContainsFunc(shards, func(s view.ShardInfo) bool { return s.Name == shard }) {
+		return err
+	}
+	if _, missing := Session(ctx, r, shard); missing != nil {
+		return err
+	}
+	return fault.NotFound("there is no shard %.80q", shard).WithHint("for the session: %s %s", command, text.Line(text.Shell(shard)))
 }
 
 // ChooseSession takes the IDs with the latest first. One that spans shards may repeat.

@@ -45,10 +45,7 @@ func TestDarylsAnswers(t *testing.T) {
 		}
 		for _, r := range readers[c.Dir] {
 			options := ExplainOptions{Shard: c.Shard, Depth: cmp.Or(c.Depth, -1)}
-			report, err := Explain(t.Context(), (*repo.Repo)(store.Over(r)), c.Hash, options)
-			if err != nil {
-				report = Unexplained(c.Hash, options, err)
-			}
+			report, _ := Explain(t.Context(), (*repo.Repo)(store.Over(r)), c.Hash, options) // its JSON has the error
 			text, err := report.JSON()
 			storetest.Check(t, err)
 			got, added := common(t, text)

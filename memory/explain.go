@@ -6,6 +6,7 @@ import (
 	"errors"
 	"time"
 
+	"github.com/dsmlog/dsm/internal/engine/verify"
 	"github.com/dsmlog/dsm/keys"
 	"github.com/dsmlog/dsm/objects"
 	"github.com/dsmlog/dsm/repo"
@@ -101,10 +102,23 @@ func (w *Warning) hasRef() bool {
 // Explain verifies a shard and traces a decision back to what it rests on. A
 // shard that fails is explained as far as it can be read, and the explanation is
 // then not OK. An unknown decision gives [repo.ErrNotFound], and another kind of
-// entry [repo.ErrRefused].
+// entry [repo.ErrRefused]. With an error comes an explanation that is not OK,
+// whose JSON and Markdown give that error.
 func Explain(ctx context.Context, r *repo.Repo, decision string, o ExplainOptions) (*Explanation, error) {
 	q := o.question(decision)
-	g, err := verifyGraph(ctx, sourceOf(r), q.Shard, verifying(ctx, o.Keys))
+	e, err := explain(ctx, sourceOf(r), q, verifying(ctx, o.Keys))
+	if err == nil {
+		return e, nil
+	}
+	why := &problem{Code: codeFailed, Message: err.Error()}
+	if coded := (codedError{}); errors.As(err, &coded) {
+		why.Code = coded.code
+	}
+	return &Explanation{asked: q, problem: why}, err
+}
+
+func explain(ctx context.Context, r verify.Source, q question, options verify.Options) (*Explanation, error) {
+	g, err := verifyGraph(ctx, r, q.Shard, options)
 	if err != nil {
 		return nil, err
 	}
@@ -113,16 +127,6 @@ func Explain(ctx context.Context, r *repo.Repo, decision string, o ExplainOption
 		return nil, err
 	}
 	return g.explain(ctx, q, root)
-}
-
-// Unexplained returns an explanation whose JSON and Markdown give an error, from
-// [Explain] or from opening the repository, as the reason that there is none.
-func Unexplained(decision string, o ExplainOptions, err error) *Explanation {
-	why := &problem{Code: codeFailed, Message: err.Error()}
-	if coded := (codedError{}); errors.As(err, &coded) {
-		why.Code = coded.code
-	}
-	return &Explanation{asked: o.question(decision), problem: why}
 }
 
 // codedError is an error that the contract has a code of its own for.

@@ -49,26 +49,8 @@ type SourceRef struct {
 	Shard string `json:"shard"`
 }
 
-// ParseSourceRef reads SHARD:ID, or any other name of an entry.
-func ParseSourceRef(ref string) SourceRef {
-	shard, entry, found := strings.Cut(ref, ":")
-	if !found || shard == "v1" && !strings.HasPrefix(entry, "v1:") {
-		return SourceRef{Entry: ref}
-	}
-	return SourceRef{Shard: shard, Entry: entry}
-}
-
-type progressKey struct{}
-
-// WithProgress returns a context under which [Explain], [Context] and [Provenance]
-// report how many entries they have verified.
-func WithProgress(ctx context.Context, report func(done, total uint64)) context.Context {
-	return context.WithValue(ctx, progressKey{}, report)
-}
-
 func verifying(ctx context.Context, trusted []keys.Public) verify.Options {
-	progress, _ := ctx.Value(progressKey{}).(func(done, total uint64))
-	return verify.Options{Keys: trusted, Progress: progress}
+	return verify.Options{Keys: trusted, Progress: verify.ProgressIn(ctx)}
 }
 
 func sourceOf(r *repo.Repo) verify.Source { return (*store.Store)(r) }

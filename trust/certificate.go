@@ -56,12 +56,6 @@ type copies struct {
 	Unknown         string `json:"unknown"`
 }
 
-// CanCertify returns why [Certify] would fail, for asking before anything is erased.
-func CanCertify(r *repo.Repo) error {
-	_, err := newSigner((*store.Store)(r), certificateKind)
-	return err
-}
-
 // Certify returns a signed statement of what an erasure destroyed, what it left, what it
 // did not search, and where copies may remain. It does not name the erasure's subject.
 // [VerifyCertificate] checks it.
@@ -125,12 +119,6 @@ func VerifyCertificate(ctx context.Context, file []byte, options VerifyOptions) 
 		return nil, err
 	}
 	return r.finish(), nil
-}
-
-// IsCertificate reports whether a file claims to be a certificate of erasure.
-func IsCertificate(file []byte) bool {
-	doc, err := parseDocument(file)
-	return err == nil && doc.text(schemaMember) == certificateKind.schema()
 }
 
 func (r *Result) confirmErasure(c *certificate, storage Storage) error {

@@ -85,7 +85,7 @@ func (c *eraseCmd) hint(e *env, r verify.Source, erasure *seal.Erasure) {
 
 // eraseCertified erases nothing unless the certificate can be signed and its file made.
 func (c *eraseCmd) eraseCertified(e *env, r *repo.Repo, options seal.EraseOptions) (erasure *seal.Erasure, remains error) {
-	if err := trust.CanCertify(r); err != nil {
+	if _, err := (*store.Store)(r).Signer(); err != nil {
 		return nil, err
 	}
 	// An erasure that has finished cannot be certified again.

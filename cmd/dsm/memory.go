@@ -13,6 +13,9 @@ import (
 	"github.com/dsmlog/dsm/internal/base/input"
 	"github.com/dsmlog/dsm/internal/cli"
 	"github.com/dsmlog/dsm/internal/engine/store"
+	"github.com/dsmlog/dsm/internal/engine/verify"
+	"github.com/dsmlog/dsm/internal/format/shape"
+	"github.com/dsmlog/dsm/internal/out/source"
 	"github.com/dsmlog/dsm/keys"
 	"github.com/dsmlog/dsm/memory"
 	"github.com/dsmlog/dsm/repo"
@@ -52,7 +55,8 @@ func (c *memoryAddCmd) Run(e *env, parsed *kong.Context) error {
 		claim.Statement = strings.TrimRight(string(input.TrimMark(text)), "\r\n")
 	}
 	for _, ref := range c.SourceRef {
-		claim.SourceRefs = append(claim.SourceRefs, memory.ParseSourceRef(ref))
+		shard, entry := shape.SplitSourceRef(ref)
+		claim.SourceRefs = append(claim.SourceRefs, memory.SourceRef{Shard: shard, Entry: entry})
 	}
 	if asked, err := c.ask(e, false, request{
 		"op": "memory.add", "shard": c.Shard, "kind": claim.Kind, "statement": claim.Statement, "confidence": c.Confidence, "depends_on": c.DependsOn,
@@ -96,15 +100,8 @@ func (c *memoryExplainCmd) Validate() error {
 func (c *memoryExplainCmd) Run(e *env) error {
 	// Most of the heap is an index with no pointers, so collecting sooner costs little.
 	debug.SetGCPercent(50)
-	ctx, r, trusted, err := c.verifying(e)
-	options := memory.ExplainOptions{Shard: c.Shard, Depth: cmp.Or(c.Depth, -1), Keys: trusted}
-	var report *memory.Explanation
-	if err == nil {
-		report, err = memory.Explain(ctx, r, c.Decision, options)
-	}
-	if err != nil {
-		report = memory.Unexplained(c.Decision, options, err)
-	}
+	ctx, r, trusted, _ := c.verifying(e) // r then fails likewise, and the report says so
+	report, err := memory.Explain(ctx, r, c.Decision, memory.ExplainOptions{Shard: c.Shard, Depth: cmp.Or(c.Depth, -1), Keys: trusted})
 	c.NoPager = c.NoPager || c.JSON
 	printErr := e.Escaped(func(w *bufio.Writer) (err error) {
 		var text []byte
@@ -127,12 +124,15 @@ func (c *memoryExplainCmd) Run(e *env) error {
 
 // remembering opens the repository, or Daryl's data, for package memory.
 func (e *env) remembering() (*repo.Repo, error) {
-	source, err := e.reader()
-	return (*repo.Repo)(store.Over(source)), err
+	r, err := e.reader()
+	if err != nil {
+		r = source.Failing(err)
+	}
+	return (*repo.Repo)(store.Over(r)), err
 }
 
 // verifying is remembering for a command that verifies, with progress, under the keys given.
 func (f *trustFlag) verifying(e *env) (ctx context.Context, r *repo.Repo, trusted []keys.Public, err error) {
 	r, err = e.remembering()
-	return memory.WithProgress(e.Context(), e.Progress("Verifying")), r, f.Key, err
+	return verify.WithProgress(e.Context(), e.Progress("Verifying")), r, f.Key, err
 }

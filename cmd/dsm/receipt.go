@@ -3,6 +3,7 @@ package main
 import (
 	"slices"
 
+	"github.com/dsmlog/dsm/internal/base/jsonx"
 	"github.com/dsmlog/dsm/internal/cli"
 	"github.com/dsmlog/dsm/internal/engine/store"
 	"github.com/dsmlog/dsm/internal/out/show"
@@ -75,7 +76,7 @@ func (c *receiptVerifyCmd) Run(e *env) error {
 		return err
 	}
 	check := trust.VerifyReceipt
-	if trust.IsCertificate(file) {
+	if jsonx.Text(file, "schema_version") == "dsm.certificate.v1" {
 		check = trust.VerifyCertificate
 	}
 	result, err := check(e.Context(), file, options)

@@ -85,3 +85,12 @@ func LooksLikeHash(ref string) bool {
 	digits := strings.TrimPrefix(ref, "v1:")
 	return len(digits) >= 4 && len(digits) <= 64 && strings.Trim(digits, "0123456789abcdefABCDEF") == ""
 }
+
+// SplitSourceRef reads SHARD:ID, or any other name of an entry, which gives no shard.
+func SplitSourceRef(ref string) (shard, entry string) {
+	shard, entry, found := strings.Cut(ref, ":")
+	if !found || shard == "v1" && !strings.HasPrefix(entry, "v1:") {
+		return "", ref
+	}
+	return shard, entry
+}

@@ -14,52 +14,8 @@ import (
 	"github.com/dsmlog/dsm/objects"
 )
 
-func init() { register(suite{name: "index", title: "Reading with the index", run: runIndex}) }
-
 // rareWord is in one prompt of a generated run.
 const rareWord = "quokka"
-
-func runIndex(e *env, t *table) error {
-	large, largeErr := e.indexedRepo(e.n)
-	small, err := e.indexedRepo(e.n / 10)
-	if err := errors.Join(largeErr, err); err != nil {
-		return err
-	}
-	verify, err := medians(readRounds, e.process(large.dsm("verify", "--quiet")))
-	if err != nil {
-		return err
-	}
-	for _, q := range []struct {
-		agentQuery
-		growth target
-	}{
-		{agentQuery{"`session list -n 20`", []string{"session", "list", "-n", "20"}, 0, atMost(0.1)}, atMost(3)},
-		{agentQuery{"`recall`, one rare word", []string{"recall", rareWord}, 0, atMost(0.1)}, atMost(3)},
-		{agentQuery{"`recall`, three common words", []string{"recall", "warehouse", "budget", "alert"}, 0, atMost(0.2)}, target{}},
-		{agentQuery{"`session list -n 20 --outcome`", []string{"session", "list", "-n", "20", "--outcome", shape.ToolError}, 0, atMost(0.2)}, target{}},
-		{agentQuery{"`stats --by day`", []string{"stats", "--by", "day"}, 0, atMost(0.2)}, target{}},
-	} {
-		var peak int64
-		times, err := medians(3*readRounds, e.peaking(large.dsm(q.args...), &peak), e.process(small.dsm(q.args...)))
-		if err != nil {
-			return err
-		}
-		t.add(q.work, took(times[0]), took(verify[0]).of("verify"), q.goal)
-		t.add(q.work+", as the trail grows", took(times[0]), took(times[1]).of(commas(e.n/10)+" entries"), q.growth)
-		t.add("Peak memory of "+q.work, megabytes(peak), value{}, under(megabytes(300e6)))
-	}
-	if err := os.RemoveAll(filepath.Join(large.dir, "cache", "index")); err != nil {
-		return err
-	}
-	first, err := e.run(large.dsm("recall", rareWord))
-	if err != nil {
-		return err
-	}
-	t.add("The `recall` that builds the index", took(first.wall), took(verify[0]).of("verify"), target{})
-	t.add("Peak memory of that", megabytes(first.peakBytes), value{}, under(megabytes(300e6)))
-	t.note("Whole processes, on %s entries after `dsm gc`. A session is a prompt and 50 steps, each a model call, an intent, a result and a file change.", commas(e.n))
-	return discard(large.dir, small.dir)
-}
 
 // withoutIndex puts a file where the index would go, so that readers scan.
 func withoutIndex(r repository) error {

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"bufio"
 	"cmp"
 	"encoding/json"
 	"time"
@@ -233,7 +234,7 @@ func (c *sessionListCmd) Run(e *env) error {
 		}
 		sessions, outcome, err := f.Sessions(e.Context(), c.Shard, limit, c.perRepository(e, c.Shard))
 		if err == nil {
-			err = c.print(e, sessions)
+			err = c.writer(e)(sessions, false)
 		}
 		return e.concludeFleet(outcome, err)
 	}
@@ -246,24 +247,26 @@ func (c *sessionListCmd) Run(e *env) error {
 	if err != nil {
 		return err
 	}
+	if c.Shard == "" {
+		if err := e.notePruned(r); err != nil {
+			return err
+		}
+	}
 	var doubts view.Doubts
-	x := index.Building(r)
-	sessions, err := x.Sessions(e.Context(), index.Listing{Shard: c.Shard, Limit: limit, Having: []index.Filter{filter}}, &doubts)
-	if sessions = sessions[:min(len(sessions), limit)]; err == nil {
-		err = x.Title(e.Context(), sessions)
+	listing, write := index.Listing{Shard: c.Shard, Limit: limit, Having: []index.Filter{filter}}, c.writer(e)
+	if limit == 0 {
+		return write(nil, false)
 	}
-	if err == nil && c.Shard == "" {
-		err = e.notePruned(r)
-	}
-	if err != nil {
-		return err
-	}
-	return cmp.Or(c.print(e, sessions), doubts.Err())
+	return cmp.Or(index.Building(r).SessionPages(e.Context(), listing, &doubts, write), doubts.Err())
 }
 
-func (c *sessionListCmd) print(e *env, sessions []*trail.Session) error {
-	if c.JSON {
-		return e.PrintJSON(map[string]any{"sessions": sessions})
+// writer returns what prints each page of sessions.
+func (c *sessionListCmd) writer(e *env) func(page []*trail.Session, more bool) error {
+	if !c.JSON {
+		return (&show.SessionTable{W: e, Palette: e.Colours(), Width: cli.WidthOf(e.Stdout)}).Page
 	}
-	return show.Sessions(e, e.Colours(), sessions, cli.IsTerminal(e.Stdout))
+	var list show.SessionsJSON
+	return func(page []*trail.Session, more bool) error {
+		return e.Stream(func(w *bufio.Writer) error { return list.Page(w, page, more) })
+	}
 }

@@ -65,5 +65,16 @@ func (e *Env) coloursOf(f *os.File) show.Palette {
 // IsTerminal reports whether a person is at the other end of f.
 func IsTerminal(f *os.File) bool { return term.IsTerminal(int(f.Fd())) }
 
+// WidthOf returns the columns of a terminal, and 0 for anything else.
+func WidthOf(f *os.File) int {
+	const unknown = 100
+	if !IsTerminal(f) {
+		return 0
+	} else if width, _, err := term.GetSize(int(f.Fd())); err == nil && width > 0 {
+		return width
+	}
+	return unknown
+}
+
 // isScreen reports whether f is a terminal that understands escape sequences.
 func isScreen(f *os.File) bool { return IsTerminal(f) && os.Getenv("TERM") != "dumb" }

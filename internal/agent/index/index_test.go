@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"reflect"
 	"slices"
 	"strings"
 	"sync"
@@ -68,6 +69,16 @@ func TestALimitKeepsTheHeadOfTheList(t *testing.T) {
 	all, ids := must(x.Sessions(t.Context(), Listing{}, new(view.Doubts))), must(x.SessionIDs(t.Context(), "", ""))
 	if !slices.IsSortedFunc(all, func(a, b *trail.Session) int { return b.Last.Compare(a.Last) }) || len(all) < 4 {
 		t.Fatalf("the list is %+v", all)
+	}
+	var paged []*trail.Session
+	storetest.Check(t, x.pages(t.Context(), Listing{}, new(view.Doubts), 2, func(page []*trail.Session, more bool) error {
+		if paged = append(paged, page...); more != (len(paged) < len(all)) {
+			t.Errorf("after %d of %d, more is %t", len(paged), len(all), more)
+		}
+		return nil
+	}))
+	if !reflect.DeepEqual(paged, all) {
+		t.Errorf("in pages the list is %+v", paged)
 	}
 	for limit := 1; limit <= len(all); limit++ {
 		some := must(x.Sessions(t.Context(), Listing{Limit: limit}, new(view.Doubts)))

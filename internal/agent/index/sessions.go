@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"maps"
+	"math"
 	"slices"
 	"strings"
 
@@ -29,16 +30,44 @@ type Listing struct {
 
 // Sessions sums up sessions, the latest first, without their titles. Unverified
 // entries are counted as such, and noted in doubts.
-func (x *Index) Sessions(ctx context.Context, o Listing, doubts *view.Doubts) ([]*trail.Session, error) {
+func (x *Index) Sessions(ctx context.Context, o Listing, doubts *view.Doubts) (sessions []*trail.Session, _ error) {
+	err := x.pages(ctx, o, doubts, math.MaxInt, func(all []*trail.Session, _ bool) error { sessions = all; return nil })
+	return sessions, err
+}
+
+// SessionPages is [Index.Sessions] with titles, that holds only some thousands at once.
+// It shows visit one page or more, and whether others follow.
+func (x *Index) SessionPages(ctx context.Context, o Listing, doubts *view.Doubts, visit func(page []*trail.Session, more bool) error) error {
+	const pageSize = 20_000
+	return x.pages(ctx, o, doubts, pageSize, func(page []*trail.Session, more bool) error {
+		if err := x.Title(ctx, page); err != nil {
+			return err
+		}
+		return visit(page, more)
+	})
+}
+
+func (x *Index) pages(ctx context.Context, o Listing, doubts *view.Doubts, size int, visit func([]*trail.Session, bool) error) error {
 	histories, err := x.histories(ctx, o.Shard, doubts)
 	if err != nil {
-		return nil, err
+		return err
 	}
 	wanted, err := x.having(ctx, histories, o, doubts)
 	if err != nil {
-		return nil, err
+		return err
 	}
-	list := latestFirst(histories, o.Limit, wanted)
+	for list := latestFirst(histories, o.Limit, wanted); ; list = list[size:] {
+		page, err := x.sumUp(ctx, histories, list[:min(len(list), size)], doubts)
+		if err == nil {
+			err = visit(page, len(list) > size)
+		}
+		if err != nil || len(list) <= size {
+			return err
+		}
+	}
+}
+
+func (x *Index) sumUp(ctx context.Context, histories []history, list []listed, doubts *view.Doubts) ([]*trail.Session, error) {
 	ranks := make([]map[string]int, len(histories))
 	for rank, s := range list {
 		if ranks[s.history] == nil {

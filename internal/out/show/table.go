@@ -13,16 +13,29 @@ import (
 
 // Table writes a header and rows in aligned columns, with "-" for an empty cell.
 // A column's header chooses its colour, so that one kind of thing looks the same everywhere.
-func Table(w io.Writer, p Palette, rows [][]string) error {
-	cell := func(s string) string { return cmp.Or(text.Line(s), "-") }
+func Table(w io.Writer, p Palette, rows [][]string) error { return table(w, p, rows, true) }
+
+const columnGap = 2
+
+func cell(s string) string { return cmp.Or(text.Line(s), "-") }
+
+func widthsOf(rows [][]string) []int {
 	widths := make([]int, len(rows[0]))
 	for _, row := range rows {
 		for i, s := range row {
 			widths[i] = max(widths[i], utf8.RuneCountInString(cell(s)))
 		}
 	}
+	return widths
+}
+
+func table(w io.Writer, p Palette, rows [][]string, withHeader bool) error {
+	widths := widthsOf(rows)
 	buffer := bufio.NewWriter(w)
 	for n, row := range rows {
+		if n == 0 && !withHeader {
+			continue
+		}
 		for i, s := range row {
 			if s = cell(s); n == 0 {
 				fmt.Fprint(buffer, p.Bold(s))
@@ -30,7 +43,7 @@ func Table(w io.Writer, p Palette, rows [][]string) error {
 				fmt.Fprint(buffer, p.under(rows[0][i], s))
 			}
 			if i < len(row)-1 {
-				fmt.Fprintf(buffer, "%*s", widths[i]+2-utf8.RuneCountInString(s), "")
+				fmt.Fprintf(buffer, "%*s", widths[i]+columnGap-utf8.RuneCountInString(s), "")
 			}
 		}
 		fmt.Fprintln(buffer)

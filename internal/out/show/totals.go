@@ -4,51 +4,11 @@ import (
 	"fmt"
 	"io"
 	"slices"
-	"strconv"
 	"strings"
 
 	"github.com/dsmlog/dsm/internal/agent/trail"
 	"github.com/dsmlog/dsm/internal/base/text"
 )
-
-// Sessions writes a table of sessions, with their titles if any has one. To leave room for
-// those, a narrow table lacks the shard if all have the same, and each count that is 0 for all.
-func Sessions(w io.Writer, p Palette, sessions []*trail.Session, narrow bool) error {
-	rows := [][]string{{
-		"SESSION", "SHARD", "SOURCE", "STARTED", "DURATION", "STATE",
-		"ENTRIES", "ACTIONS", "FAILURES", "DENIED", "ORPHANS", "CANCELLED", "PAUSED", "UNKNOWN", "TITLE",
-	}}
-	for _, s := range sessions {
-		row := []string{s.ID, s.Shard, s.Source, Time(s.First), Duration(s.Last.Sub(s.First)), "open"}
-		if s.Unverified > 0 {
-			row[len(row)-1] = "UNVERIFIED"
-		} else if s.Ended {
-			row[len(row)-1] = "ended"
-		}
-		for _, n := range []uint64{s.Entries, s.Actions, s.Failures, s.Denied, s.Orphans, s.Cancelled, s.Paused, s.Unknown} {
-			row = append(row, strconv.FormatUint(n, 10))
-		}
-		rows = append(rows, append(row, s.Title))
-	}
-	for column := len(rows[0]) - 1; column > 0 && len(sessions) > 0; column-- {
-		usual, spare := "0", narrow
-		switch rows[0][column] {
-		case "SHARD":
-			usual = sessions[0].Shard
-		case "TITLE":
-			usual, spare = "", true
-		}
-		if spare && !slices.ContainsFunc(rows[1:], func(row []string) bool { return row[column] != usual }) {
-			for i := range rows {
-				rows[i] = slices.Delete(rows[i], column, column+1)
-			}
-		}
-	}
-	if len(sessions) > 0 && sessions[0].Repository != "" {
-		rows = withRepositories(rows, func(i int) string { return sessions[i].Repository })
-	}
-	return Table(w, p, rows)
-}
 
 // withRepositories puts a column in front, which is asked for each row under the header.
 func withRepositories(rows [][]string, of func(row int) string) [][]string {

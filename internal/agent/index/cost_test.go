@@ -4,7 +4,6 @@ import (
 	"fmt"
 	"os"
 	"path"
-	"runtime"
 	"slices"
 	"sync"
 	"testing"
@@ -18,6 +17,7 @@ import (
 	"github.com/dsmlog/dsm/internal/engine/view"
 	"github.com/dsmlog/dsm/internal/format/shape"
 	"github.com/dsmlog/dsm/internal/testkit/storetest"
+	"github.com/dsmlog/dsm/internal/testkit/testenv"
 	"github.com/dsmlog/dsm/objects"
 )
 
@@ -130,19 +130,12 @@ func TestASessionThatIsNotListedTakesLittleRoom(t *testing.T) {
 	}
 	ids := must(s.Append(shard, events...))
 	must(s.Append(shard, store.Event{Type: shape.TypeResult, Links: ids[sessions/2-1 : sessions/2], Body: objects.Body{Content: shape.Result{Outcome: shape.OK}.Content()}}))
-	live := func() int64 {
-		var m runtime.MemStats
-		runtime.GC()
-		runtime.GC() // for what pools hold
-		runtime.ReadMemStats(&m)
-		return int64(m.HeapAlloc)
-	}
 	var held int64
-	before, x, met := live(), Using(s), 0
+	before, x, met := testenv.LiveBytes(), Using(s), 0
 	histories := must(x.histories(t.Context(), "", new(view.Doubts)))
 	list := latestFirst(histories, 2, func(member) bool {
 		if met++; met == sessions {
-			held = live() - before
+			held = testenv.LiveBytes() - before
 		}
 		return true
 	})

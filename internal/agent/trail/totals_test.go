@@ -2,6 +2,7 @@ package trail
 
 import (
 	"encoding/json"
+	"fmt"
 	"maps"
 	"testing"
 	"time"
@@ -9,9 +10,28 @@ import (
 
 	"github.com/dsmlog/dsm/internal/format/shape"
 	"github.com/dsmlog/dsm/internal/testkit/storetest"
+	"github.com/dsmlog/dsm/internal/testkit/testenv"
 )
 
 // The zones' clocks change at midnight, or by half an hour.
+func TestASessionThatIsOnlyCountedTakesLittleRoom(t *testing.T) {
+	const sessions, most = 40_000, 45
+	tally, before := NewTally(), testenv.LiveBytes()
+	fold, err := NewStatsFold("", time.UTC, nil)
+	if err != nil {
+		t.Fatal(err)
+	}
+	for i := range 2 * sessions {
+		f := &Fact{Traits: &Traits{Session: fmt.Sprintf("%036d", i%sessions)}}
+		tally.Add(f)
+		fold.Add(f)
+	}
+	each := (testenv.LiveBytes() - before) / (2 * sessions)
+	if stats, _ := fold.Stats(); each > most || stats.Total.Sessions != sessions || tally.Summary().Sessions != sessions {
+		t.Errorf("%d and %d sessions take %d bytes each", stats.Total.Sessions, tally.Summary().Sessions, each)
+	}
+}
+
 func TestADayIsOneOfTheZone(t *testing.T) {
 	for _, name := range []string{"America/Havana", "America/Santiago", "Australia/Lord_Howe", "Asia/Kathmandu"} {
 		zone, err := time.LoadLocation(name)

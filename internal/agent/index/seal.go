@@ -12,6 +12,7 @@ import (
 	"fmt"
 	"io"
 	"runtime/debug"
+	"slices"
 	"unicode"
 
 	"github.com/dsmlog/dsm/internal/base/disk"
@@ -86,7 +87,8 @@ func (s *sealer) seal(p *part) []byte {
 	file := s.aead.Seal(make([]byte, 4), nil, p.encodeHeader(), nil)
 	le.PutUint32(file, uint32(len(file)-4))
 	for i, section := range p.sections {
-		file = s.aead.Seal(file, nil, section, p.context(i))
+		// Seal would make just enough room, and so copy the file for each section.
+		file = s.aead.Seal(slices.Grow(file, len(section)+s.aead.Overhead()), nil, section, p.context(i))
 	}
 	return file
 }

@@ -1,6 +1,9 @@
 package objects
 
-import "github.com/dsmlog/dsm/internal/base/jsonx"
+import (
+	"github.com/dsmlog/dsm/internal/base/jsonx"
+	"github.com/dsmlog/dsm/internal/base/room"
+)
 
 // Record is an entry with its body. Readers return it only after checking both
 // against their IDs.
@@ -24,6 +27,7 @@ type Record struct {
 func (r *Record) AppendJSON(dst []byte) []byte {
 	dst = r.ID.appendQuoted(append(dst, `{"id":`...))
 	dst = r.appendMembers(append(dst, ','))
+	dst = room.Grow(dst, len(r.RawBody)) // about what follows, so that a large body is copied once
 	dst = append(append(dst, `,"content":`...), orDefault(r.Content, "null")...)
 	dst = append(append(dst, `,"metadata":`...), orDefault(r.Metadata, "{}")...)
 	if dst = r.appendOptional(dst); r.Withheld {

@@ -4,7 +4,9 @@ import (
 	"encoding/binary"
 	"fmt"
 	"hash/crc32"
+	"slices"
 
+	"github.com/dsmlog/dsm/internal/base/room"
 	"github.com/dsmlog/dsm/keys"
 	"github.com/dsmlog/dsm/objects"
 )
@@ -23,7 +25,12 @@ const (
 	// minPair is under the size of any entry with its body, and so bounds a count.
 	minPair = 128
 	maxSeq  = 1 << 53
+	// smallLines are too few to guess how well they compress.
+	smallLines = 16 << 10
 )
+
+// MaxJoined is the most lines, in bytes, across which [Contents.EncodeTightly] finds repeats.
+const MaxJoined = 16 << 20
 
 var le = binary.LittleEndian
 
@@ -40,6 +47,8 @@ type Contents struct {
 	Count int
 	// Lines is an entry and a body for each of Count, each ending in a newline.
 	Lines []byte
+	// Before, if set, are pieces that go before Lines, so that a large body need not be copied there.
+	Before [][]byte
 	// Signatures are in order of Last.
 	Signatures []Signature
 }
@@ -47,15 +56,34 @@ type Contents struct {
 // Encode appends the block. Lines that are not compressed cost less time, which
 // suits a small commit whose pack will be rewritten anyway.
 func (c *Contents) Encode(dst []byte, compress bool) []byte {
-	start := len(dst)
-	dst = append(dst, make([]byte, headSize)...)
 	if compress {
-		dst = appendCompressed(dst, c.Lines)
-	} else {
-		dst = appendRaw(dst, c.Lines)
+		return c.encode(dst, fast.appendFrame)
 	}
+	return c.encode(dst, appendRaw)
+}
+
+// EncodeTightly is Encode for a block that is being rewritten. If that holds many lines, it
+// looks for repeats across all of them, which is slower.
+func (c *Contents) EncodeTightly(dst []byte) []byte {
+	if c.Count > 1 && len(c.Lines) > fastWindow/2 && len(c.Lines) <= MaxJoined {
+		return c.encode(dst, thorough.appendFrame)
+	}
+	return c.encode(dst, fast.appendFrame)
+}
+
+func (c *Contents) encode(dst []byte, appendFrame func(dst []byte, size int, pieces [][]byte) []byte) []byte {
+	pieces, size := append(slices.Clip(c.Before), c.Lines), 0
+	for _, piece := range pieces {
+		size += len(piece)
+	}
+	start, expected := len(dst), size/3
+	if size < smallLines || size >= room.Large {
+		expected = size + size/128 + 64 // the most that a frame may take, so that it is never moved
+	}
+	dst = room.Grow(dst, headSize+expected+len(c.Signatures)*signatureSize+tailOverhead)
+	dst = appendFrame(append(dst, make([]byte, headSize)...), size, pieces)
 	head := le.AppendUint64(append(dst[start:start], headStart...), c.First)
-	for _, n := range [...]int{c.Count, len(c.Lines), len(dst) - start - headSize, len(c.Signatures)} {
+	for _, n := range [...]int{c.Count, size, len(dst) - start - headSize, len(c.Signatures)} {
 		head = le.AppendUint32(head, uint32(n))
 	}
 	le.PutUint32(dst[start+len(head):], crc32.ChecksumIEEE(head))

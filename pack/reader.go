@@ -4,6 +4,8 @@ import (
 	"bytes"
 	"errors"
 	"io"
+
+	"github.com/dsmlog/dsm/internal/base/room"
 )
 
 const (
@@ -33,7 +35,7 @@ func (r *Reader) read(offset, n int64) ([]byte, error) {
 	}
 	if offset < r.start || offset+n > r.start+int64(len(r.window)) {
 		from, to := r.plan(offset, n)
-		window := make([]byte, to-from)
+		window := room.Make(int(to - from))[:to-from]
 		got, err := r.file.ReadAt(window, from)
 		if err != nil && !errors.Is(err, io.EOF) {
 			return nil, err

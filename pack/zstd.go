@@ -1,31 +1,41 @@
 package pack
 
 import (
+	"bytes"
 	"errors"
 	"runtime"
+	"slices"
 	"sync"
 
 	"github.com/klauspost/compress/zstd"
+
+	"github.com/dsmlog/dsm/internal/base/room"
 )
 
 const (
-	window = 1 << 20
+	fastWindow = 1 << 20
 	// slack past the output lets the decoder use its fast copies.
 	slack = 64
 )
 
-// An encoder costs megabytes, so they are built on demand and shared.
-var encoders = sync.Pool{New: func() any {
-	return must(zstd.NewWriter(nil, zstd.WithEncoderLevel(zstd.SpeedFastest), zstd.WithEncoderConcurrency(1),
-		zstd.WithWindowSize(window), zstd.WithEncoderCRC(false), zstd.WithLowerEncoderMem(true)))
-}}
+// compressor shares encoders, which cost megabytes, and builds them on demand.
+type compressor struct {
+	level    zstd.EncoderLevel
+	window   int
+	encoders sync.Pool
+}
+
+var (
+	fast     = compressor{level: zstd.SpeedFastest, window: fastWindow}
+	thorough = compressor{level: zstd.SpeedBetterCompression, window: MaxJoined}
+)
 
 var decoder = sync.OnceValue(func() *zstd.Decoder {
 	return must(zstd.NewReader(nil, zstd.WithDecoderConcurrency(min(runtime.GOMAXPROCS(0), 16)),
 		zstd.WithDecodeAllCapLimit(true), zstd.WithDecoderMaxWindow(maxPlain)))
 })
 
-// must is for constructors that fail only on the constant options above.
+// must is for calls that fail only on the constant options here, or on a failed write to memory.
 func must[T any](value T, err error) T {
 	if err != nil {
 		panic(err)
@@ -33,20 +43,38 @@ func must[T any](value T, err error) T {
 	return value
 }
 
-func appendCompressed(dst, plain []byte) []byte {
-	encoder := encoders.Get().(*zstd.Encoder)
-	defer encoders.Put(encoder)
-	return encoder.EncodeAll(plain, dst)
+func (c *compressor) appendFrame(dst []byte, size int, pieces [][]byte) []byte {
+	encoder, _ := c.encoders.Get().(*zstd.Encoder)
+	if encoder == nil {
+		// With the window given first, the level does not halve the library's own blocks.
+		encoder = must(zstd.NewWriter(nil, zstd.WithWindowSize(c.window), zstd.WithEncoderLevel(c.level),
+			zstd.WithEncoderConcurrency(1), zstd.WithEncoderCRC(false), zstd.WithLowerEncoderMem(true)))
+	}
+	defer c.encoders.Put(encoder)
+	if len(pieces) == 1 {
+		return encoder.EncodeAll(pieces[0], dst)
+	}
+	frame := bytes.NewBuffer(dst)
+	encoder.ResetContentSize(frame, int64(size))
+	defer encoder.Reset(nil) // or it would keep the frame alive
+	for _, piece := range pieces {
+		must(encoder.Write(piece))
+	}
+	return must(frame, encoder.Close()).Bytes()
 }
 
 // appendRaw writes a frame of raw blocks (RFC 8878, section 3.1.1), which the
 // library has no call for, and which needs no encoder to be built.
-func appendRaw(dst, plain []byte) []byte {
+func appendRaw(dst []byte, size int, pieces [][]byte) []byte {
 	const (
 		singleSegmentWithSize = "\x28\xb5\x2f\xfd\xa0"
 		maxBlock              = 128 << 10
 	)
-	dst = le.AppendUint32(append(dst, singleSegmentWithSize...), uint32(len(plain)))
+	dst = le.AppendUint32(append(dst, singleSegmentWithSize...), uint32(size))
+	plain := pieces[0]
+	if len(pieces) > 1 {
+		plain = slices.Concat(pieces...)
+	}
 	for last := 0; last == 0; {
 		n := min(len(plain), maxBlock)
 		if n == len(plain) {
@@ -61,7 +89,7 @@ func appendRaw(dst, plain []byte) []byte {
 
 func decompress(buffer, frame []byte, size int) ([]byte, error) {
 	if cap(buffer) < size+slack {
-		buffer = make([]byte, 0, size+slack)
+		buffer = room.Make(size + slack)
 	}
 	plain, err := decoder().DecodeAll(frame, buffer[:0:size+slack])
 	if err == nil && len(plain) != size {

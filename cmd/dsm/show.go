@@ -34,7 +34,7 @@ func (c *showCmd) Run(e *env) error {
 				return err
 			}
 			if c.JSON {
-				fmt.Fprintf(w, "%s\n", record.AppendJSON(nil))
+				_, _ = w.Write(append(record.AppendJSON(nil), '\n')) // Flush reports it
 				continue
 			}
 			if i > 0 {

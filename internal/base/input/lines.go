@@ -8,6 +8,7 @@ import (
 	"io"
 
 	"github.com/dsmlog/dsm/internal/base/fault"
+	"github.com/dsmlog/dsm/internal/base/room"
 )
 
 // Lines reads JSON Lines as people save them. It splits on LF, drops a leading
@@ -16,7 +17,6 @@ type Lines struct {
 	in       *bufio.Reader
 	limit    int
 	number   int
-	long     []byte
 	skipping bool
 }
 
@@ -58,12 +58,17 @@ func (r *Lines) physical() ([]byte, error) {
 	r.number++
 	line, err := r.in.ReadSlice('\n')
 	if errors.Is(err, bufio.ErrBufferFull) {
-		r.long = append(r.long[:0], line...)
-		for errors.Is(err, bufio.ErrBufferFull) && len(r.long) <= r.limit+len(Mark+"\r") {
+		pieces, size := [][]byte{bytes.Clone(line)}, len(line)
+		for errors.Is(err, bufio.ErrBufferFull) && size <= r.limit+len(Mark+"\r") {
 			line, err = r.in.ReadSlice('\n')
-			r.long = append(r.long, line...)
+			pieces, size = append(pieces, bytes.Clone(line)), size+len(line)
 		}
-		line, r.skipping = r.long, errors.Is(err, bufio.ErrBufferFull)
+		// Growing one buffer would leave several times its size behind.
+		line = room.Make(size)
+		for _, piece := range pieces {
+			line = append(line, piece...)
+		}
+		r.skipping = errors.Is(err, bufio.ErrBufferFull)
 	}
 	if r.number == 1 {
 		line = TrimMark(line)

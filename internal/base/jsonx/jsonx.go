@@ -7,11 +7,14 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"io"
 	"iter"
 	"sync"
 	"unicode/utf8"
 
 	"github.com/go-json-experiment/json/jsontext"
+
+	"github.com/dsmlog/dsm/internal/base/room"
 )
 
 // MaxDepth is how deeply recorded JSON may nest.
@@ -38,11 +41,48 @@ func Compact(dst, value []byte) ([]byte, error) {
 	if deeperThan(MaxDepth, value) {
 		return dst, ErrTooDeep
 	}
-	out, err := jsontext.AppendFormat(dst, value, asWritten...)
-	if err != nil {
-		return dst, describe(err)
+	if err := checkSyntax(value); err != nil {
+		return dst, err
 	}
-	return out, nil
+	// The library would format it in a buffer of its own, which doubles a large value.
+	dst = room.Grow(dst, len(value))
+	kept := 0
+	for i := 0; i < len(value); i++ {
+		if c := value[i]; c == '"' {
+			i = closingQuote(value, i)
+		} else if c <= ' ' {
+			dst, kept = append(dst, value[kept:i]...), i+1
+		}
+	}
+	return append(dst, value[kept:]...), nil
+}
+
+func checkSyntax(value []byte) error {
+	c := newCursor(value)
+	defer c.release()
+	if _, err := c.value(); errors.Is(err, io.EOF) {
+		return describe(&jsontext.SyntacticError{ByteOffset: int64(len(value)), Err: io.ErrUnexpectedEOF})
+	} else if err != nil {
+		return err
+	}
+	if rest := bytes.TrimLeft(value[c.decoder.InputOffset():], " \t\r\n"); len(rest) > 0 {
+		return describe(&jsontext.SyntacticError{ByteOffset: int64(len(value) - len(rest)), Err: errors.New("text follows the value")})
+	}
+	return nil
+}
+
+// closingQuote returns the end of the string that opens at i, in valid JSON.
+func closingQuote(value []byte, i int) int {
+	for {
+		i += 1 + bytes.IndexByte(value[i+1:], '"')
+		backslashes := 0
+		for value[i-1-backslashes] == '\\' {
+			backslashes++
+		}
+		if backslashes%2 == 0 {
+			return i
+		}
+	}
 }
 
 // IsMemberValue reports whether [Compact] takes an object that has value as a member's.
@@ -101,17 +141,23 @@ func Quote[Text ~string | ~[]byte](dst []byte, text Text) []byte {
 // String returns the text of a JSON string, and whether value is one. A lone
 // surrogate becomes U+FFFD.
 func String(value []byte) (string, bool) {
+	text, ok := StringBytes(value)
+	return string(text), ok
+}
+
+// StringBytes is [String] for text that may be large. It may return a slice of value.
+func StringBytes(value []byte) ([]byte, bool) {
 	if len(value) < 2 || value[0] != '"' {
-		return "", false
+		return nil, false
 	}
-	return string(unquote(value)), true
+	return unquote(value), true
 }
 
 func unquote(quoted []byte) []byte {
 	if bytes.IndexByte(quoted, '\\') < 0 {
 		return quoted[1 : len(quoted)-1]
 	}
-	text, _ := jsontext.AppendUnquote(nil, quoted)
+	text, _ := jsontext.AppendUnquote(room.Make(len(quoted)), quoted)
 	return text
 }
 
@@ -132,7 +178,10 @@ func newCursor(input []byte) *cursor {
 }
 
 func (c *cursor) release() {
-	c.input, c.buffer = nil, bytes.Buffer{}
+	if c.buffer = (bytes.Buffer{}); len(c.input) > 1<<20 {
+		c.decoder = jsontext.Decoder{} // or it would keep the input alive
+	}
+	c.input = nil
 	cursors.Put(c)
 }
 

@@ -9,6 +9,7 @@ package text
 import (
 	"fmt"
 	"io"
+	"slices"
 	"strings"
 	"unicode/utf8"
 )
@@ -33,14 +34,20 @@ func Markdown(s string) string {
 }
 
 func escape(s string, keepLayout bool) string {
-	var out []byte
-	copied := 0
+	if out, copied := escapeUpTo(nil, s, keepLayout); copied > 0 {
+		return string(append(out, s[copied:]...))
+	}
+	return s
+}
+
+// escapeUpTo appends s as far as its last unsafe character, and returns how far that is.
+func escapeUpTo[S string | []byte](out []byte, s S, keepLayout bool) (_ []byte, copied int) {
 	for i := 0; i < len(s); {
 		if c := s[i]; ' ' <= c && c <= '~' || keepLayout && (c == '\n' || c == '\t') {
 			i++
 			continue
 		}
-		r, size := utf8.DecodeRuneInString(s[i:])
+		r, size := utf8.DecodeRuneInString(string(s[i:min(i+utf8.UTFMax, len(s))]))
 		if invalid := r == utf8.RuneError && size == 1; invalid {
 			out = fmt.Appendf(append(out, s[copied:i]...), `\x%02x`, s[i])
 			copied = i + size
@@ -50,10 +57,7 @@ func escape(s string, keepLayout bool) string {
 		}
 		i += size
 	}
-	if copied == 0 {
-		return s
-	}
-	return string(append(out, s[copied:]...))
+	return out, copied
 }
 
 func isControl(r rune) bool {
@@ -84,12 +88,24 @@ func appendEscape(dst []byte, r rune) []byte {
 type Writer struct {
 	w       io.Writer
 	partial []byte // the start of a character that the next write may finish
+	escaped []byte // kept for its room
 }
 
 // NewWriter returns a Writer that writes to w.
 func NewWriter(w io.Writer) *Writer { return &Writer{w: w} }
 
-func (w *Writer) Write(p []byte) (int, error) {
+func (w *Writer) Write(p []byte) (n int, err error) {
+	// Escaping copies, so a large write goes in steps.
+	for step := range slices.Chunk(p, 64<<10) {
+		if err := w.write(step); err != nil {
+			return n, err
+		}
+		n += len(step)
+	}
+	return n, nil
+}
+
+func (w *Writer) write(p []byte) error {
 	w.partial = append(w.partial, p...)
 	whole := len(w.partial)
 	for i := whole - 1; i >= max(0, whole-utf8.UTFMax+1); i-- {
@@ -100,10 +116,7 @@ func (w *Writer) Write(p []byte) (int, error) {
 			break
 		}
 	}
-	if err := w.emit(whole); err != nil {
-		return 0, err
-	}
-	return len(p), nil
+	return w.emit(whole)
 }
 
 // Close writes out an unfinished last character. It leaves the underlying
@@ -114,7 +127,9 @@ func (w *Writer) emit(n int) error {
 	if n == 0 {
 		return nil
 	}
-	_, err := io.WriteString(w.w, Text(string(w.partial[:n])))
+	out, copied := escapeUpTo(w.escaped[:0], w.partial[:n], true)
+	w.escaped = append(out, w.partial[copied:n]...)
+	_, err := w.w.Write(w.escaped)
 	w.partial = append(w.partial[:0], w.partial[n:]...)
 	return err
 }

@@ -10,6 +10,7 @@ import (
 
 	"github.com/dsmlog/dsm/internal/base/disk"
 	"github.com/dsmlog/dsm/internal/base/fault"
+	"github.com/dsmlog/dsm/internal/base/room"
 	"github.com/dsmlog/dsm/internal/format/seqs"
 	"github.com/dsmlog/dsm/objects"
 	"github.com/dsmlog/dsm/pack"
@@ -49,7 +50,7 @@ func blank(block *pack.Block, doomed func(seq uint64, entry, body []byte) bool) 
 	if bytes.Count(lines, newline) != 2*block.Count || !bytes.HasSuffix(lines, newline) {
 		return nil, &pack.DamageError{Offset: block.Offset, Reason: "the block does not hold the lines that it promises"}
 	}
-	kept, changed := make([]byte, 0, len(lines)), false
+	kept, changed := room.Make(len(lines)), false
 	for seq := block.First; seq < block.End(); seq++ {
 		var entry, body []byte
 		entry, lines = cutLine(lines)

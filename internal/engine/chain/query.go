@@ -8,6 +8,7 @@ import (
 
 	"github.com/dsmlog/dsm/internal/base/fault"
 	"github.com/dsmlog/dsm/internal/base/jsonx"
+	"github.com/dsmlog/dsm/internal/base/room"
 	"github.com/dsmlog/dsm/internal/format/journal"
 	"github.com/dsmlog/dsm/internal/format/seqs"
 	"github.com/dsmlog/dsm/objects"
@@ -190,6 +191,9 @@ func (q *Query) Withholds(e *objects.Entry) bool {
 // Detach returns a copy of a record that does not keep its block in memory.
 func Detach(r *objects.Record) *objects.Record {
 	own := *r
+	if len(r.RawBody) >= room.Large { // it is most of its block
+		return &own
+	}
 	own.RawBody = bytes.Clone(r.RawBody)
 	own.Content, own.Metadata = bytes.Clone(r.Content), bytes.Clone(r.Metadata)
 	return &own

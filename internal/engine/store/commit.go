@@ -8,7 +8,6 @@ import (
 
 	"github.com/dsmlog/dsm/internal/base/disk"
 	"github.com/dsmlog/dsm/internal/engine/chain"
-	"github.com/dsmlog/dsm/internal/format/journal"
 	"github.com/dsmlog/dsm/internal/format/seqs"
 	"github.com/dsmlog/dsm/keys"
 	"github.com/dsmlog/dsm/objects"
@@ -17,12 +16,17 @@ import (
 )
 
 // commit makes drafts durable with one fsync, in the order pack, fsync, journal
-// (for a new shard), pin, ref, mark. A caller with more waiting sets busy.
-func (t *Tail) commit(key *keys.Private, drafts []draft, busy bool) ([]objects.ID, error) {
+// (for a new shard), pin, ref, mark.
+func (t *Tail) commit(key *keys.Private, drafts []draft) ([]objects.ID, error) {
+	return t.store(t.s.encode(t.footing(key), drafts), drafts, false)
+}
+
+// store is commit for drafts that are encoded already, on the tail's footing. A caller
+// with more waiting sets busy.
+func (t *Tail) store(c *encoded, drafts []draft, busy bool) ([]objects.ID, error) {
 	if err := t.makeRoom(busy); err != nil {
 		return nil, err
 	}
-	c := t.encode(key, drafts)
 	undo, err := t.announce(drafts, c.ids)
 	if err == nil {
 		err = t.write(c, undo)
@@ -30,16 +34,16 @@ func (t *Tail) commit(key *keys.Private, drafts []draft, busy bool) ([]objects.I
 	if err != nil {
 		return nil, err
 	}
-	t.At = journal.Mark{Size: t.At.Size + uint64(len(c.ids)), Tip: c.ids[len(c.ids)-1]}
+	t.At, t.run = c.to.at, c.to.run
 	if !t.journaled {
-		err = t.journalCreation(cmp.Or(drafts[0].key, key), c.ids[0])
+		err = t.journalCreation(cmp.Or(drafts[0].key, c.from.key), c.ids[0])
 	}
 	if err == nil {
 		err = t.publish(pin.Append)
 	}
 	if err != nil {
 		return nil, fmt.Errorf("%s of %s may yet be kept, but the commit was not completed: %w",
-			seqs.Describe(seqs.Span{From: t.At.Size - uint64(len(c.ids)), To: t.At.Size}), t.Shard, err)
+			seqs.Describe(seqs.Span{From: c.from.at.Size, To: t.At.Size}), t.Shard, err)
 	}
 	return c.ids, nil
 }

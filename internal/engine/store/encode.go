@@ -4,8 +4,11 @@ import (
 	"cmp"
 	"iter"
 	"slices"
+	"sync"
+	"time"
 
 	"github.com/dsmlog/dsm/internal/base/parallel"
+	"github.com/dsmlog/dsm/internal/base/room"
 	"github.com/dsmlog/dsm/internal/engine/chain"
 	"github.com/dsmlog/dsm/internal/format/journal"
 	"github.com/dsmlog/dsm/keys"
@@ -13,48 +16,85 @@ import (
 	"github.com/dsmlog/dsm/pack"
 )
 
+// footing is all that a commit is built on. One that was encoded on a footing is
+// good wherever the tail has the same.
+type footing struct {
+	shard    string
+	identity objects.ID
+	at       journal.Mark
+	run      keyRun
+	// key signs the drafts that have none of their own.
+	key *keys.Private
+}
+
+// keyRun names the key that signed the tip, and where that signature's range starts.
+type keyRun struct {
+	key   string
+	first uint64
+}
+
+func (t *Tail) footing(key *keys.Private) footing {
+	return footing{t.Shard, t.identity, t.At, t.run, key}
+}
+
 // encoded is a commit as it will be stored.
 type encoded struct {
-	ids    []objects.ID
-	blocks [][]byte
+	from, to footing
+	ids      []objects.ID
+	blocks   [][]byte
 	// notes is set for a commit that is large enough to stay as it is in a closed pack.
 	notes []chain.IndexNotes
 }
 
-// encode chains drafts to the tail. Only the chaining is serial: blocks are
-// signed and compressed on all cores meanwhile.
-func (t *Tail) encode(key *keys.Private, drafts []draft) *encoded {
-	c := &encoded{ids: make([]objects.ID, len(drafts))}
-	total := 0
-	for i := range drafts {
-		total, drafts[i].key = total+drafts[i].size(), cmp.Or(drafts[i].key, key)
-	}
-	limit := t.s.files.FrameLimit
+// encode chains drafts to a footing, and touches no file. Only the chaining is
+// serial: blocks are signed and compressed on all cores meanwhile.
+func (s *Store) encode(from footing, drafts []draft) *encoded {
+	c := &encoded{from: from, to: from, ids: make([]objects.ID, len(drafts))}
+	total, limit := sizeOf(drafts), s.files.FrameLimit
 	large := total >= limit/2
-	seal := func(b chained) []byte {
+	seal := func(b *chained) []byte {
+		defer b.recycle()
 		if b.key != nil {
-			last := b.First + uint64(b.Count) - 1
-			signature := b.key.Sign(journal.CommitMessage(b.identity, t.Shard, b.runFirst, last, b.tip))
-			b.Signatures = []pack.Signature{{First: b.runFirst, Last: last, Bytes: [keys.SignatureSize]byte(signature)}}
+			last := b.end.at.Size - 1
+			signature := b.key.Sign(journal.CommitMessage(b.end.identity, from.shard, b.end.run.first, last, b.end.at.Tip))
+			b.Signatures = []pack.Signature{{First: b.end.run.first, Last: last, Bytes: [keys.SignatureSize]byte(signature)}}
 		}
-		if large {
-			return b.Encode(make([]byte, 0, len(b.Lines)/3), true)
-		}
-		return b.Encode(make([]byte, 0, len(b.Lines)+160), false)
+		return b.Encode(nil, large)
 	}
 	// Equal blocks leave no small remainder.
-	blocks := t.chain(c, drafts, total/((total+limit-1)/limit), large)
-	for block := range parallel.Map(blocks, func(b chained) int { return len(b.Lines) }, seal) {
+	blocks := c.chain(drafts, s.files.Now(), total/((total+limit-1)/limit), large)
+	for block := range parallel.Map(blocks, func(b *chained) int { return b.size }, seal) {
 		c.blocks = append(c.blocks, block)
 	}
 	return c
 }
 
+// chained is a block that waits to be signed by key, and compressed.
 type chained struct {
 	pack.Contents
-	identity, tip objects.ID
-	key           *keys.Private
-	runFirst      uint64
+	key *keys.Private
+	end footing
+	// size is about that of its lines.
+	size int
+}
+
+// spareBlocks keep the buffers for lines, which are then still in the processor's cache.
+var spareBlocks = sync.Pool{New: func() any { return new(chained) }}
+
+func (b *chained) recycle() {
+	*b = chained{Contents: pack.Contents{Lines: b.Lines[:0]}}
+	spareBlocks.Put(b)
+}
+
+// addBody copies all but a very large body.
+func (b *chained) addBody(body []byte) {
+	const largestCopied = 1 << 20
+	if b.Lines = append(b.Lines, '\n'); len(body) > largestCopied {
+		b.Before, b.Lines = append(b.Before, b.Lines, body), nil
+	} else {
+		b.Lines = append(b.Lines, body...)
+	}
+	b.Lines = append(b.Lines, '\n')
 }
 
 // firstBlock returns how many drafts make the next block, and their size. A block has one
@@ -70,25 +110,28 @@ func firstBlock(drafts []draft, blockSize int) (count, size int) {
 	return count, size
 }
 
-func (t *Tail) chain(c *encoded, drafts []draft, blockSize int, indexed bool) iter.Seq[chained] {
-	return func(yield func(chained) bool) {
-		now, at, identity := t.s.files.Now(), t.At, t.identity
+// chain yields the blocks of the commit, and moves c.to to its end.
+func (c *encoded) chain(drafts []draft, now time.Time, blockSize int, indexed bool) iter.Seq[*chained] {
+	return func(yield func(*chained) bool) {
+		to := &c.to
 		for i := 0; i < len(drafts); {
-			count, size := firstBlock(drafts[i:], blockSize)
-			b := chained{Contents: pack.Contents{First: at.Size, Count: count, Lines: make([]byte, 0, size+64)}, key: drafts[i].key}
+			b := spareBlocks.Get().(*chained)
+			b.First, b.key = to.at.Size, cmp.Or(drafts[i].key, to.key)
+			if b.Count, b.size = firstBlock(drafts[i:], blockSize); b.size < room.Large {
+				b.Lines = slices.Grow(b.Lines, b.size+64)
+			}
 			if b.key != nil {
-				if public := b.key.Public().String(); t.runKey != public {
-					t.runKey, t.runFirst = public, at.Size
+				if public := b.key.Public().String(); to.run.key != public {
+					to.run = keyRun{public, to.at.Size}
 				}
 			}
-			b.runFirst = t.runFirst
 			var notes chain.IndexNotes
 			if indexed {
 				notes.Digests = make([]objects.ID, 0, 2*b.Count+1)
 			}
-			for end := i + count; i < end; i++ {
-				e := &drafts[i].entry
-				if e.Shard, e.Seq, e.Prev, e.Key = t.Shard, at.Size, at.Tip, t.runKey; e.Time.IsZero() {
+			for end := i + b.Count; i < end; i++ {
+				e := drafts[i].entry
+				if e.Shard, e.Seq, e.Prev, e.Key = to.shard, to.at.Size, to.at.Tip, to.run.key; e.Time.IsZero() {
 					e.Time = now
 				}
 				for link, n := range drafts[i].back {
@@ -98,19 +141,19 @@ func (t *Tail) chain(c *encoded, drafts []draft, blockSize int, indexed bool) it
 				}
 				start := len(b.Lines)
 				b.Lines = e.AppendJSON(b.Lines)
-				at = journal.Mark{Size: at.Size + 1, Tip: objects.Sum(b.Lines[start:])}
-				b.Lines = append(append(append(b.Lines, '\n'), drafts[i].body...), '\n')
-				if c.ids[i] = at.Tip; indexed {
-					notes.Add(at.Tip, e, drafts[i].body)
+				to.at = journal.Mark{Size: to.at.Size + 1, Tip: objects.Sum(b.Lines[start:])}
+				b.addBody(drafts[i].body)
+				if c.ids[i] = to.at.Tip; indexed {
+					notes.Add(to.at.Tip, &e, drafts[i].body)
 				}
 			}
 			if indexed {
 				c.notes = append(c.notes, notes)
 			}
-			if identity.IsZero() { // the journal's first entry is the identity
-				identity = c.ids[0]
+			if to.identity.IsZero() { // the journal's first entry is the identity
+				to.identity = c.ids[0]
 			}
-			if b.identity, b.tip = identity, at.Tip; !yield(b) {
+			if b.end = *to; !yield(b) {
 				return
 			}
 		}

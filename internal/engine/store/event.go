@@ -12,6 +12,7 @@ import (
 	"github.com/dsmlog/dsm/internal/base/fault"
 	"github.com/dsmlog/dsm/internal/base/input"
 	"github.com/dsmlog/dsm/internal/base/jsonx"
+	"github.com/dsmlog/dsm/internal/base/room"
 	"github.com/dsmlog/dsm/keys"
 	"github.com/dsmlog/dsm/objects"
 )
@@ -43,14 +44,15 @@ func Text(text []byte) objects.Body {
 	case errors.Is(err, jsonx.ErrTooDeep):
 		return objects.Body{Content: value}
 	case utf8.Valid(text):
-		return objects.Body{Content: jsonx.Quote(nil, text)}
+		return objects.Body{Content: jsonx.Quote(room.Make(len(text)+len(text)/4+2), text)}
 	}
 	return Bytes(text)
 }
 
 // Bytes returns the body that keeps data exactly, in base64.
 func Bytes(data []byte) objects.Body {
-	content := append(base64.StdEncoding.AppendEncode([]byte{'"'}, data), '"')
+	content := append(room.Make(base64.StdEncoding.EncodedLen(len(data))+2), '"')
+	content = append(base64.StdEncoding.AppendEncode(content, data), '"')
 	return objects.Body{Content: content, Encoding: objects.Base64}
 }
 
@@ -90,11 +92,20 @@ func (d *draft) size() int {
 	return entryBytes + len(d.body) + len(d.entry.SessionID) + len(d.entry.Source) + 72*len(d.entry.Links)
 }
 
+func sizeOf(drafts []draft) (total int) {
+	for i := range drafts {
+		total += drafts[i].size()
+	}
+	return total
+}
+
 // arena lets many small bodies share an allocation.
 type arena struct {
 	free  []byte
 	chunk int
 }
+
+const maxChunk = 128 << 10
 
 // prepare drafts an event that has so many others before it in its commit.
 func (a *arena) prepare(e *Event, before int) (d draft, err error) {
@@ -106,14 +117,16 @@ func (a *arena) prepare(e *Event, before int) (d draft, err error) {
 	if err := d.entry.Check(); err != nil {
 		return d, err
 	}
-	if need := len(e.Content) + len(e.Metadata) + len(e.Original) + 96; cap(a.free) < need && need <= objects.MaxBody {
-		a.free = make([]byte, 0, max(need, a.chunk))
-		a.chunk = min(2*cap(a.free), 128<<10)
+	if need := len(e.Content) + len(e.Metadata) + len(e.Original) + 96 + 400*len(e.Blobs); cap(a.free) < need && need <= objects.MaxBody+maxChunk {
+		a.free = room.Make(max(need, a.chunk))
+		a.chunk = min(2*cap(a.free), maxChunk)
 	}
 	if d.body, err = e.AppendSalted(a.free); err != nil {
 		return d, err
 	}
-	a.free = d.body[len(d.body):]
+	if a.free = d.body[len(d.body):]; cap(d.body) > maxChunk {
+		a.free = nil // or the arena would keep a large body alive
+	}
 	d.entry.BodyID, d.blobs = objects.Sum(d.body), slices.Clone(e.Blobs)
 	return d, nil
 }

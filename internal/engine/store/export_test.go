@@ -21,7 +21,7 @@ func (s *Store) BlankPacks(shard string, entries []verdict.Range) (left, err err
 func (t *Tail) Forge(key *keys.Private, r journal.Record) error {
 	drafts, err := recordDrafts([]journal.Record{r})
 	if err == nil {
-		_, err = t.commit(key, drafts, false)
+		_, err = t.commit(key, drafts)
 	}
 	return err
 }

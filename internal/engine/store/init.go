@@ -152,7 +152,7 @@ func (s *Store) create(options InitOptions) error {
 		return err
 	}
 	// The first block appears whole or not at all, since nothing could journal a torn one.
-	c := t.encode(key, drafts)
+	c := s.encode(t.footing(key), drafts)
 	if err := disk.WriteFile(s.fs, chain.OpenPackPath(journal.Shard), c.blocks[0]); err != nil {
 		return err
 	}

@@ -143,7 +143,7 @@ func (w *writer) reportLoss() error {
 	}
 	drafts, err := prepareAll([]Event{event})
 	if err == nil {
-		_, err = w.commit(drafts, false)
+		_, err = w.commit(drafts)
 	}
 	if err != nil {
 		return err

@@ -80,7 +80,7 @@ func (t *Tail) record(state *journal.State, key *keys.Private, records ...journa
 			return nil, err
 		}
 	}
-	return t.commit(key, drafts, false)
+	return t.commit(key, drafts)
 }
 
 func recordDrafts(records []journal.Record) ([]draft, error) {

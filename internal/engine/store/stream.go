@@ -32,22 +32,13 @@ func (s *Store) AppendLines(ctx context.Context, shard string, r io.Reader, labe
 	go func() { b.end(b.fill(r, labels)) }()
 	defer b.end(nil)
 	defer context.AfterFunc(ctx, func() { b.end(ctx.Err()) })()
-	for drafts := b.take(nil); len(drafts) > 0; drafts = b.take(drafts) {
-		var ids []objects.ID
-		err := w.withTail(func() (err error) {
-			if err = w.admit(drafts); err == nil {
-				ids, err = w.commit(drafts, len(drafts) > 64)
-			}
-			return err
-		})
-		if stored += len(ids); err == nil && ack != nil {
-			err = ack(ids)
-		}
-		if err != nil {
-			return stored, err
+	st := &stream{w: w, backlog: b, mayLead: labels.As == ""}
+	for st.wait() {
+		if err := st.commitNext(ack); err != nil {
+			return st.stored, err
 		}
 	}
-	if stored > 0 {
+	if st.stored > 0 {
 		err = w.withTail(func() error {
 			if w.tail.full(false) {
 				return w.tail.ClosePack()
@@ -55,17 +46,79 @@ func (s *Store) AppendLines(ctx context.Context, shard string, r io.Reader, labe
 			return nil
 		})
 	}
-	return stored, errors.Join(b.err, err)
+	return st.stored, errors.Join(b.err, err)
+}
+
+// stream commits a backlog. While one large commit is written and synced, the next is
+// encoded on the footing that it will leave. If that is not the tail's footing by then,
+// as when another writer came between or the key changed, it is encoded again.
+type stream struct {
+	w       *writer
+	backlog *backlog
+	stored  int
+	// mayLead is false if the drafts' key is known only under the lock.
+	mayLead bool
+	// left is the footing after the stream's last commit.
+	left footing
+	// next is what to commit, and ahead its encoding if that was made early.
+	next  []draft
+	ahead *encoded
+}
+
+// wait reports whether there is another commit to make.
+func (st *stream) wait() bool {
+	if len(st.next) == 0 {
+		st.next = st.backlog.take(true)
+	}
+	return len(st.next) > 0
+}
+
+func (st *stream) commitNext(ack func([]objects.ID) error) error {
+	w, drafts, c := st.w, st.next, st.ahead
+	st.next, st.ahead = nil, nil
+	var leading sync.WaitGroup
+	defer leading.Wait()
+	var ids []objects.ID
+	err := w.withTail(func() (err error) {
+		if err := w.admit(drafts); err != nil {
+			return err
+		}
+		from := w.tail.footing(w.key)
+		if c == nil || c.from != from {
+			c = w.s.encode(from, drafts)
+		}
+		// Beside another busy writer, the work would be wasted each time.
+		alone := st.stored == 0 || st.left == from
+		if st.left = c.to; st.mayLead && alone && c.notes != nil {
+			leading.Go(st.encodeAhead)
+		}
+		ids, err = w.store(c, drafts, len(drafts) > 64)
+		return err
+	})
+	st.backlog.finish(drafts)
+	if st.stored += len(ids); err == nil && ack != nil {
+		err = ack(ids)
+	}
+	return err
+}
+
+func (st *stream) encodeAhead() {
+	if st.next = st.backlog.take(false); len(st.next) > 0 {
+		st.ahead = st.w.s.encode(st.left, st.next)
+	}
 }
 
 // backlog carries drafts from their source to the committer.
 type backlog struct {
 	mu      sync.Mutex
 	changed sync.Cond
-	drafts  []draft
-	bytes   int
-	ended   bool
-	err     error
+	// offered says that the source has paused since drafts were last taken.
+	offered       bool
+	drafts, spare []draft
+	// waiting is the size of drafts, and unfinished of those and the ones being committed.
+	waiting, unfinished int
+	ended               bool
+	err                 error
 }
 
 func (b *backlog) fill(r io.Reader, labels Event) (err error) {
@@ -77,43 +130,62 @@ func (b *backlog) fill(r io.Reader, labels Event) (err error) {
 			return err
 		}
 		d, err := a.prepare(&labels, 0)
-		if err != nil {
+		if labels.Content = nil; err != nil {
 			return fmt.Errorf("line %d: %w", in.Number(), err)
 		}
-		if !b.push(&d) {
+		if !b.push(&d, in.Ready()) {
 			return nil
 		}
 	}
 }
 
-// push waits for room, and reports whether the committer is still there.
-func (b *backlog) push(d *draft) bool {
+// push waits for room, and reports whether the committer is still there. That is not woken
+// while more is at hand, since a small commit costs its pack a rewrite.
+func (b *backlog) push(d *draft, more bool) bool {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	if b.ended {
 		return false
 	}
-	if b.drafts, b.bytes = append(b.drafts, *d), b.bytes+d.size(); len(b.drafts) == 1 {
+	b.drafts, b.waiting, b.unfinished = append(b.drafts, *d), b.waiting+d.size(), b.unfinished+d.size()
+	*d = draft{}
+	if !b.offered && (!more || b.full()) {
+		b.offered = true
 		b.changed.Broadcast()
 	}
-	for b.bytes >= backlogBytes && !b.ended {
+	for b.full() && !b.ended {
 		b.changed.Wait()
 	}
 	return !b.ended
 }
 
-// take waits for drafts and returns them all, or none at the end. It reuses spent.
-func (b *backlog) take(spent []draft) []draft {
-	clear(spent)
+// full holds the source back for one commit's worth, or until a very large body is stored.
+func (b *backlog) full() bool { return b.waiting >= backlogBytes || b.unfinished >= 4*backlogBytes }
+
+// take returns the drafts that are offered. It returns none at the end, or if it must not wait.
+func (b *backlog) take(wait bool) (drafts []draft) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	for len(b.drafts) == 0 && !b.ended {
+	for !b.offered && !b.ended {
+		if !wait {
+			return nil
+		}
 		b.changed.Wait()
 	}
-	drafts := b.drafts
-	b.drafts, b.bytes = spent[:0], 0
+	drafts, b.drafts, b.spare = b.drafts, b.spare, nil
+	b.waiting, b.offered = 0, false
 	b.changed.Broadcast()
 	return drafts
+}
+
+// finish takes back the drafts of a commit, for reuse.
+func (b *backlog) finish(drafts []draft) {
+	size := sizeOf(drafts)
+	clear(drafts)
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	b.spare, b.unfinished = drafts[:0], b.unfinished-size
+	b.changed.Broadcast()
 }
 
 func (b *backlog) end(err error) {

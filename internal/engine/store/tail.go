@@ -19,13 +19,11 @@ import (
 // Tail is the end of a shard, open for writing. It is used under the shard's
 // lock, and is dropped after any error.
 type Tail struct {
-	s        *Store
-	Shard    string
-	identity objects.ID
-	At       journal.Mark
-	// runKey signed the tip, in a range that starts at runFirst.
-	runKey    string
-	runFirst  uint64
+	s         *Store
+	Shard     string
+	identity  objects.ID
+	At        journal.Mark
+	run       keyRun
 	journaled bool
 
 	// pack is nil while there is no open pack.
@@ -97,7 +95,7 @@ func (s *Store) LoadTail(state *journal.State, shard string) (t *Tail, err error
 		return t, nil // a new shard
 	}
 	if t.At = (journal.Mark{Size: c.Next, Tip: c.Tip}); c.LastSignature.Last+1 == c.Next {
-		t.runKey, t.runFirst = c.LastKey, c.LastSignature.First
+		t.run = keyRun{c.LastKey, c.LastSignature.First}
 	}
 	t.loaded = t.At
 	if err = t.open(c); err == nil {

@@ -164,7 +164,8 @@ func (t *Tail) appendUnpinned(key *keys.Private, records []journal.Record) (obje
 		return objects.ID{}, err
 	}
 	t.PackSize = t.packStamp.Size()
-	c := t.encode(key, drafts)
+	c := t.s.encode(t.footing(key), drafts)
+	t.run = c.to.run
 	if err := t.write(c, func() {}); err != nil {
 		return objects.ID{}, err
 	}

@@ -174,6 +174,8 @@ func (w *writer) refresh() error {
 	if w.tail != nil && state == w.state && w.tail.current() {
 		return nil
 	}
+	earlier := w.tail
+	unchanged := earlier != nil && earlier.current()
 	w.dropTail()
 	if err := state.CheckName(w.shard); err != nil {
 		return err
@@ -192,6 +194,10 @@ func (w *writer) refresh() error {
 	w.state, w.agents = state, map[string]*keys.Private{}
 	if w.tail, err = w.s.LoadTail(state, w.shard); err != nil {
 		return err
+	}
+	// Only the journal has moved, as it does for a new shard. The pack need not be read again to index it.
+	if unchanged && w.tail.At == earlier.At && w.tail.PackSize == earlier.PackSize {
+		w.tail.index = earlier.index
 	}
 	if w.s.Options.OnLoss == nil || w.draining || objects.Reserved(w.shard) { // those take only their own kinds of entry
 		return nil
@@ -244,8 +250,12 @@ func (w *writer) admitBlob(blob objects.Blob) (err error) {
 	return nil
 }
 
-func (w *writer) commit(drafts []draft, busy bool) ([]objects.ID, error) {
-	ids, err := w.tail.commit(w.key, drafts, busy)
+func (w *writer) commit(drafts []draft) ([]objects.ID, error) {
+	return w.store(w.s.encode(w.tail.footing(w.key), drafts), drafts, false)
+}
+
+func (w *writer) store(c *encoded, drafts []draft, busy bool) ([]objects.ID, error) {
+	ids, err := w.tail.store(c, drafts, busy)
 	if err != nil {
 		return nil, fmt.Errorf("appending to shard %q: %w", w.shard, err)
 	}
@@ -264,7 +274,7 @@ func (w *writer) transact(how access, decide func(Position) ([]Event, error)) (i
 			refusal = w.admit(drafts)
 		}
 		if refusal == nil && len(drafts) > 0 {
-			ids, err = w.commit(drafts, false)
+			ids, err = w.commit(drafts)
 		}
 		return err
 	})
@@ -370,7 +380,7 @@ func (w *writer) commitBatch(batch []*request) {
 			}
 		}
 		if len(drafts) > 0 {
-			ids, err = w.commit(drafts, false)
+			ids, err = w.commit(drafts)
 		}
 		return err
 	})

@@ -10,6 +10,7 @@ import (
 	"strings"
 
 	"github.com/dsmlog/dsm/internal/base/fault"
+	"github.com/dsmlog/dsm/internal/base/room"
 	"github.com/dsmlog/dsm/internal/engine/chain"
 	"github.com/dsmlog/dsm/internal/format/journal"
 	"github.com/dsmlog/dsm/internal/format/seqs"
@@ -230,6 +231,9 @@ func (v *View) searchShard(sc Scope, found *search) error {
 		}
 		if !suspect && !named {
 			continue
+		}
+		if len(lines) >= room.Large {
+			lines = nil // not to hold it twice
 		}
 		records, damage := v.sift(sc, &d.DecodeAll([]chain.Piece{pc})[0], nil)
 		if damage != nil && !errors.Is(damage, fault.ErrDamaged) {

@@ -8,13 +8,13 @@ package batch
 
 import (
 	"bufio"
-	"bytes"
 	"errors"
 	"io"
 
 	"github.com/dsmlog/dsm/internal/agent/record"
 	"github.com/dsmlog/dsm/internal/base/fault"
 	"github.com/dsmlog/dsm/internal/base/input"
+	"github.com/dsmlog/dsm/internal/base/room"
 	"github.com/dsmlog/dsm/internal/engine/store"
 	"github.com/dsmlog/dsm/internal/govern"
 	"github.com/dsmlog/dsm/internal/in/client"
@@ -106,7 +106,7 @@ func (s *server) serve(requests *input.Lines) error {
 }
 
 func (s *server) accept(line []byte) error {
-	r, op, err := parseRequest(bytes.Clone(line), "id")
+	r, op, err := parseRequest(append(room.Make(len(line)), line...), "id")
 	if err == nil && op.capture == nil && s.collector == nil {
 		_, err = s.opened()
 	}

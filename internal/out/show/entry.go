@@ -5,7 +5,6 @@ import (
 	"encoding/json"
 	"fmt"
 	"io"
-	"strings"
 	"time"
 
 	"github.com/dsmlog/dsm/internal/agent/trail"
@@ -66,8 +65,14 @@ func EntryIn(w io.Writer, p Palette, repository string, r *objects.Record, full 
 		header("Metadata", string(r.Metadata))
 	}
 	fmt.Fprintln(w)
-	for line := range strings.Lines(text.Text(Content(r, full))) {
-		fmt.Fprintf(w, "    %s\n", strings.TrimSuffix(line, "\n"))
+	// The content may be very large, so it is escaped as it is written.
+	safe := text.NewWriter(w)
+	label, content := contentOf(r, full)
+	for line := range bytes.Lines(content) {
+		_, _ = safe.Write([]byte("    " + label))
+		_, _ = safe.Write(bytes.TrimSuffix(line, []byte("\n")))
+		_, _ = safe.Write([]byte("\n"))
+		label = ""
 	}
 }
 
@@ -78,20 +83,22 @@ func idText(id objects.ID) string {
 	return id.String()
 }
 
-// Content returns a string's text, and any other content as JSON.
-func Content(r *objects.Record, indent bool) string {
-	text, isString := jsonx.String(r.Content)
+// contentOf returns a string's text, and any other content as JSON. A label names its encoding.
+func contentOf(r *objects.Record, indent bool) (label string, content []byte) {
+	text, isString := jsonx.StringBytes(r.Content)
 	switch {
 	case r.Erased:
-		return "(" + trail.Absence(r) + ")"
+		return "", []byte("(" + trail.Absence(r) + ")")
+	case r.Encoding != "" && len(text) == 0:
+		return "", []byte("(" + r.Encoding + ") ")
 	case r.Encoding != "":
-		return "(" + r.Encoding + ") " + text
+		return "(" + r.Encoding + ") ", text
 	case isString:
-		return text
+		return "", text
 	case indent:
-		return string(Indented(r.Content))
+		return "", Indented(r.Content)
 	}
-	return string(r.Content)
+	return "", r.Content
 }
 
 // Indented lays JSON out for reading. Indentation multiplies the size by the

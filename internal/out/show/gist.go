@@ -19,7 +19,8 @@ func gistLine(r *objects.Record) string {
 	switch g.Kind {
 	case trail.Other, trail.Erased:
 		if g.Text == "" || r.Encoding != "" {
-			g.Text, g.Data = Content(r, false), nil
+			label, content := contentOf(r, false)
+			g.Text, g.Data = label+string(text.Clip(content, 2*longest)), nil
 		}
 	case trail.Reply:
 		if parts = []string{g.Name + ":"}; g.Text == "" {

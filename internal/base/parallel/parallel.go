@@ -7,7 +7,7 @@ import (
 )
 
 // maxBytes bounds the data under way, unless one job alone is larger.
-const maxBytes = 12 << 20
+const maxBytes = 16 << 20
 
 // Map yields work's result for each job, in order. The source and the caller's
 // loop run on the caller's goroutine, and no work outlives the loop. It looks

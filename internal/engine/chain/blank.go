@@ -62,7 +62,12 @@ func blank(block *pack.Block, doomed func(seq uint64, entry, body []byte) bool) 
 	if !changed {
 		return block, nil
 	}
-	stored := (&pack.Contents{First: block.First, Count: block.Count, Lines: kept, Signatures: block.Signatures}).Encode(nil, true)
+	return blockOf(&pack.Contents{First: block.First, Count: block.Count, Lines: kept, Signatures: block.Signatures})
+}
+
+// blockOf returns contents as the block that a reader would find.
+func blockOf(contents *pack.Contents) (*pack.Block, error) {
+	stored := contents.EncodeTightly(nil)
 	return pack.NewReader(bytes.NewReader(stored), int64(len(stored))).Block(0)
 }
 

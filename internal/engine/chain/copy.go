@@ -48,7 +48,7 @@ func (files *Files) CopyShard(ctx context.Context, state *journal.State, shard s
 		}
 		return false
 	}
-	pieces := parallel.Map(files.Walk(shard, seqs.Span{From: 0, To: size}, size), func(pc Piece) int { return int(pc.Size) }, func(pc Piece) Piece {
+	pieces := parallel.Map(files.Walk(shard, seqs.Span{From: 0, To: size}, size), Piece.PlainSize, func(pc Piece) Piece {
 		pc.Want.To = seqs.Unbounded
 		return pc.without(doomed)
 	})
@@ -75,8 +75,7 @@ func (files *Files) copyPacks(ctx context.Context, shard string, pieces iter.Seq
 		}
 	}
 	p, data := PackName{Shard: shard}, []byte(nil)
-	size := func(b *rewritten) int { return len(b.Lines) + len(b.stored) }
-	for b := range parallel.Map(regroup(frames, files.FrameLimit), size, (*rewritten).encode) {
+	for b := range parallel.Map(regroup(frames, files.FrameLimit, nil), (*rewritten).size, (*rewritten).encode) {
 		if b.err != nil {
 			return end, b.err
 		}

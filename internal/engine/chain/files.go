@@ -79,6 +79,10 @@ func (files *Files) On(fsys billy.Filesystem) *Files {
 	return New(fsys, files.clock, files.PackLimit, files.FrameLimit)
 }
 
+// PlainLimit is the size of lines past which packs are not merged. It bounds the work of
+// rewriting one, for which writers wait.
+func (files *Files) PlainLimit() int { return 16 * files.PackLimit }
+
 // Now returns the time that a commit would be given.
 func (files *Files) Now() time.Time { return files.clock().UTC().Truncate(time.Microsecond) }
 

@@ -125,9 +125,7 @@ func (d *Decoding) Frames(pieces iter.Seq[Piece]) iter.Seq[*Frame] {
 		// Jobs start small, for the reader who wants only the first few records.
 		limit := min(max(d.expected, 1), maxJobPieces)
 		for pc := range pieces {
-			if j.pieces = append(j.pieces, pc); pc.Block != nil {
-				j.bytes += pc.Block.PlainSize
-			}
+			j.pieces, j.bytes = append(j.pieces, pc), j.bytes+pc.PlainSize()
 			if len(j.pieces) >= limit || j.bytes >= maxJobBytes-maxJobBytes/8 {
 				if !yield(j) {
 					return

@@ -211,24 +211,6 @@ func (files *Files) buildIndex(p PackName) ([]byte, error) {
 	return index.Encode(), nil
 }
 
-// MendIndexes rebuilds those of a shard's indexes that are missing or wrong.
-func (files *Files) MendIndexes(shard string) error {
-	l, err := files.ListPacks(shard)
-	if err != nil {
-		return err
-	}
-	for _, p := range l.Closed {
-		sound, err := files.IndexIsSound(p)
-		if err == nil && !sound {
-			err = files.Repack([]PackName{p}, p.End)
-		}
-		if err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
 // JudgeIndex fails a shard whose index could mislead a lookup. A missing one only slows it.
 func (files *Files) JudgeIndex(r *verdict.Shard, p PackName) error {
 	stamps := func() (both [2]disk.Stamp, err error) {

@@ -35,6 +35,14 @@ type Piece struct {
 	Err error
 }
 
+// PlainSize returns the size of the piece's lines.
+func (pc Piece) PlainSize() int {
+	if pc.Block == nil {
+		return 0
+	}
+	return pc.Block.PlainSize
+}
+
 func (p *PackFile) pieceAt(offset int64, want seqs.Span) Piece {
 	pc := Piece{File: p.Path, fileFirst: p.First, Open: p.IsOpen(), Offset: offset, Want: want}
 	pc.Block, pc.Err = p.Block(offset)
@@ -273,8 +281,7 @@ func Trimmed(pc Piece, wanted seqs.Span) Piece {
 	kept := skip(from - b.First)
 	contents := pack.Contents{First: from, Count: int(to - from), Lines: kept[:len(kept)-len(skip(to-b.First))],
 		Signatures: slices.DeleteFunc(slices.Clone(b.Signatures), func(s pack.Signature) bool { return s.Last < from || s.Last >= to })}
-	stored := contents.Encode(nil, true)
-	if pc.Block, err = pack.NewReader(bytes.NewReader(stored), int64(len(stored))).Block(0); err != nil {
+	if pc.Block, err = blockOf(&contents); err != nil {
 		pc.Block, pc.Damage = nil, err.Error()
 	}
 	return pc

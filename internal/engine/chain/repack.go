@@ -9,6 +9,8 @@ import (
 	"github.com/dsmlog/dsm/internal/base/disk"
 	"github.com/dsmlog/dsm/internal/base/fault"
 	"github.com/dsmlog/dsm/internal/base/parallel"
+	"github.com/dsmlog/dsm/internal/base/room"
+	"github.com/dsmlog/dsm/internal/format/seqs"
 	"github.com/dsmlog/dsm/objects"
 	"github.com/dsmlog/dsm/pack"
 )
@@ -34,14 +36,20 @@ func (files *Files) Repack(sources []PackName, end uint64) error {
 	return nil
 }
 
-// WritePack makes or replaces a closed pack, atomically, and then its index.
-func (files *Files) WritePack(target PackName, frames iter.Seq[*Frame]) error {
+// Join is a run of whole blocks that a rewrite makes into one, and the size of their lines.
+type Join struct {
+	seqs.Span
+	Size int
+}
+
+// WritePack makes or replaces a closed pack, atomically, and then its index. The joins are in order.
+func (files *Files) WritePack(target PackName, frames iter.Seq[*Frame], joins ...Join) error {
 	temp, err := disk.NewTemp(files.FS)
 	if err != nil {
 		return err
 	}
 	defer temp.Discard()
-	index, err := files.rewriteBlocks(temp, frames)
+	index, err := rewriteBlocks(temp, regroup(frames, files.FrameLimit, joins))
 	if err != nil {
 		return err
 	}
@@ -95,11 +103,12 @@ type rewritten struct {
 	err    error
 }
 
-// rewriteBlocks writes frames as large blocks and returns their index.
-func (files *Files) rewriteBlocks(w io.Writer, frames iter.Seq[*Frame]) ([]byte, error) {
+func (b *rewritten) size() int { return len(b.Lines) + len(b.stored) }
+
+// rewriteBlocks writes blocks and returns their index.
+func rewriteBlocks(w io.Writer, blocks iter.Seq[*rewritten]) ([]byte, error) {
 	var index pack.IndexBuilder
-	size := func(b *rewritten) int { return len(b.Lines) + len(b.stored) }
-	for b := range parallel.Map(regroup(frames, files.FrameLimit), size, (*rewritten).encode) {
+	for b := range parallel.Map(blocks, (*rewritten).size, (*rewritten).encode) {
 		if b.err == nil {
 			_, b.err = w.Write(b.stored)
 		}
@@ -111,44 +120,61 @@ func (files *Files) rewriteBlocks(w io.Writer, frames iter.Seq[*Frame]) ([]byte,
 	return index.Encode(), nil
 }
 
-// regroup joins small frames and passes large ones through as they are stored.
-func regroup(frames iter.Seq[*Frame], limit int) iter.Seq[*rewritten] {
+// regroup joins small frames and those that it is told to. It passes other large ones through as they are stored.
+func regroup(frames iter.Seq[*Frame], limit int, joins []Join) iter.Seq[*rewritten] {
 	return func(yield func(*rewritten) bool) {
 		var b *rewritten
+		flush := func() bool {
+			full := b
+			b = nil
+			return full == nil || yield(full)
+		}
 		for f := range frames {
 			if f.Err != nil {
 				yield(&rewritten{err: f.Err})
 				return
 			}
-			large := len(f.lines) == f.Block.PlainSize && f.Block.Compressed() && f.Block.PlainSize >= limit/3
-			if b != nil && (large || len(b.Lines)+len(f.lines) > limit) {
-				if !yield(b) {
+			plain := f.Block.PlainSize
+			switch {
+			case len(joins) > 0 && joins[0].From <= f.First:
+				if f.First == joins[0].From && !flush() {
 					return
 				}
-				b = nil
-			}
-			if large {
-				if !yield(&rewritten{stored: f.Block.Stored, notes: f.Notes}) {
+				// Its signatures all stay, so that none is further from an entry than it was.
+				b = b.add(f, joins[0].Size)
+				if b.Signatures = append(b.Signatures, f.signatures...); f.End() >= joins[0].To {
+					if joins = joins[1:]; !flush() {
+						return
+					}
+				}
+			case len(f.lines) == plain && (plain >= limit || f.Block.Compressed() && plain >= limit/3):
+				if !flush() || !yield(&rewritten{stored: f.Block.Stored, notes: f.Notes}) {
 					return
 				}
-				continue
+			case b != nil && len(b.Lines)+len(f.lines) > limit && !flush():
+				return
+			default:
+				b = b.add(f, max(limit, len(f.lines)))
+				b.supersede(f.signatures)
 			}
-			if b == nil {
-				b = &rewritten{Contents: pack.Contents{First: f.First, Lines: make([]byte, 0, max(limit, len(f.lines)))}}
-			}
-			b.add(f)
 		}
-		if b != nil {
-			yield(b)
-		}
+		flush()
 	}
 }
 
-// add drops each signature that a later one in the block covers.
-func (b *rewritten) add(f *Frame) {
+// add returns b with a frame's entries, or for nil a new block with room for size bytes of lines.
+func (b *rewritten) add(f *Frame, size int) *rewritten {
+	if b == nil {
+		b = &rewritten{Contents: pack.Contents{First: f.First, Lines: room.Make(size)}}
+	}
 	b.Lines, b.Count = append(b.Lines, f.lines...), b.Count+len(f.links)
 	b.notes.join(&f.Notes)
-	for _, signature := range f.signatures {
+	return b
+}
+
+// supersede adds signatures, and drops each that a later one in the block covers.
+func (b *rewritten) supersede(signatures []pack.Signature) {
+	for _, signature := range signatures {
 		if last := len(b.Signatures) - 1; last >= 0 && b.Signatures[last].First == signature.First {
 			b.Signatures = b.Signatures[:last]
 		}
@@ -161,10 +187,10 @@ func (b *rewritten) encode() *rewritten {
 	if b.stored != nil || b.err != nil {
 		return b
 	}
-	b.stored = b.Encode(make([]byte, 0, len(b.Lines)/3), true)
-	block, err := pack.NewReader(bytes.NewReader(b.stored), int64(len(b.stored))).Block(0)
+	block, err := blockOf(&b.Contents)
 	var lines []byte
 	if err == nil {
+		b.stored = block.Stored
 		lines, err = block.Lines(nil)
 	}
 	if err != nil || !bytes.Equal(lines, b.Lines) {
@@ -202,6 +228,7 @@ type packSink struct {
 	blocks int
 	// loose counts the blocks that a rewrite would join or compress.
 	loose int
+	plain int
 }
 
 // Sink returns a writer of new packs for a shard.
@@ -220,11 +247,11 @@ func (k *packSink) Add(f *Frame) (err error) {
 		return err
 	}
 	k.index.Add(f.Notes.Span, f.Block.Size, f.Notes.Digests)
-	k.name.End, k.name.Bytes = f.End(), k.name.Bytes+f.Block.Size
-	if k.blocks++; !f.Block.Compressed() || f.Block.PlainSize < k.s.FrameLimit/8 {
+	k.name.End, k.name.Bytes, k.plain = f.End(), k.name.Bytes+f.Block.Size, k.plain+f.Block.PlainSize
+	if k.blocks++; f.Block.PlainSize < k.s.FrameLimit && (!f.Block.Compressed() || f.Block.PlainSize < k.s.FrameLimit/8) {
 		k.loose++
 	}
-	if k.name.Bytes >= int64(k.s.PackLimit) || k.blocks == maxBlocks {
+	if k.name.Bytes >= int64(k.s.PackLimit) || k.blocks == maxBlocks || k.plain >= k.s.PlainLimit() {
 		return k.Flush()
 	}
 	return nil

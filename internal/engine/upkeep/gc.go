@@ -24,7 +24,7 @@ type GCStats struct {
 	BlobsRemoved int   `json:"blobs_removed"`
 }
 
-// GC closes open packs, merges small ones, rebuilds indexes, thins pins and
+// GC closes open packs, merges small ones, joins blocks that repeat each other, rebuilds indexes, thins pins and
 // removes what crashes left. It destroys no entry, and no blob but those that an
 // erasure or a prune had to leave. It passes over a shard that does not verify, returning that as its error.
 func GC(ctx context.Context, s *store.Store, progress func(done, total uint64)) (stats GCStats, err error) {
@@ -34,7 +34,7 @@ func GC(ctx context.Context, s *store.Store, progress func(done, total uint64)) 
 	}
 	tidy := func(shard string, locked func(func() error) error) error {
 		if s.Reader().MirrorFS != nil {
-			return tidyMirror(s, shard)
+			return tidyMirror(ctx, s, shard)
 		}
 		return tidy(ctx, s, shard, locked)
 	}
@@ -131,38 +131,67 @@ func closeAndThin(s *store.Store, shard string) error {
 	return s.RemoveLeftovers(shard)
 }
 
-// tidyFrom merges the run of small packs that starts at seq, or else mends that
-// one pack's index. It returns where to go on.
 func tidyFrom(s *store.Store, shard string, seq uint64) (next uint64, more bool, err error) {
 	t, err := settledTail(s, shard)
 	if err != nil {
 		return 0, false, err
 	}
 	t.Close()
-	l, err := s.Files().ListPacks(shard)
+	return repackFrom(s.Files(), shard, seq)
+}
+
+// repackFrom does one thing for the pack that holds seq: it merges it with small ones
+// after it, or joins its blocks, or mends its index. It returns where to go on.
+func repackFrom(files *chain.Files, shard string, seq uint64) (next uint64, more bool, err error) {
+	l, err := files.ListPacks(shard)
 	if err != nil || len(l.From(seq)) == 0 {
 		return 0, false, err
 	}
-	packs, n := l.From(seq), 1
-	for size := packs[0].Bytes; n < len(packs) && size+packs[n].Bytes <= 2*int64(s.Files().PackLimit); n++ {
-		size += packs[n].Bytes
+	packs := l.From(seq)
+	p := packs[0]
+	if run, err := mergeable(files, packs); err != nil {
+		return 0, false, err
+	} else if len(run) > 1 {
+		return p.First, true, files.Repack(run, run[len(run)-1].End)
 	}
-	next = packs[n-1].End
-	if n == 1 {
-		if sound, err := s.Files().IndexIsSound(packs[0]); err != nil || sound {
-			return next, true, err
-		}
+	if joins, err := findJoins(files, p, len(packs) == 1); err != nil {
+		return 0, false, err
+	} else if len(joins) > 0 { // then it may be small enough for the pack before
+		return max(p.First, 1) - 1, true, files.WritePack(p, files.SoundFrames(packs[:1], p.End, true, nil), joins...)
 	}
-	return next, true, s.Files().Repack(packs[:n], next)
+	if sound, err := files.IndexIsSound(p); err != nil || sound {
+		return p.End, true, err
+	}
+	return p.End, true, files.Repack(packs[:1], p.End)
 }
 
-// tidyMirror is tidy for a mirror, whose packs each fetch has merged already.
-func tidyMirror(s *store.Store, shard string) error {
-	return s.MirrorLocked(func() error {
+// mergeable returns as many of the first packs as one can hold, which may be none.
+func mergeable(files *chain.Files, packs []chain.PackName) ([]chain.PackName, error) {
+	n, stored := 0, int64(0)
+	for ; n < len(packs) && stored+packs[n].Bytes <= 2*int64(files.PackLimit); n++ {
+		stored += packs[n].Bytes
+	}
+	plain := 0
+	for i := 0; i < n && n > 1; i++ {
+		for pc := range files.WalkFile(packs[i].Path(), packs[i], packs[i].End) {
+			if plain += pc.PlainSize(); pc.Err != nil || plain > files.PlainLimit() {
+				return packs[:i], pc.Err
+			}
+		}
+	}
+	return packs[:n], nil
+}
+
+// tidyMirror is tidy for a mirror, where all of a shard's changes are committed at once.
+func tidyMirror(ctx context.Context, s *store.Store, shard string) error {
+	return s.MirrorLocked(func() (err error) {
 		defer s.Files().Relist(chain.PackDir(shard))
 		stage := overlay.NewStage(s.Reader().MirrorFS, s.Reader().MirrorFS, overlay.Dir)
-		if err := s.Files().On(stage).MendIndexes(shard); err != nil {
-			return err
+		staged := s.Files().On(stage)
+		for next, more := uint64(0), true; more; {
+			if next, more, err = repackFrom(staged, shard, next); cmp.Or(err, ctx.Err()) != nil {
+				return cmp.Or(err, ctx.Err())
+			}
 		}
 		return s.Commit(stage)
 	})

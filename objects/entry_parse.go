@@ -2,6 +2,7 @@ package objects
 
 import (
 	"bytes"
+	"encoding/binary"
 	"fmt"
 	"time"
 
@@ -10,7 +11,11 @@ import (
 
 // Parse sets e from the bytes that [Entry.AppendJSON] writes, and refuses every
 // other spelling. Parsing into the previous entry shares its strings.
-func (e *Entry) Parse(line []byte) error {
+func (e *Entry) Parse(line []byte) error { return e.ParseAfter(nil, line) }
+
+// ParseAfter is Parse for an entry that was last set from the line before, if that is not
+// nil. It is quicker where the two end alike, as the entries of one commit do.
+func (e *Entry) ParseAfter(before, line []byte) error {
 	p := entryParser{rest: line}
 	p.expect(`{"body":`)
 	p.id(&e.BodyID)
@@ -30,7 +35,10 @@ func (e *Entry) Parse(line []byte) error {
 	}
 	p.expect(`,"seq":`)
 	e.Seq = p.number()
-	p.expect(`,"session_id":"`)
+	// This name can stand in only one place of an entry, since a label's quotes are escaped.
+	if rest := p.rest; p.require(p.accept(`,"session_id":"`)) && bytes.HasSuffix(before, rest) {
+		return nil
+	}
 	p.label(&e.SessionID)
 	p.expect(`,"shard":"`)
 	p.label(&e.Shard)
@@ -76,24 +84,27 @@ func (p *entryParser) id(id *ID) {
 	p.digest(id)
 }
 
-// hexValue maps lower-case hex digits to their value plus 16, and all else to 0.
-var hexValue = [256]byte{
-	'0': 16, 17, 18, 19, 20, 21, 22, 23, 24, 25,
-	'a': 26, 27, 28, 29, 30, 31,
-}
-
-// digest reads 64 lower-case hex digits and the closing quote.
+// digest reads 64 lower-case hex digits and the closing quote. It takes eight at a
+// time, one in each byte of a word.
 func (p *entryParser) digest(id *ID) {
 	if !p.require(len(p.rest) > 2*len(id)) {
 		return
 	}
-	digits, valid := (*[2 * len(ID{})]byte)(p.rest), byte(16)
-	for i := range id {
-		high, low := hexValue[digits[2*i]], hexValue[digits[2*i+1]]
-		valid &= high & low
-		id[i] = high<<4 | low&15
+	const each = 0x0101010101010101
+	digits := (*[2 * len(ID{})]byte)(p.rest)
+	var wrong uint64
+	for i := 0; i < len(id); i += 4 {
+		text := binary.BigEndian.Uint64(digits[2*i:])
+		// A letter has bit 6 set, and is worth 9 more than its low bits.
+		values := (text&(15*each) + 9*(text>>6&each)) & (15 * each)
+		// Only hex digits come out the same when their values are spelled again.
+		letters := (values + 6*each) >> 4 & each
+		wrong |= text ^ (values + '0'*each + ('a'-'0'-10)*letters)
+		values = (values | values>>4) & 0x00ff00ff00ff00ff
+		values = (values | values>>8) & 0x0000ffff0000ffff
+		binary.BigEndian.PutUint32(id[i:], uint32(values|values>>16))
 	}
-	if p.require(valid != 0) {
+	if p.require(wrong == 0) {
 		p.rest = p.rest[len(digits):]
 		p.expect(`"`)
 	}

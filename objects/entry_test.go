@@ -144,6 +144,22 @@ func TestEntryParseRefusesOtherSpellings(t *testing.T) {
 	}
 }
 
+// Whatever one byte becomes, an entry is refused or is the one that the line spells.
+func TestEveryChangedByteIsSeenAfterAnEntryThatEndsAlike(t *testing.T) {
+	sample := sampleEntry()
+	before := sample.AppendJSON(nil)
+	for at := range before {
+		for c := range 256 {
+			line, e := bytes.Clone(before), sample
+			line[at] = byte(c)
+			err := e.ParseAfter(before, line)
+			if (err == nil) != (new(objects.Entry).Parse(line) == nil) || err == nil && !bytes.Equal(e.AppendJSON(nil), line) {
+				t.Fatalf("%s\ngives %v, and\n%s", line, err, e.AppendJSON(nil))
+			}
+		}
+	}
+}
+
 func TestEntryLimits(t *testing.T) {
 	atLimit := sampleEntry()
 	atLimit.Seq, atLimit.Type, atLimit.Links = 1<<53-1, strings.Repeat("\x01", 256), make([]objects.ID, 1024)

@@ -25,8 +25,6 @@ const (
 	// minPair is under the size of any entry with its body, and so bounds a count.
 	minPair = 128
 	maxSeq  = 1 << 53
-	// smallLines are too few to guess how well they compress.
-	smallLines = 16 << 10
 )
 
 // MaxJoined is the most lines, in bytes, across which [Contents.EncodeTightly] finds repeats.
@@ -47,8 +45,6 @@ type Contents struct {
 	Count int
 	// Lines is an entry and a body for each of Count, each ending in a newline.
 	Lines []byte
-	// Before, if set, are pieces that go before Lines, so that a large body need not be copied there.
-	Before [][]byte
 	// Signatures are in order of Last.
 	Signatures []Signature
 }
@@ -57,31 +53,42 @@ type Contents struct {
 // suits a small commit whose pack will be rewritten anyway.
 func (c *Contents) Encode(dst []byte, compress bool) []byte {
 	if compress {
-		return c.encode(dst, fast.appendFrame)
+		return c.EncodeAfter(dst, nil)
 	}
-	return c.encode(dst, appendRaw)
+	dst = slices.Grow(dst, len(c.Lines)+256)
+	return c.finish(appendRaw(append(dst, make([]byte, headSize)...), c.Lines), len(dst), len(c.Lines))
+}
+
+// EncodeAfter is Encode, compressed, for lines that start with some pieces and end with
+// c.Lines. So a large body need not be copied.
+func (c *Contents) EncodeAfter(dst []byte, pieces [][]byte) []byte {
+	return c.compress(dst, &fast, append(slices.Clip(pieces), c.Lines)...)
 }
 
 // EncodeTightly is Encode for a block that is being rewritten. If that holds many lines, it
 // looks for repeats across all of them, which is slower.
 func (c *Contents) EncodeTightly(dst []byte) []byte {
 	if c.Count > 1 && len(c.Lines) > fastWindow/2 && len(c.Lines) <= MaxJoined {
-		return c.encode(dst, thorough.appendFrame)
+		return c.compress(dst, &thorough, c.Lines)
 	}
-	return c.encode(dst, fast.appendFrame)
+	return c.compress(dst, &fast, c.Lines)
 }
 
-func (c *Contents) encode(dst []byte, appendFrame func(dst []byte, size int, pieces [][]byte) []byte) []byte {
-	pieces, size := append(slices.Clip(c.Before), c.Lines), 0
+func (c *Contents) compress(dst []byte, with *compressor, pieces ...[]byte) []byte {
+	size := 0
 	for _, piece := range pieces {
 		size += len(piece)
 	}
-	start, expected := len(dst), size/3
-	if size < smallLines || size >= room.Large {
-		expected = size + size/128 + 64 // the most that a frame may take, so that it is never moved
+	expected := size / 3
+	if size >= room.Large {
+		expected = size + size/128 // the most that a frame may take, so that it is never moved
 	}
-	dst = room.Grow(dst, headSize+expected+len(c.Signatures)*signatureSize+tailOverhead)
-	dst = appendFrame(append(dst, make([]byte, headSize)...), size, pieces)
+	dst = room.Grow(dst, expected+256)
+	return c.finish(with.appendFrame(append(dst, make([]byte, headSize)...), size, pieces), len(dst), size)
+}
+
+// finish fills in the head at start, before a frame of so many plain bytes, and appends the tail.
+func (c *Contents) finish(dst []byte, start, size int) []byte {
 	head := le.AppendUint64(append(dst[start:start], headStart...), c.First)
 	for _, n := range [...]int{c.Count, size, len(dst) - start - headSize, len(c.Signatures)} {
 		head = le.AppendUint32(head, uint32(n))
@@ -131,6 +138,8 @@ type Block struct {
 	Signatures []Signature
 	// Stored is all of the block's bytes, which can be copied into another pack.
 	Stored []byte
+	// buffer is set if Stored is shared with no other block.
+	buffer *[]byte
 }
 
 // parseTail reads the signatures, and returns what is wrong with the block, if anything.

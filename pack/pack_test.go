@@ -167,7 +167,7 @@ func TestFrameCannotOutgrowItsHead(t *testing.T) {
 	}
 	exact := appendRaw(nil, make([]byte, 8192))
 	for name, frame := range map[string][]byte{
-		"stated size": appendCompressed(nil, make([]byte, 32<<20)), "no stated size": streamed.Bytes(),
+		"stated size": fast.appendFrame(nil, 32<<20, [][]byte{make([]byte, 32<<20)}), "no stated size": streamed.Bytes(),
 		"two frames": slices.Concat(exact, exact), "short": appendRaw(nil, make([]byte, 8191)), "empty": nil,
 	} {
 		var before, after runtime.MemStats

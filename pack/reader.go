@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"errors"
 	"io"
+	"sync"
 
 	"github.com/dsmlog/dsm/internal/base/room"
 )
@@ -11,6 +12,8 @@ import (
 const (
 	minReadAhead = 4 << 10
 	maxReadAhead = 256 << 10
+	// A block of more than small bytes is read by itself.
+	small = maxReadAhead / 8
 )
 
 // Reader reads blocks from a pack of a known size. What is not a sound block
@@ -33,9 +36,9 @@ func (r *Reader) read(offset, n int64) ([]byte, error) {
 	if offset < 0 || offset > r.size-n {
 		return nil, &DamageError{offset, "the file ends inside a block"}
 	}
-	if offset < r.start || offset+n > r.start+int64(len(r.window)) {
+	if !r.holds(offset, n) {
 		from, to := r.plan(offset, n)
-		window := room.Make(int(to - from))[:to-from]
+		window := make([]byte, to-from)
 		got, err := r.file.ReadAt(window, from)
 		if err != nil && !errors.Is(err, io.EOF) {
 			return nil, err
@@ -47,14 +50,45 @@ func (r *Reader) read(offset, n int64) ([]byte, error) {
 	return r.window[offset-r.start:][:n:n], nil
 }
 
+func (r *Reader) holds(offset, n int64) bool {
+	return r.start <= offset && offset+n <= r.start+int64(len(r.window))
+}
+
+// spares are the buffers of released blocks.
+var spares = sync.Pool{New: func() any { return new([]byte) }}
+
+// readLarge reads a block into a buffer of its own, and keeps only the next head as the window.
+func (r *Reader) readLarge(b *Block) error {
+	size := min(b.Size+headSize, r.size-b.Offset)
+	if b.buffer = spares.Get().(*[]byte); int64(cap(*b.buffer)) < size {
+		*b.buffer = room.Make(int(size + min(size/8, small)))
+	}
+	data := (*b.buffer)[:size]
+	got, err := r.file.ReadAt(data, b.Offset)
+	if err != nil && !errors.Is(err, io.EOF) {
+		return err
+	} else if int64(got) < b.Size {
+		return &DamageError{b.Offset, "the file ends inside a block"}
+	}
+	b.Stored = data[:b.Size:b.Size]
+	r.window, r.start = bytes.Clone(data[b.Size:got]), b.Offset+b.Size
+	return nil
+}
+
+// Release lets a later block use the memory of this one's stored bytes. Neither they nor
+// [Block.Lines] may be used afterwards. A reader of many blocks so leaves little garbage.
+func (b *Block) Release() {
+	if b.buffer != nil && cap(*b.buffer) <= 2*maxReadAhead {
+		spares.Put(b.buffer)
+	}
+	b.Stored, b.buffer = nil, nil
+}
+
 // plan picks the next window. A run of small reads, in either direction, reads
 // further each time.
 func (r *Reader) plan(offset, n int64) (from, to int64) {
-	const small = maxReadAhead / 8
 	ahead := min(max(minReadAhead, 4*int64(len(r.window))), maxReadAhead)
 	switch {
-	case n > small:
-		from, to = offset, offset+n+headSize
 	case r.start <= offset && offset <= r.start+int64(len(r.window)):
 		from, to = offset, offset+max(n, ahead)
 	case r.start-small <= offset && offset < r.start:
@@ -89,7 +123,12 @@ func (r *Reader) Block(offset int64) (*Block, error) {
 		return nil, err
 	}
 	block := &Block{Head: head}
-	if block.Stored, err = r.read(offset, head.Size); err != nil {
+	if head.Size > small && !r.holds(offset, head.Size) {
+		err = r.readLarge(block)
+	} else {
+		block.Stored, err = r.read(offset, head.Size)
+	}
+	if err != nil {
 		return nil, err
 	}
 	if reason := block.parseTail(); reason != "" {

@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"errors"
 	"runtime"
-	"slices"
 	"sync"
 
 	"github.com/klauspost/compress/zstd"
@@ -65,16 +64,12 @@ func (c *compressor) appendFrame(dst []byte, size int, pieces [][]byte) []byte {
 
 // appendRaw writes a frame of raw blocks (RFC 8878, section 3.1.1), which the
 // library has no call for, and which needs no encoder to be built.
-func appendRaw(dst []byte, size int, pieces [][]byte) []byte {
+func appendRaw(dst, plain []byte) []byte {
 	const (
 		singleSegmentWithSize = "\x28\xb5\x2f\xfd\xa0"
 		maxBlock              = 128 << 10
 	)
-	dst = le.AppendUint32(append(dst, singleSegmentWithSize...), uint32(size))
-	plain := pieces[0]
-	if len(pieces) > 1 {
-		plain = slices.Concat(pieces...)
-	}
+	dst = le.AppendUint32(append(dst, singleSegmentWithSize...), uint32(len(plain)))
 	for last := 0; last == 0; {
 		n := min(len(plain), maxBlock)
 		if n == len(plain) {

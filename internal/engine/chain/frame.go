@@ -188,6 +188,9 @@ func (d *Decoding) decode(f *Frame, w *workspace) {
 	if reuse && err == nil {
 		w.buffer = lines
 	}
+	if !d.index { // no rewrite or transfer will copy it
+		f.Block.Release()
+	}
 	switch {
 	case f.Damage != "" && err != nil:
 	case err != nil:
@@ -208,11 +211,19 @@ func (d *Decoding) split(f *Frame, lines []byte) {
 	var scratch objects.Record
 	var kept []objects.Record
 	rest := lines
+	var parsed []byte // the line that scratch was last set from
 	for seq := f.Block.First; seq < end; seq++ {
 		var entry []byte
 		entry, rest = cutLine(rest)
 		scratch.RawBody, rest = cutLine(rest)
-		if seq >= f.First && d.inspect(f, seq, entry, &scratch) {
+		if seq < f.First {
+			continue
+		}
+		keep := d.inspect(f, seq, parsed, entry, &scratch)
+		if parsed = entry; f.links[seq-f.First].defects&malformed != 0 {
+			parsed = nil
+		}
+		if keep {
 			if len(kept) == cap(kept) {
 				kept = make([]objects.Record, 0, min(max(4*cap(kept), 8), int(end-seq)))
 			}
@@ -234,11 +245,11 @@ func cutLine(lines []byte) (line, rest []byte) {
 }
 
 // inspect fills in an entry's link, and r, and reports whether to keep r.
-func (d *Decoding) inspect(f *Frame, seq uint64, entry []byte, r *objects.Record) bool {
+func (d *Decoding) inspect(f *Frame, seq uint64, before, entry []byte, r *objects.Record) bool {
 	i := seq - f.First
 	l := &f.links[i]
 	l.id = objects.Sum(entry)
-	if r.Entry.Parse(entry) != nil || r.Seq != seq || r.Shard != d.shard || (seq == 0) != r.Prev.IsZero() {
+	if r.Entry.ParseAfter(before, entry) != nil || r.Seq != seq || r.Shard != d.shard || (seq == 0) != r.Prev.IsZero() {
 		l.defects, r.Entry = malformed, objects.Entry{}
 		return false
 	}

@@ -59,7 +59,10 @@ func (s *Store) encode(from footing, drafts []draft) *encoded {
 			signature := b.key.Sign(journal.CommitMessage(b.end.identity, from.shard, b.end.run.first, last, b.end.at.Tip))
 			b.Signatures = []pack.Signature{{First: b.end.run.first, Last: last, Bytes: [keys.SignatureSize]byte(signature)}}
 		}
-		return b.Encode(nil, large)
+		if large {
+			return b.EncodeAfter(nil, b.before)
+		}
+		return b.Encode(nil, false)
 	}
 	// Equal blocks leave no small remainder.
 	blocks := c.chain(drafts, s.files.Now(), total/((total+limit-1)/limit), large)
@@ -72,8 +75,10 @@ func (s *Store) encode(from footing, drafts []draft) *encoded {
 // chained is a block that waits to be signed by key, and compressed.
 type chained struct {
 	pack.Contents
-	key *keys.Private
-	end footing
+	// before are the pieces that go before its Lines, if it has a very large body.
+	before [][]byte
+	key    *keys.Private
+	end    footing
 	// size is about that of its lines.
 	size int
 }
@@ -90,7 +95,7 @@ func (b *chained) recycle() {
 func (b *chained) addBody(body []byte) {
 	const largestCopied = 1 << 20
 	if b.Lines = append(b.Lines, '\n'); len(body) > largestCopied {
-		b.Before, b.Lines = append(b.Before, b.Lines, body), nil
+		b.before, b.Lines = append(b.before, b.Lines, body), nil
 	} else {
 		b.Lines = append(b.Lines, body...)
 	}

@@ -8,6 +8,7 @@ package batch
 
 import (
 	"bufio"
+	"bytes"
 	"errors"
 	"io"
 
@@ -110,7 +111,7 @@ func (s *server) accept(line []byte) error {
 	if err == nil && op.capture == nil && s.collector == nil {
 		_, err = s.opened()
 	}
-	c := &call{requestID: r.raw("id"), err: err}
+	c := &call{requestID: bytes.Clone(r.raw("id")), err: err}
 	switch {
 	case err != nil:
 	case op.event != nil:
@@ -170,6 +171,9 @@ func (s *server) commit(shard string, calls []*call) {
 	events := make([]store.Event, len(calls))
 	for i, c := range calls {
 		events[i] = *c.event
+	}
+	if len(calls) == 1 { // it is not tried again, so a large request need not outlive its copy in the store
+		calls[0].event, events[0].Metadata = nil, bytes.Clone(events[0].Metadata)
 	}
 	ids, err := s.store.Append(shard, events...)
 	if half := len(calls) / 2; half > 0 && errors.Is(err, fault.ErrInvalid) {

@@ -158,20 +158,19 @@ func TestASecondGCRewritesNoPack(t *testing.T) {
 }
 
 func TestJoinedBlocksAreFetchedErasedAndCut(t *testing.T) {
-	t.Parallel()
-	l, c := enginetest.NewRig(t), newTalk(1)
-	c.histories[0] = c.phrase(1200)
+	l, c := rigOf(t, 1<<20, 4<<10), newTalk(1)
+	c.histories[0] = c.phrase(20000)
 	add(l, c.turns(3, 16))
 	behind := l.Clone()
 	add(l, c.turns(6, 16))
 	l.Add("llm", c.histories[0]+" SECRET")
 	add(l, c.turns(6, 16))
 	eager := l.Clone()
-	before := len(plainSizes(eager))
+	eager.Files().PackLimit, eager.Files().FrameLimit = 1<<20, 4<<10
 	gc(l)
 	gc(eager)
-	if home, copied := plainSizes(l), plainSizes(eager); len(home) > before/2 || len(copied) > before/2 {
-		t.Fatalf("of %d blocks, the home has %v and the mirror %v", before, home, copied)
+	if home, copied := plainSizes(l), plainSizes(eager); len(home) > 3 || len(copied) > 3 {
+		t.Fatalf("the home has blocks of %v, and the mirror of %v", home, copied)
 	}
 	enginetest.EraseRev(t, l.Store, "llm@9")
 	enginetest.CutTo(t, l.Store, "llm@11")
@@ -191,7 +190,7 @@ func TestJoinedBlocksAreFetchedErasedAndCut(t *testing.T) {
 func TestACrashWhileBlocksAreJoinedLosesNothing(t *testing.T) {
 	t.Parallel()
 	r, c := storetest.New(t), newTalk(1)
-	c.histories[0] = c.phrase(2000)
+	c.histories[0] = c.phrase(6000)
 	s := r.Open(t)
 	ids, err := s.Append("llm", c.turns(6, 16)...)
 	storetest.Check(t, err)
@@ -199,7 +198,7 @@ func TestACrashWhileBlocksAreJoinedLosesNothing(t *testing.T) {
 	r.Acked["llm"] = ids
 	r.Sweep(t, "llm", func(r *storetest.Repo, s *store.Store) error {
 		err := upkeep.Tidy(t.Context(), s, "llm", func(work func() error) error { return s.Locked(store.Shared, "llm", work) })
-		if listed, listErr := s.Files().ListPacks("llm"); err == nil && listErr == nil && listed.Closed[0].Bytes > 5000 {
+		if listed, listErr := s.Files().ListPacks("llm"); err == nil && listErr == nil && listed.Closed[0].Bytes > 14000 {
 			t.Errorf("nothing was joined: %v", listed.Closed)
 		}
 		return err

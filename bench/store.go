@@ -1,17 +1,23 @@
 package main
 
 import (
+	"bytes"
 	"errors"
 	"fmt"
 	"os"
+	"path/filepath"
 	"runtime"
 	"slices"
+	"sync/atomic"
 	"time"
+
+	"golang.org/x/sync/errgroup"
 
 	"github.com/dsmlog/dsm/internal/engine/store"
 	"github.com/dsmlog/dsm/internal/engine/verify"
 	"github.com/dsmlog/dsm/keys"
 	"github.com/dsmlog/dsm/objects"
+	"github.com/dsmlog/dsm/pack"
 )
 
 func init() { register(suite{name: "store", title: "Store", run: runStore}) }
@@ -19,6 +25,7 @@ func init() { register(suite{name: "store", title: "Store", run: runStore}) }
 const (
 	writeRounds = 3
 	readRounds  = 5
+	verifyRuns  = 3
 	manyWriters = 16
 )
 
@@ -38,7 +45,7 @@ func runStore(e *env, t *table) error {
 	s := &storeRun{env: e, table: t}
 	for _, rows := range []func() error{
 		s.sampleEntry, s.bulkAppend, s.verify, s.verifyAfterGC, s.concurrentAppend, s.oneWriter, s.markCost,
-		s.appendProcess, s.readProcesses, s.disk, s.memory,
+		s.appendProcess, s.readProcesses, s.disk, s.memory, s.conversations, s.largeBody,
 	} {
 		if err := rows(); err != nil {
 			return err
@@ -112,7 +119,7 @@ func (s *storeRun) bulkAppend() error {
 			return elapsed, err
 		})
 	if err == nil {
-		s.add("Bulk append", rate(s.bulk, times[0]), rate(s.bulk, times[1]).of("Tessera"), atLeast(3))
+		s.add("Bulk append", rate(s.bulk, times[0]), rate(s.bulk, times[1]).of("Tessera"), atLeast(5))
 	}
 	return err
 }
@@ -159,19 +166,85 @@ func (e *env) verifying(name string, r repository, count int) trial {
 func (s *storeRun) verify() error {
 	cores := runtime.GOMAXPROCS(0)
 	workers := []int{cores, 4 * cores, 16 * cores}
-	trials := []trial{s.verifying("verify", s.ours, s.bulk)}
+	trials := []trial{s.verifying("verify", s.ours, s.bulk), decodingAndHashing(s.ours, s.bulk)}
 	for _, n := range workers {
 		trials = append(trials, s.peer.fsck(s.ctx, n))
 	}
-	times, err := medians(readRounds, trials...)
+	for run := range verifyRuns {
+		times, err := medians(readRounds, trials...)
+		if err != nil {
+			return err
+		}
+		peer := rate(s.bulk, slices.Min(times[2:])).of("Tessera fsck")
+		s.add(fmt.Sprintf("Verify, run %d of %d", run+1, verifyRuns), rate(s.bulk, times[0]), peer, atLeast(1.4))
+		if run+1 == verifyRuns {
+			s.add("Decoding and hashing alone, the limit of verify", rate(s.bulk, times[1]), peer, target{})
+		}
+	}
+	s.note("Tessera's fsck is in each run the fastest of %v workers. Both sides read from the page cache.", workers)
+	return discard(s.ours.dir, s.peer.dir)
+}
+
+// decodingAndHashing returns a trial of what no verifier can leave out: it reads
+// each block, decodes it and hashes each line, on all cores, and compares nothing.
+func decodingAndHashing(r repository, count int) trial {
+	return func() (time.Duration, error) {
+		names, _ := filepath.Glob(filepath.Join(r.dir, "packs", eventShard, "*.pack")) // the pattern is sound
+		return timed(func() error {
+			var hashed atomic.Int64
+			var group errgroup.Group
+			cores := runtime.GOMAXPROCS(0)
+			for core := range cores {
+				group.Go(func() (err error) {
+					for i := 0; i < len(names) && err == nil; i++ {
+						err = hashLines(names[i], core, cores, &hashed)
+					}
+					return err
+				})
+			}
+			if err := group.Wait(); err != nil || hashed.Load() != 2*int64(count) {
+				return errors.Join(err, fmt.Errorf("hashed %d lines of %d entries", hashed.Load(), count))
+			}
+			return nil
+		})
+	}
+}
+
+// hashLines takes one of every so many blocks of a pack, and counts their lines.
+func hashLines(name string, first, every int, hashed *atomic.Int64) error {
+	file, err := os.Open(name)
 	if err != nil {
 		return err
 	}
-	best := slices.Min(times[1:])
-	s.add("Verify", rate(s.bulk, times[0]), rate(s.bulk, best).of("Tessera fsck"), atLeast(1.2))
-	s.note("Tessera's fsck has %d workers, the fastest of %v. Both sides read from the page cache.",
-		workers[slices.Index(times[1:], best)], workers)
-	return discard(s.ours.dir, s.peer.dir)
+	defer file.Close()
+	info, err := file.Stat()
+	if err != nil {
+		return err
+	}
+	var lines []byte
+	blocks := pack.NewReader(file, info.Size())
+	for i, offset := 0, int64(0); offset < info.Size(); i++ {
+		head, err := blocks.Head(offset)
+		if offset += head.Size; err != nil {
+			return err
+		} else if i%every != first {
+			continue
+		}
+		block, err := blocks.Block(head.Offset)
+		if err == nil {
+			lines, err = block.Lines(lines)
+		}
+		if err != nil {
+			return err
+		}
+		block.Release()
+		n := int64(0)
+		for line := range bytes.Lines(lines) {
+			_, n = objects.Sum(line[:len(line)-1]), n+1
+		}
+		hashed.Add(n)
+	}
+	return nil
 }
 
 func appendEach(s *store.Store, contents [][]byte, writers int) error {

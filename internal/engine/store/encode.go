@@ -8,7 +8,6 @@ import (
 	"time"
 
 	"github.com/dsmlog/dsm/internal/base/parallel"
-	"github.com/dsmlog/dsm/internal/base/room"
 	"github.com/dsmlog/dsm/internal/engine/chain"
 	"github.com/dsmlog/dsm/internal/format/journal"
 	"github.com/dsmlog/dsm/keys"
@@ -91,9 +90,10 @@ func (b *chained) recycle() {
 	spareBlocks.Put(b)
 }
 
+const largestCopied = 1 << 20
+
 // addBody copies all but a very large body.
 func (b *chained) addBody(body []byte) {
-	const largestCopied = 1 << 20
 	if b.Lines = append(b.Lines, '\n'); len(body) > largestCopied {
 		b.before, b.Lines = append(b.before, b.Lines, body), nil
 	} else {
@@ -122,7 +122,7 @@ func (c *encoded) chain(drafts []draft, now time.Time, blockSize int, indexed bo
 		for i := 0; i < len(drafts); {
 			b := spareBlocks.Get().(*chained)
 			b.First, b.key = to.at.Size, cmp.Or(drafts[i].key, to.key)
-			if b.Count, b.size = firstBlock(drafts[i:], blockSize); b.size < room.Large {
+			if b.Count, b.size = firstBlock(drafts[i:], blockSize); b.size <= largestCopied {
 				b.Lines = slices.Grow(b.Lines, b.size+64)
 			}
 			if b.key != nil {

@@ -89,7 +89,7 @@ type table struct {
 	Doctor  doctorCmd  `cmd:"" help:"Say whether this project is being recorded, and if not, what to run." example:"dsm doctor\ndsm doctor --json"`
 	Flush   flushCmd   `cmd:"" help:"Write the events that recorders have spooled." example:"dsm flush\ndsm flush --wait 1m"`
 	Orphans orphansCmd `cmd:"" help:"List the intents that have no result." example:"dsm orphans\ndsm orphans --shard sessions --json"`
-	Web     webCmd     `cmd:"" help:"Read the trail in a browser, with the verdict on every page." example:"dsm web\ndsm web --prices prices.json\ndsm web audit.tar --key \"$(cat trusted.key)\""`
+	Web     webCmd     `cmd:"" help:"Read the trail in a browser, with the verdict on every page." example:"dsm web\ndsm web --prices prices.json\ndsm web audit.tar --key \"$(cat trusted.key)\"\ndsm web --repos /srv/trails --trusted-keys fleet.keys"`
 	Replay  replayCmd  `cmd:"" help:"Verify a shard, then show it in order with each intent beside its result." example:"dsm replay --session last\ndsm replay sessions --session s-12 --json"`
 	Stats   statsCmd   `cmd:"" help:"Count sessions, actions, model calls and tokens, and what they cost." example:"dsm stats --by day --since 30d\ndsm stats --by model --prices prices.json --json"`
 	Diff    diffCmd    `cmd:"" help:"Print what a session or a call did to files, as a patch." example:"dsm diff --session last --stat\ndsm diff --session last | git apply -R\ndsm diff 3f9a1c"`

@@ -1,12 +1,15 @@
 package main
 
 import (
+	"context"
 	"time"
 
 	"github.com/dsmlog/dsm/internal/agent/price"
 	"github.com/dsmlog/dsm/internal/base/disk"
+	"github.com/dsmlog/dsm/internal/base/fault"
 	"github.com/dsmlog/dsm/internal/base/input"
 	"github.com/dsmlog/dsm/internal/cli"
+	"github.com/dsmlog/dsm/internal/out/fleet"
 	"github.com/dsmlog/dsm/internal/out/source"
 	"github.com/dsmlog/dsm/internal/out/web"
 	"github.com/dsmlog/dsm/keys"
@@ -41,6 +44,7 @@ type webCmd struct {
 	Key    []keys.Public `placeholder:"HEX" help:"A public key that you trust. Repeatable."`
 	Prices string        `nonempty:"" placeholder:"FILE" help:"Show what model calls cost, from a file as for stats."`
 	outsideFlags
+	fleetFlags
 }
 
 func (c *webCmd) Help() string {
@@ -59,7 +63,9 @@ func (c *webCmd) Run(e *env) (err error) {
 			return err
 		}
 	}
-	if c.Path != nil {
+	if c.many() {
+		return c.serveFleet(e, options)
+	} else if c.Path != nil {
 		e.DataDir = source.Within(*c.Path)
 	}
 	if e.isPacked() {
@@ -74,5 +80,17 @@ func (c *webCmd) Run(e *env) (err error) {
 		return err
 	}
 	options.Root = source.ProjectOf(s)
+	return c.serve(e, options)
+}
+
+func (c *webCmd) serveFleet(e *env, options web.Options) error {
+	if c.Path != nil || c.Against != nil {
+		return fault.Invalid("a PATH and --against are for one repository, and can't be used with --repos")
+	}
+	first, err := c.find(e, c.Key...)
+	if err != nil {
+		return err
+	}
+	options.Fleet = func(context.Context) (*fleet.Fleet, error) { return e.fleetAt(c.Repos, first.Keys) }
 	return c.serve(e, options)
 }

@@ -143,6 +143,8 @@ func (p *Assessment) headline() Answer {
 		return Answer{Tone: bad, Short: "The record contradicts a checkpoint", Detail: checked + " It is not the history that the checkpoint commits to, or stops short of it."}
 	case !v.OK() && verify.Readable(v):
 		return Answer{Tone: bad, Short: "Another copy contradicts this mirror", Detail: checked + " They stand, but the repository was rolled back or has forked elsewhere."}
+	case p.hasFinding("copies_forked"):
+		return Answer{Tone: bad, Short: "Another copy contradicts this one", Detail: checked + " Both are signed, and they hold two histories."}
 	case p.hasFinding("witness_fork", "witness_rollback"):
 		return Answer{Tone: bad, Short: "The record contradicts a witness", Detail: checked + " It is not the history that a witness has cosigned, or stops short of it."}
 	case !v.OK():

@@ -102,6 +102,9 @@ type holding struct {
 	size uint64
 }
 
+// CodeForked is the code of the finding on two copies that have forked.
+const CodeForked = "copies_forked"
+
 // fork is the error for two copies that hold different entries, each validly signed.
 type fork struct {
 	places [2]string
@@ -117,7 +120,7 @@ func (f *fork) Error() string {
 }
 
 func (f *fork) finding() verdict.Finding {
-	return verdict.Finding{Code: "copies_forked", Message: f.Error(),
+	return verdict.Finding{Code: CodeForked, Message: f.Error(),
 		Hint: "keep both as evidence; once you know which is right, move the other out of the fleet"}
 }
 

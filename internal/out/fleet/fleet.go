@@ -65,6 +65,15 @@ func Find(ctx context.Context, roots []string, options Options) (*Fleet, error) 
 	return f, nil
 }
 
+// Places returns the path or URL of each.
+func (f *Fleet) Places() []string { return (&Repository{copies: f.places}).Places() }
+
+// Open returns the source at one of the places, as [source.Examine] does.
+func (f *Fleet) Open(name string) (_ verify.Source, release func() error, _ error) {
+	p := f.places[slices.IndexFunc(f.places, func(p *place) bool { return p.name == name })]
+	return hold(func(work func(verify.Source) error) error { return p.read(source.Examine, work) })
+}
+
 // maxWorkers bounds the repositories that are open at once.
 const maxWorkers = 8
 

@@ -62,22 +62,56 @@ func (f *Fleet) Sole(root string) bool {
 
 // Verify reaches a verdict on each place, and then holds the copies of each repository to one another.
 func (f *Fleet) Verify(ctx context.Context, options verify.Options, m Monitor) (*Verdict, error) {
+	return f.Reverify(ctx, new(Verdict), nil, options, m)
+}
+
+// Reverify is Verify that keeps an earlier verdict's members, for each repository of
+// which no copy is new, gone or changed.
+func (f *Fleet) Reverify(ctx context.Context, earlier *Verdict, changed func(place string) bool, options verify.Options, m Monitor) (*Verdict, error) {
 	if options.Against != nil {
 		return nil, fault.Invalid("--against needs one repository, since a checkpoint is of one")
 	}
 	options.Keys, options.Progress, options.Outside.Silence = f.Keys.Publics(), nil, new(witness.Silence)
 	v := &Verdict{Schema: "dsm.fleet.v1", Repositories: make([]*Member, len(f.places))}
-	identities := make([]objects.ID, len(f.places))
-	err := f.inParallel(ctx, len(f.places), f.Progress, func(i int) error {
-		v.Repositories[i] = f.places[i].judge(ctx, options, m)
-		identities[i] = v.Repositories[i].Identity
-		return nil
-	})
+	kept, fresh := map[string]*Member{}, make([]bool, len(f.places))
+	for _, member := range earlier.Repositories {
+		kept[member.Repository] = member
+	}
+	judge := func(progress func(done, total uint64), due func(*place) bool) error {
+		return f.inParallel(ctx, len(f.places), progress, func(i int) error {
+			if !fresh[i] && due(f.places[i]) {
+				v.Repositories[i], fresh[i] = f.places[i].judge(ctx, options, m), true
+			}
+			return nil
+		})
+	}
+	if err := judge(f.Progress, func(p *place) bool { return kept[p.name] == nil || changed(p.name) }); err != nil {
+		return nil, err
+	}
+	touched := map[objects.ID]bool{}
+	for i, p := range f.places {
+		if fresh[i] {
+			touched[v.Repositories[i].Identity] = true
+		} else {
+			v.Repositories[i] = kept[p.name]
+		}
+	}
+	for _, member := range earlier.Repositories {
+		touched[member.Identity] = touched[member.Identity] || !slices.Contains(v.Repositories, member)
+	}
+	err := judge(nil, func(p *place) bool { return touched[kept[p.name].Identity] })
 	if err != nil {
 		return nil, err
 	}
+	identities := make([]objects.ID, len(f.places))
+	for i, member := range v.Repositories {
+		identities[i] = member.Identity
+	}
 	groups := f.copiesAmong(identities)
 	err = f.inParallel(ctx, len(groups), nil, func(i int) error {
+		if !slices.ContainsFunc(groups[i], func(at int) bool { return fresh[at] }) {
+			return nil
+		}
 		var members []*Member
 		for _, at := range groups[i] {
 			members = append(members, v.Repositories[at])

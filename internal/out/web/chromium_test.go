@@ -77,6 +77,7 @@ func TestInChromium(t *testing.T) {
 	b.Run("live, then altered", testLive)
 	b.Run("erased while open", testErased)
 	b.Run("markup", testMarkup)
+	b.Run("a fleet", testFleet)
 	for _, agent := range agenttest.All {
 		b.Run(agent.Name, func(t *testing.T, b *browsertest.Browser) {
 			p := agenttest.NewProject(t)

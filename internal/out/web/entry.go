@@ -13,8 +13,11 @@ import (
 	"github.com/dsmlog/dsm/internal/agent/trail"
 	"github.com/dsmlog/dsm/internal/base/fault"
 	"github.com/dsmlog/dsm/internal/base/text"
+	"github.com/dsmlog/dsm/internal/engine/chain"
 	"github.com/dsmlog/dsm/internal/engine/verify"
+	"github.com/dsmlog/dsm/internal/engine/view"
 	"github.com/dsmlog/dsm/internal/format/journal"
+	"github.com/dsmlog/dsm/internal/format/shape"
 	"github.com/dsmlog/dsm/internal/out/draw"
 	"github.com/dsmlog/dsm/keys"
 	"github.com/dsmlog/dsm/objects"
@@ -46,6 +49,9 @@ func (q *request) entry() (screen, error) {
 	p := entryPage{request: q, Record: r, Step: draw.Pen{Limit: limit, Linked: true}.Step(r, trail.GistOf(r)),
 		Content: draw.JSONValue(r.Content, limit), Line: draw.TextValue(draw.Prose, string(r.Entry.AppendJSON(nil)), limit),
 		RawBody: draw.TextValue(draw.Prose, string(r.RawBody), stepLimit)}
+	if err := q.addResults(p.Step, r); err != nil {
+		return screen{}, err
+	}
 	if q.Mark(p.Step); len(r.Metadata) > len("{}") {
 		p.Metadata = draw.JSONValue(r.Metadata, limit)
 	}
@@ -75,6 +81,36 @@ func (q *request) entry() (screen, error) {
 		p.NoReceipt = "A receipt is signed, and none of this trail's keys is at hand."
 	}
 	return screen{template: "entryPage", title: p.Step.Place(), data: p}, nil
+}
+
+// addResults answers an intent's step. Its results are nearly always in its own session, which an index finds.
+func (q *request) addResults(s *draw.Step, intent *objects.Record) error {
+	if intent.Type != shape.TypeIntent {
+		return nil
+	}
+	results := chain.Query{Types: []string{shape.TypeResult}, Match: func(r *objects.Record) bool {
+		id, _ := shape.IntentOf(r)
+		return id == intent.ID
+	}}
+	for _, results.Session = range slices.Compact([]string{intent.SessionID, ""}) {
+		for _, shard := range q.Verdict.Shards { // which has a shard before its successors
+			if trail.HistoryOf(shard.ID) != trail.HistoryOf(intent.Shard) || view.CompareShards(shard.ID, intent.Shard) < 0 || shard.Pruned || shard.Total == 0 {
+				continue
+			} else if results.From = 0; shard.ID == intent.Shard {
+				results.From = intent.Seq
+			}
+			for r, err := range new(view.Doubts).Marked(q.source.Log(shard.ID, results)) {
+				if err != nil {
+					return err
+				}
+				draw.Pen{Limit: stepLimit, Linked: true}.Answer(s, r)
+			}
+		}
+		if len(s.Results) > 0 {
+			break
+		}
+	}
+	return nil
 }
 
 // prove uses a checkpoint that is there, since the viewer makes none.

@@ -7,5 +7,5 @@ func (v *Viewer) ExtendAlways() { v.extendsFrom = 0 }
 func (v *Viewer) Verification() any {
 	v.turn <- struct{}{}
 	defer func() { <-v.turn }()
-	return v.state
+	return v.home.state
 }

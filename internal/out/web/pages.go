@@ -25,6 +25,8 @@ import (
 var (
 	//go:embed pages.html
 	pages string
+	//go:embed fleet.html
+	fleetPages string
 	//go:embed style.css
 	style string
 	//go:embed script.js
@@ -79,19 +81,37 @@ type frame struct {
 	Checked                     time.Time
 	Pulse                       string
 	Body                        template.HTML
+	// OfFleet marks a page across a fleet, whose verdict is Fleet, and InFleet one of a place in it.
+	OfFleet, InFleet bool
+	Fleet            *fleetStrip
 }
 
 type problem struct{ Title, Message, Hint string }
 
-func (v *Viewer) page(ctx context.Context, r *http.Request, name string) *response {
-	f := frame{Name: draw.Name("", v.options.Path), Pulse: v.pulse(), Checked: time.Now()}
+func (v *Viewer) page(ctx context.Context, r *http.Request, slug, name string) *response {
+	f, shown := frame{Pulse: v.pulse(slug), Checked: time.Now(), InFleet: slug != ""}, v.home
+	var err error
+	if f.InFleet {
+		if shown, err = v.estate.site(ctx, slug); err != nil {
+			f.Name = "Fleet"
+			return v.framed(name, f, screen{}, err)
+		}
+	}
 	q := &request{ctx: r.Context(), name: name, Query: r.URL.Query()}
 	var s screen
-	err := v.refresh(ctx, nil)
-	if q.state = v.state; err == nil {
-		f.Assessment, f.Name, f.Words = q.Assessment, draw.Name(q.Verdict.Origin, v.options.Path), q.Get("q")
+	f.Name, err = draw.Name("", shown.options.Path), v.refresh(ctx, shown, nil)
+	if q.state = shown.state; err == nil {
+		f.Assessment, f.Name, f.Words = q.Assessment, draw.Name(q.Verdict.Origin, shown.options.Path), q.Get("q")
 		s, f.Section, err = q.show()
 	}
+	if f.InFleet {
+		f.Name = labelOf(shown.member)
+	}
+	return v.framed(name, f, s, err)
+}
+
+// framed answers with a screen, or with why there is none.
+func (v *Viewer) framed(name string, f frame, s screen, err error) *response {
 	status := http.StatusOK
 	switch {
 	case name == "verdict": // for a page that is open
@@ -143,7 +163,7 @@ func (v *Viewer) render(status int, name string, data any) *response {
 }
 
 func parseTemplates(zone *time.Location) (*template.Template, error) {
-	return draw.Templates(pages, zone, template.FuncMap{
+	return draw.Templates(pages+fleetPages, zone, template.FuncMap{
 		"link": link, "tokens": tokens, "cost": cost, "shorten": text.Shorten, "brief": brief,
 		"hex":  func(hash tlog.Hash) string { return hex.EncodeToString(hash[:]) },
 		"when": func(t time.Time) string { return when(t.In(zone), time.Now().In(zone)) },

@@ -15,39 +15,54 @@ import (
 	"github.com/dsmlog/dsm/repo"
 )
 
-type searchPage struct {
-	*request
-	*memory.Recalled
+// searchForm is what is around the matches, in one trail or across a fleet.
+type searchForm struct {
 	Words string
 	Types []tab
-	Rows  []*row
 	// More leads to more matches, if there may be any.
 	More string
 }
 
-func (q *request) search() (screen, error) {
-	p := searchPage{request: q, Words: strings.TrimSpace(q.Get("q"))}
-	s := screen{template: "search", title: cmp.Or(p.Words, "Search"), data: &p, location: q.named(p.Words)}
-	shards, err := verify.ShardNames(q.source)
-	if err != nil || p.Words == "" || s.location != "" || len(shards) == 0 {
-		return s, err
-	}
-	options := memory.RecallOptions{Shards: shards, Session: q.Get("session"), Limit: max(q.number("count", 1000), 30)}
+func (q *request) searchForm() (searchForm, memory.RecallOptions) {
+	f := searchForm{Words: strings.TrimSpace(q.Get("q"))}
+	options := memory.RecallOptions{Session: q.Get("session"), Limit: max(q.number("count", 1000), 30)}
 	for _, kind := range []struct{ label, name string }{
 		{"All", ""}, {"Prompts", shape.TypePrompt}, {"Replies", shape.TypeModelCall}, {"Calls", shape.TypeIntent}, {"Results", shape.TypeResult}, {"Changes", shape.TypeFileChange},
 	} {
-		p.Types = append(p.Types, tab{kind.label, q.With("type", kind.name), q.Get("type") == kind.name})
+		f.Types = append(f.Types, tab{kind.label, q.With("type", kind.name), q.Get("type") == kind.name})
 	}
 	if q.Get("type") != "" {
 		options.Types = []string{q.Get("type")}
+	}
+	return f, options
+}
+
+func (f *searchForm) offerMore(q *request, full bool) {
+	if full && q.number("count", 1000) < 300 {
+		f.More = q.With("count", "300")
+	}
+}
+
+type searchPage struct {
+	*request
+	searchForm
+	*memory.Recalled
+	Rows []*row
+}
+
+func (q *request) search() (_ screen, err error) {
+	form, options := q.searchForm()
+	p := searchPage{request: q, searchForm: form}
+	s := screen{template: "search", title: cmp.Or(p.Words, "Search"), data: &p, location: q.named(p.Words)}
+	if options.Shards, err = verify.ShardNames(q.source); err != nil || p.Words == "" || s.location != "" || len(options.Shards) == 0 {
+		return s, err
 	}
 	if p.Recalled, err = memory.Recall(q.ctx, (*repo.Repo)(q.store), p.Words, options); err != nil {
 		return s, err
 	} else if p.Pruned, err = verify.PrunedShards(q.source); err != nil {
 		return s, err
-	} else if len(p.Matches) == options.Limit && options.Limit < 300 {
-		p.More = q.With("count", "300")
 	}
+	p.offerMore(q, len(p.Matches) == options.Limit)
 	list, matches := make([]found, len(p.Matches)), map[trail.Place]memory.Match{}
 	for i, m := range p.Matches {
 		list[i] = found{Place: trail.Place{Shard: m.Shard, Seq: m.Seq}, class: draw.Plain}
@@ -84,11 +99,14 @@ func (q *request) named(words string) string {
 			return link("step", "id", words)
 		}
 	}
-	if id := q.sessionNamed(words); id != "" && strings.ContainsAny(words, "-0123456789") { // or it may be a word as well
+	if id := q.sessionNamed(words); id != "" && mayBeSession(words) {
 		return link("session", "id", id)
 	}
 	return ""
 }
+
+// mayBeSession is false for what may be a word as well.
+func mayBeSession(words string) bool { return strings.ContainsAny(words, "-0123456789") }
 
 // sessionNamed returns the ID that the words are, or the only one that they start, or "".
 func (q *request) sessionNamed(words string) (found string) {

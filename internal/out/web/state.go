@@ -17,9 +17,33 @@ import (
 	"github.com/dsmlog/dsm/internal/format/journal"
 	"github.com/dsmlog/dsm/internal/format/shape"
 	"github.com/dsmlog/dsm/internal/out/draw"
+	"github.com/dsmlog/dsm/internal/out/fleet"
+	"github.com/dsmlog/dsm/internal/out/source"
 	"github.com/dsmlog/dsm/objects"
 	"github.com/dsmlog/dsm/verdict"
 )
+
+// site is one trail that is shown.
+type site struct {
+	options Options
+	open    func() (_ verify.Source, release func() error, _ error)
+	// member is the fleet's verdict on it, or nil.
+	member *fleet.Member
+	state  *state
+}
+
+func newSite(options Options) *site {
+	return &site{options: options, open: func() (verify.Source, func() error, error) {
+		if options.Open == nil {
+			return source.Examine(options.Path, store.Options{})
+		}
+		s, err := options.Open()
+		if err != nil {
+			return nil, nil, err
+		}
+		return s, s.Close, nil
+	}}
+}
 
 // state is a verdict, the files that it is on, and all that has been worked out from them.
 type state struct {
@@ -48,42 +72,40 @@ func (st *state) close() error {
 }
 
 // refresh brings the state up to the files as they are now. After an error there is none.
-func (v *Viewer) refresh(ctx context.Context, progress func(done, total uint64)) error {
+func (v *Viewer) refresh(ctx context.Context, s *site, progress func(done, total uint64)) error {
 	var earlier sums
-	if v.state != nil {
-		earlier = v.state.sums
+	if s.state != nil {
+		earlier = s.state.sums
 	}
-	now, changed := sumsOf(v.options.Path, earlier)
-	if st := v.state; earlier != nil && !changed.other && (changed.isNone() || st.entries() >= v.extendsFrom && st.extend(ctx, changed.grown)) && st.marks == st.countMarks() {
+	now, changed := sumsOf(s.options.Path, earlier)
+	if st := s.state; earlier != nil && !changed.other && (changed.isNone() || st.entries() >= v.extendsFrom && st.extend(ctx, changed.grown)) && st.marks == st.countMarks() {
 		st.sums = now
 		return nil
 	}
-	_ = v.state.close() // it was only read
-	v.state = nil
+	_ = s.state.close() // it was only read
+	s.state = nil
 	defer v.total.Store(0)
-	st := &state{options: &v.options, memo: map[string]any{}, conversations: map[sessionKey]*conversation{}}
-	err := st.verify(ctx, func(done, total uint64) {
-		v.done.Store(done)
-		if v.total.Store(total); progress != nil {
-			progress(done, total)
-		}
-	})
-	if err != nil {
+	st := &state{options: &s.options, memo: map[string]any{}, conversations: map[sessionKey]*conversation{}}
+	if err := st.verify(ctx, s, v.progress(progress)); err != nil {
 		return errors.Join(err, st.close())
 	}
 	// If anything but an append got in between, the verdict may be on other bytes than were summed.
-	if _, meanwhile := sumsOf(v.options.Path, now); !meanwhile.other {
+	if _, meanwhile := sumsOf(s.options.Path, now); !meanwhile.other {
 		st.sums = now
 	}
-	v.state = st
+	s.state = st
 	return nil
 }
 
 // verify takes a new handle, since an old one trusts what it has read for as long as the files' times stay.
-func (st *state) verify(ctx context.Context, progress func(done, total uint64)) (err error) {
-	if st.store, st.release, err = st.options.open(); err != nil {
+func (st *state) verify(ctx context.Context, s *site, progress func(done, total uint64)) error {
+	r, release, err := s.open()
+	if err != nil {
 		return err
+	} else if st.release = release; r.Reader() == nil {
+		return fault.NotFound("%s is not a dsm repository", st.options.Path)
 	}
+	st.store = store.Over(r)
 	asked := st.options.Verify
 	asked.NeedsBody = func(raw []byte) bool { return shape.MayJoin(raw) || chain.MayAttach(raw) }
 	st.Assessment = &draw.Assessment{History: draw.NewHistory(), Given: st.options.Verify.Keys, Private: true}
@@ -91,6 +113,8 @@ func (st *state) verify(ctx context.Context, progress func(done, total uint64)) 
 	asked.Visit, asked.VisitJournal, asked.Progress = st.visit, true, progress
 	if st.Verdict, err = st.store.Verify(ctx, asked); err != nil {
 		return err
+	} else if s.member != nil {
+		addForks(st.Verdict, s.member)
 	}
 	st.Settle()
 	st.linkFindings()

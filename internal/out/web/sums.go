@@ -1,6 +1,7 @@
 package web
 
 import (
+	"crypto/sha256"
 	"fmt"
 	"hash/maphash"
 	"io"
@@ -12,6 +13,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"time"
 
 	"github.com/dsmlog/dsm/internal/base/disk"
 	"github.com/dsmlog/dsm/internal/base/parallel"
@@ -62,15 +64,26 @@ func evidence(root string, withBlobs bool) iter.Seq2[string, fs.FileInfo] {
 	return func(yield func(string, fs.FileInfo) bool) { walk("", yield) }
 }
 
-// pulse changes when a file seems to have. It only tells an open page when to ask again.
-func (v *Viewer) pulse() string {
-	var text []byte
-	for name, info := range evidence(v.options.Path, false) {
-		if info != nil {
-			text = fmt.Appendln(text, name, info.Size(), info.ModTime().UnixNano(), local.Fingerprint(filepath.Join(v.options.Path, name)))
+// A URL has no files to look at, so what is there counts as changed each minute.
+func isURL(root string) bool { return strings.Contains(root, "://") }
+
+func minute() int64 { return time.Now().Unix() / 60 }
+
+// pulseOf changes when a file seems to have. It only tells an open page when to ask again.
+func pulseOf(roots ...string) string {
+	hash := sha256.New()
+	for _, root := range roots {
+		if isURL(root) {
+			fmt.Fprintln(hash, minute())
+			continue
+		}
+		for name, info := range evidence(root, false) {
+			if info != nil {
+				fmt.Fprintln(hash, name, info.Size(), info.ModTime().UnixNano(), local.Fingerprint(filepath.Join(root, name)))
+			}
 		}
 	}
-	return objects.Sum(text).Short()
+	return objects.ID(hash.Sum(nil)).Short()
 }
 
 // change is how the files differ from those of earlier sums.
@@ -84,6 +97,10 @@ func (c change) isNone() bool { return !c.other && c.grown == nil }
 
 // sumsOf reads the evidence, and compares it with earlier sums.
 func sumsOf(root string, earlier sums) (now sums, c change) {
+	if isURL(root) {
+		now = sums{"": {size: minute()}}
+		return now, change{other: now[""] != earlier[""]}
+	}
 	type summed struct {
 		name         string
 		whole, start sum

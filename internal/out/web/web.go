@@ -18,6 +18,7 @@ import (
 	"net"
 	"net/http"
 	"net/netip"
+	"net/url"
 	"strconv"
 	"strings"
 	"sync/atomic"
@@ -28,7 +29,7 @@ import (
 	"github.com/dsmlog/dsm/internal/engine/store"
 	"github.com/dsmlog/dsm/internal/engine/verify"
 	"github.com/dsmlog/dsm/internal/out/draw"
-	"github.com/dsmlog/dsm/internal/out/source"
+	"github.com/dsmlog/dsm/internal/out/fleet"
 )
 
 // Options say what to show, and whom to trust.
@@ -36,6 +37,8 @@ type Options struct {
 	// Path is a repository's directory, a bundle or an archive. Open, if set, opens it in place of [source.Examine].
 	Path string
 	Open func() (*store.Store, error)
+	// Fleet, if set, finds anew each time the repositories to show in place of that one.
+	Fleet func(context.Context) (*fleet.Fleet, error)
 	// Root is the folder in which recorded paths start, or "" if it is not at hand.
 	Root string
 	// Verify has the keys and the outside evidence to judge by.
@@ -47,24 +50,7 @@ type Options struct {
 	Progress func(done, total uint64)
 }
 
-func (o *Options) open() (_ *store.Store, release func() error, _ error) {
-	if o.Open != nil {
-		s, err := o.Open()
-		if err != nil {
-			return nil, nil, err
-		}
-		return s, s.Close, nil
-	}
-	r, release, err := source.Examine(o.Path, store.Options{})
-	if err != nil {
-		return nil, nil, err
-	} else if r.Reader() == nil {
-		return nil, nil, errors.Join(fault.NotFound("%s is not a dsm repository", o.Path), release())
-	}
-	return store.Over(r), release, nil
-}
-
-// Viewer serves one trail.
+// Viewer serves one trail, or a fleet.
 type Viewer struct {
 	options   Options
 	listener  net.Listener
@@ -73,9 +59,11 @@ type Viewer struct {
 	// launcher is a folder to remove at the end, or "".
 	launcher string
 
-	// turn is held by whoever uses the state. One reader needs no more, and memory stays bounded.
-	turn  chan struct{}
-	state *state
+	// turn is held by whoever uses a state. One reader needs no more, and memory stays bounded.
+	turn chan struct{}
+	// One of these is set.
+	home   *site
+	estate *estate
 	// done and total are those of a verification under way.
 	done, total atomic.Uint64
 	// extendsFrom is the size from which entries that were only added are checked on their own.
@@ -92,6 +80,11 @@ func Listen(address string, options Options) (*Viewer, error) {
 		host = "127.0.0.1"
 	}
 	v := &Viewer{options: options, secret: strings.ToLower(rand.Text()), turn: make(chan struct{}, 1), extendsFrom: 20_000}
+	if options.Fleet != nil {
+		v.estate = &estate{options: &v.options}
+	} else {
+		v.home = newSite(options)
+	}
 	if v.templates, err = parseTemplates(options.Zone); err != nil {
 		return nil, err
 	}
@@ -115,9 +108,12 @@ func (v *Viewer) Serve(ctx context.Context) error {
 	v.turn <- struct{}{}
 	go func() {
 		defer func() { <-v.turn }()
-		if v.refresh(ctx, v.options.Progress) == nil { // or the first page says why not
-			v.state.prepare(ctx)
+		if v.estate != nil {
+			_ = v.estate.refresh(ctx, v.progress(v.options.Progress)) // the first page says why not
+		} else if v.refresh(ctx, v.home, v.options.Progress) == nil {
+			v.home.state.prepare(ctx)
 		}
+		v.total.Store(0)
 	}()
 	context.AfterFunc(ctx, func() { _ = server.Close() })
 	err := server.Serve(v.listener)
@@ -126,7 +122,30 @@ func (v *Viewer) Serve(ctx context.Context) error {
 	if errors.Is(err, http.ErrServerClosed) {
 		err = nil
 	}
-	return errors.Join(err, v.state.close(), v.removeLauncher())
+	if v.estate != nil {
+		err = errors.Join(err, v.estate.close())
+	} else {
+		err = errors.Join(err, v.home.state.close())
+	}
+	return errors.Join(err, v.removeLauncher())
+}
+
+// progress returns what keeps count for a browser that waits, and tells also, if that is set.
+func (v *Viewer) progress(also func(done, total uint64)) func(done, total uint64) {
+	return func(done, total uint64) {
+		v.done.Store(done)
+		if v.total.Store(total); also != nil {
+			also(done, total)
+		}
+	}
+}
+
+// pulse is that of what a page shows: the one trail, a place of the fleet, or all of that.
+func (v *Viewer) pulse(slug string) string {
+	if v.estate != nil {
+		return v.estate.pulses.of(slug)
+	}
+	return pulseOf(v.options.Path)
 }
 
 const policy = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; " +
@@ -146,6 +165,12 @@ func (v *Viewer) answer(ctx context.Context, w http.ResponseWriter, r *http.Requ
 		host = r.Host
 	}
 	secret, name, slash := strings.Cut(strings.TrimPrefix(r.URL.Path, "/"), "/")
+	last, slug := secret, ""
+	if rest, within := strings.CutPrefix(name, placesDir); within && v.estate != nil {
+		if found, page, more := strings.Cut(rest, "/"); found != "" {
+			last, slug, name, slash = url.PathEscape(found), found, page, more
+		}
+	}
 	switch {
 	case !isLoopback(host):
 		http.Error(w, "This viewer answers only under a loopback address or localhost.", http.StatusForbidden)
@@ -156,10 +181,10 @@ func (v *Viewer) answer(ctx context.Context, w http.ResponseWriter, r *http.Requ
 		w.Header().Set("Allow", "GET, HEAD")
 		http.Error(w, "The viewer only reads.", http.StatusMethodNotAllowed)
 	case !slash:
-		w.Header().Set("Location", secret+"/")
+		w.Header().Set("Location", "./"+last+"/")
 		w.WriteHeader(http.StatusFound)
 	case name == "pulse":
-		send(w, "text/plain", v.pulse())
+		send(w, "text/plain", v.pulse(slug))
 	case name == "style.css":
 		send(w, "text/css", draw.Style+style)
 	case name == "script.js":
@@ -167,7 +192,7 @@ func (v *Viewer) answer(ctx context.Context, w http.ResponseWriter, r *http.Requ
 	case name == "icon.svg":
 		send(w, "image/svg+xml", icon)
 	default:
-		v.respond(w, v.inTurn(ctx, r, name))
+		v.respond(w, v.inTurn(ctx, r, slug, name))
 	}
 }
 
@@ -192,7 +217,7 @@ type download struct {
 
 // inTurn makes the response under a verdict on the files as they are now. While a long
 // verification runs, a browser gets its progress instead.
-func (v *Viewer) inTurn(ctx context.Context, r *http.Request, name string) *response {
+func (v *Viewer) inTurn(ctx context.Context, r *http.Request, slug, name string) *response {
 	const long = 100_000
 	patience := time.NewTicker(time.Second)
 	defer patience.Stop()
@@ -200,11 +225,14 @@ func (v *Viewer) inTurn(ctx context.Context, r *http.Request, name string) *resp
 		select {
 		case v.turn <- struct{}{}:
 			defer func() { <-v.turn }()
-			return v.page(ctx, r, name)
+			if v.estate != nil && slug == "" {
+				return v.fleetPage(ctx, r, name)
+			}
+			return v.page(ctx, r, slug, name)
 		case <-r.Context().Done():
 			return &response{status: http.StatusServiceUnavailable}
 		case <-patience.C:
-			if done, total := v.done.Load(), v.total.Load(); total > long && r.Header.Get("Sec-Fetch-Dest") == "document" {
+			if done, total := v.done.Load(), v.total.Load(); (total > long || total > 0 && v.estate != nil) && r.Header.Get("Sec-Fetch-Dest") == "document" {
 				return v.render(http.StatusAccepted, "progress", struct{ Done, Total uint64 }{done, total})
 			}
 		}

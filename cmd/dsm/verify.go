@@ -158,6 +158,7 @@ func (c *verifyCmd) verifyRemote(e *env, url string) error {
 	if err = cmp.Or(err, c.refuseLedgerFlags()); err != nil {
 		return err
 	}
+	far := remote.NewReader(e.Context(), remote.Options{Stderr: e.Stderr})
 	if strings.Contains(url, "://") {
 		f, err := e.fleetAt([]string{url}, c.trustedKeys.With(c.Key))
 		if err != nil {
@@ -165,8 +166,8 @@ func (c *verifyCmd) verifyRemote(e *env, url string) error {
 		} else if !f.Sole(url) {
 			return c.judgeFleet(e, f, options)
 		}
+		far = f.Far
 	}
-	far := remote.NewReader(e.Context(), remote.Options{Stderr: e.Stderr})
 	return c.judge(e, url, options, func(options verify.Options) (*verdict.Report, error) { return far.Verify(url, options) })
 }
 

@@ -174,7 +174,9 @@ func Push(ctx context.Context, s *store.Store, to Far, options TransferOptions) 
 	r, err := receive(ctx, route{origin: s.Reader(), base: to.Files, top: top, dir: chain.OutgoingDir}, s, options)
 	if conflict, ok := errors.AsType[*conflict](err); ok {
 		stage := overlay.NewStage(to.Files, top, chain.OutgoingDir)
-		if err = conflict.keep(stage); err == nil {
+		err = conflict.keep(stage)
+		proof, _, changesErr := stage.Changes() // none, if the copy has it already
+		if err = errors.Join(err, changesErr); err == nil && len(proof) > 0 {
 			err = to.Publish(stage)
 		}
 		return nil, conflict.refusal(to.Proofs+conflict.file(), err)

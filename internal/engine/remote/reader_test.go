@@ -58,6 +58,7 @@ func (h *home) refusedPushes(url, readAt string) {
 
 	old.fill(1, 2)
 	refused(old)
+	refused(old)
 	h.fill(1, 1)
 	h.mustPush(url)
 	want("a fork and an honest push", 1, 0)

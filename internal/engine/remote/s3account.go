@@ -37,9 +37,9 @@ const defaultRegion = "us-east-1"
 
 // account is the user's AWS settings and credentials, found by the SDK's own chain.
 //
-// Linking the chain adds 3.5 MB, about 48 page faults and 0.25 ms of CPU (3%) to each start
-// of dsm. Its profile reader with three of the providers cost 33 faults and as much CPU, so
-// a chain of our own would gain little.
+// Linking the chain adds 3.5 MB, and to each start of dsm 48 page faults, 0.6 million instructions
+// and about 0.25 ms of CPU. Its profile reader with just three of the providers costs 33 faults
+// and as much CPU, so a chain built from its parts would gain little.
 type account struct {
 	// keys are the environment's, which come before all else.
 	keys   aws.Credentials

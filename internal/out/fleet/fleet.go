@@ -44,6 +44,9 @@ type Options struct {
 // Fleet is the places that were found.
 type Fleet struct {
 	Options
+	// Far has found those that are elsewhere, and holds the credentials for them.
+	Far *remote.Reader
+
 	places  []*place
 	workers int
 	grouped []*Repository
@@ -52,8 +55,8 @@ type Fleet struct {
 // Find lists the places under each root: a folder, an s3:// prefix, or the path or URL of
 // one repository. A root that cannot be listed or holds none counts as a place that fails.
 func Find(ctx context.Context, roots []string, options Options) (*Fleet, error) {
-	f := &Fleet{Options: options, workers: min(runtime.GOMAXPROCS(0)+1, maxWorkers)}
-	s := &search{store: options.Store, far: remote.NewReader(ctx, remote.Options{Stderr: options.Stderr}), seen: map[string]bool{}}
+	f := &Fleet{Options: options, Far: remote.NewReader(ctx, remote.Options{Stderr: options.Stderr}), workers: min(runtime.GOMAXPROCS(0)+1, maxWorkers)}
+	s := &search{store: options.Store, far: f.Far, seen: map[string]bool{}}
 	for _, root := range roots {
 		if err := s.root(ctx, root); err != nil {
 			return nil, err

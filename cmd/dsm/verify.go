@@ -159,7 +159,7 @@ func (c *verifyCmd) verifyRemote(e *env, url string) error {
 		return err
 	}
 	far := remote.NewReader(e.Context(), remote.Options{Stderr: e.Stderr})
-	if strings.Contains(url, "://") {
+	if strings.HasPrefix(strings.ToLower(url), "s3://") {
 		f, err := e.fleetAt([]string{url}, c.trustedKeys.With(c.Key))
 		if err != nil {
 			return err

@@ -159,7 +159,7 @@ func (v *View) Recollect(shards ...string) (r Recollection) {
 		return r
 	}
 	site, err := local.Locate(dir)
-	if err != nil {
+	if err != nil || v.MirrorFS != nil && site.Identity().IsZero() {
 		return r
 	}
 	// The engine's own reading decides, since it is the one that the verdict is on.

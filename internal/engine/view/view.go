@@ -83,10 +83,12 @@ func (v *View) promotion() string {
 // WayHome is the advice for a mirror that stands where its home did, and else "".
 func (v *View) WayHome() string {
 	settings, _ := ReadMirror(v.Files.FS) // without them, the mark may still tell
-	_, marked := v.Memory.own()
-	identity, _ := v.Files.FirstEntry()
-	if settings.Origin != v.Dir() && (marked.IsZero() || marked != identity.ID) {
-		return ""
+	if _, marked := v.Memory.own(); settings.Origin != v.Dir() {
+		if marked.IsZero() {
+			return ""
+		} else if identity, _ := v.Files.FirstEntry(); marked != identity.ID {
+			return ""
+		}
 	}
 	return "a mirror was put in the place of its home: to make it the home, " + v.promotion() + ", then run: dsm reconcile"
 }

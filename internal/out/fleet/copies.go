@@ -13,6 +13,7 @@ import (
 	"github.com/dsmlog/dsm/internal/format/journal"
 	"github.com/dsmlog/dsm/internal/format/seqs"
 	"github.com/dsmlog/dsm/internal/out/source"
+	"github.com/dsmlog/dsm/keys"
 	"github.com/dsmlog/dsm/objects"
 	"github.com/dsmlog/dsm/verdict"
 )
@@ -30,8 +31,8 @@ type replica struct {
 	kept    verify.Source
 	release func() error
 
-	// sound says that its journal verifies.
-	sound bool
+	// sound says that its journal verifies, and trusted that a key which was given is in its lineage.
+	sound, trusted bool
 	// shards has the journal too.
 	shards    map[string]view.ShardInfo
 	cuts      map[string][]journal.Cut
@@ -71,8 +72,12 @@ func (c *replica) survey(src verify.Source) (*view.Replayed, error) {
 	return known, known.Err()
 }
 
-// newerThan compares journals. One that was cut may be the shorter and still the later.
-func (c *replica) newerThan(other *replica) bool {
+// outranks compares journals. One that was cut may be the shorter and still the later. One
+// that lacks the trusted key is from before a rotation, or the work of the old key's thief.
+func (c *replica) outranks(other *replica) bool {
+	if c.trusted != other.trusted {
+		return c.trusted
+	}
 	lastCut := func(c *replica) (at time.Time) {
 		if cuts := c.cuts[journal.Shard]; len(cuts) > 0 {
 			at = cuts[len(cuts)-1].Time
@@ -82,24 +87,26 @@ func (c *replica) newerThan(other *replica) bool {
 	return cmp.Or(lastCut(c).Compare(lastCut(other)), cmp.Compare(c.shards[journal.Shard].Entries, other.shards[journal.Shard].Entries)) > 0
 }
 
-// idAt returns the ID of an entry, if that verifies.
-func (c *replica) idAt(shard string, seq uint64) (id objects.ID, err error) {
+// entryAt returns an entry without its body, if it verifies.
+func (c *replica) entryAt(shard string, seq uint64) (entry objects.Record, err error) {
 	err = c.with(func(src verify.Source) error {
 		for r, err := range src.Log(shard, chain.Query{From: seq, To: seq + 1}) {
 			if err == nil {
-				id = r.ID
+				entry.ID, entry.Entry = r.ID, r.Entry
 			}
 			return err
 		}
 		return fault.Damaged("shard %q has lost entry %d", shard, seq)
 	})
-	return id, err
+	return entry, err
 }
 
 // holding is the start of a shard that a copy has, and that still counts.
 type holding struct {
 	*replica
 	size uint64
+	// doubtful says that its ends do not verify, by its own journal or by the latest.
+	doubtful bool
 }
 
 // CodeForked is the code of the finding on two copies that have forked.
@@ -125,10 +132,10 @@ func (f *fork) finding() verdict.Finding {
 }
 
 // unite opens the copies and compares them. If no journal verifies, the union has only its problems.
-func unite(places []*place) *union {
+func (r *Repository) unite() *union {
 	u := &union{holdings: map[string][]holding{}, erased: map[string][]verdict.Range{}}
-	for _, p := range places {
-		u.admit(&replica{place: p})
+	for _, p := range r.copies {
+		u.admit(&replica{place: p}, r.keys)
 	}
 	if u.latest == nil {
 		return u
@@ -139,6 +146,9 @@ func unite(places []*place) *union {
 	}
 	for _, c := range u.copies {
 		// An erasure is an admin's signed word, whatever else is wrong with the copy that has it.
+		if u.latest.trusted && !c.trusted {
+			continue
+		}
 		for shard, erased := range c.erased {
 			limit, _ := u.cutFrom(c, shard)
 			u.erased[shard] = seqs.Union(u.erased[shard], seqs.Without(erased, seqs.Span{From: limit, To: seqs.Unbounded}))
@@ -161,7 +171,7 @@ func unite(places []*place) *union {
 	return u
 }
 
-func (u *union) admit(c *replica) {
+func (u *union) admit(c *replica, trusted Keys) {
 	var known *view.Replayed
 	survey := func(src verify.Source) (err error) { known, err = c.survey(src); return err }
 	var err error
@@ -170,9 +180,13 @@ func (u *union) admit(c *replica) {
 	} else if c.kept, c.release, err = hold(func(work func(verify.Source) error) error { return c.read(source.Read, work) }); err == nil {
 		err = survey(c.kept)
 	}
+	if known != nil {
+		trust, _ := view.TrustIn(known.State, trusted.Publics())
+		c.trusted = trust == verdict.TrustPinned
+	}
 	if err != nil {
 		u.note(c, "", err)
-	} else if u.latest == nil || c.newerThan(u.latest) {
+	} else if u.latest == nil || c.outranks(u.latest) {
 		u.latest, u.journal = c, known
 	}
 }
@@ -212,7 +226,30 @@ func (u *union) holdingOf(c *replica, shard string) holding {
 	} else if info.Entries > max(limit, had) {
 		u.note(c, shard, &fork{[2]string{u.latest.name, c.name}, shard, had})
 	}
-	return holding{c, min(info.Entries, limit)}
+	h := holding{c, min(info.Entries, limit), info.Problem != ""}
+	if c != u.latest && shard != journal.Shard && !h.doubtful && h.size > 0 {
+		tip, err := c.entryAt(shard, h.size-1)
+		if err == nil {
+			_, err = u.authority(&tip)
+		}
+		if h.doubtful = err != nil; h.doubtful {
+			u.note(c, shard, err)
+		}
+	}
+	return h
+}
+
+// authority returns the seq from which the latest journal no longer lets an entry's key sign, and fails if the entry is past that.
+func (u *union) authority(r *objects.Record) (limit uint64, _ error) {
+	if !u.journal.Identity.Signed {
+		return seqs.Unbounded, nil
+	}
+	public, _ := keys.ParsePublic(r.Key)
+	limit, beyond := u.journal.Authority(public, r.Shard)
+	if r.Seq < limit {
+		return limit, nil
+	}
+	return limit, fault.Damaged("shard %q: entry %d does not count by the later journal of %s: %s", r.Shard, r.Seq, u.latest.name, beyond.Error())
 }
 
 func (u *union) offer(c *replica, shard string) {
@@ -222,10 +259,15 @@ func (u *union) offer(c *replica, shard string) {
 // settle puts first the longest holding of a shard whose ends verify and that the journal
 // bears out, and drops those that have forked from it.
 func (u *union) settle(shard string) {
-	doubtful := func(h holding) int { return min(len(h.shards[shard].Problem), 1) }
+	doubt := func(h holding) int {
+		if h.doubtful {
+			return 1
+		}
+		return 0
+	}
 	all := slices.DeleteFunc(u.holdings[shard], func(h holding) bool { return !u.borneOut(h, shard) })
 	slices.SortStableFunc(all, func(a, b holding) int {
-		return cmp.Or(cmp.Compare(doubtful(a), doubtful(b)), cmp.Compare(b.size, a.size))
+		return cmp.Or(cmp.Compare(doubt(a), doubt(b)), cmp.Compare(b.size, a.size))
 	})
 	if len(all) == 0 {
 		delete(u.holdings, shard)
@@ -241,7 +283,7 @@ func (u *union) borneOut(h holding, shard string) bool {
 	}
 	claims := u.journal.History(shard).Claims
 	at, _ := slices.BinarySearchFunc(claims, h.size+1, func(c journal.Claim, size uint64) int { return cmp.Compare(c.Size, size) })
-	if known := u.journal.Shard(shard); known.Phase.Reached(journal.Sealed) && h.size > known.Final && h.shards[shard].Problem == "" {
+	if known := u.journal.Shard(shard); known.Phase.Reached(journal.Sealed) && h.size > known.Final && !h.doubtful {
 		u.note(h.replica, shard, &fork{[2]string{u.latest.name, h.name}, shard, known.Final})
 		return false
 	}
@@ -254,17 +296,17 @@ func (u *union) agrees(first, h holding, shard string) bool {
 	if size == 0 {
 		return true
 	}
-	id, err := first.idAt(shard, size-1)
+	entry, err := first.entryAt(shard, size-1)
 	if err != nil {
 		u.note(first.replica, shard, err)
 		return true
 	}
-	return u.holds(h, shard, journal.Mark{Size: size, Tip: id}, first.replica)
+	return u.holds(h, shard, journal.Mark{Size: size, Tip: entry.ID}, first.replica)
 }
 
 func (u *union) holds(h holding, shard string, mark journal.Mark, says *replica) bool {
-	id, err := h.idAt(shard, mark.Size-1)
-	if err == nil && id != mark.Tip {
+	entry, err := h.entryAt(shard, mark.Size-1)
+	if err == nil && entry.ID != mark.Tip {
 		u.note(h.replica, shard, &fork{[2]string{says.name, h.name}, shard, mark.Size - 1})
 		return false
 	} else if err != nil {

@@ -204,7 +204,7 @@ func (r *Repository) read(work func(verify.Source) error) (v visit) {
 		v.err = r.copies[0].read(source.Read, func(src verify.Source) error { return admit(src, src.Reader().FullJournal) })
 		return v
 	}
-	u := unite(r.copies)
+	u := r.unite()
 	defer u.close()
 	if u.reader != nil {
 		v.err = admit(u, func() (*view.Replayed, error) { return u.journal, nil })

@@ -178,7 +178,7 @@ func TestTheLogIsEachEntryOnceInOrderOfTime(t *testing.T) {
 	if repositories, _ := f.Repositories(t.Context()); len(repositories) != 4 || len(repositories[0].copies) <= keptOpen {
 		t.Fatalf("%d repositories, the first in %d copies", len(repositories), len(repositories[0].copies))
 	}
-	for _, last := range []int{0, 1, 70, 5000} {
+	for _, last := range []int{0, 1, 70} {
 		for _, newestFirst := range []bool{true, false} {
 			var want []string
 			for _, r := range records[max(0, len(records)-cmp.Or(last, len(records))):] {

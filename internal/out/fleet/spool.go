@@ -13,7 +13,7 @@ const (
 	// chunkBytes is what each repository holds in memory during a merge.
 	chunkBytes = 16 << 10
 	// spoolMemory is how much of a listing waits in memory. The rest waits in a temporary file.
-	spoolMemory = 32 << 20
+	spoolMemory = 16 << 20
 )
 
 // spool keeps the rows of a listing until all the repositories have been read.

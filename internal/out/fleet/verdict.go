@@ -55,9 +55,9 @@ func (v *Verdict) Nest() {
 	}
 }
 
-// Sole reports whether all that was found is the one place that was named.
-func (f *Fleet) Sole(root string) bool {
-	return len(f.places) == 1 && (f.places[0].err != nil || len(f.places[0].name) <= len(root))
+// Sole reports whether nothing was found under an S3 prefix, other than a repository at the prefix itself.
+func (f *Fleet) Sole(prefix string) bool {
+	return len(f.places) == 1 && (f.places[0].err != nil || len(f.places[0].name) <= len(prefix))
 }
 
 // Verify reaches a verdict on each place, and then holds the copies of each repository to one another.
@@ -170,7 +170,7 @@ func (r *Repository) judge(ctx context.Context, members []*Member, options verif
 
 // compare fails both sides of a fork, and a sound copy that could not be compared.
 func (r *Repository) compare(members []*Member) {
-	u := unite(r.copies)
+	u := r.unite()
 	defer u.close()
 	for _, p := range u.noted() {
 		forked, isFork := errors.AsType[*fork](p.Err)

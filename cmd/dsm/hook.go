@@ -118,7 +118,8 @@ func (c *hookRecordCmd) Run(e *env) (err error) {
 // signAs picks the agent's own key, in a trail that has one for it.
 func (c *hookRecordCmd) signAs(e *env, agent install.Agent) {
 	if c.As == "" && agent.Name != "" && e.DataDir != "" {
-		c.As = govern.OwnSigner(e.DataDir, e.recorderOptions(""), agent.Name, c.Shard)
+		c.opened, _ = store.Open(e.DataDir, e.recorderOptions("")) // the recorder tries again, and warns
+		c.As = govern.OwnSigner(e.DataDir, c.opened, agent.Name, c.Shard)
 	}
 }
 

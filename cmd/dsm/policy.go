@@ -62,7 +62,7 @@ func (c *policySetCmd) Run(e *env) error {
 		e.Notef("warning: %s", text.Line(remark))
 	}
 	if project, err := install.FindProject("."); err == nil {
-		own := func(agent, shard string) string { return govern.OwnSigner(s.Dir(), s.Options, agent, shard) }
+		own := func(agent, shard string) string { return govern.OwnSigner(s.Dir(), s, agent, shard) }
 		for _, line := range project.Unbound(s.Dir(), own, r.Binds) {
 			e.Notef("%s", text.Line(line))
 		}

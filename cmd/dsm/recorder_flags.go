@@ -80,6 +80,8 @@ type recorderFlags struct {
 
 	// secrets are redacted as if they were variables of the environment.
 	secrets []string
+	// opened, if set, has read the journal already.
+	opened *store.Store
 }
 
 // args returns the flags as they would be typed.
@@ -120,7 +122,7 @@ func (f *recorderFlags) check(e *env) (redact.Redactor, error) {
 func (f *recorderFlags) recorder(e *env, warn func(error)) (*record.Recorder, error) {
 	to, unusable := f.collector(e, f.As, f.Watch)
 	redactor, err := f.check(e)
-	options := record.Options{Dir: e.DataDir, OpenDir: source.Open, Store: e.recorderOptions(f.As), Shard: f.Shard, Redactor: redactor, Strict: f.Strict, Warn: warn}
+	options := record.Options{Dir: e.DataDir, OpenDir: f.openDir, Store: e.recorderOptions(f.As), Shard: f.Shard, Redactor: redactor, Strict: f.Strict, Warn: warn}
 	mode := f.mode()
 	if f.Policy {
 		mode = govern.Require
@@ -134,6 +136,15 @@ func (f *recorderFlags) recorder(e *env, warn func(error)) (*record.Recorder, er
 	recorder := record.NewRecorder(options)
 	e.AtExit(recorder.Close)
 	return recorder, cmp.Or(unusable, err)
+}
+
+// openDir uses the handle at hand once: a recorder opens again only if the repository may have been replaced.
+func (f *recorderFlags) openDir(dir string, options store.Options) (*store.Store, error) {
+	s := f.opened
+	if f.opened = nil; s == nil {
+		return source.Open(dir, options)
+	}
+	return s.As(options.Agent), nil
 }
 
 // wrapFlags are those of the commands that run a program.

@@ -219,7 +219,7 @@ type sessionListCmd struct {
 }
 
 func (c *sessionListCmd) Help() string {
-	return "The filters keep the sessions that have such an entry, and their counts stay whole. A title is the start of the first prompt."
+	return "The filters keep the sessions that have such an entry, and their counts stay whole. A title is the start of the first prompt, or the command of a lone run."
 }
 
 func (c *sessionListCmd) Run(e *env) error {

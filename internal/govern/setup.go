@@ -42,31 +42,32 @@ func Adopt(ctx context.Context, s *store.Store, name, shard string, dryRun bool)
 		return agent, nil
 	}
 	if _, err = Register(ctx, s, e); err == nil {
-		OwnSigner(s.Dir(), s.Options, agent, shard) // which is remembered, in case the first event meets an outage
+		OwnSigner(s.Dir(), s, agent, shard) // which is remembered, in case the first event meets an outage
 	}
 	return agent, err
 }
 
 // OwnSigner returns name if that agent's recorder should sign as it without being told to:
 // the agent is registered in dir and its key is here, or a policy is known to bind it. Else it returns "".
-func OwnSigner(dir string, options store.Options, name, shard string) string {
-	return ownSigner(dir, options, name, shard, true)
+// s is nil if the repository in dir cannot be opened.
+func OwnSigner(dir string, s *store.Store, name, shard string) string {
+	return ownSigner(dir, s, name, shard, true)
 }
 
 // PeekOwnSigner is [OwnSigner], and leaves no note of the answer.
 func PeekOwnSigner(dir, name, shard string) string {
-	return ownSigner(dir, store.Options{}, name, shard, false)
+	s, _ := store.Open(dir, store.Options{}) // a handle that only reads holds no file
+	return ownSigner(dir, s, name, shard, false)
 }
 
-func ownSigner(dir string, options store.Options, name, shard string, remember bool) string {
+func ownSigner(dir string, s *store.Store, name, shard string, remember bool) string {
 	if noteFor(dir, name, shard).exists() { // a repository or a key that is away must not set it free
 		return name
 	}
 	// Each signer has a spool of its own, so the answer must hold through an outage.
 	note := noteFor(dir, name+" unasked in "+shard, shard)
 	remembered := note.exists()
-	options.Agent = name
-	own := isOwnSigner(dir, options, shard, remembered)
+	own := isOwnSigner(s, name, shard, remembered)
 	if remember && own != remembered {
 		note.set(own)
 	}
@@ -76,23 +77,21 @@ func ownSigner(dir string, options store.Options, name, shard string, remember b
 	return name
 }
 
-func isOwnSigner(dir string, options store.Options, shard string, remembered bool) bool {
-	s, err := store.Open(dir, options)
-	if err != nil {
+func isOwnSigner(s *store.Store, name, shard string, remembered bool) bool {
+	if s == nil {
 		return remembered
 	}
-	defer s.Close()
 	state, err := s.Reader().SoundJournal()
 	if err != nil {
 		return remembered
 	}
 	registered := slices.ContainsFunc(state.Keys, func(k journal.Key) bool {
-		return k.Agent == options.Agent && k.Role == journal.Writer && k.Status == journal.Active && k.Covers(DecisionsPrefix+k.Agent)
+		return k.Agent == name && k.Role == journal.Writer && k.Status == journal.Active && k.Covers(DecisionsPrefix+k.Agent)
 	})
 	if !registered || remembered {
 		return registered
 	}
-	_, _, err = signerOf(s, shard)
+	_, _, err = signerOf(s.As(name), shard)
 	return err == nil
 }
 

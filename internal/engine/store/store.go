@@ -138,6 +138,13 @@ func storeOf(v *view.View, options Options) *Store {
 	return s
 }
 
+// As returns a handle that signs as an agent, and need not read again what this one has.
+func (s *Store) As(agent string) *Store {
+	options := s.Options
+	options.Agent = agent
+	return storeOf(s.reader.View, options)
+}
+
 // Staging returns a handle with the same options on the files that a transfer is
 // changing. It reads whatever is stored, erased or not.
 func (s *Store) Staging(fsys billy.Filesystem) *Store {

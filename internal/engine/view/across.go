@@ -23,6 +23,10 @@ import (
 // returns the error of the first that fails.
 func eachShard(v *View, count int, work func(i int) error) error {
 	const perWorker = 16
+	if count >= 256 {
+		// Each shard leaves a block as garbage. Memory that is never touched makes the collector wait longer.
+		defer runtime.KeepAlive(make([]byte, 6<<20))
+	}
 	errs := make([]error, count)
 	var next atomic.Int64
 	run := func() {
@@ -83,7 +87,8 @@ type Sought struct {
 
 // readEnds reads a shard's first and last entries and those sought in one pass, so that a
 // block is decoded and a signature checked once. It leaves out what does not verify.
-func readEnds(v *View, sc Scope, sought Sought) (first, last *objects.Record, found []*objects.Record, doubt error) {
+// end is the block that is at hand, which may be all there is.
+func readEnds(v *View, sc Scope, end chain.Piece, sought Sought) (first, last *objects.Record, found []*objects.Record, doubt error) {
 	from := sc.To - min(sc.To, max(sought.Within, 1))
 	q := &chain.Query{Wants: func(e *objects.Entry) bool {
 		return e.Seq == 0 || e.Seq == sc.To-1 || sought.Within > 0 && e.Seq >= from && e.Type == sought.Type
@@ -95,7 +100,11 @@ func readEnds(v *View, sc Scope, sought Sought) (first, last *objects.Record, fo
 			yield(seqs.Span{From: from, To: sc.To}, nil)
 		}
 	}
-	for r, err := range v.ReadRanges(sc, ranges, q) {
+	pieces := v.Files.Fetch(sc.Shard, ranges, false)
+	if end.Want = sc.Span; end.Block != nil && end.Block.First == 0 && end.Block.End() == sc.To && from <= 2 {
+		pieces = slices.Values([]chain.Piece{end})
+	}
+	for r, err := range readPieces(v, sc, pieces, q) {
 		if err == nil {
 			r, err = verified(r)
 		}

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"iter"
+	"slices"
 
 	"github.com/dsmlog/dsm/internal/base/fault"
 	"github.com/dsmlog/dsm/internal/engine/chain"
@@ -315,14 +316,18 @@ func (v *View) PrunedShards() (names []string, err error) {
 	if err != nil {
 		return nil, err
 	}
-	for _, name := range known.Shards() {
-		gone, err := v.PrunedAway(known.Shard(name))
-		part, partErr := v.keptPart(known.Shard(name))
-		if err = errors.Join(err, partErr); err != nil {
-			return nil, err
-		} else if (gone || part > 0) && !v.Files.LeavesOut(name) {
-			names = append(names, name)
+	names = known.Shards()
+	err = eachShard(v, len(names), func(i int) error {
+		shard := known.Shard(names[i])
+		gone, err := v.PrunedAway(shard)
+		part, partErr := v.keptPart(shard)
+		if !gone && part == 0 || v.Files.LeavesOut(shard.Name) {
+			names[i] = ""
 		}
+		return errors.Join(err, partErr)
+	})
+	if names = slices.DeleteFunc(names, func(name string) bool { return name == "" }); err != nil || len(names) == 0 {
+		return nil, err
 	}
 	return names, nil
 }

@@ -127,10 +127,14 @@ func guided(shard string, ranges iter.Seq2[seqs.Span, error], q *chain.Query) it
 
 // ReadRanges yields the records of a scope that lie in the ranges and match the query.
 func (v *View) ReadRanges(sc Scope, ranges iter.Seq2[seqs.Span, error], q *chain.Query) iter.Seq2[*objects.Record, error] {
+	return readPieces(v, sc, v.Files.Fetch(sc.Shard, ranges, q.NewestFirst), q)
+}
+
+func readPieces(v *View, sc Scope, pieces iter.Seq[chain.Piece], q *chain.Query) Records {
 	return func(yield func(*objects.Record, error) bool) {
 		d := v.decodingOf(sc, q)
 		var neighbour *chain.Frame
-		for f := range d.Frames(v.veiled(sc, q.Picked(v.Files.Fetch(sc.Shard, ranges, q.NewestFirst)))) {
+		for f := range d.Frames(v.veiled(sc, q.Picked(pieces))) {
 			if f.Err != nil {
 				yield(nil, f.Err)
 				return

@@ -50,10 +50,11 @@ func refuseLeftOut(files *chain.Files, known journal.ShardState) error {
 // is still there, and the whole commits after that, which may have been
 // acknowledged before a power cut.
 func (v *View) ScopeOf(state *journal.State, shard string) (Scope, error) {
-	return scopeOf(v, state, shard, false)
+	return scopeOf(v, state, shard, new(chain.Piece))
 }
 
-func scopeOf(v *View, state *journal.State, shard string, timed bool) (Scope, error) {
+// scopeOf leaves in end the last block that it has read, if any.
+func scopeOf(v *View, state *journal.State, shard string, end *chain.Piece) (Scope, error) {
 	if err := objects.CheckShardName(shard); err != nil {
 		return Scope{}, err
 	}
@@ -77,17 +78,13 @@ func scopeOf(v *View, state *journal.State, shard string, timed bool) (Scope, er
 	} else if part > 0 {
 		sc.To = part
 	}
-	var end chain.Piece
 	for pc := range v.Files.Walk(shard, seqs.Span{From: max(sc.To, 1) - 1, To: seqs.Unbounded}, sc.To) {
 		if pc.Err != nil {
 			return Scope{}, pc.Err
 		}
 		if pc.Block != nil && (pc.Block.First <= sc.To || !pc.Open) {
-			sc.To, end = max(sc.To, pc.Block.End()), pc
+			sc.To, *end = max(sc.To, pc.Block.End()), pc
 		}
-	}
-	if timed {
-		sc.last = lastTime(v.Files, sc, end)
 	}
 	// On a filesystem that folds case, another shard's files would answer to this name.
 	if sc.To == 0 && known.Truncations == 0 || state.CheckName(shard) != nil && known.First.IsZero() {
@@ -119,8 +116,11 @@ func allScopes(v *View, state *journal.State, wanted func(shard string) bool, la
 	names = slices.DeleteFunc(names, func(name string) bool { return !wanted(name) })
 	scopes := make([]Scope, len(names))
 	err = eachShard(v, len(names), func(i int) (err error) {
-		if scopes[i], err = scopeOf(v, state, names[i], 0 < last && last < len(names)); errors.Is(err, fault.ErrNotFound) {
+		var end chain.Piece
+		if scopes[i], err = scopeOf(v, state, names[i], &end); errors.Is(err, fault.ErrNotFound) {
 			return nil
+		} else if err == nil && 0 < last && last < len(names) {
+			scopes[i].last = lastTime(v.Files, scopes[i], end)
 		}
 		return err
 	})
@@ -211,7 +211,8 @@ func (v *View) describeShards(sought Sought) (Glance, error) {
 	infos, found := make([]ShardInfo, len(names)), make([][]*objects.Record, len(names))
 	err = eachShard(v, len(names), func(i int) error {
 		known := r.Shard(names[i])
-		sc, err := v.ScopeOf(r.State, names[i])
+		var end chain.Piece
+		sc, err := scopeOf(v, r.State, names[i], &end)
 		if errors.Is(err, fault.ErrNotFound) {
 			if known.Pruned {
 				infos[i] = prunedInfo(known)
@@ -220,7 +221,7 @@ func (v *View) describeShards(sought Sought) (Glance, error) {
 		} else if err != nil {
 			return err
 		}
-		infos[i], found[i], err = v.describeShard(v.checking(r, sc), known, sought)
+		infos[i], found[i], err = v.describeShard(v.checking(r, sc), known, end, sought)
 		if damage := r.Err(); damage != nil {
 			infos[i].Problem = damage.Error()
 		}
@@ -243,7 +244,7 @@ func prunedInfo(known journal.ShardState) ShardInfo {
 		Truncations: known.Truncations, Pending: known.Pending.Type, Lifecycle: string(known.Phase), Pruned: true}
 }
 
-func (v *View) describeShard(sc Scope, known journal.ShardState, sought Sought) (ShardInfo, []*objects.Record, error) {
+func (v *View) describeShard(sc Scope, known journal.ShardState, end chain.Piece, sought Sought) (ShardInfo, []*objects.Record, error) {
 	info := ShardInfo{Name: sc.Shard, Entries: sc.To, Tip: sc.Pin.Tip, PinStatus: verdict.PinnedOK,
 		Truncations: known.Truncations, Pending: known.Pending.Type, Lifecycle: string(known.Phase)}
 	l, err := v.Files.ListPacks(sc.Shard)
@@ -262,7 +263,7 @@ func (v *View) describeShard(sc Scope, known journal.ShardState, sought Sought) 
 		sought = Sought{}
 	}
 	var firstErr, lastErr error
-	first, last, found, doubt := readEnds(v, sc, sought)
+	first, last, found, doubt := readEnds(v, sc, end, sought)
 	if doubt != nil && !errors.Is(doubt, fault.ErrDamaged) {
 		return info, nil, doubt
 	} else if doubt != nil || first == nil || last == nil { // each end by itself says what is wrong with it, if anything

@@ -219,6 +219,29 @@ def test_a_missing_and_an_unknown_repository_fail_the_load(own):
     assert failing(own) == {("stranger", "_journal"): "UNTRUSTED", ("", None): "UNPINNED"}
     assert len(read(own, trusted_keys=None, trust="repository")) == 4
 
+    verdicts = reader_of(own, table="verdicts", push_filters="true")
+    verdicts.pushFilters([api.EqualNullSafe(("repository",), None)])
+    assert "UNPINNED" in [row["status"] for row in rows_of(verdicts)]
+
+
+def test_what_cannot_be_reached_is_never_skipped(own):
+    (own / "fleet/loop").symlink_to("loop")
+    with pytest.raises(dsm.Error, match="loop: ERROR: "):
+        reader_of(own, on_failure="skip")
+    assert failing(own) == {("loop", "_journal"): "ERROR"}
+
+
+def test_a_pruned_shard_has_a_verdict_and_no_rows(tmp_path):
+    home = fleet.machine(tmp_path / "fleet/home")
+    (tmp_path / "fleet.keys").write_text(home.run("key", "show"))
+    assert read(tmp_path) == []
+    for shard in ("old", "new"):
+        home.run("append", shard, "text")
+    home.run("seal", "--shard", "old", "--archive", tmp_path / "archives", "--prune")
+    assert [row["shard"] for row in read(tmp_path)] == ["new"]
+    pruned = [row for row in read(tmp_path, table="verdicts") if row["pruned"]]
+    assert [(row["shard"], row["status"], row["verified"]) for row in pruned] == [("old", "OK", 0)]
+
 
 def test_a_fork_fails_the_load(tmp_path):
     first = fleet.machine(tmp_path / "fleet/first")

@@ -119,4 +119,3 @@ func changed(shard Shard) error {
 	return fault.Damaged("shard %q no longer holds entry %d as it did when the scan was planned", shard.Name, shard.Entries-1).
 		WithHint("plan it again; if no truncation or prune is on record, the shard was rolled back or replaced")
 }
-

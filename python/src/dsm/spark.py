@@ -170,9 +170,11 @@ class _PushingReader(_Reader):
         return filters
 
     def _keep(self, column: str, values: tuple[object, ...]) -> None:
+        if None in values:  # as on the verdict on a key that has no repository
+            return
         if column == "repository":
             self._parts = [part for part in self._parts if part["repository"] in values]
-        elif column == "shard" and None not in values:
+        elif column == "shard":
             self._parts = [
                 part for part in self._parts if any(s["shard_id"] in values for s in part["shards"])
             ]

@@ -72,6 +72,8 @@ func (c *appendCmd) Run(e *env) error {
 		dir, err := store.Discover(e.DataDir)
 		if dir == "" {
 			return err
+		} else if err := e.refusePacked(); err != nil {
+			return err
 		}
 		open := func() (*store.Store, error) { return e.openWith(e.recorderOptions(c.As)) }
 		return batch.ServeRecorder(dir, open, e.Stdin, e, batch.Defaults{Shard: c.Shard, Labels: labels, Agent: c.As, Mode: c.mode()})

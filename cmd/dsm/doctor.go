@@ -21,7 +21,9 @@ func (c *doctorCmd) Help() string {
 }
 
 func (c *doctorCmd) Run(e *env) error {
-	if c.Forget {
+	if err := e.refusePacked(); err != nil {
+		return err
+	} else if c.Forget {
 		dir, err := doctor.Trail(e.DataDir)
 		if err == nil {
 			err = local.Forget(dir)

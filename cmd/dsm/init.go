@@ -25,6 +25,8 @@ func (c *initCmd) Run(e *env) error {
 	dir := store.InitDir(e.DataDir)
 	if daryl.IsDir(dir) {
 		return daryl.RefuseWrite(dir)
+	} else if err := e.refusePacked(); err != nil {
+		return err
 	}
 	s, err := store.Init(dir, store.InitOptions{Options: e.storeOptions(c.As), Origin: c.Origin, NoSign: c.NoSign, Shared: c.Shared})
 	if err != nil {

@@ -98,7 +98,17 @@ func (e *env) readWith(open func(string, store.Options) (verify.Source, func() e
 	return r, nil
 }
 
-func (e *env) isPacked() bool { return archive.IsFile(e.trailDir()) }
+// isPacked costs the hook no search, since a file is only ever named.
+func (e *env) isPacked() bool { return archive.IsFile(store.InitDir(e.DataDir)) }
+
+// refusePacked is for a command that would otherwise take a bundle for a repository that is away.
+func (e *env) refusePacked() error {
+	if !e.isPacked() {
+		return nil
+	}
+	_, err := e.open()
+	return err
+}
 
 // openToRead is reader for a command that needs a journal, which a Daryl directory lacks.
 func (e *env) openToRead() (*store.Store, error) {

@@ -113,6 +113,8 @@ func (f *recorderFlags) args() (args []string) {
 func (f *recorderFlags) check(e *env) (redact.Redactor, error) {
 	if f.Policy && f.Watch {
 		return redact.Redactor{}, fault.Invalid("--watch stops nothing, so it does not go with --policy")
+	} else if err := e.refusePacked(); err != nil {
+		return redact.Redactor{}, err
 	}
 	return f.redactor(e)
 }

@@ -193,13 +193,13 @@ func (v *View) Shards() ([]ShardInfo, error) {
 // GlanceAt is [View.Shards] that also looks for some entries.
 func GlanceAt(v *View, sought Sought) (Glance, error) {
 	for looks := 1; ; looks++ {
-		if g, err := v.describeShards(sought); !errors.Is(err, ErrOvertaken) || looks == MaxLooks {
+		if g, err := describeShards(v, sought); !errors.Is(err, ErrOvertaken) || looks == MaxLooks {
 			return g, err
 		}
 	}
 }
 
-func (v *View) describeShards(sought Sought) (Glance, error) {
+func describeShards(v *View, sought Sought) (Glance, error) {
 	r, err := v.provenJournal()
 	if err != nil {
 		return Glance{}, err
@@ -221,7 +221,7 @@ func (v *View) describeShards(sought Sought) (Glance, error) {
 		} else if err != nil {
 			return err
 		}
-		infos[i], found[i], err = v.describeShard(v.checking(r, sc), known, end, sought)
+		infos[i], found[i], err = describeShard(v, v.checking(r, sc), known, end, sought)
 		if damage := r.Err(); damage != nil {
 			infos[i].Problem = damage.Error()
 		}
@@ -244,7 +244,7 @@ func prunedInfo(known journal.ShardState) ShardInfo {
 		Truncations: known.Truncations, Pending: known.Pending.Type, Lifecycle: string(known.Phase), Pruned: true}
 }
 
-func (v *View) describeShard(sc Scope, known journal.ShardState, end chain.Piece, sought Sought) (ShardInfo, []*objects.Record, error) {
+func describeShard(v *View, sc Scope, known journal.ShardState, end chain.Piece, sought Sought) (ShardInfo, []*objects.Record, error) {
 	info := ShardInfo{Name: sc.Shard, Entries: sc.To, Tip: sc.Pin.Tip, PinStatus: verdict.PinnedOK,
 		Truncations: known.Truncations, Pending: known.Pending.Type, Lifecycle: string(known.Phase)}
 	l, err := v.Files.ListPacks(sc.Shard)

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/dsmlog/dsm/internal/base/jsonx"
+	"github.com/dsmlog/dsm/internal/base/text"
 	"github.com/dsmlog/dsm/internal/engine/store"
 	"github.com/dsmlog/dsm/internal/format/shape"
 	"github.com/dsmlog/dsm/objects"
@@ -52,7 +53,7 @@ func runAgents(e *env, t *table) error {
 		return err
 	}
 	t.note("Whole processes, beside `dsm verify` on the same %s entries, with no index. The sessions have 100 actions each and an entry a second. "+
-		"Each memory record depends on two of the commit before, and each decision also on one from anywhere earlier.", commas(e.n))
+		"Each memory record depends on two of the commit before, and each decision also on one from anywhere earlier.", text.Number(e.n))
 	return measureQueries(e, t, r, []agentQuery{
 		{"`memory explain`", []string{"memory", "explain", "agent_memory", "--json"}, 0, atMost(1.5)},
 		{"`memory explain --depth 6`", []string{"memory", "explain", "agent_memory", "--json", "--depth", "6"}, 0, atMost(1.5)},

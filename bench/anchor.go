@@ -4,6 +4,8 @@ import (
 	"errors"
 	"fmt"
 	"time"
+
+	"github.com/dsmlog/dsm/internal/base/text"
 )
 
 func init() { register(suite{name: "anchor", title: "Checkpoints and receipts", run: runAnchor}) }
@@ -44,11 +46,11 @@ func runAnchor(e *env, t *table) error {
 		return err
 	}
 	full := took(verifying[0]).of("full verify")
-	t.add(fmt.Sprintf("`dsm verify`, %s entries under a journaled head", commas(e.n)), took(verifying[1]), took(verifying[0]).of("with no head"), atMost(1.25))
+	t.add(fmt.Sprintf("`dsm verify`, %s entries under a journaled head", text.Number(e.n)), took(verifying[1]), took(verifying[0]).of("with no head"), atMost(1.25))
 	t.add("The first `dsm checkpoint`", took(first.wall), full, target{})
-	t.add(fmt.Sprintf("`dsm checkpoint` after %s new entries", commas(fresh)), took(times[0]), full, atMost(0.1))
+	t.add(fmt.Sprintf("`dsm checkpoint` after %s new entries", text.Number(fresh)), took(times[0]), full, atMost(0.1))
 	t.add("`dsm receipt issue`", took(times[1]), full, atMost(0.1))
-	t.add("Size of that receipt", value{float64(len(receipt)), commas(len(receipt)) + " B"}, value{}, under(value{8 << 10, "8 KiB"}))
+	t.add("Size of that receipt", value{float64(len(receipt)), text.Number(len(receipt)) + " B"}, value{}, under(value{8 << 10, "8 KiB"}))
 	t.note("Whole processes. The receipt has no body, cosignature or timestamp.")
 	return discard(r.dir)
 }

@@ -1,6 +1,10 @@
 package main
 
-import "errors"
+import (
+	"errors"
+
+	"github.com/dsmlog/dsm/internal/base/text"
+)
 
 func init() { register(suite{name: "bundle", title: "Reports and bundles", run: runBundle}) }
 
@@ -24,7 +28,7 @@ func runBundle(e *env, t *table) error {
 		if err != nil {
 			return err
 		}
-		work := "`dsm " + c.name + "`, " + commas(e.n) + " entries"
+		work := "`dsm " + c.name + "`, " + text.Number(e.n) + " entries"
 		t.add(work, took(times[0]), took(times[1]).of("dsm verify"), target{})
 		t.add("Peak memory of "+work, megabytes(peak), value{}, target{})
 	}

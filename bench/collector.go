@@ -14,6 +14,8 @@ import (
 	"time"
 
 	"golang.org/x/sync/errgroup"
+
+	"github.com/dsmlog/dsm/internal/base/text"
 )
 
 func init() { register(suite{name: "collector", title: "The collector", run: runCollector}) }
@@ -181,7 +183,7 @@ func collectorMemory(e *env, t *table) error {
 	if l.stop(); err != nil {
 		return err
 	}
-	work := fmt.Sprintf("%s connections and %s entries, in requests of %s", commas(collectorConnections), commas(requests*lines), commas(lines))
+	work := fmt.Sprintf("%s connections and %s entries, in requests of %s", text.Number(collectorConnections), text.Number(requests*lines), text.Number(lines))
 	var kilobytes int64
 	if _, peak, _ := strings.Cut(string(status), "VmHWM:"); peak == "" {
 		t.note("Peak memory is measured only on Linux.")

@@ -10,6 +10,8 @@ import (
 	"path/filepath"
 	"strings"
 	"time"
+
+	"github.com/dsmlog/dsm/internal/base/text"
 )
 
 func init() {
@@ -31,7 +33,7 @@ func darylSuite(e *env, t *table) error {
 	if err != nil {
 		return err
 	}
-	t.add(fmt.Sprintf("Verify %s entries in place", commas(count)), rate(count, times[0]), rate(count, times[1]).of(name), atLeast(5))
+	t.add(fmt.Sprintf("Verify %s entries in place", text.Number(count)), rate(count, times[0]), rate(count, times[1]).of(name), atLeast(5))
 	t.add("Peak memory of verify", megabytes(peak), value{}, target{})
 	t.note("dsm is timed as a whole process. The peer's start-up is left out.")
 

@@ -10,6 +10,7 @@ import (
 
 	"github.com/dsmlog/dsm/internal/base/jsonx"
 	"github.com/dsmlog/dsm/internal/base/patch"
+	"github.com/dsmlog/dsm/internal/base/text"
 	"github.com/dsmlog/dsm/internal/engine/store"
 	"github.com/dsmlog/dsm/internal/format/shape"
 	"github.com/dsmlog/dsm/objects"
@@ -82,7 +83,7 @@ func shellHookRows(e *env, t *table) error {
 		added := median(samples[row.label+row.event]) - median(samples["other"+row.event])
 		t.add("What the hook adds "+row.work, took(added), took(times[0]).of("`git status`"), atMost(1.5))
 	}
-	t.note("The work tree has %s files, 20 to a folder, of which up to %d are modified. The time of the same hook for a `Read` is taken off.", commas(count), edits)
+	t.note("The work tree has %s files, 20 to a folder, of which up to %d are modified. The time of the same hook for a `Read` is taken off.", text.Number(count), edits)
 	return discard(r.dir, tree, input)
 }
 
@@ -109,8 +110,8 @@ func blameRows(e *env, t *table) error {
 		return err
 	}
 	t.add("`blame` of 2,000 lines", took(times[0]), took(times[1]).of("verify"), atMost(0.1))
-	t.add("`blame` of 2,000 lines, as the trail grows", took(times[0]), took(times[2]).of(commas(e.n/10)+" entries"), atMost(3))
-	t.note("The file has %d changes from %d sessions, spread over %s entries, after `dsm gc`. Of 2,000 other files that changed, %d are gone.", blameSessions*blameEdits, blameSessions, commas(e.n), goneFiles)
+	t.add("`blame` of 2,000 lines, as the trail grows", took(times[0]), took(times[2]).of(text.Number(e.n/10)+" entries"), atMost(3))
+	t.note("The file has %d changes from %d sessions, spread over %s entries, after `dsm gc`. Of 2,000 other files that changed, %d are gone.", blameSessions*blameEdits, blameSessions, text.Number(e.n), goneFiles)
 	return discard(large.dir, small.dir, dir)
 }
 

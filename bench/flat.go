@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"github.com/dsmlog/dsm/anchor"
+	"github.com/dsmlog/dsm/internal/base/text"
 	"github.com/dsmlog/dsm/internal/engine/store"
 	"github.com/dsmlog/dsm/internal/format/checkpoint"
 	"github.com/dsmlog/dsm/internal/format/journal"
@@ -53,7 +54,7 @@ func newShards(e *env, t *table) error {
 	if err != nil {
 		return err
 	}
-	t.add(commas(count)+" new shards by `dsm append --batch`", took(times[0]), took(times[1]).of(commas(count/10)), atMost(12))
+	t.add(text.Number(count)+" new shards by `dsm append --batch`", took(times[0]), took(times[1]).of(text.Number(count/10)), atMost(12))
 	t.add("Peak memory of that", megabytes(peak), value{}, under(megabytes(100e6)))
 	added := 0
 	oneMore := func(r repository) trial {
@@ -65,7 +66,7 @@ func newShards(e *env, t *table) error {
 	if times, err = medians(processRounds, oneMore(made[0]), oneMore(made[1])); err != nil {
 		return err
 	}
-	t.add("One more, by a process of its own", took(times[0]), took(times[1]).of("after "+commas(count/10)), target{})
+	t.add("One more, by a process of its own", took(times[0]), took(times[1]).of("after "+text.Number(count/10)), target{})
 	return discard(made[0].dir, made[1].dir)
 }
 
@@ -130,10 +131,10 @@ func manyCheckpoints(e *env, t *table) error {
 		if err != nil {
 			return err
 		}
-		t.add(fmt.Sprintf("%s, at %s checkpoints", row.work, commas(count)), took(times[0]), took(times[1]).of("at 100"), row.goal)
+		t.add(fmt.Sprintf("%s, at %s checkpoints", row.work, text.Number(count)), took(times[0]), took(times[1]).of("at 100"), row.goal)
 	}
-	t.add(fmt.Sprintf("Disk that `anchors/` takes for %s checkpoints", commas(count)), megabytes(used), value{}, target{})
-	t.note("Whole processes. Both sides of a row on checkpoints have the same %s entries.", commas(count))
+	t.add(fmt.Sprintf("Disk that `anchors/` takes for %s checkpoints", text.Number(count)), megabytes(used), value{}, target{})
+	t.note("Whole processes. Both sides of a row on checkpoints have the same %s entries.", text.Number(count))
 	return discard(many.dir, few.dir, copyOf(many).dir, copyOf(few).dir, many.dir+"-pushed", few.dir+"-pushed")
 }
 

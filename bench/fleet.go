@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"path/filepath"
 
+	"github.com/dsmlog/dsm/internal/base/text"
 	"github.com/dsmlog/dsm/internal/engine/remote"
 	"github.com/dsmlog/dsm/internal/engine/store"
 	"github.com/dsmlog/dsm/objects"
@@ -31,7 +32,7 @@ func runFleet(e *env, t *table) error {
 	if err != nil {
 		return err
 	}
-	across := fmt.Sprintf(", %s mirrors of %s entries", commas(count), commas(perRepository))
+	across := fmt.Sprintf(", %s mirrors of %s entries", text.Number(count), text.Number(perRepository))
 	t.add("`dsm verify --repos`"+across, took(times[0]), took(times[1]).of("one repository"), atMost(2))
 	t.add("Peak memory of that", megabytes(verifyPeak), value{}, under(megabytes(memoryBound)))
 	t.add("`dsm log --repos -n 20`"+across, took(times[2]), took(times[0]).of("`verify --repos`"), atMost(0.5))

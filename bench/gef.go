@@ -3,6 +3,8 @@ package main
 import (
 	"fmt"
 	"os/exec"
+
+	"github.com/dsmlog/dsm/internal/base/text"
 )
 
 func init() { register(suite{name: "gef", title: "GEF ledgers", run: runGEF}) }
@@ -49,7 +51,7 @@ func verifyGEF(e *env, t *table, ledger string, count int, dialect, release stri
 		}
 		peerRate, peerMemory, goal = rate(count, theirs.wall).of(name), megabytes(theirs.peakBytes).of(name), atLeast(10)
 	}
-	work := fmt.Sprintf("`dsm verify`, %s records, dialect %s", commas(count), dialect)
+	work := fmt.Sprintf("`dsm verify`, %s records, dialect %s", text.Number(count), dialect)
 	t.add(work, rate(count, times[0]), peerRate, goal)
 	t.add("Peak memory of "+work, megabytes(peak), peerMemory, under(megabytes(100e6)))
 	return nil

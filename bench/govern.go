@@ -6,6 +6,8 @@ import (
 	"fmt"
 	"os"
 	"strings"
+
+	"github.com/dsmlog/dsm/internal/base/text"
 )
 
 func init() { register(suite{name: "govern", title: "Governance", run: runGovern}) }
@@ -47,9 +49,9 @@ func runGovern(e *env, t *table) error {
 	if err != nil {
 		return err
 	}
-	work, without := "`dsm hook` under a policy, whole process, at "+commas(e.n)+" entries", took(times[0]).of("without")
+	work, without := "`dsm hook` under a policy, whole process, at "+text.Number(e.n)+" entries", took(times[0]).of("without")
 	t.add(work, took(times[1]), without, atMost(1.5))
-	t.add("The same, after "+commas(decided)+" decisions", took(times[2]), without, atMost(1.5))
+	t.add("The same, after "+text.Number(decided)+" decisions", took(times[2]), without, atMost(1.5))
 	if err := os.WriteFile(policy, manyRules(200), 0o600); err != nil {
 		return err
 	} else if err := os.WriteFile(event, []byte(shellEvent), 0o600); err != nil {

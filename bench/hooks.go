@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/dsmlog/dsm/internal/base/jsonx"
+	"github.com/dsmlog/dsm/internal/base/text"
 )
 
 // transcriptSize is how much of each agent's transcript has been read before the timing.
@@ -98,7 +99,7 @@ func hookRows(e *env, t *table) error {
 			}
 		}
 	}
-	t.note("A hook is timed as a whole process, in a shard of %s entries, with up to %d MiB of transcript already read.", commas(e.n), transcriptSize>>20)
+	t.note("A hook is timed as a whole process, in a shard of %s entries, with up to %d MiB of transcript already read.", text.Number(e.n), transcriptSize>>20)
 	return discard(r.dir, input, path)
 }
 

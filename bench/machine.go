@@ -5,6 +5,8 @@ import (
 	"os"
 	"runtime"
 	"strings"
+
+	"github.com/dsmlog/dsm/internal/base/text"
 )
 
 // describeMachine returns the line that figures are quoted with.
@@ -23,7 +25,7 @@ func describeMachine(e *env) string {
 	}
 	return fmt.Sprintf("%s, %d cores, %s %s, filesystem %s, %s, %s entries.",
 		cpu, runtime.GOMAXPROCS(0), firstLine("uname", "-sr"), runtime.GOARCH,
-		firstLine("findmnt", "-n", "-o", "FSTYPE", "-T", e.root), runtime.Version(), commas(e.n))
+		firstLine("findmnt", "-n", "-o", "FSTYPE", "-T", e.root), runtime.Version(), text.Number(e.n))
 }
 
 func linuxCPU() string {

@@ -15,6 +15,8 @@ import (
 	"strings"
 	"syscall"
 	"time"
+
+	"github.com/dsmlog/dsm/internal/base/text"
 )
 
 func init() { register(suite{name: "otlp", title: "OTLP", run: runOTLP}) }
@@ -73,7 +75,7 @@ func runOTLP(e *env, t *table) error {
 	}
 	t.add(work+", in bytes", byteRate(int64(size), times[0]), byteRate(appended, times[1]).of("`append --stdin`"), bytesGoal)
 	t.note("%d exporters send %s spans of %d bytes on average, as protobuf over HTTP. Each trace is an agent's turn with two calls of a model and one of a tool.",
-		exporters, commas(spans), size/spans)
+		exporters, text.Number(spans), size/spans)
 	return nil
 }
 

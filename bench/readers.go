@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"github.com/dsmlog/dsm/anchor"
+	"github.com/dsmlog/dsm/internal/base/text"
 	"github.com/dsmlog/dsm/internal/engine/store"
 	"github.com/dsmlog/dsm/objects"
 	"github.com/dsmlog/dsm/repo"
@@ -30,11 +31,11 @@ func runReaders(e *env, t *table) error {
 	if err != nil {
 		return err
 	}
-	inSmall := commas(e.n/10) + " one-entry commits"
+	inSmall := text.Number(e.n/10) + " one-entry commits"
 	return errors.Join(
 		e.readRows(t, small, e.n/10, inSmall, atMost(2)),
-		e.readRows(t, journaled, e.n*3/100/headsPerCheckpoint, commas(e.n*3/100)+" journal records", atMost(2)),
-		e.releaseRows(t, []namedRepository{{large, commas(e.n) + " entries"}, {small, inSmall}}),
+		e.readRows(t, journaled, e.n*3/100/headsPerCheckpoint, text.Number(e.n*3/100)+" journal records", atMost(2)),
+		e.releaseRows(t, []namedRepository{{large, text.Number(e.n) + " entries"}, {small, inSmall}}),
 		discard(small.dir, journaled.dir))
 }
 

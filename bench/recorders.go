@@ -8,6 +8,8 @@ import (
 	"os/exec"
 	"strings"
 	"time"
+
+	"github.com/dsmlog/dsm/internal/base/text"
 )
 
 func init() { register(suite{name: "recorders", title: "Recorders", run: runRecorders}) }
@@ -65,7 +67,7 @@ func proxyRow(e *env, t *table) error {
 		return err
 	}
 	t.add("Added to a tool call by `dsm mcp proxy`", took(times[0]-times[1]), took(times[2]).of("bare write and fsync"), atMost(5))
-	t.note("The proxy's row is the median of %s calls to a server that answers at once, less the median without the proxy.", commas(calls))
+	t.note("The proxy's row is the median of %s calls to a server that answers at once, less the median without the proxy.", text.Number(calls))
 	return discard(r.dir, file.Name())
 }
 

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"strings"
 
+	"github.com/dsmlog/dsm/internal/base/text"
 	"github.com/dsmlog/dsm/internal/engine/store"
 	"github.com/dsmlog/dsm/objects"
 )
@@ -23,7 +24,7 @@ func longShard(e *env, t *table) error {
 		return err
 	}
 	corpus, err := e.corpus(count)
-	return errors.Join(err, e.memoryRows(t, r, count), e.readRows(t, r, count, commas(count)+" entries", target{}), discard(r.dir, corpus))
+	return errors.Join(err, e.memoryRows(t, r, count), e.readRows(t, r, count, text.Number(count)+" entries", target{}), discard(r.dir, corpus))
 }
 
 // manyShards has a shard for each thousand of -n, beside one shard with the same entries.
@@ -35,7 +36,7 @@ func manyShards(e *env, t *table, goal target, commands ...[]string) error {
 	if err := errors.Join(manyErr, err); err != nil {
 		return err
 	}
-	across := fmt.Sprintf(", %s shards of %d entries", commas(shards), perShard)
+	across := fmt.Sprintf(", %s shards of %d entries", text.Number(shards), perShard)
 	for _, args := range commands {
 		rounds := readRounds
 		if args[0] == "append" {

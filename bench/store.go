@@ -13,6 +13,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"github.com/dsmlog/dsm/internal/base/text"
 	"github.com/dsmlog/dsm/internal/engine/store"
 	"github.com/dsmlog/dsm/internal/engine/verify"
 	"github.com/dsmlog/dsm/keys"
@@ -266,7 +267,7 @@ func (s *storeRun) verifyAfterGC() error {
 	}
 	times, err := medians(3*readRounds, s.verifying("verify-after-gc", single, count), s.verifying("verify-small", bulk, count))
 	if err == nil {
-		s.add("Verify "+commas(count)+" entries appended one at a time, after gc", took(times[0]), took(times[1]).of("bulk-written"), atMost(1.5))
+		s.add("Verify "+text.Number(count)+" entries appended one at a time, after gc", took(times[0]), took(times[1]).of("bulk-written"), atMost(1.5))
 	}
 	return err
 }

@@ -5,6 +5,8 @@ import (
 	"fmt"
 	"strings"
 	"time"
+
+	"github.com/dsmlog/dsm/internal/base/text"
 )
 
 const (
@@ -32,7 +34,7 @@ func (s *storeRun) appendProcess() error {
 	if err != nil {
 		return err
 	}
-	work := "`dsm append`, whole process, at " + commas(s.n) + " entries"
+	work := "`dsm append`, whole process, at " + text.Number(s.n) + " entries"
 	s.add(work, took(times[0]), took(times[1]).of("git commit"), atMost(1))
 	s.add(work, took(times[0]), took(times[2]).of("new repository"), atMost(1.3))
 	s.note("git is `git commit --allow-empty` in a new repository with default settings, which neither sign nor sync.")
@@ -63,7 +65,7 @@ func (s *storeRun) readProcesses() error {
 	if err != nil {
 		return err
 	}
-	return s.readRows(s.table, large, s.n, commas(s.n)+" entries", atMost(2))
+	return s.readRows(s.table, large, s.n, text.Number(s.n)+" entries", atMost(2))
 }
 
 func (e *env) readRows(t *table, r repository, entries int, size string, goal target) error {
@@ -114,7 +116,7 @@ func (e *env) memoryRows(t *table, r repository, entries int) error {
 	names := []string{"append --stdin", "verify", "log --json"}
 	var rates []string
 	for i, u := range []usage{r.fill, verify, list} {
-		t.add("Peak memory of `dsm "+names[i]+"`, "+commas(entries)+" entries", megabytes(u.peakBytes), value{}, under(megabytes(memoryLimit)))
+		t.add("Peak memory of `dsm "+names[i]+"`, "+text.Number(entries)+" entries", megabytes(u.peakBytes), value{}, under(megabytes(memoryLimit)))
 		rates = append(rates, rate(entries, u.wall).of("`"+names[i]+"`").text)
 	}
 	t.note("The memory rows' processes, run once each, took entries at %s.", strings.Join(rates, ", "))

@@ -8,6 +8,8 @@ import (
 	"os"
 	"path/filepath"
 	"time"
+
+	"github.com/dsmlog/dsm/internal/base/text"
 )
 
 const (
@@ -60,7 +62,7 @@ func (s *syncRun) clone() error {
 		return s.peaking(program("", "clone", s.origin.dir, s.mirror.dir, "--key", s.origin.key), &peak)()
 	})
 	if err == nil {
-		s.add("`dsm clone`, "+commas(s.n)+" entries", took(times[1]), took(times[0]).of("verify"), atMost(2))
+		s.add("`dsm clone`, "+text.Number(s.n)+" entries", took(times[1]), took(times[0]).of("verify"), atMost(2))
 		s.addMemory("`dsm clone`", peak)
 	}
 	return err
@@ -123,7 +125,7 @@ func (s *syncRun) searchSubject() error {
 	var peak int64
 	times, err := medians(3, s.verify(), s.peaking(s.origin.dsm("erase", "--subject", "ann@example.com", "--dry-run"), &peak))
 	if err == nil {
-		s.add(work+", "+commas(s.n)+" entries", took(times[1]), took(times[0]).of("verify"), atMost(3))
+		s.add(work+", "+text.Number(s.n)+" entries", took(times[1]), took(times[0]).of("verify"), atMost(3))
 		s.addMemory(work, peak)
 	}
 	return err

@@ -6,6 +6,8 @@ import (
 	"strconv"
 	"strings"
 	"time"
+
+	"github.com/dsmlog/dsm/internal/base/text"
 )
 
 // value is a measurement and how it prints. The zero value is an empty cell.
@@ -46,17 +48,9 @@ func (v value) of(name string) value { return value{v.amount, v.text + " (" + na
 func threeDigits(x float64) string {
 	rounded, _ := strconv.ParseFloat(strconv.FormatFloat(x, 'e', 2, 64), 64)
 	if math.Abs(rounded) >= 1000 {
-		return commas(int(rounded))
+		return text.Number(int(rounded))
 	}
 	return strconv.FormatFloat(rounded, 'f', -1, 64)
-}
-
-func commas(n int) string {
-	digits := strconv.Itoa(n)
-	for i := len(digits) - 3; i > 0 && digits[i-1] != '-'; i -= 3 {
-		digits = digits[:i] + "," + digits[i:]
-	}
-	return digits
 }
 
 // target is what a row must reach. The zero value is a row for information.

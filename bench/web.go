@@ -12,6 +12,7 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/dsmlog/dsm/internal/base/text"
 	"github.com/dsmlog/dsm/internal/engine/store"
 	"github.com/dsmlog/dsm/internal/format/shape"
 	"github.com/dsmlog/dsm/objects"
@@ -48,9 +49,9 @@ func runWeb(e *env, t *table) error {
 	for i, work := range []string{"The session list", "A session", "A search"} {
 		t.add(work, took(times[i]), took(verify[0]).of("verify"), atMost(0.2))
 	}
-	t.add("A session of "+commas(long)+" steps", took(times[3]), took(times[4]).of("200 steps"), atMost(2))
+	t.add("A session of "+text.Number(long)+" steps", took(times[3]), took(times[4]).of("200 steps"), atMost(2))
 	t.add("Peak memory of `dsm web`", megabytes(peak), value{}, under(megabytes(300e6)))
-	t.note("Whole pages over HTTP, on %s entries after `dsm gc` and the first verification. Each reads all of the evidence, to see that the verdict still holds.", commas(e.n))
+	t.note("Whole pages over HTTP, on %s entries after `dsm gc` and the first verification. Each reads all of the evidence, to see that the verdict still holds.", text.Number(e.n))
 	return discard(r.dir)
 }
 

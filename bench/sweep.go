@@ -86,7 +86,7 @@ func runSweep(e *env, t *table) error {
 func (e *env) sweptRepo(n int) (swept, error) {
 	r, err := e.indexedRepo(n)
 	s := swept{r, map[string]string{"OUT": e.path("out"), "RULES": e.path("rules.json")}}
-	err = errors.Join(err, os.WriteFile(s.words["RULES"], []byte(`{"forbidden_actions":["tool.none"]}`), 0o600))
+	err = errors.Join(err, os.WriteFile(s.words["RULES"], []byte(`{"agents":["*"],"forbidden_actions":["tool.none"]}`), 0o600))
 	for _, line := range []string{"identity register clerk", "policy set RULES", "append sessions noted --as clerk", "memory decision Refund.", "checkpoint"} {
 		if err == nil {
 			_, err = e.run(s.command(line))

@@ -7,6 +7,8 @@ import (
 	"strconv"
 	"strings"
 	"time"
+
+	"github.com/dsmlog/dsm/internal/base/text"
 )
 
 func init() { register(suite{name: "spark", title: "Apache Spark", run: runSpark}) }
@@ -54,7 +56,7 @@ func runSpark(e *env, t *table) error {
 	if err != nil {
 		return err
 	}
-	t.add("Spark, 2 executors of one core, "+commas(count)+" entries", rate(count, elapsed), rate(e.n, times[0]).of("`dsm log --json`"), atLeast(0.3))
+	t.add("Spark, 2 executors of one core, "+text.Number(count)+" entries", rate(count, elapsed), rate(e.n, times[0]).of("`dsm log --json`"), atLeast(0.3))
 	t.note("Spark plans the read, verifies two repositories and takes every column into the JVM. Its start-up and a first run are left out. `log` reads one shard, on all cores.")
 	return discard(append(dirs, scratch)...)
 }

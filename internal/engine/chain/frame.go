@@ -249,7 +249,7 @@ func (d *Decoding) inspect(f *Frame, seq uint64, before, entry []byte, r *object
 	i := seq - f.First
 	l := &f.links[i]
 	l.id = objects.Sum(entry)
-	if r.Entry.ParseAfter(before, entry) != nil || r.Seq != seq || r.Shard != d.shard || (seq == 0) != r.Prev.IsZero() {
+	if r.ParseAfter(before, entry) != nil || r.Seq != seq || r.Shard != d.shard || (seq == 0) != r.Prev.IsZero() {
 		l.defects, r.Entry = malformed, objects.Entry{}
 		return false
 	}

@@ -18,10 +18,11 @@ import (
 	"github.com/dsmlog/dsm/objects"
 )
 
-// The cache of a shard's tree holds the root of every 256 entries. It has no
-// checksum: it is used only if it gives the root that the journal has signed.
+// HashSize is the room that a root takes in the cache of a tree.
 const HashSize = len(merkle.Hash{})
 
+// tilesFile is the cache of a shard's tree, which holds the root of every 256 entries. It has no
+// checksum: it is used only if it gives the root that the journal has signed.
 func tilesFile(shard string) string { return path.Join(chain.CacheDir, "merkle", shard) }
 
 // cachedTiles returns the first count tiles, or none.

@@ -280,22 +280,22 @@ func (v *View) CheckMark(shards ...string) (findings []verdict.Finding, err erro
 
 // Check is [View.CheckMark] for a caller that has just seen the end of some shards. One
 // that ends soundly with its only tip is not read again.
-func (recalled Recollection) Check(v *View, seen []ShardInfo) (findings []verdict.Finding, err error) {
-	if recalled.Swap != nil {
-		return []verdict.Finding{*recalled.Swap}, nil
+func (r Recollection) Check(v *View, seen []ShardInfo) (findings []verdict.Finding, err error) {
+	if r.Swap != nil {
+		return []verdict.Finding{*r.Swap}, nil
 	}
 	settled := map[string]bool{}
 	for _, info := range seen {
-		tips := recalled.Tips[info.Name]
+		tips := r.Tips[info.Name]
 		settled[info.Name] = len(tips) == 1 && tips[0].Size == info.Entries && tips[0].ID == info.Tip && info.Problem == "" && info.PinStatus == verdict.PinnedOK
 	}
-	for _, shard := range slices.Sorted(maps.Keys(recalled.Tips)) {
+	for _, shard := range slices.Sorted(maps.Keys(r.Tips)) {
 		if settled[shard] {
 			continue
 		}
-		f, err := v.checkTips(shard, recalled.Tips[shard], false)
+		f, err := v.checkTips(shard, r.Tips[shard], false)
 		if f != nil || err != nil {
-			f, err = v.checkTips(shard, recalled.Tips[shard], true)
+			f, err = v.checkTips(shard, r.Tips[shard], true)
 		}
 		if errors.Is(err, fault.ErrDamaged) {
 			f = new(unreadableTip(err))

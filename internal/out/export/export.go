@@ -21,7 +21,7 @@ import (
 // Format is how an entry becomes a row.
 type Format string
 
-// In CSV, content and metadata are JSON. Any other format is the lines of `dsm log --json`.
+// CSV holds content and metadata as JSON. Any other format is the lines of `dsm log --json`.
 const CSV Format = "csv"
 
 func (f Format) header() []byte {

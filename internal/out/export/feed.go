@@ -52,7 +52,7 @@ func (f Feed) Run(ctx context.Context, r verify.Source) (_ Fed, err error) {
 		return Fed{}, err
 	} else if err := source.RefuseAmongEvidence(f.Cursor); err != nil {
 		return Fed{}, err
-	} else if err := f.Output.admit(f.Cursor); err != nil {
+	} else if err := f.admit(f.Cursor); err != nil {
 		return Fed{}, err
 	}
 	lock := disk.NewGate(disk.Dir(filepath.Dir(f.Cursor)), filepath.Base(f.Cursor)+lockSuffix)
@@ -93,7 +93,7 @@ func (x *run) do(ctx context.Context) (Fed, error) {
 			}
 			return x.save(c)
 		}
-		if err := x.Output.deliver(x.Format.header(), x.first, rows, begin); err != nil {
+		if err := x.deliver(x.Format.header(), x.first, rows, begin); err != nil {
 			return err
 		}
 		x.at.Mark, x.saved = x.end, false

@@ -301,7 +301,8 @@ func (f *Fleet) Each(ctx context.Context, shards []string, work func(i int, r *R
 
 // omissions says what a reader of some shards, or of all, does not see.
 func omissions(src verify.Source, shards []string) (notes []string, err error) {
-	pruned, bundles := []string(nil), []string{source.Omissions(src)}
+	var pruned []string
+	bundles := []string{source.Omissions(src)}
 	if u, several := src.(*union); several {
 		pruned, bundles = u.pruned(), u.omissions()
 	} else if pruned, err = verify.PrunedShards(src); err != nil {

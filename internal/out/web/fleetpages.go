@@ -218,15 +218,15 @@ func (q *fleetRequest) sessionRow(s *trail.Session) fleetSessionRow {
 }
 
 func (q *fleetRequest) sessionList() (screen, error) {
-	if q.estate.sessions == nil {
+	if q.sessions == nil {
 		latest, outcome, err := q.sessionsWhere(chain.Query{}, maxFleetSessions)
 		if err != nil {
 			return screen{}, err
 		}
-		q.estate.sessions = &fleetSessions{latest, outcome}
+		q.sessions = &fleetSessions{latest, outcome}
 	}
-	all := q.estate.sessions.latest
-	p := fleetSessionsPage{Outcome: q.estate.sessions.outcome, Cut: len(all) == maxFleetSessions}
+	all := q.sessions.latest
+	p := fleetSessionsPage{Outcome: q.sessions.outcome, Cut: len(all) == maxFleetSessions}
 	all, p.Pager = paged(q.request, all, len(all))
 	for _, s := range all {
 		p.Rows = append(p.Rows, q.sessionRow(s))

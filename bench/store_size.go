@@ -54,14 +54,14 @@ func (s *storeRun) conversationRows(name string, conversations, turns, eventsPer
 	_, gcErr := s.run(r.dsm("gc"))
 	after, afterErr := medians(3*readRounds, show)
 	packs, packsErr := diskBytes(filepath.Join(r.dir, "packs", eventShard))
-	index, indexErr := diskBytes(filepath.Join(r.dir, "cache", "index"))
+	whole, wholeErr := diskBytes(r.dir)
 	peer, err := s.output(program("zstd", "-19", "--long", "-c", input))
-	if err := errors.Join(appendErr, beforeErr, gcErr, afterErr, packsErr, indexErr, err); err != nil {
+	if err := errors.Join(appendErr, beforeErr, gcErr, afterErr, packsErr, wholeErr, err); err != nil {
 		return err
 	}
 	least := megabytes(int64(len(peer))).of("zstd -19 --long")
-	s.add(name+", resending the history: packs and their indexes after gc", megabytes(packs), least, atMost(6))
-	s.add("The same, with the index of words in `cache/`", megabytes(packs+index), least, target{})
+	s.add(name+", resending the history: the whole repository after gc", megabytes(whole), least, atMost(6))
+	s.add("The same: its packs alone", megabytes(packs), least, target{})
 	s.add("The same: `dsm show` of the middle entry", took(after[0]), took(before[0]).of("before gc"), target{})
 	return discard(input, r.dir)
 }

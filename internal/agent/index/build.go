@@ -135,10 +135,14 @@ func (b *builder) addTerms(r *objects.Record) {
 	for _, name := range names {
 		b.nameRows.add([]byte(name), b.count)
 	}
-	if b.hasWords {
+	if b.hasWords && !b.tooManyWords {
 		b.addText(r)
 	}
 }
+
+// maxNewWords bounds what one text, such as a table of numbers, may add to the dictionary.
+// Each word takes a hundred bytes there, which is many times what it takes in the text.
+const maxNewWords = 300_000
 
 func (b *builder) addText(r *objects.Record) {
 	text := Searched(r)
@@ -147,10 +151,16 @@ func (b *builder) addText(r *objects.Record) {
 		return
 	}
 	var length uint64
-	b.splitter.Each(b.splitter.Unescaped(text), func(word []byte) {
-		length++
-		b.wordRows.add(word, b.count)
+	most := len(b.wordRows) + maxNewWords
+	b.splitter.EachOfJSON(text, func(word []byte) {
+		if length++; len(b.wordRows) <= most {
+			b.wordRows.add(word, b.count)
+		}
 	})
+	if len(b.wordRows) > most {
+		b.tooManyWords, b.wordRows, b.lengths = true, nil, nil
+		return
+	}
 	b.texts, b.length = b.texts+1, b.length+length
 	b.lengths.uint(length + 1)
 	b.lengths.digest(b.sealer.gist(r, text))

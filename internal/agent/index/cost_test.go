@@ -2,9 +2,11 @@ package index
 
 import (
 	"fmt"
+	"math/rand/v2"
 	"os"
 	"path"
 	"slices"
+	"strings"
 	"sync"
 	"testing"
 	"time"
@@ -14,6 +16,7 @@ import (
 	"github.com/dsmlog/dsm/internal/agent/trail"
 	"github.com/dsmlog/dsm/internal/engine/chain"
 	"github.com/dsmlog/dsm/internal/engine/store"
+	"github.com/dsmlog/dsm/internal/engine/verify"
 	"github.com/dsmlog/dsm/internal/engine/view"
 	"github.com/dsmlog/dsm/internal/format/shape"
 	"github.com/dsmlog/dsm/internal/testkit/storetest"
@@ -145,5 +148,49 @@ func TestASessionThatIsNotListedTakesLittleRoom(t *testing.T) {
 	got := must(x.Sessions(t.Context(), Listing{Limit: 2}, new(view.Doubts)))
 	if len(list) != 2 || got[0].ID != fmt.Sprintf("%036d", sessions-1) || got[1].Counts != (trail.Counts{Entries: 1, Actions: 1, Succeeded: 1}) {
 		t.Errorf("the list is %+v and %+v", got[0], got[1])
+	}
+}
+
+func TestAHistoryThatIsSentAgainAddsLittle(t *testing.T) {
+	const conversations, turns, newWords = 4, 100, 10
+	histories := make([]string, conversations)
+	p := &part{sealer: newSealer(true), sections: make([][]byte, fixedSections)}
+	dict, random := dictionaryWriter{}, rand.New(rand.NewPCG(1, 1))
+	for row := range conversations * turns {
+		for range newWords {
+			histories[row%conversations] += fmt.Sprintf("%08x ", random.Uint32())
+		}
+		for word := range strings.FieldsSeq(histories[row%conversations]) {
+			dict.add([]byte(word), uint32(row))
+		}
+	}
+	p.words = dict.appendTo(p)
+	if size := len(p.sealer.seal(p)); size > 9*len(dict) { // as in a text that has each once
+		t.Errorf("%d words take %d bytes", len(dict), size)
+	}
+}
+
+func TestABodyOfTooManyWordsIsSearchedByReadingIt(t *testing.T) {
+	w, table := newWorld(t, 1), []byte("[0")
+	for n := range maxNewWords + 100 {
+		table = fmt.Append(table, ",", n+1)
+	}
+	for _, content := range [][]byte{[]byte(`"before"`), append(table, ']'), []byte(`"after"`)} {
+		must(w.Append(shard, store.Event{Body: objects.Body{Content: content}}))
+	}
+	must(GC(t.Context(), w.Store, nil))
+	for _, part := range w.parts() {
+		if size := must(os.Stat(part)).Size(); size > 1000 {
+			t.Errorf("a part takes %d bytes", size)
+		}
+	}
+	for _, word := range []string{"before", "0", fmt.Sprint(maxNewWords + 100), "after"} {
+		got, want := must(w.search(Using(w.Store), chain.Query{}, word)), must(w.search(Using(plain{w.Store}), chain.Query{}, word))
+		if len(got) != 2 || !slices.Equal(got, want) || len(w.parts()) == 0 {
+			t.Errorf("%s: found %q, want %q", word, got, want)
+		}
+	}
+	if report := must(Fsck(t.Context(), w.Reader(), verify.Options{})); !report.OK() {
+		t.Errorf("fsck says %+v", report)
 	}
 }

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"crypto/sha256"
 	"maps"
+	"math"
 	"slices"
 
 	"github.com/dsmlog/dsm/internal/base/words"
@@ -32,21 +33,30 @@ func shortened(term []byte) []byte {
 	return sum[:]
 }
 
-// postings are the rows that have a term, in order, and how often each has it.
+// postings are the rows that have a term, in order, and how often each has it. Each is a step
+// from the row before, or from -1, with a bit for whether a count follows. A 0 and a number
+// repeat the last posting, as for the words of a history that is sent again at every turn.
 type postings struct {
 	decoder
 	row   uint64
 	count uint16
+
+	end, step uint64
+	repeats   uint8
 }
 
 func (p *postings) next() bool {
-	if !p.more() {
+	if p.repeats > 0 {
+		p.repeats--
+	} else if !p.more() {
 		return false
-	}
-	step := p.uint()
-	if p.row, p.count = p.row+step>>1, 1; step&1 != 0 {
+	} else if code := p.uint(); code == 0 {
+		p.repeats = uint8(p.uint()) - 1
+	} else if p.step, p.count = code>>1, 1; code&1 != 0 {
 		p.count = uint16(p.uint())
 	}
+	p.end += p.step
+	p.row = p.end - 1
 	return true
 }
 
@@ -78,8 +88,12 @@ type dictionaryWriter map[string]*postingWriter
 type postingWriter struct {
 	encoder
 	// row has the term count times so far, and is written once another row has it.
-	row, written uint32
-	count        uint16
+	row   uint32
+	count uint16
+	// The last posting ended at end, and is yet to be repeated so many times.
+	lastCount     uint16
+	lastStep, end uint32
+	repeats       uint8
 }
 
 func (w dictionaryWriter) add(term []byte, row uint32) {
@@ -97,21 +111,46 @@ func (w dictionaryWriter) add(term []byte, row uint32) {
 }
 
 func (p *postingWriter) flush() {
-	if step := uint64(p.row-p.written) << 1; p.count == 1 {
-		p.uint(step)
-	} else {
-		p.uint(step | 1)
-		p.uint(uint64(p.count))
+	step := p.row + 1 - p.end
+	if p.end += step; step == p.lastStep && p.count == p.lastCount {
+		if p.repeats++; p.repeats == math.MaxUint8 {
+			p.endRun()
+		}
+		return
 	}
-	p.written = p.row
+	p.endRun()
+	p.lastStep, p.lastCount = step, p.count
+	p.writeLast()
+}
+
+func (p *postingWriter) writeLast() {
+	if code := uint64(p.lastStep) << 1; p.lastCount == 1 {
+		p.uint(code)
+	} else {
+		p.uint(code | 1)
+		p.uint(uint64(p.lastCount))
+	}
+}
+
+func (p *postingWriter) endRun() {
+	if p.repeats == 1 {
+		p.writeLast()
+	} else if p.repeats > 1 {
+		p.uint(0)
+		p.uint(uint64(p.repeats))
+	}
+	p.repeats = 0
 }
 
 // appendTo adds the pages to a part.
 func (w dictionaryWriter) appendTo(p *part) dictionary {
 	dict := dictionary{start: len(p.sections)}
-	for _, term := range slices.Sorted(maps.Keys(w)) {
+	terms := slices.AppendSeq(make([]string, 0, len(w)), maps.Keys(w))
+	slices.Sort(terms)
+	for _, term := range terms {
 		list := w[term]
 		list.flush()
+		list.endRun()
 		if len(dict.firsts) == 0 || len(p.sections[len(p.sections)-1])+len(list.encoder) > pageSize {
 			dict.firsts, p.sections = append(dict.firsts, []byte(term)), append(p.sections, nil)
 		}

@@ -34,6 +34,8 @@ type part struct {
 	// signers has the last seq that each key signed.
 	signers  map[string]uint64
 	hasWords bool
+	// tooManyWords says that they were given up, so that a search must read the stretch.
+	tooManyWords bool
 	// texts counts the entries that can be searched, and length their words.
 	texts, length uint64
 	names, words  dictionary
@@ -56,7 +58,8 @@ func (p *part) stands() bool {
 	return p.stamp == p.stretch.Stamp
 }
 
-func (p *part) encodeHeader() []byte {
+// encodeHeader takes the sections as they are stored.
+func (p *part) encodeHeader(stored [][]byte) []byte {
 	var e encoder
 	e.text(string(p.stamp[:]))
 	e.count(len(p.signers))
@@ -65,6 +68,7 @@ func (p *part) encodeHeader() []byte {
 		e.uint(p.signers[key])
 	}
 	e.flag(p.hasWords)
+	e.flag(p.tooManyWords)
 	e.uint(p.texts)
 	e.uint(p.length)
 	for _, d := range []dictionary{p.names, p.words} {
@@ -73,7 +77,7 @@ func (p *part) encodeHeader() []byte {
 			e.text(string(first))
 		}
 	}
-	for _, section := range p.sections {
+	for _, section := range stored {
 		e.count(len(section))
 	}
 	return e
@@ -88,7 +92,7 @@ func (p *part) decodeHeader(header []byte) (sizes []int64, _ error) {
 		key := d.text()
 		p.signers[key] = d.uint()
 	}
-	p.hasWords, p.texts, p.length = d.flag(), d.uint(), d.uint()
+	p.hasWords, p.tooManyWords, p.texts, p.length = d.flag(), d.flag(), d.uint(), d.uint()
 	sections := fixedSections
 	for _, dict := range []*dictionary{&p.names, &p.words} {
 		dict.start, dict.firsts = sections, make([][]byte, d.count())

@@ -13,7 +13,10 @@ import (
 	"io"
 	"runtime/debug"
 	"slices"
+	"sync"
 	"unicode"
+
+	"github.com/klauspost/compress/zstd"
 
 	"github.com/dsmlog/dsm/internal/base/disk"
 	"github.com/dsmlog/dsm/internal/engine/local"
@@ -22,9 +25,23 @@ import (
 
 // A part's file is the length of its sealed header in four bytes, that header, and the
 // sealed sections. Each is sealed by itself, so a reader opens only those that it needs.
+// The pages of the dictionaries are compressed first. The rest is read too often for that.
 
 // layout changes with what a part holds of the same entries.
-const layout = 8
+const layout = 9
+
+// Neither fails with these options.
+var (
+	compressor = sync.OnceValue(func() *zstd.Encoder {
+		e, _ := zstd.NewWriter(nil, zstd.WithEncoderConcurrency(2), zstd.WithEncoderCRC(false), zstd.WithWindowSize(8*pageSize), zstd.WithAllLitEntropyCompression(true))
+		return e
+	})
+	decompressor = sync.OnceValue(func() *zstd.Decoder {
+		const largestPage = 64 << 20 // one term's postings, for more rows than a pack has
+		d, _ := zstd.NewReader(nil, zstd.WithDecoderMaxMemory(largestPage))
+		return d
+	})
+)
 
 // sealer holds what is derived from this user's secret.
 type sealer struct {
@@ -67,12 +84,12 @@ func edition() string {
 type digest uint64
 
 func (s *sealer) digest(data ...[]byte) digest {
-	joined := append(make([]byte, 0, 256), s.salt[:]...)
+	h := sha256.New()
+	h.Write(s.salt[:])
 	for _, d := range data {
-		joined = append(joined, d...)
+		h.Write(d)
 	}
-	sum := sha256.Sum256(joined)
-	return digest(le.Uint64(sum[:]))
+	return digest(le.Uint64(h.Sum(make([]byte, 0, sha256.Size))))
 }
 
 // context ties a section to its place in one part.
@@ -84,9 +101,13 @@ func (p *part) context(section int) []byte {
 }
 
 func (s *sealer) seal(p *part) []byte {
-	file := s.aead.Seal(make([]byte, 4), nil, p.encodeHeader(), nil)
+	stored := slices.Clone(p.sections)
+	for i := fixedSections; i < len(stored); i++ {
+		stored[i] = compressor().EncodeAll(stored[i], nil)
+	}
+	file := s.aead.Seal(make([]byte, 4), nil, p.encodeHeader(stored), nil)
 	le.PutUint32(file, uint32(len(file)-4))
-	for i, section := range p.sections {
+	for i, section := range stored {
 		// Seal would make just enough room, and so copy the file for each section.
 		file = s.aead.Seal(slices.Grow(file, len(section)+s.aead.Overhead()), nil, section, p.context(i))
 	}
@@ -136,7 +157,14 @@ func (p *part) section(i int) ([]byte, error) {
 		return nil, err
 	}
 	defer disk.Close(file)
-	return p.sealer.unseal(file, p.offsets[i], p.offsets[i+1], p.context(i))
+	section, err := p.sealer.unseal(file, p.offsets[i], p.offsets[i+1], p.context(i))
+	if err != nil || i < fixedSections {
+		return section, err
+	}
+	if section, err = decompressor().DecodeAll(section, nil); err != nil {
+		return nil, errBadPart
+	}
+	return section, nil
 }
 
 func (s *sealer) unseal(file io.ReaderAt, from, to int64, context []byte) ([]byte, error) {

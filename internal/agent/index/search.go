@@ -81,7 +81,11 @@ func (x *Index) Search(ctx context.Context, shard string, q chain.Query, terms *
 	}
 }
 
+// survey returns nil if the stretch must be read.
 func (p *part) survey(q chain.Query, terms *words.Terms) (*Survey, error) {
+	if p.tooManyWords {
+		return nil, nil
+	}
 	s := &Survey{Shard: p.stretch.Shard, Texts: p.texts, Words: p.length}
 	hits, ends, err := p.hitsByRow(terms)
 	labels := labelFilter{query: q}
@@ -205,7 +209,7 @@ func (x *Index) survey(shard string, records []*objects.Record, terms *words.Ter
 		if text == nil {
 			continue
 		}
-		hits, length := c.Count(s.Hits, c.Unescaped(text))
+		hits, length := c.CountJSON(s.Hits, text)
 		if s.Texts, s.Words = s.Texts+1, s.Words+uint64(length); len(hits) > len(s.Hits) {
 			s.Hits = hits
 			s.Candidates = append(s.Candidates, Candidate{r.Seq, r.Time.UnixMicro(), uint64(x.sealer().gist(r, text)), length, uint32(len(hits))})

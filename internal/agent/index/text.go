@@ -66,7 +66,12 @@ func values(object []byte, wanted func(name string) bool) []byte {
 	case 1:
 		return list[0]
 	}
-	return slices.Concat([]byte("["), bytes.Join(list, []byte(",")), []byte("]"))
+	pieces := make([][]byte, 0, 2*len(list)+1)
+	for _, value := range list {
+		pieces = append(pieces, []byte(","), value)
+	}
+	pieces[0] = []byte("[")
+	return bytes.Join(append(pieces, []byte("]")), nil)
 }
 
 // gist is the same for entries of one type that say the same. Where one string is

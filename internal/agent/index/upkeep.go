@@ -144,7 +144,7 @@ func (x *Index) compare(ctx context.Context, st *view.Stretch) error {
 	if err != nil {
 		return err
 	}
-	if !want.whole || !bytes.Equal(want.encodeHeader(), stored.encodeHeader()) || !slices.EqualFunc(want.sections, stored.sections, bytes.Equal) {
+	if !want.whole || !bytes.Equal(want.encodeHeader(nil), stored.encodeHeader(nil)) || !slices.EqualFunc(want.sections, stored.sections, bytes.Equal) {
 		return errForged
 	}
 	return nil

@@ -17,13 +17,8 @@ func appendPlain(dst, value []byte, nesting int) []byte {
 	for i := 0; i < len(value); i++ {
 		switch c := value[i]; c {
 		case '"':
-			start := i
-			for i++; value[i] != '"'; i++ {
-				if value[i] == '\\' {
-					i++
-				}
-			}
-			dst = appendString(dst, value[start:i+1], nesting)
+			end := stringEnd(value, i+1)
+			dst, i = appendString(dst, value[i:end], nesting), end-1
 		case ':', ',':
 			dst = append(dst, c, ' ')
 		case ' ', '\t', '\r', '\n':
@@ -39,9 +34,27 @@ func appendString(dst, quoted []byte, nesting int) []byte {
 		return append(dst, quoted[1:len(quoted)-1]...)
 	}
 	start := len(dst)
-	dst, _ = jsontext.AppendUnquote(dst, quoted) // a lone surrogate becomes U+FFFD
-	if text := dst[start:]; nesting < maxNesting && (text[0] == '{' || text[0] == '[') && jsontext.Value(text).IsValid() {
-		return appendPlain(dst[:start], bytes.Clone(text), nesting+1)
+	dst, isJSON := unquote(dst, quoted, nesting)
+	if isJSON {
+		return appendPlain(dst[:start], bytes.Clone(dst[start:]), nesting+1)
 	}
 	return dst
+}
+
+// stringEnd returns the offset after the string that value[i] is in.
+func stringEnd(value []byte, i int) int {
+	for ; value[i] != '"'; i++ {
+		if value[i] == '\\' {
+			i++
+		}
+	}
+	return i + 1
+}
+
+// unquote appends a string that has an escape, and reports whether it is JSON to be opened in turn.
+func unquote(dst, quoted []byte, nesting int) (_ []byte, isJSON bool) {
+	start := len(dst)
+	dst, _ = jsontext.AppendUnquote(dst, quoted) // a lone surrogate becomes U+FFFD
+	text := dst[start:]
+	return dst, nesting < maxNesting && (text[0] == '{' || text[0] == '[') && jsontext.Value(text).IsValid()
 }

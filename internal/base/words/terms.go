@@ -5,8 +5,10 @@ import (
 	"cmp"
 	"math"
 	"slices"
+	"unicode/utf8"
 
 	"github.com/dsmlog/dsm/internal/base/fault"
+	"github.com/dsmlog/dsm/internal/base/room"
 )
 
 const maxTerms = 1024
@@ -40,22 +42,50 @@ func ParseQuery(query string) (*Terms, error) {
 }
 
 // Splitter splits one text after another. The zero value is ready.
-type Splitter struct{ plain, folded []byte }
+type Splitter struct {
+	plain  [maxNesting + 1][]byte
+	folded []byte
+}
 
 // Each calls visit with each word of a text, in the form in which words are compared.
 func (s *Splitter) Each(text []byte, visit func(word []byte)) {
-	s.folded = fold(s.folded[:0], text)
-	split(s.folded, false, visit)
+	for len(text) > 0 {
+		end := pieceEnd(text)
+		s.folded, text = fold(s.folded[:0], text[:end]), text[end:]
+		split(s.folded, false, visit)
+	}
 }
 
-// Unescaped returns a text that has the words of valid JSON, until the next call.
-func (s *Splitter) Unescaped(value []byte) []byte {
-	// Without escapes, JSON has the same words as its plain form.
-	if bytes.IndexByte(value, '\\') < 0 {
-		return value
+// pieceSize is about how much is folded at once, so that a large text is not copied whole.
+const pieceSize = 64 << 10
+
+// pieceEnd stops before a character that neither a word nor a normal form reaches across.
+func pieceEnd(text []byte) int {
+	for i := pieceSize; i < len(text); i++ {
+		if c := text[i]; c < utf8.RuneSelf && (c|0x20)-'a' >= 26 && c-'0' >= 10 || bytes.HasPrefix(text[i:], []byte("。")) {
+			return i
+		}
 	}
-	s.plain = appendPlain(s.plain[:0], value, 0)
-	return s.plain
+	return len(text)
+}
+
+// EachOfJSON is [Splitter.Each] for the [Plain] form of valid JSON, of which it makes one string at a time.
+func (s *Splitter) EachOfJSON(value []byte, visit func(word []byte)) { s.eachOfJSON(value, 0, visit) }
+
+func (s *Splitter) eachOfJSON(value []byte, nesting int, visit func(word []byte)) {
+	// Without escapes, JSON has the same words as its plain form.
+	for at := bytes.IndexByte(value, '\\'); at >= 0; at = bytes.IndexByte(value, '\\') {
+		start := bytes.LastIndexByte(value[:at], '"')
+		end := stringEnd(value, at)
+		s.Each(value[:start], visit)
+		text, isJSON := unquote(room.Grow(s.plain[nesting][:0], end-start), value[start:end], nesting)
+		if s.plain[nesting], value = text, value[end:]; isJSON {
+			s.eachOfJSON(text, nesting+1, visit)
+		} else {
+			s.Each(text, visit)
+		}
+	}
+	s.Each(value, visit)
 }
 
 // Hit is how often a text holds a term, up to [MaxCount].
@@ -77,8 +107,17 @@ func NewCounter(t *Terms) *Counter { return &Counter{terms: t, places: make([]ui
 
 // Count appends a text's hits in the order of their terms, and returns its length in words.
 func (c *Counter) Count(hits []Hit, text []byte) (_ []Hit, length uint32) {
+	return c.count(hits, text, false)
+}
+
+// CountJSON is [Counter.Count] for the [Plain] form of valid JSON.
+func (c *Counter) CountJSON(hits []Hit, value []byte) (_ []Hit, length uint32) {
+	return c.count(hits, value, true)
+}
+
+func (c *Counter) count(hits []Hit, text []byte, isJSON bool) (_ []Hit, length uint32) {
 	first := len(hits)
-	c.Each(text, func(word []byte) {
+	visit := func(word []byte) {
 		if length++; c.terms.lengths[word[len(word)-1]]&(1<<(len(word)%32)) == 0 {
 			return
 		}
@@ -93,7 +132,12 @@ func (c *Counter) Count(hits []Hit, text []byte) (_ []Hit, length uint32) {
 		if h := &hits[first+int(c.places[term])-1]; h.Count < MaxCount {
 			h.Count++
 		}
-	})
+	}
+	if isJSON {
+		c.EachOfJSON(text, visit)
+	} else {
+		c.Each(text, visit)
+	}
 	for _, h := range hits[first:] {
 		c.places[h.Term] = 0
 	}

@@ -62,13 +62,18 @@ func (x *exam) checkAgent(a *agent) {
 		return
 	}
 	var event hookEvent
+	installed := a.installed()
+	since := installed
 	for _, source := range a.sources() {
+		if first, seen := x.past.firstHooked[source]; seen && first.Before(since) {
+			since = first
+		}
 		if other := x.past.hooked[source]; other.time.After(event.time) {
 			event = other
 		}
 	}
 	last := event.time
-	sessions := slices.DeleteFunc(sessionsOf(a.Agent, x.project, a.installed()), func(s session) bool { return !x.sharesTrail(s.dir) })
+	sessions := slices.DeleteFunc(sessionsOf(a.Agent, x.project, since), func(s session) bool { return !x.sharesTrail(s.dir) })
 	if last.IsZero() && x.past.cut && len(sessions) > 0 {
 		last = x.lastEvent(sessions[len(sessions)-1])
 	}
@@ -80,6 +85,9 @@ func (x *exam) checkAgent(a *agent) {
 		x.checkUnhooked(a, last, missed)
 		return
 	}
+	// What ran before the hook was put back says nothing of whether it works now.
+	all := len(missed)
+	missed = slices.DeleteFunc(missed, func(s session) bool { return !s.start.After(installed) })
 	x.checkHooks(a)
 	x.checkExposure(a)
 	if event.dir != "" && !x.project.Holds(event.dir) {
@@ -87,7 +95,7 @@ func (x *exam) checkAgent(a *agent) {
 	} else {
 		x.checkTrust(a, last, missed)
 	}
-	x.checkEvents(a, last, missed)
+	x.checkEvents(a, last, missed, all-len(missed))
 }
 
 // sharesTrail reports whether a folder of the project is not in another, with a trail of its own.
@@ -119,7 +127,10 @@ func (x *exam) checkUnhooked(a *agent, last time.Time, missed []session) {
 	switch {
 	case len(inMain) > 0:
 		x.fail(name, a.InstallLine(false, x.installFlags(inMain[0])...), "%s does not load %s in this worktree", a.Title, install.Shown(inMain[0].Path))
-	case !last.IsZero() && (len(missed) > 0 || !x.anyHook() && last.After(x.past.others)):
+	case !last.IsZero() && len(missed) > 0:
+		x.fail(name, hint+" && "+install.ImportLine(a.Name, x.installFlags(install.Hook{})),
+			"the hook is gone, and the trail lacks %s of %s since %s", text.Count(len(missed), "session", "sessions"), a.Title, stamp(last))
+	case !last.IsZero() && !x.anyHook() && last.After(x.past.others):
 		x.fail(name, hint, "the hook is gone, and %s was last recorded at %s", a.Title, stamp(last))
 	case len(missed) > 0 && (x.anyHook() || x.entries == 0):
 		x.fail(name, hint, "%s has no hook, and ran here at %s", a.Title, stamp(missed[len(missed)-1].start))
@@ -143,7 +154,8 @@ func (x *exam) checkTrust(a *agent, last time.Time, missed []session) {
 	}
 }
 
-func (x *exam) checkEvents(a *agent, last time.Time, missed []session) {
+// checkEvents takes the sessions missed since the install, and the number missed under earlier settings.
+func (x *exam) checkEvents(a *agent, last time.Time, missed []session, earlier int) {
 	name := a.Name + ".events"
 	lapse, via := x.lapseOf(a)
 	switch {
@@ -157,6 +169,9 @@ func (x *exam) checkEvents(a *agent, last time.Time, missed []session) {
 		} else {
 			x.fail(name, "take in the project's past sessions with: "+importLine, message, s.id, stamp(s.start), s.dir)
 		}
+	case earlier > 0: // the user may have taken the hook out on purpose
+		x.pass(name, "the last was at %s; the trail lacks %s from before the latest install: %s",
+			stamp(last), text.Count(earlier, "session", "sessions"), install.ImportLine(a.Name, x.installFlags(a.hooks[0])))
 	case !last.IsZero():
 		x.pass(name, "the last was at %s", stamp(last))
 	case x.past.cut:

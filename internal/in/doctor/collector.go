@@ -67,7 +67,7 @@ func (x *exam) checkCollector(ctx context.Context, to *client.Client, shards []s
 		asked := time.Now()
 		got, err := to.Greet(ctx, shard)
 		if err != nil {
-			x.fail(name, cmp.Or(fault.Hint(err), "check the address, and at the collector: dsm token list"), "%s", err)
+			x.fail(name, cmp.Or(fault.Hint(err), "check the address and that dsm serve runs, and at the collector: dsm token list"), "%s", err)
 			return
 		} else if i < len(shards)-1 {
 			continue
@@ -96,7 +96,7 @@ func (x *exam) checkBacklog(to *client.Client, settings client.Settings) {
 	case err != nil:
 		x.fail(name, "make that readable, and then run: dsm flush", "%s", err)
 	case own.Events+own.Lost > 0:
-		x.fail(name, flush, "the trail lacks %s since %s: %s", text.Count(own.Events+own.Lost, "event", "events"), stamp(own.Oldest), own.Reason)
+		x.fail(name, x.onceWritable(flush), "the trail lacks %s since %s: %s", text.Count(own.Events+own.Lost, "event", "events"), stamp(own.Oldest), own.Reason)
 	case nobodys.Events+nobodys.Lost > 0:
 		x.fail(name, "if they are this agent's: "+flush+" --adopt", "the trail lacks %s since %s, spooled with another token or none: %s",
 			text.Count(nobodys.Events+nobodys.Lost, "event", "events"), stamp(nobodys.Oldest), nobodys.Reason)

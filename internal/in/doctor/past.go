@@ -28,6 +28,8 @@ type past struct {
 	sessions map[string]bool
 	// hooked has the last event from a hook, by source.
 	hooked map[string]hookEvent
+	// firstHooked has the time of the first.
+	firstHooked map[string]time.Time
 	// last is the time of the last entry, and others that of the last which is no coding agent's and no gap.
 	last, others time.Time
 	gaps         []shape.Gap
@@ -40,7 +42,7 @@ type hookEvent struct {
 }
 
 func readPast(s *store.Store, agents []*agent) *past {
-	p := &past{sessions: map[string]bool{}, hooked: map[string]hookEvent{}}
+	p := &past{sessions: map[string]bool{}, hooked: map[string]hookEvent{}, firstHooked: map[string]time.Time{}}
 	if identity, err := s.Reader().Identity(); err == nil {
 		p.since = identity.Time
 	}
@@ -74,8 +76,13 @@ func (p *past) note(r *objects.Record, byAgent bool) {
 		}
 	case !byAgent:
 		p.others = later(p.others, r.Time)
-	case r.Time.After(p.hooked[r.Source].time) && bytes.Contains(r.RawBody, []byte(`"hook_event_name"`)):
-		p.hooked[r.Source] = hookEvent{r.Time, folderOf(r)}
+	case bytes.Contains(r.RawBody, []byte(`"hook_event_name"`)):
+		if r.Time.After(p.hooked[r.Source].time) {
+			p.hooked[r.Source] = hookEvent{r.Time, folderOf(r)}
+		}
+		if first, seen := p.firstHooked[r.Source]; !seen || r.Time.Before(first) {
+			p.firstHooked[r.Source] = r.Time
+		}
 	}
 }
 
@@ -118,12 +125,16 @@ func (x *exam) checkSpool() {
 	case b.Events+b.Lost == 0:
 		x.pass(name, "nothing waits to be written")
 	default:
-		hint := "dsm flush"
-		if x.failed("repository") || x.failed("key") {
-			hint = "mend what fails above, and then run: " + hint
-		}
-		x.fail(name, x.aimed(hint), "the trail lacks %s since %s: %s", text.Count(b.Events+b.Lost, "event", "events"), stamp(b.Oldest), b.Reason)
+		x.fail(name, x.aimed(x.onceWritable("dsm flush")), "the trail lacks %s since %s: %s", text.Count(b.Events+b.Lost, "event", "events"), stamp(b.Oldest), b.Reason)
 	}
+}
+
+// onceWritable returns the hint for a command that fails for as long as the trail cannot be written.
+func (x *exam) onceWritable(command string) string {
+	if x.failed("repository") || x.failed("key") || x.failed("collector") {
+		return "mend what fails above, and then run: " + command
+	}
+	return command
 }
 
 func later(a, b time.Time) time.Time {

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/dsmlog/dsm/internal/agent/index"
 	"github.com/dsmlog/dsm/internal/base/fault"
@@ -13,6 +14,7 @@ import (
 	"github.com/dsmlog/dsm/internal/engine/chain"
 	"github.com/dsmlog/dsm/internal/engine/verify"
 	"github.com/dsmlog/dsm/internal/engine/view"
+	"github.com/dsmlog/dsm/internal/out/bundle"
 )
 
 // LastSession names the latest session.
@@ -41,6 +43,9 @@ func Session(ctx context.Context, r verify.Source, name string, shards ...string
 	}
 	x := index.Using(r) // log must change nothing
 	if name == LastSession {
+		if id := lastChosen(r, shards); id != "" {
+			return id, nil
+		}
 		id, err := x.Latest(ctx, shards...)
 		if id != "" || err != nil {
 			return id, err
@@ -52,6 +57,27 @@ func Session(ctx context.Context, r verify.Source, name string, shards ...string
 		return "", err
 	}
 	return ChooseSession(name, ids)
+}
+
+// lastChosen returns the latest session among the entries that a bundle was made
+// for, or "". Of any later one it has only the labels.
+func lastChosen(r verify.Source, shards []string) (id string) {
+	f, packed := r.(*bundle.File)
+	if !packed || f.Bundle == nil || f.Bundle.Session == "" && f.Bundle.Until.IsZero() {
+		return ""
+	}
+	var latest time.Time
+	for _, shard := range shards {
+		for record := range r.Log(shard, chain.Query{Session: f.Bundle.Session, Since: f.Bundle.Since, Until: f.Bundle.Until, NewestFirst: true}) {
+			if record != nil && record.SessionID != "" {
+				if record.Time.After(latest) {
+					id, latest = record.SessionID, record.Time
+				}
+				break
+			}
+		}
+	}
+	return id
 }
 
 // HintAtSession points to a command for sessions, if err is that a shard does not exist

@@ -6,6 +6,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io/fs"
+	"os"
 	"strings"
 
 	"github.com/dsmlog/dsm/internal/base/disk"
@@ -39,6 +41,9 @@ func Open(dataDir string, options store.Options) (*store.Store, error) {
 	case disk.IsFile(dir):
 		return nil, fault.NotFound("%s is not a dsm repository, a bundle or an archive", dir).
 			WithHint("a bundle or an archive is a plain tar file: if this one is compressed, expand it first")
+	}
+	if _, missing := os.Stat(dir); errors.Is(missing, fs.ErrNotExist) && strings.HasSuffix(dir, ".tar") {
+		return nil, fault.NotFound("there is no file %s", dir)
 	}
 	return nil, err
 }

@@ -170,7 +170,7 @@ func (c *policyPendingCmd) Run(e *env) error {
 	// The content is never shortened: the part left out could be the one that matters.
 	rows := [][]string{{"REQUEST", "TIME", "AGENT", "OWNER", "ATTEMPTS", "TYPE", "CONTENT"}}
 	for _, h := range waiting {
-		content := cmp.Or(string(h.Content), "(no longer held)")
+		content := cmp.Or(string(h.Content), "(erased or removed)")
 		if h.Dir != "" {
 			content += fmt.Sprintf(" in %q", h.Dir)
 		}

@@ -33,7 +33,7 @@ func Held(w io.Writer, h *govern.Held) {
 		}
 	})
 	if err != nil || h.Args == nil {
-		Field(w, "content", cmp.Or(string(h.Content), "(no longer held)"))
+		Field(w, "content", cmp.Or(string(h.Content), "(erased or removed)"))
 	}
 	for _, id := range h.Attachments {
 		Field(w, "attachment", id.Short())

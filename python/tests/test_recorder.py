@@ -170,6 +170,20 @@ def test_an_unwritable_store_warns_and_is_written_late(repo, recorder, caplog, r
     assert recorder.client.verify()
 
 
+def test_an_outage_is_one_warning_a_minute(repo, recorder, caplog, monkeypatch):
+    for outage in (1, 2):
+        with repo.away():
+            for n in range(3):
+                recorder.event("note", n)
+        recorder.event("note", "back")
+        assert len(caplog.records) == outage
+    monkeypatch.setattr("dsm._recorder._QUIET", 0)
+    with repo.away():
+        for n in range(2):
+            recorder.event("note", n)
+    assert len(caplog.records) == 4
+
+
 def test_the_spool_outlives_the_process(repo):
     program = f"""
         import dsm

@@ -4,6 +4,7 @@ import atexit
 import logging
 import os
 import threading
+import time
 from collections.abc import Callable, Hashable, Mapping
 from typing import Any, TypeVar, overload
 
@@ -16,6 +17,9 @@ from ._outcome import Outcome, of_exception
 from ._values import label, members
 
 log = logging.getLogger("dsm")
+
+#: For how many seconds an outage that was warned of is not warned of again.
+_QUIET = 60
 
 F = TypeVar("F", bound=Callable[..., Any])
 Metadata = Mapping[str, object] | None
@@ -46,6 +50,8 @@ class Recorder:
         self.strict = strict
         self._session_given = bool(session_id)
         self._losses = Losses()
+        #: The cause of the outage that goes on, and when it was last a warning.
+        self._outage: tuple[str, float] | None = None
 
     @overload
     def tool(self, function: F, /) -> F: ...
@@ -153,7 +159,7 @@ class Recorder:
             return denial
         except Error as error:
             if error.spooled:
-                log.warning("dsm: %s not recorded yet, and waits in the spool: %s", kind, error)
+                self._warn_of_spool(kind, error)
                 return error if stops else error.spooled
             log.warning("dsm: %s not recorded: %s", kind, error)
             if error.code in (UNAVAILABLE, "invalid"):
@@ -161,9 +167,17 @@ class Recorder:
                     atexit.register(self._record_gap)
                 self._losses.note(label(session), f"{kind}: {error.message:.512}")
             return error
+        self._outage = None
         if self._losses.gap is not None:
             self._record_gap()
         return entry
+
+    def _warn_of_spool(self, kind: str, error: Error) -> None:
+        """One run of a graph is a dozen events, and a service has many runs."""
+        known, now, level = self._outage, time.monotonic(), logging.DEBUG
+        if not known or known[0] != error.message or now - known[1] >= _QUIET:
+            self._outage, level = (error.message, now), logging.WARNING
+        log.log(level, "dsm: %s not recorded yet, and waits in the spool: %s", kind, error)
 
     def _record_gap(self) -> None:
         if gap := self._losses.take():

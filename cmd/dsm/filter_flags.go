@@ -117,13 +117,14 @@ func (f *filterFlags) narrow(e *env, r verify.Source, shard string, q *chain.Que
 	if f.File != "" {
 		files = f.files(e)
 	}
-	if err := index.Using(r).Guide(q, files, f.Outcome); err != nil {
+	x := index.Using(r)
+	if err := x.Guide(q, files, f.Outcome); err != nil {
 		return err
 	}
 	if f.File != "" {
 		blame.Narrow(q, files)
 	}
-	return trail.Narrow(r, shard, q, f.Action, f.Outcome)
+	return trail.Narrow(r, shard, q, f.Action, f.Outcome, x.GuideToActions)
 }
 
 // filter returns the filters for a command that counts.

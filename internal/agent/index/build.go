@@ -26,6 +26,7 @@ type builder struct {
 	places   map[string]int
 	lengths  encoder
 	paths    pathList
+	actions  actionRows
 
 	nameRows, wordRows dictionaryWriter
 	splitter           words.Splitter
@@ -42,6 +43,7 @@ func (x *Index) newBuilder(st *view.Stretch, withWords bool) *builder {
 		answers: trail.Answers{}, rows: rowWriter{traits: map[trail.Traits]int{}, texts: map[string]int{}},
 		summary: summary{first: math.MaxInt64, last: math.MinInt64},
 		places:  map[string]int{}, nameRows: dictionaryWriter{}, wordRows: dictionaryWriter{},
+		actions: actionRows{map[objects.ID][]uint32{}, map[string][]uint32{}},
 	}
 }
 
@@ -53,8 +55,10 @@ func (x *Index) build(ctx context.Context, st *view.Stretch, withWords bool) (*p
 			return nil, err
 		}
 		b.addTerms(r)
-		b.addRow(r)
+		row := b.count
+		b.actions.add(r, b.addRow(r).Name, row)
 	}
+	b.actions.addTo(b.nameRows)
 	b.whole = b.doubts.Count == 0 && st.From+uint64(b.count) == st.To
 	return b.finish(), nil
 }
@@ -97,7 +101,7 @@ func (b *builder) finish() *part {
 }
 
 // addRow ends the adding of a record.
-func (b *builder) addRow(r *objects.Record) {
+func (b *builder) addRow(r *objects.Record) *trail.Traits {
 	next := row{Fact: b.answers.FactOf(r), written: r.Time.UnixMicro()}
 	if r.Type == shape.TypeIntent {
 		next.id = b.sealer.digest(r.ID[:])
@@ -114,6 +118,7 @@ func (b *builder) addRow(r *objects.Record) {
 		b.summary.joins = append(b.summary.joins, join{strings.Clone(trace), strings.Clone(r.SessionID)})
 	}
 	b.count++
+	return next.Traits
 }
 
 func (b *builder) see(session string, micros int64) {

@@ -194,3 +194,39 @@ func TestABodyOfTooManyWordsIsSearchedByReadingIt(t *testing.T) {
 		t.Errorf("fsck says %+v", report)
 	}
 }
+
+func TestAnActionIsFoundInFewPacks(t *testing.T) {
+	const packs, few = 20, 6
+	w := newWorld(t, 1)
+	intent := func(action string) store.Event {
+		return store.Event{Type: shape.TypeIntent, Body: objects.Body{Content: []byte(`{"action":"` + action + `"}`)}}
+	}
+	result := func(intent objects.ID) store.Event {
+		return store.Event{Type: shape.TypeResult, Links: []objects.ID{intent}, Body: objects.Body{Content: shape.Result{Outcome: shape.OK}.Content()}}
+	}
+	var rare, want []objects.ID
+	for commit := range packs {
+		must(w.Append(shard, slices.Repeat([]store.Event{intent("common")}, 120)...))
+		switch commit {
+		case 3:
+			rare = must(w.Append(shard, intent("rare"), intent("rare"), intent("other")))
+			want = slices.Concat(rare[:2], must(w.Append(shard, result(rare[0]))))
+		case 11:
+			want = append(want, must(w.Append(shard, result(rare[1]), result(rare[2])))[0])
+		}
+	}
+	must(Building(w.Store).SessionIDs(t.Context(), "", ""))
+	files := &packCounter{Filesystem: w.Reader().Files.FS}
+	w.Reader().Files.FS = files
+	for last, want := range map[int][]objects.ID{0: want, 1: want[3:], 2: want[2:]} {
+		q := chain.Query{Last: last}
+		storetest.Check(t, trail.Narrow(w.Store, shard, &q, []string{"rare"}, nil, Using(w.Store).GuideToActions))
+		got := storetest.Collect(t, w.Log(shard, q))
+		if opened := files.take(); opened > few || !slices.EqualFunc(got, want, func(r *objects.Record, id objects.ID) bool { return r.ID == id }) {
+			t.Errorf("the last %d: %d entries from %d packs, want %d", last, len(got), opened, len(want))
+		}
+	}
+	if q := (chain.Query{}); trail.Narrow(w.Store, shard, &q, []string{"rare"}, nil, nil) != nil || files.take() < packs {
+		t.Error("reading it all does not show")
+	}
+}

@@ -35,6 +35,14 @@ func (x *Index) Guide(q *chain.Query, files, outcomes []string) error {
 	return nil
 }
 
+// GuideToActions has a query pass over, for one reading, what the parts show to be neither
+// an intent of the actions nor a result of one.
+func (x *Index) GuideToActions(q *chain.Query, actions []string) {
+	if q.Session == "" && !slices.Contains(actions, "") {
+		q.Guide = (&guide{x: x, shards: map[string]*guided{}, names: append(prefixed(actsAs, actions...), answersEarlier)}).spans
+	}
+}
+
 // Guided returns a source whose Log passes over the entries that the parts show to be of other types.
 func Guided(source verify.Source) verify.Source { return guidedSource{source, Using(source)} }
 

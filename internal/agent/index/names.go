@@ -20,6 +20,10 @@ const (
 	supersedes = "supersedes "
 	// endsAs goes before a result's outcome, unless that is ok.
 	endsAs = "ends as "
+	// actsAs goes before the action of an intent, and names its results in the same part too.
+	actsAs = "acts as "
+	// answersEarlier is by itself the name of the other results.
+	answersEarlier = "answers earlier"
 )
 
 func namesOf(r *objects.Record) []string {
@@ -47,6 +51,34 @@ func prefixed(kind string, texts ...string) (names []string) {
 		}
 	}
 	return names
+}
+
+// actionRows pairs results with their intents, which come later.
+type actionRows struct {
+	waiting map[objects.ID][]uint32
+	byName  map[string][]uint32
+}
+
+func (a *actionRows) add(r *objects.Record, action string, row uint32) {
+	if intent, ok := shape.IntentOf(r); ok {
+		a.waiting[intent] = append(a.waiting[intent], row)
+	} else if r.Type == shape.TypeIntent {
+		name := actsAs + action
+		a.byName[name] = append(append(a.byName[name], a.waiting[r.ID]...), row)
+		delete(a.waiting, r.ID)
+	}
+}
+
+func (a *actionRows) addTo(names dictionaryWriter) {
+	for _, rows := range a.waiting {
+		a.byName[answersEarlier] = append(a.byName[answersEarlier], rows...)
+	}
+	for name, rows := range a.byName {
+		slices.Sort(rows)
+		for _, row := range rows {
+			names.add([]byte(name), row)
+		}
+	}
 }
 
 // Changes yields the file changes of a shard, or with "" of all, that have one of the

@@ -28,7 +28,7 @@ import (
 // The pages of the dictionaries are compressed first. The rest is read too often for that.
 
 // layout changes with what a part holds of the same entries.
-const layout = 9
+const layout = 10
 
 // Neither fails with these options.
 var (

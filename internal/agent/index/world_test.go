@@ -166,13 +166,18 @@ func (w *world) answers(x *Index) (lines []string) {
 	summary, err := x.Summarize(ctx, shard, &doubts)
 	say("summary", summary, err, doubts.Err())
 	guided := func(shard string, q chain.Query, files, outcomes []string) view.Records {
-		storetest.Check(w.T, cmp.Or(x.Guide(&q, files, outcomes), trail.Narrow(x.source, shard, &q, nil, outcomes)))
+		storetest.Check(w.T, cmp.Or(x.Guide(&q, files, outcomes), trail.Narrow(x.source, shard, &q, nil, outcomes, nil)))
 		if files != nil {
 			q.Match = func(r *objects.Record) bool { return slices.Contains(namesOf(r), changes+files[0]) }
 		}
 		return x.source.Log(shard, q)
 	}
+	acting := func(q chain.Query, outcomes ...string) view.Records {
+		storetest.Check(w.T, cmp.Or(x.Guide(&q, nil, outcomes), trail.Narrow(x.source, shard, &q, []string{"Edit"}, outcomes, x.GuideToActions)))
+		return x.source.Log(shard, q)
+	}
 	for _, records := range []view.Records{
+		acting(chain.Query{}), acting(chain.Query{Last: 3}), acting(period, shape.Denied),
 		x.Changes(ctx, "", "a.go", longWord), x.Replacements(ctx, shard, 20, facts...),
 		x.Orphans("", "", new(view.Doubts)), x.Orphans(shard, "s1", new(view.Doubts)),
 		guided("", chain.Query{Types: []string{shape.TypeFact}, Source: "codex", NewestFirst: true}, nil, nil), guided(shard, period, []string{"b.go"}, nil),

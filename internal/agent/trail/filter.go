@@ -15,7 +15,9 @@ import (
 // Narrow adds to the Match of a query that is otherwise complete. With actions, it
 // picks the intents that name one, and their results. With outcomes, it picks
 // only results that have one.
-func Narrow(r verify.Source, shard string, q *chain.Query, actions, outcomes []string) error {
+//
+// If guide is not nil, it has a query pass over entries that are neither intents of the actions nor their results.
+func Narrow(r verify.Source, shard string, q *chain.Query, actions, outcomes []string, guide func(q *chain.Query, actions []string)) error {
 	for _, outcome := range outcomes {
 		if err := shape.CheckOutcome(outcome); err != nil {
 			return err
@@ -29,16 +31,20 @@ func Narrow(r verify.Source, shard string, q *chain.Query, actions, outcomes []s
 	if len(actions) == 0 {
 		return nil
 	}
-	f := &actionFilter{reader: r, actions: actions, rest: *q, chosen: map[objects.ID]bool{}, pending: map[objects.ID]int{}, read: map[string]uint64{}}
-	q.Match = f.match
-	return f.survey(shard)
+	f := &actionFilter{reader: r, shard: shard, guide: guide, actions: actions, rest: *q, chosen: map[objects.ID]bool{}, pending: map[objects.ID]int{}, read: map[string]uint64{}}
+	if q.Match = f.match; len(outcomes) == 0 { // for which it may have a better guide
+		*q = f.guided(*q)
+	}
+	return f.survey()
 }
 
 // actionFilter knows which results answer the chosen actions. A result does not
 // say, so a survey pairs them first.
 type actionFilter struct {
 	reader  verify.Source
+	shard   string
 	actions []string
+	guide   func(*chain.Query, []string)
 	// rest holds the other filters.
 	rest chain.Query
 	// chosen are intents of the actions. pending counts, for each intent not yet
@@ -54,27 +60,42 @@ func (f *actionFilter) isChosen(r *objects.Record) bool {
 	return r.Type == shape.TypeIntent && slices.Contains(f.actions, shape.ParseIntent(r.Content).Action)
 }
 
+func (f *actionFilter) guided(q chain.Query) chain.Query {
+	if f.guide != nil {
+		f.guide(&q, f.actions)
+	}
+	return q
+}
+
+// hasEnough reports whether the survey has gone as far as the query will. A guide passes over
+// the intents of other actions, so some results stay pending, and are looked up if they are met.
+func (f *actionFilter) hasEnough() bool {
+	const fewLookups = 256
+	last := f.rest.Last
+	return last > 0 && (f.matches >= last && len(f.pending) == 0 || f.matches/2 >= last && len(f.pending) <= fewLookups)
+}
+
 // survey reads, newest first, no further than the query will. Damage is left for
 // the query to report.
-func (f *actionFilter) survey(shard string) error {
+func (f *actionFilter) survey() error {
 	within := chain.Query{
 		NewestFirst: true, To: f.rest.To, Session: f.rest.Session, Since: f.rest.Since, Until: f.rest.Until,
 		Types: []string{shape.TypeIntent, shape.TypeResult},
 	}
-	for r, err := range new(view.Doubts).Marked(f.reader.Log(shard, within)) {
+	for r, err := range new(view.Doubts).Marked(f.reader.Log(f.shard, f.guided(within))) {
 		if errors.Is(err, fault.ErrDamaged) || errors.Is(err, fault.ErrNotFound) {
 			continue
 		} else if err != nil {
 			return err
 		}
-		if f.take(r); f.rest.Last > 0 && f.matches >= f.rest.Last && len(f.pending) == 0 {
-			break
+		if f.take(r); f.hasEnough() {
+			return nil
 		}
 	}
 	if len(f.pending) == 0 {
 		return nil
 	}
-	for r, err := range new(view.Doubts).Marked(f.reader.Log(shard, chain.Query{NewestFirst: true, To: f.rest.To, Types: []string{shape.TypeIntent}})) {
+	for r, err := range new(view.Doubts).Marked(f.reader.Log(f.shard, f.guided(chain.Query{NewestFirst: true, To: f.rest.To, Types: []string{shape.TypeIntent}}))) {
 		if errors.Is(err, fault.ErrDamaged) {
 			continue
 		} else if err != nil {
@@ -84,6 +105,7 @@ func (f *actionFilter) survey(shard string) error {
 			break
 		}
 	}
+	clear(f.pending) // none of these is chosen
 	return nil
 }
 
@@ -115,9 +137,9 @@ func (f *actionFilter) match(r *objects.Record) bool {
 	switch {
 	case !ok:
 		return f.isChosen(r)
-	case r.Seq < f.read[r.Shard]:
+	case r.Seq < f.read[r.Shard] && f.pending[intent] == 0:
 		return f.chosen[intent]
 	}
-	found, err := f.reader.Resolve(intent.String()) // written since the survey
-	return err == nil && f.isChosen(found)
+	found, err := f.reader.Resolve(intent.String()) // pending, or written since the survey
+	return err == nil && (f.shard == "" || found.Shard == f.shard) && f.isChosen(found)
 }

@@ -180,7 +180,7 @@ func (tr *history) checkFilters(t *testing.T) {
 		if c.q.Last > 0 {
 			want = want[:c.q.Last]
 		}
-		storetest.Check(t, Narrow(tr.Store, shard, &c.q, []string{"a1"}, c.outcomes))
+		storetest.Check(t, Narrow(tr.Store, shard, &c.q, []string{"a1"}, c.outcomes, nil))
 		sameSeqs(t, tr.Log(shard, c.q), want)
 	}
 }
@@ -194,7 +194,7 @@ func TestAFilterTakesResultsWrittenAfterItWasMade(t *testing.T) {
 	ids, err := s.Append(shard, intent("a"), intent("b"))
 	storetest.Check(t, err)
 	var q chain.Query
-	storetest.Check(t, Narrow(s, shard, &q, []string{"b"}, nil))
+	storetest.Check(t, Narrow(s, shard, &q, []string{"b"}, nil, nil))
 	_, err = s.Append(shard, store.Event{Type: shape.TypeResult, Links: ids[:1]}, store.Event{Type: shape.TypeResult, Links: ids[1:]})
 	storetest.Check(t, err)
 	sameSeqs(t, s.Log(shard, q), []uint64{1, 3})

@@ -34,7 +34,7 @@ func (c *exportCmd) Help() string {
 	return "As GEF, a shard that is an imported ledger comes back byte for byte, unless --dialect, --key-file or --as " +
 		"asks for a new signature. An erased entry is written with its labels, marked as erased.\n\n" +
 		"With --cursor, a file gets each entry once and in order, across crashes; a pipe gets again what an interrupted run had sent. " +
-		"The exit code is 1 if the shard no longer extends the cursor. See docs/export.md."
+		"A cursor on sessions goes on into its successors. The exit code is 1 if the shard no longer extends the cursor. See docs/export.md."
 }
 
 func (c *exportCmd) signsAnew() bool { return c.Dialect+c.KeyFile+c.As != "" }
@@ -107,7 +107,7 @@ func (c *exportCmd) feed(e *env, r verify.Source) (verify.Visited, error) {
 	switch {
 	case err != nil:
 	case fed.Ended:
-		e.Notef("note: %s is sealed, and all of it is exported; see where new entries go with: dsm status", c.Shard)
+		e.Notef("note: %s is sealed, and all of it is exported", c.Shard)
 	case fed.Entries == 0 && fed.Unpinned > 0:
 		e.Notef("note: entries past the pin (%d) wait for a later run; if no writer is at work, run: dsm reconcile", fed.Unpinned)
 	}

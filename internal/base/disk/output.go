@@ -28,7 +28,26 @@ func ToFile(path string, admit func(path string) error, write func(io.Writer) er
 	if err != nil {
 		return err
 	}
-	return spool(filepath.Dir(path), write, func(f *os.File) error {
+	f, err := temporary(filepath.Dir(path))
+	if err != nil {
+		return err
+	}
+	return replaceWith(f, path, write)
+}
+
+// ToFileVia is [ToFile] for a regular file that has one writer at a time. It writes to a fixed name first, so
+// that what a kill leaves there is gone after the next write.
+func ToFileVia(path, via string, write func(io.Writer) error) error {
+	_ = os.Remove(via) // or else it cannot be made
+	f, err := os.OpenFile(via, os.O_RDWR|os.O_CREATE|os.O_EXCL, 0o600)
+	if err != nil {
+		return err
+	}
+	return replaceWith(f, path, write)
+}
+
+func replaceWith(f *os.File, path string, write func(io.Writer) error) error {
+	return spool(f, write, func() error {
 		if replaced := Replaced(path); replaced != nil {
 			Inherit(f, replaced, 0o600)
 		}
@@ -61,20 +80,28 @@ func ToStream(w io.Writer, write func(io.Writer) error) error {
 // Spool keeps what write produces in a private temporary file and, only if
 // write succeeds, hands it to read.
 func Spool(write func(io.Writer) error, read func(io.Reader) error) error {
-	return spool(os.TempDir(), write, func(f *os.File) error {
+	f, err := temporary(os.TempDir())
+	if err != nil {
+		return err
+	}
+	_ = os.Remove(f.Name()) // where the system allows, so that a kill or a closed pipe leaves nothing
+	return spool(f, write, func() error {
 		if _, err := f.Seek(0, io.SeekStart); err != nil {
 			return err
 		}
-		_ = os.Remove(f.Name()) // where the system allows, so that a closed pipe leaves nothing
 		return read(f)
 	})
 }
 
-func spool(dir string, write func(io.Writer) error, use func(*os.File) error) error {
+func temporary(dir string) (*os.File, error) {
 	f, err := os.CreateTemp(dir, ".dsm-*.tmp")
 	if err != nil {
-		return fmt.Errorf("cannot write in %s: %w", dir, err)
+		return nil, fmt.Errorf("cannot write in %s: %w", dir, err)
 	}
+	return f, nil
+}
+
+func spool(f *os.File, write func(io.Writer) error, use func() error) error {
 	defer func() {
 		Close(f)
 		_ = os.Remove(f.Name()) // already gone if use kept it
@@ -86,5 +113,5 @@ func spool(dir string, write func(io.Writer) error, use func(*os.File) error) er
 	if err := w.Flush(); err != nil {
 		return err
 	}
-	return use(f)
+	return use()
 }

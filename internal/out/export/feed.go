@@ -6,11 +6,13 @@ import (
 	"io"
 	"os"
 	"path/filepath"
+	"slices"
 	"time"
 
 	"github.com/dsmlog/dsm/internal/base/disk"
 	"github.com/dsmlog/dsm/internal/base/fault"
 	"github.com/dsmlog/dsm/internal/engine/verify"
+	"github.com/dsmlog/dsm/internal/engine/view"
 	"github.com/dsmlog/dsm/internal/format/journal"
 	"github.com/dsmlog/dsm/internal/out/source"
 	"github.com/dsmlog/dsm/objects"
@@ -18,7 +20,7 @@ import (
 	"github.com/dsmlog/dsm/verdict"
 )
 
-// Feed delivers the entries of a shard that came after its last run.
+// Feed delivers the entries of a shard, and of its successors, that came after its last run.
 type Feed struct {
 	Shard  string
 	Format Format
@@ -33,14 +35,15 @@ type Fed struct {
 	verify.Visited
 	// Unpinned counts the entries that were left for a later run, since a writer may yet take them back.
 	Unpinned uint64
-	// Ended says that the shard is sealed, and all of it delivered.
+	// Ended says that the shard is sealed, all of it delivered, and that no other follows it.
 	Ended bool
 }
 
-// Two files go beside the cursor. The second is a hard link to the output while that is
-// being written, which still leads to it if it is rotated after a crash.
+// Three files go beside the cursor: its lock, its next state while that is being written, and a hard link
+// to the output while that is, which still leads to the output if it is rotated after a crash.
 const (
 	lockSuffix = ".lock"
+	nextSuffix = ".next"
 	linkSuffix = ".pending"
 )
 
@@ -72,34 +75,77 @@ type run struct {
 	// at moves on over what an interrupted run turns out to have delivered. saved says that the file agrees.
 	at    cursor
 	saved bool
+	// header is nil once it has had its turn.
+	header []byte
+	fed    Fed
+}
+
+// batch is what is due from one shard.
+type batch struct {
+	*run
+	// from is the shard's part of the cursor.
+	from *part
 	// end is where the new rows lead, and first is the first of them.
 	end   journal.Mark
 	first []byte
-	fed   Fed
+	// ended says that the shard is sealed, and has no rows but these.
+	ended bool
 }
 
 func (x *run) do(ctx context.Context) (Fed, error) {
 	if err := x.load(); err != nil {
 		return Fed{}, err
 	}
-	err := disk.Spool(func(w io.Writer) error { return x.gather(ctx, w) }, func(rows io.Reader) error {
-		if err := x.settle(); err != nil || x.first == nil {
-			return err
+	x.header = x.Format.header()
+	ended := map[*part]bool{}
+	for _, p := range x.turns() {
+		b := &batch{run: x, from: p}
+		if err := disk.Spool(func(w io.Writer) error { return b.gather(ctx, w) }, b.send); err != nil {
+			return x.fed, err
 		}
-		begin := func(file string, offset int64) error {
-			c := x.at
-			if c.Pending = (&pending{x.end, file, offset}); file != "" {
-				_ = os.Link(file, x.Cursor+linkSuffix) // on another filesystem, its name must do
-			}
-			return x.save(c)
+		ended[p], x.fed.Ended = b.ended, b.ended && x.Shard != view.SessionShard
+	}
+	// A sealed shard's mark stays until a successor's can show a rollback.
+	for i := len(x.at.Parts) - 2; i >= 0; i-- {
+		if ended[x.at.Parts[i]] && x.at.Parts[i+1].Size > 0 {
+			x.at.Parts, x.saved = slices.Delete(x.at.Parts, i, i+1), false
 		}
-		if err := x.deliver(x.Format.header(), x.first, rows, begin); err != nil {
-			return err
+	}
+	return x.fed, x.settle()
+}
+
+// turns orders the parts that are to be read. One that was interrupted goes first, while its rows can
+// be read back. A bundle or an archive serves for the shards that it holds, if it holds any.
+func (x *run) turns() (turns []*part) {
+	for _, p := range x.at.Parts {
+		if x.at.Pending != nil && x.at.Pending.Shard == p.Shard {
+			turns = slices.Insert(turns, 0, p)
+		} else if !x.source.Reader().Files.LeavesOut(p.Shard) {
+			turns = append(turns, p)
 		}
-		x.at.Mark, x.saved = x.end, false
-		return x.settle()
-	})
-	return x.fed, err
+	}
+	if turns == nil {
+		return x.at.Parts
+	}
+	return turns
+}
+
+func (x *batch) send(rows io.Reader) error {
+	if err := x.settle(); err != nil || x.first == nil {
+		return err
+	}
+	begin := func(file string, offset int64) error {
+		c := x.at
+		if c.Pending = (&pending{part{x.from.Shard, x.end}, file, offset}); file != "" {
+			_ = os.Link(file, x.Cursor+linkSuffix) // on another filesystem, its name must do
+		}
+		return x.save(c)
+	}
+	if err := x.deliver(x.header, x.first, rows, begin); err != nil {
+		return err
+	}
+	x.from.Mark, x.saved, x.header = x.end, false, nil
+	return x.settle()
 }
 
 func (x *run) load() error {
@@ -111,22 +157,60 @@ func (x *run) load() error {
 	if err != nil {
 		return err
 	}
+	stages, err := r.Succession(x.Shard)
+	if err != nil {
+		return err
+	}
 	c, err := readCursor(x.Cursor)
 	switch {
 	case err != nil:
 		return err
 	case c == nil:
-		x.at = cursor{Schema: cursorSchema, Identity: identity.ID, Shard: x.Shard}
-		x.at.Mark, err = markAt(x.source, x.Shard, x.After)
-		return err
+		c = &cursor{Schema: cursorSchema, Identity: identity.ID, Shard: x.Shard}
+		if c.Parts, err = x.start(stages); err != nil {
+			return err
+		}
 	case c.Identity != identity.ID:
 		return fault.Refused("the cursor %s is of another repository than %s", x.Cursor, r.Dir()).
 			WithHint("give each repository its own; if this one should be the same, it has been replaced")
 	case c.Shard != x.Shard:
 		return fault.Refused("the cursor %s is of the shard %q", x.Cursor, c.Shard).WithHint("give each shard its own")
+	default:
+		x.saved = c.Pending == nil
 	}
-	x.at, x.saved = *c, c.Pending == nil
+	for i := 1; i < len(stages); i++ {
+		if stages[i-1].Shard == c.Parts[len(c.Parts)-1].Shard {
+			c.Parts = append(c.Parts, &part{Shard: stages[i].Shard})
+		}
+	}
+	x.at = *c
 	return nil
+}
+
+// start returns the parts of a new cursor. If After is in a successor, the shards before that start at their ends.
+func (x *run) start(stages []view.Stage) (parts []*part, _ error) {
+	in := 0
+	if x.After != "" {
+		record, err := x.source.Resolve(x.After)
+		if err != nil {
+			return nil, err
+		}
+		in = max(0, slices.IndexFunc(stages, func(s view.Stage) bool { return s.Shard == record.Shard }))
+	}
+	for i, stage := range stages[:in+1] {
+		rev := x.After
+		if i < in && !stage.Draining {
+			continue
+		} else if i < in {
+			rev = stage.Shard
+		}
+		mark, err := markAt(x.source, stage.Shard, rev)
+		if err != nil {
+			return nil, err
+		}
+		parts = append(parts, &part{stage.Shard, mark})
+	}
+	return parts, nil
 }
 
 // settle records that nothing is under way.
@@ -144,17 +228,17 @@ func (x *run) settle() error {
 }
 
 // gather writes the rows that are due. They are void if it fails.
-func (x *run) gather(ctx context.Context, w io.Writer) error {
-	start, furthest := x.at.Mark, x.at.Mark
+func (x *batch) gather(ctx context.Context, w io.Writer) error {
+	start, furthest := x.from.Mark, x.from.Mark
 	var earlier *delivered
 	if p := x.at.Pending; p != nil {
 		furthest, earlier = p.Mark, openDelivered(p.Offset, x.Cursor+linkSuffix, p.File)
 		defer earlier.close()
 	}
 	// Only what is pinned is sure to be durable. The verdict tells of a damaged pin.
-	pinned, _ := pin.Last(x.source.Reader().Files.FS, x.Shard)
+	pinned, _ := pin.Last(x.source.Reader().Files.FS, x.from.Shard)
 	limit, reached, encode := max(pinned.Size, furthest.Size), uint64(0), x.Format.encoder()
-	shard, err := verify.EachFrom(ctx, x.source, x.Shard, max(start.Size, 1)-1, func(r *objects.Record) error {
+	shard, err := verify.EachFrom(ctx, x.source, x.from.Shard, max(start.Size, 1)-1, func(r *objects.Record) error {
 		here := journal.Mark{Size: r.Seq + 1, Tip: r.ID}
 		for _, known := range []journal.Mark{start, furthest} {
 			if here.Size == known.Size && here != known {
@@ -166,7 +250,7 @@ func (x *run) gather(ctx context.Context, w io.Writer) error {
 		}
 		row := encode(r)
 		if earlier.has(r, row) {
-			x.at.Mark = here
+			x.from.Mark = here
 			return nil
 		} else if x.first == nil {
 			x.first = append([]byte{}, row...)
@@ -179,6 +263,8 @@ func (x *run) gather(ctx context.Context, w io.Writer) error {
 	switch {
 	case shard == nil:
 		return err
+	case verify.Absent(shard) && furthest.Size == 0 && x.from.Shard != x.Shard: // a successor that has no entries yet
+		return nil
 	case shard.Pruned && shard.Status == verdict.OK && errors.Is(err, fault.ErrNotFound):
 		return x.endAtTombstone(shard)
 	case reached < furthest.Size:
@@ -188,29 +274,30 @@ func (x *run) gather(ctx context.Context, w io.Writer) error {
 	case shard.PrunedRest > 0 && x.first == nil: // a mirror has kept only this much
 		return x.prunedTooSoon()
 	}
-	x.fed.Unpinned = shard.Total - min(shard.Total, limit)
-	x.fed.Ended = journal.Phase(shard.Lifecycle).Reached(journal.Sealed) && x.fed.Unpinned+shard.PrunedRest == 0
+	unpinned := shard.Total - min(shard.Total, limit)
+	x.fed.Unpinned += unpinned
+	x.ended = journal.Phase(shard.Lifecycle).Reached(journal.Sealed) && unpinned+shard.PrunedRest == 0
 	return earlier.sync()
 }
 
-func (x *run) endAtTombstone(shard *verdict.Shard) error {
+func (x *batch) endAtTombstone(shard *verdict.Shard) error {
 	switch {
-	case x.at.Size < shard.Total:
+	case x.from.Size < shard.Total:
 		return x.prunedTooSoon()
-	case x.at.Mark != journal.Mark{Size: shard.Total, Tip: shard.Tip}:
-		return x.notExtended(x.at.Mark, "is not the one that the shard was sealed with")
+	case x.from.Mark != journal.Mark{Size: shard.Total, Tip: shard.Tip}:
+		return x.notExtended(x.from.Mark, "is not the one that the shard was sealed with")
 	}
-	x.fed.Ended = true
+	x.ended = true
 	return nil
 }
 
-func (x *run) prunedTooSoon() error {
-	return fault.NotFound("shard %q was pruned, and its entries from %d on were not exported", x.Shard, x.at.Size).
+func (x *batch) prunedTooSoon() error {
+	return fault.NotFound("shard %q was pruned, and its entries from %d on were not exported", x.from.Shard, x.from.Size).
 		WithHint("find its archive with: dsm sealed, and run this once with --data-dir ARCHIVE")
 }
 
-func (x *run) notExtended(m journal.Mark, how string) error {
-	return fault.Damaged("shard %q no longer extends the cursor: entry %d, exported as %s, %s", x.Shard, m.Size-1, m.Tip.Short(), how).
+func (x *batch) notExtended(m journal.Mark, how string) error {
+	return fault.Damaged("shard %q no longer extends the cursor: entry %d, exported as %s, %s", x.from.Shard, m.Size-1, m.Tip.Short(), how).
 		WithHint("unless this is a copy that lags, it was rolled back, truncated or rewritten: see dsm verify. " +
 			"To go on, remove the cursor and name the last entry that still stands with --after")
 }

@@ -6,12 +6,15 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"sync"
 	"testing"
 
 	"github.com/dsmlog/dsm/internal/engine/store"
 	"github.com/dsmlog/dsm/internal/testkit/storetest"
+	"github.com/dsmlog/dsm/repo"
+	"github.com/dsmlog/dsm/seal"
 )
 
 var errKilled = errors.New("killed")
@@ -90,6 +93,34 @@ func TestTwoKillsAtAnyStep(t *testing.T) {
 		r.killedAt(1+second/2, second%2 == 1)
 		r.run()
 		r.mustHave(r.whole())
+	}
+}
+
+func TestAKillAtAnyStepWhileTwoShardsGrow(t *testing.T) {
+	for step := 0; ; step++ {
+		s := storetest.InMemory(t)
+		add := func(shard, kind string) {
+			_, err := s.Append(shard, store.Event{Type: kind, Body: store.Text([]byte("x"))})
+			storetest.Check(t, err)
+		}
+		r := newRig(t, s, "jsonl")
+		r.Shard = "sessions"
+		add("sessions", "event")
+		_, err := seal.Drain((*repo.Repo)(s), "sessions", "")
+		storetest.Check(t, err)
+		add("sessions-2", "event")
+		killed := r.killedAt(1+step/2, step%2 == 1)
+		add("sessions", "session_end")
+		add("sessions-2", "event")
+		r.run()
+		want := r.whole()
+		r.Shard = "sessions-2"
+		sorted := func(rows string) []string { return slices.Sorted(strings.Lines(rows)) }
+		if want += r.whole(); !slices.Equal(sorted(read(r.Path)), sorted(want)) {
+			t.Fatalf("step %d: got\n%s\nwant\n%s", step, read(r.Path), want)
+		} else if !killed {
+			return
+		}
 	}
 }
 

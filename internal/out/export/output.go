@@ -9,6 +9,7 @@ import (
 	"math"
 	"os"
 	"path/filepath"
+	"slices"
 
 	"github.com/dsmlog/dsm/internal/base/disk"
 	"github.com/dsmlog/dsm/internal/base/fault"
@@ -27,7 +28,7 @@ type Output struct {
 func (o Output) admit(cursor string) error {
 	if o.Path == "" {
 		return nil
-	} else if path := disk.Resolved(o.Path); path == cursor || path == cursor+lockSuffix || path == cursor+linkSuffix {
+	} else if path := disk.Resolved(o.Path); slices.Contains([]string{cursor, cursor + lockSuffix, cursor + nextSuffix, cursor + linkSuffix}, path) {
 		return fault.Invalid("%s is the cursor's file, and cannot be the output too", o.Path)
 	}
 	return source.RefuseAmongEvidence(o.Path)

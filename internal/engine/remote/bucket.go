@@ -73,9 +73,27 @@ func (b *bucket) get(key string, limit int64) (data []byte, etag string, err err
 	return data, etag, b.explain(reading, key, err)
 }
 
+func (b *bucket) head(key string) (size int64, etag string, err error) {
+	err = b.client.do(b.ctx, b.host, s3Request{method: http.MethodHead, key: b.path + key}, func(r *http.Response) error {
+		if size, etag = r.ContentLength, r.Header.Get("ETag"); size < 0 {
+			return errors.New("the server gives no size")
+		}
+		return nil
+	})
+	return size, etag, b.explain(reading, key, err)
+}
+
 // getRange fills p, unless the object ends first.
 func (b *bucket) getRange(key string, p []byte, offset int64) (n int, err error) {
+	return b.getRangeOf(key, "", p, offset)
+}
+
+// getRangeOf is getRange that demands an ETag, unless that is empty.
+func (b *bucket) getRangeOf(key, etag string, p []byte, offset int64) (n int, err error) {
 	span := http.Header{"Range": {fmt.Sprintf("bytes=%d-%d", offset, offset+int64(len(p))-1)}}
+	if etag != "" {
+		span.Set("If-Match", etag)
+	}
 	err = b.client.do(b.ctx, b.host, s3Request{method: http.MethodGet, key: b.path + key, header: span}, func(r *http.Response) (err error) {
 		first, size, partial := contentRange(r)
 		if partial && first != offset || !partial && (offset > 0 || r.ContentLength < 0) {

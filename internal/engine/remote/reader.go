@@ -3,6 +3,8 @@ package remote
 import (
 	"context"
 	"errors"
+	"io"
+	"path"
 	"slices"
 	"strings"
 
@@ -68,52 +70,86 @@ func (r *Reader) Verify(url string, how verify.Options) (report *verdict.Report,
 // Repositories returns, in order, the addresses at and under an S3 prefix that have been
 // pushed to. So that none drops out of an audit, one whose manifest is gone counts, and
 // so does a folder that cannot be listed. Any other address is its own one repository.
-func (r *Reader) Repositories(url string) (found []string, err error) {
+// It also returns the objects that are named as tar files, for [Reader.File].
+func (r *Reader) Repositories(url string) (found, tars []string, err error) {
 	a, err := parseAddress(url)
 	if err != nil || a.scheme != inS3 {
-		return []string{a.text}, err
+		return []string{a.text}, nil, err
 	}
 	root, err := r.session().openBucket(a)
 	if err != nil {
-		return nil, err
+		return nil, nil, err
 	}
 	for level := []*bucket{root}; len(level) > 0; {
-		pushedTo, below := make([]bool, len(level)), make([][]*bucket, len(level))
+		seen := make([]sight, len(level))
 		var group errgroup.Group
 		group.SetLimit(maxIdle)
 		for i, b := range level {
 			group.Go(func() (err error) {
-				if pushedTo[i], below[i], err = b.look(); err == nil || b == root || r.ctx.Err() != nil {
+				if seen[i], err = b.look(); err == nil || b == root || r.ctx.Err() != nil {
 					return err
 				}
-				pushedTo[i] = true // reading it says what is wrong
+				seen[i].pushedTo = true // reading it says what is wrong
 				return nil
 			})
 		}
 		if err := group.Wait(); err != nil {
-			return nil, err
+			return nil, nil, err
 		}
+		var below []*bucket
 		for i, b := range level {
-			if pushedTo[i] {
+			if seen[i].pushedTo {
 				found = append(found, b.text)
 			}
+			tars, below = append(tars, seen[i].tars...), append(below, seen[i].folders...)
 		}
-		level = slices.Concat(below...)
+		level = below
+	}
+	if found == nil && tars == nil && strings.HasSuffix(a.path, tarSuffix+"/") {
+		tars = []string{a.text}
 	}
 	slices.Sort(found)
-	return found, nil
+	slices.Sort(tars)
+	return found, tars, nil
 }
 
-// look says whether a prefix has been pushed to, and returns the other folders in it.
-func (b *bucket) look() (pushedTo bool, folders []*bucket, err error) {
+// File reads an object in S3 in place. A read fails if the object has been replaced since.
+func (r *Reader) File(url string) (_ io.ReaderAt, size int64, _ error) {
+	a, err := parseAddress(url)
+	if err != nil {
+		return nil, 0, err
+	}
+	var name string
+	a.path, name = path.Split(strings.TrimSuffix(a.path, "/"))
+	a.text = strings.TrimSuffix(a.text, "/"+name)
+	b, err := r.session().openBucket(a)
+	if err != nil {
+		return nil, 0, err
+	}
+	size, etag, err := b.head(name)
+	return &farFile{size: size, fetch: func(p []byte, offset int64) (int, error) { return b.getRangeOf(name, etag, p, offset) }}, size, err
+}
+
+const tarSuffix = ".tar"
+
+// sight is what is right under a prefix.
+type sight struct {
+	pushedTo bool
+	folders  []*bucket
+	tars     []string
+}
+
+func (b *bucket) look() (s sight, err error) {
 	const maxKeyLength = 1024
 	entries, err := b.list("", false)
 	for name := range entries {
 		if name == manifestKey || name == dataFolder {
-			pushedTo = true
+			s.pushedTo = true
 		} else if strings.HasSuffix(name, "/") && len(b.path+name) <= maxKeyLength {
-			folders = append(folders, b.under(name))
+			s.folders = append(s.folders, b.under(name))
+		} else if strings.HasSuffix(name, tarSuffix) {
+			s.tars = append(s.tars, b.text+"/"+name)
 		}
 	}
-	return pushedTo, folders, err
+	return s, err
 }

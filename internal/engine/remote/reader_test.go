@@ -124,7 +124,7 @@ func testFewRequests(t *testing.T, h *home, prefix string) {
 	}
 	var seen traffic
 	reader := NewReader(t.Context(), h.through(seen.count).options)
-	found, err := reader.Repositories(prefix)
+	found, _, err := reader.Repositories(prefix)
 	if check(t, err); !slices.Equal(found, want) {
 		t.Fatalf("found %v", found)
 	}
@@ -172,7 +172,7 @@ func testUnlistableFolder(t *testing.T, h *home, prefix string) {
 		}
 		server.ServeHTTP(w, r)
 	}).options)
-	found, err := reader.Repositories(prefix)
+	found, _, err := reader.Repositories(prefix)
 	if check(t, err); !slices.Equal(found, []string{prefix + "/denied", prefix + "/open"}) {
 		t.Fatalf("found %v", found)
 	}

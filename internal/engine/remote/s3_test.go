@@ -276,7 +276,7 @@ func testDishonestBucket(t *testing.T, h *home, prefix string) {
 	}
 	h.mustPush(prefix + "/honest")
 	reader := NewReader(t.Context(), h.options)
-	found, err := reader.Repositories(prefix)
+	found, _, err := reader.Repositories(prefix)
 	check(t, err)
 	passing := slices.DeleteFunc(slices.Clone(found), func(url string) bool {
 		report, err := reader.Verify(url, h.trust())

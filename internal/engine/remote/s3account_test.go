@@ -119,7 +119,7 @@ func (c *cloud) list(r *Reader) error {
 		c.t.Errorf("the server is %q", client.account.server)
 		return nil
 	}
-	_, err := r.Repositories("s3://trails/fleet")
+	_, _, err := r.Repositories("s3://trails/fleet")
 	return err
 }
 

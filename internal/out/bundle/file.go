@@ -37,7 +37,7 @@ func Open(name string) (*File, error) {
 	if err != nil {
 		return nil, disk.ExplainUnreadable(name, err)
 	}
-	f, err := read(name, file, size)
+	f, err := Read(name, file, size)
 	if err != nil {
 		return nil, errors.Join(err, file.Close())
 	}
@@ -45,7 +45,8 @@ func Open(name string) (*File, error) {
 	return f, nil
 }
 
-func read(name string, file io.ReaderAt, size int64) (*File, error) {
+// Read is [Open] for a file that is open. The result has no Closer.
+func Read(name string, file io.ReaderAt, size int64) (*File, error) {
 	files, err := readfs.NewTar(name, file, size)
 	if err == nil && slices.ContainsFunc(files.Names(), func(name string) bool { return slices.Contains(kind.Own, name) }) {
 		return readBundle(files)

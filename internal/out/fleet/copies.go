@@ -44,7 +44,7 @@ func (c *replica) with(work func(verify.Source) error) error {
 	if c.kept != nil {
 		return work(c.kept)
 	}
-	return c.read(source.Examine, work)
+	return c.read(asItIs, work)
 }
 
 // survey returns the copy's journal. That is read last, so that it knows the keys of all the entries.
@@ -176,8 +176,8 @@ func (u *union) admit(c *replica, trusted Keys) {
 	survey := func(src verify.Source) (err error) { known, err = c.survey(src); return err }
 	var err error
 	if u.copies = append(u.copies, c); len(u.copies) > keptOpen {
-		err = c.read(source.Read, survey)
-	} else if c.kept, c.release, err = hold(func(work func(verify.Source) error) error { return c.read(source.Read, work) }); err == nil {
+		err = c.read(unaltered, survey)
+	} else if c.kept, c.release, err = hold(func(work func(verify.Source) error) error { return c.read(unaltered, work) }); err == nil {
 		err = survey(c.kept)
 	}
 	if known != nil {

@@ -74,7 +74,7 @@ func (f *Fleet) Places() []string { return (&Repository{copies: f.places}).Place
 // Open returns the source at one of the places, as [source.Examine] does.
 func (f *Fleet) Open(name string) (_ verify.Source, release func() error, _ error) {
 	p := f.places[slices.IndexFunc(f.places, func(p *place) bool { return p.name == name })]
-	return hold(func(work func(verify.Source) error) error { return p.read(source.Examine, work) })
+	return hold(func(work func(verify.Source) error) error { return p.read(asItIs, work) })
 }
 
 // maxWorkers bounds the repositories that are open at once.
@@ -201,7 +201,7 @@ func (r *Repository) read(work func(verify.Source) error) (v visit) {
 		return work(src)
 	}
 	if len(r.copies) == 1 {
-		v.err = r.copies[0].read(source.Read, func(src verify.Source) error { return admit(src, src.Reader().FullJournal) })
+		v.err = r.copies[0].read(unaltered, func(src verify.Source) error { return admit(src, src.Reader().FullJournal) })
 		return v
 	}
 	u := r.unite()

@@ -1,6 +1,7 @@
 package fleet
 
 import (
+	"archive/tar"
 	"bytes"
 	"cmp"
 	"fmt"
@@ -18,6 +19,8 @@ import (
 	"github.com/dsmlog/dsm/internal/engine/remote"
 	"github.com/dsmlog/dsm/internal/engine/store"
 	"github.com/dsmlog/dsm/internal/engine/verify"
+	"github.com/dsmlog/dsm/internal/out/bundle"
+	"github.com/dsmlog/dsm/internal/out/report"
 	"github.com/dsmlog/dsm/internal/testkit/remotetest"
 	"github.com/dsmlog/dsm/internal/testkit/storetest"
 	"github.com/dsmlog/dsm/internal/testkit/testenv"
@@ -77,7 +80,41 @@ func TestTheMonitorNamesExactlyTheFourThatAreWrong(t *testing.T) {
 		watchOver(t, 8, "s3://"+remotetest.Bucket+"/fleet", func(name string) {
 			check(t, remotetest.Empty(t.Context(), settings["AWS_ENDPOINT_URL"], "fleet/"+name+"/dsm.data/packs/work/"))
 		})
+		t.Run("bundles", func(t *testing.T) { testBundlesInABucket(t, settings["AWS_ENDPOINT_URL"]) })
 	})
+}
+
+func testBundlesInABucket(t *testing.T, endpoint string) {
+	const root = "s3://" + remotetest.Bucket + "/packed"
+	put := func(name string, data []byte) { check(t, remotetest.Put(t.Context(), endpoint, "packed/"+name, data)) }
+	m := newMachine(t, "m")
+	m.record(t, "work", "one", time.Now())
+	m.push(t, root+"/m")
+	m.record(t, "work", "two", time.Now())
+	var packed, foreign bytes.Buffer
+	_, err := bundle.Write(t.Context(), &packed, m.Store, report.Options{})
+	check(t, err)
+	put("deep/m.tar", packed.Bytes())
+	other := tar.NewWriter(&foreign)
+	check(t, cmp.Or(other.WriteHeader(&tar.Header{Name: "notes"}), other.Close()))
+	put("foreign.tar", foreign.Bytes())
+	for _, at := range []string{root, root + "/deep/m.tar"} {
+		if rows := logOf(t, find(t, Keys{m.Key}, at), chain.Query{}); len(rows) != 2 {
+			t.Errorf("%s gave %d entries, want 2", at, len(rows))
+		}
+	}
+
+	put("altered.tar", bytes.Replace(packed.Bytes(), []byte("<html"), []byte("<HTML"), 1))
+	put("cut.tar", packed.Bytes()[:100])
+	v, err := find(t, Keys{m.Key}, root, root+"/gone.tar").Verify(t.Context(), verify.Options{}, Monitor{})
+	check(t, err)
+	var got []string
+	for _, m := range v.Repositories {
+		got = append(got, fmt.Sprint(filepath.Base(m.Repository), " ", m.Status))
+	}
+	if want := []string{"m OK", "altered.tar TAMPERED", "cut.tar TAMPERED", "m.tar OK", "gone.tar UNPINNED"}; !slices.Equal(got, want) {
+		t.Errorf("got %q, want %q", got, want)
+	}
 }
 
 func watchOver(t *testing.T, count int, root string, tamper func(name string)) {

@@ -11,6 +11,7 @@ import (
 	"github.com/dsmlog/dsm/internal/engine/remote"
 	"github.com/dsmlog/dsm/internal/engine/store"
 	"github.com/dsmlog/dsm/internal/engine/verify"
+	"github.com/dsmlog/dsm/internal/out/bundle"
 	"github.com/dsmlog/dsm/internal/out/source"
 	"github.com/dsmlog/dsm/objects"
 	"github.com/dsmlog/dsm/verdict"
@@ -27,18 +28,38 @@ type place struct {
 	err error
 }
 
-// opener is [source.Read] or [source.Examine].
-type opener func(string, store.Options) (verify.Source, func() error, error)
+// care says whether a tar file must be as it was written, as for [source.Read], or need not, as for [source.Examine].
+type care bool
+
+const unaltered, asItIs care = true, false
+
+func (p *place) open(care care) (_ verify.Source, release func() error, _ error) {
+	switch {
+	case p.far == nil && care == unaltered:
+		return source.Read(p.name, p.store)
+	case p.far == nil:
+		return source.Examine(p.name, p.store)
+	}
+	file, size, err := p.far.File(p.name)
+	if err != nil {
+		return nil, nil, err
+	}
+	f, err := bundle.Read(p.name, file, size)
+	if err == nil && care == unaltered {
+		err = f.Check(context.Background())
+	}
+	return f, func() error { return nil }, err
+}
 
 // read lends work the source, which has a Reader.
-func (p *place) read(open opener, work func(verify.Source) error) error {
+func (p *place) read(care care, work func(verify.Source) error) error {
 	switch {
 	case p.err != nil:
 		return p.err
-	case p.far != nil:
+	case p.far != nil && !p.packed:
 		return p.far.Read(p.name, func(s *store.Store) error { return work(s) })
 	}
-	src, release, err := open(p.name, p.store)
+	src, release, err := p.open(care)
 	if err == nil && src.Reader() == nil {
 		err = errors.Join(fault.NotFound("%s is another tool's", p.name), release())
 	}
@@ -65,10 +86,10 @@ func (p *place) ruined(err error) error {
 }
 
 func (p *place) verify(ctx context.Context, options verify.Options) (report *verdict.Report, err error) {
-	if p.far != nil && p.err == nil {
+	if p.far != nil && !p.packed && p.err == nil {
 		return p.far.Verify(p.name, options)
 	}
-	err = p.read(source.Examine, func(src verify.Source) (err error) {
+	err = p.read(asItIs, func(src verify.Source) (err error) {
 		if p.packed { // which is checked whole in any case, and need not hold the shards that are named
 			options.Shards = nil
 		}
@@ -81,7 +102,7 @@ func (p *place) verify(ctx context.Context, options verify.Options) (report *ver
 // claimedIdentity checks no signature: to claim another's identity gains a place
 // nothing in a [union]. It is zero if it cannot be read, which the visit then reports.
 func (p *place) claimedIdentity() (id objects.ID) {
-	_ = p.read(source.Examine, func(src verify.Source) error {
+	_ = p.read(asItIs, func(src verify.Source) error {
 		first, err := src.Reader().Files.FirstEntry()
 		id = first.ID
 		return err

@@ -49,7 +49,7 @@ func (s *search) root(ctx context.Context, root string) error {
 	if root == "" {
 		return fault.Invalid("--repos is empty")
 	} else if strings.Contains(root, "://") {
-		urls, err := s.far.Repositories(root)
+		urls, tars, err := s.far.Repositories(root)
 		if errors.Is(err, fault.ErrInvalid) {
 			return err
 		} else if err != nil {
@@ -57,6 +57,9 @@ func (s *search) root(ctx context.Context, root string) error {
 		}
 		for _, url := range urls {
 			s.add(url, &place{name: url, far: s.far})
+		}
+		for _, url := range tars {
+			s.object(url)
 		}
 	} else if info, err := os.Stat(root); disk.Missing(err) {
 		s.fail(root, fault.NotFound("there is no such folder or file"))
@@ -139,17 +142,33 @@ func (s *search) file(name, real string) {
 			return
 		}
 	}
-	if ours, err := holdsJournal(name); ours || err != nil && named {
+	if ours, err := fileHoldsJournal(name); ours || err != nil && named {
 		s.add(real, &place{name: name, packed: true})
 	}
 }
 
-func holdsJournal(name string) (bool, error) {
+// object is file for one in a bucket.
+func (s *search) object(url string) {
+	file, size, err := s.far.File(url)
+	if disk.Missing(err) {
+		s.fail(url, fault.NotFound("there is no such object"))
+	} else if err != nil {
+		s.fail(url, err)
+	} else if ours, err := holdsJournal(file, size); ours || err != nil {
+		s.add(url, &place{name: url, packed: true, far: s.far})
+	}
+}
+
+func fileHoldsJournal(name string) (bool, error) {
 	file, size, err := readfs.OpenRegular(name)
 	if err != nil {
 		return false, err
 	}
 	defer disk.Close(file)
+	return holdsJournal(file, size)
+}
+
+func holdsJournal(file io.ReaderAt, size int64) (bool, error) {
 	for members, empty := tar.NewReader(io.NewSectionReader(file, 0, size)), true; ; empty = false {
 		header, err := members.Next()
 		if errors.Is(err, io.EOF) && !empty {

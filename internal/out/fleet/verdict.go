@@ -6,10 +6,13 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 
 	"github.com/dsmlog/dsm/internal/base/fault"
 	"github.com/dsmlog/dsm/internal/base/text"
+	"github.com/dsmlog/dsm/internal/engine/chain"
 	"github.com/dsmlog/dsm/internal/engine/verify"
+	"github.com/dsmlog/dsm/internal/format/seqs"
 	"github.com/dsmlog/dsm/internal/format/witness"
 	"github.com/dsmlog/dsm/keys"
 	"github.com/dsmlog/dsm/objects"
@@ -55,9 +58,13 @@ func (v *Verdict) Nest() {
 	}
 }
 
-// Sole reports whether nothing was found under an S3 prefix, other than a repository at the prefix itself.
+// Sole reports whether nothing was found under an S3 prefix, other than a repository at the prefix itself and tar files in that.
 func (f *Fleet) Sole(prefix string) bool {
-	return len(f.places) == 1 && (f.places[0].err != nil || len(f.places[0].name) <= len(prefix))
+	first := f.places[0]
+	if first.err != nil {
+		return len(f.places) == 1 && !strings.HasSuffix(first.name, ".tar")
+	}
+	return !first.packed && len(first.name) <= len(prefix) && !slices.ContainsFunc(f.places[1:], func(p *place) bool { return !p.packed })
 }
 
 // Verify reaches a verdict on each place, and then holds the copies of each repository to one another.
@@ -172,6 +179,9 @@ func (r *Repository) judge(ctx context.Context, members []*Member, options verif
 func (r *Repository) compare(members []*Member) {
 	u := r.unite()
 	defer u.close()
+	for _, member := range members {
+		u.noteUnapplied(member)
+	}
 	for _, p := range u.noted() {
 		forked, isFork := errors.AsType[*fork](p.Err)
 		for _, member := range members {
@@ -182,6 +192,48 @@ func (r *Repository) compare(members []*Member) {
 			}
 		}
 	}
+}
+
+// noteUnapplied tells of the bodies that a copy gives out, since only another knows that they are erased.
+func (u *union) noteUnapplied(member *Member) {
+	for _, shard := range member.Shards {
+		at := slices.IndexFunc(u.holdings[shard.ID], func(h holding) bool { return h.name == member.Repository })
+		if at < 0 {
+			continue
+		}
+		h := u.holdings[shard.ID][at]
+		bodies, err := h.bodiesAmong(shard.ID, seqs.Subtract(u.erased[shard.ID], h.erased[shard.ID]))
+		if err != nil {
+			u.note(h.replica, shard.ID, err)
+		} else if bodies > 0 {
+			hint := "bring this copy up to date with dsm push or dsm fetch, and --apply-erasures"
+			if h.packed {
+				hint = "remove this file, or put a newer one in its place"
+			}
+			shard.Note(verdict.Finding{Code: "erasure_not_applied", Hint: hint,
+				Message: "this copy still holds " + text.Count(bodies, "body", "bodies") + " that another copy knows to be erased"})
+		}
+	}
+}
+
+func (h holding) bodiesAmong(shard string, ranges []verdict.Range) (bodies int, _ error) {
+	if ranges = seqs.Without(ranges, seqs.Span{From: h.size, To: seqs.Unbounded}); len(ranges) == 0 {
+		return 0, nil
+	}
+	err := h.with(func(src verify.Source) error {
+		bodies = 0
+		for _, among := range ranges {
+			for r, err := range src.Log(shard, chain.Query{From: among.First, To: among.Last + 1}) {
+				if err != nil {
+					return err
+				} else if !r.Erased && !r.Withheld {
+					bodies++
+				}
+			}
+		}
+		return nil
+	})
+	return bodies, err
 }
 
 func (v *Verdict) conclude(trusted Keys) {

@@ -54,16 +54,19 @@ func placeRemarks(m *fleet.Member) (remarks []string) {
 func FleetFailures(w io.Writer, p Palette, v *fleet.Verdict) {
 	t := &verdictText{w: w, colours: p}
 	for _, m := range v.Repositories {
+		given := len(t.hints)
 		if m.Error != "" {
 			Remark(w, p, "error", placeName(m.Report)+": "+m.Error)
 			t.hint(m.Hint)
 		}
 		t.failures(m.Report)
+		for _, hint := range t.hints[given:] { // under the first place that it is for
+			Remark(w, p, "next", hint)
+		}
 	}
 	for _, key := range v.Missing {
 		Remark(w, p, "missing", key.Absence())
 	}
-	t.advise()
 }
 
 // Failures is [FleetFailures] for one place.
@@ -94,7 +97,11 @@ func (t *verdictText) failures(r *verdict.Report) {
 		t.hint(f.Hint)
 	}
 	for _, shard := range r.AllShards() {
-		if add("shard "+shard.ID+": ", shard.Findings); shard.Status != verdict.OK {
+		if add("shard "+shard.ID+": ", shard.Findings); shard.Status == verdict.Flagged { // perhaps by what only the other copies show
+			for _, f := range shard.Findings {
+				t.hint(f.Hint)
+			}
+		} else if shard.Status != verdict.OK {
 			t.hint("for all that is wrong with a repository, and its remedy, run dsm verify on it alone")
 		}
 	}

@@ -87,6 +87,12 @@ func startWeed(t testing.TB, weed, identities string) (endpoint string, err erro
 	return "", fmt.Errorf("SeaweedFS did not start: %w\n%s", err, &log)
 }
 
+// Put stores an object in the server that [S3] started.
+func Put(ctx context.Context, endpoint, key string, data []byte) error {
+	_, err := send(ctx, http.MethodPut, endpoint+"/"+Bucket+"/"+key, string(data))
+	return err
+}
+
 // Empty removes the objects under a prefix, up to a page of them, from the server that [S3] started.
 func Empty(ctx context.Context, endpoint, prefix string) error {
 	var page struct{ Contents []struct{ Key string } }

@@ -35,11 +35,22 @@ func (x *Index) Sessions(ctx context.Context, o Listing, doubts *view.Doubts) (s
 	return sessions, err
 }
 
+const sessionsAtOnce = 20_000
+
+// EachSession is [Index.Sessions] that holds only some thousands at once.
+func (x *Index) EachSession(ctx context.Context, o Listing, doubts *view.Doubts, visit func(*trail.Session)) error {
+	return x.pages(ctx, o, doubts, sessionsAtOnce, func(page []*trail.Session, _ bool) error {
+		for _, s := range page {
+			visit(s)
+		}
+		return nil
+	})
+}
+
 // SessionPages is [Index.Sessions] with titles, that holds only some thousands at once.
 // It shows visit one page or more, and whether others follow.
 func (x *Index) SessionPages(ctx context.Context, o Listing, doubts *view.Doubts, visit func(page []*trail.Session, more bool) error) error {
-	const pageSize = 20_000
-	return x.pages(ctx, o, doubts, pageSize, func(page []*trail.Session, more bool) error {
+	return x.pages(ctx, o, doubts, sessionsAtOnce, func(page []*trail.Session, more bool) error {
 		if err := x.Title(ctx, page); err != nil {
 			return err
 		}

@@ -15,9 +15,11 @@ import (
 // atlas is where each session lies, as the verification saw it. Replay reads a whole shard to find
 // the entries that belong to a session and lack its label. With this, a page need not.
 type atlas struct {
+	// extents place the findings, so a verdict that passes drops them.
 	extents map[string][]*extent
 	last    *extent
-	intents trail.Actions[*extent]
+	// intents has the session of each.
+	intents trail.Actions[string]
 	// strays are, by their intent's session, the results and changes that have another.
 	strays map[string][]trail.Place
 	gaps   []trail.Place
@@ -33,7 +35,7 @@ type extent struct {
 }
 
 func (a *atlas) add(r *objects.Record) {
-	if a.extents == nil {
+	if a.strays == nil {
 		a.extents, a.strays, a.homes, a.traces = map[string][]*extent{}, map[string][]trail.Place{}, map[string]string{}, map[string][]string{}
 	}
 	if e := a.last; e == nil || e.session != r.SessionID || e.shard != r.Shard {
@@ -43,11 +45,11 @@ func (a *atlas) add(r *objects.Record) {
 	own.Last = r.Seq
 	switch owner := a.intents.Owner(r); {
 	case r.Type == shape.TypeIntent:
-		a.intents.Begin(r, own)
+		a.intents.Begin(r, own.session)
 	case r.Type == shape.TypeGap && r.SessionID == "":
 		a.gaps = append(a.gaps, trail.Place{Shard: own.shard, Seq: r.Seq})
-	case owner != nil && (*owner).session != r.SessionID:
-		a.strays[(*owner).session] = append(a.strays[(*owner).session], trail.Place{Shard: own.shard, Seq: r.Seq})
+	case owner != nil && *owner != r.SessionID:
+		a.strays[*owner] = append(a.strays[*owner], trail.Place{Shard: own.shard, Seq: r.Seq})
 	}
 	if len(r.Metadata) == 0 {
 		return
@@ -64,7 +66,9 @@ func (a *atlas) extentOf(r *objects.Record) *extent {
 		}
 	}
 	e := &extent{strings.Clone(r.SessionID), strings.Clone(r.Shard), verdict.Range{First: r.Seq}}
-	a.extents[e.session] = append(a.extents[e.session], e)
+	if a.extents != nil {
+		a.extents[e.session] = append(a.extents[e.session], e)
+	}
 	return e
 }
 

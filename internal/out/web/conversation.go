@@ -132,7 +132,7 @@ func (c *conversation) locate(marks []landmark) {
 func (st *state) forget(r *objects.Record) {
 	sessions := []string{st.atlas.home(r.SessionID)}
 	if owner := st.atlas.intents.Owner(r); owner != nil {
-		sessions = append(sessions, st.atlas.home((*owner).session))
+		sessions = append(sessions, st.atlas.home(*owner))
 	}
 	maps.DeleteFunc(st.conversations, func(key sessionKey, _ *conversation) bool { return slices.Contains(sessions, key.id) })
 }

@@ -112,15 +112,17 @@ func (q *request) overview() (screen, error) {
 	for _, r := range p.Failures {
 		q.addTrouble(r)
 	}
-	sessions, err := q.sessions(q.ctx)
-	var latest []*trail.Session
-	for _, s := range sessions {
-		if len(latest) < 7 && period.overlaps(s.First, s.Last) && q.isMain(s) {
-			latest = append(latest, s)
+	d, err := q.directory(q.ctx)
+	var latest []int32
+	for part, s := range d.each {
+		if len(latest) == 7 {
+			break
+		} else if period.overlaps(s.First, s.Last) && d.lists(part, s) {
+			latest = append(latest, part)
 		}
 	}
 	if err == nil {
-		p.Latest, err = q.sessionRows(latest)
+		p.Latest, err = q.sessionRows(d.show(latest...))
 	}
 	return screen{template: "overview", title: "Overview", data: p}, err
 }

@@ -112,16 +112,17 @@ func mayBeSession(words string) bool { return strings.ContainsAny(words, "-01234
 func (q *request) sessionNamed(words string) (found string) {
 	const shortestStart = 8
 	d, _ := q.directory(q.ctx) // whoever lists them says why not
-	if len(d.parts[words]) > 0 {
+	if len(d.parts(words)) > 0 {
 		return words
 	}
-	for id := range d.parts {
-		if len(words) >= shortestStart && strings.HasPrefix(id, words) {
-			if found != "" {
-				return ""
-			}
-			found = id
+	for _, part := range d.from([]byte(words)) {
+		id := string(d.id(part))
+		if len(words) < shortestStart || !strings.HasPrefix(id, words) {
+			break
+		} else if found != "" && found != id {
+			return ""
 		}
+		found = id
 	}
 	return found
 }

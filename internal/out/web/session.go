@@ -36,7 +36,7 @@ func (q *request) sessionHead() (h sessionHead, err error) {
 		return h, err
 	}
 	id := q.atlas.home(q.Get("id"))
-	s := q.findSession(q.ctx, id, cmp.Or(q.Get("shard"), q.mainShard(id)))
+	s := q.findSession(q.ctx, id, q.Get("shard"))
 	if s == nil {
 		return h, fault.NotFound("there is no session %.80q", id)
 	}
@@ -45,11 +45,12 @@ func (q *request) sessionHead() (h sessionHead, err error) {
 		return h, err
 	}
 	h = sessionHead{request: q, sessionRow: rows[0]}
-	main := d.parts[id][0]
+	parts := d.show(d.parts(id)...)
+	main := parts[0]
 	h.Title = cmp.Or(h.Title, main.Title)
 	h.Tabs = []tab{{"Conversation", q.sessionLink("session", main), q.name == "session" && s == main},
 		{"Changes", q.sessionLink("changes", main), q.name == "changes"}}
-	for _, part := range d.parts[id][1:] {
+	for _, part := range parts[1:] {
 		h.Tabs = append(h.Tabs, tab{"In " + part.Shard, q.sessionLink("session", part), part == s})
 	}
 	return h, nil
@@ -186,7 +187,7 @@ func (q *request) step() (screen, error) {
 	}
 	place, label := trail.Place{Shard: r.Shard, Seq: r.Seq}, r.SessionID
 	if owner := q.atlas.intents.Owner(r); owner != nil {
-		label = (*owner).session
+		label = *owner
 	}
 	if gap := shape.GapOf(r); r.Type == shape.TypeGap && label == "" && len(gap.Sessions) > 0 {
 		label = gap.Sessions[0]

@@ -15,57 +15,6 @@ import (
 	"github.com/dsmlog/dsm/internal/format/shape"
 )
 
-// directory is every session, the latest first, and by ID its parts: one for each history that has some of it.
-type directory struct {
-	all   []*trail.Session
-	parts map[string][]*trail.Session
-}
-
-func (st *state) directory(ctx context.Context) (directory, error) {
-	return remembered(st, "sessions", func() (d directory, err error) {
-		d.all, err = st.index.Sessions(ctx, index.Listing{}, new(view.Doubts))
-		d.parts = make(map[string][]*trail.Session, len(d.all))
-		for _, s := range d.all {
-			d.parts[s.ID] = append(d.parts[s.ID], s)
-		}
-		for _, parts := range d.parts { // the main one first
-			slices.SortStableFunc(parts, func(a, b *trail.Session) int {
-				return cmp.Or(cmp.Compare(b.Actions+b.ModelCalls, a.Actions+a.ModelCalls), cmp.Compare(b.Entries, a.Entries))
-			})
-		}
-		return d, err
-	})
-}
-
-func (st *state) sessions(ctx context.Context) ([]*trail.Session, error) {
-	d, err := st.directory(ctx)
-	return d.all, err
-}
-
-// findSession returns the part of a session that is in a shard's history or else its main part, or nil.
-func (st *state) findSession(ctx context.Context, id, shard string) *trail.Session {
-	d, _ := st.directory(ctx) // whoever lists them says why not
-	parts := d.parts[id]
-	if len(parts) == 0 {
-		return nil
-	}
-	return parts[max(slices.IndexFunc(parts, func(s *trail.Session) bool { return trail.HistoryOf(s.Shard) == trail.HistoryOf(shard) }), 0)]
-}
-
-// isMain reports whether a list of sessions shows a part. It leaves out those, such as an
-// agent's memory, that only go with another.
-func (q *request) isMain(s *trail.Session) bool {
-	return s.Actions+s.ModelCalls+s.Failures > 0 || s == q.findSession(q.ctx, s.ID, q.mainShard(s.ID))
-}
-
-func (q *request) mainShard(id string) string {
-	d, _ := q.directory(q.ctx)
-	if parts := d.parts[id]; len(parts) > 0 {
-		return parts[0].Shard
-	}
-	return ""
-}
-
 // summary is what lists need of all facts.
 type summary struct {
 	Tools []string
@@ -160,7 +109,7 @@ func (q *request) sessionRows(sessions []*trail.Session) (rows []sessionRow, err
 // sessionLink names the shard only where a session has several parts.
 func (q *request) sessionLink(page string, s *trail.Session, pairs ...string) string {
 	shard := trail.HistoryOf(s.Shard)
-	if d, _ := q.directory(q.ctx); len(d.parts[s.ID]) == 1 {
+	if d, _ := q.directory(q.ctx); len(d.parts(s.ID)) == 1 {
 		shard = ""
 	}
 	return link(page, append([]string{"id", s.ID, "shard", shard}, pairs...)...)
@@ -202,7 +151,7 @@ func (q *request) sessionList() (screen, error) {
 	if q.IsEmpty() {
 		return screen{template: "empty", title: "Sessions"}, nil
 	}
-	all, err := q.sessions(q.ctx)
+	d, err := q.directory(q.ctx)
 	if err != nil {
 		return screen{}, err
 	}
@@ -210,35 +159,36 @@ func (q *request) sessionList() (screen, error) {
 	if err != nil {
 		return screen{}, err
 	}
-	chosen, err := q.chosenSessions(all)
+	chosen, err := q.chosenSessions(d)
 	if err != nil {
 		return screen{}, err
 	}
-	p, agents := sessionsPage{request: q, Tools: summary.Tools, Outcomes: outcomes}, map[string]bool{}
-	for _, s := range all {
-		agents[s.Source] = true
-	}
-	delete(agents, "")
-	p.Agents = slices.Sorted(maps.Keys(agents))
+	p := sessionsPage{request: q, Agents: slices.Sorted(maps.Keys(d.agents)), Tools: summary.Tools, Outcomes: outcomes}
 	p.Filtered = slices.ContainsFunc([]string{"agent", "outcome", "tool", "file", "from", "to"}, func(name string) bool { return q.Get(name) != "" })
-	sortSessions(chosen, q.Get("sort"), summary)
+	d.sort(chosen, q.Get("sort"), summary)
 	chosen, p.Pager = paged(q, chosen, len(chosen))
-	p.Rows, err = q.sessionRows(chosen)
+	p.Rows, err = q.sessionRows(d.show(chosen...))
 	return screen{template: "sessions", title: "Sessions", data: p}, err
 }
 
-func (q *request) chosenSessions(all []*trail.Session) ([]*trail.Session, error) {
+func (q *request) chosenSessions(d *directory) ([]int32, error) {
 	period, err := q.period()
 	if err != nil {
 		return nil, err
 	}
+	var picked []bool
 	if agent, tool, file := q.Get("agent"), q.Get("tool"), q.Get("file"); agent+tool+file != "" {
 		given := func(value string) []string {
 			return slices.DeleteFunc([]string{value}, func(s string) bool { return s == "" })
 		}
 		having := []index.Filter{{Query: chain.Query{Source: agent}}, {Actions: given(tool)}, {Files: q.pathsLike(file)}}
-		all, err = remembered(q.state, fmt.Sprintf("having %q %q %q", agent, tool, file), func() ([]*trail.Session, error) {
-			return q.index.Sessions(q.ctx, index.Listing{Having: having}, new(view.Doubts))
+		picked, err = remembered(q.state, fmt.Sprintf("having %q %q %q", agent, tool, file), func() ([]bool, error) {
+			picked := make([]bool, len(d.starts))
+			return picked, q.index.EachSession(q.ctx, index.Listing{Having: having}, new(view.Doubts), func(s *trail.Session) {
+				if part, found := d.find(s.ID, s.Shard); found {
+					picked[part] = true
+				}
+			})
 		})
 	}
 	holds := func(*trail.Session) bool { return true }
@@ -247,17 +197,17 @@ func (q *request) chosenSessions(all []*trail.Session) ([]*trail.Session, error)
 			holds = outcome.holds
 		}
 	}
-	var chosen []*trail.Session
-	for _, s := range all {
-		if s = q.findSession(q.ctx, s.ID, s.Shard); s != nil && q.isMain(s) && period.overlaps(s.First, s.Last) && holds(s) {
-			chosen = append(chosen, s)
+	var chosen []int32
+	for part, s := range d.each {
+		if (picked == nil || picked[part]) && period.overlaps(s.First, s.Last) && holds(s) && d.lists(part, s) {
+			chosen = append(chosen, part)
 		}
 	}
 	return chosen, err
 }
 
-// sortSessions takes them with the latest first, and puts the largest first unless by starts with a minus.
-func sortSessions(sessions []*trail.Session, by string, all *summary) {
+// sort takes parts with the latest first, and puts the largest first unless by starts with a minus.
+func (d *directory) sort(parts []int32, by string, all *summary) {
 	reversed := len(by) > 0 && by[0] == '-'
 	if reversed {
 		by = by[1:]
@@ -273,11 +223,19 @@ func sortSessions(sessions []*trail.Session, by string, all *summary) {
 		},
 	}[by]
 	if size != nil {
-		slices.SortStableFunc(sessions, func(a, b *trail.Session) int { return cmp.Compare(size(b), size(a)) })
+		sortBy(d, parts, func(s *trail.Session) float64 { return -size(s) })
 	} else if by == "agent" {
-		slices.SortStableFunc(sessions, func(a, b *trail.Session) int { return cmp.Compare(a.Source, b.Source) })
+		sortBy(d, parts, func(s *trail.Session) string { return s.Source })
 	}
 	if reversed {
-		slices.Reverse(sessions)
+		slices.Reverse(parts)
 	}
+}
+
+func sortBy[K cmp.Ordered](d *directory, parts []int32, key func(*trail.Session) K) {
+	keys, scratch := make([]K, len(d.starts)), new(trail.Session)
+	for _, part := range parts {
+		keys[part] = key(d.unpack(part, scratch))
+	}
+	slices.SortFunc(parts, func(a, b int32) int { return cmp.Or(cmp.Compare(keys[a], keys[b]), cmp.Compare(a, b)) })
 }

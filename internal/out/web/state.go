@@ -117,7 +117,9 @@ func (st *state) verify(ctx context.Context, s *site, progress func(done, total 
 		addForks(st.Verdict, s.member)
 	}
 	st.Settle()
-	st.linkFindings()
+	if st.linkFindings(); st.Verdict.OK() {
+		st.atlas.extents = nil
+	}
 	if st.Verdict.Journal == nil {
 		st.store = nil
 		return nil
@@ -266,13 +268,13 @@ func (st *state) prepare(ctx context.Context) {
 	if st.store == nil {
 		return
 	}
-	sessions, _ := st.sessions(ctx) // the page that needs it says why not
+	d, _ := st.directory(ctx) // the page that needs it says why not
 	_, _ = st.summary(ctx)
 	var entries uint64
-	for _, s := range sessions {
+	for part, s := range d.each {
 		if s.Entries > longSession && entries+s.Entries <= allTogether {
 			entries += s.Entries
-			_, _ = st.conversation(ctx, s)
+			_, _ = st.conversation(ctx, d.show(part)[0])
 		}
 	}
 }

@@ -17,6 +17,7 @@ import (
 	"github.com/dsmlog/dsm/internal/out/report"
 	"github.com/dsmlog/dsm/internal/out/web"
 	"github.com/dsmlog/dsm/internal/testkit/storetest"
+	"github.com/dsmlog/dsm/internal/testkit/testenv"
 	"github.com/dsmlog/dsm/keys"
 	"github.com/dsmlog/dsm/trust"
 )
@@ -199,4 +200,22 @@ func TestAFailureLeadsWithItsReason(t *testing.T) {
 	intent := s.add(shape.TypeIntent, shape.Intent{Action: "Edit"}.Content())
 	s.add(shape.TypeResult, shape.Result{Outcome: shape.ToolError, Value: []byte(`"<tool_use_error>No match</tool_use_error>"`)}.Content(), intent)
 	s.says("entries?outcome=failed", "Failed No match")
+}
+
+func TestASessionThatIsNotShownTakesLittleRoom(t *testing.T) {
+	const sessions, most = 30_000, 250 // with its ID, and what pairs its intent with a result
+	s, events := newSite(t), make([]store.Event, sessions)
+	for i := range events {
+		events[i] = store.Event{Type: shape.TypeIntent, SessionID: fmt.Sprintf("%036d", i)}
+	}
+	must(s.writer.Append("sessions", events...))
+	testenv.LiveBytes() // a pool's buffers outlast one collection
+	before := testenv.LiveBytes()
+	if _, page := s.get("sessions?sort=-time"); !strings.Contains(page, fmt.Sprintf("%036d", 0)) {
+		t.Error("the first session is not listed")
+	}
+	testenv.LiveBytes()
+	if each := (testenv.LiveBytes() - before) / sessions; each > most {
+		t.Errorf("each session takes %d bytes", each)
+	}
 }

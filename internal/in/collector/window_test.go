@@ -2,12 +2,15 @@ package collector
 
 import (
 	"math/rand/v2"
+	"os"
+	"path/filepath"
 	"slices"
 	"strconv"
 	"testing"
 
 	"github.com/dsmlog/dsm/internal/agent/record/plan"
 	"github.com/dsmlog/dsm/internal/base/disk"
+	"github.com/dsmlog/dsm/internal/engine/chain"
 	"github.com/dsmlog/dsm/internal/testkit/storetest"
 )
 
@@ -61,4 +64,24 @@ func BenchmarkOpeningAFullWindow(b *testing.B) {
 		storetest.Check(b, w.close())
 		w, err = openWindow(fs, windowSlots)
 	}
+}
+
+// Whatever a power cut left in the files, the window opens, and holds what it is given then.
+func FuzzWindow(f *testing.F) {
+	f.Add(hintOf(2, 1).appendTo(hintOf(1, 0).appendTo(nil, 3), 2), []byte(`{"end":2,"reached":{"sessions":2}}`))
+	f.Fuzz(func(t *testing.T, ring, synced []byte) {
+		fs := disk.Dir(t.TempDir())
+		storetest.Check(t, os.MkdirAll(filepath.Join(fs.Root(), chain.UnsharedDir), 0o700))
+		storetest.Check(t, os.WriteFile(filepath.Join(fs.Root(), windowFile), ring, 0o600))
+		storetest.Check(t, os.WriteFile(filepath.Join(fs.Root(), syncedFile), synced, 0o600))
+		w, err := openWindow(fs, 5)
+		storetest.Check(t, err)
+		defer disk.Close(w.file)
+		added := hintOf(3, 9)
+		_, err = w.add([]hint{added}, "sessions", 9)
+		storetest.Check(t, err)
+		if found, err := w.find(added.tag); err != nil || !slices.Contains(found, added) {
+			t.Fatalf("%v is not among %v (%v)", added, found, err)
+		}
+	})
 }

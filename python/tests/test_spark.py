@@ -205,9 +205,23 @@ def test_a_damaged_shard_gives_no_row(own, place, shard):
     (part,) = (p for p in before.partitions() if p.value["shards"][-1]["shard_id"] == shard)
     with pytest.raises(dsm.Error, match=rf"{shard} is TAMPERED \(\w+\): "):
         next(before.read(part))
-    left = {"notes", "jobs"} if shard == "sessions" else {"notes", "sessions", "sessions-2"}
-    assert {row["shard"] for row in read(own, on_failure="skip")} == left
+    left = {"notes", "jobs"} | ({"sessions", "sessions-2"} if place == "runner-old" else set())
+    assert {row["shard"] for row in read(own, on_failure="skip")} == left  # jobs has a sound copy
     assert set(failing(own).values()) == {"TAMPERED"}
+
+
+@pytest.mark.parametrize("damaged", ["runner", "twin"])
+def test_a_damaged_copy_hides_no_sound_one(own, damaged):
+    shutil.copytree(own / "fleet/runner", own / "fleet/twin")
+    whole = [row["id"] for row in read(own, shard="jobs")]
+    fleet.tamper(own / "fleet" / damaged, "jobs")
+    assert [row["id"] for row in read(own, shard="jobs", on_failure="skip")] == whole
+
+
+@pytest.mark.parametrize("name", ["runner", "fleet/runner", "fleet/runner-old"])
+def test_a_repository_goes_by_any_of_its_names(own, name, monkeypatch):
+    monkeypatch.chdir(own)
+    assert {Path(row["repository"]).name for row in read(own, repository=name)} == {"runner"}
 
 
 def test_a_missing_and_an_unknown_repository_fail_the_load(own):

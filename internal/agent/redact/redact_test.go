@@ -337,7 +337,7 @@ func TestWithEnvironment(t *testing.T) {
 }
 
 // Each input is a short text over and over, which a scanner that starts afresh at each
-// would read in square time. The unit is what the machine takes for a sixteenth of it.
+// would read in square time.
 func TestHostileTextTakesLinearTime(t *testing.T) {
 	units := []string{
 		"token=", "password: a ", `password="`, `password=\"`, `password="""`, "a://a:", "mysql -p", "--token ", "sk-", "eyJ.", "-sk-a", "Cookie: a=",
@@ -347,18 +347,24 @@ func TestHostileTextTakesLinearTime(t *testing.T) {
 	}
 	r := Redactor{}.Learn([]byte("TOKEN=" + strings.Repeat("a1b2c3.", 500) + "x"))
 	for _, unit := range append(units, "a1b2c3.") {
-		cost := func(size int) time.Duration {
-			text, least := bytes.Repeat([]byte(unit), size/len(unit)), time.Hour
-			for range 2 {
-				start := time.Now()
+		cost := func(size, times int) time.Duration {
+			text, start := bytes.Repeat([]byte(unit), size/len(unit)), time.Now()
+			for range times {
 				r.Apply(text)
 				r.Apply(append(jsonx.Quote([]byte(`{"command":`), text), '}'))
-				least = min(least, time.Since(start))
 			}
-			return least
+			return time.Since(start)
 		}
-		if small, large := cost(8<<10), cost(128<<10); large > 80*small+time.Second/2 {
-			t.Errorf("%q: %v for 8 KiB, and %v for 128 KiB", unit, small, large)
+		// Both sides take about as long, so a busy machine slows them alike.
+		for tries := 1; ; tries++ {
+			whole := cost(128<<10, 1)
+			if whole < time.Second/2 {
+				break
+			} else if parts := cost(8<<10, 16); whole < 6*parts {
+				break
+			} else if tries == 3 {
+				t.Fatalf("%q: %v for 128 KiB, and %v for that in 16 parts", unit, whole, parts)
+			}
 		}
 	}
 }

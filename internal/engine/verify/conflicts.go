@@ -45,9 +45,8 @@ type Conflict struct {
 	Record string `json:"record,omitempty"`
 }
 
-const (
-	conflictCode = "origin_conflict"
-)
+// CodeConflict is the code of the finding on a mirror's proof.
+const CodeConflict = "origin_conflict"
 
 // EachProof visits the mirror's proofs, with nil for one that cannot be read as such.
 func (rd *Reader) EachProof(visit func(name string, c *Conflict) error) error {
@@ -72,7 +71,7 @@ func (rd *Reader) EachProof(visit func(name string, c *Conflict) error) error {
 // judgeConflicts fails a mirror's verdict on a fork, and on a rollback of its origin.
 func (rd *Reader) judgeConflicts(report *verdict.Report) error {
 	return rd.EachProof(func(name string, c *Conflict) error {
-		finding := verdict.Finding{Code: conflictCode, File: name, Message: "a transfer was refused, and its proof cannot be read",
+		finding := verdict.Finding{Code: CodeConflict, File: name, Message: "a transfer was refused, and its proof cannot be read",
 			Hint: "keep this mirror as evidence; to accept the loss, move the file away"}
 		fails, err := true, error(nil)
 		switch {

@@ -140,7 +140,7 @@ func Pick(r Source, shard string, seqs []uint64) iter.Seq2[*objects.Record, erro
 // contradicted a mirror. Its own entries then stand, and may be all that is left.
 func Readable(report *verdict.Report) bool {
 	return report.OK() || len(report.Findings) > 0 && report.Journal != nil && report.Journal.Status == verdict.OK &&
-		!slices.ContainsFunc(report.Findings, func(f verdict.Finding) bool { return f.Code != conflictCode }) &&
+		!slices.ContainsFunc(report.Findings, func(f verdict.Finding) bool { return f.Code != CodeConflict }) &&
 		!slices.ContainsFunc(report.Shards, func(s *verdict.Shard) bool { return s.Status != verdict.OK })
 }
 

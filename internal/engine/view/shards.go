@@ -102,6 +102,18 @@ func Names(files *chain.Files, state *journal.State) ([]string, error) {
 	return slices.DeleteFunc(slices.Compact(names), files.LeavesOut), err
 }
 
+// Unpinned returns the shards that should be at hand, and whose pin cannot be read.
+func Unpinned(v *View) ([]string, error) {
+	known, err := v.provenJournal()
+	if err != nil {
+		return nil, err
+	}
+	return slices.DeleteFunc(known.Shards(), func(shard string) bool {
+		_, err := pin.Last(v.Files.FS, shard)
+		return err == nil || known.Shard(shard).Pruned || v.Files.LeavesOut(shard)
+	}), nil
+}
+
 // AllScopes returns the scope of every shard that wanted accepts.
 func (v *View) AllScopes(state *journal.State, wanted func(shard string) bool) ([]Scope, error) {
 	return allScopes(v, state, wanted, 0)

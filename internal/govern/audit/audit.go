@@ -49,7 +49,7 @@ type Report struct {
 	Repositories []Repository `json:"repositories,omitempty"`
 	// Waiting counts the events that this machine has yet to write, or to report as lost.
 	Waiting int `json:"waiting"`
-	// LeftOut names the shards that were to be audited, and that a bundle does not hold.
+	// LeftOut names the shards that were to be audited, and that no bundle or archive holds.
 	LeftOut []string `json:"shards_left_out,omitempty"`
 	// Findings are the verifier's that concern no audited shard.
 	Findings []verdict.Finding `json:"findings"`
@@ -154,9 +154,9 @@ func Run(ctx context.Context, r verify.Source, p *Policy, period Period, options
 	report.Origin, report.Trust, report.Unchecked, report.Waiting = verified.Origin, verified.Trust, verified.Unchecked, waiting
 	report.Findings = append(report.Findings, verified.Findings...)
 	if verified.Bundle != nil && len(options.Shards) == 0 {
-		report.LeftOut = slices.DeleteFunc(slices.Clone(verified.Bundle.LeftOut), objects.Reserved)
+		report.Lacks(slices.DeleteFunc(slices.Clone(verified.Bundle.LeftOut), objects.Reserved)...)
 	}
-	if (waiting > 0 || len(report.LeftOut) > 0) && !period.AllowUnchecked {
+	if waiting > 0 && !period.AllowUnchecked {
 		report.Status = Incomplete
 	}
 	if verified.Journal != nil {

@@ -50,6 +50,18 @@ func (r *Report) Include(name string, own *Report) {
 	r.Worsen(own.Status)
 }
 
+// Lacks names shards that were to be audited, and are not at hand.
+func (r *Report) Lacks(shards ...string) {
+	for _, shard := range shards {
+		if !slices.Contains(r.LeftOut, shard) {
+			r.LeftOut = append(r.LeftOut, shard)
+		}
+		if !r.AllowUnchecked {
+			r.Worsen(Incomplete)
+		}
+	}
+}
+
 // Worsen takes a status if that is the graver. Any failed verdict is graver than a violation.
 func (r *Report) Worsen(status string) {
 	mildestFirst := []string{Compliant, Incomplete, ViolationsFound}

@@ -133,7 +133,7 @@ func TestChangedBytes(t *testing.T) {
 		changed := slices.Clone(data)
 		at := random.IntN(len(data))
 		changed[at] ^= 1 << random.IntN(8)
-		f, err := read("test", bytes.NewReader(changed), int64(len(changed)))
+		f, err := Read("test", bytes.NewReader(changed), int64(len(changed)))
 		if err != nil {
 			continue
 		}

@@ -22,8 +22,13 @@ func (f *Fleet) Audit(ctx context.Context, p *audit.Policy, period audit.Period,
 	if err != nil {
 		return nil, err
 	}
-	reports := make([]*audit.Report, len(repositories))
+	reports, leftOut := make([]*audit.Report, len(repositories)), make([][]string, len(repositories))
 	outcome, err := f.Each(ctx, shards, func(i int, _ *Repository, src verify.Source) error {
+		absent, err := absentFrom(src)
+		if err != nil {
+			return err
+		}
+		leftOut[i] = among(absent, shards)
 		held, err := heldOf(src, shards)
 		if err == nil {
 			reports[i], err = audit.Run(ctx, src, p, period, verify.Options{Shards: held, Keys: f.Keys.Publics()}, now)
@@ -36,11 +41,16 @@ func (f *Fleet) Audit(ctx context.Context, p *audit.Policy, period audit.Period,
 	whole := audit.NewReport(p, period, now)
 	for i, report := range reports {
 		if report != nil {
+			report.Lacks(leftOut[i]...)
 			whole.Include(repositories[i].Name, report)
+			continue
+		}
+		for _, shard := range leftOut[i] {
+			whole.Lacks(repositories[i].Name + ": " + shard)
 		}
 	}
 	for _, problem := range outcome.Problems {
-		finding := verdict.Finding{Code: "copy_unread", Message: problem.String(), Hint: fault.Hint(problem.Err)}
+		finding := verdict.Finding{Code: CodeUnread, Message: problem.String(), Hint: fault.Hint(problem.Err)}
 		if forked, is := errors.AsType[*fork](problem.Err); is {
 			finding = forked.finding()
 		}
@@ -49,7 +59,7 @@ func (f *Fleet) Audit(ctx context.Context, p *audit.Policy, period audit.Period,
 		}
 	}
 	for _, key := range outcome.Missing {
-		whole.Findings = append(whole.Findings, verdict.Finding{Code: "repository_missing", Message: key.Absence()})
+		whole.Findings = append(whole.Findings, verdict.Finding{Code: CodeMissing, Message: key.Absence()})
 	}
 	for _, shard := range shards {
 		if !slices.ContainsFunc(whole.Shards, func(s *audit.Shard) bool { return s.ID == shard }) && outcome.Status() == verdict.OK {

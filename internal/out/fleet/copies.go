@@ -33,6 +33,8 @@ type replica struct {
 
 	// sound says that its journal verifies, and trusted that a key which was given is in its lineage.
 	sound, trusted bool
+	// home says that it is neither a mirror nor a tar file.
+	home bool
 	// shards has the journal too.
 	shards    map[string]view.ShardInfo
 	cuts      map[string][]journal.Cut
@@ -68,7 +70,7 @@ func (c *replica) survey(src verify.Source) (*view.Replayed, error) {
 			return nil, err
 		}
 	}
-	c.sound, c.omissions = known.Err() == nil, source.Omissions(src)
+	c.sound, c.omissions, c.home = known.Err() == nil, source.Omissions(src), !c.packed && c.far == nil && src.Reader().MirrorFS == nil
 	return known, known.Err()
 }
 
@@ -109,8 +111,12 @@ type holding struct {
 	doubtful bool
 }
 
-// CodeForked is the code of the finding on two copies that have forked.
-const CodeForked = "copies_forked"
+// The codes of the findings on two copies that have forked, a place that could not be read, and a key that leads to none.
+const (
+	CodeForked  = "copies_forked"
+	CodeUnread  = "copy_unread"
+	CodeMissing = "repository_missing"
+)
 
 // fork is the error for two copies that hold different entries, each validly signed.
 type fork struct {
@@ -123,7 +129,7 @@ func (f *fork) Unwrap() error { return fault.Damaged("").WithHint("%s", f.findin
 
 func (f *fork) Error() string {
 	return fmt.Sprintf("%s and %s have forked: they are copies of one repository, and hold two histories of shard %q, which differ at or before entry %d",
-		f.places[0], f.places[1], f.shard, f.seq)
+		slices.Min(f.places[:]), slices.Max(f.places[:]), f.shard, f.seq)
 }
 
 func (f *fork) finding() verdict.Finding {
@@ -205,14 +211,19 @@ func (u *union) openLatest() (err error) {
 	return nil
 }
 
+// missedCuts returns the truncations of a shard that a copy does not know of, oldest first.
+func (u *union) missedCuts(c *replica, shard string) []journal.Cut {
+	return slices.DeleteFunc(slices.Clone(u.latest.cuts[shard]), func(cut journal.Cut) bool {
+		return slices.ContainsFunc(c.cuts[shard], func(own journal.Cut) bool { return own.Left == cut.Left && own.Time.Equal(cut.Time) })
+	})
+}
+
 // cutFrom returns the seq from which truncations that a copy has missed cut a shard, and
 // the most entries that any of them says the shard had.
 func (u *union) cutFrom(c *replica, shard string) (limit, had uint64) {
 	limit = seqs.Unbounded
-	for _, cut := range u.latest.cuts[shard] {
-		if !slices.ContainsFunc(c.cuts[shard], func(own journal.Cut) bool { return own.Left == cut.Left && own.Time.Equal(cut.Time) }) {
-			limit, had = min(limit, cut.NewSize), max(had, cut.OldSize)
-		}
+	for _, cut := range u.missedCuts(c, shard) {
+		limit, had = min(limit, cut.NewSize), max(had, cut.OldSize)
 	}
 	return limit, had
 }

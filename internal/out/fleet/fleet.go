@@ -19,12 +19,10 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/dsmlog/dsm/internal/base/fault"
-	"github.com/dsmlog/dsm/internal/base/text"
 	"github.com/dsmlog/dsm/internal/engine/remote"
 	"github.com/dsmlog/dsm/internal/engine/store"
 	"github.com/dsmlog/dsm/internal/engine/verify"
 	"github.com/dsmlog/dsm/internal/engine/view"
-	"github.com/dsmlog/dsm/internal/out/source"
 	"github.com/dsmlog/dsm/keys"
 	"github.com/dsmlog/dsm/objects"
 	"github.com/dsmlog/dsm/verdict"
@@ -102,7 +100,7 @@ func (f *Fleet) inParallel(ctx context.Context, count int, progress func(done, t
 
 // Repository is one trail, at one place or more.
 type Repository struct {
-	// Name is the first of those places, and a tar file only if all are.
+	// Name is the place that has the most of it, and a tar file only if all are.
 	Name   string
 	copies []*place
 	keys   Keys
@@ -131,10 +129,13 @@ func (f *Fleet) Repositories(ctx context.Context) ([]*Repository, error) {
 	if err != nil {
 		return nil, err
 	}
-	for _, group := range f.copiesAmong(identities) {
-		f.grouped = append(f.grouped, f.repository(group))
+	groups := f.copiesAmong(identities)
+	grouped := make([]*Repository, len(groups))
+	if err := f.inParallel(ctx, len(groups), nil, func(i int) error { grouped[i] = f.repository(groups[i]); return nil }); err != nil {
+		return nil, err
 	}
-	return f.grouped, nil
+	f.grouped = grouped
+	return grouped, nil
 }
 
 // copiesAmong returns the indexes of the places that share each identity, with tar
@@ -156,7 +157,17 @@ func (f *Fleet) copiesAmong(identities []objects.ID) (groups [][]int) {
 	return groups
 }
 
+// repository moves the place that names it to the front of the group.
 func (f *Fleet) repository(group []int) *Repository {
+	if len(group) > 1 {
+		extents := map[int]uint64{}
+		for _, i := range group {
+			if f.places[i].packed == f.places[group[0]].packed {
+				extents[i] = f.places[i].extent()
+			}
+		}
+		slices.SortStableFunc(group, func(a, b int) int { return cmp.Compare(extents[b], extents[a]) })
+	}
 	r := &Repository{Name: f.places[group[0]].name, keys: f.Keys}
 	for _, i := range group {
 		r.copies = append(r.copies, f.places[i])
@@ -256,6 +267,28 @@ func (o *Outcome) Status() verdict.Status {
 	return overall(statuses, o.Missing)
 }
 
+// read is [Fleet.Each] for work that reaches no verdict of its own.
+func (f *Fleet) read(ctx context.Context, shards []string, work func(i int, r *Repository, src verify.Source) error) (*Outcome, error) {
+	repositories, err := f.Repositories(ctx)
+	if err != nil {
+		return nil, err
+	}
+	flaws := make([][]Problem, len(repositories))
+	o, err := f.Each(ctx, shards, func(i int, r *Repository, src verify.Source) error {
+		flaws[i] = r.flaws(ctx, src, shards)
+		return work(i, r, src)
+	})
+	if err != nil {
+		return nil, err
+	}
+	for _, flaw := range slices.Concat(flaws...) {
+		if !slices.ContainsFunc(o.Problems, func(p Problem) bool { return p.Place == flaw.Place }) {
+			o.Problems = append(o.Problems, flaw)
+		}
+	}
+	return o, nil
+}
+
 // Each calls work with every repository, several at once, to read some shards or all. A repository that lacks what
 // was named, such as a shard or an agent, is no problem unless all do: that is the error.
 func (f *Fleet) Each(ctx context.Context, shards []string, work func(i int, r *Repository, src verify.Source) error) (*Outcome, error) {
@@ -285,7 +318,7 @@ func (f *Fleet) Each(ctx context.Context, shards []string, work func(i int, r *R
 	for i, v := range visits {
 		o.Problems, used = append(o.Problems, v.problems...), append(used, v.lineage...)
 		for _, note := range notes[i] {
-			o.Notes = append(o.Notes, repositories[i].Name+": "+note)
+			o.Notes = append(o.Notes, repositories[i].Name+": "+strings.TrimPrefix(note, repositories[i].Name+": "))
 		}
 		if v.read && errors.Is(v.err, fault.ErrNotFound) {
 			absent++
@@ -297,22 +330,4 @@ func (f *Fleet) Each(ctx context.Context, shards []string, work func(i int, r *R
 		return nil, visits[0].err
 	}
 	return o, nil
-}
-
-// omissions says what a reader of some shards, or of all, does not see.
-func omissions(src verify.Source, shards []string) (notes []string, err error) {
-	var pruned []string
-	bundles := []string{source.Omissions(src)}
-	if u, several := src.(*union); several {
-		pruned, bundles = u.pruned(), u.omissions()
-	} else if pruned, err = verify.PrunedShards(src); err != nil {
-		return nil, err
-	}
-	if len(shards) > 0 && shards[0] != "" {
-		pruned = slices.DeleteFunc(pruned, func(shard string) bool { return !slices.Contains(shards, shard) })
-	}
-	if notes = slices.DeleteFunc(bundles, func(note string) bool { return note == "" }); len(pruned) > 0 {
-		notes = append(notes, "pruned, and so not searched: "+text.Shorten(strings.Join(pruned, ", "), 200))
-	}
-	return notes, nil
 }

@@ -37,7 +37,7 @@ func (f *Fleet) Log(ctx context.Context, l Listing, emit func(row []byte) error)
 	defer func() { err = errors.Join(err, rows.close()) }()
 	q.NewestFirst = q.NewestFirst || q.Last > 0
 	runs, bar := make([]*run, len(repositories)), newBar(q.Last)
-	outcome, err := f.Each(ctx, []string{l.Shard}, func(i int, r *Repository, src verify.Source) error {
+	outcome, err := f.read(ctx, []string{l.Shard}, func(i int, r *Repository, src verify.Source) error {
 		q := q
 		if err := l.Narrow(src, &q); err != nil {
 			return err

@@ -24,8 +24,8 @@ type Monitor struct {
 
 // noteCodes are those that a verdict on a repository, a tar file or a Daryl directory can note.
 var noteCodes = []string{
-	"ahead_of_pin", "anchor_damaged", "checkpoint_superseded", "divergence_reported", "erasure_lost", "erasure_not_applied",
-	"leftover_pack", "mirror_at_home", "not_timestamped", "not_witnessed", "origin_conflict", "past_seal", "pending", "pin_count_low",
+	"ahead_of_pin", "anchor_damaged", "behind_copy", "checkpoint_superseded", "divergence_reported", "erasure_lost", "erasure_not_applied",
+	"leftover_pack", "mirror_at_home", "not_timestamped", "not_witnessed", "origin_conflict", "partial_trail", "past_seal", "pending", "pin_count_low",
 	"pruned", "pruned_part", "recovered", "revocation_unchecked", "seal_unreadable", "shadowed_file", "shared_folder", "torn_tail",
 	"truncation_accepted", "unused_key", "unusual_version",
 }
@@ -97,7 +97,7 @@ func (m Monitor) judgeAge(report *verdict.Report, newest time.Time) {
 		return
 	}
 	f := verdict.Finding{Code: "stale", Hint: "on the machine that records it, run dsm doctor, and see that it still pushes",
-		Message: "no entry is at hand that is not dated in the future"}
+		Message: "it has no entry that shows its age: all are pruned, or dated in the future"}
 	if !newest.IsZero() {
 		f.Message = fmt.Sprintf("the newest entry is from %s, and so older than %s", newest.Format(time.RFC3339), ageText(m.MaxAge))
 	}

@@ -109,3 +109,18 @@ func (p *place) claimedIdentity() (id objects.ID) {
 	})
 	return id
 }
+
+// extent counts the entries of the shards whose ends verify.
+func (p *place) extent() (entries uint64) {
+	_ = p.read(asItIs, func(src verify.Source) error { // the visit reports why not
+		infos, err := src.Shards()
+		entries = 0
+		for _, info := range infos {
+			if info.Problem == "" {
+				entries += info.Entries
+			}
+		}
+		return err
+	})
+	return entries
+}

@@ -17,7 +17,7 @@ func (f *Fleet) Recall(ctx context.Context, query string, o memory.RecallOptions
 		return nil, nil, err
 	}
 	asRepo := func(src verify.Source) *repo.Repo { return (*repo.Repo)(store.Over(src)) }
-	outcome, err := f.Each(ctx, o.Shards, func(_ int, r *Repository, src verify.Source) error { return search.Add(ctx, r.Name, asRepo(src)) })
+	outcome, err := f.read(ctx, o.Shards, func(_ int, r *Repository, src verify.Source) error { return search.Add(ctx, r.Name, asRepo(src)) })
 	if err != nil {
 		return nil, nil, err
 	}

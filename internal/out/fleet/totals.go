@@ -19,7 +19,7 @@ type Filter func(verify.Source) (index.Filter, error)
 func (f *Fleet) Stats(ctx context.Context, shard string, filter Filter, fold *trail.StatsFold) (*Outcome, error) {
 	var folding sync.Mutex
 	counted := map[*Repository]error{}
-	return f.Each(ctx, []string{shard}, func(_ int, r *Repository, src verify.Source) error {
+	return f.read(ctx, []string{shard}, func(_ int, r *Repository, src verify.Source) error {
 		folding.Lock()
 		earlier, again := counted[r]
 		if folding.Unlock(); again { // which would count its facts twice
@@ -54,7 +54,7 @@ func (f *Fleet) Stats(ctx context.Context, shard string, filter Filter, fold *tr
 func (f *Fleet) Sessions(ctx context.Context, shard string, limit int, filter Filter) ([]*trail.Session, *Outcome, error) {
 	var mu sync.Mutex
 	latest := []*trail.Session{}
-	outcome, err := f.Each(ctx, []string{shard}, func(_ int, r *Repository, src verify.Source) error {
+	outcome, err := f.read(ctx, []string{shard}, func(_ int, r *Repository, src verify.Source) error {
 		chosen, err := filter(src)
 		if err != nil {
 			return err

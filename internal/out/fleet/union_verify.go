@@ -64,7 +64,7 @@ func (u *union) Verify(ctx context.Context, options verify.Options) (*verdict.Re
 		if forked, is := errors.AsType[*fork](p.Err); is {
 			report.Fail(verdict.Tampered, forked.finding())
 		} else {
-			report.Fail(verdict.Tampered, verdict.Finding{Code: "copy_unread", Message: p.String(), Hint: fault.Hint(p.Err)})
+			report.Fail(verdict.Tampered, verdict.Finding{Code: CodeUnread, Message: p.String(), Hint: fault.Hint(p.Err)})
 		}
 	}
 	return &report, ctx.Err()

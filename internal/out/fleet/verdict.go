@@ -10,9 +10,7 @@ import (
 
 	"github.com/dsmlog/dsm/internal/base/fault"
 	"github.com/dsmlog/dsm/internal/base/text"
-	"github.com/dsmlog/dsm/internal/engine/chain"
 	"github.com/dsmlog/dsm/internal/engine/verify"
-	"github.com/dsmlog/dsm/internal/format/seqs"
 	"github.com/dsmlog/dsm/internal/format/witness"
 	"github.com/dsmlog/dsm/keys"
 	"github.com/dsmlog/dsm/objects"
@@ -119,11 +117,12 @@ func (f *Fleet) Reverify(ctx context.Context, earlier *Verdict, changed func(pla
 		if !slices.ContainsFunc(groups[i], func(at int) bool { return fresh[at] }) {
 			return nil
 		}
+		r := f.repository(groups[i])
 		var members []*Member
 		for _, at := range groups[i] {
 			members = append(members, v.Repositories[at])
 		}
-		f.repository(groups[i]).judge(ctx, members, options, m)
+		r.judge(ctx, members, options, m)
 		return nil
 	})
 	v.conclude(f.Keys)
@@ -168,10 +167,29 @@ func (r *Repository) judge(ctx context.Context, members []*Member, options verif
 	if len(members) > 1 {
 		r.compare(members)
 	}
+	if !slices.ContainsFunc(r.copies, func(p *place) bool { return !p.packed }) {
+		r.judgePart(members, options.Shards, m)
+	}
 	for _, member := range members {
 		if member.Error == "" {
 			m.failNotes(member.Report)
 		}
+	}
+}
+
+// judgePart tells when tar files are all that is here of a trail, and leave some of it out. That
+// fails where a machine was looked for: by its age, or by its key if only archives are left.
+func (r *Repository) judgePart(members []*Member, shards []string, m Monitor) {
+	var absent []string
+	r.read(func(src verify.Source) (err error) { absent, err = absentFrom(src); return err }) // the members tell of damage
+	if absent = among(absent, shards); len(absent) == 0 {
+		return
+	}
+	f := verdict.Finding{Code: "partial_trail", Message: partialTrail(absent), Hint: "have its machine push the whole repository here"}
+	if m.MaxAge > 0 || len(r.keys) > 0 && !slices.ContainsFunc(members, func(member *Member) bool { return member.Bundle != nil }) {
+		members[0].Fail(verdict.Unpinned, f)
+	} else {
+		members[0].Notes = append(members[0].Notes, f)
 	}
 }
 
@@ -181,6 +199,7 @@ func (r *Repository) compare(members []*Member) {
 	defer u.close()
 	for _, member := range members {
 		u.noteUnapplied(member)
+		u.noteBehind(member)
 	}
 	for _, p := range u.noted() {
 		forked, isFork := errors.AsType[*fork](p.Err)
@@ -192,48 +211,6 @@ func (r *Repository) compare(members []*Member) {
 			}
 		}
 	}
-}
-
-// noteUnapplied tells of the bodies that a copy gives out, since only another knows that they are erased.
-func (u *union) noteUnapplied(member *Member) {
-	for _, shard := range member.Shards {
-		at := slices.IndexFunc(u.holdings[shard.ID], func(h holding) bool { return h.name == member.Repository })
-		if at < 0 {
-			continue
-		}
-		h := u.holdings[shard.ID][at]
-		bodies, err := h.bodiesAmong(shard.ID, seqs.Subtract(u.erased[shard.ID], h.erased[shard.ID]))
-		if err != nil {
-			u.note(h.replica, shard.ID, err)
-		} else if bodies > 0 {
-			hint := "bring this copy up to date with dsm push or dsm fetch, and --apply-erasures"
-			if h.packed {
-				hint = "remove this file, or put a newer one in its place"
-			}
-			shard.Note(verdict.Finding{Code: "erasure_not_applied", Hint: hint,
-				Message: "this copy still holds " + text.Count(bodies, "body", "bodies") + " that another copy knows to be erased"})
-		}
-	}
-}
-
-func (h holding) bodiesAmong(shard string, ranges []verdict.Range) (bodies int, _ error) {
-	if ranges = seqs.Without(ranges, seqs.Span{From: h.size, To: seqs.Unbounded}); len(ranges) == 0 {
-		return 0, nil
-	}
-	err := h.with(func(src verify.Source) error {
-		bodies = 0
-		for _, among := range ranges {
-			for r, err := range src.Log(shard, chain.Query{From: among.First, To: among.Last + 1}) {
-				if err != nil {
-					return err
-				} else if !r.Erased && !r.Withheld {
-					bodies++
-				}
-			}
-		}
-		return nil
-	})
-	return bodies, err
 }
 
 func (v *Verdict) conclude(trusted Keys) {

@@ -5,6 +5,7 @@ import (
 	"context"
 	"io"
 	"math"
+	"slices"
 	"strings"
 
 	"github.com/dsmlog/dsm/internal/agent/trail"
@@ -35,13 +36,11 @@ func (p *Part) writeEntries(ctx context.Context, source verify.Source, w io.Writ
 	if err != nil {
 		return err
 	}
-	if !report.OK() {
+	short := slices.IndexFunc(p.Shards, func(shard Shard) bool { return shard.Entries > 0 && !e.reached[shard.Name] })
+	if !report.OK() && (short >= 0 || !p.spared(report)) {
 		return p.failed(report)
-	}
-	for _, shard := range p.Shards {
-		if shard.Entries > 0 && !e.reached[shard.Name] {
-			return changed(shard)
-		}
+	} else if short >= 0 {
+		return changed(p.Shards[short])
 	}
 	return e.write(ctx, w)
 }

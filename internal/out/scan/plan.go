@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/dsmlog/dsm/internal/agent/trail"
+	"github.com/dsmlog/dsm/internal/base/disk"
 	"github.com/dsmlog/dsm/internal/base/fault"
 	"github.com/dsmlog/dsm/internal/base/text"
 	"github.com/dsmlog/dsm/internal/engine/verify"
@@ -21,11 +22,15 @@ import (
 
 // Request says which table is wanted, and how much of it. The zero Request is for every entry.
 type Request struct {
+	// Repository is any of its places, or its machine's name.
 	Repository   string
 	Shards       []string
 	Since, Until time.Time
 	// Verdicts and SkipFailed are as in a [Part].
 	Verdicts, SkipFailed bool
+
+	// places are those that Repository stands for.
+	places []string
 }
 
 // Plan returns the parts of a table, the largest first. Whatever is asked for, it holds the
@@ -38,6 +43,9 @@ func Plan(ctx context.Context, f *fleet.Fleet, request Request) ([]*Part, error)
 	if err != nil {
 		return nil, err
 	}
+	if err := request.choose(journals); err != nil {
+		return nil, err
+	}
 	parts, err := request.reached(journals)
 	if err != nil {
 		return nil, err
@@ -45,9 +53,6 @@ func Plan(ctx context.Context, f *fleet.Fleet, request Request) ([]*Part, error)
 	repositories, err := f.Repositories(ctx)
 	if err != nil {
 		return nil, err
-	}
-	if !slices.ContainsFunc(repositories, func(r *fleet.Repository) bool { return request.wants(r.Name) }) {
-		return nil, fault.NotFound("no repository is listed as %.200q", request.Repository).WithHint("see their names with: dsm verify --repos")
 	}
 	members, templates := map[string]*fleet.Member{}, map[string]*Part{}
 	for _, m := range journals.Repositories {
@@ -70,7 +75,7 @@ func Plan(ctx context.Context, f *fleet.Fleet, request Request) ([]*Part, error)
 		return nil, err
 	}
 	for _, problem := range outcome.Problems {
-		if templates[problem.Place] != nil {
+		if templates[problem.Place] != nil && members[problem.Place].OK() {
 			return nil, fmt.Errorf("%s: %w", problem.Place, problem.Err)
 		}
 	}
@@ -82,8 +87,29 @@ func Plan(ctx context.Context, f *fleet.Fleet, request Request) ([]*Part, error)
 	return parts, request.absence(parts)
 }
 
-func (q *Request) wants(repository string) bool {
-	return q.Repository == "" || q.Repository == repository
+func (q *Request) choose(journals *fleet.Verdict) error {
+	if q.Repository == "" {
+		return nil
+	}
+	var names []string
+	for _, m := range journals.Repositories {
+		if m.Machine == q.Repository || disk.Resolved(m.Repository) == disk.Resolved(q.Repository) {
+			names = append(names, cmp.Or(m.CopyOf, m.Repository))
+		}
+	}
+	for _, m := range journals.Repositories {
+		if slices.Contains(names, cmp.Or(m.CopyOf, m.Repository)) {
+			q.places = append(q.places, m.Repository)
+		}
+	}
+	if len(q.places) == 0 {
+		return fault.NotFound("no repository is listed as %.200q", q.Repository).WithHint("see their names with: dsm verify --repos")
+	}
+	return nil
+}
+
+func (q *Request) wants(place string) bool {
+	return q.Repository == "" || slices.Contains(q.places, place)
 }
 
 // reached returns a part for each verdict on a place or a missing key. For a table
@@ -93,7 +119,7 @@ func (q *Request) reached(journals *fleet.Verdict) (parts []*Part, _ error) {
 	add := func(place string, v Verdict) {
 		switch {
 		case q.Verdicts:
-			if place == "" || q.wants(cmp.Or(v.CopyOf, place)) {
+			if place == "" || q.wants(place) {
 				parts = append(parts, &Part{Schema: Schema, Repository: place, Shards: []Shard{{Name: v.Shard}}, Reached: &v})
 			}
 		// What could not be reached may be there at the next try, so it is never skipped.
@@ -121,14 +147,19 @@ func (q *Request) reached(journals *fleet.Verdict) (parts []*Part, _ error) {
 	}
 }
 
-// template returns what all the parts of a repository share, or nil if it is not wanted or a copy fails.
+// template returns what all the parts of a repository share, or nil if it is not wanted, is contested or has no sound copy.
 func (q *Request) template(r *fleet.Repository, members map[string]*fleet.Member, trusted fleet.Keys) *Part {
 	var lineage []keys.Public
+	sound := false
 	for _, place := range r.Places() {
-		if !q.wants(r.Name) || !members[place].OK() {
+		if !q.wants(place) || contested(members[place].Report) {
 			return nil
+		} else if members[place].OK() {
+			lineage, sound = append(lineage, members[place].Lineage...), true
 		}
-		lineage = append(lineage, members[place].Lineage...)
+	}
+	if !sound {
+		return nil
 	}
 	p := &Part{Schema: Schema, Repository: r.Name, Copies: r.Places()[1:], SkipFailed: q.SkipFailed, Verdicts: q.Verdicts}
 	p.Since, p.Until = micros(q.Since, time.Microsecond-1), micros(q.Until, 0)

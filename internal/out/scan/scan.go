@@ -104,7 +104,7 @@ func (p *Part) open(ctx context.Context, options fleet.Options) (_ verify.Source
 		return nil, nil, err
 	}
 	// Others may be nested in its folder or prefix.
-	at := slices.IndexFunc(found, func(r *fleet.Repository) bool { return r.Name == p.Repository })
+	at := slices.IndexFunc(found, func(r *fleet.Repository) bool { return slices.Contains(r.Places(), p.Repository) })
 	if at < 0 {
 		return nil, nil, fault.NotFound("the repository is no longer there")
 	}
@@ -123,6 +123,17 @@ func (p *Part) shard(name string) *Shard {
 		return &p.Shards[at]
 	}
 	return nil
+}
+
+// contested reports whether a verdict fails by another history, of which no copy is the sound one.
+func contested(report *verdict.Report) bool {
+	return slices.ContainsFunc(report.Findings, func(f verdict.Finding) bool { return f.Code == fleet.CodeForked || f.Code == verify.CodeConflict })
+}
+
+// spared reports whether a part that may be skipped need not be, since each shard verifies in some copy.
+func (p *Part) spared(report *verdict.Report) bool {
+	return p.SkipFailed && len(p.Copies) > 0 && report.Journal != nil && !contested(report) &&
+		!slices.ContainsFunc(report.AllShards(), func(s *verdict.Shard) bool { return s.Status != verdict.OK })
 }
 
 // failed returns the error for a part whose verdict fails.

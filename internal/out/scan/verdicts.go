@@ -46,14 +46,14 @@ func verdictOn(shard string, report *verdict.Report) Verdict {
 func placeVerdict(m *fleet.Member) Verdict {
 	v := verdictOn(journal.Shard, m.Report)
 	if v.CopyOf = m.CopyOf; m.Error != "" {
-		v.Findings = append(v.Findings, verdict.Finding{Message: m.Error, Hint: m.Hint})
+		v.Findings = append(v.Findings, verdict.Finding{Code: fleet.CodeUnread, Message: m.Error, Hint: m.Hint})
 	}
 	return v
 }
 
 func missingVerdict(key fleet.Key) Verdict {
 	return Verdict{Status: verdict.Unpinned, Notes: []verdict.Finding{},
-		Findings: []verdict.Finding{{Message: key.Absence()}}}
+		Findings: []verdict.Finding{{Code: fleet.CodeMissing, Message: key.Absence()}}}
 }
 
 func (p *Part) writeVerdict(ctx context.Context, source verify.Source, w io.Writer) error {

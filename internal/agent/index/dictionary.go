@@ -50,9 +50,9 @@ func (p *postings) next() bool {
 		p.repeats--
 	} else if !p.more() {
 		return false
-	} else if code := p.uint(); code == 0 {
+	} else if head := p.uint(); head == 0 {
 		p.repeats = uint8(p.uint()) - 1
-	} else if p.step, p.count = code>>1, 1; code&1 != 0 {
+	} else if p.step, p.count = head>>1, 1; head&1 != 0 {
 		p.count = uint16(p.uint())
 	}
 	p.end += p.step
@@ -124,10 +124,10 @@ func (p *postingWriter) flush() {
 }
 
 func (p *postingWriter) writeLast() {
-	if code := uint64(p.lastStep) << 1; p.lastCount == 1 {
-		p.uint(code)
+	if head := uint64(p.lastStep) << 1; p.lastCount == 1 {
+		p.uint(head)
 	} else {
-		p.uint(code | 1)
+		p.uint(head | 1)
 		p.uint(uint64(p.lastCount))
 	}
 }

@@ -240,7 +240,7 @@ def test_a_missing_and_an_unknown_repository_fail_the_load(own):
 
 def test_what_cannot_be_reached_is_never_skipped(own):
     (own / "fleet/loop").symlink_to("loop")
-    with pytest.raises(dsm.Error, match="loop: ERROR: "):
+    with pytest.raises(dsm.Error, match=r"loop: ERROR \(copy_unread\): "):
         reader_of(own, on_failure="skip")
     assert failing(own) == {("loop", "_journal"): "ERROR"}
 

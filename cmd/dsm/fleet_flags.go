@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"strings"
+	"sync"
 
 	"github.com/dsmlog/dsm/internal/agent/index"
 	"github.com/dsmlog/dsm/internal/base/fault"
@@ -53,7 +54,12 @@ func (f *fleetFlags) refuseDataDir(e *env) error {
 	return fault.Invalid("--repos and --data-dir can't be used together").WithHint("name that repository with another --repos")
 }
 
+// heapFloor is never touched. Each repository of a fleet leaves much garbage and little
+// that lives on, so that without it the collector would run for every tenth.
+var heapFloor = sync.OnceValue(func() []byte { return make([]byte, 16<<20) })
+
 func (e *env) fleetAt(roots []string, trusted fleet.Keys) (*fleet.Fleet, error) {
+	heapFloor()
 	return fleet.Find(e.Context(), roots, fleet.Options{Keys: trusted, Store: e.storeOptions(""), Stderr: e.Stderr, Progress: e.Progress("Repositories")})
 }
 

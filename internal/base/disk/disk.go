@@ -72,6 +72,11 @@ func OpenPrivate(fsys billy.Filesystem, name string, flag int) (billy.File, erro
 }
 
 func open(fsys billy.Filesystem, name string, flag int, mode fs.FileMode) (billy.File, error) {
+	if own, ok := fsys.(interface {
+		OpenToRead(string) (billy.File, error)
+	}); ok && flag == os.O_RDONLY {
+		return own.OpenToRead(name)
+	}
 	if err := regular(fsys, name); err != nil && (!Missing(err) || flag&os.O_CREATE == 0) {
 		return nil, err
 	}
@@ -148,14 +153,20 @@ func List(fsys billy.Filesystem, dir string) (entries []fs.FileInfo, err error) 
 
 // Names is [List] for a caller that needs only names, which the real disk gives far sooner.
 func Names(fsys billy.Filesystem, dir string) ([]string, error) {
-	if t, ok := fsys.(*tree); ok {
-		names, err := t.names(dir)
+	if t, ok := fsys.(interface {
+		Names(string) ([]string, error)
+	}); ok {
+		names, err := t.Names(dir)
 		if Missing(err) {
 			return nil, nil
 		}
 		return names, err
 	}
-	entries, err := List(fsys, dir)
+	return NamesOf(List(fsys, dir))
+}
+
+// NamesOf takes the result of a listing.
+func NamesOf(entries []fs.FileInfo, err error) ([]string, error) {
 	names := make([]string, len(entries))
 	for i, entry := range entries {
 		names[i] = entry.Name()

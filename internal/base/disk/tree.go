@@ -139,24 +139,33 @@ func (t *tree) OpenFile(name string, flag int, mode fs.FileMode) (file billy.Fil
 	return file, nil
 }
 
-func (t *tree) ReadDir(dir string) ([]fs.FileInfo, error) {
+func (t *tree) entries(dir string) ([]fs.DirEntry, error) {
 	if err := t.refuseLinks(dir); err != nil {
 		return nil, err
 	}
-	entries, err := t.Filesystem.ReadDir(dir)
+	entries, err := os.ReadDir(filepath.Join(t.Root(), filepath.Join("/", dir)))
 	return entries, t.explain(dir, err)
 }
 
-func (t *tree) names(dir string) ([]string, error) {
-	if err := t.refuseLinks(dir); err != nil {
-		return nil, err
+func (t *tree) ReadDir(dir string) ([]fs.FileInfo, error) {
+	entries, err := t.entries(dir)
+	infos := make([]fs.FileInfo, len(entries))
+	for i := 0; i < len(entries) && err == nil; i++ {
+		infos[i], err = entries[i].Info()
 	}
-	entries, err := os.ReadDir(filepath.Join(t.Root(), dir))
+	if err != nil {
+		return nil, t.explain(dir, err)
+	}
+	return infos, nil
+}
+
+func (t *tree) Names(dir string) ([]string, error) {
+	entries, err := t.entries(dir)
 	names := make([]string, len(entries))
 	for i, entry := range entries {
 		names[i] = entry.Name()
 	}
-	return names, t.explain(dir, err)
+	return names, err
 }
 
 func (t *tree) Rename(from, to string) error {

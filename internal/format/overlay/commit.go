@@ -142,11 +142,39 @@ func (c committed) OpenFile(name string, flag int, mode fs.FileMode) (billy.File
 	return l.open(name)
 }
 
-// ReadDir looks for a plan afterwards, since one may have begun to move files meanwhile.
+// OpenToRead serves [disk.Open], with one look for a plan.
+func (c committed) OpenToRead(name string) (billy.File, error) {
+	open := func(fsys billy.Filesystem, name string) (billy.File, error) {
+		return disk.Open(fsys, name, os.O_RDONLY)
+	}
+	l, err := readPlan(c.Filesystem)
+	if err != nil {
+		return nil, err
+	} else if l == nil {
+		return open(c.Filesystem, name)
+	}
+	return lookUp(l, name, open)
+}
+
 func (c committed) ReadDir(dir string) ([]fs.FileInfo, error) {
+	return listed(c, func() ([]fs.FileInfo, error) { return c.Filesystem.ReadDir(dir) },
+		func(l *layers) ([]fs.FileInfo, error) { return l.readDir(dir) })
+}
+
+// Names serves [disk.Names].
+func (c committed) Names(dir string) ([]string, error) {
+	return listed(c, func() ([]string, error) { return disk.Names(c.Filesystem, dir) }, func(l *layers) ([]string, error) {
+		names, err := disk.NamesOf(l.readDir(dir))
+		slices.Sort(names)
+		return names, err
+	})
+}
+
+// listed looks for a plan afterwards too, since one may have begun to move files meanwhile.
+func listed[T any](c committed, plain func() ([]T, error), layered func(*layers) ([]T, error)) ([]T, error) {
 	l, err := readPlan(c.Filesystem)
 	if l == nil && err == nil {
-		entries, listErr := c.Filesystem.ReadDir(dir)
+		entries, listErr := plain()
 		if l, err = readPlan(c.Filesystem); l == nil && err == nil {
 			return entries, listErr
 		}
@@ -154,5 +182,5 @@ func (c committed) ReadDir(dir string) ([]fs.FileInfo, error) {
 	if err != nil {
 		return nil, err
 	}
-	return l.readDir(dir)
+	return layered(l)
 }

@@ -27,8 +27,9 @@ const (
 	maxSeq  = 1 << 53
 )
 
-// MaxJoined is the most lines, in bytes, across which [Contents.EncodeTightly] finds repeats.
-const MaxJoined = 16 << 20
+// MaxJoined is the most lines, in bytes, in which [Contents.EncodeTightly] looks for repeats.
+// That is about what a full pack of text holds, so that none is cut in two.
+const MaxJoined = 24 << 20
 
 var le = binary.LittleEndian
 

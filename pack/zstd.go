@@ -12,7 +12,7 @@ import (
 )
 
 const (
-	fastWindow = 1 << 20
+	fastWindow, thoroughWindow = 1 << 20, 16 << 20
 	// slack past the output lets the decoder use its fast copies.
 	slack = 64
 )
@@ -26,7 +26,7 @@ type compressor struct {
 
 var (
 	fast     = compressor{level: zstd.SpeedFastest, window: fastWindow}
-	thorough = compressor{level: zstd.SpeedBetterCompression, window: MaxJoined}
+	thorough = compressor{level: zstd.SpeedBetterCompression, window: thoroughWindow}
 )
 
 var decoder = sync.OnceValue(func() *zstd.Decoder {

@@ -16,7 +16,7 @@ import (
 
 const (
 	// joinedFrames is how many full blocks' lines one joined block may hold.
-	joinedFrames = 64
+	joinedFrames = 96
 	// leanEntry is a stored size at which an entry is mostly hashes, which no join shrinks.
 	leanEntry = 256
 	// rewriteCost is how much dearer a block counts if it has yet to be made. What is

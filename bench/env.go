@@ -61,7 +61,13 @@ func (e *env) build(dir, pkg string) (string, error) {
 	if out, err := cmd.CombinedOutput(); err != nil {
 		return "", fmt.Errorf("building %s (run this from the bench directory): %w\n%s", pkg, err, out)
 	}
-	return path, nil
+	// How a file was written shapes its pages in the cache, and so its start: a copy, as
+	// from the build cache, starts sooner than the linker's output. So all are copied.
+	program, err := os.ReadFile(path)
+	if err != nil {
+		return "", err
+	}
+	return path, errors.Join(os.Remove(path), os.WriteFile(path, program, 0o700))
 }
 
 // path returns a scratch path that does not exist yet.

@@ -132,8 +132,10 @@ func unescape(text string, escapes func(byte) bool) string {
 func shellWords(words []string) string {
 	quoted := slices.Clone(words)
 	for i, word := range words {
+		name, _, assigns := strings.Cut(word, "=")
+		assigns = assigns && i == 0 && syntax.ValidName(strings.TrimSuffix(name, "+"))
 		switch bare := strings.ReplaceAll(word, "=", "-"); {
-		case text.Shell(bare) == bare:
+		case text.Shell(bare) == bare && !assigns:
 		case runtime.GOOS == "windows":
 			quoted[i] = `"` + word + `"`
 		default:

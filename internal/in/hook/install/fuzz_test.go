@@ -10,6 +10,8 @@ import (
 // The line that is installed is found again as dsm's own, whatever its paths hold.
 func FuzzCommandReadsBack(f *testing.F) {
 	f.Add("/opt/my tools/dsm", "/home/a'b/$x `y` #;\n.dsm")
+	f.Add("A=", "0")
+	f.Add("\u0080", "0")
 	f.Fuzz(func(t *testing.T, program, dir string) {
 		if dir == "" || !utf8.ValidString(program) || !utf8.ValidString(dir) || strings.ContainsAny(program+dir, "\x00\r") {
 			return

@@ -242,6 +242,22 @@ func TestNothingThatRanADeniedProgramWasAllowed(t *testing.T) {
 	}
 }
 
+// A character that the parser takes for the end, a space or a joined line must not hide what follows.
+func TestNoCharacterHidesACommand(t *testing.T) {
+	b := newBench(t)
+	characters := []rune{0x2028, 0xfeff, 0xfffd, 0x10ffff}
+	for c := rune(1); c <= 0xa0; c++ {
+		characters = append(characters, c)
+	}
+	for _, c := range characters {
+		for _, form := range []string{": %c; zap -rf", ": \"%c\"; zap -rf", ": #%c\nzap -rf", ": a%c#; zap -rf", ": \\%c\nzap -rf", "A=%c$(zap -rf) export B"} {
+			if command := fmt.Sprintf(form, c); verdictOn(zapRule, command) == "allow" && b.zaps(t, command) {
+				t.Errorf("%q ran, and is allowed", command)
+			}
+		}
+	}
+}
+
 func FuzzShellText(f *testing.F) {
 	for _, commands := range spellings {
 		for command := range strings.SplitSeq(commands, "\n") {

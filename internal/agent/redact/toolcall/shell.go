@@ -36,12 +36,11 @@ func Stretches(script []byte) []Stretch {
 // stretchesOf appends the stretches of a script that stands at an offset.
 func stretchesOf(stretches []Stretch, script []byte, offset, depth int) []Stretch {
 	w := scriptWalker{stretches: stretches, script: script, offset: offset, depth: depth}
-	parsed, failed := 0, false
+	parsed := 0
 	if len(script) <= MaxScript {
 		for statement, err := range syntax.NewParser(syntax.KeepComments(true)).StmtsSeq(bytes.NewReader(script)) {
-			// The parser may yield again after a break, which panics.
-			if failed = failed || err != nil; failed {
-				continue
+			if err != nil {
+				break
 			}
 			syntax.Walk(statement, w.visit)
 			parsed = max(parsed, w.end, int(statement.End().Offset()))

@@ -104,8 +104,7 @@ func (r *reader) script(text string) {
 	}
 }
 
-// shallow fails a parser that has gone too deep. It recurses without a limit of its own,
-// and a stack that overflows ends the process.
+// shallow fails a parser that has gone deeper than any real command, well before its own limit.
 type shallow struct{ text *strings.Reader }
 
 func (s shallow) Read(p []byte) (int, error) {

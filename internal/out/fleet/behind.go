@@ -55,8 +55,8 @@ func (c *replica) bodiesAmong(shard string, ranges []verdict.Range) (bodies int,
 	}
 	err := c.with(func(src verify.Source) error {
 		bodies = 0
-		for _, among := range ranges {
-			for r, err := range src.Log(shard, chain.Query{From: among.First, To: among.Last + 1}) {
+		for _, span := range ranges {
+			for r, err := range src.Log(shard, chain.Query{From: span.First, To: span.Last + 1}) {
 				if err != nil {
 					return err
 				} else if !r.Erased && !r.Withheld {
@@ -72,13 +72,16 @@ func (c *replica) bodiesAmong(shard string, ranges []verdict.Range) (bodies int,
 // noteBehind tells of a home that lacks what a mirror or a tar file has from it. A plain
 // backup looks the same as one that was rolled back, so this fails nothing by itself.
 func (u *union) noteBehind(member *Member) {
+	c := u.copies[slices.IndexFunc(u.copies, func(c *replica) bool { return c.name == member.Repository })]
+	if !c.home || !c.sound || u.reader == nil {
+		return
+	}
 	for _, shard := range member.AllShards() {
-		h, found := u.holdingAt(member.Repository, shard.ID)
-		if shard.ID == journal.Shard {
-			at := slices.IndexFunc(u.copies, func(c *replica) bool { return c.name == member.Repository })
-			h, found = u.holdingOf(u.copies[at], shard.ID), u.copies[at].sound
+		h, found := u.holdingAt(c.name, shard.ID)
+		if shard.ID == journal.Shard { // of which only the latest is among the holdings
+			h, found = u.holdingOf(c, shard.ID), true
 		}
-		if !found || !h.home {
+		if !found {
 			continue
 		}
 		lead := u.holdings[shard.ID][0]

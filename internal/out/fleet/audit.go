@@ -23,12 +23,10 @@ func (f *Fleet) Audit(ctx context.Context, p *audit.Policy, period audit.Period,
 		return nil, err
 	}
 	reports, leftOut := make([]*audit.Report, len(repositories)), make([][]string, len(repositories))
-	outcome, err := f.Each(ctx, shards, func(i int, _ *Repository, src verify.Source) error {
-		absent, err := absentFrom(src)
-		if err != nil {
+	outcome, err := f.Each(ctx, shards, func(i int, _ *Repository, src verify.Source) (err error) {
+		if leftOut[i], err = absentFrom(src, shards); err != nil {
 			return err
 		}
-		leftOut[i] = among(absent, shards)
 		held, err := heldOf(src, shards)
 		if err == nil {
 			reports[i], err = audit.Run(ctx, src, p, period, verify.Options{Shards: held, Keys: f.Keys.Publics()}, now)

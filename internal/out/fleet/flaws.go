@@ -18,23 +18,22 @@ import (
 
 // omissions says what a reader of some shards, or of all, does not see.
 func omissions(src verify.Source, shards []string) (notes []string, err error) {
-	var pruned, absent []string
+	var pruned []string
 	if u, several := src.(*union); several {
-		pruned, absent, notes = u.pruned(), u.absent(), u.omissions()
+		pruned, notes = u.pruned(), u.omissions()
 	} else if pruned, err = verify.PrunedShards(src); err != nil {
 		return nil, err
 	} else if note := source.Omissions(src); note != "" {
 		notes = []string{note}
-	} else if absent, err = absentFrom(src); err != nil {
-		return nil, err
+	}
+	absent, err := absentFrom(src, shards)
+	if len(absent) > 0 && len(notes) == 0 { // a bundle has said so itself
+		notes = append(notes, partialTrail(absent))
 	}
 	if pruned = among(pruned, shards); len(pruned) > 0 {
 		notes = append(notes, "pruned, and so not searched: "+shardList(pruned))
 	}
-	if absent = among(absent, shards); len(absent) > 0 && len(notes) == 0 {
-		notes = append(notes, partialTrail(absent))
-	}
-	return notes, nil
+	return notes, err
 }
 
 // among narrows names to the shards that were asked for, if any were.
@@ -51,26 +50,22 @@ func partialTrail(absent []string) string {
 	return "only part of this trail is here, and no copy holds " + text.Count(len(absent), "shard", "shards") + ": " + shardList(absent)
 }
 
-// absentFrom returns the shards that a journal names, and that were left out of each copy that has it.
-func absentFrom(src verify.Source) ([]string, error) {
-	if u, several := src.(*union); several {
-		return u.absent(), nil
-	} else if _, packed := src.(*bundle.File); !packed {
-		return nil, nil
+// absentFrom returns those of some shards, or of all, that the journal names and every copy leaves out.
+func absentFrom(src verify.Source, shards []string) (_ []string, err error) {
+	var known *view.Replayed
+	var held map[string][]holding
+	switch src := src.(type) {
+	case *union:
+		known, held = src.journal, src.holdings
+	case *bundle.File:
+		known, err = src.Reader().FullJournal()
 	}
-	known, err := src.Reader().FullJournal()
-	if err != nil {
+	if known == nil || err != nil {
 		return nil, err
 	}
-	return slices.DeleteFunc(known.Shards(), func(shard string) bool {
-		return !src.Reader().Files.LeavesOut(shard) || known.Shard(shard).Pruned || objects.Reserved(shard)
+	return slices.DeleteFunc(among(known.Shards(), shards), func(shard string) bool {
+		return held[shard] != nil || !src.Reader().Files.LeavesOut(shard) || known.Shard(shard).Pruned || objects.Reserved(shard)
 	}), nil
-}
-
-func (u *union) absent() []string {
-	return slices.DeleteFunc(u.journal.Shards(), func(shard string) bool {
-		return u.holdings[shard] != nil || !u.reader.Files.LeavesOut(shard) || u.journal.Shard(shard).Pruned || objects.Reserved(shard)
-	})
 }
 
 // flaws finds the damage that reading entries does not meet, and that may hide some: a

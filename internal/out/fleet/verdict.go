@@ -181,8 +181,8 @@ func (r *Repository) judge(ctx context.Context, members []*Member, options verif
 // fails where a machine was looked for: by its age, or by its key if only archives are left.
 func (r *Repository) judgePart(members []*Member, shards []string, m Monitor) {
 	var absent []string
-	r.read(func(src verify.Source) (err error) { absent, err = absentFrom(src); return err }) // the members tell of damage
-	if absent = among(absent, shards); len(absent) == 0 {
+	r.read(func(src verify.Source) (err error) { absent, err = absentFrom(src, shards); return err }) // the members tell of damage
+	if len(absent) == 0 {
 		return
 	}
 	f := verdict.Finding{Code: "partial_trail", Message: partialTrail(absent), Hint: "have its machine push the whole repository here"}
